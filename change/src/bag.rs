@@ -1,0 +1,67 @@
+//! Rows without a key. They stay in the batches that they came in until the first retraction, and
+//! move to a [`RowSet`] then, so that input which only grows is never hashed.
+
+use arrow::datatypes::DataType;
+
+use crate::{BATCH_ROWS, ChangeBatch, Error, ErrorCounts, Result, RowSet, text};
+
+/// This many small batches in a row are joined into one.
+const MAX_SMALL_BATCHES: usize = 32;
+
+/// A collection of rows, in which equal rows may repeat.
+pub struct Bag {
+    appended: Vec<ChangeBatch>,
+    counted: Option<RowSet>,
+    types: Vec<DataType>,
+}
+
+impl Bag {
+    pub fn new(types: &[DataType]) -> Result<Self> {
+        RowSet::new(types)?;
+        Ok(Self { appended: Vec::new(), counted: None, types: types.to_vec() })
+    }
+
+    /// Applies `changes`. A row is in `errors` while its count is below zero.
+    pub fn update(&mut self, changes: &ChangeBatch, errors: &mut ErrorCounts) {
+        if self.counted.is_none() && changes.diffs().iter().all(|&diff| diff > 0) {
+            return self.append(changes.clone());
+        }
+        let counted = self.counted.get_or_insert_with(|| {
+            let mut rows = RowSet::new(&self.types).expect("these types made one before");
+            self.appended.drain(..).for_each(|batch| rows.add(&batch));
+            rows
+        });
+        counted.update(changes, |row, before, after| {
+            if (before < 0) != (after < 0) {
+                let values: Vec<String> = changes.columns().iter().map(|c| text::excerpt(c, row)).collect();
+                let error = Error::missing_row().at(format_args!("row ({})", values.join(", ")));
+                errors.add(error, if after < 0 { 1 } else { -1 });
+            }
+        });
+    }
+
+    fn append(&mut self, changes: ChangeBatch) {
+        let is_small = |batch: &&ChangeBatch| batch.len() < BATCH_ROWS / MAX_SMALL_BATCHES;
+        self.appended.extend(Some(changes).filter(|changes| !changes.is_empty()));
+        let start = self.appended.len() - self.appended.iter().rev().take_while(is_small).count();
+        if self.appended.len() - start >= MAX_SMALL_BATCHES
+            && let Ok(joined) = ChangeBatch::concat(&self.appended[start..])
+        {
+            self.appended.splice(start.., [joined]);
+        }
+    }
+
+    /// The rows, with their counts as diffs. A row may be in several batches.
+    pub fn batches(&self) -> Vec<ChangeBatch> {
+        self.counted.as_ref().map_or_else(|| self.appended.clone(), RowSet::batches)
+    }
+
+    /// How many rows are stored.
+    pub fn rows(&self) -> usize {
+        self.counted.as_ref().map_or(0, RowSet::len) + self.appended.iter().map(ChangeBatch::len).sum::<usize>()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.counted.as_ref().map_or(0, RowSet::bytes) + self.appended.iter().map(ChangeBatch::bytes).sum::<usize>()
+    }
+}

@@ -1,0 +1,158 @@
+//! Arrow columns with a diff for each row: the only thing that flows between stages.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions,
+    UInt32Array,
+};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::{FilterBuilder, concat, take_arrays};
+use arrow::datatypes::{Int64Type, SchemaRef};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{Result, ipc};
+
+/// The most rows that a stage makes at once, so that its columns stay in the processor's cache.
+pub const BATCH_ROWS: usize = 8192;
+
+/// The largest size of one record's diff. Below it, no count of records can overflow a total.
+pub const MAX_DIFF: i64 = i32::MAX as i64;
+
+/// Rows, each added `diff` times. A negative diff retracts.
+#[derive(Clone, Debug)]
+pub struct ChangeBatch {
+    columns: Vec<ArrayRef>,
+    diffs: ScalarBuffer<i64>,
+}
+
+impl ChangeBatch {
+    /// Pairs `columns` with one diff a row.
+    pub fn new(columns: Vec<ArrayRef>, diffs: impl Into<ScalarBuffer<i64>>) -> Self {
+        let diffs = diffs.into();
+        assert!(columns.iter().all(|column| column.len() == diffs.len()), "one diff a row");
+        Self { columns, diffs }
+    }
+
+    /// Adds each row of `rows` once.
+    pub fn inserts(rows: &RecordBatch) -> Self {
+        Self::new(rows.columns().to_vec(), vec![1; rows.num_rows()])
+    }
+
+    pub fn columns(&self) -> &[ArrayRef] {
+        &self.columns
+    }
+
+    pub fn diffs(&self) -> &ScalarBuffer<i64> {
+        &self.diffs
+    }
+
+    pub fn len(&self) -> usize {
+        self.diffs.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.diffs.is_empty()
+    }
+
+    /// The memory that the rows take, leaving out any other part of the buffers they share.
+    pub fn bytes(&self) -> usize {
+        let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(0);
+        self.columns.iter().map(size).sum::<usize>() + size_of_val(&self.diffs[..])
+    }
+
+    /// The same diffs on other columns.
+    pub fn with_columns(&self, columns: Vec<ArrayRef>) -> Self {
+        Self::new(columns, self.diffs.clone())
+    }
+
+    /// The same diffs on the columns at `indices`.
+    pub fn project(&self, indices: &[usize]) -> Self {
+        self.with_columns(indices.iter().map(|&index| self.columns[index].clone()).collect())
+    }
+
+    /// The changes that undo these.
+    pub fn negated(&self) -> Self {
+        Self::new(self.columns.clone(), self.diffs.iter().map(|diff| -diff).collect::<Vec<_>>())
+    }
+
+    pub fn slice(&self, offset: usize, len: usize) -> Self {
+        let columns = self.columns.iter().map(|column| column.slice(offset, len)).collect();
+        Self::new(columns, self.diffs.slice(offset, len))
+    }
+
+    /// Slices of at most `rows` rows.
+    pub fn chunks(&self, rows: usize) -> impl Iterator<Item = Self> + '_ {
+        (0..self.len()).step_by(rows).map(move |at| self.slice(at, rows.min(self.len() - at)))
+    }
+
+    /// The rows for which `keep` is true.
+    pub fn filter(&self, keep: &BooleanArray) -> Self {
+        if keep.true_count() == self.len() {
+            return self.clone();
+        }
+        let keep = FilterBuilder::new(keep).optimize().build();
+        let filter = |column: &ArrayRef| keep.filter(column).expect("a flag for each row");
+        Self::from_arrays(self.arrays().iter().map(filter).collect())
+    }
+
+    /// The rows at `indices`.
+    pub fn take(&self, indices: &UInt32Array) -> Result<Self> {
+        Ok(Self::from_arrays(take_arrays(&self.arrays(), indices, None)?))
+    }
+
+    /// One batch with the rows of all `batches`, of which there is at least one.
+    pub fn concat(batches: &[Self]) -> Result<Self> {
+        let parts: Vec<Vec<ArrayRef>> = batches.iter().map(Self::arrays).collect();
+        let column = |index: usize| {
+            concat(&parts.iter().map(|part| part[index].as_ref()).collect::<Vec<&dyn Array>>())
+        };
+        Ok(Self::from_arrays((0..parts[0].len()).map(column).collect::<Result<_, _>>()?))
+    }
+
+    /// The rows under `schema`, once each, whatever their diffs.
+    pub fn rows(&self, schema: &SchemaRef) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(self.len()));
+        Ok(RecordBatch::try_new_with_options(schema.clone(), self.columns.clone(), &options)?)
+    }
+
+    /// Each row as many times as its diff says, made a batch at a time.
+    pub fn repeated(self) -> impl Iterator<Item = Result<Self>> + Send {
+        let mut whole = self.diffs.iter().all(|&diff| diff == 1).then(|| self.clone());
+        let rows = if whole.is_some() { 0 } else { self.len() as u32 };
+        let diffs = self.diffs.clone();
+        let mut copies = (0..rows)
+            .flat_map(move |row| std::iter::repeat_n(row, diffs[row as usize].max(0) as usize));
+        std::iter::from_fn(move || {
+            whole.take().map(Ok).or_else(|| {
+                let indices = UInt32Array::from(copies.by_ref().take(BATCH_ROWS).collect::<Vec<_>>());
+                let once = |taken: Self| Self::new(taken.columns, vec![1; indices.len()]);
+                (!indices.is_empty()).then(|| self.take(&indices).map(once))
+            })
+        })
+    }
+
+    /// The columns, then the diffs as one more.
+    pub fn arrays(&self) -> Vec<ArrayRef> {
+        let diffs: ArrayRef = Arc::new(Int64Array::new(self.diffs.clone(), None));
+        self.columns.iter().cloned().chain([diffs]).collect()
+    }
+
+    /// The reverse of [`Self::arrays`].
+    pub fn from_arrays(mut columns: Vec<ArrayRef>) -> Self {
+        let diffs = columns.pop().expect("the last array holds the diffs");
+        Self::new(columns, diffs.as_primitive::<Int64Type>().values().clone())
+    }
+}
+
+impl Serialize for ChangeBatch {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        ipc::serialize(&self.arrays(), serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for ChangeBatch {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        ipc::deserialize(deserializer).map(Self::from_arrays)
+    }
+}

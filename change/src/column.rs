@@ -1,0 +1,61 @@
+//! A table's column, and the rules that its values keep however they arrive.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{DataType, SchemaRef};
+
+use crate::{Code, Error, text, types};
+
+/// A column as it was declared or inferred.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub data_type: DataType,
+    pub not_null: bool,
+    /// The `n` of `VARCHAR(n)`.
+    pub max_chars: Option<usize>,
+}
+
+impl Column {
+    /// A column that takes every value of its type.
+    pub fn new(name: impl Into<String>, data_type: DataType) -> Self {
+        Self { name: name.into(), data_type, not_null: false, max_chars: None }
+    }
+
+    pub fn schema(columns: &[Column]) -> SchemaRef {
+        types::schema(columns.iter().map(|column| (&column.name, column.data_type.clone())))
+    }
+
+    /// The index of the column called `name`: exactly, or else in any letter case.
+    pub fn position<S: AsRef<str>>(names: &[S], name: &str) -> Option<usize> {
+        let exact = names.iter().position(|other| other.as_ref() == name);
+        exact.or_else(|| {
+            let name = name.to_lowercase();
+            names.iter().position(|other| other.as_ref().to_lowercase() == name)
+        })
+    }
+
+    /// The rows of `values` that break a rule, each with the cause.
+    pub fn violations(&self, values: &ArrayRef) -> Vec<(usize, Error)> {
+        let mut found = Vec::new();
+        if self.not_null && values.null_count() > 0 {
+            let error = self.blame(Code::NotNull.error("NULL is not allowed"));
+            let nulls = (0..values.len()).filter(|&row| values.is_null(row));
+            found.extend(nulls.map(|row| (row, error.clone())));
+        }
+        if let Some(max) = self.max_chars {
+            for (row, value) in values.as_string::<i32>().iter().enumerate() {
+                if value.is_some_and(|value| value.len() > max && value.chars().count() > max) {
+                    let value = text::excerpt(values, row);
+                    let error = Code::BadData.error(format!("{value} is too long for VARCHAR({max})"));
+                    found.push((row, self.blame(error)));
+                }
+            }
+        }
+        found
+    }
+
+    /// Names this column in `error`.
+    pub fn blame(&self, error: Error) -> Error {
+        error.at(format_args!("column \"{}\"", self.name))
+    }
+}

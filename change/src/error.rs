@@ -1,0 +1,226 @@
+//! One error type, whose message names the object and the fault and whose hint gives the remedy.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::fmt;
+
+use arrow::error::ArrowError;
+use serde::{Deserialize, Serialize};
+
+/// The result of anything that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The kinds of failure, each with PostgreSQL's SQLSTATE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Code {
+    Unsupported,
+    Cardinality,
+    BadData,
+    Overflow,
+    NullValue,
+    DivisionByZero,
+    BadOption,
+    BadText,
+    MissingRow,
+    NotNull,
+    DuplicateKey,
+    InTransaction,
+    FailedTransaction,
+    HasDependants,
+    UndefinedSchema,
+    Conflict,
+    BadStatement,
+    Syntax,
+    UndefinedColumn,
+    TypeMismatch,
+    WrongKind,
+    UndefinedFunction,
+    UndefinedRelation,
+    AlreadyExists,
+    Limit,
+    WrongState,
+    Io,
+    Internal,
+}
+
+impl Code {
+    fn sqlstate(self) -> &'static str {
+        match self {
+            Code::Unsupported => "0A000",
+            Code::Cardinality => "21000",
+            Code::BadData => "22000",
+            Code::Overflow => "22003",
+            Code::NullValue => "22004",
+            Code::DivisionByZero => "22012",
+            Code::BadOption => "22023",
+            Code::BadText => "22P02",
+            Code::MissingRow => "23000",
+            Code::NotNull => "23502",
+            Code::DuplicateKey => "23505",
+            Code::InTransaction => "25001",
+            Code::FailedTransaction => "25P02",
+            Code::HasDependants => "2BP01",
+            Code::UndefinedSchema => "3F000",
+            Code::Conflict => "40001",
+            Code::BadStatement => "42000",
+            Code::Syntax => "42601",
+            Code::UndefinedColumn => "42703",
+            Code::TypeMismatch => "42804",
+            Code::WrongKind => "42809",
+            Code::UndefinedFunction => "42883",
+            Code::UndefinedRelation => "42P01",
+            Code::AlreadyExists => "42P07",
+            Code::Limit => "54000",
+            Code::WrongState => "55000",
+            Code::Io => "58030",
+            Code::Internal => "XX000",
+        }
+    }
+
+    /// An error of this kind.
+    pub fn error(self, message: impl Into<String>) -> Error {
+        Error { code: self, message: message.into(), hint: None }
+    }
+}
+
+/// Why a statement, a record or a row failed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Error {
+    code: Code,
+    message: String,
+    hint: Option<String>,
+}
+
+impl Error {
+    /// PostgreSQL's five-character code for this kind of failure.
+    pub fn sqlstate(&self) -> &'static str {
+        self.code.sqlstate()
+    }
+
+    /// The place, the object and the fault.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The remedy, if one is known.
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+
+    /// The error for a retraction that found no row.
+    #[doc(hidden)]
+    pub fn missing_row() -> Self {
+        Code::MissingRow.error("retraction of a row that is not there")
+    }
+
+    #[doc(hidden)]
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    /// Hints at the name that `wrong` is probably a slip for.
+    #[doc(hidden)]
+    pub fn suggesting<S: AsRef<str>>(self, wrong: &str, names: impl IntoIterator<Item = S>) -> Self {
+        match nearest(wrong, names) {
+            Some(name) => self.with_hint(format!("did you mean \"{}\"?", name.as_ref())),
+            None => self,
+        }
+    }
+
+    /// Puts a place, such as a file or a view, before the message.
+    #[doc(hidden)]
+    pub fn at(mut self, place: impl fmt::Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    /// Runs `work`, and reports a panic in it, or in a library under it, as an error.
+    #[doc(hidden)]
+    pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("unknown cause");
+            Err(Code::Internal.error(format!("internal error: {cause}")))
+        })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.hint.iter().try_for_each(|hint| write!(f, "\nhint: {hint}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Code::Io.error(error.to_string())
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        Error::from(&error)
+    }
+}
+
+impl From<&ArrowError> for Error {
+    fn from(error: &ArrowError) -> Self {
+        match error {
+            ArrowError::DivideByZero => Code::DivisionByZero.error("division by zero"),
+            ArrowError::ArithmeticOverflow(what) => {
+                let what = what.trim_start_matches("Overflow happened on: ");
+                Code::Overflow.error(format!("overflow in {what}"))
+            }
+            ArrowError::CastError(why) | ArrowError::ParseError(why) => Code::BadText.error(why),
+            ArrowError::NotYetImplemented(what) => Code::Unsupported.error(what),
+            ArrowError::IoError(why, _) => Code::Io.error(why),
+            other => Code::BadData.error(other.to_string()),
+        }
+    }
+}
+
+/// The one of `names` that is within a few keystrokes of `wrong`.
+pub fn nearest<S: AsRef<str>>(wrong: &str, names: impl IntoIterator<Item = S>) -> Option<S> {
+    const MAX_NAME_BYTES: usize = 256;
+    if wrong.len() > MAX_NAME_BYTES {
+        return None;
+    }
+    let wrong = wrong.to_lowercase();
+    names
+        .into_iter()
+        .filter(|name| name.as_ref().len() <= MAX_NAME_BYTES)
+        .map(|name| (strsim::osa_distance(&wrong, &name.as_ref().to_lowercase()), name))
+        .filter(|(distance, _)| *distance <= wrong.len().div_ceil(3))
+        .min_by(|a, b| (a.0, a.1.as_ref()).cmp(&(b.0, b.1.as_ref())))
+        .map(|(_, name)| name)
+}
+
+/// A collection of errors that can be retracted like rows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ErrorCounts(BTreeMap<Error, i64>);
+
+impl ErrorCounts {
+    /// Adds `error`, or with a negative `diff` retracts it.
+    pub fn add(&mut self, error: Error, diff: i64) {
+        match self.0.entry(error) {
+            Entry::Occupied(entry) if *entry.get() == -diff => drop(entry.remove()),
+            Entry::Occupied(mut entry) => *entry.get_mut() += diff,
+            Entry::Vacant(entry) if diff != 0 => drop(entry.insert(diff)),
+            Entry::Vacant(_) => {}
+        }
+    }
+
+    /// Adds all of `other`.
+    pub fn absorb(&mut self, other: ErrorCounts) {
+        other.0.into_iter().for_each(|(error, diff)| self.add(error, diff));
+    }
+
+    /// Fails with the first error that stands.
+    pub fn check(&self) -> Result<()> {
+        self.0.keys().next().map_or(Ok(()), |error| Err(error.clone()))
+    }
+}

@@ -1,0 +1,42 @@
+//! The vocabulary that every other crate speaks: epochs, changes, column types and errors, and
+//! what it means for two rows to be the same.
+
+mod bag;
+mod batch;
+mod column;
+mod convert;
+mod error;
+pub mod ipc;
+mod key_table;
+mod key_value;
+mod options;
+mod row_set;
+pub mod text;
+pub mod types;
+
+pub use bag::Bag;
+pub use batch::{BATCH_ROWS, ChangeBatch, MAX_DIFF};
+pub use column::Column;
+pub use convert::{convert, convert_or_null};
+pub use error::{Code, Error, ErrorCounts, Result, nearest};
+pub use key_table::{KeyTable, Slot, hash_rows};
+pub use key_value::{as_key, one_nan};
+pub use options::OptionList;
+pub use row_set::{RowSet, consolidate};
+
+/// The one clock of an engine. All changes of an epoch become visible together.
+pub type Epoch = u64;
+
+/// Names a table or view for as long as it exists, and is never used again.
+pub type RelationId = u64;
+
+/// How a stream of records stands for changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Envelope {
+    /// Each record adds a row.
+    Append,
+    /// Each record adds a row `_diff` times, and a negative `_diff` retracts it.
+    Diff,
+    /// Each record replaces or deletes the row with its key.
+    Upsert,
+}

@@ -1,0 +1,167 @@
+//! Values as text and as JSON. Results, sinks, casts and messages all spell a value this one way,
+//! and sources read it back.
+
+use std::fmt::Write;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringArray, StringBuilder};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{DataType, Fields};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use crate::Result;
+
+const SPELLING: FormatOptions<'static> = FormatOptions::new()
+    .with_display_error(false)
+    .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
+    .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
+
+/// Prints the values of one array.
+pub struct Printer<'a> {
+    array: &'a dyn Array,
+    nulls: Option<NullBuffer>,
+    shape: Shape<'a>,
+}
+
+enum Shape<'a> {
+    Scalar(ArrayFormatter<'a>),
+    List(&'a ListArray, Box<Printer<'a>>),
+    Struct(&'a Fields, Vec<Printer<'a>>),
+}
+
+impl<'a> Printer<'a> {
+    pub fn new(array: &'a ArrayRef) -> Result<Self> {
+        let shape = match array.data_type() {
+            DataType::List(_) => {
+                let list = array.as_list();
+                Shape::List(list, Box::new(Printer::new(list.values())?))
+            }
+            DataType::Struct(fields) => {
+                let columns = array.as_struct().columns().iter().map(Printer::new);
+                Shape::Struct(fields, columns.collect::<Result<_>>()?)
+            }
+            _ => Shape::Scalar(ArrayFormatter::try_new(array, &SPELLING)?),
+        };
+        Ok(Self { array, nulls: array.logical_nulls(), shape })
+    }
+
+    pub fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// Appends a value that is not NULL. An array or a struct is JSON.
+    pub fn text(&self, row: usize, out: &mut String) -> Result<()> {
+        let Shape::Scalar(formatter) = &self.shape else {
+            return self.json(row, out);
+        };
+        let start = out.len();
+        if matches!(self.array.data_type(), DataType::Binary) {
+            out.push_str("\\x");
+        }
+        formatter.value(row).write(out)?;
+        match self.array.data_type() {
+            DataType::Float32 | DataType::Float64 if out.ends_with("inf") => {
+                out.replace_range(out.len() - 3.., "Infinity");
+            }
+            DataType::Interval(_) if out.len() == start => out.push_str("0 secs"),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Appends a value as JSON. NaN and the infinities, which JSON lacks, are strings.
+    pub fn json(&self, row: usize, out: &mut String) -> Result<()> {
+        if self.is_null(row) {
+            out.push_str("null");
+            return Ok(());
+        }
+        match &self.shape {
+            Shape::List(list, elements) => {
+                let (start, end) = (list.offsets()[row] as usize, list.offsets()[row + 1] as usize);
+                out.push('[');
+                for element in start..end {
+                    if element > start {
+                        out.push(',');
+                    }
+                    elements.json(element, out)?;
+                }
+                out.push(']');
+            }
+            Shape::Struct(fields, columns) => json_object(fields, columns, row, out)?,
+            Shape::Scalar(_) => {
+                let start = out.len();
+                self.text(row, out)?;
+                let data_type = self.array.data_type();
+                let number = data_type.is_numeric() && out.ends_with(|c: char| c.is_ascii_digit());
+                if !number && *data_type != DataType::Boolean {
+                    let text = out.split_off(start);
+                    json_string(&text, out);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Every value as text.
+    pub fn column(&self) -> Result<StringArray> {
+        let (mut texts, mut text) = (StringBuilder::new(), String::new());
+        for row in 0..self.array.len() {
+            text.clear();
+            if self.is_null(row) {
+                texts.append_null();
+            } else {
+                self.text(row, &mut text)?;
+                texts.append_value(&text);
+            }
+        }
+        Ok(texts.finish())
+    }
+}
+
+/// Appends one row of `columns` as a JSON object.
+pub fn json_object(fields: &Fields, columns: &[Printer], row: usize, out: &mut String) -> Result<()> {
+    out.push('{');
+    for (index, (field, column)) in fields.iter().zip(columns).enumerate() {
+        if index > 0 {
+            out.push(',');
+        }
+        json_string(field.name(), out);
+        out.push(':');
+        column.json(row, out)?;
+    }
+    out.push('}');
+    Ok(())
+}
+
+/// Appends `text` in quotes, with JSON's escapes.
+pub fn json_string(text: &str, out: &mut String) {
+    if text.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
+        write!(out, "{}", serde_json::Value::from(text)).expect("a string takes any text");
+    } else {
+        out.extend(["\"", text, "\""]);
+    }
+}
+
+/// One value for a message, cut short if it is long.
+pub fn excerpt(array: &ArrayRef, row: usize) -> String {
+    let mut text = String::new();
+    match Printer::new(array).and_then(|printer| printer.json(row, &mut text)) {
+        Ok(()) => shortened(text),
+        Err(_) => "a value that cannot be printed".into(),
+    }
+}
+
+/// `text`, cut short if it is too long for a message.
+pub fn shortened(mut text: String) -> String {
+    const MAX_BYTES: usize = 80;
+    if text.len() > MAX_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_BYTES));
+        text.push_str("...");
+    }
+    text
+}
+
+/// One row for a message, as `(name = value, ...)`.
+pub fn describe<S: AsRef<str>>(names: &[S], columns: &[ArrayRef], row: usize) -> String {
+    let pair = |(name, column): (&S, _)| format!("{} = {}", name.as_ref(), excerpt(column, row));
+    format!("({})", names.iter().zip(columns).map(pair).collect::<Vec<_>>().join(", "))
+}

@@ -1,0 +1,103 @@
+//! Arrow has several layouts for most SQL types. Tables, views and results use one for each.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, IntervalUnit, Schema, SchemaRef, TimeUnit};
+
+/// The only time zone.
+pub const UTC: &str = "+00:00";
+
+pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
+pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+pub const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+
+/// The most digits in a DECIMAL.
+pub const MAX_DIGITS: u8 = 38;
+
+pub fn timestamptz() -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some(UTC.into()))
+}
+
+pub fn list(element: DataType) -> DataType {
+    DataType::new_list(element, true)
+}
+
+/// The layout in which values of `data_type` are stored and returned.
+pub fn canonical(data_type: &DataType) -> DataType {
+    use DataType::*;
+    match data_type {
+        Int8 | UInt8 => Int16,
+        UInt16 => Int32,
+        UInt32 | UInt64 => Int64,
+        Float16 => Float32,
+        Null | LargeUtf8 | Utf8View => Utf8,
+        LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
+        Decimal32(digits, scale) | Decimal64(digits, scale) => Decimal128(*digits, *scale),
+        Date64 => Date32,
+        Time32(_) | Time64(_) => TIME,
+        Timestamp(_, None) => TIMESTAMP,
+        Timestamp(_, Some(_)) => timestamptz(),
+        Duration(_) | Interval(_) => INTERVAL,
+        Dictionary(_, values) => canonical(values),
+        RunEndEncoded(_, values) => canonical(values.data_type()),
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item)
+        | FixedSizeList(item, _) => list(canonical(item.data_type())),
+        Struct(fields) => Struct(
+            fields.iter().map(|f| Field::new(f.name(), canonical(f.data_type()), true)).collect(),
+        ),
+        other => other.clone(),
+    }
+}
+
+/// Whether `data_type`, or a type inside it, passes `test`.
+pub fn contains(data_type: &DataType, test: fn(&DataType) -> bool) -> bool {
+    test(data_type)
+        || match data_type {
+            DataType::List(item) => contains(item.data_type(), test),
+            DataType::Struct(fields) => fields.iter().any(|f| contains(f.data_type(), test)),
+            _ => false,
+        }
+}
+
+/// Whether values of `data_type` can be equal although their bits differ.
+pub fn has_equal_forms(data_type: &DataType) -> bool {
+    contains(data_type, |part| part.is_floating() || *part == INTERVAL)
+}
+
+/// The type of each column.
+pub fn of(schema: &Schema) -> Vec<DataType> {
+    schema.fields().iter().map(|field| field.data_type().clone()).collect()
+}
+
+/// A schema of columns that may all hold NULL.
+pub fn schema<S: Into<String>>(columns: impl IntoIterator<Item = (S, DataType)>) -> SchemaRef {
+    let fields = columns.into_iter().map(|(name, data_type)| Field::new(name, data_type, true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// The type as SQL spells it.
+pub fn name(data_type: &DataType) -> String {
+    use DataType::*;
+    match canonical(data_type) {
+        Boolean => "BOOLEAN".into(),
+        Int16 => "SMALLINT".into(),
+        Int32 => "INTEGER".into(),
+        Int64 => "BIGINT".into(),
+        Float32 => "REAL".into(),
+        Float64 => "DOUBLE".into(),
+        Decimal128(digits, scale) => format!("DECIMAL({digits},{scale})"),
+        Utf8 => "TEXT".into(),
+        Binary => "BYTEA".into(),
+        Date32 => "DATE".into(),
+        Time64(_) => "TIME".into(),
+        Timestamp(_, None) => "TIMESTAMP".into(),
+        Timestamp(_, Some(_)) => "TIMESTAMPTZ".into(),
+        Interval(_) => "INTERVAL".into(),
+        List(item) => format!("{}[]", name(item.data_type())),
+        Struct(fields) => {
+            let fields = fields.iter().map(|f| format!("{} {}", f.name(), name(f.data_type())));
+            format!("STRUCT<{}>", fields.collect::<Vec<_>>().join(", "))
+        }
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,182 @@
+//! The engine's handle on the workers. It gives them all the same commands in the same order, and
+//! the next only once each has answered the last.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crossbeam::channel::{Receiver, Sender, bounded};
+use serde::{Deserialize, Serialize};
+use timely::communication::WorkerGuards;
+use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Epoch, Error, ErrorCounts, RelationId, Result};
+use viewmill_plan::Plan;
+
+use crate::command::{Command, OperatorSize, Reply, Saved, Work};
+use crate::{Transport, exchange, worker};
+
+/// The changes of one epoch, by relation.
+pub type Outputs = BTreeMap<RelationId, Vec<ChangeBatch>>;
+
+/// One epoch of work.
+pub struct Round {
+    pub epoch: Epoch,
+    pub inputs: Outputs,
+    /// The views to run, each after those that it reads.
+    pub views: Vec<RelationId>,
+    /// The views whose changes [`Dataflow::finish`] returns.
+    pub watched: Vec<RelationId>,
+}
+
+/// All that a view needs to go on from where it was.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ViewState {
+    pub operators: Vec<Saved>,
+    pub errors: ErrorCounts,
+}
+
+/// The running workers.
+pub struct Dataflow {
+    commands: Vec<Sender<Command>>,
+    replies: Receiver<Result<Reply>>,
+    threads: Option<WorkerGuards<()>>,
+    stop: Arc<AtomicBool>,
+    /// Each view's own failing rows.
+    errors: HashMap<RelationId, ErrorCounts>,
+    /// Why the workers stopped, if they did.
+    failure: Option<Error>,
+    next_worker: usize,
+}
+
+impl Dataflow {
+    /// Starts the workers. Each calls `on_epoch` when it has finished its share of one.
+    pub fn start(transport: Transport, on_epoch: Arc<dyn Fn() + Send + Sync>) -> Result<Self> {
+        let failed = |why| Code::Internal.error(format!("the workers could not start: {why}"));
+        let (builders, network) = transport.try_build().map_err(failed)?;
+        let (commands, queues): (Vec<_>, Vec<_>) = builders.iter().map(|_| bounded(1)).unzip();
+        let (reply, replies) = bounded(builders.len());
+        let stop = Arc::new(AtomicBool::new(false));
+        let links = worker::Links { queues, reply, stop: stop.clone(), on_epoch };
+        let run = move |worker: &mut timely::worker::Worker| worker::serve(worker, &links);
+        let threads = timely::execute::execute_from(builders, network, Default::default(), run);
+        let threads = Some(threads.map_err(failed)?);
+        Ok(Self { commands, replies, threads, stop, errors: HashMap::new(), failure: None, next_worker: 0 })
+    }
+
+    fn send(&mut self, mut command: impl FnMut(usize) -> Command) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        for (index, queue) in self.commands.iter().enumerate() {
+            // A worker that has gone has left its reason among the replies.
+            let _ = queue.send(command(index));
+        }
+        Ok(())
+    }
+
+    fn gather(&mut self) -> Result<Vec<Reply>> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let gone = |_| Err(Code::Internal.error("the workers have stopped"));
+        let replies = self.commands.iter().map(|_| self.replies.recv().unwrap_or_else(gone));
+        let replies = replies.collect::<Result<Vec<_>>>();
+        let replies = replies.inspect_err(|error| self.failure = Some(error.clone()))?;
+        replies.iter().find_map(|reply| reply.refusal.clone()).map_or(Ok(replies), Err)
+    }
+
+    fn ask(&mut self, command: impl FnMut(usize) -> Command) -> Result<Vec<Reply>> {
+        self.send(command)?;
+        self.gather()
+    }
+
+    /// Adds a view. A new one has no rows until its first round; one with `state` emits nothing
+    /// for what it loads.
+    pub fn create(&mut self, view: RelationId, plan: &Plan, state: Option<ViewState>) -> Result<()> {
+        let mut shares = vec![state.as_ref().map(|_| Vec::new()); self.commands.len()];
+        for saved in state.iter().flat_map(|state| &state.operators) {
+            for (worker, rows) in exchange::split(&saved.rows, saved.keys, shares.len())? {
+                shares[worker].get_or_insert_default().push(Saved { rows, ..*saved });
+            }
+        }
+        let create = |index: usize| Command::Create { view, plan: plan.clone(), state: shares[index].take() };
+        if let Err(error) = self.ask(create) {
+            self.remove(view)?;
+            return Err(error);
+        }
+        self.errors.insert(view, state.map(|state| state.errors).unwrap_or_default());
+        Ok(())
+    }
+
+    pub fn remove(&mut self, view: RelationId) -> Result<()> {
+        self.errors.remove(&view);
+        self.ask(|_| Command::Drop(view)).map(drop)
+    }
+
+    /// Starts an epoch and returns at once. The next call must be [`Self::finish`].
+    pub fn begin(&mut self, round: Round) -> Result<()> {
+        const MIN_SHARE_ROWS: usize = 1024;
+        let Round { epoch, inputs, views, watched } = round;
+        let mut shares = vec![Vec::new(); self.commands.len()];
+        for (relation, batches) in inputs {
+            for batch in batches {
+                let rows = batch.len().div_ceil(shares.len()).clamp(MIN_SHARE_ROWS, BATCH_ROWS);
+                for chunk in batch.chunks(rows) {
+                    self.next_worker = (self.next_worker + 1) % shares.len();
+                    shares[self.next_worker].push((relation, chunk));
+                }
+            }
+        }
+        self.send(|index| {
+            let inputs = std::mem::take(&mut shares[index]);
+            Command::Run(Work { epoch, inputs, views: views.clone(), watched: watched.clone() })
+        })
+    }
+
+    /// Waits for the epoch, and returns the changes of its watched views.
+    pub fn finish(&mut self) -> Result<Outputs> {
+        let mut outputs = Outputs::new();
+        for reply in self.gather()? {
+            for (view, batch) in reply.changes {
+                outputs.entry(view).or_default().push(batch);
+            }
+            for (view, errors) in reply.errors {
+                self.errors.entry(view).or_default().absorb(errors);
+            }
+        }
+        Ok(outputs)
+    }
+
+    /// Fails while a row makes one of the view's own operators fail.
+    pub fn check(&self, view: RelationId) -> Result<()> {
+        self.errors.get(&view).map_or(Ok(()), ErrorCounts::check)
+    }
+
+    /// The view's rows, each with its count. They are incomplete while [`Self::check`] fails.
+    pub fn read(&mut self, view: RelationId) -> Result<Vec<ChangeBatch>> {
+        let replies = self.ask(|_| Command::Read(view))?;
+        Ok(replies.into_iter().flat_map(|reply| reply.changes).map(|(_, rows)| rows).collect())
+    }
+
+    pub fn save(&mut self, view: RelationId) -> Result<ViewState> {
+        let replies = self.ask(|_| Command::Save(view))?;
+        let operators = replies.into_iter().flat_map(|reply| reply.state).collect();
+        Ok(ViewState { operators, errors: self.errors.get(&view).cloned().unwrap_or_default() })
+    }
+
+    /// What each of the view's operators with state holds on all workers, inputs first.
+    pub fn measure(&mut self, view: RelationId) -> Result<Vec<OperatorSize>> {
+        let add = |mut totals: Vec<OperatorSize>, sizes: Vec<OperatorSize>| {
+            totals.iter_mut().zip(sizes).for_each(|(total, more)| total.size = total.size + more.size);
+            totals
+        };
+        let replies = self.ask(|_| Command::Measure(view))?;
+        Ok(replies.into_iter().map(|reply| reply.sizes).reduce(add).unwrap_or_default())
+    }
+}
+
+impl Drop for Dataflow {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::SeqCst);
+        self.commands.clear();
+        if let Some(threads) = self.threads.take() {
+            threads.guards().iter().for_each(|guard| guard.thread().unpark());
+            threads.join();
+        }
+    }
+}

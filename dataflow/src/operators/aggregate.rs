@@ -1,0 +1,170 @@
+//! `GROUP BY`. A group's old row is worked out when an epoch first touches it, and its new row when
+//! the epoch ends; only if they differ are they emitted. So no output is stored.
+//!
+//! State: groups, and what their aggregates keep. Work for one change: a hash look-up and each
+//! aggregate's own.
+
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, make_comparator};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cmp;
+use viewmill_change::{Error, BATCH_ROWS, ChangeBatch, ErrorCounts, Result, Slot, text};
+use viewmill_plan::{Faults, Grouping, Plan};
+
+use super::groups::Groups;
+use super::{Operator, Output, Stateful};
+use crate::OperatorSize;
+
+pub(crate) struct Aggregate {
+    groups: Groups,
+    key_names: Vec<String>,
+    /// The groups that this epoch has touched, and their results before it.
+    touched: Vec<(Vec<Slot>, Results)>,
+}
+
+struct Results {
+    columns: Vec<ArrayRef>,
+    /// Which groups have a row: not the empty ones, nor those with an error.
+    present: BooleanBuffer,
+    /// The groups of which nothing is left.
+    blank: Vec<Slot>,
+}
+
+impl Aggregate {
+    /// The port for rows.
+    pub const CHANGES: u8 = 0;
+    /// The port for groups that were combined before the exchange.
+    pub const COMBINED: u8 = 1;
+    /// The port that calls the only group of an aggregate with no keys into being.
+    pub const SEED: u8 = 2;
+
+    pub fn new(grouping: &Grouping, input: &Plan) -> Result<Self> {
+        Ok(Self { groups: Groups::new(grouping, input)?, key_names: grouping.keys.clone(), touched: Vec::new() })
+    }
+
+    /// Whether each group's state stays small, so that combining before the exchange can pay.
+    pub fn is_small(&self) -> bool {
+        self.groups.is_small()
+    }
+
+    /// The results of the known groups among `slots`. Their errors are added `diff` times.
+    fn results(&mut self, slots: &[Slot], errors: &mut ErrorCounts, diff: i64) -> Results {
+        let (mut faults, mut blank) = (Faults::new(), Vec::new());
+        let mut present = BooleanBufferBuilder::new(slots.len());
+        for (position, &slot) in slots.iter().enumerate() {
+            let group = self.groups.groups[slot as usize];
+            present.append(match group.rows {
+                _ if !group.known => false,
+                1.. => true,
+                _ if !self.groups.is_blank(slot) => {
+                    faults.push((position, Error::missing_row()));
+                    false
+                }
+                _ if self.key_names.is_empty() => true,
+                _ => {
+                    blank.push(slot);
+                    false
+                }
+            });
+        }
+        let columns = self.groups.results(slots, &mut faults);
+        faults.sort_by_key(|(position, _)| *position);
+        faults.dedup_by_key(|(position, _)| *position);
+        for (position, mut error) in faults {
+            present.set_bit(position, false);
+            if !self.key_names.is_empty() {
+                let key = self.groups.keys.keys(&slots[position..=position]);
+                error = error.at(format_args!("group {}", text::describe(&self.key_names, &key, 0)));
+            }
+            errors.add(error, diff);
+        }
+        Results { columns, present: present.finish(), blank }
+    }
+
+    fn rows_of(keys: &[ArrayRef], results: Results, keep: BooleanBuffer, diff: i64) -> ChangeBatch {
+        let rows = ChangeBatch::new([keys, &results.columns].concat(), vec![diff; keep.len()]);
+        rows.filter(&BooleanArray::new(keep, None))
+    }
+}
+
+fn differs(old: &ArrayRef, new: &ArrayRef) -> Result<BooleanBuffer> {
+    if !old.data_type().is_nested() {
+        return Ok(cmp::distinct(old, new)?.values().clone());
+    }
+    let compare = make_comparator(old, new, Default::default())?;
+    Ok(BooleanBuffer::collect_bool(old.len(), |row| compare(row, row).is_ne()))
+}
+
+impl Operator for Aggregate {
+    fn receive(&mut self, port: u8, batch: ChangeBatch, out: &mut Output) -> Result<()> {
+        let slots = self.groups.slots(&batch);
+        // Written without a branch, as whether a group is new to the epoch is hard to predict.
+        let (mut first_touched, mut count) = (vec![0; slots.len()], 0);
+        for &slot in &slots {
+            first_touched[count] = slot;
+            count += usize::from(!std::mem::replace(&mut self.groups.groups[slot as usize].touched, true));
+        }
+        first_touched.truncate(count);
+        if count > 0 {
+            let old = self.results(&first_touched, &mut out.errors, -1);
+            self.touched.push((first_touched, old));
+        }
+        match port {
+            Self::CHANGES => self.groups.update(&slots, &batch),
+            Self::COMBINED => self.groups.merge(&slots, &batch)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, out: &mut Output) -> Result<()> {
+        for (slots, old) in std::mem::take(&mut self.touched) {
+            for &slot in &slots {
+                let group = &mut self.groups.groups[slot as usize];
+                (group.known, group.touched) = (true, false);
+            }
+            let mut new = self.results(&slots, &mut out.errors, 1);
+            let mut changed = &old.present ^ &new.present;
+            for (old, new) in old.columns.iter().zip(&new.columns) {
+                if changed.count_set_bits() < slots.len() {
+                    changed = &changed | &differs(old, new)?;
+                }
+            }
+            let keys = self.groups.keys.keys(&slots);
+            for slot in std::mem::take(&mut new.blank) {
+                self.groups.keys.remove(slot);
+                self.groups.groups[slot as usize].known = false;
+            }
+            for (results, diff) in [(old, -1), (new, 1)] {
+                let keep = &results.present & &changed;
+                out.emit(Self::rows_of(&keys, results, keep, diff));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Stateful for Aggregate {
+    fn save(&mut self) -> Vec<(u8, ChangeBatch)> {
+        self.groups.save().into_iter().map(|groups| (0, groups)).collect()
+    }
+
+    fn load(&mut self, _: u8, saved: &ChangeBatch) -> Result<()> {
+        let slots = self.groups.slots(saved);
+        slots.iter().for_each(|&slot| self.groups.groups[slot as usize].known = true);
+        self.groups.merge(&slots, saved)
+    }
+
+    fn measure(&self) -> OperatorSize {
+        OperatorSize { name: "aggregate".into(), size: self.groups.size() }
+    }
+
+    fn rows(&mut self) -> Result<Vec<ChangeBatch>> {
+        let slots = self.groups.keys.slots();
+        let rows = |slots: &[Slot]| {
+            let results = self.results(slots, &mut ErrorCounts::default(), 0);
+            let keep = results.present.clone();
+            Self::rows_of(&self.groups.keys.keys(slots), results, keep, 1)
+        };
+        Ok(slots.chunks(BATCH_ROWS).map(rows).collect())
+    }
+}

@@ -1,0 +1,105 @@
+//! The state of one `GROUP BY`: one key table, a row count for each group, and the aggregators.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array};
+use viewmill_change::{BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot};
+use viewmill_plan::{Aggregator, Faults, Grouping, Plan, StateSize};
+
+pub(super) struct Groups {
+    pub keys: KeyTable,
+    pub groups: Vec<Group>,
+    key_count: usize,
+    /// `None` is `COUNT(*)`.
+    aggregators: Vec<Option<Aggregator>>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Group {
+    pub rows: i64,
+    /// It was there when the last epoch ended.
+    pub known: bool,
+    /// It has changed in this epoch.
+    pub touched: bool,
+}
+
+impl Groups {
+    pub fn new(grouping: &Grouping, input: &Plan) -> Result<Self> {
+        let aggregator = |call: &viewmill_plan::Call| {
+            (!call.counts_rows()).then(|| Aggregator::new(call, &input.types, input.append_only)).transpose()
+        };
+        Ok(Self {
+            keys: KeyTable::new(&input.types[..grouping.keys.len()])?,
+            groups: Vec::new(),
+            key_count: grouping.keys.len(),
+            aggregators: grouping.calls.iter().map(aggregator).collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn is_small(&self) -> bool {
+        self.aggregators.iter().flatten().all(Aggregator::is_small)
+    }
+
+    /// The slot of each row's group, which is added if it is new.
+    pub fn slots(&mut self, batch: &ChangeBatch) -> Vec<Slot> {
+        let slots = self.keys.insert(&batch.columns()[..self.key_count], batch.len());
+        let slot_count = self.keys.slot_count();
+        self.groups.resize(slot_count, Group::default());
+        self.aggregators.iter_mut().flatten().for_each(|aggregator| aggregator.grow(slot_count));
+        slots
+    }
+
+    fn count(&mut self, slots: &[Slot], batch: &ChangeBatch) {
+        for (&slot, diff) in slots.iter().zip(batch.diffs()) {
+            self.groups[slot as usize].rows += diff;
+        }
+    }
+
+    pub fn update(&mut self, slots: &[Slot], changes: &ChangeBatch) {
+        self.count(slots, changes);
+        self.aggregators.iter_mut().flatten().for_each(|aggregator| aggregator.update(slots, changes));
+    }
+
+    /// Adds a batch that [`Self::save`] gave.
+    pub fn merge(&mut self, slots: &[Slot], saved: &ChangeBatch) -> Result<()> {
+        self.count(slots, saved);
+        let mut pairs = self.aggregators.iter_mut().flatten().zip(&saved.columns()[self.key_count..]);
+        pairs.try_for_each(|(aggregator, saved)| aggregator.merge(slots, saved))
+    }
+
+    /// A row for each group: its key and each aggregator's state, with its row count as the diff.
+    pub fn save(&mut self) -> Vec<ChangeBatch> {
+        // Finding the values of some groups may take a pass over all, so there are few batches.
+        const MAX_BATCHES: usize = 16;
+        let slots = self.keys.slots();
+        let save = |slots: &[Slot]| {
+            let mut columns = self.keys.keys(slots);
+            columns.extend(self.aggregators.iter_mut().flatten().map(|aggregator| aggregator.save(slots)));
+            ChangeBatch::new(columns, slots.iter().map(|&slot| self.groups[slot as usize].rows).collect::<Vec<_>>())
+        };
+        slots.chunks(BATCH_ROWS.max(slots.len().div_ceil(MAX_BATCHES))).map(save).collect()
+    }
+
+    /// A column for each aggregate.
+    pub fn results(&mut self, slots: &[Slot], faults: &mut Faults) -> Vec<ArrayRef> {
+        let column = |aggregator: &mut Option<Aggregator>| match aggregator {
+            Some(aggregator) => aggregator.results(slots, faults),
+            None => {
+                let counts = slots.iter().map(|&slot| self.groups[slot as usize].rows);
+                Arc::new(Int64Array::from_iter_values(counts))
+            }
+        };
+        self.aggregators.iter_mut().map(column).collect()
+    }
+
+    /// Whether nothing is left of the group.
+    pub fn is_blank(&mut self, slot: Slot) -> bool {
+        self.groups[slot as usize].rows == 0
+            && self.aggregators.iter_mut().flatten().all(|aggregator| aggregator.is_blank(slot))
+    }
+
+    pub fn size(&self) -> StateSize {
+        let own = StateSize { rows: self.keys.len(), bytes: self.keys.bytes() + size_of_val(&self.groups[..]) };
+        self.aggregators.iter().flatten().fold(own, |size, aggregator| size + aggregator.size())
+    }
+}

@@ -1,0 +1,130 @@
+//! Aggregates whose state is one small cell for each group, in a typed column.
+//!
+//! State: groups. Work for one change: constant.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, ArrowPrimitiveType, AsArray, BinaryBuilder, NullBufferBuilder, PrimitiveArray,
+};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use viewmill_change::{Error, ChangeBatch, Code, Result, Slot};
+
+use super::{Accumulator, Faults};
+use crate::StateSize;
+
+/// What one group keeps. The default is that of a group with no values.
+pub(super) trait Cell: Default + Clone + Serialize + DeserializeOwned + Send + Sync {
+    type Value: Copy;
+
+    /// The values to add, one for each of `changes`.
+    fn values(changes: &ChangeBatch) -> impl std::ops::Deref<Target = [Self::Value]>;
+    fn add(&mut self, value: Self::Value, diff: i64);
+    fn merge(&mut self, other: Self);
+    /// How many values there are.
+    fn count(&self) -> i64;
+    fn is_blank(&self) -> bool;
+}
+
+/// The first column, widened to `T`.
+pub(super) fn widened<T: ArrowPrimitiveType>(changes: &ChangeBatch) -> ScalarBuffer<T::Native> {
+    let column = &changes.columns()[0];
+    match column.as_primitive_opt::<T>() {
+        Some(values) => values.values().clone(),
+        None => {
+            let values = cast(column, &T::DATA_TYPE).expect("the argument's type was checked");
+            values.as_primitive::<T>().values().clone()
+        }
+    }
+}
+
+/// An accumulator of cells `C`. `finish` makes a result from a cell that has values, and `empty`
+/// is the result of one that has none.
+pub(super) fn new<C: Cell + 'static, O: ArrowPrimitiveType>(
+    result: DataType,
+    empty: Option<O::Native>,
+    finish: impl Fn(&C) -> Result<Option<O::Native>> + Send + Sync + 'static,
+) -> Box<dyn Accumulator> {
+    Box::new(Cells::<C, O, _> { cells: Vec::new(), result, empty, finish, output: PhantomData })
+}
+
+struct Cells<C, O: ArrowPrimitiveType, F> {
+    cells: Vec<C>,
+    result: DataType,
+    empty: Option<O::Native>,
+    finish: F,
+    output: PhantomData<fn() -> O>,
+}
+
+impl<C, O, F> Accumulator for Cells<C, O, F>
+where
+    C: Cell,
+    O: ArrowPrimitiveType,
+    F: Fn(&C) -> Result<Option<O::Native>> + Send + Sync,
+{
+    fn grow(&mut self, slot_count: usize) {
+        self.cells.resize(slot_count, C::default());
+    }
+
+    fn update(&mut self, slots: &[Slot], changes: &ChangeBatch) {
+        let values = C::values(changes);
+        for ((&slot, &value), &diff) in slots.iter().zip(values.iter()).zip(changes.diffs()) {
+            self.cells[slot as usize].add(value, diff);
+        }
+    }
+
+    fn results(&mut self, slots: &[Slot], faults: &mut Faults) -> ArrayRef {
+        let mut nulls = NullBufferBuilder::new(slots.len());
+        let result = |(position, &slot): (usize, &Slot)| {
+            let cell = &self.cells[slot as usize];
+            let result = match cell.count() {
+                1.. => (self.finish)(cell),
+                _ if cell.is_blank() => Ok(self.empty),
+                _ => Err(Error::missing_row()),
+            };
+            let result = result.unwrap_or_else(|error| {
+                faults.push((position, error));
+                None
+            });
+            nulls.append(result.is_some());
+            result.unwrap_or_default()
+        };
+        let values = slots.iter().enumerate().map(result).collect();
+        let results = PrimitiveArray::<O>::new(values, nulls.finish());
+        match PrimitiveArray::<O>::is_compatible(&self.result) {
+            true => Arc::new(results.with_data_type(self.result.clone())),
+            false => cast(&results, &self.result).expect("a result narrows to its own type"),
+        }
+    }
+
+    fn is_blank(&mut self, slot: Slot) -> bool {
+        self.cells[slot as usize].is_blank()
+    }
+
+    fn save(&mut self, slots: &[Slot]) -> ArrayRef {
+        let mut saved = BinaryBuilder::new();
+        for &slot in slots {
+            bincode::serialize_into(&mut saved, &self.cells[slot as usize]).expect("plain numbers");
+            saved.append_value([]);
+        }
+        Arc::new(saved.finish())
+    }
+
+    fn merge(&mut self, slots: &[Slot], saved: &ArrayRef) -> Result<()> {
+        for (&slot, bytes) in slots.iter().zip(saved.as_binary::<i32>()) {
+            let cell = bincode::deserialize(bytes.unwrap_or_default())
+                .map_err(|why| Code::Internal.error(format!("unreadable aggregate state: {why}")))?;
+            self.cells[slot as usize].merge(cell);
+        }
+        Ok(())
+    }
+
+    fn size(&self) -> StateSize {
+        StateSize { rows: 0, bytes: size_of_val(&self.cells[..]) }
+    }
+}

@@ -1,0 +1,138 @@
+//! Aggregates over many groups at once, under insertions and retractions.
+//!
+//! A group is a slot. An accumulator's results depend only on the rows that a group now has, never
+//! on their order or history. That is what lets an operator work out the row it once emitted.
+
+mod bits;
+mod cells;
+mod distinct;
+mod exact;
+mod ordered;
+mod sums;
+mod variance;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::DataType;
+use viewmill_change::{ChangeBatch, Error, Result, Slot};
+
+use crate::{Aggregate, Call, StateSize};
+pub use ordered::MAX_ARRAY_ELEMENTS;
+
+/// The groups that have no result, by position among those asked for, each with the cause.
+pub type Faults = Vec<(usize, Error)>;
+
+/// The state of one aggregate for every group. It is only given slots below its last `grow`.
+trait Accumulator: Send + Sync {
+    fn grow(&mut self, slot_count: usize);
+    fn update(&mut self, slots: &[Slot], changes: &ChangeBatch);
+    fn results(&mut self, slots: &[Slot], faults: &mut Faults) -> ArrayRef;
+    /// Whether the slot is as if it had never seen a row, so that another group may have it.
+    fn is_blank(&mut self, slot: Slot) -> bool;
+    /// The state, as one value for each of `slots`.
+    fn save(&mut self, slots: &[Slot]) -> ArrayRef;
+    /// Adds what `save` gave.
+    fn merge(&mut self, slots: &[Slot], saved: &ArrayRef) -> Result<()>;
+    fn size(&self) -> StateSize;
+}
+
+/// An aggregate call: it picks the rows and columns that count, and accumulates them.
+pub struct Aggregator {
+    accumulator: Box<dyn Accumulator>,
+    /// The input columns that the accumulator takes.
+    columns: Vec<usize>,
+    /// A row with NULL in one of these columns is left out.
+    needed: Vec<usize>,
+    filter: Option<usize>,
+    small: bool,
+}
+
+impl Aggregator {
+    /// For an input of `types`. With `append_only`, no diff may be negative, and less is kept.
+    pub fn new(call: &Call, types: &[DataType], append_only: bool) -> Result<Self> {
+        use Aggregate::*;
+        let arg_types: Vec<DataType> = call.args.iter().map(|&arg| types[arg].clone()).collect();
+        let result = call.aggregate.result_type(arg_types.first())?;
+        let needed = match call.aggregate {
+            Array { ignore_nulls: false, .. } => Vec::new(),
+            MinBy | MaxBy => call.args[1..].to_vec(),
+            _ => call.args.clone(),
+        };
+        let plain: Box<dyn Accumulator> = match call.aggregate {
+            Count => sums::count(),
+            CountIf | BoolAnd | BoolOr => sums::truths(&call.aggregate, result),
+            Sum | Avg => sums::total(call.aggregate == Avg, &arg_types[0], result),
+            Variance { sample, root } => variance::new(sample, root, &arg_types[0]),
+            BitAnd | BitOr | BitXor => bits::new(&call.aggregate, result, append_only),
+            Min | Max | MinBy | MaxBy | Array { .. } | String { .. } | Percentile { .. } => {
+                let ordered = ordered::Ordered::new(call, types, append_only)?;
+                let (columns, small) = (ordered.input_columns(), ordered.is_bounded());
+                let accumulator = Box::new(ordered);
+                return Ok(Self { accumulator, columns, needed, filter: call.filter, small });
+            }
+        };
+        let accumulator = match call.distinct {
+            true => Box::new(distinct::Distinct::new(&arg_types, plain)?),
+            false => plain,
+        };
+        let columns = call.args.clone();
+        Ok(Self { accumulator, columns, needed, filter: call.filter, small: !call.distinct })
+    }
+
+    /// Whether a group's state stays small however many rows it has.
+    pub fn is_small(&self) -> bool {
+        self.small
+    }
+
+    /// Makes room for slots below `slot_count`.
+    pub fn grow(&mut self, slot_count: usize) {
+        self.accumulator.grow(slot_count);
+    }
+
+    /// Applies each change to the group in its place in `slots`.
+    pub fn update(&mut self, slots: &[Slot], changes: &ChangeBatch) {
+        let mut keep = self.filter.map(|filter| {
+            let passes = changes.columns()[filter].as_boolean();
+            let known = passes.nulls().map(|known| passes.values() & known.inner());
+            NullBuffer::new(known.unwrap_or_else(|| passes.values().clone()))
+        });
+        for &column in &self.needed {
+            let present = changes.columns()[column].logical_nulls();
+            keep = NullBuffer::union(keep.as_ref(), present.as_ref());
+        }
+        let changes = changes.project(&self.columns);
+        match keep.filter(|keep| keep.null_count() > 0) {
+            None => self.accumulator.update(slots, &changes),
+            Some(keep) => {
+                let slots: Vec<Slot> = keep.valid_indices().map(|row| slots[row]).collect();
+                let changes = changes.filter(&BooleanArray::new(keep.into_inner(), None));
+                self.accumulator.update(&slots, &changes);
+            }
+        }
+    }
+
+    /// The aggregate of each of `slots`. A group that has none gets NULL and a fault.
+    pub fn results(&mut self, slots: &[Slot], faults: &mut Faults) -> ArrayRef {
+        self.accumulator.results(slots, faults)
+    }
+
+    /// Whether the slot is as if it had never seen a row.
+    pub fn is_blank(&mut self, slot: Slot) -> bool {
+        self.accumulator.is_blank(slot)
+    }
+
+    /// The state, as one value for each of `slots`. It holds no hash and no `arrow-row` bytes.
+    pub fn save(&mut self, slots: &[Slot]) -> ArrayRef {
+        self.accumulator.save(slots)
+    }
+
+    /// Adds saved state to the groups in `slots`.
+    pub fn merge(&mut self, slots: &[Slot], saved: &ArrayRef) -> Result<()> {
+        self.accumulator.merge(slots, saved)
+    }
+
+    /// The values kept beyond one cell for each group, and all the bytes.
+    pub fn size(&self) -> StateSize {
+        self.accumulator.size()
+    }
+}

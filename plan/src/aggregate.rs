@@ -1,0 +1,101 @@
+//! The aggregates that can be retracted, and the type that each returns.
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
+use viewmill_change::{Code, Result, types};
+
+use crate::function;
+
+/// An aggregate with its constant arguments.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Aggregate {
+    /// Of the rows in which no argument is NULL.
+    Count,
+    CountIf,
+    Sum,
+    Avg,
+    Min,
+    Max,
+    /// The first argument, in the row where the second is least.
+    MinBy,
+    MaxBy,
+    BitAnd,
+    BitOr,
+    BitXor,
+    BoolAnd,
+    BoolOr,
+    /// With `root`, the standard deviation.
+    Variance { sample: bool, root: bool },
+    Array { ignore_nulls: bool, limit: Option<usize> },
+    String { delimiter: String, limit: Option<usize> },
+    /// With `continuous`, interpolated between the two nearest values.
+    Percentile { fraction: f64, continuous: bool },
+}
+
+/// A column and the direction to sort it in.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SortKey {
+    pub column: usize,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+impl SortKey {
+    /// Smallest first, and NULL is smallest.
+    pub fn ascending(column: usize) -> Self {
+        Self { column, descending: false, nulls_first: true }
+    }
+
+    pub fn options(&self) -> SortOptions {
+        SortOptions { descending: self.descending, nulls_first: self.nulls_first }
+    }
+}
+
+/// One use of an aggregate. Its numbers are columns of the input.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub aggregate: Aggregate,
+    pub args: Vec<usize>,
+    pub distinct: bool,
+    pub order: Vec<SortKey>,
+    pub filter: Option<usize>,
+}
+
+impl Call {
+    /// The aggregate over `args`, with no clause.
+    pub fn new(aggregate: Aggregate, args: &[usize]) -> Self {
+        Self { aggregate, args: args.to_vec(), distinct: false, order: Vec::new(), filter: None }
+    }
+
+    /// Whether this is `COUNT(*)`, which every group has anyway.
+    pub fn counts_rows(&self) -> bool {
+        self.aggregate == Aggregate::Count && self.args.is_empty() && self.filter.is_none()
+    }
+}
+
+impl Aggregate {
+    /// The result's type, given that of the first argument.
+    pub fn result_type(&self, input: Option<&DataType>) -> Result<DataType> {
+        use Aggregate::*;
+        use DataType::{Boolean, Decimal128, Float32, Float64, Int16, Int32, Int64, Utf8};
+        let Some(input) = input.filter(|_| *self != Count) else {
+            return Ok(Int64);
+        };
+        let number = matches!(input, Int16 | Int32 | Int64 | Float32 | Float64 | Decimal128(..));
+        Ok(match (self, input) {
+            (CountIf, Boolean) | (Sum, Int16 | Int32) => Int64,
+            (Sum, Int64) => Decimal128(types::MAX_DIGITS, 0),
+            (Sum, Decimal128(_, scale)) => Decimal128(types::MAX_DIGITS, *scale),
+            (Avg, Decimal128(_, scale)) => function::quotient_type(*scale),
+            (Sum | Avg, &types::INTERVAL) => types::INTERVAL,
+            (Sum | Avg | Variance { .. } | Percentile { continuous: true, .. }, _) if number => Float64,
+            (Min | Max | MinBy | MaxBy | Percentile { continuous: false, .. }, _)
+            | (BitAnd | BitOr | BitXor, Int16 | Int32 | Int64)
+            | (BoolAnd | BoolOr, Boolean)
+            | (String { .. }, Utf8) => input.clone(),
+            (Array { .. }, _) => types::list(input.clone()),
+            _ => return Err(Code::TypeMismatch.error(format!("cannot take {}", types::name(input)))),
+        })
+    }
+}

@@ -1,0 +1,196 @@
+//! `FORMAT(pattern, ...)`, after BigQuery: `%t` is readable text and `%T` a SQL literal, for a value
+//! of any type. `%s`, `%d`, `%f` and `%%` are as in C, with a width, a precision and the flags
+//! `-` and `0`.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature};
+use viewmill_change::text::{self, Printer};
+use viewmill_change::{Code, Error, Result, convert, types};
+
+use crate::to_datafusion;
+
+const MAX_WIDTH_CHARS: usize = 10_000;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Format;
+
+impl ScalarUDFImpl for Format {
+    fn name(&self) -> &str {
+        "format"
+    }
+
+    fn signature(&self) -> &Signature {
+        super::own_signature()
+    }
+
+    fn coerce_types(&self, given: &[DataType]) -> datafusion_common::Result<Vec<DataType>> {
+        Ok(given.iter().map(types::canonical).collect())
+    }
+
+    fn return_type(&self, given: &[DataType]) -> datafusion_common::Result<DataType> {
+        match given.first() {
+            Some(DataType::Utf8) => Ok(DataType::Utf8),
+            _ => Err(to_datafusion(Code::TypeMismatch.error("FORMAT takes a TEXT pattern first"))),
+        }
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion_common::Result<ColumnarValue> {
+        super::invoke(call, |args| {
+            let one = |(row, pattern): (usize, Option<&str>)| match pattern {
+                Some(pattern) => format(pattern, &args[1..], row),
+                None => Ok(None),
+            };
+            let texts = args[0].as_string::<i32>().iter().enumerate().map(one);
+            Ok(Arc::new(texts.collect::<Result<StringArray>>()?))
+        })
+    }
+}
+
+fn fault(why: impl std::fmt::Display) -> Error {
+    Code::BadOption.error(format!("FORMAT: {why}"))
+}
+
+/// NULL if a value is NULL under any specifier but `%t` and `%T`.
+fn format(mut pattern: &str, values: &[ArrayRef], row: usize) -> Result<Option<String>> {
+    let (mut out, mut values) = (String::new(), values.iter());
+    while let Some((before, rest)) = pattern.split_once('%') {
+        out.push_str(before);
+        let after = rest.trim_start_matches(|c: char| c.is_ascii_digit() || "-.".contains(c));
+        let shape = &rest[..rest.len() - after.len()];
+        let letter = after.chars().next().ok_or_else(|| fault("the pattern ends inside a %"))?;
+        pattern = &after[letter.len_utf8()..];
+        if letter == '%' {
+            out.push('%');
+            continue;
+        }
+        let value = values.next().ok_or_else(|| fault("too few values for the pattern"))?;
+        let number = |digits: &str| match digits.trim_start_matches(['-', '0']) {
+            "" => Ok(0),
+            digits => (digits.parse().ok().filter(|&n| n <= MAX_WIDTH_CHARS))
+                .ok_or_else(|| fault(format!("%{shape}{letter} is not supported"))),
+        };
+        let (width, precision) = match shape.split_once('.') {
+            Some((width, precision)) => (number(width)?, Some(number(precision)?)),
+            None => (number(shape)?, None),
+        };
+        let Some(text) = specifier(letter, precision, value, row)? else {
+            return Ok(None);
+        };
+        let padding = width.saturating_sub(text.chars().count());
+        match shape.chars().next() {
+            Some('-') => out.extend([text, " ".repeat(padding)]),
+            Some('0') if "dif".contains(letter) => {
+                let (sign, digits) = text.split_at(usize::from(text.starts_with('-')));
+                out.extend([sign, &"0".repeat(padding), digits]);
+            }
+            _ => out.extend([" ".repeat(padding), text]),
+        }
+    }
+    match values.next() {
+        Some(_) => Err(fault("too many values for the pattern")),
+        None => Ok(Some(out + pattern)),
+    }
+}
+
+fn specifier(letter: char, precision: Option<usize>, value: &ArrayRef, row: usize) -> Result<Option<String>> {
+    let mut out = String::new();
+    match letter {
+        't' | 'T' => spell(value, row, letter == 'T', &mut out)?,
+        's' | 'd' | 'i' | 'f' if value.is_null(row) => return Ok(None),
+        's' => Printer::new(value)?.text(row, &mut out)?,
+        'd' | 'i' if precision.is_none() && is_whole(value.data_type()) => {
+            Printer::new(value)?.text(row, &mut out)?;
+        }
+        'f' if value.data_type().is_numeric() => {
+            let float = convert(&value.slice(row, 1), &DataType::Float64)?;
+            let float = float.as_primitive::<Float64Type>().value(0);
+            return Ok(Some(format!("{float:.*}", precision.unwrap_or(6)).to_lowercase()));
+        }
+        _ => {
+            let name = types::name(value.data_type());
+            let error = fault(format!("%{letter} is not supported for {name}"));
+            return Err(error.with_hint("%t prints a value of any type"));
+        }
+    }
+    Ok(Some(out.chars().take(precision.unwrap_or(usize::MAX)).collect()))
+}
+
+fn is_whole(data_type: &DataType) -> bool {
+    data_type.is_integer() || matches!(data_type, DataType::Decimal128(_, 0))
+}
+
+/// Appends the value as `%t` or, with `literal`, as `%T`.
+fn spell(value: &ArrayRef, row: usize, literal: bool, out: &mut String) -> Result<()> {
+    let mut list = |open: &str, items: Vec<(ArrayRef, usize)>, close: char| {
+        out.push_str(open);
+        for (index, (item, row)) in items.iter().enumerate() {
+            out.push_str(if index > 0 { ", " } else { "" });
+            spell(item, *row, literal, out)?;
+        }
+        out.push(close);
+        Ok(())
+    };
+    match value.data_type() {
+        _ if value.is_null(row) => {
+            out.push_str("NULL");
+            Ok(())
+        }
+        DataType::List(_) => {
+            let items = value.as_list::<i32>().value(row);
+            list("[", (0..items.len()).map(|row| (items.clone(), row)).collect(), ']')
+        }
+        DataType::Struct(fields) => {
+            let open = if literal && fields.len() < 2 { "STRUCT(" } else { "(" };
+            list(open, value.as_struct().columns().iter().map(|c| (c.clone(), row)).collect(), ')')
+        }
+        _ => spell_scalar(value, row, literal, out),
+    }
+}
+
+fn spell_scalar(value: &ArrayRef, row: usize, literal: bool, out: &mut String) -> Result<()> {
+    let mut text = String::new();
+    Printer::new(value)?.text(row, &mut text)?;
+    let mut quotes = None;
+    match value.data_type() {
+        DataType::Float32 | DataType::Float64 if !text.ends_with(|c: char| c.is_ascii_digit()) => {
+            text = text.to_lowercase().replace("infinity", "inf");
+            quotes = Some(("CAST(", " AS FLOAT64)"));
+        }
+        DataType::Decimal128(..) => {
+            let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+            text = format!("{whole}.{:0<1}", fraction.trim_end_matches('0'));
+            quotes = Some(("NUMERIC ", ""));
+        }
+        DataType::Binary => {
+            let escape = |&byte: &u8| match byte {
+                b' '..=b'~' if !b"\"\\".contains(&byte) => char::from(byte).to_string(),
+                _ => format!("\\x{byte:02x}"),
+            };
+            text = value.as_binary::<i32>().value(row).iter().map(escape).collect();
+            if literal {
+                text = format!("b\"{text}\"");
+            }
+        }
+        DataType::Timestamp(..) => {
+            text = format!("{}+00", text.trim_end_matches(types::UTC));
+            quotes = Some(("TIMESTAMP ", ""));
+        }
+        DataType::Utf8 => quotes = Some(("", "")),
+        DataType::Date32 => quotes = Some(("DATE ", "")),
+        DataType::Time64(_) => quotes = Some(("TIME ", "")),
+        DataType::Interval(_) => quotes = Some(("INTERVAL ", "")),
+        _ => {}
+    }
+    match quotes.filter(|_| literal) {
+        Some((before, after)) => {
+            out.push_str(before);
+            text::json_string(&text, out);
+            out.push_str(after);
+        }
+        None => out.push_str(&text),
+    }
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! A view as plain data, and the functions and accumulators that views and one-off queries share,
+//! so that both give the same answer. Nothing here knows SQL text or timely.
+
+mod accumulator;
+mod aggregate;
+mod failure;
+pub mod function;
+mod node;
+pub mod ranking;
+mod scalar;
+
+pub use accumulator::{Aggregator, Faults, MAX_ARRAY_ELEMENTS};
+pub use aggregate::{Aggregate, Call, SortKey};
+pub use failure::{from_datafusion, to_datafusion};
+pub use node::{Grouping, Node, Plan, Step};
+pub use scalar::{Compiled, Scalar};
+
+/// How much an operator holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct StateSize {
+    /// Groups, rows and distinct values.
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+impl std::ops::Add for StateSize {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { rows: self.rows + other.rows, bytes: self.bytes + other.bytes }
+    }
+}
