@@ -21,23 +21,43 @@ impl Bag {
         Ok(Self { appended: Vec::new(), counted: None, types: types.to_vec() })
     }
 
-    /// Applies `changes`. A row is in `errors` while its count is below zero.
-    pub fn update(&mut self, changes: &ChangeBatch, errors: &mut ErrorCounts) {
+    /// Applies `changes`, and tells `missing` of each row whose count goes below zero, with 1, or
+    /// comes back, with -1.
+    pub fn update(&mut self, changes: &ChangeBatch, mut missing: impl FnMut(usize, i64)) {
         if self.counted.is_none() && changes.diffs().iter().all(|&diff| diff > 0) {
             return self.append(changes.clone());
         }
-        let counted = self.counted.get_or_insert_with(|| {
+        self.counted().update(changes, |row, before, after| {
+            if (before < 0) != (after < 0) {
+                missing(row, if after < 0 { 1 } else { -1 });
+            }
+        });
+    }
+
+    /// As [`Self::update`], keeping each row in `errors` while its count is below zero.
+    pub fn update_checked(&mut self, changes: &ChangeBatch, errors: &mut ErrorCounts) {
+        self.update(changes, |row, diff| errors.add(missing(changes, row), diff));
+    }
+
+    /// Fails unless the rows that consolidated `changes` retract are all here.
+    pub fn check_removals(&mut self, changes: &[ChangeBatch]) -> Result<()> {
+        for batch in changes.iter().filter(|batch| batch.diffs().iter().any(|&diff| diff < 0)) {
+            let counts = self.counted().counts(batch);
+            let short = counts
+                .iter()
+                .zip(batch.diffs())
+                .position(|(count, diff)| *diff < 0 && count + diff < 0);
+            short.map_or(Ok(()), |row| Err(missing(batch, row)))?;
+        }
+        Ok(())
+    }
+
+    fn counted(&mut self) -> &mut RowSet {
+        self.counted.get_or_insert_with(|| {
             let mut rows = RowSet::new(&self.types).expect("these types made one before");
             self.appended.drain(..).for_each(|batch| rows.add(&batch));
             rows
-        });
-        counted.update(changes, |row, before, after| {
-            if (before < 0) != (after < 0) {
-                let values: Vec<String> = changes.columns().iter().map(|c| text::excerpt(c, row)).collect();
-                let error = Error::missing_row().at(format_args!("row ({})", values.join(", ")));
-                errors.add(error, if after < 0 { 1 } else { -1 });
-            }
-        });
+        })
     }
 
     fn append(&mut self, changes: ChangeBatch) {
@@ -58,10 +78,18 @@ impl Bag {
 
     /// How many rows are stored.
     pub fn rows(&self) -> usize {
-        self.counted.as_ref().map_or(0, RowSet::len) + self.appended.iter().map(ChangeBatch::len).sum::<usize>()
+        self.counted.as_ref().map_or(0, RowSet::len)
+            + self.appended.iter().map(ChangeBatch::len).sum::<usize>()
     }
 
     pub fn bytes(&self) -> usize {
-        self.counted.as_ref().map_or(0, RowSet::bytes) + self.appended.iter().map(ChangeBatch::bytes).sum::<usize>()
+        self.counted.as_ref().map_or(0, RowSet::bytes)
+            + self.appended.iter().map(ChangeBatch::bytes).sum::<usize>()
     }
+}
+
+fn missing(changes: &ChangeBatch, row: usize) -> Error {
+    let values: Vec<String> =
+        changes.columns().iter().map(|column| text::excerpt(column, row)).collect();
+    Error::missing_row().at(format_args!("row ({})", values.join(", ")))
 }

@@ -125,7 +125,8 @@ impl ChangeBatch {
             .flat_map(move |row| std::iter::repeat_n(row, diffs[row as usize].max(0) as usize));
         std::iter::from_fn(move || {
             whole.take().map(Ok).or_else(|| {
-                let indices = UInt32Array::from(copies.by_ref().take(BATCH_ROWS).collect::<Vec<_>>());
+                let indices =
+                    UInt32Array::from(copies.by_ref().take(BATCH_ROWS).collect::<Vec<_>>());
                 let once = |taken: Self| Self::new(taken.columns, vec![1; indices.len()]);
                 (!indices.is_empty()).then(|| self.take(&indices).map(once))
             })

@@ -3,7 +3,7 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, SchemaRef};
 
-use crate::{Code, Error, text, types};
+use crate::{Code, Error, Result, text, types};
 
 /// A column as it was declared or inferred.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +21,14 @@ impl Column {
         Self { name: name.into(), data_type, not_null: false, max_chars: None }
     }
 
+    pub fn of(schema: &SchemaRef) -> Vec<Column> {
+        schema
+            .fields()
+            .iter()
+            .map(|field| Self::new(field.name(), field.data_type().clone()))
+            .collect()
+    }
+
     pub fn schema(columns: &[Column]) -> SchemaRef {
         types::schema(columns.iter().map(|column| (&column.name, column.data_type.clone())))
     }
@@ -32,6 +40,22 @@ impl Column {
             let name = name.to_lowercase();
             names.iter().position(|other| other.as_ref().to_lowercase() == name)
         })
+    }
+
+    /// The positions of a primary key's columns, which are made NOT NULL.
+    pub fn make_key(columns: &mut [Column], key: &[String]) -> Result<Vec<usize>> {
+        let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+        let position = |name: &String| {
+            let missing = || {
+                Code::UndefinedColumn
+                    .error(format!("key column \"{name}\" does not exist"))
+                    .suggesting(name, &names)
+            };
+            let position = Self::position(&names, name).ok_or_else(missing)?;
+            columns[position].not_null = true;
+            Ok(position)
+        };
+        key.iter().map(position).collect()
     }
 
     /// The rows of `values` that break a rule, each with the cause.
@@ -46,7 +70,8 @@ impl Column {
             for (row, value) in values.as_string::<i32>().iter().enumerate() {
                 if value.is_some_and(|value| value.len() > max && value.chars().count() > max) {
                     let value = text::excerpt(values, row);
-                    let error = Code::BadData.error(format!("{value} is too long for VARCHAR({max})"));
+                    let error =
+                        Code::BadData.error(format!("{value} is too long for VARCHAR({max})"));
                     found.push((row, self.blame(error)));
                 }
             }

@@ -4,11 +4,11 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, Float32Array, ListArray, StringArray, StructArray,
-    new_null_array,
+    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Float32Array, ListArray, StringArray,
+    StructArray, new_null_array,
 };
-use arrow::buffer::OffsetBuffer;
-use arrow::compute::{cast, take};
+use arrow::buffer::{BooleanBuffer, OffsetBuffer};
+use arrow::compute::{cast, nullif, take};
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
 
 use crate::text::{self, Printer};
@@ -51,17 +51,19 @@ pub fn convert_or_null(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, Vec
             }
             let (mut columns, mut rows) = (Vec::new(), Vec::new());
             for (position, field) in fields.iter().enumerate() {
-                let (column, misfits) = match if by_name { named(field.name()) } else { Some(position) } {
-                    Some(index) => convert_or_null(parts.column(index), field.data_type())?,
-                    None => (new_null_array(field.data_type(), array.len()), Vec::new()),
-                };
+                let (column, misfits) =
+                    match if by_name { named(field.name()) } else { Some(position) } {
+                        Some(index) => convert_or_null(parts.column(index), field.data_type())?,
+                        None => (new_null_array(field.data_type(), array.len()), Vec::new()),
+                    };
                 columns.push(column);
                 rows.extend(misfits.into_iter().filter(|&row| parts.is_valid(row)));
             }
             rows.sort_unstable();
             rows.dedup();
             let nulls = parts.nulls().cloned();
-            let parts = StructArray::try_new_with_length(fields.clone(), columns, nulls, array.len());
+            let parts =
+                StructArray::try_new_with_length(fields.clone(), columns, nulls, array.len());
             Ok((Arc::new(parts?), rows))
         }
         (from, _) => {
@@ -74,7 +76,9 @@ pub fn convert_or_null(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, Vec
                 false => {
                     let given = array.logical_nulls();
                     let was_given = |row: usize| given.as_ref().is_none_or(|n| n.is_valid(row));
-                    (0..array.len()).filter(|&row| converted.is_null(row) && was_given(row)).collect()
+                    (0..array.len())
+                        .filter(|&row| converted.is_null(row) && was_given(row))
+                        .collect()
                 }
             };
             Ok((converted, misfits))
@@ -106,14 +110,14 @@ fn scalars(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView, Utf8) => cast(array, to)?,
         (Utf8, Utf8) => array.clone(),
         (_, Utf8) => Arc::new(Printer::new(array)?.column()?),
-        (Utf8, Binary) => {
-            Arc::new(array.as_string::<i32>().iter().map(|text| bytes(text?)).collect::<BinaryArray>())
-        }
+        (Utf8, Binary) => Arc::new(
+            array.as_string::<i32>().iter().map(|text| bytes(text?)).collect::<BinaryArray>(),
+        ),
         (Utf8, LargeUtf8 | Utf8View) => cast(array, to)?,
         (Utf8, _) => {
             let texts = array.as_string::<i32>().iter();
             let trimmed = texts.map(|text| text.map(str::trim).filter(|text| !text.is_empty()));
-            one_nan(&cast(&trimmed.collect::<StringArray>(), to)?)
+            parsed(&trimmed.collect::<StringArray>(), to)?
         }
         (Float32 | Float64, _) if to.is_integer() => {
             let floats = cast(array, &Float64)?;
@@ -141,6 +145,21 @@ fn scalars(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
         _ => cast(array, to)?,
     })
+}
+
+/// Texts with no space around them as a scalar type, with NULL for each that does not fit.
+pub fn parsed(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
+    let values = cast(texts, to)?;
+    if !to.is_floating() {
+        return Ok(values);
+    }
+    let wide = cast(&values, &DataType::Float64)?;
+    let floats = wide.as_primitive::<Float64Type>();
+    let in_digits = |row: usize| texts.value(row).ends_with(|c: char| c.is_ascii_digit());
+    let overflowed = BooleanBuffer::collect_bool(texts.len(), |row| {
+        floats.value(row).is_infinite() && in_digits(row)
+    });
+    Ok(one_nan(&nullif(&values, &BooleanArray::new(overflowed, None))?))
 }
 
 fn plain_digits<T: arrow::datatypes::ArrowPrimitiveType>(array: &ArrayRef) -> StringArray

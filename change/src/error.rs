@@ -79,7 +79,7 @@ impl Code {
 
     /// An error of this kind.
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error { code: self, message: message.into(), hint: None }
+        Error { code: self, message: message.into(), hint: None, position: None }
     }
 }
 
@@ -89,6 +89,7 @@ pub struct Error {
     code: Code,
     message: String,
     hint: Option<String>,
+    position: Option<(u32, u32)>,
 }
 
 impl Error {
@@ -107,6 +108,18 @@ impl Error {
         self.hint.as_deref()
     }
 
+    /// The line and column in the SQL text, counted from 1.
+    pub fn position(&self) -> Option<(u32, u32)> {
+        self.position
+    }
+
+    /// Sets the position, unless it is known already or this one is not.
+    #[doc(hidden)]
+    pub fn near(mut self, line: u64, column: u64) -> Self {
+        self.position = self.position.or((line > 0).then_some((line as u32, column as u32)));
+        self
+    }
+
     /// The error for a retraction that found no row.
     #[doc(hidden)]
     pub fn missing_row() -> Self {
@@ -121,7 +134,11 @@ impl Error {
 
     /// Hints at the name that `wrong` is probably a slip for.
     #[doc(hidden)]
-    pub fn suggesting<S: AsRef<str>>(self, wrong: &str, names: impl IntoIterator<Item = S>) -> Self {
+    pub fn suggesting<S: AsRef<str>>(
+        self,
+        wrong: &str,
+        names: impl IntoIterator<Item = S>,
+    ) -> Self {
         match nearest(wrong, names) {
             Some(name) => self.with_hint(format!("did you mean \"{}\"?", name.as_ref())),
             None => self,

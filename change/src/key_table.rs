@@ -37,8 +37,15 @@ struct Bucket {
 
 enum Keys {
     /// `null` is the slot of NULL, or of the only key where there are no columns.
-    Words { data_type: Option<DataType>, words: Vec<u64>, null: Option<Slot> },
-    Bytes { converter: RowConverter, arena: Arena },
+    Words {
+        data_type: Option<DataType>,
+        words: Vec<u64>,
+        null: Option<Slot>,
+    },
+    Bytes {
+        converter: RowConverter,
+        arena: Arena,
+    },
 }
 
 #[derive(Default)]
@@ -170,7 +177,9 @@ impl KeyTable {
                 };
                 let slot_of = |(row, &tag): (usize, &u64)| match column.is_null(row) {
                     true => *null,
-                    false => Some(self.index.find(self.hasher.hash_one(tag), |b| b.tag == tag)?.slot),
+                    false => {
+                        Some(self.index.find(self.hasher.hash_one(tag), |b| b.tag == tag)?.slot)
+                    }
                 };
                 words(column).iter().enumerate().map(slot_of).collect()
             }
@@ -211,7 +220,8 @@ impl KeyTable {
                     Some(8) => Buffer::from_vec(values.collect::<Vec<u64>>()),
                     _ => Buffer::from_vec(values.map(|word| word as u32).collect::<Vec<u32>>()),
                 };
-                let nulls = null.map(|null| slots.iter().map(|&s| s != null).collect::<NullBuffer>());
+                let nulls =
+                    null.map(|null| slots.iter().map(|&s| s != null).collect::<NullBuffer>());
                 let data = ArrayData::builder(data_type.clone()).len(slots.len());
                 let data = data.add_buffer(values).nulls(nulls).build();
                 vec![make_array(data.expect("a word for each key"))]

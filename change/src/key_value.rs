@@ -35,9 +35,11 @@ fn floats(leaf: &ArrayRef, zero: f32) -> ArrayRef {
         Some(values) => Arc::new(
             values.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + zero }),
         ),
-        None => Arc::new(leaf.as_primitive::<Float64Type>().unary::<_, Float64Type>(|x| {
-            if x.is_nan() { f64::NAN } else { x + f64::from(zero) }
-        })),
+        None => {
+            Arc::new(leaf.as_primitive::<Float64Type>().unary::<_, Float64Type>(|x| {
+                if x.is_nan() { f64::NAN } else { x + f64::from(zero) }
+            }))
+        }
     }
 }
 

@@ -17,7 +17,7 @@ pub mod types;
 pub use bag::Bag;
 pub use batch::{BATCH_ROWS, ChangeBatch, MAX_DIFF};
 pub use column::Column;
-pub use convert::{convert, convert_or_null};
+pub use convert::{convert, convert_or_null, parsed};
 pub use error::{Code, Error, ErrorCounts, Result, nearest};
 pub use key_table::{KeyTable, Slot, hash_rows};
 pub use key_value::{as_key, one_nan};

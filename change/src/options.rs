@@ -42,7 +42,11 @@ impl OptionList {
     }
 
     /// An option whose value is one of a few words.
-    pub fn choice<T: Copy>(&mut self, name: &'static str, words: &[(&str, T)]) -> Result<Option<T>> {
+    pub fn choice<T: Copy>(
+        &mut self,
+        name: &'static str,
+        words: &[(&str, T)],
+    ) -> Result<Option<T>> {
         let Some(value) = self.text(name) else {
             return Ok(None);
         };

@@ -41,6 +41,12 @@ impl RowSet {
         self.update(changes, |_, _, _| {});
     }
 
+    /// The count of each of `rows`.
+    pub fn counts(&self, rows: &ChangeBatch) -> Vec<i64> {
+        let slots = self.rows.find(rows.columns(), rows.len());
+        slots.into_iter().map(|slot| slot.map_or(0, |slot| self.counts[slot as usize])).collect()
+    }
+
     /// Every row with its count, the negative ones first.
     pub fn batches(&self) -> Vec<ChangeBatch> {
         let mut slots = self.rows.slots();
@@ -50,6 +56,13 @@ impl RowSet {
             ChangeBatch::new(self.rows.keys(slots), counts)
         };
         slots.chunks(BATCH_ROWS).map(batch).collect()
+    }
+
+    /// Takes out every row.
+    pub fn take(&mut self) -> Vec<ChangeBatch> {
+        let batches = if self.is_empty() { Vec::new() } else { self.batches() };
+        batches.iter().for_each(|batch| self.add(&batch.negated()));
+        batches
     }
 
     /// The number of distinct rows.

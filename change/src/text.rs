@@ -118,7 +118,12 @@ impl<'a> Printer<'a> {
 }
 
 /// Appends one row of `columns` as a JSON object.
-pub fn json_object(fields: &Fields, columns: &[Printer], row: usize, out: &mut String) -> Result<()> {
+pub fn json_object(
+    fields: &Fields,
+    columns: &[Printer],
+    row: usize,
+    out: &mut String,
+) -> Result<()> {
     out.push('{');
     for (index, (field, column)) in fields.iter().zip(columns).enumerate() {
         if index > 0 {

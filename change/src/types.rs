@@ -40,7 +40,10 @@ pub fn canonical(data_type: &DataType) -> DataType {
         Duration(_) | Interval(_) => INTERVAL,
         Dictionary(_, values) => canonical(values),
         RunEndEncoded(_, values) => canonical(values.data_type()),
-        List(item) | LargeList(item) | ListView(item) | LargeListView(item)
+        List(item)
+        | LargeList(item)
+        | ListView(item)
+        | LargeListView(item)
         | FixedSizeList(item, _) => list(canonical(item.data_type())),
         Struct(fields) => Struct(
             fields.iter().map(|f| Field::new(f.name(), canonical(f.data_type()), true)).collect(),

@@ -8,8 +8,13 @@ use viewmill_plan::{Plan, StateSize};
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Command {
     /// Builds a view's dataflow, from this worker's share of saved state if there is any.
-    Create { view: RelationId, plan: Plan, state: Option<Vec<Saved>> },
+    Create {
+        view: RelationId,
+        plan: Plan,
+        state: Option<Vec<Saved>>,
+    },
     Drop(RelationId),
+    Rename(RelationId, RelationId),
     Run(Work),
     Read(RelationId),
     Save(RelationId),
@@ -20,6 +25,7 @@ pub(crate) enum Command {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Work {
     pub epoch: Epoch,
+    pub now_micros: i64,
     pub inputs: Vec<(RelationId, ChangeBatch)>,
     /// The views to run, each after those that it reads.
     pub views: Vec<RelationId>,
@@ -32,8 +38,9 @@ pub(crate) struct Work {
 pub(crate) struct Reply {
     pub changes: Vec<(RelationId, ChangeBatch)>,
     pub errors: Vec<(RelationId, ErrorCounts)>,
+    pub deadlines: Vec<(RelationId, i64)>,
     pub state: Vec<Saved>,
-    pub sizes: Vec<OperatorSize>,
+    pub sizes: Vec<StateSize>,
     /// The command was refused, and changed nothing.
     pub refusal: Option<Error>,
 }
@@ -48,11 +55,4 @@ pub struct Saved {
     /// The number of leading columns that decide which worker holds a row.
     pub keys: usize,
     pub rows: ChangeBatch,
-}
-
-/// What one operator holds.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct OperatorSize {
-    pub name: String,
-    pub size: StateSize,
 }

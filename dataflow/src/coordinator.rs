@@ -8,10 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crossbeam::channel::{Receiver, Sender, bounded};
 use serde::{Deserialize, Serialize};
 use timely::communication::WorkerGuards;
-use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Epoch, Error, ErrorCounts, RelationId, Result};
-use viewmill_plan::Plan;
+use viewmill_change::{
+    BATCH_ROWS, ChangeBatch, Code, Epoch, Error, ErrorCounts, RelationId, Result,
+};
+use viewmill_plan::{Plan, StateSize};
 
-use crate::command::{Command, OperatorSize, Reply, Saved, Work};
+use crate::command::{Command, Reply, Saved, Work};
 use crate::{Transport, exchange, worker};
 
 /// The changes of one epoch, by relation.
@@ -20,6 +22,8 @@ pub type Outputs = BTreeMap<RelationId, Vec<ChangeBatch>>;
 /// One epoch of work.
 pub struct Round {
     pub epoch: Epoch,
+    /// The time that `now()` stands for. It never goes back.
+    pub now_micros: i64,
     pub inputs: Outputs,
     /// The views to run, each after those that it reads.
     pub views: Vec<RelationId>,
@@ -42,6 +46,7 @@ pub struct Dataflow {
     stop: Arc<AtomicBool>,
     /// Each view's own failing rows.
     errors: HashMap<RelationId, ErrorCounts>,
+    deadlines: HashMap<RelationId, i64>,
     /// Why the workers stopped, if they did.
     failure: Option<Error>,
     next_worker: usize,
@@ -59,7 +64,16 @@ impl Dataflow {
         let run = move |worker: &mut timely::worker::Worker| worker::serve(worker, &links);
         let threads = timely::execute::execute_from(builders, network, Default::default(), run);
         let threads = Some(threads.map_err(failed)?);
-        Ok(Self { commands, replies, threads, stop, errors: HashMap::new(), failure: None, next_worker: 0 })
+        Ok(Self {
+            commands,
+            replies,
+            threads,
+            stop,
+            errors: HashMap::new(),
+            deadlines: HashMap::new(),
+            failure: None,
+            next_worker: 0,
+        })
     }
 
     fn send(&mut self, mut command: impl FnMut(usize) -> Command) -> Result<()> {
@@ -87,14 +101,23 @@ impl Dataflow {
 
     /// Adds a view. A new one has no rows until its first round; one with `state` emits nothing
     /// for what it loads.
-    pub fn create(&mut self, view: RelationId, plan: &Plan, state: Option<ViewState>) -> Result<()> {
+    pub fn create(
+        &mut self,
+        view: RelationId,
+        plan: &Plan,
+        state: Option<ViewState>,
+    ) -> Result<()> {
         let mut shares = vec![state.as_ref().map(|_| Vec::new()); self.commands.len()];
         for saved in state.iter().flat_map(|state| &state.operators) {
             for (worker, rows) in exchange::split(&saved.rows, saved.keys, shares.len())? {
                 shares[worker].get_or_insert_default().push(Saved { rows, ..*saved });
             }
         }
-        let create = |index: usize| Command::Create { view, plan: plan.clone(), state: shares[index].take() };
+        let create = |index: usize| Command::Create {
+            view,
+            plan: plan.clone(),
+            state: shares[index].take(),
+        };
         if let Err(error) = self.ask(create) {
             self.remove(view)?;
             return Err(error);
@@ -105,13 +128,29 @@ impl Dataflow {
 
     pub fn remove(&mut self, view: RelationId) -> Result<()> {
         self.errors.remove(&view);
+        self.deadlines.remove(&view);
         self.ask(|_| Command::Drop(view)).map(drop)
+    }
+
+    /// Drops `old`, and gives its id to `new`.
+    pub fn replace(&mut self, new: RelationId, old: RelationId) -> Result<()> {
+        let (errors, deadline) = (self.errors.remove(&new), self.deadlines.remove(&new));
+        self.remove(old)?;
+        self.errors.extend(errors.map(|errors| (old, errors)));
+        self.deadlines.extend(deadline.map(|deadline| (old, deadline)));
+        self.ask(|_| Command::Rename(new, old)).map(drop)
+    }
+
+    /// The next time at which a view will change with no input.
+    pub fn deadline(&self) -> Option<i64> {
+        self.deadlines.values().copied().min()
     }
 
     /// Starts an epoch and returns at once. The next call must be [`Self::finish`].
     pub fn begin(&mut self, round: Round) -> Result<()> {
         const MIN_SHARE_ROWS: usize = 1024;
-        let Round { epoch, inputs, views, watched } = round;
+        let Round { epoch, now_micros, inputs, views, watched } = round;
+        self.deadlines.retain(|view, _| !views.contains(view));
         let mut shares = vec![Vec::new(); self.commands.len()];
         for (relation, batches) in inputs {
             for batch in batches {
@@ -124,7 +163,13 @@ impl Dataflow {
         }
         self.send(|index| {
             let inputs = std::mem::take(&mut shares[index]);
-            Command::Run(Work { epoch, inputs, views: views.clone(), watched: watched.clone() })
+            Command::Run(Work {
+                epoch,
+                now_micros,
+                inputs,
+                views: views.clone(),
+                watched: watched.clone(),
+            })
         })
     }
 
@@ -134,6 +179,12 @@ impl Dataflow {
         for reply in self.gather()? {
             for (view, batch) in reply.changes {
                 outputs.entry(view).or_default().push(batch);
+            }
+            for (view, deadline) in reply.deadlines {
+                self.deadlines
+                    .entry(view)
+                    .and_modify(|first| *first = deadline.min(*first))
+                    .or_insert(deadline);
             }
             for (view, errors) in reply.errors {
                 self.errors.entry(view).or_default().absorb(errors);
@@ -159,11 +210,11 @@ impl Dataflow {
         Ok(ViewState { operators, errors: self.errors.get(&view).cloned().unwrap_or_default() })
     }
 
-    /// What each of the view's operators with state holds on all workers, inputs first.
-    pub fn measure(&mut self, view: RelationId) -> Result<Vec<OperatorSize>> {
-        let add = |mut totals: Vec<OperatorSize>, sizes: Vec<OperatorSize>| {
-            totals.iter_mut().zip(sizes).for_each(|(total, more)| total.size = total.size + more.size);
-            totals
+    /// What each of the view's operators with state holds on all workers: one for each distinct
+    /// part of the plan, inputs first, and then one for the stored rows if they are kept apart.
+    pub fn measure(&mut self, view: RelationId) -> Result<Vec<StateSize>> {
+        let add = |totals: Vec<StateSize>, sizes| {
+            totals.into_iter().zip(sizes).map(|(a, b)| a + b).collect()
         };
         let replies = self.ask(|_| Command::Measure(view))?;
         Ok(replies.into_iter().map(|reply| reply.sizes).reduce(add).unwrap_or_default())

@@ -14,7 +14,11 @@ pub(crate) struct Packet {
 }
 
 /// Each worker's rows of `batch`, by its first `keys` columns. With no key, all go to the first.
-pub(crate) fn split(batch: &ChangeBatch, keys: usize, workers: usize) -> Result<Vec<(usize, ChangeBatch)>> {
+pub(crate) fn split(
+    batch: &ChangeBatch,
+    keys: usize,
+    workers: usize,
+) -> Result<Vec<(usize, ChangeBatch)>> {
     if workers == 1 || keys == 0 {
         return Ok(vec![(0, batch.clone())]);
     }

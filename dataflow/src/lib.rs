@@ -10,6 +10,6 @@ mod operators;
 mod render;
 mod worker;
 
-pub use command::{OperatorSize, Saved};
+pub use command::Saved;
 pub use coordinator::{Dataflow, Outputs, Round, ViewState};
 pub use timely::CommunicationConfig as Transport;

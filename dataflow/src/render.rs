@@ -11,11 +11,13 @@ use timely::dataflow::operators::{Capability, Concatenate, Operator, Probe};
 use timely::dataflow::{InputHandle, ProbeHandle, Scope, Stream};
 use timely::worker::Worker;
 use viewmill_change::{ChangeBatch, Epoch, Error, ErrorCounts, RelationId, Result};
-use viewmill_plan::{Node, Plan, Step};
+use viewmill_plan::{Node, Plan, StateSize, Step};
 
-use crate::command::{OperatorSize, Saved};
+use crate::command::Saved;
 use crate::exchange::{self, Packet};
-use crate::operators::{Aggregate, Combine, Map, Output, Stateful, StoredRows};
+use crate::operators::{
+    Aggregate, Combine, Join, Map, Output, Stateful, StoredRows, Timed, Window,
+};
 
 type Changes<'scope> = Collection<'scope, Epoch, Vec<ChangeBatch>>;
 type Packets<'scope> = Stream<'scope, Epoch, Vec<Packet>>;
@@ -30,6 +32,8 @@ pub(crate) struct View {
     /// Each gets one row with no columns in the view's first epoch, on the first worker.
     seeds: Vec<Input>,
     needs_seed: bool,
+    /// Each gets the time in every epoch, on every worker.
+    ticks: Vec<Input>,
     probe: ProbeHandle<Epoch>,
     /// Each operator with state, and the number of key columns that place its rows.
     operators: Vec<(Shared<dyn Stateful>, usize)>,
@@ -49,9 +53,14 @@ struct EpochOutput {
 impl View {
     pub fn build(worker: &mut Worker, plan: &Plan, state: Option<Vec<Saved>>) -> Result<Self> {
         let needs_seed = state.is_none() && worker.index() == 0;
-        let mut view = View { dataflow: worker.next_dataflow_index(), needs_seed, ..View::default() };
-        let built = worker.dataflow(|scope| Renderer { view: &mut view, scope }.result(plan));
-        let load = |saved: Saved| view.operators[saved.operator].0.borrow_mut().load(saved.part, &saved.rows);
+        let mut view =
+            View { dataflow: worker.next_dataflow_index(), needs_seed, ..View::default() };
+        let built = worker.dataflow(|scope| {
+            Renderer { view: &mut view, scope, rendered: HashMap::new() }.result(plan)
+        });
+        let load = |saved: Saved| {
+            view.operators[saved.operator].0.borrow_mut().load(saved.part, &saved.rows)
+        };
         match built.and_then(|()| state.into_iter().flatten().try_for_each(load)) {
             Ok(()) => Ok(view),
             Err(error) => {
@@ -70,7 +79,12 @@ impl View {
     }
 
     /// Gives the view all of its input for `epoch`.
-    pub fn feed(&mut self, epoch: Epoch, changes: &HashMap<RelationId, Vec<ChangeBatch>>) {
+    pub fn feed(
+        &mut self,
+        epoch: Epoch,
+        now_micros: i64,
+        changes: &HashMap<RelationId, Vec<ChangeBatch>>,
+    ) {
         let send = |input: &mut Input, mut batches: Vec<ChangeBatch>| {
             input.advance_to(epoch);
             input.send_batch(&mut batches);
@@ -80,8 +94,14 @@ impl View {
             let batches = changes.get(relation).into_iter().flatten();
             send(input, batches.map(|batch| batch.project(columns)).collect());
         }
-        let seed = std::mem::take(&mut self.needs_seed).then(|| ChangeBatch::new(Vec::new(), vec![1]));
+        let seed =
+            std::mem::take(&mut self.needs_seed).then(|| ChangeBatch::new(Vec::new(), vec![1]));
         self.seeds.iter_mut().for_each(|input| send(input, seed.iter().cloned().collect()));
+        self.ticks.iter_mut().for_each(|input| send(input, vec![Timed::tick(now_micros)]));
+    }
+
+    pub fn deadline(&self) -> Option<i64> {
+        self.operators.iter().filter_map(|(state, _)| state.borrow_mut().deadline()).min()
     }
 
     pub fn is_running(&self, epoch: Epoch) -> bool {
@@ -113,7 +133,7 @@ impl View {
         self.operators.iter().enumerate().flat_map(save).collect()
     }
 
-    pub fn measure(&self) -> Vec<OperatorSize> {
+    pub fn measure(&self) -> Vec<StateSize> {
         self.operators.iter().map(|(state, _)| state.borrow().measure()).collect()
     }
 }
@@ -121,15 +141,21 @@ impl View {
 struct Renderer<'a, 'scope> {
     view: &'a mut View,
     scope: Scope<'scope, Epoch>,
+    /// So that a part which the plan repeats is computed once.
+    rendered: HashMap<Vec<u8>, Changes<'scope>>,
 }
 
 impl<'scope> Renderer<'_, 'scope> {
     /// Renders the whole plan. Its rows are stored apart unless its last operator has them anyway.
     fn result(&mut self, plan: &Plan) -> Result<()> {
+        let has_rows = |plan: &Plan| match &plan.node {
+            Node::Window { windowing, .. } => windowing.bound.is_some(),
+            other => matches!(other, Node::Aggregate { .. }),
+        };
         let mut changes = self.render(plan)?;
         match &plan.node {
-            Node::Aggregate { .. } => {}
-            Node::Map { input, steps } if matches!(input.node, Node::Aggregate { .. }) => {
+            _ if has_rows(plan) => {}
+            Node::Map { input, steps } if has_rows(input) => {
                 self.view.ending = Some(Rc::new(Map::new(steps, &input.types)?));
             }
             _ => {
@@ -142,12 +168,23 @@ impl<'scope> Renderer<'_, 'scope> {
             }
         }
         let epoch = self.view.epoch.clone();
-        let keep = self.each(changes.inner, move |batch, _: &mut Vec<()>| epoch.borrow_mut().changes.push(batch));
+        let keep = self.each(changes.inner, move |batch, _: &mut Vec<()>| {
+            epoch.borrow_mut().changes.push(batch)
+        });
         keep.probe_with(&self.view.probe);
         Ok(())
     }
 
     fn render(&mut self, plan: &Plan) -> Result<Changes<'scope>> {
+        let fingerprint = plan.fingerprint();
+        if !self.rendered.contains_key(&fingerprint) {
+            let changes = self.render_node(plan)?;
+            self.rendered.insert(fingerprint.clone(), changes);
+        }
+        Ok(self.rendered[&fingerprint].clone())
+    }
+
+    fn render_node(&mut self, plan: &Plan) -> Result<Changes<'scope>> {
         Ok(match &plan.node {
             Node::Scan { relation, columns, .. } => {
                 let mut input = Input::new();
@@ -158,7 +195,9 @@ impl<'scope> Renderer<'_, 'scope> {
             Node::Values { rows } => {
                 let row = |row: &Vec<_>| Map::new(&[Step::Project(row.clone())], &[]);
                 let (rows, seed) = (rows.iter().map(row).collect::<Result<Vec<_>>>()?, self.seed());
-                self.stateless(seed, move |seed, out| rows.iter().for_each(|row| row.apply(&seed, out)))
+                self.stateless(seed, move |seed, out| {
+                    rows.iter().for_each(|row| row.apply(&seed, out))
+                })
             }
             Node::Map { input, steps } => {
                 let (map, input) = (Map::new(steps, &input.types)?, self.render(input)?);
@@ -177,6 +216,29 @@ impl<'scope> Renderer<'_, 'scope> {
                     packets.push(self.packets(seed, Aggregate::SEED));
                 }
                 self.stateful(aggregate, packets, Some(grouping.keys.len()))
+            }
+            Node::Join { left, right, joining } => {
+                let join = Join::new(joining, [&left.types, &right.types])?;
+                let (left, right) = (self.render(left)?, self.render(right)?);
+                let packets = vec![self.packets(left, 0), self.packets(right, 1)];
+                self.stateful(join, packets, Some(joining.null_safe.len()))
+            }
+            Node::Union { inputs } => {
+                let inputs =
+                    inputs.iter().map(|input| self.render(input)).collect::<Result<Vec<_>>>()?;
+                differential_dataflow::collection::concatenate(self.scope, inputs)
+            }
+            Node::Window { input, windowing } => {
+                let (window, changes) = (Window::new(windowing, input)?, self.render(input)?);
+                let packets = vec![self.packets(changes, 0)];
+                self.stateful(window, packets, Some(windowing.partition_keys))
+            }
+            Node::Timed { input } => {
+                let (changes, mut ticks) = (self.render(input)?, Input::new());
+                let time = ticks.to_stream(self.scope).as_collection();
+                self.view.ticks.push(ticks);
+                let packets = vec![self.packets(changes, 0), self.packets(time, Timed::TICK)];
+                self.stateful(Timed::new(&plan.types)?, packets, Some(2))
             }
         })
     }
@@ -238,18 +300,32 @@ impl<'scope> Renderer<'_, 'scope> {
         let mut packets = self.scope.concatenate(inputs);
         let (workers, epoch) = (self.scope.peers(), self.view.epoch.clone());
         if let Some(keys) = keys.filter(|_| workers > 1) {
-            packets = self.each(packets, move |Packet { port, batch, .. }, packets| {
+            packets = self.each(packets, move |Packet { worker, port, batch }, packets| {
+                if port == Timed::TICK {
+                    return packets.push(Packet { worker, port, batch });
+                }
                 match exchange::split(&batch, keys, workers) {
-                    Ok(shares) => packets.extend(shares.into_iter().map(|(worker, batch)| Packet { worker, port, batch })),
+                    Ok(shares) => {
+                        packets.extend(shares.into_iter().map(|(worker, batch)| Packet {
+                            worker,
+                            port,
+                            batch,
+                        }))
+                    }
                     Err(error) => epoch.borrow_mut().failure = Some(error),
                 }
             });
         }
-        self.each(self.operate(operator, packets), |packet, batches| batches.push(packet.batch)).as_collection()
+        self.each(self.operate(operator, packets), |packet, batches| batches.push(packet.batch))
+            .as_collection()
     }
 
     /// Gives `operator` each packet as it comes, and tells it when the epoch has no more.
-    fn operate(&self, operator: Shared<dyn crate::operators::Operator>, packets: Packets<'scope>) -> Packets<'scope> {
+    fn operate(
+        &self,
+        operator: Shared<dyn crate::operators::Operator>,
+        packets: Packets<'scope>,
+    ) -> Packets<'scope> {
         let (worker, epoch) = (self.scope.index(), self.view.epoch.clone());
         let by_worker = Exchange::new(|packet: &Packet| packet.worker as u64);
         packets.unary_frontier(by_worker, "Operate", |_, _| {
@@ -260,7 +336,8 @@ impl<'scope> Renderer<'_, 'scope> {
                 input.for_each(|time, packets| {
                     open = open.take().or_else(|| time.retain_least(0));
                     for Packet { port, batch, .. } in packets.drain(..) {
-                        outcome = outcome.clone().and_then(|()| operator.receive(port, batch, &mut out));
+                        outcome =
+                            outcome.clone().and_then(|()| operator.receive(port, batch, &mut out));
                     }
                 });
                 let Some(time) = open.take() else {

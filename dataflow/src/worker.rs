@@ -51,7 +51,13 @@ fn obey(
             Ok(built) => drop(views.insert(view, built)),
             Err(error) => reply.refusal = Some(error),
         },
-        Command::Drop(view) => views.remove(&view).into_iter().for_each(|view| view.dismantle(worker)),
+        Command::Drop(view) => {
+            views.remove(&view).into_iter().for_each(|view| view.dismantle(worker))
+        }
+        Command::Rename(from, to) => {
+            let view = views.remove(&from).expect("the view was created");
+            views.insert(to, view);
+        }
         Command::Run(work) => {
             reply = run(work, worker, views, &links.stop)?;
             (links.on_epoch)();
@@ -79,11 +85,17 @@ fn run(
     let mut waiting = &work.views[..];
     while !waiting.is_empty() {
         // Views that do not read each other run together.
-        let dependent = |at: &usize| waiting[..*at].iter().any(|&id| views[&waiting[*at]].reads(id));
+        let dependent =
+            |at: &usize| waiting[..*at].iter().any(|&id| views[&waiting[*at]].reads(id));
         let wave;
-        (wave, waiting) = waiting.split_at((0..waiting.len()).find(dependent).unwrap_or(waiting.len()));
+        (wave, waiting) =
+            waiting.split_at((0..waiting.len()).find(dependent).unwrap_or(waiting.len()));
         for id in wave {
-            views.get_mut(id).expect("the view was created").feed(work.epoch, &changes);
+            views.get_mut(id).expect("the view was created").feed(
+                work.epoch,
+                work.now_micros,
+                &changes,
+            );
         }
         let busy = || wave.iter().any(|id| views[id].is_running(work.epoch));
         worker.step_or_park_while(None, || busy() && !stop.load(Ordering::SeqCst));
@@ -93,7 +105,8 @@ fn run(
                 reply.changes.extend(output.iter().map(|batch| (id, batch.clone())));
             }
             reply.errors.push((id, errors));
-            changes.insert(id, output);
+            reply.deadlines.extend(views[&id].deadline().map(|deadline| (id, deadline)));
+            changes.entry(id).or_default().extend(output);
         }
     }
     Ok(reply)

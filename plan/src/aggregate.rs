@@ -26,11 +26,23 @@ pub enum Aggregate {
     BoolAnd,
     BoolOr,
     /// With `root`, the standard deviation.
-    Variance { sample: bool, root: bool },
-    Array { ignore_nulls: bool, limit: Option<usize> },
-    String { delimiter: String, limit: Option<usize> },
+    Variance {
+        sample: bool,
+        root: bool,
+    },
+    Array {
+        ignore_nulls: bool,
+        limit: Option<usize>,
+    },
+    String {
+        delimiter: String,
+        limit: Option<usize>,
+    },
     /// With `continuous`, interpolated between the two nearest values.
-    Percentile { fraction: f64, continuous: bool },
+    Percentile {
+        fraction: f64,
+        continuous: bool,
+    },
 }
 
 /// A column and the direction to sort it in.
@@ -89,13 +101,17 @@ impl Aggregate {
             (Sum, Decimal128(_, scale)) => Decimal128(types::MAX_DIGITS, *scale),
             (Avg, Decimal128(_, scale)) => function::quotient_type(*scale),
             (Sum | Avg, &types::INTERVAL) => types::INTERVAL,
-            (Sum | Avg | Variance { .. } | Percentile { continuous: true, .. }, _) if number => Float64,
+            (Sum | Avg | Variance { .. } | Percentile { continuous: true, .. }, _) if number => {
+                Float64
+            }
             (Min | Max | MinBy | MaxBy | Percentile { continuous: false, .. }, _)
             | (BitAnd | BitOr | BitXor, Int16 | Int32 | Int64)
             | (BoolAnd | BoolOr, Boolean)
             | (String { .. }, Utf8) => input.clone(),
             (Array { .. }, _) => types::list(input.clone()),
-            _ => return Err(Code::TypeMismatch.error(format!("cannot take {}", types::name(input)))),
+            _ => {
+                return Err(Code::TypeMismatch.error(format!("cannot take {}", types::name(input))));
+            }
         })
     }
 }

@@ -10,6 +10,15 @@ pub fn to_datafusion(error: Error) -> DataFusionError {
 
 /// The cause of `error`, without the stages that it passed through.
 pub fn from_datafusion(error: DataFusionError) -> Error {
+    let start = error.diagnostic().and_then(|diagnostic| diagnostic.span).map(|span| span.start);
+    let cause = cause(error.iter().next().unwrap_or(&error));
+    match start {
+        Some(start) => cause.near(start.line, start.column),
+        None => cause,
+    }
+}
+
+fn cause(error: &DataFusionError) -> Error {
     match error.find_root() {
         DataFusionError::External(cause) => match cause.downcast_ref::<Error>() {
             Some(ours) => ours.clone(),

@@ -8,12 +8,14 @@ pub mod function;
 mod node;
 pub mod ranking;
 mod scalar;
+mod window;
 
 pub use accumulator::{Aggregator, Faults, MAX_ARRAY_ELEMENTS};
 pub use aggregate::{Aggregate, Call, SortKey};
 pub use failure::{from_datafusion, to_datafusion};
-pub use node::{Grouping, Node, Plan, Step};
+pub use node::{Grouping, JoinKind, Joining, Node, Plan, Step};
 pub use scalar::{Compiled, Scalar};
+pub use window::{Bound, CompiledWindow, Ranks, WindowCall, Windowing};
 
 /// How much an operator holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]

@@ -2,9 +2,9 @@
 
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
-use viewmill_change::RelationId;
+use viewmill_change::{RelationId, Result};
 
-use crate::{Call, Scalar};
+use crate::{Call, Scalar, Windowing};
 
 /// An operator, and what is known of its output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,6 +26,14 @@ pub enum Node {
     Map { input: Box<Plan>, steps: Vec<Step> },
     /// One row for each group: its key, then its aggregates.
     Aggregate { input: Box<Plan>, grouping: Grouping },
+    /// Pairs of rows with equal keys. The keys are each input's first columns.
+    Join { left: Box<Plan>, right: Box<Plan>, joining: Joining },
+    /// The rows of all inputs.
+    Union { inputs: Vec<Plan> },
+    /// Window functions over each partition, or over only its first rows.
+    Window { input: Box<Plan>, windowing: Windowing },
+    /// Each row from the time in its first column until just before that in its second.
+    Timed { input: Box<Plan> },
 }
 
 /// One stage of a [`Node::Map`].
@@ -33,6 +41,37 @@ pub enum Node {
 pub enum Step {
     Filter(Scalar),
     Project(Vec<Scalar>),
+    /// A row for each element of the arrays in these columns, taken side by side. With `keep_null`,
+    /// a NULL array gives one row.
+    Unnest {
+        columns: Vec<usize>,
+        keep_null: bool,
+    },
+    /// Each row as many times as this column says.
+    Repeat(usize),
+}
+
+/// A join's condition and result.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Joining {
+    pub kind: JoinKind,
+    /// For each key, whether NULL matches NULL.
+    pub null_safe: Vec<bool>,
+    /// A further test, on the left input's columns and then the right's.
+    pub condition: Option<Scalar>,
+}
+
+/// What a join emits.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum JoinKind {
+    /// Both rows of each match, and the unmatched rows of the sides that are flagged.
+    Pairs { outer: [bool; 2] },
+    /// The left rows that have a match.
+    Semi,
+    /// The left rows that have none.
+    Anti,
+    /// Each left row, and whether it has a match.
+    Mark,
 }
 
 /// A `GROUP BY`. The keys are the input's first columns, already in their form as keys.
@@ -43,28 +82,75 @@ pub struct Grouping {
     pub calls: Vec<Call>,
 }
 
+impl Step {
+    /// The types of the output, given those of the input.
+    pub fn types(&self, input: &[DataType]) -> Result<Vec<DataType>> {
+        let (schema, mut types) = (Scalar::schema(input), input.to_vec());
+        match self {
+            Step::Filter(test) => drop(test.compile(&schema)?),
+            Step::Project(scalars) => {
+                let data_type = |scalar: &Scalar| match scalar.as_column() {
+                    Some(column) => Ok(input[column].clone()),
+                    None => Ok(scalar.compile(&schema)?.data_type().clone()),
+                };
+                return scalars.iter().map(data_type).collect();
+            }
+            Step::Unnest { columns, .. } => {
+                for &column in columns {
+                    if let DataType::List(item) = &input[column] {
+                        types[column] = item.data_type().clone();
+                    }
+                }
+            }
+            Step::Repeat(_) => {}
+        }
+        Ok(types)
+    }
+}
+
 impl Plan {
-    /// This plan, then `step`, whose output has `types`.
-    pub fn then(self, step: Step, types: Vec<DataType>) -> Plan {
+    /// This plan, then `step`.
+    pub fn then(self, step: Step) -> Result<Plan> {
         if let Step::Project(scalars) = &step {
-            let same = |(index, scalar): (usize, &Scalar)| scalar.as_column() == Some(index);
-            if types == self.types && scalars.iter().enumerate().all(same) {
-                return self;
+            let columns = scalars.iter().map(Scalar::as_column);
+            if columns.eq((0..self.types.len()).map(Some)) {
+                return Ok(self);
             }
         }
+        let types = step.types(&self.types)?;
         let append_only = self.append_only;
         let (input, mut steps) = match self.node {
             Node::Map { input, steps } => (input, steps),
             _ => (Box::new(self), Vec::new()),
         };
         steps.push(step);
-        Plan { node: Node::Map { input, steps }, types, append_only }
+        Ok(Plan { node: Node::Map { input, steps }, types, append_only })
+    }
+
+    /// This plan with only `columns`, in that order.
+    pub fn select(self, columns: impl IntoIterator<Item = usize>) -> Result<Plan> {
+        self.then(Step::Project(columns.into_iter().map(Scalar::Column).collect()))
+    }
+
+    /// Whether rows come and go with the time alone.
+    pub fn is_timed(&self) -> bool {
+        matches!(self.node, Node::Timed { .. }) || self.inputs().into_iter().any(Plan::is_timed)
+    }
+
+    /// Bytes that are the same for two plans just if they are the same plan.
+    pub fn fingerprint(&self) -> Vec<u8> {
+        bincode::serialize(self).expect("a plan is plain data")
     }
 
     pub fn inputs(&self) -> Vec<&Plan> {
         match &self.node {
             Node::Scan { .. } | Node::Values { .. } => Vec::new(),
-            Node::Map { input, .. } | Node::Aggregate { input, .. } => vec![input],
+            Node::Map { input, .. }
+            | Node::Aggregate { input, .. }
+            | Node::Window { input, .. }
+            | Node::Timed { input } => vec![input],
+            Node::Join { left, right, .. } => vec![left, right],
+            Node::Union { inputs } => inputs.iter().collect(),
         }
     }
 

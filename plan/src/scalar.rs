@@ -16,7 +16,7 @@ use viewmill_change::{Code, Result, ipc, types};
 use crate::{from_datafusion, function};
 
 /// An expression over one row.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Scalar {
     Column(usize),
     /// One array of one value.
@@ -25,20 +25,54 @@ pub enum Scalar {
     Binary(Box<Scalar>, String, Box<Scalar>),
     Not(Box<Scalar>),
     IsNull(Box<Scalar>),
-    Cast { value: Box<Scalar>, to: DataType, or_null: bool },
-    Case { operand: Option<Box<Scalar>>, arms: Vec<(Scalar, Scalar)>, other: Option<Box<Scalar>> },
+    Cast {
+        value: Box<Scalar>,
+        to: DataType,
+        or_null: bool,
+    },
+    Case {
+        operand: Option<Box<Scalar>>,
+        arms: Vec<(Scalar, Scalar)>,
+        other: Option<Box<Scalar>>,
+    },
     In(Box<Scalar>, Vec<Scalar>),
     /// `LIKE`, or `SIMILAR TO`.
-    Like { value: Box<Scalar>, pattern: Box<Scalar>, escape: Option<char>, any_case: bool, similar: bool },
+    Like {
+        value: Box<Scalar>,
+        pattern: Box<Scalar>,
+        escape: Option<char>,
+        any_case: bool,
+        similar: bool,
+    },
     Call(String, Vec<Scalar>),
 }
 
 const OPERATORS: [Operator; 24] = {
     use Operator::*;
     [
-        Eq, NotEq, Lt, LtEq, Gt, GtEq, And, Or, IsDistinctFrom, IsNotDistinctFrom, RegexMatch,
-        RegexIMatch, RegexNotMatch, RegexNotIMatch, LikeMatch, ILikeMatch, NotLikeMatch,
-        NotILikeMatch, BitwiseAnd, BitwiseOr, BitwiseXor, BitwiseShiftRight, BitwiseShiftLeft,
+        Eq,
+        NotEq,
+        Lt,
+        LtEq,
+        Gt,
+        GtEq,
+        And,
+        Or,
+        IsDistinctFrom,
+        IsNotDistinctFrom,
+        RegexMatch,
+        RegexIMatch,
+        RegexNotMatch,
+        RegexNotIMatch,
+        LikeMatch,
+        ILikeMatch,
+        NotLikeMatch,
+        NotILikeMatch,
+        BitwiseAnd,
+        BitwiseOr,
+        BitwiseXor,
+        BitwiseShiftRight,
+        BitwiseShiftLeft,
         StringConcat,
     ]
 };
@@ -93,7 +127,9 @@ impl Scalar {
                     .collect::<Result<_>>()?,
                 other: else_expr.as_deref().map(boxed).transpose()?,
             },
-            Expr::InList(test) => not_if(test.negated, Scalar::In(boxed(&test.expr)?, all(&test.list)?)),
+            Expr::InList(test) => {
+                not_if(test.negated, Scalar::In(boxed(&test.expr)?, all(&test.list)?))
+            }
             Expr::Like(like) | Expr::SimilarTo(like) => {
                 let test = Scalar::Like {
                     value: boxed(&like.expr)?,
@@ -132,7 +168,8 @@ impl Scalar {
     pub fn expr(&self) -> Result<Expr> {
         let boxed = |scalar: &Scalar| scalar.expr().map(Box::new);
         let all = |scalars: &[Scalar]| scalars.iter().map(Scalar::expr).collect::<Result<Vec<_>>>();
-        let unknown = |name: &str| Code::UndefinedFunction.error(format!("a view cannot hold {name}"));
+        let unknown =
+            |name: &str| Code::UndefinedFunction.error(format!("a view cannot hold {name}"));
         Ok(match self {
             Scalar::Column(index) => Expr::Column(Column::from_name(format!("#{index}"))),
             Scalar::Literal(arrays) => {
@@ -149,7 +186,9 @@ impl Scalar {
             Scalar::Cast { value, to, or_null: true } => try_cast(value.expr()?, to.clone()),
             Scalar::Case { operand, arms, other } => Expr::Case(Case::new(
                 operand.as_deref().map(boxed).transpose()?,
-                arms.iter().map(|(when, then)| Ok((boxed(when)?, boxed(then)?))).collect::<Result<_>>()?,
+                arms.iter()
+                    .map(|(when, then)| Ok((boxed(when)?, boxed(then)?)))
+                    .collect::<Result<_>>()?,
                 other.as_deref().map(boxed).transpose()?,
             )),
             Scalar::In(value, list) => value.expr()?.in_list(all(list)?, false),
@@ -177,7 +216,7 @@ impl Scalar {
 
 /// An expression that is ready to run.
 pub struct Compiled {
-    expr: Arc<dyn PhysicalExpr>,
+    pub(crate) expr: Arc<dyn PhysicalExpr>,
     data_type: DataType,
 }
 

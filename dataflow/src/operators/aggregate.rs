@@ -7,12 +7,11 @@
 use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, make_comparator};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
-use viewmill_change::{Error, BATCH_ROWS, ChangeBatch, ErrorCounts, Result, Slot, text};
-use viewmill_plan::{Faults, Grouping, Plan};
+use viewmill_change::{BATCH_ROWS, ChangeBatch, Error, ErrorCounts, Result, Slot, text};
+use viewmill_plan::{Faults, Grouping, Plan, StateSize};
 
 use super::groups::Groups;
 use super::{Operator, Output, Stateful};
-use crate::OperatorSize;
 
 pub(crate) struct Aggregate {
     groups: Groups,
@@ -38,7 +37,11 @@ impl Aggregate {
     pub const SEED: u8 = 2;
 
     pub fn new(grouping: &Grouping, input: &Plan) -> Result<Self> {
-        Ok(Self { groups: Groups::new(grouping, input)?, key_names: grouping.keys.clone(), touched: Vec::new() })
+        Ok(Self {
+            groups: Groups::new(grouping, input)?,
+            key_names: grouping.keys.clone(),
+            touched: Vec::new(),
+        })
     }
 
     /// Whether each group's state stays small, so that combining before the exchange can pay.
@@ -73,7 +76,8 @@ impl Aggregate {
             present.set_bit(position, false);
             if !self.key_names.is_empty() {
                 let key = self.groups.keys.keys(&slots[position..=position]);
-                error = error.at(format_args!("group {}", text::describe(&self.key_names, &key, 0)));
+                error =
+                    error.at(format_args!("group {}", text::describe(&self.key_names, &key, 0)));
             }
             errors.add(error, diff);
         }
@@ -101,7 +105,10 @@ impl Operator for Aggregate {
         let (mut first_touched, mut count) = (vec![0; slots.len()], 0);
         for &slot in &slots {
             first_touched[count] = slot;
-            count += usize::from(!std::mem::replace(&mut self.groups.groups[slot as usize].touched, true));
+            count += usize::from(!std::mem::replace(
+                &mut self.groups.groups[slot as usize].touched,
+                true,
+            ));
         }
         first_touched.truncate(count);
         if count > 0 {
@@ -154,8 +161,8 @@ impl Stateful for Aggregate {
         self.groups.merge(&slots, saved)
     }
 
-    fn measure(&self) -> OperatorSize {
-        OperatorSize { name: "aggregate".into(), size: self.groups.size() }
+    fn measure(&self) -> StateSize {
+        self.groups.size()
     }
 
     fn rows(&mut self) -> Result<Vec<ChangeBatch>> {

@@ -27,7 +27,13 @@ pub(crate) struct Combine {
 impl Combine {
     pub fn new(grouping: &Grouping, input: &Plan) -> Result<Self> {
         let groups = Groups::new(grouping, input)?;
-        Ok(Self { grouping: grouping.clone(), input: input.clone(), groups, rows: 0, resting_epochs: 0 })
+        Ok(Self {
+            grouping: grouping.clone(),
+            input: input.clone(),
+            groups,
+            rows: 0,
+            resting_epochs: 0,
+        })
     }
 }
 
@@ -49,7 +55,8 @@ impl Operator for Combine {
             if std::mem::take(&mut self.rows) < MIN_ROWS_PER_GROUP * self.groups.keys.len() {
                 self.resting_epochs = REST_EPOCHS;
             }
-            out.batches.extend(self.groups.save().into_iter().map(|groups| (Aggregate::COMBINED, groups)));
+            out.batches
+                .extend(self.groups.save().into_iter().map(|groups| (Aggregate::COMBINED, groups)));
             self.groups = Groups::new(&self.grouping, &self.input)?;
         }
         Ok(())

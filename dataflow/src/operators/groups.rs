@@ -26,7 +26,9 @@ pub(super) struct Group {
 impl Groups {
     pub fn new(grouping: &Grouping, input: &Plan) -> Result<Self> {
         let aggregator = |call: &viewmill_plan::Call| {
-            (!call.counts_rows()).then(|| Aggregator::new(call, &input.types, input.append_only)).transpose()
+            (!call.counts_rows())
+                .then(|| Aggregator::new(call, &input.types, input.append_only))
+                .transpose()
         };
         Ok(Self {
             keys: KeyTable::new(&input.types[..grouping.keys.len()])?,
@@ -57,13 +59,17 @@ impl Groups {
 
     pub fn update(&mut self, slots: &[Slot], changes: &ChangeBatch) {
         self.count(slots, changes);
-        self.aggregators.iter_mut().flatten().for_each(|aggregator| aggregator.update(slots, changes));
+        self.aggregators
+            .iter_mut()
+            .flatten()
+            .for_each(|aggregator| aggregator.update(slots, changes));
     }
 
     /// Adds a batch that [`Self::save`] gave.
     pub fn merge(&mut self, slots: &[Slot], saved: &ChangeBatch) -> Result<()> {
         self.count(slots, saved);
-        let mut pairs = self.aggregators.iter_mut().flatten().zip(&saved.columns()[self.key_count..]);
+        let mut pairs =
+            self.aggregators.iter_mut().flatten().zip(&saved.columns()[self.key_count..]);
         pairs.try_for_each(|(aggregator, saved)| aggregator.merge(slots, saved))
     }
 
@@ -74,8 +80,13 @@ impl Groups {
         let slots = self.keys.slots();
         let save = |slots: &[Slot]| {
             let mut columns = self.keys.keys(slots);
-            columns.extend(self.aggregators.iter_mut().flatten().map(|aggregator| aggregator.save(slots)));
-            ChangeBatch::new(columns, slots.iter().map(|&slot| self.groups[slot as usize].rows).collect::<Vec<_>>())
+            columns.extend(
+                self.aggregators.iter_mut().flatten().map(|aggregator| aggregator.save(slots)),
+            );
+            ChangeBatch::new(
+                columns,
+                slots.iter().map(|&slot| self.groups[slot as usize].rows).collect::<Vec<_>>(),
+            )
         };
         slots.chunks(BATCH_ROWS.max(slots.len().div_ceil(MAX_BATCHES))).map(save).collect()
     }
@@ -99,7 +110,10 @@ impl Groups {
     }
 
     pub fn size(&self) -> StateSize {
-        let own = StateSize { rows: self.keys.len(), bytes: self.keys.bytes() + size_of_val(&self.groups[..]) };
+        let own = StateSize {
+            rows: self.keys.len(),
+            bytes: self.keys.bytes() + size_of_val(&self.groups[..]),
+        };
         self.aggregators.iter().flatten().fold(own, |size, aggregator| size + aggregator.size())
     }
 }

@@ -3,8 +3,9 @@
 //! One bad row fails a whole batch, so a batch that fails is halved until the bad rows stand alone.
 //! A row's error then depends on that row only, and its retraction cancels the error.
 
-use arrow::array::AsArray;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use viewmill_change::{ChangeBatch, Error, Result, convert};
 use viewmill_plan::{Compiled, Scalar, Step};
 
@@ -17,24 +18,27 @@ pub(crate) struct Map {
 enum Stage {
     Filter(Compiled),
     Project(Vec<Compiled>),
+    Unnest { columns: Vec<usize>, keep_null: bool },
+    Repeat(usize),
 }
 
 impl Map {
     pub fn new(steps: &[Step], types: &[DataType]) -> Result<Self> {
-        let mut schema = Scalar::schema(types);
+        let mut types = types.to_vec();
         let stage = |step: &Step| {
-            let input = schema.clone();
+            let schema = Scalar::schema(&types);
+            types = step.types(&types)?;
             let stage = match step {
-                Step::Filter(test) => Stage::Filter(test.compile(&input)?),
-                Step::Project(scalars) => {
-                    let columns = scalars.iter().map(|scalar| scalar.compile(&input));
-                    let columns = columns.collect::<Result<Vec<_>>>()?;
-                    let types: Vec<DataType> = columns.iter().map(|c| c.data_type().clone()).collect();
-                    schema = Scalar::schema(&types);
-                    Stage::Project(columns)
+                Step::Filter(test) => Stage::Filter(test.compile(&schema)?),
+                Step::Project(scalars) => Stage::Project(
+                    scalars.iter().map(|s| s.compile(&schema)).collect::<Result<_>>()?,
+                ),
+                Step::Unnest { columns, keep_null } => {
+                    Stage::Unnest { columns: columns.clone(), keep_null: *keep_null }
                 }
+                Step::Repeat(column) => Stage::Repeat(*column),
             };
-            Ok((input, stage))
+            Ok((schema, stage))
         };
         Ok(Self { stages: steps.iter().map(stage).collect::<Result<_>>()? })
     }
@@ -72,11 +76,52 @@ impl Map {
                 Stage::Filter(test) => {
                     batch.filter(convert(&test.evaluate(&rows)?, &DataType::Boolean)?.as_boolean())
                 }
-                Stage::Project(columns) => {
-                    batch.with_columns(columns.iter().map(|c| c.evaluate(&rows)).collect::<Result<_>>()?)
+                Stage::Project(columns) => batch.with_columns(
+                    columns.iter().map(|c| c.evaluate(&rows)).collect::<Result<_>>()?,
+                ),
+                Stage::Unnest { columns, keep_null } => unnest(&batch, columns, *keep_null)?,
+                Stage::Repeat(column) => {
+                    let copies = batch.columns()[*column].as_primitive::<Int64Type>();
+                    let diffs = copies
+                        .values()
+                        .iter()
+                        .zip(batch.diffs())
+                        .map(|(n, diff)| n.saturating_mul(*diff));
+                    let repeated =
+                        ChangeBatch::new(batch.columns().to_vec(), diffs.collect::<Vec<_>>());
+                    repeated.filter(&BooleanArray::from_unary(copies, |n| n > 0))
                 }
             };
         }
         Ok(Some(batch).filter(|batch| !batch.is_empty()))
     }
+}
+
+fn unnest(batch: &ChangeBatch, columns: &[usize], keep_null: bool) -> Result<ChangeBatch> {
+    let list = |column: usize| batch.columns()[column].as_list::<i32>();
+    let length = |column: usize, row: usize| match list(column).is_valid(row) {
+        true => list(column).value_length(row) as u32,
+        false => 0,
+    };
+    let mut places = Vec::new();
+    for row in 0..batch.len() {
+        let longest = columns
+            .iter()
+            .map(|&c| length(c, row).max((keep_null && list(c).is_null(row)).into()))
+            .max();
+        places.extend((0..longest.unwrap_or(0)).map(|element| (row, element)));
+    }
+    let rows = UInt32Array::from_iter_values(places.iter().map(|&(row, _)| row as u32));
+    let column = |(column, values): (usize, &ArrayRef)| {
+        if !columns.contains(&column) {
+            return take(values, &rows, None);
+        }
+        let start = |row: usize| list(column).offsets()[row] as u32;
+        let elements =
+            places.iter().map(|&(row, at)| (at < length(column, row)).then(|| start(row) + at));
+        take(list(column).values(), &elements.collect::<UInt32Array>(), None)
+    };
+    Ok(ChangeBatch::from_arrays(
+        batch.arrays().iter().enumerate().map(column).collect::<Result<_, _>>()?,
+    ))
 }

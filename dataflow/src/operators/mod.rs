@@ -4,16 +4,22 @@
 mod aggregate;
 mod combine;
 mod groups;
+mod join;
 mod map;
 mod stored_rows;
+mod timed;
+mod window;
 
 use viewmill_change::{ChangeBatch, ErrorCounts, Result};
+use viewmill_plan::StateSize;
 
-use crate::OperatorSize;
 pub(crate) use aggregate::Aggregate;
 pub(crate) use combine::Combine;
+pub(crate) use join::Join;
 pub(crate) use map::Map;
 pub(crate) use stored_rows::StoredRows;
+pub(crate) use timed::Timed;
+pub(crate) use window::Window;
 
 /// What an operator emits: changes to its rows, and changes to its errors.
 #[derive(Default)]
@@ -52,7 +58,12 @@ pub(crate) trait Stateful: Operator {
     fn save(&mut self) -> Vec<(u8, ChangeBatch)>;
     /// Takes back some of what `save` gave, and emits nothing.
     fn load(&mut self, part: u8, rows: &ChangeBatch) -> Result<()>;
-    fn measure(&self) -> OperatorSize;
+    fn measure(&self) -> StateSize;
+
+    /// The next time at which it has something to emit, with no input.
+    fn deadline(&mut self) -> Option<i64> {
+        None
+    }
 
     /// The sum of all that it has emitted. Only an operator that ends a view is asked.
     fn rows(&mut self) -> Result<Vec<ChangeBatch>> {

@@ -8,7 +8,6 @@ use viewmill_change::{Bag, ChangeBatch, Result};
 use viewmill_plan::StateSize;
 
 use super::{Operator, Output, Stateful};
-use crate::OperatorSize;
 
 pub(crate) struct StoredRows(Bag);
 
@@ -20,7 +19,7 @@ impl StoredRows {
 
 impl Operator for StoredRows {
     fn receive(&mut self, _: u8, batch: ChangeBatch, out: &mut Output) -> Result<()> {
-        self.0.update(&batch, &mut out.errors);
+        self.0.update_checked(&batch, &mut out.errors);
         out.emit(batch);
         Ok(())
     }
@@ -32,13 +31,12 @@ impl Stateful for StoredRows {
     }
 
     fn load(&mut self, _: u8, rows: &ChangeBatch) -> Result<()> {
-        self.0.update(rows, &mut Default::default());
+        self.0.update(rows, |_, _| {});
         Ok(())
     }
 
-    fn measure(&self) -> OperatorSize {
-        let size = StateSize { rows: self.0.rows(), bytes: self.0.bytes() };
-        OperatorSize { name: "stored rows".into(), size }
+    fn measure(&self) -> StateSize {
+        StateSize { rows: self.0.rows(), bytes: self.0.bytes() }
     }
 
     fn rows(&mut self) -> Result<Vec<ChangeBatch>> {

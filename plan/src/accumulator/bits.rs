@@ -5,13 +5,17 @@ use std::ops::Deref;
 
 use arrow::datatypes::{DataType, Int64Type};
 use serde::{Deserialize, Serialize};
-use viewmill_change::{Error, ChangeBatch};
+use viewmill_change::{ChangeBatch, Error};
 
-use super::cells::{self, Cell, widened};
 use super::Accumulator;
+use super::cells::{self, Cell, widened};
 use crate::Aggregate;
 
-pub(super) fn new(aggregate: &Aggregate, result: DataType, append_only: bool) -> Box<dyn Accumulator> {
+pub(super) fn new(
+    aggregate: &Aggregate,
+    result: DataType,
+    append_only: bool,
+) -> Box<dyn Accumulator> {
     let all = *aggregate == Aggregate::BitAnd;
     if *aggregate == Aggregate::BitXor {
         return cells::new::<Folded<true>, Int64Type>(result, None, |cell| Ok(Some(cell.ones)));

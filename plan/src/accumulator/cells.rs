@@ -13,7 +13,7 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use viewmill_change::{Error, ChangeBatch, Code, Result, Slot};
+use viewmill_change::{ChangeBatch, Code, Error, Result, Slot};
 
 use super::{Accumulator, Faults};
 use crate::StateSize;
@@ -117,8 +117,9 @@ where
 
     fn merge(&mut self, slots: &[Slot], saved: &ArrayRef) -> Result<()> {
         for (&slot, bytes) in slots.iter().zip(saved.as_binary::<i32>()) {
-            let cell = bincode::deserialize(bytes.unwrap_or_default())
-                .map_err(|why| Code::Internal.error(format!("unreadable aggregate state: {why}")))?;
+            let cell = bincode::deserialize(bytes.unwrap_or_default()).map_err(|why| {
+                Code::Internal.error(format!("unreadable aggregate state: {why}"))
+            })?;
             self.cells[slot as usize].merge(cell);
         }
         Ok(())

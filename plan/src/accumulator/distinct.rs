@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::datatypes::{DataType, UInt32Type};
 use hashbrown::HashMap;
-use viewmill_change::{Error, ChangeBatch, KeyTable, Result, Slot, as_key};
+use viewmill_change::{ChangeBatch, Error, KeyTable, Result, Slot, as_key};
 
 use super::{Accumulator, Faults};
 use crate::StateSize;
@@ -106,6 +106,7 @@ impl Accumulator for Distinct {
         let vectors = size_of_val(&self.counts[..])
             + size_of_val(&self.groups[..])
             + size_of_val(&self.owners[..]);
-        StateSize { rows: self.pairs.len(), bytes: self.pairs.bytes() + vectors } + self.behind.size()
+        StateSize { rows: self.pairs.len(), bytes: self.pairs.bytes() + vectors }
+            + self.behind.size()
     }
 }

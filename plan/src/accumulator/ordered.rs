@@ -9,7 +9,7 @@ use arrow::array::{
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Float64Type};
-use viewmill_change::{Error, ChangeBatch, Code, Result, Slot, as_key, convert, types};
+use viewmill_change::{ChangeBatch, Code, Error, Result, Slot, as_key, convert, types};
 
 use super::{Accumulator, Faults};
 use crate::ranking::{Cut, Leaders, Ranking};
@@ -85,10 +85,12 @@ impl Ordered {
             let start = entries.len();
             for entry in group {
                 let taken = entries.len() - start;
-                let copies = self.cut.weight(leaders.entries.diffs()[entry]).min(self.cut.limit - taken);
+                let copies =
+                    self.cut.weight(leaders.entries.diffs()[entry]).min(self.cut.limit - taken);
                 if taken + copies > MAX_ARRAY_ELEMENTS {
                     let message = format!("a group collects more than {MAX_ARRAY_ELEMENTS} values");
-                    faults.push((position, Code::Limit.error(message).with_hint("give it a LIMIT")));
+                    faults
+                        .push((position, Code::Limit.error(message).with_hint("give it a LIMIT")));
                     entries.truncate(start);
                     break;
                 }
@@ -163,7 +165,8 @@ impl Accumulator for Ordered {
                 let (offsets, entries) = self.copies(&leaders, faults);
                 let join = |ends: &[i32]| {
                     let group = &entries.values()[ends[0] as usize..ends[1] as usize];
-                    let texts = group.iter().map(|&entry| values.as_string::<i32>().value(entry as usize));
+                    let texts =
+                        group.iter().map(|&entry| values.as_string::<i32>().value(entry as usize));
                     (!group.is_empty()).then(|| texts.collect::<Vec<_>>().join(delimiter))
                 };
                 Arc::new(offsets.windows(2).map(join).collect::<StringArray>())

@@ -9,9 +9,9 @@ use arrow::datatypes::{
 use serde::{Deserialize, Serialize};
 use viewmill_change::{ChangeBatch, Code, Error, Result, types};
 
+use super::Accumulator;
 use super::cells::{self, Cell, widened};
 use super::exact::{self, Exact};
-use super::Accumulator;
 use crate::Aggregate;
 use crate::function::{decimal, interval};
 
@@ -35,7 +35,11 @@ pub(super) fn truths(aggregate: &Aggregate, result: DataType) -> Box<dyn Accumul
 
 /// SUM, or with `mean` AVG.
 pub(super) fn total(mean: bool, input: &DataType, result: DataType) -> Box<dyn Accumulator> {
-    let name = format!("{} is out of range for {}", if mean { "AVG" } else { "SUM" }, types::name(&result));
+    let name = format!(
+        "{} is out of range for {}",
+        if mean { "AVG" } else { "SUM" },
+        types::name(&result)
+    );
     let overflow = move || Code::Overflow.error(&name);
     match (input, &result) {
         (DataType::Float32 | DataType::Float64, _) => {

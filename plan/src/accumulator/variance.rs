@@ -7,12 +7,12 @@ use arrow::datatypes::{DataType, Float64Type};
 use num_bigint::{BigInt, Sign};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use viewmill_change::{Error, ChangeBatch, Code, Result};
+use viewmill_change::{ChangeBatch, Code, Error, Result};
 
+use super::Accumulator;
 use super::cells::{self, Cell};
 use super::exact::{self, Exact};
 use super::sums::{self, DecimalSum, FloatSum};
-use super::Accumulator;
 
 pub(super) fn new(sample: bool, root: bool, input: &DataType) -> Box<dyn Accumulator> {
     let scale = match input {
@@ -31,22 +31,27 @@ pub(super) fn new(sample: bool, root: bool, input: &DataType) -> Box<dyn Accumul
         // A root is taken near 1 and scaled after, as the variance itself may not fit a float.
         let halved = if root { (exponent + numerator.bits() as i32) / 4 } else { 0 };
         let variance = exact::wide_ratio(&numerator, &denominator, exponent - 4 * halved);
-        let result = if root { variance.sqrt() * 2f64.powi(halved) * 2f64.powi(halved) } else { variance };
+        let result =
+            if root { variance.sqrt() * 2f64.powi(halved) * 2f64.powi(halved) } else { variance };
         sums::finite(result, || Code::Overflow.error("a variance is out of range for DOUBLE"))
     };
     let least = 1 + i64::from(sample);
     match input.is_floating() {
-        true => cells::new::<Squared<FloatSum>, Float64Type>(DataType::Float64, None, move |cell| {
-            match cell.values.not_finite()? {
-                _ if cell.count() < least => Ok(None),
-                Some(_) => Ok(Some(f64::NAN)),
-                None => spread(cell.count(), &cell.values.sum, &cell.squares).map(Some),
-            }
-        }),
-        false => cells::new::<Squared<DecimalSum>, Float64Type>(DataType::Float64, None, move |cell| {
-            let enough = cell.count() >= least;
-            enough.then(|| spread(cell.count(), &cell.values.sum, &cell.squares)).transpose()
-        }),
+        true => {
+            cells::new::<Squared<FloatSum>, Float64Type>(DataType::Float64, None, move |cell| {
+                match cell.values.not_finite()? {
+                    _ if cell.count() < least => Ok(None),
+                    Some(_) => Ok(Some(f64::NAN)),
+                    None => spread(cell.count(), &cell.values.sum, &cell.squares).map(Some),
+                }
+            })
+        }
+        false => {
+            cells::new::<Squared<DecimalSum>, Float64Type>(DataType::Float64, None, move |cell| {
+                let enough = cell.count() >= least;
+                enough.then(|| spread(cell.count(), &cell.values.sum, &cell.squares)).transpose()
+            })
+        }
     }
 }
 

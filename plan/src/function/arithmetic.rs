@@ -8,7 +8,9 @@ use arrow::compute::{nullif, try_binary};
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
 use datafusion_common::ScalarValue;
-use datafusion_expr::{ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDFImpl, Signature};
+use datafusion_expr::{
+    ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDFImpl, Signature,
+};
 use datafusion_physical_expr::PhysicalExpr;
 use datafusion_physical_expr::expressions::{BinaryExpr, Column};
 use viewmill_change::{Code, Result, as_key, convert, one_nan, types};
@@ -34,7 +36,8 @@ pub enum Arithmetic {
 use Arithmetic::*;
 
 impl Arithmetic {
-    pub(super) const ALL: [Self; 8] = [Add, Subtract, Multiply, Divide, Modulo, Negate, Div, SafeDivide];
+    pub(super) const ALL: [Self; 8] =
+        [Add, Subtract, Multiply, Divide, Modulo, Negate, Div, SafeDivide];
 
     fn symbol(self) -> &'static str {
         match self {
@@ -132,7 +135,8 @@ impl Arithmetic {
     }
 
     fn floats(self, left: &ArrayRef, right: &ArrayRef) -> Result<Float64Array, ArrowError> {
-        let (left, right) = (left.as_primitive::<Float64Type>(), right.as_primitive::<Float64Type>());
+        let (left, right) =
+            (left.as_primitive::<Float64Type>(), right.as_primitive::<Float64Type>());
         try_binary(left, right, |a: f64, b: f64| {
             let result = match self {
                 Add => a + b,
@@ -156,8 +160,11 @@ impl Arithmetic {
     fn by_datafusion(self, left: &ArrayRef, right: &ArrayRef) -> Result<ArrayRef> {
         let rows = RecordBatch::try_from_iter([("a", left.clone()), ("b", right.clone())])?;
         let op = if self == Add { Operator::Plus } else { Operator::Minus };
-        let expr = BinaryExpr::new(Arc::new(Column::new("a", 0)), op, Arc::new(Column::new("b", 1)));
-        expr.evaluate(&rows).and_then(|values| values.into_array(left.len())).map_err(from_datafusion)
+        let expr =
+            BinaryExpr::new(Arc::new(Column::new("a", 0)), op, Arc::new(Column::new("b", 1)));
+        expr.evaluate(&rows)
+            .and_then(|values| values.into_array(left.len()))
+            .map_err(from_datafusion)
     }
 }
 
@@ -206,7 +213,10 @@ impl ScalarUDFImpl for Arithmetic {
         true
     }
 
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion_common::Result<ColumnarValue> {
+    fn invoke_with_args(
+        &self,
+        call: ScalarFunctionArgs,
+    ) -> datafusion_common::Result<ColumnarValue> {
         super::invoke(call, |args| self.apply(args))
     }
 }

@@ -31,7 +31,11 @@ fn power_of_ten(exponent: i8) -> Option<i256> {
 
 fn rounded(numerator: i256, denominator: i256) -> Option<i128> {
     let half = denominator.wrapping_abs() >> 1;
-    let away = if numerator.is_negative() { numerator.checked_sub(half) } else { numerator.checked_add(half) };
+    let away = if numerator.is_negative() {
+        numerator.checked_sub(half)
+    } else {
+        numerator.checked_add(half)
+    };
     within_digits(away?.checked_div(denominator)?)
 }
 
@@ -42,7 +46,8 @@ pub(crate) fn divide(a: i128, b: i128, shift: i8) -> Option<i128> {
 
 pub(super) fn apply(op: Arithmetic, left: &ArrayRef, right: &ArrayRef) -> Result<ArrayRef> {
     let (a, b) = (left.as_primitive::<Decimal128Type>(), right.as_primitive::<Decimal128Type>());
-    let overflow = || Code::Overflow.error(format!("overflow: a DECIMAL result has over {MAX_DIGITS} digits"));
+    let overflow =
+        || Code::Overflow.error(format!("overflow: a DECIMAL result has over {MAX_DIGITS} digits"));
     let each = |data_type: DataType, kernel: &dyn Fn(i128, i128) -> Option<i128>| {
         let checked = |a, b| match kernel(a, b) {
             None if b == 0 => Err(ArrowError::DivideByZero),
@@ -57,7 +62,8 @@ pub(super) fn apply(op: Arithmetic, left: &ArrayRef, right: &ArrayRef) -> Result
         Some((x, wide(y).checked_mul(power_of_ten(scale - b.scale())?)?))
     };
     let product_scale = a.scale() + b.scale();
-    let product_fits = product_scale <= PRODUCT_SCALE || a.precision() + b.precision() <= MAX_DIGITS;
+    let product_fits =
+        product_scale <= PRODUCT_SCALE || a.precision() + b.precision() <= MAX_DIGITS;
     let results = match op {
         Arithmetic::Add => numeric::add(left, right),
         Arithmetic::Subtract => numeric::sub(left, right),

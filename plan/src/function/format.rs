@@ -37,7 +37,10 @@ impl ScalarUDFImpl for Format {
         }
     }
 
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion_common::Result<ColumnarValue> {
+    fn invoke_with_args(
+        &self,
+        call: ScalarFunctionArgs,
+    ) -> datafusion_common::Result<ColumnarValue> {
         super::invoke(call, |args| {
             let one = |(row, pattern): (usize, Option<&str>)| match pattern {
                 Some(pattern) => format(pattern, &args[1..], row),
@@ -95,7 +98,12 @@ fn format(mut pattern: &str, values: &[ArrayRef], row: usize) -> Result<Option<S
     }
 }
 
-fn specifier(letter: char, precision: Option<usize>, value: &ArrayRef, row: usize) -> Result<Option<String>> {
+fn specifier(
+    letter: char,
+    precision: Option<usize>,
+    value: &ArrayRef,
+    row: usize,
+) -> Result<Option<String>> {
     let mut out = String::new();
     match letter {
         't' | 'T' => spell(value, row, letter == 'T', &mut out)?,

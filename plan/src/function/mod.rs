@@ -1,10 +1,12 @@
 //! The scalar functions: DataFusion's, and ours where its operators and casts differ from the
 //! dialect. Those whose names start with `__` are what operators and casts are planned as.
 
+mod aggregate;
 mod arithmetic;
 pub(crate) mod decimal;
 mod format;
 pub(crate) mod interval;
+mod planned;
 mod value;
 
 use std::collections::HashMap;
@@ -14,11 +16,15 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion_common::config::ConfigOptions;
 use datafusion_common::{Result, ScalarValue};
-use datafusion_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF};
+use datafusion_expr::{
+    AggregateUDF, ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, WindowUDF,
+};
 use viewmill_change::types;
 
+pub use aggregate::{RETRACTABLE, Retractable};
 pub use arithmetic::Arithmetic;
 pub use decimal::quotient_type;
+pub use planned::Planned;
 pub use value::Conversion;
 
 static SETTINGS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(|| {
@@ -38,6 +44,7 @@ static FUNCTIONS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
         .map(|stock| stock.inner().with_updated_config(&SETTINGS).map_or(stock, Arc::new));
     let ours = (Arithmetic::ALL.map(ScalarUDF::from).into_iter())
         .chain(Conversion::ALL.map(ScalarUDF::from))
+        .chain(Planned::ALL.map(ScalarUDF::from))
         .chain([format::Format.into()]);
     let mut functions = HashMap::new();
     for function in stock.chain(ours.map(Arc::new)) {
@@ -57,7 +64,24 @@ pub fn named(name: &str) -> Option<Arc<ScalarUDF>> {
     FUNCTIONS.get(name).cloned()
 }
 
-/// The names that users may call.
+/// One of ours, or else one of DataFusion's, which only a one-off query or a window can use.
+pub fn aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
+    let ours = RETRACTABLE.into_iter().find(|ours| *ours == name);
+    ours.map(|name| Arc::new(Retractable(name).into())).or_else(|| stock_aggregate(name))
+}
+
+pub(crate) fn stock_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
+    let mut stock = datafusion_functions_aggregate::all_default_aggregate_functions().into_iter();
+    stock.find(|stock| stock.name() == name || stock.aliases().iter().any(|alias| alias == name))
+}
+
+pub fn window(name: &str) -> Option<Arc<WindowUDF>> {
+    datafusion_functions_window::all_default_window_functions()
+        .into_iter()
+        .find(|f| f.name() == name)
+}
+
+/// The scalar functions that users may call.
 pub fn names() -> impl Iterator<Item = &'static str> {
     FUNCTIONS.keys().map(String::as_str).filter(|name| !name.starts_with("__"))
 }
@@ -82,7 +106,8 @@ fn invoke(
     kernel: impl FnOnce(&[ArrayRef]) -> viewmill_change::Result<ArrayRef>,
 ) -> Result<ColumnarValue> {
     let constant = call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_)));
-    let result = kernel(&ColumnarValue::values_to_arrays(&call.args)?).map_err(crate::to_datafusion)?;
+    let result =
+        kernel(&ColumnarValue::values_to_arrays(&call.args)?).map_err(crate::to_datafusion)?;
     Ok(match constant {
         true => ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?),
         false => ColumnarValue::Array(result),

@@ -44,7 +44,12 @@ impl ScalarUDFImpl for Conversion {
         let to = match args.get(1) {
             Some(Expr::Cast(cast)) => cast.field.data_type().clone(),
             Some(Expr::Literal(witness, _)) => witness.data_type(),
-            _ => return Ok(args.iter().map(|arg| format!("{}({})", self.name(), arg.schema_name())).collect()),
+            _ => {
+                return Ok(args
+                    .iter()
+                    .map(|arg| format!("{}({})", self.name(), arg.schema_name()))
+                    .collect());
+            }
         };
         let verb = if *self == Self::Cast { "CAST" } else { "TRY_CAST" };
         Ok(format!("{verb}({} AS {})", args[0].schema_name(), types::name(&to)))
@@ -71,9 +76,15 @@ impl ScalarUDFImpl for Conversion {
         true
     }
 
-    fn simplify(&self, mut args: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
+    fn simplify(
+        &self,
+        mut args: Vec<Expr>,
+        context: &SimplifyContext,
+    ) -> Result<ExprSimplifyResult> {
         Ok(match args.as_slice() {
-            [value, witness] if context.get_data_type(value)? == context.get_data_type(witness)? => {
+            [value, witness]
+                if context.get_data_type(value)? == context.get_data_type(witness)? =>
+            {
                 ExprSimplifyResult::Simplified(args.swap_remove(0))
             }
             _ => ExprSimplifyResult::Original(args),

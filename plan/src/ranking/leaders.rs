@@ -26,7 +26,8 @@ impl Leaders {
 
     /// The positions of the groups in which a count is negative.
     pub fn negative_groups(&self) -> impl Iterator<Item = usize> + '_ {
-        let negative = |group: &Range<usize>| self.entries.diffs()[group.clone()].iter().any(|&c| c < 0);
+        let negative =
+            |group: &Range<usize>| self.entries.diffs()[group.clone()].iter().any(|&c| c < 0);
         self.groups().enumerate().filter(move |(_, group)| negative(group)).map(|(at, _)| at)
     }
 
@@ -45,7 +46,8 @@ impl Leaders {
     pub fn from_lists(slots: &[Slot], lists: &ArrayRef) -> (Vec<Slot>, ChangeBatch) {
         let lists = lists.as_list::<i64>();
         let lengths = slots.iter().zip(lists.offsets().lengths());
-        let slots: Vec<Slot> = lengths.flat_map(|(&slot, n)| std::iter::repeat_n(slot, n)).collect();
+        let slots: Vec<Slot> =
+            lengths.flat_map(|(&slot, n)| std::iter::repeat_n(slot, n)).collect();
         let entries = lists.values().slice(lists.offsets()[0] as usize, slots.len());
         (slots, ChangeBatch::from_arrays(entries.as_struct().columns().to_vec()))
     }

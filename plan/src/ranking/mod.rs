@@ -73,15 +73,23 @@ fn is_fixed_width(data_type: &DataType) -> bool {
 
 impl Ranking {
     /// For reading about `limit` rows of a group. With `append_only`, no more can be read.
-    pub fn new(fields: Vec<(DataType, SortOptions)>, limit: usize, append_only: bool) -> Result<Self> {
-        let sort_field = |(t, options): &(DataType, _)| SortField::new_with_options(t.clone(), *options);
-        let converter = RowConverter::new(fields.iter().map(sort_field).collect()).map_err(|_| {
-            let names: Vec<String> = fields.iter().map(|(t, _)| types::name(t)).collect();
-            Code::Unsupported.error(format!("rows of type ({}) cannot be sorted", names.join(", ")))
-        })?;
+    pub fn new(
+        fields: Vec<(DataType, SortOptions)>,
+        limit: usize,
+        append_only: bool,
+    ) -> Result<Self> {
+        let sort_field =
+            |(t, options): &(DataType, _)| SortField::new_with_options(t.clone(), *options);
+        let converter =
+            RowConverter::new(fields.iter().map(sort_field).collect()).map_err(|_| {
+                let names: Vec<String> = fields.iter().map(|(t, _)| types::name(t)).collect();
+                Code::Unsupported
+                    .error(format!("rows of type ({}) cannot be sorted", names.join(", ")))
+            })?;
         let width = match fields.iter().all(|(data_type, _)| is_fixed_width(data_type)) {
             true => {
-                let nulls: Vec<ArrayRef> = fields.iter().map(|(t, _)| new_null_array(t, 1)).collect();
+                let nulls: Vec<ArrayRef> =
+                    fields.iter().map(|(t, _)| new_null_array(t, 1)).collect();
                 converter.convert_columns(&nulls)?.row_len(0)
             }
             false => usize::MAX,

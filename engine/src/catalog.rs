@@ -1,0 +1,266 @@
+//! What exists, under which names, and what depends on what.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
+use viewmill_change::{Code, Column, Error, OptionList, RelationId, Result};
+use viewmill_ingest::FileSource;
+use viewmill_sql::{
+    ColumnDefinition, DEFAULT_CATALOG, DEFAULT_SCHEMA, Definition, Kind, Name, Path, ViewPlan,
+};
+use viewmill_store::Table;
+
+/// A catalog's name and a schema's.
+pub(crate) type Schema = (String, String);
+
+pub(crate) fn default_schema() -> Schema {
+    (DEFAULT_CATALOG.into(), DEFAULT_SCHEMA.into())
+}
+
+pub(crate) struct Entry {
+    pub name: Name,
+    /// The statements that define it.
+    pub sql: String,
+    pub columns: Vec<ColumnDefinition>,
+    /// The relations that its definition names, and the columns of them that it uses.
+    pub reads: BTreeMap<RelationId, Vec<String>>,
+    pub body: Body,
+}
+
+pub(crate) enum Body {
+    Table(Box<StoredTable>),
+    View(Definition),
+    Materialized(Box<Materialized>),
+    Sink(OptionList),
+}
+
+pub(crate) struct StoredTable {
+    pub rows: Table,
+    pub source: Option<Arc<Mutex<FileSource>>>,
+    pub records: u64,
+    /// Why its source has stopped.
+    pub stopped: Option<Error>,
+    /// What was wrong with its rows as of the last epoch that was sealed.
+    pub fault: Option<Error>,
+}
+
+pub(crate) struct Materialized {
+    pub definition: Definition,
+    pub kept: ViewPlan,
+    /// The columns of its changes. A replaced view keeps them in their places for its dependants.
+    pub layout: Vec<Column>,
+    /// The relations that its dataflow reads, which plain views are not among.
+    pub inputs: BTreeSet<RelationId>,
+    pub timed: bool,
+}
+
+impl Entry {
+    pub fn kind(&self) -> Kind {
+        match self.body {
+            Body::Table(_) => Kind::Table,
+            Body::View(_) => Kind::View,
+            Body::Materialized(_) => Kind::MaterializedView,
+            Body::Sink(_) => Kind::Sink,
+        }
+    }
+
+    /// Its kind and name, for a message.
+    pub fn title(&self) -> String {
+        format!("{} \"{}\"", self.kind(), self.name)
+    }
+
+    pub fn plain_columns(&self) -> Vec<Column> {
+        self.columns.iter().map(|definition| definition.column.clone()).collect()
+    }
+
+    pub fn column_names(&self) -> Vec<String> {
+        self.columns.iter().map(|definition| definition.column.name.clone()).collect()
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        Column::schema(&self.plain_columns())
+    }
+
+    pub fn table(&self) -> Option<&StoredTable> {
+        if let Body::Table(table) = &self.body { Some(table) } else { None }
+    }
+
+    pub fn materialized(&self) -> Option<&Materialized> {
+        if let Body::Materialized(view) = &self.body { Some(view) } else { None }
+    }
+
+    /// The columns that tell its rows apart.
+    pub fn key(&self) -> Option<Vec<usize>> {
+        match &self.body {
+            Body::Table(table) => Some(table.rows.key().to_vec()).filter(|key| !key.is_empty()),
+            _ => self.materialized()?.kept.key.clone(),
+        }
+    }
+
+    /// Where `columns` are in its changes.
+    pub fn layout(&self, columns: &[String]) -> Result<Vec<usize>> {
+        let place = |name: &String| {
+            let shown = self.columns.iter().position(|definition| definition.column.name == *name);
+            let shown = shown.ok_or_else(|| {
+                Code::UndefinedColumn.error(format!("{} has no column \"{name}\"", self.title()))
+            })?;
+            let stored = |view: &Materialized| {
+                view.layout.iter().position(|column| *column == self.columns[shown].column)
+            };
+            Ok(self.materialized().and_then(stored).unwrap_or(shown))
+        };
+        columns.iter().map(place).collect()
+    }
+}
+
+pub(crate) struct Catalog {
+    pub schemas: BTreeSet<Schema>,
+    pub names: BTreeMap<Name, RelationId>,
+    pub entries: BTreeMap<RelationId, Entry>,
+    /// The materialized views, each after those that it reads.
+    pub order: Vec<RelationId>,
+    last_id: RelationId,
+}
+
+impl Catalog {
+    pub fn new() -> Self {
+        Self {
+            schemas: [default_schema()].into(),
+            names: BTreeMap::new(),
+            entries: BTreeMap::new(),
+            order: Vec::new(),
+            last_id: 0,
+        }
+    }
+
+    pub fn new_id(&mut self) -> RelationId {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub fn get(&self, id: RelationId) -> Result<&Entry> {
+        self.entries
+            .get(&id)
+            .ok_or_else(|| Code::UndefinedRelation.error("a table or view has just been dropped"))
+    }
+
+    pub fn table_mut(&mut self, id: RelationId) -> Result<&mut StoredTable> {
+        let title = self.get(id)?.title();
+        match self.entries.get_mut(&id).map(|entry| &mut entry.body) {
+            Some(Body::Table(table)) => Ok(table),
+            _ => Err(Code::WrongKind
+                .error(format!("{title} cannot be written"))
+                .with_hint("write to the tables that it reads")),
+        }
+    }
+
+    pub fn check_schema(&self, schema: &Schema) -> Result<()> {
+        if self.schemas.contains(schema) {
+            return Ok(());
+        }
+        let name = if schema.0 == DEFAULT_CATALOG {
+            schema.1.clone()
+        } else {
+            format!("{}.{}", schema.0, schema.1)
+        };
+        Err(Code::UndefinedSchema
+            .error(format!("schema \"{name}\" does not exist"))
+            .with_hint("make it with CREATE SCHEMA"))
+    }
+
+    /// What `path` names, in the `current` schema if it names none.
+    pub fn find(&self, path: &Path, current: &Schema) -> Result<RelationId> {
+        let name = path.complete(current);
+        self.names.get(&name).copied().ok_or_else(|| {
+            let error =
+                Code::UndefinedRelation.error(format!("relation \"{path}\" does not exist"));
+            let elsewhere: Vec<String> = self
+                .names
+                .keys()
+                .filter(|other| other.name == name.name)
+                .map(Name::to_string)
+                .collect();
+            match elsewhere.is_empty() {
+                true => error.suggesting(&name.name, self.names.keys().map(|other| &other.name)),
+                false => error.with_hint(format!("write {}", elsewhere.join(" or "))),
+            }
+        })
+    }
+
+    /// As [`Self::find`]. For reading, a bare name also finds the only relation anywhere that has it.
+    pub fn find_readable(&self, path: &Path, current: &Schema) -> Result<RelationId> {
+        let id = self.find(path, current).or_else(|error| {
+            let mut alike = self.names.iter().filter(|(name, _)| path.0 == [name.name.as_str()]);
+            alike.next().filter(|_| alike.next().is_none()).map(|(_, id)| *id).ok_or(error)
+        })?;
+        match &self.entries[&id] {
+            sink if sink.kind() == Kind::Sink => {
+                Err(Code::WrongKind.error(format!("{} cannot be read", sink.title())))
+            }
+            _ => Ok(id),
+        }
+    }
+
+    /// What has the `name` that a new thing of `kind` is to have. It is an error unless `tolerated`.
+    pub fn taken(&self, name: &Name, kind: Kind, tolerated: bool) -> Result<Option<RelationId>> {
+        self.check_schema(&(name.catalog.clone(), name.schema.clone()))?;
+        match self.names.get(name).map(|id| (*id, &self.entries[id])) {
+            Some((_, other)) if !tolerated || other.kind() != kind => {
+                let hint = if other.kind() == kind && kind != Kind::Table {
+                    "use CREATE OR REPLACE, or DROP it first"
+                } else {
+                    "DROP it first"
+                };
+                Err(Code::AlreadyExists
+                    .error(format!("{} already exists", other.title()))
+                    .with_hint(hint))
+            }
+            found => Ok(found.map(|(id, _)| id)),
+        }
+    }
+
+    /// Adds or replaces an entry, and returns the one that it replaces.
+    pub fn put(&mut self, id: RelationId, entry: Entry) -> Option<Entry> {
+        self.names.insert(entry.name.clone(), id);
+        let old = self.entries.insert(id, entry);
+        self.sort();
+        old
+    }
+
+    pub fn remove(&mut self, id: RelationId) -> Option<Entry> {
+        self.order.retain(|&other| other != id);
+        self.names.retain(|_, other| *other != id);
+        self.entries.remove(&id)
+    }
+
+    fn sort(&mut self) {
+        self.order = self.upstream(self.entries.keys().copied());
+        self.order.retain(|id| self.entries[id].materialized().is_some());
+    }
+
+    /// `ids` and all that they read, each after what it reads.
+    pub fn upstream(&self, ids: impl IntoIterator<Item = RelationId>) -> Vec<RelationId> {
+        let (mut order, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut stack: Vec<(RelationId, bool)> = ids.into_iter().map(|id| (id, false)).collect();
+        stack.reverse();
+        while let Some((id, expanded)) = stack.pop() {
+            if expanded {
+                order.push(id);
+            } else if let Some(entry) = self.entries.get(&id).filter(|_| seen.insert(id)) {
+                stack.push((id, true));
+                stack.extend(entry.reads.keys().map(|&read| (read, false)));
+            }
+        }
+        order
+    }
+
+    /// The entries whose definitions name `id`.
+    pub fn dependants(&self, id: RelationId) -> impl Iterator<Item = (RelationId, &Entry)> {
+        self.entries
+            .iter()
+            .filter(move |(_, entry)| entry.reads.contains_key(&id))
+            .map(|(id, entry)| (*id, entry))
+    }
+}

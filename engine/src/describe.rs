@@ -1,0 +1,201 @@
+//! The catalog as rows: `information_schema`, `SHOW` and `DESCRIBE`.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use viewmill_change::{Envelope, RelationId, Result, types};
+use viewmill_sql::{ColumnDefinition, Kind, Rows};
+
+use crate::catalog::{Body, Entry, Schema};
+use crate::epochs::State;
+use crate::outlets::Target;
+
+pub(crate) const SYSTEM_TABLES: [&str; 7] =
+    ["schemata", "tables", "columns", "views", "materialized_views", "sources", "sinks"];
+
+/// Builds a result with one row for each of some items, a column at a time.
+pub(crate) struct Listing<T> {
+    items: Vec<T>,
+    columns: Vec<(String, ArrayRef)>,
+}
+
+impl<T> Listing<T> {
+    pub fn of(items: impl IntoIterator<Item = T>) -> Self {
+        Self { items: items.into_iter().collect(), columns: Vec::new() }
+    }
+
+    pub fn maybe(mut self, name: &str, value: impl Fn(&T) -> Option<String>) -> Self {
+        self.columns
+            .push((name.into(), Arc::new(self.items.iter().map(value).collect::<StringArray>())));
+        self
+    }
+
+    pub fn text<S: ToString>(self, name: &str, value: impl Fn(&T) -> S) -> Self {
+        self.maybe(name, |item| Some(value(item).to_string()))
+    }
+
+    fn number(mut self, name: &str, value: impl Fn(&T) -> Option<i64>) -> Self {
+        self.columns
+            .push((name.into(), Arc::new(self.items.iter().map(value).collect::<Int64Array>())));
+        self
+    }
+
+    /// The three parts of a name.
+    fn named(self, entry: impl Fn(&T) -> &Entry) -> Self {
+        self.text("table_catalog", |item| entry(item).name.catalog.clone())
+            .text("table_schema", |item| entry(item).name.schema.clone())
+            .text("table_name", |item| entry(item).name.name.clone())
+    }
+
+    pub fn rows(self) -> Rows {
+        let batch = RecordBatch::try_from_iter_with_nullable(
+            self.columns.into_iter().map(|(name, values)| (name, values, true)),
+        );
+        let batch = batch.expect("each column has a value for each item");
+        Rows::new(batch.schema(), vec![batch])
+    }
+}
+
+fn yes_or_no(truth: bool) -> &'static str {
+    if truth { "YES" } else { "NO" }
+}
+
+fn column_details<T>(
+    listing: Listing<T>,
+    definition: impl Fn(&T) -> &ColumnDefinition,
+) -> Listing<T> {
+    listing
+        .text("column_name", |item| definition(item).column.name.clone())
+        .text("data_type", |item| match &definition(item).column {
+            column if let Some(length) = column.max_chars => format!("VARCHAR({length})"),
+            column => types::name(&column.data_type),
+        })
+        .text("is_nullable", |item| yes_or_no(!definition(item).column.not_null))
+        .maybe("column_default", |item| definition(item).default.as_ref().map(ToString::to_string))
+}
+
+impl State {
+    fn all(&self, wanted: impl Fn(&Entry) -> bool) -> Listing<(RelationId, &Entry)> {
+        Listing::of(
+            self.catalog
+                .names
+                .values()
+                .map(|id| (*id, &self.catalog.entries[id]))
+                .filter(|(_, entry)| wanted(entry)),
+        )
+    }
+
+    fn sink_error(&self, id: RelationId) -> Option<String> {
+        let outlet = self.outlets.iter().find(|outlet| outlet.is_sink(id))?;
+        let Target::Sink(_, sink) = &outlet.target else { return None };
+        Some(sink.check().and_then(|()| self.check(outlet.relation)).err()?.message().into())
+    }
+
+    /// One of [`SYSTEM_TABLES`].
+    pub fn system_table(&self, name: &str) -> Rows {
+        let error = |id: RelationId| self.check(id).err().map(|error| error.message().to_string());
+        match name {
+            "schemata" => Listing::of(&self.catalog.schemas)
+                .text("catalog_name", |s| s.0.clone())
+                .text("schema_name", |s| s.1.clone())
+                .rows(),
+            "tables" => self
+                .all(|entry| entry.kind() != Kind::Sink)
+                .named(|item| item.1)
+                .text("table_type", |(_, entry)| {
+                    entry.kind().to_string().replace("table", "base table").to_uppercase()
+                })
+                .rows(),
+            "columns" => {
+                let entries = self.all(|_| true).items.into_iter();
+                let listing = Listing::of(entries.flat_map(|(_, entry)| {
+                    entry.columns.iter().zip(1..).map(move |(column, at)| (entry, column, at))
+                }));
+                column_details(listing.named(|item| item.0), |item| item.1)
+                    .number("ordinal_position", |item| Some(item.2))
+                    .rows()
+            }
+            "views" => self
+                .all(|entry| entry.kind() == Kind::View)
+                .named(|item| item.1)
+                .text("view_definition", |item| item.1.sql.clone())
+                .rows(),
+            "materialized_views" => self
+                .all(|entry| entry.kind() == Kind::MaterializedView)
+                .named(|item| item.1)
+                .text("name", |item| item.1.name.clone())
+                .text("status", |item| if error(item.0).is_some() { "failing" } else { "fresh" })
+                .maybe("error", |item| error(item.0))
+                .text("definition", |item| item.1.sql.clone())
+                .rows(),
+            "sources" => {
+                let tables = self
+                    .all(|_| true)
+                    .items
+                    .into_iter()
+                    .filter_map(|(id, entry)| Some((id, entry, entry.table()?)));
+                Listing::of(tables.filter(|(.., table)| table.source.is_some()))
+                    .text("name", |item| item.1.name.clone())
+                    .text("connector", |_| "file")
+                    .text("envelope", |item| match item.2.rows.envelope() {
+                        Envelope::Append => "append",
+                        Envelope::Diff => "diff",
+                        Envelope::Upsert => "upsert",
+                    })
+                    .text(
+                        "status",
+                        |item| if item.2.stopped.is_some() { "stopped" } else { "running" },
+                    )
+                    .number("records", |item| Some(item.2.records as i64))
+                    // A query waits for each source that has not stopped.
+                    .number("lag_records", |item| item.2.stopped.is_none().then_some(0))
+                    .maybe("error", |item| error(item.0))
+                    .rows()
+            }
+            _ => self
+                .all(|entry| entry.kind() == Kind::Sink)
+                .text("name", |item| item.1.name.clone())
+                .maybe("relation", |item| {
+                    Some(self.catalog.entries[item.1.reads.keys().next()?].name.to_string())
+                })
+                .maybe("connector", |item| {
+                    if let Body::Sink(options) = &item.1.body {
+                        options.clone().text("connector")
+                    } else {
+                        None
+                    }
+                })
+                .text("status", |item| {
+                    if self.sink_error(item.0).is_some() { "stalled" } else { "running" }
+                })
+                .maybe("error", |item| self.sink_error(item.0))
+                .rows(),
+        }
+    }
+
+    /// The names of one kind, in one schema or in all.
+    pub fn show(&self, kind: Kind, schema: Option<Schema>) -> Result<Rows> {
+        if kind == Kind::Schema {
+            return Ok(self.system_table("schemata"));
+        }
+        schema.iter().try_for_each(|schema| self.catalog.check_schema(schema))?;
+        let is_inside = |entry: &Entry| {
+            schema.as_ref().is_none_or(|(catalog, schema)| {
+                entry.name.catalog == *catalog && entry.name.schema == *schema
+            })
+        };
+        Ok(self
+            .all(|entry| entry.kind() == kind && is_inside(entry))
+            .text("name", |item| item.1.name.clone())
+            .rows())
+    }
+}
+
+impl Entry {
+    pub fn describe(&self) -> Rows {
+        let key = self.key().unwrap_or_default();
+        column_details(Listing::of(self.columns.iter().enumerate()), |item| item.1)
+            .text("is_key", |item| yes_or_no(key.contains(&item.0)))
+            .rows()
+    }
+}

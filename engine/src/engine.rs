@@ -1,0 +1,168 @@
+//! The library's handle on an engine, and what its sessions share.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use crossbeam::channel::{Receiver, RecvTimeoutError, bounded};
+use parking_lot::{FairMutex, ReentrantMutex};
+use viewmill_change::{Code, Epoch, Error, Result};
+use viewmill_dataflow::{Dataflow, Transport};
+use viewmill_sql::{Executor, Kind, Path, Rows, STACK_BYTES};
+
+use crate::catalog::{Catalog, default_schema};
+use crate::epochs::State;
+use crate::stats::Counters;
+use crate::{MAX_WORKERS, Options, Session, Stats, Subscription};
+
+/// Tables, views and sinks, and the workers that keep them. A clone is the same engine.
+#[derive(Clone)]
+pub struct Engine(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub writers: ReentrantMutex<()>,
+    pub state: FairMutex<State>,
+    pub executor: Executor,
+    pub counters: Arc<Counters>,
+    pub epoch_rows: Option<usize>,
+}
+
+impl Engine {
+    /// Starts an empty engine, which keeps everything in memory.
+    pub fn open(options: Options) -> Result<Self> {
+        if !(1..=MAX_WORKERS).contains(&options.workers) || options.epoch_rows == Some(0) {
+            return Err(Code::BadOption.error(format!(
+                "workers must be from 1 to {MAX_WORKERS}, and epoch_rows at least 1"
+            )));
+        }
+        let counters = Arc::<Counters>::default();
+        let timed = counters.clone();
+        let on_epoch =
+            Arc::new(move || *timed.worked_until.lock() = Some(std::time::Instant::now()));
+        let transport = if options.workers == 1 {
+            Transport::Thread
+        } else {
+            Transport::Process(options.workers)
+        };
+        let (alarm, alarms) = bounded(1);
+        let shared = Arc::new(Shared {
+            writers: ReentrantMutex::new(()),
+            executor: Executor::new(options.workers)?,
+            counters: counters.clone(),
+            epoch_rows: options.epoch_rows,
+            state: FairMutex::new(State {
+                catalog: Catalog::new(),
+                dataflow: Dataflow::start(transport, on_epoch)?,
+                outlets: Vec::new(),
+                epoch: 0,
+                now_micros: 0,
+                options,
+                counters,
+                alarm,
+                in_flight: None,
+            }),
+        });
+        let weak = Arc::downgrade(&shared);
+        std::thread::Builder::new()
+            .name("timer".into())
+            .spawn(move || keep_time(&weak, &alarms))?;
+        Ok(Self(shared))
+    }
+
+    /// A place to run statements in turn, with its own settings and transaction.
+    pub fn session(&self) -> Session {
+        Session::new(self.clone())
+    }
+
+    /// Runs statements in a session of their own, and returns the result of each that has one.
+    pub fn execute(&self, sql: &str) -> Result<Vec<Rows>> {
+        let mut session = self.session();
+        let results = session.execute(sql)?;
+        session.close().map(|()| results)
+    }
+
+    /// Adds each of `rows` to a table as many times as its diff says, or once if there are no
+    /// diffs. A negative diff retracts the row. Columns are matched by name.
+    ///
+    /// The batch is applied whole or not at all, in one epoch, and the views show it when this
+    /// returns. In a table with a primary key, an added row replaces the one with its key.
+    pub fn append(&self, table: &str, rows: &RecordBatch, diffs: Option<&[i64]>) -> Result<Epoch> {
+        Error::catch(|| self.0.append(&Path::parse(table)?, rows, diffs))
+    }
+
+    /// Follows a table or materialized view, once the sources have been read to their ends.
+    pub fn subscribe(&self, relation: &str) -> Result<Subscription> {
+        let id = self
+            .0
+            .state
+            .lock()
+            .catalog
+            .find_readable(&Path::parse(relation)?, &default_schema())?;
+        self.0.catch_up()?;
+        self.0.state.lock().subscribe(id)
+    }
+
+    /// Reads every source to its end, delivers all changes, and ends the sinks and subscriptions.
+    /// It fails if a change could not be delivered, or a table's records do not add up.
+    pub fn close(&self) -> Result<()> {
+        let mut outcome = self.0.catch_up();
+        let mut state = self.0.state.lock();
+        outcome = outcome.and(state.refresh().map(drop));
+        let ids = |kind| {
+            Vec::from_iter(
+                state.catalog.entries.iter().filter(|(_, e)| e.kind() == kind).map(|(id, _)| *id),
+            )
+        };
+        let (tables, sinks) = (ids(Kind::Table), ids(Kind::Sink));
+        outcome = outcome.and(tables.into_iter().try_for_each(|table| state.check(table)));
+        for sink in sinks {
+            outcome = outcome.and(state.close_sink(sink));
+            state.catalog.remove(sink);
+        }
+        state.outlets.clear();
+        outcome
+    }
+
+    /// The totals so far. It never waits for an epoch.
+    pub fn stats(&self) -> Stats {
+        self.0.counters.stats.lock().clone()
+    }
+
+    /// Takes the warnings that have not been taken, such as the first records that a source skipped.
+    pub fn warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.0.counters.warnings.lock())
+    }
+}
+
+/// Runs `work` with room for the deepest statement, and reports a panic in it as an error.
+pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || Error::catch(work))
+}
+
+/// Seals an epoch whenever a row is due to enter or leave a view, until the engine is dropped.
+fn keep_time(shared: &Weak<Shared>, alarms: &Receiver<()>) {
+    /// Rows that fall due this close together share an epoch. A read never waits for it.
+    const MIN_WAIT: Duration = Duration::from_millis(10);
+    /// The clock may be set while we wait.
+    const MAX_WAIT: Duration = Duration::from_secs(1);
+    let mut wait = None;
+    loop {
+        let woken = wait.map_or_else(
+            || alarms.recv().map_err(RecvTimeoutError::from),
+            |wait| alarms.recv_timeout(wait),
+        );
+        let Some(shared) =
+            shared.upgrade().filter(|_| woken != Err(RecvTimeoutError::Disconnected))
+        else {
+            return;
+        };
+        let mut state = shared.state.lock();
+        let now =
+            if woken.is_ok() { state.settle().map(|()| state.now_micros) } else { state.refresh() };
+        let micros = now
+            .ok()
+            .zip(state.dataflow.deadline())
+            .map(|(now, deadline)| deadline.saturating_sub(now).max(0));
+        wait = micros.map(|micros| Duration::from_micros(micros as u64).clamp(MIN_WAIT, MAX_WAIT));
+    }
+}

@@ -1,0 +1,163 @@
+//! The way of a change: its table takes it, an epoch is sealed, the workers run, and the results go
+//! out. One epoch may be in flight while the next is decoded; whoever needs it finished settles it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crossbeam::channel::Sender;
+use viewmill_change::{ChangeBatch, Epoch, RelationId, Result};
+use viewmill_dataflow::{Dataflow, Outputs, Round};
+
+use crate::Options;
+use crate::catalog::Catalog;
+use crate::outlets::Outlet;
+use crate::stats::Counters;
+
+pub(crate) struct State {
+    pub catalog: Catalog,
+    pub dataflow: Dataflow,
+    pub outlets: Vec<Outlet>,
+    pub epoch: Epoch,
+    /// The time of the last epoch.
+    pub now_micros: i64,
+    pub options: Options,
+    pub counters: Arc<Counters>,
+    /// Tells the timer that the next deadline has moved.
+    pub alarm: Sender<()>,
+    pub in_flight: Option<InFlight>,
+}
+
+pub(crate) struct InFlight {
+    sealed: Instant,
+    /// The epoch's input, as far as an outlet wants it.
+    watched_inputs: Outputs,
+    on_workers: bool,
+}
+
+impl State {
+    /// Gives each table its records, and seals them all as one epoch.
+    pub fn commit(&mut self, records: Vec<(RelationId, Vec<ChangeBatch>)>) -> Result<()> {
+        let mut inputs = Outputs::new();
+        for (id, batches) in records {
+            let table = self.catalog.table_mut(id)?;
+            let (changes, count) = (
+                inputs.entry(id).or_default(),
+                batches.iter().map(|batch| batch.len() as u64).sum::<u64>(),
+            );
+            table.records += count;
+            self.counters.stats.lock().records += count;
+            for batch in batches {
+                changes.extend(table.rows.apply(batch)?);
+            }
+        }
+        self.seal(inputs)
+    }
+
+    /// Starts an epoch in which the relations change by `inputs`, and the clock moves.
+    pub fn seal(&mut self, inputs: Outputs) -> Result<()> {
+        self.seal_beside(inputs, Outputs::new())
+    }
+
+    /// As [`Self::seal`], with further changes that only sinks and subscribers are to see.
+    pub fn seal_beside(&mut self, inputs: Outputs, mut outward: Outputs) -> Result<()> {
+        self.settle()?;
+        self.epoch += 1;
+        self.now_micros = self.now_micros.max(self.options.now_micros());
+        let mut changed: BTreeSet<RelationId> = inputs.keys().copied().collect();
+        for &id in changed
+            .iter()
+            .chain(outward.keys())
+            .filter(|id| self.catalog.entries[id].table().is_some())
+            .collect::<Vec<_>>()
+        {
+            let table = self.catalog.table_mut(id)?;
+            table.fault = table.rows.check().err();
+        }
+        let mut views = self.catalog.order.clone();
+        views.retain(|id| {
+            let view =
+                self.catalog.entries[id].materialized().expect("only these are in the order");
+            let runs = view.timed || view.inputs.iter().any(|input| changed.contains(input));
+            changed.extend(runs.then_some(*id));
+            runs
+        });
+        let watched: Vec<RelationId> = self.outlets.iter().map(|outlet| outlet.relation).collect();
+        outward.extend(
+            inputs
+                .iter()
+                .filter(|(id, _)| watched.contains(id))
+                .map(|(id, batches)| (*id, batches.clone())),
+        );
+        self.in_flight = Some(InFlight {
+            sealed: Instant::now(),
+            watched_inputs: outward,
+            on_workers: !views.is_empty(),
+        });
+        match views.is_empty() {
+            true => Ok(()),
+            false => self.dataflow.begin(Round {
+                epoch: self.epoch,
+                now_micros: self.now_micros,
+                inputs,
+                views,
+                watched,
+            }),
+        }
+    }
+
+    /// Waits for the epoch in flight, and delivers its changes.
+    pub fn settle(&mut self) -> Result<()> {
+        let Some(InFlight { sealed, watched_inputs: mut changes, on_workers }) =
+            self.in_flight.take()
+        else {
+            return Ok(());
+        };
+        if on_workers {
+            let deadline = self.dataflow.deadline();
+            for (view, batches) in self.dataflow.finish()? {
+                changes.entry(view).or_default().extend(batches);
+            }
+            if self.dataflow.deadline() != deadline {
+                let _ = self.alarm.try_send(());
+            }
+        }
+        self.counters.end_epoch(sealed);
+        self.deliver(&changes);
+        Ok(())
+    }
+
+    /// Brings every view up to the present, and returns the time that it then is.
+    pub fn refresh(&mut self) -> Result<i64> {
+        self.settle()?;
+        self.now_micros = self.now_micros.max(self.options.now_micros());
+        if self.dataflow.deadline().is_some_and(|deadline| deadline <= self.now_micros) {
+            self.seal(Outputs::new())?;
+            self.settle()?;
+        }
+        Ok(self.now_micros)
+    }
+
+    /// Fails while the relation, or one that it reads, has a failing row or a stopped source.
+    pub fn check(&self, id: RelationId) -> Result<()> {
+        self.catalog.upstream([id]).into_iter().try_for_each(|id| {
+            let entry = &self.catalog.entries[&id];
+            let outcome = match entry.table() {
+                Some(table) => {
+                    table.fault.as_ref().or(table.stopped.as_ref()).cloned().map_or(Ok(()), Err)
+                }
+                None => self.dataflow.check(id),
+            };
+            outcome.map_err(|error| error.at(entry.title()))
+        })
+    }
+
+    /// Some `columns` of a table's or materialized view's rows, by their places in its changes.
+    pub fn snapshot(&mut self, id: RelationId, columns: &[usize]) -> Result<Vec<ChangeBatch>> {
+        self.settle()?;
+        match self.catalog.get(id)?.table() {
+            Some(table) => table.rows.scan(columns, None),
+            None => Ok(self.dataflow.read(id)?.iter().map(|rows| rows.project(columns)).collect()),
+        }
+    }
+}

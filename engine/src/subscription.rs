@@ -1,0 +1,117 @@
+//! A relation's changes as a stream for a program. The engine never waits for a subscriber: one
+//! that falls too far behind is dropped, and told why.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+use viewmill_change::{ChangeBatch, Code, Epoch, Error, Result, consolidate};
+
+/// How much may wait for a subscriber. This bounds its queue, with `EPOCH_BYTES` for each entry.
+const MAX_WAITING_BYTES: usize = 256 << 20;
+const EPOCH_BYTES: usize = 2048;
+
+/// One epoch's changes to a relation. No row is there twice, and the retractions come first.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Changes {
+    /// The epoch at which the changes took effect.
+    pub epoch: Epoch,
+    /// The rows that changed.
+    pub rows: RecordBatch,
+    /// How many times each row was added. A negative number retracts it.
+    pub diffs: Vec<i64>,
+}
+
+#[derive(Default)]
+struct Link {
+    waiting_bytes: AtomicUsize,
+    ended: OnceLock<Error>,
+}
+
+/// The engine's end.
+pub(crate) struct Subscriber {
+    queue: Sender<(Epoch, Vec<ChangeBatch>, usize)>,
+    link: Arc<Link>,
+}
+
+/// A relation's current rows, and then the changes of each epoch that has any.
+pub struct Subscription {
+    queue: Receiver<(Epoch, Vec<ChangeBatch>, usize)>,
+    link: Arc<Link>,
+    schema: SchemaRef,
+    started: bool,
+}
+
+impl Subscriber {
+    pub fn new(schema: SchemaRef) -> (Self, Subscription) {
+        let ((sender, queue), link) = (unbounded(), Arc::<Link>::default());
+        (
+            Self { queue: sender, link: link.clone() },
+            Subscription { queue, link, schema, started: false },
+        )
+    }
+
+    /// Says whether the subscriber is still there.
+    pub fn send(&self, epoch: Epoch, changes: Vec<ChangeBatch>) -> bool {
+        let bytes = EPOCH_BYTES + changes.iter().map(ChangeBatch::bytes).sum::<usize>();
+        // One epoch may be of any size, as the first holds the whole relation.
+        let bytes = bytes.min(MAX_WAITING_BYTES / 2);
+        if self.link.waiting_bytes.fetch_add(bytes, Ordering::Relaxed) > MAX_WAITING_BYTES {
+            let message =
+                format!("the subscriber fell more than {} MiB behind", MAX_WAITING_BYTES >> 20);
+            self.end(Code::Limit.error(message).with_hint("subscribe again"));
+            return false;
+        }
+        self.queue.send((epoch, changes, bytes)).is_ok()
+    }
+
+    /// Gives the reason why nothing more will be sent.
+    pub fn end(&self, reason: Error) {
+        self.link.ended.get_or_init(|| reason);
+    }
+}
+
+impl Subscription {
+    /// The columns of every [`Changes`].
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// Waits for the next changes. None means that the engine has closed; an error, that the
+    /// relation was dropped or this subscriber was too slow.
+    pub fn recv(&mut self) -> Result<Option<Changes>> {
+        self.until(None)
+    }
+
+    /// As [`Self::recv`], but None also if nothing comes within `timeout`, which may be zero.
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Changes>> {
+        self.until(Instant::now().checked_add(timeout))
+    }
+
+    fn until(&mut self, deadline: Option<Instant>) -> Result<Option<Changes>> {
+        loop {
+            let received = match deadline {
+                Some(deadline) => self.queue.recv_deadline(deadline),
+                None => self.queue.recv().map_err(RecvTimeoutError::from),
+            };
+            let Ok((epoch, changes, bytes)) = received else {
+                return self.link.ended.get().cloned().map_or(Ok(None), Err);
+            };
+            self.link.waiting_bytes.fetch_sub(bytes, Ordering::Relaxed);
+            let mut changes = consolidate(&changes)?;
+            if !std::mem::replace(&mut self.started, true) || !changes.is_empty() {
+                changes.push(ChangeBatch::inserts(&RecordBatch::new_empty(self.schema.clone())));
+                let all = ChangeBatch::concat(&changes)?;
+                return Ok(Some(Changes {
+                    epoch,
+                    rows: all.rows(&self.schema)?,
+                    diffs: all.diffs().to_vec(),
+                }));
+            }
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Making and replacing views. A materialized view is built out of sight, from snapshots of its
+//! inputs in bounded chunks. One that replaces another is then swapped in at one epoch, and its
+//! dependants get only the difference.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, NullArray, new_null_array};
+use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Column, RelationId, Result, consolidate};
+use viewmill_dataflow::{Outputs, Round};
+use viewmill_plan::{Plan, Scalar, Step};
+use viewmill_sql::{CreateView, Definition, Kind};
+
+use crate::catalog::{Body, Entry, Materialized};
+use crate::epochs::State;
+use crate::reads::Reader;
+use crate::tables::definitions;
+
+/// The most rows that a view takes in at once while it catches up.
+const CATCH_UP_ROWS: usize = 16 * BATCH_ROWS;
+
+impl Reader<'_> {
+    pub fn create_view(&self, create: CreateView, sql: &str) -> Result<()> {
+        let CreateView { path, materialized, or_replace, if_not_exists, columns, query } = create;
+        let (name, kind) = (
+            path.complete(self.schema),
+            if materialized { Kind::MaterializedView } else { Kind::View },
+        );
+        let old =
+            self.shared.state.lock().catalog.taken(&name, kind, or_replace || if_not_exists)?;
+        if old.is_some() && if_not_exists {
+            return Ok(());
+        }
+        let definition = Definition::new(&query, self)?.renamed(&columns)?;
+        let (reads, columns) = (definition.reads()?, Column::of(&definition.once(self, 0)?.schema));
+        let layout = match old {
+            Some(old) => {
+                self.shared.state.lock().check_replaceable(old, &columns, reads.keys().copied())?
+            }
+            None => Vec::new(),
+        };
+        let body = match materialized {
+            true => Body::Materialized(Box::new(self.materialize(definition, layout)?)),
+            false => Body::View(definition),
+        };
+        let entry = Entry { name, sql: sql.into(), columns: definitions(columns), reads, body };
+        let mut state = self.shared.state.lock();
+        let Some(id) = old else {
+            let id = match entry.materialized() {
+                Some(view) => state.build(view)?,
+                None => state.catalog.new_id(),
+            };
+            state.catalog.put(id, entry);
+            return Ok(());
+        };
+        if let Some(view) = entry.materialized() {
+            let built = state.build(view)?;
+            let difference = state.swap(id, built, view.layout.len())?;
+            state.catalog.put(id, entry);
+            return state.seal([(id, difference)].into()).and_then(|()| state.settle());
+        }
+        // A plain view is part of the plan of each materialized view that reaches it through plain views.
+        let (mut plain, mut stale) = (vec![id], BTreeSet::new());
+        while let Some(view) = plain.pop() {
+            for (other, dependant) in state.catalog.dependants(view) {
+                plain.extend(
+                    (stale.insert(other) && dependant.kind() == Kind::View).then_some(other),
+                );
+            }
+        }
+        let stale: Vec<RelationId> =
+            state.catalog.order.iter().copied().filter(|id| stale.contains(id)).collect();
+        let before = state.catalog.put(id, entry).expect("it is being replaced");
+        drop(state);
+        self.rebuild(&stale, Outputs::new())
+            .inspect_err(|_| drop(self.shared.state.lock().catalog.put(id, before)))
+    }
+
+    /// Plans a materialized view whose changes start with the columns of `layout`.
+    fn materialize(&self, definition: Definition, mut layout: Vec<Column>) -> Result<Materialized> {
+        let mut kept = definition.kept(self)?;
+        let shown = Column::of(&kept.schema);
+        layout.extend(
+            shown.iter().filter(|column| !layout.contains(column)).cloned().collect::<Vec<_>>(),
+        );
+        let scalar = |column: &Column| match shown.iter().position(|other| other == column) {
+            Some(at) => Scalar::Column(at),
+            None => Scalar::Literal(vec![new_null_array(&column.data_type, 1)]),
+        };
+        kept.plan = kept.plan.then(Step::Project(layout.iter().map(scalar).collect()))?;
+        let inputs = kept.plan.scans().into_iter().map(|(relation, _)| relation).collect();
+        Ok(Materialized { timed: kept.plan.is_timed(), definition, kept, layout, inputs })
+    }
+
+    /// Plans and builds `views` again, and swaps them all in at one epoch. The `retracted` rows of
+    /// tables go only to sinks and subscribers. On failure nothing has changed.
+    pub fn rebuild(&self, views: &[RelationId], retracted: Outputs) -> Result<()> {
+        let replan = |id: &RelationId| {
+            let state = self.shared.state.lock();
+            let view = state.catalog.get(*id)?.materialized().expect("only these are rebuilt");
+            let (definition, layout) = (view.definition.clone(), view.layout.clone());
+            drop(state);
+            self.materialize(definition, layout)
+        };
+        let planned = views.iter().map(replan).collect::<Result<Vec<_>>>()?;
+        let mut state = self.shared.state.lock();
+        planned
+            .iter()
+            .flat_map(|view| &view.inputs)
+            .try_for_each(|&input| state.check_whole(input))?;
+        let built = planned.iter().map(|view| state.build(view)).collect::<Result<Vec<_>>>()?;
+        let mut differences = Outputs::new();
+        for ((&id, built), view) in views.iter().zip(built).zip(planned) {
+            differences.insert(id, state.swap(id, built, view.layout.len())?);
+            state.catalog.entries.get_mut(&id).expect("it was just planned").body =
+                Body::Materialized(Box::new(view));
+        }
+        state.seal_beside(differences, retracted)?;
+        state.settle()
+    }
+}
+
+impl State {
+    /// Fails if a view could not take the place of `old`. Returns the columns of the old one's changes.
+    fn check_replaceable(
+        &self,
+        old: RelationId,
+        columns: &[Column],
+        reads: impl Iterator<Item = RelationId>,
+    ) -> Result<Vec<Column>> {
+        let entry = self.catalog.get(old)?;
+        if self.catalog.upstream(reads).contains(&old) {
+            return Err(Code::BadStatement.error(format!("{} cannot read itself", entry.title())));
+        }
+        let subscribers = self
+            .outlets
+            .iter()
+            .filter(|outlet| outlet.relation == old)
+            .map(|outlet| ("a subscriber".into(), &outlet.column_names));
+        for (user, used) in self
+            .catalog
+            .dependants(old)
+            .map(|(_, user)| (user.title(), &user.reads[&old]))
+            .chain(subscribers)
+        {
+            if let Some(lost) = entry
+                .plain_columns()
+                .iter()
+                .find(|column| used.contains(&column.name) && !columns.contains(column))
+            {
+                let (name, data_type) = (&lost.name, viewmill_change::types::name(&lost.data_type));
+                let message = format!(
+                    "{} cannot be replaced, as {user} would lose column \"{name}\" of type {data_type}",
+                    entry.title()
+                );
+                return Err(Code::HasDependants
+                    .error(message)
+                    .with_hint("keep the column, or drop what uses it first"));
+            }
+        }
+        let has_users = self.catalog.dependants(old).next().is_some()
+            || self.outlets.iter().any(|outlet| outlet.relation == old);
+        Ok(entry
+            .materialized()
+            .filter(|_| has_users)
+            .map(|view| view.layout.clone())
+            .unwrap_or_default())
+    }
+
+    /// Starts a dataflow for `view` under a new id, and brings it up to the present.
+    fn build(&mut self, view: &Materialized) -> Result<RelationId> {
+        self.refresh()?;
+        view.inputs.iter().try_for_each(|&input| self.check_whole(input))?;
+        let id = self.catalog.new_id();
+        self.dataflow.create(id, &view.kept.plan, None)?;
+        let (mut inputs, mut rows) = (Outputs::new(), 0);
+        for &input in &view.inputs {
+            let used = used_columns(&view.kept.plan, input);
+            let width = used.last().map_or(0, |last| last + 1);
+            for batch in self.snapshot(input, &used)? {
+                rows += batch.len();
+                inputs.entry(input).or_default().push(spread(&batch, &used, width));
+                if rows >= CATCH_UP_ROWS {
+                    self.run_alone(id, std::mem::take(&mut inputs))?;
+                    rows = 0;
+                }
+            }
+        }
+        self.run_alone(id, inputs)?;
+        let _ = self.alarm.try_send(());
+        Ok(id)
+    }
+
+    fn run_alone(&mut self, view: RelationId, inputs: Outputs) -> Result<()> {
+        self.epoch += 1;
+        self.dataflow.begin(Round {
+            epoch: self.epoch,
+            now_micros: self.now_micros,
+            inputs,
+            views: vec![view],
+            watched: Vec::new(),
+        })?;
+        self.dataflow.finish().map(drop)
+    }
+
+    /// Gives `old`'s id to the dataflow `built`. Returns new minus old, in the columns that are used.
+    fn swap(
+        &mut self,
+        old: RelationId,
+        built: RelationId,
+        width: usize,
+    ) -> Result<Vec<ChangeBatch>> {
+        let views = self
+            .catalog
+            .entries
+            .values()
+            .filter_map(Entry::materialized)
+            .filter(|view| view.inputs.contains(&old));
+        let outlets = self
+            .outlets
+            .iter()
+            .filter(|outlet| outlet.relation == old)
+            .map(|outlet| outlet.columns.clone());
+        let users: Vec<Vec<usize>> =
+            views.map(|view| used_columns(&view.kept.plan, old)).chain(outlets).collect();
+        let used = Vec::from_iter(users.iter().flatten().copied().collect::<BTreeSet<_>>());
+        let mut changes = Vec::new();
+        if !users.is_empty() {
+            changes
+                .extend(self.dataflow.read(old)?.iter().map(|rows| rows.project(&used).negated()));
+            changes.extend(self.dataflow.read(built)?.iter().map(|rows| rows.project(&used)));
+        }
+        self.dataflow.replace(built, old)?;
+        Ok(consolidate(&changes)?.iter().map(|batch| spread(batch, &used, width)).collect())
+    }
+}
+
+/// The columns of `relation` that `plan` reads, in order.
+pub(crate) fn used_columns(plan: &Plan, relation: RelationId) -> Vec<usize> {
+    let scans = plan.scans().into_iter().filter(|(scanned, _)| *scanned == relation);
+    scans.flat_map(|(_, columns)| columns).copied().collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// `batch`'s columns at `places` among `width`, of which the others are never looked at.
+fn spread(batch: &ChangeBatch, places: &[usize], width: usize) -> ChangeBatch {
+    let mut columns = vec![Arc::new(NullArray::new(batch.len())) as ArrayRef; width];
+    places.iter().zip(batch.columns()).for_each(|(&place, column)| columns[place] = column.clone());
+    batch.with_columns(columns)
+}

@@ -1,0 +1,171 @@
+//! Writes. A statement changes only its transaction's overlays, and a commit makes them one epoch.
+//! The caller holds the `writers` lock, so the tables that can be written stand still.
+
+use std::collections::btree_map::Entry as Slot;
+
+use arrow::array::{RecordBatch, new_null_array};
+use viewmill_change::{
+    ChangeBatch, Code, Column, Envelope, Epoch, MAX_DIFF, RelationId, Result, consolidate,
+};
+use viewmill_sql::{Edit, Path, Rows, Select, Target, Write};
+use viewmill_store::Overlay;
+
+use crate::catalog::{Schema, default_schema};
+use crate::engine::Shared;
+use crate::epochs::State;
+use crate::reads::{Overlays, Reader};
+
+impl State {
+    /// The table that `path` names, if users may write it.
+    pub fn writable(&mut self, path: &Path, current: &Schema) -> Result<RelationId> {
+        let id = self.catalog.find(path, current)?;
+        match self.catalog.table_mut(id)?.source {
+            None => Ok(id),
+            Some(_) => Err(Code::WrongKind.error(format!(
+                "{} has a connector, so it cannot be written",
+                self.catalog.get(id)?.title()
+            ))),
+        }
+    }
+
+    /// Adds `edit` to a transaction.
+    pub fn stage(&mut self, overlays: &mut Overlays, id: RelationId, edit: &Edit) -> Result<()> {
+        let title = self.catalog.get(id)?.title();
+        let table = &self.catalog.table_mut(id)?.rows;
+        if table.envelope() == Envelope::Append && edit.removed.iter().any(|rows| !rows.is_empty())
+        {
+            return Err(only_grows().at(title));
+        }
+        let overlay = match overlays.entry(id) {
+            Slot::Occupied(slot) => slot.into_mut(),
+            Slot::Vacant(slot) => slot.insert(Overlay::new(table)?),
+        };
+        overlay.edit(table, &edit.removed, &edit.added).map_err(|error| error.at(title))
+    }
+
+    /// Commits a transaction, and waits until the views show it.
+    pub fn commit_overlays(&mut self, overlays: Overlays) -> Result<()> {
+        let records = |(id, overlay): (&RelationId, &Overlay)| {
+            Ok((*id, overlay.records(&mut self.catalog.table_mut(*id)?.rows)?))
+        };
+        let mut records = overlays.iter().map(records).collect::<Result<Vec<_>>>()?;
+        records.retain(|(_, batches)| batches.iter().any(|batch| !batch.is_empty()));
+        if !records.is_empty() {
+            self.commit(records)?;
+        }
+        self.settle()
+    }
+}
+
+fn only_grows() -> viewmill_change::Error {
+    Code::WrongKind
+        .error("the append envelope takes no retraction")
+        .with_hint("create the table with envelope = 'diff'")
+}
+
+impl Shared {
+    /// Works out a write and adds it to the transaction.
+    pub fn write(&self, write: &Write, current: &Schema, overlays: &mut Overlays) -> Result<()> {
+        let (id, columns, key) = {
+            let mut state = self.state.lock();
+            let id = state.writable(&write.table, current)?;
+            let entry = state.catalog.get(id)?;
+            (id, entry.columns.clone(), entry.key().unwrap_or_default())
+        };
+        let mut query = |select: &Select, excluded: Option<&Rows>| {
+            let reader = Reader { shared: self, schema: current, overlays, excluded };
+            let query = reader.plan(select)?;
+            let reads_a_source = {
+                let state = self.state.lock();
+                let has_source = |id: &RelationId| {
+                    state.catalog.entries[id].table().is_some_and(|table| table.source.is_some())
+                };
+                state.catalog.upstream(query.relations()).iter().any(has_source)
+            };
+            if reads_a_source {
+                self.catch_up()?;
+            }
+            reader.run(&query, Some(id))
+        };
+        let edit =
+            write.evaluate(&mut Target { columns: &columns, key: &key, query: &mut query })?;
+        self.state.lock().stage(overlays, id, &edit)
+    }
+
+    pub fn append(&self, path: &Path, rows: &RecordBatch, diffs: Option<&[i64]>) -> Result<Epoch> {
+        let _writers = self.writers.lock();
+        let mut state = self.state.lock();
+        let id = state.writable(path, &default_schema())?;
+        let entry = state.catalog.get(id)?;
+        let (title, table) = (entry.title(), &entry.table().expect("it can be written").rows);
+        let prepare = || {
+            let changes = fitted(rows, diffs, &entry.columns)?;
+            if changes.diffs().iter().fold(0, |all, diff| all | diff) < 0
+                && table.envelope() == Envelope::Append
+            {
+                return Err(only_grows());
+            }
+            match (table.envelope(), diffs) {
+                (Envelope::Upsert, Some(_)) => consolidate(&[changes])
+                    .and_then(|changes| table.check_keyed(&changes).map(|()| changes)),
+                _ => Ok(vec![changes]),
+            }
+        };
+        let records = prepare().map_err(|error| error.at(title))?;
+        state.commit(vec![(id, records)])?;
+        state.settle()?;
+        Ok(state.epoch)
+    }
+}
+
+/// A program's batch as changes to a table of `columns`.
+fn fitted(
+    rows: &RecordBatch,
+    diffs: Option<&[i64]>,
+    columns: &[viewmill_sql::ColumnDefinition],
+) -> Result<ChangeBatch> {
+    let names: Vec<&String> = rows.schema_ref().fields().iter().map(|field| field.name()).collect();
+    let known: Vec<&String> = columns.iter().map(|definition| &definition.column.name).collect();
+    if let Some(unknown) = names.iter().find(|name| Column::position(&known, name).is_none()) {
+        return Err(Code::UndefinedColumn
+            .error(format!("column \"{unknown}\" does not exist"))
+            .suggesting(unknown, known));
+    }
+    let column = |definition: &viewmill_sql::ColumnDefinition| {
+        let column = &definition.column;
+        let (values, mut faults) =
+            match (Column::position(&names, &column.name), &definition.default) {
+                (Some(at), _) => {
+                    viewmill_format::fit(rows.column(at), column, &Default::default())?
+                }
+                (None, None) => (new_null_array(&column.data_type, rows.num_rows()), Vec::new()),
+                (None, Some(_)) => {
+                    return Err(column.blame(
+                        Code::Unsupported.error("a batch must have each column that has a default"),
+                    ));
+                }
+            };
+        faults.extend(column.violations(&values));
+        faults
+            .into_iter()
+            .next()
+            .map_or(Ok(values), |(row, error)| Err(error.at(format_args!("row {}", row + 1))))
+    };
+    let columns = columns.iter().map(column).collect::<Result<_>>()?;
+    let Some(diffs) = diffs else {
+        return Ok(ChangeBatch::new(columns, vec![1; rows.num_rows()]));
+    };
+    // Each test is a loop with no early exit, which the compiler can vectorise.
+    if diffs.len() != rows.num_rows()
+        || diffs.iter().fold(0, |all, diff| all | diff.unsigned_abs()) > MAX_DIFF as u64
+    {
+        return Err(
+            Code::BadData.error(format!("each row needs one diff, within {MAX_DIFF} of zero"))
+        );
+    }
+    let changes = ChangeBatch::new(columns, diffs.to_vec());
+    Ok(match diffs.contains(&0) {
+        true => changes.filter(&diffs.iter().map(|&diff| diff != 0).collect::<Vec<_>>().into()),
+        false => changes,
+    })
+}

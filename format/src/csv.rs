@@ -1,0 +1,200 @@
+//! CSV records as columns of text. As in PostgreSQL, an empty field is NULL and `""` is empty text.
+
+use std::io::{BufRead, Cursor, Read};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringBuilder};
+use csv_core::{ReadFieldResult, ReaderBuilder};
+use viewmill_change::{BATCH_ROWS, Code, Error, Result};
+
+use crate::csv_header::Layout;
+use crate::{
+    BATCH_BYTES, Codec, Field, MAX_RECORD_BYTES, Records, TextOptions, not_utf8, too_long,
+};
+
+/// Splits text into records.
+pub(crate) struct Splitter<R> {
+    input: R,
+    core: csv_core::Reader,
+    bytes: Vec<u8>,
+    /// Each field's end in `bytes`, and whether it had quotes.
+    ends: Vec<(usize, bool)>,
+    /// The line on which the record starts.
+    pub line: u64,
+    /// Lines that `core` has not counted.
+    other_lines: u64,
+    last_was_return: bool,
+    /// The record is the rest of the input, since a quote in it is never closed.
+    pub unclosed: bool,
+}
+
+impl<R: BufRead> Splitter<R> {
+    pub fn new(input: R, delimiter: u8, skipped_lines: usize) -> Self {
+        Self {
+            input,
+            core: ReaderBuilder::new().delimiter(delimiter).build(),
+            bytes: vec![0; 1024],
+            ends: Vec::new(),
+            line: 0,
+            other_lines: skipped_lines as u64,
+            last_was_return: false,
+            unclosed: false,
+        }
+    }
+
+    /// Moves to the next record, if there is one.
+    pub fn advance(&mut self) -> Result<bool> {
+        loop {
+            let Some(&byte) = self.input.fill_buf()?.first() else {
+                return Ok(false);
+            };
+            if byte != b'\n' && byte != b'\r' {
+                break;
+            }
+            self.other_lines += u64::from(byte == b'\r' || !self.last_was_return);
+            self.last_was_return = byte == b'\r';
+            self.input.consume(1);
+        }
+        self.ends.clear();
+        self.line = self.core.line() + self.other_lines;
+        let (mut filled, mut quoted) = (0, None);
+        loop {
+            let buffered = self.input.fill_buf()?;
+            // A last line with no end gets one here. If the record goes on past it, a quote is open.
+            let (input, at_end) =
+                if buffered.is_empty() { (&b"\n"[..], true) } else { (buffered, false) };
+            let has_quotes = *quoted.get_or_insert(input[0] == b'"');
+            let (result, read, written) = self.core.read_field(input, &mut self.bytes[filled..]);
+            self.last_was_return = read > 0 && input[read - 1] == b'\r';
+            self.input.consume(if at_end { 0 } else { read });
+            filled += written;
+            if filled + self.ends.len() > MAX_RECORD_BYTES {
+                return Err(too_long(self.line).with_hint("look for a quote that is not closed"));
+            }
+            match result {
+                ReadFieldResult::OutputFull => self.bytes.resize(self.bytes.len() * 2, 0),
+                ReadFieldResult::InputEmpty if !at_end => {}
+                ReadFieldResult::Field { record_end: false } => {
+                    self.ends.push((filled, has_quotes));
+                    quoted = None;
+                }
+                _ => {
+                    self.ends.push((filled, has_quotes));
+                    self.other_lines += u64::from(self.last_was_return);
+                    self.unclosed = result == ReadFieldResult::InputEmpty;
+                    return Ok(true);
+                }
+            }
+        }
+    }
+
+    pub fn width(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// A field's bytes, and whether it had quotes.
+    pub fn field(&self, index: usize) -> (&[u8], bool) {
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before].0);
+        (&self.bytes[start..self.ends[index].0], self.ends[index].1)
+    }
+
+    /// Whether there is nothing in the fields from `first` on.
+    pub fn is_blank_from(&self, first: usize) -> bool {
+        (first..self.width()).all(|index| self.field(index).0.trim_ascii().is_empty())
+    }
+}
+
+pub(crate) struct Csv {
+    records: Splitter<Box<dyn BufRead + Send>>,
+    pub layout: Layout,
+    /// For each field that is decoded, its place in a record and whether it is text.
+    wanted: Vec<Option<(usize, bool)>>,
+    null_text: Option<String>,
+}
+
+impl Csv {
+    /// With no `fields`, the header is found by the shape of the rows.
+    pub fn open(
+        mut text: Box<dyn BufRead + Send>,
+        fields: &[Field],
+        options: &TextOptions,
+    ) -> Result<Self> {
+        const SAMPLE_BYTES: u64 = 1 << 20;
+        let mut sample = Vec::new();
+        text.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
+        let layout = Layout::find(&sample, fields, options);
+        let input: Box<dyn BufRead + Send> = Box::new(Cursor::new(sample).chain(text));
+        let mut records = Splitter::new(input, layout.delimiter, options.skip_rows);
+        for _ in 0..layout.leading_records {
+            records.advance()?;
+        }
+        let mut csv =
+            Self { records, layout, wanted: Vec::new(), null_text: options.null_text.clone() };
+        csv.choose(fields, options)?;
+        Ok(csv)
+    }
+
+    pub fn choose(&mut self, fields: &[Field], options: &TextOptions) -> Result<()> {
+        let place = |(index, field): (usize, &Field)| {
+            let place = match options.no_header || self.layout.names.is_empty() {
+                true => (field.required || index < self.layout.names.len()).then_some(index),
+                false => crate::decode::locate(field, &self.layout.names)?,
+            };
+            Ok(place.filter(|_| !field.unused).map(|place| (place, field.is_text)))
+        };
+        self.wanted = fields.iter().enumerate().map(place).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    fn check_shape(&self) -> Result<()> {
+        let (found, wanted) = (self.records.width(), self.layout.names.len());
+        if self.records.unclosed {
+            return Err(Code::BadText.error("a quote is never closed"));
+        }
+        if found < self.layout.least_width || !self.records.is_blank_from(wanted) {
+            let error = Code::BadText.error(format!("the record has {found} fields, not {wanted}"));
+            return Err(error.with_hint("a value that holds the delimiter needs double quotes"));
+        }
+        Ok(())
+    }
+
+    fn cell(&self, place: usize, is_text: bool) -> Result<Option<&str>> {
+        let (bytes, quoted) =
+            if place < self.records.width() { self.records.field(place) } else { (&[][..], false) };
+        let bytes = if self.layout.padded && !quoted { bytes.trim_ascii() } else { bytes };
+        let text = str::from_utf8(bytes).map_err(|_| not_utf8())?;
+        let is_null = text.is_empty() || self.null_text.as_deref() == Some(text);
+        Ok((!is_null || quoted && is_text).then_some(text))
+    }
+}
+
+impl Codec for Csv {
+    fn read(&mut self) -> Result<Records> {
+        let mut columns: Vec<_> =
+            self.wanted.iter().map(|wanted| wanted.map(|w| (w, StringBuilder::new()))).collect();
+        let (mut records, mut bytes) = (Records::default(), 0);
+        while records.places.len() < BATCH_ROWS && bytes < BATCH_BYTES && self.records.advance()? {
+            if self.records.is_blank_from(0)
+                && (self.layout.names.len() > 1 || !self.records.field(0).1)
+            {
+                continue;
+            }
+            let mut fault: Option<Error> = self.check_shape().err();
+            for ((place, is_text), column) in columns.iter_mut().flatten() {
+                let cell = self.cell(*place, *is_text).unwrap_or_else(|error| {
+                    fault.get_or_insert(
+                        error.at(format_args!("column \"{}\"", self.layout.names[*place])),
+                    );
+                    None
+                });
+                bytes += cell.map_or(0, str::len);
+                column.append_option(cell);
+            }
+            records.faults.extend(fault.map(|fault| (records.places.len(), fault)));
+            records.places.push(self.records.line);
+        }
+        let finish = |(_, mut column): (_, StringBuilder)| Arc::new(column.finish()) as ArrayRef;
+        records.columns = columns.into_iter().map(|column| column.map(finish)).collect();
+        Ok(records)
+    }
+}

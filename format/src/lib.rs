@@ -1,0 +1,72 @@
+//! Records to batches and back: the codecs and the envelopes. It does not know where a file is or
+//! when to read it.
+
+mod columnar;
+mod csv;
+mod csv_header;
+mod decode;
+mod encode;
+mod infer;
+mod json;
+mod options;
+mod spelling;
+mod values;
+
+pub use decode::{Decoded, Decoder, Reading, fit};
+pub use encode::{Encoder, TextEncoder};
+pub use infer::Inference;
+pub use options::{Format, TextOptions};
+
+/// The longest line of JSON or record of CSV.
+pub const MAX_RECORD_BYTES: usize = 16 << 20;
+
+/// A batch of text ends once it has this much, however few its records.
+const BATCH_BYTES: usize = 4 << 20;
+
+/// The field of the `diff` envelope that holds a record's diff.
+pub const DIFF_FIELD: &str = "_diff";
+/// The field in which a `diff` sink gives a change's epoch.
+pub const EPOCH_FIELD: &str = "_epoch";
+/// The field of the `upsert` envelope that marks a delete, unless `op_column` names another.
+pub const OP_FIELD: &str = "_op";
+
+use arrow::array::ArrayRef;
+use viewmill_change::{Error, Result};
+
+/// A field that a codec is asked for.
+struct Field {
+    name: String,
+    /// A header that lacks it is an error.
+    required: bool,
+    /// It is only looked for, not decoded.
+    unused: bool,
+    /// Its column's type is TEXT.
+    is_text: bool,
+}
+
+/// Some records as a codec gives them, before they have their columns' types.
+#[derive(Default)]
+struct Records {
+    /// One for each field. None is all NULL.
+    columns: Vec<Option<ArrayRef>>,
+    /// Each record's line or row number.
+    places: Vec<u64>,
+    /// The records that could not be read, each with the cause.
+    faults: Vec<(usize, Error)>,
+}
+
+trait Codec: Send {
+    /// No records means the end.
+    fn read(&mut self) -> Result<Records>;
+}
+
+fn too_long(line: u64) -> Error {
+    let message = format!("the record at line {line} has over {} MiB", MAX_RECORD_BYTES >> 20);
+    viewmill_change::Code::Limit.error(message)
+}
+
+fn not_utf8() -> Error {
+    viewmill_change::Code::BadText
+        .error("the text is not UTF-8")
+        .with_hint("set encoding, as in encoding = 'windows-1252'")
+}

@@ -1,0 +1,140 @@
+//! The formats, and the options of the text ones.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+use chrono::format::StrftimeItems;
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use viewmill_change::{Code, OptionList, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Csv,
+    /// One object a line.
+    Json,
+    Parquet,
+    Arrow,
+}
+
+impl Format {
+    const NAMES: [(&str, Self); 4] = [
+        ("csv", Self::Csv),
+        ("json", Self::Json),
+        ("parquet", Self::Parquet),
+        ("arrow", Self::Arrow),
+    ];
+
+    pub fn take(options: &mut OptionList) -> Result<Option<Self>> {
+        options.choice("format", &Self::NAMES)
+    }
+
+    /// The format that a file's extension stands for.
+    pub fn of(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()?.to_lowercase().as_str() {
+            "csv" | "tsv" => Some(Self::Csv),
+            "json" | "jsonl" | "ndjson" => Some(Self::Json),
+            "parquet" | "pq" => Some(Self::Parquet),
+            "arrow" | "arrows" | "feather" | "ipc" => Some(Self::Arrow),
+            _ => None,
+        }
+    }
+
+    /// Its name, which is also its usual extension.
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
+}
+
+/// How a text file is written.
+#[derive(Clone, Debug, Default)]
+pub struct TextOptions {
+    /// None is found from the file.
+    pub(crate) delimiter: Option<u8>,
+    pub(crate) no_header: bool,
+    pub(crate) skip_rows: usize,
+    pub(crate) null_text: Option<String>,
+    pub(crate) decimal_comma: bool,
+    pub(crate) date_format: Option<String>,
+    pub(crate) timestamp_format: Option<String>,
+    encoding: Option<&'static Encoding>,
+    /// The options that were given, each with whether only CSV has it.
+    given: Vec<(&'static str, bool)>,
+}
+
+impl TextOptions {
+    pub fn take(options: &mut OptionList) -> Result<Self> {
+        let names = [
+            "delimiter",
+            "header",
+            "skip_rows",
+            "null_text",
+            "decimal_comma",
+            "date_format",
+            "timestamp_format",
+            "encoding",
+        ];
+        let given = names.into_iter().filter(|name| options.iter().any(|(given, _)| given == name));
+        let given = given.map(|name| (name, names[..2].contains(&name))).collect();
+        let delimiter = |text: String| match text.as_bytes() {
+            b"\\t" | b"tab" => Ok(b'\t'),
+            [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+            _ => Err(OptionList::invalid("delimiter", &text, "one ASCII character, or '\\t'")),
+        };
+        let encoding = |label: String| {
+            let wanted = "a name such as 'windows-1252' or 'utf-16le'";
+            Encoding::for_label(label.as_bytes())
+                .ok_or_else(|| OptionList::invalid("encoding", &label, wanted))
+        };
+        let mut pattern = |name| match options.text(name) {
+            Some(text) if !text.contains('%') || StrftimeItems::new(&text).parse().is_err() => {
+                Err(OptionList::invalid(
+                    name,
+                    &text,
+                    "a pattern such as '%d/%m/%Y' or '%m/%d/%y %H:%M'",
+                ))
+            }
+            text => Ok(text),
+        };
+        Ok(Self {
+            date_format: pattern("date_format")?,
+            timestamp_format: pattern("timestamp_format")?,
+            delimiter: options.text("delimiter").map(delimiter).transpose()?,
+            no_header: options.flag("header")? == Some(false),
+            skip_rows: options.count("skip_rows")?.unwrap_or(0),
+            null_text: options.text("null_text"),
+            decimal_comma: options.flag("decimal_comma")?.unwrap_or(false),
+            encoding: options.text("encoding").map(encoding).transpose()?,
+            given,
+        })
+    }
+
+    /// Fails if an option was given that `format` does not have.
+    pub fn check(&self, format: Format) -> Result<()> {
+        let fits = |only_csv: bool| format == Format::Csv || format == Format::Json && !only_csv;
+        match self.given.iter().find(|(_, only_csv)| !fits(*only_csv)) {
+            Some((name, _)) => Err(Code::BadOption
+                .error(format!("option \"{name}\" does not apply to {}", format.name()))),
+            None => Ok(()),
+        }
+    }
+
+    /// The file as UTF-8, after the rows that are skipped.
+    pub(crate) fn open(&self, file: File) -> Result<Box<dyn BufRead + Send>> {
+        const BUFFER_BYTES: usize = 256 << 10;
+        let encoding = self.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8);
+        let text = DecodeReaderBytesBuilder::new()
+            .encoding(encoding)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(file);
+        let mut text = BufReader::with_capacity(BUFFER_BYTES, text);
+        for _ in 0..self.skip_rows {
+            if text.skip_until(b'\n')? == 0 {
+                break;
+            }
+        }
+        Ok(Box::new(text))
+    }
+}

@@ -1,0 +1,61 @@
+//! The files that a `path` stands for: a file, a folder with those below it, or a glob.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use viewmill_change::{Code, Error, Result};
+
+/// What changes when a file is written.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Stamp {
+    pub bytes: u64,
+    modified: Option<SystemTime>,
+}
+
+pub(crate) fn io_error(path: &Path, error: std::io::Error) -> Error {
+    Error::from(error).at(path.display())
+}
+
+/// The files in name order. In a folder, names that start with `.` or `_` are passed over, as
+/// writers use them for files that are unfinished or are not data.
+pub(crate) fn list(base: &Path, path: &str) -> Result<Vec<(PathBuf, Stamp)>> {
+    let (whole, mut files) = (base.join(path), Vec::new());
+    if whole.exists() || !path.contains(['*', '?', '[']) {
+        add(whole, 0, &mut files)?;
+    } else {
+        let pattern = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(path);
+        let options =
+            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let matches = glob::glob_with(&pattern.to_string_lossy(), options);
+        for found in matches.map_err(|why| {
+            Code::BadOption.error(format!("{path} is not a valid glob: {}", why.msg))
+        })? {
+            add(found.map_err(|error| Code::Io.error(error.to_string()))?, 0, &mut files)?;
+        }
+    }
+    files.sort_by(|a, b| a.0.cmp(&b.0));
+    files.dedup_by(|a, b| a.0 == b.0);
+    Ok(files)
+}
+
+fn add(path: PathBuf, depth: usize, files: &mut Vec<(PathBuf, Stamp)>) -> Result<()> {
+    const MAX_DEPTH: usize = 32;
+    let metadata = fs::metadata(&path).map_err(|error| io_error(&path, error))?;
+    if metadata.is_file() {
+        files.push((path, Stamp { bytes: metadata.len(), modified: metadata.modified().ok() }));
+        return Ok(());
+    }
+    if !metadata.is_dir() || depth > MAX_DEPTH {
+        return Err(Code::Io
+            .error(format!("not a regular file, nor a folder within {MAX_DEPTH} levels"))
+            .at(path.display()));
+    }
+    for entry in fs::read_dir(&path).map_err(|error| io_error(&path, error))? {
+        let entry = entry.map_err(|error| io_error(&path, error))?;
+        if !entry.file_name().to_string_lossy().starts_with(['.', '_']) {
+            add(entry.path(), depth + 1, files)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! SQL text to statements, and queries to plans. It knows nothing of timely or of running state.
+//!
+//! A query takes one path whether it runs once or is kept as a view: [`syntax`] rewrites its syntax
+//! tree, DataFusion plans it, and [`rules`] rewrite that plan. Only then is it either executed by
+//! DataFusion or lowered to our operators, which is why both give the same rows and types.
+
+mod execute;
+mod lookup;
+mod lower;
+mod name;
+mod parse;
+mod planner;
+mod relation;
+mod rules;
+mod statement;
+mod syntax;
+mod types;
+mod write;
+
+pub use execute::{Executor, Fetch, Rows, Scan};
+pub use lower::ViewPlan;
+pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path};
+pub use parse::{MAX_STATEMENT_BYTES, Parsed, Script};
+pub use planner::{Definition, Query};
+pub use relation::{Catalog, Relation};
+pub use statement::{
+    ColumnDefinition, CreateSink, CreateTable, CreateView, Expression, Kind, Select, Statement,
+};
+pub use write::{Edit, Target, Write};
+
+/// Room to plan or run the deepest statement that the parser lets through.
+pub const STACK_BYTES: usize = 256 << 20;
+
+use datafusion::sql::sqlparser::{self, ast};
+use viewmill_change::{Code, Error};
+
+/// The error for a clause that is refused.
+fn unsupported(what: impl std::fmt::Display) -> Error {
+    Code::Unsupported.error(format!("{what} is not supported"))
+}
+
+/// Fails with the name of the first clause that is present.
+fn refuse(clauses: &[(bool, &str)]) -> viewmill_change::Result<()> {
+    clauses.iter().find(|(present, _)| *present).map_or(Ok(()), |(_, name)| Err(unsupported(name)))
+}

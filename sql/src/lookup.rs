@@ -1,0 +1,182 @@
+//! Finds the keys of the rows that a query can need of a table, so that it costs those rows and
+//! not a scan. The filters and joins stay in the plan, so extra rows do no harm.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, new_empty_array};
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{
+    Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, TableScan,
+};
+use viewmill_change::{ChangeBatch, RelationId, Result, convert_or_null, types};
+use viewmill_plan::{Scalar, from_datafusion, to_datafusion};
+
+use crate::execute::filled;
+use crate::relation::{Provider, scanned_columns};
+use crate::rules::{columns, conjuncts, project, project_as};
+use crate::{Executor, Fetch, Relation, Scan};
+
+/// With more combinations of constants than this, a scan is no worse.
+const MAX_KEYS: usize = 100_000;
+
+fn key_type(relation: &Relation, column: &str) -> Option<DataType> {
+    Some(relation.schema.field_with_name(column).ok()?.data_type().clone())
+}
+
+/// A column, seen through the conversions that keep different values apart.
+fn as_column(expr: &Expr) -> Option<&datafusion::common::Column> {
+    match expr {
+        Expr::Alias(alias) => as_column(&alias.expr),
+        Expr::Cast(cast) if cast.field.data_type().is_integer() => as_column(&cast.expr),
+        Expr::ScalarFunction(call) if call.name() == "__key" => as_column(&call.args[0]),
+        other => other.try_as_col(),
+    }
+}
+
+/// The constants of which `column` must be one for `test` to hold.
+fn allowed(test: &Expr, column: &str) -> Option<Vec<ScalarValue>> {
+    let is_it = |expr: &Expr| as_column(expr).is_some_and(|found| found.name == column);
+    conjuncts(test).into_iter().find_map(|test| match test {
+        Expr::InList(list) if !list.negated && is_it(&list.expr) => {
+            list.list.iter().map(|item| item.as_literal().cloned()).collect()
+        }
+        Expr::BinaryExpr(pair) if pair.op == Operator::Or => {
+            Some([allowed(&pair.left, column)?, allowed(&pair.right, column)?].concat())
+        }
+        Expr::BinaryExpr(pair) if pair.op == Operator::Eq && is_it(&pair.left) => {
+            Some(vec![pair.right.as_literal()?.clone()])
+        }
+        _ => None,
+    })
+}
+
+/// The keys that `test` allows, if it names them all.
+pub(crate) fn constant_keys(test: &Expr, relation: &Relation) -> Option<Vec<ArrayRef>> {
+    let choices =
+        relation.key.iter().map(|column| allowed(test, column)).collect::<Option<Vec<_>>>()?;
+    let count = choices.iter().try_fold(1usize, |count, values| count.checked_mul(values.len()))?;
+    if choices.is_empty() || count > MAX_KEYS {
+        return None;
+    }
+    let mut stride = 1;
+    let column = |(values, name): (&Vec<ScalarValue>, &String)| {
+        let combined = (0..count).map(|key| values[key / stride % values.len()].clone());
+        let array = ScalarValue::iter_to_array(combined).ok()?;
+        stride *= values.len();
+        Some(convert_or_null(&array, &key_type(relation, name)?).ok()?.0)
+    };
+    choices.iter().zip(&relation.key).map(column).collect()
+}
+
+/// The scan that `expr` is a plain column of, and that column.
+fn origin<'a>(plan: &'a LogicalPlan, expr: &Expr) -> Option<(&'a TableScan, String)> {
+    let position = plan.schema().index_of_column(as_column(expr)?).ok()?;
+    match plan {
+        LogicalPlan::TableScan(scan) => Some((scan, scanned_columns(scan).remove(position))),
+        LogicalPlan::Projection(node) => origin(&node.input, &node.expr[position]),
+        LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => {
+            origin(plan.inputs()[0], &columns(plan.inputs()[0].schema())[position])
+        }
+        _ => None,
+    }
+}
+
+/// Where `table` is joined on its key, runs the other side first and fetches only the matches.
+pub(crate) fn drive_joins(
+    plan: LogicalPlan,
+    table: RelationId,
+    executor: &Executor,
+    fetch: Fetch,
+) -> Result<LogicalPlan> {
+    let drive = |node| match node {
+        LogicalPlan::Join(mut join) => {
+            use JoinType::{Full, Left, LeftAnti, LeftMark, Right, RightAnti, RightMark};
+            let left_matches_only = !matches!(join.join_type, Full | Left | LeftAnti | LeftMark);
+            let right_matches_only =
+                !matches!(join.join_type, Full | Right | RightAnti | RightMark);
+            for (on_left, _) in [(true, left_matches_only), (false, right_matches_only)]
+                .into_iter()
+                .filter(|side| side.1)
+            {
+                drive_join(&mut join, on_left, table, executor, fetch).map_err(to_datafusion)?;
+            }
+            Ok(Transformed::yes(LogicalPlan::Join(join)))
+        }
+        other => Ok(Transformed::no(other)),
+    };
+    Ok(plan.transform_up(drive).map_err(from_datafusion)?.data)
+}
+
+fn drive_join(
+    join: &mut Join,
+    on_left: bool,
+    table: RelationId,
+    executor: &Executor,
+    fetch: Fetch,
+) -> Result<()> {
+    let (target, driver) =
+        if on_left { (&mut join.left, &mut join.right) } else { (&mut join.right, &mut join.left) };
+    let pairs =
+        join.on.iter().map(|(left, right)| if on_left { (left, right) } else { (right, left) });
+    let pairs: Vec<_> =
+        pairs.filter_map(|(own, other)| Some((origin(target, own)?, other))).collect();
+    let found =
+        pairs.first().and_then(|((scan, _), _)| Some(((*scan).clone(), Provider::unread(scan)?)));
+    let Some((scan, relation)) =
+        found.filter(|(_, relation)| relation.id == table && !relation.key.is_empty())
+    else {
+        return Ok(());
+    };
+    let source = |(at, name): (usize, &String)| {
+        pairs
+            .iter()
+            .find(|((_, column), _)| column == name)
+            .map(|(_, other)| (*other).clone().alias(format!("__key{at}")))
+    };
+    let Some(keys) = relation.key.iter().enumerate().map(source).collect::<Option<Vec<_>>>() else {
+        return Ok(());
+    };
+    let width = driver.schema().fields().len();
+    let with_keys = project(driver.as_ref().clone(), [columns(driver.schema()), keys].concat())
+        .map_err(from_datafusion)?;
+    let rows = executor.collect(with_keys, fetch)?;
+    let key = |(at, name): (usize, &String)| {
+        let data_type = key_type(&relation, name).expect("a key is a column");
+        let parts = rows
+            .iter()
+            .map(|batch| Ok(convert_or_null(&batch.columns()[width + at], &data_type)?.0));
+        let parts = parts.chain([Ok(new_empty_array(&data_type))]).collect::<Result<Vec<_>>>()?;
+        Ok(arrow::compute::concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+    };
+    let keys = Some(relation.key.iter().enumerate().map(key).collect::<Result<_>>()?);
+    let matches =
+        fetch(&[Scan { relation: table, columns: scanned_columns(&scan), keys }])?.remove(0);
+    let fill = |node| match node {
+        LogicalPlan::TableScan(scan) => {
+            Ok(Transformed::yes(filled(scan, relation.clone(), matches.clone())))
+        }
+        other => Ok(Transformed::no(other)),
+    };
+    *target = Arc::new(target.as_ref().clone().transform_up(fill).map_err(from_datafusion)?.data);
+    let rows =
+        rows.iter().map(|batch| batch.with_columns(batch.columns()[..width].to_vec())).collect();
+    *driver = Arc::new(stored(driver, rows, relation).map_err(from_datafusion)?);
+    Ok(())
+}
+
+/// A plan with the columns of `plan` that only reads `rows`.
+fn stored(
+    plan: &LogicalPlan,
+    rows: Vec<ChangeBatch>,
+    like: Relation,
+) -> datafusion::common::Result<LogicalPlan> {
+    let relation =
+        Relation { schema: Scalar::schema(&types::of(plan.schema().as_arrow())), ..like };
+    let source = provider_as_source(Arc::new(Provider { relation, rows: Some(rows) }));
+    let scan = LogicalPlanBuilder::scan("__stored", source, None)?.build()?;
+    let exprs = columns(scan.schema());
+    project_as(scan, exprs, plan.schema())
+}

@@ -1,0 +1,265 @@
+//! A rewritten logical plan as the operators that keep it. Each step's output has the columns of
+//! its logical schema, in that order.
+
+mod aggregate;
+mod join;
+mod window;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::{Expr, LogicalPlan, Unnest, lit};
+use viewmill_change::{Code, Error, Result, types};
+use viewmill_plan::{Node, Plan, Scalar, SortKey, Step, from_datafusion, function};
+
+use crate::Catalog;
+use crate::relation::{Provider, scanned_columns};
+use crate::rules::conjuncts;
+
+/// How to keep a view.
+#[derive(Clone, Debug)]
+pub struct ViewPlan {
+    pub plan: Plan,
+    pub schema: SchemaRef,
+    /// The columns of its `GROUP BY`, if it has one and shows them all.
+    pub key: Option<Vec<usize>>,
+    /// The order in which it is read.
+    pub order: Vec<SortKey>,
+}
+
+pub(crate) fn view(
+    logical: &LogicalPlan,
+    schema: SchemaRef,
+    order: Vec<SortKey>,
+    catalog: &dyn Catalog,
+) -> Result<ViewPlan> {
+    let plan = retyped(Lowering { catalog }.lower(logical)?, &types::of(&schema))?;
+    Ok(ViewPlan { key: group_key(&plan), plan, schema, order })
+}
+
+fn group_key(plan: &Plan) -> Option<Vec<usize>> {
+    match &plan.node {
+        Node::Aggregate { grouping, .. } => Some((0..grouping.keys.len()).collect()),
+        Node::Map { input, steps } => {
+            steps.iter().try_fold(group_key(input)?, |key, step| match step {
+                Step::Filter(_) => Some(key),
+                Step::Project(scalars) => key
+                    .iter()
+                    .map(|&k| scalars.iter().position(|s| s.as_column() == Some(k)))
+                    .collect(),
+                Step::Unnest { .. } | Step::Repeat(_) => None,
+            })
+        }
+        _ => None,
+    }
+}
+
+fn refusal(what: impl std::fmt::Display) -> Error {
+    Code::Unsupported.error(format!("a materialized view cannot hold {what}"))
+}
+
+fn cast(value: Scalar, to: &DataType) -> Result<Scalar> {
+    let witness = Scalar::literal(&ScalarValue::try_new_null(to).map_err(from_datafusion)?)?;
+    Ok(Scalar::Call("__cast".into(), vec![value, witness]))
+}
+
+fn retyped(plan: Plan, wanted: &[DataType]) -> Result<Plan> {
+    let column = |(at, (from, to))| {
+        if from == to { Ok(Scalar::Column(at)) } else { cast(Scalar::Column(at), to) }
+    };
+    let scalars = plan.types.iter().zip(wanted).enumerate().map(column).collect::<Result<_>>()?;
+    plan.then(Step::Project(scalars))
+}
+
+/// The columns that an operator needs, each computed once.
+struct Columns<'a> {
+    schema: &'a DFSchema,
+    scalars: Vec<Scalar>,
+}
+
+impl<'a> Columns<'a> {
+    /// Starts with `keys`, one column each.
+    fn new<'e>(schema: &'a DFSchema, keys: impl IntoIterator<Item = &'e Expr>) -> Result<Self> {
+        Ok(Self {
+            schema,
+            scalars: keys.into_iter().map(|key| Scalar::new(key, schema)).collect::<Result<_>>()?,
+        })
+    }
+
+    fn add(&mut self, scalar: Scalar) -> usize {
+        self.scalars.iter().position(|other| *other == scalar).unwrap_or_else(|| {
+            self.scalars.push(scalar);
+            self.scalars.len() - 1
+        })
+    }
+
+    fn add_expr(&mut self, expr: &Expr) -> Result<usize> {
+        Ok(self.add(Scalar::new(expr, self.schema)?))
+    }
+
+    /// Adds the first `count` columns of the input, and says where each is.
+    fn add_inputs(&mut self, count: usize) -> Vec<usize> {
+        (0..count).map(|column| self.add(Scalar::Column(column))).collect()
+    }
+
+    fn sort_key(&mut self, sort: &datafusion::logical_expr::SortExpr) -> Result<SortKey> {
+        Ok(SortKey {
+            column: self.add_expr(&sort.expr)?,
+            descending: !sort.asc,
+            nulls_first: sort.nulls_first,
+        })
+    }
+
+    /// Computes them over `input`, in layouts that an operator can store.
+    fn over(self, input: Plan) -> Result<Plan> {
+        let plan = input.then(Step::Project(self.scalars))?;
+        let encoded =
+            |t: &DataType| matches!(t, DataType::Dictionary(..) | DataType::RunEndEncoded(..));
+        match plan.types.iter().find(|t| types::contains(t, encoded)) {
+            Some(data_type) => Err(refusal(format!("a value of type {data_type}"))),
+            None => Ok(plan),
+        }
+    }
+}
+
+struct Lowering<'a> {
+    catalog: &'a dyn Catalog,
+}
+
+impl Lowering<'_> {
+    fn lower(&self, logical: &LogicalPlan) -> Result<Plan> {
+        let declared = types::of(logical.schema().as_arrow());
+        let scalars = |exprs: &[Expr], schema| {
+            exprs.iter().map(|expr| Scalar::new(expr, schema)).collect::<Result<Vec<_>>>()
+        };
+        let plan = match logical {
+            LogicalPlan::TableScan(scan) => {
+                let relation = Provider::unread(scan)
+                    .ok_or_else(|| refusal(format!("the table function {}", scan.table_name)))?;
+                let (columns, append_only) =
+                    self.catalog.layout(relation.id, &scanned_columns(scan))?;
+                let node = Node::Scan { relation: relation.id, name: relation.name, columns };
+                Plan { node, types: declared.clone(), append_only }
+            }
+            LogicalPlan::EmptyRelation(empty) => {
+                let rows = if empty.produce_one_row { vec![Vec::new()] } else { Vec::new() };
+                Plan { node: Node::Values { rows }, types: declared.clone(), append_only: true }
+            }
+            LogicalPlan::Values(values) => {
+                let none = DFSchema::empty();
+                let cell = |(expr, to)| cast(Scalar::new(expr, &none)?, to);
+                let rows =
+                    values.values.iter().map(|row| row.iter().zip(&declared).map(cell).collect());
+                Plan {
+                    node: Node::Values { rows: rows.collect::<Result<_>>()? },
+                    types: declared.clone(),
+                    append_only: true,
+                }
+            }
+            LogicalPlan::Projection(node) => self
+                .lower(&node.input)?
+                .then(Step::Project(scalars(&node.expr, node.input.schema())?))?,
+            LogicalPlan::Filter(node) => {
+                let input = match node.input.as_ref() {
+                    LogicalPlan::Window(window) => self.window(window, Some(&node.predicate))?,
+                    other => self.lower(other)?,
+                };
+                filtered(input, &conjuncts(&node.predicate), node.input.schema())?
+            }
+            LogicalPlan::SubqueryAlias(node) => self.lower(&node.input)?,
+            LogicalPlan::Subquery(node) => self.lower(&node.subquery)?,
+            LogicalPlan::Sort(node) => self.lower(&node.input)?,
+            LogicalPlan::Aggregate(node) => self.aggregate(node)?,
+            LogicalPlan::Join(node) => self.join(node)?,
+            LogicalPlan::Window(node) => self.window(node, None)?,
+            LogicalPlan::Limit(node) => self.limit(node)?,
+            LogicalPlan::Unnest(node) => self.unnest(node)?,
+            LogicalPlan::Union(node) => union(
+                node.inputs.iter().map(|input| self.lower(input)).collect::<Result<_>>()?,
+                &declared,
+            )?,
+            LogicalPlan::RecursiveQuery(_) => return Err(refusal("WITH RECURSIVE")),
+            other => return Err(refusal(other.display())),
+        };
+        retyped(plan, &declared)
+    }
+
+    fn unnest(&self, node: &Unnest) -> Result<Plan> {
+        let (mut plan, schema) = (self.lower(&node.input)?, node.input.schema());
+        if !node.struct_type_columns.is_empty()
+            || node.list_type_columns.iter().any(|(_, list)| list.depth > 1)
+        {
+            return Err(refusal("UNNEST of a struct or of an UNNEST")
+                .with_hint("select the fields by name"));
+        }
+        let columns: Vec<usize> =
+            node.list_type_columns.iter().map(|(column, _)| *column).collect();
+        // Copies of a row are one change with a greater diff.
+        if let LogicalPlan::Projection(select) = node.input.as_ref()
+            && let [column] = columns[..]
+            && let Expr::ScalarFunction(call) = select.expr[column].clone().unalias()
+            && call.name() == "__copies"
+        {
+            let mut exprs = select.expr.clone();
+            exprs[column] = call.args[0].clone();
+            let counted =
+                Columns::new(select.input.schema(), &exprs)?.over(self.lower(&select.input)?)?;
+            let mut blanked: Vec<Scalar> = (0..exprs.len()).map(Scalar::Column).collect();
+            blanked[column] = Scalar::literal(&ScalarValue::Null)?;
+            return counted.then(Step::Repeat(column))?.then(Step::Project(blanked));
+        }
+        let list = |(at, field): (usize, &arrow::datatypes::FieldRef)| match field.data_type() {
+            DataType::LargeList(item) | DataType::FixedSizeList(item, _)
+                if columns.contains(&at) =>
+            {
+                DataType::List(item.clone())
+            }
+            other => other.clone(),
+        };
+        plan = retyped(plan, &schema.fields().iter().enumerate().map(list).collect::<Vec<_>>())?;
+        plan.then(Step::Unnest { columns, keep_null: node.options.preserve_nulls() })
+    }
+}
+
+fn union(inputs: Vec<Plan>, types: &[DataType]) -> Result<Plan> {
+    let inputs =
+        inputs.into_iter().map(|input| retyped(input, types)).collect::<Result<Vec<_>>>()?;
+    let append_only = inputs.iter().all(|input| input.append_only);
+    Ok(Plan { node: Node::Union { inputs }, types: types.to_vec(), append_only })
+}
+
+/// The rows that pass all `tests`, and while they do if some depend on the clock.
+fn filtered(mut plan: Plan, tests: &[&Expr], schema: &DFSchema) -> Result<Plan> {
+    let (mut leaves, mut enters) = (Vec::new(), Vec::new());
+    for test in tests {
+        match test {
+            Expr::ScalarFunction(call) if call.name() == "__clock" => {
+                plan = plan.then(Step::Filter(Scalar::new(
+                    &call.args[0].clone().is_not_null(),
+                    schema,
+                )?))?;
+                (if call.args[1] == lit(true) { &mut enters } else { &mut leaves })
+                    .push(call.args[0].clone());
+            }
+            other => plan = plan.then(Step::Filter(Scalar::new(other, schema)?))?,
+        }
+    }
+    if leaves.is_empty() && enters.is_empty() {
+        return Ok(plan);
+    }
+    let extreme = |name, never: i64, mut times: Vec<Expr>| match times.len() {
+        0 | 1 => times.pop().unwrap_or(lit(never)),
+        _ => function::named(name).expect("DataFusion has it").call(times),
+    };
+    let width = plan.types.len();
+    let mut columns = Columns::new(
+        schema,
+        &[extreme("greatest", i64::MIN, enters), extreme("least", i64::MAX, leaves)],
+    )?;
+    columns.scalars.extend((0..width).map(Scalar::Column));
+    let types = plan.types.clone();
+    Ok(Plan {
+        node: Node::Timed { input: Box::new(columns.over(plan)?) },
+        types,
+        append_only: false,
+    })
+}

@@ -1,0 +1,167 @@
+//! Window functions and `LIMIT`. A limit, or a bound on a ranking function, makes a top-N.
+
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::expr::{NullTreatment, WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::{
+    Expr, FetchType, Limit, LogicalPlan, Operator, SkipType, SortExpr, Window,
+};
+use viewmill_change::Result;
+use viewmill_plan::{
+    Bound, Node, Plan, Ranks, Scalar, SortKey, WindowCall, Windowing, from_datafusion,
+};
+
+use super::{Columns, Lowering, refusal};
+use crate::rules::conjuncts;
+
+impl Lowering<'_> {
+    pub(super) fn limit(&self, node: &Limit) -> Result<Plan> {
+        let limits = (
+            node.get_skip_type().map_err(from_datafusion)?,
+            node.get_fetch_type().map_err(from_datafusion)?,
+        );
+        let (SkipType::Literal(skip), FetchType::Literal(fetch)) = limits else {
+            return Err(refusal("a LIMIT or OFFSET that is not a constant"));
+        };
+        let order =
+            if let LogicalPlan::Sort(sort) = node.input.as_ref() { &sort.expr[..] } else { &[] };
+        let last = fetch.map_or(usize::MAX, |fetch| fetch.saturating_add(skip));
+        let bound = Some(Bound { ranks: Ranks::RowNumber, skip, last });
+        windowed(self.lower(&node.input)?, node.input.schema(), (&[], order), &[], bound)
+    }
+
+    /// `test` is the filter that the output passes next.
+    pub(super) fn window(&self, node: &Window, test: Option<&Expr>) -> Result<Plan> {
+        let (mut plan, schema) = (self.lower(&node.input)?, node.input.schema());
+        let width = schema.fields().len();
+        let mut waiting = Vec::new();
+        for (expr, column) in node.window_expr.iter().zip(width..) {
+            match expr.clone().unalias_nested().data {
+                Expr::WindowFunction(call) => {
+                    waiting.push((column, *call, node.schema.field(column).data_type().clone()))
+                }
+                other => return Err(refusal(other.human_display())),
+            }
+        }
+        let mut made: Vec<usize> = (0..width).collect();
+        while let Some((_, first, _)) = waiting.first() {
+            let (partition, order) =
+                (first.params.partition_by.clone(), first.params.order_by.clone());
+            let alike = |(_, call, _): &mut Planned| {
+                call.params.partition_by == partition && call.params.order_by == order
+            };
+            let calls: Vec<Planned> = waiting.extract_if(.., alike).collect();
+            // Rows may only be left out once nothing else needs them.
+            let bound = test
+                .filter(|_| waiting.is_empty())
+                .and_then(|test| bound(&calls, test, &node.schema));
+            plan = windowed(plan, schema, (&partition, &order), &calls, bound)?;
+            made.extend(calls.iter().map(|(column, ..)| column));
+        }
+        plan.select(
+            (0..made.len()).filter_map(|column| made.iter().position(|&other| other == column)),
+        )
+    }
+}
+
+/// A call, with its column in the logical output and its type.
+type Planned = (usize, WindowFunction, arrow::datatypes::DataType);
+
+/// The bound that `test` puts on one of `calls`, if all of them are ranks, which later rows cannot change.
+fn bound(calls: &[Planned], test: &Expr, schema: &DFSchema) -> Option<Bound> {
+    let ranks = |(column, call, _): &Planned| Some((*column, Ranks::named(call.fun.name())?));
+    let ranked = calls.iter().map(ranks).collect::<Option<Vec<_>>>()?;
+    let one = |test: &Expr| {
+        let (column, last) = upper_bound(test)?;
+        let column = schema.index_of_column(column.try_as_col()?).ok()?;
+        let (_, ranks) = ranked.iter().find(|(other, _)| *other == column)?;
+        Some(Bound { ranks: *ranks, skip: 0, last })
+    };
+    conjuncts(test).into_iter().filter_map(one).min_by_key(|bound| bound.last)
+}
+
+/// A value, and the greatest whole number that `test` lets it be.
+fn upper_bound(test: &Expr) -> Option<(&Expr, usize)> {
+    let number = |expr: &Expr| match expr.as_literal()? {
+        ScalarValue::UInt64(number) => Some((*number)? as usize),
+        ScalarValue::Int64(number) => Some((*number)?.max(0) as usize),
+        _ => None,
+    };
+    let (value, last) = match test {
+        Expr::InList(list) if !list.negated => {
+            (&list.expr, list.list.iter().map(number).try_fold(0, |a, b| Some(a.max(b?)))?)
+        }
+        Expr::BinaryExpr(pair) if pair.op == Operator::Or => {
+            let (left, right) = (upper_bound(&pair.left)?, upper_bound(&pair.right)?);
+            return (left.0 == right.0).then_some((left.0, left.1.max(right.1)));
+        }
+        Expr::BinaryExpr(pair) => match (pair.op, number(&pair.left), number(&pair.right)) {
+            (Operator::Eq | Operator::LtEq, _, Some(last)) => (&pair.left, last),
+            (Operator::Lt, _, Some(above)) => (&pair.left, above.saturating_sub(1)),
+            (Operator::Eq | Operator::GtEq, Some(last), _) => (&pair.right, last),
+            (Operator::Gt, Some(above), _) => (&pair.right, above.saturating_sub(1)),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    match value.as_ref() {
+        Expr::Cast(cast) => Some((&cast.expr, last)),
+        value => Some((value, last)),
+    }
+}
+
+/// The columns of `input`, then one for each of `calls`.
+fn windowed(
+    input: Plan,
+    schema: &DFSchema,
+    (partition, order): (&[Expr], &[SortExpr]),
+    calls: &[Planned],
+    bound: Option<Bound>,
+) -> Result<Plan> {
+    let mut columns = Columns::new(schema, partition)?;
+    let mut keys: Vec<SortKey> = Vec::new();
+    for sort in order {
+        // A sort key gets its own column even if it is a partition key, since a RANGE frame reads it.
+        let scalar = Scalar::new(&sort.expr, schema)?;
+        if !columns.scalars[partition.len()..].contains(&scalar) {
+            keys.push(SortKey {
+                column: columns.scalars.len(),
+                descending: !sort.asc,
+                nulls_first: sort.nulls_first,
+            });
+            columns.scalars.push(scalar);
+        }
+    }
+    let mut shown = columns.add_inputs(input.types.len());
+    let mut lower = |(_, call, result): &Planned| {
+        let WindowFunctionParams {
+            args,
+            partition_by: _,
+            order_by: _,
+            window_frame,
+            filter,
+            null_treatment,
+            distinct,
+        } = &call.params;
+        let mut argument = |expr: &Expr| match expr.as_literal() {
+            Some(constant) => Scalar::literal(constant),
+            None => columns.add_expr(expr).map(Scalar::Column),
+        };
+        let mut lowered = WindowCall::new(call.fun.name(), window_frame, result.clone())?;
+        lowered.args = args.iter().map(&mut argument).collect::<Result<_>>()?;
+        lowered.filter = filter.as_deref().map(argument).transpose()?;
+        (lowered.ignore_nulls, lowered.distinct) =
+            (*null_treatment == Some(NullTreatment::IgnoreNulls), *distinct);
+        Ok(lowered)
+    };
+    let calls = calls.iter().map(&mut lower).collect::<Result<Vec<_>>>()?;
+    if columns.scalars.len() == partition.len() {
+        // A row needs at least one column of its own to be stored.
+        columns.scalars.push(Scalar::literal(&true.into())?);
+    }
+    let input = columns.over(input)?;
+    shown.extend((0..calls.len()).map(|call| input.types.len() + call));
+    let types = input.types.iter().chain(calls.iter().map(|call| &call.result)).cloned().collect();
+    let windowing = Windowing { partition_keys: partition.len(), order: keys, calls, bound };
+    Plan { node: Node::Window { input: Box::new(input), windowing }, types, append_only: false }
+        .select(shown)
+}

@@ -1,0 +1,90 @@
+//! The names of tables, views and sinks.
+
+use std::fmt;
+
+use viewmill_change::{Code, Result};
+
+use crate::ast::{Ident, ObjectName};
+
+pub const DEFAULT_CATALOG: &str = "viewmill";
+pub const DEFAULT_SCHEMA: &str = "public";
+
+/// A name as it was written: one to three parts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Path(pub Vec<String>);
+
+/// A name in full.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name {
+    pub catalog: String,
+    pub schema: String,
+    pub name: String,
+}
+
+/// A name without quotes is in lower case.
+pub(crate) fn folded(ident: &Ident) -> String {
+    match ident.quote_style {
+        Some(_) => ident.value.clone(),
+        None => ident.value.to_ascii_lowercase(),
+    }
+}
+
+impl Path {
+    pub(crate) fn new(name: &ObjectName) -> Result<Self> {
+        let mut parts = Vec::new();
+        for ident in name.0.iter().filter_map(|part| part.as_ident()) {
+            match ident.quote_style {
+                Some('`') => parts.extend(ident.value.split('.').map(String::from)),
+                _ => parts.push(folded(ident)),
+            }
+        }
+        match parts.len() {
+            1..=3 if parts.iter().all(|part| !part.is_empty()) => Ok(Self(parts)),
+            _ => Err(Code::Syntax
+                .error(format!("{name} is not a valid name"))
+                .with_hint("write name, schema.name or catalog.schema.name")),
+        }
+    }
+
+    /// Reads a name as SQL would.
+    pub fn parse(text: &str) -> Result<Self> {
+        match crate::Script::new(&format!("DESCRIBE TABLE {text}"))
+            .collect::<Result<Vec<_>>>()
+            .as_deref()
+        {
+            Ok([crate::Parsed { statement: crate::Statement::Describe(path), .. }]) => {
+                Ok(path.clone())
+            }
+            _ => Err(Code::Syntax.error(format!("{text} is not a valid name"))),
+        }
+    }
+
+    pub(crate) fn to_ast(&self) -> ObjectName {
+        self.0.iter().map(|part| Ident::with_quote('"', part)).collect::<Vec<_>>().into()
+    }
+
+    /// The name, with the parts that were left out taken from the current catalog and schema.
+    pub fn complete(&self, (catalog, schema): &(String, String)) -> Name {
+        let mut parts = self.0.iter().rev();
+        let mut next = |default: &String| parts.next().unwrap_or(default).clone();
+        let (name, schema, catalog) = (next(schema), next(schema), next(catalog));
+        Name { catalog, schema, name }
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("."))
+    }
+}
+
+/// Without the parts that are the default.
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.catalog.as_str(), self.schema.as_str()) {
+            (DEFAULT_CATALOG, DEFAULT_SCHEMA) => f.write_str(&self.name),
+            (DEFAULT_CATALOG, schema) => write!(f, "{schema}.{}", self.name),
+            (catalog, schema) => write!(f, "{catalog}.{schema}.{}", self.name),
+        }
+    }
+}

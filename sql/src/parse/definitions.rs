@@ -1,0 +1,163 @@
+//! `CREATE` and `ALTER`. They are read here word by word, so a clause that is not read is refused.
+
+use viewmill_change::{Code, Column, OptionList, Result};
+
+use super::from_parser;
+use super::statements::Reader;
+use crate::{
+    ColumnDefinition, CreateSink, CreateTable, CreateView, Expression, Kind, Statement, types,
+    unsupported,
+};
+
+impl Reader {
+    pub fn create(&mut self) -> Result<Statement> {
+        let or_replace = self.takes("OR REPLACE");
+        let kind = self.kind("").ok_or_else(|| self.refusal("CREATE"))?;
+        let if_not_exists = self.takes("IF NOT EXISTS");
+        if or_replace && if_not_exists {
+            return Err(Code::Syntax.error("OR REPLACE and IF NOT EXISTS cannot be combined"));
+        }
+        let path = self.path()?;
+        Ok(match kind {
+            Kind::Table | Kind::Schema if or_replace => {
+                return Err(unsupported(format!("CREATE OR REPLACE for a {kind}"))
+                    .with_hint("DROP it first"));
+            }
+            Kind::Schema => Statement::CreateSchema { path, if_not_exists },
+            Kind::Table => {
+                let (mut columns, mut primary_key) = (Vec::new(), Vec::new());
+                if self.takes("(") {
+                    columns.extend(
+                        self.list(|reader| reader.element(&mut primary_key))?.into_iter().flatten(),
+                    );
+                    self.expect(")")?;
+                }
+                let options =
+                    if self.takes("WITH") { self.options()? } else { OptionList::default() };
+                let query = self.takes("AS").then(|| self.query()).transpose()?;
+                self.end().map_err(|_| self.refusal("CREATE TABLE ..."))?;
+                Statement::CreateTable(CreateTable {
+                    path,
+                    if_not_exists,
+                    columns,
+                    primary_key,
+                    options,
+                    query,
+                })
+            }
+            Kind::View | Kind::MaterializedView => {
+                let columns = if self.sees("(") { self.names()? } else { Vec::new() };
+                if self.sees("SELECT") {
+                    return Err(self.expected("AS"));
+                }
+                self.expect("AS").map_err(|_| self.refusal("CREATE VIEW ..."))?;
+                let (materialized, query) = (kind == Kind::MaterializedView, self.query()?);
+                self.takes("WITH DATA");
+                Statement::CreateView(CreateView {
+                    path,
+                    materialized,
+                    or_replace,
+                    if_not_exists,
+                    columns,
+                    query,
+                })
+            }
+            Kind::Sink => {
+                self.expect("FROM")?;
+                let from = self.path()?;
+                self.expect("WITH")?;
+                Statement::CreateSink(CreateSink {
+                    path,
+                    or_replace,
+                    if_not_exists,
+                    from,
+                    options: self.options()?,
+                })
+            }
+        })
+    }
+
+    pub fn alter(&mut self) -> Result<Statement> {
+        self.expect("TABLE").map_err(|_| self.refusal("ALTER"))?;
+        let table = self.path()?;
+        if self.takes("SET OPTIONS") {
+            return Ok(Statement::SetOptions { table, options: self.options()? });
+        }
+        self.expect("ADD").map_err(|_| self.refusal("ALTER TABLE ..."))?;
+        self.takes("COLUMN");
+        let (if_not_exists, mut key) = (self.takes("IF NOT EXISTS"), Vec::new());
+        match self.element(&mut key)? {
+            Some(column) if key.is_empty() => {
+                Ok(Statement::AddColumn { table, column, if_not_exists })
+            }
+            _ => Err(unsupported("adding a PRIMARY KEY")),
+        }
+    }
+
+    fn names(&mut self) -> Result<Vec<String>> {
+        self.expect("(")?;
+        let names = self.list(Self::name)?;
+        self.expect(")")?;
+        Ok(names)
+    }
+
+    /// A column, or a `PRIMARY KEY (...)`.
+    fn element(&mut self, primary_key: &mut Vec<String>) -> Result<Option<ColumnDefinition>> {
+        let mut set_key =
+            |names: Vec<String>| match std::mem::replace(primary_key, names).is_empty() {
+                true => Ok(()),
+                false => Err(Code::BadStatement.error("a table can have only one PRIMARY KEY")),
+            };
+        if self.takes("CONSTRAINT") {
+            self.name()?;
+        }
+        if self.takes("PRIMARY KEY") {
+            return set_key(self.names()?).map(|()| None);
+        }
+        if ["UNIQUE (", "CHECK (", "FOREIGN KEY", "EXCLUDE (", "LIKE"]
+            .iter()
+            .any(|other| self.sees(other))
+        {
+            return Err(self.refusal("the constraint"));
+        }
+        let name = self.name()?;
+        let sql_type = self.0.parse_data_type().map_err(from_parser)?;
+        let mut column = Column::new(&name, types::from_sql(&sql_type)?);
+        column.max_chars = types::max_chars(&sql_type);
+        let mut default = None;
+        while !self.sees(",") && !self.sees(")") && self.end().is_err() {
+            if self.takes("NOT NULL") {
+                column.not_null = true;
+            } else if self.takes("PRIMARY KEY") {
+                set_key(vec![name.clone()])?;
+            } else if self.takes("DEFAULT") {
+                // Above the precedence of `NOT NULL`, which may follow.
+                let floor = crate::sqlparser::dialect::Precedence::Is;
+                let floor = crate::sqlparser::dialect::Dialect::prec_value(&super::Viewmill, floor);
+                default =
+                    Some(Expression(Box::new(self.0.parse_subexpr(floor).map_err(from_parser)?)));
+            } else if !self.takes("NULL") {
+                return Err(self.refusal("the constraint"));
+            }
+        }
+        Ok(Some(ColumnDefinition { column, default }))
+    }
+
+    fn options(&mut self) -> Result<OptionList> {
+        let mut options = OptionList::default();
+        self.expect("(")?;
+        self.list(|reader| {
+            let name = reader.value()?.to_lowercase();
+            reader.expect("=")?;
+            if reader.sees("env (") {
+                return Err(unsupported("env() as an option's value"));
+            }
+            match options.set(name.clone(), reader.value()?) {
+                true => Err(Code::BadOption.error(format!("option \"{name}\" is given twice"))),
+                false => Ok(()),
+            }
+        })?;
+        self.expect(")")?;
+        Ok(options)
+    }
+}

@@ -1,0 +1,141 @@
+//! Splits a script into statements, and parses each when its turn comes.
+
+mod definitions;
+mod dialect;
+mod statements;
+mod tokens;
+
+use viewmill_change::{Code, Error, Result};
+
+use crate::Statement;
+use crate::sqlparser::parser::{Parser, ParserError};
+use crate::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+pub(crate) use dialect::Viewmill;
+
+/// The longest statement.
+pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
+
+/// The statements of some SQL text.
+pub struct Script<'a> {
+    rest: &'a str,
+    /// Where `rest` starts.
+    start: Location,
+}
+
+/// A statement, and where it came from.
+pub struct Parsed<'a> {
+    pub statement: Statement,
+    pub text: &'a str,
+    pub line: u64,
+    pub column: u64,
+}
+
+impl<'a> Script<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { rest: text.trim_start_matches('\u{feff}'), start: Location::new(1, 1) }
+    }
+
+    /// Takes the next statement's tokens and text. Only about as much as it needs is tokenised, so
+    /// a long script costs no more memory than its longest statement.
+    fn take(&mut self) -> Result<(Vec<TokenWithSpan>, &'a str)> {
+        let mut reach = 0;
+        loop {
+            let from = self.rest.ceil_char_boundary(reach * 2);
+            reach = self.rest[from..].find(';').map_or(self.rest.len(), |at| from + at + 1);
+            let window =
+                &self.rest[..self.rest.floor_char_boundary(reach.min(MAX_STATEMENT_BYTES))];
+            let mut tokens = Vec::new();
+            let outcome =
+                Tokenizer::new(&Viewmill, window).tokenize_with_location_into_buf(&mut tokens);
+            let end = tokens.iter().position(|token| token.token == Token::SemiColon);
+            match (end, outcome) {
+                (None, _) if reach > MAX_STATEMENT_BYTES => {
+                    let limit = MAX_STATEMENT_BYTES >> 20;
+                    let error =
+                        Code::Limit.error(format!("a statement may have at most {limit} MiB"));
+                    return Err(error.near(self.start.line, self.start.column));
+                }
+                (None, _) if reach < self.rest.len() => continue,
+                (None, Err(error)) => {
+                    let at = self.placed(error.location);
+                    return Err(syntax_error(&error.message).near(at.line, at.column));
+                }
+                (end, _) => tokens.truncate(end.map_or(tokens.len(), |end| end + 1)),
+            }
+            let offset = |at: Location| {
+                let line: usize =
+                    window.split_inclusive('\n').take(at.line as usize - 1).map(str::len).sum();
+                let column = window[line..].char_indices().nth(at.column as usize - 1);
+                column.map_or(window.len(), |(column, _)| line + column)
+            };
+            let stop = tokens.last().map_or(Location::new(1, 1), |last| last.span.end);
+            tokens.retain(|token| !matches!(token.token, Token::Whitespace(_) | Token::SemiColon));
+            let ends = tokens.first().zip(tokens.last());
+            let text = ends.map_or("", |(first, last)| {
+                &window[offset(first.span.start)..offset(last.span.end)]
+            });
+            for token in &mut tokens {
+                (token.span.start, token.span.end) =
+                    (self.placed(token.span.start), self.placed(token.span.end));
+            }
+            (self.rest, self.start) = (&self.rest[offset(stop)..], self.placed(stop));
+            return Ok((tokens, text));
+        }
+    }
+
+    /// A place in `rest` as one in the whole script.
+    fn placed(&self, at: Location) -> Location {
+        let column = if at.line == 1 { self.start.column - 1 + at.column } else { at.column };
+        Location::new(self.start.line + at.line - 1, column)
+    }
+}
+
+impl<'a> Iterator for Script<'a> {
+    type Item = Result<Parsed<'a>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while !self.rest.is_empty() {
+            let (tokens, text) = match self.take() {
+                Ok(taken) => taken,
+                Err(error) => {
+                    self.rest = "";
+                    return Some(Err(error));
+                }
+            };
+            if let Some(Location { line, column }) = tokens.first().map(|first| first.span.start) {
+                let statement = parse(tokens).map_err(|error| error.near(line, column));
+                return Some(statement.map(|statement| Parsed { statement, text, line, column }));
+            }
+        }
+        None
+    }
+}
+
+fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+    let tokens = tokens::prepare(tokens)?;
+    let parser = Parser::new(&Viewmill).with_recursion_limit(4 * tokens::MAX_DEPTH);
+    let mut reader = statements::Reader(parser.with_tokens_with_locations(tokens));
+    let statement = reader.statement()?;
+    reader.end()?;
+    Ok(statement)
+}
+
+fn syntax_error(message: &str) -> Error {
+    Code::Syntax.error(format!(
+        "syntax error: {}",
+        message.replacen("Expected:", "expected", 1).replacen("found:", "found", 1)
+    ))
+}
+
+/// The parser's error, with the position taken out of its text.
+pub(crate) fn from_parser(error: ParserError) -> Error {
+    let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = error else {
+        return Code::Limit.error("the statement is nested too deeply");
+    };
+    let placed = || {
+        let (message, place) = message.rsplit_once(" at Line: ")?;
+        let (line, column) = place.split_once(", Column: ")?;
+        Some(syntax_error(message).near(line.parse().ok()?, column.parse().ok()?))
+    };
+    placed().unwrap_or_else(|| syntax_error(&message))
+}

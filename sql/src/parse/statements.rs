@@ -1,0 +1,208 @@
+//! Tells the statements apart, and reads the short ones. Queries and writes go to `sqlparser`.
+
+use viewmill_change::{Error, Result};
+
+use super::from_parser;
+use crate::name::folded;
+use crate::sqlparser::parser::Parser;
+use crate::sqlparser::tokenizer::Token;
+use crate::{Kind, Path, Select, Statement, Write, unsupported};
+
+pub(super) struct Reader(pub Parser<'static>);
+
+impl Reader {
+    /// Whether the next words are those of `phrase`, in any letter case.
+    pub fn sees(&self, phrase: &str) -> bool {
+        phrase.split(' ').enumerate().all(|(at, wanted)| {
+            match &self.0.peek_nth_token_ref(at).token {
+                Token::Word(word) => {
+                    word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted)
+                }
+                other => other.to_string() == wanted,
+            }
+        })
+    }
+
+    /// Moves past `phrase`, if it is next.
+    pub fn takes(&mut self, phrase: &str) -> bool {
+        let seen = self.sees(phrase);
+        phrase.split(' ').filter(|_| seen).for_each(|_| self.0.advance_token());
+        seen
+    }
+
+    pub fn expect(&mut self, phrase: &str) -> Result<()> {
+        if self.takes(phrase) { Ok(()) } else { Err(self.expected(phrase)) }
+    }
+
+    pub fn expected(&self, what: &str) -> Error {
+        from_parser(
+            self.0.expected_ref::<()>(what, self.0.peek_token_ref()).expect_err("it always fails"),
+        )
+    }
+
+    /// Refuses the clause that starts here, naming it by its first words after `context`.
+    pub fn refusal(&self, context: &str) -> Error {
+        let word = |at| match &self.0.peek_nth_token_ref(at).token {
+            Token::Word(word) => Some(word.value.to_uppercase()),
+            _ => None,
+        };
+        let Some(first) = word(0) else {
+            return self.expected("the end of the statement");
+        };
+        let second = word(1)
+            .filter(|word| ["BY", "KEY", "TABLE", "VIEW", "COLUMN"].contains(&word.as_str()));
+        let clause = [context.into(), first, second.unwrap_or_default()].join(" ");
+        let start = self.0.peek_token_ref().span.start;
+        unsupported(clause.trim()).near(start.line, start.column)
+    }
+
+    pub fn end(&self) -> Result<()> {
+        match self.0.peek_token_ref().token {
+            Token::EOF => Ok(()),
+            _ => Err(self.expected("the end of the statement")),
+        }
+    }
+
+    pub fn path(&mut self) -> Result<Path> {
+        Path::new(&self.0.parse_object_name(false).map_err(from_parser)?)
+    }
+
+    pub fn name(&mut self) -> Result<String> {
+        Ok(folded(&self.0.parse_identifier().map_err(from_parser)?))
+    }
+
+    pub fn query(&mut self) -> Result<Select> {
+        self.0.parse_query().map(Select).map_err(from_parser)
+    }
+
+    /// One or more, with commas between.
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.takes(",") {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    /// A word, number or string, as text.
+    pub fn value(&mut self) -> Result<String> {
+        let value = match &self.0.peek_token_ref().token {
+            Token::Word(word) => word.value.clone(),
+            Token::Number(text, _)
+            | Token::SingleQuotedString(text)
+            | Token::EscapedStringLiteral(text) => text.clone(),
+            Token::DollarQuotedString(text) => text.value.clone(),
+            _ => return Err(self.expected("a value")),
+        };
+        self.0.advance_token();
+        Ok(value)
+    }
+
+    pub fn kind(&mut self, plural: &str) -> Option<Kind> {
+        let kinds = [
+            ("TABLE", Kind::Table),
+            ("VIEW", Kind::View),
+            ("MATERIALIZED VIEW", Kind::MaterializedView),
+            ("SINK", Kind::Sink),
+            ("SCHEMA", Kind::Schema),
+            ("DATABASE", Kind::Schema),
+        ];
+        kinds
+            .into_iter()
+            .find(|(word, _)| self.takes(&format!("{word}{plural}")))
+            .map(|(_, kind)| kind)
+    }
+
+    pub fn statement(&mut self) -> Result<Statement> {
+        if ["INSERT", "UPDATE", "DELETE", "MERGE"].iter().any(|verb| self.sees(verb)) {
+            return Write::new(self.0.parse_statement().map_err(from_parser)?)
+                .map(Statement::Write);
+        }
+        if ["SELECT", "WITH", "VALUES", "("].iter().any(|start| self.sees(start)) {
+            let query = self.query()?;
+            return Ok(Write::after_with(&query)?.map_or(Statement::Query(query), Statement::Write));
+        }
+        Ok(match () {
+            _ if self.takes("CREATE") => self.create()?,
+            _ if self.takes("ALTER") => self.alter()?,
+            _ if self.takes("DROP") => self.drop()?,
+            _ if self.takes("TRUNCATE TABLE") || self.takes("TRUNCATE") => {
+                let tables = self.list(Self::path)?;
+                self.end().map_err(|_| self.refusal("TRUNCATE ..."))?;
+                Statement::Truncate(tables)
+            }
+            _ if self.takes("EXPLAIN MATERIALIZED VIEW") => Statement::ExplainView(self.path()?),
+            _ if self.sees("EXPLAIN ANALYZE") => return Err(unsupported("EXPLAIN ANALYZE")),
+            _ if self.takes("EXPLAIN") => Statement::Explain(self.query()?),
+            _ if self.takes("BEGIN") || self.takes("START TRANSACTION") => {
+                self.transaction(Statement::Begin)?
+            }
+            _ if self.takes("COMMIT") || self.takes("END") => {
+                self.transaction(Statement::Commit)?
+            }
+            _ if self.takes("ROLLBACK") || self.takes("ABORT") => {
+                self.transaction(Statement::Rollback)?
+            }
+            _ if self.takes("USE") => Statement::Use(self.path()?),
+            _ if self.takes("SET") => self.set()?,
+            _ if self.takes("SHOW") => self.show()?,
+            _ if self.takes("DESCRIBE") || self.takes("DESC") => {
+                self.kind("");
+                Statement::Describe(self.path()?)
+            }
+            _ => {
+                let verbs = ["SELECT", "CREATE", "INSERT", "UPDATE", "DELETE"];
+                let word = self.0.peek_token_ref().token.to_string();
+                return Err(match viewmill_change::nearest(&word, verbs) {
+                    Some(_) => self.expected("a statement").suggesting(&word, verbs),
+                    None => self.refusal("the statement"),
+                });
+            }
+        })
+    }
+
+    fn transaction(&mut self, statement: Statement) -> Result<Statement> {
+        for phrase in ["TRANSACTION", "WORK", "ISOLATION LEVEL READ COMMITTED", "READ WRITE"] {
+            self.takes(phrase);
+        }
+        self.end().map_err(|_| {
+            self.refusal("in a transaction,").with_hint("transactions are READ COMMITTED")
+        })?;
+        Ok(statement)
+    }
+
+    fn drop(&mut self) -> Result<Statement> {
+        let kind = self.kind("").ok_or_else(|| self.refusal("DROP"))?;
+        let if_exists = self.takes("IF EXISTS");
+        let paths = self.list(Self::path)?;
+        let cascade = !self.takes("RESTRICT") && self.takes("CASCADE");
+        Ok(Statement::Drop { kind, paths, if_exists, cascade })
+    }
+
+    fn set(&mut self) -> Result<Statement> {
+        self.takes("SESSION");
+        let name = self.name()?;
+        if !self.takes("TO") {
+            self.expect("=")?;
+        }
+        Ok(match name.as_str() {
+            "search_path" => Statement::Use(self.path()?),
+            _ => Statement::Set { name, value: self.value()? },
+        })
+    }
+
+    fn show(&mut self) -> Result<Statement> {
+        if self.takes("CREATE") {
+            self.kind("");
+            return self.path().map(Statement::ShowCreate);
+        }
+        if self.takes("COLUMNS FROM") {
+            return self.path().map(Statement::Describe);
+        }
+        let Some(kind) = self.kind("S") else {
+            return self.name().map(Statement::ShowSetting);
+        };
+        let schema = (self.takes("FROM") || self.takes("IN")).then(|| self.path()).transpose()?;
+        Ok(Statement::Show { kind, schema })
+    }
+}

@@ -1,0 +1,269 @@
+//! Has DataFusion plan a query, with our functions, types and catalog.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::catalog::TableFunctionArgs;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{DFSchema, TableReference, plan_datafusion_err};
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::planner::{
+    ContextProvider, ExprPlanner, PlannerResult, RawBinaryExpr, RawWindowExpr, TypePlanner,
+};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, SortExpr, TableSource, WindowUDF,
+};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::planner::SqlToRel;
+use viewmill_change::{Code, RelationId, Result, types};
+use viewmill_plan::function::{self, Arithmetic};
+use viewmill_plan::{SortKey, WindowCall, from_datafusion, to_datafusion};
+
+use crate::ast::{self, BinaryOperator};
+use crate::relation::{Provider, scanned_columns};
+use crate::rules::{self, Clock};
+use crate::{Catalog, Path, Select, ViewPlan, lower, syntax};
+
+type Planned<T> = datafusion::common::Result<T>;
+
+pub(crate) static STATE: LazyLock<SessionState> = LazyLock::new(|| {
+    // One partition keeps rows in their stored order, and a short query cheap to plan.
+    let config =
+        SessionConfig::from(function::settings().as_ref().clone()).with_target_partitions(1);
+    SessionStateBuilder::new().with_config(config).with_default_features().build()
+});
+
+static EXPR_PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> = LazyLock::new(|| {
+    let ours: Arc<dyn ExprPlanner> = Arc::new(Operators);
+    [ours].into_iter().chain(STATE.expr_planners().iter().cloned()).collect()
+});
+
+/// Whether a call of `name` is planned as something other than a scalar function or an aggregate.
+pub(crate) fn is_other_function(name: &str) -> bool {
+    ["unnest", "if", "date", "make_map"].contains(&name)
+        || STATE.higher_order_functions().contains_key(name)
+}
+
+/// A query whose names are resolved, which is how a view is stored.
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub(crate) plan: LogicalPlan,
+    pub(crate) names: Vec<String>,
+}
+
+/// A query that is ready to run once.
+pub struct Query {
+    pub(crate) plan: LogicalPlan,
+    pub schema: SchemaRef,
+}
+
+impl Definition {
+    pub fn new(select: &Select, catalog: &dyn Catalog) -> Result<Self> {
+        let mut query = select.0.clone();
+        syntax::normalize(&mut query)?;
+        let context = Context { catalog, settings: function::settings() };
+        let plan = SqlToRel::new(&context).sql_statement_to_plan(ast::Statement::Query(query));
+        let plan = plan.map_err(from_datafusion)?;
+        rules::check_size(&plan)?;
+        let names = syntax::output_names(plan.schema().fields().iter().map(|field| field.name()));
+        Ok(Self { plan, names })
+    }
+
+    /// Gives the first columns new names.
+    pub fn renamed(mut self, names: &[String]) -> Result<Self> {
+        if names.len() > self.names.len() {
+            return Err(Code::BadStatement.error("there are more column names than columns"));
+        }
+        self.names.splice(..names.len(), names.iter().cloned());
+        self.names = syntax::output_names(self.names.iter());
+        Ok(self)
+    }
+
+    /// Each relation that the query names, with the columns of it that matter.
+    pub fn reads(&self) -> Result<BTreeMap<RelationId, Vec<String>>> {
+        let mut reads = BTreeMap::<RelationId, Vec<String>>::new();
+        let mut collect = |plan: &LogicalPlan, columns: bool| {
+            plan.apply_with_subqueries(|node| {
+                if let LogicalPlan::TableScan(scan) = node
+                    && let Some(relation) = Provider::unread(scan)
+                {
+                    let used = reads.entry(relation.id).or_default();
+                    used.extend(scanned_columns(scan).into_iter().filter(|_| columns));
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        };
+        collect(&self.plan, false).map_err(from_datafusion)?;
+        collect(&rules::apply(self.plan.clone(), Clock::At(0))?, true).map_err(from_datafusion)?;
+        Ok(reads)
+    }
+
+    /// Plans it to run once, at `now_micros`.
+    pub fn once(&self, catalog: &dyn Catalog, now_micros: i64) -> Result<Query> {
+        let plan = rules::apply(rules::inline(self.plan.clone(), catalog)?, Clock::At(now_micros))?;
+        Ok(Query { schema: self.schema(&plan), plan })
+    }
+
+    /// Plans it to be kept as a view.
+    pub fn kept(&self, catalog: &dyn Catalog) -> Result<ViewPlan> {
+        let plan = rules::apply(rules::inline(self.plan.clone(), catalog)?, Clock::Moving)?;
+        lower::view(&plan, self.schema(&plan), self.order(), catalog)
+    }
+
+    /// The query's `ORDER BY`, as far as its keys are among its columns.
+    fn order(&self) -> Vec<SortKey> {
+        let limited =
+            if let LogicalPlan::Limit(limit) = &self.plan { &limit.input } else { &self.plan };
+        let LogicalPlan::Sort(sort) = limited else {
+            return Vec::new();
+        };
+        let key = |key: &SortExpr| {
+            let column = self
+                .plan
+                .schema()
+                .index_of_column(key.expr.clone().unalias().try_as_col()?)
+                .ok()?;
+            Some(SortKey { column, descending: !key.asc, nulls_first: key.nulls_first })
+        };
+        sort.expr.iter().map_while(key).collect()
+    }
+
+    fn schema(&self, plan: &LogicalPlan) -> SchemaRef {
+        let types = plan.schema().fields().iter().map(|field| types::canonical(field.data_type()));
+        types::schema(self.names.iter().zip(types))
+    }
+}
+
+impl Query {
+    /// The tables and materialized views that it reads.
+    pub fn relations(&self) -> Vec<RelationId> {
+        crate::execute::scans(&self.plan).iter().map(|scan| scan.relation).collect()
+    }
+
+    /// The plan, a line for each step.
+    pub fn explain(&self) -> Vec<String> {
+        self.plan
+            .display_indent()
+            .to_string()
+            .lines()
+            .map(|line| line.replace('\u{1}', "#"))
+            .collect()
+    }
+}
+
+struct Context<'a> {
+    catalog: &'a dyn Catalog,
+    settings: Arc<ConfigOptions>,
+}
+
+impl ContextProvider for Context<'_> {
+    fn get_table_source(&self, name: TableReference) -> Planned<Arc<dyn TableSource>> {
+        let relation = self.catalog.resolve(&Path(name.to_vec())).map_err(to_datafusion)?;
+        Ok(provider_as_source(Arc::new(Provider { relation, rows: None })))
+    }
+
+    fn get_table_function_source(
+        &self,
+        name: &str,
+        args: Vec<Expr>,
+    ) -> Planned<Arc<dyn TableSource>> {
+        let function = STATE.table_functions().get(name);
+        let function = function
+            .ok_or_else(|| plan_datafusion_err!("table function \"{name}\" does not exist"))?;
+        let simplifier = ExprSimplifier::new(SimplifyContext::default());
+        let constant = |arg| simplifier.simplify(simplifier.coerce(arg, &DFSchema::empty())?);
+        let args = args.into_iter().map(constant).collect::<Planned<Vec<_>>>()?;
+        Ok(provider_as_source(
+            function.create_table_provider_with_args(TableFunctionArgs::new(&args, &*STATE))?,
+        ))
+    }
+
+    fn create_cte_work_table(
+        &self,
+        name: &str,
+        schema: SchemaRef,
+    ) -> Planned<Arc<dyn TableSource>> {
+        Ok(provider_as_source(Arc::new(CteWorkTable::new(name, schema))))
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &EXPR_PLANNERS
+    }
+
+    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
+        Some(Arc::new(crate::types::Types))
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        function::named(name)
+    }
+
+    fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
+        STATE.higher_order_functions().get(name).cloned()
+    }
+
+    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
+        function::aggregate(name)
+    }
+
+    fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
+        function::window(name)
+    }
+
+    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        &self.settings
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        function::names().map(String::from).collect()
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        STATE.higher_order_functions().keys().cloned().collect()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        function::RETRACTABLE.map(String::from).into()
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        STATE.window_functions().keys().cloned().collect()
+    }
+}
+
+/// Plans arithmetic as our functions from the start, so that every later step sees the right types.
+#[derive(Debug)]
+struct Operators;
+
+impl ExprPlanner for Operators {
+    fn plan_binary_op(
+        &self,
+        expr: RawBinaryExpr,
+        _: &DFSchema,
+    ) -> Planned<PlannerResult<RawBinaryExpr>> {
+        let op = match expr.op {
+            BinaryOperator::Plus => Arithmetic::Add,
+            BinaryOperator::Minus => Arithmetic::Subtract,
+            BinaryOperator::Multiply => Arithmetic::Multiply,
+            BinaryOperator::Divide => Arithmetic::Divide,
+            BinaryOperator::Modulo => Arithmetic::Modulo,
+            _ => return Ok(PlannerResult::Original(expr)),
+        };
+        Ok(PlannerResult::Planned(ScalarUDF::from(op).call(vec![expr.left, expr.right])))
+    }
+
+    fn plan_window(&self, mut expr: RawWindowExpr) -> Planned<PlannerResult<RawWindowExpr>> {
+        expr.func_def = WindowCall::function(expr.func_def.name()).unwrap_or(expr.func_def);
+        Ok(PlannerResult::Original(expr))
+    }
+}

@@ -1,0 +1,107 @@
+//! What the planner is told of tables and views.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::datasource::{TableType, source_as_provider};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableScan};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use viewmill_change::{ChangeBatch, RelationId, Result};
+use viewmill_plan::to_datafusion;
+
+use crate::{Definition, Path};
+
+/// The tables and views that a statement can see.
+pub trait Catalog {
+    fn resolve(&self, path: &Path) -> Result<Relation>;
+    /// The query to compute in place of reading the relation, if there is one.
+    fn inlined(&self, id: RelationId) -> Option<Definition>;
+    /// Where `columns` are in the relation's changes, and whether it can only grow.
+    fn layout(&self, id: RelationId, columns: &[String]) -> Result<(Vec<usize>, bool)>;
+}
+
+/// A table or view. Its columns are found by name, so a stored plan outlives an added one.
+#[derive(Clone, Debug)]
+pub struct Relation {
+    pub id: RelationId,
+    pub name: String,
+    pub schema: SchemaRef,
+    /// The columns by which rows can be looked up.
+    pub key: Vec<String>,
+}
+
+/// A relation in a DataFusion plan and, just before the plan runs, the rows that it reads.
+#[derive(Debug)]
+pub(crate) struct Provider {
+    pub relation: Relation,
+    pub rows: Option<Vec<ChangeBatch>>,
+}
+
+impl Provider {
+    /// The relation that `scan` reads, unless it reads something else or has its rows already.
+    pub fn unread(scan: &TableScan) -> Option<Relation> {
+        let provider = source_as_provider(&scan.source).ok()?;
+        let provider = provider.downcast_ref::<Provider>()?;
+        provider.rows.is_none().then(|| provider.relation.clone())
+    }
+}
+
+/// The names of the columns that `scan` reads.
+pub(crate) fn scanned_columns(scan: &TableScan) -> Vec<String> {
+    scan.projected_schema.fields().iter().map(|field| field.name().clone()).collect()
+}
+
+#[async_trait]
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        self.relation.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        let schema = match projection {
+            Some(columns) => Arc::new(self.schema().project(columns)?),
+            None => self.schema(),
+        };
+        let rows = Arc::new(Repeated {
+            schema: schema.clone(),
+            rows: self.rows.clone().unwrap_or_default(),
+        });
+        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![rows], None, [], false, None)?))
+    }
+}
+
+/// Each row as many times as its count, without ever holding all the copies.
+#[derive(Debug)]
+struct Repeated {
+    schema: SchemaRef,
+    rows: Vec<ChangeBatch>,
+}
+
+impl PartitionStream for Repeated {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let schema = self.schema.clone();
+        let batches = self.rows.clone().into_iter().flat_map(ChangeBatch::repeated);
+        let batches = batches
+            .map(move |batch| batch.and_then(|batch| batch.rows(&schema)).map_err(to_datafusion));
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), futures::stream::iter(batches)))
+    }
+}

@@ -1,0 +1,112 @@
+//! Makes grouping, joining and sorting depend on values alone. Each key gets the one form of its
+//! value, and where SQL leaves a choice between tied rows, their other columns settle it.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::{
+    Aggregate, Expr, ExprSchemable, FetchType, Limit, LogicalPlan, SkipType, Sort, SortExpr,
+    WindowFrame, WindowFrameBound, WindowFrameUnits,
+};
+use viewmill_plan::function;
+
+use super::{columns, map_expressions, project_as};
+
+/// A view's window operator settles ties by itself, so only with `once` are they written out.
+pub(super) fn rewrite(node: LogicalPlan, once: bool) -> Result<Transformed<LogicalPlan>> {
+    Ok(Transformed::yes(match node {
+        LogicalPlan::Aggregate(node) if !node.group_expr.is_empty() => {
+            let keys = Aggregate::try_new(node.input.clone(), node.group_expr, Vec::new())?;
+            let keys = map_expressions(LogicalPlan::Aggregate(keys), |expr, schema| {
+                key(expr, schema).map(Transformed::yes)
+            })?;
+            let LogicalPlan::Aggregate(keys) = keys.data else {
+                unreachable!("it stays an aggregate")
+            };
+            LogicalPlan::Aggregate(Aggregate::try_new(node.input, keys.group_expr, node.aggr_expr)?)
+        }
+        LogicalPlan::Join(mut join) => {
+            let pair = |(left, right)| {
+                Ok((key(left, join.left.schema())?, key(right, join.right.schema())?))
+            };
+            join.on = join.on.into_iter().map(pair).collect::<Result<_>>()?;
+            LogicalPlan::Join(join)
+        }
+        LogicalPlan::Sort(sort) => {
+            LogicalPlan::Sort(Sort { expr: sort_keys(sort.expr, sort.input.schema())?, ..sort })
+        }
+        LogicalPlan::Limit(limit) => limited(limit)?,
+        LogicalPlan::Window(_) => {
+            let call = |expr: Expr, schema: &DFSchema| match expr.unalias_nested().data {
+                Expr::WindowFunction(call) => {
+                    Ok(Transformed::yes(window(*call, schema, once)?.into()))
+                }
+                other => Ok(Transformed::yes(other)),
+            };
+            return map_expressions(node, call);
+        }
+        other => other,
+    }))
+}
+
+fn key(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let data_type = expr.get_type(schema)?;
+    Ok(function::key(expr.unalias(), &data_type))
+}
+
+fn sort_keys(order: Vec<SortExpr>, schema: &DFSchema) -> Result<Vec<SortExpr>> {
+    order.into_iter().map(|sort| Ok(SortExpr { expr: key(sort.expr, schema)?, ..sort })).collect()
+}
+
+fn settle_ties(order: &mut Vec<SortExpr>, schema: &DFSchema) {
+    for column in columns(schema) {
+        if order.iter().all(|sort| sort.expr != column) {
+            order.push(column.sort(true, true));
+        }
+    }
+}
+
+/// Puts a limit right above its sort, which then keeps only that many rows.
+fn limited(limit: Limit) -> Result<LogicalPlan> {
+    match (limit.input.as_ref(), limit.get_skip_type()?, limit.get_fetch_type()?) {
+        (LogicalPlan::Projection(select), ..) => {
+            let input = limited(Limit { input: select.input.clone(), ..limit.clone() })?;
+            project_as(input, select.expr.clone(), &select.schema)
+        }
+        (LogicalPlan::Sort(sort), SkipType::Literal(skip), FetchType::Literal(fetch)) => {
+            let mut sort =
+                Sort { fetch: fetch.map(|fetch| fetch.saturating_add(skip)), ..sort.clone() };
+            settle_ties(&mut sort.expr, sort.input.schema());
+            Ok(LogicalPlan::Limit(Limit { input: Arc::new(LogicalPlan::Sort(sort)), ..limit }))
+        }
+        _ => Ok(LogicalPlan::Limit(limit)),
+    }
+}
+
+fn window(mut call: WindowFunction, schema: &DFSchema, once: bool) -> Result<WindowFunction> {
+    let params = &mut call.params;
+    params.partition_by =
+        params.partition_by.drain(..).map(|expr| key(expr, schema)).collect::<Result<_>>()?;
+    params.order_by = sort_keys(std::mem::take(&mut params.order_by), schema)?;
+    let frame = &params.window_frame;
+    let whole = frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded();
+    let running =
+        frame.start_bound.is_unbounded() && frame.end_bound == WindowFrameBound::CurrentRow;
+    let by_rows = frame.units == WindowFrameUnits::Rows;
+    let ties_show = match call.fun.name() {
+        "row_number" | "lag" | "lead" | "ntile" => {
+            params.window_frame = WindowFrame::new(Some(true));
+            true
+        }
+        "rank" | "dense_rank" | "percent_rank" | "cume_dist" => false,
+        "first_value" if running && params.null_treatment.is_none() => true,
+        "first_value" | "last_value" | "nth_value" | "array_agg" | "string_agg" => whole || by_rows,
+        _ => by_rows && !whole,
+    };
+    if once && ties_show {
+        settle_ties(&mut params.order_by, schema);
+    }
+    Ok(call)
+}

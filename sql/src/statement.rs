@@ -1,0 +1,128 @@
+//! The statements, holding only the clauses that are implemented.
+
+use std::fmt;
+
+use viewmill_change::{Column, OptionList};
+
+use crate::{Path, Write, ast};
+
+/// A query that has not been planned.
+#[derive(Clone, Debug)]
+pub struct Select(pub(crate) Box<ast::Query>);
+
+/// An expression that has not been planned, such as a column's default.
+#[derive(Clone, Debug)]
+pub struct Expression(pub(crate) Box<ast::Expr>);
+
+impl fmt::Display for Expression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The kinds of thing that have names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Table,
+    View,
+    MaterializedView,
+    Sink,
+    Schema,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Kind::Table => "table",
+            Kind::View => "view",
+            Kind::MaterializedView => "materialized view",
+            Kind::Sink => "sink",
+            Kind::Schema => "schema",
+        })
+    }
+}
+
+#[derive(Debug)]
+pub enum Statement {
+    Query(Select),
+    Explain(Select),
+    ExplainView(Path),
+    CreateTable(CreateTable),
+    CreateView(CreateView),
+    CreateSink(CreateSink),
+    CreateSchema {
+        path: Path,
+        if_not_exists: bool,
+    },
+    Drop {
+        kind: Kind,
+        paths: Vec<Path>,
+        if_exists: bool,
+        cascade: bool,
+    },
+    AddColumn {
+        table: Path,
+        column: ColumnDefinition,
+        if_not_exists: bool,
+    },
+    SetOptions {
+        table: Path,
+        options: OptionList,
+    },
+    Write(Write),
+    Truncate(Vec<Path>),
+    Begin,
+    Commit,
+    Rollback,
+    Set {
+        name: String,
+        value: String,
+    },
+    /// `USE schema`, or `SET search_path = schema`.
+    Use(Path),
+    ShowSetting(String),
+    /// The things of a kind, in one schema or in all.
+    Show {
+        kind: Kind,
+        schema: Option<Path>,
+    },
+    ShowCreate(Path),
+    Describe(Path),
+}
+
+#[derive(Clone, Debug)]
+pub struct ColumnDefinition {
+    pub column: Column,
+    pub default: Option<Expression>,
+}
+
+#[derive(Debug)]
+pub struct CreateTable {
+    pub path: Path,
+    pub if_not_exists: bool,
+    /// None where they are to be inferred.
+    pub columns: Vec<ColumnDefinition>,
+    pub primary_key: Vec<String>,
+    pub options: OptionList,
+    pub query: Option<Select>,
+}
+
+#[derive(Debug)]
+pub struct CreateView {
+    pub path: Path,
+    pub materialized: bool,
+    pub or_replace: bool,
+    pub if_not_exists: bool,
+    /// New names for the first columns.
+    pub columns: Vec<String>,
+    pub query: Select,
+}
+
+#[derive(Debug)]
+pub struct CreateSink {
+    pub path: Path,
+    pub or_replace: bool,
+    pub if_not_exists: bool,
+    pub from: Path,
+    pub options: OptionList,
+}

@@ -1,0 +1,82 @@
+//! Builds syntax trees from fixed SQL text and finished nodes, so users' text is never parsed twice.
+
+use std::ops::ControlFlow;
+
+use crate::ast::{self, Expr, Ident, SelectItem, TableWithJoins, Value, visit_expressions_mut};
+use crate::parse::Viewmill;
+use crate::sqlparser::parser::Parser;
+
+fn parser(text: &str) -> Parser<'static> {
+    Parser::new(&Viewmill).try_with_sql(text).expect("a template is valid SQL")
+}
+
+/// The expression `text`, with `$1`, `$2` and so on replaced by `holes`. Each is used once.
+pub(crate) fn expr(text: &str, holes: impl IntoIterator<Item = Expr>) -> Expr {
+    let mut holes: Vec<Option<Expr>> = holes.into_iter().map(Some).collect();
+    let mut expr = parser(text).parse_expr().expect("a template is an expression");
+    let _ = visit_expressions_mut(&mut expr, |expr| {
+        if let Expr::Value(value) = expr
+            && let Value::Placeholder(name) = &value.value
+        {
+            let number: usize = name[1..].parse().expect("a hole has a number");
+            *expr = holes[number - 1].take().expect("a hole is used once");
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    expr
+}
+
+/// Takes `expr` out, to be put into its own replacement.
+pub(crate) fn take(expr: &mut Expr) -> Expr {
+    std::mem::replace(expr, Expr::value(Value::Null))
+}
+
+pub(crate) fn quoted(name: &str) -> Ident {
+    Ident::with_quote('"', name)
+}
+
+pub(crate) fn column(table: &Ident, name: &str) -> Expr {
+    Expr::CompoundIdentifier(vec![table.clone(), quoted(name)])
+}
+
+pub(crate) fn item(expr: Expr, name: &str) -> SelectItem {
+    SelectItem::ExprWithAlias { expr, alias: quoted(name) }
+}
+
+pub(crate) fn star() -> SelectItem {
+    SelectItem::Wildcard(Default::default())
+}
+
+/// `SELECT items FROM from WHERE filter`.
+pub(crate) fn select(
+    items: Vec<SelectItem>,
+    from: Vec<TableWithJoins>,
+    filter: Option<Expr>,
+) -> Box<ast::Query> {
+    let mut query = parser("SELECT 1").parse_query().expect("this is a query");
+    if let ast::SetExpr::Select(select) = query.body.as_mut() {
+        (select.projection, select.from, select.selection) = (items, from, filter);
+    }
+    query
+}
+
+pub(crate) fn alias(name: Ident) -> ast::TableAlias {
+    ast::TableAlias { explicit: true, name, columns: Vec::new(), at: None }
+}
+
+/// `(query) AS name`.
+pub(crate) fn derived(subquery: Box<ast::Query>, name: Ident) -> ast::TableFactor {
+    ast::TableFactor::Derived { lateral: false, subquery, alias: Some(alias(name)), sample: None }
+}
+
+pub(crate) fn table(path: ast::ObjectName) -> ast::TableFactor {
+    let mut table = parser("t").parse_table_factor().expect("this is a table");
+    if let ast::TableFactor::Table { name, .. } = &mut table {
+        *name = path;
+    }
+    table
+}
+
+pub(crate) fn alone(relation: ast::TableFactor) -> TableWithJoins {
+    TableWithJoins { relation, joins: Vec::new() }
+}

@@ -1,0 +1,263 @@
+//! `INSERT`. Each value takes its own column's type. A literal needs no query for that, so a long
+//! list of them costs little more than parsing it.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, StringArray, new_null_array};
+use arrow::compute::{concat, interleave};
+use viewmill_change::{ChangeBatch, Code, Column, KeyTable, Result, as_key, convert_or_null};
+
+use super::merge::{Action, Clause, Merge, Source, alias_of};
+use super::{Edit, Target};
+use crate::ast::{self, Expr, MergeClauseKind, SetExpr, UnaryOperator, Value};
+use crate::syntax::template;
+use crate::{Rows, Select, types};
+
+/// How many values that are not literals are worked out by one query.
+const VALUES_PER_QUERY: usize = 32;
+
+#[derive(Debug)]
+pub(super) struct Insert {
+    pub columns: Vec<String>,
+    /// None is `DEFAULT VALUES`.
+    pub source: Option<Box<ast::Query>>,
+    pub conflict: Option<Conflict>,
+}
+
+#[derive(Debug)]
+pub(super) struct Conflict {
+    pub table: ast::TableFactor,
+    pub columns: Vec<String>,
+    /// None is `DO NOTHING`.
+    pub update: Option<Clause>,
+}
+
+impl Insert {
+    pub fn evaluate(&self, target: &mut Target) -> Result<Edit> {
+        let added =
+            match self.source.as_deref() {
+                None => vec![self.values(&[&[]], target)?],
+                Some(ast::Query {
+                    body,
+                    with: None,
+                    order_by: None,
+                    limit_clause: None,
+                    fetch: None,
+                    ..
+                }) if let SetExpr::Values(values) = body.as_ref() => {
+                    vec![self.values(
+                        &values.rows.iter().map(|row| &row[..]).collect::<Vec<_>>(),
+                        target,
+                    )?]
+                }
+                Some(query) => self.selected(query, target)?,
+            };
+        match &self.conflict {
+            Some(conflict) => conflict.resolve(added, target),
+            None => Ok(Edit { removed: Vec::new(), added }),
+        }
+    }
+
+    fn values(&self, rows: &[&[Expr]], target: &mut Target) -> Result<ChangeBatch> {
+        if rows.iter().any(|row| row.len() != rows[0].len()) {
+            return Err(Code::Syntax.error("the rows of VALUES differ in length"));
+        }
+        let (given, width) = (target.filled(&self.columns, rows[0].len())?, target.columns.len());
+        let column = |position: usize| {
+            let place = given.iter().position(|&other| other == position);
+            let cells: Vec<Expr> = rows
+                .iter()
+                .map(|row| target.or_default(position, place.map(|at| &row[at])))
+                .collect();
+            evaluated(&cells, position, target)
+        };
+        Ok(ChangeBatch::new((0..width).map(column).collect::<Result<_>>()?, vec![1; rows.len()]))
+    }
+
+    fn selected(&self, query: &ast::Query, target: &mut Target) -> Result<Vec<ChangeBatch>> {
+        let rows = (target.query)(&Select(Box::new(query.clone())), None)?;
+        let (given, width) =
+            (target.filled(&self.columns, rows.schema().fields().len())?, target.columns.len());
+        let mut batches = Vec::new();
+        for batch in rows.batches().iter().filter(|batch| batch.num_rows() > 0) {
+            let column = |position: usize| match given.iter().position(|&other| other == position) {
+                Some(at) => target.convert(position, batch.column(at)),
+                None => target.defaults(position, batch.num_rows()),
+            };
+            batches.push(ChangeBatch::new(
+                (0..width).map(column).collect::<Result<_>>()?,
+                vec![1; batch.num_rows()],
+            ));
+        }
+        Ok(batches)
+    }
+}
+
+impl Target<'_> {
+    /// A column's default, worked out for each of `count` rows, of which there is at least one.
+    pub fn defaults(&mut self, position: usize, count: usize) -> Result<ArrayRef> {
+        let Some(default) = &self.columns[position].default else {
+            return Ok(new_null_array(&self.column(position).data_type, count));
+        };
+        let array_exprs = vec![template::expr(&format!("range(0, {count})"), [])];
+        let each = ast::TableFactor::UNNEST {
+            alias: None,
+            array_exprs,
+            with_offset: false,
+            with_offset_alias: None,
+            with_ordinality: false,
+        };
+        let select = template::select(
+            vec![template::item(*default.0.clone(), "value")],
+            vec![template::alone(each)],
+            None,
+        );
+        let rows = (self.query)(&Select(select), None)?;
+        let values = concat(
+            &rows.batches().iter().map(|batch| batch.column(0).as_ref()).collect::<Vec<_>>(),
+        )?;
+        self.convert(position, &values)
+    }
+}
+
+/// A literal's text, or None for NULL, if the cell is one.
+fn literal(cell: &Expr, column: &Column) -> Option<Option<String>> {
+    let numeric = column.data_type.is_numeric();
+    let value = match cell {
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr }
+            if numeric && let Expr::Value(value) = expr.as_ref() =>
+        {
+            return if let Value::Number(digits, _) = &value.value {
+                Some(Some(format!("-{digits}")))
+            } else {
+                None
+            };
+        }
+        Expr::TypedString(typed) if types::from_sql(&typed.data_type).ok()? == column.data_type => {
+            &typed.value.value
+        }
+        Expr::Value(value) => &value.value,
+        _ => return None,
+    };
+    match value {
+        Value::Null => Some(None),
+        Value::Number(text, _) if numeric && !text.contains(['e', 'E']) => Some(Some(text.clone())),
+        Value::SingleQuotedString(text) if !column.data_type.is_nested() => {
+            Some(Some(text.clone()))
+        }
+        Value::Boolean(truth) if !numeric => Some(Some(truth.to_string())),
+        _ => None,
+    }
+}
+
+/// The cells of one column, as its type.
+fn evaluated(cells: &[Expr], position: usize, target: &mut Target) -> Result<ArrayRef> {
+    let column = target.column(position).clone();
+    let literals: Vec<_> = cells.iter().map(|cell| literal(cell, &column)).collect();
+    let texts: ArrayRef =
+        Arc::new(literals.iter().map(|text| text.as_ref()?.as_ref()).collect::<StringArray>());
+    let (values, mut hard) = match texts.null_count() == cells.len() {
+        true => (new_null_array(&column.data_type, cells.len()), Vec::new()),
+        false => convert_or_null(&texts, &column.data_type).map_err(|error| column.blame(error))?,
+    };
+    hard.extend((0..cells.len()).filter(|&row| literals[row].is_none()));
+    let (mut parts, mut places) =
+        (vec![values], Vec::from_iter((0..cells.len()).map(|row| (0, row))));
+    for rows in hard.chunks(VALUES_PER_QUERY) {
+        let items =
+            rows.iter().map(|&row| template::item(cells[row].clone(), &row.to_string())).collect();
+        let results = (target.query)(&Select(template::select(items, Vec::new(), None)), None)?;
+        let results = results
+            .batches()
+            .iter()
+            .find(|batch| batch.num_rows() == 1)
+            .filter(|_| results.len() == 1);
+        let results = results
+            .ok_or_else(|| Code::Cardinality.error("a value in VALUES must be one value"))?;
+        for (&row, value) in rows.iter().zip(results.columns()) {
+            places[row] = (parts.len(), 0);
+            parts.push(target.convert(position, value)?);
+        }
+    }
+    Ok(interleave(&parts.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>(), &places)?)
+}
+
+impl Conflict {
+    /// Merges the new rows into the table, under the name `excluded`.
+    fn resolve(&self, mut added: Vec<ChangeBatch>, target: &mut Target) -> Result<Edit> {
+        let mut named = if self.columns.is_empty() {
+            target.key.to_vec()
+        } else {
+            target.positions(&self.columns)?
+        };
+        named.sort_by_key(|position| target.key.iter().position(|key| key == position));
+        if named != target.key || (named.is_empty() && self.update.is_some()) {
+            return Err(
+                Code::BadStatement.error("ON CONFLICT must name the columns of the primary key")
+            );
+        }
+        if named.is_empty() {
+            return Ok(Edit { removed: Vec::new(), added });
+        }
+        if self.update.is_none() {
+            let types: Vec<_> =
+                named.iter().map(|&position| target.column(position).data_type.clone()).collect();
+            let mut seen = KeyTable::new(&types)?;
+            for batch in &mut added {
+                let (mut next, keys) = (
+                    seen.len() as u32,
+                    Vec::from_iter(named.iter().map(|&key| as_key(&batch.columns()[key]))),
+                );
+                let is_first = |slot| {
+                    Some(
+                        slot == next && {
+                            next += 1;
+                            true
+                        },
+                    )
+                };
+                *batch = batch.filter(
+                    &seen
+                        .insert(&keys, batch.len())
+                        .into_iter()
+                        .map(is_first)
+                        .collect::<BooleanArray>(),
+                );
+            }
+        }
+        let columns: Vec<Column> =
+            target.columns.iter().map(|definition| definition.column.clone()).collect();
+        let (schema, excluded, table) =
+            (Column::schema(&columns), template::quoted("excluded"), alias_of(&self.table)?);
+        let equal = |&key: &usize| {
+            template::expr(
+                "$1 = $2",
+                [
+                    template::column(&table, &columns[key].name),
+                    template::column(&excluded, &columns[key].name),
+                ],
+            )
+        };
+        let on = named
+            .iter()
+            .map(equal)
+            .reduce(|a, b| template::expr("$1 AND $2", [a, b]))
+            .expect("there is a key");
+        let action = Action::Insert(
+            Vec::new(),
+            columns.iter().map(|column| template::column(&excluded, &column.name)).collect(),
+        );
+        let insert = Clause { when: MergeClauseKind::NotMatched, test: None, action };
+        let source = Source::On(template::table(vec![excluded].into()), on);
+        let merge = Merge {
+            table: self.table.clone(),
+            source,
+            clauses: self.update.clone().into_iter().chain([insert]).collect(),
+        };
+        let rows = Rows::new(
+            schema.clone(),
+            added.iter().map(|batch| batch.rows(&schema)).collect::<Result<_>>()?,
+        );
+        merge.evaluate(target, Some(&rows))
+    }
+}

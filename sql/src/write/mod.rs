@@ -1,0 +1,117 @@
+//! `INSERT`, `UPDATE`, `DELETE` and `MERGE`. Each is run as a query, whose result says which rows to
+//! remove and which to add.
+
+mod insert;
+mod merge;
+mod syntax;
+
+use viewmill_change::{ChangeBatch, Code, Column, Result};
+
+use crate::{ColumnDefinition, Path, Rows, Select, ast};
+
+/// A statement that changes a table's rows.
+#[derive(Debug)]
+pub struct Write {
+    pub table: Path,
+    with: Option<ast::With>,
+    form: Box<Form>,
+}
+
+#[derive(Debug)]
+enum Form {
+    Insert(insert::Insert),
+    Merge(merge::Merge),
+}
+
+/// The table that is written, and the means to query.
+pub struct Target<'a> {
+    pub columns: &'a [ColumnDefinition],
+    pub key: &'a [usize],
+    /// Runs a query, in which `excluded` names the given rows.
+    pub query: &'a mut dyn FnMut(&Select, Option<&Rows>) -> Result<Rows>,
+}
+
+/// What a write does. All diffs are positive.
+#[derive(Default)]
+pub struct Edit {
+    pub removed: Vec<ChangeBatch>,
+    pub added: Vec<ChangeBatch>,
+}
+
+impl Write {
+    /// Works out the edit, and changes nothing.
+    pub fn evaluate(&self, target: &mut Target) -> Result<Edit> {
+        let inner = &mut *target.query;
+        let mut query = |select: &Select, excluded: Option<&Rows>| {
+            let mut select = select.clone();
+            match (&mut select.0.with, &self.with) {
+                (Some(own), Some(outer)) => {
+                    drop(own.cte_tables.splice(..0, outer.cte_tables.clone()))
+                }
+                (own, outer) => *own = own.take().or(outer.clone()),
+            }
+            inner(&select, excluded)
+        };
+        let target = &mut Target { columns: target.columns, key: target.key, query: &mut query };
+        match self.form.as_ref() {
+            Form::Insert(insert) => insert.evaluate(target),
+            Form::Merge(merge) => merge.evaluate(target, None),
+        }
+    }
+}
+
+impl Target<'_> {
+    /// The position of each of `names`, or with none of every column.
+    fn positions(&self, names: &[String]) -> Result<Vec<usize>> {
+        let known: Vec<&str> = self.columns.iter().map(|c| c.column.name.as_str()).collect();
+        let position =
+            |(at, name): (usize, &String)| match known.iter().position(|known| known == name) {
+                _ if names[..at].contains(name) => {
+                    Err(Code::BadStatement.error(format!("column \"{name}\" is given twice")))
+                }
+                Some(position) => Ok(position),
+                None => Err(Code::UndefinedColumn
+                    .error(format!("column \"{name}\" does not exist"))
+                    .suggesting(name, &known)),
+            };
+        match names {
+            [] => Ok((0..known.len()).collect()),
+            _ => names.iter().enumerate().map(position).collect(),
+        }
+    }
+
+    /// Where `count` values go, given the names before them. With no names, the last may be left out.
+    fn filled(&self, names: &[String], count: usize) -> Result<Vec<usize>> {
+        let mut positions = self.positions(names)?;
+        if count > positions.len() || !names.is_empty() && count < positions.len() {
+            return Err(Code::Syntax
+                .error(format!("there are {count} values for {} columns", positions.len())));
+        }
+        positions.truncate(count);
+        Ok(positions)
+    }
+
+    fn column(&self, position: usize) -> &Column {
+        &self.columns[position].column
+    }
+
+    /// The value that is given, or the column's default for none or for the word `DEFAULT`.
+    fn or_default(&self, position: usize, value: Option<&ast::Expr>) -> ast::Expr {
+        let is_word = |value: &&ast::Expr| matches!(value, ast::Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"));
+        let default = self.columns[position].default.as_ref().map(|default| default.0.as_ref());
+        value
+            .filter(|value| !is_word(value))
+            .or(default)
+            .cloned()
+            .unwrap_or(ast::Expr::value(ast::Value::Null))
+    }
+
+    fn convert(
+        &self,
+        position: usize,
+        values: &arrow::array::ArrayRef,
+    ) -> Result<arrow::array::ArrayRef> {
+        let column = self.column(position);
+        viewmill_change::convert(values, &column.data_type).map_err(|error| column.blame(error))
+    }
+}

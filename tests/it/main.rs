@@ -1,0 +1,4 @@
+//! The integration tests, as one binary because each would take long to link.
+
+mod cases;
+mod results;
