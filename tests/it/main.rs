@@ -1,4 +1,14 @@
 //! The integration tests, as one binary because each would take long to link.
 
 mod cases;
+mod operators;
 mod results;
+
+/// The seeds of a property test: the first `quick`, or those of `VIEWMILL_SEEDS=FIRST..END`.
+fn seeds(quick: u64) -> std::ops::Range<u64> {
+    let Ok(range) = std::env::var("VIEWMILL_SEEDS") else {
+        return 0..quick;
+    };
+    let (first, end) = range.split_once("..").expect("VIEWMILL_SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}

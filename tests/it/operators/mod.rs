@@ -1,0 +1,202 @@
+//! Each operator against a naive model, after every epoch of seeded inserts, updates and deletes:
+//! on 1 and 3 workers, under the serialising allocator, and across saves and loads.
+
+mod model;
+mod rows;
+mod state_size;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rand::prelude::*;
+use viewmill_change::{ChangeBatch, RelationId, Result};
+use viewmill_dataflow::{Dataflow, Round, Transport};
+use viewmill_sql::{Catalog, Definition, Path, Relation, Script, Statement, ViewPlan};
+
+use crate::results::cells;
+use model::Tables;
+use rows::Row;
+
+const T: RelationId = 1;
+const U: RelationId = 2;
+
+/// The tables `t` and `u`, both of [`Row`].
+struct TwoTables {
+    append_only: bool,
+}
+
+impl Catalog for TwoTables {
+    fn resolve(&self, path: &Path) -> Result<Relation> {
+        Ok(Relation {
+            id: if path.0 == ["t"] { T } else { U },
+            name: path.to_string(),
+            schema: rows::schema(),
+            key: Vec::new(),
+        })
+    }
+
+    fn inlined(&self, _: RelationId) -> Option<Definition> {
+        None
+    }
+
+    fn layout(&self, _: RelationId, columns: &[String]) -> Result<(Vec<usize>, bool)> {
+        Ok((
+            columns.iter().map(|name| rows::schema().index_of(name).unwrap()).collect(),
+            self.append_only,
+        ))
+    }
+}
+
+fn plan(sql: &str, append_only: bool) -> ViewPlan {
+    let Statement::Query(select) = Script::new(sql).next().unwrap().unwrap().statement else {
+        panic!("{sql}")
+    };
+    let catalog = TwoTables { append_only };
+    Definition::new(&select, &catalog)
+        .and_then(|view| view.kept(&catalog))
+        .unwrap_or_else(|error| panic!("{sql}: {error}"))
+}
+
+fn start(transport: Transport) -> Dataflow {
+    Dataflow::start(transport, Arc::new(|| {})).unwrap()
+}
+
+type Counts = BTreeMap<String, i64>;
+
+fn add(counts: &mut Counts, batches: &[ChangeBatch]) {
+    for batch in batches {
+        for (row, diff) in cells(batch.columns(), batch.len()).iter().zip(batch.diffs()) {
+            *counts.entry(row.join("|")).or_default() += diff;
+        }
+    }
+    counts.retain(|_, count| *count != 0);
+}
+
+/// Changes `table`, and returns the changes.
+fn change(
+    table: &mut Vec<Row>,
+    most_added: usize,
+    append_only: bool,
+    random: &mut StdRng,
+) -> Vec<(Row, i64)> {
+    let mut changes: Vec<(Row, i64)> = Vec::new();
+    if !append_only {
+        let removed = match random.random_range(0..12) {
+            0 => table.len(),
+            1..=3 => {
+                // The leaders go, so that heads must be refilled from tails.
+                table.sort_by_key(|row| row.i);
+                random.random_range(0..=table.len().min(200))
+            }
+            4 => {
+                let emptied = rows::random(random).k;
+                table.sort_by_key(|row| row.k == emptied);
+                table.iter().filter(|row| row.k == emptied).count()
+            }
+            _ => {
+                table.shuffle(random);
+                random.random_range(0..=table.len().min(6))
+            }
+        };
+        changes.extend(table.drain(table.len() - removed..).map(|row| (row, -1)));
+    }
+    for _ in 0..random.random_range(0..=most_added) {
+        let (mut row, copies) = (rows::random(random), if random.random_bool(0.1) { 3 } else { 1 });
+        match (random.random_range(0..6), changes.first()) {
+            (0, _) => row = table.choose(random).cloned().unwrap_or(row),
+            (1, Some((old, _))) => row = Row { i: row.i, ..old.clone() },
+            _ => {}
+        }
+        table.extend(vec![row.clone(); copies]);
+        changes.push((row, copies as i64));
+    }
+    changes.shuffle(random);
+    changes
+}
+
+fn follow_the_model(seed: u64, transports: [Transport; 2], append_only: bool) {
+    let views = model::views();
+    let plans: Vec<ViewPlan> = views.iter().map(|view| plan(&view.sql, append_only)).collect();
+    let ids: Vec<RelationId> = (10..).take(views.len()).collect();
+    let mut dataflow = start(transports[0].clone());
+    ids.iter().zip(&plans).for_each(|(&id, view)| dataflow.create(id, &view.plan, None).unwrap());
+    let (mut random, mut tables) = (StdRng::seed_from_u64(seed), Tables::default());
+    let (mut emitted, mut compared) = (vec![Counts::new(); views.len()], vec![0; views.len()]);
+    for epoch in 1..=24 {
+        // One big epoch is combined before the exchange, and gives the groups tails of several runs.
+        let most_added = if epoch == 14 { 3000 } else { 12 };
+        let t = change(&mut tables.t, most_added, append_only, &mut random);
+        let u = change(&mut tables.u, 2, append_only, &mut random);
+        tables.now_seconds += random.random_range(0..4);
+        let inputs = [(T, vec![rows::batch(&t)]), (U, vec![rows::batch(&u)])].into();
+        dataflow
+            .begin(Round {
+                epoch,
+                now_micros: tables.now_seconds * 1_000_000,
+                inputs,
+                views: ids.clone(),
+                watched: ids.clone(),
+            })
+            .unwrap();
+        let outputs = dataflow.finish().unwrap();
+        if epoch % 5 == 0 {
+            let mut restored = start(transports[epoch as usize / 5 % 2].clone());
+            for (&id, view) in ids.iter().zip(&plans) {
+                let saved = bincode::serialize(&(&view.plan, dataflow.save(id).unwrap())).unwrap();
+                let (plan, state) = bincode::deserialize(&saved).unwrap();
+                restored.create(id, &plan, Some(state)).unwrap();
+            }
+            dataflow = restored;
+        }
+        for (index, (view, id)) in views.iter().zip(&ids).enumerate() {
+            let context = format!("seed {seed}, epoch {epoch}: {}", view.sql);
+            add(&mut emitted[index], outputs.get(id).map_or(&[], Vec::as_slice));
+            let expected = (view.model)(&tables);
+            assert_eq!(
+                dataflow.check(*id).is_ok(),
+                expected.is_some(),
+                "{:?} {context}",
+                dataflow.check(*id)
+            );
+            let Some(expected) = expected else { continue };
+            let (mut wanted, mut read) = (Counts::new(), Counts::new());
+            expected.iter().for_each(|row| *wanted.entry(row.join("|")).or_default() += 1);
+            add(&mut read, &dataflow.read(*id).unwrap());
+            assert_eq!(read, wanted, "the rows that are read, {context}");
+            assert_eq!(emitted[index], wanted, "the sum of the changes, {context}");
+            compared[index] += usize::from(!wanted.is_empty());
+        }
+    }
+    let idle: Vec<_> = views
+        .iter()
+        .zip(compared)
+        .filter(|(_, times)| *times == 0)
+        .map(|(view, _)| &view.sql)
+        .collect();
+    assert!(idle.len() <= 2, "seed {seed} hardly tests {idle:?}");
+}
+
+fn for_seeds(first: u64, transports: [Transport; 2], append_only: bool) {
+    crate::seeds(1)
+        .for_each(|seed| follow_the_model(first + seed * 10, transports.clone(), append_only));
+}
+
+#[test]
+fn on_one_worker() {
+    for_seeds(1, [Transport::Thread, Transport::Thread], false);
+}
+
+#[test]
+fn on_three_workers() {
+    for_seeds(2, [Transport::Process(3), Transport::Process(3)], false);
+}
+
+#[test]
+fn under_the_serialising_allocator_and_restored_at_another_size() {
+    for_seeds(3, [Transport::ProcessBinary(3), Transport::ProcessBinary(2)], false);
+}
+
+#[test]
+fn over_tables_that_only_grow() {
+    for_seeds(4, [Transport::ProcessBinary(3), Transport::Thread], true);
+}
