@@ -4,15 +4,16 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Float32Array, ListArray, StringArray,
-    StructArray, new_null_array,
+    Array, ArrayRef, AsArray, BinaryArray, Float32Array, ListArray, ListBuilder, StringArray,
+    StringBuilder, StructArray, new_null_array,
 };
-use arrow::buffer::{BooleanBuffer, OffsetBuffer};
-use arrow::compute::{cast, nullif, take};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
 
+use crate::parse::elements;
 use crate::text::{self, Printer};
-use crate::{Code, Result, one_nan, types};
+use crate::{Code, Result, parsed, types};
 
 /// The values as another type. The first that does not fit is an error.
 pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
@@ -32,6 +33,30 @@ pub fn convert_or_null(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, Vec
     match (array.data_type(), to) {
         (from, to) if from == to => Ok((array.clone(), Vec::new())),
         (DataType::Null, _) => Ok((new_null_array(to, array.len()), Vec::new())),
+        (DataType::Utf8, DataType::List(_)) => {
+            let (mut lists, mut misfits) = (ListBuilder::new(StringBuilder::new()), Vec::new());
+            for (row, text) in array.as_string::<i32>().iter().enumerate() {
+                let list = text.map(elements);
+                misfits.extend((list == Some(None)).then_some(row));
+                lists.append_option(list.flatten());
+            }
+            let (lists, more) = convert_or_null(&(Arc::new(lists.finish()) as ArrayRef), to)?;
+            Ok((lists, [misfits, more].concat()))
+        }
+        (DataType::Map(..), DataType::List(_)) => {
+            let (item, offsets, entries, nulls, _) = array.as_map().clone().into_parts();
+            convert_or_null(
+                &(Arc::new(ListArray::new(item, offsets, Arc::new(entries), nulls)) as ArrayRef),
+                to,
+            )
+        }
+        (
+            DataType::LargeList(item)
+            | DataType::FixedSizeList(item, _)
+            | DataType::ListView(item)
+            | DataType::LargeListView(item),
+            _,
+        ) => convert_or_null(&cast(array, &DataType::List(item.clone()))?, to),
         (DataType::List(_), DataType::List(item)) => {
             let list = compact(array.as_list());
             let (values, misfits) = convert_or_null(list.values(), item.data_type())?;
@@ -67,7 +92,10 @@ pub fn convert_or_null(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, Vec
             Ok((Arc::new(parts?), rows))
         }
         (from, _) => {
-            if !arrow::compute::can_cast_types(from, to) && *to != DataType::Utf8 {
+            // Arrow would wrap a value in an array, unwrap one, or give a number's own bytes.
+            let odd =
+                to.is_nested() || from.is_nested() || from.is_numeric() && *to == DataType::Binary;
+            if (odd || !arrow::compute::can_cast_types(from, to)) && *to != DataType::Utf8 {
                 return Err(mismatch(from, to));
             }
             let converted = scalars(array, to)?;
@@ -145,21 +173,6 @@ fn scalars(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
         _ => cast(array, to)?,
     })
-}
-
-/// Texts with no space around them as a scalar type, with NULL for each that does not fit.
-pub fn parsed(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
-    let values = cast(texts, to)?;
-    if !to.is_floating() {
-        return Ok(values);
-    }
-    let wide = cast(&values, &DataType::Float64)?;
-    let floats = wide.as_primitive::<Float64Type>();
-    let in_digits = |row: usize| texts.value(row).ends_with(|c: char| c.is_ascii_digit());
-    let overflowed = BooleanBuffer::collect_bool(texts.len(), |row| {
-        floats.value(row).is_infinite() && in_digits(row)
-    });
-    Ok(one_nan(&nullif(&values, &BooleanArray::new(overflowed, None))?))
 }
 
 fn plain_digits<T: arrow::datatypes::ArrowPrimitiveType>(array: &ArrayRef) -> StringArray

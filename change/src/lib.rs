@@ -10,6 +10,7 @@ pub mod ipc;
 mod key_table;
 mod key_value;
 mod options;
+mod parse;
 mod row_set;
 pub mod text;
 pub mod types;
@@ -17,11 +18,12 @@ pub mod types;
 pub use bag::Bag;
 pub use batch::{BATCH_ROWS, ChangeBatch, MAX_DIFF};
 pub use column::Column;
-pub use convert::{convert, convert_or_null, parsed};
+pub use convert::{convert, convert_or_null};
 pub use error::{Code, Error, ErrorCounts, Result, nearest};
 pub use key_table::{KeyTable, Slot, hash_rows};
 pub use key_value::{as_key, one_nan};
 pub use options::OptionList;
+pub use parse::parsed;
 pub use row_set::{RowSet, consolidate};
 
 /// The one clock of an engine. All changes of an epoch become visible together.

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringArray, StringBuilder};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::{DataType, Fields, IntervalMonthDayNano, IntervalMonthDayNanoType};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::Result;
@@ -53,17 +53,16 @@ impl<'a> Printer<'a> {
         let Shape::Scalar(formatter) = &self.shape else {
             return self.json(row, out);
         };
-        let start = out.len();
+        if let Some(intervals) = self.array.as_primitive_opt::<IntervalMonthDayNanoType>() {
+            out.push_str(&interval(intervals.value(row)));
+            return Ok(());
+        }
         if matches!(self.array.data_type(), DataType::Binary) {
             out.push_str("\\x");
         }
         formatter.value(row).write(out)?;
-        match self.array.data_type() {
-            DataType::Float32 | DataType::Float64 if out.ends_with("inf") => {
-                out.replace_range(out.len() - 3.., "Infinity");
-            }
-            DataType::Interval(_) if out.len() == start => out.push_str("0 secs"),
-            _ => {}
+        if self.array.data_type().is_floating() && out.ends_with("inf") {
+            out.replace_range(out.len() - 3.., "Infinity");
         }
         Ok(())
     }
@@ -115,6 +114,31 @@ impl<'a> Printer<'a> {
         }
         Ok(texts.finish())
     }
+}
+
+/// As PostgreSQL prints it: `1 year 2 mons 3 days 04:05:06.5`.
+fn interval(IntervalMonthDayNano { months, days, nanoseconds }: IntervalMonthDayNano) -> String {
+    let counts = [(months / 12, "year"), (months % 12, "mon"), (days, "day")]
+        .into_iter()
+        .filter(|(count, _)| *count != 0);
+    let mut parts: Vec<String> = counts
+        .map(|(count, unit)| format!("{count} {unit}{}", if count == 1 { "" } else { "s" }))
+        .collect();
+    if nanoseconds != 0 || parts.is_empty() {
+        let (seconds, rest) = (
+            nanoseconds.unsigned_abs() / 1_000_000_000,
+            nanoseconds.unsigned_abs() % 1_000_000_000,
+        );
+        let (sign, fraction) = (if nanoseconds < 0 { "-" } else { "" }, format!(".{rest:09}"));
+        let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
+        parts.push(format!(
+            "{sign}{:02}:{:02}:{:02}{fraction}",
+            seconds / 3600,
+            seconds / 60 % 60,
+            seconds % 60
+        ));
+    }
+    parts.join(" ")
 }
 
 /// Appends one row of `columns` as a JSON object.

@@ -33,6 +33,9 @@ pub fn canonical(data_type: &DataType) -> DataType {
         Null | LargeUtf8 | Utf8View => Utf8,
         LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
         Decimal32(digits, scale) | Decimal64(digits, scale) => Decimal128(*digits, *scale),
+        Decimal256(digits, scale) => {
+            Decimal128(MAX_DIGITS.min(*digits), (MAX_DIGITS as i8).min(*scale))
+        }
         Date64 => Date32,
         Time32(_) | Time64(_) => TIME,
         Timestamp(_, None) => TIMESTAMP,
@@ -44,6 +47,7 @@ pub fn canonical(data_type: &DataType) -> DataType {
         | LargeList(item)
         | ListView(item)
         | LargeListView(item)
+        | Map(item, _)
         | FixedSizeList(item, _) => list(canonical(item.data_type())),
         Struct(fields) => Struct(
             fields.iter().map(|f| Field::new(f.name(), canonical(f.data_type()), true)).collect(),

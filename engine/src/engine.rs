@@ -113,8 +113,22 @@ impl Engine {
                 state.catalog.entries.iter().filter(|(_, e)| e.kind() == kind).map(|(id, _)| *id),
             )
         };
-        let (tables, sinks) = (ids(Kind::Table), ids(Kind::Sink));
+        let (tables, views, sinks) =
+            (ids(Kind::Table), ids(Kind::MaterializedView), ids(Kind::Sink));
         outcome = outcome.and(tables.into_iter().try_for_each(|table| state.check(table)));
+        for view in views {
+            match state
+                .dataflow
+                .check(view)
+                .map_err(|error| error.at(state.catalog.entries[&view].title()))
+            {
+                Err(error) if error.sqlstate() == Error::missing_row().sqlstate() => {
+                    outcome = outcome.and(Err(error))
+                }
+                Err(error) => state.counters.warn(error.to_string()),
+                Ok(()) => {}
+            }
+        }
         for sink in sinks {
             outcome = outcome.and(state.close_sink(sink));
             state.catalog.remove(sink);

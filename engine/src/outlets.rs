@@ -154,8 +154,8 @@ impl State {
         else {
             return Ok(());
         };
-        sink.close()
-            .and_then(|()| self.check(relation))
+        self.check(relation)
+            .and_then(|()| sink.close())
             .map_err(|error| error.at(self.catalog.entries[&id].title()))
     }
 

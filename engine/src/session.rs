@@ -271,8 +271,8 @@ impl Session {
         let refuses = given
             .choice("array_nulls", &[("allow", false), ("default", false), ("error", true)])?;
         self.refuses_array_nulls = refuses.unwrap_or(self.refuses_array_nulls);
-        // No query is answered from a view that it does not name, and every query waits for the sources.
-        given.choice("rewrite", &[("off", ()), ("on", ())])?;
+        // Every query waits for the sources, and reads only the views that it names.
+        given.choice("rewrite", &[("off", ())])?;
         given.choice("freshness", &[("source", ())])?;
         given.choice("timezone", &[("UTC", ())])?;
         given.finish()

@@ -215,7 +215,7 @@ impl Reader<'_> {
                 Code::WrongKind.error("only a table with a connector has options to set")
             })?
             .lock()
-            .set_options(options, base)?;
+            .set_options(options, base, &SourceProgress::new(&self.shared.counters))?;
         let entry = state.catalog.entries.get_mut(&id).expect("it was just found");
         entry.sql = format!("{};\n{sql}", entry.sql);
         Ok(())

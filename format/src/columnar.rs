@@ -1,14 +1,19 @@
 //! Parquet and Arrow files, of which only the columns in use are read.
 
 use std::fs::File;
-use std::io::{BufReader, Read, Seek};
+use std::io::{Read, Seek};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, FieldRef, IntervalUnit, Schema, SchemaRef, TimeUnit};
 use arrow::ipc::reader::{FileReader, StreamReader};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use viewmill_change::{BATCH_ROWS, Code, Error, Result};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Type;
+use parquet::errors::ParquetError;
+use parquet::schema::types::TypePtr;
+use viewmill_change::{BATCH_ROWS, Code, Error, Result, types};
 
 use crate::decode::locate;
 use crate::{Codec, Field, Format, Records};
@@ -19,28 +24,56 @@ fn unreadable(format: Format, cause: impl std::fmt::Display) -> Error {
     Code::BadData.error(format!("the file cannot be read as {}: {cause}", format.name()))
 }
 
+/// Arrow's stream form starts with a marker where its file form has its name.
+fn is_stream(mut file: &File) -> std::io::Result<bool> {
+    let mut start = [0; 4];
+    file.rewind().and_then(|()| file.read_exact(&mut start)).and_then(|()| file.rewind())?;
+    Ok(start == [0xff; 4])
+}
+
 /// The file's batches, with `columns` only or with all.
-fn batches(mut file: File, format: Format, columns: Option<Vec<usize>>) -> Result<Batches> {
-    file.rewind()?;
-    let mut open = || -> Result<Batches, Box<dyn std::error::Error>> {
+fn batches(file: File, format: Format, columns: Option<Vec<usize>>) -> Result<Batches> {
+    let open = || -> Result<Batches, Box<dyn std::error::Error>> {
         if format == Format::Parquet {
-            let reader = ParquetRecordBatchReaderBuilder::try_new(file.try_clone()?)?;
+            let reader = parquet_reader(file.try_clone()?)?;
             let mask = columns.clone().map_or(ProjectionMask::all(), |roots| {
                 ProjectionMask::roots(reader.parquet_schema(), roots)
             });
             return Ok(Box::new(reader.with_projection(mask).with_batch_size(BATCH_ROWS).build()?));
         }
-        // Arrow's stream form starts with a marker where its file form has its name.
-        let mut start = [0; 4];
-        file.read_exact(&mut start)?;
-        file.rewind()?;
-        let input = BufReader::new(file.try_clone()?);
-        Ok(match start {
-            [0xff, 0xff, 0xff, 0xff] => Box::new(StreamReader::try_new(input, columns.clone())?),
-            _ => Box::new(FileReader::try_new(input, columns.clone())?),
+        Ok(match is_stream(&file)? {
+            true => Box::new(StreamReader::try_new(file.try_clone()?, columns.clone())?),
+            false => Box::new(FileReader::try_new_buffered(file.try_clone()?, columns.clone())?),
         })
     };
     open().map_err(|cause| unreadable(format, cause))
+}
+
+/// Spark's and Hive's INT96 timestamps are asked for in microseconds, as nanoseconds wrap in 2262.
+fn parquet_reader(file: File) -> Result<ParquetRecordBatchReaderBuilder<File>, ParquetError> {
+    let found = ArrowReaderMetadata::load(&file, Default::default())?;
+    let stored = found.parquet_schema().root_schema().get_fields();
+    let field = |(field, stored): (&FieldRef, &TypePtr)| match field.data_type() {
+        DataType::Timestamp(_, zone)
+            if stored.is_primitive() && stored.get_physical_type() == Type::INT96 =>
+        {
+            field
+                .as_ref()
+                .clone()
+                .with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+        }
+        _ => field.as_ref().clone(),
+    };
+    let wanted =
+        Schema::new(found.schema().fields().iter().zip(stored).map(field).collect::<Vec<_>>());
+    let metadata = match wanted.fields() == found.schema().fields() {
+        true => found,
+        false => ArrowReaderMetadata::try_new(
+            found.metadata().clone(),
+            ArrowReaderOptions::new().with_schema(wanted.into()),
+        )?,
+    };
+    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata))
 }
 
 pub(crate) fn schema(file: &File, format: Format) -> Result<SchemaRef> {
@@ -50,6 +83,8 @@ pub(crate) fn schema(file: &File, format: Format) -> Result<SchemaRef> {
 pub(crate) struct Columnar {
     format: Format,
     batches: Batches,
+    file: File,
+    is_stream: bool,
     /// Where each field is in a batch.
     places: Vec<Option<usize>>,
     /// What is left of a batch that was too long.
@@ -71,13 +106,20 @@ impl Columnar {
             .iter()
             .map(|found| columns.iter().position(|column| Some(*column) == *found))
             .collect();
-        Ok(Self {
-            format,
-            batches: batches(file, format, Some(columns))?,
-            places,
-            rest: None,
-            rows: 0,
-        })
+        let is_stream = is_stream(&file)?;
+        let batches = batches(file.try_clone()?, format, Some(columns))?;
+        let lacks_months = |t: &DataType| *t == DataType::Interval(IntervalUnit::DayTime);
+        if let Some(field) = batches
+            .schema()
+            .fields()
+            .iter()
+            .find(|f| format == Format::Parquet && types::contains(f.data_type(), lacks_months))
+        {
+            let error = Code::Unsupported
+                .error(format!("column \"{}\": Parquet's INTERVAL is not supported", field.name()));
+            return Err(error.with_hint("write it as text"));
+        }
+        Ok(Self { format, batches, file, is_stream, places, rest: None, rows: 0 })
     }
 }
 
@@ -86,7 +128,13 @@ impl Codec for Columnar {
         let mut remaining = self.rest.take().map(Ok).into_iter().chain(&mut self.batches);
         let next = remaining.find(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0));
         let Some(batch) = next.transpose().map_err(|cause| unreadable(self.format, cause))? else {
-            return Ok(Records::default());
+            let goes_on =
+                self.is_stream && self.file.stream_position()? < self.file.metadata()?.len();
+            return if goes_on {
+                Err(unreadable(self.format, "bytes follow the end of the stream"))
+            } else {
+                Ok(Records::default())
+            };
         };
         let rows = batch.num_rows().min(BATCH_ROWS);
         self.rest = Some(batch.slice(rows, batch.num_rows() - rows));

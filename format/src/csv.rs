@@ -24,8 +24,10 @@ pub(crate) struct Splitter<R> {
     /// Lines that `core` has not counted.
     other_lines: u64,
     last_was_return: bool,
-    /// The record is the rest of the input, since a quote in it is never closed.
-    pub unclosed: bool,
+    /// What is wrong with the record's quotes.
+    bad_quotes: Option<&'static str>,
+    /// Spaces before a field are padding.
+    pub skips_spaces: bool,
 }
 
 impl<R: BufRead> Splitter<R> {
@@ -38,7 +40,8 @@ impl<R: BufRead> Splitter<R> {
             line: 0,
             other_lines: skipped_lines as u64,
             last_was_return: false,
-            unclosed: false,
+            bad_quotes: None,
+            skips_spaces: false,
         }
     }
 
@@ -57,35 +60,55 @@ impl<R: BufRead> Splitter<R> {
         }
         self.ends.clear();
         self.line = self.core.line() + self.other_lines;
-        let (mut filled, mut quoted) = (0, None);
+        self.bad_quotes = None;
+        let (mut filled, mut quoted, mut raw_bytes) = (0, None, 0);
         loop {
             let buffered = self.input.fill_buf()?;
             // A last line with no end gets one here. If the record goes on past it, a quote is open.
             let (input, at_end) =
                 if buffered.is_empty() { (&b"\n"[..], true) } else { (buffered, false) };
+            if self.skips_spaces && quoted.is_none() && input[0] == b' ' && !self.ends.is_empty() {
+                self.input.consume(1);
+                continue;
+            }
             let has_quotes = *quoted.get_or_insert(input[0] == b'"');
             let (result, read, written) = self.core.read_field(input, &mut self.bytes[filled..]);
             self.last_was_return = read > 0 && input[read - 1] == b'\r';
             self.input.consume(if at_end { 0 } else { read });
-            filled += written;
+            (filled, raw_bytes) = (filled + written, raw_bytes + read);
             if filled + self.ends.len() > MAX_RECORD_BYTES {
                 return Err(too_long(self.line).with_hint("look for a quote that is not closed"));
             }
             match result {
                 ReadFieldResult::OutputFull => self.bytes.resize(self.bytes.len() * 2, 0),
                 ReadFieldResult::InputEmpty if !at_end => {}
-                ReadFieldResult::Field { record_end: false } => {
-                    self.ends.push((filled, has_quotes));
-                    quoted = None;
-                }
                 _ => {
                     self.ends.push((filled, has_quotes));
-                    self.other_lines += u64::from(self.last_was_return);
-                    self.unclosed = result == ReadFieldResult::InputEmpty;
-                    return Ok(true);
+                    let value = self.field(self.width() - 1).0;
+                    // The value, with its own quotes doubled, in two more, and then one separator.
+                    let well_quoted = || {
+                        value.len() + value.iter().filter(|&&byte| byte == b'"').count() + 3
+                            == raw_bytes
+                    };
+                    if result == ReadFieldResult::InputEmpty {
+                        self.bad_quotes = Some("a quote is never closed");
+                    } else if has_quotes && !well_quoted() {
+                        self.bad_quotes = Some("text follows a closing quote");
+                    }
+                    (quoted, raw_bytes) = (None, 0);
+                    if result != (ReadFieldResult::Field { record_end: false }) {
+                        self.other_lines += u64::from(self.last_was_return);
+                        return Ok(true);
+                    }
                 }
             }
         }
+    }
+
+    fn check_quotes(&self) -> Result<()> {
+        self.bad_quotes.map_or(Ok(()), |cause| {
+            Err(Code::BadText.error(cause).with_hint("a quote inside quotes is written twice"))
+        })
     }
 
     pub fn width(&self) -> usize {
@@ -125,8 +148,12 @@ impl Csv {
         let layout = Layout::find(&sample, fields, options);
         let input: Box<dyn BufRead + Send> = Box::new(Cursor::new(sample).chain(text));
         let mut records = Splitter::new(input, layout.delimiter, options.skip_rows);
+        records.skips_spaces = layout.padded;
         for _ in 0..layout.leading_records {
             records.advance()?;
+            records
+                .check_quotes()
+                .map_err(|error| error.at(format_args!("line {}", records.line)))?;
         }
         let mut csv =
             Self { records, layout, wanted: Vec::new(), null_text: options.null_text.clone() };
@@ -148,12 +175,13 @@ impl Csv {
 
     fn check_shape(&self) -> Result<()> {
         let (found, wanted) = (self.records.width(), self.layout.names.len());
-        if self.records.unclosed {
-            return Err(Code::BadText.error("a quote is never closed"));
-        }
+        self.records.check_quotes()?;
         if found < self.layout.least_width || !self.records.is_blank_from(wanted) {
             let error = Code::BadText.error(format!("the record has {found} fields, not {wanted}"));
-            return Err(error.with_hint("a value that holds the delimiter needs double quotes"));
+            return Err(error.with_hint(match found < wanted {
+                true => "the line may be cut short",
+                false => "a value that holds the delimiter needs double quotes; to pass over a title, set skip_rows",
+            }));
         }
         Ok(())
     }
@@ -175,7 +203,7 @@ impl Codec for Csv {
         let (mut records, mut bytes) = (Records::default(), 0);
         while records.places.len() < BATCH_ROWS && bytes < BATCH_BYTES && self.records.advance()? {
             if self.records.is_blank_from(0)
-                && (self.layout.names.len() > 1 || !self.records.field(0).1)
+                && (0..self.records.width()).all(|index| !self.records.field(index).1)
             {
                 continue;
             }

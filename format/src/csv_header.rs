@@ -1,5 +1,7 @@
 //! Finds a CSV file's delimiter and header, which may have a title above it.
 
+use std::cmp::Reverse;
+
 use viewmill_change::Column;
 
 use crate::csv::Splitter;
@@ -32,6 +34,15 @@ struct Record {
 impl Record {
     fn filled(&self) -> usize {
         self.fields.iter().filter(|field| !field.trim().is_empty()).count()
+    }
+
+    /// Whether it has too little in it to be the header of `width` columns.
+    fn is_title(&self, width: usize) -> bool {
+        !self.fields[0].trim().is_empty() && self.filled() * 2 <= width
+    }
+
+    fn is_wordy(&self) -> bool {
+        self.fields.iter().all(|field| field.trim().parse::<f64>().is_err())
     }
 
     fn names(&self) -> Vec<String> {
@@ -76,26 +87,28 @@ impl Layout {
                     .filter(|field| Column::position(&names, &field.name).is_some())
                     .count()
             };
-            let header = match options.no_header {
-                true => None,
-                false if required.is_empty() => {
-                    records.iter().position(|record| width == 1 || record.filled() * 2 > width)
-                }
-                false => (0..records.len()).rev().max_by_key(|&at| named(&records[at])),
+            let could_be = (0..records.len()).take_while(|&at| {
+                at == 0 || options.may_have_title() && records[at - 1].is_title(width)
+            });
+            let header = match required.is_empty() {
+                // With two columns, a title is as likely the header of one column that holds commas.
+                true => could_be.last().filter(|&at| {
+                    at > 0
+                        && records[at].is_wordy()
+                        && (width > 2 || records[at].line > records[at - 1].line + 1)
+                }),
+                false => could_be.max_by_key(|&at| (named(&records[at]), Reverse(at))),
             };
             let header = header.unwrap_or(0);
             let matched = records.get(header).filter(|_| !options.no_header).map_or(0, named);
-            // Where several fit, a delimiter that is in the first row beats one that is only in values.
-            let score = (
-                matched,
-                width > 1 && agreeing * 2 > records.len(),
-                agreeing,
-                std::cmp::Reverse(header),
-                width,
-            );
+            let splits = records.get(header).is_some_and(|header| header.fields.len() > 1);
+            let score = (matched, splits.then_some((width > 1, agreeing, Reverse(header), width)));
             (score, delimiter, records, header)
         };
-        let delimiters = options.delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
+        let delimiters = options
+            .delimiter
+            .as_ref()
+            .map_or(&DELIMITERS[usize::from(options.decimal_comma)..], std::slice::from_ref);
         let best = delimiters
             .iter()
             .rev()

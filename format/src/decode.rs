@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, NullArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray, new_null_array};
 use arrow::datatypes::{DataType, Int64Type};
 use viewmill_change::{
     ChangeBatch, Code, Column, Envelope, Error, MAX_DIFF, Result, convert, text, types,
@@ -56,9 +56,11 @@ pub(crate) fn locate(field: &Field, names: &[String]) -> Result<Option<usize>> {
         None if field.required => {
             let error =
                 Code::UndefinedColumn.error(format!("column \"{name}\" is not in the file"));
-            Err(error
-                .with_hint(text::shortened(format!("it has {}", names.join(", "))))
-                .suggesting(name, names))
+            let has = text::shortened(names.join(", "));
+            let error = error.with_hint(format!(
+                "its first row has {has}; if that is no header, set header = false"
+            ));
+            Err(if name.len() > 1 { error.suggesting(name, names) } else { error })
         }
         found => Ok(found),
     }
@@ -146,6 +148,10 @@ impl Decoder {
                 .position(|c| Some(&c.name) == reading.op_column.as_ref())
                 .and_then(|at| columns[at].clone()),
         };
+        let is_text = matches!(reading.format, Format::Csv | Format::Json);
+        let from_sink = reading.envelope == Envelope::Upsert
+            && reading.op_column.is_none()
+            && own.as_ref().is_some_and(|ops| ops.null_count() == 0);
         let diffs = self.diffs(own, rows, &mut faults)?;
         let mut typed = Vec::new();
         for (position, (column, values)) in reading.columns.iter().zip(columns).enumerate() {
@@ -154,15 +160,33 @@ impl Decoder {
                 continue;
             }
             let values = values.unwrap_or_else(|| new_null_array(&column.data_type, rows));
-            let (values, mut misfits) = fit(&values, column, &reading.text)?;
-            for (_, error) in
-                misfits.iter_mut().filter(|(_, error)| reading.inferred && error.hint().is_none())
-            {
-                *error = error.clone().with_hint(
-                    "this type was inferred from the first records: declare the columns",
+            let found = types::canonical(values.data_type());
+            let alike = found == column.data_type
+                || values.data_type().is_null()
+                || values.data_type().is_integer() && column.data_type.is_numeric();
+            if reading.inferred && !is_text && !alike && !found.is_nested() {
+                let message = format!(
+                    "it is {} here, but {} in the first file",
+                    types::name(&found),
+                    types::name(&column.data_type)
                 );
+                return Err(column
+                    .blame(Code::TypeMismatch.error(message))
+                    .with_hint("declare the columns"));
             }
-            misfits.extend(column.violations(&values));
+            let (values, mut misfits) = fit(&values, column, &reading.text)?;
+            for (_, error) in misfits.iter_mut().filter(|_| reading.inferred && is_text) {
+                let hint = "this type was inferred from the first records, so you may need to declare the columns";
+                *error = error
+                    .clone()
+                    .with_hint(error.hint().map_or(hint.into(), |own| format!("{own}; {hint}")));
+            }
+            // An upsert sink marks its records, and its key may be a group's, which can be NULL.
+            let may_be_null =
+                |row: usize| from_sink && reading.key.contains(&position) && values.is_null(row);
+            misfits.extend(
+                column.violations(&values).into_iter().filter(|(row, _)| !may_be_null(*row)),
+            );
             // A delete needs only its key.
             let matters = |row: usize| {
                 diffs[row] > 0
@@ -179,8 +203,7 @@ impl Decoder {
         let reject = |(row, error): (usize, Error)| {
             good += keep[counted..row].iter().filter(|&&kept| kept).count();
             (counted, keep[row]) = (row, false);
-            let separator =
-                if matches!(reading.format, Format::Csv | Format::Json) { ":" } else { ": row " };
+            let separator = if is_text { ":" } else { ": row " };
             (good, error.at(format_args!("{}{separator}{}", self.name, places[row])))
         };
         let rejected = faults.into_iter().map(reject).collect();

@@ -48,11 +48,13 @@ impl Inference {
                 self.records = SAMPLE_RECORDS;
                 let column = |field: &arrow::datatypes::FieldRef| match field.data_type() {
                     DataType::UInt64 => (field.name().to_lowercase(), DataType::Decimal128(20, 0)),
-                    other => (field.name().to_lowercase(), other.clone()),
+                    other => (field.name().to_lowercase(), lower_cased(&types::canonical(other))),
                 };
                 self.columns =
                     columnar::schema(&file, format)?.fields().iter().map(column).collect();
-                Ok(())
+                check_distinct(
+                    &self.columns.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>(),
+                )
             }
         });
         outcome
@@ -73,13 +75,14 @@ impl Inference {
                 "{name}: line {line} was taken as the header, and the lines above it as a title"
             ));
         }
-        let mut places = Vec::new();
-        for (at, name) in names.iter().enumerate() {
-            if Column::position(&names[..at], name).is_some() {
-                return Err(Code::BadData.error(format!("the header has column \"{name}\" twice")));
-            }
-            places.push(place(&mut self.columns, name)?);
-        }
+        check_distinct(&names)?;
+        // The first file's header gives the columns, as a later file may not lack one.
+        let known: Vec<String> = self.columns.iter().map(|(name, _)| name.clone()).collect();
+        let is_column =
+            |name: &String| known.is_empty() || Column::position(&known, name).is_some();
+        let names: Vec<String> = names.into_iter().filter(is_column).collect();
+        let places =
+            names.iter().map(|name| place(&mut self.columns, name)).collect::<Result<Vec<_>>>()?;
         let field = |name| Field { name, required: true, unused: false, is_text: false };
         csv.choose(&names.into_iter().map(field).collect::<Vec<_>>(), options)?;
         while self.wants_more() {
@@ -91,11 +94,27 @@ impl Inference {
             let is_good =
                 |row: usize| records.faults.binary_search_by_key(&row, |(bad, _)| *bad).is_err();
             for (&place, texts) in places.iter().zip(records.columns.iter().flatten()) {
-                let known = &mut self.columns[place].1;
-                for (row, text) in texts.as_string::<i32>().iter().enumerate() {
-                    if let Some(text) = text.filter(|_| *known != DataType::Utf8 && is_good(row)) {
-                        *known = widened(known, text_type(text.trim(), options));
+                let (column, known) = &mut self.columns[place];
+                let cells =
+                    texts.as_string::<i32>().iter().enumerate().filter(|(row, _)| is_good(*row));
+                let (was_text, mut typed, mut words) = (*known == DataType::Utf8, 0, Vec::new());
+                for (row, text) in
+                    cells.filter_map(|(row, text)| Some((row, text?))).filter(|_| !was_text)
+                {
+                    let seen = text_type(text.trim(), options);
+                    if seen == DataType::Utf8 {
+                        words.push((records.places[row], text))
+                    } else {
+                        typed += 1
                     }
+                    *known = widened(known, seen);
+                }
+                if let Some((line, word)) = words.first().filter(|_| typed > words.len()) {
+                    let word = viewmill_change::text::shortened(format!("{word:?}"));
+                    self.warnings.push(format!(
+                        "{name}:{line}: column \"{column}\" is taken as TEXT because of {word}\n\
+                         hint: set null_text if that stands for NULL, or declare the columns"
+                    ));
                 }
             }
         }
@@ -114,6 +133,27 @@ impl Inference {
             }
         }
         first_fault.filter(|_| self.columns.is_empty()).map_or(Ok(()), Err)
+    }
+}
+
+fn check_distinct(names: &[String]) -> Result<()> {
+    let mut seen = std::collections::HashSet::new();
+    let twice = names.iter().find(|name| !seen.insert(name.to_lowercase()));
+    twice.map_or(Ok(()), |name| {
+        Err(Code::BadData.error(format!("the header has column \"{name}\" twice")))
+    })
+}
+
+fn lower_cased(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::List(item) => types::list(lower_cased(item.data_type())),
+        DataType::Struct(fields) => DataType::Struct(
+            fields
+                .iter()
+                .map(|f| ArrowField::new(f.name().to_lowercase(), lower_cased(f.data_type()), true))
+                .collect(),
+        ),
+        other => other.clone(),
     }
 }
 
@@ -212,6 +252,10 @@ fn text_type(text: &str, options: &TextOptions) -> DataType {
         [] if text.is_empty() => DataType::Null,
         // A code such as 007 would lose its zeros.
         [b'0', b'0'..=b'9', ..] if digits.iter().all(u8::is_ascii_digit) => DataType::Utf8,
+        // And a telephone number its plus.
+        _ if text.starts_with('+') && digits.len() > 7 && digits.iter().all(u8::is_ascii_digit) => {
+            DataType::Utf8
+        }
         _ if text.parse::<i64>().is_ok() => DataType::Int64,
         [_, ..] if digits.iter().all(u8::is_ascii_digit) => {
             match digits.len() <= types::MAX_DIGITS.into() {

@@ -68,15 +68,15 @@ impl TextOptions {
         let names = [
             "delimiter",
             "header",
+            "decimal_comma",
             "skip_rows",
             "null_text",
-            "decimal_comma",
             "date_format",
             "timestamp_format",
             "encoding",
         ];
         let given = names.into_iter().filter(|name| options.iter().any(|(given, _)| given == name));
-        let given = given.map(|name| (name, names[..2].contains(&name))).collect();
+        let given = given.map(|name| (name, names[..3].contains(&name))).collect();
         let delimiter = |text: String| match text.as_bytes() {
             b"\\t" | b"tab" => Ok(b'\t'),
             [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
@@ -108,6 +108,15 @@ impl TextOptions {
             encoding: options.text("encoding").map(encoding).transpose()?,
             given,
         })
+    }
+
+    pub fn has_header(&self) -> bool {
+        !self.no_header
+    }
+
+    /// Whether the header may have a title above it that no option tells of.
+    pub(crate) fn may_have_title(&self) -> bool {
+        self.has_header() && self.given.iter().all(|(name, _)| *name != "skip_rows")
     }
 
     /// Fails if an option was given that `format` does not have.

@@ -51,7 +51,9 @@ pub(crate) fn hint(
         _ if MISSING.contains(&text.trim().to_lowercase().as_str()) => {
             "if it stands for NULL, set null_text to it"
         }
-        DataType::Date32 => "give the order of day and month, as in date_format = '%d/%m/%Y'",
+        DataType::Date32 => {
+            "give its pattern, as in date_format = '%d/%m/%Y', with %y for a year of two digits"
+        }
         DataType::Timestamp(..) => "give its pattern, as in timestamp_format = '%d/%m/%Y %H:%M'",
         _ if data_type.is_numeric()
             && !options.decimal_comma
@@ -85,9 +87,17 @@ fn number(text: &str, data_type: &DataType, decimal_comma: bool) -> Option<Strin
         .chain(fraction.map(String::from))
         .collect::<Vec<_>>()
         .join(".");
-    let value: f64 = plain.parse().ok()?;
-    if !data_type.is_floating() && plain.contains(['e', 'E']) {
-        plain = value.to_string();
+    plain.parse::<f64>().ok()?;
+    if let Some((digits, exponent)) =
+        plain.split_once(['e', 'E']).filter(|_| !data_type.is_floating())
+    {
+        let (sign, digits) = digits.split_at(digits.find(|c| c != '-' && c != '+')?);
+        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+        let exponent = exponent.parse::<i8>().ok()?;
+        let zeros = "0".repeat(usize::from(exponent.unsigned_abs()) + 1);
+        let mut digits = format!("{zeros}{whole}{fraction}{zeros}");
+        digits.insert((zeros.len() + whole.len()).checked_add_signed(exponent.into())?, '.');
+        plain = format!("{sign}0{}", digits.trim_start_matches('0'));
     }
     match plain.split_once('.') {
         Some((whole, zeros))
@@ -120,13 +130,11 @@ fn instant(
 ) -> Option<NaiveDateTime> {
     if let Some(pattern) = timestamp_format {
         let zoned = DateTime::parse_from_str(text, pattern).map(|instant| instant.naive_utc());
-        return zoned
-            .or_else(|_| NaiveDateTime::parse_from_str(text, pattern))
-            .ok()
-            .or_else(|| dated(text, pattern));
+        let found = zoned.or_else(|_| NaiveDateTime::parse_from_str(text, pattern)).ok();
+        return found.filter(|found| found.year() >= 1000).or_else(|| dated(text, pattern));
     }
     if let Some(pattern) = date_format {
-        return dated(text, pattern).or_else(|| dated(text, DATES[0]));
+        return dated(text, pattern);
     }
     let mut readings = DATES.iter().filter_map(|pattern| dated(text, pattern));
     readings.next().filter(|first| readings.all(|other| other == *first))

@@ -5,12 +5,16 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Decimal128Type, DecimalType, Float64Type};
+use arrow::datatypes::{DataType, Decimal128Type, DecimalType, Float64Type, Int64Type};
 use serde_json::value::RawValue;
 use viewmill_change::{Code, Result, convert_or_null, one_nan, parsed, types};
 
 use crate::json::{Members, cell};
 use crate::{TextOptions, spelling};
+
+/// How far from 1970 a date or timestamp may be.
+const MAX_DAYS: u64 = 90_000_000;
+const MAX_MICROS: u64 = MAX_DAYS * 86_400_000_000;
 
 type Fitted = (ArrayRef, Vec<usize>);
 
@@ -19,7 +23,18 @@ pub(crate) fn typed(values: &ArrayRef, to: &DataType, options: &TextOptions) -> 
     if !from.is_null() && types::canonical(from) == DataType::Utf8 {
         return from_text(cast(values, &DataType::Utf8)?.as_string(), to, options);
     }
-    if from.is_numeric() && to.is_temporal() || from.is_temporal() && to.is_numeric() {
+    let from = &types::canonical(from);
+    let fractional = |data_type: &DataType| {
+        types::contains(data_type, |part| part.is_floating() || part.is_decimal())
+    };
+    let rounds_inside = to.is_nested()
+        && fractional(from)
+        && !fractional(to)
+        && types::contains(to, DataType::is_integer);
+    if from.is_numeric() && to.is_temporal()
+        || from.is_temporal() && to.is_numeric()
+        || rounds_inside
+    {
         let error = Code::TypeMismatch.error(format!(
             "{} cannot be read as {}",
             types::name(from),
@@ -48,12 +63,33 @@ pub(crate) fn typed(values: &ArrayRef, to: &DataType, options: &TextOptions) -> 
                 .map(|(row, _)| row),
         );
     }
+    // Some writers mark an infinite date with the greatest number, which is no day of the calendar.
+    if let Some(limit) = [
+        (DataType::Date32, MAX_DAYS),
+        (types::TIMESTAMP, MAX_MICROS),
+        (types::timestamptz(), MAX_MICROS),
+    ]
+    .iter()
+    .find(|(t, _)| t == to)
+    {
+        let numbers = cast(&converted, &DataType::Int64)?;
+        let numbers = numbers.as_primitive::<Int64Type>().iter().enumerate();
+        misfits.extend(
+            numbers
+                .filter(|(_, number)| number.is_some_and(|n| n.unsigned_abs() > limit.1))
+                .map(|(row, _)| row),
+        );
+    }
     Ok((one_nan(&converted), misfits))
 }
 
 fn from_text(texts: &StringArray, to: &DataType, options: &TextOptions) -> Result<Fitted> {
     match to {
         DataType::Utf8 | DataType::Binary => {
+            return convert_or_null(&(Arc::new(texts.clone()) as ArrayRef), to);
+        }
+        // PostgreSQL writes an array in braces.
+        DataType::List(_) if texts.iter().flatten().any(|text| text.starts_with('{')) => {
             return convert_or_null(&(Arc::new(texts.clone()) as ArrayRef), to);
         }
         DataType::List(_) | DataType::Struct(_) => return from_json(texts, to, options),
@@ -75,7 +111,9 @@ fn from_text(texts: &StringArray, to: &DataType, options: &TextOptions) -> Resul
     let respelt = |row: usize| match (given(row)?, &plain) {
         (text, Some(plain)) if plain.is_valid(row) => Some(text.into()),
         (text, Some(_)) => spelling::respelt(text, to, options).or(Some(text.into())),
-        (text, None) => spelling::respelt(text, to, options),
+        // A date that starts with its year has one reading, whatever the pattern.
+        (text, None) => spelling::respelt(text, to, options)
+            .or((to.is_temporal() && text.get(4..5) == Some("-")).then(|| text.into())),
     };
     let values = parsed(&(0..texts.len()).map(respelt).collect(), to)?;
     let misfits =

@@ -71,7 +71,7 @@ impl FileSource {
         let files = list(base, &path)?;
         if files.is_empty() && (shape.columns.is_empty() || !base.join(&path).is_dir()) {
             return Err(
-                Code::Io.error(format!("{}: there is no such file", base.join(&path).display()))
+                Code::Io.error(format!("{}: no file was found", base.join(&path).display()))
             );
         }
         let example = files.first().map_or(Path::new(&path), |(file, _)| file);
@@ -82,6 +82,12 @@ impl FileSource {
         let (inferred, mut columns) = (shape.columns.is_empty(), shape.columns);
         if inferred {
             columns = infer(&files, format, &text, progress)?;
+            if let Some(last) = columns
+                .last_mut()
+                .filter(|_| shape.envelope == Envelope::Diff && !text.has_header())
+            {
+                last.name = DIFF_FIELD.into();
+            }
         }
         let op_column = op_column.map(|name| name.to_lowercase());
         let own = match shape.envelope {
@@ -136,15 +142,21 @@ impl FileSource {
         self.reading.columns.push(column);
     }
 
-    /// Follows another `path`. The files that have been read stay read.
-    pub fn set_options(&mut self, mut options: OptionList, base: &Path) -> Result<()> {
+    /// Follows another `path`. The files of the old one still count.
+    pub fn set_options(
+        &mut self,
+        mut options: OptionList,
+        base: &Path,
+        progress: &dyn Progress,
+    ) -> Result<()> {
         let path = options.required("path")?;
         options.finish()?;
         if list(base, &path)?.is_empty() {
             return Err(
-                Code::Io.error(format!("{}: there is no such file", base.join(&path).display()))
+                Code::Io.error(format!("{}: no file was found", base.join(&path).display()))
             );
         }
+        self.look(progress)?;
         (self.base, self.path) = (base.into(), path);
         Ok(())
     }

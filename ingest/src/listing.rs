@@ -17,7 +17,7 @@ pub(crate) fn io_error(path: &Path, error: std::io::Error) -> Error {
     Error::from(error).at(path.display())
 }
 
-/// The files in name order. In a folder, names that start with `.` or `_` are passed over, as
+/// The files in name order. Unless they are asked for, names that start with `.` or `_` are passed over, as
 /// writers use them for files that are unfinished or are not data.
 pub(crate) fn list(base: &Path, path: &str) -> Result<Vec<(PathBuf, Stamp)>> {
     let (whole, mut files) = (base.join(path), Vec::new());
@@ -25,18 +25,27 @@ pub(crate) fn list(base: &Path, path: &str) -> Result<Vec<(PathBuf, Stamp)>> {
         add(whole, 0, &mut files)?;
     } else {
         let pattern = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(path);
+        // Alone, `**` matches only folders.
+        let pattern = if path.ends_with("**") { pattern.join("*") } else { pattern };
         let options =
             glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let matches = glob::glob_with(&pattern.to_string_lossy(), options);
         for found in matches.map_err(|why| {
             Code::BadOption.error(format!("{path} is not a valid glob: {}", why.msg))
         })? {
-            add(found.map_err(|error| Code::Io.error(error.to_string()))?, 0, &mut files)?;
+            let found = found.map_err(|error| Code::Io.error(error.to_string()))?;
+            if !is_hidden(&found) || is_hidden(&whole) {
+                add(found, 0, &mut files)?;
+            }
         }
     }
     files.sort_by(|a, b| a.0.cmp(&b.0));
     files.dedup_by(|a, b| a.0 == b.0);
     Ok(files)
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(['.', '_']))
 }
 
 fn add(path: PathBuf, depth: usize, files: &mut Vec<(PathBuf, Stamp)>) -> Result<()> {
@@ -53,7 +62,7 @@ fn add(path: PathBuf, depth: usize, files: &mut Vec<(PathBuf, Stamp)>) -> Result
     }
     for entry in fs::read_dir(&path).map_err(|error| io_error(&path, error))? {
         let entry = entry.map_err(|error| io_error(&path, error))?;
-        if !entry.file_name().to_string_lossy().starts_with(['.', '_']) {
+        if !is_hidden(&entry.path()) {
             add(entry.path(), depth + 1, files)?;
         }
     }

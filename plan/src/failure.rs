@@ -47,5 +47,7 @@ fn cause(error: &DataFusionError) -> Error {
 fn first_line(message: &str) -> String {
     const MAX_BYTES: usize = 400;
     let line = message.lines().next().unwrap_or_default();
+    let dump = line.find(" { ").map(|brace| line[..brace].find(['(', '{']).unwrap_or(brace));
+    let line = line[..dump.unwrap_or(line.len())].replace('\u{1}', "#");
     line[..line.floor_char_boundary(MAX_BYTES)].into()
 }

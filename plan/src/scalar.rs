@@ -36,18 +36,16 @@ pub enum Scalar {
         other: Option<Box<Scalar>>,
     },
     In(Box<Scalar>, Vec<Scalar>),
-    /// `LIKE`, or `SIMILAR TO`.
     Like {
         value: Box<Scalar>,
         pattern: Box<Scalar>,
         escape: Option<char>,
         any_case: bool,
-        similar: bool,
     },
     Call(String, Vec<Scalar>),
 }
 
-const OPERATORS: [Operator; 24] = {
+const OPERATORS: [Operator; 22] = {
     use Operator::*;
     [
         Eq,
@@ -71,8 +69,6 @@ const OPERATORS: [Operator; 24] = {
         BitwiseAnd,
         BitwiseOr,
         BitwiseXor,
-        BitwiseShiftRight,
-        BitwiseShiftLeft,
         StringConcat,
     ]
 };
@@ -130,13 +126,12 @@ impl Scalar {
             Expr::InList(test) => {
                 not_if(test.negated, Scalar::In(boxed(&test.expr)?, all(&test.list)?))
             }
-            Expr::Like(like) | Expr::SimilarTo(like) => {
+            Expr::Like(like) => {
                 let test = Scalar::Like {
                     value: boxed(&like.expr)?,
                     pattern: boxed(&like.pattern)?,
                     escape: like.escape_char,
                     any_case: like.case_insensitive,
-                    similar: matches!(expr, Expr::SimilarTo(_)),
                 };
                 not_if(like.negated, test)
             }
@@ -192,9 +187,8 @@ impl Scalar {
                 other.as_deref().map(boxed).transpose()?,
             )),
             Scalar::In(value, list) => value.expr()?.in_list(all(list)?, false),
-            Scalar::Like { value, pattern, escape, any_case, similar } => {
-                let like = Like::new(false, boxed(value)?, boxed(pattern)?, *escape, *any_case);
-                if *similar { Expr::SimilarTo(like) } else { Expr::Like(like) }
+            Scalar::Like { value, pattern, escape, any_case } => {
+                Expr::Like(Like::new(false, boxed(value)?, boxed(pattern)?, *escape, *any_case))
             }
             Scalar::Call(name, args) => {
                 function::named(name).ok_or_else(|| unknown(name))?.call(all(args)?)

@@ -23,6 +23,7 @@ pub(crate) struct Folder {
     open: Option<(Encoder, Instant)>,
     last_epoch: Epoch,
     has_files: bool,
+    claimed: bool,
 }
 
 impl Folder {
@@ -39,6 +40,7 @@ impl Folder {
             open: None,
             last_epoch: 0,
             has_files: false,
+            claimed: false,
         })
     }
 
@@ -47,7 +49,7 @@ impl Folder {
     }
 
     /// Makes the folder, and fails if it has files: mixed with ours, their changes would count twice.
-    pub fn claim(&self) -> Result<()> {
+    pub fn claim(&mut self) -> Result<()> {
         fs::create_dir_all(&self.path).map_err(|error| self.blame(error))?;
         let ours = |name: &str| {
             name == UNFINISHED
@@ -64,6 +66,7 @@ impl Folder {
                     .with_hint("remove the folder, or choose another path"));
             }
         }
+        self.claimed = true;
         self.start_file().map(drop)
     }
 
@@ -116,5 +119,13 @@ impl Folder {
             self.encoder()?;
         }
         self.publish()
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if self.claimed {
+            let _ = fs::remove_file(self.path.join(UNFINISHED));
+        }
     }
 }

@@ -18,7 +18,8 @@ use folder::Folder;
 /// How many epochs may wait for a sink before the engine does.
 const MAX_WAITING_EPOCHS: usize = 8;
 
-type Delivery = (Epoch, Vec<ChangeBatch>);
+/// None is the orderly end.
+type Delivery = Option<(Epoch, Vec<ChangeBatch>)>;
 
 /// A sink whose options have been checked, and which has touched nothing yet.
 pub struct Prepared(Option<(Wrapper, Folder)>);
@@ -41,7 +42,7 @@ impl Prepared {
     }
 
     pub fn start(self) -> Result<Sink> {
-        let Some((wrapper, folder)) = self.0 else {
+        let Some((wrapper, mut folder)) = self.0 else {
             return Ok(Sink { running: None, failure: Arc::default() });
         };
         folder.claim()?;
@@ -68,12 +69,13 @@ fn deliver(
             None => deliveries.recv().map_err(RecvTimeoutError::from),
         };
         match delivery {
-            Ok((epoch, changes)) => match wrapper.wrap(epoch, &changes) {
+            Ok(Some((epoch, changes))) => match wrapper.wrap(epoch, &changes) {
                 Ok(records) => folder.write(epoch, &records)?,
                 Err(error) => return folder.publish().and(Err(error)),
             },
             Err(RecvTimeoutError::Timeout) => folder.publish()?,
-            Err(RecvTimeoutError::Disconnected) => return folder.close(),
+            Ok(None) => return folder.close(),
+            Err(RecvTimeoutError::Disconnected) => return folder.publish(),
         }
     }
 }
@@ -89,7 +91,7 @@ impl Sink {
     pub fn send(&self, epoch: Epoch, changes: Vec<ChangeBatch>) {
         if let Some((queue, _)) = &self.running {
             // A sink that has failed says why when it is checked.
-            let _ = queue.send((epoch, changes));
+            let _ = queue.send(Some((epoch, changes)));
         }
     }
 
@@ -100,6 +102,13 @@ impl Sink {
 
     /// Waits until all that was sent has been delivered, and stops.
     pub fn close(&mut self) -> Result<()> {
+        if let Some((queue, _)) = &self.running {
+            let _ = queue.send(None);
+        }
+        self.stop()
+    }
+
+    fn stop(&mut self) -> Result<()> {
         if let Some((queue, thread)) = self.running.take() {
             drop(queue);
             thread.join().map_err(|_| Code::Internal.error("the sink's thread was lost"))?;
@@ -110,6 +119,6 @@ impl Sink {
 
 impl Drop for Sink {
     fn drop(&mut self) {
-        let _ = self.close();
+        let _ = self.stop();
     }
 }

@@ -49,6 +49,9 @@ fn allowed(test: &Expr, column: &str) -> Option<Vec<ScalarValue>> {
         Expr::BinaryExpr(pair) if pair.op == Operator::Eq && is_it(&pair.left) => {
             Some(vec![pair.right.as_literal()?.clone()])
         }
+        Expr::BinaryExpr(pair) if pair.op == Operator::Eq && is_it(&pair.right) => {
+            Some(vec![pair.left.as_literal()?.clone()])
+        }
         _ => None,
     })
 }

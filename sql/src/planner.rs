@@ -12,7 +12,8 @@ use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::planner::{
-    ContextProvider, ExprPlanner, PlannerResult, RawBinaryExpr, RawWindowExpr, TypePlanner,
+    ContextProvider, ExprPlanner, PlannerResult, RawBinaryExpr, RawWindowExpr, RelationPlanner,
+    TypePlanner,
 };
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
@@ -67,7 +68,11 @@ impl Definition {
     pub fn new(select: &Select, catalog: &dyn Catalog) -> Result<Self> {
         let mut query = select.0.clone();
         syntax::normalize(&mut query)?;
-        let context = Context { catalog, settings: function::settings() };
+        let context = Context {
+            catalog,
+            settings: function::settings(),
+            relation_planners: [Arc::new(syntax::MergeColumns)],
+        };
         let plan = SqlToRel::new(&context).sql_statement_to_plan(ast::Statement::Query(query));
         let plan = plan.map_err(from_datafusion)?;
         rules::check_size(&plan)?;
@@ -160,6 +165,7 @@ impl Query {
 struct Context<'a> {
     catalog: &'a dyn Catalog,
     settings: Arc<ConfigOptions>,
+    relation_planners: [Arc<dyn RelationPlanner>; 1],
 }
 
 impl ContextProvider for Context<'_> {
@@ -194,6 +200,10 @@ impl ContextProvider for Context<'_> {
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
         &EXPR_PLANNERS
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.relation_planners
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
@@ -257,6 +267,8 @@ impl ExprPlanner for Operators {
             BinaryOperator::Multiply => Arithmetic::Multiply,
             BinaryOperator::Divide => Arithmetic::Divide,
             BinaryOperator::Modulo => Arithmetic::Modulo,
+            BinaryOperator::PGBitwiseShiftLeft => Arithmetic::ShiftLeft,
+            BinaryOperator::PGBitwiseShiftRight => Arithmetic::ShiftRight,
             _ => return Ok(PlannerResult::Original(expr)),
         };
         Ok(PlannerResult::Planned(ScalarUDF::from(op).call(vec![expr.left, expr.right])))

@@ -1,8 +1,11 @@
 //! The integration tests, as one binary because each would take long to link.
 
 mod cases;
+mod generated;
 mod operators;
+mod peer;
 mod results;
+mod tpch;
 
 /// The seeds of a property test: the first `quick`, or those of `VIEWMILL_SEEDS=FIRST..END`.
 fn seeds(quick: u64) -> std::ops::Range<u64> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, new_empty_array};
 use arrow::compute::kernels::{cmp, numeric};
 use arrow::compute::{nullif, try_binary};
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 use datafusion_common::ScalarValue;
 use datafusion_expr::{
@@ -27,6 +27,8 @@ pub enum Arithmetic {
     Divide,
     Modulo,
     Negate,
+    ShiftLeft,
+    ShiftRight,
     /// `DIV(a, b)`, which truncates.
     Div,
     /// `SAFE_DIVIDE(a, b)`, which is NULL where `b` is zero.
@@ -36,8 +38,8 @@ pub enum Arithmetic {
 use Arithmetic::*;
 
 impl Arithmetic {
-    pub(super) const ALL: [Self; 8] =
-        [Add, Subtract, Multiply, Divide, Modulo, Negate, Div, SafeDivide];
+    pub(super) const ALL: [Self; 10] =
+        [Add, Subtract, Multiply, Divide, Modulo, Negate, ShiftLeft, ShiftRight, Div, SafeDivide];
 
     fn symbol(self) -> &'static str {
         match self {
@@ -46,6 +48,8 @@ impl Arithmetic {
             Multiply => "*",
             Divide => "/",
             Modulo => "%",
+            ShiftLeft => "<<",
+            ShiftRight => ">>",
             Div => "DIV",
             SafeDivide => "SAFE_DIVIDE",
         }
@@ -77,6 +81,9 @@ impl Arithmetic {
         let instant = |t: &DataType| if *t == Date32 { types::TIMESTAMP } else { t.clone() };
         let both = |t: DataType| [t.clone(), t];
         let operands = match (self, &left, &right) {
+            (ShiftLeft | ShiftRight, l, r) => {
+                (l.is_integer() && r.is_integer()).then(|| both(Int64))?
+            }
             (_, l, r) if l.is_numeric() && r.is_numeric() => match (l, r) {
                 (Float32, Float32) => both(Float32),
                 _ if l.is_floating() || r.is_floating() => both(Float64),
@@ -109,6 +116,20 @@ impl Arithmetic {
                 let zero = ScalarValue::new_zero(divisor).and_then(|zero| zero.to_scalar());
                 let zeros = cmp::eq(&as_key(right), &zero.map_err(from_datafusion)?)?;
                 Divide.apply(&[left.clone(), nullif(right, &zeros)?])?
+            }
+            (ShiftLeft | ShiftRight, ..) => {
+                let shift = |a: i64, bits: i64| match bits {
+                    0..64 if self == ShiftRight => Ok(a >> bits),
+                    0..64 if a << bits >> bits == a => Ok(a << bits),
+                    _ => {
+                        Err(ArrowError::ArithmeticOverflow(format!("{a} {} {bits}", self.symbol())))
+                    }
+                };
+                Arc::new(try_binary::<_, _, _, Int64Type>(
+                    left.as_primitive::<Int64Type>(),
+                    right.as_primitive::<Int64Type>(),
+                    shift,
+                )?)
             }
             (_, Float64, Float64) => Arc::new(self.floats(left, right)?),
             (_, Float32, _) => {
@@ -176,6 +197,8 @@ impl ScalarUDFImpl for Arithmetic {
             Multiply => "__multiply",
             Divide => "__divide",
             Negate => "__negate",
+            ShiftLeft => "__shift_left",
+            ShiftRight => "__shift_right",
             Modulo => "mod",
             Div => "div",
             SafeDivide => "safe_divide",

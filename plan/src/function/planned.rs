@@ -1,16 +1,23 @@
-//! Small functions that subqueries, set operations and time windows are planned with.
+//! Small functions that subqueries, set operations and some clauses on time are planned with.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, NullArray, TimestampMicrosecondArray};
+use arrow::array::timezone::Tz;
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, NullArray, StringArray, TimestampMicrosecondArray,
+};
 use arrow::buffer::OffsetBuffer;
+use arrow::compute::is_null;
+use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{
     DataType, Field, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
     TimestampMicrosecondType,
 };
+use arrow::temporal_conversions::timestamp_us_to_datetime;
+use chrono::{Days, Offset, TimeZone};
 use datafusion_common::plan_err;
 use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature};
-use viewmill_change::{Code, Result, types};
+use viewmill_change::{Code, Result, convert, types};
 
 /// The most windows that one row may fall in.
 const MAX_HOPS: i64 = 10_000;
@@ -26,10 +33,15 @@ pub enum Planned {
     Clock,
     /// `(time, slide, size)`: the starts of the hopping windows that hold `time`.
     Hop,
+    /// `COALESCE`, where the later arguments cannot fail and so may all be worked out.
+    Coalesce,
+    /// `time AT TIME ZONE zone`: an instant as the time there, or the time there as an instant.
+    AtZone,
 }
 
 impl Planned {
-    pub(super) const ALL: [Self; 4] = [Self::Single, Self::Copies, Self::Clock, Self::Hop];
+    pub(super) const ALL: [Self; 6] =
+        [Self::Single, Self::Copies, Self::Clock, Self::Hop, Self::Coalesce, Self::AtZone];
 
     /// An interval in microseconds, if it has a fixed length.
     pub fn micros(interval: IntervalMonthDayNano) -> Option<i64> {
@@ -45,6 +57,8 @@ impl ScalarUDFImpl for Planned {
             Self::Copies => "__copies",
             Self::Clock => "__clock",
             Self::Hop => "hop_starts",
+            Self::Coalesce => "__coalesce",
+            Self::AtZone => "__at_zone",
         }
     }
 
@@ -55,6 +69,11 @@ impl ScalarUDFImpl for Planned {
     fn coerce_types(&self, given: &[DataType]) -> datafusion_common::Result<Vec<DataType>> {
         Ok(match (self, given) {
             (Self::Single, [value, _]) => vec![value.clone(), DataType::Int64],
+            (Self::Coalesce, [_, ..]) => given.to_vec(),
+            (Self::AtZone, [DataType::Timestamp(_, Some(_)), _]) => {
+                vec![types::timestamptz(), DataType::Utf8]
+            }
+            (Self::AtZone, [_, _]) => vec![types::TIMESTAMP, DataType::Utf8],
             (Self::Copies, [_]) => vec![DataType::Int64],
             (Self::Clock, [_, _]) => vec![DataType::Int64, DataType::Boolean],
             (Self::Hop, [time @ DataType::Timestamp(..), _, _]) => {
@@ -69,7 +88,9 @@ impl ScalarUDFImpl for Planned {
 
     fn return_type(&self, given: &[DataType]) -> datafusion_common::Result<DataType> {
         Ok(match self {
-            Self::Single => given[0].clone(),
+            Self::Single | Self::Coalesce => given[0].clone(),
+            Self::AtZone if given[0] == types::TIMESTAMP => types::timestamptz(),
+            Self::AtZone => types::TIMESTAMP,
             Self::Copies => types::list(DataType::Null),
             Self::Clock => DataType::Boolean,
             Self::Hop => types::list(given[0].clone()),
@@ -96,6 +117,10 @@ impl ScalarUDFImpl for Planned {
             }
             Self::Clock => Err(Code::Unsupported.error("now() can only bound a column here")),
             Self::Hop => hop(args),
+            Self::Coalesce => args[1..].iter().try_fold(args[0].clone(), |known, next| {
+                Ok(zip(&is_null(&known)?, &convert(next, known.data_type())?, &known)?)
+            }),
+            Self::AtZone => at_zone(&args[0], args[1].as_string()),
         })
     }
 }
@@ -103,6 +128,33 @@ impl ScalarUDFImpl for Planned {
 fn list(offsets: OffsetBuffer<i32>, values: ArrayRef) -> ArrayRef {
     let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
     Arc::new(ListArray::new(item, offsets, values, None))
+}
+
+fn at_zone(times: &ArrayRef, zones: &StringArray) -> Result<ArrayRef> {
+    let is_local = *times.data_type() == types::TIMESTAMP;
+    let moved = |(micros, zone): (i64, &str)| {
+        let zone: Tz = zone
+            .parse()
+            .map_err(|_| Code::BadOption.error(format!("unknown time zone '{zone}'")))?;
+        let time = timestamp_us_to_datetime(micros)
+            .ok_or_else(|| Code::Overflow.error("a timestamp is out of range"))?;
+        // A time that the clocks skip or repeat is taken as standard time, as in PostgreSQL.
+        let before =
+            || zone.offset_from_utc_datetime(&time.checked_sub_days(Days::new(1)).unwrap_or(time));
+        let offset = if is_local {
+            zone.offset_from_local_datetime(&time).latest().unwrap_or_else(before)
+        } else {
+            zone.offset_from_utc_datetime(&time)
+        };
+        Ok(micros
+            + i64::from(offset.fix().local_minus_utc())
+                * if is_local { -1_000_000 } else { 1_000_000 })
+    };
+    let pairs = times.as_primitive::<TimestampMicrosecondType>().iter().zip(zones);
+    let moved = pairs
+        .map(|(time, zone)| time.zip(zone).map(moved).transpose())
+        .collect::<Result<TimestampMicrosecondArray>>()?;
+    Ok(Arc::new(moved.with_timezone_opt(is_local.then_some(types::UTC))))
 }
 
 fn hop(args: &[ArrayRef]) -> Result<ArrayRef> {

@@ -159,10 +159,7 @@ impl Lowering<'_> {
                 .lower(&node.input)?
                 .then(Step::Project(scalars(&node.expr, node.input.schema())?))?,
             LogicalPlan::Filter(node) => {
-                let input = match node.input.as_ref() {
-                    LogicalPlan::Window(window) => self.window(window, Some(&node.predicate))?,
-                    other => self.lower(other)?,
-                };
+                let input = self.before_filter(&node.input, &node.predicate)?;
                 filtered(input, &conjuncts(&node.predicate), node.input.schema())?
             }
             LogicalPlan::SubqueryAlias(node) => self.lower(&node.input)?,
@@ -181,6 +178,20 @@ impl Lowering<'_> {
             other => return Err(refusal(other.display())),
         };
         retyped(plan, &declared)
+    }
+
+    /// Lowers the input of a filter, whose `test` may put a bound on a ranking.
+    fn before_filter(&self, logical: &LogicalPlan, test: &Expr) -> Result<Plan> {
+        match logical {
+            LogicalPlan::Window(node) => self.window(node, Some(test)),
+            LogicalPlan::Projection(node)
+                if node.expr.iter().all(|expr| expr.try_as_col().is_some()) =>
+            {
+                Columns::new(node.input.schema(), &node.expr)?
+                    .over(self.before_filter(&node.input, test)?)
+            }
+            other => self.lower(other),
+        }
     }
 
     fn unnest(&self, node: &Unnest) -> Result<Plan> {

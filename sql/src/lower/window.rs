@@ -87,6 +87,7 @@ fn upper_bound(test: &Expr) -> Option<(&Expr, usize)> {
         _ => None,
     };
     let (value, last) = match test {
+        Expr::Between(range) if !range.negated => (&range.expr, number(&range.high)?),
         Expr::InList(list) if !list.negated => {
             (&list.expr, list.list.iter().map(number).try_fold(0, |a, b| Some(a.max(b?)))?)
         }

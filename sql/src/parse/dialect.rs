@@ -2,6 +2,7 @@
 
 use std::any::TypeId;
 
+use crate::ast::Expr;
 use crate::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use crate::sqlparser::keywords::Keyword;
 use crate::sqlparser::parser::{Parser, ParserError};
@@ -42,6 +43,23 @@ impl Dialect for Viewmill {
         POSTGRES.get_next_precedence(parser)
     }
 
+    /// The stock parser would let the right side of `IS DISTINCT FROM` run on over an `AND`.
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &Expr,
+        _: u8,
+    ) -> Option<Result<Expr, ParserError>> {
+        use Keyword::{DISTINCT, FROM, IS, NOT};
+        let test = match () {
+            _ if parser.parse_keywords(&[IS, DISTINCT, FROM]) => Expr::IsDistinctFrom,
+            _ if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) => Expr::IsNotDistinctFrom,
+            _ => return None,
+        };
+        let right = parser.parse_subexpr(self.prec_value(Precedence::Is));
+        Some(right.map(|right| test(Box::new(left.clone()), Box::new(right))))
+    }
+
     fn prec_value(&self, precedence: Precedence) -> u8 {
         POSTGRES.prec_value(precedence)
     }
@@ -57,6 +75,7 @@ impl Dialect for Viewmill {
         supports_group_by_expr,
         supports_group_by_with_modifier,
         supports_insert_table_alias,
+        supports_lambda_functions,
         supports_nested_comments,
         supports_notnull_operator,
         supports_numeric_literal_underscores,

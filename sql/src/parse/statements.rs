@@ -181,6 +181,9 @@ impl Reader {
 
     fn set(&mut self) -> Result<Statement> {
         self.takes("SESSION");
+        if self.takes("TIME ZONE") {
+            return Ok(Statement::Set { name: "timezone".into(), value: self.value()? });
+        }
         let name = self.name()?;
         if !self.takes("TO") {
             self.expect("=")?;

@@ -8,6 +8,8 @@ use crate::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 /// The most operators, joins and set operations that may stand on top of each other.
 pub(super) const MAX_DEPTH: usize = 1000;
+/// What arithmetic or a cast counts for, as the time to plan a chain of them grows with its square.
+const ARITHMETIC_WEIGHT: usize = 4;
 /// The most brackets that may be open at once.
 const MAX_BRACKETS: usize = 64;
 
@@ -82,6 +84,8 @@ pub(super) fn prepare(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
                 let depth = level.deepest + 1;
                 level = outer.pop().unwrap_or_default();
                 level.inner = level.inner.max(depth);
+                level.operators +=
+                    if token.token == Token::RBracket { MAX_DEPTH / MAX_BRACKETS } else { 0 };
             }
             (Token::Comma, _) | (_, WHEN) => (level.operators, level.inner) = (0, 0),
             (_, JOIN | UNION | INTERSECT | EXCEPT) => {
@@ -106,12 +110,21 @@ pub(super) fn prepare(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             // A comparison sits beside the chain of ANDs and ORs, not in it.
             (Token::Eq | Token::Period, _) if !matches!(rest.get(2).map(|t| &t.token), Some(t) if *t == token.token) =>
                 {}
+            (
+                Token::Plus
+                | Token::Minus
+                | Token::Mul
+                | Token::Div
+                | Token::Mod
+                | Token::DoubleColon,
+                _,
+            ) => level.operators += ARITHMETIC_WEIGHT,
             _ => level.operators += 1,
         }
         level.deepest = level.deepest.max(level.links + level.operators + level.inner);
         if level.deepest > MAX_DEPTH || outer.len() > MAX_BRACKETS {
             let hint = format!(
-                "the limits are {MAX_BRACKETS} open brackets and {MAX_DEPTH} operators in a chain"
+                "the limits are {MAX_BRACKETS} open brackets and {MAX_DEPTH} operators in a chain, or a quarter as many in arithmetic"
             );
             let error = Code::Limit.error("the statement is nested too deeply").with_hint(hint);
             return Err(error.near(token.span.start.line, token.span.start.column));

@@ -89,7 +89,33 @@ fn expression(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
                 .as_deref_mut()
                 .map_or(Vec::new(), |operand| [operand].into_iter().chain(tests).collect())
         }
+        Expr::BinaryExpr(text) if text.op == Operator::StringConcat => {
+            [&mut text.left, &mut text.right]
+                .into_iter()
+                .try_for_each(|part| recast(part, schema, as_text))?;
+            Vec::new()
+        }
         Expr::ScalarFunction(call) => {
+            let call_name = call.name().to_string();
+            let wanted: fn(&DataType) -> Option<DataType> = match call.name() {
+                "concat" | "concat_ws" => as_text,
+                // With its own digits, 9.5 has no room to become 10.
+                "ceil" | "floor" => |t| {
+                    if let DataType::Decimal128(_, scale) = t {
+                        Some(DataType::Decimal128(types::MAX_DIGITS, *scale))
+                    } else {
+                        None
+                    }
+                },
+                "date_trunc" | "date_bin" => {
+                    |t| (*t == DataType::Date32).then_some(types::TIMESTAMP)
+                }
+                _ => |_| None,
+            };
+            call.args
+                .iter_mut()
+                .filter(|_| !call_name.starts_with("__"))
+                .try_for_each(|arg| recast(arg, schema, wanted))?;
             if ["coalesce", "nvl", "nullif", "greatest", "least", "make_array"]
                 .contains(&call.name())
             {
@@ -111,6 +137,22 @@ fn expression(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(Transformed::yes(expr))
 }
 
+/// Arrow spells times and infinities in its own way.
+fn as_text(data_type: &DataType) -> Option<DataType> {
+    (data_type.is_temporal() || data_type.is_floating()).then_some(DataType::Utf8)
+}
+
+fn recast(
+    value: &mut Expr,
+    schema: &DFSchema,
+    wanted: fn(&DataType) -> Option<DataType>,
+) -> Result<()> {
+    if let Some(data_type) = wanted(&value.get_type(schema)?) {
+        *value = function::cast(std::mem::take(value), &data_type)?;
+    }
+    Ok(())
+}
+
 /// Casts values that meet to their common type, where DataFusion would choose another.
 fn agree<'a>(values: impl IntoIterator<Item = (&'a mut Expr, &'a DFSchema)>) -> Result<()> {
     use DataType::*;
@@ -124,18 +166,29 @@ fn agree<'a>(values: impl IntoIterator<Item = (&'a mut Expr, &'a DFSchema)>) -> 
         _ if any(|t| *t == types::INTERVAL) => types::INTERVAL,
         _ if any(|t| *t == Boolean) => Boolean,
         _ if any(|t| *t == UInt64) && !any(|t| t.is_decimal()) && !any(|t| *t == Utf8) => Int64,
+        _ if any(|t| *t == Utf8) && any(DataType::is_decimal) => function::quotient_type(0),
+        _ if any(|t| *t == Utf8) && any(DataType::is_numeric) => {
+            if any(DataType::is_floating) {
+                Float64
+            } else {
+                Int64
+            }
+        }
         _ => return Ok(()),
     };
     for (data_type, value) in values {
         let converts = match common {
-            Float64 | Int64 => data_type.is_numeric(),
+            Float64 | Int64 => data_type.is_numeric() || data_type == Utf8,
+            Decimal128(..) => data_type == Utf8,
             Timestamp(..) => matches!(data_type, Timestamp(..) | Date32 | Utf8),
             _ => matches!(value, Expr::Literal(..)) && data_type == Utf8,
         };
         if converts && data_type != common {
             *value = match common {
-                // DataFusion's own cast, which it can move from a row number onto a constant.
-                Int64 => datafusion::logical_expr::cast(std::mem::take(value), Int64),
+                // DataFusion's own cast, which look-ups and bounds on ranks see through.
+                Int64 if data_type != Utf8 => {
+                    datafusion::logical_expr::cast(std::mem::take(value), Int64)
+                }
                 _ => function::cast(std::mem::take(value), &common)?,
             };
         }

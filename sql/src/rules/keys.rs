@@ -6,9 +6,10 @@ use std::sync::Arc;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::utils::generate_sort_key;
 use datafusion::logical_expr::{
     Aggregate, Expr, ExprSchemable, FetchType, Limit, LogicalPlan, SkipType, Sort, SortExpr,
-    WindowFrame, WindowFrameBound, WindowFrameUnits,
+    Window, WindowFrameUnits,
 };
 use viewmill_plan::function;
 
@@ -40,12 +41,22 @@ pub(super) fn rewrite(node: LogicalPlan, once: bool) -> Result<Transformed<Logic
         LogicalPlan::Limit(limit) => limited(limit)?,
         LogicalPlan::Window(_) => {
             let call = |expr: Expr, schema: &DFSchema| match expr.unalias_nested().data {
-                Expr::WindowFunction(call) => {
-                    Ok(Transformed::yes(window(*call, schema, once)?.into()))
+                Expr::WindowFunction(mut call) => {
+                    let params = &mut call.params;
+                    params.partition_by = params
+                        .partition_by
+                        .drain(..)
+                        .map(|expr| key(expr, schema))
+                        .collect::<Result<_>>()?;
+                    params.order_by = sort_keys(std::mem::take(&mut params.order_by), schema)?;
+                    Ok(Transformed::yes(Expr::WindowFunction(call)))
                 }
                 other => Ok(Transformed::yes(other)),
             };
-            return map_expressions(node, call);
+            match map_expressions(node, call)?.data {
+                LogicalPlan::Window(window) if once => LogicalPlan::Window(sorted(window)?),
+                other => other,
+            }
         }
         other => other,
     }))
@@ -85,28 +96,29 @@ fn limited(limit: Limit) -> Result<LogicalPlan> {
     }
 }
 
-fn window(mut call: WindowFunction, schema: &DFSchema, once: bool) -> Result<WindowFunction> {
-    let params = &mut call.params;
-    params.partition_by =
-        params.partition_by.drain(..).map(|expr| key(expr, schema)).collect::<Result<_>>()?;
-    params.order_by = sort_keys(std::mem::take(&mut params.order_by), schema)?;
-    let frame = &params.window_frame;
-    let whole = frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded();
-    let running =
-        frame.start_bound.is_unbounded() && frame.end_bound == WindowFrameBound::CurrentRow;
-    let by_rows = frame.units == WindowFrameUnits::Rows;
-    let ties_show = match call.fun.name() {
-        "row_number" | "lag" | "lead" | "ntile" => {
-            params.window_frame = WindowFrame::new(Some(true));
-            true
-        }
-        "rank" | "dense_rank" | "percent_rank" | "cume_dist" => false,
-        "first_value" if running && params.null_treatment.is_none() => true,
-        "first_value" | "last_value" | "nth_value" | "array_agg" | "string_agg" => whole || by_rows,
-        _ => by_rows && !whole,
-    };
-    if once && ties_show {
-        settle_ties(&mut params.order_by, schema);
+/// Gives the window its rows in the order that a view would, if the order of tied rows can show.
+fn sorted(mut window: Window) -> Result<Window> {
+    let calls = window.window_expr.iter().map(|expr| expr.clone().unalias());
+    let call = calls
+        .filter_map(|expr| if let Expr::WindowFunction(call) = expr { Some(call) } else { None })
+        .find(|call| ties_show(call));
+    if let Some(call) = call {
+        let keys = generate_sort_key(&call.params.partition_by, &call.params.order_by)?;
+        let mut expr = keys.into_iter().map(|(key, _)| key).collect();
+        settle_ties(&mut expr, window.input.schema());
+        // DataFusion would cut the sort back to the window's own keys if it had no limit.
+        let fetch = Some(i64::MAX as usize);
+        window.input = Arc::new(LogicalPlan::Sort(Sort { expr, input: window.input, fetch }));
     }
-    Ok(call)
+    Ok(window)
+}
+
+fn ties_show(call: &WindowFunction) -> bool {
+    let frame = &call.params.window_frame;
+    let whole = frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded();
+    match call.fun.name() {
+        "rank" | "dense_rank" | "percent_rank" | "cume_dist" => false,
+        "array_agg" | "string_agg" => true,
+        name => function::window(name).is_some() || frame.units == WindowFrameUnits::Rows && !whole,
+    }
 }

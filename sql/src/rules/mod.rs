@@ -3,6 +3,7 @@
 mod clock;
 mod coerce;
 mod domain;
+mod fold;
 mod guard;
 mod keys;
 mod set_operations;
@@ -27,11 +28,10 @@ pub(crate) use guard::conjuncts;
 /// The most steps in a plan, with every CTE, plain view and subquery written out.
 const MAX_PLAN_STEPS: usize = 5000;
 
-/// DataFusion's rules that are safe for us. Others split sums, freeze choices between tied rows,
-/// or rewrite subqueries without SQL's rules for NULL.
-const OPTIMIZER_RULES: [&str; 11] = [
+/// DataFusion's rules that are safe for us. Others split sums, choose between tied rows, or
+/// rewrite tests and subqueries without SQL's rules for NULL.
+const OPTIMIZER_RULES: [&str; 10] = [
     "optimize_unions",
-    "simplify_expressions",
     "replace_distinct_aggregate",
     "extract_equijoin_predicate",
     "eliminate_duplicated_expr",
@@ -51,22 +51,20 @@ pub(crate) fn apply(plan: LogicalPlan, clock: Clock) -> Result<LogicalPlan, Erro
         check_size(&plan).map_err(to_datafusion)?;
         let plan = plan.transform_up(coerce::rewrite)?.data;
         let plan = Analyzer::new().execute_and_check(plan, &function::settings(), |_, _| {})?;
-        let plan = optimize(canonical_output(plan)?, clock)?;
+        let plan = optimize(
+            canonical_output(plan)?.transform_up(|node| fold::rewrite(node, clock))?.data,
+        )?;
         let plan = plan.transform_up(|node| keys::rewrite(node, clock != Clock::Moving))?.data;
         Ok(plan.transform_up(guard::rewrite)?.data)
     };
     rewrite(plan).map_err(from_datafusion)
 }
 
-fn optimize(plan: LogicalPlan, clock: Clock) -> Result<LogicalPlan> {
+fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut rules = Optimizer::new().rules;
     rules.retain(|rule| OPTIMIZER_RULES.contains(&rule.name()));
     debug_assert_eq!(rules.len(), OPTIMIZER_RULES.len());
-    let mut context = OptimizerContext::new_with_config_options(function::settings());
-    if let Clock::At(micros) = clock {
-        let now = chrono::DateTime::from_timestamp_micros(micros).unwrap_or_default();
-        context = context.with_query_execution_start_time(now);
-    }
+    let context = OptimizerContext::new_with_config_options(function::settings());
     Optimizer::with_rules(rules).optimize(plan, &context, |_, _| {})
 }
 

@@ -8,8 +8,8 @@ use datafusion::logical_expr::expr::SetQuantifier;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, ScalarUDF, binary_expr, col, lit,
-    when,
+    Case, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, ScalarUDF, binary_expr, col,
+    lit, when,
 };
 use viewmill_plan::function::Planned;
 use viewmill_plan::to_datafusion;
@@ -49,6 +49,16 @@ fn has_subquery(expr: &Expr) -> bool {
 
 fn rewrite(node: LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
     let node = match node {
+        LogicalPlan::Aggregate(node)
+            if node
+                .aggr_expr
+                .iter()
+                .any(|call| call.contains_outer() && !call.any_column_refs()) =>
+        {
+            return unsupported(
+                "an aggregate of only an outer query's columns, inside a subquery,",
+            );
+        }
         LogicalPlan::Join(join) if domain::is_correlated(&join.right, join.left.schema()) => {
             if join.filter.as_ref().is_some_and(has_subquery) {
                 return unsupported("a subquery in the condition of a LATERAL join");
@@ -179,6 +189,10 @@ impl<'a> Outer<'a> {
                     (self.replace(*test.expr)?, self.open(&test.subquery.subquery)?);
                 let equal = value.eq(only(&right.values)?);
                 self.join(right, JoinType::LeftSemi, vec![equal])
+            }
+            // A row's `IN`, of which only the first arm can be true.
+            Expr::Case(mut case) if case.expr.is_none() && is_true_only_at_first(&case) => {
+                self.require(*case.when_then_expr.swap_remove(0).0)
             }
             other => {
                 let test = self.replace(other)?;
@@ -330,6 +344,14 @@ impl<'a> Outer<'a> {
         let exprs = columns(plan.schema()).into_iter().enumerate().map(renamed).collect();
         LogicalPlanBuilder::new(project(plan, exprs)?).alias(name)?.build()
     }
+}
+
+fn is_true_only_at_first(case: &Case) -> bool {
+    let mut results = case.when_then_expr.iter().map(|(_, result)| result).chain(&case.else_expr);
+    results.next().is_some_and(|first| **first == lit(true))
+        && results.all(|other| {
+            **other == lit(false) || other.as_literal().is_some_and(ScalarValue::is_null)
+        })
 }
 
 fn only(values: &[Expr]) -> Result<Expr> {

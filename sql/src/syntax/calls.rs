@@ -3,6 +3,7 @@
 use viewmill_change::{Code, Result};
 use viewmill_plan::function;
 
+use super::comparisons;
 use super::template::{self, take};
 use crate::ast::{
     self, BinaryOperator, CastKind, DuplicateTreatment, Expr, FunctionArg, FunctionArgExpr,
@@ -13,6 +14,18 @@ use crate::{refuse, types, unsupported};
 
 pub(super) fn expression(expr: &mut Expr) -> Result<()> {
     *expr = match expr {
+        _ if let Some(written_out) = comparisons::written_out(expr)? => written_out,
+        Expr::SimilarTo { .. } => {
+            return Err(
+                unsupported("SIMILAR TO").with_hint("use LIKE, or ~ with a regular expression")
+            );
+        }
+        Expr::Collate { .. } => {
+            return Err(unsupported("COLLATE").with_hint("text sorts by its bytes"));
+        }
+        Expr::AtTimeZone { timestamp, time_zone } => {
+            template::call("__at_zone", vec![take(timestamp), take(time_zone)])
+        }
         Expr::Cast { kind, expr, data_type, array, format } => {
             refuse(&[(*array, "CAST ... ARRAY"), (format.is_some(), "CAST ... FORMAT")])?;
             cast(
@@ -37,6 +50,10 @@ pub(super) fn expression(expr: &mut Expr) -> Result<()> {
         }
         Expr::BinaryOp { left, op: BinaryOperator::PGExp, right } => {
             template::expr("power($1, $2)", [double(take(left)), double(take(right))])
+        }
+        // DataFusion plans the elements of an array literal without the queries around them.
+        Expr::Array(array) if !array.elem.is_empty() => {
+            template::call("make_array", std::mem::take(&mut array.elem))
         }
         Expr::Struct { values, .. } => {
             for value in values {
@@ -100,6 +117,58 @@ fn number(digits: &str) -> Option<Expr> {
         .then(|| cast(text(), ast::DataType::Decimal(ast::ExactNumberInfo::Precision(20)), false))
 }
 
+/// A PostgreSQL date pattern as the `strftime` one that DataFusion takes. One with a `%` is that already.
+fn strftime(pattern: &str) -> Result<String> {
+    const FIELDS: [(&str, &str); 22] = [
+        ("YYYY", "%Y"),
+        ("IYYY", "%G"),
+        ("YY", "%y"),
+        ("FMMonth", "%B"),
+        ("Mon", "%b"),
+        ("MM", "%m"),
+        ("FMMM", "%-m"),
+        ("DDD", "%j"),
+        ("DD", "%d"),
+        ("FMDD", "%-d"),
+        ("FMDay", "%A"),
+        ("Dy", "%a"),
+        ("IW", "%V"),
+        ("HH24", "%H"),
+        ("HH12", "%I"),
+        ("HH", "%I"),
+        ("MI", "%M"),
+        ("SS", "%S"),
+        ("MS", "%3f"),
+        ("US", "%6f"),
+        ("AM", "%p"),
+        ("PM", "%p"),
+    ];
+    // The letter case of the others decides that of the result.
+    let is_numeric = |field: &str| !["AM", "PM"].contains(&field);
+    let (mut out, mut rest) = (String::new(), pattern);
+    while let Some(next) = rest.chars().next().filter(|_| !pattern.contains('%')) {
+        let field = FIELDS.iter().find(|(field, _)| {
+            rest.starts_with(field) || is_numeric(field) && rest.to_uppercase().starts_with(field)
+        });
+        let (length, text) = match field {
+            Some((field, code)) => (field.len(), *code),
+            None if let Some((text, _)) =
+                rest.strip_prefix('"').and_then(|rest| rest.split_once('"')) =>
+            {
+                (text.len() + 2, text)
+            }
+            None if !next.is_alphanumeric() => (next.len_utf8(), &rest[..next.len_utf8()]),
+            None => {
+                return Err(unsupported(format!("the pattern at '{rest}'"))
+                    .with_hint("write it for strftime, as in '%Y-%m-%d'"));
+            }
+        };
+        out.push_str(text);
+        rest = &rest[length..];
+    }
+    Ok(out + rest)
+}
+
 fn rewrite_call(call: &mut ast::Function) -> Result<Option<Expr>> {
     let ast::Function {
         name,
@@ -119,6 +188,17 @@ fn rewrite_call(call: &mut ast::Function) -> Result<Option<Expr>> {
         FunctionArguments::Subquery(_) => return Err(unsupported(format!("{shown}(subquery)"))),
         FunctionArguments::List(list) => list,
     };
+    if let Some(
+        ast::WindowType::NamedWindow(name)
+        | ast::WindowType::WindowSpec(ast::WindowSpec { window_name: Some(name), .. }),
+    ) = over
+    {
+        return Err(Code::BadStatement.error(format!("window \"{}\" does not exist", name.value)));
+    }
+    let is_row = |arg: &FunctionArg| {
+        matches!(arg, FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(_)))
+    };
+    refuse(&[(list.args.iter().any(is_row), "table.* as an argument")])?;
     let is_aggregate = function::aggregate(&name).is_some();
     let distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
     if !is_aggregate && function::window(&name).is_none() {
@@ -152,6 +232,11 @@ fn rewrite_call(call: &mut ast::Function) -> Result<Option<Expr>> {
         // DataFusion would keep a decimal's scale, and cut the result to it.
         ("power" | "pow" | "log", values) => {
             values.iter_mut().for_each(|value| **value = double(take(value)))
+        }
+        ("to_char" | "to_date" | "to_timestamp", [_, Expr::Value(pattern)]) => {
+            if let Value::SingleQuotedString(text) = &mut pattern.value {
+                *text = strftime(text)?;
+            }
         }
         ("array_agg", [_, _, ..]) | ("string_agg", [_, _, _, ..]) => {
             return Err(Code::UndefinedFunction.error(format!("{shown} has too many arguments")));

@@ -59,7 +59,7 @@ pub(super) fn select(select: &mut ast::Select) -> Result<()> {
     let ast::Select {
         select_token: _,
         optimizer_hints: _,
-        distinct: _,
+        distinct,
         select_modifiers,
         top,
         top_before_distinct: _,
@@ -98,7 +98,19 @@ pub(super) fn select(select: &mut ast::Select) -> Result<()> {
     if from.iter().map(|table| 1 + table.joins.len()).sum::<usize>() > MAX_TABLES {
         return Err(Code::Limit.error(format!("one FROM may have at most {MAX_TABLES} tables")));
     }
+    if let Some(ast::Distinct::On(keys)) = distinct {
+        keys.iter_mut().for_each(|key| resolve_ordinal(key, projection));
+    }
     grouping(group_by, projection)
+}
+
+fn resolve_ordinal(key: &mut Expr, items: &[ast::SelectItem]) {
+    let item = key.to_string().parse::<usize>().ok().and_then(|n| items.get(n.checked_sub(1)?));
+    if let Some(ast::SelectItem::UnnamedExpr(expr) | ast::SelectItem::ExprWithAlias { expr, .. }) =
+        item
+    {
+        *key = expr.clone();
+    }
 }
 
 fn grouping(group_by: &mut GroupByExpr, items: &[ast::SelectItem]) -> Result<()> {
@@ -141,16 +153,7 @@ fn grouping(group_by: &mut GroupByExpr, items: &[ast::SelectItem]) -> Result<()>
         if count > MAX_GROUPING_SETS {
             return Err(too_many());
         }
-        for key in sets.iter_mut().flatten() {
-            let ordinal =
-                key.to_string().parse::<usize>().ok().and_then(|n| items.get(n.checked_sub(1)?));
-            if let Some(
-                ast::SelectItem::UnnamedExpr(expr) | ast::SelectItem::ExprWithAlias { expr, .. },
-            ) = ordinal
-            {
-                *key = expr.clone();
-            }
-        }
+        sets.iter_mut().flatten().for_each(|key| resolve_ordinal(key, items));
         *key = Expr::GroupingSets(sets);
     }
     Ok(())
@@ -182,6 +185,15 @@ pub(super) fn table(table: &mut TableFactor) -> Result<()> {
             match (args, path.to_string().as_str()) {
                 (Some(args), kind @ ("hop" | "tumble")) => {
                     *table = time_windows(kind, &args.args, alias.take())?
+                }
+                // `generate_series(1, 3) AS n` names the column too.
+                (Some(_), _) => {
+                    alias.iter_mut().filter(|alias| alias.columns.is_empty()).for_each(|alias| {
+                        alias.columns.push(ast::TableAliasColumnDef {
+                            name: alias.name.clone(),
+                            data_type: None,
+                        });
+                    })
                 }
                 (None, _) if path.0.len() > name.0.len() => *name = path.to_ast(),
                 _ => {}

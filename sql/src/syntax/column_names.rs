@@ -12,7 +12,7 @@ use crate::name::folded;
 const HIDDEN: char = '\u{1}';
 
 /// A name that shows as `name` but clashes with no other.
-fn hidden_name(name: &str, number: usize) -> String {
+pub(super) fn hidden_name(name: &str, number: usize) -> String {
     format!("{name}{HIDDEN}{number}")
 }
 
@@ -44,8 +44,13 @@ pub(super) fn name_columns(items: &mut [SelectItem]) {
     let has_star = items
         .iter()
         .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)));
-    let mut seen = HashSet::new();
+    let (mut seen, mut aliases) = (HashSet::new(), HashSet::new());
     for (position, item) in items.iter_mut().enumerate() {
+        if let SelectItem::ExprWithAlias { alias, .. } = item
+            && !aliases.insert(folded(alias))
+        {
+            *alias = template::quoted(&hidden_name(&folded(alias), position));
+        }
         let SelectItem::UnnamedExpr(expr) = item else {
             continue;
         };
@@ -65,10 +70,17 @@ pub(super) fn name_columns(items: &mut [SelectItem]) {
 pub(crate) fn output_names<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
     let mut taken = HashSet::new();
     let unique = |name: &'a String| {
-        let shown = if name.starts_with("UNNEST(") {
-            "unnest"
-        } else {
-            name.split(HIDDEN).next().unwrap_or(name)
+        let shown = match name.rsplit_once(").") {
+            Some((_, field)) => field,
+            None if let Some((_, field)) = name
+                .strip_suffix(']')
+                .and_then(|path| path.rsplit_once('['))
+                .filter(|(path, _)| path.contains('.')) =>
+            {
+                field
+            }
+            None if name.starts_with("UNNEST(") => "unnest",
+            None => name.split(HIDDEN).next().unwrap_or(name),
         };
         let mut candidates =
             std::iter::once(shown.into()).chain((1..).map(|n| format!("{shown}_{n}")));

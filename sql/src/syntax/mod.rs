@@ -4,7 +4,10 @@
 mod calls;
 mod clauses;
 mod column_names;
+mod comparisons;
+mod scopes;
 pub(crate) mod template;
+mod using;
 
 use std::ops::ControlFlow;
 
@@ -12,12 +15,15 @@ use viewmill_change::{Error, Result};
 
 use crate::ast::{self, Expr, VisitMut, VisitorMut};
 pub(crate) use column_names::output_names;
+pub(crate) use using::MergeColumns;
 
 pub(crate) fn normalize(query: &mut ast::Query) -> Result<()> {
-    query.visit(&mut Normalizer).break_value().map_or(Ok(()), Err)
+    query.visit(&mut Normalizer { is_nested: false }).break_value().map_or(Ok(()), Err)
 }
 
-struct Normalizer;
+struct Normalizer {
+    is_nested: bool,
+}
 
 fn flow(outcome: Result<()>) -> ControlFlow<Error> {
     outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
@@ -27,11 +33,18 @@ impl VisitorMut for Normalizer {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        flow(query.with.iter().try_for_each(scopes::check_ctes))?;
+        scopes::hide_shadowing_aliases(query, std::mem::replace(&mut self.is_nested, true));
+        if let ast::SetExpr::Select(select) = query.body.as_mut() {
+            scopes::inline_windows(&select.named_window, &mut query.order_by);
+            flow(using::mark(select, query.order_by.as_ref()))?;
+        }
         flow(clauses::query(query))
     }
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
-        let outcome = clauses::select(select);
+        scopes::inline_windows(&std::mem::take(&mut select.named_window), select);
+        let outcome = clauses::select(select).and_then(|()| using::mark(select, None));
         column_names::name_columns(&mut select.projection);
         flow(outcome)
     }

@@ -26,6 +26,16 @@ pub(crate) fn expr(text: &str, holes: impl IntoIterator<Item = Expr>) -> Expr {
     expr
 }
 
+pub(crate) fn call(name: &str, args: Vec<Expr>) -> Expr {
+    let mut call = expr(&format!("{name}()"), []);
+    if let Expr::Function(ast::Function { args: ast::FunctionArguments::List(list), .. }) =
+        &mut call
+    {
+        list.args = args.into_iter().map(|arg| ast::FunctionArg::Unnamed(arg.into())).collect();
+    }
+    call
+}
+
 /// Takes `expr` out, to be put into its own replacement.
 pub(crate) fn take(expr: &mut Expr) -> Expr {
     std::mem::replace(expr, Expr::value(Value::Null))

@@ -1,6 +1,8 @@
 //! `MERGE`, of which `UPDATE`, `DELETE` and `ON CONFLICT` are special cases. One query gives, for
 //! each pairing, the old row, the number of the clause that applies, and that clause's values.
 
+use std::ops::ControlFlow;
+
 use arrow::array::{AsArray, BooleanArray};
 use arrow::datatypes::Int64Type;
 use viewmill_change::{ChangeBatch, Code, KeyTable, Result, as_key, types};
@@ -9,6 +11,7 @@ use super::{Edit, Target};
 use crate::ast::{
     self, Expr, Ident, JoinConstraint, JoinOperator, MergeClauseKind, TableFactor, TableWithJoins,
 };
+use crate::name::folded;
 use crate::syntax::template::{self, alone, column, expr, item, star};
 use crate::{Rows, Select};
 
@@ -65,6 +68,27 @@ fn extended(table: &TableFactor, value: &str, name: &str) -> Result<TableFactor>
     Ok(template::derived(select, alias_of(table)?))
 }
 
+/// Where no row of the table matched, a bare name that both have is the source's.
+fn qualify(value: &mut Expr, source: &Ident, target: &Target) {
+    let is_subquery = |part: &Expr| {
+        matches!(part, Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. })
+    };
+    if ast::visit_expressions(value, |part| {
+        if is_subquery(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })
+    .is_continue()
+    {
+        let _ = ast::visit_expressions_mut(value, |part| {
+            if let Expr::Identifier(name) = part
+                && target.positions(&[folded(name)]).is_ok()
+            {
+                *part = column(source, &folded(name));
+            }
+            ControlFlow::<()>::Continue(())
+        });
+    }
+}
+
 impl Merge {
     pub fn evaluate(&self, target: &mut Target, excluded: Option<&Rows>) -> Result<Edit> {
         let (alias, width) = (alias_of(&self.table)?, target.columns.len());
@@ -93,7 +117,11 @@ impl Merge {
         let mut assigned = Vec::new();
         for (number, clause) in self.clauses.iter().enumerate() {
             let mut places = Vec::new();
-            for (position, value) in clause.values(target)? {
+            for (position, mut value) in clause.values(target)? {
+                if let (Source::On(source, _), Action::Insert(..)) = (&self.source, &clause.action)
+                {
+                    qualify(&mut value, &alias_of(source)?, target);
+                }
                 places.push((position, values.len()));
                 values.push(match &choice {
                     Some(choice) => expr(

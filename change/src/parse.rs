@@ -1,0 +1,102 @@
+//! Text as values. Arrow does the parsing; this file adds PostgreSQL's spellings that it lacks, and
+//! refuses the ones that it would misread.
+
+use std::borrow::Cow;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{cast, nullif};
+use arrow::datatypes::{DataType, Float64Type};
+
+use crate::{Result, one_nan};
+
+/// Texts with no space around them as a scalar type, with NULL for each that does not fit.
+pub fn parsed(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
+    let respelt = |respell: fn(&str) -> Option<Cow<str>>| {
+        cast(&texts.iter().map(|text| respell(text?)).collect::<StringArray>(), to)
+    };
+    Ok(match to {
+        DataType::Date32 => respelt(date)?,
+        DataType::Timestamp(..) => respelt(timestamp)?,
+        // Arrow would take a bare number for microseconds.
+        DataType::Time64(_) => respelt(|text| text.contains(':').then_some(text.into()))?,
+        DataType::Interval(_) => respelt(interval)?,
+        DataType::Float32 | DataType::Float64 => {
+            let values = cast(texts, to)?;
+            let wide = cast(&values, &DataType::Float64)?;
+            let overflowed = |row: usize| {
+                wide.as_primitive::<Float64Type>().value(row).is_infinite()
+                    && texts.value(row).ends_with(|c: char| c.is_ascii_digit())
+            };
+            let overflowed = BooleanBuffer::collect_bool(texts.len(), overflowed);
+            one_nan(&nullif(&values, &BooleanArray::new(overflowed, None))?)
+        }
+        _ => cast(texts, to)?,
+    })
+}
+
+/// The day as it is written, which Arrow would move by the time's offset.
+fn date(text: &str) -> Option<Cow<'_, str>> {
+    let has_time = matches!(text.as_bytes().get(10..14), Some([b' ' | b'T', _, _, b':']));
+    Some(if has_time { &text[..10] } else { text }.into())
+}
+
+/// With seconds, which Arrow insists on.
+fn timestamp(text: &str) -> Option<Cow<'_, str>> {
+    Some(match text.split_at_checked(16) {
+        Some((minutes, rest)) if minutes.as_bytes()[13] == b':' && !rest.starts_with(':') => {
+            format!("{minutes}:00{rest}").into()
+        }
+        _ => text.into(),
+    })
+}
+
+/// With `04:05:06` in units, and a bare number as seconds.
+fn interval(text: &str) -> Option<Cow<'_, str>> {
+    if text.parse::<f64>().is_ok() {
+        return Some(format!("{text} seconds").into());
+    }
+    let word = |word: &str| {
+        let (sign, digits) =
+            (if word.starts_with('-') { "-" } else { "" }, word.trim_start_matches(['-', '+']));
+        Some(match digits.split(':').collect::<Vec<_>>()[..] {
+            [_] => word.trim_start_matches('+').to_string(),
+            [hours, minutes] => format!("{sign}{hours} hours {sign}{minutes} minutes"),
+            [hours, minutes, seconds] => {
+                format!("{sign}{hours} hours {sign}{minutes} minutes {sign}{seconds} seconds")
+            }
+            _ => return None,
+        })
+    };
+    Some(text.split_whitespace().map(word).collect::<Option<Vec<_>>>()?.join(" ").into())
+}
+
+/// The elements of an array that is written `{1,"a b",NULL}`, or in square brackets.
+pub(crate) fn elements(text: &str) -> Option<Vec<Option<String>>> {
+    let text = text.trim();
+    let inside = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+    let inside = inside.or_else(|| text.strip_prefix('[')?.strip_suffix(']'))?;
+    let (mut parts, mut start, mut depth, mut quoted, mut escaped) =
+        (Vec::new(), 0, 0usize, false, false);
+    for (at, c) in inside.char_indices() {
+        match c {
+            _ if std::mem::take(&mut escaped) => {}
+            '\\' => escaped = true,
+            '"' => quoted = !quoted,
+            '{' | '[' if !quoted => depth += 1,
+            '}' | ']' if !quoted => depth = depth.checked_sub(1)?,
+            ',' if !quoted && depth == 0 => {
+                parts.push(&inside[std::mem::replace(&mut start, at + 1)..at])
+            }
+            _ => {}
+        }
+    }
+    parts.extend(Some(&inside[start..]).filter(|_| !inside.trim().is_empty()));
+    let element = |part: &str| match part.trim() {
+        "" => None,
+        null if null.eq_ignore_ascii_case("null") => Some(None),
+        text if text.starts_with('"') => serde_json::from_str(text).ok(),
+        text => Some(Some(text.into())),
+    };
+    parts.into_iter().map(element).collect::<Option<_>>().filter(|_| !quoted && depth == 0)
+}
