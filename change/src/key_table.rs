@@ -10,29 +10,19 @@ use arrow::array::{Array, ArrayData, ArrayRef, make_array};
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 
-use crate::{Code, Result, types};
+use crate::index::Index;
+use crate::{Code, Result, types, warm};
 
 /// A key's number in a [`KeyTable`].
 pub type Slot = u32;
 
 /// A set of keys, each with its slot.
 pub struct KeyTable {
-    /// For words, the key and its slot. For bytes, the key's hash and its slot.
-    index: HashTable<Bucket>,
-    hasher: RandomState,
+    /// A word is its own tag, and bytes have their hash.
+    index: Index,
     keys: Keys,
     free: Vec<Slot>,
-}
-
-#[derive(Clone, Copy)]
-#[repr(C, packed(4))]
-struct Bucket {
-    tag: u64,
-    slot: Slot,
 }
 
 enum Keys {
@@ -59,6 +49,23 @@ impl Arena {
     fn get(&self, slot: Slot) -> &[u8] {
         let (start, end) = self.spans[slot as usize];
         &self.bytes[start..end]
+    }
+
+    /// The tag of each of `keys`, with what finding them will read brought into the cache.
+    fn warmed_tags(&self, keys: &Rows, index: &Index) -> Vec<u64> {
+        let tags: Vec<u64> = keys.iter().map(|key| index.tag(key.data())).collect();
+        index.warm(&tags);
+        self.warm(tags.iter().filter_map(|&tag| index.find(tag, |_| true)));
+        tags
+    }
+
+    fn warm(&self, slots: impl Iterator<Item = Slot>) {
+        if self.bytes.len() > crate::index::CACHED_BYTES {
+            let slots: Vec<Slot> = slots.collect();
+            warm(&self.bytes, slots.iter().map(|&slot| self.spans[slot as usize].0), |&byte| {
+                byte.into()
+            });
+        }
     }
 
     fn remove(&mut self, slot: Slot) {
@@ -121,49 +128,46 @@ impl KeyTable {
             }
             _ => Keys::Bytes { converter: converter(types)?, arena: Arena::default() },
         };
-        Ok(Self { index: HashTable::new(), hasher: RandomState::default(), keys, free: Vec::new() })
+        Ok(Self { index: Index::new(), keys, free: Vec::new() })
     }
 
     /// The slot of each of `rows` keys. Unknown keys are added.
     pub fn insert(&mut self, columns: &[ArrayRef], rows: usize) -> Vec<Slot> {
-        let Self { index, hasher, keys, free } = self;
+        let Self { index, keys, free } = self;
         match keys {
             Keys::Words { words: stored, null, .. } => {
                 let Some(column) = columns.first() else {
                     let mut only = || *null.get_or_insert_with(|| claim(free, stored, 0));
                     return if rows == 0 { Vec::new() } else { vec![only(); rows] };
                 };
-                let nulls = column.nulls().filter(|nulls| nulls.null_count() > 0);
+                let (tags, nulls) =
+                    (words(column), column.nulls().filter(|nulls| nulls.null_count() > 0));
+                index.warm(&tags);
                 let slot_of = |(row, &tag): (usize, &u64)| {
                     if nulls.is_some_and(|nulls| nulls.is_null(row)) {
                         return *null.get_or_insert_with(|| claim(free, stored, 0));
                     }
-                    let hash = hasher.hash_one(tag);
-                    if let Some(found) = index.find(hash, |bucket| bucket.tag == tag) {
-                        return found.slot;
-                    }
-                    let slot = claim(free, stored, tag);
-                    index.insert_unique(hash, Bucket { tag, slot }, |b| hasher.hash_one(b.tag));
-                    slot
+                    index.find(tag, |_| true).unwrap_or_else(|| {
+                        let slot = claim(free, stored, tag);
+                        index.insert(tag, slot);
+                        slot
+                    })
                 };
-                words(column).iter().enumerate().map(slot_of).collect()
+                tags.iter().enumerate().map(slot_of).collect()
             }
             Keys::Bytes { converter, arena } => {
-                let slot_of = |row: arrow::row::Row| {
-                    let (key, tag) = (row.data(), hasher.hash_one(row.data()));
-                    let same = |bucket: &Bucket| bucket.tag == tag && arena.get(bucket.slot) == key;
-                    match index.entry(tag, same, |bucket| bucket.tag) {
-                        Entry::Occupied(found) => found.get().slot,
-                        Entry::Vacant(vacant) => {
-                            let start = arena.bytes.len();
-                            arena.bytes.extend_from_slice(key);
-                            let slot = claim(free, &mut arena.spans, (start, start + key.len()));
-                            vacant.insert(Bucket { tag, slot });
-                            slot
-                        }
-                    }
+                let encoded = encode(converter, columns);
+                let tags = arena.warmed_tags(&encoded, index);
+                let slot_of = |(key, tag): (arrow::row::Row, u64)| {
+                    index.find(tag, |slot| arena.get(slot) == key.data()).unwrap_or_else(|| {
+                        let start = arena.bytes.len();
+                        arena.bytes.extend_from_slice(key.data());
+                        let slot = claim(free, &mut arena.spans, (start, arena.bytes.len()));
+                        index.insert(tag, slot);
+                        slot
+                    })
                 };
-                encode(converter, columns).iter().map(slot_of).collect()
+                encoded.iter().zip(tags).map(slot_of).collect()
             }
         }
     }
@@ -175,21 +179,21 @@ impl KeyTable {
                 let Some(column) = columns.first() else {
                     return vec![*null; rows];
                 };
-                let slot_of = |(row, &tag): (usize, &u64)| match column.is_null(row) {
-                    true => *null,
-                    false => {
-                        Some(self.index.find(self.hasher.hash_one(tag), |b| b.tag == tag)?.slot)
-                    }
+                let tags = words(column);
+                self.index.warm(&tags);
+                let slot_of = |(row, &tag): (usize, &u64)| {
+                    if column.is_null(row) { *null } else { self.index.find(tag, |_| true) }
                 };
-                words(column).iter().enumerate().map(slot_of).collect()
+                tags.iter().enumerate().map(slot_of).collect()
             }
             Keys::Bytes { converter, arena } => {
-                let slot_of = |row: arrow::row::Row| {
-                    let tag = self.hasher.hash_one(row.data());
-                    let same = |b: &Bucket| b.tag == tag && arena.get(b.slot) == row.data();
-                    Some(self.index.find(tag, same)?.slot)
-                };
-                encode(converter, columns).iter().map(slot_of).collect()
+                let encoded = encode(converter, columns);
+                let tags = arena.warmed_tags(&encoded, &self.index);
+                encoded
+                    .iter()
+                    .zip(tags)
+                    .map(|(key, tag)| self.index.find(tag, |slot| arena.get(slot) == key.data()))
+                    .collect()
             }
         }
     }
@@ -197,17 +201,14 @@ impl KeyTable {
     /// Forgets the key in `slot`, which must hold one.
     pub fn remove(&mut self, slot: Slot) {
         self.free.push(slot);
-        let hash = match &mut self.keys {
-            Keys::Words { null, .. } if *null == Some(slot) => return *null = None,
-            Keys::Words { words, .. } => self.hasher.hash_one(words[slot as usize]),
+        match &mut self.keys {
+            Keys::Words { null, .. } if *null == Some(slot) => *null = None,
+            Keys::Words { words, .. } => self.index.remove(words[slot as usize], slot),
             Keys::Bytes { arena, .. } => {
-                let hash = self.hasher.hash_one(arena.get(slot));
+                self.index.remove(self.index.tag(arena.get(slot)), slot);
                 arena.remove(slot);
-                hash
             }
-        };
-        let found = self.index.find_entry(hash, |bucket| bucket.slot == slot);
-        found.unwrap_or_else(|_| panic!("slot {slot} holds a key")).remove();
+        }
     }
 
     /// The keys in `slots`, as columns.
@@ -227,6 +228,7 @@ impl KeyTable {
                 vec![make_array(data.expect("a word for each key"))]
             }
             Keys::Bytes { converter, arena } => {
+                arena.warm(slots.iter().copied());
                 let parser = converter.parser();
                 let rows = slots.iter().map(|&slot| parser.parse(arena.get(slot)));
                 converter.convert_rows(rows).expect("this converter made the bytes")
@@ -262,7 +264,7 @@ impl KeyTable {
             Keys::Words { words, .. } => size_of_val(&words[..]),
             Keys::Bytes { arena, .. } => arena.bytes.len() + size_of_val(&arena.spans[..]),
         };
-        keys + self.index.allocation_size() + size_of_val(&self.free[..])
+        keys + self.index.bytes() + size_of_val(&self.free[..])
     }
 }
 

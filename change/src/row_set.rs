@@ -4,7 +4,7 @@
 
 use arrow::datatypes::DataType;
 
-use crate::{BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot};
+use crate::{BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot, warm};
 
 /// The sum of a stream of changes.
 pub struct RowSet {
@@ -21,6 +21,7 @@ impl RowSet {
     pub fn update(&mut self, changes: &ChangeBatch, mut watch: impl FnMut(usize, i64, i64)) {
         let slots = self.rows.insert(changes.columns(), changes.len());
         self.counts.resize(self.rows.slot_count(), 0);
+        warm(&self.counts, slots.iter().map(|&slot| slot as usize), |&count| count as u64);
         let mut emptied = Vec::new();
         for (row, (&slot, &diff)) in slots.iter().zip(changes.diffs()).enumerate() {
             let count = &mut self.counts[slot as usize];

@@ -61,7 +61,7 @@ impl<R: BufRead> Splitter<R> {
         self.ends.clear();
         self.line = self.core.line() + self.other_lines;
         self.bad_quotes = None;
-        let (mut filled, mut quoted, mut raw_bytes) = (0, None, 0);
+        let (mut filled, mut quoted, mut raw_bytes, mut last_two) = (0, None, 0, [0; 2]);
         loop {
             let buffered = self.input.fill_buf()?;
             // A last line with no end gets one here. If the record goes on past it, a quote is open.
@@ -74,6 +74,9 @@ impl<R: BufRead> Splitter<R> {
             let has_quotes = *quoted.get_or_insert(input[0] == b'"');
             let (result, read, written) = self.core.read_field(input, &mut self.bytes[filled..]);
             self.last_was_return = read > 0 && input[read - 1] == b'\r';
+            input[read.saturating_sub(2)..read]
+                .iter()
+                .for_each(|&byte| last_two = [last_two[1], byte]);
             self.input.consume(if at_end { 0 } else { read });
             (filled, raw_bytes) = (filled + written, raw_bytes + read);
             if filled + self.ends.len() > MAX_RECORD_BYTES {
@@ -89,6 +92,7 @@ impl<R: BufRead> Splitter<R> {
                     let well_quoted = || {
                         value.len() + value.iter().filter(|&&byte| byte == b'"').count() + 3
                             == raw_bytes
+                            && last_two[0] == b'"'
                     };
                     if result == ReadFieldResult::InputEmpty {
                         self.bad_quotes = Some("a quote is never closed");

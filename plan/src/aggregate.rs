@@ -38,11 +38,34 @@ pub enum Aggregate {
         delimiter: String,
         limit: Option<usize>,
     },
+    Regression(Statistic),
+    /// The first value in the call's order, or the last.
+    End {
+        last: bool,
+        ignore_nulls: bool,
+    },
     /// With `continuous`, interpolated between the two nearest values.
     Percentile {
         fraction: f64,
         continuous: bool,
     },
+}
+
+/// What can be asked of pairs `(y, x)`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Statistic {
+    CovariancePopulation,
+    CovarianceSample,
+    Correlation,
+    /// The square of the correlation.
+    Fit,
+    Slope,
+    Intercept,
+    MeanX,
+    MeanY,
+    SquaresX,
+    SquaresY,
+    Products,
 }
 
 /// A column and the direction to sort it in.
@@ -101,10 +124,11 @@ impl Aggregate {
             (Sum, Decimal128(_, scale)) => Decimal128(types::MAX_DIGITS, *scale),
             (Avg, Decimal128(_, scale)) => function::quotient_type(*scale),
             (Sum | Avg, &types::INTERVAL) => types::INTERVAL,
-            (Sum | Avg | Variance { .. } | Percentile { continuous: true, .. }, _) if number => {
-                Float64
-            }
-            (Min | Max | MinBy | MaxBy | Percentile { continuous: false, .. }, _)
+            (
+                Sum | Avg | Variance { .. } | Regression(_) | Percentile { continuous: true, .. },
+                _,
+            ) if number => Float64,
+            (Min | Max | MinBy | MaxBy | End { .. } | Percentile { continuous: false, .. }, _)
             | (BitAnd | BitOr | BitXor, Int16 | Int32 | Int64)
             | (BoolAnd | BoolOr, Boolean)
             | (String { .. }, Utf8) => input.clone(),

@@ -20,6 +20,7 @@ use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, SortExpr, TableSource, WindowUDF,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::planner::SqlToRel;
 use viewmill_change::{Code, RelationId, Result, types};
@@ -37,7 +38,21 @@ pub(crate) static STATE: LazyLock<SessionState> = LazyLock::new(|| {
     // One partition keeps rows in their stored order, and a short query cheap to plan.
     let config =
         SessionConfig::from(function::settings().as_ref().clone()).with_target_partitions(1);
-    SessionStateBuilder::new().with_config(config).with_default_features().build()
+    // Those that a plan needs in order to run. The others tune scans of files and many partitions.
+    let needed = [
+        "OutputRequirements",
+        "join_selection",
+        "EnsureRequirements",
+        "CombinePartialFinalAggregate",
+        "SanityCheckPlan",
+    ];
+    let mut rules = PhysicalOptimizer::new().rules;
+    rules.retain(|rule| needed.contains(&rule.name()));
+    SessionStateBuilder::new()
+        .with_config(config)
+        .with_default_features()
+        .with_physical_optimizer_rules(rules)
+        .build()
 });
 
 static EXPR_PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> = LazyLock::new(|| {
@@ -243,7 +258,7 @@ impl ContextProvider for Context<'_> {
     }
 
     fn udaf_names(&self) -> Vec<String> {
-        function::RETRACTABLE.map(String::from).into()
+        function::Retractable::names().map(String::from).collect()
     }
 
     fn udwf_names(&self) -> Vec<String> {

@@ -1,10 +1,16 @@
 //! The integration tests, as one binary because each would take long to link.
 
 mod cases;
+mod command;
+mod flights;
 mod generated;
+mod library;
 mod operators;
 mod peer;
 mod results;
+mod run;
+mod sinks;
+mod sources;
 mod tpch;
 
 /// The seeds of a property test: the first `quick`, or those of `VIEWMILL_SEEDS=FIRST..END`.

@@ -101,6 +101,7 @@ fn differs(old: &ArrayRef, new: &ArrayRef) -> Result<BooleanBuffer> {
 impl Operator for Aggregate {
     fn receive(&mut self, port: u8, batch: ChangeBatch, out: &mut Output) -> Result<()> {
         let slots = self.groups.slots(&batch);
+        self.groups.warm(&slots);
         // Written without a branch, as whether a group is new to the epoch is hard to predict.
         let (mut first_touched, mut count) = (vec![0; slots.len()], 0);
         for &slot in &slots {
@@ -125,6 +126,7 @@ impl Operator for Aggregate {
 
     fn finish(&mut self, out: &mut Output) -> Result<()> {
         for (slots, old) in std::mem::take(&mut self.touched) {
+            self.groups.warm(&slots);
             for &slot in &slots {
                 let group = &mut self.groups.groups[slot as usize];
                 (group.known, group.touched) = (true, false);

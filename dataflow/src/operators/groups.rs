@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
-use viewmill_change::{BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot};
+use viewmill_change::{BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot, warm};
 use viewmill_plan::{Aggregator, Faults, Grouping, Plan, StateSize};
 
 pub(super) struct Groups {
@@ -49,6 +49,10 @@ impl Groups {
         self.groups.resize(slot_count, Group::default());
         self.aggregators.iter_mut().flatten().for_each(|aggregator| aggregator.grow(slot_count));
         slots
+    }
+
+    pub fn warm(&self, slots: &[Slot]) {
+        warm(&self.groups, slots.iter().map(|&slot| slot as usize), |group| group.rows as u64);
     }
 
     fn count(&mut self, slots: &[Slot], batch: &ChangeBatch) {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, UInt32Array, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Int64Type, UInt32Type};
-use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, KeyTable, Result, Slot, consolidate};
+use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, KeyTable, Result, Slot, consolidate, warm};
 use viewmill_plan::{JoinKind, Joining, StateSize, Step};
 
 use super::{Map, Operator, Output, Stateful};
@@ -135,6 +135,13 @@ impl Join {
             batch = batch.filter(&BooleanArray::new(known.into_inner(), None));
         }
         let keys = self.key_slots(&batch);
+        for (side, Side { entries, .. }) in self.sides.iter().enumerate() {
+            warm(
+                entries,
+                keys.iter().map(|&key| self.firsts[key as usize][side] as usize),
+                |entry| entry.count as u64,
+            );
+        }
         let (mut matches, mut rows, mut others) = (vec![0; batch.len()], Vec::new(), Vec::new());
         for (row, &key) in keys.iter().enumerate() {
             let mut other = self.firsts[key as usize][1 - side];
@@ -239,6 +246,13 @@ impl Join {
         let Side { rows, entries, .. } = &mut self.sides[side];
         let slots = rows.insert(batch.columns(), batch.len());
         entries.resize(rows.slot_count(), VACANT);
+        for neighbour in [|entry: &Entry| entry.previous, |entry: &Entry| entry.next] {
+            warm(
+                entries,
+                slots.iter().map(|&slot| neighbour(&entries[slot as usize]) as usize),
+                |entry| entry.count as u64,
+            );
+        }
         for (row, &slot) in slots.iter().enumerate() {
             if entries[slot as usize].key == NONE {
                 let next = std::mem::replace(&mut self.firsts[keys[row] as usize][side], slot);
@@ -276,8 +290,10 @@ impl Operator for Join {
     fn finish(&mut self, out: &mut Output) -> Result<()> {
         for side in [1, 0] {
             let mut batches = std::mem::take(&mut self.sides[side].waiting);
-            // A change and its opposite would each meet every match, for nothing.
-            if batches.iter().any(|batch| batch.diffs().iter().any(|&diff| diff < 0)) {
+            // A change and its opposite would each meet every match, for nothing. Finding them
+            // costs about as much as one match each.
+            let fans_out = self.sides[1 - side].rows.len() > self.keys.len();
+            if fans_out && batches.iter().any(|batch| batch.diffs().iter().any(|&diff| diff < 0)) {
                 batches = consolidate(&batches)?;
             }
             batches.into_iter().try_for_each(|batch| self.apply(side, batch, out))?;

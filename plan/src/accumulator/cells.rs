@@ -13,7 +13,7 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use viewmill_change::{ChangeBatch, Code, Error, Result, Slot};
+use viewmill_change::{ChangeBatch, Code, Error, Result, Slot, warm};
 
 use super::{Accumulator, Faults};
 use crate::StateSize;
@@ -79,6 +79,7 @@ where
     }
 
     fn results(&mut self, slots: &[Slot], faults: &mut Faults) -> ArrayRef {
+        warm(&self.cells, slots.iter().map(|&slot| slot as usize), |cell| cell.count() as u64);
         let mut nulls = NullBufferBuilder::new(slots.len());
         let result = |(position, &slot): (usize, &Slot)| {
             let cell = &self.cells[slot as usize];

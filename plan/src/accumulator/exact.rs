@@ -89,9 +89,8 @@ impl Exact {
         self.narrow == 0 && self.wide.is_none()
     }
 
-    /// The mantissa and the exponent.
-    pub fn parts(&self) -> (BigInt, i32) {
-        (self.wide.as_deref().cloned().unwrap_or_else(|| self.narrow.into()), self.exponent)
+    pub fn value(&self) -> Dyadic {
+        Dyadic(self.wide.as_deref().cloned().unwrap_or_else(|| self.narrow.into()), self.exponent)
     }
 
     /// A sum of integers, if it fits.
@@ -112,6 +111,33 @@ impl Exact {
     }
 }
 
+/// An integer times a power of two, for the arithmetic that turns sums into a result.
+pub(super) struct Dyadic(pub BigInt, pub i32);
+
+impl Dyadic {
+    pub fn whole(value: impl Into<BigInt>) -> Self {
+        Self(value.into(), 0)
+    }
+
+    pub fn times(&self, other: &Self) -> Self {
+        Self(&self.0 * &other.0, self.1 + other.1)
+    }
+
+    pub fn minus(&self, other: &Self) -> Self {
+        let exponent = self.1.min(other.1);
+        Self((&self.0 << (self.1 - exponent)) - (&other.0 << (other.1 - exponent)), exponent)
+    }
+
+    pub fn is_negative(&self) -> bool {
+        self.0.sign() == Sign::Minus
+    }
+
+    /// The float nearest to the quotient by a number that is not negative, unless that is zero.
+    pub fn over(&self, other: &Self) -> Option<f64> {
+        (!other.0.is_zero()).then(|| wide_ratio(&self.0, &other.0, self.1 - other.1))
+    }
+}
+
 /// The float nearest to `numerator / denominator * 2^exponent`.
 pub(super) fn narrow_ratio(numerator: i128, denominator: i64, exponent: i32) -> f64 {
     let size = numerator.unsigned_abs();
@@ -127,7 +153,7 @@ pub(super) fn narrow_ratio(numerator: i128, denominator: i64, exponent: i32) -> 
 }
 
 /// As [`narrow_ratio`], for integers of any size.
-pub(super) fn wide_ratio(numerator: &BigInt, denominator: &BigInt, exponent: i32) -> f64 {
+fn wide_ratio(numerator: &BigInt, denominator: &BigInt, exponent: i32) -> f64 {
     if numerator.is_zero() {
         return 0.0;
     }
@@ -156,7 +182,7 @@ fn rounded(negative: bool, size: u128, exponent: i32) -> f64 {
 
 impl From<Exact> for (Vec<u8>, i32) {
     fn from(sum: Exact) -> Self {
-        let (mantissa, exponent) = sum.parts();
+        let Dyadic(mantissa, exponent) = sum.value();
         (mantissa.to_signed_bytes_le(), exponent)
     }
 }
@@ -197,7 +223,7 @@ mod tests {
             if !(a + b + noise).is_nan() && b.is_finite() && noise.is_finite() {
                 assert_eq!(sum(&[(a, 1), (noise, 3), (b, 1), (noise, -3)]).over(1), a + b);
                 assert_eq!(sum(&[(a, 1)]).over(count), a / count as f64, "{a:e} / {count}");
-                let (mantissa, exponent) = sum(&[(a, 1)]).parts();
+                let Dyadic(mantissa, exponent) = sum(&[(a, 1)]).value();
                 assert_eq!(wide_ratio(&mantissa, &count.into(), exponent), a / count as f64);
             }
         }

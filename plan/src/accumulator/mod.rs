@@ -8,6 +8,7 @@ mod cells;
 mod distinct;
 mod exact;
 mod ordered;
+mod regression;
 mod sums;
 mod variance;
 
@@ -54,7 +55,7 @@ impl Aggregator {
         let arg_types: Vec<DataType> = call.args.iter().map(|&arg| types[arg].clone()).collect();
         let result = call.aggregate.result_type(arg_types.first())?;
         let needed = match call.aggregate {
-            Array { ignore_nulls: false, .. } => Vec::new(),
+            Array { ignore_nulls: false, .. } | End { ignore_nulls: false, .. } => Vec::new(),
             MinBy | MaxBy => call.args[1..].to_vec(),
             _ => call.args.clone(),
         };
@@ -63,8 +64,16 @@ impl Aggregator {
             CountIf | BoolAnd | BoolOr => sums::truths(&call.aggregate, result),
             Sum | Avg => sums::total(call.aggregate == Avg, &arg_types[0], result),
             Variance { sample, root } => variance::new(sample, root, &arg_types[0]),
+            Regression(statistic) => regression::new(statistic),
             BitAnd | BitOr | BitXor => bits::new(&call.aggregate, result, append_only),
-            Min | Max | MinBy | MaxBy | Array { .. } | String { .. } | Percentile { .. } => {
+            Min
+            | Max
+            | MinBy
+            | MaxBy
+            | End { .. }
+            | Array { .. }
+            | String { .. }
+            | Percentile { .. } => {
                 let ordered = ordered::Ordered::new(call, types, append_only)?;
                 let (columns, small) = (ordered.input_columns(), ordered.is_bounded());
                 let accumulator = Box::new(ordered);

@@ -39,6 +39,14 @@ impl Ordered {
             Max => (vec![greatest(value)], Some(1)),
             MinBy => (vec![SortKey::ascending(call.args[1])], Some(1)),
             MaxBy => (vec![greatest(call.args[1])], Some(1)),
+            End { last, .. } => {
+                let turned = |key: &SortKey| SortKey {
+                    descending: key.descending != last,
+                    nulls_first: key.nulls_first != last,
+                    ..*key
+                };
+                (call.order.iter().map(turned).collect(), Some(1))
+            }
             Array { limit, .. } | String { limit, .. } => (call.order.clone(), limit),
             _ => (call.order.clone(), None),
         };

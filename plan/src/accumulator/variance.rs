@@ -4,14 +4,14 @@
 use std::ops::Deref;
 
 use arrow::datatypes::{DataType, Float64Type};
-use num_bigint::{BigInt, Sign};
+use num_bigint::BigInt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use viewmill_change::{ChangeBatch, Code, Error, Result};
 
 use super::Accumulator;
 use super::cells::{self, Cell};
-use super::exact::{self, Exact};
+use super::exact::{self, Dyadic, Exact};
 use super::sums::{self, DecimalSum, FloatSum};
 
 pub(super) fn new(sample: bool, root: bool, input: &DataType) -> Box<dyn Accumulator> {
@@ -19,44 +19,42 @@ pub(super) fn new(sample: bool, root: bool, input: &DataType) -> Box<dyn Accumul
         DataType::Decimal128(_, scale) => *scale as u32,
         _ => 0,
     };
-    let spread = move |count: i64, sum: &Exact, squares: &Exact| -> Result<f64> {
-        let ((sum, sum_exponent), (squares, squares_exponent)) = (sum.parts(), squares.parts());
-        let exponent = squares_exponent.min(2 * sum_exponent);
-        let numerator = ((squares * count) << (squares_exponent - exponent))
-            - (sum.pow(2) << (2 * sum_exponent - exponent));
-        if numerator.sign() == Sign::Minus {
-            return Err(Error::missing_row());
-        }
-        let denominator = BigInt::from(100).pow(scale) * count * (count - i64::from(sample));
+    let finish = move |count: i64, spread: Dyadic| -> Result<Option<f64>> {
+        let pairs =
+            Dyadic::whole(BigInt::from(100).pow(scale) * count * (count - i64::from(sample)));
         // A root is taken near 1 and scaled after, as the variance itself may not fit a float.
-        let halved = if root { (exponent + numerator.bits() as i32) / 4 } else { 0 };
-        let variance = exact::wide_ratio(&numerator, &denominator, exponent - 4 * halved);
-        let result =
-            if root { variance.sqrt() * 2f64.powi(halved) * 2f64.powi(halved) } else { variance };
-        sums::finite(result, || Code::Overflow.error("a variance is out of range for DOUBLE"))
+        let halved = if root { (spread.1 + spread.0.bits() as i32) / 4 } else { 0 };
+        let rooted = |variance: f64| {
+            if root { variance.sqrt() * 2f64.powi(halved) * 2f64.powi(halved) } else { variance }
+        };
+        let result = Dyadic(spread.0, spread.1 - 4 * halved).over(&pairs).map(rooted);
+        result
+            .map(|result| {
+                sums::finite(result, || {
+                    Code::Overflow.error("a variance is out of range for DOUBLE")
+                })
+            })
+            .transpose()
     };
-    let least = 1 + i64::from(sample);
     match input.is_floating() {
         true => {
             cells::new::<Squared<FloatSum>, Float64Type>(DataType::Float64, None, move |cell| {
                 match cell.values.not_finite()? {
-                    _ if cell.count() < least => Ok(None),
-                    Some(_) => Ok(Some(f64::NAN)),
-                    None => spread(cell.count(), &cell.values.sum, &cell.squares).map(Some),
+                    Some(_) => Ok((cell.count() > i64::from(sample)).then_some(f64::NAN)),
+                    None => finish(cell.count(), cell.spread(&cell.values.sum.value())?),
                 }
             })
         }
         false => {
             cells::new::<Squared<DecimalSum>, Float64Type>(DataType::Float64, None, move |cell| {
-                let enough = cell.count() >= least;
-                enough.then(|| spread(cell.count(), &cell.values.sum, &cell.squares)).transpose()
+                finish(cell.count(), cell.spread(&cell.values.sum.value())?)
             })
         }
     }
 }
 
 /// A value as an integer and a power of two.
-trait Split: Copy {
+pub(super) trait Split: Copy {
     fn split(self) -> (i128, i32);
 }
 
@@ -75,9 +73,18 @@ impl Split for f64 {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(bound = "C: Serialize + DeserializeOwned")]
-struct Squared<C> {
-    values: C,
+pub(super) struct Squared<C> {
+    pub values: C,
     squares: Exact,
+}
+
+impl<C: Cell> Squared<C> {
+    /// The count times the sum of the squared distances from the mean, given the values' `sum`.
+    pub fn spread(&self, sum: &Dyadic) -> Result<Dyadic> {
+        let spread =
+            Dyadic::whole(self.values.count()).times(&self.squares.value()).minus(&sum.times(sum));
+        if spread.is_negative() { Err(Error::missing_row()) } else { Ok(spread) }
+    }
 }
 
 impl<C: Cell<Value: Split>> Cell for Squared<C> {

@@ -1,60 +1,85 @@
-//! Our aggregates as DataFusion knows them, so that a one-off query runs the same accumulators as
-//! a view.
+//! The names of the aggregates that a view can keep, and how DataFusion is to plan a call of one.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion_common::{Result, ScalarValue};
 use datafusion_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion_expr::utils::AggregateOrderSensitivity;
-use datafusion_expr::{Accumulator, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature};
+use datafusion_expr::{Accumulator, AggregateUDFImpl, GroupsAccumulator, Signature};
 use datafusion_physical_expr::expressions::Literal;
-use viewmill_change::{ChangeBatch, Code, Slot, convert, types};
+use viewmill_change::{Code, types};
 
-use crate::{Aggregate, Aggregator, Call, SortKey, to_datafusion};
+use super::accumulating::Accumulating;
+use crate::{Aggregate, Call, SortKey, Statistic, to_datafusion};
 
-/// The aggregates that a view can keep.
-pub const RETRACTABLE: [&str; 32] = [
-    "count",
-    "countif",
-    "count_if",
-    "approx_count_distinct",
-    "approx_distinct",
-    "sum",
-    "avg",
-    "mean",
-    "min",
-    "max",
-    "any_value",
-    "min_by",
-    "max_by",
-    "bit_and",
-    "bit_or",
-    "bit_xor",
-    "bool_and",
-    "logical_and",
-    "bool_or",
-    "logical_or",
-    "variance",
-    "var_samp",
-    "var_pop",
-    "stddev",
-    "stddev_samp",
-    "stddev_pop",
-    "array_agg",
-    "string_agg",
-    "median",
-    "percentile_cont",
-    "percentile_disc",
-    "every",
-];
+/// Each aggregate, with its constants at their defaults, and its names.
+static AGGREGATES: [(Aggregate, &[&str]); 35] = {
+    use Aggregate::*;
+    use Statistic::*;
+    [
+        (Count, &["count", "regr_count", "approx_count_distinct", "approx_distinct"]),
+        (CountIf, &["countif", "count_if"]),
+        (Sum, &["sum"]),
+        (Avg, &["avg", "mean"]),
+        (Min, &["min", "any_value"]),
+        (Max, &["max"]),
+        (MinBy, &["min_by"]),
+        (MaxBy, &["max_by"]),
+        (BitAnd, &["bit_and"]),
+        (BitOr, &["bit_or"]),
+        (BitXor, &["bit_xor"]),
+        (BoolAnd, &["bool_and", "logical_and", "every"]),
+        (BoolOr, &["bool_or", "logical_or"]),
+        (Variance { sample: true, root: false }, &["variance", "var_samp", "var", "var_sample"]),
+        (Variance { sample: false, root: false }, &["var_pop", "var_population"]),
+        (Variance { sample: true, root: true }, &["stddev", "stddev_samp"]),
+        (Variance { sample: false, root: true }, &["stddev_pop"]),
+        (Array { ignore_nulls: false, limit: None }, &["array_agg"]),
+        (String { delimiter: std::string::String::new(), limit: None }, &["string_agg"]),
+        (End { last: false, ignore_nulls: false }, &["first_value"]),
+        (End { last: true, ignore_nulls: false }, &["last_value"]),
+        (Percentile { fraction: 0.5, continuous: true }, &["median", "approx_median"]),
+        (
+            Percentile { fraction: 0.5, continuous: true },
+            &["percentile_cont", "quantile_cont", "approx_percentile_cont"],
+        ),
+        (Percentile { fraction: 0.5, continuous: false }, &["percentile_disc"]),
+        (Regression(CovariancePopulation), &["covar_pop"]),
+        (Regression(CovarianceSample), &["covar_samp", "covar"]),
+        (Regression(Correlation), &["corr"]),
+        (Regression(Fit), &["regr_r2"]),
+        (Regression(Slope), &["regr_slope"]),
+        (Regression(Intercept), &["regr_intercept"]),
+        (Regression(MeanX), &["regr_avgx"]),
+        (Regression(MeanY), &["regr_avgy"]),
+        (Regression(SquaresX), &["regr_sxx"]),
+        (Regression(SquaresY), &["regr_syy"]),
+        (Regression(Products), &["regr_sxy"]),
+    ]
+};
 
-/// One of [`RETRACTABLE`].
+/// An aggregate that a view can keep, under one of its names.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Retractable(pub &'static str);
+pub struct Retractable(&'static str);
 
 impl Retractable {
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        AGGREGATES.iter().flat_map(|(_, names)| names.iter().copied())
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::names().find(|ours| *ours == name).map(Self)
+    }
+
+    fn takes_fraction(&self) -> bool {
+        matches!(self.aggregate(), Aggregate::Percentile { .. }) && !self.0.ends_with("median")
+    }
+
+    fn is_distinct(&self) -> bool {
+        self.0.ends_with("_distinct")
+    }
+
     /// The call on input columns `0..`, given the value of each argument that is a constant.
     pub fn call(
         &self,
@@ -70,64 +95,46 @@ impl Retractable {
             Some(Some(ScalarValue::Int64(Some(limit @ 0..)))) => Ok(Some(*limit as usize)),
             Some(_) => Err(refuse("LIMIT must be a constant that is not negative")),
         };
-        let aggregate = match (self.0, constants) {
-            ("array_agg", _) => Array { ignore_nulls, limit: limit(1)? },
-            ("string_agg", [_]) => String { delimiter: ",".into(), limit: None },
-            ("string_agg", [_, Some(ScalarValue::Utf8(text)), ..]) => {
+        let aggregate = match (self.aggregate(), constants.get(1)) {
+            (Array { .. }, _) => Array { ignore_nulls, limit: limit(1)? },
+            (End { last, .. }, _) => End { last, ignore_nulls },
+            (String { .. }, Some(Some(ScalarValue::Utf8(text)))) => {
                 String { delimiter: text.clone().unwrap_or_default(), limit: limit(2)? }
             }
-            ("string_agg", _) => return Err(refuse("the delimiter must be a constant")),
-            ("percentile_cont" | "percentile_disc", _) => match constants.get(1) {
-                Some(&Some(ScalarValue::Float64(Some(fraction @ 0.0..=1.0)))) => {
-                    Percentile { fraction, continuous: self.0 == "percentile_cont" }
-                }
-                _ => return Err(refuse("the fraction must be a constant from 0 to 1")),
-            },
-            _ => self.aggregate(),
+            (String { .. }, _) => return Err(refuse("the delimiter must be a constant")),
+            (
+                Percentile { continuous, .. },
+                Some(&Some(ScalarValue::Float64(Some(fraction @ 0.0..=1.0)))),
+            ) => Percentile { fraction, continuous },
+            _ if self.takes_fraction() => {
+                return Err(refuse("the fraction must be a constant from 0 to 1"));
+            }
+            (other, _) => other,
         };
         let args = match aggregate {
             Count => (0..constants.len())
                 .filter(|&arg| distinct || constants[arg].as_ref().is_none_or(ScalarValue::is_null))
                 .collect(),
-            MinBy | MaxBy => vec![0, 1],
+            MinBy | MaxBy | Regression(_) => vec![0, 1],
             _ => vec![0],
         };
-        let distinct = distinct || self.0.starts_with("approx");
+        let distinct = distinct || self.is_distinct();
         Ok(Call { distinct, ..Call::new(aggregate, &args) })
     }
 
-    /// The aggregate, with its constants at their defaults.
     fn aggregate(&self) -> Aggregate {
-        use Aggregate::*;
-        match self.0 {
-            "countif" | "count_if" => CountIf,
-            "sum" => Sum,
-            "avg" | "mean" => Avg,
-            "min" | "any_value" => Min,
-            "max" => Max,
-            "min_by" => MinBy,
-            "max_by" => MaxBy,
-            "bit_and" => BitAnd,
-            "bit_or" => BitOr,
-            "bit_xor" => BitXor,
-            "bool_and" | "logical_and" | "every" => BoolAnd,
-            "bool_or" | "logical_or" => BoolOr,
-            "variance" | "var_samp" | "var_pop" | "stddev" | "stddev_samp" | "stddev_pop" => {
-                Variance { sample: !self.0.ends_with("pop"), root: self.0.starts_with("std") }
-            }
-            "array_agg" => Array { ignore_nulls: false, limit: None },
-            "string_agg" => String { delimiter: ",".into(), limit: None },
-            "median" | "percentile_cont" | "percentile_disc" => {
-                Percentile { fraction: 0.5, continuous: self.0 != "percentile_disc" }
-            }
-            _ => Count,
-        }
+        AGGREGATES
+            .iter()
+            .find(|(_, names)| names.contains(&self.0))
+            .expect("the name is one of these")
+            .0
+            .clone()
     }
 
     /// Whether an `ORDER BY` inside the call can change its result.
     pub fn is_ordered(&self) -> bool {
         use Aggregate::*;
-        matches!(self.aggregate(), Array { .. } | String { .. } | Percentile { .. })
+        matches!(self.aggregate(), Array { .. } | String { .. } | End { .. } | Percentile { .. })
     }
 
     fn accumulate(&self, args: &AccumulatorArgs, append_only: bool) -> Result<Accumulating> {
@@ -160,7 +167,7 @@ impl AggregateUDFImpl for Retractable {
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
         use Aggregate::*;
         let coerce = |(position, given): (usize, &DataType)| match (self.aggregate(), position) {
-            (Percentile { .. }, 1) => DataType::Float64,
+            (Percentile { .. }, 1) | (Regression(_), _) => DataType::Float64,
             (CountIf | BoolAnd | BoolOr, _) if given.is_null() => DataType::Boolean,
             (String { .. }, _) => types::canonical(given),
             _ if given.is_null() => DataType::Int64,
@@ -173,8 +180,8 @@ impl AggregateUDFImpl for Retractable {
         use Aggregate::*;
         let arity = match self.aggregate() {
             Count => 1..=usize::MAX,
-            MinBy | MaxBy => 2..=2,
-            Percentile { .. } if self.0 != "median" => 2..=2,
+            MinBy | MaxBy | Regression(_) => 2..=2,
+            _ if self.takes_fraction() => 2..=2,
             Array { .. } => 1..=2,
             String { .. } => 1..=3,
             _ => 1..=1,
@@ -191,7 +198,7 @@ impl AggregateUDFImpl for Retractable {
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
         let values = if self.is_ordered() { 1 } else { args.input_fields.len() };
         let mut call = Call::new(self.aggregate(), &(0..values).collect::<Vec<_>>());
-        call.distinct = args.is_distinct || self.0.starts_with("approx");
+        call.distinct = args.is_distinct || self.is_distinct();
         let fields = args
             .input_fields
             .iter()
@@ -244,161 +251,10 @@ impl AggregateUDFImpl for Retractable {
     }
 
     fn supports_null_handling_clause(&self) -> bool {
-        self.0 == "array_agg"
+        matches!(self.aggregate(), Aggregate::Array { .. } | Aggregate::End { .. })
     }
 
     fn supports_within_group_clause(&self) -> bool {
-        self.0.starts_with("percentile")
-    }
-}
-
-/// An [`Aggregator`] behind DataFusion's two accumulator traits.
-struct Accumulating {
-    call: Call,
-    types: Vec<DataType>,
-    aggregator: Aggregator,
-    groups: usize,
-}
-
-impl std::fmt::Debug for Accumulating {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.call.fmt(f)
-    }
-}
-
-impl Accumulating {
-    fn new(call: Call, types: Vec<DataType>, append_only: bool) -> Result<Self> {
-        let mut aggregator = Aggregator::new(&call, &types, append_only).map_err(to_datafusion)?;
-        aggregator.grow(1);
-        Ok(Self { call, types, aggregator, groups: 1 })
-    }
-
-    fn grow(&mut self, groups: usize) {
-        self.groups = groups;
-        self.aggregator.grow(groups);
-    }
-
-    fn update(&mut self, slots: &[Slot], values: &[ArrayRef], diff: i64) -> Result<()> {
-        let columns = values.iter().zip(&self.types).map(|(column, to)| convert(column, to));
-        let columns = columns.collect::<Result<_, _>>().map_err(to_datafusion)?;
-        self.aggregator.update(slots, &ChangeBatch::new(columns, vec![diff; slots.len()]));
-        Ok(())
-    }
-
-    fn results(&mut self, slots: &[Slot]) -> Result<ArrayRef> {
-        let mut faults = Vec::new();
-        let results = self.aggregator.results(slots, &mut faults);
-        faults.pop().map_or(Ok(results), |(_, error)| Err(to_datafusion(error)))
-    }
-
-    fn saved(&mut self, slots: &[Slot]) -> Result<ArrayRef> {
-        Ok(self.aggregator.save(slots))
-    }
-
-    fn merge(&mut self, slots: &[Slot], saved: &ArrayRef) -> Result<()> {
-        self.aggregator.merge(slots, saved).map_err(to_datafusion)
-    }
-
-    /// Reads the first groups with `read`, and renumbers the rest from zero.
-    fn emit(
-        &mut self,
-        to: EmitTo,
-        read: fn(&mut Self, &[Slot]) -> Result<ArrayRef>,
-    ) -> Result<ArrayRef> {
-        let slots: Vec<Slot> = (0..self.groups as Slot).collect();
-        let (first, rest) = slots.split_at(if let EmitTo::First(n) = to { n } else { slots.len() });
-        let emitted = read(self, first)?;
-        let saved = self.aggregator.save(rest);
-        *self = Self::new(self.call.clone(), self.types.clone(), true)?;
-        self.grow(rest.len());
-        self.merge(&slots[..rest.len()], &saved)?;
-        Ok(emitted)
-    }
-}
-
-impl Accumulator for Accumulating {
-    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.update(&vec![0; values[0].len()], values, 1)
-    }
-
-    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.update(&vec![0; values[0].len()], values, -1)
-    }
-
-    fn supports_retract_batch(&self) -> bool {
-        true
-    }
-
-    fn evaluate(&mut self) -> Result<ScalarValue> {
-        ScalarValue::try_from_array(&self.results(&[0])?, 0)
-    }
-
-    fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        Ok(vec![ScalarValue::try_from_array(&self.saved(&[0])?, 0)?])
-    }
-
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.merge(&vec![0; states[0].len()], &states[0])
-    }
-
-    /// DataFusion asks after every batch, and an exact answer would cost a pass over the state.
-    fn size(&self) -> usize {
-        size_of::<Self>()
-    }
-}
-
-fn slots(groups: &[usize]) -> Vec<Slot> {
-    groups.iter().map(|&group| group as Slot).collect()
-}
-
-impl GroupsAccumulator for Accumulating {
-    fn update_batch(
-        &mut self,
-        values: &[ArrayRef],
-        groups: &[usize],
-        filter: Option<&BooleanArray>,
-        group_count: usize,
-    ) -> Result<()> {
-        self.grow(group_count);
-        let Some(filter) = filter else {
-            return self.update(&slots(groups), values, 1);
-        };
-        let kept = groups.iter().zip(filter).filter(|(_, keep)| *keep == Some(true));
-        let slots: Vec<Slot> = kept.map(|(&group, _)| group as Slot).collect();
-        let values = values.iter().map(|column| arrow::compute::filter(column, filter));
-        self.update(&slots, &values.collect::<Result<Vec<_>, _>>()?, 1)
-    }
-
-    fn evaluate(&mut self, to: EmitTo) -> Result<ArrayRef> {
-        self.emit(to, Self::results)
-    }
-
-    fn state(&mut self, to: EmitTo) -> Result<Vec<ArrayRef>> {
-        Ok(vec![self.emit(to, Self::saved)?])
-    }
-
-    fn merge_batch(
-        &mut self,
-        states: &[ArrayRef],
-        groups: &[usize],
-        group_count: usize,
-    ) -> Result<()> {
-        self.grow(group_count);
-        self.merge(&slots(groups), &states[0])
-    }
-
-    fn convert_to_state(
-        &self,
-        values: &[ArrayRef],
-        filter: Option<&BooleanArray>,
-    ) -> Result<Vec<ArrayRef>> {
-        let mut each = Self::new(self.call.clone(), self.types.clone(), true)?;
-        let groups: Vec<usize> = (0..values[0].len()).collect();
-        GroupsAccumulator::update_batch(&mut each, values, &groups, filter, groups.len())?;
-        GroupsAccumulator::state(&mut each, EmitTo::All)
-    }
-
-    fn size(&self) -> usize {
-        self.groups * size_of::<u64>()
+        self.takes_fraction()
     }
 }

@@ -1,6 +1,7 @@
 //! The scalar functions: DataFusion's, and ours where its operators and casts differ from the
 //! dialect. Those whose names start with `__` are what operators and casts are planned as.
 
+mod accumulating;
 mod aggregate;
 mod arithmetic;
 pub(crate) mod decimal;
@@ -21,7 +22,7 @@ use datafusion_expr::{
 };
 use viewmill_change::types;
 
-pub use aggregate::{RETRACTABLE, Retractable};
+pub use aggregate::Retractable;
 pub use arithmetic::Arithmetic;
 pub use decimal::quotient_type;
 pub use planned::Planned;
@@ -66,8 +67,7 @@ pub fn named(name: &str) -> Option<Arc<ScalarUDF>> {
 
 /// One of ours, or else one of DataFusion's, which only a one-off query or a window can use.
 pub fn aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
-    let ours = RETRACTABLE.into_iter().find(|ours| *ours == name);
-    ours.map(|name| Arc::new(Retractable(name).into())).or_else(|| stock_aggregate(name))
+    Retractable::named(name).map(|ours| Arc::new(ours.into())).or_else(|| stock_aggregate(name))
 }
 
 pub(crate) fn stock_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {

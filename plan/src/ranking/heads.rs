@@ -1,7 +1,7 @@
 //! The sorted heads of all groups, as blocks of one pool, so that a small group costs no allocation.
 //! A head holds each entry once, with its true count. A group gets a tail when its head overflows.
 
-use viewmill_change::Slot;
+use viewmill_change::{Slot, warm};
 
 use super::Cut;
 use super::entry::Entry;
@@ -69,16 +69,13 @@ impl<E: Entry> Heads<E> {
         self.groups.resize(slot_count, Group { start: 0, tail: NO_TAIL, len: 0, room: 0 });
     }
 
-    /// Touches the heads in a loop with no branch to mispredict, so that their cache misses overlap.
+    /// Brings both ends of each head into the cache.
     pub fn warm(&self, slots: &[Slot]) {
-        const CACHED_BYTES: usize = 1 << 20;
-        if size_of_val(&self.pool[..]) > CACHED_BYTES {
-            let ends = |&slot: &Slot| {
-                let head = self.groups[slot as usize].head();
-                self.pool[head.start].1 ^ self.pool[head.end.saturating_sub(1)].1
-            };
-            std::hint::black_box(slots.iter().map(ends).fold(0, |all, count| all ^ count));
-        }
+        let heads = || slots.iter().map(|&slot| self.groups[slot as usize].head());
+        warm(&self.pool, heads().map(|head| head.start), |(_, count)| *count as u64);
+        warm(&self.pool, heads().map(|head| head.end.saturating_sub(1)), |(_, count)| {
+            *count as u64
+        });
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use datafusion::logical_expr::expr::NullTreatment;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet};
 use viewmill_change::{Result, types};
-use viewmill_plan::function::{RETRACTABLE, Retractable};
+use viewmill_plan::function::Retractable;
 use viewmill_plan::{Call, Grouping, Node, Plan, Scalar, Step, from_datafusion};
 
 use super::{Columns, Lowering, cast, refusal, union};
@@ -68,7 +68,7 @@ fn call(expr: &Expr, columns: &mut Columns) -> Result<Call> {
         return Err(refusal(expr.human_display()));
     };
     let name = given.func.name();
-    let Some(function) = RETRACTABLE.into_iter().find(|ours| *ours == name).map(Retractable) else {
+    let Some(function) = Retractable::named(name) else {
         return Err(refusal(format!("the aggregate {}", name.to_uppercase())));
     };
     let datafusion::logical_expr::expr::AggregateFunctionParams {

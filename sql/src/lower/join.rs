@@ -3,7 +3,9 @@
 use datafusion::common::{DFSchema, NullEquality};
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, JoinType, Operator};
 use viewmill_change::Result;
-use viewmill_plan::{Grouping, JoinKind, Joining, Node, Plan, Scalar, from_datafusion, function};
+use viewmill_plan::{
+    Grouping, JoinKind, Joining, Node, Plan, Scalar, Step, from_datafusion, function,
+};
 
 use super::aggregate::by_first_columns;
 use super::{Columns, Lowering, filtered, refusal, retyped};
@@ -67,12 +69,7 @@ impl Lowering<'_> {
             ),
         };
         if condition.is_none() && !matches!(kind, JoinKind::Pairs { .. }) {
-            // Only a key's first row and its last can change anything.
-            let names = keys.iter().map(|(pair, _)| pair[1].qualified_name().1).collect();
-            right = by_first_columns(
-                right.select(0..keys.len())?,
-                Grouping { keys: names, calls: Vec::new() },
-            )?;
+            right = distinct_keys(right, keys.len())?;
         }
         let append_only =
             left.append_only && right.append_only && (is_inner || kind == JoinKind::Semi);
@@ -82,6 +79,16 @@ impl Lowering<'_> {
         let plan = Plan { node, types, append_only }.select(shown)?;
         if is_inner { filtered(plan, &tests, &both) } else { Ok(plan) }
     }
+}
+
+/// Where no other test follows, only a key's first row and its last can change anything.
+fn distinct_keys(input: Plan, count: usize) -> Result<Plan> {
+    // With no key at all, an aggregate would have a row even for no input.
+    let constant = (count == 0).then(|| Scalar::literal(&true.into())).transpose()?;
+    let keys =
+        input.then(Step::Project((0..count).map(Scalar::Column).chain(constant).collect()))?;
+    let names = (1..=keys.types.len()).map(|number| format!("key {number}")).collect();
+    by_first_columns(keys, Grouping { keys: names, calls: Vec::new() })
 }
 
 /// The two sides of `left IS NOT DISTINCT FROM right`, if each uses one input.

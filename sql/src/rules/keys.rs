@@ -15,6 +15,9 @@ use viewmill_plan::function;
 
 use super::{columns, map_expressions, project_as};
 
+/// A sort's limit that keeps every row. DataFusion may replace a sort that has none with another.
+const ALL: usize = i64::MAX as usize;
+
 /// A view's window operator settles ties by itself, so only with `once` are they written out.
 pub(super) fn rewrite(node: LogicalPlan, once: bool) -> Result<Transformed<LogicalPlan>> {
     Ok(Transformed::yes(match node {
@@ -87,8 +90,10 @@ fn limited(limit: Limit) -> Result<LogicalPlan> {
             project_as(input, select.expr.clone(), &select.schema)
         }
         (LogicalPlan::Sort(sort), SkipType::Literal(skip), FetchType::Literal(fetch)) => {
-            let mut sort =
-                Sort { fetch: fetch.map(|fetch| fetch.saturating_add(skip)), ..sort.clone() };
+            let mut sort = Sort {
+                fetch: Some(fetch.map_or(ALL, |fetch| fetch.saturating_add(skip))),
+                ..sort.clone()
+            };
             settle_ties(&mut sort.expr, sort.input.schema());
             Ok(LogicalPlan::Limit(Limit { input: Arc::new(LogicalPlan::Sort(sort)), ..limit }))
         }
@@ -106,9 +111,8 @@ fn sorted(mut window: Window) -> Result<Window> {
         let keys = generate_sort_key(&call.params.partition_by, &call.params.order_by)?;
         let mut expr = keys.into_iter().map(|(key, _)| key).collect();
         settle_ties(&mut expr, window.input.schema());
-        // DataFusion would cut the sort back to the window's own keys if it had no limit.
-        let fetch = Some(i64::MAX as usize);
-        window.input = Arc::new(LogicalPlan::Sort(Sort { expr, input: window.input, fetch }));
+        window.input =
+            Arc::new(LogicalPlan::Sort(Sort { expr, input: window.input, fetch: Some(ALL) }));
     }
     Ok(window)
 }

@@ -34,6 +34,12 @@ pub(super) fn expression(expr: &mut Expr) -> Result<()> {
                 matches!(kind, CastKind::TryCast | CastKind::SafeCast),
             )
         }
+        // DataFusion does not read a time of day in one.
+        Expr::Interval(ast::Interval { value, leading_field: None, .. })
+            if value.to_string().contains(':') =>
+        {
+            cast(take(value), ast::DataType::Interval { fields: None, precision: None }, false)
+        }
         Expr::TypedString(typed) => {
             cast(Expr::Value(typed.value.clone()), typed.data_type.clone(), false)
         }
@@ -206,8 +212,10 @@ fn rewrite_call(call: &mut ast::Function) -> Result<Option<Expr>> {
             let error =
                 Code::UndefinedFunction.error(format!("function \"{name}\" does not exist"));
             let windows = ["row_number", "rank", "dense_rank", "lag", "lead"];
-            return Err(error
-                .suggesting(&name, function::names().chain(function::RETRACTABLE).chain(windows)));
+            return Err(error.suggesting(
+                &name,
+                function::names().chain(function::Retractable::names()).chain(windows),
+            ));
         }
         let has_clause = filter.is_some() || null_treatment.is_some() || over.is_some();
         if distinct || has_clause || !list.clauses.is_empty() || !within_group.is_empty() {

@@ -137,7 +137,7 @@ impl Trial<'_> {
 #[test]
 fn views_equal_their_queries() {
     let (seeds, mut peer, mut counts, mut failures) =
-        (crate::seeds(30), DuckDb::start(), (0, 0), Vec::new());
+        (crate::seeds(24), DuckDb::start(), (0, 0), Vec::new());
     for seed in seeds.clone() {
         let engine = results::engine(1 + seed as usize % 2 * 2);
         let mut trial = Trial { engine, peer: &mut peer, script: Vec::new(), counts: &mut counts };

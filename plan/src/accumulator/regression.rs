@@ -1,0 +1,87 @@
+//! Covariance, correlation and the least-squares line of pairs `(y, x)`, from exact sums.
+
+use std::ops::Deref;
+
+use arrow::datatypes::{DataType, Float64Type};
+use serde::{Deserialize, Serialize};
+use viewmill_change::{ChangeBatch, Code, Result};
+
+use super::Accumulator;
+use super::cells::{self, Cell};
+use super::exact::{Dyadic, Exact};
+use super::sums::{FloatSum, finite};
+use super::variance::{Split, Squared};
+use crate::Statistic;
+
+pub(super) fn new(statistic: Statistic) -> Box<dyn Accumulator> {
+    cells::new::<Pairs, Float64Type>(DataType::Float64, None, move |cell| {
+        if cell.y.values.not_finite()?.or(cell.x.values.not_finite()?).is_some() {
+            return Ok(Some(f64::NAN));
+        }
+        let overflow = || Code::Overflow.error("a statistic is out of range for DOUBLE");
+        cell.finish(statistic)?.map(|value| finite(value, overflow)).transpose()
+    })
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Pairs {
+    y: Squared<FloatSum>,
+    x: Squared<FloatSum>,
+    products: Exact,
+}
+
+impl Pairs {
+    fn finish(&self, statistic: Statistic) -> Result<Option<f64>> {
+        use Statistic::*;
+        let (n, y, x) =
+            (Dyadic::whole(self.count()), self.y.values.sum.value(), self.x.values.sum.value());
+        // Each is n times the sum of the products of distances from the means.
+        let (yy, xx) = (self.y.spread(&y)?, self.x.spread(&x)?);
+        let xy = n.times(&self.products.value()).minus(&x.times(&y));
+        let fit = || xy.times(&xy).over(&xx.times(&yy));
+        Ok(match statistic {
+            CovariancePopulation => xy.over(&n.times(&n)),
+            CovarianceSample => xy.over(&n.times(&Dyadic::whole(self.count() - 1))),
+            Correlation => fit().map(|fit| if xy.is_negative() { -fit.sqrt() } else { fit.sqrt() }),
+            Fit => fit().or(xx.over(&xx)),
+            Slope => xy.over(&xx),
+            Intercept => y.times(&xx).minus(&x.times(&xy)).over(&n.times(&xx)),
+            MeanX => x.over(&n),
+            MeanY => y.over(&n),
+            SquaresX => xx.over(&n),
+            SquaresY => yy.over(&n),
+            Products => xy.over(&n),
+        })
+    }
+}
+
+impl Cell for Pairs {
+    type Value = (f64, f64);
+
+    fn values(changes: &ChangeBatch) -> impl Deref<Target = [(f64, f64)]> {
+        let [y, x] =
+            [0, 1].map(|column| cells::widened::<Float64Type>(&changes.project(&[column])));
+        y.iter().copied().zip(x.iter().copied()).collect::<Vec<_>>()
+    }
+
+    fn add(&mut self, (y, x): (f64, f64), diff: i64) {
+        self.y.add(y, diff);
+        self.x.add(x, diff);
+        let ((y, y_exponent), (x, x_exponent)) = (y.split(), x.split());
+        self.products.add_product(x * y, diff, x_exponent + y_exponent);
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.y.merge(other.y);
+        self.x.merge(other.x);
+        self.products.merge(other.products);
+    }
+
+    fn count(&self) -> i64 {
+        self.x.count()
+    }
+
+    fn is_blank(&self) -> bool {
+        self.y.is_blank() && self.x.is_blank() && self.products.is_zero()
+    }
+}
