@@ -1,0 +1,184 @@
+"""Runs the binary that VIEWMILL_BIN names, as a user would. Every server listens on loopback."""
+
+import base64
+import http.client
+import json
+import os
+import select
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+PATIENCE_SECONDS = 30
+ANY_PORTS = ("--pg", "127.0.0.1:0", "--http", "127.0.0.1:0")
+
+Variables = Mapping[str, str] | None
+
+
+def binary() -> str:
+    path = os.environ.get("VIEWMILL_BIN")
+    assert path, "set VIEWMILL_BIN to the viewmill binary, or use tests/run"
+    return str(Path(path).resolve())
+
+
+def environment(extra: Variables = None) -> dict[str, str]:
+    """This process's variables, less those that would change the product or a client."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("VIEWMILL_", "PG"))}
+    return kept | dict(extra or {})
+
+
+def command(
+    *arguments: str | Path, cwd: Path | None = None, env: Variables = None, timeout: float = 60
+) -> subprocess.CompletedProcess[str]:
+    """Runs `viewmill ARGUMENTS` to its end, whatever its exit status."""
+    return subprocess.run(
+        [binary(), *map(str, arguments)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=environment(env),
+        timeout=timeout,
+        check=False,
+    )
+
+
+def run(
+    sql: str, *flags: str, cwd: Path | None = None, env: Variables = None, timeout: float = 60
+) -> list[dict[str, Any]]:
+    """The rows that `viewmill run` prints. It must succeed."""
+    done = command("run", "--format", "json", *flags, "-c", sql, cwd=cwd, env=env, timeout=timeout)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines() if line]
+
+
+def eventually(probe: Callable[[], Any], expected: Any = ..., timeout: float = PATIENCE_SECONDS) -> Any:
+    """Polls until `probe` returns `expected`, or with none given anything true, and returns that."""
+    deadline = time.monotonic() + timeout
+    while True:
+        got = probe()
+        if got if expected is ... else got == expected:
+            return got
+        wanted = "something true" if expected is ... else repr(expected)
+        assert time.monotonic() < deadline, f"after {timeout} s: {got!r}, not {wanted}"
+        time.sleep(0.03)
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def text(self) -> str:
+        return self.body.decode()
+
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+
+class Server:
+    """`viewmill serve`, on free ports, from its ready line on. `script` is SQL, saved in `folder`."""
+
+    def __init__(
+        self,
+        folder: Path,
+        script: str | None = None,
+        *flags: str,
+        env: Variables = None,
+        subcommand: str = "serve",
+    ) -> None:
+        self.folder = folder
+        self.password = (env or {}).get("VIEWMILL_ADMIN_PASSWORD")
+        self._connections: list[psycopg.Connection[Any]] = []
+        own = Path(tempfile.mkdtemp(prefix=".server-", dir=folder))
+        self._log = own / "stderr"
+        files = []
+        if script is not None:
+            files = [folder / f"{own.name}.sql"]
+            files[0].write_text(script)
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [binary(), subcommand, *map(str, files), *flags, *ANY_PORTS],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                cwd=folder,
+                env=environment(env),
+            )
+        try:
+            self.printed, addresses = self._wait_until_ready()
+        except BaseException:
+            self.kill()
+            raise
+        self.host = "127.0.0.1"
+        self.pg_port, self.http_port = (int(word.rsplit(":", 1)[1]) for word in addresses.split())
+
+    def _wait_until_ready(self) -> tuple[str, str]:
+        """What the script printed, and the rest of the ready line."""
+        stdout, printed = self.process.stdout, ""
+        assert stdout
+        while True:
+            assert select.select([stdout], [], [], 60)[0], f"no ready line: {self.stderr}"
+            line = stdout.readline().decode()
+            assert line, f"it exited with {self.process.wait()}: {self.stderr}"
+            if line.startswith("viewmill ready "):
+                return printed, line.removeprefix("viewmill ready ")
+            printed += line
+
+    @property
+    def stderr(self) -> str:
+        return self._log.read_text()
+
+    def _open(self, **options: Any) -> psycopg.Connection[Any]:
+        usual = {"user": "admin", "password": self.password, "dbname": "viewmill", "autocommit": True}
+        return psycopg.connect(host=self.host, port=self.pg_port, **usual | options)
+
+    def connect(self, **options: Any) -> psycopg.Connection[Any]:
+        """A psycopg connection, in autocommit unless told otherwise, that closes with the server."""
+        self._connections.append(self._open(**options))
+        return self._connections[-1]
+
+    def sql(self, sql: str, parameters: Any = None) -> list[tuple[Any, ...]]:
+        """The last statement's rows, on a connection of its own."""
+        with self._open() as connection:
+            cursor = connection.execute(sql.encode(), parameters)
+            while cursor.nextset():
+                pass
+            return cursor.fetchall() if cursor.description else []
+
+    def request(
+        self, method: str, path: str, body: str | bytes | None = None, headers: Variables = None
+    ) -> http.client.HTTPResponse:
+        """A response that is not yet read. It carries the password unless `headers` has its own."""
+        sent = {"Connection": "close"}
+        if self.password:
+            sent["Authorization"] = "Basic " + base64.b64encode(f"admin:{self.password}".encode()).decode()
+        connection = http.client.HTTPConnection(self.host, self.http_port, timeout=PATIENCE_SECONDS)
+        connection.request(method, path, body.encode() if isinstance(body, str) else body, sent | dict(headers or {}))
+        return connection.getresponse()
+
+    def http(self, method: str, path: str, body: str | bytes | None = None, headers: Variables = None) -> Reply:
+        with self.request(method, path, body, headers) as response:
+            return Reply(response.status, response.headers, response.read())
+
+    def stop(self, number: signal.Signals = signal.SIGTERM) -> int:
+        """Its exit status after the signal."""
+        self.process.send_signal(number)
+        return self.process.wait(PATIENCE_SECONDS)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        for opened in (*self._connections, self.process.stdout):
+            if opened:
+                opened.close()
