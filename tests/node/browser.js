@@ -1,0 +1,65 @@
+// Chromium on the dashboard. Every page is also checked for script errors, breaches of the content
+// security policy and requests to anywhere but its own server.
+
+import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { delimiter, join } from "node:path";
+import { setTimeout as pause } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
+import { chromium } from "playwright-core";
+
+/** Only ends a test that would hang. */
+const PATIENCE_MS = 60_000;
+const FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
+
+export function launch() {
+  const folders = (process.env.PATH ?? "").split(delimiter);
+  const executablePath = ["chromium", "chromium-browser", "google-chrome"].flatMap((name) => folders.map((folder) => join(folder, name))).find(existsSync);
+  assert.ok(executablePath, "install Chromium, and put it on PATH");
+  return chromium.launch({ executablePath, args: FLAGS });
+}
+
+export async function openPage(test, browser, url, options = {}) {
+  const context = await browser.newContext({ viewport: { width: 1400, height: 900 }, permissions: ["clipboard-read", "clipboard-write"], ...options });
+  context.setDefaultTimeout(PATIENCE_MS);
+  const [page, faults] = [await context.newPage(), []];
+  page.on("pageerror", (error) => faults.push(error.stack));
+  page.on("console", (message) => message.text().includes("Content Security Policy") && faults.push(message.text()));
+  page.on("request", (request) => new URL(request.url()).origin === new URL(url).origin || faults.push(`a request to ${request.url()}`));
+  test.after(async () => {
+    await context.close();
+    assert.deepEqual(faults, []);
+  });
+  await page.goto(url);
+  return page;
+}
+
+/** Waits for `read` to give `expected`. */
+export async function eventually(read, expected) {
+  const deadline = Date.now() + PATIENCE_MS;
+  let actual = await read();
+  while (!isDeepStrictEqual(actual, expected) && Date.now() < deadline) {
+    await pause(50);
+    actual = await read();
+  }
+  assert.deepEqual(actual, expected);
+}
+
+/** The text of a table's cells. A ranked list is an array of `"rank text"`. */
+export function cells(page, parent = "#table") {
+  return page.locator(`${parent} tbody tr`).evaluateAll((lines) => {
+    const entry = (item) => Array.from(item.children, (part) => part.textContent).join(" ");
+    const cell = (each) => (each.querySelector("ol") ? Array.from(each.querySelectorAll("li:not(.gone)"), entry) : each.textContent);
+    return lines.map((line) => Array.from(line.cells, cell));
+  });
+}
+
+/** Waits for an element to be visible and to say `text`. */
+export async function shows(page, selector, text) {
+  await page.locator(selector).filter({ hasText: text }).waitFor();
+}
+
+export async function runInConsole(page, sql) {
+  await page.getByLabel("SQL console").and(page.locator("textarea")).fill(sql);
+  await page.keyboard.press("Control+Enter");
+}
