@@ -65,7 +65,7 @@ impl Output {
 }
 
 /// Text with its control characters spelt out, so that a terminal shows them and does not obey them.
-fn harmless(text: &str) -> String {
+pub fn harmless(text: &str) -> String {
     text.chars()
         .map(
             |c| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.into() },

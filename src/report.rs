@@ -17,8 +17,8 @@ pub struct Report {
     thread: JoinHandle<()>,
 }
 
-fn print_warnings(engine: &Engine) {
-    engine.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+pub fn print_warnings(engine: &Engine) {
+    engine.warnings().iter().for_each(|warning| eprintln!("warning: {}", crate::output::harmless(warning)));
 }
 
 impl Report {

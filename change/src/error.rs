@@ -41,6 +41,16 @@ pub enum Code {
     WrongState,
     Io,
     Internal,
+    Protocol,
+    ReadOnly,
+    UndefinedStatement,
+    BadPassword,
+    UndefinedCursor,
+    Forbidden,
+    OutOfMemory,
+    TooManyClients,
+    Cancelled,
+    Stopping,
 }
 
 impl Code {
@@ -74,6 +84,16 @@ impl Code {
             Code::WrongState => "55000",
             Code::Io => "58030",
             Code::Internal => "XX000",
+            Code::Protocol => "08P01",
+            Code::ReadOnly => "25006",
+            Code::UndefinedStatement => "26000",
+            Code::BadPassword => "28P01",
+            Code::UndefinedCursor => "34000",
+            Code::Forbidden => "42501",
+            Code::OutOfMemory => "53200",
+            Code::TooManyClients => "53300",
+            Code::Cancelled => "57014",
+            Code::Stopping => "57P01",
         }
     }
 
@@ -96,6 +116,11 @@ impl Error {
     /// PostgreSQL's five-character code for this kind of failure.
     pub fn sqlstate(&self) -> &'static str {
         self.code.sqlstate()
+    }
+
+    #[doc(hidden)]
+    pub fn is(&self, code: Code) -> bool {
+        self.code == code
     }
 
     /// The place, the object and the fault.

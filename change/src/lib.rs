@@ -24,7 +24,7 @@ pub use error::{Code, Error, ErrorCounts, Result, nearest};
 pub use index::warm;
 pub use key_table::{KeyTable, Slot, hash_rows};
 pub use key_value::{as_key, one_nan};
-pub use options::OptionList;
+pub use options::{OptionList, duration};
 pub use parse::parsed;
 pub use row_set::{RowSet, consolidate};
 

@@ -1,6 +1,8 @@
 //! A statement's `WITH (name = value, ...)` list. Whoever knows an option takes it out, and one
 //! that nobody took is an error, so none is dropped in silence.
 
+use std::time::Duration;
+
 use crate::{Code, Error, Result, nearest};
 
 /// The options that have not been taken yet.
@@ -68,6 +70,11 @@ impl OptionList {
         self.text(name).map(parse).transpose()
     }
 
+    pub fn duration(&mut self, name: &'static str) -> Result<Option<Duration>> {
+        let parse = |v: String| duration(&v).ok_or_else(|| Self::invalid(name, &v, "a time such as '500ms' or '30s'"));
+        self.text(name).map(parse).transpose()
+    }
+
     /// The error for a value that the option cannot have.
     pub fn invalid(name: &str, value: &str, wanted: &str) -> Error {
         let message = format!("option \"{name}\" does not support the value '{value}'");
@@ -87,3 +94,12 @@ impl OptionList {
 fn unknown(name: &str) -> Error {
     Code::BadOption.error(format!("unknown option \"{name}\""))
 }
+
+/// A length of time as PostgreSQL writes it. With no unit, it is in milliseconds.
+pub fn duration(text: &str) -> Option<Duration> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let units = [("", 0.001), ("ms", 0.001), ("s", 1.0), ("min", 60.0), ("h", 3600.0), ("d", 86400.0)];
+    let (_, seconds) = units.into_iter().find(|(name, _)| *name == unit)?;
+    Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? * seconds).ok()
+}
+

@@ -95,6 +95,11 @@ pub(crate) fn elements(text: &str) -> Option<Vec<Option<String>>> {
     let element = |part: &str| match part.trim() {
         "" => None,
         null if null.eq_ignore_ascii_case("null") => Some(None),
+        // In braces, a backslash only quotes the next character.
+        quoted if quoted.starts_with('"') && text.starts_with('{') => {
+            let mut chars = quoted[1..].strip_suffix('"')?.chars();
+            Some(Some(std::iter::from_fn(|| chars.next().and_then(|c| if c == '\\' { chars.next() } else { Some(c) })).collect()))
+        }
         text if text.starts_with('"') => serde_json::from_str(text).ok(),
         text => Some(Some(text.into())),
     };

@@ -16,7 +16,8 @@ pub(crate) enum Command {
     Drop(RelationId),
     Rename(RelationId, RelationId),
     Run(Work),
-    Read(RelationId),
+    /// With keys, only the rows of those groups or partitions.
+    Read(RelationId, Option<ChangeBatch>),
     Save(RelationId),
     Measure(RelationId),
 }
@@ -38,6 +39,8 @@ pub(crate) struct Work {
 pub(crate) struct Reply {
     pub changes: Vec<(RelationId, ChangeBatch)>,
     pub errors: Vec<(RelationId, ErrorCounts)>,
+    /// How many changes each view made.
+    pub emitted: Vec<(RelationId, u64)>,
     pub deadlines: Vec<(RelationId, i64)>,
     pub state: Vec<Saved>,
     pub sizes: Vec<StateSize>,

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use arrow::array::ArrayRef;
 use crossbeam::channel::{Receiver, Sender, bounded};
 use serde::{Deserialize, Serialize};
 use timely::communication::WorkerGuards;
 use viewmill_change::{
-    BATCH_ROWS, ChangeBatch, Code, Epoch, Error, ErrorCounts, RelationId, Result,
+    BATCH_ROWS, ChangeBatch, Code, Epoch, Error, ErrorCounts, RelationId, Result, as_key,
 };
 use viewmill_plan::{Plan, StateSize};
 
@@ -47,6 +48,7 @@ pub struct Dataflow {
     /// Each view's own failing rows.
     errors: HashMap<RelationId, ErrorCounts>,
     deadlines: HashMap<RelationId, i64>,
+    emitted: HashMap<RelationId, u64>,
     /// Why the workers stopped, if they did.
     failure: Option<Error>,
     next_worker: usize,
@@ -71,6 +73,7 @@ impl Dataflow {
             stop,
             errors: HashMap::new(),
             deadlines: HashMap::new(),
+ emitted: HashMap::new(),
             failure: None,
             next_worker: 0,
         })
@@ -85,10 +88,10 @@ impl Dataflow {
         Ok(())
     }
 
-    fn gather(&mut self) -> Result<Vec<Reply>> {
+    fn gather(&mut self, count: usize) -> Result<Vec<Reply>> {
         self.failure.clone().map_or(Ok(()), Err)?;
         let gone = |_| Err(Code::Internal.error("the workers have stopped"));
-        let replies = self.commands.iter().map(|_| self.replies.recv().unwrap_or_else(gone));
+        let replies = (0..count).map(|_| self.replies.recv().unwrap_or_else(gone));
         let replies = replies.collect::<Result<Vec<_>>>();
         let replies = replies.inspect_err(|error| self.failure = Some(error.clone()))?;
         replies.iter().find_map(|reply| reply.refusal.clone()).map_or(Ok(replies), Err)
@@ -96,7 +99,7 @@ impl Dataflow {
 
     fn ask(&mut self, command: impl FnMut(usize) -> Command) -> Result<Vec<Reply>> {
         self.send(command)?;
-        self.gather()
+        self.gather(self.commands.len())
     }
 
     /// Adds a view. A new one has no rows until its first round; one with `state` emits nothing
@@ -129,13 +132,16 @@ impl Dataflow {
     pub fn remove(&mut self, view: RelationId) -> Result<()> {
         self.errors.remove(&view);
         self.deadlines.remove(&view);
+        self.emitted.remove(&view);
         self.ask(|_| Command::Drop(view)).map(drop)
     }
 
     /// Drops `old`, and gives its id to `new`.
     pub fn replace(&mut self, new: RelationId, old: RelationId) -> Result<()> {
         let (errors, deadline) = (self.errors.remove(&new), self.deadlines.remove(&new));
+        let emitted = self.emitted(old) + self.emitted.remove(&new).unwrap_or(0);
         self.remove(old)?;
+        self.emitted.insert(old, emitted);
         self.errors.extend(errors.map(|errors| (old, errors)));
         self.deadlines.extend(deadline.map(|deadline| (old, deadline)));
         self.ask(|_| Command::Rename(new, old)).map(drop)
@@ -176,7 +182,7 @@ impl Dataflow {
     /// Waits for the epoch, and returns the changes of its watched views.
     pub fn finish(&mut self) -> Result<Outputs> {
         let mut outputs = Outputs::new();
-        for reply in self.gather()? {
+        for reply in self.gather(self.commands.len())? {
             for (view, batch) in reply.changes {
                 outputs.entry(view).or_default().push(batch);
             }
@@ -185,6 +191,9 @@ impl Dataflow {
                     .entry(view)
                     .and_modify(|first| *first = deadline.min(*first))
                     .or_insert(deadline);
+            }
+            for (view, count) in reply.emitted {
+                *self.emitted.entry(view).or_default() += count;
             }
             for (view, errors) in reply.errors {
                 self.errors.entry(view).or_default().absorb(errors);
@@ -200,8 +209,26 @@ impl Dataflow {
 
     /// The view's rows, each with its count. They are incomplete while [`Self::check`] fails.
     pub fn read(&mut self, view: RelationId) -> Result<Vec<ChangeBatch>> {
-        let replies = self.ask(|_| Command::Read(view))?;
+        let replies = self.ask(|_| Command::Read(view, None))?;
         Ok(replies.into_iter().flat_map(|reply| reply.changes).map(|(_, rows)| rows).collect())
+    }
+
+    /// As [`Self::read`], for some keys of the aggregate or top-N that ends the view. Only the
+    /// workers that hold them are asked.
+    pub fn look_up(&mut self, view: RelationId, keys: &[ArrayRef]) -> Result<Vec<ChangeBatch>> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let keys = ChangeBatch::new(keys.iter().map(as_key).collect(), vec![1; keys[0].len()]);
+        let shares = exchange::split(&keys, keys.columns().len(), self.commands.len())?;
+        let count = shares.len();
+        for (worker, keys) in shares {
+            let _ = self.commands[worker].send(Command::Read(view, Some(keys)));
+        }
+        Ok(self.gather(count)?.into_iter().flat_map(|reply| reply.changes).map(|(_, rows)| rows).collect())
+    }
+
+    /// How many changes the view has made.
+    pub fn emitted(&self, view: RelationId) -> u64 {
+        self.emitted.get(&view).copied().unwrap_or(0)
     }
 
     pub fn save(&mut self, view: RelationId) -> Result<ViewState> {

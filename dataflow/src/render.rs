@@ -114,9 +114,9 @@ impl View {
         failure.map_or(Ok((changes, errors)), Err)
     }
 
-    pub fn rows(&self) -> Result<Vec<ChangeBatch>> {
+    pub fn rows(&self, keys: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
         let (last, _) = self.operators.last().expect("every view stores its rows");
-        let rows = last.borrow_mut().rows()?;
+        let rows = last.borrow_mut().rows(keys)?;
         let Some(ending) = &self.ending else {
             return Ok(rows);
         };

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use parking_lot::Mutex;
 use viewmill_change::{Code, Column, Error, OptionList, RelationId, Result};
-use viewmill_ingest::FileSource;
+use viewmill_ingest::Origin;
 use viewmill_sql::{
     ColumnDefinition, DEFAULT_CATALOG, DEFAULT_SCHEMA, Definition, Kind, Name, Path, ViewPlan,
 };
 use viewmill_store::Table;
+
+use crate::sources::Feed;
 
 /// A catalog's name and a schema's.
 pub(crate) type Schema = (String, String);
@@ -38,7 +39,9 @@ pub(crate) enum Body {
 
 pub(crate) struct StoredTable {
     pub rows: Table,
-    pub source: Option<Arc<Mutex<FileSource>>>,
+    pub feed: Option<Arc<Feed>>,
+    /// Where the rows came from, as runs in their order, if a file's rows can be replaced.
+    pub origins: Vec<(Origin, usize)>,
     pub records: u64,
     /// Why its source has stopped.
     pub stopped: Option<Error>,
@@ -46,6 +49,7 @@ pub(crate) struct StoredTable {
     pub fault: Option<Error>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Materialized {
     pub definition: Definition,
     pub kept: ViewPlan,
@@ -121,6 +125,8 @@ pub(crate) struct Catalog {
     pub entries: BTreeMap<RelationId, Entry>,
     /// The materialized views, each after those that it reads.
     pub order: Vec<RelationId>,
+    /// Grows with each change that could alter a plan.
+    pub version: u64,
     last_id: RelationId,
 }
 
@@ -131,7 +137,8 @@ impl Catalog {
             names: BTreeMap::new(),
             entries: BTreeMap::new(),
             order: Vec::new(),
-            last_id: 0,
+            version: 0,
+ last_id: 0,
         }
     }
 
@@ -147,12 +154,15 @@ impl Catalog {
     }
 
     pub fn table_mut(&mut self, id: RelationId) -> Result<&mut StoredTable> {
-        let title = self.get(id)?.title();
+        let entry = self.get(id)?;
+        if entry.table().is_none() {
+            return Err(Code::WrongKind
+                .error(format!("{} cannot be written", entry.title()))
+                .with_hint("write to the tables that it reads"));
+        }
         match self.entries.get_mut(&id).map(|entry| &mut entry.body) {
             Some(Body::Table(table)) => Ok(table),
-            _ => Err(Code::WrongKind
-                .error(format!("{title} cannot be written"))
-                .with_hint("write to the tables that it reads")),
+            _ => unreachable!("it is a table"),
         }
     }
 
@@ -223,6 +233,7 @@ impl Catalog {
 
     /// Adds or replaces an entry, and returns the one that it replaces.
     pub fn put(&mut self, id: RelationId, entry: Entry) -> Option<Entry> {
+        self.version += 1;
         self.names.insert(entry.name.clone(), id);
         let old = self.entries.insert(id, entry);
         self.sort();
@@ -230,6 +241,7 @@ impl Catalog {
     }
 
     pub fn remove(&mut self, id: RelationId) -> Option<Entry> {
+        self.version += 1;
         self.order.retain(|&other| other != id);
         self.names.retain(|_, other| *other != id);
         self.entries.remove(&id)
@@ -256,11 +268,16 @@ impl Catalog {
         order
     }
 
+    /// Whether it has not been dropped by a transaction that is still open.
+    pub fn is_named(&self, id: RelationId) -> bool {
+        self.entries.get(&id).is_some_and(|entry| self.names.get(&entry.name) == Some(&id))
+    }
+
     /// The entries whose definitions name `id`.
     pub fn dependants(&self, id: RelationId) -> impl Iterator<Item = (RelationId, &Entry)> {
         self.entries
             .iter()
-            .filter(move |(_, entry)| entry.reads.contains_key(&id))
+            .filter(move |(other, entry)| entry.reads.contains_key(&id) && self.is_named(**other))
             .map(|(id, entry)| (*id, entry))
     }
 }

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch, StringArray};
 use viewmill_change::{Envelope, RelationId, Result, types};
 use viewmill_sql::{ColumnDefinition, Kind, Rows};
 
 use crate::catalog::{Body, Entry, Schema};
 use crate::epochs::State;
 use crate::outlets::Target;
+use crate::sources::Feed;
 
-pub(crate) const SYSTEM_TABLES: [&str; 7] =
-    ["schemata", "tables", "columns", "views", "materialized_views", "sources", "sinks"];
+pub(crate) const SYSTEM_TABLES: [&str; 10] =
+    ["schemata", "tables", "columns", "views", "materialized_views", "sources", "sinks", "rejected_records", "table_constraints", "key_column_usage"];
 
 /// Builds a result with one row for each of some items, a column at a time.
 pub(crate) struct Listing<T> {
@@ -85,7 +86,7 @@ impl State {
         )
     }
 
-    fn sink_error(&self, id: RelationId) -> Option<String> {
+    pub fn sink_error(&self, id: RelationId) -> Option<String> {
         let outlet = self.outlets.iter().find(|outlet| outlet.is_sink(id))?;
         let Target::Sink(_, sink) = &outlet.target else { return None };
         Some(sink.check().and_then(|()| self.check(outlet.relation)).err()?.message().into())
@@ -134,23 +135,45 @@ impl State {
                     .items
                     .into_iter()
                     .filter_map(|(id, entry)| Some((id, entry, entry.table()?)));
-                Listing::of(tables.filter(|(.., table)| table.source.is_some()))
+                Listing::of(tables.filter(|(.., table)| table.feed.is_some()))
                     .text("name", |item| item.1.name.clone())
-                    .text("connector", |_| "file")
+                    .maybe("connector", |item| Some(item.2.feed.as_ref()?.connector.into()))
                     .text("envelope", |item| match item.2.rows.envelope() {
                         Envelope::Append => "append",
                         Envelope::Diff => "diff",
                         Envelope::Upsert => "upsert",
                     })
-                    .text(
-                        "status",
-                        |item| if item.2.stopped.is_some() { "stopped" } else { "running" },
-                    )
+                    .text("status", |item| item.2.trouble().map_or("running", |(status, _)| status))
                     .number("records", |item| Some(item.2.records as i64))
-                    // A query waits for each source that has not stopped.
-                    .number("lag_records", |item| item.2.stopped.is_none().then_some(0))
-                    .maybe("error", |item| error(item.0))
+                    .number("lag_records", |item| Some(item.2.feed.as_ref()?.tally.figures.lock().lag_records as i64))
+                    .maybe("error", |item| item.2.trouble().map(|(_, cause)| cause.message().into()).or(error(item.0)))
+                    .number("skipped_records", |item| Some(item.2.feed.as_ref()?.tally.figures.lock().skipped as i64))
                     .rows()
+            }
+            "rejected_records" => {
+                let of_feed = |(id, feed): (RelationId, Arc<Feed>)| {
+                    let rejected = feed.tally.figures.lock().rejected.clone();
+                    rejected.into_iter().map(move |(cause, bytes)| (id, cause, bytes))
+                };
+                let mut listing = Listing::of(self.feeds().into_iter().flat_map(of_feed))
+                    .text("name", |item| self.catalog.entries[&item.0].name.clone())
+                    .text("error", |item| item.1.message().to_string())
+                    .maybe("text", |item| String::from_utf8(item.2.clone()).ok());
+                let bytes = BinaryArray::from_iter_values(listing.items.iter().map(|item| &item.2));
+                listing.columns.push(("record".into(), Arc::new(bytes)));
+                listing.rows()
+            }
+            "table_constraints" | "key_column_usage" => {
+                let tables = self.all(|entry| entry.kind() == Kind::Table).items.into_iter();
+                let parts = tables.flat_map(|(_, entry)| entry.key().into_iter().flatten().zip(1..).map(move |(column, at)| (entry, column, at)));
+                let listing = Listing::of(parts.filter(|part| part.2 == 1 || name == "key_column_usage"))
+                    .text("constraint_schema", |item| item.0.name.schema.clone())
+                    .text("constraint_name", |item| format!("{}_pkey", item.0.name.name))
+                    .named(|item| item.0);
+                match name {
+                    "table_constraints" => listing.text("constraint_type", |_| "PRIMARY KEY").rows(),
+                    _ => listing.text("column_name", |item| item.0.columns[item.1].column.name.clone()).number("ordinal_position", |item| Some(item.2)).rows(),
+                }
             }
             _ => self
                 .all(|entry| entry.kind() == Kind::Sink)

@@ -59,7 +59,7 @@ impl State {
         Ok(())
     }
 
-    /// Drops `ids`, and with `cascade` all that depends on them.
+    /// Takes the names of `ids`, and with `cascade` of all that depends on them.
     fn drop_all(&mut self, mut ids: Vec<RelationId>, cascade: bool) -> Result<()> {
         let mut next = 0;
         while let Some(&id) = ids.get(next) {
@@ -83,12 +83,17 @@ impl State {
             }
             next += 1;
         }
-        self.catalog
-            .upstream(ids.clone())
-            .into_iter()
-            .rev()
-            .filter(|id| ids.contains(id))
-            .try_for_each(|id| self.remove(id))
+        self.catalog.names.retain(|_, id| !ids.contains(id));
+        self.catalog.version += 1;
+        Ok(())
+    }
+
+    /// Removes all that has lost its name.
+    pub fn sweep(&mut self) -> Result<()> {
+        self.catalog.version += 1;
+        let mut ids = self.catalog.upstream(self.catalog.entries.keys().copied());
+        ids.retain(|&id| !self.catalog.is_named(id));
+        ids.into_iter().rev().try_for_each(|id| self.remove(id))
     }
 
     /// Drops one thing that nothing depends on.

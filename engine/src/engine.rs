@@ -1,19 +1,21 @@
 //! The library's handle on an engine, and what its sessions share.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
-use crossbeam::channel::{Receiver, RecvTimeoutError, bounded};
-use parking_lot::{FairMutex, ReentrantMutex};
+use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use parking_lot::{FairMutex, Mutex, ReentrantMutex};
 use viewmill_change::{Code, Epoch, Error, Result};
 use viewmill_dataflow::{Dataflow, Transport};
 use viewmill_sql::{Executor, Kind, Path, Rows, STACK_BYTES};
 
 use crate::catalog::{Catalog, default_schema};
 use crate::epochs::State;
+use crate::memory::Memory;
 use crate::stats::Counters;
-use crate::{MAX_WORKERS, Options, Session, Stats, Subscription};
+use crate::{Interrupt, MAX_WORKERS, Options, Session, Stats, Subscription};
 
 /// Tables, views and sinks, and the workers that keep them. A clone is the same engine.
 #[derive(Clone)]
@@ -25,6 +27,19 @@ pub(crate) struct Shared {
     pub executor: Executor,
     pub counters: Arc<Counters>,
     pub epoch_rows: Option<usize>,
+    pub memory: Arc<Memory>,
+    /// Holds a token while a session may change the catalog.
+    pub turn: (Sender<()>, Receiver<()>),
+    /// When a client last sent a statement.
+    pub last_request: Mutex<Option<Instant>>,
+    pub is_stopping: AtomicBool,
+}
+
+impl Shared {
+    /// Whether clients are about, who would have to wait for a long epoch.
+    pub fn has_clients(&self) -> bool {
+        self.last_request.lock().is_some_and(|at| at.elapsed() < Duration::from_secs(1))
+    }
 }
 
 impl Engine {
@@ -38,14 +53,19 @@ impl Engine {
         let counters = Arc::<Counters>::default();
         let timed = counters.clone();
         let on_epoch =
-            Arc::new(move || *timed.worked_until.lock() = Some(std::time::Instant::now()));
+            Arc::new(move || *timed.worked_until.lock() = Some(Instant::now()));
         let transport = if options.workers == 1 {
             Transport::Thread
         } else {
             Transport::Process(options.workers)
         };
         let (alarm, alarms) = bounded(1);
+        let memory = Arc::new(Memory::new(options.memory_limit));
         let shared = Arc::new(Shared {
+            memory: memory.clone(),
+            turn: bounded(1),
+            last_request: Mutex::new(None),
+            is_stopping: false.into(),
             writers: ReentrantMutex::new(()),
             executor: Executor::new(options.workers)?,
             counters: counters.clone(),
@@ -60,6 +80,7 @@ impl Engine {
                 counters,
                 alarm,
                 in_flight: None,
+ memory, sizes: Default::default(), is_serving: false,
             }),
         });
         let weak = Arc::downgrade(&shared);
@@ -98,16 +119,19 @@ impl Engine {
             .lock()
             .catalog
             .find_readable(&Path::parse(relation)?, &default_schema())?;
-        self.0.catch_up()?;
+        self.0.catch_up(&Interrupt::default(), None)?;
         self.0.state.lock().subscribe(id)
     }
 
     /// Reads every source to its end, delivers all changes, and ends the sinks and subscriptions.
     /// It fails if a change could not be delivered, or a table's records do not add up.
     pub fn close(&self) -> Result<()> {
-        let mut outcome = self.0.catch_up();
+        self.0.catch_up(&Interrupt::default(), None).and(self.finish())
+    }
+
+    pub(crate) fn finish(&self) -> Result<()> {
         let mut state = self.0.state.lock();
-        outcome = outcome.and(state.refresh().map(drop));
+        let mut outcome = state.refresh().map(drop);
         let ids = |kind| {
             Vec::from_iter(
                 state.catalog.entries.iter().filter(|(_, e)| e.kind() == kind).map(|(id, _)| *id),

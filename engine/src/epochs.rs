@@ -11,6 +11,7 @@ use viewmill_dataflow::{Dataflow, Outputs, Round};
 
 use crate::Options;
 use crate::catalog::Catalog;
+use crate::memory::{Memory, Sizes};
 use crate::outlets::Outlet;
 use crate::stats::Counters;
 
@@ -26,6 +27,10 @@ pub(crate) struct State {
     /// Tells the timer that the next deadline has moved.
     pub alarm: Sender<()>,
     pub in_flight: Option<InFlight>,
+    pub memory: Arc<Memory>,
+    pub sizes: Sizes,
+    /// Sources are followed, and one that stops fails no query.
+    pub is_serving: bool,
 }
 
 pub(crate) struct InFlight {
@@ -122,7 +127,7 @@ impl State {
                 let _ = self.alarm.try_send(());
             }
         }
-        self.counters.end_epoch(sealed);
+        self.counters.end_epoch(self.epoch, sealed);
         self.deliver(&changes);
         Ok(())
     }
@@ -144,12 +149,22 @@ impl State {
             let entry = &self.catalog.entries[&id];
             let outcome = match entry.table() {
                 Some(table) => {
-                    table.fault.as_ref().or(table.stopped.as_ref()).cloned().map_or(Ok(()), Err)
+                    table.fault.as_ref().or(table.stopped.as_ref().filter(|_| !self.is_serving)).cloned().map_or(Ok(()), Err)
                 }
                 None => self.dataflow.check(id),
             };
             outcome.map_err(|error| error.at(entry.title()))
         })
+    }
+
+    /// A warning for each source under the relation that is not being read.
+    pub fn halts(&self, id: RelationId) -> Vec<String> {
+        let halt = |id: RelationId| {
+            let entry = &self.catalog.entries[&id];
+            let (status, cause) = entry.table()?.trouble()?;
+            Some(format!("{} is {status}, so this may be out of date: {}", entry.title(), cause.message()))
+        };
+        self.catalog.upstream([id]).into_iter().filter_map(halt).collect()
     }
 
     /// Some `columns` of a table's or materialized view's rows, by their places in its changes.

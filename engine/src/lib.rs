@@ -1,29 +1,40 @@
 //! The engine: the catalog, epochs, reads and writes. It joins the other crates, and knows nothing
 //! of protocols or terminals.
 //!
-//! Two locks order everything. `writers` lets one write or definition run at a time, from planning
-//! to commit. `state` is held to seal an epoch or to take snapshots, and never while a query runs.
+//! Locks are taken in this order: the turn to change the catalog; `writers`, which lets one write
+//! or definition run at a time, from planning to commit; a source's own; and `state`, which is held
+//! to seal an epoch or to take snapshots, and never while a query runs.
 
 mod catalog;
+mod client;
+mod definitions;
 mod describe;
 mod drops;
 mod engine;
 mod epochs;
 mod explain;
+mod memory;
 mod options;
 mod outlets;
 mod reads;
+mod service;
 mod session;
+mod settings;
 mod sources;
 mod stats;
 mod subscription;
 mod tables;
+mod transaction;
 mod views;
 mod writes;
 
+pub use client::{Client, Interrupt, Loading, Prepared};
 pub use engine::Engine;
+pub use memory::usual_memory_limit;
 pub use options::{MAX_WORKERS, Options};
-pub use session::Session;
+pub use service::{Activity, Object, Overview, Service};
+pub use session::{Outcome, Session};
 pub use stats::Stats;
 pub use subscription::{Changes, Subscription};
+pub use transaction::Status;
 pub use viewmill_sql::Rows;

@@ -12,13 +12,14 @@ pub const MAX_WORKERS: usize = 256;
 pub struct Options {
     pub(crate) workers: usize,
     pub(crate) epoch_rows: Option<usize>,
+    pub(crate) memory_limit: Option<u64>,
     clock: Arc<dyn Fn() -> SystemTime + Send + Sync>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        Self { workers: cores.min(MAX_WORKERS), epoch_rows: None, clock: Arc::new(SystemTime::now) }
+        Self { workers: cores.min(MAX_WORKERS), epoch_rows: None, memory_limit: None, clock: Arc::new(SystemTime::now) }
     }
 }
 
@@ -32,6 +33,13 @@ impl Options {
     /// The most records that a source puts in one epoch. By default, epochs grow with the backlog.
     pub fn epoch_rows(mut self, rows: usize) -> Self {
         self.epoch_rows = Some(rows);
+        self
+    }
+
+    /// The memory that the whole process may take. Near it, sources, writes that add rows and big
+    /// queries are refused. By default there is no limit.
+    pub fn memory_limit(mut self, bytes: u64) -> Self {
+        self.memory_limit = Some(bytes);
         self
     }
 

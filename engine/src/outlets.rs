@@ -21,6 +21,8 @@ pub(crate) struct Outlet {
     /// Nothing has been sent yet, so even no change is news.
     is_new: bool,
     pub target: Target,
+    /// How many changes it has been given.
+    pub sent: u64,
 }
 
 pub(crate) enum Target {
@@ -40,6 +42,7 @@ impl Outlet {
         if !std::mem::take(&mut self.is_new) && changes.is_empty() {
             return true;
         }
+        self.sent += changes.iter().map(|batch| batch.len() as u64).sum::<u64>();
         match &self.target {
             Target::Sink(_, sink) => sink.send(epoch, changes),
             Target::Subscriber(subscriber) => return subscriber.send(epoch, changes),
@@ -64,7 +67,7 @@ impl State {
     }
 
     /// Fails unless the relation can give its current rows and then its changes.
-    fn check_followable(&self, id: RelationId) -> Result<&Entry> {
+    pub fn check_followable(&self, id: RelationId) -> Result<&Entry> {
         let entry = self.catalog.get(id)?;
         if entry.kind() == Kind::View {
             return Err(Code::WrongKind
@@ -99,7 +102,7 @@ impl State {
             column_names,
             columns: (0..columns.len()).collect(),
             held,
-            is_new: true,
+            is_new: true, sent: 0,
             target,
         };
         outlet.offer(self.epoch, &rows, self.check(relation).is_ok());
@@ -109,6 +112,7 @@ impl State {
 
     pub fn subscribe(&mut self, relation: RelationId) -> Result<Subscription> {
         self.refresh()?;
+        self.outlets.retain(|outlet| !matches!(&outlet.target, Target::Subscriber(other) if !other.is_wanted()));
         let (subscriber, subscription) = Subscriber::new(self.check_followable(relation)?.schema());
         self.open_outlet(relation, Target::Subscriber(subscriber)).map(|()| subscription)
     }

@@ -1,14 +1,18 @@
 //! What one statement sees: the catalog from its session's schema, and the rows of one epoch under
 //! its transaction's own changes.
 
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::array::ArrayRef;
 use arrow::compute::{SortColumn, lexsort_to_indices};
-use viewmill_change::{ChangeBatch, Code, Envelope, RelationId, Result, as_key};
-use viewmill_sql::{Definition, Path, Query, Relation, Rows, Scan, Select};
+use viewmill_change::{ChangeBatch, Code, Envelope, Epoch, RelationId, Result, as_key};
+use viewmill_sql::{Definition, Path, Plans, Query, Relation, Rows, Run, Scan, Select};
 use viewmill_store::Overlay;
 
+use crate::Interrupt;
 use crate::catalog::{Body, Schema};
 use crate::describe::SYSTEM_TABLES;
 use crate::engine::Shared;
@@ -25,6 +29,44 @@ pub(crate) struct Reader<'a> {
     pub schema: &'a Schema,
     pub overlays: &'a Overlays,
     pub excluded: Option<&'a Rows>,
+    /// A plain view's new definition, before it is in the catalog.
+    pub replaced: Option<(RelationId, &'a Definition)>,
+    pub running: &'a Running<'a>,
+}
+
+/// All that a plan depends on: the catalog's version, the schema, and the tables written so far.
+pub(crate) type Version = (u64, Schema, Vec<RelationId>);
+
+/// One statement while it runs.
+pub(crate) struct Running<'a> {
+    pub parameters: &'a [ArrayRef],
+    pub plans: Option<&'a parking_lot::Mutex<Plans<Version>>>,
+    pub interrupt: Interrupt,
+    pub started: Instant,
+    pub timeout: Option<Duration>,
+    pub waits_for_sources: bool,
+    /// The epoch that it has read.
+    pub epoch: Cell<Option<Epoch>>,
+    pub warnings: RefCell<Vec<String>>,
+    /// A materialized view was planned to be computed afresh.
+    pub recomputes: Cell<bool>,
+}
+
+impl Running<'_> {
+    pub fn new(interrupt: Interrupt, timeout: Option<Duration>, waits_for_sources: bool) -> Self {
+        let (epoch, warnings, recomputes) = Default::default();
+        Self { parameters: &[], plans: None, interrupt, started: Instant::now(), timeout, waits_for_sources, epoch, warnings, recomputes }
+    }
+
+    /// Fails once it has been cancelled or has run for too long.
+    pub fn check(&self) -> Result<()> {
+        match self.timeout.filter(|timeout| self.started.elapsed() > *timeout) {
+            Some(timeout) => Err(Code::Cancelled
+                .error(format!("the statement was cancelled after its statement_timeout of {timeout:?}"))
+                .with_hint("raise it with SET statement_timeout, or keep the query as a materialized view")),
+            None => self.interrupt.check(),
+        }
+    }
 }
 
 fn system_table(id: RelationId) -> Option<&'static str> {
@@ -50,10 +92,11 @@ impl viewmill_sql::Catalog for Reader<'_> {
         }
         let id = state.catalog.find_readable(path, self.schema)?;
         let entry = state.catalog.get(id)?;
-        let key = entry
-            .table()
-            .filter(|table| table.rows.envelope() == Envelope::Upsert)
-            .map_or(&[][..], |table| table.rows.key());
+        let key = match &entry.body {
+            Body::Table(table) if table.rows.envelope() == Envelope::Upsert => table.rows.key(),
+            Body::Materialized(view) => &view.kept.index,
+            _ => &[],
+        };
         Ok(relation(
             id,
             entry.schema(),
@@ -69,8 +112,10 @@ impl viewmill_sql::Catalog for Reader<'_> {
                 && state.catalog.upstream([id]).iter().any(|id| self.overlays.contains_key(id))
         };
         match &state.catalog.get(id).ok()?.body {
-            Body::View(definition) => Some(definition.clone()),
-            Body::Materialized(view) if is_behind() => Some(view.definition.clone()),
+            Body::View(old) => Some(self.replaced.filter(|(other, _)| *other == id).map_or(old, |(_, new)| new).clone()),
+            Body::Materialized(view) if is_behind() => {
+ self.running.recomputes.set(true);
+ Some(view.definition.clone()) }
             _ => None,
         }
     }
@@ -91,17 +136,43 @@ impl viewmill_sql::Catalog for Reader<'_> {
 }
 
 impl Reader<'_> {
-    pub fn plan(&self, select: &Select) -> Result<Query> {
-        let definition = Definition::new(select, self)?;
-        let now_micros = self.shared.state.lock().refresh()?;
-        definition.once(self, now_micros)
+    pub fn wait_for_sources(&self) -> Result<()> {
+        if self.running.waits_for_sources { self.shared.catch_up(&self.running.interrupt, self.running.timeout) } else { Ok(()) }
+    }
+
+    pub fn plan(&self, select: &Select) -> Result<Arc<Query>> {
+        let (now_micros, version) = {
+            let mut state = self.shared.state.lock();
+            (state.refresh()?, state.catalog.version)
+        };
+        let values = self.running.parameters;
+        let Some(plans) = self.running.plans else {
+            let types = Vec::from_iter(values.iter().map(|value| Some(value.data_type().clone())));
+            return Definition::with_parameters(select, self, &types)?.bound(values)?.once(self, now_micros).map(Arc::new);
+        };
+        let version = (version, self.schema.clone(), self.overlays.keys().copied().collect());
+        plans.lock().query(select, values, version, self, now_micros)
     }
 
     /// `written` is the table that the query is part of a write to.
     pub fn run(&self, query: &Query, written: Option<RelationId>) -> Result<Rows> {
-        self.shared.executor.run(query, written, &mut |scans| {
+        /// A query that takes less than this is answered however little memory is left.
+        const SMALL_BYTES: u64 = 16 << 20;
+        let (memory, before) = (&self.shared.memory, Cell::new(None));
+        let watch = || {
+            self.running.check()?;
+            let Some(now) = memory.limit.map(|_| memory.resident()) else {
+                return Ok(());
+            };
+            before.set(before.get().or(Some(now)));
+            if before.get() < now.checked_sub(SMALL_BYTES) { self.shared.check_memory() } else { Ok(()) }
+        };
+        watch()?;
+        let run = Run { parameters: self.running.parameters, written, watch: &watch };
+        self.shared.executor.run(query, &run, &mut |scans| {
             let mut state = self.shared.state.lock();
             state.settle()?;
+            self.running.epoch.set(Some(state.epoch));
             scans.iter().map(|scan| self.fetch(&mut state, scan)).collect()
         })
     }
@@ -127,6 +198,12 @@ impl Reader<'_> {
                 .collect());
         }
         state.check(*id)?;
+        let mut warnings = self.running.warnings.borrow_mut();
+        for warning in state.halts(*id) {
+            if !warnings.contains(&warning) {
+                warnings.push(warning);
+            }
+        }
         let entry = state.catalog.get(*id)?;
         let mut places = entry.layout(columns)?;
         match (entry.table(), self.overlays.get(id)) {
@@ -141,7 +218,13 @@ impl Reader<'_> {
                 let sort_keys: Vec<String> =
                     order.iter().map(|key| entry.columns[key.column].column.name.clone()).collect();
                 places.extend(entry.layout(&sort_keys)?);
-                let rows = state.snapshot(*id, &places)?;
+                let index = entry.materialized().map_or(&[][..], |view| &view.kept.index);
+                let index_types = index.iter().map(|&at| &entry.columns[at].column.data_type);
+                // The view may have been replaced since the query was planned.
+                let rows = match keys.as_ref().filter(|keys| keys.iter().map(|key| key.data_type()).eq(index_types)) {
+                    Some(keys) => state.dataflow.look_up(*id, keys)?.iter().map(|rows| rows.project(&places)).collect(),
+                    None => state.snapshot(*id, &places)?,
+                };
                 if order.is_empty() || rows.is_empty() {
                     return Ok(rows);
                 }

@@ -4,41 +4,39 @@ use std::path::Path as FilePath;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
-use viewmill_change::{Code, Envelope, Error, OptionList, Result};
-use viewmill_sql::{Edit, Kind, Parsed, Path, Rows, Script, Statement};
+use viewmill_change::{Code, Epoch, Error, Result};
+use viewmill_sql::{Path, Rows, Script, Select, Statement};
 
-use crate::Engine;
 use crate::catalog::{Schema, default_schema};
 use crate::describe::Listing;
 use crate::engine::guarded;
-use crate::reads::{Overlays, Reader};
+use crate::reads::{Reader, Running};
+use crate::settings::Settings;
+use crate::transaction::{Status, Transaction};
+use crate::{Engine, Interrupt, Prepared};
 
 /// A sequence of statements on an [`Engine`]. Dropping it rolls back an open transaction.
 pub struct Session {
-    engine: Engine,
-    schema: Schema,
-    refuses_array_nulls: bool,
-    transaction: Transaction,
-    overlays: Overlays,
+    pub(crate) engine: Engine,
+    pub(crate) schema: Schema,
+    pub(crate) settings: Settings,
+    pub(crate) transaction: Transaction,
+    pub(crate) interrupt: Interrupt,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Transaction {
-    None,
-    Open,
-    /// A statement in it has failed, so it can only be rolled back.
-    Failed,
+/// What a statement did.
+pub struct Outcome {
+    pub rows: Option<Rows>,
+    /// The rows that it returned or wrote.
+    pub count: usize,
+    /// The epoch that it read, or at which its write shows.
+    pub epoch: Epoch,
+    pub warnings: Vec<String>,
 }
 
 impl Session {
     pub(crate) fn new(engine: Engine) -> Self {
-        Self {
-            engine,
-            schema: default_schema(),
-            refuses_array_nulls: false,
-            transaction: Transaction::None,
-            overlays: Overlays::new(),
-        }
+        Self { engine, schema: default_schema(), settings: Settings::default(), transaction: Transaction::default(), interrupt: Interrupt::default() }
     }
 
     /// Runs the statements up to the first that fails, and returns the result of each that has one.
@@ -60,75 +58,82 @@ impl Session {
     ) -> Result<()> {
         let outcome = guarded(|| {
             for parsed in Script::new(sql) {
-                let Parsed { statement, text, line, column } = parsed?;
-                if matches!(statement, Statement::Query(_) | Statement::ExplainView(_))
-                    && self.transaction != Transaction::Failed
-                {
-                    self.engine.0.catch_up()?;
-                }
-                let rows =
-                    self.run(statement, text, folder).map_err(|error| error.near(line, column))?;
-                rows.into_iter().try_for_each(&mut result)?;
+                let outcome = self.run(&Prepared::new(parsed?), &[], folder)?;
+                outcome.warnings.into_iter().for_each(|warning| self.engine.0.counters.warn(warning));
+                outcome.rows.into_iter().try_for_each(&mut result)?;
             }
             Ok(())
         });
-        if outcome.is_err() {
-            self.overlays.clear();
-            self.transaction = if self.transaction == Transaction::None {
-                Transaction::None
-            } else {
-                Transaction::Failed
-            };
-        }
-        outcome
+        outcome.inspect_err(|_| self.transaction.fail(&self.engine.0))
     }
 
     /// Ends the session. A transaction that is still open is rolled back, which is an error.
     pub fn close(self) -> Result<()> {
-        match self.transaction {
-            Transaction::None => Ok(()),
-            _ => Err(Code::InTransaction
+        match self.transaction.is_explicit() {
+            false => Ok(()),
+            true => Err(Code::InTransaction
                 .error("a transaction was left open, and is rolled back")
                 .with_hint("end it with COMMIT")),
         }
     }
 
-    fn reader(&self) -> Reader<'_> {
-        Reader {
-            shared: &self.engine.0,
-            schema: &self.schema,
-            overlays: &self.overlays,
-            excluded: None,
-        }
+    pub(crate) fn running<'a>(&self) -> Running<'a> {
+        Running::new(self.interrupt.clone(), self.settings.timeout(), self.settings.is("freshness", "source"))
     }
 
-    fn run(&mut self, statement: Statement, sql: &str, folder: &FilePath) -> Result<Option<Rows>> {
-        let shared = self.engine.0.clone();
-        if self.transaction == Transaction::Failed && !matches!(statement, Statement::Rollback) {
-            let error = Code::FailedTransaction.error("a statement in this transaction has failed");
-            if matches!(statement, Statement::Commit) {
-                self.transaction = Transaction::None;
-                return Err(error.with_hint("it has been rolled back"));
-            }
-            return Err(error.with_hint("end it with ROLLBACK"));
+    pub(crate) fn reader<'a>(&'a self, running: &'a Running<'a>) -> Reader<'a> {
+        Reader { shared: &self.engine.0, schema: &self.schema, overlays: &self.transaction.overlays, excluded: None, replaced: None, running }
+    }
+
+    /// After an error, the transaction must be told to fail.
+    pub(crate) fn run(&mut self, prepared: &Prepared, parameters: &[ArrayRef], folder: &FilePath) -> Result<Outcome> {
+        let (shared, statement) = (self.engine.0.clone(), &prepared.statement);
+        let running = Running { parameters, plans: prepared.plans.as_ref(), ..self.running() };
+        let placed = |error: Error| error.near(prepared.line, prepared.column);
+        if !matches!(statement, Statement::Commit | Statement::Rollback | Statement::RollbackTo(_)) {
+            self.transaction.check_usable().map_err(placed)?;
         }
+        if matches!(statement, Statement::Query(_) | Statement::ExplainView(_)) {
+            self.reader(&running).wait_for_sources()?;
+        }
+        let (rows, count) = match self.answer(statement, &running).map_err(placed)? {
+            Some(rows) => (Some(rows.clone()), rows.len()),
+            None => (None, self.change(prepared, &running, folder).map_err(placed)?),
+        };
+        let epoch = running.epoch.get().filter(|_| rows.is_some()).unwrap_or_else(|| shared.counters.epoch());
+        Ok(Outcome { rows, count, epoch, warnings: running.warnings.into_inner() })
+    }
+
+    fn query(&mut self, select: &Select, running: &Running) -> Result<Rows> {
+        // Rather than compute a view afresh for writes that merely came in the same message.
+        if self.transaction.status == Status::Implicit && !self.transaction.overlays.is_empty() {
+            let trial = Running { parameters: running.parameters, ..self.running() };
+            self.reader(&trial).plan(select)?;
+            if trial.recomputes.get() {
+                self.transaction.commit(&self.engine.0)?;
+            }
+        }
+        let rows = self.reader(running).run(&*self.reader(running).plan(select)?, None)?;
+        self.check_array_nulls(&rows).map(|()| rows)
+    }
+
+    /// The result of a statement that has one. Such a statement changes nothing.
+    pub(crate) fn answer(&mut self, statement: &Statement, running: &Running) -> Result<Option<Rows>> {
+        let shared = self.engine.0.clone();
         let find = |path: &Path| shared.state.lock().catalog.find(path, &self.schema);
         Ok(Some(match statement {
-            Statement::Query(select) => {
-                let rows = self.reader().run(&self.reader().plan(&select)?, None)?;
-                self.check_array_nulls(&rows).map(|()| rows)?
-            }
-            Statement::Explain(select) => Listing::of(self.reader().plan(&select)?.explain())
+            Statement::Query(select) => self.query(select, running)?,
+            Statement::Explain(select) => Listing::of(self.reader(running).plan(select)?.explain())
                 .text("plan", String::clone)
                 .rows(),
             Statement::ExplainView(path) => {
-                find(&path).and_then(|id| shared.state.lock().explain_view(id))?
+                find(path).and_then(|id| shared.state.lock().explain_view(id))?
             }
             Statement::Describe(path) => {
-                find(&path).and_then(|id| Ok(shared.state.lock().catalog.get(id)?.describe()))?
+                find(path).and_then(|id| Ok(shared.state.lock().catalog.get(id)?.describe()))?
             }
             Statement::ShowCreate(path) => {
-                let (id, state) = (find(&path)?, shared.state.lock());
+                let (id, state) = (find(path)?, shared.state.lock());
                 Listing::of([state.catalog.get(id)?])
                     .text("name", |entry| entry.name.clone())
                     .text("sql", |entry| entry.sql.clone())
@@ -137,124 +142,78 @@ impl Session {
             Statement::Show { kind, schema } => shared
                 .state
                 .lock()
-                .show(kind, schema.map(|path| self.schema_of(&path)).transpose()?)?,
+                .show(*kind, schema.as_ref().map(|path| self.schema_of(path)).transpose()?)?,
             Statement::ShowSetting(name) => {
-                Listing::of([self.setting(&name)?]).text(&name, String::clone).rows()
+                Listing::of([self.setting(name)?]).text(name, String::clone).rows()
             }
-            other => return self.change(other, sql, folder).map(|()| None),
+            _ => return Ok(None),
         }))
     }
 
-    /// Runs a statement that has no result.
-    fn change(&mut self, statement: Statement, sql: &str, folder: &FilePath) -> Result<()> {
+    /// Runs a statement that has no result, and says how many rows it wrote.
+    fn change(&mut self, prepared: &Prepared, running: &Running, folder: &FilePath) -> Result<usize> {
         let shared = self.engine.0.clone();
-        let _writers = shared.writers.lock();
-        match statement {
-            Statement::Set { name, value } => self.set(name, value)?,
+        match &prepared.statement {
+            Statement::Set { name, value } if name == "transaction_read_only" => self.transaction.read_only = value == "on",
+            Statement::Set { name, value } => self.settings.set(name, value)?,
+            Statement::Reset(name) => self.reset(name.as_deref())?,
             Statement::Use(path) => {
-                let schema = self.schema_of(&path)?;
+                let schema = self.schema_of(path)?;
                 shared.state.lock().catalog.check_schema(&schema)?;
                 self.schema = schema;
             }
-            Statement::Begin => self.transaction = Transaction::Open,
-            Statement::Commit => self.transaction = Transaction::None,
+            Statement::Begin { read_only } => (self.transaction.status, self.transaction.read_only) = (Status::Open, *read_only),
+            Statement::Commit => {
+                let outcome = self.transaction.check_usable();
+                self.transaction.status = Status::Idle;
+                outcome.map_err(|error| error.with_hint("it has been rolled back"))?;
+                self.transaction.commit(&shared)?;
+            }
             Statement::Rollback => {
-                (self.transaction, self.overlays) = (Transaction::None, Overlays::new())
+                self.transaction.status = Status::Idle;
+                self.transaction.roll_back(&shared);
             }
-            Statement::Write(write) => shared.write(&write, &self.schema, &mut self.overlays)?,
-            Statement::Truncate(paths) => self.truncate(&paths)?,
-            definition => {
-                self.check_outside_transaction("CREATE, ALTER or DROP")?;
-                self.define(definition, sql, folder)?;
+            Statement::Savepoint(name) => self.transaction.save(&shared, name)?,
+            Statement::Release(name) => self.transaction.release(name)?,
+            Statement::RollbackTo(name) => self.transaction.roll_back_to(&shared, name)?,
+            Statement::Request(request) => {
+                let error = Code::Unsupported.error(format!("{} needs a PostgreSQL client's connection", request.verb()));
+                return Err(error.with_hint("connect to viewmill serve with psql or a driver"));
             }
+            Statement::Write(write) => {
+                return self.writing(|session| {
+                    let (id, edit) = session.reader(running).edit(&write.table, |target| write.evaluate(target))?;
+                    let count = edit.count;
+ session.transaction.stage(&mut shared.state.lock(), id, edit).map(|()| count)
+                });
+            }
+            Statement::Truncate(paths) => self.truncate(paths, running)?,
+            definition => self.define(definition.clone(), &prepared.text, running, folder)?,
         }
-        match self.transaction {
-            Transaction::None => {
-                shared.state.lock().commit_overlays(std::mem::take(&mut self.overlays))
-            }
-            _ => Ok(()),
+        Ok(0)
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        match self.transaction.read_only && self.transaction.is_explicit() || self.settings.is("default_transaction_read_only", "on") {
+            true => Err(Code::ReadOnly.error("nothing can be changed in a read-only transaction")),
+            false => Ok(()),
         }
     }
 
-    fn check_outside_transaction(&self, what: &str) -> Result<()> {
-        match self.transaction {
-            Transaction::None => Ok(()),
-            _ => Err(Code::InTransaction.error(format!("{what} cannot run inside a transaction"))),
-        }
-    }
-
-    fn define(&self, statement: Statement, sql: &str, folder: &FilePath) -> Result<()> {
-        let (reader, state) = (self.reader(), &self.engine.0.state);
-        match statement {
-            Statement::CreateTable(create) => reader.create_table(create, sql, folder),
-            Statement::CreateView(create) => reader.create_view(create, sql),
-            Statement::CreateSink(create) => {
-                state.lock().create_sink(create, sql, &self.schema, folder)
-            }
-            Statement::AddColumn { table, column, if_not_exists } => {
-                reader.add_column(&table, column, if_not_exists, sql)
-            }
-            Statement::SetOptions { table, options } => {
-                reader.set_options(&table, options, sql, folder)
-            }
-            Statement::CreateSchema { path, if_not_exists } => {
-                let schema = self.schema_of(&path)?;
-                match schema.1 != "information_schema"
-                    && state.lock().catalog.schemas.insert(schema)
-                    || if_not_exists
-                {
-                    true => Ok(()),
-                    false => {
-                        Err(Code::AlreadyExists.error(format!("schema \"{path}\" already exists")))
-                    }
-                }
-            }
-            Statement::Drop { kind: Kind::Schema, paths, if_exists, cascade } => {
-                let schemas =
-                    paths.iter().map(|path| self.schema_of(path)).collect::<Result<Vec<_>>>()?;
-                state.lock().drop_schemas(&schemas, if_exists, cascade)
-            }
-            Statement::Drop { kind, paths, if_exists, cascade } => {
-                state.lock().drop_named(kind, &paths, &self.schema, if_exists, cascade)
-            }
-            other => unreachable!("{other:?} is not a definition"),
-        }
-    }
-
-    fn truncate(&mut self, paths: &[Path]) -> Result<()> {
+    /// Does `work` while no other session writes. Outside a transaction it commits before any can,
+    /// so that a lone statement never meets a conflict.
+    pub(crate) fn writing<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.check_writable()?;
         let shared = self.engine.0.clone();
-        let mut state = shared.state.lock();
-        let mut rebuilt = Vec::new();
-        for path in paths {
-            let id = state.catalog.find(path, &self.schema)?;
-            let table = state.catalog.table_mut(id)?;
-            if table.rows.envelope() == Envelope::Append
-                || !table.rows.retains() && table.source.is_none()
-            {
-                self.check_outside_transaction(
-                    "TRUNCATE of a table that only grows or keeps no rows",
-                )?;
-                rebuilt.extend((!rebuilt.contains(&id)).then_some(id));
-                continue;
-            }
-            let all = Vec::from_iter(0..table.rows.width());
-            let removed = self
-                .overlays
-                .get(&id)
-                .map_or_else(|| table.rows.batches(), |own| own.scan(&table.rows, &all, None))?;
-            state.writable(path, &self.schema)?;
-            state.stage(&mut self.overlays, id, &Edit { removed, added: Vec::new() })?;
+        let _writers = shared.writers.lock();
+        let done = work(self)?;
+        if self.transaction.status == Status::Idle {
+            self.transaction.commit(&shared)?;
         }
-        drop(state);
-        let reader = Reader { overlays: &Overlays::new(), ..self.reader() };
-        if rebuilt.is_empty() {
-            Ok(())
-        } else {
-            shared.catch_up().and_then(|()| reader.truncate_by_rebuilding(&rebuilt))
-        }
+        Ok(done)
     }
 
-    fn schema_of(&self, path: &Path) -> Result<Schema> {
+    pub(crate) fn schema_of(&self, path: &Path) -> Result<Schema> {
         match &path.0[..] {
             [schema] => Ok((self.schema.0.clone(), schema.clone())),
             [catalog, schema] => Ok((catalog.clone(), schema.clone())),
@@ -264,42 +223,23 @@ impl Session {
         }
     }
 
-    fn set(&mut self, name: String, value: String) -> Result<()> {
-        self.setting(&name)?;
-        let mut given = OptionList::default();
-        given.set(name, value);
-        let refuses = given
-            .choice("array_nulls", &[("allow", false), ("default", false), ("error", true)])?;
-        self.refuses_array_nulls = refuses.unwrap_or(self.refuses_array_nulls);
-        // Every query waits for the sources, and reads only the views that it names.
-        given.choice("rewrite", &[("off", ())])?;
-        given.choice("freshness", &[("source", ())])?;
-        given.choice("timezone", &[("UTC", ())])?;
-        given.finish()
+    pub(crate) fn reset(&mut self, name: Option<&str>) -> Result<()> {
+        if name.is_none_or(|name| name == "search_path") {
+            self.schema = default_schema();
+        }
+        if name == Some("search_path") { Ok(()) } else { self.settings.reset(name) }
     }
 
-    fn setting(&self, name: &str) -> Result<String> {
-        let settings = [
-            ("array_nulls", if self.refuses_array_nulls { "error" } else { "allow" }),
-            ("freshness", "source"),
-            ("rewrite", "off"),
-            ("search_path", self.schema.1.as_str()),
-            ("timezone", "UTC"),
-        ];
-        let unknown = || {
-            Code::BadOption
-                .error(format!("unknown setting \"{name}\""))
-                .suggesting(name, settings.map(|(known, _)| known))
-        };
-        settings
-            .iter()
-            .find(|(known, _)| *known == name)
-            .map(|(_, value)| value.to_string())
-            .ok_or_else(unknown)
+    pub(crate) fn setting(&self, name: &str) -> Result<String> {
+        Ok(match name {
+            "search_path" => self.schema.1.clone(),
+            "transaction_read_only" => if self.check_writable().is_ok() { "off" } else { "on" }.into(),
+            _ => self.settings.get(name)?.into(),
+        })
     }
 
-    fn check_array_nulls(&self, rows: &Rows) -> Result<(), Error> {
-        for batch in rows.batches().iter().filter(|_| self.refuses_array_nulls) {
+    fn check_array_nulls(&self, rows: &Rows) -> Result<()> {
+        for batch in rows.batches().iter().filter(|_| self.settings.is("array_nulls", "error")) {
             if let Some(at) = batch.columns().iter().position(has_null_element) {
                 let message = format!(
                     "Array cannot have a null element; error in writing field {}",
@@ -323,5 +263,11 @@ fn has_null_element(values: &ArrayRef) -> bool {
             .any(|items| items.null_count() > 0 || has_null_element(&items)),
         DataType::Struct(_) => values.as_struct().flatten().1.iter().any(has_null_element),
         _ => false,
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.transaction.roll_back(&self.engine.0);
     }
 }

@@ -1,15 +1,20 @@
 //! What the engine has done, kept apart from its state so that asking never waits for an epoch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use viewmill_change::Error;
+use viewmill_change::{Epoch, Error};
+use viewmill_format::Rejected;
 
 /// The most warnings that wait to be taken.
 const MAX_WARNINGS: usize = 100;
 /// How many of a table's skipped records are reported one by one.
 const REPORTED_SKIPS: u64 = 5;
+/// How many of a table's latest skipped records are kept, and how many of their bytes in all.
+const MAX_REJECTED: usize = 10_000;
+const MAX_REJECTED_BYTES: usize = 64 << 20;
 
 /// Totals since the engine was opened.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +30,7 @@ pub struct Stats {
     pub found_bytes: u64,
     /// How much of that they have read.
     pub read_bytes: u64,
+    epoch: Epoch,
     /// How many epochs took each number of microseconds, rounded up to five leading bits.
     latencies: BTreeMap<u64, u64>,
 }
@@ -39,6 +45,12 @@ impl Stats {
         });
         Duration::from_micros(found.map_or(0, |(micros, _)| *micros))
     }
+
+    /// Each latency that epochs have had, in rising order, and how many had it.
+    #[doc(hidden)]
+    pub fn latencies(&self) -> impl Iterator<Item = (Duration, u64)> {
+        self.latencies.iter().map(|(micros, count)| (Duration::from_micros(*micros), *count))
+    }
 }
 
 #[derive(Default)]
@@ -50,11 +62,16 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
-    pub fn end_epoch(&self, sealed: Instant) {
+    /// The last epoch that has ended.
+    pub fn epoch(&self) -> Epoch {
+        self.stats.lock().epoch
+    }
+
+    pub fn end_epoch(&self, epoch: Epoch, sealed: Instant) {
         let ended = self.worked_until.lock().take().unwrap_or(sealed);
         let micros = ended.saturating_duration_since(sealed).as_micros() as u64;
         let mut stats = self.stats.lock();
-        stats.epochs += 1;
+        (stats.epoch, stats.epochs) = (epoch, stats.epochs + 1);
         *stats
             .latencies
             .entry(micros.next_multiple_of(1 << (micros | 1).ilog2().saturating_sub(4)))
@@ -70,28 +87,53 @@ impl Counters {
 }
 
 /// One source's progress, as a part of the engine's.
-pub(crate) struct SourceProgress<'a> {
-    pub counters: &'a Counters,
-    pub skipped: std::cell::Cell<u64>,
+pub(crate) struct Tally {
+    counters: Arc<Counters>,
+    pub figures: Mutex<Figures>,
 }
 
-impl<'a> SourceProgress<'a> {
-    pub fn new(counters: &'a Counters) -> Self {
-        Self { counters, skipped: 0.into() }
+#[derive(Default)]
+pub(crate) struct Figures {
+    read_bytes: u64,
+    found_bytes: u64,
+    pub lag_records: u64,
+    pub skipped: u64,
+    /// The latest records that were skipped, each with the cause.
+    pub rejected: VecDeque<(Error, Vec<u8>)>,
+    rejected_bytes: usize,
+    /// Why it is not being read for the moment, with a word for that.
+    pub delay: Option<(&'static str, Error)>,
+    /// It has once been read to its end.
+    pub has_caught_up: bool,
+}
+
+impl Tally {
+    pub fn new(counters: &Arc<Counters>) -> Self {
+        Self { counters: counters.clone(), figures: Mutex::default() }
     }
 }
 
-impl viewmill_ingest::Progress for SourceProgress<'_> {
-    fn advance(&self, found_bytes: u64, read_bytes: u64) {
-        let mut stats = self.counters.stats.lock();
-        stats.found_bytes += found_bytes;
-        stats.read_bytes += read_bytes;
+impl viewmill_ingest::Progress for Tally {
+    fn bytes(&self, read: u64, found: u64) {
+        let (mut own, mut stats) = (self.figures.lock(), self.counters.stats.lock());
+        stats.read_bytes = stats.read_bytes + read - std::mem::replace(&mut own.read_bytes, read);
+        stats.found_bytes = stats.found_bytes + found - std::mem::replace(&mut own.found_bytes, found);
     }
 
-    fn skipped(&self, cause: Error) {
+    fn lag(&self, records: u64) {
+        self.figures.lock().lag_records = records;
+    }
+
+    fn skipped(&self, Rejected { cause, bytes, .. }: Rejected) {
+        let mut own = self.figures.lock();
         self.counters.stats.lock().skipped_records += 1;
-        if self.skipped.replace(self.skipped.get() + 1) < REPORTED_SKIPS {
+        (own.skipped, own.rejected_bytes) = (own.skipped + 1, own.rejected_bytes + bytes.len());
+        if own.skipped <= REPORTED_SKIPS {
             self.counters.warn(format!("skipped {cause}"));
+        }
+        own.rejected.push_back((cause, bytes));
+        while own.rejected.len() > MAX_REJECTED || own.rejected_bytes > MAX_REJECTED_BYTES {
+            own.rejected_bytes -= own.rejected.pop_front().map_or(0, |(_, bytes)| bytes.len());
         }
     }
 

@@ -35,6 +35,8 @@ struct Link {
 /// The engine's end.
 pub(crate) struct Subscriber {
     queue: Sender<(Epoch, Vec<ChangeBatch>, usize)>,
+    /// To free what waits for a subscriber that is dropped.
+    backlog: Receiver<(Epoch, Vec<ChangeBatch>, usize)>,
     link: Arc<Link>,
 }
 
@@ -50,7 +52,7 @@ impl Subscriber {
     pub fn new(schema: SchemaRef) -> (Self, Subscription) {
         let ((sender, queue), link) = (unbounded(), Arc::<Link>::default());
         (
-            Self { queue: sender, link: link.clone() },
+            Self { queue: sender, backlog: queue.clone(), link: link.clone() },
             Subscription { queue, link, schema, started: false },
         )
     }
@@ -64,9 +66,14 @@ impl Subscriber {
             let message =
                 format!("the subscriber fell more than {} MiB behind", MAX_WAITING_BYTES >> 20);
             self.end(Code::Limit.error(message).with_hint("subscribe again"));
+            self.backlog.try_iter().for_each(drop);
             return false;
         }
-        self.queue.send((epoch, changes, bytes)).is_ok()
+        self.is_wanted() && self.queue.send((epoch, changes, bytes)).is_ok()
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        Arc::strong_count(&self.link) > 1
     }
 
     /// Gives the reason why nothing more will be sent.
@@ -98,7 +105,9 @@ impl Subscription {
                 Some(deadline) => self.queue.recv_deadline(deadline),
                 None => self.queue.recv().map_err(RecvTimeoutError::from),
             };
-            let Ok((epoch, changes, bytes)) = received else {
+            // What a slow subscriber gets after it was dropped might follow a gap.
+            let is_whole = self.link.ended.get().is_none_or(|reason| !reason.is(Code::Limit));
+            let Some((epoch, changes, bytes)) = received.ok().filter(|_| is_whole) else {
                 return self.link.ended.get().cloned().map_or(Ok(None), Err);
             };
             self.link.waiting_bytes.fetch_sub(bytes, Ordering::Relaxed);

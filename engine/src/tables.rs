@@ -3,15 +3,17 @@
 use std::path::Path as FilePath;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::FairMutex;
 use viewmill_change::{ChangeBatch, Code, Column, Envelope, OptionList, RelationId, Result};
-use viewmill_ingest::{FileSource, Shape};
+use viewmill_ingest::{FileSource, Origin, Shape, Source};
 use viewmill_sql::{ColumnDefinition, CreateTable, Edit, Kind, Path, Rows, Select, Target};
 use viewmill_store::Table;
 
 use crate::catalog::{Body, Entry, StoredTable};
+use crate::epochs::State;
 use crate::reads::{Overlays, Reader};
-use crate::stats::SourceProgress;
+use crate::sources::Feed;
+use crate::stats::Tally;
 
 pub(crate) fn definitions(columns: impl IntoIterator<Item = Column>) -> Vec<ColumnDefinition> {
     columns.into_iter().map(|column| ColumnDefinition { column, default: None }).collect()
@@ -80,17 +82,19 @@ impl Reader<'_> {
                 Code::BadStatement.error(format!("column \"{}\" is given twice", columns[at].name))
             );
         }
-        let (mut source, mut first_rows) = (None, Vec::new());
+        let (mut feed, mut first_rows) = (None, Vec::new());
         if has_connector {
             if query.is_some() || declared.iter().any(|definition| definition.default.is_some()) {
                 return Err(Code::Unsupported
                     .error("a table with a connector takes no DEFAULT and no AS query"));
             }
-            let shape = Shape { columns, primary_key: &primary_key, envelope };
-            let files =
-                FileSource::new(options, base, shape, &SourceProgress::new(&self.shared.counters))?;
-            columns = files.columns().to_vec();
-            (declared, source) = (definitions(columns.clone()), Some(Arc::new(Mutex::new(files))));
+            let may_grow = self.shared.state.lock().is_serving;
+            let shape = Shape { columns, primary_key: &primary_key, envelope, retains: retain, may_grow };
+            let tally = Tally::new(&self.shared.counters);
+            let source: Box<dyn Source> = Box::new(FileSource::new(options, base, shape, &tally)?);
+            columns = source.columns().to_vec();
+            declared = definitions(columns.clone());
+            feed = Some(Arc::new(Feed { source: FairMutex::new(source), connector: "file", tally, follower: Default::default() }));
         } else {
             options.finish()?;
             if let Some(query) = &query {
@@ -99,8 +103,9 @@ impl Reader<'_> {
                         .error("CREATE TABLE AS takes its columns from the query")
                         .with_hint("create the table, then INSERT"));
                 }
-                self.shared.catch_up()?;
-                let rows = self.run(&self.plan(query)?, None)?;
+                self.wait_for_sources()?;
+                let rows = self.run(&*self.plan(query)?, None)?;
+                self.shared.check_memory()?;
                 columns = Column::of(rows.schema());
                 (declared, first_rows) = (
                     definitions(columns.clone()),
@@ -121,7 +126,8 @@ impl Reader<'_> {
         let rows = Table::new(&columns, &key, envelope, retain)?;
         let body = Body::Table(Box::new(StoredTable {
             rows,
-            source,
+            feed,
+ origins: Vec::new(),
             records: 0,
             stopped: None,
             fault: None,
@@ -134,7 +140,7 @@ impl Reader<'_> {
             Entry { name, sql: sql.into(), columns: declared, reads: Default::default(), body },
         );
         let staged =
-            state.stage(&mut overlays, id, &Edit { removed: Vec::new(), added: first_rows });
+            state.stage(&mut overlays, id, &Edit::adding(first_rows));
         staged
             .and_then(|()| state.commit_overlays(overlays))
             .inspect_err(|_| drop(state.catalog.remove(id)))
@@ -146,8 +152,8 @@ impl Reader<'_> {
         position: usize,
         count: usize,
     ) -> Result<arrow::array::ArrayRef> {
-        let mut query = |select: &Select, _: Option<&Rows>| self.run(&self.plan(select)?, None);
-        Target { columns, key: &[], query: &mut query }.defaults(position, count)
+        let mut query = |select: &Select, _: Option<&Rows>| self.run(&*self.plan(select)?, None);
+        Target { columns, key: &[], query: &mut query, parameter: &|_, _| None }.defaults(position, count)
     }
 
     /// Views find columns by position, and the new one is last, so they are not disturbed.
@@ -158,15 +164,14 @@ impl Reader<'_> {
         if_not_exists: bool,
         sql: &str,
     ) -> Result<()> {
-        let (id, mut columns, old_rows) = {
+        let (id, feed) = self.table(path)?;
+        if feed.is_some() && added.default.is_some() {
+            return Err(Code::Unsupported.error("a table with a connector takes no DEFAULT"));
+        }
+        let mut source = feed.as_ref().map(|feed| feed.source.lock());
+        let (old_rows, mut columns) = {
             let mut state = self.shared.state.lock();
-            let id = state.catalog.find(path, self.schema)?;
-            let table = state.catalog.table_mut(id)?;
-            if table.source.is_some() && added.default.is_some() {
-                return Err(Code::Unsupported.error("a table with a connector takes no DEFAULT"));
-            }
-            let rows = table.rows.batches()?;
-            (id, state.catalog.get(id)?.columns.clone(), rows)
+            (state.catalog.table_mut(id)?.rows.batches()?, state.catalog.get(id)?.columns.clone())
         };
         if columns.iter().any(|other| other.column.name == added.column.name) {
             let error = Code::AlreadyExists
@@ -194,62 +199,98 @@ impl Reader<'_> {
         let mut state = self.shared.state.lock();
         let table = state.catalog.table_mut(id)?;
         table.rows = table.rows.widened(added.column.clone(), rows)?;
-        table.source.iter().for_each(|source| source.lock().add_column(added.column.clone()));
+        source.iter_mut().for_each(|source| source.add_column(added.column.clone()));
+ state.catalog.version += 1;
         let entry = state.catalog.entries.get_mut(&id).expect("it was just found");
         (entry.columns, entry.sql) = (columns, format!("{};\n{sql}", entry.sql));
         Ok(())
     }
 
-    pub fn set_options(
-        &self,
-        path: &Path,
-        options: OptionList,
-        sql: &str,
-        base: &FilePath,
-    ) -> Result<()> {
+    fn table(&self, path: &Path) -> Result<(RelationId, Option<Arc<Feed>>)> {
         let mut state = self.shared.state.lock();
         let id = state.catalog.find(path, self.schema)?;
-        let source = state.catalog.table_mut(id)?.source.clone();
-        source
-            .ok_or_else(|| {
-                Code::WrongKind.error("only a table with a connector has options to set")
-            })?
-            .lock()
-            .set_options(options, base, &SourceProgress::new(&self.shared.counters))?;
+        Ok((id, state.catalog.table_mut(id)?.feed.clone()))
+    }
+
+    fn fed_table(&self, path: &Path) -> Result<(RelationId, Arc<Feed>)> {
+        let (id, feed) = self.table(path)?;
+        Ok((id, feed.ok_or_else(|| Code::WrongKind.error(format!("table \"{path}\" has no connector")))?))
+    }
+
+    pub fn set_options(&self, path: &Path, options: OptionList, sql: &str, base: &FilePath) -> Result<()> {
+        let (id, feed) = self.fed_table(path)?;
+        feed.source.lock().set_options(options, base)?;
+        let mut state = self.shared.state.lock();
         let entry = state.catalog.entries.get_mut(&id).expect("it was just found");
         entry.sql = format!("{};\n{sql}", entry.sql);
         Ok(())
     }
 
-    /// Empties tables whose views keep too little to retract their rows, by building those again.
-    pub fn truncate_by_rebuilding(&self, ids: &[RelationId]) -> Result<()> {
-        let (mut old_tables, mut inputs) = (Vec::new(), viewmill_dataflow::Outputs::new());
-        let views = {
-            let mut state = self.shared.state.lock();
-            state.settle()?;
-            for &id in
-                ids.iter().filter(|&&id| state.outlets.iter().any(|outlet| outlet.relation == id))
-            {
-                state.check_whole(id)?;
+    pub fn resume(&self, path: &Path, skip: bool) -> Result<()> {
+        let (id, feed) = self.fed_table(path)?;
+        let mut source = feed.source.lock();
+        if self.shared.state.lock().catalog.table_mut(id)?.stopped.take().is_some() {
+            source.resume(skip);
+            feed.follower.get().into_iter().for_each(std::thread::Thread::unpark);
+        } else {
+            self.running.warnings.borrow_mut().push(format!("table \"{path}\" has not stopped"));
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    /// Empties tables whose views keep too little to retract their rows.
+    pub fn empty(&mut self, ids: &[RelationId]) -> Result<()> {
+        let mut tables = Vec::new();
+        for &id in ids {
+            if self.outlets.iter().any(|outlet| outlet.relation == id) {
+                self.check_whole(id)?;
             }
-            for &id in ids {
-                let table = state.catalog.table_mut(id)?;
-                inputs.insert(id, table.rows.batches()?.iter().map(ChangeBatch::negated).collect());
-                let empty = table.rows.emptied()?;
-                old_tables.push((id, std::mem::replace(&mut table.rows, empty)));
-            }
-            let reads_one = |id: &RelationId| {
-                state.catalog.entries[id]
-                    .materialized()
-                    .is_some_and(|view| ids.iter().any(|id| view.inputs.contains(id)))
-            };
-            state.catalog.order.iter().copied().filter(reads_one).collect::<Vec<_>>()
+            let rows = &self.catalog.table_mut(id)?.rows;
+            tables.push((id, rows.emptied()?, rows.batches()?.iter().map(ChangeBatch::negated).collect()));
+        }
+        self.refill(tables)?;
+        ids.iter().try_for_each(|&id| self.catalog.table_mut(id).map(|table| table.origins.clear()))
+    }
+
+    /// Puts `rows` in the place of those that an `append` table has from one file.
+    pub fn replace_origin(&mut self, id: RelationId, origin: Origin, rows: Vec<ChangeBatch>) -> Result<()> {
+        let table = self.catalog.table_mut(id)?;
+        let (mut new, mut difference) = (table.rows.emptied()?, rows.clone());
+        let mut is_kept = table.origins.iter().flat_map(|(other, rows)| std::iter::repeat_n(*other != origin, *rows));
+        for batch in table.rows.batches()? {
+            let keep = arrow::array::BooleanArray::from(is_kept.by_ref().take(batch.len()).collect::<Vec<_>>());
+            difference.push(batch.filter(&arrow::compute::not(&keep)?).negated());
+            new.apply(batch.filter(&keep))?;
+        }
+        let count = rows.iter().map(ChangeBatch::len).sum();
+        rows.into_iter().try_for_each(|rows| new.apply(rows).map(drop))?;
+        self.refill(vec![(id, new, difference)])?;
+        let table = self.catalog.table_mut(id)?;
+        table.origins.retain(|(other, _)| *other != origin);
+        table.origins.push((origin, count));
+        table.records += count as u64;
+        Ok(())
+    }
+
+    /// Gives tables other rows at one epoch, by building their views again. Each comes with new
+    /// minus old, for its sinks and subscribers. On failure nothing has changed.
+    fn refill(&mut self, mut tables: Vec<(RelationId, Table, Vec<ChangeBatch>)>) -> Result<()> {
+        if tables.is_empty() {
+            return Ok(());
+        }
+        self.refresh()?;
+        let reading = |id: &RelationId| {
+            let view = self.catalog.entries[id].materialized()?;
+            tables.iter().any(|(table, ..)| view.inputs.contains(table)).then(|| (*id, view.clone()))
         };
-        self.rebuild(&views, inputs).inspect_err(|_| {
-            let mut state = self.shared.state.lock();
-            old_tables.into_iter().for_each(|(id, rows)| {
-                drop(state.catalog.table_mut(id).map(|table| table.rows = rows))
-            });
-        })
+        let views = self.catalog.order.iter().filter_map(reading).collect();
+        let outward = tables.iter_mut().map(|(id, _, difference)| (*id, std::mem::take(difference))).collect();
+        let mut exchange = |state: &mut Self| {
+            tables.iter_mut().try_for_each(|(id, rows, _)| state.catalog.table_mut(*id).map(|table| std::mem::swap(&mut table.rows, rows)))
+        };
+        exchange(self)?;
+        self.rebuild(views, outward).or_else(|error| exchange(self).and(Err(error)))
     }
 }

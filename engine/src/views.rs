@@ -44,17 +44,18 @@ impl Reader<'_> {
             false => Body::View(definition),
         };
         let entry = Entry { name, sql: sql.into(), columns: definitions(columns), reads, body };
+        let watch = |state: &mut State| self.running.interrupt.check().and_then(|()| state.check_memory());
         let mut state = self.shared.state.lock();
         let Some(id) = old else {
             let id = match entry.materialized() {
-                Some(view) => state.build(view)?,
+                Some(view) => state.build(view, &watch)?,
                 None => state.catalog.new_id(),
             };
             state.catalog.put(id, entry);
             return Ok(());
         };
         if let Some(view) = entry.materialized() {
-            let built = state.build(view)?;
+            let built = state.build(view, &watch)?;
             let difference = state.swap(id, built, view.layout.len())?;
             state.catalog.put(id, entry);
             return state.seal([(id, difference)].into()).and_then(|()| state.settle());
@@ -68,12 +69,16 @@ impl Reader<'_> {
                 );
             }
         }
-        let stale: Vec<RelationId> =
-            state.catalog.order.iter().copied().filter(|id| stale.contains(id)).collect();
-        let before = state.catalog.put(id, entry).expect("it is being replaced");
+        let kept = |id: &RelationId| Some((*id, state.catalog.entries[id].materialized().filter(|_| stale.contains(id))?.clone()));
+        let stale: Vec<(RelationId, Materialized)> = state.catalog.order.iter().filter_map(kept).collect();
         drop(state);
-        self.rebuild(&stale, Outputs::new())
-            .inspect_err(|_| drop(self.shared.state.lock().catalog.put(id, before)))
+        let Body::View(definition) = &entry.body else { unreachable!("it is a plain view") };
+        let reader = Reader { replaced: Some((id, definition)), ..*self };
+        let replan = |(id, view): (RelationId, Materialized)| Ok((id, reader.materialize(view.definition, view.layout)?));
+        let planned = stale.into_iter().map(replan).collect::<Result<_>>()?;
+        let mut state = self.shared.state.lock();
+        let before = state.catalog.put(id, entry).expect("it is being replaced");
+        state.rebuild(planned, Outputs::new()).inspect_err(|_| drop(state.catalog.put(id, before)))
     }
 
     /// Plans a materialized view whose changes start with the columns of `layout`.
@@ -91,36 +96,24 @@ impl Reader<'_> {
         let inputs = kept.plan.scans().into_iter().map(|(relation, _)| relation).collect();
         Ok(Materialized { timed: kept.plan.is_timed(), definition, kept, layout, inputs })
     }
-
-    /// Plans and builds `views` again, and swaps them all in at one epoch. The `retracted` rows of
-    /// tables go only to sinks and subscribers. On failure nothing has changed.
-    pub fn rebuild(&self, views: &[RelationId], retracted: Outputs) -> Result<()> {
-        let replan = |id: &RelationId| {
-            let state = self.shared.state.lock();
-            let view = state.catalog.get(*id)?.materialized().expect("only these are rebuilt");
-            let (definition, layout) = (view.definition.clone(), view.layout.clone());
-            drop(state);
-            self.materialize(definition, layout)
-        };
-        let planned = views.iter().map(replan).collect::<Result<Vec<_>>>()?;
-        let mut state = self.shared.state.lock();
-        planned
-            .iter()
-            .flat_map(|view| &view.inputs)
-            .try_for_each(|&input| state.check_whole(input))?;
-        let built = planned.iter().map(|view| state.build(view)).collect::<Result<Vec<_>>>()?;
-        let mut differences = Outputs::new();
-        for ((&id, built), view) in views.iter().zip(built).zip(planned) {
-            differences.insert(id, state.swap(id, built, view.layout.len())?);
-            state.catalog.entries.get_mut(&id).expect("it was just planned").body =
-                Body::Materialized(Box::new(view));
-        }
-        state.seal_beside(differences, retracted)?;
-        state.settle()
-    }
 }
 
 impl State {
+    /// Builds `views` again, and swaps them all in at one epoch. The `outward` changes of tables go
+    /// only to sinks and subscribers. On failure nothing has changed.
+    pub fn rebuild(&mut self, views: Vec<(RelationId, Materialized)>, outward: Outputs) -> Result<()> {
+        views.iter().flat_map(|(_, view)| &view.inputs).try_for_each(|&input| self.check_whole(input))?;
+        let built = views.iter().map(|(_, view)| self.build(view, &|_| Ok(()))).collect::<Result<Vec<_>>>()?;
+        let mut differences = Outputs::new();
+        for ((id, view), built) in views.into_iter().zip(built) {
+            differences.insert(id, self.swap(id, built, view.layout.len())?);
+            self.catalog.entries.get_mut(&id).expect("it was just planned").body =
+                Body::Materialized(Box::new(view));
+        }
+        self.seal_beside(differences, outward)?;
+        self.settle()
+    }
+
     /// Fails if a view could not take the place of `old`. Returns the columns of the old one's changes.
     fn check_replaceable(
         &self,
@@ -168,8 +161,9 @@ impl State {
     }
 
     /// Starts a dataflow for `view` under a new id, and brings it up to the present.
-    fn build(&mut self, view: &Materialized) -> Result<RelationId> {
+    fn build(&mut self, view: &Materialized, watch: &dyn Fn(&mut Self) -> Result<()>) -> Result<RelationId> {
         self.refresh()?;
+        watch(self)?;
         view.inputs.iter().try_for_each(|&input| self.check_whole(input))?;
         let id = self.catalog.new_id();
         self.dataflow.create(id, &view.kept.plan, None)?;
@@ -182,6 +176,7 @@ impl State {
                 inputs.entry(input).or_default().push(spread(&batch, &used, width));
                 if rows >= CATCH_UP_ROWS {
                     self.run_alone(id, std::mem::take(&mut inputs))?;
+                    watch(self).or_else(|error| self.dataflow.remove(id).and(Err(error)))?;
                     rows = 0;
                 }
             }

@@ -7,7 +7,7 @@ use arrow::array::{RecordBatch, new_null_array};
 use viewmill_change::{
     ChangeBatch, Code, Column, Envelope, Epoch, MAX_DIFF, RelationId, Result, consolidate,
 };
-use viewmill_sql::{Edit, Path, Rows, Select, Target, Write};
+use viewmill_sql::{ColumnDefinition, Edit, Path, Rows, Select, Target};
 use viewmill_store::Overlay;
 
 use crate::catalog::{Schema, default_schema};
@@ -19,7 +19,7 @@ impl State {
     /// The table that `path` names, if users may write it.
     pub fn writable(&mut self, path: &Path, current: &Schema) -> Result<RelationId> {
         let id = self.catalog.find(path, current)?;
-        match self.catalog.table_mut(id)?.source {
+        match self.catalog.table_mut(id)?.feed {
             None => Ok(id),
             Some(_) => Err(Code::WrongKind.error(format!(
                 "{} has a connector, so it cannot be written",
@@ -63,58 +63,63 @@ fn only_grows() -> viewmill_change::Error {
         .with_hint("create the table with envelope = 'diff'")
 }
 
-impl Shared {
-    /// Works out a write and adds it to the transaction.
-    pub fn write(&self, write: &Write, current: &Schema, overlays: &mut Overlays) -> Result<()> {
-        let (id, columns, key) = {
-            let mut state = self.state.lock();
-            let id = state.writable(&write.table, current)?;
-            let entry = state.catalog.get(id)?;
-            (id, entry.columns.clone(), entry.key().unwrap_or_default())
-        };
+impl Reader<'_> {
+    /// Has `evaluate` work out a write to the table at `path`.
+    pub fn edit(&self, path: &Path, evaluate: impl FnOnce(&mut Target) -> Result<Edit>) -> Result<(RelationId, Edit)> {
+        let (id, columns, key) = self.target(path)?;
         let mut query = |select: &Select, excluded: Option<&Rows>| {
-            let reader = Reader { shared: self, schema: current, overlays, excluded };
+            let reader = Reader { excluded, ..*self };
             let query = reader.plan(select)?;
-            let reads_a_source = {
-                let state = self.state.lock();
-                let has_source = |id: &RelationId| {
-                    state.catalog.entries[id].table().is_some_and(|table| table.source.is_some())
-                };
+            let reads_a_source = || {
+                let state = self.shared.state.lock();
+                let has_source = |id: &RelationId| state.catalog.entries[id].table().is_some_and(|table| table.feed.is_some());
                 state.catalog.upstream(query.relations()).iter().any(has_source)
             };
-            if reads_a_source {
-                self.catch_up()?;
+            if self.running.waits_for_sources && reads_a_source() {
+                self.wait_for_sources()?;
             }
             reader.run(&query, Some(id))
         };
-        let edit =
-            write.evaluate(&mut Target { columns: &columns, key: &key, query: &mut query })?;
-        self.state.lock().stage(overlays, id, &edit)
+        let parameter = |index: usize, _: &_| self.running.parameters.get(index).cloned();
+        Ok((id, evaluate(&mut Target { columns: &columns, key: &key, query: &mut query, parameter: &parameter })?))
     }
 
+    /// The table that a write is to, with its columns and key.
+    pub fn target(&self, path: &Path) -> Result<(RelationId, Vec<ColumnDefinition>, Vec<usize>)> {
+        let mut state = self.shared.state.lock();
+        let id = state.writable(path, self.schema)?;
+        let entry = state.catalog.get(id)?;
+        Ok((id, entry.columns.clone(), entry.key().unwrap_or_default()))
+    }
+}
+
+impl Shared {
     pub fn append(&self, path: &Path, rows: &RecordBatch, diffs: Option<&[i64]>) -> Result<Epoch> {
         let _writers = self.writers.lock();
         let mut state = self.state.lock();
         let id = state.writable(path, &default_schema())?;
         let entry = state.catalog.get(id)?;
+        let changes = fitted(rows, diffs, &entry.columns).map_err(|error| error.at(entry.title()))?;
+        state.append(id, vec![changes], diffs.is_some())
+    }
+}
+
+impl State {
+    /// Applies `changes` as one epoch, and waits until the views show them. Unless they are
+    /// `exact`, a table with a key takes them as upserts and deletes by key.
+    pub fn append(&mut self, id: RelationId, changes: Vec<ChangeBatch>, exact: bool) -> Result<Epoch> {
+        self.check_memory()?;
+        let entry = self.catalog.get(id)?;
         let (title, table) = (entry.title(), &entry.table().expect("it can be written").rows);
-        let prepare = || {
-            let changes = fitted(rows, diffs, &entry.columns)?;
-            if changes.diffs().iter().fold(0, |all, diff| all | diff) < 0
-                && table.envelope() == Envelope::Append
-            {
-                return Err(only_grows());
-            }
-            match (table.envelope(), diffs) {
-                (Envelope::Upsert, Some(_)) => consolidate(&[changes])
-                    .and_then(|changes| table.check_keyed(&changes).map(|()| changes)),
-                _ => Ok(vec![changes]),
-            }
+        let retracts = |batch: &ChangeBatch| batch.diffs().iter().fold(0, |all, diff| all | diff) < 0;
+        let records = match table.envelope() {
+            Envelope::Append if changes.iter().any(retracts) => Err(only_grows()),
+            Envelope::Upsert if exact => consolidate(&changes).and_then(|changes| table.check_keyed(&changes).map(|()| changes)),
+            _ => Ok(changes),
         };
-        let records = prepare().map_err(|error| error.at(title))?;
-        state.commit(vec![(id, records)])?;
-        state.settle()?;
-        Ok(state.epoch)
+        self.commit(vec![(id, records.map_err(|error| error.at(title))?)])?;
+        self.settle()?;
+        Ok(self.epoch)
     }
 }
 
@@ -122,7 +127,7 @@ impl Shared {
 fn fitted(
     rows: &RecordBatch,
     diffs: Option<&[i64]>,
-    columns: &[viewmill_sql::ColumnDefinition],
+    columns: &[ColumnDefinition],
 ) -> Result<ChangeBatch> {
     let names: Vec<&String> = rows.schema_ref().fields().iter().map(|field| field.name()).collect();
     let known: Vec<&String> = columns.iter().map(|definition| &definition.column.name).collect();
@@ -131,7 +136,7 @@ fn fitted(
             .error(format!("column \"{unknown}\" does not exist"))
             .suggesting(unknown, known));
     }
-    let column = |definition: &viewmill_sql::ColumnDefinition| {
+    let column = |definition: &ColumnDefinition| {
         let column = &definition.column;
         let (values, mut faults) =
             match (Column::position(&names, &column.name), &definition.default) {

@@ -124,7 +124,7 @@ impl Columnar {
 }
 
 impl Codec for Columnar {
-    fn read(&mut self) -> Result<Records> {
+    fn read(&mut self, limit: usize) -> Result<Records> {
         let mut remaining = self.rest.take().map(Ok).into_iter().chain(&mut self.batches);
         let next = remaining.find(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0));
         let Some(batch) = next.transpose().map_err(|cause| unreadable(self.format, cause))? else {
@@ -136,7 +136,7 @@ impl Codec for Columnar {
                 Ok(Records::default())
             };
         };
-        let rows = batch.num_rows().min(BATCH_ROWS);
+        let rows = batch.num_rows().min(limit);
         self.rest = Some(batch.slice(rows, batch.num_rows() - rows));
         let columns = self
             .places
@@ -145,6 +145,6 @@ impl Codec for Columnar {
             .collect();
         let places = (self.rows + 1..).take(rows).collect();
         self.rows += rows as u64;
-        Ok(Records { columns, places, faults: Vec::new() })
+        Ok(Records { columns, places, ..Records::default() })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringBuilder};
 use csv_core::{ReadFieldResult, ReaderBuilder};
-use viewmill_change::{BATCH_ROWS, Code, Error, Result};
+use viewmill_change::{Code, Error, Result};
 
 use crate::csv_header::Layout;
 use crate::{
@@ -28,6 +28,10 @@ pub(crate) struct Splitter<R> {
     bad_quotes: Option<&'static str>,
     /// Spaces before a field are padding.
     pub skips_spaces: bool,
+    /// The text ended before the record's line did.
+    is_unfinished: bool,
+    /// The record as it was written, if that is wanted.
+    written: Option<Vec<u8>>,
 }
 
 impl<R: BufRead> Splitter<R> {
@@ -42,6 +46,8 @@ impl<R: BufRead> Splitter<R> {
             last_was_return: false,
             bad_quotes: None,
             skips_spaces: false,
+ is_unfinished: false,
+ written: None,
         }
     }
 
@@ -59,6 +65,7 @@ impl<R: BufRead> Splitter<R> {
             self.input.consume(1);
         }
         self.ends.clear();
+ self.written.iter_mut().for_each(Vec::clear);
         self.line = self.core.line() + self.other_lines;
         self.bad_quotes = None;
         let (mut filled, mut quoted, mut raw_bytes, mut last_two) = (0, None, 0, [0; 2]);
@@ -77,6 +84,8 @@ impl<R: BufRead> Splitter<R> {
             input[read.saturating_sub(2)..read]
                 .iter()
                 .for_each(|&byte| last_two = [last_two[1], byte]);
+            self.written.iter_mut().for_each(|written| written.extend_from_slice(&input[..read]));
+            self.is_unfinished = at_end;
             self.input.consume(if at_end { 0 } else { read });
             (filled, raw_bytes) = (filled + written, raw_bytes + read);
             if filled + self.ends.len() > MAX_RECORD_BYTES {
@@ -137,6 +146,7 @@ pub(crate) struct Csv {
     /// For each field that is decoded, its place in a record and whether it is text.
     wanted: Vec<Option<(usize, bool)>>,
     null_text: Option<String>,
+    may_grow: bool,
 }
 
 impl Csv {
@@ -160,9 +170,24 @@ impl Csv {
                 .map_err(|error| error.at(format_args!("line {}", records.line)))?;
         }
         let mut csv =
-            Self { records, layout, wanted: Vec::new(), null_text: options.null_text.clone() };
+            Self { records, layout, wanted: Vec::new(), null_text: options.null_text.clone(), may_grow: false };
         csv.choose(fields, options)?;
         Ok(csv)
+    }
+
+    /// Goes on with `text`, which comes after `lines_before` lines.
+    pub fn jump(&mut self, text: Box<dyn BufRead + Send>, lines_before: u64) {
+        self.records = Splitter::new(text, self.layout.delimiter, lines_before as usize);
+        self.records.skips_spaces = self.layout.padded;
+    }
+
+    pub fn with(mut self, may_grow: bool, keeps_bytes: bool) -> Self {
+        (self.may_grow, self.records.written) = (may_grow, keeps_bytes.then(Vec::new));
+        self
+    }
+
+    fn holds_back(&self) -> bool {
+        self.may_grow && self.records.is_unfinished
     }
 
     pub fn choose(&mut self, fields: &[Field], options: &TextOptions) -> Result<()> {
@@ -201,11 +226,15 @@ impl Csv {
 }
 
 impl Codec for Csv {
-    fn read(&mut self) -> Result<Records> {
+    fn lines(&self) -> Option<u64> {
+        (!self.holds_back()).then(|| self.records.core.line() - 1 + self.records.other_lines)
+    }
+
+    fn read(&mut self, limit: usize) -> Result<Records> {
         let mut columns: Vec<_> =
             self.wanted.iter().map(|wanted| wanted.map(|w| (w, StringBuilder::new()))).collect();
         let (mut records, mut bytes) = (Records::default(), 0);
-        while records.places.len() < BATCH_ROWS && bytes < BATCH_BYTES && self.records.advance()? {
+        while records.places.len() < limit && bytes < BATCH_BYTES && self.records.advance()? && !self.holds_back() {
             if self.records.is_blank_from(0)
                 && (0..self.records.width()).all(|index| !self.records.field(index).1)
             {
@@ -223,6 +252,9 @@ impl Codec for Csv {
                 column.append_option(cell);
             }
             records.faults.extend(fault.map(|fault| (records.places.len(), fault)));
+            if let Some(written) = &self.records.written {
+                records.bytes.get_or_insert_default().append_value(written.trim_ascii_end());
+            }
             records.places.push(self.records.line);
         }
         let finish = |(_, mut column): (_, StringBuilder)| Arc::new(column.finish()) as ArrayRef;

@@ -1,7 +1,6 @@
-//! A file's records as changes to a table: typed, checked and taken out of their envelope. A record
+//! Records as changes to a table: typed, checked and taken out of their envelope. A record
 //! goes into all columns or none.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray, new_null_array};
@@ -10,12 +9,9 @@ use viewmill_change::{
     ChangeBatch, Code, Column, Envelope, Error, MAX_DIFF, Result, convert, text, types,
 };
 
-use crate::columnar::Columnar;
-use crate::csv::Csv;
-use crate::json::Json;
-use crate::{Codec, DIFF_FIELD, Field, Format, OP_FIELD, Records, TextOptions, spelling, values};
+use crate::{DIFF_FIELD, Field, Format, OP_FIELD, Records, TextOptions, spelling, values};
 
-/// How to read a table's files.
+/// How to read a table's records.
 #[derive(Clone, Debug)]
 pub struct Reading {
     pub format: Format,
@@ -28,22 +24,25 @@ pub struct Reading {
     pub key: Vec<usize>,
     /// The types were guessed from the first records.
     pub inferred: bool,
+    /// A bad record is passed over, so its bytes are wanted.
+    pub skips_bad: bool,
 }
 
 /// The good records of a batch, and why each of the others is bad.
 pub struct Decoded {
     /// Under `upsert`, a diff of -1 deletes the row with that key.
     pub changes: ChangeBatch,
-    /// Each with the number of good records before it.
-    pub rejected: Vec<(usize, Error)>,
+    pub rejected: Vec<Rejected>,
+    /// How many records there were, of any kind.
+    pub records: usize,
 }
 
-/// Reads one file.
-pub struct Decoder {
-    name: String,
-    reading: Reading,
-    used: Vec<bool>,
-    codec: Box<dyn Codec>,
+pub struct Rejected {
+    /// How many records, and how many changes, come before it in its batch.
+    pub records_before: usize,
+    pub changes_before: usize,
+    pub cause: Error,
+    pub bytes: Vec<u8>,
 }
 
 /// Where `field` is among a header's `names`.
@@ -89,73 +88,59 @@ pub fn fit(
     Ok((typed, misfits.into_iter().map(fault).collect()))
 }
 
-impl Decoder {
-    /// `name` is the file's, for messages. A column that is not `used` is not decoded, and has no type.
-    pub fn open(file: File, name: String, reading: &Reading, used: &[bool]) -> Result<Self> {
+impl Reading {
+    pub fn add_column(&mut self, column: Column) {
+        self.envelope_place += usize::from(self.envelope_place == self.columns.len());
+        self.columns.push(column);
+    }
+
+    /// What a codec is asked for. A column that is not `used` is not decoded, and has no type.
+    pub(crate) fn fields(&self, used: &[bool]) -> Vec<Field> {
         let field = |(column, used): (&Column, &bool)| Field {
             name: column.name.clone(),
             required: true,
             unused: !used,
             is_text: matches!(column.data_type, DataType::Utf8 | DataType::Binary),
         };
-        let mut fields: Vec<Field> = reading.columns.iter().zip(used).map(field).collect();
-        let own = match reading.envelope {
+        let mut fields: Vec<Field> = self.columns.iter().zip(used).map(field).collect();
+        let own = match self.envelope {
             Envelope::Append => None,
             Envelope::Diff => Some((DIFF_FIELD, true)),
             Envelope::Upsert => {
-                Some(reading.op_column.as_deref().map_or((OP_FIELD, false), |name| (name, true)))
+                Some(self.op_column.as_deref().map_or((OP_FIELD, false), |name| (name, true)))
             }
         };
         if let Some((name, required)) =
-            own.filter(|(name, _)| reading.columns.iter().all(|column| column.name != *name))
+            own.filter(|(name, _)| self.columns.iter().all(|column| column.name != *name))
         {
             fields.insert(
-                reading.envelope_place,
+                self.envelope_place,
                 Field { name: name.into(), required, unused: false, is_text: false },
             );
         }
-        let codec = Error::catch(|| -> Result<Box<dyn Codec>> {
-            Ok(match reading.format {
-                Format::Csv => {
-                    Box::new(Csv::open(reading.text.open(file)?, &fields, &reading.text)?)
-                }
-                Format::Json => {
-                    Box::new(Json::open(reading.text.open(file)?, &fields, &reading.text))
-                }
-                format => Box::new(Columnar::open(file, format, &fields)?),
-            })
-        });
-        let codec = codec.map_err(|error| error.at(&name))?;
-        Ok(Self { name, reading: reading.clone(), used: used.to_vec(), codec })
+        fields
     }
 
-    /// The next batch. An error here is the file's, and no record after it can be read.
-    pub fn read(&mut self) -> Result<Option<Decoded>> {
-        let decoded = Error::catch(|| {
-            let records = self.codec.read()?;
-            (!records.places.is_empty()).then(|| self.decode(records)).transpose()
-        });
-        decoded.map_err(|error| error.at(&self.name))
-    }
-
-    fn decode(&self, Records { mut columns, places, mut faults }: Records) -> Result<Decoded> {
-        let (reading, rows) = (&self.reading, places.len());
-        let own = match columns.len() > reading.columns.len() {
-            true => columns.remove(reading.envelope_place),
-            false => reading
-                .columns
+    /// `place` words a record's place, given its number in the batch and the codec's own for it.
+    pub(crate) fn decode(&self, records: Records, used: &[bool], place: impl Fn(usize, u64) -> String) -> Result<Decoded> {
+        let Records { mut columns, places, mut faults, bytes } = records;
+        let rows = places.len();
+        let (bytes, given) = (bytes.map(|mut bytes| bytes.finish()), Vec::from_iter(columns.iter().flatten().cloned()));
+        let own = match columns.len() > self.columns.len() {
+            true => columns.remove(self.envelope_place),
+            false => self.columns
                 .iter()
-                .position(|c| Some(&c.name) == reading.op_column.as_ref())
+                .position(|c| Some(&c.name) == self.op_column.as_ref())
                 .and_then(|at| columns[at].clone()),
         };
-        let is_text = matches!(reading.format, Format::Csv | Format::Json);
-        let from_sink = reading.envelope == Envelope::Upsert
-            && reading.op_column.is_none()
+        let is_text = self.format.is_text();
+        let from_sink = self.envelope == Envelope::Upsert
+            && self.op_column.is_none()
             && own.as_ref().is_some_and(|ops| ops.null_count() == 0);
         let diffs = self.diffs(own, rows, &mut faults)?;
         let mut typed = Vec::new();
-        for (position, (column, values)) in reading.columns.iter().zip(columns).enumerate() {
-            if !self.used[position] {
+        for (position, (column, values)) in self.columns.iter().zip(columns).enumerate() {
+            if !used[position] {
                 typed.push(Arc::new(NullArray::new(rows)) as ArrayRef);
                 continue;
             }
@@ -164,7 +149,7 @@ impl Decoder {
             let alike = found == column.data_type
                 || values.data_type().is_null()
                 || values.data_type().is_integer() && column.data_type.is_numeric();
-            if reading.inferred && !is_text && !alike && !found.is_nested() {
+            if self.inferred && !is_text && !alike && !found.is_nested() {
                 let message = format!(
                     "it is {} here, but {} in the first file",
                     types::name(&found),
@@ -174,8 +159,8 @@ impl Decoder {
                     .blame(Code::TypeMismatch.error(message))
                     .with_hint("declare the columns"));
             }
-            let (values, mut misfits) = fit(&values, column, &reading.text)?;
-            for (_, error) in misfits.iter_mut().filter(|_| reading.inferred && is_text) {
+            let (values, mut misfits) = fit(&values, column, &self.text)?;
+            for (_, error) in misfits.iter_mut().filter(|_| self.inferred && is_text) {
                 let hint = "this type was inferred from the first records, so you may need to declare the columns";
                 *error = error
                     .clone()
@@ -183,15 +168,15 @@ impl Decoder {
             }
             // An upsert sink marks its records, and its key may be a group's, which can be NULL.
             let may_be_null =
-                |row: usize| from_sink && reading.key.contains(&position) && values.is_null(row);
+                |row: usize| from_sink && self.key.contains(&position) && values.is_null(row);
             misfits.extend(
                 column.violations(&values).into_iter().filter(|(row, _)| !may_be_null(*row)),
             );
             // A delete needs only its key.
             let matters = |row: usize| {
                 diffs[row] > 0
-                    || reading.envelope != Envelope::Upsert
-                    || diffs[row] < 0 && reading.key.contains(&position)
+                    || self.envelope != Envelope::Upsert
+                    || diffs[row] < 0 && self.key.contains(&position)
             };
             faults.extend(misfits.into_iter().filter(|(row, _)| matters(*row)));
             typed.push(values);
@@ -203,13 +188,15 @@ impl Decoder {
         let reject = |(row, error): (usize, Error)| {
             good += keep[counted..row].iter().filter(|&&kept| kept).count();
             (counted, keep[row]) = (row, false);
-            let separator = if is_text { ":" } else { ": row " };
-            (good, error.at(format_args!("{}{separator}{}", self.name, places[row])))
+            let values = || given.iter().map(|values| text::excerpt(values, row)).collect::<Vec<_>>().join(",");
+            let bytes = bytes.as_ref().map_or_else(|| values().into(), |bytes| bytes.value(row).into());
+            Rejected { records_before: row, changes_before: good, cause: error.at(place(row, places[row])), bytes }
         };
         let rejected = faults.into_iter().map(reject).collect();
         Ok(Decoded {
             changes: ChangeBatch::new(typed, diffs).filter(&BooleanArray::from(keep)),
             rejected,
+ records: rows,
         })
     }
 
@@ -220,10 +207,10 @@ impl Decoder {
         rows: usize,
         faults: &mut Vec<(usize, Error)>,
     ) -> Result<Vec<i64>> {
-        Ok(match (self.reading.envelope, own) {
+        Ok(match (self.envelope, own) {
             (Envelope::Diff, Some(own)) => {
                 let column = Column::new(DIFF_FIELD, DataType::Int64);
-                let (diffs, misfits) = fit(&own, &column, &self.reading.text)?;
+                let (diffs, misfits) = fit(&own, &column, &self.text)?;
                 faults.extend(misfits);
                 let diff = |(row, diff): (usize, Option<i64>)| {
                     let cause = match diff {

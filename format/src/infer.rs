@@ -6,7 +6,7 @@ use std::fs::File;
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Field as ArrowField};
 use serde_json::value::RawValue;
-use viewmill_change::{Code, Column, Error, Result, types};
+use viewmill_change::{BATCH_ROWS, Code, Column, Error, Result, types};
 
 use crate::csv::Csv;
 use crate::json::{Lines, Members, cell};
@@ -42,8 +42,8 @@ impl Inference {
         options: &TextOptions,
     ) -> Result<()> {
         let outcome = Error::catch(|| match format {
-            Format::Csv => self.csv(Csv::open(options.open(file)?, &[], options)?, name, options),
-            Format::Json => self.json(Lines::new(options.open(file)?, options), name, options),
+            Format::Csv => self.csv(Csv::open(options.open(file, name)?, &[], options)?, name, options),
+            Format::Json => self.json(Lines::new(options.open(file, name)?, options.skip_rows as u64, true)?, name, options),
             _ => {
                 self.records = SAMPLE_RECORDS;
                 let column = |field: &arrow::datatypes::FieldRef| match field.data_type() {
@@ -86,7 +86,7 @@ impl Inference {
         let field = |name| Field { name, required: true, unused: false, is_text: false };
         csv.choose(&names.into_iter().map(field).collect::<Vec<_>>(), options)?;
         while self.wants_more() {
-            let records = csv.read()?;
+            let records = csv.read(BATCH_ROWS)?;
             if records.places.is_empty() {
                 break;
             }

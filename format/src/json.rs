@@ -8,10 +8,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StringBuilder};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
-use viewmill_change::{BATCH_ROWS, Code, Column, Result};
+use viewmill_change::{Code, Column, Result};
 
 use crate::{
-    BATCH_BYTES, Codec, Field, MAX_RECORD_BYTES, Records, TextOptions, not_utf8, too_long,
+    BATCH_BYTES, Codec, Field, MAX_RECORD_BYTES, Reading, Records, not_utf8, too_long,
 };
 
 /// An object's members, in order, with their values unparsed.
@@ -65,32 +65,87 @@ pub(crate) fn cell(value: &RawValue) -> serde_json::Result<Option<Cow<'_, str>>>
     }
 }
 
-/// The lines of a file that are not blank.
+/// The lines of a file that are not blank, or the elements of the one array that it holds.
 pub(crate) struct Lines {
     input: Box<dyn BufRead + Send>,
     bytes: Vec<u8>,
+    /// The line on which the record starts.
     pub number: u64,
+    ended_lines: u64,
+    /// Whether the array is still open, if there is one.
+    array: Option<bool>,
+    /// The last line lacks its end.
+    is_unfinished: bool,
 }
 
 impl Lines {
-    pub fn new(input: Box<dyn BufRead + Send>, options: &TextOptions) -> Self {
-        Self { input, bytes: Vec::new(), number: options.skip_rows as u64 }
+    pub fn new(input: Box<dyn BufRead + Send>, lines_before: u64, at_start: bool) -> Result<Self> {
+        let mut lines = Self { input, bytes: Vec::new(), number: 0, ended_lines: lines_before, array: None, is_unfinished: false };
+        if at_start && lines.skip_space()? == Some(b'[') {
+            lines.input.consume(1);
+            lines.array = Some(true);
+        }
+        Ok(lines)
+    }
+
+    /// Moves to the next byte that is not white space.
+    fn skip_space(&mut self) -> Result<Option<u8>> {
+        loop {
+            match self.input.fill_buf()?.first().copied() {
+                Some(byte) if byte.is_ascii_whitespace() => self.ended_lines += u64::from(byte == b'\n'),
+                other => return Ok(other),
+            }
+            self.input.consume(1);
+        }
     }
 
     pub fn advance(&mut self) -> Result<bool> {
+        self.bytes.clear();
+        let first = self.skip_space()?;
+        self.number = self.ended_lines + 1;
+        match (self.array, first) {
+            (None | Some(false), None) => return Ok(false),
+            (Some(false), Some(_)) => return Err(Code::BadText.error(format!("line {} follows the end of the array", self.number)).with_hint("write one object a line, or one array of objects")),
+            (Some(true), _) => return self.element(),
+            (None, Some(_)) => {}
+        }
+        if self.input.by_ref().take(MAX_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut self.bytes)? > MAX_RECORD_BYTES {
+            return Err(too_long(self.number));
+        }
+        self.is_unfinished = !self.bytes.ends_with(b"\n");
+        self.ended_lines += u64::from(!self.is_unfinished);
+        Ok(true)
+    }
+
+    /// Takes the text up to the array's next comma or its end.
+    fn element(&mut self) -> Result<bool> {
+        let (mut depth, mut quoted, mut escaped) = (0usize, false, false);
         loop {
-            self.bytes.clear();
-            self.number += 1;
-            match self
-                .input
-                .by_ref()
-                .take(MAX_RECORD_BYTES as u64 + 1)
-                .read_until(b'\n', &mut self.bytes)?
-            {
-                0 => return Ok(false),
-                length if length > MAX_RECORD_BYTES => return Err(too_long(self.number)),
-                _ if self.bytes.trim_ascii().is_empty() => {}
-                _ => return Ok(true),
+            let buffered = self.input.fill_buf()?;
+            if buffered.is_empty() {
+                return Err(Code::BadText.error(format!("the array is cut short after line {}", self.number)));
+            }
+            let end = buffered.iter().position(|&byte| {
+                self.ended_lines += u64::from(byte == b'\n');
+                match byte {
+                    _ if std::mem::take(&mut escaped) => {}
+                    b'\\' => escaped = quoted,
+                    b'"' => quoted = !quoted,
+                    b',' | b']' if !quoted && depth == 0 => return true,
+                    b'{' | b'[' if !quoted => depth += 1,
+                    b'}' | b']' if !quoted => depth = depth.saturating_sub(1),
+                    _ => {}
+                }
+                false
+            });
+            let taken = end.unwrap_or(buffered.len());
+            self.bytes.extend_from_slice(&buffered[..taken]);
+            self.array = Some(end.is_none_or(|end| buffered[end] == b','));
+            self.input.consume(taken + usize::from(end.is_some()));
+            if self.bytes.len() > MAX_RECORD_BYTES {
+                return Err(too_long(self.number));
+            } else if end.is_some() {
+                return if self.bytes.is_empty() && self.array == Some(false) { self.advance() } else { Ok(true) };
             }
         }
     }
@@ -105,7 +160,7 @@ fn invalid(error: serde_json::Error) -> viewmill_change::Error {
     let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);
     Code::BadText
         .error(format!("invalid JSON: {cause}"))
-        .with_hint("each line must hold one whole object")
+        .with_hint("write one whole object a line, or one array of objects")
 }
 
 pub(crate) struct Json {
@@ -113,25 +168,31 @@ pub(crate) struct Json {
     /// For each field that is decoded, its name and where it last was in an object.
     wanted: Vec<Option<(String, usize)>>,
     null_text: Option<String>,
+    may_grow: bool,
+    keeps_bytes: bool,
 }
 
 impl Json {
-    pub fn open(text: Box<dyn BufRead + Send>, fields: &[Field], options: &TextOptions) -> Self {
+    pub fn open(lines: Lines, fields: &[Field], reading: &Reading, may_grow: bool) -> Self {
         let wanted =
             fields.iter().map(|field| (!field.unused).then(|| (field.name.clone(), 0))).collect();
-        Self { lines: Lines::new(text, options), wanted, null_text: options.null_text.clone() }
+        Self { lines, wanted, null_text: reading.text.null_text.clone(), may_grow, keeps_bytes: reading.skips_bad }
     }
 }
 
 impl Codec for Json {
-    fn read(&mut self) -> Result<Records> {
+    fn lines(&self) -> Option<u64> {
+        (!(self.may_grow && self.lines.is_unfinished)).then_some(self.lines.ended_lines)
+    }
+
+    fn read(&mut self, limit: usize) -> Result<Records> {
         let mut columns: Vec<_> = self
             .wanted
             .iter_mut()
             .map(|wanted| wanted.as_mut().map(|w| (w, StringBuilder::new())))
             .collect();
         let (mut records, mut bytes) = (Records::default(), 0);
-        while records.places.len() < BATCH_ROWS && bytes < BATCH_BYTES && self.lines.advance()? {
+        while records.places.len() < limit && bytes < BATCH_BYTES && self.lines.advance()? && !(self.may_grow && self.lines.is_unfinished) {
             let mut fault = |error| records.faults.push((records.places.len(), error));
             let members = self.lines.members().map_err(&mut fault).unwrap_or(Members(Vec::new()));
             for ((name, guess), column) in columns.iter_mut().flatten() {
@@ -143,6 +204,9 @@ impl Codec for Json {
                     text.unwrap_or(None).filter(|text| self.null_text.as_deref() != Some(text));
                 bytes += text.as_ref().map_or(0, |text| text.len());
                 column.append_option(text);
+            }
+            if self.keeps_bytes {
+                records.bytes.get_or_insert_default().append_value(self.lines.bytes.trim_ascii_end());
             }
             records.places.push(self.lines.number);
         }

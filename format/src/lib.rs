@@ -6,13 +6,15 @@ mod csv;
 mod csv_header;
 mod decode;
 mod encode;
+mod file;
 mod infer;
 mod json;
 mod options;
 mod spelling;
 mod values;
 
-pub use decode::{Decoded, Decoder, Reading, fit};
+pub use decode::{Decoded, Reading, Rejected, fit};
+pub use file::{Decoder, Part};
 pub use encode::{Encoder, TextEncoder};
 pub use infer::Inference;
 pub use options::{Format, TextOptions};
@@ -30,7 +32,7 @@ pub const EPOCH_FIELD: &str = "_epoch";
 /// The field of the `upsert` envelope that marks a delete, unless `op_column` names another.
 pub const OP_FIELD: &str = "_op";
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, BinaryBuilder};
 use viewmill_change::{Error, Result};
 
 /// A field that a codec is asked for.
@@ -53,11 +55,18 @@ struct Records {
     places: Vec<u64>,
     /// The records that could not be read, each with the cause.
     faults: Vec<(usize, Error)>,
+    /// Each record as it was written, where that is wanted and the format has such a thing.
+    bytes: Option<BinaryBuilder>,
 }
 
 trait Codec: Send {
     /// No records means the end.
-    fn read(&mut self) -> Result<Records>;
+    fn read(&mut self, limit: usize) -> Result<Records>;
+
+    /// At the end, how many lines the file has had. None if an unfinished record was held back.
+    fn lines(&self) -> Option<u64> {
+        Some(0)
+    }
 }
 
 fn too_long(line: u64) -> Error {

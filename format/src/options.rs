@@ -1,7 +1,6 @@
 //! The formats, and the options of the text ones.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use chrono::format::StrftimeItems;
@@ -32,6 +31,7 @@ impl Format {
 
     /// The format that a file's extension stands for.
     pub fn of(path: &Path) -> Option<Self> {
+        let path = if Packing::of(path).is_some() { Path::new(path.file_stem()?) } else { path };
         match path.extension()?.to_str()?.to_lowercase().as_str() {
             "csv" | "tsv" => Some(Self::Csv),
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
@@ -41,9 +41,28 @@ impl Format {
         }
     }
 
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::Csv | Self::Json)
+    }
+
     /// Its name, which is also its usual extension.
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize].0
+    }
+}
+
+enum Packing {
+    Gzip,
+    Zstd,
+}
+
+impl Packing {
+    fn of(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()?.to_lowercase().as_str() {
+            "gz" => Some(Self::Gzip),
+            "zst" => Some(Self::Zstd),
+            _ => None,
+        }
     }
 }
 
@@ -129,8 +148,29 @@ impl TextOptions {
         }
     }
 
-    /// The file as UTF-8, after the rows that are skipped.
-    pub(crate) fn open(&self, file: File) -> Result<Box<dyn BufRead + Send>> {
+    /// Whether a text file that begins with `start` can be read from any of its line breaks.
+    pub fn can_tail(&self, format: Format, path: &Path, start: &[u8]) -> bool {
+        let (marked, mark_bytes) = Encoding::for_bom(start).unzip();
+        let is_array = format == Format::Json && start[mark_bytes.unwrap_or(0)..].trim_ascii().starts_with(b"[");
+        format.is_text() && !is_array && Packing::of(path).is_none() && marked.or(self.encoding).is_none_or(Encoding::is_ascii_compatible)
+    }
+
+    /// The start of the file called `name` as UTF-8, after the rows that are skipped.
+    pub(crate) fn open(&self, bytes: impl Read + Send + 'static, name: &str) -> Result<Box<dyn BufRead + Send>> {
+        let mut text = match Packing::of(Path::new(name)) {
+            Some(Packing::Gzip) => self.text(flate2::read::MultiGzDecoder::new(bytes)),
+            Some(Packing::Zstd) => self.text(zstd::Decoder::new(bytes)?),
+            None => self.text(bytes),
+        };
+        for _ in 0..self.skip_rows {
+            if text.skip_until(b'\n')? == 0 {
+                break;
+            }
+        }
+        Ok(text)
+    }
+
+    pub(crate) fn text(&self, file: impl Read + Send + 'static) -> Box<dyn BufRead + Send> {
         const BUFFER_BYTES: usize = 256 << 10;
         let encoding = self.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8);
         let text = DecodeReaderBytesBuilder::new()
@@ -138,12 +178,6 @@ impl TextOptions {
             .utf8_passthru(true)
             .strip_bom(true)
             .build(file);
-        let mut text = BufReader::with_capacity(BUFFER_BYTES, text);
-        for _ in 0..self.skip_rows {
-            if text.skip_until(b'\n')? == 0 {
-                break;
-            }
-        }
-        Ok(Box::new(text))
+        Box::new(BufReader::with_capacity(BUFFER_BYTES, text))
     }
 }

@@ -1,231 +1,247 @@
-//! A table's files, each read once, in name order and in bounded batches.
+//! A table's files, read in name order and in bounded batches. Each record counts once, whether
+//! its file is new, has grown or has been saved again.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::fs::File;
-use std::io::Seek;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use viewmill_change::{ChangeBatch, Code, Column, Envelope, Error, OptionList, Result};
-use viewmill_format::{
-    DIFF_FIELD, Decoded, Decoder, EPOCH_FIELD, Format, Inference, OP_FIELD, Reading, TextOptions,
-};
+use arrow::array::new_null_array;
+use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Column, Envelope, Error, OptionList, Result};
+use viewmill_format::{Format, Inference, Reading, TextOptions};
 
+use crate::bookmark::{Bookmark, Opened};
 use crate::listing::{Stamp, io_error, list};
+use crate::shape::Decoding;
+use crate::{BadRecords, Origin, Pace, Progress, Shape, Source, Taken};
 
-/// What `CREATE TABLE` says of the rows.
-pub struct Shape<'a> {
-    /// None are inferred.
-    pub columns: Vec<Column>,
-    pub primary_key: &'a [String],
-    pub envelope: Envelope,
-}
-
-/// Hears how a source is getting on.
-pub trait Progress {
-    /// More bytes were found, or more have been read.
-    fn advance(&self, found_bytes: u64, read_bytes: u64);
-    fn skipped(&self, cause: Error);
-    fn warn(&self, warning: String);
-}
+/// How long a file that is being saved again must stand still, or one that is gone stay away.
+const QUIET: Duration = Duration::from_millis(300);
+/// A file that cannot be read may only be half written, if it changed this recently.
+const WRITING: Duration = Duration::from_secs(3);
 
 pub struct FileSource {
-    base: PathBuf,
-    path: String,
+    /// Each `path` that it has had, with the folder that it is relative to.
+    paths: Vec<(PathBuf, String)>,
     /// The format was not given, so each file's extension must name it.
     by_extension: bool,
     reading: Reading,
-    skips_bad: bool,
-    /// The files that have been read or wait to be, by their full paths.
-    known: HashMap<PathBuf, Stamp>,
+    bad: BadRecords,
+    can_replace: bool,
+    retracts_deleted: bool,
+    pace: Pace,
+    full_paths: HashMap<PathBuf, PathBuf>,
+    /// By the files' full paths.
+    bookmarks: BTreeMap<PathBuf, Bookmark>,
+    last_origin: Origin,
+    missing: HashMap<PathBuf, Instant>,
+    warned: HashSet<PathBuf>,
+    /// Each with the bytes that are left of it.
     waiting: VecDeque<(PathBuf, u64)>,
-    open: Option<OpenFile>,
+    waiting_bytes: u64,
+    open: Option<(PathBuf, Opened, u64)>,
+    read_bytes: u64,
+    read_records: u64,
     /// Why the source stops, once the records before the cause have been taken.
     failure: Option<Error>,
 }
 
-struct OpenFile {
-    decoder: Decoder,
-    /// Shares its position with the decoder's.
-    handle: File,
-    read_bytes: u64,
-    total_bytes: u64,
+fn not_found(base: &Path, path: &str) -> Error {
+    Code::Io.error(format!("{}: no file was found", base.join(path).display()))
 }
 
 impl FileSource {
     /// Takes its options, and finds the files, whose `path` is relative to `base`.
-    pub fn new(
-        mut options: OptionList,
-        base: &Path,
-        shape: Shape,
-        progress: &dyn Progress,
-    ) -> Result<Self> {
-        let path = options.required("path")?;
-        let (format, text) = (Format::take(&mut options)?, TextOptions::take(&mut options)?);
-        let skips_bad =
-            options.choice("on_error", &[("stop", false), ("skip", true)])?.unwrap_or(false);
-        let op_column = options.text("op_column");
+    pub fn new(mut options: OptionList, base: &Path, shape: Shape, progress: &dyn Progress) -> Result<Self> {
+        let (path, decoding) = (options.required("path")?, Decoding::take(&mut options, &shape)?);
+        let retracts_deleted = options.choice("on_delete", &[("keep", false), ("retract", true)])?.unwrap_or(false);
         options.finish()?;
-        if op_column.is_some() && shape.envelope != Envelope::Upsert {
-            return Err(Code::BadOption.error("option \"op_column\" needs the upsert envelope"));
+        let can_replace = shape.envelope == Envelope::Append && shape.retains;
+        if retracts_deleted && !can_replace {
+            return Err(Code::BadOption.error("on_delete = 'retract' needs the append envelope, and the rows retained"));
         }
         let files = list(base, &path)?;
-        if files.is_empty() && (shape.columns.is_empty() || !base.join(&path).is_dir()) {
-            return Err(
-                Code::Io.error(format!("{}: no file was found", base.join(&path).display()))
-            );
+        let whole = base.join(&path);
+        let awaits_files = whole.is_dir() || path.contains('*') && whole.parent().is_some_and(Path::is_dir) && shape.may_grow;
+        if files.is_empty() && (shape.columns.is_empty() || !awaits_files) {
+            return Err(not_found(base, &path));
         }
         let example = files.first().map_or(Path::new(&path), |(file, _)| file);
-        let (by_extension, format) =
-            (format.is_none(), format.or(Format::of(example)).ok_or_else(|| no_format(example))?);
-        text.check(format)?;
-
-        let (inferred, mut columns) = (shape.columns.is_empty(), shape.columns);
-        if inferred {
-            columns = infer(&files, format, &text, progress)?;
-            if let Some(last) = columns
-                .last_mut()
-                .filter(|_| shape.envelope == Envelope::Diff && !text.has_header())
-            {
-                last.name = DIFF_FIELD.into();
-            }
-        }
-        let op_column = op_column.map(|name| name.to_lowercase());
-        let own = match shape.envelope {
-            Envelope::Append => None,
-            Envelope::Diff => Some(DIFF_FIELD),
-            Envelope::Upsert => Some(op_column.as_deref().unwrap_or(OP_FIELD)).filter(|_| inferred),
-        };
-        columns
-            .retain(|column| !(inferred && own == Some(DIFF_FIELD) && column.name == EPOCH_FIELD));
-        let envelope_place =
-            columns.iter().position(|column| Some(&*column.name) == own).unwrap_or(columns.len());
-        columns.retain(|column| Some(&*column.name) != own);
-        if columns.is_empty() {
-            return Err(Code::BadData
-                .error("no columns were found")
-                .at(example.display())
-                .with_hint("declare them"));
-        }
-        let key = Column::make_key(&mut columns, shape.primary_key)?;
-        let reading = Reading {
-            format,
-            text,
-            envelope: shape.envelope,
-            op_column,
-            columns,
-            envelope_place,
-            key,
-            inferred,
-        };
-        let (known, waiting) = (HashMap::new(), VecDeque::new());
+        let (by_extension, format) = (decoding.format.is_none(), decoding.format.or(Format::of(example)).ok_or_else(|| no_format(example))?);
+        let reading = decoding.reading(format, shape, |text| infer(&files, format, text, progress))?;
         Ok(Self {
-            base: base.into(),
-            path,
+            paths: vec![(base.into(), path)],
             by_extension,
+            bad: BadRecords { skips_all: reading.skips_bad, skips_next: false },
             reading,
-            skips_bad,
-            known,
-            waiting,
+            can_replace,
+            retracts_deleted,
+            pace: Pace::Final,
+            full_paths: HashMap::new(),
+            bookmarks: BTreeMap::new(),
+            last_origin: 0,
+            missing: HashMap::new(),
+            warned: HashSet::new(),
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
             open: None,
+            read_bytes: 0,
+            read_records: 0,
             failure: None,
         })
     }
 
-    pub fn columns(&self) -> &[Column] {
+    fn report(&mut self, progress: &dyn Progress) {
+        let (done, left) = self.open.as_mut().map_or((0, 0), |(_, opened, bytes)| {
+            let left = opened.stamp.bytes.saturating_sub(opened.read_bytes()).min(*bytes);
+            (*bytes - left, left.max(1))
+        });
+        let (read, left) = (self.read_bytes + done, left + self.waiting_bytes);
+        progress.bytes(read, read + left);
+        // The records that are left are taken to be as long as those so far.
+        progress.lag((left as f64 * self.read_records.max(1) as f64 / read.max(100) as f64).ceil() as u64);
+    }
+
+    /// Opens a file where it was left, or reads all of it if it has been saved again.
+    fn start(&mut self, path: &Path, bytes: u64, used: &[bool], progress: &dyn Progress) -> Result<Option<Taken>> {
+        let full = &self.full_paths[path];
+        let file = match File::open(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            file => file.map_err(|error| io_error(path, error))?,
+        };
+        let bookmark = self.bookmarks.entry(full.clone()).or_insert_with(|| {
+            self.last_origin += 1;
+            Bookmark::new(self.last_origin)
+        });
+        let may_grow = self.pace != Pace::Final;
+        if !bookmark.is_stale(&file, path, &self.reading, self.pace != Pace::Following)? {
+            self.open = Some((path.into(), bookmark.open(file, path, &self.reading, used, may_grow)?, bytes));
+            return Ok(None);
+        }
+        if self.pace == Pace::Following && Stamp::of(&file.metadata()?).is_younger_than(QUIET) {
+            return Ok(None);
+        }
+        if !self.can_replace {
+            let error = Code::WrongState.error("the file has changed where it was already read").at(path.display());
+            return Err(error.with_hint("put it back as it was, and further changes in a new file"));
+        }
+        let (mut new, mut rows) = (Bookmark::new(bookmark.origin), Vec::new());
+        let mut opened = new.open(file, path, &self.reading, used, may_grow)?;
+        while let Some(decoded) = new.read(&mut opened, BATCH_ROWS)? {
+            let skips_next = self.bad.skips_next && decoded.rejected.is_empty();
+            let (changes, stop) = self.bad.sift(decoded, progress);
+            stop.map_or(Ok(()), |record| Err(record.cause))?;
+            self.bad.skips_next = skips_next;
+            rows.push(changes);
+        }
+        *bookmark = new;
+        Ok(Some(Taken::Replacement(bookmark.origin, rows)))
+    }
+
+    fn go_on(&mut self, limit: usize, progress: &dyn Progress) -> Result<Option<Taken>> {
+        let (path, mut opened, bytes) = self.open.take().expect("a file is open");
+        let bookmark = self.bookmarks.get_mut(&self.full_paths[&path]).expect("an open file has one");
+        let Some(decoded) = bookmark.read(&mut opened, limit)? else {
+            self.read_bytes += bytes;
+            return Ok(None);
+        };
+        let records = decoded.records;
+        self.read_records += records as u64;
+        let (changes, stop) = self.bad.sift(decoded, progress);
+        match stop {
+            Some(record) => {
+                bookmark.step_back(records - record.records_before, opened, &path, &self.reading);
+                self.failure = Some(record.cause);
+            }
+            None => self.open = Some((path, opened, bytes)),
+        }
+        // The file was opened before these columns were added.
+        let added = self.reading.columns[changes.columns().len()..].iter().map(|column| new_null_array(&column.data_type, changes.len()));
+        let changes: ChangeBatch = changes.with_columns(changes.columns().iter().cloned().chain(added).collect());
+        Ok(Some(Taken::Records(bookmark.origin, changes)))
+    }
+}
+
+impl Source for FileSource {
+    fn columns(&self) -> &[Column] {
         &self.reading.columns
     }
 
-    /// Adds a column that the files to come must have.
-    pub fn add_column(&mut self, column: Column) {
-        self.reading.envelope_place +=
-            usize::from(self.reading.envelope_place == self.reading.columns.len());
-        self.reading.columns.push(column);
+    fn add_column(&mut self, column: Column) {
+        self.reading.add_column(column);
     }
 
-    /// Follows another `path`. The files of the old one still count.
-    pub fn set_options(
-        &mut self,
-        mut options: OptionList,
-        base: &Path,
-        progress: &dyn Progress,
-    ) -> Result<()> {
+    /// Follows another `path` as well.
+    fn set_options(&mut self, mut options: OptionList, base: &Path) -> Result<()> {
         let path = options.required("path")?;
         options.finish()?;
         if list(base, &path)?.is_empty() {
-            return Err(
-                Code::Io.error(format!("{}: no file was found", base.join(&path).display()))
-            );
+            return Err(not_found(base, &path));
         }
-        self.look(progress)?;
-        (self.base, self.path) = (base.into(), path);
+        self.paths.push((base.into(), path));
         Ok(())
     }
 
-    /// Looks for new files, and says whether there is anything to read.
-    pub fn look(&mut self, progress: &dyn Progress) -> Result<bool> {
-        for (file, stamp) in list(&self.base, &self.path)? {
+    fn look(&mut self, pace: Pace, progress: &dyn Progress) -> Result<()> {
+        let (mut waiting, mut listed) = (VecDeque::new(), HashSet::new());
+        for (file, stamp) in self.paths.iter().map(|(base, path)| list(base, path)).collect::<Result<Vec<_>>>()?.concat() {
             if self.by_extension && Format::of(&file) != Some(self.reading.format) {
-                let error = Code::BadData
-                    .error(format!("not a {} file, as the others are", self.reading.format.name()));
-                return Err(error
-                    .at(file.display())
-                    .with_hint("choose the files with a glob, or set format"));
+                // A writer's temporary file is soon renamed.
+                if pace != Pace::Final && stamp.is_younger_than(WRITING) {
+                    continue;
+                }
+                let error = Code::BadData.error(format!("not a {} file, as the others are", self.reading.format.name()));
+                return Err(error.at(file.display()).with_hint("choose the files with a glob, or set format"));
             }
-            match self
-                .known
-                .insert(file.canonicalize().map_err(|error| io_error(&file, error))?, stamp)
-            {
-                None => {
-                    progress.advance(stamp.bytes, 0);
-                    self.waiting.push_back((file, stamp.bytes));
+            let full = self.full_paths.entry(file.clone()).or_insert_with(|| file.canonicalize().unwrap_or(file.clone()));
+            if !listed.insert(full.clone()) {
+                continue;
+            }
+            match self.bookmarks.get(full) {
+                Some(bookmark) if bookmark.stamp == Some(stamp) && !(bookmark.is_unchecked && bookmark.is_check_due()) && !(bookmark.holds_back && pace == Pace::Final) => {
+                    if bookmark.holds_back && !stamp.is_younger_than(WRITING) && self.warned.insert(full.clone()) {
+                        progress.warn(format!("{}: the last line is not read until it ends in a line break", file.display()));
+                    }
                 }
-                Some(before) if before == stamp => {}
-                Some(_) => {
-                    let error = Code::WrongState.error("the file has changed since it was read");
-                    return Err(error
-                        .at(file.display())
-                        .with_hint("put further changes in a new file"));
-                }
+                bookmark => waiting.push_back((file, stamp.bytes.saturating_sub(bookmark.map_or(0, Bookmark::read_bytes)))),
             }
         }
-        Ok(!self.waiting.is_empty())
+        let gone = self.bookmarks.keys().filter(|full| self.retracts_deleted && !listed.contains(*full));
+        self.missing = gone.map(|full| (full.clone(), self.missing.get(full).copied().unwrap_or_else(Instant::now))).collect();
+        (self.pace, self.waiting_bytes, self.waiting) = (pace, waiting.iter().map(|(_, bytes)| bytes).sum(), waiting);
+        self.report(progress);
+        Ok(())
     }
 
-    /// The next records, or None at the end of the files that were found. A column that is not
-    /// `used` is not decoded.
-    pub fn read(&mut self, used: &[bool], progress: &dyn Progress) -> Result<Option<ChangeBatch>> {
+    fn read(&mut self, used: &[bool], limit: usize, progress: &dyn Progress) -> Result<Option<Taken>> {
         loop {
             self.failure.clone().map_or(Ok(()), Err)?;
-            let Some(open) = &mut self.open else {
-                let Some((path, total_bytes)) = self.waiting.pop_front() else {
-                    return Ok(None);
-                };
-                let handle = File::open(&path).map_err(|error| io_error(&path, error))?;
-                let decoder = Decoder::open(
-                    handle.try_clone()?,
-                    path.display().to_string(),
-                    &self.reading,
-                    used,
-                )?;
-                self.open = Some(OpenFile { decoder, handle, read_bytes: 0, total_bytes });
-                continue;
+            let (path, taken) = if let Some((path, ..)) = &self.open {
+                (path.clone(), self.go_on(limit, progress))
+            } else if let Some((path, bytes)) = self.waiting.pop_front() {
+                self.waiting_bytes -= bytes;
+                let taken = self.start(&path, bytes, used, progress);
+                (path, taken)
+            } else {
+                let gone = self.missing.extract_if(|_, since| self.pace != Pace::Following || since.elapsed() > QUIET).next();
+                let bookmark = gone.and_then(|(full, _)| self.bookmarks.remove(&full));
+                return Ok(bookmark.map(|bookmark| Taken::Replacement(bookmark.origin, Vec::new())));
             };
-            let decoded = open.decoder.read()?;
-            let position =
-                if decoded.is_some() { open.handle.stream_position()? } else { u64::MAX };
-            let position = position.clamp(open.read_bytes, open.total_bytes);
-            progress.advance(0, position - std::mem::replace(&mut open.read_bytes, position));
-            let Some(Decoded { mut changes, rejected }) = decoded else {
-                self.open = None;
-                continue;
-            };
-            if self.skips_bad {
-                rejected.into_iter().for_each(|(_, cause)| progress.skipped(cause));
-            } else if let Some((good, cause)) = rejected.into_iter().next() {
-                (changes, self.failure) = (changes.slice(0, good), Some(cause));
+            let is_being_written = || path.metadata().is_ok_and(|metadata| Stamp::of(&metadata).is_younger_than(WRITING));
+            if taken.is_err() && self.pace == Pace::Following && is_being_written() {
+                self.waiting.clear();
+                return Ok(None);
             }
-            return Ok(Some(changes));
+            self.report(progress);
+            if let Some(taken) = taken? {
+                return Ok(Some(taken));
+            }
         }
+    }
+
+    fn resume(&mut self, skip: bool) {
+        (self.failure, self.bad.skips_next) = (None, skip);
+        self.waiting.clear();
     }
 }
 
@@ -233,7 +249,7 @@ fn no_format(example: &Path) -> Error {
     let error =
         Code::BadOption.error("the format cannot be told from the name").at(example.display());
     error.with_hint(
-        "set format to 'csv', 'json', 'parquet' or 'arrow'; compressed text is not supported",
+        "set format to 'csv', 'json', 'parquet' or 'arrow'",
     )
 }
 

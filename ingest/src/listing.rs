@@ -2,15 +2,27 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use viewmill_change::{Code, Error, Result};
 
 /// What changes when a file is written.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Stamp {
     pub bytes: u64,
     modified: Option<SystemTime>,
+    /// Tells a file from another that was renamed into its place.
+    pub created: Option<SystemTime>,
+}
+
+impl Stamp {
+    pub fn of(metadata: &fs::Metadata) -> Self {
+        Self { bytes: metadata.len(), modified: metadata.modified().ok(), created: metadata.created().ok() }
+    }
+
+    pub fn is_younger_than(&self, age: Duration) -> bool {
+        self.modified.and_then(|modified| modified.elapsed().ok()).is_some_and(|elapsed| elapsed < age)
+    }
 }
 
 pub(crate) fn io_error(path: &Path, error: std::io::Error) -> Error {
@@ -50,9 +62,13 @@ fn is_hidden(path: &Path) -> bool {
 
 fn add(path: PathBuf, depth: usize, files: &mut Vec<(PathBuf, Stamp)>) -> Result<()> {
     const MAX_DEPTH: usize = 32;
-    let metadata = fs::metadata(&path).map_err(|error| io_error(&path, error))?;
+    let metadata = match fs::metadata(&path) {
+        // It has just been removed, unless it is a broken link.
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound && !path.is_symlink() => return Ok(()),
+        found => found.map_err(|error| io_error(&path, error))?,
+    };
     if metadata.is_file() {
-        files.push((path, Stamp { bytes: metadata.len(), modified: metadata.modified().ok() }));
+        files.push((path, Stamp::of(&metadata)));
         return Ok(());
     }
     if !metadata.is_dir() || depth > MAX_DEPTH {

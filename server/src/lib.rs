@@ -1,1 +1,156 @@
-//! Server
+//! The PostgreSQL protocol, HTTP and the dashboard, over an engine's [`Service`].
+
+mod clients;
+mod http;
+mod pg;
+
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Runtime;
+use viewmill_change::{Code, Error, Result};
+use viewmill_engine::Service;
+
+use clients::Clients;
+
+/// The only user.
+const ADMIN: &str = "admin";
+/// The most that one `COPY` or HTTP request may load.
+const MAX_LOAD_BYTES: usize = 1 << 30;
+/// How long a new connection may take to log in, or to send its request's headers.
+const GREETING_TIME: Duration = Duration::from_secs(30);
+
+pub struct Config {
+    pub pg: String,
+    pub http: String,
+    /// With none, both addresses must be on loopback.
+    pub password: Option<String>,
+    /// The other web origins whose pages may call the HTTP routes.
+    pub origins: Vec<String>,
+    /// On each port.
+    pub max_connections: usize,
+}
+
+/// Both ports, bound but not yet answering.
+pub struct Server {
+    config: Config,
+    pg: TcpListener,
+    http: TcpListener,
+}
+
+/// What every connection shares.
+struct Context {
+    config: Config,
+    service: Arc<Service>,
+    clients: Clients,
+}
+
+fn bind(address: &str, flag: &str, has_password: bool) -> Result<TcpListener> {
+    let invalid = |cause| Code::BadOption.error(format!("{flag} {address}: {cause}")).with_hint("write HOST:PORT");
+    let addresses: Vec<SocketAddr> = address.to_socket_addrs().map_err(invalid)?.collect();
+    if !has_password && addresses.iter().any(|address| !address.ip().to_canonical().is_loopback()) {
+        let error = Code::Forbidden.error(format!("{flag} {address} can be reached from other machines, and there is no password"));
+        return Err(error.with_hint("set VIEWMILL_ADMIN_PASSWORD, or listen on 127.0.0.1"));
+    }
+    TcpListener::bind(&addresses[..]).map_err(|cause| {
+        let what = if cause.kind() == ErrorKind::AddrInUse { "port" } else { "address" };
+        Error::from(cause).at(format_args!("cannot listen on {address}")).with_hint(format!("choose another {what} with {flag}"))
+    })
+}
+
+/// So that a peer which vanishes without a word is noticed.
+fn tune(socket: socket2::SockRef) -> std::io::Result<()> {
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(Duration::from_secs(60)))
+}
+
+impl Server {
+    pub fn bind(config: Config) -> Result<Self> {
+        let has_password = config.password.is_some();
+        Ok(Self { pg: bind(&config.pg, "--pg", has_password)?, http: bind(&config.http, "--http", has_password)?, config })
+    }
+
+    /// Serves until SIGINT or SIGTERM, and then ends the connections. `ready` is given the
+    /// PostgreSQL and HTTP addresses once both answer.
+    pub fn serve(self, service: Arc<Service>, ready: impl FnOnce(SocketAddr, SocketAddr)) -> Result<()> {
+        let Self { config, pg, http } = self;
+        let runtime = runtime(config.max_connections)?;
+        let context = Arc::new(Context { config, service, clients: Clients::default() });
+        let outcome = runtime.block_on(async {
+            let (mut signals, addresses) = (Signals::new()?, (pg.local_addr()?, http.local_addr()?));
+            let [pg, http] = [pg, http].map(|listener| listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener)));
+            let accepting = futures::future::join(pg::accept(pg?, &context), http::accept(http?, &context));
+            ready(addresses.0, addresses.1);
+            tokio::select! {
+                _ = accepting => {}
+                () = signals.next() => {}
+            }
+            // A second one does not wait for the sinks.
+            tokio::spawn(async move {
+                signals.next().await;
+                std::process::exit(1);
+            });
+            context.clients.stop().await;
+            Ok(())
+        });
+        let outcome = outcome.and_then(|()| context.service.stop());
+        runtime.shutdown_background();
+        outcome
+    }
+}
+
+fn runtime(max_connections: usize) -> Result<Runtime> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.worker_threads(2).max_blocking_threads(2 * max_connections).thread_stack_size(viewmill_sql::STACK_BYTES);
+    Ok(runtime.thread_name("http").enable_all().build()?)
+}
+
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+impl Signals {
+    fn new() -> Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+/// The next connection. A failure, such as too many open files, only makes it wait.
+async fn next_connection(listener: &tokio::net::TcpListener) -> tokio::net::TcpStream {
+    loop {
+        match listener.accept().await.and_then(|(stream, _)| tune((&stream).into()).map(|()| stream)) {
+            Ok(stream) => return stream,
+            Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+        }
+    }
+}
+
+fn too_many_clients(config: &Config) -> Error {
+    let message = format!("there are already {} connections", config.max_connections);
+    Code::TooManyClients.error(message).with_hint("close one, or raise --max-connections")
+}
+
+fn too_much_to_load() -> Error {
+    Code::Limit.error(format!("one load may have at most {} GiB", MAX_LOAD_BYTES >> 30)).with_hint("send it in parts, or read it as a file source")
+}
+
+/// Fails if a relation's changes could not be told from the fields that are added to them.
+fn check_no_diff(schema: &arrow::datatypes::Schema) -> Result<()> {
+    match schema.index_of(viewmill_format::DIFF_FIELD) {
+        Ok(_) => Err(Code::BadStatement.error("a relation with a column called _diff cannot be followed").with_hint("rename it in a view")),
+        Err(_) => Ok(()),
+    }
+}
+
+fn no_column(name: &str, columns: &[viewmill_change::Column]) -> Error {
+    Code::UndefinedColumn.error(format!("column \"{name}\" does not exist")).suggesting(name, columns.iter().map(|column| &column.name))
+}

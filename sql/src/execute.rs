@@ -3,9 +3,11 @@
 
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
+use crossbeam::channel::RecvTimeoutError;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
@@ -64,6 +66,18 @@ pub struct Scan {
 /// Gives the rows of each scan, with their counts.
 pub type Fetch<'a> = &'a mut dyn FnMut(&[Scan]) -> Result<Vec<Vec<ChangeBatch>>>;
 
+/// What one running of a query is given.
+pub struct Run<'a> {
+    /// Each is an array of one value.
+    pub parameters: &'a [ArrayRef],
+    /// A table that cannot change meanwhile, so a join may look rows up in it late.
+    pub written: Option<RelationId>,
+    /// Called now and then. Its error ends the query.
+    pub watch: &'a dyn Fn() -> Result<()>,
+}
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(5);
+
 /// The threads that run one-off queries.
 pub struct Executor(Option<Runtime>);
 
@@ -74,22 +88,22 @@ impl Executor {
         Ok(Self(Some(runtime.build()?)))
     }
 
-    /// `written` is a table that cannot change meanwhile, so a join may look rows up in it late.
-    pub fn run(&self, query: &Query, written: Option<RelationId>, fetch: Fetch) -> Result<Rows> {
-        let plan = match written {
-            Some(table) => lookup::drive_joins(query.plan.clone(), table, self, fetch)?,
-            None => query.plan.clone(),
+    pub fn run(&self, query: &Query, run: &Run, fetch: Fetch) -> Result<Rows> {
+        let rows = match (&query.direct, run.written) {
+            (Some(direct), _) => direct.run(run, fetch)?,
+            (None, Some(table)) => self.collect(lookup::drive_joins(query.plan.clone(), table, (self, run), fetch)?, run, fetch)?,
+            (None, None) => self.collect(query.plan.clone(), run, fetch)?,
         };
         let conform = |batch: &ChangeBatch| {
             let columns = batch.columns().iter().zip(query.schema.fields());
             let columns = columns.map(|(column, field)| convert(column, field.data_type()));
             batch.with_columns(columns.collect::<Result<_>>()?).rows(&query.schema)
         };
-        let batches = self.collect(plan, fetch)?.iter().map(conform).collect::<Result<_>>()?;
+        let batches = rows.iter().map(conform).collect::<Result<_>>()?;
         Ok(Rows::new(query.schema.clone(), batches))
     }
 
-    pub(crate) fn collect(&self, plan: LogicalPlan, fetch: Fetch) -> Result<Vec<ChangeBatch>> {
+    pub(crate) fn collect(&self, plan: LogicalPlan, run: &Run, fetch: Fetch) -> Result<Vec<ChangeBatch>> {
         let mut fetched = fetch(&scans(&plan))?.into_iter();
         let plan = plan.transform_down(|node| {
             Ok(match node {
@@ -102,7 +116,7 @@ impl Executor {
         let plan = plan.map_err(from_datafusion)?.data;
         // A channel, as `block_on` panics where the caller is itself inside an executor.
         let (sender, result) = crossbeam::channel::bounded(1);
-        self.0.as_ref().expect("it is only taken when dropped").spawn(async move {
+        let task = self.0.as_ref().expect("it is only taken when dropped").spawn(async move {
             let run = async {
                 let physical =
                     DefaultPhysicalPlanner::default().create_physical_plan(&plan, &*STATE).await?;
@@ -110,8 +124,12 @@ impl Executor {
             };
             let _ = sender.send(AssertUnwindSafe(run).catch_unwind().await);
         });
-        let outcome =
-            result.recv().map_err(|_| Code::Internal.error("the query's thread was lost"))?;
+        let outcome = loop {
+            match result.recv_timeout(WATCH_INTERVAL) {
+                Err(RecvTimeoutError::Timeout) => (run.watch)().inspect_err(|_| task.abort())?,
+                done => break done.map_err(|_| Code::Internal.error("the query's thread was lost"))?,
+            }
+        };
         let batches = Error::catch(|| Ok(outcome.unwrap_or_else(|panic| resume_unwind(panic))))?;
         Ok(batches.map_err(from_datafusion)?.iter().map(ChangeBatch::inserts).collect())
     }

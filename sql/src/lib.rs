@@ -4,12 +4,15 @@
 //! tree, DataFusion plans it, and [`rules`] rewrite that plan. Only then is it either executed by
 //! DataFusion or lowered to our operators, which is why both give the same rows and types.
 
+mod direct;
 mod execute;
 mod lookup;
 mod lower;
 mod name;
+mod parameters;
 mod parse;
 mod planner;
+mod plans;
 mod relation;
 mod rules;
 mod statement;
@@ -17,21 +20,23 @@ mod syntax;
 mod types;
 mod write;
 
-pub use execute::{Executor, Fetch, Rows, Scan};
+pub use execute::{Executor, Fetch, Rows, Run, Scan};
 pub use lower::ViewPlan;
 pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path};
 pub use parse::{MAX_STATEMENT_BYTES, Parsed, Script};
 pub use planner::{Definition, Query};
+pub use plans::Plans;
 pub use relation::{Catalog, Relation};
 pub use statement::{
-    ColumnDefinition, CreateSink, CreateTable, CreateView, Expression, Kind, Select, Statement,
+    ColumnDefinition, CreateSink, CreateTable, CreateView, Expression, Kind, Output, Request, Select, Statement,
 };
 pub use write::{Edit, Target, Write};
 
 /// Room to plan or run the deepest statement that the parser lets through.
 pub const STACK_BYTES: usize = 256 << 20;
 
-use datafusion::sql::sqlparser::{self, ast};
+use datafusion::sql::sqlparser;
+pub use datafusion::sql::sqlparser::ast;
 use viewmill_change::{Code, Error};
 
 /// The error for a clause that is refused.

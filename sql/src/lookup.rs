@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, new_empty_array};
+use arrow::array::{ArrayRef, UInt32Array, new_empty_array};
+use arrow::compute::take;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -17,7 +18,7 @@ use viewmill_plan::{Scalar, from_datafusion, to_datafusion};
 use crate::execute::filled;
 use crate::relation::{Provider, scanned_columns};
 use crate::rules::{columns, conjuncts, project, project_as};
-use crate::{Executor, Fetch, Relation, Scan};
+use crate::{Executor, Fetch, Relation, Run, Scan};
 
 /// With more combinations of constants than this, a scan is no worse.
 const MAX_KEYS: usize = 100_000;
@@ -36,42 +37,55 @@ fn as_column(expr: &Expr) -> Option<&datafusion::common::Column> {
     }
 }
 
-/// The constants of which `column` must be one for `test` to hold.
-fn allowed(test: &Expr, column: &str) -> Option<Vec<ScalarValue>> {
+/// Whether it is a literal or a parameter, perhaps converted.
+fn is_given(expr: &Expr) -> bool {
+    match expr {
+        Expr::Cast(cast) => is_given(&cast.expr),
+        Expr::ScalarFunction(call) => ["__key", "__cast"].contains(&call.name()) && is_given(&call.args[0]),
+        other => matches!(other, Expr::Literal(..) | Expr::Placeholder(_)),
+    }
+}
+
+/// The given values of which `column` must be one for `test` to hold.
+fn allowed(test: &Expr, column: &str) -> Option<Vec<Expr>> {
     let is_it = |expr: &Expr| as_column(expr).is_some_and(|found| found.name == column);
+    let given = |expr: &Expr| is_given(expr).then(|| expr.clone());
     conjuncts(test).into_iter().find_map(|test| match test {
-        Expr::InList(list) if !list.negated && is_it(&list.expr) => {
-            list.list.iter().map(|item| item.as_literal().cloned()).collect()
-        }
+        Expr::InList(list) if !list.negated && is_it(&list.expr) => list.list.iter().map(given).collect(),
         Expr::BinaryExpr(pair) if pair.op == Operator::Or => {
             Some([allowed(&pair.left, column)?, allowed(&pair.right, column)?].concat())
         }
-        Expr::BinaryExpr(pair) if pair.op == Operator::Eq && is_it(&pair.left) => {
-            Some(vec![pair.right.as_literal()?.clone()])
-        }
-        Expr::BinaryExpr(pair) if pair.op == Operator::Eq && is_it(&pair.right) => {
-            Some(vec![pair.left.as_literal()?.clone()])
-        }
+        Expr::BinaryExpr(pair) if pair.op == Operator::Eq && is_it(&pair.left) => Some(vec![given(&pair.right)?]),
+        Expr::BinaryExpr(pair) if pair.op == Operator::Eq && is_it(&pair.right) => Some(vec![given(&pair.left)?]),
         _ => None,
     })
 }
 
-/// The keys that `test` allows, if it names them all.
-pub(crate) fn constant_keys(test: &Expr, relation: &Relation) -> Option<Vec<ArrayRef>> {
-    let choices =
-        relation.key.iter().map(|column| allowed(test, column)).collect::<Option<Vec<_>>>()?;
-    let count = choices.iter().try_fold(1usize, |count, values| count.checked_mul(values.len()))?;
-    if choices.is_empty() || count > MAX_KEYS {
-        return None;
-    }
-    let mut stride = 1;
-    let column = |(values, name): (&Vec<ScalarValue>, &String)| {
-        let combined = (0..count).map(|key| values[key / stride % values.len()].clone());
-        let array = ScalarValue::iter_to_array(combined).ok()?;
+/// The values that `test` allows for each column of the key, if it names them all.
+pub(crate) fn key_choices(test: &Expr, relation: &Relation) -> Option<Vec<Vec<Expr>>> {
+    relation.key.first()?;
+    relation.key.iter().map(|column| allowed(test, column)).collect()
+}
+
+/// Every key that can be made of `choices`.
+pub(crate) fn combined(choices: &[ArrayRef], relation: &Relation) -> Option<Vec<ArrayRef>> {
+    let count = choices.iter().try_fold(1usize, |count, values| count.checked_mul(values.len()));
+    let (count, mut stride) = (count.filter(|&count| count <= MAX_KEYS)?, 1);
+    let column = |(values, name): (&ArrayRef, &String)| {
+        let picks = UInt32Array::from_iter_values((0..count).map(|key| (key / stride % values.len()) as u32));
         stride *= values.len();
-        Some(convert_or_null(&array, &key_type(relation, name)?).ok()?.0)
+        Some(convert_or_null(&take(values, &picks, None).ok()?, &key_type(relation, name)?).ok()?.0)
     };
     choices.iter().zip(&relation.key).map(column).collect()
+}
+
+/// The keys that `test` allows, if it names them all by literals.
+pub(crate) fn constant_keys(test: &Expr, relation: &Relation) -> Option<Vec<ArrayRef>> {
+    let array = |values: &Vec<Expr>| {
+        let literals = values.iter().map(|value| value.as_literal().cloned());
+        ScalarValue::iter_to_array(literals.collect::<Option<Vec<_>>>()?).ok()
+    };
+    combined(&key_choices(test, relation)?.iter().map(array).collect::<Option<Vec<_>>>()?, relation)
 }
 
 /// The scan that `expr` is a plain column of, and that column.
@@ -91,7 +105,7 @@ fn origin<'a>(plan: &'a LogicalPlan, expr: &Expr) -> Option<(&'a TableScan, Stri
 pub(crate) fn drive_joins(
     plan: LogicalPlan,
     table: RelationId,
-    executor: &Executor,
+    (executor, run): (&Executor, &Run),
     fetch: Fetch,
 ) -> Result<LogicalPlan> {
     let drive = |node| match node {
@@ -104,7 +118,7 @@ pub(crate) fn drive_joins(
                 .into_iter()
                 .filter(|side| side.1)
             {
-                drive_join(&mut join, on_left, table, executor, fetch).map_err(to_datafusion)?;
+                drive_join(&mut join, on_left, table, (executor, run), fetch).map_err(to_datafusion)?;
             }
             Ok(Transformed::yes(LogicalPlan::Join(join)))
         }
@@ -117,7 +131,7 @@ fn drive_join(
     join: &mut Join,
     on_left: bool,
     table: RelationId,
-    executor: &Executor,
+    (executor, run): (&Executor, &Run),
     fetch: Fetch,
 ) -> Result<()> {
     let (target, driver) =
@@ -145,7 +159,7 @@ fn drive_join(
     let width = driver.schema().fields().len();
     let with_keys = project(driver.as_ref().clone(), [columns(driver.schema()), keys].concat())
         .map_err(from_datafusion)?;
-    let rows = executor.collect(with_keys, fetch)?;
+    let rows = executor.collect(with_keys, run, fetch)?;
     let key = |(at, name): (usize, &String)| {
         let data_type = key_type(&relation, name).expect("a key is a column");
         let parts = rows

@@ -59,6 +59,11 @@ impl Path {
         }
     }
 
+    /// As SQL that means just this name.
+    pub fn quoted(&self) -> String {
+        self.0.iter().map(|part| format!("\"{}\"", part.replace('"', "\"\""))).collect::<Vec<_>>().join(".")
+    }
+
     pub(crate) fn to_ast(&self) -> ObjectName {
         self.0.iter().map(|part| Ident::with_quote('"', part)).collect::<Vec<_>>().into()
     }

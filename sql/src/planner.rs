@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, TableReference, plan_datafusion_err};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
@@ -17,17 +17,18 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, SortExpr, TableSource, WindowUDF,
+    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, SortExpr, TableSource, Volatility, WindowUDF,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
-use datafusion::sql::planner::SqlToRel;
+use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use viewmill_change::{Code, RelationId, Result, types};
 use viewmill_plan::function::{self, Arithmetic};
 use viewmill_plan::{SortKey, WindowCall, from_datafusion, to_datafusion};
 
 use crate::ast::{self, BinaryOperator};
+use crate::direct::Direct;
 use crate::relation::{Provider, scanned_columns};
 use crate::rules::{self, Clock};
 use crate::{Catalog, Path, Select, ViewPlan, lower, syntax};
@@ -76,11 +77,17 @@ pub struct Definition {
 /// A query that is ready to run once.
 pub struct Query {
     pub(crate) plan: LogicalPlan,
+    pub(crate) direct: Option<Direct>,
     pub schema: SchemaRef,
 }
 
 impl Definition {
     pub fn new(select: &Select, catalog: &dyn Catalog) -> Result<Self> {
+        Self::with_parameters(select, catalog, &[])?.bound(&[])
+    }
+
+    /// Leaves the parameters in the plan, with their types where those are known.
+    pub fn with_parameters(select: &Select, catalog: &dyn Catalog, parameters: &[Option<DataType>]) -> Result<Self> {
         let mut query = select.0.clone();
         syntax::normalize(&mut query)?;
         let context = Context {
@@ -88,7 +95,9 @@ impl Definition {
             settings: function::settings(),
             relation_planners: [Arc::new(syntax::MergeColumns)],
         };
-        let plan = SqlToRel::new(&context).sql_statement_to_plan(ast::Statement::Query(query));
+        let field = |data_type: &Option<DataType>| Some(Arc::new(Field::new("", data_type.clone()?, true)));
+        let mut scope = PlannerContext::new().with_prepare_param_data_types(parameters.iter().map(field).collect());
+        let plan = SqlToRel::new(&context).sql_statement_to_plan_with_context(ast::Statement::Query(query), &mut scope);
         let plan = plan.map_err(from_datafusion)?;
         rules::check_size(&plan)?;
         let names = syntax::output_names(plan.schema().fields().iter().map(|field| field.name()));
@@ -127,7 +136,22 @@ impl Definition {
     /// Plans it to run once, at `now_micros`.
     pub fn once(&self, catalog: &dyn Catalog, now_micros: i64) -> Result<Query> {
         let plan = rules::apply(rules::inline(self.plan.clone(), catalog)?, Clock::At(now_micros))?;
-        Ok(Query { schema: self.schema(&plan), plan })
+        Ok(Query { schema: self.schema(&plan), direct: Direct::new(&plan, &[]), plan })
+    }
+
+    /// Plans it to run at any time and with any values of its parameters, if one plan can do that.
+    pub(crate) fn reusable(&self, catalog: &dyn Catalog, parameters: &[DataType]) -> Option<Query> {
+        let (plan, mut reads_clock) = (rules::inline(self.plan.clone(), catalog).ok()?, false);
+        let is_timed = |part: &Expr| Ok(matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable));
+        plan.apply_with_subqueries(|node| {
+            node.apply_expressions(|expr| {
+                reads_clock |= expr.exists(is_timed)?;
+                Ok(TreeNodeRecursion::Continue)
+            })
+        }).ok().filter(|_| !reads_clock)?;
+        let plan = rules::apply(plan, Clock::At(0)).ok()?;
+        let direct = Direct::new(&plan, parameters);
+        (direct.is_some() || parameters.is_empty()).then(|| Query { schema: self.schema(&plan), direct, plan })
     }
 
     /// Plans it to be kept as a view.

@@ -7,8 +7,14 @@ use viewmill_change::{Column, OptionList};
 use crate::{Path, Write, ast};
 
 /// A query that has not been planned.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Select(pub(crate) Box<ast::Query>);
+
+impl Select {
+    pub fn syntax(&self) -> &ast::Query {
+        &self.0
+    }
+}
 
 /// An expression that has not been planned, such as a column's default.
 #[derive(Clone, Debug)]
@@ -42,7 +48,7 @@ impl fmt::Display for Kind {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Statement {
     Query(Select),
     Explain(Select),
@@ -71,9 +77,14 @@ pub enum Statement {
     },
     Write(Write),
     Truncate(Vec<Path>),
-    Begin,
+    /// `ALTER TABLE ... RESUME [SKIP]`.
+    Resume { table: Path, skip: bool },
+    Begin { read_only: bool },
     Commit,
     Rollback,
+    Savepoint(String),
+    Release(String),
+    RollbackTo(String),
     Set {
         name: String,
         value: String,
@@ -88,6 +99,48 @@ pub enum Statement {
     },
     ShowCreate(Path),
     Describe(Path),
+    /// Of one setting, or of all.
+    Reset(Option<String>),
+    Request(Request),
+}
+
+/// A statement that only a client's connection can serve.
+#[derive(Clone, Debug)]
+pub enum Request {
+    Subscribe(Path),
+    CopyIn { table: Path, columns: Vec<String>, options: OptionList },
+    CopyOut { output: Output, options: OptionList },
+    Declare { cursor: String, output: Output, outlives_transaction: bool },
+    /// With no count, all the rows that there are. `MOVE` returns none of them.
+    Fetch { cursor: String, count: Option<usize>, returns_rows: bool, options: OptionList },
+    /// Of one cursor, or of all.
+    Close(Option<String>),
+    /// Of one prepared statement, or of all.
+    Deallocate(Option<String>),
+    DiscardAll,
+}
+
+/// What a `COPY` or a cursor reads.
+#[derive(Clone, Debug)]
+pub enum Output {
+    Query(Select),
+    Subscription(Path),
+}
+
+impl Request {
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Subscribe(_) => "SUBSCRIBE",
+            Self::CopyIn { .. } | Self::CopyOut { .. } => "COPY",
+            Self::Declare { .. } => "DECLARE CURSOR",
+            Self::Fetch { returns_rows: true, .. } => "FETCH",
+            Self::Fetch { .. } => "MOVE",
+            Self::Close(_) => "CLOSE CURSOR",
+            Self::Deallocate(Some(_)) => "DEALLOCATE",
+            Self::Deallocate(None) => "DEALLOCATE ALL",
+            Self::DiscardAll => "DISCARD ALL",
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -96,7 +149,7 @@ pub struct ColumnDefinition {
     pub default: Option<Expression>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CreateTable {
     pub path: Path,
     pub if_not_exists: bool,
@@ -107,7 +160,7 @@ pub struct CreateTable {
     pub query: Option<Select>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CreateView {
     pub path: Path,
     pub materialized: bool,
@@ -118,7 +171,7 @@ pub struct CreateView {
     pub query: Select,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CreateSink {
     pub path: Path,
     pub or_replace: bool,

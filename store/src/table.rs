@@ -88,6 +88,15 @@ impl Table {
         self.envelope
     }
 
+    /// The rows that it stores, and their bytes.
+    pub fn size(&self) -> (usize, usize) {
+        match &self.rows {
+            Rows::Forgotten { .. } => (0, 0),
+            Rows::Counted(rows, keys) => (rows.rows(), rows.bytes() + keys.as_ref().map_or(0, RowSet::bytes)),
+            Rows::Keyed(rows) => rows.size(),
+        }
+    }
+
     pub fn retains(&self) -> bool {
         !matches!(self.rows, Rows::Forgotten { .. })
     }

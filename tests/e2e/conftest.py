@@ -7,7 +7,7 @@ from typing import Any
 import psycopg
 import pytest
 
-pytest.register_assert_rewrite("product")
+pytest.register_assert_rewrite("product", "refusal")
 
 from product import Server
 

@@ -156,6 +156,9 @@ class Server:
                 pass
             return cursor.fetchall() if cursor.description else []
 
+    def http_connection(self) -> http.client.HTTPConnection:
+        return http.client.HTTPConnection(self.host, self.http_port, timeout=PATIENCE_SECONDS)
+
     def request(
         self, method: str, path: str, body: str | bytes | None = None, headers: Variables = None
     ) -> http.client.HTTPResponse:
@@ -163,7 +166,7 @@ class Server:
         sent = {"Connection": "close"}
         if self.password:
             sent["Authorization"] = "Basic " + base64.b64encode(f"admin:{self.password}".encode()).decode()
-        connection = http.client.HTTPConnection(self.host, self.http_port, timeout=PATIENCE_SECONDS)
+        connection = self.http_connection()
         connection.request(method, path, body.encode() if isinstance(body, str) else body, sent | dict(headers or {}))
         return connection.getresponse()
 

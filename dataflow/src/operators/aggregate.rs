@@ -167,8 +167,8 @@ impl Stateful for Aggregate {
         self.groups.size()
     }
 
-    fn rows(&mut self) -> Result<Vec<ChangeBatch>> {
-        let slots = self.groups.keys.slots();
+    fn rows(&mut self, keys: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
+        let slots = super::wanted_slots(&self.groups.keys, keys);
         let rows = |slots: &[Slot]| {
             let results = self.results(slots, &mut ErrorCounts::default(), 0);
             let keep = results.present.clone();

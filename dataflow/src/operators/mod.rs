@@ -10,7 +10,7 @@ mod stored_rows;
 mod timed;
 mod window;
 
-use viewmill_change::{ChangeBatch, ErrorCounts, Result};
+use viewmill_change::{ChangeBatch, ErrorCounts, KeyTable, Result, Slot};
 use viewmill_plan::StateSize;
 
 pub(crate) use aggregate::Aggregate;
@@ -65,8 +65,20 @@ pub(crate) trait Stateful: Operator {
         None
     }
 
-    /// The sum of all that it has emitted. Only an operator that ends a view is asked.
-    fn rows(&mut self) -> Result<Vec<ChangeBatch>> {
+    /// The sum of all that it has emitted, or the part with some keys. Only an operator that ends
+    /// a view is asked.
+    fn rows(&mut self, _keys: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
         unreachable!("a view's rows are stored after an operator that cannot give them")
     }
+}
+
+/// The slots of those of `keys` that are in `table`, each once, or with none given every slot.
+fn wanted_slots(table: &KeyTable, keys: Option<&ChangeBatch>) -> Vec<Slot> {
+    let Some(keys) = keys else {
+        return table.slots();
+    };
+    let mut slots: Vec<Slot> = table.find(keys.columns(), keys.len()).into_iter().flatten().collect();
+    slots.sort_unstable();
+    slots.dedup();
+    slots
 }

@@ -39,7 +39,7 @@ impl Stateful for StoredRows {
         StateSize { rows: self.0.rows(), bytes: self.0.bytes() }
     }
 
-    fn rows(&mut self) -> Result<Vec<ChangeBatch>> {
+    fn rows(&mut self, _: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
         Ok(self.0.batches())
     }
 }

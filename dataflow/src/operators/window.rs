@@ -264,9 +264,9 @@ impl Stateful for Window {
             + StateSize { rows: 0, bytes: self.keys.bytes() + self.is_touched.len() }
     }
 
-    fn rows(&mut self) -> Result<Vec<ChangeBatch>> {
+    fn rows(&mut self, keys: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
         let mut out = Output::default();
-        self.keys.slots().chunks(BATCH_ROWS).try_for_each(|slots| self.emit(slots, 1, &mut out))?;
+        super::wanted_slots(&self.keys, keys).chunks(BATCH_ROWS).try_for_each(|slots| self.emit(slots, 1, &mut out))?;
         Ok(out.into_batches())
     }
 }

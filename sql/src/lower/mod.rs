@@ -22,6 +22,8 @@ pub struct ViewPlan {
     pub schema: SchemaRef,
     /// The columns of its `GROUP BY`, if it has one and shows them all.
     pub key: Option<Vec<usize>>,
+    /// The columns by which its last operator finds rows, or none.
+    pub index: Vec<usize>,
     /// The order in which it is read.
     pub order: Vec<SortKey>,
 }
@@ -33,24 +35,36 @@ pub(crate) fn view(
     catalog: &dyn Catalog,
 ) -> Result<ViewPlan> {
     let plan = retyped(Lowering { catalog }.lower(logical)?, &types::of(&schema))?;
-    Ok(ViewPlan { key: group_key(&plan), plan, schema, order })
+    Ok(ViewPlan { key: group_key(&plan), index: index(&plan).unwrap_or_default(), plan, schema, order })
 }
 
 fn group_key(plan: &Plan) -> Option<Vec<usize>> {
-    match &plan.node {
-        Node::Aggregate { grouping, .. } => Some((0..grouping.keys.len()).collect()),
-        Node::Map { input, steps } => {
-            steps.iter().try_fold(group_key(input)?, |key, step| match step {
-                Step::Filter(_) => Some(key),
-                Step::Project(scalars) => key
-                    .iter()
-                    .map(|&k| scalars.iter().position(|s| s.as_column() == Some(k)))
-                    .collect(),
-                Step::Unnest { .. } | Step::Repeat(_) => None,
-            })
-        }
+    shown_key(plan, |node| match node {
+        Node::Aggregate { grouping, .. } => Some(grouping.keys.len()),
         _ => None,
-    }
+    })
+}
+
+fn index(plan: &Plan) -> Option<Vec<usize>> {
+    group_key(plan).or(shown_key(plan, |node| match node {
+        Node::Window { windowing, .. } => windowing.bound.map(|_| windowing.partition_keys),
+        _ => None,
+    }))
+}
+
+/// Where the output shows the last operator's keys, of which `count` says how many it has.
+fn shown_key(plan: &Plan, count: fn(&Node) -> Option<usize>) -> Option<Vec<usize>> {
+    let Node::Map { input, steps } = &plan.node else {
+        return Some((0..count(&plan.node)?).collect());
+    };
+    steps.iter().try_fold(Vec::from_iter(0..count(&input.node)?), |key, step| match step {
+        Step::Filter(_) => Some(key),
+        Step::Project(scalars) => key
+            .iter()
+            .map(|&k| scalars.iter().position(|s| s.as_column() == Some(k)))
+            .collect(),
+        Step::Unnest { .. } | Step::Repeat(_) => None,
+    })
 }
 
 fn refusal(what: impl std::fmt::Display) -> Error {

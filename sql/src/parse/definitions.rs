@@ -83,6 +83,9 @@ impl Reader {
         if self.takes("SET OPTIONS") {
             return Ok(Statement::SetOptions { table, options: self.options()? });
         }
+        if self.takes("RESUME") {
+            return Ok(Statement::Resume { table, skip: self.takes("SKIP") });
+        }
         self.expect("ADD").map_err(|_| self.refusal("ALTER TABLE ..."))?;
         self.takes("COLUMN");
         let (if_not_exists, mut key) = (self.takes("IF NOT EXISTS"), Vec::new());
@@ -94,7 +97,7 @@ impl Reader {
         }
     }
 
-    fn names(&mut self) -> Result<Vec<String>> {
+    pub fn names(&mut self) -> Result<Vec<String>> {
         self.expect("(")?;
         let names = self.list(Self::name)?;
         self.expect(")")?;

@@ -2,6 +2,7 @@
 
 mod definitions;
 mod dialect;
+mod requests;
 mod statements;
 mod tokens;
 
@@ -28,6 +29,8 @@ pub struct Parsed<'a> {
     pub text: &'a str,
     pub line: u64,
     pub column: u64,
+    /// The greatest `n` of its parameters `$n`.
+    pub parameters: usize,
 }
 
 impl<'a> Script<'a> {
@@ -103,12 +106,22 @@ impl<'a> Iterator for Script<'a> {
                 }
             };
             if let Some(Location { line, column }) = tokens.first().map(|first| first.span.start) {
-                let statement = parse(tokens).map_err(|error| error.near(line, column));
-                return Some(statement.map(|statement| Parsed { statement, text, line, column }));
+                let parsed = parameter_count(&tokens).and_then(|parameters| Ok(Parsed { statement: parse(tokens)?, text, line, column, parameters }));
+                return Some(parsed.map_err(|error| error.near(line, column)));
             }
         }
         None
     }
+}
+
+fn parameter_count(tokens: &[TokenWithSpan]) -> Result<usize> {
+    tokens.iter().try_fold(0, |count, TokenWithSpan { token, span }| match token {
+        Token::Placeholder(name) => match crate::parameters::index(name) {
+            Some(index) => Ok(count.max(index + 1)),
+            None => Err(syntax_error(&format!("{name} is no parameter")).with_hint("write $1 to $65535").near(span.start.line, span.start.column)),
+        },
+        _ => Ok(count),
+    })
 }
 
 fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement> {

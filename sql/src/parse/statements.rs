@@ -122,7 +122,11 @@ impl Reader {
             let query = self.query()?;
             return Ok(Write::after_with(&query)?.map_or(Statement::Query(query), Statement::Write));
         }
+        if let Some(request) = self.request()? {
+            return Ok(Statement::Request(request));
+        }
         Ok(match () {
+            _ if self.takes("RESET") => Statement::Reset(self.name_or_all()?),
             _ if self.takes("CREATE") => self.create()?,
             _ if self.takes("ALTER") => self.alter()?,
             _ if self.takes("DROP") => self.drop()?,
@@ -135,13 +139,16 @@ impl Reader {
             _ if self.sees("EXPLAIN ANALYZE") => return Err(unsupported("EXPLAIN ANALYZE")),
             _ if self.takes("EXPLAIN") => Statement::Explain(self.query()?),
             _ if self.takes("BEGIN") || self.takes("START TRANSACTION") => {
-                self.transaction(Statement::Begin)?
+                Statement::Begin { read_only: self.transaction()? }
             }
             _ if self.takes("COMMIT") || self.takes("END") => {
-                self.transaction(Statement::Commit)?
+                self.transaction().map(|_| Statement::Commit)?
             }
+            _ if self.takes("SAVEPOINT") => Statement::Savepoint(self.name()?),
+            _ if self.takes("RELEASE SAVEPOINT") || self.takes("RELEASE") => Statement::Release(self.name()?),
+            _ if self.takes("ROLLBACK TO SAVEPOINT") || self.takes("ROLLBACK TO") => Statement::RollbackTo(self.name()?),
             _ if self.takes("ROLLBACK") || self.takes("ABORT") => {
-                self.transaction(Statement::Rollback)?
+                self.transaction().map(|_| Statement::Rollback)?
             }
             _ if self.takes("USE") => Statement::Use(self.path()?),
             _ if self.takes("SET") => self.set()?,
@@ -161,14 +168,17 @@ impl Reader {
         })
     }
 
-    fn transaction(&mut self, statement: Statement) -> Result<Statement> {
-        for phrase in ["TRANSACTION", "WORK", "ISOLATION LEVEL READ COMMITTED", "READ WRITE"] {
-            self.takes(phrase);
+    /// Reads a transaction's modes, and says whether it is READ ONLY.
+    fn transaction(&mut self) -> Result<bool> {
+        let (mut read_only, usual) = (false, ["TRANSACTION", "WORK", "ISOLATION LEVEL READ COMMITTED", "ISOLATION LEVEL READ UNCOMMITTED", "READ WRITE", "NOT DEFERRABLE", ","]);
+        while self.end().is_err() {
+            if self.takes("READ ONLY") {
+                read_only = true;
+            } else if !usual.iter().any(|phrase| self.takes(phrase)) {
+                return Err(self.refusal("in a transaction,").with_hint("transactions are READ COMMITTED"));
+            }
         }
-        self.end().map_err(|_| {
-            self.refusal("in a transaction,").with_hint("transactions are READ COMMITTED")
-        })?;
-        Ok(statement)
+        Ok(read_only)
     }
 
     fn drop(&mut self) -> Result<Statement> {
@@ -181,6 +191,19 @@ impl Reader {
 
     fn set(&mut self) -> Result<Statement> {
         self.takes("SESSION");
+        for (phrase, name) in [("CHARACTERISTICS AS TRANSACTION", "default_transaction_read_only"), ("TRANSACTION", "transaction_read_only")] {
+            if self.takes(phrase) {
+                let names_mode = (0..8).any(|at| ["ONLY", "WRITE"].contains(&self.0.peek_nth_token_ref(at).token.to_string().to_uppercase().as_str()));
+                let (name, value) = match self.transaction()? {
+                    _ if !names_mode => ("transaction_isolation", "read committed"),
+                    read_only => (name, if read_only { "on" } else { "off" }),
+                };
+                return Ok(Statement::Set { name: name.into(), value: value.into() });
+            }
+        }
+        if self.sees("LOCAL") {
+            return Err(self.refusal("SET"));
+        }
         if self.takes("TIME ZONE") {
             return Ok(Statement::Set { name: "timezone".into(), value: self.value()? });
         }
@@ -189,8 +212,9 @@ impl Reader {
             self.expect("=")?;
         }
         Ok(match name.as_str() {
+            _ if self.takes("DEFAULT") => Statement::Reset(Some(name)),
             "search_path" => Statement::Use(self.path()?),
-            _ => Statement::Set { name, value: self.value()? },
+            _ => Statement::Set { name, value: self.list(Self::value)?.join(", ") },
         })
     }
 
@@ -198,6 +222,11 @@ impl Reader {
         if self.takes("CREATE") {
             self.kind("");
             return self.path().map(Statement::ShowCreate);
+        }
+        for (phrase, name) in [("TRANSACTION ISOLATION LEVEL", "transaction_isolation"), ("TIME ZONE", "timezone")] {
+            if self.takes(phrase) {
+                return Ok(Statement::ShowSetting(name.into()));
+            }
         }
         if self.takes("COLUMNS FROM") {
             return self.path().map(Statement::Describe);

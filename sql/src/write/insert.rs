@@ -9,14 +9,14 @@ use viewmill_change::{ChangeBatch, Code, Column, KeyTable, Result, as_key, conve
 
 use super::merge::{Action, Clause, Merge, Source, alias_of};
 use super::{Edit, Target};
-use crate::ast::{self, Expr, MergeClauseKind, SetExpr, UnaryOperator, Value};
+use crate::ast::{self, CastKind, Expr, MergeClauseKind, SetExpr, UnaryOperator, Value};
 use crate::syntax::template;
-use crate::{Rows, Select, types};
+use crate::{Rows, Select, parameters, types};
 
 /// How many values that are not literals are worked out by one query.
 const VALUES_PER_QUERY: usize = 32;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Insert {
     pub columns: Vec<String>,
     /// None is `DEFAULT VALUES`.
@@ -24,7 +24,7 @@ pub(super) struct Insert {
     pub conflict: Option<Conflict>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Conflict {
     pub table: ast::TableFactor,
     pub columns: Vec<String>,
@@ -54,7 +54,7 @@ impl Insert {
             };
         match &self.conflict {
             Some(conflict) => conflict.resolve(added, target),
-            None => Ok(Edit { removed: Vec::new(), added }),
+            None => Ok(Edit::adding(added)),
         }
     }
 
@@ -76,24 +76,23 @@ impl Insert {
 
     fn selected(&self, query: &ast::Query, target: &mut Target) -> Result<Vec<ChangeBatch>> {
         let rows = (target.query)(&Select(Box::new(query.clone())), None)?;
-        let (given, width) =
-            (target.filled(&self.columns, rows.schema().fields().len())?, target.columns.len());
-        let mut batches = Vec::new();
-        for batch in rows.batches().iter().filter(|batch| batch.num_rows() > 0) {
-            let column = |position: usize| match given.iter().position(|&other| other == position) {
-                Some(at) => target.convert(position, batch.column(at)),
-                None => target.defaults(position, batch.num_rows()),
-            };
-            batches.push(ChangeBatch::new(
-                (0..width).map(column).collect::<Result<_>>()?,
-                vec![1; batch.num_rows()],
-            ));
-        }
-        Ok(batches)
+        let given = target.filled(&self.columns, rows.schema().fields().len())?;
+        rows.batches().iter().map(|batch| target.completed(&given, &ChangeBatch::inserts(batch))).collect()
     }
 }
 
 impl Target<'_> {
+    /// Changes to the columns at `given` as changes to all, with defaults for the others.
+    pub fn completed(&mut self, given: &[usize], rows: &ChangeBatch) -> Result<ChangeBatch> {
+        let width = self.columns.len();
+        let column = |position: usize| match given.iter().position(|&other| other == position) {
+            _ if rows.is_empty() => Ok(new_null_array(&self.column(position).data_type, 0)),
+            Some(at) => self.convert(position, &rows.columns()[at]),
+            None => self.defaults(position, rows.len()),
+        };
+        Ok(rows.with_columns((0..width).map(column).collect::<Result<_>>()?))
+    }
+
     /// A column's default, worked out for each of `count` rows, of which there is at least one.
     pub fn defaults(&mut self, position: usize, count: usize) -> Result<ArrayRef> {
         let Some(default) = &self.columns[position].default else {
@@ -163,7 +162,23 @@ fn evaluated(cells: &[Expr], position: usize, target: &mut Target) -> Result<Arr
     hard.extend((0..cells.len()).filter(|&row| literals[row].is_none()));
     let (mut parts, mut places) =
         (vec![values], Vec::from_iter((0..cells.len()).map(|row| (0, row))));
-    for rows in hard.chunks(VALUES_PER_QUERY) {
+    let mut computed = Vec::new();
+    for row in hard {
+        // Drivers often cast a parameter to its column's type.
+        let bare = match &cells[row] {
+            Expr::Cast { kind: CastKind::Cast | CastKind::DoubleColon, expr, data_type, array: false, format: None }
+                if types::max_chars(data_type).is_none() && types::from_sql(data_type).is_ok_and(|to| to == column.data_type) => expr,
+            cell => cell,
+        };
+        let Some(index) = parameters::written(bare) else {
+            computed.push(row);
+            continue;
+        };
+        let value = (target.parameter)(index, &column.data_type).ok_or_else(|| parameters::no_value(index))?;
+        places[row] = (parts.len(), 0);
+        parts.push(target.convert(position, &value)?);
+    }
+    for rows in computed.chunks(VALUES_PER_QUERY) {
         let items =
             rows.iter().map(|&row| template::item(cells[row].clone(), &row.to_string())).collect();
         let results = (target.query)(&Select(template::select(items, Vec::new(), None)), None)?;
@@ -197,7 +212,7 @@ impl Conflict {
             );
         }
         if named.is_empty() {
-            return Ok(Edit { removed: Vec::new(), added });
+            return Ok(Edit::adding(added));
         }
         if self.update.is_none() {
             let types: Vec<_> =

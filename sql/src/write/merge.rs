@@ -13,16 +13,16 @@ use crate::ast::{
 };
 use crate::name::folded;
 use crate::syntax::template::{self, alone, column, expr, item, star};
-use crate::{Rows, Select};
+use crate::{Rows, Select, parameters};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Merge {
     pub table: TableFactor,
     pub source: Source,
     pub clauses: Vec<Clause>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[expect(clippy::large_enum_variant, reason = "a statement has one")]
 pub(super) enum Source {
     /// `FROM others WHERE test`: every pairing is a match.
@@ -122,6 +122,8 @@ impl Merge {
                 {
                     qualify(&mut value, &alias_of(source)?, target);
                 }
+                // Only so that a parameter with no type learns its column's.
+                parameters::written(&value).and_then(|index| (target.parameter)(index, &target.column(position).data_type));
                 places.push((position, values.len()));
                 values.push(match &choice {
                     Some(choice) => expr(
@@ -149,6 +151,7 @@ impl Merge {
                 let numbers = batch.columns()[chosen].as_primitive::<Int64Type>();
                 let rows =
                     batch.filter(&BooleanArray::from_unary(numbers, |other| other == number));
+                edit.count += rows.len();
                 let mut columns = rows.columns()[..width].to_vec();
                 if !matches!(clause.action, Action::Insert(..)) {
                     let (before, keys) = (

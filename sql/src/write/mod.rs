@@ -5,19 +5,23 @@ mod insert;
 mod merge;
 mod syntax;
 
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 use viewmill_change::{ChangeBatch, Code, Column, Result};
 
 use crate::{ColumnDefinition, Path, Rows, Select, ast};
 
 /// A statement that changes a table's rows.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Write {
     pub table: Path,
+    /// Its first word.
+    pub verb: &'static str,
     with: Option<ast::With>,
     form: Box<Form>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Form {
     Insert(insert::Insert),
     Merge(merge::Merge),
@@ -29,6 +33,8 @@ pub struct Target<'a> {
     pub key: &'a [usize],
     /// Runs a query, in which `excluded` names the given rows.
     pub query: &'a mut dyn FnMut(&Select, Option<&Rows>) -> Result<Rows>,
+    /// The value of a parameter that goes into a column of the given type.
+    pub parameter: &'a dyn Fn(usize, &DataType) -> Option<ArrayRef>,
 }
 
 /// What a write does. All diffs are positive.
@@ -36,6 +42,14 @@ pub struct Target<'a> {
 pub struct Edit {
     pub removed: Vec<ChangeBatch>,
     pub added: Vec<ChangeBatch>,
+    /// The rows inserted, updated or deleted.
+    pub count: usize,
+}
+
+impl Edit {
+    pub fn adding(added: Vec<ChangeBatch>) -> Self {
+        Self { removed: Vec::new(), count: added.iter().map(ChangeBatch::len).sum(), added }
+    }
 }
 
 impl Write {
@@ -52,7 +66,7 @@ impl Write {
             }
             inner(&select, excluded)
         };
-        let target = &mut Target { columns: target.columns, key: target.key, query: &mut query };
+        let target = &mut Target { columns: target.columns, key: target.key, query: &mut query, parameter: target.parameter };
         match self.form.as_ref() {
             Form::Insert(insert) => insert.evaluate(target),
             Form::Merge(merge) => merge.evaluate(target, None),
@@ -62,7 +76,7 @@ impl Write {
 
 impl Target<'_> {
     /// The position of each of `names`, or with none of every column.
-    fn positions(&self, names: &[String]) -> Result<Vec<usize>> {
+    pub fn positions(&self, names: &[String]) -> Result<Vec<usize>> {
         let known: Vec<&str> = self.columns.iter().map(|c| c.column.name.as_str()).collect();
         let position =
             |(at, name): (usize, &String)| match known.iter().position(|known| known == name) {
@@ -109,8 +123,8 @@ impl Target<'_> {
     fn convert(
         &self,
         position: usize,
-        values: &arrow::array::ArrayRef,
-    ) -> Result<arrow::array::ArrayRef> {
+        values: &ArrayRef,
+    ) -> Result<ArrayRef> {
         let column = self.column(position);
         viewmill_change::convert(values, &column.data_type).map_err(|error| column.blame(error))
     }

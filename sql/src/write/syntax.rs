@@ -15,17 +15,17 @@ use crate::{Path, Select, refuse, unsupported};
 
 impl Write {
     pub(crate) fn new(statement: ast::Statement) -> Result<Self> {
-        let (table, form) = match statement {
-            ast::Statement::Insert(given) => insert(given)?,
-            ast::Statement::Update(given) => update(given)?,
-            ast::Statement::Delete(given) => delete(given)?,
-            ast::Statement::Merge(given) => merge(given)?,
+        let (verb, (table, form)) = match statement {
+            ast::Statement::Insert(given) => ("INSERT", insert(given)?),
+            ast::Statement::Update(given) => ("UPDATE", update(given)?),
+            ast::Statement::Delete(given) => ("DELETE", delete(given)?),
+            ast::Statement::Merge(given) => ("MERGE", merge(given)?),
             _ => return Err(unsupported("this write")),
         };
         let TableFactor::Table { name, args: None, .. } = &table else {
             return Err(Code::WrongKind.error("only a table can be written"));
         };
-        Ok(Self { table: Path::new(name)?, with: None, form: Box::new(form) })
+        Ok(Self { table: Path::new(name)?, verb, with: None, form: Box::new(form) })
     }
 
     /// The write that `query` is, if it is `WITH ...` and a write.

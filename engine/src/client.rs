@@ -1,0 +1,248 @@
+//! A session as a server drives it: one statement at a time, prepared and with parameters, and
+//! with the statements of one message as a transaction.
+
+use std::cell::RefCell;
+use std::path::Path as FilePath;
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::datatypes::{DataType, SchemaRef};
+use parking_lot::Mutex;
+use viewmill_change::{ChangeBatch, Column, Envelope, Epoch, Error, Result};
+use viewmill_sql::{ColumnDefinition, Definition, Edit, Parsed, Path, Plans, Rows, Script, Select, Statement, Target};
+
+use crate::engine::guarded;
+use crate::reads::{Reader, Running, Version};
+use crate::{Outcome, Session, Status, Subscription};
+
+/// Ends a session's running statement from another thread.
+#[derive(Clone, Default)]
+pub struct Interrupt(Arc<Mutex<Option<Error>>>);
+
+impl Interrupt {
+    /// With none, statements may run again.
+    pub fn set(&self, reason: Option<Error>) {
+        *self.0.lock() = reason;
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.0.lock().clone().map_or(Ok(()), Err)
+    }
+}
+
+/// A statement that has been parsed.
+pub struct Prepared {
+    pub statement: Statement,
+    /// The greatest `n` of its parameters `$n`.
+    pub parameters: usize,
+    pub(crate) text: String,
+    pub(crate) line: u64,
+    pub(crate) column: u64,
+    pub(crate) plans: Option<Mutex<Plans<Version>>>,
+}
+
+impl Prepared {
+    pub(crate) fn new(Parsed { statement, text, line, column, parameters }: Parsed) -> Self {
+        Self { statement, parameters, text: text.into(), line, column, plans: None }
+    }
+
+    /// The statements of `sql`, if all can be parsed.
+    pub fn all(sql: &str) -> Result<Vec<Self>> {
+        guarded(|| Script::new(sql).map(|parsed| parsed.map(Self::new)).collect())
+    }
+
+    /// Has it keep its plans, as it is to run many times.
+    pub fn reused(self) -> Self {
+        Self { plans: Some(Mutex::default()), ..self }
+    }
+
+    /// A query that is part of this statement.
+    pub fn part(&self, select: &Select) -> Self {
+        Self { statement: Statement::Query(select.clone()), text: String::new(), plans: None, ..*self }
+    }
+}
+
+/// What a table does with the rows that are loaded into it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Loading {
+    /// Inserts them, in the session's transaction.
+    Inserts,
+    /// Replaces or deletes the rows with their keys.
+    Upserts,
+    /// Adds or retracts each as its diff says.
+    Diffs,
+}
+
+pub struct Client {
+    session: Session,
+    /// It may have made a source that is yet to be followed.
+    has_defined: bool,
+}
+
+impl Client {
+    pub(crate) fn new(session: Session) -> Self {
+        Self { session, has_defined: false }
+    }
+
+    pub fn interrupt(&self) -> &Interrupt {
+        &self.session.interrupt
+    }
+
+    pub fn status(&self) -> Status {
+        self.session.transaction.status
+    }
+
+    /// Fails while the transaction can only be rolled back.
+    pub fn check_usable(&self) -> Result<()> {
+        self.session.transaction.check_usable()
+    }
+
+    /// The current catalog and schema.
+    pub fn schema(&self) -> &(String, String) {
+        &self.session.schema
+    }
+
+    pub fn setting(&self, name: &str) -> Result<String> {
+        self.session.setting(name)
+    }
+
+    /// Sets a value that `RESET` goes back to.
+    pub fn configure(&mut self, name: &str, value: &str) -> Result<()> {
+        if name == "search_path" {
+            return self.session.execute(&format!("USE {}", Path::parse(value)?.quoted())).map(drop);
+        }
+        self.session.settings.set(name, value).map(|()| self.session.settings.keep())
+    }
+
+    pub fn reset(&mut self) -> Result<()> {
+        self.session.transaction.leave(&self.session.engine.0, "DISCARD ALL")?;
+        self.session.reset(None)
+    }
+
+    /// With `more`, further statements of the same message follow.
+    fn enter(&mut self, more: bool) {
+        *self.session.engine.0.last_request.lock() = Some(Instant::now());
+        if !self.session.transaction.is_explicit() {
+            self.session.transaction.status = if more { Status::Implicit } else { Status::Idle };
+        }
+    }
+
+    /// Each parameter is an array of one value. After an error, call [`Self::fail`].
+    pub fn run(&mut self, prepared: &Prepared, parameters: &[ArrayRef], more: bool) -> Result<Outcome> {
+        self.enter(more || matches!(prepared.statement, Statement::Query(_)));
+        self.has_defined |= matches!(prepared.statement, Statement::CreateTable(_) | Statement::CreateView(_) | Statement::CreateSink(_));
+        guarded(|| self.session.run(prepared, parameters, FilePath::new("")))
+    }
+
+    /// Rolls back what the transaction has done, and has an explicit one refuse all but its end.
+    pub fn fail(&mut self) {
+        self.session.transaction.fail(&self.session.engine.0);
+    }
+
+    /// Rolls back whatever is open, and starts the sources that were made before it.
+    pub fn end(&mut self) {
+        self.session.transaction.status = Status::Idle;
+        self.fail();
+        let _ = self.sync();
+    }
+
+    /// Ends a message. Unless a `BEGIN` is open, its writes are committed and its sources started.
+    pub fn sync(&mut self) -> Result<()> {
+        let shared = self.session.engine.0.clone();
+        if self.session.transaction.is_explicit() {
+            return Ok(());
+        }
+        Error::catch(|| self.session.transaction.leave(&shared, "")).inspect_err(|_| self.fail())?;
+        if std::mem::take(&mut self.has_defined) { shared.follow_sources() } else { Ok(()) }
+    }
+
+    /// The type of each parameter: the `given` one, or else that of its place, or else TEXT.
+    pub fn parameter_types(&self, prepared: &Prepared, given: Vec<Option<DataType>>) -> Vec<DataType> {
+        let (types, running) = (RefCell::new(given), self.session.running());
+        let reader = self.session.reader(&running);
+        let mut query = |select: &Select, excluded: Option<&Rows>| {
+            let (reader, mut types) = (Reader { excluded, ..reader }, types.borrow_mut());
+            let definition = Definition::with_parameters(select, &reader, &types)?;
+            definition.infer(&mut types);
+            Ok(definition.blank_row())
+        };
+        let parameter = |index: usize, column: &DataType| {
+            types.borrow_mut().get_mut(index)?.get_or_insert(column.clone());
+            Some(new_null_array(column, 1))
+        };
+        // Whatever fails here fails again, with its message, when the statement is run.
+        let _ = guarded(|| match &prepared.statement {
+            _ if types.borrow().iter().all(Option::is_some) => Ok(()),
+            Statement::Query(select) | Statement::Explain(select) => query(select, None).map(drop),
+            Statement::Write(write) => {
+                let (_, columns, key) = reader.target(&write.table)?;
+                write.evaluate(&mut Target { columns: &columns, key: &key, query: &mut query, parameter: &parameter }).map(drop)
+            }
+            _ => Ok(()),
+        });
+        types.into_inner().into_iter().map(|known| known.unwrap_or(DataType::Utf8)).collect()
+    }
+
+    /// The columns of the statement's result, if it has one. A query is only planned.
+    pub fn describe(&mut self, prepared: &Prepared, types: &[DataType]) -> Result<Option<SchemaRef>> {
+        let parameters = Vec::from_iter(types.iter().map(|data_type| new_null_array(data_type, 1)));
+        let running = Running { parameters: &parameters, plans: prepared.plans.as_ref(), ..self.session.running() };
+        let schema = guarded(|| match &prepared.statement {
+            Statement::Query(select) => Ok(Some(self.session.reader(&running).plan(select)?.schema.clone())),
+            other => Ok(self.session.answer(other, &running)?.map(|rows| rows.schema().clone())),
+        });
+        schema.map_err(|error| error.near(prepared.line, prepared.column))
+    }
+
+    /// The columns that a subscription to the relation has.
+    pub fn followed_columns(&self, path: &Path) -> Result<SchemaRef> {
+        let state = self.session.engine.0.state.lock();
+        Ok(state.check_followable(state.catalog.find_readable(path, &self.session.schema)?)?.schema())
+    }
+
+    /// Also gives a warning for each source under the relation that is not being read.
+    pub fn subscribe(&mut self, path: &Path) -> Result<(Subscription, Vec<String>)> {
+        self.check_usable().and_then(|()| self.sync())?;
+        self.session.reader(&self.session.running()).wait_for_sources()?;
+        let mut state = self.session.engine.0.state.lock();
+        let id = state.catalog.find_readable(path, &self.session.schema)?;
+        state.check(id)?;
+        Ok((state.subscribe(id)?, state.halts(id)))
+    }
+
+    /// The columns and envelope of a table that is about to be loaded, and where its key is.
+    pub fn loaded_table(&self, path: &Path) -> Result<(Vec<ColumnDefinition>, Vec<usize>, Envelope)> {
+        self.check_usable().and_then(|()| self.session.check_writable())?;
+        let (id, columns, key) = self.session.reader(&self.session.running()).target(path)?;
+        Ok((columns, key, self.session.engine.0.state.lock().catalog.table_mut(id)?.rows.envelope()))
+    }
+
+    /// Fails if memory is near its limit.
+    pub fn check_memory(&self) -> Result<()> {
+        self.session.engine.0.check_memory()
+    }
+
+    /// Gives a table `rows`, which have the `columns`, whole or not at all.
+    pub fn load(&mut self, path: &Path, columns: &[Column], rows: &[ChangeBatch], loading: Loading, more: bool) -> Result<Epoch> {
+        self.enter(more);
+        let (shared, running) = (self.session.engine.0.clone(), self.session.running());
+        let complete = |target: &mut Target| {
+            let given = target.positions(&Vec::from_iter(columns.iter().map(|column| column.name.clone())))?;
+            rows.iter().map(|rows| target.completed(&given, rows)).collect::<Result<_>>().map(Edit::adding)
+        };
+        let apply = |session: &mut Session| {
+            let (id, edit) = session.reader(&running).edit(path, complete)?;
+            match loading {
+                Loading::Inserts => session.transaction.stage(&mut shared.state.lock(), id, edit),
+                _ => shared.state.lock().append(id, edit.added, loading == Loading::Diffs).map(drop),
+            }
+        };
+        guarded(|| self.session.writing(apply)).map(|()| self.epoch())
+    }
+
+    /// The last epoch that has ended.
+    pub fn epoch(&self) -> Epoch {
+        self.session.engine.0.counters.epoch()
+    }
+}

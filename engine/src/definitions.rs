@@ -1,0 +1,96 @@
+//! A session's `CREATE`, `ALTER`, `DROP` and `TRUNCATE`, and which of them a transaction can hold.
+
+use std::path::Path as FilePath;
+
+use viewmill_change::{Code, Envelope, Result};
+use viewmill_sql::{Edit, Kind, Path, Statement};
+
+use crate::Session;
+use crate::reads::{Overlays, Reader, Running};
+
+impl Session {
+    pub(crate) fn define(&mut self, statement: Statement, sql: &str, running: &Running, folder: &FilePath) -> Result<()> {
+        self.check_writable()?;
+        let shared = self.engine.0.clone();
+        self.transaction.take_turn(&shared, &|| running.check())?;
+        let lasting = match &statement {
+            Statement::CreateView(view) if view.or_replace && shared.state.lock().catalog.find(&view.path, &self.schema).is_ok() => Some("replacing a view"),
+            Statement::CreateSink(_) => Some("CREATE SINK"),
+            Statement::AddColumn { .. } | Statement::SetOptions { .. } | Statement::Resume { .. } => Some("ALTER"),
+            _ => None,
+        };
+        if let Some(what) = lasting {
+            self.transaction.leave(&shared, what)?;
+            self.transaction.take_turn(&shared, &|| running.check())?;
+        }
+        self.writing(|session| session.apply(statement, sql, running, folder))
+    }
+
+    fn apply(&self, statement: Statement, sql: &str, running: &Running, folder: &FilePath) -> Result<()> {
+        let (reader, state) = (self.reader(running), &self.engine.0.state);
+        match statement {
+            Statement::CreateTable(create) => reader.create_table(create, sql, folder),
+            Statement::CreateView(create) => Reader { overlays: &Overlays::new(), ..reader }.create_view(create, sql),
+            Statement::CreateSink(create) => {
+                state.lock().create_sink(create, sql, &self.schema, folder)
+            }
+            Statement::AddColumn { table, column, if_not_exists } => {
+                reader.add_column(&table, column, if_not_exists, sql)
+            }
+            Statement::SetOptions { table, options } => {
+                reader.set_options(&table, options, sql, folder)
+            }
+            Statement::Resume { table, skip } => reader.resume(&table, skip),
+            Statement::CreateSchema { path, if_not_exists } => {
+                let schema = self.schema_of(&path)?;
+                match schema.1 != "information_schema"
+                    && state.lock().catalog.schemas.insert(schema)
+                    || if_not_exists
+                {
+                    true => Ok(()),
+                    false => {
+                        Err(Code::AlreadyExists.error(format!("schema \"{path}\" already exists")))
+                    }
+                }
+            }
+            Statement::Drop { kind: Kind::Schema, paths, if_exists, cascade } => {
+                let schemas =
+                    paths.iter().map(|path| self.schema_of(path)).collect::<Result<Vec<_>>>()?;
+                state.lock().drop_schemas(&schemas, if_exists, cascade)
+            }
+            Statement::Drop { kind, paths, if_exists, cascade } => {
+                state.lock().drop_named(kind, &paths, &self.schema, if_exists, cascade)
+            }
+            other => unreachable!("{other:?} is not a definition"),
+        }
+    }
+
+    pub(crate) fn truncate(&mut self, paths: &[Path], running: &Running) -> Result<()> {
+        self.check_writable()?;
+        let shared = self.engine.0.clone();
+        let (mut staged, mut rebuilt) = (Vec::new(), Vec::new());
+        for path in paths {
+            let mut state = shared.state.lock();
+            let id = state.catalog.find(path, &self.schema)?;
+            let table = state.catalog.table_mut(id)?;
+            match table.rows.envelope() == Envelope::Append || !table.rows.retains() && table.feed.is_none() {
+                true => rebuilt.extend((!rebuilt.contains(&id)).then_some(id)),
+                false => staged.push(state.writable(path, &self.schema)?),
+            }
+        }
+        if !rebuilt.is_empty() {
+            self.transaction.leave(&shared, "TRUNCATE of a table that only grows or keeps no rows")?;
+            self.reader(running).wait_for_sources()?;
+        }
+        self.writing(|session| {
+            let (mut state, transaction) = (shared.state.lock(), &mut session.transaction);
+            for id in staged {
+                let table = &state.catalog.table_mut(id)?.rows;
+                let all = Vec::from_iter(0..table.width());
+                let removed = transaction.overlays.get(&id).map_or_else(|| table.batches(), |own| own.scan(table, &all, None))?;
+                transaction.stage(&mut state, id, Edit { removed, ..Edit::default() })?;
+            }
+            state.empty(&rebuilt)
+        })
+    }
+}

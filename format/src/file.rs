@@ -1,0 +1,70 @@
+//! Reads one file, or the part of a text file that is new.
+
+use std::fs::File;
+use std::io::{Read, Seek};
+
+use viewmill_change::{BATCH_ROWS, Error, Result};
+
+use crate::columnar::Columnar;
+use crate::csv::Csv;
+use crate::json::{Json, Lines};
+use crate::{Codec, Decoded, Format, Reading};
+
+/// The bytes of a text file that are to be read.
+pub struct Part {
+    pub bytes: Box<dyn Read + Send>,
+    /// None if they start where the file does.
+    pub lines_before: Option<u64>,
+    /// More may be written, so a last record that lacks its line's end is held back.
+    pub may_grow: bool,
+}
+
+pub struct Decoder {
+    name: String,
+    reading: Reading,
+    used: Vec<bool>,
+    codec: Box<dyn Codec>,
+}
+
+impl Decoder {
+    /// `name` is the file's, for messages. A column that is not `used` is not decoded, and has no type.
+    pub fn open(mut file: File, part: Part, name: String, reading: &Reading, used: &[bool]) -> Result<Self> {
+        let (fields, options) = (reading.fields(used), &reading.text);
+        let Part { bytes, lines_before, may_grow } = part;
+        let codec = Error::catch(|| -> Result<Box<dyn Codec>> {
+            file.rewind()?;
+            Ok(match (reading.format, lines_before) {
+                (Format::Csv, None) => Box::new(Csv::open(options.open(bytes, &name)?, &fields, options)?.with(may_grow, reading.skips_bad)),
+                (Format::Csv, Some(lines)) => {
+                    let mut csv = Csv::open(options.open(file, &name)?, &fields, options)?;
+                    csv.jump(options.text(bytes), lines);
+                    Box::new(csv.with(may_grow, reading.skips_bad))
+                }
+                (Format::Json, lines) => {
+                    let text = if lines.is_some() { options.text(bytes) } else { options.open(bytes, &name)? };
+                    let lines = Lines::new(text, lines.unwrap_or(options.skip_rows as u64), lines.is_none())?;
+                    Box::new(Json::open(lines, &fields, reading, may_grow))
+                }
+                (format, _) => Box::new(Columnar::open(file, format, &fields)?),
+            })
+        });
+        let codec = codec.map_err(|error| error.at(&name))?;
+        Ok(Self { name, reading: reading.clone(), used: used.to_vec(), codec })
+    }
+
+    /// The next batch, of at most `limit` records. An error here is the file's, and no record after it can be read.
+    pub fn read(&mut self, limit: usize) -> Result<Option<Decoded>> {
+        let separator = if self.reading.format.is_text() { ":" } else { ": row " };
+        let decoded = Error::catch(|| {
+            let records = self.codec.read(limit.min(BATCH_ROWS))?;
+            let place = |_, place| format!("{}{separator}{place}", self.name);
+            (!records.places.is_empty()).then(|| self.reading.decode(records, &self.used, place)).transpose()
+        });
+        decoded.map_err(|error| error.at(&self.name))
+    }
+
+    /// At the end, how many lines the file has had. None if an unfinished record was held back.
+    pub fn lines(&self) -> Option<u64> {
+        self.codec.lines()
+    }
+}

@@ -1,0 +1,68 @@
+//! `GET /v1/views/{name}/changes`: server-sent events, one an epoch.
+
+use std::convert::Infallible;
+use std::fmt::Write;
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::extract::{Path, State};
+use tokio::sync::mpsc::{Sender, channel};
+use viewmill_change::text::{Printer, json_object};
+use viewmill_change::{Error, Result};
+use viewmill_engine::{Changes, Interrupt, Subscription};
+
+use super::{Answer, Shared, error_json, typed, with_client};
+
+/// How often a subscription with no changes looks whether it is still wanted.
+const PATIENCE: Duration = Duration::from_millis(200);
+/// A comment is sent after this long a silence, so that a proxy keeps the connection.
+const MAX_SILENCE: Duration = Duration::from_secs(15);
+const PART_BYTES: usize = 256 << 10;
+
+pub(super) async fn follow(State(context): Shared, Path(name): Path<String>) -> Answer {
+    let path = viewmill_sql::Path::parse(&name)?;
+    let (subscription, warnings) = with_client(&context, move |client| client.subscribe(&path)).await?;
+    crate::check_no_diff(subscription.schema())?;
+    let ((parts, mut sent), interrupt) = (channel(1), Interrupt::default());
+    let ticket = context.clients.enter(&interrupt, None)?;
+    tokio::task::spawn_blocking(move || {
+        if let Err(error) = Error::catch(|| stream(subscription, warnings, &interrupt, &parts)) {
+            let _ = parts.blocking_send(format!("event: error\ndata: {}\n\n", error_json(&error)));
+        }
+        drop(ticket);
+    });
+    let parts = futures::stream::poll_fn(move |waker| sent.poll_recv(waker).map(|part| part.map(Ok::<_, Infallible>)));
+    Ok(typed("text/event-stream", Body::from_stream(parts)))
+}
+
+fn stream(mut subscription: Subscription, mut warnings: Vec<String>, interrupt: &Interrupt, parts: &Sender<String>) -> Result<()> {
+    // A failure means that the client has gone, which the loop finds out.
+    let (send, mut last_sent) = (|part: String| drop(parts.blocking_send(part)), Instant::now());
+    while !parts.is_closed() {
+        interrupt.check()?;
+        match subscription.recv_timeout(PATIENCE)? {
+            Some(changes) => event(&changes, &std::mem::take(&mut warnings), send)?,
+            None if last_sent.elapsed() > MAX_SILENCE => send(":\n\n".into()),
+            None => continue,
+        }
+        last_sent = Instant::now();
+    }
+    Ok(())
+}
+
+fn event(changes: &Changes, warnings: &[String], send: impl Fn(String)) -> Result<()> {
+    let columns = changes.rows.columns().iter().map(Printer::new).collect::<Result<Vec<_>>>()?;
+    let mut out = format!("data: {{\"epoch\":{},\"changes\":[", changes.epoch);
+    for (row, diff) in changes.diffs.iter().enumerate() {
+        out.push_str(if row > 0 { "," } else { "" });
+        json_object(changes.rows.schema_ref().fields(), &columns, row, &mut out)?;
+        out.pop();
+        write!(out, ",\"_diff\":{diff}}}").expect("a string takes any text");
+        if out.len() > PART_BYTES {
+            send(std::mem::take(&mut out));
+        }
+    }
+    let warnings = if warnings.is_empty() { String::new() } else { format!(",\"warnings\":{}", serde_json::json!(warnings)) };
+    send(format!("{out}]{warnings}}}\n\n"));
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! One client's messages, in turn.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use pgwire::messages::PgWireFrontendMessage as Message;
+use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
+use tokio::sync::Semaphore;
+use viewmill_change::{Error, Result};
+use viewmill_engine::{Client, Prepared, Status};
+
+use super::execute::Answer;
+use super::extended::{Portal, Statement};
+use super::startup;
+use super::stream::{Formats, Until};
+use super::wire::{Wire, c_string, violation};
+use crate::{ADMIN, Context, GREETING_TIME, too_many_clients};
+
+/// How many recent texts are kept parsed and planned, and the longest of them.
+const MAX_RECENT: usize = 128;
+const MAX_RECENT_BYTES: usize = 4096;
+
+const REPORTED_SETTINGS: [&str; 9] = ["application_name", "client_encoding", "DateStyle", "integer_datetimes", "IntervalStyle", "server_encoding", "server_version", "standard_conforming_strings", "TimeZone"];
+
+pub(super) struct Connection<'a> {
+    pub wire: &'a mut Wire,
+    pub context: &'a Context,
+    pub client: Client,
+    pub id: i32,
+    pub database: String,
+    pub statements: HashMap<String, Rc<Statement>>,
+    /// Cursors too.
+    pub portals: HashMap<String, Portal>,
+    recent: HashMap<Rc<str>, Rc<[Prepared]>>,
+    /// The text that an error's position is in.
+    pub sql: Rc<str>,
+}
+
+pub(super) fn serve(wire: &mut Wire, context: &Context, sessions: &Semaphore) -> Result<()> {
+    wire.socket.set_read_timeout(Some(GREETING_TIME))?;
+    let Some(greeting) = startup::greet(wire, context)? else {
+        return Ok(());
+    };
+    let _permit = sessions.try_acquire().map_err(|_| too_many_clients(&context.config))?;
+    startup::log_in(wire, &greeting, context)?;
+    wire.is_trusted = true;
+    wire.socket.set_read_timeout(None)?;
+    let mut client = context.service.client();
+    startup::configure(&mut client, &greeting)?;
+    let ticket = context.clients.enter(client.interrupt(), Some(wire.socket.try_clone()?))?;
+    for name in REPORTED_SETTINGS {
+        wire.send(ParameterStatus::new(name.into(), client.setting(name)?))?;
+    }
+    wire.send(ParameterStatus::new("session_authorization".into(), ADMIN.into()))?;
+    wire.send(BackendKeyData::new(ticket.id, SecretKey::I32(ticket.secret)))?;
+    let database = greeting.parameters.get("database").map_or(ADMIN.into(), String::clone);
+    let (statements, portals, recent) = Default::default();
+    Connection { wire, context, client, id: ticket.id, database, statements, portals, recent, sql: "".into() }.run()
+}
+
+impl Connection<'_> {
+    fn run(&mut self) -> Result<()> {
+        self.ready()?;
+        // After an error in the extended protocol, all is ignored up to the next Sync.
+        let mut is_skipping = false;
+        loop {
+            let kind = self.wire.peek()?;
+            self.client.interrupt().set(None);
+            self.context.clients.check()?;
+            let outcome = match self.wire.receive() {
+                Ok(Message::Terminate(_)) => return Ok(()),
+                Ok(_) if is_skipping && kind != b'S' => continue,
+                message => Error::catch(|| self.obey(message?)),
+            };
+            let ends = matches!(kind, b'Q' | b'S');
+            let outcome = outcome.and_then(|()| if ends { self.client.sync() } else { Ok(()) });
+            is_skipping = outcome.is_err() && !ends;
+            if let Err(error) = outcome {
+                if self.wire.is_broken || self.context.clients.check().is_err() {
+                    return Err(error);
+                }
+                self.client.fail();
+                self.client.sync()?;
+                self.wire.report("ERROR", &error, &self.sql)?;
+                self.wire.flush()?;
+            }
+            if ends {
+                self.ready()?;
+            }
+        }
+    }
+
+    fn obey(&mut self, message: Message) -> Result<()> {
+        match message {
+            Message::Query(query) => self.simple(&query.query),
+            Message::Parse(parse) => self.parse(parse),
+            Message::Bind(bind) => self.bind(bind),
+            Message::Describe(describe) => self.describe(describe),
+            Message::Execute(execute) => self.execute_portal(execute),
+            Message::Close(close) => self.close(close),
+            Message::Flush(_) => self.wire.flush(),
+            // The rest of a COPY that has failed is passed over.
+            Message::Sync(_) | Message::CopyData(_) | Message::CopyDone(_) | Message::CopyFail(_) => Ok(()),
+            _ => {
+                self.wire.is_broken = true;
+                Err(violation("this message was not expected"))
+            }
+        }
+    }
+
+    fn ready(&mut self) -> Result<()> {
+        let status = match self.client.status() {
+            Status::Open => TransactionStatus::Transaction,
+            Status::Failed => TransactionStatus::Error,
+            Status::Idle | Status::Implicit => {
+                self.portals.retain(|_, portal| portal.outlives_transaction);
+                TransactionStatus::Idle
+            }
+        };
+        self.wire.send(ReadyForQuery::new(status)).and_then(|()| self.wire.flush())
+    }
+
+    /// The statements of `sql`, which are parsed and planned once if it is short and comes again.
+    pub fn prepared(&mut self, sql: &str) -> Result<Rc<[Prepared]>> {
+        if let Some((text, prepared)) = self.recent.get_key_value(sql) {
+            self.sql = text.clone();
+            return Ok(prepared.clone());
+        }
+        self.sql = sql.into();
+        let prepared: Rc<[Prepared]> = Prepared::all(sql)?.into_iter().map(Prepared::reused).collect();
+        if self.recent.len() >= MAX_RECENT {
+            self.recent.clear();
+        }
+        self.recent.extend((sql.len() <= MAX_RECENT_BYTES).then(|| (self.sql.clone(), prepared.clone())));
+        Ok(prepared)
+    }
+
+    fn simple(&mut self, sql: &str) -> Result<()> {
+        let all = self.prepared(sql)?;
+        for (index, prepared) in all.iter().enumerate() {
+            let tag = match self.execute(prepared, &[], index + 1 < all.len())? {
+                Answer::Done(tag) => tag,
+                Answer::Rows(mut rows) => {
+                    rows.describe(self.wire, &Formats::TEXT)?;
+                    let count = rows.send(self.wire, self.client.interrupt(), &Formats::TEXT, Until::End)?;
+                    rows.tag(count)
+                }
+            };
+            self.complete(&tag)?;
+        }
+        if all.is_empty() { self.wire.send(EmptyQueryResponse::new()) } else { Ok(()) }
+    }
+
+    pub fn complete(&mut self, tag: &str) -> Result<()> {
+        self.wire.send(CommandComplete::new(c_string(tag)))
+    }
+}

@@ -1,0 +1,76 @@
+//! `viewmill serve`, and `viewmill demo`, which is that with a shop of its own.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+use viewmill::Result;
+use viewmill_engine::Service;
+use viewmill_server::{Config, Server};
+
+use crate::demo;
+use crate::output::{Format, Output};
+use crate::report::print_warnings;
+use crate::setup::{EngineFlags, Script};
+
+const WARNING_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// SQL files, run in order before clients are served
+    #[arg(value_name = "FILE.sql")]
+    files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    engine: EngineFlags,
+
+    /// Where PostgreSQL clients connect. Port 0 picks a free port. Beyond loopback, VIEWMILL_ADMIN_PASSWORD must be set
+    #[arg(long, value_name = "ADDR", env = "VIEWMILL_PG", default_value = "127.0.0.1:6543")]
+    pg: String,
+
+    /// Where HTTP and the dashboard are served
+    #[arg(long, value_name = "ADDR", env = "VIEWMILL_HTTP", default_value = "127.0.0.1:8642")]
+    http: String,
+
+    /// A web origin whose pages may call the HTTP routes, such as https://app.example.com
+    #[arg(long, value_name = "ORIGIN", env = "VIEWMILL_ALLOW_ORIGIN", value_delimiter = ',')]
+    allow_origin: Vec<String>,
+
+    /// The most connections on each port
+    #[arg(long, value_name = "N", env = "VIEWMILL_MAX_CONNECTIONS", default_value = "256", value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000))]
+    max_connections: usize,
+}
+
+impl Serve {
+    pub fn run(self, with_shop: bool) -> Result<()> {
+        let shop = with_shop.then(|| Script::new("demo", Ok(demo::SQL.into())));
+        let scripts = shop.into_iter().chain(self.files.iter().map(|path| Script::read(path))).collect::<Result<Vec<_>>>()?;
+        let password = std::env::var("VIEWMILL_ADMIN_PASSWORD").ok().filter(|password| !password.is_empty());
+        let server = Server::bind(Config { pg: self.pg, http: self.http, password, origins: self.allow_origin, max_connections: self.max_connections })?;
+        let (engine, mut output) = (self.engine.open()?, Output::new(Format::Table, false));
+        let (service, watched) = (Arc::new(Service::new(engine.clone())), engine.clone());
+        eprintln!("note: tables and views are kept in memory only");
+        std::thread::spawn(move || {
+            loop {
+                print_warnings(&watched);
+                std::thread::sleep(WARNING_INTERVAL);
+            }
+        });
+        Script::run_all(&scripts, engine.session(), |rows| output.print(&rows))?;
+        if with_shop {
+            demo::open_shop(&engine)?;
+        }
+        service.start()?;
+        let outcome = server.serve(service, |pg, http| {
+            // Whoever started it may have stopped reading.
+            let _ = writeln!(std::io::stdout(), "viewmill ready pg={pg} http={http}");
+            if with_shop {
+                eprintln!("Open http://{http}/ to watch the shop, or connect with: psql -h {} -p {} -U admin", pg.ip(), pg.port());
+            }
+        });
+        print_warnings(&engine);
+        outcome
+    }
+}

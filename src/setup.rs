@@ -1,0 +1,61 @@
+//! What `run`, `serve` and `demo` share: the engine's flags, and scripts.
+
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use clap::builder::RangedU64ValueParser;
+use viewmill::{Engine, Error, Options, Result, Rows, Session};
+use viewmill_engine::{MAX_WORKERS, usual_memory_limit};
+
+#[derive(clap::Args)]
+pub struct EngineFlags {
+    /// Dataflow threads [default: the cores]
+    #[arg(long, value_name = "N", env = "VIEWMILL_WORKERS", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_WORKERS as u64))]
+    workers: Option<usize>,
+
+    /// The most source records in one epoch [default: adaptive]
+    #[arg(long, value_name = "N", env = "VIEWMILL_EPOCH_ROWS", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    epoch_rows: Option<usize>,
+
+    /// The memory to stay within, such as 4GiB [default: 90% of the machine's or the container's]
+    #[arg(long, value_name = "SIZE", env = "VIEWMILL_MEMORY_LIMIT")]
+    memory_limit: Option<ByteSize>,
+}
+
+impl EngineFlags {
+    pub fn open(&self) -> Result<Engine> {
+        let options = self.workers.into_iter().fold(Options::default(), Options::workers);
+        let options = self.epoch_rows.into_iter().fold(options, Options::epoch_rows);
+        let limit = self.memory_limit.map(|size| size.0).or_else(usual_memory_limit);
+        Engine::open(limit.into_iter().fold(options, Options::memory_limit))
+    }
+}
+
+pub struct Script {
+    name: String,
+    folder: PathBuf,
+    sql: String,
+}
+
+impl Script {
+    /// One whose paths are relative to the working directory.
+    pub fn new(name: &str, sql: std::io::Result<String>) -> Result<Self> {
+        Ok(Self { sql: sql.map_err(|error| Error::from(error).at(name))?, folder: PathBuf::new(), name: name.into() })
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let script = Self::new(&path.display().to_string(), std::fs::read_to_string(path))?;
+        Ok(Self { folder: path.parent().map(PathBuf::from).unwrap_or_default(), ..script })
+    }
+
+    /// Runs them in one session.
+    pub fn run_all(scripts: &[Self], mut session: Session, mut result: impl FnMut(Rows) -> Result<()>) -> Result<()> {
+        for Self { name, folder, sql } in scripts {
+            session.execute_script(sql, folder, &mut result).map_err(|error| match error.position() {
+                Some((line, column)) => error.at(format_args!("{name}:{line}:{column}")),
+                None => error,
+            })?;
+        }
+        session.close()
+    }
+}
