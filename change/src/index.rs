@@ -11,7 +11,7 @@ use crate::Slot;
 
 const VACANT: Slot = Slot::MAX;
 /// A table or column below this size is in the cache anyway.
-pub(crate) const CACHED_BYTES: usize = 512 << 10;
+pub(crate) const CACHED_BYTES: usize = 2 << 20;
 
 /// Reads `values` at `places` in a loop with no branch to mispredict, so that the cache misses
 /// overlap, and the work that follows finds them cached. A place past the end is passed over.

@@ -25,7 +25,7 @@ pub use index::warm;
 pub use key_table::{KeyTable, Slot, hash_rows};
 pub use key_value::{as_key, one_nan};
 pub use options::{OptionList, duration};
-pub use parse::parsed;
+pub use parse::{parsed, without_exponent};
 pub use row_set::{RowSet, consolidate};
 
 /// The one clock of an engine. All changes of an epoch become visible together.

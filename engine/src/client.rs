@@ -131,7 +131,8 @@ impl Client {
     /// Each parameter is an array of one value. After an error, call [`Self::fail`].
     pub fn run(&mut self, prepared: &Prepared, parameters: &[ArrayRef], more: bool) -> Result<Outcome> {
         self.enter(more || matches!(prepared.statement, Statement::Query(_)));
-        self.has_defined |= matches!(prepared.statement, Statement::CreateTable(_) | Statement::CreateView(_) | Statement::CreateSink(_));
+        self.session.ends_message = !more;
+self.has_defined |= matches!(prepared.statement, Statement::CreateTable(_) | Statement::CreateView(_) | Statement::CreateSink(_));
         guarded(|| self.session.run(prepared, parameters, FilePath::new("")))
     }
 
@@ -235,7 +236,11 @@ impl Client {
             let (id, edit) = session.reader(&running).edit(path, complete)?;
             match loading {
                 Loading::Inserts => session.transaction.stage(&mut shared.state.lock(), id, edit),
-                _ => shared.state.lock().append(id, edit.added, loading == Loading::Diffs).map(drop),
+                _ => {
+let mut state = shared.state.lock();
+state.catalog.table_mut(id)?.rows.check_counted(&edit.added)?;
+state.append(id, edit.added, loading == Loading::Diffs).map(drop)
+}
             }
         };
         guarded(|| self.session.writing(apply)).map(|()| self.epoch())

@@ -22,6 +22,8 @@ pub struct Session {
     pub(crate) settings: Settings,
     pub(crate) transaction: Transaction,
     pub(crate) interrupt: Interrupt,
+    /// The statement that is running is the last of a client's message.
+    pub(crate) ends_message: bool,
 }
 
 /// What a statement did.
@@ -36,7 +38,7 @@ pub struct Outcome {
 
 impl Session {
     pub(crate) fn new(engine: Engine) -> Self {
-        Self { engine, schema: default_schema(), settings: Settings::default(), transaction: Transaction::default(), interrupt: Interrupt::default() }
+        Self { engine, schema: default_schema(), settings: Settings::default(), transaction: Transaction::default(), interrupt: Interrupt::default(), ends_message: false }
     }
 
     /// Runs the statements up to the first that fails, and returns the result of each that has one.
@@ -106,7 +108,7 @@ impl Session {
 
     fn query(&mut self, select: &Select, running: &Running) -> Result<Rows> {
         // Rather than compute a view afresh for writes that merely came in the same message.
-        if self.transaction.status == Status::Implicit && !self.transaction.overlays.is_empty() {
+        if self.ends_message && self.transaction.status == Status::Implicit && !self.transaction.overlays.is_empty() {
             let trial = Running { parameters: running.parameters, ..self.running() };
             self.reader(&trial).plan(select)?;
             if trial.recomputes.get() {

@@ -6,14 +6,15 @@ use std::time::Duration;
 use viewmill_change::{Code, OptionList, Result, duration, text};
 
 /// Each setting's values, with the default first.
-const SETTINGS: [(&str, &[&str], Takes); 22] = [
+const SETTINGS: [(&str, &[&str], Takes); 23] = [
     ("application_name", &[""], Takes::Any),
     ("array_nulls", &["allow", "error"], Takes::Listed),
     ("bytea_output", &["hex"], Takes::Listed),
     ("client_encoding", &["UTF8", "UTF-8", "UNICODE"], Takes::Spellings),
     ("client_min_messages", &["notice", "warning", "error"], Takes::Listed),
     ("datestyle", &["ISO, MDY", "ISO"], Takes::Spellings),
-    ("default_transaction_isolation", &["read committed"], Takes::Listed),
+    ("default_table_access_method", &["heap"], Takes::Listed),
+("default_transaction_isolation", &["read committed"], Takes::Listed),
     ("default_transaction_read_only", &["off", "on"], Takes::Listed),
     ("extra_float_digits", &["1", "2", "3"], Takes::Listed),
     ("freshness", &["source", "epoch"], Takes::Listed),
@@ -87,7 +88,7 @@ impl Settings {
     pub fn reset(&mut self, name: Option<&str>) -> Result<()> {
         let name = name.map(find).transpose()?.map(|(name, ..)| name);
         self.set.retain(|other, _| name.is_some_and(|name| name != *other));
-        self.initial.iter().for_each(|(name, value)| drop(self.set.entry(name).or_insert(value.clone())));
+        for (name, value) in &self.initial { self.set.entry(name).or_insert(value.clone()); }
         Ok(())
     }
 

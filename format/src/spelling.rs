@@ -88,18 +88,10 @@ fn number(text: &str, data_type: &DataType, decimal_comma: bool) -> Option<Strin
         .collect::<Vec<_>>()
         .join(".");
     plain.parse::<f64>().ok()?;
-    if let Some((digits, exponent)) =
-        plain.split_once(['e', 'E']).filter(|_| !data_type.is_floating())
-    {
-        let (sign, digits) = digits.split_at(digits.find(|c| c != '-' && c != '+')?);
-        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-        let exponent = exponent.parse::<i8>().ok()?;
-        let zeros = "0".repeat(usize::from(exponent.unsigned_abs()) + 1);
-        let mut digits = format!("{zeros}{whole}{fraction}{zeros}");
-        digits.insert((zeros.len() + whole.len()).checked_add_signed(exponent.into())?, '.');
-        plain = format!("{sign}0{}", digits.trim_start_matches('0'));
-    }
-    match plain.split_once('.') {
+    if !data_type.is_floating() {
+plain = viewmill_change::without_exponent(&plain)?.into();
+}
+match plain.split_once('.') {
         Some((whole, zeros))
             if data_type.is_integer() && zeros.bytes().all(|digit| digit == b'0') =>
         {

@@ -63,7 +63,7 @@ impl Expressions {
             1 => Ok(value.clone()),
             count => Ok(take(value, &UInt32Array::from_value(0, count), None)?),
         };
-        let columns = rows.columns().iter().cloned().map(Ok).chain(parameters.iter().map(spread));
+        let columns = rows.columns().iter().cloned().map(Ok).chain(parameters.iter().map(spread)).take(self.schema.fields().len());
         let input: RecordBatch = rows.with_columns(columns.collect::<Result<_>>()?).rows(&self.schema)?;
         self.compiled.iter().map(|expr| expr.evaluate(&input)).collect()
     }

@@ -160,7 +160,15 @@ impl Table {
         Ok(())
     }
 
-    pub(crate) fn types(&self) -> Vec<DataType> {
+    /// Fails if `changes` to a table with no index retract a row that it does not have.
+pub fn check_counted(&mut self, changes: &[ChangeBatch]) -> Result<()> {
+match &mut self.rows {
+Rows::Counted(stored, _) if changes.iter().flat_map(ChangeBatch::diffs).any(|&diff| diff < 0) => stored.check_removals(&viewmill_change::consolidate(changes)?),
+_ => Ok(()),
+}
+}
+
+pub(crate) fn types(&self) -> Vec<DataType> {
         self.columns.iter().map(|column| column.data_type.clone()).collect()
     }
 

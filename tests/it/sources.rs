@@ -124,7 +124,7 @@ fn a_table_that_cannot_be_read_as_declared_says_why() {
         .failed_with(&["t.parquet: the file cannot be read as parquet"]);
     Folder::empty()
         .run("CREATE TABLE t (a INT) WITH (connector = 'file', path = 'no.csv')")
-        .failed_with(&["no.csv: No such file"]);
+        .failed_with(&["no.csv: no file was found"]);
     Folder::empty()
         .run("CREATE TABLE t (a INT) WITH (connector = 'file', path = '*.csv')")
         .failed_with(&["*.csv: no file was found"]);

@@ -21,7 +21,7 @@ const NAME: &str = "body";
 
 pub(super) async fn load(State(context): Shared, Path(name): Path<String>, Query(given): Query<BTreeMap<String, String>>, headers: HeaderMap, body: Body) -> Answer {
     let (path, mut options) = (viewmill_sql::Path::parse(&name)?, OptionList::default());
-    given.into_iter().for_each(|(name, value)| drop(options.set(name, value)));
+    for (name, value) in given { options.set(name, value); }
     let media_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default().to_lowercase();
     // The last is what curl sends when it is not told.
     let formats = [("json", Format::Json), ("csv", Format::Csv), ("tab-separated", Format::Csv), ("arrow", Format::Arrow), ("parquet", Format::Parquet), ("text/plain", Format::Json), ("urlencoded", Format::Json)];

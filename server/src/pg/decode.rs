@@ -18,10 +18,15 @@ pub(super) fn parameter(pg: Type, found: &DataType, cell: Cell, binary: bool) ->
     // JDBC writes its zone after a date or a time.
     let zone = |text: &[u8]| match (pg.base, pg.is_array || binary) {
         (Base::Date, false) => text.iter().position(|&byte| byte == b' '),
-        (Base::Time, false) => text.iter().position(|byte| b"+-".contains(byte)),
+        (Base::Time | Base::Timestamp, false) => (0..text.len()).find(|&at| b"+-".contains(&text[at]) && text[..at].contains(&b':')),
         _ => None,
     };
-    let values = raw(pg, &[cell.map(|text| &text[..zone(text).unwrap_or(text.len())])], binary)?;
+    // Some drivers write a UUID with no hyphens.
+let digits = cell.filter(|text| pg.base == Base::Uuid && !binary && text.len() == 32).and_then(|text| str::from_utf8(text).ok());
+if let Some(number) = digits.and_then(|digits| u128::from_str_radix(digits, 16).ok()) {
+return parameter(pg, found, Some(&number.to_be_bytes()), true);
+}
+let values = raw(pg, &[cell.map(|text| &text[..zone(text).unwrap_or(text.len())])], binary)?;
     if pg.base != Base::Numeric {
         return typed(&values, found);
     }
@@ -29,8 +34,9 @@ pub(super) fn parameter(pg: Type, found: &DataType, cell: Cell, binary: bool) ->
     let texts = if pg.is_array { convert(&values, &types::list(DataType::Utf8))?.as_list::<i32>().values().clone() } else { values.clone() };
     let (mut whole, mut scale, mut is_plain) = (0, 0, true);
     for text in texts.as_string::<i32>().iter().flatten().map(|text| text.trim().trim_start_matches(['-', '+'])) {
-        let (before, after) = text.split_once('.').unwrap_or((text, ""));
-        (whole, scale) = (whole.max(before.len()), scale.max(after.len()));
+        let text = viewmill_change::without_exponent(text).unwrap_or(text.into());
+let (before, after) = text.split_once('.').unwrap_or((&text, ""));
+        (whole, scale) = (whole.max(before.trim_start_matches('0').len()), scale.max(after.len()));
         is_plain &= !text.contains(char::is_alphabetic);
     }
     let exact = is_plain && whole + scale <= types::MAX_DIGITS.into();

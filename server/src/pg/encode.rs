@@ -54,7 +54,10 @@ impl<'a> Encoder<'a> {
         self.printer.text(row, text)?;
         match self.pg.base {
             Base::Bool => text.truncate(1),
-            Base::Float4 | Base::Float8 => text.truncate(text.strip_suffix(".0").unwrap_or(text).len()),
+            Base::Float4 | Base::Float8 if let Some((digits, exponent)) = text.split_once('e') => {
+*text = format!("{digits}e{:+03}", exponent.parse::<i32>().unwrap_or_default())
+}
+Base::Float4 | Base::Float8 => text.truncate(text.strip_suffix(".0").unwrap_or(text).len()),
             Base::Time | Base::Timestamp | Base::Timestamptz => {
                 let time = text.strip_suffix("+00:00").unwrap_or(text);
                 text.truncate(if time.contains('.') { time.trim_end_matches('0') } else { time }.len());

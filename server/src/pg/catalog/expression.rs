@@ -32,13 +32,14 @@ fn matches(text: &Value, pattern: Option<String>, any_case: bool) -> Result<Opti
     })
 }
 
-fn like(pattern: String) -> String {
+fn like(pattern: String, escape: Option<char>) -> String {
     let (mut chars, mut regex) = (pattern.chars(), String::from("^"));
     while let Some(c) = chars.next() {
         regex += &match c {
-            '%' => ".*".into(),
+            _ if Some(c) == escape => regex::escape(&chars.next().unwrap_or(c).to_string()),
+'%' => ".*".into(),
             '_' => ".".into(),
-            '\\' => regex::escape(&chars.next().unwrap_or(c).to_string()),
+            
             _ => regex::escape(&c.to_string()),
         };
     }
@@ -133,8 +134,9 @@ impl Interpreter<'_> {
             Expr::InSubquery { expr, subquery, negated } => not_if(*negated, quantified(&value(expr)?, &BinaryOperator::Eq, Some(self.first_column(subquery, scope)?), true)?),
             Expr::AnyOp { left, compare_op, right, .. } => quantified(&value(left)?, compare_op, set(right)?, true)?.into(),
             Expr::AllOp { left, compare_op, right } => quantified(&value(left)?, compare_op, set(right)?, false)?.into(),
-            Expr::Like { negated, any: false, expr: text, pattern, escape_char: None } | Expr::ILike { negated, any: false, expr: text, pattern, escape_char: None } => {
-                not_if(*negated, matches(&value(text)?, value(pattern)?.text().map(like), matches!(expr, Expr::ILike { .. }))?)
+            Expr::Like { negated, any: false, expr: text, pattern, escape_char } | Expr::ILike { negated, any: false, expr: text, pattern, escape_char } => {
+                let escape = escape_char.as_ref().map_or(Some('\\'), |given| given.to_string().trim_matches('\'').chars().next());
+not_if(*negated, matches(&value(text)?, value(pattern)?.text().map(|pattern| like(pattern, escape)), matches!(expr, Expr::ILike { .. }))?)
             }
             Expr::Case { operand, conditions, else_result, .. } => {
                 let operand = operand.as_deref().map_or(Ok(true.into()), value)?;
