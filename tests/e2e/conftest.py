@@ -1,5 +1,6 @@
-"""Servers that last for one test."""
+"""The servers that tests use."""
 
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import psycopg
 import pytest
 
-pytest.register_assert_rewrite("product", "refusal")
+pytest.register_assert_rewrite("broker", "product", "refusal")
 
+from broker import Broker, Cluster
 from product import Server
+from registry import Registry
 
 
 @pytest.fixture
@@ -35,3 +38,29 @@ def server(serve: Callable[..., Server]) -> Server:
 @pytest.fixture
 def db(server: Server) -> psycopg.Connection[Any]:
     return server.connect()
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
+    """Shared by all tests, so none may stop it. KAFKA_BOOTSTRAP names a cluster to use instead."""
+    if address := os.environ.get("KAFKA_BOOTSTRAP"):
+        yield Cluster(address)
+        return
+    started = Broker(tmp_path_factory.mktemp("broker"))
+    yield started
+    started.stop()
+
+
+@pytest.fixture
+def own_broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
+    """One that a test may stop."""
+    started = Broker(tmp_path_factory.mktemp("broker"))
+    yield started
+    started.stop()
+
+
+@pytest.fixture
+def registry() -> Iterator[Registry]:
+    started = Registry()
+    yield started
+    started.stop()
