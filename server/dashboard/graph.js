@@ -25,6 +25,12 @@ function state({ kind, status, state_rows: rows, state_bytes: size, lag_records:
   return kind === "table" ? `${held}${lag === null ? "" : ` · lag ${compact(lag)}`}` : `state ${held}`;
 }
 
+/** The error without the relation's own name, for which a node has no room. @param {Relation} relation */
+function cause({ kind, name, error }) {
+  const own = `${kind} "${name}": `;
+  return error?.startsWith(own) ? error.slice(own.length) : error;
+}
+
 export class Graph {
   #parent;
   #link;
@@ -59,7 +65,7 @@ export class Graph {
     for (const relation of relations) {
       const node = /** @type {HTMLElement} */ (this.#nodes.get(relation.id));
       const rate = this.#rate(relation.id);
-      const fault = relation.error === null ? "" : `${relation.status}: ${relation.error}`;
+      const fault = relation.error === null ? "" : `${relation.status}: ${cause(relation)}`;
       const texts = [caption(relation), relation.name, relation.kind === "view" || rate === null ? "" : `${compact(rate < 10 ? Number(rate.toFixed(1)) : Math.round(rate))}/s`, state(relation), fault];
       texts.forEach((text, index) => say(/** @type {HTMLElement} */ (node.children[index]), text));
       node.title = `${relation.name}\n${fault}`.trim();

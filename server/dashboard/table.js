@@ -88,7 +88,7 @@ function drawList(items, limit) {
 
 /** @param {Element} target */
 function flash(target) {
-  target.animate([{ backgroundColor: "var(--good-wash)" }, { backgroundColor: "var(--good-wash)", offset: 0.5 }, { backgroundColor: "transparent" }], REFILL_MS * 1.6);
+  target.animate([{ backgroundColor: "var(--good-wash)" }, { backgroundColor: "var(--good-wash)", offset: 0.5 }, {}], REFILL_MS * 1.6);
 }
 
 /**
@@ -99,14 +99,21 @@ function refill(list, before, after) {
   const entries = [...list.children];
   /** @type {(string | null)[]} */
   const left = before.slice(0, LIST_ITEMS).map(spelling);
-  const arrivals = after.slice(0, LIST_ITEMS).flatMap((item, index) => {
+  /** The new entries below the last that stayed. @type {Element[]} */
+  const arrivals = [];
+  let climbers = 0;
+  after.slice(0, LIST_ITEMS).forEach((item, index) => {
     const place = left.indexOf(spelling(item));
-    if (place < 0) return [entries[index]];
-    left[place] = null;
-    return [];
+    if (place < 0) {
+      flash(entries[index]);
+      arrivals.push(entries[index]);
+    } else {
+      left[place] = null;
+      climbers += arrivals.splice(0).length;
+    }
   });
-  arrivals.forEach(flash);
-  const departures = left.flatMap((text, index) => (text === null ? [] : [index]));
+  // An entry that a better one pushed off the end has not been removed, so it is not struck out.
+  const departures = left.flatMap((text, index) => (text === null ? [] : [index])).slice(0, climbers ? -climbers : undefined);
   if (departures.length > MAX_DEPARTURES) return;
   /** @param {Element} entry @param {boolean} opens */
   const slide = (entry, opens) => {

@@ -47,11 +47,12 @@ export async function eventually(read, expected) {
 
 /** The text of a table's cells. A ranked list is an array of `"rank text"`. */
 export function cells(page, parent = "#table") {
-  return page.locator(`${parent} tbody tr`).evaluateAll((lines) => {
+  // A locator would find the rows and read them in two steps, between which they can change places.
+  return page.evaluate((selector) => {
     const entry = (item) => Array.from(item.children, (part) => part.textContent).join(" ");
     const cell = (each) => (each.querySelector("ol") ? Array.from(each.querySelectorAll("li:not(.gone)"), entry) : each.textContent);
-    return lines.map((line) => Array.from(line.cells, cell));
-  });
+    return Array.from(document.querySelectorAll(selector), (line) => Array.from(line.cells, cell));
+  }, `${parent} tbody tr`);
 }
 
 /** Waits for an element to be visible and to say `text`. */

@@ -35,6 +35,24 @@ test("a write appears with no reload, and a list refills when its leader goes", 
   assert.equal(await page.evaluate(() => window.isFirstLoad), true);
 });
 
+test("an entry that is deleted is struck out, and one that is outranked is not", async (t) => {
+  const server = await startServer(t);
+  await server.sql(SHOP);
+  const page = await openPage(t, browser, server.url);
+  await eventually(() => cells(page), [NORTH]);
+  await page.evaluate(() => {
+    window.struck = new Set();
+    const look = () => document.querySelectorAll("li.gone .text").forEach((text) => window.struck.add(text.textContent));
+    new MutationObserver(look).observe(document.body, { childList: true, subtree: true });
+  });
+
+  await server.sql("INSERT INTO sales VALUES (4, 'north', 'rug', 100)");
+  await eventually(() => cells(page), [["north", "160", ["1 rug", "2 kayak"]]]);
+  await server.sql("DELETE FROM sales WHERE id = 4");
+  await eventually(() => cells(page), [NORTH]);
+  assert.deepEqual(await page.evaluate(() => [...window.struck]), ["rug"]);
+});
+
 test("long numbers keep their digits, their order and their identity", async (t) => {
   const server = await startServer(t);
   const [low, high, decimal] = ["9007199254740992", "9007199254740993", "12345678901234567890.1234567890"];
