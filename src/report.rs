@@ -1,5 +1,7 @@
 //! What goes to standard error: the progress bar on a terminal, warnings, and the closing figures.
 
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -18,7 +20,10 @@ pub struct Report {
 }
 
 pub fn print_warnings(engine: &Engine) {
-    engine.warnings().iter().for_each(|warning| eprintln!("warning: {}", crate::output::harmless(warning)));
+    engine
+        .warnings()
+        .iter()
+        .for_each(|warning| eprintln!("warning: {}", crate::output::harmless(warning)));
 }
 
 impl Report {
@@ -73,6 +78,40 @@ impl Report {
                 peak_bytes().map_or("not known on this system".into(), |bytes| HumanBytes(bytes)
                     .to_string())
             );
+        }
+    }
+}
+
+/// How far the data folder has been read: a bar on a terminal, and elsewhere a line each second.
+pub struct Recovery {
+    name: String,
+    bar: ProgressBar,
+}
+
+impl Recovery {
+    pub fn start(folder: &Path) -> Self {
+        let style = ProgressStyle::with_template("recovering {wide_bar} {bytes}/{total_bytes}")
+            .expect("the template is valid");
+        Self { name: folder.display().to_string(), bar: ProgressBar::no_length().with_style(style) }
+    }
+
+    pub fn listener(&self) -> impl Fn(u64, u64) + Send + Sync + 'static {
+        let (name, bar, last_second) = (self.name.clone(), self.bar.clone(), AtomicU64::new(0));
+        move |read, total| {
+            bar.set_length(total);
+            bar.set_position(read);
+            let second = bar.elapsed().as_secs();
+            if bar.is_hidden() && last_second.swap(second, Ordering::Relaxed) < second {
+                eprintln!("note: recovering {name}: {} of {}", HumanBytes(read), HumanBytes(total));
+            }
+        }
+    }
+
+    pub fn finish(self, has_succeeded: bool) {
+        let (bytes, seconds) = (self.bar.position(), self.bar.elapsed().as_secs_f64());
+        self.bar.finish_and_clear();
+        if has_succeeded && bytes > 0 {
+            eprintln!("note: recovered {} from {} in {seconds:.2} s", HumanBytes(bytes), self.name);
         }
     }
 }

@@ -38,8 +38,11 @@ pub struct Run {
 impl Run {
     pub fn run(self) -> Result<()> {
         let (scripts, engine) = (self.scripts()?, self.engine.open()?);
-        let (report, mut output) = (Report::start(engine.clone()), Output::new(self.format, self.escape_formulas));
-        let outcome = Script::run_all(&scripts, engine.session(), |rows| report.pause(|| output.print(&rows)));
+        let (report, mut output) =
+            (Report::start(engine.clone()), Output::new(self.format, self.escape_formulas));
+        let outcome = Script::run_all(&scripts, engine.session(), |rows| {
+            report.pause(|| output.print(&rows))
+        });
         let outcome = outcome.and_then(|()| engine.close());
         report.finish(self.stats && outcome.is_ok());
         outcome

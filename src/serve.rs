@@ -46,12 +46,24 @@ pub struct Serve {
 impl Serve {
     pub fn run(self, with_shop: bool) -> Result<()> {
         let shop = with_shop.then(|| Script::new("demo", Ok(demo::SQL.into())));
-        let scripts = shop.into_iter().chain(self.files.iter().map(|path| Script::read(path))).collect::<Result<Vec<_>>>()?;
-        let password = std::env::var("VIEWMILL_ADMIN_PASSWORD").ok().filter(|password| !password.is_empty());
-        let server = Server::bind(Config { pg: self.pg, http: self.http, password, origins: self.allow_origin, max_connections: self.max_connections })?;
+        let scripts = shop
+            .into_iter()
+            .chain(self.files.iter().map(|path| Script::read(path)))
+            .collect::<Result<Vec<_>>>()?;
+        let password =
+            std::env::var("VIEWMILL_ADMIN_PASSWORD").ok().filter(|password| !password.is_empty());
+        let server = Server::bind(Config {
+            pg: self.pg,
+            http: self.http,
+            password,
+            origins: self.allow_origin,
+            max_connections: self.max_connections,
+        })?;
         let (engine, mut output) = (self.engine.open()?, Output::new(Format::Table, false));
         let (service, watched) = (Arc::new(Service::new(engine.clone())), engine.clone());
-        eprintln!("note: tables and views are kept in memory only");
+        if self.engine.data_dir.is_none() {
+            eprintln!("note: tables and views are kept in memory only; --data-dir makes them last");
+        }
         std::thread::spawn(move || {
             loop {
                 print_warnings(&watched);

@@ -7,12 +7,17 @@ use clap::builder::RangedU64ValueParser;
 use viewmill::{Engine, Error, Options, Result, Rows, Session};
 use viewmill_engine::{MAX_WORKERS, usual_memory_limit};
 
+use crate::report::Recovery;
+
 #[derive(clap::Args)]
 pub struct EngineFlags {
     /// Dataflow threads [default: the cores]
     #[arg(long, value_name = "N", env = "VIEWMILL_WORKERS", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_WORKERS as u64))]
     workers: Option<usize>,
 
+    /// The folder in which tables, views and positions last [default: none, so memory only]
+    #[arg(long, value_name = "DIR", env = "VIEWMILL_DATA_DIR")]
+    pub data_dir: Option<PathBuf>,
     /// The most source records in one epoch [default: adaptive]
     #[arg(long, value_name = "N", env = "VIEWMILL_EPOCH_ROWS", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     epoch_rows: Option<usize>,
@@ -27,7 +32,14 @@ impl EngineFlags {
         let options = self.workers.into_iter().fold(Options::default(), Options::workers);
         let options = self.epoch_rows.into_iter().fold(options, Options::epoch_rows);
         let limit = self.memory_limit.map(|size| size.0).or_else(usual_memory_limit);
-        Engine::open(limit.into_iter().fold(options, Options::memory_limit))
+        let options = limit.into_iter().fold(options, Options::memory_limit);
+        let Some(folder) = &self.data_dir else {
+            return Engine::open(options);
+        };
+        let recovery = Recovery::start(folder);
+        let engine = Engine::open(options.data_dir(folder).on_recovery(recovery.listener()));
+        recovery.finish(engine.is_ok());
+        engine
     }
 }
 
@@ -40,7 +52,11 @@ pub struct Script {
 impl Script {
     /// One whose paths are relative to the working directory.
     pub fn new(name: &str, sql: std::io::Result<String>) -> Result<Self> {
-        Ok(Self { sql: sql.map_err(|error| Error::from(error).at(name))?, folder: PathBuf::new(), name: name.into() })
+        Ok(Self {
+            sql: sql.map_err(|error| Error::from(error).at(name))?,
+            folder: PathBuf::new(),
+            name: name.into(),
+        })
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -49,11 +65,17 @@ impl Script {
     }
 
     /// Runs them in one session.
-    pub fn run_all(scripts: &[Self], mut session: Session, mut result: impl FnMut(Rows) -> Result<()>) -> Result<()> {
+    pub fn run_all(
+        scripts: &[Self],
+        mut session: Session,
+        mut result: impl FnMut(Rows) -> Result<()>,
+    ) -> Result<()> {
         for Self { name, folder, sql } in scripts {
-            session.execute_script(sql, folder, &mut result).map_err(|error| match error.position() {
-                Some((line, column)) => error.at(format_args!("{name}:{line}:{column}")),
-                None => error,
+            session.execute_script(sql, folder, &mut result).map_err(|error| {
+                match error.position() {
+                    Some((line, column)) => error.at(format_args!("{name}:{line}:{column}")),
+                    None => error,
+                }
             })?;
         }
         session.close()

@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use crate::{Code, Error, Result, text, types};
 
 /// A column as it was declared or inferred.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Column {
     pub name: String,
     pub data_type: DataType,

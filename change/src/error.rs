@@ -51,6 +51,9 @@ pub enum Code {
     TooManyClients,
     Cancelled,
     Stopping,
+    /// Another system did not answer, and may yet.
+    Unreachable,
+    Damaged,
 }
 
 impl Code {
@@ -94,6 +97,8 @@ impl Code {
             Code::TooManyClients => "53300",
             Code::Cancelled => "57014",
             Code::Stopping => "57P01",
+            Code::Unreachable => "08006",
+            Code::Damaged => "XX001",
         }
     }
 
@@ -175,6 +180,12 @@ impl Error {
     pub fn at(mut self, place: impl fmt::Display) -> Self {
         self.message = format!("{place}: {}", self.message);
         self
+    }
+
+    /// Rewrites the message and the hint.
+    #[doc(hidden)]
+    pub fn reworded(self, reword: impl Fn(String) -> String) -> Self {
+        Self { message: reword(self.message), hint: self.hint.map(reword), ..self }
     }
 
     /// Runs `work`, and reports a panic in it, or in a library under it, as an error.

@@ -3,6 +3,7 @@
 
 mod bag;
 mod batch;
+pub mod cbor;
 mod column;
 mod convert;
 mod error;
@@ -24,7 +25,7 @@ pub use error::{Code, Error, ErrorCounts, Result, nearest};
 pub use index::warm;
 pub use key_table::{KeyTable, Slot, hash_rows};
 pub use key_value::{as_key, one_nan};
-pub use options::{OptionList, duration};
+pub use options::{OptionList, Secrets, duration};
 pub use parse::{parsed, without_exponent};
 pub use row_set::{RowSet, consolidate};
 
@@ -35,7 +36,7 @@ pub type Epoch = u64;
 pub type RelationId = u64;
 
 /// How a stream of records stands for changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Envelope {
     /// Each record adds a row.
     Append,

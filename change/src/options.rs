@@ -6,16 +6,102 @@ use std::time::Duration;
 use crate::{Code, Error, Result, nearest};
 
 /// The options that have not been taken yet.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct OptionList {
     given: Vec<(String, String)>,
+    /// The options whose values are the names of environment variables.
+    from_environment: Vec<String>,
+    #[serde(skip)]
     asked: Vec<&'static str>,
 }
 
+/// Values that must not be shown, each with what stands for it.
+#[derive(Clone, Default)]
+pub struct Secrets(Vec<(String, String)>);
+
+impl Secrets {
+    pub fn extend(&mut self, Self(more): Self) {
+        self.0.extend(more);
+        self.0.sort_by(|a, b| (b.0.len(), b).cmp(&(a.0.len(), a)));
+        self.0.dedup();
+    }
+
+    pub fn hide_in(&self, text: String) -> String {
+        /// A shorter value would be found by chance in other words.
+        const MIN_BYTES: usize = 4;
+        let hide = |text: String, (value, mask): &(String, String)| match value.len() < MIN_BYTES {
+            true => text.replace(&format!("'{value}'"), mask),
+            false => text.replace(value, mask),
+        };
+        self.0.iter().fold(text, hide)
+    }
+
+    pub fn hide(&self, error: Error) -> Error {
+        error.reworded(|text| self.hide_in(text))
+    }
+}
+
 impl OptionList {
+    /// Has an option take its value from the environment, and says whether it was set already.
+    pub fn set_variable(&mut self, name: String, variable: String) -> bool {
+        let was_set = self.set(name.clone(), variable);
+        self.from_environment.push(name);
+        was_set
+    }
+
+    /// Sets each option that `other` has.
+    pub fn overlay(&mut self, other: &Self) {
+        for (name, value) in other.given.iter().cloned() {
+            if other.from_environment.contains(&name) {
+                self.set_variable(name, value)
+            } else {
+                self.set(name, value)
+            };
+        }
+    }
+
+    /// The options that hold a password or a key that was written out, and not as `env('NAME')`.
+    pub fn written_secrets(&self) -> impl Iterator<Item = &(String, String)> {
+        const WORDS: [&str; 6] =
+            ["password", "passphrase", "secret", "key.pem", "jaas", "oauthbearer.config"];
+        self.given.iter().filter(|(name, _)| {
+            WORDS.iter().any(|word| name.contains(word)) && !self.from_environment.contains(name)
+        })
+    }
+
+    /// The options with the environment's values in place.
+    pub fn resolved(mut self) -> Result<(Self, Secrets)> {
+        let mut secrets =
+            Vec::from_iter(self.written_secrets().map(|(_, value)| (value.clone(), "***".into())));
+        let variables = std::mem::take(&mut self.from_environment);
+        for (name, value) in self.given.iter_mut().filter(|(name, _)| variables.contains(name)) {
+            let unset = |_| {
+                Code::BadOption.error(format!(
+                    "option \"{name}\": the environment variable {value} is not set"
+                ))
+            };
+            let found = std::env::var(&value).map_err(unset)?;
+            secrets.push((found.clone(), format!("env('{}')", std::mem::replace(value, found))));
+        }
+        let mut all = Secrets::default();
+        all.extend(Secrets(secrets));
+        Ok((self, all))
+    }
+
+    /// Takes the options whose names start with `prefix`, and gives the rest of each name.
+    pub fn prefixed(&mut self, prefix: &str) -> Vec<(String, String)> {
+        let taken = self.given.extract_if(.., |(name, _)| name.starts_with(prefix));
+        taken.map(|(name, value)| (name[prefix.len()..].into(), value)).collect()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.given.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_str())
+    }
+
     /// Sets an option, and says whether it was set already.
     pub fn set(&mut self, name: String, value: String) -> bool {
         let before = self.given.len();
+        self.from_environment.retain(|other| *other != name);
         self.given.retain(|(other, _)| *other != name);
         self.given.push((name, value));
         self.given.len() == before
@@ -71,7 +157,9 @@ impl OptionList {
     }
 
     pub fn duration(&mut self, name: &'static str) -> Result<Option<Duration>> {
-        let parse = |v: String| duration(&v).ok_or_else(|| Self::invalid(name, &v, "a time such as '500ms' or '30s'"));
+        let parse = |v: String| {
+            duration(&v).ok_or_else(|| Self::invalid(name, &v, "a time such as '500ms' or '30s'"))
+        };
         self.text(name).map(parse).transpose()
     }
 
@@ -98,8 +186,8 @@ fn unknown(name: &str) -> Error {
 /// A length of time as PostgreSQL writes it. With no unit, it is in milliseconds.
 pub fn duration(text: &str) -> Option<Duration> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let units = [("", 0.001), ("ms", 0.001), ("s", 1.0), ("min", 60.0), ("h", 3600.0), ("d", 86400.0)];
+    let units =
+        [("", 0.001), ("ms", 0.001), ("s", 1.0), ("min", 60.0), ("h", 3600.0), ("d", 86400.0)];
     let (_, seconds) = units.into_iter().find(|(name, _)| *name == unit)?;
     Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? * seconds).ok()
 }
-

@@ -21,7 +21,9 @@ pub fn parsed(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
         // Arrow would take a bare number for microseconds.
         DataType::Time64(_) => respelt(|text| text.contains(':').then_some(text.into()))?,
         DataType::Interval(_) => respelt(interval)?,
-DataType::Decimal128(..) if texts.values().iter().any(|byte| b"eE".contains(byte)) => respelt(without_exponent)?,
+        DataType::Decimal128(..) if texts.values().iter().any(|byte| b"eE".contains(byte)) => {
+            respelt(without_exponent)?
+        }
         DataType::Float32 | DataType::Float64 => {
             let values = cast(texts, to)?;
             let wide = cast(&values, &DataType::Float64)?;
@@ -38,17 +40,19 @@ DataType::Decimal128(..) if texts.values().iter().any(|byte| b"eE".contains(byte
 
 /// A number with its point moved as its exponent says.
 pub fn without_exponent(text: &str) -> Option<Cow<'_, str>> {
-let Some((digits, exponent)) = text.split_once(['e', 'E']) else {
-return Some(text.into());
-};
-let (sign, digits) = digits.split_at(digits.find(|c| c != '-' && c != '+')?);
-let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-let exponent = exponent.parse::<i8>().ok().filter(|_| digits.is_ascii() && digits != ".")?;
-let point = whole.len() as isize + isize::from(exponent);
-let digits = format!("{}{whole}{fraction}", "0".repeat(point.min(0).unsigned_abs()));
-let digits = format!("{digits:0<0$}", point.max(0) as usize);
-let (whole, fraction) = digits.split_at(point.max(0) as usize);
-Some(format!("{sign}{whole:0>1}{}{fraction}", if fraction.is_empty() { "" } else { "." }).into())
+    let Some((digits, exponent)) = text.split_once(['e', 'E']) else {
+        return Some(text.into());
+    };
+    let (sign, digits) = digits.split_at(digits.find(|c| c != '-' && c != '+')?);
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let exponent = exponent.parse::<i8>().ok().filter(|_| digits.is_ascii() && digits != ".")?;
+    let point = whole.len() as isize + isize::from(exponent);
+    let digits = format!("{}{whole}{fraction}", "0".repeat(point.min(0).unsigned_abs()));
+    let digits = format!("{digits:0<0$}", point.max(0) as usize);
+    let (whole, fraction) = digits.split_at(point.max(0) as usize);
+    Some(
+        format!("{sign}{whole:0>1}{}{fraction}", if fraction.is_empty() { "" } else { "." }).into(),
+    )
 }
 
 /// The day as it is written, which Arrow would move by the time's offset.
@@ -114,7 +118,12 @@ pub(crate) fn elements(text: &str) -> Option<Vec<Option<String>>> {
         // In braces, a backslash only quotes the next character.
         quoted if quoted.starts_with('"') && text.starts_with('{') => {
             let mut chars = quoted[1..].strip_suffix('"')?.chars();
-            Some(Some(std::iter::from_fn(|| chars.next().and_then(|c| if c == '\\' { chars.next() } else { Some(c) })).collect()))
+            Some(Some(
+                std::iter::from_fn(|| {
+                    chars.next().and_then(|c| if c == '\\' { chars.next() } else { Some(c) })
+                })
+                .collect(),
+            ))
         }
         text if text.starts_with('"') => serde_json::from_str(text).ok(),
         text => Some(Some(text.into())),

@@ -73,7 +73,7 @@ impl Dataflow {
             stop,
             errors: HashMap::new(),
             deadlines: HashMap::new(),
- emitted: HashMap::new(),
+            emitted: HashMap::new(),
             failure: None,
             next_worker: 0,
         })
@@ -223,7 +223,12 @@ impl Dataflow {
         for (worker, keys) in shares {
             let _ = self.commands[worker].send(Command::Read(view, Some(keys)));
         }
-        Ok(self.gather(count)?.into_iter().flat_map(|reply| reply.changes).map(|(_, rows)| rows).collect())
+        Ok(self
+            .gather(count)?
+            .into_iter()
+            .flat_map(|reply| reply.changes)
+            .map(|(_, rows)| rows)
+            .collect())
     }
 
     /// How many changes the view has made.

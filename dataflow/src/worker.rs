@@ -63,7 +63,8 @@ fn obey(
             (links.on_epoch)();
         }
         Command::Read(view, keys) => {
-            reply.changes = views[&view].rows(keys.as_ref())?.into_iter().map(|rows| (view, rows)).collect();
+            reply.changes =
+                views[&view].rows(keys.as_ref())?.into_iter().map(|rows| (view, rows)).collect();
         }
         Command::Save(view) => reply.state = views[&view].save(),
         Command::Measure(view) => reply.sizes = views[&view].measure(),
@@ -105,7 +106,7 @@ fn run(
                 reply.changes.extend(output.iter().map(|batch| (id, batch.clone())));
             }
             reply.errors.push((id, errors));
- reply.emitted.push((id, output.iter().map(|batch| batch.len() as u64).sum()));
+            reply.emitted.push((id, output.iter().map(|batch| batch.len() as u64).sum()));
             reply.deadlines.extend(views[&id].deadline().map(|deadline| (id, deadline)));
             changes.entry(id).or_default().extend(output);
         }

@@ -5,16 +5,21 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use viewmill_change::{Code, Column, Error, OptionList, RelationId, Result};
-use viewmill_ingest::Origin;
+use viewmill_ingest::{Marks, Origin};
 use viewmill_sql::{
-    ColumnDefinition, DEFAULT_CATALOG, DEFAULT_SCHEMA, Definition, Kind, Name, Path, ViewPlan,
+    Bindings, ColumnDefinition, DEFAULT_CATALOG, DEFAULT_SCHEMA, Definition, Kind, Name, Path,
+    ViewPlan,
 };
 use viewmill_store::Table;
 
+use crate::connectors::Connector;
 use crate::sources::Feed;
+use crate::stats::Rejections;
 
 /// A catalog's name and a schema's.
 pub(crate) type Schema = (String, String);
+
+pub(crate) type Names = (BTreeMap<Name, RelationId>, BTreeSet<Schema>);
 
 pub(crate) fn default_schema() -> Schema {
     (DEFAULT_CATALOG.into(), DEFAULT_SCHEMA.into())
@@ -27,6 +32,7 @@ pub(crate) struct Entry {
     pub columns: Vec<ColumnDefinition>,
     /// The relations that its definition names, and the columns of them that it uses.
     pub reads: BTreeMap<RelationId, Vec<String>>,
+    pub bindings: Bindings,
     pub body: Body,
 }
 
@@ -34,19 +40,64 @@ pub(crate) enum Body {
     Table(Box<StoredTable>),
     View(Definition),
     Materialized(Box<Materialized>),
-    Sink(OptionList),
+    Sink(SinkDefinition),
+    Connection(OptionList),
+}
+
+#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct SinkDefinition {
+    pub relation: RelationId,
+    pub connector: Connector,
+    /// The relation's columns and key when the sink was made.
+    pub columns: Vec<Column>,
+    pub key: Option<Vec<usize>>,
 }
 
 pub(crate) struct StoredTable {
     pub rows: Table,
+    pub connector: Option<Connector>,
     pub feed: Option<Arc<Feed>>,
-    /// Where the rows came from, as runs in their order, if a file's rows can be replaced.
-    pub origins: Vec<(Origin, usize)>,
-    pub records: u64,
+    pub intake: Intake,
     /// Why its source has stopped.
     pub stopped: Option<Error>,
     /// What was wrong with its rows as of the last epoch that was sealed.
     pub fault: Option<Error>,
+}
+
+impl StoredTable {
+    pub fn new(rows: Table, connector: Option<Connector>) -> Self {
+        Self { rows, connector, feed: None, intake: Intake::default(), stopped: None, fault: None }
+    }
+}
+
+/// What a table has taken in, or a further part of that.
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Intake {
+    pub records: u64,
+    /// Where the rows came from, as runs in their order, if a file's rows can be replaced.
+    pub origins: Vec<(Origin, usize)>,
+    pub marks: Marks,
+    pub rejected: Rejections,
+}
+
+impl Intake {
+    pub fn absorb(&mut self, later: Self) {
+        self.records += later.records;
+        for (origin, count) in later.origins {
+            match self.origins.last_mut() {
+                Some((last, rows)) if *last == origin => *rows += count,
+                _ => self.origins.push((origin, count)),
+            }
+        }
+        for (name, mark) in later.marks {
+            if mark.is_empty() {
+                self.marks.remove(&name)
+            } else {
+                self.marks.insert(name, mark)
+            };
+        }
+        self.rejected.absorb(later.rejected);
+    }
 }
 
 #[derive(Clone)]
@@ -61,12 +112,38 @@ pub(crate) struct Materialized {
 }
 
 impl Entry {
+    /// One that has no columns and reads nothing.
+    pub fn new(name: Name, sql: &str, body: Body) -> Self {
+        Self {
+            name,
+            sql: sql.into(),
+            columns: Vec::new(),
+            reads: BTreeMap::new(),
+            bindings: Bindings::default(),
+            body,
+        }
+    }
+
+    /// Whether it has rows.
+    pub fn is_relation(&self) -> bool {
+        !matches!(self.body, Body::Sink(_) | Body::Connection(_))
+    }
+
+    pub fn connector(&self) -> Option<&Connector> {
+        if let Body::Sink(sink) = &self.body {
+            Some(&sink.connector)
+        } else {
+            self.table()?.connector.as_ref()
+        }
+    }
+
     pub fn kind(&self) -> Kind {
         match self.body {
             Body::Table(_) => Kind::Table,
             Body::View(_) => Kind::View,
             Body::Materialized(_) => Kind::MaterializedView,
             Body::Sink(_) => Kind::Sink,
+            Body::Connection(_) => Kind::Connection,
         }
     }
 
@@ -127,7 +204,7 @@ pub(crate) struct Catalog {
     pub order: Vec<RelationId>,
     /// Grows with each change that could alter a plan.
     pub version: u64,
-    last_id: RelationId,
+    pub last_id: RelationId,
 }
 
 impl Catalog {
@@ -138,8 +215,12 @@ impl Catalog {
             entries: BTreeMap::new(),
             order: Vec::new(),
             version: 0,
- last_id: 0,
+            last_id: 0,
         }
+    }
+
+    pub fn copy_names(&self) -> Names {
+        (self.names.clone(), self.schemas.clone())
     }
 
     pub fn new_id(&mut self) -> RelationId {
@@ -206,8 +287,8 @@ impl Catalog {
             alike.next().filter(|_| alike.next().is_none()).map(|(_, id)| *id).ok_or(error)
         })?;
         match &self.entries[&id] {
-            sink if sink.kind() == Kind::Sink => {
-                Err(Code::WrongKind.error(format!("{} cannot be read", sink.title())))
+            other if !other.is_relation() => {
+                Err(Code::WrongKind.error(format!("{} cannot be read", other.title())))
             }
             _ => Ok(id),
         }

@@ -10,7 +10,10 @@ use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, SchemaRef};
 use parking_lot::Mutex;
 use viewmill_change::{ChangeBatch, Column, Envelope, Epoch, Error, Result};
-use viewmill_sql::{ColumnDefinition, Definition, Edit, Parsed, Path, Plans, Rows, Script, Select, Statement, Target};
+use viewmill_sql::{
+    ColumnDefinition, Definition, Edit, Parsed, Path, Plans, Rows, Script, Select, Statement,
+    Target,
+};
 
 use crate::engine::guarded;
 use crate::reads::{Reader, Running, Version};
@@ -59,7 +62,12 @@ impl Prepared {
 
     /// A query that is part of this statement.
     pub fn part(&self, select: &Select) -> Self {
-        Self { statement: Statement::Query(select.clone()), text: String::new(), plans: None, ..*self }
+        Self {
+            statement: Statement::Query(select.clone()),
+            text: String::new(),
+            plans: None,
+            ..*self
+        }
     }
 }
 
@@ -110,7 +118,10 @@ impl Client {
     /// Sets a value that `RESET` goes back to.
     pub fn configure(&mut self, name: &str, value: &str) -> Result<()> {
         if name == "search_path" {
-            return self.session.execute(&format!("USE {}", Path::parse(value)?.quoted())).map(drop);
+            return self
+                .session
+                .execute(&format!("USE {}", Path::parse(value)?.quoted()))
+                .map(drop);
         }
         self.session.settings.set(name, value).map(|()| self.session.settings.keep())
     }
@@ -129,10 +140,18 @@ impl Client {
     }
 
     /// Each parameter is an array of one value. After an error, call [`Self::fail`].
-    pub fn run(&mut self, prepared: &Prepared, parameters: &[ArrayRef], more: bool) -> Result<Outcome> {
+    pub fn run(
+        &mut self,
+        prepared: &Prepared,
+        parameters: &[ArrayRef],
+        more: bool,
+    ) -> Result<Outcome> {
         self.enter(more || matches!(prepared.statement, Statement::Query(_)));
         self.session.ends_message = !more;
-self.has_defined |= matches!(prepared.statement, Statement::CreateTable(_) | Statement::CreateView(_) | Statement::CreateSink(_));
+        self.has_defined |= matches!(
+            prepared.statement,
+            Statement::CreateTable(_) | Statement::CreateView(_) | Statement::CreateSink(_)
+        );
         guarded(|| self.session.run(prepared, parameters, FilePath::new("")))
     }
 
@@ -154,12 +173,20 @@ self.has_defined |= matches!(prepared.statement, Statement::CreateTable(_) | Sta
         if self.session.transaction.is_explicit() {
             return Ok(());
         }
-        Error::catch(|| self.session.transaction.leave(&shared, "")).inspect_err(|_| self.fail())?;
+        let has_written = self.session.transaction.has_work();
+        guarded(|| self.session.transaction.leave(&shared, "")).inspect_err(|_| self.fail())?;
+        if has_written {
+            shared.save()?;
+        }
         if std::mem::take(&mut self.has_defined) { shared.follow_sources() } else { Ok(()) }
     }
 
     /// The type of each parameter: the `given` one, or else that of its place, or else TEXT.
-    pub fn parameter_types(&self, prepared: &Prepared, given: Vec<Option<DataType>>) -> Vec<DataType> {
+    pub fn parameter_types(
+        &self,
+        prepared: &Prepared,
+        given: Vec<Option<DataType>>,
+    ) -> Vec<DataType> {
         let (types, running) = (RefCell::new(given), self.session.running());
         let reader = self.session.reader(&running);
         let mut query = |select: &Select, excluded: Option<&Rows>| {
@@ -178,7 +205,14 @@ self.has_defined |= matches!(prepared.statement, Statement::CreateTable(_) | Sta
             Statement::Query(select) | Statement::Explain(select) => query(select, None).map(drop),
             Statement::Write(write) => {
                 let (_, columns, key) = reader.target(&write.table)?;
-                write.evaluate(&mut Target { columns: &columns, key: &key, query: &mut query, parameter: &parameter }).map(drop)
+                write
+                    .evaluate(&mut Target {
+                        columns: &columns,
+                        key: &key,
+                        query: &mut query,
+                        parameter: &parameter,
+                    })
+                    .map(drop)
             }
             _ => Ok(()),
         });
@@ -186,11 +220,21 @@ self.has_defined |= matches!(prepared.statement, Statement::CreateTable(_) | Sta
     }
 
     /// The columns of the statement's result, if it has one. A query is only planned.
-    pub fn describe(&mut self, prepared: &Prepared, types: &[DataType]) -> Result<Option<SchemaRef>> {
+    pub fn describe(
+        &mut self,
+        prepared: &Prepared,
+        types: &[DataType],
+    ) -> Result<Option<SchemaRef>> {
         let parameters = Vec::from_iter(types.iter().map(|data_type| new_null_array(data_type, 1)));
-        let running = Running { parameters: &parameters, plans: prepared.plans.as_ref(), ..self.session.running() };
+        let running = Running {
+            parameters: &parameters,
+            plans: prepared.plans.as_ref(),
+            ..self.session.running()
+        };
         let schema = guarded(|| match &prepared.statement {
-            Statement::Query(select) => Ok(Some(self.session.reader(&running).plan(select)?.schema.clone())),
+            Statement::Query(select) => {
+                Ok(Some(self.session.reader(&running).plan(select)?.schema.clone()))
+            }
             other => Ok(self.session.answer(other, &running)?.map(|rows| rows.schema().clone())),
         });
         schema.map_err(|error| error.near(prepared.line, prepared.column))
@@ -199,7 +243,9 @@ self.has_defined |= matches!(prepared.statement, Statement::CreateTable(_) | Sta
     /// The columns that a subscription to the relation has.
     pub fn followed_columns(&self, path: &Path) -> Result<SchemaRef> {
         let state = self.session.engine.0.state.lock();
-        Ok(state.check_followable(state.catalog.find_readable(path, &self.session.schema)?)?.schema())
+        Ok(state
+            .check_followable(state.catalog.find_readable(path, &self.session.schema)?)?
+            .schema())
     }
 
     /// Also gives a warning for each source under the relation that is not being read.
@@ -213,10 +259,17 @@ self.has_defined |= matches!(prepared.statement, Statement::CreateTable(_) | Sta
     }
 
     /// The columns and envelope of a table that is about to be loaded, and where its key is.
-    pub fn loaded_table(&self, path: &Path) -> Result<(Vec<ColumnDefinition>, Vec<usize>, Envelope)> {
+    pub fn loaded_table(
+        &self,
+        path: &Path,
+    ) -> Result<(Vec<ColumnDefinition>, Vec<usize>, Envelope)> {
         self.check_usable().and_then(|()| self.session.check_writable())?;
         let (id, columns, key) = self.session.reader(&self.session.running()).target(path)?;
-        Ok((columns, key, self.session.engine.0.state.lock().catalog.table_mut(id)?.rows.envelope()))
+        Ok((
+            columns,
+            key,
+            self.session.engine.0.state.lock().catalog.table_mut(id)?.rows.envelope(),
+        ))
     }
 
     /// Fails if memory is near its limit.
@@ -225,25 +278,37 @@ self.has_defined |= matches!(prepared.statement, Statement::CreateTable(_) | Sta
     }
 
     /// Gives a table `rows`, which have the `columns`, whole or not at all.
-    pub fn load(&mut self, path: &Path, columns: &[Column], rows: &[ChangeBatch], loading: Loading, more: bool) -> Result<Epoch> {
+    pub fn load(
+        &mut self,
+        path: &Path,
+        columns: &[Column],
+        rows: &[ChangeBatch],
+        loading: Loading,
+        more: bool,
+    ) -> Result<Epoch> {
         self.enter(more);
         let (shared, running) = (self.session.engine.0.clone(), self.session.running());
         let complete = |target: &mut Target| {
-            let given = target.positions(&Vec::from_iter(columns.iter().map(|column| column.name.clone())))?;
-            rows.iter().map(|rows| target.completed(&given, rows)).collect::<Result<_>>().map(Edit::adding)
+            let given = target
+                .positions(&Vec::from_iter(columns.iter().map(|column| column.name.clone())))?;
+            rows.iter()
+                .map(|rows| target.completed(&given, rows))
+                .collect::<Result<_>>()
+                .map(Edit::adding)
         };
         let apply = |session: &mut Session| {
             let (id, edit) = session.reader(&running).edit(path, complete)?;
             match loading {
                 Loading::Inserts => session.transaction.stage(&mut shared.state.lock(), id, edit),
                 _ => {
-let mut state = shared.state.lock();
-state.catalog.table_mut(id)?.rows.check_counted(&edit.added)?;
-state.append(id, edit.added, loading == Loading::Diffs).map(drop)
-}
+                    let mut state = shared.state.lock();
+                    state.catalog.table_mut(id)?.rows.check_counted(&edit.added)?;
+                    state.append(id, edit.added, loading == Loading::Diffs).map(drop)
+                }
             }
         };
-        guarded(|| self.session.writing(apply)).map(|()| self.epoch())
+        let epoch = guarded(|| self.session.writing(apply)).map(|()| self.epoch())?;
+        shared.save().map(|()| epoch)
     }
 
     /// The last epoch that has ended.

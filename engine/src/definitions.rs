@@ -9,14 +9,31 @@ use crate::Session;
 use crate::reads::{Overlays, Reader, Running};
 
 impl Session {
-    pub(crate) fn define(&mut self, statement: Statement, sql: &str, running: &Running, folder: &FilePath) -> Result<()> {
+    pub(crate) fn define(
+        &mut self,
+        statement: Statement,
+        sql: &str,
+        running: &Running,
+        folder: &FilePath,
+    ) -> Result<()> {
         self.check_writable()?;
         let shared = self.engine.0.clone();
+        if shared.log.is_some() && self.is_repeated(&statement, sql) {
+            return Ok(());
+        }
         self.transaction.take_turn(&shared, &|| running.check())?;
+        let exists = |path: &Path| shared.state.lock().catalog.find(path, &self.schema).is_ok();
         let lasting = match &statement {
-            Statement::CreateView(view) if view.or_replace && shared.state.lock().catalog.find(&view.path, &self.schema).is_ok() => Some("replacing a view"),
+            Statement::CreateView(view) if view.or_replace && exists(&view.path) => {
+                Some("replacing a view")
+            }
+            Statement::CreateConnection(create) if create.or_replace && exists(&create.path) => {
+                Some("replacing a connection")
+            }
             Statement::CreateSink(_) => Some("CREATE SINK"),
-            Statement::AddColumn { .. } | Statement::SetOptions { .. } | Statement::Resume { .. } => Some("ALTER"),
+            Statement::AddColumn { .. }
+            | Statement::SetOptions { .. }
+            | Statement::Resume { .. } => Some("ALTER"),
             _ => None,
         };
         if let Some(what) = lasting {
@@ -26,14 +43,42 @@ impl Session {
         self.writing(|session| session.apply(statement, sql, running, folder))
     }
 
-    fn apply(&self, statement: Statement, sql: &str, running: &Running, folder: &FilePath) -> Result<()> {
+    /// Whether the statement is part of what the data folder already holds, as when a script is run again.
+    fn is_repeated(&self, statement: &Statement, sql: &str) -> bool {
+        let catalog = &self.engine.0.state.lock().catalog;
+        let path = match statement {
+            Statement::CreateSchema { path, .. } => {
+                return self.schema_of(path).is_ok_and(|schema| catalog.schemas.contains(&schema));
+            }
+            Statement::CreateTable(create) => &create.path,
+            Statement::CreateView(create) => &create.path,
+            Statement::CreateSink(create) => &create.path,
+            Statement::CreateConnection(create) => &create.path,
+            Statement::AddColumn { table, .. } => table,
+            _ => return false,
+        };
+        catalog
+            .find(path, &self.schema)
+            .is_ok_and(|id| viewmill_sql::holds_statement(&catalog.entries[&id].sql, sql))
+    }
+
+    fn apply(
+        &self,
+        statement: Statement,
+        sql: &str,
+        running: &Running,
+        folder: &FilePath,
+    ) -> Result<()> {
         let (reader, state) = (self.reader(running), &self.engine.0.state);
         match statement {
             Statement::CreateTable(create) => reader.create_table(create, sql, folder),
-            Statement::CreateView(create) => Reader { overlays: &Overlays::new(), ..reader }.create_view(create, sql),
+            Statement::CreateView(create) => {
+                Reader { overlays: &Overlays::new(), ..reader }.create_view(create, sql)
+            }
             Statement::CreateSink(create) => {
                 state.lock().create_sink(create, sql, &self.schema, folder)
             }
+            Statement::CreateConnection(create) => reader.create_connection(create, sql),
             Statement::AddColumn { table, column, if_not_exists } => {
                 reader.add_column(&table, column, if_not_exists, sql)
             }
@@ -73,13 +118,16 @@ impl Session {
             let mut state = shared.state.lock();
             let id = state.catalog.find(path, &self.schema)?;
             let table = state.catalog.table_mut(id)?;
-            match table.rows.envelope() == Envelope::Append || !table.rows.retains() && table.feed.is_none() {
+            match table.rows.envelope() == Envelope::Append
+                || !table.rows.retains() && table.feed.is_none()
+            {
                 true => rebuilt.extend((!rebuilt.contains(&id)).then_some(id)),
                 false => staged.push(state.writable(path, &self.schema)?),
             }
         }
         if !rebuilt.is_empty() {
-            self.transaction.leave(&shared, "TRUNCATE of a table that only grows or keeps no rows")?;
+            self.transaction
+                .leave(&shared, "TRUNCATE of a table that only grows or keeps no rows")?;
             self.reader(running).wait_for_sources()?;
         }
         self.writing(|session| {
@@ -87,7 +135,10 @@ impl Session {
             for id in staged {
                 let table = &state.catalog.table_mut(id)?.rows;
                 let all = Vec::from_iter(0..table.width());
-                let removed = transaction.overlays.get(&id).map_or_else(|| table.batches(), |own| own.scan(table, &all, None))?;
+                let removed = transaction
+                    .overlays
+                    .get(&id)
+                    .map_or_else(|| table.batches(), |own| own.scan(table, &all, None))?;
                 transaction.stage(&mut state, id, Edit { removed, ..Edit::default() })?;
             }
             state.empty(&rebuilt)

@@ -8,11 +8,19 @@ use viewmill_sql::{ColumnDefinition, Kind, Rows};
 
 use crate::catalog::{Body, Entry, Schema};
 use crate::epochs::State;
-use crate::outlets::Target;
-use crate::sources::Feed;
 
-pub(crate) const SYSTEM_TABLES: [&str; 10] =
-    ["schemata", "tables", "columns", "views", "materialized_views", "sources", "sinks", "rejected_records", "table_constraints", "key_column_usage"];
+pub(crate) const SYSTEM_TABLES: [&str; 10] = [
+    "schemata",
+    "tables",
+    "columns",
+    "views",
+    "materialized_views",
+    "sources",
+    "sinks",
+    "rejected_records",
+    "table_constraints",
+    "key_column_usage",
+];
 
 /// Builds a result with one row for each of some items, a column at a time.
 pub(crate) struct Listing<T> {
@@ -87,21 +95,20 @@ impl State {
     }
 
     pub fn sink_error(&self, id: RelationId) -> Option<String> {
-        let outlet = self.outlets.iter().find(|outlet| outlet.is_sink(id))?;
-        let Target::Sink(_, sink) = &outlet.target else { return None };
-        Some(sink.check().and_then(|()| self.check(outlet.relation)).err()?.message().into())
+        Some(self.check_sink(id).err()?.message().into())
     }
 
     /// One of [`SYSTEM_TABLES`].
     pub fn system_table(&self, name: &str) -> Rows {
         let error = |id: RelationId| self.check(id).err().map(|error| error.message().to_string());
+        let word = |entry: &Entry, option: &str| entry.connector()?.word(&self.catalog, option);
         match name {
             "schemata" => Listing::of(&self.catalog.schemas)
                 .text("catalog_name", |s| s.0.clone())
                 .text("schema_name", |s| s.1.clone())
                 .rows(),
             "tables" => self
-                .all(|entry| entry.kind() != Kind::Sink)
+                .all(Entry::is_relation)
                 .named(|item| item.1)
                 .text("table_type", |(_, entry)| {
                     entry.kind().to_string().replace("table", "base table").to_uppercase()
@@ -137,57 +144,85 @@ impl State {
                     .filter_map(|(id, entry)| Some((id, entry, entry.table()?)));
                 Listing::of(tables.filter(|(.., table)| table.feed.is_some()))
                     .text("name", |item| item.1.name.clone())
-                    .maybe("connector", |item| Some(item.2.feed.as_ref()?.connector.into()))
+                    .maybe("connector", |item| word(item.1, "connector"))
                     .text("envelope", |item| match item.2.rows.envelope() {
                         Envelope::Append => "append",
                         Envelope::Diff => "diff",
+                        Envelope::Upsert
+                            if word(item.1, "envelope").is_some_and(|word| word == "debezium") =>
+                        {
+                            "debezium"
+                        }
                         Envelope::Upsert => "upsert",
                     })
                     .text("status", |item| item.2.trouble().map_or("running", |(status, _)| status))
-                    .number("records", |item| Some(item.2.records as i64))
-                    .number("lag_records", |item| Some(item.2.feed.as_ref()?.tally.figures.lock().lag_records as i64))
-                    .maybe("error", |item| item.2.trouble().map(|(_, cause)| cause.message().into()).or(error(item.0)))
-                    .number("skipped_records", |item| Some(item.2.feed.as_ref()?.tally.figures.lock().skipped as i64))
+                    .number("records", |item| Some(item.2.intake.records as i64))
+                    .number("lag_records", |item| {
+                        Some(item.2.feed.as_ref()?.tally.figures.lock().lag_records as i64)
+                    })
+                    .maybe("error", |item| {
+                        item.2.trouble().map(|(_, cause)| cause.message().into()).or(error(item.0))
+                    })
+                    .number("skipped_records", |item| Some(item.2.intake.rejected.count as i64))
                     .rows()
             }
             "rejected_records" => {
-                let of_feed = |(id, feed): (RelationId, Arc<Feed>)| {
-                    let rejected = feed.tally.figures.lock().rejected.clone();
-                    rejected.into_iter().map(move |(cause, bytes)| (id, cause, bytes))
-                };
-                let mut listing = Listing::of(self.feeds().into_iter().flat_map(of_feed))
-                    .text("name", |item| self.catalog.entries[&item.0].name.clone())
-                    .text("error", |item| item.1.message().to_string())
-                    .maybe("text", |item| String::from_utf8(item.2.clone()).ok());
-                let bytes = BinaryArray::from_iter_values(listing.items.iter().map(|item| &item.2));
+                let tables = self
+                    .all(|_| true)
+                    .items
+                    .into_iter()
+                    .filter_map(|(_, entry)| Some((entry, entry.table()?)));
+                let mut listing = Listing::of(tables.flat_map(|(entry, table)| {
+                    table
+                        .intake
+                        .rejected
+                        .latest
+                        .iter()
+                        .map(move |(cause, bytes)| (entry, cause, &bytes[..]))
+                }))
+                .text("name", |item| item.0.name.clone())
+                .text("error", |item| item.1.message().to_string())
+                .maybe("text", |item| String::from_utf8(item.2.to_vec()).ok());
+                let bytes = BinaryArray::from_iter_values(listing.items.iter().map(|item| item.2));
                 listing.columns.push(("record".into(), Arc::new(bytes)));
                 listing.rows()
             }
             "table_constraints" | "key_column_usage" => {
                 let tables = self.all(|entry| entry.kind() == Kind::Table).items.into_iter();
-                let parts = tables.flat_map(|(_, entry)| entry.key().into_iter().flatten().zip(1..).map(move |(column, at)| (entry, column, at)));
-                let listing = Listing::of(parts.filter(|part| part.2 == 1 || name == "key_column_usage"))
-                    .text("constraint_schema", |item| item.0.name.schema.clone())
-                    .text("constraint_name", |item| format!("{}_pkey", item.0.name.name))
-                    .named(|item| item.0);
+                let parts = tables.flat_map(|(_, entry)| {
+                    entry
+                        .key()
+                        .into_iter()
+                        .flatten()
+                        .zip(1..)
+                        .map(move |(column, at)| (entry, column, at))
+                });
+                let listing =
+                    Listing::of(parts.filter(|part| part.2 == 1 || name == "key_column_usage"))
+                        .text("constraint_schema", |item| item.0.name.schema.clone())
+                        .text("constraint_name", |item| format!("{}_pkey", item.0.name.name))
+                        .named(|item| item.0);
                 match name {
-                    "table_constraints" => listing.text("constraint_type", |_| "PRIMARY KEY").rows(),
-                    _ => listing.text("column_name", |item| item.0.columns[item.1].column.name.clone()).number("ordinal_position", |item| Some(item.2)).rows(),
+                    "table_constraints" => {
+                        listing.text("constraint_type", |_| "PRIMARY KEY").rows()
+                    }
+                    _ => listing
+                        .text("column_name", |item| item.0.columns[item.1].column.name.clone())
+                        .number("ordinal_position", |item| Some(item.2))
+                        .rows(),
                 }
             }
             _ => self
                 .all(|entry| entry.kind() == Kind::Sink)
                 .text("name", |item| item.1.name.clone())
                 .maybe("relation", |item| {
-                    Some(self.catalog.entries[item.1.reads.keys().next()?].name.to_string())
-                })
-                .maybe("connector", |item| {
-                    if let Body::Sink(options) = &item.1.body {
-                        options.clone().text("connector")
+                    if let Body::Sink(sink) = &item.1.body {
+                        Some(self.catalog.entries[&sink.relation].name.to_string())
                     } else {
                         None
                     }
                 })
+                .maybe("connector", |item| word(item.1, "connector"))
                 .text("status", |item| {
                     if self.sink_error(item.0).is_some() { "stalled" } else { "running" }
                 })

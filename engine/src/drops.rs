@@ -91,6 +91,7 @@ impl State {
     /// Removes all that has lost its name.
     pub fn sweep(&mut self) -> Result<()> {
         self.catalog.version += 1;
+        self.catalog.names.retain(|_, id| self.catalog.entries.contains_key(id));
         let mut ids = self.catalog.upstream(self.catalog.entries.keys().copied());
         ids.retain(|&id| !self.catalog.is_named(id));
         ids.into_iter().rev().try_for_each(|id| self.remove(id))
@@ -103,7 +104,14 @@ impl State {
             self.counters.warn(format!("dropped with changes undelivered: {error}"));
         }
         let entry = self.catalog.remove(id).expect("it exists");
-        for outlet in self.outlets.extract_if(.., |outlet| outlet.relation == id) {
+        self.journal.note_removal(id);
+        self.journal.waste(entry.table().map_or(0, |table| table.rows.size().1));
+        if entry.materialized().is_some() && self.journal.is_durable() {
+            self.journal.waste(self.dataflow.measure(id)?.iter().map(|size| size.bytes).sum());
+        }
+        for outlet in
+            self.outlets.extract_if(.., |outlet| outlet.relation == id || outlet.is_sink(id))
+        {
             if let Target::Subscriber(subscriber) = outlet.target {
                 subscriber
                     .end(Code::UndefinedRelation.error(format!("{} was dropped", entry.title())));

@@ -1,5 +1,6 @@
 //! The library's handle on an engine, and what its sessions share.
 
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -11,9 +12,14 @@ use viewmill_change::{Code, Epoch, Error, Result};
 use viewmill_dataflow::{Dataflow, Transport};
 use viewmill_sql::{Executor, Kind, Path, Rows, STACK_BYTES};
 
+use viewmill_store::{Disk, LocalDisk, Log};
+
 use crate::catalog::{Catalog, default_schema};
+use crate::checkpoints::keep_folder;
 use crate::epochs::State;
+use crate::journal::{Journal, Record};
 use crate::memory::Memory;
+use crate::outlets::Target;
 use crate::stats::Counters;
 use crate::{Interrupt, MAX_WORKERS, Options, Session, Stats, Subscription};
 
@@ -33,6 +39,8 @@ pub(crate) struct Shared {
     /// When a client last sent a statement.
     pub last_request: Mutex<Option<Instant>>,
     pub is_stopping: AtomicBool,
+    pub log: Option<Arc<Log>>,
+    pub checkpointing: ReentrantMutex<()>,
 }
 
 impl Shared {
@@ -43,7 +51,7 @@ impl Shared {
 }
 
 impl Engine {
-    /// Starts an empty engine, which keeps everything in memory.
+    /// Starts an engine, which has all that its data folder holds, if it is given one.
     pub fn open(options: Options) -> Result<Self> {
         if !(1..=MAX_WORKERS).contains(&options.workers) || options.epoch_rows == Some(0) {
             return Err(Code::BadOption.error(format!(
@@ -52,8 +60,7 @@ impl Engine {
         }
         let counters = Arc::<Counters>::default();
         let timed = counters.clone();
-        let on_epoch =
-            Arc::new(move || *timed.worked_until.lock() = Some(Instant::now()));
+        let on_epoch = Arc::new(move || *timed.worked_until.lock() = Some(Instant::now()));
         let transport = if options.workers == 1 {
             Transport::Thread
         } else {
@@ -61,32 +68,56 @@ impl Engine {
         };
         let (alarm, alarms) = bounded(1);
         let memory = Arc::new(Memory::new(options.memory_limit));
-        let shared = Arc::new(Shared {
+        let local = |path: &PathBuf| {
+            Ok::<_, Error>(Arc::new(
+                LocalDisk::open(path).map_err(|error| Error::from(error).at(path.display()))?,
+            ) as Arc<dyn Disk>)
+        };
+        let disk = options.data_dir.as_ref().map(local).transpose()?.or(options.disk.clone());
+        let (catalog, (keeper, calls)) = (Catalog::new(), bounded(1));
+        let mut state = State {
+            journal: Journal::new(
+                disk.as_ref().map(|disk| disk.path().into()),
+                catalog.copy_names(),
+                keeper,
+            ),
+            catalog,
+            dataflow: Dataflow::start(transport, on_epoch)?,
+            outlets: Vec::new(),
+            epoch: 0,
+            now_micros: 0,
+            options,
+            counters: counters.clone(),
+            alarm,
+            in_flight: None,
             memory: memory.clone(),
+            sizes: Default::default(),
+            is_serving: false,
+        };
+        disk.into_iter().try_for_each(|disk| guarded(|| state.recover(disk)))?;
+        let shared = Arc::new(Shared {
+            memory,
             turn: bounded(1),
             last_request: Mutex::new(None),
             is_stopping: false.into(),
             writers: ReentrantMutex::new(()),
-            executor: Executor::new(options.workers)?,
-            counters: counters.clone(),
-            epoch_rows: options.epoch_rows,
-            state: FairMutex::new(State {
-                catalog: Catalog::new(),
-                dataflow: Dataflow::start(transport, on_epoch)?,
-                outlets: Vec::new(),
-                epoch: 0,
-                now_micros: 0,
-                options,
-                counters,
-                alarm,
-                in_flight: None,
- memory, sizes: Default::default(), is_serving: false,
-            }),
+            executor: Executor::new(state.options.workers)?,
+            counters,
+            epoch_rows: state.options.epoch_rows,
+            log: state.journal.log.clone(),
+            checkpointing: ReentrantMutex::new(()),
+            state: FairMutex::new(state),
         });
         let weak = Arc::downgrade(&shared);
         std::thread::Builder::new()
             .name("timer".into())
             .spawn(move || keep_time(&weak, &alarms))?;
+        if shared.log.is_some() {
+            let weak = Arc::downgrade(&shared);
+            std::thread::Builder::new()
+                .name("keeper".into())
+                .spawn(move || keep_folder(&weak, &calls))?;
+        }
         Ok(Self(shared))
     }
 
@@ -108,7 +139,8 @@ impl Engine {
     /// The batch is applied whole or not at all, in one epoch, and the views show it when this
     /// returns. In a table with a primary key, an added row replaces the one with its key.
     pub fn append(&self, table: &str, rows: &RecordBatch, diffs: Option<&[i64]>) -> Result<Epoch> {
-        Error::catch(|| self.0.append(&Path::parse(table)?, rows, diffs))
+        let epoch = Error::catch(|| self.0.append(&Path::parse(table)?, rows, diffs))?;
+        self.0.save().map(|()| epoch)
     }
 
     /// Follows a table or materialized view, once the sources have been read to their ends.
@@ -153,12 +185,27 @@ impl Engine {
                 Ok(()) => {}
             }
         }
-        for sink in sinks {
-            outcome = outcome.and(state.close_sink(sink));
-            state.catalog.remove(sink);
+        for id in sinks {
+            match state.close_sink(id) {
+                // It goes on after the next start.
+                Err(error) if state.is_serving && state.journal.is_durable() => {
+                    state.counters.warn(error.to_string())
+                }
+                closed => outcome = outcome.and(closed),
+            }
+            if state.journal.is_durable() {
+                let delivered = state.sink(id).and_then(|sink| sink.save().0);
+                state.journal.note(Record::Delivered(id, delivered));
+            } else {
+                state.catalog.remove(id);
+            }
         }
-        state.outlets.clear();
-        outcome
+        let is_durable = state.journal.is_durable();
+        state.outlets.retain(|outlet| is_durable && matches!(outlet.target, Target::Sink(..)));
+        outcome = outcome.and(state.flush());
+        drop(state);
+        self.0.checkpoint_if_due(2);
+        outcome.and(self.0.save())
     }
 
     /// The totals so far. It never waits for an epoch.

@@ -11,6 +11,7 @@ use viewmill_dataflow::{Dataflow, Outputs, Round};
 
 use crate::Options;
 use crate::catalog::Catalog;
+use crate::journal::Journal;
 use crate::memory::{Memory, Sizes};
 use crate::outlets::Outlet;
 use crate::stats::Counters;
@@ -31,6 +32,18 @@ pub(crate) struct State {
     pub sizes: Sizes,
     /// Sources are followed, and one that stops fails no query.
     pub is_serving: bool,
+    pub journal: Journal,
+}
+
+/// What an epoch starts from.
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Input {
+    /// What tables take under their envelopes.
+    pub records: Outputs,
+    /// The changes of views that have been built again.
+    pub changes: Outputs,
+    /// Changes that only sinks and subscribers are to see.
+    pub outward: Outputs,
 }
 
 pub(crate) struct InFlight {
@@ -42,33 +55,37 @@ pub(crate) struct InFlight {
 
 impl State {
     /// Gives each table its records, and seals them all as one epoch.
-    pub fn commit(&mut self, records: Vec<(RelationId, Vec<ChangeBatch>)>) -> Result<()> {
-        let mut inputs = Outputs::new();
+    pub fn commit(&mut self, records: Outputs) -> Result<()> {
+        let count: usize = records.values().flatten().map(ChangeBatch::len).sum();
+        self.seal(Input { records, ..Input::default() })?;
+        self.counters.stats.lock().records += count as u64;
+        Ok(())
+    }
+
+    /// Logs an epoch and starts it. If it cannot be logged, no table has taken its records.
+    pub fn seal(&mut self, mut input: Input) -> Result<()> {
+        input
+            .outward
+            .iter_mut()
+            .filter(|(id, _)| self.outlets.iter().all(|outlet| outlet.relation != **id))
+            .for_each(|(_, changes)| changes.clear());
+        let (epoch, now_micros) = (self.epoch + 1, self.now_micros.max(self.options.now_micros()));
+        self.journal.write_epoch(epoch, now_micros, &input)?;
+        self.play(epoch, now_micros, input)
+    }
+
+    /// Starts an epoch that is in the log.
+    pub fn play(&mut self, epoch: Epoch, now_micros: i64, input: Input) -> Result<()> {
+        let Input { records, changes: mut inputs, mut outward } = input;
         for (id, batches) in records {
-            let table = self.catalog.table_mut(id)?;
-            let (changes, count) = (
-                inputs.entry(id).or_default(),
-                batches.iter().map(|batch| batch.len() as u64).sum::<u64>(),
-            );
-            table.records += count;
-            self.counters.stats.lock().records += count;
+            let (table, changes) = (self.catalog.table_mut(id)?, inputs.entry(id).or_default());
             for batch in batches {
+                table.intake.records += batch.len() as u64;
                 changes.extend(table.rows.apply(batch)?);
             }
         }
-        self.seal(inputs)
-    }
-
-    /// Starts an epoch in which the relations change by `inputs`, and the clock moves.
-    pub fn seal(&mut self, inputs: Outputs) -> Result<()> {
-        self.seal_beside(inputs, Outputs::new())
-    }
-
-    /// As [`Self::seal`], with further changes that only sinks and subscribers are to see.
-    pub fn seal_beside(&mut self, inputs: Outputs, mut outward: Outputs) -> Result<()> {
         self.settle()?;
-        self.epoch += 1;
-        self.now_micros = self.now_micros.max(self.options.now_micros());
+        (self.epoch, self.now_micros) = (epoch, now_micros);
         let mut changed: BTreeSet<RelationId> = inputs.keys().copied().collect();
         for &id in changed
             .iter()
@@ -137,7 +154,7 @@ impl State {
         self.settle()?;
         self.now_micros = self.now_micros.max(self.options.now_micros());
         if self.dataflow.deadline().is_some_and(|deadline| deadline <= self.now_micros) {
-            self.seal(Outputs::new())?;
+            self.seal(Input::default())?;
             self.settle()?;
         }
         Ok(self.now_micros)
@@ -148,9 +165,12 @@ impl State {
         self.catalog.upstream([id]).into_iter().try_for_each(|id| {
             let entry = &self.catalog.entries[&id];
             let outcome = match entry.table() {
-                Some(table) => {
-                    table.fault.as_ref().or(table.stopped.as_ref().filter(|_| !self.is_serving)).cloned().map_or(Ok(()), Err)
-                }
+                Some(table) => table
+                    .fault
+                    .as_ref()
+                    .or(table.stopped.as_ref().filter(|_| !self.is_serving))
+                    .cloned()
+                    .map_or(Ok(()), Err),
                 None => self.dataflow.check(id),
             };
             outcome.map_err(|error| error.at(entry.title()))
@@ -162,7 +182,11 @@ impl State {
         let halt = |id: RelationId| {
             let entry = &self.catalog.entries[&id];
             let (status, cause) = entry.table()?.trouble()?;
-            Some(format!("{} is {status}, so this may be out of date: {}", entry.title(), cause.message()))
+            Some(format!(
+                "{} is {status}, so this may be out of date: {}",
+                entry.title(),
+                cause.message()
+            ))
         };
         self.catalog.upstream([id]).into_iter().filter_map(halt).collect()
     }

@@ -2,24 +2,30 @@
 //! of protocols or terminals.
 //!
 //! Locks are taken in this order: the turn to change the catalog; `writers`, which lets one write
-//! or definition run at a time, from planning to commit; a source's own; and `state`, which is held
+//! or definition run at a time, from planning to commit; a source's own, or the one
+//! that lets one checkpoint be taken at a time; and `state`, which is held
 //! to seal an epoch or to take snapshots, and never while a query runs.
 
 mod catalog;
+mod checkpoints;
 mod client;
+mod connectors;
 mod definitions;
 mod describe;
 mod drops;
 mod engine;
 mod epochs;
 mod explain;
+mod journal;
 mod memory;
 mod options;
 mod outlets;
 mod reads;
+mod recovery;
 mod service;
 mod session;
 mod settings;
+mod sinks;
 mod sources;
 mod stats;
 mod subscription;

@@ -42,7 +42,10 @@ impl Memory {
         if let Some((_, bytes)) = last.filter(|(at, _)| at.elapsed() < READING_LIFE) {
             return bytes;
         }
-        let (own, what) = (sysinfo::Pid::from_u32(std::process::id()), ProcessRefreshKind::nothing().with_memory().without_tasks());
+        let (own, what) = (
+            sysinfo::Pid::from_u32(std::process::id()),
+            ProcessRefreshKind::nothing().with_memory().without_tasks(),
+        );
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, what);
         last.insert((Instant::now(), system.process(own).map_or(0, sysinfo::Process::memory))).1
     }
@@ -63,7 +66,11 @@ impl State {
     /// Brings [`State::sizes`] up to date, unless that would take a noticeable share of the time.
     pub fn measure(&mut self) -> Result<()> {
         let now = (self.epoch, self.catalog.version);
-        if self.sizes.taken.is_some_and(|(then, due)| then == now || then.1 == now.1 && Instant::now() < due) {
+        if self
+            .sizes
+            .taken
+            .is_some_and(|(then, due)| then == now || then.1 == now.1 && Instant::now() < due)
+        {
             return Ok(());
         }
         self.settle()?;
@@ -72,10 +79,16 @@ impl State {
             if let Some((rows, bytes)) = entry.table().map(|table| table.rows.size()) {
                 by_relation.insert(id, StateSize { rows, bytes });
             } else if entry.materialized().is_some() {
-                by_relation.insert(id, self.dataflow.measure(id)?.into_iter().fold(StateSize::default(), |a, b| a + b));
+                by_relation.insert(
+                    id,
+                    self.dataflow.measure(id)?.into_iter().fold(StateSize::default(), |a, b| a + b),
+                );
             }
         }
-        self.sizes = Sizes { by_relation, taken: Some((now, started + started.elapsed() * MEASURE_SPACING)) };
+        self.sizes = Sizes {
+            by_relation,
+            taken: Some((now, started + started.elapsed() * MEASURE_SPACING)),
+        };
         Ok(())
     }
 
@@ -88,10 +101,16 @@ impl State {
         self.measure()?;
         let mut sizes = Vec::from_iter(&self.sizes.by_relation);
         sizes.sort_by_key(|(_, size)| std::cmp::Reverse(size.bytes));
-        let named = sizes.into_iter().take(NAMED).map(|(id, size)| format!("{} ({})", self.catalog.entries[id].title(), ByteSize(size.bytes as u64)));
-        let largest = named.reduce(|a, b| format!("{a}, {b}")).map_or(String::new(), |list| format!("; the largest states are {list}"));
+        let named = sizes.into_iter().take(NAMED).map(|(id, size)| {
+            format!("{} ({})", self.catalog.entries[id].title(), ByteSize(size.bytes as u64))
+        });
+        let largest = named
+            .reduce(|a, b| format!("{a}, {b}"))
+            .map_or(String::new(), |list| format!("; the largest states are {list}"));
         let message = format!("memory is near its limit of {}{largest}", ByteSize(limit));
-        Err(Code::OutOfMemory.error(message).with_hint("drop or delete what is not needed, ask for less, or raise --memory-limit"))
+        Err(Code::OutOfMemory
+            .error(message)
+            .with_hint("drop or delete what is not needed, ask for less, or raise --memory-limit"))
     }
 }
 

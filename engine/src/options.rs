@@ -1,8 +1,11 @@
 //! How an engine is set up.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
+
+use viewmill_store::Disk;
 
 /// The most dataflow threads in one process.
 pub const MAX_WORKERS: usize = 256;
@@ -13,13 +16,24 @@ pub struct Options {
     pub(crate) workers: usize,
     pub(crate) epoch_rows: Option<usize>,
     pub(crate) memory_limit: Option<u64>,
+    pub(crate) data_dir: Option<PathBuf>,
+    pub(crate) disk: Option<Arc<dyn Disk>>,
+    pub(crate) on_recovery: Arc<dyn Fn(u64, u64) + Send + Sync>,
     clock: Arc<dyn Fn() -> SystemTime + Send + Sync>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        Self { workers: cores.min(MAX_WORKERS), epoch_rows: None, memory_limit: None, clock: Arc::new(SystemTime::now) }
+        Self {
+            workers: cores.min(MAX_WORKERS),
+            epoch_rows: None,
+            memory_limit: None,
+            data_dir: None,
+            disk: None,
+            on_recovery: Arc::new(|_, _| {}),
+            clock: Arc::new(SystemTime::now),
+        }
     }
 }
 
@@ -40,6 +54,26 @@ impl Options {
     /// queries are refused. By default there is no limit.
     pub fn memory_limit(mut self, bytes: u64) -> Self {
         self.memory_limit = Some(bytes);
+        self
+    }
+
+    /// The folder in which everything lasts, which is made if need be. A write is on disk when it
+    /// returns. By default all is kept in memory only.
+    pub fn data_dir(mut self, path: impl Into<PathBuf>) -> Self {
+        self.data_dir = Some(path.into());
+        self
+    }
+
+    /// Takes the place of a [`Self::data_dir`].
+    #[doc(hidden)]
+    pub fn disk(mut self, disk: Arc<dyn Disk>) -> Self {
+        self.disk = Some(disk);
+        self
+    }
+
+    /// Is told, while the data folder is opened, how many of its bytes have been read and their total.
+    pub fn on_recovery(mut self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        self.on_recovery = Arc::new(progress);
         self
     }
 

@@ -1,14 +1,15 @@
 //! Where a relation's changes leave the engine: sinks and subscribers. While the relation has an
 //! error its changes are held back, and their sum is sent once it heals.
 
-use std::path::Path as FilePath;
-
-use viewmill_change::{ChangeBatch, Code, Epoch, RelationId, Result, RowSet, types};
+use serde::{Deserialize, Serialize};
+use viewmill_change::{
+    ChangeBatch, Code, Column, Epoch, ErrorCounts, RelationId, Result, RowSet, as_key, text,
+};
 use viewmill_dataflow::Outputs;
-use viewmill_sinks::{Prepared, Sink};
-use viewmill_sql::{CreateSink, Kind};
+use viewmill_sinks::Sink;
+use viewmill_sql::Kind;
 
-use crate::catalog::{Body, Entry, Schema};
+use crate::catalog::Entry;
 use crate::epochs::State;
 use crate::subscription::{Subscriber, Subscription};
 
@@ -20,6 +21,7 @@ pub(crate) struct Outlet {
     held: RowSet,
     /// Nothing has been sent yet, so even no change is news.
     is_new: bool,
+    keys: Option<Keys>,
     pub target: Target,
     /// How many changes it has been given.
     pub sent: u64,
@@ -30,15 +32,107 @@ pub(crate) enum Target {
     Subscriber(Subscriber),
 }
 
+/// The rows under each value of a sink's key, where the relation does not promise that it is one.
+struct Keys {
+    columns: Vec<usize>,
+    names: Vec<String>,
+    counts: RowSet,
+    repeated: ErrorCounts,
+}
+
+impl Keys {
+    fn count(&mut self, keys: &ChangeBatch) {
+        self.counts.update(keys, |row, before, after| {
+            if (before > 1) != (after > 1) {
+                let error = Code::DuplicateKey.error(format!(
+                    "several rows have the key {}",
+                    text::describe(&self.names, keys.columns(), row)
+                ));
+                self.repeated.add(error, if after > 1 { 1 } else { -1 });
+            }
+        });
+    }
+}
+
+/// What an outlet needs to go on from where it was.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedOutlet {
+    columns: Vec<usize>,
+    held: Vec<ChangeBatch>,
+    is_new: bool,
+    key: Option<Vec<usize>>,
+    key_counts: Vec<ChangeBatch>,
+    sent: u64,
+}
+
 impl Outlet {
+    pub fn new(
+        relation: RelationId,
+        columns: &[Column],
+        saved: SavedOutlet,
+        target: Target,
+    ) -> Result<Self> {
+        let row_set = |columns: &[Column]| {
+            RowSet::new(&Vec::from_iter(columns.iter().map(|column| column.data_type.clone())))
+        };
+        let names =
+            |columns: &[Column]| Vec::from_iter(columns.iter().map(|column| column.name.clone()));
+        let (mut held, mut keys) = (row_set(columns)?, None);
+        saved.held.iter().for_each(|changes| held.add(changes));
+        if let Some(key) = saved.key {
+            let parts = Vec::from_iter(key.iter().map(|&at| columns[at].clone()));
+            let keys = keys.insert(Keys {
+                columns: key,
+                names: names(&parts),
+                counts: row_set(&parts)?,
+                repeated: ErrorCounts::default(),
+            });
+            saved.key_counts.iter().for_each(|counts| keys.count(counts));
+        }
+        Ok(Self {
+            relation,
+            column_names: names(columns),
+            columns: saved.columns,
+            held,
+            is_new: saved.is_new,
+            keys,
+            target,
+            sent: saved.sent,
+        })
+    }
+
+    pub fn save(&self) -> SavedOutlet {
+        let (key, key_counts) =
+            self.keys.as_ref().map(|keys| (keys.columns.clone(), keys.counts.batches())).unzip();
+        SavedOutlet {
+            columns: self.columns.clone(),
+            held: self.held.batches(),
+            is_new: self.is_new,
+            key,
+            key_counts: key_counts.unwrap_or_default(),
+            sent: self.sent,
+        }
+    }
+
+    /// Fails while several rows have one key.
+    pub fn check(&self) -> Result<()> {
+        self.keys.as_ref().map_or(Ok(()), |keys| keys.repeated.check())
+    }
+
     /// Says whether the outlet is still wanted.
-    fn offer(&mut self, epoch: Epoch, changes: &[ChangeBatch], healthy: bool) -> bool {
-        let changes = changes.iter().map(|batch| batch.project(&self.columns));
-        if !healthy {
-            changes.for_each(|batch| self.held.add(&batch));
+    fn offer(&mut self, epoch: Epoch, changes: Vec<ChangeBatch>, healthy: bool) -> bool {
+        if let Some(keys) = &mut self.keys {
+            for batch in &changes {
+                keys.count(&batch.with_columns(
+                    batch.project(&keys.columns).columns().iter().map(as_key).collect(),
+                ));
+            }
+        }
+        if !healthy || self.check().is_err() {
+            changes.iter().for_each(|batch| self.held.add(batch));
             return true;
         }
-        let changes: Vec<ChangeBatch> = self.held.take().into_iter().chain(changes).collect();
+        let changes = [self.held.take(), changes].concat();
         if !std::mem::take(&mut self.is_new) && changes.is_empty() {
             return true;
         }
@@ -58,7 +152,13 @@ impl Outlet {
 impl State {
     pub fn deliver(&mut self, changes: &Outputs) {
         for mut outlet in std::mem::take(&mut self.outlets) {
-            let changes = changes.get(&outlet.relation).map_or(&[][..], Vec::as_slice);
+            let changes = Vec::from_iter(
+                changes
+                    .get(&outlet.relation)
+                    .into_iter()
+                    .flatten()
+                    .map(|batch| batch.project(&outlet.columns)),
+            );
             let idle = changes.is_empty() && outlet.held.is_empty() && !outlet.is_new;
             if idle || outlet.offer(self.epoch, changes, self.check(outlet.relation).is_ok()) {
                 self.outlets.push(outlet);
@@ -91,85 +191,38 @@ impl State {
         }
     }
 
-    fn open_outlet(&mut self, relation: RelationId, target: Target) -> Result<()> {
+    /// Gives `target` the relation's rows, and from then on its changes. No two rows may share the `key`.
+    pub fn open_outlet(
+        &mut self,
+        relation: RelationId,
+        key: Option<Vec<usize>>,
+        target: Target,
+    ) -> Result<()> {
         let entry = self.catalog.get(relation)?;
-        let (column_names, held) =
-            (entry.column_names(), RowSet::new(&types::of(&entry.schema()))?);
-        let columns = entry.layout(&column_names)?;
-        let rows = self.snapshot(relation, &columns)?;
-        let mut outlet = Outlet {
-            relation,
-            column_names,
-            columns: (0..columns.len()).collect(),
-            held,
-            is_new: true, sent: 0,
-            target,
+        let fresh = SavedOutlet {
+            columns: entry.layout(&entry.column_names())?,
+            held: Vec::new(),
+            is_new: true,
+            key,
+            key_counts: Vec::new(),
+            sent: 0,
         };
-        outlet.offer(self.epoch, &rows, self.check(relation).is_ok());
-        self.outlets.push(Outlet { columns, ..outlet });
+        let mut outlet = Outlet::new(relation, &entry.plain_columns(), fresh, target)?;
+        let rows = self.snapshot(relation, &outlet.columns)?;
+        outlet.offer(self.epoch, rows, self.check(relation).is_ok());
+        self.outlets.push(outlet);
         Ok(())
     }
 
     pub fn subscribe(&mut self, relation: RelationId) -> Result<Subscription> {
         self.refresh()?;
-        self.outlets.retain(|outlet| !matches!(&outlet.target, Target::Subscriber(other) if !other.is_wanted()));
-        let (subscriber, subscription) = Subscriber::new(self.check_followable(relation)?.schema());
-        self.open_outlet(relation, Target::Subscriber(subscriber)).map(|()| subscription)
-    }
-
-    pub fn create_sink(
-        &mut self,
-        create: CreateSink,
-        sql: &str,
-        current: &Schema,
-        base: &FilePath,
-    ) -> Result<()> {
-        let CreateSink { path, or_replace, if_not_exists, from, options } = create;
-        let name = path.complete(current);
-        let old = self.catalog.taken(&name, Kind::Sink, or_replace || if_not_exists)?;
-        let relation = self.catalog.find_readable(&from, current)?;
-        let unchanged = |old: &Entry| {
-            old.reads.contains_key(&relation)
-                && matches!(&old.body, Body::Sink(same) if *same == options)
-        };
-        if old.is_some_and(|old| if_not_exists || unchanged(&self.catalog.entries[&old])) {
-            return Ok(());
-        }
-        self.refresh()?;
-        let source = self.check_followable(relation)?;
-        let reads = [(relation, source.column_names())].into();
-        let sink = Prepared::new(options.clone(), base, &source.schema(), source.key().as_deref())?
-            .start()?;
-        old.into_iter().try_for_each(|old| self.remove(old))?;
-        let id = self.catalog.new_id();
-        self.open_outlet(relation, Target::Sink(id, sink))?;
-        self.catalog.put(
-            id,
-            Entry { name, sql: sql.into(), columns: Vec::new(), reads, body: Body::Sink(options) },
+        self.outlets.retain(
+            |outlet| !matches!(&outlet.target, Target::Subscriber(other) if !other.is_wanted()),
         );
-        Ok(())
-    }
-
-    /// Delivers all that a sink has been sent and stops it. It fails if some changes never got there.
-    pub fn close_sink(&mut self, id: RelationId) -> Result<()> {
-        self.settle()?;
-        let Some(Outlet { relation, target: Target::Sink(_, mut sink), .. }) =
-            self.outlets.extract_if(.., |outlet| outlet.is_sink(id)).next()
-        else {
-            return Ok(());
-        };
-        self.check(relation)
-            .and_then(|()| sink.close())
-            .map_err(|error| error.at(self.catalog.entries[&id].title()))
-    }
-
-    /// Fails if a sink has stopped.
-    pub fn check_sinks(&self) -> Result<()> {
-        self.outlets.iter().try_for_each(|outlet| match &outlet.target {
-            Target::Sink(id, sink) => {
-                sink.check().map_err(|error| error.at(self.catalog.entries[id].title()))
-            }
-            Target::Subscriber(_) => Ok(()),
-        })
+        let (subscriber, subscription) = Subscriber::new(
+            self.check_followable(relation)?.schema(),
+            self.journal.setting().saved,
+        );
+        self.open_outlet(relation, None, Target::Subscriber(subscriber)).map(|()| subscription)
     }
 }

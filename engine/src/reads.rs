@@ -55,15 +55,29 @@ pub(crate) struct Running<'a> {
 impl Running<'_> {
     pub fn new(interrupt: Interrupt, timeout: Option<Duration>, waits_for_sources: bool) -> Self {
         let (epoch, warnings, recomputes) = Default::default();
-        Self { parameters: &[], plans: None, interrupt, started: Instant::now(), timeout, waits_for_sources, epoch, warnings, recomputes }
+        Self {
+            parameters: &[],
+            plans: None,
+            interrupt,
+            started: Instant::now(),
+            timeout,
+            waits_for_sources,
+            epoch,
+            warnings,
+            recomputes,
+        }
     }
 
     /// Fails once it has been cancelled or has run for too long.
     pub fn check(&self) -> Result<()> {
         match self.timeout.filter(|timeout| self.started.elapsed() > *timeout) {
             Some(timeout) => Err(Code::Cancelled
-                .error(format!("the statement was cancelled after its statement_timeout of {timeout:?}"))
-                .with_hint("raise it with SET statement_timeout, or keep the query as a materialized view")),
+                .error(format!(
+                    "the statement was cancelled after its statement_timeout of {timeout:?}"
+                ))
+                .with_hint(
+                    "raise it with SET statement_timeout, or keep the query as a materialized view",
+                )),
             None => self.interrupt.check(),
         }
     }
@@ -112,10 +126,13 @@ impl viewmill_sql::Catalog for Reader<'_> {
                 && state.catalog.upstream([id]).iter().any(|id| self.overlays.contains_key(id))
         };
         match &state.catalog.get(id).ok()?.body {
-            Body::View(old) => Some(self.replaced.filter(|(other, _)| *other == id).map_or(old, |(_, new)| new).clone()),
+            Body::View(old) => Some(
+                self.replaced.filter(|(other, _)| *other == id).map_or(old, |(_, new)| new).clone(),
+            ),
             Body::Materialized(view) if is_behind() => {
- self.running.recomputes.set(true);
- Some(view.definition.clone()) }
+                self.running.recomputes.set(true);
+                Some(view.definition.clone())
+            }
             _ => None,
         }
     }
@@ -137,7 +154,11 @@ impl viewmill_sql::Catalog for Reader<'_> {
 
 impl Reader<'_> {
     pub fn wait_for_sources(&self) -> Result<()> {
-        if self.running.waits_for_sources { self.shared.catch_up(&self.running.interrupt, self.running.timeout) } else { Ok(()) }
+        if self.running.waits_for_sources {
+            self.shared.catch_up(&self.running.interrupt, self.running.timeout)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn plan(&self, select: &Select) -> Result<Arc<Query>> {
@@ -148,7 +169,10 @@ impl Reader<'_> {
         let values = self.running.parameters;
         let Some(plans) = self.running.plans else {
             let types = Vec::from_iter(values.iter().map(|value| Some(value.data_type().clone())));
-            return Definition::with_parameters(select, self, &types)?.bound(values)?.once(self, now_micros).map(Arc::new);
+            return Definition::with_parameters(select, self, &types)?
+                .bound(values)?
+                .once(self, now_micros)
+                .map(Arc::new);
         };
         let version = (version, self.schema.clone(), self.overlays.keys().copied().collect());
         plans.lock().query(select, values, version, self, now_micros)
@@ -165,7 +189,11 @@ impl Reader<'_> {
                 return Ok(());
             };
             before.set(before.get().or(Some(now)));
-            if before.get() < now.checked_sub(SMALL_BYTES) { self.shared.check_memory() } else { Ok(()) }
+            if before.get() < now.checked_sub(SMALL_BYTES) {
+                self.shared.check_memory()
+            } else {
+                Ok(())
+            }
         };
         watch()?;
         let run = Run { parameters: self.running.parameters, written, watch: &watch };
@@ -221,8 +249,16 @@ impl Reader<'_> {
                 let index = entry.materialized().map_or(&[][..], |view| &view.kept.index);
                 let index_types = index.iter().map(|&at| &entry.columns[at].column.data_type);
                 // The view may have been replaced since the query was planned.
-                let rows = match keys.as_ref().filter(|keys| keys.iter().map(|key| key.data_type()).eq(index_types)) {
-                    Some(keys) => state.dataflow.look_up(*id, keys)?.iter().map(|rows| rows.project(&places)).collect(),
+                let rows = match keys
+                    .as_ref()
+                    .filter(|keys| keys.iter().map(|key| key.data_type()).eq(index_types))
+                {
+                    Some(keys) => state
+                        .dataflow
+                        .look_up(*id, keys)?
+                        .iter()
+                        .map(|rows| rows.project(&places))
+                        .collect(),
                     None => state.snapshot(*id, &places)?,
                 };
                 if order.is_empty() || rows.is_empty() {

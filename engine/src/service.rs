@@ -8,7 +8,7 @@ use viewmill_change::{Epoch, RelationId, Result};
 use viewmill_plan::SortKey;
 use viewmill_sql::{ColumnDefinition, Kind, Name};
 
-use crate::catalog::{Body, Entry};
+use crate::catalog::{Body, Catalog};
 use crate::epochs::State;
 use crate::sources::Feed;
 use crate::{Client, Engine, Stats};
@@ -71,13 +71,20 @@ impl Service {
         self.engine.0.follow_sources()?;
         let state = self.engine.0.state.lock();
         let followed = state.feeds().into_iter().filter(|(_, feed)| feed.follower.get().is_some());
-        self.first_sources.get_or_init(|| followed.map(|(_, feed)| Arc::downgrade(&feed)).collect());
+        self.first_sources
+            .get_or_init(|| followed.map(|(_, feed)| Arc::downgrade(&feed)).collect());
         Ok(())
     }
 
     /// How many of the first sources have not yet been read to their ends. It never waits for an epoch.
     pub fn behind(&self) -> usize {
-        self.first_sources.get().into_iter().flatten().filter_map(Weak::upgrade).filter(|feed| !feed.tally.figures.lock().has_caught_up).count()
+        self.first_sources
+            .get()
+            .into_iter()
+            .flatten()
+            .filter_map(Weak::upgrade)
+            .filter(|feed| !feed.tally.figures.lock().has_caught_up)
+            .count()
     }
 
     pub fn client(&self) -> Client {
@@ -91,14 +98,23 @@ impl Service {
     /// The catalogs' schemas, and what is in them.
     pub fn catalog(&self) -> (Vec<(String, String)>, Vec<Object>) {
         let catalog = &self.engine.0.state.lock().catalog;
-        (catalog.schemas.iter().cloned().collect(), catalog.names.values().map(|id| object(*id, &catalog.entries[id])).collect())
+        (catalog.schemas.iter().cloned().collect(), objects(catalog).collect())
     }
 
     pub fn overview(&self) -> Result<Overview> {
         let (mut state, memory) = (self.engine.0.state.lock(), &self.engine.0.memory);
         state.measure()?;
-        let objects = state.catalog.names.values().map(|&id| (object(id, &state.catalog.entries[&id]), state.activity(id))).collect();
-        Ok(Overview { epoch: state.epoch, objects, stats: self.engine.stats(), memory_bytes: memory.resident(), memory_limit: memory.limit })
+        let objects = objects(&state.catalog)
+            .map(|object| (state.activity(object.id), object))
+            .map(|(activity, object)| (object, activity))
+            .collect();
+        Ok(Overview {
+            epoch: state.epoch,
+            objects,
+            stats: self.engine.stats(),
+            memory_bytes: memory.resident(),
+            memory_limit: memory.limit,
+        })
     }
 
     /// Stops reading the sources, delivers all changes so far, and ends the sinks and subscriptions.
@@ -111,41 +127,57 @@ impl Service {
     }
 }
 
-fn object(id: RelationId, entry: &Entry) -> Object {
-    Object {
-        id,
-        name: entry.name.clone(),
-        kind: entry.kind(),
-        sql: entry.sql.clone(),
-        columns: entry.columns.clone(),
-        key: entry.key().unwrap_or_default(),
-        order: entry.materialized().map(|view| view.kept.order.clone()).unwrap_or_default(),
-        reads: entry.reads.keys().copied().collect(),
-        connector: match &entry.body {
-            Body::Table(table) => table.feed.as_ref().map(|feed| feed.connector.into()),
-            Body::Sink(options) => options.clone().text("connector"),
-            _ => None,
+fn objects(catalog: &Catalog) -> impl Iterator<Item = Object> {
+    let is_shown = |id: &RelationId| catalog.entries[id].kind() != Kind::Connection;
+    catalog.names.values().copied().filter(is_shown).map(|id| (id, &catalog.entries[&id])).map(
+        move |(id, entry)| Object {
+            id,
+            name: entry.name.clone(),
+            kind: entry.kind(),
+            sql: entry.sql.clone(),
+            columns: entry.columns.clone(),
+            key: entry.key().unwrap_or_default(),
+            order: entry.materialized().map(|view| view.kept.order.clone()).unwrap_or_default(),
+            reads: entry.reads.keys().copied().filter(is_shown).collect(),
+            connector: entry.connector().and_then(|connector| connector.word(catalog, "connector")),
         },
-    }
+    )
 }
 
 impl State {
     fn activity(&self, id: RelationId) -> Activity {
-        let (entry, size) = (&self.catalog.entries[&id], self.sizes.by_relation.get(&id).copied().unwrap_or_default());
+        let (entry, size) = (
+            &self.catalog.entries[&id],
+            self.sizes.by_relation.get(&id).copied().unwrap_or_default(),
+        );
         let failure = self.check(id).err().map(|error| ("failing", error.message().to_string()));
         let (changes, usual, trouble) = match &entry.body {
-            Body::Table(table) => (table.records, if table.feed.is_some() { "running" } else { "fresh" }, table.trouble().map(|(status, cause)| (status, cause.to_string())).or(failure)),
+            Body::Table(table) => (
+                table.intake.records,
+                if table.feed.is_some() { "running" } else { "fresh" },
+                table.trouble().map(|(status, cause)| (status, cause.to_string())).or(failure),
+            ),
             Body::Sink(_) => {
-                let sent = self.outlets.iter().find(|outlet| outlet.is_sink(id)).map_or(0, |outlet| outlet.sent);
+                let sent = self
+                    .outlets
+                    .iter()
+                    .find(|outlet| outlet.is_sink(id))
+                    .map_or(0, |outlet| outlet.sent);
                 (sent, "running", self.sink_error(id).map(|cause| ("stalled", cause)))
             }
-            _ => (self.dataflow.emitted(id), "fresh", failure.or_else(|| Some(("stale", self.halts(id).pop()?)))),
+            _ => (
+                self.dataflow.emitted(id),
+                "fresh",
+                failure.or_else(|| Some(("stale", self.halts(id).pop()?))),
+            ),
         };
         Activity {
             changes,
             state_rows: size.rows,
             state_bytes: size.bytes,
-            lag_records: entry.table().and_then(|table| Some(table.feed.as_ref()?.tally.figures.lock().lag_records)),
+            lag_records: entry
+                .table()
+                .and_then(|table| Some(table.feed.as_ref()?.tally.figures.lock().lag_records)),
             status: trouble.as_ref().map_or(usual, |(status, _)| status),
             error: trouble.map(|(_, cause)| cause),
         }

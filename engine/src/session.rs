@@ -38,7 +38,14 @@ pub struct Outcome {
 
 impl Session {
     pub(crate) fn new(engine: Engine) -> Self {
-        Self { engine, schema: default_schema(), settings: Settings::default(), transaction: Transaction::default(), interrupt: Interrupt::default(), ends_message: false }
+        Self {
+            engine,
+            schema: default_schema(),
+            settings: Settings::default(),
+            transaction: Transaction::default(),
+            interrupt: Interrupt::default(),
+            ends_message: false,
+        }
     }
 
     /// Runs the statements up to the first that fails, and returns the result of each that has one.
@@ -61,7 +68,10 @@ impl Session {
         let outcome = guarded(|| {
             for parsed in Script::new(sql) {
                 let outcome = self.run(&Prepared::new(parsed?), &[], folder)?;
-                outcome.warnings.into_iter().for_each(|warning| self.engine.0.counters.warn(warning));
+                outcome
+                    .warnings
+                    .into_iter()
+                    .for_each(|warning| self.engine.0.counters.warn(warning));
                 outcome.rows.into_iter().try_for_each(&mut result)?;
             }
             Ok(())
@@ -80,19 +90,36 @@ impl Session {
     }
 
     pub(crate) fn running<'a>(&self) -> Running<'a> {
-        Running::new(self.interrupt.clone(), self.settings.timeout(), self.settings.is("freshness", "source"))
+        Running::new(
+            self.interrupt.clone(),
+            self.settings.timeout(),
+            self.settings.is("freshness", "source"),
+        )
     }
 
     pub(crate) fn reader<'a>(&'a self, running: &'a Running<'a>) -> Reader<'a> {
-        Reader { shared: &self.engine.0, schema: &self.schema, overlays: &self.transaction.overlays, excluded: None, replaced: None, running }
+        Reader {
+            shared: &self.engine.0,
+            schema: &self.schema,
+            overlays: &self.transaction.overlays,
+            excluded: None,
+            replaced: None,
+            running,
+        }
     }
 
     /// After an error, the transaction must be told to fail.
-    pub(crate) fn run(&mut self, prepared: &Prepared, parameters: &[ArrayRef], folder: &FilePath) -> Result<Outcome> {
+    pub(crate) fn run(
+        &mut self,
+        prepared: &Prepared,
+        parameters: &[ArrayRef],
+        folder: &FilePath,
+    ) -> Result<Outcome> {
         let (shared, statement) = (self.engine.0.clone(), &prepared.statement);
         let running = Running { parameters, plans: prepared.plans.as_ref(), ..self.running() };
         let placed = |error: Error| error.near(prepared.line, prepared.column);
-        if !matches!(statement, Statement::Commit | Statement::Rollback | Statement::RollbackTo(_)) {
+        if !matches!(statement, Statement::Commit | Statement::Rollback | Statement::RollbackTo(_))
+        {
             self.transaction.check_usable().map_err(placed)?;
         }
         if matches!(statement, Statement::Query(_) | Statement::ExplainView(_)) {
@@ -102,13 +129,21 @@ impl Session {
             Some(rows) => (Some(rows.clone()), rows.len()),
             None => (None, self.change(prepared, &running, folder).map_err(placed)?),
         };
-        let epoch = running.epoch.get().filter(|_| rows.is_some()).unwrap_or_else(|| shared.counters.epoch());
+        let epoch = running
+            .epoch
+            .get()
+            .filter(|_| rows.is_some())
+            .unwrap_or_else(|| shared.counters.epoch());
+        shared.save()?;
         Ok(Outcome { rows, count, epoch, warnings: running.warnings.into_inner() })
     }
 
     fn query(&mut self, select: &Select, running: &Running) -> Result<Rows> {
         // Rather than compute a view afresh for writes that merely came in the same message.
-        if self.ends_message && self.transaction.status == Status::Implicit && !self.transaction.overlays.is_empty() {
+        if self.ends_message
+            && self.transaction.status == Status::Implicit
+            && !self.transaction.overlays.is_empty()
+        {
             let trial = Running { parameters: running.parameters, ..self.running() };
             self.reader(&trial).plan(select)?;
             if trial.recomputes.get() {
@@ -120,7 +155,11 @@ impl Session {
     }
 
     /// The result of a statement that has one. Such a statement changes nothing.
-    pub(crate) fn answer(&mut self, statement: &Statement, running: &Running) -> Result<Option<Rows>> {
+    pub(crate) fn answer(
+        &mut self,
+        statement: &Statement,
+        running: &Running,
+    ) -> Result<Option<Rows>> {
         let shared = self.engine.0.clone();
         let find = |path: &Path| shared.state.lock().catalog.find(path, &self.schema);
         Ok(Some(match statement {
@@ -153,10 +192,17 @@ impl Session {
     }
 
     /// Runs a statement that has no result, and says how many rows it wrote.
-    fn change(&mut self, prepared: &Prepared, running: &Running, folder: &FilePath) -> Result<usize> {
+    fn change(
+        &mut self,
+        prepared: &Prepared,
+        running: &Running,
+        folder: &FilePath,
+    ) -> Result<usize> {
         let shared = self.engine.0.clone();
         match &prepared.statement {
-            Statement::Set { name, value } if name == "transaction_read_only" => self.transaction.read_only = value == "on",
+            Statement::Set { name, value } if name == "transaction_read_only" => {
+                self.transaction.read_only = value == "on"
+            }
             Statement::Set { name, value } => self.settings.set(name, value)?,
             Statement::Reset(name) => self.reset(name.as_deref())?,
             Statement::Use(path) => {
@@ -164,7 +210,9 @@ impl Session {
                 shared.state.lock().catalog.check_schema(&schema)?;
                 self.schema = schema;
             }
-            Statement::Begin { read_only } => (self.transaction.status, self.transaction.read_only) = (Status::Open, *read_only),
+            Statement::Begin { read_only } => {
+                (self.transaction.status, self.transaction.read_only) = (Status::Open, *read_only)
+            }
             Statement::Commit => {
                 let outcome = self.transaction.check_usable();
                 self.transaction.status = Status::Idle;
@@ -179,16 +227,21 @@ impl Session {
             Statement::Release(name) => self.transaction.release(name)?,
             Statement::RollbackTo(name) => self.transaction.roll_back_to(&shared, name)?,
             Statement::Request(request) => {
-                let error = Code::Unsupported.error(format!("{} needs a PostgreSQL client's connection", request.verb()));
-                return Err(error.with_hint("connect to viewmill serve with psql or a driver"));
+                let error = Code::Unsupported
+                    .error(format!("{} needs a PostgreSQL client's connection", request.verb()));
+                return Err(error.with_hint("connect to viewmill serve with psql or a driver; over HTTP, use /v1/views/NAME/changes or /v1/tables/NAME"));
             }
             Statement::Write(write) => {
                 return self.writing(|session| {
-                    let (id, edit) = session.reader(running).edit(&write.table, |target| write.evaluate(target))?;
+                    let (id, edit) = session
+                        .reader(running)
+                        .edit(&write.table, |target| write.evaluate(target))?;
                     let count = edit.count;
- session.transaction.stage(&mut shared.state.lock(), id, edit).map(|()| count)
+                    session.transaction.stage(&mut shared.state.lock(), id, edit).map(|()| count)
                 });
             }
+            Statement::Checkpoint => shared.checkpoint()?,
+            Statement::Backup(path) => shared.back_up(&folder.join(path))?,
             Statement::Truncate(paths) => self.truncate(paths, running)?,
             definition => self.define(definition.clone(), &prepared.text, running, folder)?,
         }
@@ -196,7 +249,9 @@ impl Session {
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {
-        match self.transaction.read_only && self.transaction.is_explicit() || self.settings.is("default_transaction_read_only", "on") {
+        match self.transaction.read_only && self.transaction.is_explicit()
+            || self.settings.is("default_transaction_read_only", "on")
+        {
             true => Err(Code::ReadOnly.error("nothing can be changed in a read-only transaction")),
             false => Ok(()),
         }
@@ -207,6 +262,7 @@ impl Session {
     pub(crate) fn writing<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.check_writable()?;
         let shared = self.engine.0.clone();
+        shared.log.iter().try_for_each(|log| log.check())?;
         let _writers = shared.writers.lock();
         let done = work(self)?;
         if self.transaction.status == Status::Idle {
@@ -235,7 +291,9 @@ impl Session {
     pub(crate) fn setting(&self, name: &str) -> Result<String> {
         Ok(match name {
             "search_path" => self.schema.1.clone(),
-            "transaction_read_only" => if self.check_writable().is_ok() { "off" } else { "on" }.into(),
+            "transaction_read_only" => {
+                if self.check_writable().is_ok() { "off" } else { "on" }.into()
+            }
             _ => self.settings.get(name)?.into(),
         })
     }

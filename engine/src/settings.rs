@@ -6,7 +6,7 @@ use std::time::Duration;
 use viewmill_change::{Code, OptionList, Result, duration, text};
 
 /// Each setting's values, with the default first.
-const SETTINGS: [(&str, &[&str], Takes); 23] = [
+const SETTINGS: [(&str, &[&str], Takes); 25] = [
     ("application_name", &[""], Takes::Any),
     ("array_nulls", &["allow", "error"], Takes::Listed),
     ("bytea_output", &["hex"], Takes::Listed),
@@ -14,12 +14,14 @@ const SETTINGS: [(&str, &[&str], Takes); 23] = [
     ("client_min_messages", &["notice", "warning", "error"], Takes::Listed),
     ("datestyle", &["ISO, MDY", "ISO"], Takes::Spellings),
     ("default_table_access_method", &["heap"], Takes::Listed),
-("default_transaction_isolation", &["read committed"], Takes::Listed),
+    ("default_transaction_isolation", &["read committed"], Takes::Listed),
     ("default_transaction_read_only", &["off", "on"], Takes::Listed),
     ("extra_float_digits", &["1", "2", "3"], Takes::Listed),
     ("freshness", &["source", "epoch"], Takes::Listed),
+    ("idle_in_transaction_session_timeout", &["0"], Takes::Listed),
     ("integer_datetimes", &["on"], Takes::Listed),
     ("intervalstyle", &["postgres"], Takes::Listed),
+    ("lock_timeout", &["0"], Takes::Listed),
     ("max_identifier_length", &["255"], Takes::Listed),
     ("max_index_keys", &["32"], Takes::Listed),
     ("rewrite", &["off"], Takes::Listed),
@@ -49,7 +51,11 @@ pub(crate) struct Settings {
 }
 
 fn find(name: &str) -> Result<(&'static str, &'static [&'static str], Takes)> {
-    let unknown = || Code::BadOption.error(format!("unknown setting \"{name}\"")).suggesting(name, SETTINGS.map(|(known, ..)| known));
+    let unknown = || {
+        Code::BadOption
+            .error(format!("unknown setting \"{name}\""))
+            .suggesting(name, SETTINGS.map(|(known, ..)| known))
+    };
     SETTINGS.into_iter().find(|(known, ..)| known.eq_ignore_ascii_case(name)).ok_or_else(unknown)
 }
 
@@ -57,7 +63,8 @@ impl Settings {
     pub fn get(&self, name: &str) -> Result<&str> {
         match self.set.get(name) {
             Some(value) => Ok(value),
-            None => find(name).map(|(name, values, _)| self.set.get(name).map_or(values[0], String::as_str)),
+            None => find(name)
+                .map(|(name, values, _)| self.set.get(name).map_or(values[0], String::as_str)),
         }
     }
 
@@ -71,10 +78,22 @@ impl Settings {
         let value = match (takes, listed) {
             (Takes::Any, _) => text::shortened(value.into()),
             (Takes::Duration, _) if duration(value).is_some() => value.into(),
-            (Takes::Duration, _) => return Err(OptionList::invalid(name, value, "a time such as '30s' or '5min', or 0 for none")),
+            (Takes::Duration, _) => {
+                return Err(OptionList::invalid(
+                    name,
+                    value,
+                    "a time such as '30s' or '5min', or 0 for none",
+                ));
+            }
             (Takes::Listed, Some(listed)) => listed.to_string(),
             (Takes::Spellings, Some(_)) => values[0].into(),
-            (_, None) => return Err(OptionList::invalid(name, value, &format!("one of {}", values.join(", ")))),
+            (_, None) => {
+                return Err(OptionList::invalid(
+                    name,
+                    value,
+                    &format!("one of {}", values.join(", ")),
+                ));
+            }
         };
         self.set.insert(name, value);
         Ok(())
@@ -88,7 +107,9 @@ impl Settings {
     pub fn reset(&mut self, name: Option<&str>) -> Result<()> {
         let name = name.map(find).transpose()?.map(|(name, ..)| name);
         self.set.retain(|other, _| name.is_some_and(|name| name != *other));
-        for (name, value) in &self.initial { self.set.entry(name).or_insert(value.clone()); }
+        for (name, value) in &self.initial {
+            self.set.entry(name).or_insert(value.clone());
+        }
         Ok(())
     }
 

@@ -11,11 +11,12 @@ use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Envelope, Error, RelationId
 use viewmill_ingest::{Origin, Pace, Source, Taken};
 
 use crate::Interrupt;
-use crate::catalog::{Entry, StoredTable};
+use crate::catalog::{Entry, Intake, StoredTable};
 use crate::engine::Shared;
 use crate::epochs::State;
+use crate::journal::Record;
 use crate::reads::Running;
-use crate::stats::Tally;
+use crate::stats::{Reporter, Tally};
 use crate::views::used_columns;
 
 /// By default an epoch doubles with the backlog, from one batch to this.
@@ -28,12 +29,16 @@ const MAX_REST: Duration = Duration::from_millis(200);
 /// The rest may also be this multiple of the time that asking takes, as in a folder of many files.
 const REST_SPACING: u32 = 200;
 
+/// The longest rest before a source that could not be reached is tried again.
+const MAX_RETRY_REST: Duration = Duration::from_secs(4);
+/// The longest that one epoch waits for sinks that are behind.
+const MAX_SINK_WAIT: Duration = Duration::from_secs(1);
+
 pub(crate) struct Feed {
     pub source: FairMutex<Box<dyn Source>>,
-    pub connector: &'static str,
     pub tally: Tally,
     /// The thread that follows it.
-    pub follower: OnceLock<Thread>,
+    pub follower: Arc<OnceLock<Thread>>,
 }
 
 impl StoredTable {
@@ -57,7 +62,8 @@ impl Shared {
         // No view can be added between choosing the columns to decode and the last record.
         let _writers = (!is_serving).then(|| self.writers.lock());
         let pace = if is_serving { Pace::Waited } else { Pace::Final };
-        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get()).min(feeds.len());
+        let threads =
+            std::thread::available_parallelism().map_or(1, |cores| cores.get()).min(feeds.len());
         let share = |first: usize| {
             let running = Running::new(interrupt.clone(), timeout, true);
             let mut own = feeds.iter().skip(first).step_by(threads);
@@ -72,10 +78,18 @@ impl Shared {
                 .fold(share(0), |outcome, other| outcome.and(other.join().unwrap_or_else(lost)))
         });
         let mut state = self.state.lock();
-        outcome.and(state.settle()).and_then(|()| if is_serving { Ok(()) } else { state.check_sinks() })
+        outcome
+            .and(state.settle())
+            .and_then(|()| if is_serving { Ok(()) } else { state.check_sinks() })
     }
 
-    fn read_to_end(&self, id: RelationId, feed: &Feed, pace: Pace, running: &Running) -> Result<()> {
+    fn read_to_end(
+        &self,
+        id: RelationId,
+        feed: &Feed,
+        pace: Pace,
+        running: &Running,
+    ) -> Result<()> {
         let (mut source, mut turns) = (feed.source.lock(), 0);
         loop {
             running.check().and_then(|()| self.check_memory())?;
@@ -88,63 +102,128 @@ impl Shared {
     }
 
     /// Reads one epoch, after `turns` others in a row, and says whether there is more. None means
-    /// that there was nothing. An error stops the table.
-    fn turn(&self, id: RelationId, feed: &Feed, source: &mut dyn Source, pace: Pace, turns: u32) -> Result<Option<bool>> {
-        let Some(used) = self.state.lock().used_columns(id) else {
+    /// that there was nothing. An error stops the table, unless it is to be tried again.
+    fn turn(
+        &self,
+        id: RelationId,
+        feed: &Feed,
+        source: &mut dyn Source,
+        pace: Pace,
+        turns: u32,
+    ) -> Result<Option<bool>> {
+        let state = self.state.lock();
+        let (Some(used), watches) = (state.used_columns(id), state.watches(id)) else {
             return Ok(None);
         };
+        drop(state);
+        let deadline = Instant::now() + MAX_SINK_WAIT;
+        watches.iter().for_each(|watch| watch.wait_until(deadline));
         let grown = BATCH_ROWS.saturating_mul(2usize.saturating_pow(turns)).min(MAX_ADAPTIVE_ROWS);
         let limit = self.epoch_rows.unwrap_or(if self.has_clients() { BATCH_ROWS } else { grown });
         let outcome = Error::catch(|| {
             if turns == 0 {
-                source.look(pace, &feed.tally)?;
+                source.look(pace, &feed.tally.reporter())?;
             }
             self.read_epoch(id, feed, source, &used, limit)
         });
-        if let Err(error) = &outcome {
-            let mut state = self.state.lock();
-            state.settle()?;
+        let Err(error) = outcome.clone().map_err(|error| feed.tally.hide(error)) else {
+            feed.tally.figures.lock().delay = None;
+            return outcome;
+        };
+        let mut state = self.state.lock();
+        state.settle()?;
+        let title = state.catalog.get(id)?.title();
+        if state.is_serving && error.is(Code::Unreachable) {
+            if feed.tally.figures.lock().delay.replace(("retrying", error.clone())).is_none() {
+                self.counters.warn(format!("{title} is retrying: {error}"));
+            }
+        } else {
             state.catalog.table_mut(id)?.stopped = Some(error.clone());
             if state.is_serving {
-                self.counters.warn(format!("{} has stopped: {error}", state.catalog.get(id)?.title()));
+                self.counters.warn(format!("{title} has stopped: {error}"));
             }
         }
-        outcome
+        Err(error)
     }
 
-    fn read_epoch(&self, id: RelationId, feed: &Feed, source: &mut dyn Source, used: &[bool], limit: usize) -> Result<Option<bool>> {
-        let (mut records, mut rows, mut bytes, mut replacement) = (Vec::new(), 0, 0, None);
-        let outcome = loop {
-            match source.read(used, limit - rows, &feed.tally) {
+    fn read_epoch(
+        &self,
+        id: RelationId,
+        feed: &Feed,
+        source: &mut dyn Source,
+        used: &[bool],
+        limit: usize,
+    ) -> Result<Option<bool>> {
+        let (mut records, mut intake, mut rows, mut bytes) =
+            (Vec::<(Origin, ChangeBatch)>::new(), Intake::default(), 0, 0);
+        loop {
+            let stored = |keys: &[arrow::array::ArrayRef]| {
+                let mut state = self.state.lock();
+                let table = &state.catalog.table_mut(id)?.rows;
+                let waiting = records.iter().map(|(_, batch)| batch.clone());
+                Ok(table
+                    .scan(&Vec::from_iter(0..table.width()), Some(keys))?
+                    .into_iter()
+                    .chain(waiting)
+                    .collect())
+            };
+            let taken = source.read(used, limit - rows, &Reporter(&feed.tally, &stored));
+            let later = Intake {
+                marks: source.marks()?,
+                rejected: std::mem::take(&mut feed.tally.figures.lock().rejected),
+                ..Intake::default()
+            };
+            if let Ok(Some(Taken::Replacement(origin, new))) = taken {
+                let mut state = self.state.lock();
+                state.take_in(id, records, intake)?;
+                return state.replace_origin(id, origin, new, later).map(|()| Some(true));
+            }
+            // An empty mark must reach the table, where it removes one.
+            intake.marks.extend(later.marks);
+            intake.rejected.absorb(later.rejected);
+            let outcome = match taken {
                 Ok(Some(Taken::Records(origin, batch))) => {
                     (rows, bytes) = (rows + batch.len(), bytes + batch.bytes());
+                    // Bad records take time too.
+                    let is_full = rows >= limit || bytes >= MAX_EPOCH_BYTES || batch.is_empty();
                     records.push((origin, batch));
+                    if !is_full {
+                        continue;
+                    }
+                    Ok(Some(true))
                 }
-                Ok(Some(Taken::Replacement(origin, rows))) => replacement = Some((origin, rows)),
-                end => break end.map(|_| (!records.is_empty()).then_some(false)),
-            }
-            // Bad records take time too.
-            if rows >= limit || bytes >= MAX_EPOCH_BYTES || replacement.is_some() || records.last().is_some_and(|(_, batch)| batch.is_empty()) {
-                break Ok(Some(true));
-            }
-        };
-        if rows > 0 {
-            self.state.lock().take_in(id, records)?;
+                Ok(Some(Taken::Afresh(batch))) => {
+                    let old = self.state.lock().catalog.table_mut(id)?.rows.batches()?;
+                    records = old
+                        .iter()
+                        .map(ChangeBatch::negated)
+                        .chain([batch])
+                        .map(|batch| (0, batch))
+                        .collect();
+                    Ok(Some(true))
+                }
+                end => end.map(|_| (!records.is_empty()).then_some(false)),
+            };
+            return self.state.lock().take_in(id, records, intake).and(outcome);
         }
-        if let Some((origin, rows)) = replacement {
-            self.state.lock().replace_origin(id, origin, rows)?;
-        }
-        outcome
     }
 
     /// Under `serve`, starts a thread for each source that has none. One that keeps no rows waits
     /// for its first view or sink.
     pub fn follow_sources(self: &Arc<Self>) -> Result<()> {
         let state = self.state.lock();
-        for (id, feed) in state.feeds().into_iter().filter(|(_, feed)| state.is_serving && feed.follower.get().is_none()) {
-            if state.catalog.entries[&id].table().is_some_and(|table| table.rows.retains()) || state.catalog.dependants(id).next().is_some() {
+        for (id, feed) in state
+            .feeds()
+            .into_iter()
+            .filter(|(_, feed)| state.is_serving && feed.follower.get().is_none())
+        {
+            if state.catalog.entries[&id].table().is_some_and(|table| table.rows.retains())
+                || state.catalog.dependants(id).next().is_some()
+            {
                 let (shared, weak) = (Arc::downgrade(self), Arc::downgrade(&feed));
-                let thread = std::thread::Builder::new().name("source".into()).spawn(move || follow(&shared, id, &weak))?;
+                let thread = std::thread::Builder::new()
+                    .name("source".into())
+                    .spawn(move || follow(&shared, id, &weak))?;
                 feed.follower.get_or_init(|| thread.thread().clone());
             }
         }
@@ -154,13 +233,21 @@ impl Shared {
 
 fn follow(shared: &Weak<Shared>, id: RelationId, feed: &Weak<Feed>) {
     let (mut turns, mut rest) = (0, MIN_REST);
-    while let (Some(shared), Some(feed)) = (shared.upgrade(), feed.upgrade()) && !shared.is_stopping.load(Ordering::Relaxed) {
+    while let (Some(shared), Some(feed)) = (shared.upgrade(), feed.upgrade())
+        && !shared.is_stopping.load(Ordering::Relaxed)
+    {
         let pause = shared.check_memory().err();
-        feed.tally.figures.lock().delay = pause.clone().map(|cause| ("paused", cause));
+        if let Some(cause) = &pause {
+            feed.tally.figures.lock().delay = Some(("paused", cause.clone()));
+        }
         let mut source = feed.source.lock();
         let started = Instant::now();
-        let outcome = pause.map_or_else(|| shared.turn(id, &feed, source.as_mut(), Pace::Following, turns), Err);
-        let spacing = (started.elapsed() * REST_SPACING).clamp(MAX_REST, 10 * MAX_REST);
+        let outcome = pause
+            .map_or_else(|| shared.turn(id, &feed, source.as_mut(), Pace::Following, turns), Err);
+        let spacing = match &outcome {
+            Err(error) if error.is(Code::Unreachable) => MAX_RETRY_REST,
+            _ => (started.elapsed() * REST_SPACING).clamp(MAX_REST, 5 * MAX_REST),
+        };
         drop(source);
         if outcome == Ok(Some(true)) {
             turns += 1;
@@ -170,7 +257,11 @@ fn follow(shared: &Weak<Shared>, id: RelationId, feed: &Weak<Feed>) {
         let is_read = state.settle().is_ok() && outcome.is_ok() && state.used_columns(id).is_some();
         drop(state);
         feed.tally.figures.lock().has_caught_up |= is_read;
-        rest = if outcome == Ok(Some(false)) || turns > 0 { MIN_REST } else { (rest * 2).min(spacing) };
+        rest = if outcome == Ok(Some(false)) || turns > 0 {
+            MIN_REST
+        } else {
+            (rest * 2).max(if outcome.is_err() { MAX_REST } else { MIN_REST }).min(spacing)
+        };
         turns = 0;
         drop((shared, feed));
         std::thread::park_timeout(rest);
@@ -179,18 +270,37 @@ fn follow(shared: &Weak<Shared>, id: RelationId, feed: &Weak<Feed>) {
 
 impl State {
     pub fn feeds(&self) -> Vec<(RelationId, Arc<Feed>)> {
-        self.catalog.entries.iter().filter_map(|(id, entry)| Some((*id, entry.table()?.feed.clone()?))).collect()
+        self.catalog
+            .entries
+            .iter()
+            .filter_map(|(id, entry)| Some((*id, entry.table()?.feed.clone()?)))
+            .collect()
     }
 
-    fn take_in(&mut self, id: RelationId, records: Vec<(Origin, ChangeBatch)>) -> Result<()> {
-        let table = self.catalog.table_mut(id)?;
-        for (origin, batch) in records.iter().filter(|_| table.rows.envelope() == Envelope::Append && table.rows.retains()) {
-            match table.origins.last_mut() {
-                Some((last, rows)) if last == origin => *rows += batch.len(),
-                _ => table.origins.push((*origin, batch.len())),
-            }
+    /// Gives a table `records`, and with them notes how far its source has got.
+    fn take_in(
+        &mut self,
+        id: RelationId,
+        mut records: Vec<(Origin, ChangeBatch)>,
+        mut intake: Intake,
+    ) -> Result<()> {
+        records.retain(|(_, batch)| !batch.is_empty());
+        if records.is_empty() && intake.marks.is_empty() && intake.rejected.count == 0 {
+            return Ok(());
         }
-        self.commit(vec![(id, records.into_iter().map(|(_, batch)| batch).collect())])
+        let rows = &self.catalog.table_mut(id)?.rows;
+        if rows.envelope() == Envelope::Append && rows.retains() {
+            intake.origins = records.iter().map(|(origin, batch)| (*origin, batch.len())).collect();
+        }
+        self.journal.note(Record::Intake(id, intake.clone()));
+        if records.is_empty() {
+            self.flush()
+        } else {
+            self.commit([(id, records.into_iter().map(|(_, batch)| batch).collect())].into())
+        }?;
+        self.catalog.table_mut(id)?.intake.absorb(intake);
+        self.journal.wake_keeper();
+        Ok(())
     }
 
     /// For each column of a table, whether anything will look at it. None if it is not to be read.
@@ -198,9 +308,12 @@ impl State {
         let entry = self.catalog.get(id).ok()?;
         let table = entry.table().filter(|table| table.stopped.is_none())?;
         // A client may add a view at any moment.
-        let keeps_all = self.is_serving || table.rows.retains() || self.outlets.iter().any(|outlet| outlet.relation == id);
+        let keeps_all = self.is_serving
+            || table.rows.retains()
+            || self.outlets.iter().any(|outlet| outlet.relation == id);
         let mut used = vec![keeps_all; entry.columns.len()];
-        let views = self.catalog.entries.values().filter_map(Entry::materialized).filter(|_| !keeps_all);
+        let views =
+            self.catalog.entries.values().filter_map(Entry::materialized).filter(|_| !keeps_all);
         views
             .flat_map(|view| used_columns(&view.kept.plan, id))
             .for_each(|column| used[column] = true);

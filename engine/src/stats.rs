@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arrow::array::ArrayRef;
 use parking_lot::Mutex;
-use viewmill_change::{Epoch, Error};
+use serde_bytes::ByteBuf;
+use viewmill_change::{ChangeBatch, Epoch, Error, Result, Secrets};
 use viewmill_format::Rejected;
 
 /// The most warnings that wait to be taken.
@@ -67,6 +69,11 @@ impl Counters {
         self.stats.lock().epoch
     }
 
+    /// Forgets the epochs that were only played again.
+    pub fn restart(&self, epoch: Epoch) {
+        *self.stats.lock() = Stats { epoch, ..Stats::default() };
+    }
+
     pub fn end_epoch(&self, epoch: Epoch, sealed: Instant) {
         let ended = self.worked_until.lock().take().unwrap_or(sealed);
         let micros = ended.saturating_duration_since(sealed).as_micros() as u64;
@@ -97,10 +104,10 @@ pub(crate) struct Figures {
     read_bytes: u64,
     found_bytes: u64,
     pub lag_records: u64,
-    pub skipped: u64,
-    /// The latest records that were skipped, each with the cause.
-    pub rejected: VecDeque<(Error, Vec<u8>)>,
-    rejected_bytes: usize,
+    skipped: u64,
+    /// The records that were skipped since the table last took them.
+    pub rejected: Rejections,
+    pub secrets: Secrets,
     /// Why it is not being read for the moment, with a word for that.
     pub delay: Option<(&'static str, Error)>,
     /// It has once been read to its end.
@@ -113,31 +120,71 @@ impl Tally {
     }
 }
 
-impl viewmill_ingest::Progress for Tally {
+/// How many records were skipped, and the latest of them, each with the cause.
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Rejections {
+    pub count: u64,
+    pub latest: VecDeque<(Error, ByteBuf)>,
+    bytes: usize,
+}
+
+impl Rejections {
+    pub fn absorb(&mut self, later: Self) {
+        (self.count, self.bytes) = (self.count + later.count, self.bytes + later.bytes);
+        self.latest.extend(later.latest);
+        while self.latest.len() > MAX_REJECTED || self.bytes > MAX_REJECTED_BYTES {
+            self.bytes -= self.latest.pop_front().map_or(0, |(_, bytes)| bytes.len());
+        }
+    }
+}
+
+pub(crate) type Stored<'a> = &'a dyn Fn(&[ArrayRef]) -> Result<Vec<ChangeBatch>>;
+
+/// A source's tally, with a way to look its table's rows up.
+pub(crate) struct Reporter<'a>(pub &'a Tally, pub Stored<'a>);
+
+impl Tally {
+    /// For a source that is not reading records.
+    pub fn reporter(&self) -> Reporter<'_> {
+        Reporter(self, &|_| Ok(Vec::new()))
+    }
+
+    pub fn hide(&self, error: Error) -> Error {
+        self.figures.lock().secrets.hide(error)
+    }
+}
+
+impl viewmill_ingest::Progress for Reporter<'_> {
     fn bytes(&self, read: u64, found: u64) {
-        let (mut own, mut stats) = (self.figures.lock(), self.counters.stats.lock());
+        let (mut own, mut stats) = (self.0.figures.lock(), self.0.counters.stats.lock());
         stats.read_bytes = stats.read_bytes + read - std::mem::replace(&mut own.read_bytes, read);
-        stats.found_bytes = stats.found_bytes + found - std::mem::replace(&mut own.found_bytes, found);
+        stats.found_bytes =
+            stats.found_bytes + found - std::mem::replace(&mut own.found_bytes, found);
     }
 
     fn lag(&self, records: u64) {
-        self.figures.lock().lag_records = records;
+        self.0.figures.lock().lag_records = records;
     }
 
     fn skipped(&self, Rejected { cause, bytes, .. }: Rejected) {
-        let mut own = self.figures.lock();
-        self.counters.stats.lock().skipped_records += 1;
-        (own.skipped, own.rejected_bytes) = (own.skipped + 1, own.rejected_bytes + bytes.len());
+        let (cause, mut own) = (self.0.hide(cause), self.0.figures.lock());
+        self.0.counters.stats.lock().skipped_records += 1;
+        own.skipped += 1;
         if own.skipped <= REPORTED_SKIPS {
-            self.counters.warn(format!("skipped {cause}"));
+            self.0.counters.warn(format!("skipped {cause}"));
         }
-        own.rejected.push_back((cause, bytes));
-        while own.rejected.len() > MAX_REJECTED || own.rejected_bytes > MAX_REJECTED_BYTES {
-            own.rejected_bytes -= own.rejected.pop_front().map_or(0, |(_, bytes)| bytes.len());
-        }
+        own.rejected.absorb(Rejections {
+            count: 1,
+            bytes: bytes.len(),
+            latest: [(cause, bytes.into())].into(),
+        });
     }
 
     fn warn(&self, warning: String) {
-        self.counters.warn(warning);
+        self.0.counters.warn(self.0.figures.lock().secrets.hide_in(warning));
+    }
+
+    fn stored(&self, keys: &[ArrayRef]) -> Result<Vec<ChangeBatch>> {
+        self.1(keys)
     }
 }

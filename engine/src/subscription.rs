@@ -46,14 +46,18 @@ pub struct Subscription {
     link: Arc<Link>,
     schema: SchemaRef,
     started: bool,
+    saved: Saved,
 }
 
+/// Returns once every epoch so far is on disk.
+type Saved = Arc<dyn Fn() -> Result<()> + Send + Sync>;
+
 impl Subscriber {
-    pub fn new(schema: SchemaRef) -> (Self, Subscription) {
+    pub fn new(schema: SchemaRef, saved: Saved) -> (Self, Subscription) {
         let ((sender, queue), link) = (unbounded(), Arc::<Link>::default());
         (
             Self { queue: sender, backlog: queue.clone(), link: link.clone() },
-            Subscription { queue, link, schema, started: false },
+            Subscription { queue, link, schema, started: false, saved },
         )
     }
 
@@ -111,6 +115,7 @@ impl Subscription {
                 return self.link.ended.get().cloned().map_or(Ok(None), Err);
             };
             self.link.waiting_bytes.fetch_sub(bytes, Ordering::Relaxed);
+            (self.saved)()?;
             let mut changes = consolidate(&changes)?;
             if !std::mem::replace(&mut self.started, true) || !changes.is_empty() {
                 changes.push(ChangeBatch::inserts(&RecordBatch::new_empty(self.schema.clone())));

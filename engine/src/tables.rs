@@ -3,55 +3,23 @@
 use std::path::Path as FilePath;
 use std::sync::Arc;
 
-use parking_lot::FairMutex;
-use viewmill_change::{ChangeBatch, Code, Column, Envelope, OptionList, RelationId, Result};
-use viewmill_ingest::{FileSource, Origin, Shape, Source};
+use viewmill_change::{ChangeBatch, Code, Column, OptionList, RelationId, Result};
+use viewmill_ingest::Origin;
 use viewmill_sql::{ColumnDefinition, CreateTable, Edit, Kind, Path, Rows, Select, Target};
 use viewmill_store::Table;
 
-use crate::catalog::{Body, Entry, StoredTable};
-use crate::epochs::State;
+use crate::catalog::{Body, Entry, Intake, StoredTable};
+use crate::connectors::{Connector, Recipe, redacted, storage};
+use crate::epochs::{Input, State};
 use crate::reads::{Overlays, Reader};
 use crate::sources::Feed;
 use crate::stats::Tally;
 
+/// The options that the rows so far, or the source's position, depend on.
+const FIXED_OPTIONS: [&str; 6] = ["connector", "envelope", "format", "retain", "start", "topic"];
+
 pub(crate) fn definitions(columns: impl IntoIterator<Item = Column>) -> Vec<ColumnDefinition> {
     columns.into_iter().map(|column| ColumnDefinition { column, default: None }).collect()
-}
-
-/// A table's envelope and whether it keeps its rows.
-fn storage(
-    options: &mut OptionList,
-    has_connector: bool,
-    has_key: bool,
-) -> Result<(Envelope, bool)> {
-    let envelopes =
-        [("append", Envelope::Append), ("diff", Envelope::Diff), ("upsert", Envelope::Upsert)];
-    let default = if has_key {
-        Envelope::Upsert
-    } else if has_connector {
-        Envelope::Append
-    } else {
-        Envelope::Diff
-    };
-    let (envelope, retain) = (
-        options.choice("envelope", &envelopes)?.unwrap_or(default),
-        options.flag("retain")?.unwrap_or(true),
-    );
-    let fault = match envelope {
-        Envelope::Upsert if !has_key => "the upsert envelope needs a PRIMARY KEY",
-        Envelope::Upsert if !retain => {
-            "retain = false cannot go with the upsert envelope, which needs the old rows"
-        }
-        _ if has_key && !retain => {
-            "retain = false cannot go with a PRIMARY KEY, which could not be checked"
-        }
-        Envelope::Append | Envelope::Diff if has_key && !has_connector => {
-            "with no connector, a PRIMARY KEY takes the upsert envelope"
-        }
-        _ => return Ok((envelope, retain)),
-    };
-    Err(Code::BadOption.error(fault))
 }
 
 impl Reader<'_> {
@@ -68,11 +36,23 @@ impl Reader<'_> {
         if self.shared.state.lock().catalog.taken(&name, Kind::Table, if_not_exists)?.is_some() {
             return Ok(());
         }
-        let has_connector = options.choice("connector", &[("file", ())])?.is_some();
-        if !has_connector && options.iter().any(|(name, _)| name == "path") {
-            return Err(options.missing("connector"));
-        }
-        let (envelope, retain) = storage(&mut options, has_connector, !primary_key.is_empty())?;
+        let (sql, has_connector) = (
+            redacted(sql, &options),
+            ["connector", "connection", "path", "brokers"]
+                .iter()
+                .any(|name| options.get(name).is_some()),
+        );
+        let connector = has_connector
+            .then(|| {
+                self.shared.state.lock().layered(
+                    Connector::default(),
+                    options.clone(),
+                    self.schema,
+                    base,
+                )
+            })
+            .transpose()?;
+        let (envelope, _, retain) = storage(&mut options, has_connector, !primary_key.is_empty())?;
         let mut columns: Vec<Column> =
             declared.iter().map(|definition| definition.column.clone()).collect();
         if let Some(at) = (0..columns.len())
@@ -82,19 +62,28 @@ impl Reader<'_> {
                 Code::BadStatement.error(format!("column \"{}\" is given twice", columns[at].name))
             );
         }
-        let (mut feed, mut first_rows) = (None, Vec::new());
-        if has_connector {
+        let (mut feed, mut first_rows, mut marks) = (None, Vec::new(), Default::default());
+        if let Some(connector) = connector.clone() {
             if query.is_some() || declared.iter().any(|definition| definition.default.is_some()) {
                 return Err(Code::Unsupported
                     .error("a table with a connector takes no DEFAULT and no AS query"));
             }
-            let may_grow = self.shared.state.lock().is_serving;
-            let shape = Shape { columns, primary_key: &primary_key, envelope, retains: retain, may_grow };
-            let tally = Tally::new(&self.shared.counters);
-            let source: Box<dyn Source> = Box::new(FileSource::new(options, base, shape, &tally)?);
-            columns = source.columns().to_vec();
+            let state = self.shared.state.lock();
+            let recipe = Recipe {
+                options: connector.options(&state.catalog),
+                connector,
+                columns,
+                primary_key: primary_key.clone(),
+                marks,
+                may_grow: state.is_serving,
+            };
+            drop(state);
+            let mut source = feed
+                .insert(Arc::new(recipe.feed(Tally::new(&self.shared.counters))?))
+                .source
+                .lock();
+            (columns, marks) = (source.columns().to_vec(), source.marks()?);
             declared = definitions(columns.clone());
-            feed = Some(Arc::new(Feed { source: FairMutex::new(source), connector: "file", tally, follower: Default::default() }));
         } else {
             options.finish()?;
             if let Some(query) = &query {
@@ -124,26 +113,23 @@ impl Reader<'_> {
             .for_each(|(definition, column)| definition.column = column.clone());
         (0..declared.len()).try_for_each(|at| self.defaults(&declared, at, 1).map(drop))?;
         let rows = Table::new(&columns, &key, envelope, retain)?;
+        let reads = connector
+            .iter()
+            .filter_map(|connector| Some((connector.connection?, Vec::new())))
+            .collect();
         let body = Body::Table(Box::new(StoredTable {
-            rows,
             feed,
- origins: Vec::new(),
-            records: 0,
-            stopped: None,
-            fault: None,
+            intake: Intake { marks, ..Intake::default() },
+            ..StoredTable::new(rows, connector)
         }));
-
         let (mut state, mut overlays) = (self.shared.state.lock(), Overlays::new());
         let id = state.catalog.new_id();
-        state.catalog.put(
-            id,
-            Entry { name, sql: sql.into(), columns: declared, reads: Default::default(), body },
-        );
-        let staged =
-            state.stage(&mut overlays, id, &Edit::adding(first_rows));
+        state.catalog.put(id, Entry { columns: declared, reads, ..Entry::new(name, &sql, body) });
+        state.note_whole(id)?;
+        let staged = state.stage(&mut overlays, id, &Edit::adding(first_rows));
         staged
-            .and_then(|()| state.commit_overlays(overlays))
-            .inspect_err(|_| drop(state.catalog.remove(id)))
+            .and_then(|()| state.commit_overlays(overlays, false))
+            .inspect_err(|_| drop(state.remove(id)))
     }
 
     fn defaults(
@@ -153,7 +139,8 @@ impl Reader<'_> {
         count: usize,
     ) -> Result<arrow::array::ArrayRef> {
         let mut query = |select: &Select, _: Option<&Rows>| self.run(&*self.plan(select)?, None);
-        Target { columns, key: &[], query: &mut query, parameter: &|_, _| None }.defaults(position, count)
+        Target { columns, key: &[], query: &mut query, parameter: &|_, _| None }
+            .defaults(position, count)
     }
 
     /// Views find columns by position, and the new one is last, so they are not disturbed.
@@ -197,13 +184,19 @@ impl Reader<'_> {
             .collect::<Result<Vec<_>>>()?;
 
         let mut state = self.shared.state.lock();
-        let table = state.catalog.table_mut(id)?;
-        table.rows = table.rows.widened(added.column.clone(), rows)?;
-        source.iter_mut().for_each(|source| source.add_column(added.column.clone()));
- state.catalog.version += 1;
+        let widened = state.catalog.table_mut(id)?.rows.widened(added.column.clone(), rows)?;
+        if let Some((source, feed)) = source.as_mut().zip(feed.as_ref()) {
+            let mut recipe = state
+                .recipe(id, state.catalog.get(id)?.connector().cloned().unwrap_or_default())?;
+            recipe.columns.push(added.column);
+            **source = recipe.successor(feed)?;
+        }
+        state.settle()?;
+        state.catalog.table_mut(id)?.rows = widened;
+        state.catalog.version += 1;
         let entry = state.catalog.entries.get_mut(&id).expect("it was just found");
         (entry.columns, entry.sql) = (columns, format!("{};\n{sql}", entry.sql));
-        Ok(())
+        state.note_whole(id).and_then(|()| state.flush())
     }
 
     fn table(&self, path: &Path) -> Result<(RelationId, Option<Arc<Feed>>)> {
@@ -214,16 +207,54 @@ impl Reader<'_> {
 
     fn fed_table(&self, path: &Path) -> Result<(RelationId, Arc<Feed>)> {
         let (id, feed) = self.table(path)?;
-        Ok((id, feed.ok_or_else(|| Code::WrongKind.error(format!("table \"{path}\" has no connector")))?))
+        Ok((
+            id,
+            feed.ok_or_else(|| {
+                Code::WrongKind.error(format!("table \"{path}\" has no connector"))
+            })?,
+        ))
     }
 
-    pub fn set_options(&self, path: &Path, options: OptionList, sql: &str, base: &FilePath) -> Result<()> {
+    pub fn set_options(
+        &self,
+        path: &Path,
+        options: OptionList,
+        sql: &str,
+        base: &FilePath,
+    ) -> Result<()> {
         let (id, feed) = self.fed_table(path)?;
-        feed.source.lock().set_options(options, base)?;
+        if let Some(name) = FIXED_OPTIONS.into_iter().find(|name| options.get(name).is_some()) {
+            return Err(Code::Unsupported
+                .error(format!("option \"{name}\" cannot be changed"))
+                .with_hint("drop the table and create it again"));
+        }
+        let (sql, has_path, mut source) = (
+            format!(";\n{}", redacted(sql, &options)),
+            options.get("path").is_some(),
+            feed.source.lock(),
+        );
+        let state = self.shared.state.lock();
+        let connector = state.layered(
+            state.catalog.get(id)?.connector().cloned().unwrap_or_default(),
+            options,
+            self.schema,
+            base,
+        )?;
+        let recipe = state.recipe(id, connector.clone())?;
+        drop(state);
+        let successor = recipe.successor(&feed)?;
+        if has_path {
+            connector.check_path()?;
+        }
+        *source = successor;
         let mut state = self.shared.state.lock();
         let entry = state.catalog.entries.get_mut(&id).expect("it was just found");
-        entry.sql = format!("{};\n{sql}", entry.sql);
-        Ok(())
+        entry.sql = entry.sql.replace(&sql, "") + &sql;
+        entry.reads =
+            connector.connection.map(|connection| (connection, Vec::new())).into_iter().collect();
+        state.catalog.table_mut(id)?.connector = Some(connector);
+        state.note_definition(id);
+        state.flush()
     }
 
     pub fn resume(&self, path: &Path, skip: bool) -> Result<()> {
@@ -248,49 +279,85 @@ impl State {
                 self.check_whole(id)?;
             }
             let rows = &self.catalog.table_mut(id)?.rows;
-            tables.push((id, rows.emptied()?, rows.batches()?.iter().map(ChangeBatch::negated).collect()));
+            tables.push((
+                id,
+                rows.emptied()?,
+                rows.batches()?.iter().map(ChangeBatch::negated).collect(),
+            ));
         }
-        self.refill(tables)?;
-        ids.iter().try_for_each(|&id| self.catalog.table_mut(id).map(|table| table.origins.clear()))
+        self.refill(tables, |intake| intake.origins.clear())
     }
 
     /// Puts `rows` in the place of those that an `append` table has from one file.
-    pub fn replace_origin(&mut self, id: RelationId, origin: Origin, rows: Vec<ChangeBatch>) -> Result<()> {
+    pub fn replace_origin(
+        &mut self,
+        id: RelationId,
+        origin: Origin,
+        rows: Vec<ChangeBatch>,
+        later: Intake,
+    ) -> Result<()> {
         let table = self.catalog.table_mut(id)?;
         let (mut new, mut difference) = (table.rows.emptied()?, rows.clone());
-        let mut is_kept = table.origins.iter().flat_map(|(other, rows)| std::iter::repeat_n(*other != origin, *rows));
+        let mut is_kept = table
+            .intake
+            .origins
+            .iter()
+            .flat_map(|(other, rows)| std::iter::repeat_n(*other != origin, *rows));
         for batch in table.rows.batches()? {
-            let keep = arrow::array::BooleanArray::from(is_kept.by_ref().take(batch.len()).collect::<Vec<_>>());
+            let keep = arrow::array::BooleanArray::from(
+                is_kept.by_ref().take(batch.len()).collect::<Vec<_>>(),
+            );
             difference.push(batch.filter(&arrow::compute::not(&keep)?).negated());
             new.apply(batch.filter(&keep))?;
         }
         let count = rows.iter().map(ChangeBatch::len).sum();
         rows.into_iter().try_for_each(|rows| new.apply(rows).map(drop))?;
-        self.refill(vec![(id, new, difference)])?;
-        let table = self.catalog.table_mut(id)?;
-        table.origins.retain(|(other, _)| *other != origin);
-        table.origins.push((origin, count));
-        table.records += count as u64;
-        Ok(())
+        self.refill(vec![(id, new, difference)], |intake| {
+            intake.origins.retain(|(other, _)| *other != origin);
+            intake.absorb(Intake {
+                records: count as u64,
+                origins: vec![(origin, count)],
+                ..later.clone()
+            });
+        })
     }
 
     /// Gives tables other rows at one epoch, by building their views again. Each comes with new
     /// minus old, for its sinks and subscribers. On failure nothing has changed.
-    fn refill(&mut self, mut tables: Vec<(RelationId, Table, Vec<ChangeBatch>)>) -> Result<()> {
+    fn refill(
+        &mut self,
+        mut tables: Vec<(RelationId, Table, Vec<ChangeBatch>)>,
+        amend: impl Fn(&mut Intake),
+    ) -> Result<()> {
         if tables.is_empty() {
             return Ok(());
         }
         self.refresh()?;
         let reading = |id: &RelationId| {
             let view = self.catalog.entries[id].materialized()?;
-            tables.iter().any(|(table, ..)| view.inputs.contains(table)).then(|| (*id, view.clone()))
+            tables
+                .iter()
+                .any(|(table, ..)| view.inputs.contains(table))
+                .then(|| (*id, view.clone()))
         };
         let views = self.catalog.order.iter().filter_map(reading).collect();
-        let outward = tables.iter_mut().map(|(id, _, difference)| (*id, std::mem::take(difference))).collect();
+        let outward = tables
+            .iter_mut()
+            .map(|(id, _, difference)| (*id, std::mem::take(difference)))
+            .collect();
         let mut exchange = |state: &mut Self| {
-            tables.iter_mut().try_for_each(|(id, rows, _)| state.catalog.table_mut(*id).map(|table| std::mem::swap(&mut table.rows, rows)))
+            tables.iter_mut().try_for_each(|(id, rows, _)| {
+                state.catalog.table_mut(*id).map(|table| std::mem::swap(&mut table.rows, rows))
+            })
         };
         exchange(self)?;
-        self.rebuild(views, outward).or_else(|error| exchange(self).and(Err(error)))
+        let changes = self.rebuild(views).or_else(|error| exchange(self).and(Err(error)))?;
+        for (id, old, _) in &tables {
+            amend(&mut self.catalog.table_mut(*id)?.intake);
+            self.journal.waste(old.size().1);
+            self.note_whole(*id)?;
+        }
+        self.seal(Input { changes, outward, ..Input::default() })?;
+        self.settle()
     }
 }

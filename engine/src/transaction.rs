@@ -1,14 +1,13 @@
 //! A session's transaction. Its writes wait in overlays. Its `CREATE`s and `DROP`s take effect at
 //! once but can be undone, as a dropped thing only loses its name until the commit.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crossbeam::channel::Receiver;
 use viewmill_change::{Code, RelationId, Result};
-use viewmill_sql::{Edit, Name};
+use viewmill_sql::Edit;
 
-use crate::catalog::Schema;
+use crate::catalog::Names;
 use crate::engine::Shared;
 use crate::epochs::State;
 use crate::reads::Overlays;
@@ -38,8 +37,6 @@ pub(crate) struct Transaction {
     turn: Option<Turn>,
 }
 
-type Names = (BTreeMap<Name, RelationId>, BTreeSet<Schema>);
-
 struct Savepoint {
     name: String,
     edits: usize,
@@ -67,12 +64,15 @@ impl Transaction {
                 return Ok(());
             } else if shared.turn.0.send_timeout((), MAX_TURN_WAIT / TRIES).is_ok() {
                 let catalog = &shared.state.lock().catalog;
-                self.turn = Some(Turn { names: (catalog.names.clone(), catalog.schemas.clone()), token: shared.turn.1.clone() });
+                self.turn =
+                    Some(Turn { names: catalog.copy_names(), token: shared.turn.1.clone() });
                 return Ok(());
             }
             watch()?;
         }
-        Err(Code::Conflict.error("another session's transaction holds a CREATE or DROP").with_hint("try again once it has ended"))
+        Err(Code::Conflict
+            .error("another session's transaction holds a CREATE or DROP")
+            .with_hint("try again once it has ended"))
     }
 
     /// Adds `edit`, if there is memory for it.
@@ -87,10 +87,12 @@ impl Transaction {
 
     pub fn save(&mut self, shared: &Shared, name: &str) -> Result<()> {
         if !self.is_explicit() {
-            return Err(Code::WrongState.error("SAVEPOINT needs a transaction").with_hint("start one with BEGIN"));
+            return Err(Code::WrongState
+                .error("SAVEPOINT needs a transaction")
+                .with_hint("start one with BEGIN"));
         }
         let catalog = &shared.state.lock().catalog;
-        let names = self.turn.as_ref().map(|_| (catalog.names.clone(), catalog.schemas.clone()));
+        let names = self.turn.as_ref().map(|_| catalog.copy_names());
         self.savepoints.push(Savepoint { name: name.into(), edits: self.edits.len(), names });
         Ok(())
     }
@@ -109,7 +111,8 @@ impl Transaction {
         self.savepoints.truncate(at + 1);
         let (savepoint, mut state) = (&self.savepoints[at], shared.state.lock());
         if let Some(turn) = &self.turn {
-            (state.catalog.names, state.catalog.schemas) = savepoint.names.as_ref().unwrap_or(&turn.names).clone();
+            (state.catalog.names, state.catalog.schemas) =
+                savepoint.names.as_ref().unwrap_or(&turn.names).clone();
             state.catalog.version += 1;
         }
         self.edits.truncate(savepoint.edits);
@@ -122,10 +125,10 @@ impl Transaction {
     /// Applies what has been done so far. After an error it must be rolled back.
     pub fn commit(&mut self, shared: &Shared) -> Result<()> {
         (self.edits, self.savepoints) = Default::default();
-        if !self.overlays.is_empty() || self.turn.is_some() {
+        if self.has_work() {
             let _writers = shared.writers.lock();
             let mut state = shared.state.lock();
-            state.commit_overlays(std::mem::take(&mut self.overlays))?;
+            state.commit_overlays(std::mem::take(&mut self.overlays), self.turn.is_some())?;
             self.turn.take().map_or(Ok(()), |_turn| state.sweep())?;
         }
         Ok(())
@@ -149,6 +152,11 @@ impl Transaction {
         self.status = if self.is_explicit() { Status::Failed } else { Status::Idle };
     }
 
+    /// Whether a commit would change anything.
+    pub fn has_work(&self) -> bool {
+        !self.overlays.is_empty() || self.turn.is_some()
+    }
+
     pub fn is_explicit(&self) -> bool {
         matches!(self.status, Status::Open | Status::Failed)
     }
@@ -156,7 +164,9 @@ impl Transaction {
     /// Readies for `what`, which could not be undone.
     pub fn leave(&mut self, shared: &Shared, what: &str) -> Result<()> {
         if self.is_explicit() {
-            return Err(Code::InTransaction.error(format!("{what} cannot run inside a transaction")).with_hint("COMMIT first, or turn on the driver's autocommit"));
+            return Err(Code::InTransaction
+                .error(format!("{what} cannot run inside a transaction"))
+                .with_hint("COMMIT first, or turn on the driver's autocommit"));
         }
         self.status = Status::Idle;
         self.commit(shared)
@@ -164,7 +174,9 @@ impl Transaction {
 
     pub fn check_usable(&self) -> Result<()> {
         match self.status {
-            Status::Failed => Err(Code::FailedTransaction.error("a statement in this transaction has failed").with_hint("end it with ROLLBACK")),
+            Status::Failed => Err(Code::FailedTransaction
+                .error("a statement in this transaction has failed")
+                .with_hint("end it with ROLLBACK")),
             _ => Ok(()),
         }
     }

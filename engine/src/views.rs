@@ -9,10 +9,10 @@ use arrow::array::{ArrayRef, NullArray, new_null_array};
 use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Column, RelationId, Result, consolidate};
 use viewmill_dataflow::{Outputs, Round};
 use viewmill_plan::{Plan, Scalar, Step};
-use viewmill_sql::{CreateView, Definition, Kind};
+use viewmill_sql::{Bindings, CreateView, Definition, Kind};
 
 use crate::catalog::{Body, Entry, Materialized};
-use crate::epochs::State;
+use crate::epochs::{Input, State};
 use crate::reads::Reader;
 use crate::tables::definitions;
 
@@ -31,7 +31,8 @@ impl Reader<'_> {
         if old.is_some() && if_not_exists {
             return Ok(());
         }
-        let definition = Definition::new(&query, self)?.renamed(&columns)?;
+        let (definition, bindings) = Bindings::record(&query, self)?;
+        let definition = definition.renamed(&columns)?;
         let (reads, columns) = (definition.reads()?, Column::of(&definition.once(self, 0)?.schema));
         let layout = match old {
             Some(old) => {
@@ -43,22 +44,28 @@ impl Reader<'_> {
             true => Body::Materialized(Box::new(self.materialize(definition, layout)?)),
             false => Body::View(definition),
         };
-        let entry = Entry { name, sql: sql.into(), columns: definitions(columns), reads, body };
-        let watch = |state: &mut State| self.running.interrupt.check().and_then(|()| state.check_memory());
+        let entry =
+            Entry { name, sql: sql.into(), columns: definitions(columns), reads, bindings, body };
+        let watch =
+            |state: &mut State| self.running.interrupt.check().and_then(|()| state.check_memory());
         let mut state = self.shared.state.lock();
+        state.refresh()?;
         let Some(id) = old else {
             let id = match entry.materialized() {
                 Some(view) => state.build(view, &watch)?,
                 None => state.catalog.new_id(),
             };
             state.catalog.put(id, entry);
-            return Ok(());
+            return state.note_whole(id);
         };
         if let Some(view) = entry.materialized() {
             let built = state.build(view, &watch)?;
             let difference = state.swap(id, built, view.layout.len())?;
             state.catalog.put(id, entry);
-            return state.seal([(id, difference)].into()).and_then(|()| state.settle());
+            state.note_whole(id)?;
+            return state
+                .seal(Input { changes: [(id, difference)].into(), ..Input::default() })
+                .and_then(|()| state.settle());
         }
         // A plain view is part of the plan of each materialized view that reaches it through plain views.
         let (mut plain, mut stale) = (vec![id], BTreeSet::new());
@@ -69,16 +76,28 @@ impl Reader<'_> {
                 );
             }
         }
-        let kept = |id: &RelationId| Some((*id, state.catalog.entries[id].materialized().filter(|_| stale.contains(id))?.clone()));
-        let stale: Vec<(RelationId, Materialized)> = state.catalog.order.iter().filter_map(kept).collect();
+        let kept = |id: &RelationId| {
+            Some((
+                *id,
+                state.catalog.entries[id].materialized().filter(|_| stale.contains(id))?.clone(),
+            ))
+        };
+        let stale: Vec<(RelationId, Materialized)> =
+            state.catalog.order.iter().filter_map(kept).collect();
         drop(state);
         let Body::View(definition) = &entry.body else { unreachable!("it is a plain view") };
         let reader = Reader { replaced: Some((id, definition)), ..*self };
-        let replan = |(id, view): (RelationId, Materialized)| Ok((id, reader.materialize(view.definition, view.layout)?));
+        let replan = |(id, view): (RelationId, Materialized)| {
+            Ok((id, reader.materialize(view.definition, view.layout)?))
+        };
         let planned = stale.into_iter().map(replan).collect::<Result<_>>()?;
         let mut state = self.shared.state.lock();
+        state.refresh()?;
         let before = state.catalog.put(id, entry).expect("it is being replaced");
-        state.rebuild(planned, Outputs::new()).inspect_err(|_| drop(state.catalog.put(id, before)))
+        let changes =
+            state.rebuild(planned).inspect_err(|_| drop(state.catalog.put(id, before)))?;
+        state.note_definition(id);
+        state.seal(Input { changes, ..Input::default() }).and_then(|()| state.settle())
     }
 
     /// Plans a materialized view whose changes start with the columns of `layout`.
@@ -93,25 +112,37 @@ impl Reader<'_> {
             None => Scalar::Literal(vec![new_null_array(&column.data_type, 1)]),
         };
         kept.plan = kept.plan.then(Step::Project(layout.iter().map(scalar).collect()))?;
+        Ok(Materialized::new(definition, kept, layout))
+    }
+}
+
+impl Materialized {
+    pub fn new(definition: Definition, kept: viewmill_sql::ViewPlan, layout: Vec<Column>) -> Self {
         let inputs = kept.plan.scans().into_iter().map(|(relation, _)| relation).collect();
-        Ok(Materialized { timed: kept.plan.is_timed(), definition, kept, layout, inputs })
+        Self { timed: kept.plan.is_timed(), definition, kept, layout, inputs }
     }
 }
 
 impl State {
-    /// Builds `views` again, and swaps them all in at one epoch. The `outward` changes of tables go
-    /// only to sinks and subscribers. On failure nothing has changed.
-    pub fn rebuild(&mut self, views: Vec<(RelationId, Materialized)>, outward: Outputs) -> Result<()> {
-        views.iter().flat_map(|(_, view)| &view.inputs).try_for_each(|&input| self.check_whole(input))?;
-        let built = views.iter().map(|(_, view)| self.build(view, &|_| Ok(()))).collect::<Result<Vec<_>>>()?;
+    /// Builds `views` again and swaps them in. Returns new minus old, which is to be sealed at once.
+    /// On failure nothing has changed.
+    pub fn rebuild(&mut self, views: Vec<(RelationId, Materialized)>) -> Result<Outputs> {
+        views
+            .iter()
+            .flat_map(|(_, view)| &view.inputs)
+            .try_for_each(|&input| self.check_whole(input))?;
+        let built = views
+            .iter()
+            .map(|(_, view)| self.build(view, &|_| Ok(())))
+            .collect::<Result<Vec<_>>>()?;
         let mut differences = Outputs::new();
         for ((id, view), built) in views.into_iter().zip(built) {
             differences.insert(id, self.swap(id, built, view.layout.len())?);
             self.catalog.entries.get_mut(&id).expect("it was just planned").body =
                 Body::Materialized(Box::new(view));
+            self.note_whole(id)?;
         }
-        self.seal_beside(differences, outward)?;
-        self.settle()
+        Ok(differences)
     }
 
     /// Fails if a view could not take the place of `old`. Returns the columns of the old one's changes.
@@ -160,9 +191,12 @@ impl State {
             .unwrap_or_default())
     }
 
-    /// Starts a dataflow for `view` under a new id, and brings it up to the present.
-    fn build(&mut self, view: &Materialized, watch: &dyn Fn(&mut Self) -> Result<()>) -> Result<RelationId> {
-        self.refresh()?;
+    /// Starts a dataflow for `view` under a new id, and brings it up to the last epoch.
+    fn build(
+        &mut self,
+        view: &Materialized,
+        watch: &dyn Fn(&mut Self) -> Result<()>,
+    ) -> Result<RelationId> {
         watch(self)?;
         view.inputs.iter().try_for_each(|&input| self.check_whole(input))?;
         let id = self.catalog.new_id();

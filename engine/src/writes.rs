@@ -7,6 +7,7 @@ use arrow::array::{RecordBatch, new_null_array};
 use viewmill_change::{
     ChangeBatch, Code, Column, Envelope, Epoch, MAX_DIFF, RelationId, Result, consolidate,
 };
+use viewmill_dataflow::Outputs;
 use viewmill_sql::{ColumnDefinition, Edit, Path, Rows, Select, Target};
 use viewmill_store::Overlay;
 
@@ -43,16 +44,17 @@ impl State {
         overlay.edit(table, &edit.removed, &edit.added).map_err(|error| error.at(title))
     }
 
-    /// Commits a transaction, and waits until the views show it.
-    pub fn commit_overlays(&mut self, overlays: Overlays) -> Result<()> {
+    /// Commits a transaction, `with_names` if it has changed the catalog, and waits until the views show it.
+    pub fn commit_overlays(&mut self, overlays: Overlays, with_names: bool) -> Result<()> {
         let records = |(id, overlay): (&RelationId, &Overlay)| {
             Ok((*id, overlay.records(&mut self.catalog.table_mut(*id)?.rows)?))
         };
-        let mut records = overlays.iter().map(records).collect::<Result<Vec<_>>>()?;
-        records.retain(|(_, batches)| batches.iter().any(|batch| !batch.is_empty()));
-        if !records.is_empty() {
-            self.commit(records)?;
+        let mut records = overlays.iter().map(records).collect::<Result<Outputs>>()?;
+        records.retain(|_, batches| batches.iter().any(|batch| !batch.is_empty()));
+        if with_names {
+            self.journal.note_names(self.catalog.copy_names());
         }
+        if records.is_empty() { self.flush() } else { self.commit(records) }?;
         self.settle()
     }
 }
@@ -65,14 +67,20 @@ fn only_grows() -> viewmill_change::Error {
 
 impl Reader<'_> {
     /// Has `evaluate` work out a write to the table at `path`.
-    pub fn edit(&self, path: &Path, evaluate: impl FnOnce(&mut Target) -> Result<Edit>) -> Result<(RelationId, Edit)> {
+    pub fn edit(
+        &self,
+        path: &Path,
+        evaluate: impl FnOnce(&mut Target) -> Result<Edit>,
+    ) -> Result<(RelationId, Edit)> {
         let (id, columns, key) = self.target(path)?;
         let mut query = |select: &Select, excluded: Option<&Rows>| {
             let reader = Reader { excluded, ..*self };
             let query = reader.plan(select)?;
             let reads_a_source = || {
                 let state = self.shared.state.lock();
-                let has_source = |id: &RelationId| state.catalog.entries[id].table().is_some_and(|table| table.feed.is_some());
+                let has_source = |id: &RelationId| {
+                    state.catalog.entries[id].table().is_some_and(|table| table.feed.is_some())
+                };
                 state.catalog.upstream(query.relations()).iter().any(has_source)
             };
             if self.running.waits_for_sources && reads_a_source() {
@@ -81,7 +89,15 @@ impl Reader<'_> {
             reader.run(&query, Some(id))
         };
         let parameter = |index: usize, _: &_| self.running.parameters.get(index).cloned();
-        Ok((id, evaluate(&mut Target { columns: &columns, key: &key, query: &mut query, parameter: &parameter })?))
+        Ok((
+            id,
+            evaluate(&mut Target {
+                columns: &columns,
+                key: &key,
+                query: &mut query,
+                parameter: &parameter,
+            })?,
+        ))
     }
 
     /// The table that a write is to, with its columns and key.
@@ -99,7 +115,8 @@ impl Shared {
         let mut state = self.state.lock();
         let id = state.writable(path, &default_schema())?;
         let entry = state.catalog.get(id)?;
-        let changes = fitted(rows, diffs, &entry.columns).map_err(|error| error.at(entry.title()))?;
+        let changes =
+            fitted(rows, diffs, &entry.columns).map_err(|error| error.at(entry.title()))?;
         state.append(id, vec![changes], diffs.is_some())
     }
 }
@@ -107,17 +124,24 @@ impl Shared {
 impl State {
     /// Applies `changes` as one epoch, and waits until the views show them. Unless they are
     /// `exact`, a table with a key takes them as upserts and deletes by key.
-    pub fn append(&mut self, id: RelationId, changes: Vec<ChangeBatch>, exact: bool) -> Result<Epoch> {
+    pub fn append(
+        &mut self,
+        id: RelationId,
+        changes: Vec<ChangeBatch>,
+        exact: bool,
+    ) -> Result<Epoch> {
         self.check_memory()?;
         let entry = self.catalog.get(id)?;
         let (title, table) = (entry.title(), &entry.table().expect("it can be written").rows);
-        let retracts = |batch: &ChangeBatch| batch.diffs().iter().fold(0, |all, diff| all | diff) < 0;
+        let retracts =
+            |batch: &ChangeBatch| batch.diffs().iter().fold(0, |all, diff| all | diff) < 0;
         let records = match table.envelope() {
             Envelope::Append if changes.iter().any(retracts) => Err(only_grows()),
-            Envelope::Upsert if exact => consolidate(&changes).and_then(|changes| table.check_keyed(&changes).map(|()| changes)),
+            Envelope::Upsert if exact => consolidate(&changes)
+                .and_then(|changes| table.check_keyed(&changes).map(|()| changes)),
             _ => Ok(changes),
         };
-        self.commit(vec![(id, records.map_err(|error| error.at(title))?)])?;
+        self.commit([(id, records.map_err(|error| error.at(title))?)].into())?;
         self.settle()?;
         Ok(self.epoch)
     }

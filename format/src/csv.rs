@@ -46,8 +46,8 @@ impl<R: BufRead> Splitter<R> {
             last_was_return: false,
             bad_quotes: None,
             skips_spaces: false,
- is_unfinished: false,
- written: None,
+            is_unfinished: false,
+            written: None,
         }
     }
 
@@ -65,7 +65,7 @@ impl<R: BufRead> Splitter<R> {
             self.input.consume(1);
         }
         self.ends.clear();
- self.written.iter_mut().for_each(Vec::clear);
+        self.written.iter_mut().for_each(Vec::clear);
         self.line = self.core.line() + self.other_lines;
         self.bad_quotes = None;
         let (mut filled, mut quoted, mut raw_bytes, mut last_two) = (0, None, 0, [0; 2]);
@@ -118,7 +118,13 @@ impl<R: BufRead> Splitter<R> {
         }
     }
 
-    fn check_quotes(&self) -> Result<()> {
+    /// Starts again on other text.
+    pub fn restart(&mut self, input: R) {
+        self.input = input;
+        self.core.reset();
+    }
+
+    pub fn check_quotes(&self) -> Result<()> {
         self.bad_quotes.map_or(Ok(()), |cause| {
             Err(Code::BadText.error(cause).with_hint("a quote inside quotes is written twice"))
         })
@@ -169,8 +175,13 @@ impl Csv {
                 .check_quotes()
                 .map_err(|error| error.at(format_args!("line {}", records.line)))?;
         }
-        let mut csv =
-            Self { records, layout, wanted: Vec::new(), null_text: options.null_text.clone(), may_grow: false };
+        let mut csv = Self {
+            records,
+            layout,
+            wanted: Vec::new(),
+            null_text: options.null_text.clone(),
+            may_grow: false,
+        };
         csv.choose(fields, options)?;
         Ok(csv)
     }
@@ -234,7 +245,11 @@ impl Codec for Csv {
         let mut columns: Vec<_> =
             self.wanted.iter().map(|wanted| wanted.map(|w| (w, StringBuilder::new()))).collect();
         let (mut records, mut bytes) = (Records::default(), 0);
-        while records.places.len() < limit && bytes < BATCH_BYTES && self.records.advance()? && !self.holds_back() {
+        while records.places.len() < limit
+            && bytes < BATCH_BYTES
+            && self.records.advance()?
+            && !self.holds_back()
+        {
             if self.records.is_blank_from(0)
                 && (0..self.records.width()).all(|index| !self.records.field(index).1)
             {

@@ -1,6 +1,7 @@
 //! Records as changes to a table: typed, checked and taken out of their envelope. A record
 //! goes into all columns or none.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray, new_null_array};
@@ -9,6 +10,7 @@ use viewmill_change::{
     ChangeBatch, Code, Column, Envelope, Error, MAX_DIFF, Result, convert, text, types,
 };
 
+use crate::debezium::{Unchanged, no_earlier_row};
 use crate::{DIFF_FIELD, Field, Format, OP_FIELD, Records, TextOptions, spelling, values};
 
 /// How to read a table's records.
@@ -17,6 +19,8 @@ pub struct Reading {
     pub format: Format,
     pub text: TextOptions,
     pub envelope: Envelope,
+    /// The upserts are Debezium's events.
+    pub debezium: bool,
     pub op_column: Option<String>,
     pub columns: Vec<Column>,
     /// Where the envelope's own field stands among the columns in a file with no header.
@@ -35,6 +39,10 @@ pub struct Decoded {
     pub rejected: Vec<Rejected>,
     /// How many records there were, of any kind.
     pub records: usize,
+    /// For each record that empties the table, how many records and how many changes come before it.
+    pub truncations: Vec<(usize, usize)>,
+    /// Until [`Self::fill`] is called, these changes have NULLs in the place of some values.
+    pub unchanged: Vec<Unchanged>,
 }
 
 pub struct Rejected {
@@ -43,6 +51,8 @@ pub struct Rejected {
     pub changes_before: usize,
     pub cause: Error,
     pub bytes: Vec<u8>,
+    /// It is passed over even where a bad record stops the table.
+    pub is_harmless: bool,
 }
 
 /// Where `field` is among a header's `names`.
@@ -89,11 +99,6 @@ pub fn fit(
 }
 
 impl Reading {
-    pub fn add_column(&mut self, column: Column) {
-        self.envelope_place += usize::from(self.envelope_place == self.columns.len());
-        self.columns.push(column);
-    }
-
     /// What a codec is asked for. A column that is not `used` is not decoded, and has no type.
     pub(crate) fn fields(&self, used: &[bool]) -> Vec<Field> {
         let field = |(column, used): (&Column, &bool)| Field {
@@ -105,6 +110,7 @@ impl Reading {
         let mut fields: Vec<Field> = self.columns.iter().zip(used).map(field).collect();
         let own = match self.envelope {
             Envelope::Append => None,
+            _ if self.debezium => None,
             Envelope::Diff => Some((DIFF_FIELD, true)),
             Envelope::Upsert => {
                 Some(self.op_column.as_deref().map_or((OP_FIELD, false), |name| (name, true)))
@@ -121,23 +127,48 @@ impl Reading {
         fields
     }
 
-    /// `place` words a record's place, given its number in the batch and the codec's own for it.
-    pub(crate) fn decode(&self, records: Records, used: &[bool], place: impl Fn(usize, u64) -> String) -> Result<Decoded> {
-        let Records { mut columns, places, mut faults, bytes } = records;
+    /// `place` words a record's place, given the codec's number for it.
+    pub(crate) fn decode(
+        &self,
+        records: Records,
+        used: &[bool],
+        place: impl Fn(u64) -> String,
+    ) -> Result<Decoded> {
+        let Records {
+            mut columns,
+            places,
+            mut faults,
+            bytes,
+            signs,
+            seconds,
+            truncations,
+            null_keys,
+            unchanged,
+        } = records;
         let rows = places.len();
-        let (bytes, given) = (bytes.map(|mut bytes| bytes.finish()), Vec::from_iter(columns.iter().flatten().cloned()));
+        let (bytes, given) = (
+            bytes.map(|mut bytes| bytes.finish()),
+            Vec::from_iter(columns.iter().flatten().cloned()),
+        );
         let own = match columns.len() > self.columns.len() {
             true => columns.remove(self.envelope_place),
-            false => self.columns
+            false => self
+                .columns
                 .iter()
                 .position(|c| Some(&c.name) == self.op_column.as_ref())
                 .and_then(|at| columns[at].clone()),
         };
-        let is_text = self.format.is_text();
+        // Avro and events come as text too.
+        let is_text = self.format.is_text() || !signs.is_empty();
         let from_sink = self.envelope == Envelope::Upsert
             && self.op_column.is_none()
             && own.as_ref().is_some_and(|ops| ops.null_count() == 0);
-        let diffs = self.diffs(own, rows, &mut faults)?;
+        let mut diffs = self.diffs(own, rows, &mut faults)?;
+        diffs
+            .iter_mut()
+            .zip(signs)
+            .filter(|(_, sign)| *sign <= 0)
+            .for_each(|(diff, sign)| *diff = sign);
         let mut typed = Vec::new();
         for (position, (column, values)) in self.columns.iter().zip(columns).enumerate() {
             if !used[position] {
@@ -160,15 +191,20 @@ impl Reading {
                     .with_hint("declare the columns"));
             }
             let (values, mut misfits) = fit(&values, column, &self.text)?;
-            for (_, error) in misfits.iter_mut().filter(|_| self.inferred && is_text) {
+            for (_, error) in misfits.iter_mut().filter(|_| self.inferred && self.format.is_text())
+            {
                 let hint = "this type was inferred from the first records, so you may need to declare the columns";
                 *error = error
                     .clone()
                     .with_hint(error.hint().map_or(hint.into(), |own| format!("{own}; {hint}")));
             }
             // An upsert sink marks its records, and its key may be a group's, which can be NULL.
-            let may_be_null =
-                |row: usize| from_sink && self.key.contains(&position) && values.is_null(row);
+            let may_be_null = |row: usize| match self.key.contains(&position) {
+                true => values.is_null(row) && (from_sink || null_keys.binary_search(&row).is_ok()),
+                false => unchanged
+                    .binary_search_by_key(&(row, position), |&(row, column, _)| (row, column))
+                    .is_ok(),
+            };
             misfits.extend(
                 column.violations(&values).into_iter().filter(|(row, _)| !may_be_null(*row)),
             );
@@ -181,22 +217,51 @@ impl Reading {
             faults.extend(misfits.into_iter().filter(|(row, _)| matters(*row)));
             typed.push(values);
         }
+        let record_of = |row: usize| row - seconds.partition_point(|&second| second <= row);
         faults.sort_by_key(|(row, _)| *row);
-        faults.dedup_by_key(|(row, _)| *row);
+        faults.dedup_by_key(|(row, _)| record_of(*row));
         let mut keep: Vec<bool> = diffs.iter().map(|&diff| diff != 0).collect();
-        let (mut good, mut counted) = (0, 0);
-        let reject = |(row, error): (usize, Error)| {
-            good += keep[counted..row].iter().filter(|&&kept| kept).count();
-            (counted, keep[row]) = (row, false);
-            let values = || given.iter().map(|values| text::excerpt(values, row)).collect::<Vec<_>>().join(",");
-            let bytes = bytes.as_ref().map_or_else(|| values().into(), |bytes| bytes.value(row).into());
-            Rejected { records_before: row, changes_before: good, cause: error.at(place(row, places[row])), bytes }
+        for &(row, _) in &faults {
+            (row.saturating_sub(1)..rows.min(row + 2))
+                .filter(|&other| record_of(other) == record_of(row))
+                .for_each(|other| keep[other] = false);
+        }
+        let kept = LazyCell::new(|| Vec::from_iter((0..rows).filter(|&row| keep[row])));
+        let changes_before = |row: usize| kept.partition_point(|&other| other < row);
+        let reject = |row: usize, error: Error, is_harmless: bool| {
+            let values = || {
+                given.iter().map(|values| text::excerpt(values, row)).collect::<Vec<_>>().join(",")
+            };
+            let bytes = bytes
+                .as_ref()
+                .map_or_else(|| values().into(), |bytes| bytes.value(record_of(row)).into());
+            Rejected {
+                records_before: record_of(row),
+                changes_before: changes_before(row),
+                cause: error.at(place(places[row])),
+                bytes,
+                is_harmless,
+            }
         };
-        let rejected = faults.into_iter().map(reject).collect();
+        // An update with no row to take from is one that was delivered again after the row's delete.
+        let lacking = |values: &[(usize, usize, bool)]| {
+            let (row, column, is_update) = values[0];
+            let otherwise = reject(row, no_earlier_row(&self.columns[column].name), is_update);
+            Unchanged { columns: values.iter().map(|&(_, column, _)| column).collect(), otherwise }
+        };
         Ok(Decoded {
-            changes: ChangeBatch::new(typed, diffs).filter(&BooleanArray::from(keep)),
-            rejected,
- records: rows,
+            rejected: faults.into_iter().map(|(row, error)| reject(row, error, false)).collect(),
+            records: rows - seconds.len(),
+            truncations: truncations
+                .into_iter()
+                .map(|row| (record_of(row), changes_before(row)))
+                .collect(),
+            unchanged: unchanged
+                .chunk_by(|a, b| a.0 == b.0)
+                .filter(|values| keep[values[0].0])
+                .map(lacking)
+                .collect(),
+            changes: ChangeBatch::new(typed, diffs).filter(&BooleanArray::from(keep.clone())),
         })
     }
 

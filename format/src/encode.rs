@@ -14,6 +14,7 @@ use viewmill_change::text::{self, Printer};
 use viewmill_change::{Code, Error, Result, convert, types};
 
 use crate::Format;
+use crate::avro::ContainerWriter;
 
 /// Writes CSV or JSON lines.
 #[derive(Clone, Copy)]
@@ -89,6 +90,7 @@ enum Output {
     Text(TextEncoder, BufWriter<File>),
     Parquet(Box<ArrowWriter<File>>, SchemaRef),
     Arrow(Box<FileWriter<BufWriter<File>>>),
+    Avro(ContainerWriter),
 }
 
 fn from_parquet(error: ParquetError) -> Error {
@@ -108,6 +110,15 @@ fn for_parquet(data_type: &DataType) -> DataType {
 }
 
 impl Encoder {
+    /// Fails if rows of `schema` cannot be written in `format`.
+    pub fn check(format: Format, schema: &SchemaRef) -> Result<()> {
+        if format == Format::Avro {
+            crate::avro::schema_text("value", schema.fields()).map(drop)
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn new(
         file: File,
         format: Format,
@@ -138,6 +149,7 @@ impl Encoder {
                     .map_err(from_parquet)?;
                 Output::Parquet(Box::new(writer), schema)
             }
+            Format::Avro => Output::Avro(ContainerWriter::new(file, schema)?),
             Format::Arrow => Output::Arrow(Box::new(FileWriter::try_new_buffered(file, schema)?)),
         }))
     }
@@ -156,12 +168,15 @@ impl Encoder {
                     .map_err(from_parquet)
             }
             Output::Arrow(writer) => Ok(writer.write(rows)?),
+            Output::Avro(writer) => writer.write(rows),
         }
     }
 
     pub fn finish(self) -> Result<()> {
         match self.0 {
-            Output::Text(_, mut out) => Ok(out.flush()?),
+            Output::Text(_, mut out) | Output::Avro(ContainerWriter { mut out, .. }) => {
+                Ok(out.flush()?)
+            }
             Output::Parquet(writer, _) => writer.close().map(drop).map_err(from_parquet),
             Output::Arrow(writer) => Ok(writer.into_inner()?.flush()?),
         }

@@ -7,7 +7,9 @@ use viewmill_change::{BATCH_ROWS, Error, Result};
 
 use crate::columnar::Columnar;
 use crate::csv::Csv;
-use crate::json::{Json, Lines};
+use crate::debezium::Events;
+use crate::json::{JsonFile, Lines};
+use crate::objects::Objects;
 use crate::{Codec, Decoded, Format, Reading};
 
 /// The bytes of a text file that are to be read.
@@ -28,27 +30,57 @@ pub struct Decoder {
 
 impl Decoder {
     /// `name` is the file's, for messages. A column that is not `used` is not decoded, and has no type.
-    pub fn open(mut file: File, part: Part, name: String, reading: &Reading, used: &[bool]) -> Result<Self> {
+    pub fn open(
+        mut file: File,
+        part: Part,
+        name: String,
+        reading: &Reading,
+        used: &[bool],
+    ) -> Result<Self> {
         let (fields, options) = (reading.fields(used), &reading.text);
+        let objects = || Objects::new(&fields, reading);
+        let has_columns =
+            reading.debezium && !matches!(reading.format, Format::Json | Format::Avro);
+        let asked = has_columns.then(Events::fields);
+        let fields = asked.as_ref().unwrap_or(&fields);
         let Part { bytes, lines_before, may_grow } = part;
         let codec = Error::catch(|| -> Result<Box<dyn Codec>> {
             file.rewind()?;
             Ok(match (reading.format, lines_before) {
-                (Format::Csv, None) => Box::new(Csv::open(options.open(bytes, &name)?, &fields, options)?.with(may_grow, reading.skips_bad)),
+                (Format::Csv, None) => Box::new(
+                    Csv::open(options.open(bytes, &name)?, fields, options)?
+                        .with(may_grow, reading.skips_bad),
+                ),
                 (Format::Csv, Some(lines)) => {
-                    let mut csv = Csv::open(options.open(file, &name)?, &fields, options)?;
+                    let mut csv = Csv::open(options.open(file, &name)?, fields, options)?;
                     csv.jump(options.text(bytes), lines);
                     Box::new(csv.with(may_grow, reading.skips_bad))
                 }
                 (Format::Json, lines) => {
-                    let text = if lines.is_some() { options.text(bytes) } else { options.open(bytes, &name)? };
-                    let lines = Lines::new(text, lines.unwrap_or(options.skip_rows as u64), lines.is_none())?;
-                    Box::new(Json::open(lines, &fields, reading, may_grow))
+                    let text = if lines.is_some() {
+                        options.text(bytes)
+                    } else {
+                        options.open(bytes, &name)?
+                    };
+                    let lines = Lines::new(
+                        text,
+                        lines.unwrap_or(options.skip_rows as u64),
+                        lines.is_none(),
+                    )?;
+                    Box::new(JsonFile {
+                        lines,
+                        objects: objects(),
+                        may_grow,
+                        keeps_bytes: reading.skips_bad,
+                    })
                 }
-                (format, _) => Box::new(Columnar::open(file, format, &fields)?),
+                (Format::Avro, _) => Box::new(crate::avro::FileCodec::open(file, fields, reading)?),
+                (format, _) => Box::new(Columnar::open(file, format, fields)?),
             })
         });
         let codec = codec.map_err(|error| error.at(&name))?;
+        let codec =
+            if has_columns { Box::new(Events { codec, objects: objects() }) } else { codec };
         Ok(Self { name, reading: reading.clone(), used: used.to_vec(), codec })
     }
 
@@ -57,8 +89,10 @@ impl Decoder {
         let separator = if self.reading.format.is_text() { ":" } else { ": row " };
         let decoded = Error::catch(|| {
             let records = self.codec.read(limit.min(BATCH_ROWS))?;
-            let place = |_, place| format!("{}{separator}{place}", self.name);
-            (!records.places.is_empty()).then(|| self.reading.decode(records, &self.used, place)).transpose()
+            let place = |place| format!("{}{separator}{place}", self.name);
+            (!records.places.is_empty())
+                .then(|| self.reading.decode(records, &self.used, place))
+                .transpose()
         });
         decoded.map_err(|error| error.at(&self.name))
     }

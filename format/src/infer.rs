@@ -42,8 +42,18 @@ impl Inference {
         options: &TextOptions,
     ) -> Result<()> {
         let outcome = Error::catch(|| match format {
-            Format::Csv => self.csv(Csv::open(options.open(file, name)?, &[], options)?, name, options),
-            Format::Json => self.json(Lines::new(options.open(file, name)?, options.skip_rows as u64, true)?, name, options),
+            Format::Csv => {
+                self.csv(Csv::open(options.open(file, name)?, &[], options)?, name, options)
+            }
+            Format::Json => self.json(
+                Lines::new(options.open(file, name)?, options.skip_rows as u64, true)?,
+                name,
+                options,
+            ),
+            Format::Avro => {
+                self.declare(crate::avro::Container::open(file)?.schema.columns()?);
+                Ok(())
+            }
             _ => {
                 self.records = SAMPLE_RECORDS;
                 let column = |field: &arrow::datatypes::FieldRef| match field.data_type() {
@@ -59,6 +69,11 @@ impl Inference {
         });
         outcome
             .map_err(|error| if error.message().starts_with(name) { error } else { error.at(name) })
+    }
+
+    fn declare(&mut self, columns: Vec<Column>) {
+        self.records = SAMPLE_RECORDS;
+        self.columns = columns.into_iter().map(|column| (column.name, column.data_type)).collect();
     }
 
     pub fn columns(&self) -> Vec<Column> {
@@ -126,6 +141,9 @@ impl Inference {
         while self.wants_more() && lines.advance()? {
             self.records += 1;
             match lines.members() {
+                Ok(members) if let Some(DataType::Struct(fields)) = described(&members) => {
+                    self.declare(Column::of(&arrow::datatypes::Schema::new(fields).into()))
+                }
                 Ok(members) => add_members(&mut self.columns, &members, 0, options)?,
                 Err(error) => drop(
                     first_fault.get_or_insert(error.at(format_args!("{name}:{}", lines.number))),
@@ -134,6 +152,14 @@ impl Inference {
         }
         first_fault.filter(|_| self.columns.is_empty()).map_or(Ok(()), Err)
     }
+}
+
+/// The type of the payload, if `members` are Kafka Connect's wrapper with a schema.
+fn described(members: &Members) -> Option<DataType> {
+    Some(
+        crate::meaning::Meaning::described(&serde_json::from_str(members.wrapped()?.0.get()).ok()?)
+            .1,
+    )
 }
 
 fn check_distinct(names: &[String]) -> Result<()> {

@@ -3,16 +3,13 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::io::{BufRead, Read};
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringBuilder};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use viewmill_change::{Code, Column, Result};
 
-use crate::{
-    BATCH_BYTES, Codec, Field, MAX_RECORD_BYTES, Reading, Records, not_utf8, too_long,
-};
+use crate::objects::{Json, Objects};
+use crate::{Codec, MAX_RECORD_BYTES, Records, not_utf8, too_long};
 
 /// An object's members, in order, with their values unparsed.
 pub(crate) struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
@@ -42,6 +39,30 @@ impl<'de> Visitor<'de> for Members<'de> {
 }
 
 impl<'a> Members<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        if is_too_deep(bytes) {
+            return Err(Code::Limit.error(format!("the record is nested over {MAX_DEPTH} deep")));
+        }
+        serde_json::from_str(str::from_utf8(bytes).map_err(|_| not_utf8())?).map_err(invalid)
+    }
+
+    /// The JSON of `name`, unless it is null.
+    pub fn given(&self, name: &str) -> Option<&'a str> {
+        self.get(name, &mut 0).map(RawValue::get).filter(|json| *json != "null")
+    }
+
+    /// The schema and the payload, if this is Kafka Connect's wrapper.
+    pub fn wrapped(&self) -> Option<(&'a RawValue, &'a RawValue)> {
+        match &self.0[..] {
+            [(a, schema), (b, payload)] | [(b, payload), (a, schema)]
+                if a == "schema" && b == "payload" =>
+            {
+                Some((schema, payload))
+            }
+            _ => None,
+        }
+    }
+
     /// The value of `name`, exactly or else in any letter case. `guess` is where it probably is.
     pub fn get(&self, name: &str, guess: &mut usize) -> Option<&'a RawValue> {
         if self.0.get(*guess).is_none_or(|(key, _)| key != name) {
@@ -56,10 +77,49 @@ impl<'a> Members<'a> {
     }
 }
 
+const MAX_DEPTH: usize = 128;
+
+fn is_too_deep(bytes: &[u8]) -> bool {
+    let mut nesting = Nesting::default();
+    bytes.len() > 2 * MAX_DEPTH
+        && bytes.iter().filter(|&&byte| byte | 0x20 == b'{').count() > MAX_DEPTH
+        && bytes.iter().any(|&byte| {
+            nesting.ends_element(byte);
+            nesting.depth > MAX_DEPTH
+        })
+}
+
+#[derive(Default)]
+struct Nesting {
+    depth: usize,
+    quoted: bool,
+    escaped: bool,
+}
+
+impl Nesting {
+    /// Takes the next byte, and says whether it ends an element of the array that the text is in.
+    fn ends_element(&mut self, byte: u8) -> bool {
+        match byte {
+            _ if std::mem::take(&mut self.escaped) => {}
+            b'\\' => self.escaped = self.quoted,
+            b'"' => self.quoted = !self.quoted,
+            _ if self.quoted => {}
+            b',' | b']' if self.depth == 0 => return true,
+            b'{' | b'[' => self.depth += 1,
+            b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+        false
+    }
+}
+
 /// A value as a cell of text, or None for null.
 pub(crate) fn cell(value: &RawValue) -> serde_json::Result<Option<Cow<'_, str>>> {
     match value.get() {
         "null" => Ok(None),
+        text if text.starts_with('"') && !text.contains('\\') => {
+            Ok(Some(text[1..text.len() - 1].into()))
+        }
         text if text.starts_with('"') => serde_json::from_str(text).map(|Key(text)| Some(text)),
         text => Ok(Some(text.into())),
     }
@@ -80,7 +140,14 @@ pub(crate) struct Lines {
 
 impl Lines {
     pub fn new(input: Box<dyn BufRead + Send>, lines_before: u64, at_start: bool) -> Result<Self> {
-        let mut lines = Self { input, bytes: Vec::new(), number: 0, ended_lines: lines_before, array: None, is_unfinished: false };
+        let mut lines = Self {
+            input,
+            bytes: Vec::new(),
+            number: 0,
+            ended_lines: lines_before,
+            array: None,
+            is_unfinished: false,
+        };
         if at_start && lines.skip_space()? == Some(b'[') {
             lines.input.consume(1);
             lines.array = Some(true);
@@ -92,7 +159,9 @@ impl Lines {
     fn skip_space(&mut self) -> Result<Option<u8>> {
         loop {
             match self.input.fill_buf()?.first().copied() {
-                Some(byte) if byte.is_ascii_whitespace() => self.ended_lines += u64::from(byte == b'\n'),
+                Some(byte) if byte.is_ascii_whitespace() => {
+                    self.ended_lines += u64::from(byte == b'\n')
+                }
                 other => return Ok(other),
             }
             self.input.consume(1);
@@ -105,11 +174,21 @@ impl Lines {
         self.number = self.ended_lines + 1;
         match (self.array, first) {
             (None | Some(false), None) => return Ok(false),
-            (Some(false), Some(_)) => return Err(Code::BadText.error(format!("line {} follows the end of the array", self.number)).with_hint("write one object a line, or one array of objects")),
+            (Some(false), Some(_)) => {
+                return Err(Code::BadText
+                    .error(format!("line {} follows the end of the array", self.number))
+                    .with_hint("write one object a line, or one array of objects"));
+            }
             (Some(true), _) => return self.element(),
             (None, Some(_)) => {}
         }
-        if self.input.by_ref().take(MAX_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut self.bytes)? > MAX_RECORD_BYTES {
+        if self
+            .input
+            .by_ref()
+            .take(MAX_RECORD_BYTES as u64 + 1)
+            .read_until(b'\n', &mut self.bytes)?
+            > MAX_RECORD_BYTES
+        {
             return Err(too_long(self.number));
         }
         self.is_unfinished = !self.bytes.ends_with(b"\n");
@@ -119,24 +198,16 @@ impl Lines {
 
     /// Takes the text up to the array's next comma or its end.
     fn element(&mut self) -> Result<bool> {
-        let (mut depth, mut quoted, mut escaped) = (0usize, false, false);
+        let mut nesting = Nesting::default();
         loop {
             let buffered = self.input.fill_buf()?;
             if buffered.is_empty() {
-                return Err(Code::BadText.error(format!("the array is cut short after line {}", self.number)));
+                return Err(Code::BadText
+                    .error(format!("the array is cut short after line {}", self.number)));
             }
             let end = buffered.iter().position(|&byte| {
                 self.ended_lines += u64::from(byte == b'\n');
-                match byte {
-                    _ if std::mem::take(&mut escaped) => {}
-                    b'\\' => escaped = quoted,
-                    b'"' => quoted = !quoted,
-                    b',' | b']' if !quoted && depth == 0 => return true,
-                    b'{' | b'[' if !quoted => depth += 1,
-                    b'}' | b']' if !quoted => depth = depth.saturating_sub(1),
-                    _ => {}
-                }
-                false
+                nesting.ends_element(byte)
             });
             let taken = end.unwrap_or(buffered.len());
             self.bytes.extend_from_slice(&buffered[..taken]);
@@ -145,17 +216,21 @@ impl Lines {
             if self.bytes.len() > MAX_RECORD_BYTES {
                 return Err(too_long(self.number));
             } else if end.is_some() {
-                return if self.bytes.is_empty() && self.array == Some(false) { self.advance() } else { Ok(true) };
+                return if self.bytes.is_empty() && self.array == Some(false) {
+                    self.advance()
+                } else {
+                    Ok(true)
+                };
             }
         }
     }
 
     pub fn members(&self) -> Result<Members<'_>> {
-        serde_json::from_str(str::from_utf8(&self.bytes).map_err(|_| not_utf8())?).map_err(invalid)
+        Members::parse(&self.bytes)
     }
 }
 
-fn invalid(error: serde_json::Error) -> viewmill_change::Error {
+pub(crate) fn invalid(error: serde_json::Error) -> viewmill_change::Error {
     let text = error.to_string();
     let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);
     Code::BadText
@@ -163,55 +238,32 @@ fn invalid(error: serde_json::Error) -> viewmill_change::Error {
         .with_hint("write one whole object a line, or one array of objects")
 }
 
-pub(crate) struct Json {
-    lines: Lines,
-    /// For each field that is decoded, its name and where it last was in an object.
-    wanted: Vec<Option<(String, usize)>>,
-    null_text: Option<String>,
-    may_grow: bool,
-    keeps_bytes: bool,
+pub(crate) struct JsonFile {
+    pub lines: Lines,
+    pub objects: Objects,
+    pub may_grow: bool,
+    pub keeps_bytes: bool,
 }
 
-impl Json {
-    pub fn open(lines: Lines, fields: &[Field], reading: &Reading, may_grow: bool) -> Self {
-        let wanted =
-            fields.iter().map(|field| (!field.unused).then(|| (field.name.clone(), 0))).collect();
-        Self { lines, wanted, null_text: reading.text.null_text.clone(), may_grow, keeps_bytes: reading.skips_bad }
-    }
-}
-
-impl Codec for Json {
+impl Codec for JsonFile {
     fn lines(&self) -> Option<u64> {
         (!(self.may_grow && self.lines.is_unfinished)).then_some(self.lines.ended_lines)
     }
 
     fn read(&mut self, limit: usize) -> Result<Records> {
-        let mut columns: Vec<_> = self
-            .wanted
-            .iter_mut()
-            .map(|wanted| wanted.as_mut().map(|w| (w, StringBuilder::new())))
-            .collect();
-        let (mut records, mut bytes) = (Records::default(), 0);
-        while records.places.len() < limit && bytes < BATCH_BYTES && self.lines.advance()? && !(self.may_grow && self.lines.is_unfinished) {
-            let mut fault = |error| records.faults.push((records.places.len(), error));
-            let members = self.lines.members().map_err(&mut fault).unwrap_or(Members(Vec::new()));
-            for ((name, guess), column) in columns.iter_mut().flatten() {
-                let text = members
-                    .get(name, guess)
-                    .map_or(Ok(None), cell)
-                    .map_err(|error| fault(invalid(error)));
-                let text =
-                    text.unwrap_or(None).filter(|text| self.null_text.as_deref() != Some(text));
-                bytes += text.as_ref().map_or(0, |text| text.len());
-                column.append_option(text);
-            }
+        while self.objects.has_room(limit)
+            && self.lines.advance()?
+            && !(self.may_grow && self.lines.is_unfinished)
+        {
+            self.objects.add(
+                self.lines.number,
+                Ok(Some(Json { bytes: &self.lines.bytes, is_plain: false })),
+                None,
+            );
             if self.keeps_bytes {
-                records.bytes.get_or_insert_default().append_value(self.lines.bytes.trim_ascii_end());
+                self.objects.keep(self.lines.bytes.trim_ascii_end());
             }
-            records.places.push(self.lines.number);
         }
-        let finish = |(_, mut column): (_, StringBuilder)| Arc::new(column.finish()) as ArrayRef;
-        records.columns = columns.into_iter().map(|column| column.map(finish)).collect();
-        Ok(records)
+        Ok(self.objects.finish())
     }
 }

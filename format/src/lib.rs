@@ -1,23 +1,32 @@
 //! Records to batches and back: the codecs and the envelopes. It does not know where a file is or
 //! when to read it.
 
+mod avro;
 mod columnar;
 mod csv;
 mod csv_header;
+mod debezium;
 mod decode;
 mod encode;
 mod file;
 mod infer;
 mod json;
+mod meaning;
+mod messages;
+mod objects;
 mod options;
+mod registry;
 mod spelling;
 mod values;
 
+pub use debezium::CONNECTOR;
 pub use decode::{Decoded, Reading, Rejected, fit};
-pub use file::{Decoder, Part};
 pub use encode::{Encoder, TextEncoder};
+pub use file::{Decoder, Part};
 pub use infer::Inference;
+pub use messages::{Message, MessageDecoder, MessageEncoder};
 pub use options::{Format, TextOptions};
+pub use registry::Registry;
 
 /// The longest line of JSON or record of CSV.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -57,6 +66,16 @@ struct Records {
     faults: Vec<(usize, Error)>,
     /// Each record as it was written, where that is wanted and the format has such a thing.
     bytes: Option<BinaryBuilder>,
+    /// Where the codec knows, whether each row is put (1), deleted (-1) or passed over (0).
+    signs: Vec<i64>,
+    /// The rows that come from the same record as the one before them.
+    seconds: Vec<usize>,
+    /// The rows that stand for emptying the table.
+    truncations: Vec<usize>,
+    /// The rows whose keys may hold NULL.
+    null_keys: Vec<usize>,
+    /// The row and column of each value that an event left out, and whether that was an update.
+    unchanged: Vec<(usize, usize, bool)>,
 }
 
 trait Codec: Send {

@@ -8,21 +8,25 @@ use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use viewmill_change::{Code, OptionList, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+use crate::meaning::{DecimalMode, UNITS, Unit};
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Format {
     Csv,
     /// One object a line.
     Json,
     Parquet,
     Arrow,
+    Avro,
 }
 
 impl Format {
-    const NAMES: [(&str, Self); 4] = [
+    const NAMES: [(&str, Self); 5] = [
         ("csv", Self::Csv),
         ("json", Self::Json),
         ("parquet", Self::Parquet),
         ("arrow", Self::Arrow),
+        ("avro", Self::Avro),
     ];
 
     pub fn take(options: &mut OptionList) -> Result<Option<Self>> {
@@ -37,6 +41,7 @@ impl Format {
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
             "parquet" | "pq" => Some(Self::Parquet),
             "arrow" | "arrows" | "feather" | "ipc" => Some(Self::Arrow),
+            "avro" => Some(Self::Avro),
             _ => None,
         }
     }
@@ -77,7 +82,9 @@ pub struct TextOptions {
     pub(crate) decimal_comma: bool,
     pub(crate) date_format: Option<String>,
     pub(crate) timestamp_format: Option<String>,
-    encoding: Option<&'static Encoding>,
+    pub(crate) encoding: Option<&'static Encoding>,
+    pub(crate) decimal_mode: Option<DecimalMode>,
+    pub(crate) timestamp_unit: Option<Unit>,
     /// The options that were given, each with whether only CSV has it.
     given: Vec<(&'static str, bool)>,
 }
@@ -125,6 +132,15 @@ impl TextOptions {
             null_text: options.text("null_text"),
             decimal_comma: options.flag("decimal_comma")?.unwrap_or(false),
             encoding: options.text("encoding").map(encoding).transpose()?,
+            decimal_mode: options.choice(
+                "decimal_mode",
+                &[
+                    ("precise", DecimalMode::Precise),
+                    ("string", DecimalMode::Written),
+                    ("double", DecimalMode::Written),
+                ],
+            )?,
+            timestamp_unit: options.choice("timestamp_unit", &UNITS)?,
             given,
         })
     }
@@ -140,9 +156,23 @@ impl TextOptions {
 
     /// Fails if an option was given that `format` does not have.
     pub fn check(&self, format: Format) -> Result<()> {
+        let unfit = match format {
+            Format::Csv if self.decimal_mode == Some(DecimalMode::Precise) => Some("decimal_mode"),
+            Format::Parquet | Format::Arrow => self
+                .decimal_mode
+                .map(|_| "decimal_mode")
+                .or(self.timestamp_unit.map(|_| "timestamp_unit")),
+            _ => None,
+        };
         let fits = |only_csv: bool| format == Format::Csv || format == Format::Json && !only_csv;
-        match self.given.iter().find(|(_, only_csv)| !fits(*only_csv)) {
-            Some((name, _)) => Err(Code::BadOption
+        match self
+            .given
+            .iter()
+            .find(|(_, only_csv)| !fits(*only_csv))
+            .map(|(name, _)| *name)
+            .or(unfit)
+        {
+            Some(name) => Err(Code::BadOption
                 .error(format!("option \"{name}\" does not apply to {}", format.name()))),
             None => Ok(()),
         }
@@ -151,12 +181,20 @@ impl TextOptions {
     /// Whether a text file that begins with `start` can be read from any of its line breaks.
     pub fn can_tail(&self, format: Format, path: &Path, start: &[u8]) -> bool {
         let (marked, mark_bytes) = Encoding::for_bom(start).unzip();
-        let is_array = format == Format::Json && start[mark_bytes.unwrap_or(0)..].trim_ascii().starts_with(b"[");
-        format.is_text() && !is_array && Packing::of(path).is_none() && marked.or(self.encoding).is_none_or(Encoding::is_ascii_compatible)
+        let is_array = format == Format::Json
+            && start[mark_bytes.unwrap_or(0)..].trim_ascii().starts_with(b"[");
+        format.is_text()
+            && !is_array
+            && Packing::of(path).is_none()
+            && marked.or(self.encoding).is_none_or(Encoding::is_ascii_compatible)
     }
 
     /// The start of the file called `name` as UTF-8, after the rows that are skipped.
-    pub(crate) fn open(&self, bytes: impl Read + Send + 'static, name: &str) -> Result<Box<dyn BufRead + Send>> {
+    pub(crate) fn open(
+        &self,
+        bytes: impl Read + Send + 'static,
+        name: &str,
+    ) -> Result<Box<dyn BufRead + Send>> {
         let mut text = match Packing::of(Path::new(name)) {
             Some(Packing::Gzip) => self.text(flate2::read::MultiGzDecoder::new(bytes)),
             Some(Packing::Zstd) => self.text(zstd::Decoder::new(bytes)?),

@@ -5,6 +5,7 @@ use arrow::datatypes::DataType;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime};
 
 use crate::TextOptions;
+use crate::meaning::{MICROS, Meaning, Unit};
 
 /// Patterns with one reading, and the two with the day and month in either order.
 const DATES: [&str; 13] = [
@@ -27,6 +28,12 @@ const TIMES: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"];
 /// `text` in the plain spelling of `data_type`, if it has just one meaning as that.
 pub(crate) fn respelt(text: &str, data_type: &DataType, options: &TextOptions) -> Option<String> {
     match data_type {
+        DataType::Timestamp(..) | DataType::Time64(_)
+            if let Some(text) =
+                options.timestamp_unit.and_then(|unit| counted(text, data_type, unit)) =>
+        {
+            Some(text)
+        }
         DataType::Date32 => {
             Some(instant(text, options.date_format.as_deref(), None)?.date().to_string())
         }
@@ -40,6 +47,23 @@ pub(crate) fn respelt(text: &str, data_type: &DataType, options: &TextOptions) -
     }
 }
 
+/// A count of `unit`s since 1970 or since midnight. A count of seconds may have a fraction.
+fn counted(text: &str, data_type: &DataType, unit: Unit) -> Option<String> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let places = if unit == 1 { 6 } else { 0 };
+    let fraction = fraction.trim_end_matches('0');
+    let count = format!("{whole}{:0<places$}", &fraction[..fraction.floor_char_boundary(places)])
+        .parse()
+        .ok()?;
+    let unit = if unit == 1 { MICROS } else { unit };
+    if matches!(data_type, DataType::Time64(_)) {
+        Meaning::Time(unit)
+    } else {
+        Meaning::Timestamp(unit)
+    }
+    .count(count)
+}
+
 /// The option that would settle why `text` is not a `data_type`.
 pub(crate) fn hint(
     text: &str,
@@ -50,6 +74,12 @@ pub(crate) fn hint(
     Some(match data_type {
         _ if MISSING.contains(&text.trim().to_lowercase().as_str()) => {
             "if it stands for NULL, set null_text to it"
+        }
+        DataType::Timestamp(..) | DataType::Time64(_) if text.trim().parse::<f64>().is_ok() => {
+            match options.timestamp_unit {
+                None => "if it is a count, set timestamp_unit to 's', 'ms', 'us' or 'ns'",
+                Some(_) => "it is out of range in this timestamp_unit",
+            }
         }
         DataType::Date32 => {
             "give its pattern, as in date_format = '%d/%m/%Y', with %y for a year of two digits"
@@ -89,9 +119,9 @@ fn number(text: &str, data_type: &DataType, decimal_comma: bool) -> Option<Strin
         .join(".");
     plain.parse::<f64>().ok()?;
     if !data_type.is_floating() {
-plain = viewmill_change::without_exponent(&plain)?.into();
-}
-match plain.split_once('.') {
+        plain = viewmill_change::without_exponent(&plain)?.into();
+    }
+    match plain.split_once('.') {
         Some((whole, zeros))
             if data_type.is_integer() && zeros.bytes().all(|digit| digit == b'0') =>
         {

@@ -96,6 +96,7 @@ fn from_text(texts: &StringArray, to: &DataType, options: &TextOptions) -> Resul
         _ => {}
     }
     let has_own_spelling = match to {
+        DataType::Timestamp(..) | DataType::Time64(_) if options.timestamp_unit.is_some() => true,
         DataType::Date32 | DataType::Timestamp(..) => {
             options.date_format.is_some() || options.timestamp_format.is_some()
         }
@@ -112,8 +113,9 @@ fn from_text(texts: &StringArray, to: &DataType, options: &TextOptions) -> Resul
         (text, Some(plain)) if plain.is_valid(row) => Some(text.into()),
         (text, Some(_)) => spelling::respelt(text, to, options).or(Some(text.into())),
         // A date that starts with its year has one reading, whatever the pattern.
-        (text, None) => spelling::respelt(text, to, options)
-            .or((to.is_temporal() && text.get(4..5) == Some("-")).then(|| text.into())),
+        (text, None) => spelling::respelt(text, to, options).or((to.is_temporal()
+            && (text.get(4..5) == Some("-") || text.starts_with(['+', '-'])))
+        .then(|| text.into())),
     };
     let values = parsed(&(0..texts.len()).map(respelt).collect(), to)?;
     let misfits =

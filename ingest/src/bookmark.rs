@@ -113,27 +113,47 @@ impl Bookmark {
     }
 
     /// Whether `file` no longer starts with what has been read of it.
-    pub fn is_stale(&mut self, file: &File, path: &Path, reading: &Reading, thorough: bool) -> Result<bool> {
+    pub fn is_stale(
+        &mut self,
+        file: &File,
+        path: &Path,
+        reading: &Reading,
+        thorough: bool,
+    ) -> Result<bool> {
         let (stamp, seen) = (Stamp::of(&file.metadata()?), self.seen);
-        let has_grown = self.stamp.is_some_and(|old| old.bytes < stamp.bytes && old.created == stamp.created);
+        let has_grown =
+            self.stamp.is_some_and(|old| old.bytes < stamp.bytes && old.created == stamp.created);
         if self.is_at_start() || stamp.bytes < seen.bytes {
             return Ok(!self.is_at_start());
         }
-        if has_grown && !thorough && seen.bytes > ALWAYS_CHECKED_BYTES && !self.is_check_due() && self.end_sum.is_some() {
+        if has_grown
+            && !thorough
+            && seen.bytes > ALWAYS_CHECKED_BYTES
+            && !self.is_check_due()
+            && self.end_sum.is_some()
+        {
             self.is_unchecked = true;
             return Ok(Some(sum(file, seen.bytes - END_BYTES..seen.bytes)?) != self.end_sum);
         }
         let started = Instant::now();
         let differs = sum(file, 0..seen.bytes)? != seen.sum;
-        (self.is_unchecked, self.next_check) = (false, Some(started + (started.elapsed() * CHECK_SPACING).max(Duration::from_secs(1))));
-        Ok(differs || self.digest.is_some() && self.digest != self.digest_now(file, path, reading).ok())
+        (self.is_unchecked, self.next_check) = (
+            false,
+            Some(started + (started.elapsed() * CHECK_SPACING).max(Duration::from_secs(1))),
+        );
+        Ok(differs
+            || self.digest.is_some() && self.digest != self.digest_now(file, path, reading).ok())
     }
 
     /// A hash of the records that reading would pass over.
     fn digest_now(&self, file: &File, path: &Path, reading: &Reading) -> Result<u64> {
-        let (mut again, all) = (Self { records: 0, ..self.clone() }, vec![true; reading.columns.len()]);
-        let (mut opened, mut digest) = (again.open(file.try_clone()?, path, reading, &all, false)?, 0u64);
-        while again.records < self.records && let Some(decoded) = opened.decoder.read((self.records - again.records) as usize)? {
+        let (mut again, all) =
+            (Self { records: 0, ..self.clone() }, vec![true; reading.columns.len()]);
+        let (mut opened, mut digest) =
+            (again.open(file.try_clone()?, path, reading, &all, false)?, 0u64);
+        while again.records < self.records
+            && let Some(decoded) = opened.decoder.read((self.records - again.records) as usize)?
+        {
             again.records += decoded.records as u64;
             let hashes = hash_rows(&decoded.changes.arrays(), decoded.changes.len())?;
             digest = hashes.into_iter().fold(digest, |digest, hash| digest.rotate_left(1) ^ hash);
@@ -141,7 +161,14 @@ impl Bookmark {
         Ok(digest)
     }
 
-    pub fn open(&mut self, file: File, path: &Path, reading: &Reading, used: &[bool], may_grow: bool) -> Result<Opened> {
+    pub fn open(
+        &mut self,
+        file: File,
+        path: &Path,
+        reading: &Reading,
+        used: &[bool],
+        may_grow: bool,
+    ) -> Result<Opened> {
         let stamp = Stamp::of(&file.metadata()?);
         let can_tail = reading.text.can_tail(reading.format, path, &bytes(&file, 0..END_BYTES)?);
         let mut end = stamp.bytes;
@@ -161,15 +188,19 @@ impl Bookmark {
             lines_before: (self.start.bytes > 0).then_some(self.lines),
             may_grow: may_grow && can_tail,
         };
-        let mut decoder = Decoder::open(file.try_clone()?, part, path.display().to_string(), reading, used)?;
+        let mut decoder =
+            Decoder::open(file.try_clone()?, part, path.display().to_string(), reading, used)?;
         let mut passed = 0;
-        while passed < self.records && let Some(decoded) = decoder.read((self.records - passed) as usize)? {
+        while passed < self.records
+            && let Some(decoded) = decoder.read((self.records - passed) as usize)?
+        {
             passed += decoded.records as u64;
         }
         let is_text = reading.format.is_text();
         if !is_text {
             // Its codec reads it out of order.
-            *prefix.lock() = Prefix { bytes: stamp.bytes, sum: sum(&File::open(path)?, 0..stamp.bytes)? };
+            *prefix.lock() =
+                Prefix { bytes: stamp.bytes, sum: sum(&File::open(path)?, 0..stamp.bytes)? };
         }
         Ok(Opened { decoder, file, stamp, can_tail, is_text, prefix })
     }
@@ -182,10 +213,14 @@ impl Bookmark {
             self.records += decoded.records as u64;
             return Ok(Some(decoded));
         }
-        self.end_sum = Some(sum(&opened.file, self.seen.bytes.saturating_sub(END_BYTES)..self.seen.bytes)?);
-        (self.stamp, self.holds_back) = (Some(opened.stamp), self.holds_back || opened.decoder.lines().is_none());
+        self.end_sum =
+            Some(sum(&opened.file, self.seen.bytes.saturating_sub(END_BYTES)..self.seen.bytes)?);
+        (self.stamp, self.holds_back) =
+            (Some(opened.stamp), self.holds_back || opened.decoder.lines().is_none());
         // Until there is a record, the header may not be whole.
-        if let Some(lines) = opened.decoder.lines().filter(|_| opened.can_tail && !self.is_at_start()) {
+        if let Some(lines) =
+            opened.decoder.lines().filter(|_| opened.can_tail && !self.is_at_start())
+        {
             (self.start, self.lines, self.records) = (self.seen, lines, 0);
         }
         Ok(None)
@@ -200,6 +235,10 @@ impl Bookmark {
 
 impl Opened {
     pub fn read_bytes(&mut self) -> u64 {
-        if self.is_text { self.prefix.lock().bytes } else { self.file.stream_position().unwrap_or(0) }
+        if self.is_text {
+            self.prefix.lock().bytes
+        } else {
+            self.file.stream_position().unwrap_or(0)
+        }
     }
 }

@@ -6,19 +6,22 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use arrow::array::new_null_array;
-use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Column, Envelope, Error, OptionList, Result};
+use viewmill_change::{BATCH_ROWS, Code, Column, Envelope, Error, OptionList, Result, cbor};
 use viewmill_format::{Format, Inference, Reading, TextOptions};
 
+use crate::bad_records::BadRecords;
 use crate::bookmark::{Bookmark, Opened};
-use crate::listing::{Stamp, io_error, list};
+use crate::listing::{Stamp, io_error, list, root};
 use crate::shape::Decoding;
-use crate::{BadRecords, Origin, Pace, Progress, Shape, Source, Taken};
+use crate::{Marks, Origin, Pace, Progress, Shape, Source, Taken};
 
 /// How long a file that is being saved again must stand still, or one that is gone stay away.
 const QUIET: Duration = Duration::from_millis(300);
 /// A file that cannot be read may only be half written, if it changed this recently.
 const WRITING: Duration = Duration::from_secs(3);
+
+/// What the name of a bookmark's mark starts with.
+const FILE_MARK: &str = "file:";
 
 pub struct FileSource {
     /// Each `path` that it has had, with the folder that it is relative to.
@@ -34,6 +37,11 @@ pub struct FileSource {
     /// By the files' full paths.
     bookmarks: BTreeMap<PathBuf, Bookmark>,
     last_origin: Origin,
+    /// The marks name files from here, so that they may be moved together.
+    root: PathBuf,
+    first_marks: Marks,
+    /// The files whose bookmarks have changed since the marks were taken.
+    moved: HashSet<PathBuf>,
     missing: HashMap<PathBuf, Instant>,
     warned: HashSet<PathBuf>,
     /// Each with the bytes that are left of it.
@@ -51,26 +59,48 @@ fn not_found(base: &Path, path: &str) -> Error {
 }
 
 impl FileSource {
-    /// Takes its options, and finds the files, whose `path` is relative to `base`.
-    pub fn new(mut options: OptionList, base: &Path, shape: Shape, progress: &dyn Progress) -> Result<Self> {
+    /// Takes its options, and finds the files. Each of `paths` comes with the folder that it is
+    /// relative to, and the last is the one in the options.
+    pub fn new(
+        mut options: OptionList,
+        paths: Vec<(PathBuf, String)>,
+        shape: Shape,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
         let (path, decoding) = (options.required("path")?, Decoding::take(&mut options, &shape)?);
-        let retracts_deleted = options.choice("on_delete", &[("keep", false), ("retract", true)])?.unwrap_or(false);
+        let (base, root) = (&paths[paths.len() - 1].0, root(&paths[0].0, &paths[0].1));
+        let retracts_deleted =
+            options.choice("on_delete", &[("keep", false), ("retract", true)])?.unwrap_or(false);
         options.finish()?;
         let can_replace = shape.envelope == Envelope::Append && shape.retains;
         if retracts_deleted && !can_replace {
-            return Err(Code::BadOption.error("on_delete = 'retract' needs the append envelope, and the rows retained"));
+            return Err(Code::BadOption
+                .error("on_delete = 'retract' needs the append envelope, and the rows retained"));
         }
-        let files = list(base, &path)?;
-        let whole = base.join(&path);
-        let awaits_files = whole.is_dir() || path.contains('*') && whole.parent().is_some_and(Path::is_dir) && shape.may_grow;
-        if files.is_empty() && (shape.columns.is_empty() || !awaits_files) {
-            return Err(not_found(base, &path));
-        }
+        let files = if shape.marks.is_empty() {
+            Self::find(base, &path, !shape.columns.is_empty(), shape.may_grow)?
+        } else {
+            Vec::new()
+        };
         let example = files.first().map_or(Path::new(&path), |(file, _)| file);
-        let (by_extension, format) = (decoding.format.is_none(), decoding.format.or(Format::of(example)).ok_or_else(|| no_format(example))?);
-        let reading = decoding.reading(format, shape, |text| infer(&files, format, text, progress))?;
+        let (by_extension, format) = (
+            decoding.format.is_none(),
+            decoding.known_format().or(Format::of(example)).ok_or_else(|| no_format(example))?,
+        );
+        let restored = shape
+            .marks
+            .iter()
+            .filter_map(|(name, mark)| Some((root.join(name.strip_prefix(FILE_MARK)?), mark)));
+        let bookmarks = restored
+            .map(|(full, mark)| Ok((full, cbor::decode(mark)?)))
+            .collect::<Result<BTreeMap<_, Bookmark>>>()?;
+        let (reading, first_marks) =
+            decoding.reading(format, shape, |text| infer(&files, format, text, progress))?;
         Ok(Self {
-            paths: vec![(base.into(), path)],
+            paths,
+            root,
+            first_marks,
+            moved: HashSet::new(),
             by_extension,
             bad: BadRecords { skips_all: reading.skips_bad, skips_next: false },
             reading,
@@ -78,8 +108,8 @@ impl FileSource {
             retracts_deleted,
             pace: Pace::Final,
             full_paths: HashMap::new(),
-            bookmarks: BTreeMap::new(),
-            last_origin: 0,
+            last_origin: bookmarks.values().map(|bookmark| bookmark.origin).max().unwrap_or(0),
+            bookmarks,
             missing: HashMap::new(),
             warned: HashSet::new(),
             waiting: VecDeque::new(),
@@ -91,6 +121,28 @@ impl FileSource {
         })
     }
 
+    /// The files at `path`. There must be some, unless it is a place where they may yet come.
+    fn find(
+        base: &Path,
+        path: &str,
+        can_wait: bool,
+        may_grow: bool,
+    ) -> Result<Vec<(PathBuf, Stamp)>> {
+        let (files, whole) = (list(base, path)?, base.join(path));
+        let awaits_files = whole.is_dir()
+            || path.contains('*') && whole.parent().is_some_and(Path::is_dir) && may_grow;
+        if files.is_empty() && !(can_wait && awaits_files) {
+            Err(not_found(base, path))
+        } else {
+            Ok(files)
+        }
+    }
+
+    /// Fails if a source could not follow `path`.
+    pub fn check_path(base: &Path, path: &str) -> Result<()> {
+        Self::find(base, path, true, false).map(drop)
+    }
+
     fn report(&mut self, progress: &dyn Progress) {
         let (done, left) = self.open.as_mut().map_or((0, 0), |(_, opened, bytes)| {
             let left = opened.stamp.bytes.saturating_sub(opened.read_bytes()).min(*bytes);
@@ -99,11 +151,19 @@ impl FileSource {
         let (read, left) = (self.read_bytes + done, left + self.waiting_bytes);
         progress.bytes(read, read + left);
         // The records that are left are taken to be as long as those so far.
-        progress.lag((left as f64 * self.read_records.max(1) as f64 / read.max(100) as f64).ceil() as u64);
+        progress
+            .lag((left as f64 * self.read_records.max(1) as f64 / read.max(100) as f64).ceil()
+                as u64);
     }
 
     /// Opens a file where it was left, or reads all of it if it has been saved again.
-    fn start(&mut self, path: &Path, bytes: u64, used: &[bool], progress: &dyn Progress) -> Result<Option<Taken>> {
+    fn start(
+        &mut self,
+        path: &Path,
+        bytes: u64,
+        used: &[bool],
+        progress: &dyn Progress,
+    ) -> Result<Option<Taken>> {
         let full = &self.full_paths[path];
         let file = match File::open(path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
@@ -115,50 +175,54 @@ impl FileSource {
         });
         let may_grow = self.pace != Pace::Final;
         if !bookmark.is_stale(&file, path, &self.reading, self.pace != Pace::Following)? {
-            self.open = Some((path.into(), bookmark.open(file, path, &self.reading, used, may_grow)?, bytes));
+            self.open = Some((
+                path.into(),
+                bookmark.open(file, path, &self.reading, used, may_grow)?,
+                bytes,
+            ));
             return Ok(None);
         }
         if self.pace == Pace::Following && Stamp::of(&file.metadata()?).is_younger_than(QUIET) {
             return Ok(None);
         }
         if !self.can_replace {
-            let error = Code::WrongState.error("the file has changed where it was already read").at(path.display());
+            let error = Code::WrongState
+                .error("the file has changed where it was already read")
+                .at(path.display());
             return Err(error.with_hint("put it back as it was, and further changes in a new file"));
         }
         let (mut new, mut rows) = (Bookmark::new(bookmark.origin), Vec::new());
         let mut opened = new.open(file, path, &self.reading, used, may_grow)?;
         while let Some(decoded) = new.read(&mut opened, BATCH_ROWS)? {
             let skips_next = self.bad.skips_next && decoded.rejected.is_empty();
-            let (changes, stop) = self.bad.sift(decoded, progress);
-            stop.map_or(Ok(()), |record| Err(record.cause))?;
+            let sifted = self.bad.sift(decoded, &self.reading.key, progress)?;
+            sifted.stop.map_or(Ok(()), Err)?;
             self.bad.skips_next = skips_next;
-            rows.push(changes);
+            rows.push(sifted.changes);
         }
+        self.moved.insert(full.clone());
         *bookmark = new;
         Ok(Some(Taken::Replacement(bookmark.origin, rows)))
     }
 
     fn go_on(&mut self, limit: usize, progress: &dyn Progress) -> Result<Option<Taken>> {
         let (path, mut opened, bytes) = self.open.take().expect("a file is open");
-        let bookmark = self.bookmarks.get_mut(&self.full_paths[&path]).expect("an open file has one");
+        let bookmark =
+            self.bookmarks.get_mut(&self.full_paths[&path]).expect("an open file has one");
+        self.moved.insert(self.full_paths[&path].clone());
         let Some(decoded) = bookmark.read(&mut opened, limit)? else {
             self.read_bytes += bytes;
             return Ok(None);
         };
         let records = decoded.records;
         self.read_records += records as u64;
-        let (changes, stop) = self.bad.sift(decoded, progress);
-        match stop {
-            Some(record) => {
-                bookmark.step_back(records - record.records_before, opened, &path, &self.reading);
-                self.failure = Some(record.cause);
-            }
+        let mut sifted = self.bad.sift(decoded, &self.reading.key, progress)?;
+        self.failure = sifted.stop.take();
+        match self.failure {
+            Some(_) => bookmark.step_back(records - sifted.records, opened, &path, &self.reading),
             None => self.open = Some((path, opened, bytes)),
         }
-        // The file was opened before these columns were added.
-        let added = self.reading.columns[changes.columns().len()..].iter().map(|column| new_null_array(&column.data_type, changes.len()));
-        let changes: ChangeBatch = changes.with_columns(changes.columns().iter().cloned().chain(added).collect());
-        Ok(Some(Taken::Records(bookmark.origin, changes)))
+        Ok(Some(sifted.taken(bookmark.origin)))
     }
 }
 
@@ -167,53 +231,84 @@ impl Source for FileSource {
         &self.reading.columns
     }
 
-    fn add_column(&mut self, column: Column) {
-        self.reading.add_column(column);
-    }
-
-    /// Follows another `path` as well.
-    fn set_options(&mut self, mut options: OptionList, base: &Path) -> Result<()> {
-        let path = options.required("path")?;
-        options.finish()?;
-        if list(base, &path)?.is_empty() {
-            return Err(not_found(base, &path));
+    fn marks(&mut self) -> Result<Marks> {
+        let mut marks = std::mem::take(&mut self.first_marks);
+        for full in self.moved.drain() {
+            let name =
+                format!("{FILE_MARK}{}", full.strip_prefix(&self.root).unwrap_or(&full).display());
+            marks.insert(name, self.bookmarks.get(&full).map_or(Ok(Vec::new()), cbor::encode)?);
         }
-        self.paths.push((base.into(), path));
-        Ok(())
+        Ok(marks)
     }
 
     fn look(&mut self, pace: Pace, progress: &dyn Progress) -> Result<()> {
         let (mut waiting, mut listed) = (VecDeque::new(), HashSet::new());
-        for (file, stamp) in self.paths.iter().map(|(base, path)| list(base, path)).collect::<Result<Vec<_>>>()?.concat() {
+        for (file, stamp) in self
+            .paths
+            .iter()
+            .map(|(base, path)| list(base, path))
+            .collect::<Result<Vec<_>>>()?
+            .concat()
+        {
             if self.by_extension && Format::of(&file) != Some(self.reading.format) {
                 // A writer's temporary file is soon renamed.
                 if pace != Pace::Final && stamp.is_younger_than(WRITING) {
                     continue;
                 }
-                let error = Code::BadData.error(format!("not a {} file, as the others are", self.reading.format.name()));
-                return Err(error.at(file.display()).with_hint("choose the files with a glob, or set format"));
+                let error = Code::BadData
+                    .error(format!("not a {} file, as the others are", self.reading.format.name()));
+                return Err(error
+                    .at(file.display())
+                    .with_hint("choose the files with a glob, or set format"));
             }
-            let full = self.full_paths.entry(file.clone()).or_insert_with(|| file.canonicalize().unwrap_or(file.clone()));
+            let full = self
+                .full_paths
+                .entry(file.clone())
+                .or_insert_with(|| file.canonicalize().unwrap_or(file.clone()));
             if !listed.insert(full.clone()) {
                 continue;
             }
             match self.bookmarks.get(full) {
-                Some(bookmark) if bookmark.stamp == Some(stamp) && !(bookmark.is_unchecked && bookmark.is_check_due()) && !(bookmark.holds_back && pace == Pace::Final) => {
-                    if bookmark.holds_back && !stamp.is_younger_than(WRITING) && self.warned.insert(full.clone()) {
-                        progress.warn(format!("{}: the last line is not read until it ends in a line break", file.display()));
+                Some(bookmark)
+                    if bookmark.stamp == Some(stamp)
+                        && !(bookmark.is_unchecked && bookmark.is_check_due())
+                        && !(bookmark.holds_back && pace == Pace::Final) =>
+                {
+                    if bookmark.holds_back
+                        && !stamp.is_younger_than(WRITING)
+                        && self.warned.insert(full.clone())
+                    {
+                        progress.warn(format!(
+                            "{}: the last line is not read until it ends in a line break",
+                            file.display()
+                        ));
                     }
                 }
-                bookmark => waiting.push_back((file, stamp.bytes.saturating_sub(bookmark.map_or(0, Bookmark::read_bytes)))),
+                bookmark => waiting.push_back((
+                    file,
+                    stamp.bytes.saturating_sub(bookmark.map_or(0, Bookmark::read_bytes)),
+                )),
             }
         }
-        let gone = self.bookmarks.keys().filter(|full| self.retracts_deleted && !listed.contains(*full));
-        self.missing = gone.map(|full| (full.clone(), self.missing.get(full).copied().unwrap_or_else(Instant::now))).collect();
-        (self.pace, self.waiting_bytes, self.waiting) = (pace, waiting.iter().map(|(_, bytes)| bytes).sum(), waiting);
+        let gone =
+            self.bookmarks.keys().filter(|full| self.retracts_deleted && !listed.contains(*full));
+        self.missing = gone
+            .map(|full| {
+                (full.clone(), self.missing.get(full).copied().unwrap_or_else(Instant::now))
+            })
+            .collect();
+        (self.pace, self.waiting_bytes, self.waiting) =
+            (pace, waiting.iter().map(|(_, bytes)| bytes).sum(), waiting);
         self.report(progress);
         Ok(())
     }
 
-    fn read(&mut self, used: &[bool], limit: usize, progress: &dyn Progress) -> Result<Option<Taken>> {
+    fn read(
+        &mut self,
+        used: &[bool],
+        limit: usize,
+        progress: &dyn Progress,
+    ) -> Result<Option<Taken>> {
         loop {
             self.failure.clone().map_or(Ok(()), Err)?;
             let (path, taken) = if let Some((path, ..)) = &self.open {
@@ -223,11 +318,17 @@ impl Source for FileSource {
                 let taken = self.start(&path, bytes, used, progress);
                 (path, taken)
             } else {
-                let gone = self.missing.extract_if(|_, since| self.pace != Pace::Following || since.elapsed() > QUIET).next();
+                let gone = self
+                    .missing
+                    .extract_if(|_, since| self.pace != Pace::Following || since.elapsed() > QUIET)
+                    .next();
+                self.moved.extend(gone.iter().map(|(full, _)| full.clone()));
                 let bookmark = gone.and_then(|(full, _)| self.bookmarks.remove(&full));
                 return Ok(bookmark.map(|bookmark| Taken::Replacement(bookmark.origin, Vec::new())));
             };
-            let is_being_written = || path.metadata().is_ok_and(|metadata| Stamp::of(&metadata).is_younger_than(WRITING));
+            let is_being_written = || {
+                path.metadata().is_ok_and(|metadata| Stamp::of(&metadata).is_younger_than(WRITING))
+            };
             if taken.is_err() && self.pace == Pace::Following && is_being_written() {
                 self.waiting.clear();
                 return Ok(None);
@@ -248,9 +349,7 @@ impl Source for FileSource {
 fn no_format(example: &Path) -> Error {
     let error =
         Code::BadOption.error("the format cannot be told from the name").at(example.display());
-    error.with_hint(
-        "set format to 'csv', 'json', 'parquet' or 'arrow'",
-    )
+    error.with_hint("set format to 'csv', 'json', 'parquet', 'arrow' or 'avro'")
 }
 
 fn infer(
@@ -267,5 +366,11 @@ fn infer(
         }
     }
     inference.warnings.drain(..).for_each(|warning| progress.warn(warning));
-    Ok(inference.columns())
+    let none = || {
+        Code::BadData
+            .error("no columns were found")
+            .at(files[0].0.display())
+            .with_hint("declare them")
+    };
+    Some(inference.columns()).filter(|columns| !columns.is_empty()).ok_or_else(none)
 }

@@ -1,17 +1,22 @@
 //! Sources: where a table's records are, and how far they have been read. It knows nothing of
 //! views or sinks.
 
+mod bad_records;
 mod bookmark;
 mod file_source;
+mod kafka_source;
 mod listing;
+mod partitions;
 mod shape;
 
-use std::path::Path;
+use std::collections::BTreeMap;
 
-use viewmill_change::{ChangeBatch, Column, OptionList, Result};
-use viewmill_format::{Decoded, Rejected};
+use arrow::array::ArrayRef;
+use viewmill_change::{ChangeBatch, Column, Result};
+use viewmill_format::Rejected;
 
 pub use file_source::FileSource;
+pub use kafka_source::{KafkaSource, check_kafka};
 pub use shape::Shape;
 
 /// Hears how a source is getting on.
@@ -22,6 +27,8 @@ pub trait Progress {
     fn lag(&self, records: u64);
     fn skipped(&self, record: Rejected);
     fn warn(&self, warning: String);
+    /// The table's rows that have `keys`, followed by the records that it has yet to be given.
+    fn stored(&self, keys: &[ArrayRef]) -> Result<Vec<ChangeBatch>>;
 }
 
 /// Why a source is being read.
@@ -38,43 +45,37 @@ pub enum Pace {
 /// Tells a table's files apart.
 pub type Origin = u64;
 
+/// How far a source has been read, in parts that change separately. Only the source knows their form.
+pub type Marks = BTreeMap<String, Vec<u8>>;
+
 pub enum Taken {
+    /// With no records, the source has nothing for the moment but has not reached its end.
     Records(Origin, ChangeBatch),
     /// These rows take the place of all that came from the origin.
     Replacement(Origin, Vec<ChangeBatch>),
+    /// The table is emptied, and then takes these records.
+    Afresh(ChangeBatch),
 }
 
 pub trait Source: Send {
     fn columns(&self) -> &[Column];
-    /// Adds a column that the records to come have.
-    fn add_column(&mut self, column: Column);
-    fn set_options(&mut self, options: OptionList, base: &Path) -> Result<()>;
+
     /// Notes where the source ends now.
     fn look(&mut self, pace: Pace, progress: &dyn Progress) -> Result<()>;
+
     /// At most `limit` records, or None at the end that was noted. A column that is not `used` is
     /// not decoded. After an error the source stays just before its cause.
-    fn read(&mut self, used: &[bool], limit: usize, progress: &dyn Progress) -> Result<Option<Taken>>;
+    fn read(
+        &mut self,
+        used: &[bool],
+        limit: usize,
+        progress: &dyn Progress,
+    ) -> Result<Option<Taken>>;
+
+    /// The marks that have changed since the last call, of which an empty one is gone. A source
+    /// that is made with all of them goes on after the records that have been taken.
+    fn marks(&mut self) -> Result<Marks>;
+
     /// Has the next read try again, and with `skip` pass over one bad record.
     fn resume(&mut self, skip: bool);
-}
-
-/// What becomes of bad records.
-#[derive(Default)]
-struct BadRecords {
-    skips_all: bool,
-    skips_next: bool,
-}
-
-impl BadRecords {
-    /// The changes up to the first bad record that stops the source, and that record.
-    fn sift(&mut self, decoded: Decoded, progress: &dyn Progress) -> (ChangeBatch, Option<Rejected>) {
-        let mut skips_next = std::mem::take(&mut self.skips_next);
-        for record in decoded.rejected {
-            if !self.skips_all && !std::mem::take(&mut skips_next) {
-                return (decoded.changes.slice(0, record.changes_before), Some(record));
-            }
-            progress.skipped(record);
-        }
-        (decoded.changes, None)
-    }
 }

@@ -17,11 +17,17 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     pub fn of(metadata: &fs::Metadata) -> Self {
-        Self { bytes: metadata.len(), modified: metadata.modified().ok(), created: metadata.created().ok() }
+        Self {
+            bytes: metadata.len(),
+            modified: metadata.modified().ok(),
+            created: metadata.created().ok(),
+        }
     }
 
     pub fn is_younger_than(&self, age: Duration) -> bool {
-        self.modified.and_then(|modified| modified.elapsed().ok()).is_some_and(|elapsed| elapsed < age)
+        self.modified
+            .and_then(|modified| modified.elapsed().ok())
+            .is_some_and(|elapsed| elapsed < age)
     }
 }
 
@@ -56,6 +62,17 @@ pub(crate) fn list(base: &Path, path: &str) -> Result<Vec<(PathBuf, Stamp)>> {
     Ok(files)
 }
 
+/// The full path of the deepest folder that holds all that `path` can stand for.
+pub(crate) fn root(base: &Path, path: &str) -> PathBuf {
+    let plain =
+        Path::new(path).iter().take_while(|part| !part.to_string_lossy().contains(['*', '?', '[']));
+    let start = Path::new(".").join(base).join(plain.collect::<PathBuf>());
+    // Whether it is there yet must make no difference.
+    let start =
+        if path.contains(['*', '?', '[']) { &start } else { start.parent().unwrap_or(&start) };
+    start.canonicalize().or_else(|_| std::path::absolute(start)).unwrap_or_default()
+}
+
 fn is_hidden(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(['.', '_']))
 }
@@ -64,7 +81,9 @@ fn add(path: PathBuf, depth: usize, files: &mut Vec<(PathBuf, Stamp)>) -> Result
     const MAX_DEPTH: usize = 32;
     let metadata = match fs::metadata(&path) {
         // It has just been removed, unless it is a broken link.
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound && !path.is_symlink() => return Ok(()),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound && !path.is_symlink() => {
+            return Ok(());
+        }
         found => found.map_err(|error| io_error(&path, error))?,
     };
     if metadata.is_file() {

@@ -37,7 +37,10 @@ pub(crate) fn stopping() -> Error {
 impl Clients {
     /// A `socket` is closed for reading at the stop, which wakes its thread.
     pub fn enter(&self, interrupt: &Interrupt, socket: Option<TcpStream>) -> Result<Ticket> {
-        let (id, secret) = (self.0.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1) & i32::MAX, rand::random());
+        let (id, secret) = (
+            self.0.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1) & i32::MAX,
+            rand::random(),
+        );
         let mut entries = self.0.entries.lock();
         self.check()?;
         entries.insert(id, (secret, interrupt.clone(), socket));
@@ -53,8 +56,12 @@ impl Clients {
     }
 
     pub fn cancel(&self, id: i32, secret: i32) {
-        if let Some((_, interrupt, _)) = self.0.entries.lock().get(&id).filter(|(own, ..)| *own == secret) {
-            interrupt.set(Some(Code::Cancelled.error("the statement was cancelled at the client's request")));
+        if let Some((_, interrupt, _)) =
+            self.0.entries.lock().get(&id).filter(|(own, ..)| *own == secret)
+        {
+            interrupt.set(Some(
+                Code::Cancelled.error("the statement was cancelled at the client's request"),
+            ));
         }
     }
 

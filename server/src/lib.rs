@@ -48,15 +48,21 @@ struct Context {
 }
 
 fn bind(address: &str, flag: &str, has_password: bool) -> Result<TcpListener> {
-    let invalid = |cause| Code::BadOption.error(format!("{flag} {address}: {cause}")).with_hint("write HOST:PORT");
+    let invalid = |cause| {
+        Code::BadOption.error(format!("{flag} {address}: {cause}")).with_hint("write HOST:PORT")
+    };
     let addresses: Vec<SocketAddr> = address.to_socket_addrs().map_err(invalid)?.collect();
     if !has_password && addresses.iter().any(|address| !address.ip().to_canonical().is_loopback()) {
-        let error = Code::Forbidden.error(format!("{flag} {address} can be reached from other machines, and there is no password"));
+        let error = Code::Forbidden.error(format!(
+            "{flag} {address} can be reached from other machines, and there is no password"
+        ));
         return Err(error.with_hint("set VIEWMILL_ADMIN_PASSWORD, or listen on 127.0.0.1"));
     }
     TcpListener::bind(&addresses[..]).map_err(|cause| {
         let what = if cause.kind() == ErrorKind::AddrInUse { "port" } else { "address" };
-        Error::from(cause).at(format_args!("cannot listen on {address}")).with_hint(format!("choose another {what} with {flag}"))
+        Error::from(cause)
+            .at(format_args!("cannot listen on {address}"))
+            .with_hint(format!("choose another {what} with {flag}"))
     })
 }
 
@@ -69,19 +75,33 @@ fn tune(socket: socket2::SockRef) -> std::io::Result<()> {
 impl Server {
     pub fn bind(config: Config) -> Result<Self> {
         let has_password = config.password.is_some();
-        Ok(Self { pg: bind(&config.pg, "--pg", has_password)?, http: bind(&config.http, "--http", has_password)?, config })
+        Ok(Self {
+            pg: bind(&config.pg, "--pg", has_password)?,
+            http: bind(&config.http, "--http", has_password)?,
+            config,
+        })
     }
 
     /// Serves until SIGINT or SIGTERM, and then ends the connections. `ready` is given the
     /// PostgreSQL and HTTP addresses once both answer.
-    pub fn serve(self, service: Arc<Service>, ready: impl FnOnce(SocketAddr, SocketAddr)) -> Result<()> {
+    pub fn serve(
+        self,
+        service: Arc<Service>,
+        ready: impl FnOnce(SocketAddr, SocketAddr),
+    ) -> Result<()> {
         let Self { config, pg, http } = self;
         let runtime = runtime(config.max_connections)?;
         let context = Arc::new(Context { config, service, clients: Clients::default() });
         let outcome = runtime.block_on(async {
-            let (mut signals, addresses) = (Signals::new()?, (pg.local_addr()?, http.local_addr()?));
-            let [pg, http] = [pg, http].map(|listener| listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener)));
-            let accepting = futures::future::join(pg::accept(pg?, &context), http::accept(http?, &context));
+            let (mut signals, addresses) =
+                (Signals::new()?, (pg.local_addr()?, http.local_addr()?));
+            let [pg, http] = [pg, http].map(|listener| {
+                listener
+                    .set_nonblocking(true)
+                    .and_then(|()| tokio::net::TcpListener::from_std(listener))
+            });
+            let accepting =
+                futures::future::join(pg::accept(pg?, &context), http::accept(http?, &context));
             ready(addresses.0, addresses.1);
             tokio::select! {
                 _ = accepting => {}
@@ -103,7 +123,10 @@ impl Server {
 
 fn runtime(max_connections: usize) -> Result<Runtime> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    runtime.worker_threads(2).max_blocking_threads(2 * max_connections).thread_stack_size(viewmill_sql::STACK_BYTES);
+    runtime
+        .worker_threads(2)
+        .max_blocking_threads(2 * max_connections)
+        .thread_stack_size(viewmill_sql::STACK_BYTES);
     Ok(runtime.thread_name("http").enable_all().build()?)
 }
 
@@ -127,7 +150,11 @@ impl Signals {
 /// The next connection. A failure, such as too many open files, only makes it wait.
 async fn next_connection(listener: &tokio::net::TcpListener) -> tokio::net::TcpStream {
     loop {
-        match listener.accept().await.and_then(|(stream, _)| tune((&stream).into()).map(|()| stream)) {
+        match listener
+            .accept()
+            .await
+            .and_then(|(stream, _)| tune((&stream).into()).map(|()| stream))
+        {
             Ok(stream) => return stream,
             Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
         }
@@ -140,17 +167,23 @@ fn too_many_clients(config: &Config) -> Error {
 }
 
 fn too_much_to_load() -> Error {
-    Code::Limit.error(format!("one load may have at most {} GiB", MAX_LOAD_BYTES >> 30)).with_hint("send it in parts, or read it as a file source")
+    Code::Limit
+        .error(format!("one load may have at most {} GiB", MAX_LOAD_BYTES >> 30))
+        .with_hint("send it in parts, or read it as a file source")
 }
 
 /// Fails if a relation's changes could not be told from the fields that are added to them.
 fn check_no_diff(schema: &arrow::datatypes::Schema) -> Result<()> {
     match schema.index_of(viewmill_format::DIFF_FIELD) {
-        Ok(_) => Err(Code::BadStatement.error("a relation with a column called _diff cannot be followed").with_hint("rename it in a view")),
+        Ok(_) => Err(Code::BadStatement
+            .error("a relation with a column called _diff cannot be followed")
+            .with_hint("rename it in a view")),
         Err(_) => Ok(()),
     }
 }
 
 fn no_column(name: &str, columns: &[viewmill_change::Column]) -> Error {
-    Code::UndefinedColumn.error(format!("column \"{name}\" does not exist")).suggesting(name, columns.iter().map(|column| &column.name))
+    Code::UndefinedColumn
+        .error(format!("column \"{name}\" does not exist"))
+        .suggesting(name, columns.iter().map(|column| &column.name))
 }

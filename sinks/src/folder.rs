@@ -1,131 +1,167 @@
 //! A folder of whole files. Each holds whole epochs, is named after its last one, and is written
 //! under a hidden name and then renamed, so that a reader never sees a part of one.
+//!
+//! With a data folder, a file is committed when `.sink` names its epoch. So a reader may take the
+//! files away, and one that was committed but not yet renamed is renamed at the next start.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
 use viewmill_change::{Code, Epoch, Error, OptionList, Result};
 use viewmill_format::{Encoder, Format};
 
-/// How long a file takes in further epochs, so that small ones do not each make a file.
-const FILE_SPAN: Duration = Duration::from_millis(250);
-/// Also shows that a sink has the folder.
+use crate::envelope::Wrapper;
+use crate::{Committed, Delivery, Destination};
+
+const RECORD: &str = ".sink";
 const UNFINISHED: &str = ".unfinished";
 
 pub(crate) struct Folder {
     path: PathBuf,
     format: Format,
     escape_formulas: bool,
-    schema: SchemaRef,
-    open: Option<(Encoder, Instant)>,
-    last_epoch: Epoch,
-    has_files: bool,
-    claimed: bool,
+    wrapper: Wrapper,
+    is_durable: bool,
+    /// The folder itself, locked against other sinks.
+    lock: Option<File>,
+    committed: Option<Committed>,
+}
+
+fn taken() -> Error {
+    Code::WrongState
+        .error("the folder holds another sink's files")
+        .with_hint("remove the folder, or choose another path")
 }
 
 impl Folder {
-    pub fn new(options: &mut OptionList, base: &Path, schema: &SchemaRef) -> Result<Self> {
+    pub fn new(
+        options: &mut OptionList,
+        base: &Path,
+        wrapper: Wrapper,
+        is_durable: bool,
+    ) -> Result<Self> {
         let (path, format) =
             (base.join(options.required("path")?), Format::take(options)?.unwrap_or(Format::Json));
         let escape_formulas =
             format == Format::Csv && options.flag("escape_formulas")?.unwrap_or(false);
-        Ok(Self {
-            path,
-            format,
-            escape_formulas,
-            schema: schema.clone(),
-            open: None,
-            last_epoch: 0,
-            has_files: false,
-            claimed: false,
-        })
+        Encoder::check(format, &wrapper.schema)?;
+        Ok(Self { path, format, escape_formulas, wrapper, is_durable, lock: None, committed: None })
     }
 
-    fn blame(&self, error: impl Into<Error>) -> Error {
-        error.into().at(self.path.display())
+    fn blamed<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        work(self).map_err(|error| error.at(self.path.display()))
     }
 
-    /// Makes the folder, and fails if it has files: mixed with ours, their changes would count twice.
-    pub fn claim(&mut self) -> Result<()> {
-        fs::create_dir_all(&self.path).map_err(|error| self.blame(error))?;
-        let ours = |name: &str| {
-            name == UNFINISHED
+    /// Makes and locks the folder, and returns the names in it.
+    fn enter(&mut self) -> Result<Vec<String>> {
+        self.lock = None;
+        fs::create_dir_all(&self.path)?;
+        let folder = File::open(&self.path)?;
+        match folder.try_lock() {
+            Err(TryLockError::WouldBlock) => return Err(taken()),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+            Ok(()) => self.lock = Some(folder),
+        }
+        fs::read_dir(&self.path)?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into()))
+            .collect()
+    }
+
+    fn unfinished(&self, epoch: Epoch) -> PathBuf {
+        self.path.join(format!("{UNFINISHED}-{epoch}"))
+    }
+
+    /// Renames within the folder, in a way that lasts if it must.
+    fn rename(&self, from: &Path, to: &str) -> Result<()> {
+        fs::rename(from, self.path.join(to))?;
+        Ok(self.lock.iter().filter(|_| self.is_durable).try_for_each(File::sync_all)?)
+    }
+
+    fn publish(&self, epoch: Epoch) -> Result<()> {
+        self.rename(&self.unfinished(epoch), &format!("{epoch:020}.{}", self.format.name()))
+    }
+
+    fn recover(&mut self, sink: u64) -> Result<Option<Committed>> {
+        let names = self.enter()?;
+        if self.is_durable {
+            self.committed = match fs::read(self.path.join(RECORD)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                bytes => Some(
+                    serde_json::from_slice(&bytes?)
+                        .ok()
+                        .filter(|committed: &Committed| committed.sink == sink)
+                        .ok_or_else(taken)?,
+                ),
+            };
+        }
+        for path in names
+            .iter()
+            .filter(|name| name.starts_with(UNFINISHED))
+            .map(|name| self.path.join(name))
+        {
+            match self.committed.filter(|committed| path == self.unfinished(committed.epoch)) {
+                Some(committed) => self.publish(committed.epoch)?,
+                None => fs::remove_file(path)?,
+            }
+        }
+        Ok(self.committed)
+    }
+
+    fn commit(&mut self, epochs: &[Delivery], committed: Committed) -> Result<()> {
+        let file = File::create(self.unfinished(committed.epoch))?;
+        let mut encoder = Encoder::new(
+            file.try_clone()?,
+            self.format,
+            &self.wrapper.schema,
+            self.escape_formulas,
+        )?;
+        for (epoch, changes) in epochs {
+            self.wrapper
+                .wrap(*epoch, changes)?
+                .iter()
+                .try_for_each(|wrapped| encoder.write(&wrapped.records))?;
+        }
+        encoder.finish()?;
+        if self.is_durable {
+            file.sync_all()?;
+            let path = self.path.join(UNFINISHED);
+            let mut record = File::create(&path)?;
+            record
+                .write_all(&serde_json::to_vec(&committed).expect("it is plain data"))
+                .and_then(|()| record.sync_all())?;
+            self.rename(&path, RECORD)?;
+        }
+        self.committed = Some(committed);
+        self.publish(committed.epoch)
+    }
+}
+
+impl Destination for Folder {
+    /// Mixed with ours, another sink's changes would count twice.
+    fn claim(&mut self) -> Result<()> {
+        let is_output = |name: &String| {
+            name == RECORD
                 || name
                     .split('.')
                     .next()
                     .is_some_and(|stem| stem.len() == 20 && stem.parse::<u64>().is_ok())
         };
-        for entry in fs::read_dir(&self.path).map_err(|error| self.blame(error))? {
-            if ours(&entry.map_err(|error| self.blame(error))?.file_name().to_string_lossy()) {
-                let error = Code::WrongState.error("the folder holds another sink's files");
-                return Err(self
-                    .blame(error)
-                    .with_hint("remove the folder, or choose another path"));
-            }
-        }
-        self.claimed = true;
-        self.start_file().map(drop)
+        self.blamed(
+            |folder| if folder.enter()?.iter().any(is_output) { Err(taken()) } else { Ok(()) },
+        )
     }
 
-    fn start_file(&self) -> Result<File> {
-        File::create(self.path.join(UNFINISHED)).map_err(|error| self.blame(error))
+    fn open(&mut self, sink: u64, _: u64, _: bool) -> Result<Option<Committed>> {
+        self.blamed(|folder| folder.recover(sink))
     }
 
-    /// When the open file is due.
-    pub fn deadline(&self) -> Option<Instant> {
-        self.open.as_ref().map(|(_, deadline)| *deadline)
+    fn write(&mut self, epochs: &[Delivery], committed: Committed) -> Result<()> {
+        self.blamed(|folder| folder.commit(epochs, committed))
     }
 
-    fn encoder(&mut self) -> Result<&mut Encoder> {
-        if self.open.is_none() {
-            let encoder =
-                Encoder::new(self.start_file()?, self.format, &self.schema, self.escape_formulas);
-            self.open =
-                Some((encoder.map_err(|error| self.blame(error))?, Instant::now() + FILE_SPAN));
-        }
-        Ok(&mut self.open.as_mut().expect("it was just opened").0)
-    }
-
-    pub fn write(&mut self, epoch: Epoch, records: &[RecordBatch]) -> Result<()> {
-        self.last_epoch = epoch;
-        for batch in records {
-            let outcome = self.encoder()?.write(batch);
-            outcome.map_err(|error| self.blame(error))?;
-        }
-        if self.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
-            self.publish()
-        } else {
-            Ok(())
-        }
-    }
-
-    pub fn publish(&mut self) -> Result<()> {
-        if let Some((encoder, _)) = self.open.take() {
-            encoder.finish().map_err(|error| self.blame(error))?;
-            let name = format!("{:020}.{}", self.last_epoch, self.format.name());
-            fs::rename(self.path.join(UNFINISHED), self.path.join(name))
-                .map_err(|error| self.blame(error))?;
-            self.has_files = true;
-        }
-        Ok(())
-    }
-
-    /// A relation that never had a row still gets a file, which gives its columns.
-    pub fn close(mut self) -> Result<()> {
-        if !self.has_files {
-            self.encoder()?;
-        }
-        self.publish()
-    }
-}
-
-impl Drop for Folder {
-    fn drop(&mut self) {
-        if self.claimed {
-            let _ = fs::remove_file(self.path.join(UNFINISHED));
-        }
+    fn spacing(&self) -> Duration {
+        Duration::from_millis(250)
     }
 }

@@ -1,124 +1,124 @@
-//! Sinks: a relation's changes, delivered on a thread of their own. It knows nothing of sources
-//! or SQL.
+//! Sinks: a relation's changes, delivered once each on a thread of their own. It knows nothing of
+//! sources or SQL.
+//!
+//! A destination commits whole epochs, and with them the number of the last. After any failure,
+//! and after a restart, the sink asks for that number and goes on after it.
 
+mod backlog;
 mod envelope;
 mod folder;
+mod progress;
+mod sink;
+mod topic;
 
-use std::path::Path;
-use std::sync::{Arc, OnceLock};
-use std::thread::JoinHandle;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
-use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
-use viewmill_change::{ChangeBatch, Code, Epoch, Error, OptionList, Result};
+use serde::{Deserialize, Serialize};
+use viewmill_change::{ChangeBatch, Epoch, OptionList, Result, Secrets};
+
+pub use backlog::{Delivery, Waiting};
+pub use sink::{Sink, Watch};
 
 use envelope::Wrapper;
 use folder::Folder;
+use topic::Producer;
 
-/// How many epochs may wait for a sink before the engine does.
-const MAX_WAITING_EPOCHS: usize = 8;
+/// What the engine's sinks have in common.
+#[derive(Clone)]
+pub struct Setting {
+    /// Each time that the data folder was opened: a random number, and the first epoch of that
+    /// time. The last is the present one.
+    pub runs: Arc<[(u64, Epoch)]>,
+    /// The data folder, if there is one.
+    pub folder: Option<PathBuf>,
+    /// Returns once all that the sinks have been sent is on disk.
+    pub saved: Arc<dyn Fn() -> Result<()> + Send + Sync>,
+}
 
-/// None is the orderly end.
-type Delivery = Option<(Epoch, Vec<ChangeBatch>)>;
+/// What a destination keeps of its last commit.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Committed {
+    sink: u64,
+    run: u64,
+    epoch: Epoch,
+}
+
+trait Destination: Send {
+    /// Fails, before a new sink is made, if its changes could not go here.
+    fn claim(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Readies it for the sink, and shuts out any earlier writer. Unless the sink `is_new`, it
+    /// returns the last commit.
+    fn open(&mut self, sink: u64, run: u64, is_new: bool) -> Result<Option<Committed>>;
+
+    /// Commits all of `epochs` or none.
+    fn write(&mut self, epochs: &[Delivery], committed: Committed) -> Result<()>;
+
+    /// The least time from one commit to the next, so that small epochs share one.
+    fn spacing(&self) -> Duration;
+}
 
 /// A sink whose options have been checked, and which has touched nothing yet.
-pub struct Prepared(Option<(Wrapper, Folder)>);
+pub struct Prepared {
+    /// The `null` sink has none.
+    destination: Option<Box<dyn Destination>>,
+    secrets: Secrets,
+    /// The columns that must tell the rows apart, where the relation does not promise it.
+    pub unpromised_key: Option<Vec<usize>>,
+}
 
 impl Prepared {
     /// For rows of `schema`, which `key` tells apart if there is one. A `path` is relative to `base`.
     pub fn new(
-        mut options: OptionList,
+        options: OptionList,
         base: &Path,
         schema: &SchemaRef,
         key: Option<&[usize]>,
+        setting: &Setting,
     ) -> Result<Self> {
-        let to_file = options.choice("connector", &[("file", true), ("null", false)])?;
-        let to_file = to_file.ok_or_else(|| options.missing("connector"))?;
-        let wrapper = Wrapper::new(&mut options, schema, key)?;
-        let folder =
-            to_file.then(|| Folder::new(&mut options, base, wrapper.schema())).transpose()?;
-        options.finish()?;
-        Ok(Self(folder.map(|folder| (wrapper, folder))))
-    }
-
-    pub fn start(self) -> Result<Sink> {
-        let Some((wrapper, mut folder)) = self.0 else {
-            return Ok(Sink { running: None, failure: Arc::default() });
+        let (mut options, secrets) = options.resolved()?;
+        let prepare = || {
+            let connector =
+                options.choice("connector", &["file", "kafka", "null"].map(|word| (word, word)))?;
+            let connector = connector.ok_or_else(|| options.missing("connector"))?;
+            let wrapper = Wrapper::new(&mut options, schema, key, connector == "kafka")?;
+            let unpromised_key = wrapper.unpromised_key(key);
+            let destination: Option<Box<dyn Destination>> = match connector {
+                "file" => Some(Box::new(Folder::new(
+                    &mut options,
+                    base,
+                    wrapper,
+                    setting.folder.is_some(),
+                )?)),
+                "kafka" => Some(Box::new(Producer::new(&mut options, wrapper)?)),
+                _ => None,
+            };
+            options.finish().map(|()| (destination, unpromised_key))
         };
-        folder.claim()?;
-        let ((queue, deliveries), failure) =
-            (bounded(MAX_WAITING_EPOCHS), Arc::new(OnceLock::new()));
-        let report = failure.clone();
-        let thread = std::thread::Builder::new().name("sink".into()).spawn(move || {
-            if let Err(error) = Error::catch(|| deliver(&deliveries, wrapper, folder)) {
-                report.get_or_init(|| error);
-            }
-        })?;
-        Ok(Sink { running: Some((queue, thread)), failure })
+        let (destination, unpromised_key) = prepare().map_err(|error| secrets.hide(error))?;
+        Ok(Self { destination, secrets, unpromised_key })
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.destination.is_none()
+    }
+
+    /// Fails if a new sink could not have the destination.
+    pub fn claim(&mut self) -> Result<()> {
+        self.destination
+            .iter_mut()
+            .try_for_each(|destination| destination.claim())
+            .map_err(|error| self.secrets.hide(error))
     }
 }
 
-fn deliver(
-    deliveries: &Receiver<Delivery>,
-    mut wrapper: Wrapper,
-    mut folder: Folder,
-) -> Result<()> {
-    loop {
-        let delivery = match folder.deadline() {
-            Some(deadline) => deliveries.recv_deadline(deadline),
-            None => deliveries.recv().map_err(RecvTimeoutError::from),
-        };
-        match delivery {
-            Ok(Some((epoch, changes))) => match wrapper.wrap(epoch, &changes) {
-                Ok(records) => folder.write(epoch, &records)?,
-                Err(error) => return folder.publish().and(Err(error)),
-            },
-            Err(RecvTimeoutError::Timeout) => folder.publish()?,
-            Ok(None) => return folder.close(),
-            Err(RecvTimeoutError::Disconnected) => return folder.publish(),
-        }
-    }
-}
-
-/// A running sink. The `null` sink has no thread, and drops what it is sent.
-pub struct Sink {
-    running: Option<(Sender<Delivery>, JoinHandle<()>)>,
-    failure: Arc<OnceLock<Error>>,
-}
-
-impl Sink {
-    /// Hands over one epoch's changes, and waits if the sink is behind.
-    pub fn send(&self, epoch: Epoch, changes: Vec<ChangeBatch>) {
-        if let Some((queue, _)) = &self.running {
-            // A sink that has failed says why when it is checked.
-            let _ = queue.send(Some((epoch, changes)));
-        }
-    }
-
-    /// Fails if the sink has stopped.
-    pub fn check(&self) -> Result<()> {
-        self.failure.get().cloned().map_or(Ok(()), Err)
-    }
-
-    /// Waits until all that was sent has been delivered, and stops.
-    pub fn close(&mut self) -> Result<()> {
-        if let Some((queue, _)) = &self.running {
-            let _ = queue.send(None);
-        }
-        self.stop()
-    }
-
-    fn stop(&mut self) -> Result<()> {
-        if let Some((queue, thread)) = self.running.take() {
-            drop(queue);
-            thread.join().map_err(|_| Code::Internal.error("the sink's thread was lost"))?;
-        }
-        self.check()
-    }
-}
-
-impl Drop for Sink {
-    fn drop(&mut self) {
-        let _ = self.stop();
-    }
+fn bytes(changes: &[ChangeBatch]) -> usize {
+    /// What an epoch takes besides its rows.
+    const EPOCH_BYTES: usize = 2048;
+    EPOCH_BYTES + changes.iter().map(ChangeBatch::bytes).sum::<usize>()
 }

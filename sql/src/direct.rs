@@ -45,7 +45,12 @@ struct Expressions {
 impl Expressions {
     fn new(exprs: &[Expr], input: &DFSchema, parameters: &[DataType]) -> Option<Self> {
         let name = |index: usize| format!("\u{1}${index}");
-        let named = types::schema(parameters.iter().enumerate().map(|(index, data_type)| (name(index), data_type.clone())));
+        let named = types::schema(
+            parameters
+                .iter()
+                .enumerate()
+                .map(|(index, data_type)| (name(index), data_type.clone())),
+        );
         let input = input.join(&named.try_into().ok()?).ok()?;
         let schema = Scalar::schema(&types::of(input.as_arrow()));
         let as_column = |part: Expr| {
@@ -54,7 +59,12 @@ impl Expressions {
                 None => Transformed::no(part),
             })
         };
-        let compile = |expr: &Expr| Scalar::new(&expr.clone().transform_up(as_column).ok()?.data, &input).ok()?.compile(&schema).ok();
+        let compile = |expr: &Expr| {
+            Scalar::new(&expr.clone().transform_up(as_column).ok()?.data, &input)
+                .ok()?
+                .compile(&schema)
+                .ok()
+        };
         Some(Self { compiled: exprs.iter().map(compile).collect::<Option<_>>()?, schema })
     }
 
@@ -63,8 +73,15 @@ impl Expressions {
             1 => Ok(value.clone()),
             count => Ok(take(value, &UInt32Array::from_value(0, count), None)?),
         };
-        let columns = rows.columns().iter().cloned().map(Ok).chain(parameters.iter().map(spread)).take(self.schema.fields().len());
-        let input: RecordBatch = rows.with_columns(columns.collect::<Result<_>>()?).rows(&self.schema)?;
+        let columns = rows
+            .columns()
+            .iter()
+            .cloned()
+            .map(Ok)
+            .chain(parameters.iter().map(spread))
+            .take(self.schema.fields().len());
+        let input: RecordBatch =
+            rows.with_columns(columns.collect::<Result<_>>()?).rows(&self.schema)?;
         self.compiled.iter().map(|expr| expr.evaluate(&input)).collect()
     }
 }
@@ -77,31 +94,51 @@ impl Direct {
         }
         let (mut steps, mut filter) = (Vec::new(), None);
         let source = loop {
-            let over_input = |exprs: &[Expr]| Expressions::new(exprs, plan.inputs()[0].schema(), parameters);
+            let over_input =
+                |exprs: &[Expr]| Expressions::new(exprs, plan.inputs()[0].schema(), parameters);
             match plan {
-                LogicalPlan::EmptyRelation(none) if none.produce_one_row && none.schema.fields().is_empty() => break None,
+                LogicalPlan::EmptyRelation(none)
+                    if none.produce_one_row && none.schema.fields().is_empty() =>
+                {
+                    break None;
+                }
                 LogicalPlan::TableScan(scan) => {
                     let relation = Provider::unread(scan)?;
                     let choices = filter.and_then(|filter| lookup::key_choices(filter, &relation));
-                    let compile = |values: &Vec<Expr>| Expressions::new(values, &DFSchema::empty(), parameters);
-                    let keys: Option<Vec<_>> = choices.and_then(|choices| choices.iter().map(compile).collect());
+                    let compile = |values: &Vec<Expr>| {
+                        Expressions::new(values, &DFSchema::empty(), parameters)
+                    };
+                    let keys: Option<Vec<_>> =
+                        choices.and_then(|choices| choices.iter().map(compile).collect());
                     (keys.is_some() || parameters.is_empty()).then_some(())?;
                     break Some(Source { relation, columns: scanned_columns(scan), keys });
                 }
                 LogicalPlan::SubqueryAlias(_) => {}
-                LogicalPlan::Filter(node) => steps.push(Step::Filter(over_input(std::slice::from_ref(&node.predicate))?)),
+                LogicalPlan::Filter(node) => {
+                    steps.push(Step::Filter(over_input(std::slice::from_ref(&node.predicate))?))
+                }
                 LogicalPlan::Projection(node) => {
                     let exprs = over_input(&node.expr)?;
-                    exprs.compiled.iter().map(Compiled::data_type).eq(node.schema.fields().iter().map(|field| field.data_type())).then_some(())?;
+                    exprs
+                        .compiled
+                        .iter()
+                        .map(Compiled::data_type)
+                        .eq(node.schema.fields().iter().map(|field| field.data_type()))
+                        .then_some(())?;
                     steps.push(Step::Project(exprs))
                 }
-                LogicalPlan::Limit(node) => match (node.get_skip_type().ok()?, node.get_fetch_type().ok()?) {
-                    (SkipType::Literal(skip), FetchType::Literal(count)) => steps.push(Step::Limit { skip, count: count.unwrap_or(usize::MAX) }),
-                    _ => return None,
-                },
+                LogicalPlan::Limit(node) => {
+                    match (node.get_skip_type().ok()?, node.get_fetch_type().ok()?) {
+                        (SkipType::Literal(skip), FetchType::Literal(count)) => {
+                            steps.push(Step::Limit { skip, count: count.unwrap_or(usize::MAX) })
+                        }
+                        _ => return None,
+                    }
+                }
                 _ => return None,
             }
-            filter = if let LogicalPlan::Filter(node) = plan { Some(&node.predicate) } else { None };
+            filter =
+                if let LogicalPlan::Filter(node) = plan { Some(&node.predicate) } else { None };
             plan = plan.inputs()[0];
         };
         steps.reverse();
@@ -117,23 +154,38 @@ impl Direct {
                     let values = values.evaluate(&one_row, run.parameters).ok()?;
                     concat(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>()).ok()
                 };
-                let keys = keys.as_ref().and_then(|keys| lookup::combined(&keys.iter().map(choices).collect::<Option<Vec<_>>>()?, relation));
+                let keys = keys.as_ref().and_then(|keys| {
+                    lookup::combined(
+                        &keys.iter().map(choices).collect::<Option<Vec<_>>>()?,
+                        relation,
+                    )
+                });
                 fetch(&[Scan { relation: relation.id, columns: columns.clone(), keys }])?.remove(0)
             }
         };
-        let (mut output, mut seen, mut is_full) = (Vec::new(), vec![0usize; self.steps.len()], false);
+        let (mut output, mut seen, mut is_full) =
+            (Vec::new(), vec![0usize; self.steps.len()], false);
         for rows in input.into_iter().flat_map(ChangeBatch::repeated) {
             (run.watch)()?;
             let mut rows = rows?;
             for (step, seen) in self.steps.iter().zip(&mut seen) {
                 rows = match step {
                     _ if rows.is_empty() => break,
-                    Step::Filter(test) => rows.filter(convert(&test.evaluate(&rows, run.parameters)?[0], &DataType::Boolean)?.as_boolean()),
-                    Step::Project(exprs) => rows.with_columns(exprs.evaluate(&rows, run.parameters)?),
+                    Step::Filter(test) => rows.filter(
+                        convert(&test.evaluate(&rows, run.parameters)?[0], &DataType::Boolean)?
+                            .as_boolean(),
+                    ),
+                    Step::Project(exprs) => {
+                        rows.with_columns(exprs.evaluate(&rows, run.parameters)?)
+                    }
                     Step::Limit { skip, count } => {
-                        let [start, end] = [*skip, skip.saturating_add(*count)].map(|bound| bound.saturating_sub(*seen));
+                        let [start, end] = [*skip, skip.saturating_add(*count)]
+                            .map(|bound| bound.saturating_sub(*seen));
                         (*seen, is_full) = (*seen + rows.len(), is_full || end <= rows.len());
-                        rows.slice(start.min(rows.len()), end.min(rows.len()) - start.min(rows.len()))
+                        rows.slice(
+                            start.min(rows.len()),
+                            end.min(rows.len()) - start.min(rows.len()),
+                        )
                     }
                 };
             }

@@ -91,7 +91,11 @@ impl Executor {
     pub fn run(&self, query: &Query, run: &Run, fetch: Fetch) -> Result<Rows> {
         let rows = match (&query.direct, run.written) {
             (Some(direct), _) => direct.run(run, fetch)?,
-            (None, Some(table)) => self.collect(lookup::drive_joins(query.plan.clone(), table, (self, run), fetch)?, run, fetch)?,
+            (None, Some(table)) => self.collect(
+                lookup::drive_joins(query.plan.clone(), table, (self, run), fetch)?,
+                run,
+                fetch,
+            )?,
             (None, None) => self.collect(query.plan.clone(), run, fetch)?,
         };
         let conform = |batch: &ChangeBatch| {
@@ -103,7 +107,12 @@ impl Executor {
         Ok(Rows::new(query.schema.clone(), batches))
     }
 
-    pub(crate) fn collect(&self, plan: LogicalPlan, run: &Run, fetch: Fetch) -> Result<Vec<ChangeBatch>> {
+    pub(crate) fn collect(
+        &self,
+        plan: LogicalPlan,
+        run: &Run,
+        fetch: Fetch,
+    ) -> Result<Vec<ChangeBatch>> {
         let mut fetched = fetch(&scans(&plan))?.into_iter();
         let plan = plan.transform_down(|node| {
             Ok(match node {
@@ -127,7 +136,9 @@ impl Executor {
         let outcome = loop {
             match result.recv_timeout(WATCH_INTERVAL) {
                 Err(RecvTimeoutError::Timeout) => (run.watch)().inspect_err(|_| task.abort())?,
-                done => break done.map_err(|_| Code::Internal.error("the query's thread was lost"))?,
+                done => {
+                    break done.map_err(|_| Code::Internal.error("the query's thread was lost"))?;
+                }
             }
         };
         let batches = Error::catch(|| Ok(outcome.unwrap_or_else(|panic| resume_unwind(panic))))?;

@@ -4,6 +4,7 @@
 //! tree, DataFusion plans it, and [`rules`] rewrite that plan. Only then is it either executed by
 //! DataFusion or lowered to our operators, which is why both give the same rows and types.
 
+mod bindings;
 mod direct;
 mod execute;
 mod lookup;
@@ -20,15 +21,17 @@ mod syntax;
 mod types;
 mod write;
 
+pub use bindings::Bindings;
 pub use execute::{Executor, Fetch, Rows, Run, Scan};
 pub use lower::ViewPlan;
 pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path};
-pub use parse::{MAX_STATEMENT_BYTES, Parsed, Script};
+pub use parse::{MAX_STATEMENT_BYTES, Parsed, Script, holds_statement};
 pub use planner::{Definition, Query};
 pub use plans::Plans;
 pub use relation::{Catalog, Relation};
 pub use statement::{
-    ColumnDefinition, CreateSink, CreateTable, CreateView, Expression, Kind, Output, Request, Select, Statement,
+    ColumnDefinition, CreateConnection, CreateSink, CreateTable, CreateView, Expression, Kind,
+    Output, Request, Select, Statement,
 };
 pub use write::{Edit, Target, Write};
 

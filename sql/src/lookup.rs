@@ -41,7 +41,9 @@ fn as_column(expr: &Expr) -> Option<&datafusion::common::Column> {
 fn is_given(expr: &Expr) -> bool {
     match expr {
         Expr::Cast(cast) => is_given(&cast.expr),
-        Expr::ScalarFunction(call) => ["__key", "__cast"].contains(&call.name()) && is_given(&call.args[0]),
+        Expr::ScalarFunction(call) => {
+            ["__key", "__cast"].contains(&call.name()) && is_given(&call.args[0])
+        }
         other => matches!(other, Expr::Literal(..) | Expr::Placeholder(_)),
     }
 }
@@ -51,12 +53,18 @@ fn allowed(test: &Expr, column: &str) -> Option<Vec<Expr>> {
     let is_it = |expr: &Expr| as_column(expr).is_some_and(|found| found.name == column);
     let given = |expr: &Expr| is_given(expr).then(|| expr.clone());
     conjuncts(test).into_iter().find_map(|test| match test {
-        Expr::InList(list) if !list.negated && is_it(&list.expr) => list.list.iter().map(given).collect(),
+        Expr::InList(list) if !list.negated && is_it(&list.expr) => {
+            list.list.iter().map(given).collect()
+        }
         Expr::BinaryExpr(pair) if pair.op == Operator::Or => {
             Some([allowed(&pair.left, column)?, allowed(&pair.right, column)?].concat())
         }
-        Expr::BinaryExpr(pair) if pair.op == Operator::Eq && is_it(&pair.left) => Some(vec![given(&pair.right)?]),
-        Expr::BinaryExpr(pair) if pair.op == Operator::Eq && is_it(&pair.right) => Some(vec![given(&pair.left)?]),
+        Expr::BinaryExpr(pair) if pair.op == Operator::Eq && is_it(&pair.left) => {
+            Some(vec![given(&pair.right)?])
+        }
+        Expr::BinaryExpr(pair) if pair.op == Operator::Eq && is_it(&pair.right) => {
+            Some(vec![given(&pair.left)?])
+        }
         _ => None,
     })
 }
@@ -72,7 +80,9 @@ pub(crate) fn combined(choices: &[ArrayRef], relation: &Relation) -> Option<Vec<
     let count = choices.iter().try_fold(1usize, |count, values| count.checked_mul(values.len()));
     let (count, mut stride) = (count.filter(|&count| count <= MAX_KEYS)?, 1);
     let column = |(values, name): (&ArrayRef, &String)| {
-        let picks = UInt32Array::from_iter_values((0..count).map(|key| (key / stride % values.len()) as u32));
+        let picks = UInt32Array::from_iter_values(
+            (0..count).map(|key| (key / stride % values.len()) as u32),
+        );
         stride *= values.len();
         Some(convert_or_null(&take(values, &picks, None).ok()?, &key_type(relation, name)?).ok()?.0)
     };
@@ -118,7 +128,8 @@ pub(crate) fn drive_joins(
                 .into_iter()
                 .filter(|side| side.1)
             {
-                drive_join(&mut join, on_left, table, (executor, run), fetch).map_err(to_datafusion)?;
+                drive_join(&mut join, on_left, table, (executor, run), fetch)
+                    .map_err(to_datafusion)?;
             }
             Ok(Transformed::yes(LogicalPlan::Join(join)))
         }

@@ -10,11 +10,11 @@ pub const DEFAULT_CATALOG: &str = "viewmill";
 pub const DEFAULT_SCHEMA: &str = "public";
 
 /// A name as it was written: one to three parts.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Path(pub Vec<String>);
 
 /// A name in full.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Name {
     pub catalog: String,
     pub schema: String,
@@ -61,7 +61,11 @@ impl Path {
 
     /// As SQL that means just this name.
     pub fn quoted(&self) -> String {
-        self.0.iter().map(|part| format!("\"{}\"", part.replace('"', "\"\""))).collect::<Vec<_>>().join(".")
+        self.0
+            .iter()
+            .map(|part| format!("\"{}\"", part.replace('"', "\"\"")))
+            .collect::<Vec<_>>()
+            .join(".")
     }
 
     pub(crate) fn to_ast(&self) -> ObjectName {

@@ -57,14 +57,19 @@ impl Definition {
     pub fn blank_row(&self) -> Rows {
         let schema = types::schema(self.names.iter().zip(types::of(self.plan.schema().as_arrow())));
         let nulls = schema.fields().iter().map(|field| new_null_array(field.data_type(), 1));
-        Rows::new(schema.clone(), ChangeBatch::new(nulls.collect(), vec![1]).rows(&schema).into_iter().collect())
+        Rows::new(
+            schema.clone(),
+            ChangeBatch::new(nulls.collect(), vec![1]).rows(&schema).into_iter().collect(),
+        )
     }
 
     /// Gives each parameter that has no type that of the values around it, as far as they have one.
     pub fn infer(&self, parameters: &mut [Option<DataType>]) {
         let mut note = |value: &Expr, data_type: Option<DataType>| {
             if let Some(open @ None) = planned(value).and_then(|index| parameters.get_mut(index)) {
-                *open = data_type.filter(|known| !known.is_null()).map(|known| types::canonical(&known));
+                *open = data_type
+                    .filter(|known| !known.is_null())
+                    .map(|known| types::canonical(&known));
             }
         };
         let _ = self.plan.apply_with_subqueries(|node| {
@@ -99,22 +104,38 @@ fn hints(expr: &Expr, schema: &DFSchema, note: &mut dyn FnMut(&Expr, Option<Data
         Expr::InList(test) => alike([test.expr.as_ref()].into_iter().chain(&test.list).collect()),
         Expr::Case(case) => {
             let arms = case.when_then_expr.iter();
-            alike(arms.clone().map(|(_, then)| then.as_ref()).chain(case.else_expr.as_deref()).collect());
+            alike(
+                arms.clone()
+                    .map(|(_, then)| then.as_ref())
+                    .chain(case.else_expr.as_deref())
+                    .collect(),
+            );
             let test = case.expr.as_deref().map_or(Some(DataType::Boolean), known);
             arms.for_each(|(when, _)| note(when, test.clone()));
         }
         Expr::Not(test) => note(test, Some(DataType::Boolean)),
         Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
-            ("array_has" | "array_position", [list, value]) => note(list, known(value).map(types::list)),
-            ("substr" | "left" | "right" | "repeat" | "round" | "array_element", [_, counts @ ..]) => {
-                counts.iter().for_each(|count| note(count, Some(DataType::Int64)))
+            ("array_has" | "array_position", [list, value]) => {
+                note(list, known(value).map(types::list))
             }
+            (
+                "substr" | "left" | "right" | "repeat" | "round" | "array_element",
+                [_, counts @ ..],
+            ) => counts.iter().for_each(|count| note(count, Some(DataType::Int64))),
             ("date_bin", [size, ..]) => note(size, Some(types::INTERVAL)),
-            (_, [time, shift]) if call.name().starts_with("__") && !call.name().ends_with("cast") && known(time).is_some_and(|known| known.is_temporal()) => {
+            (_, [time, shift])
+                if call.name().starts_with("__")
+                    && !call.name().ends_with("cast")
+                    && known(time).is_some_and(|known| known.is_temporal()) =>
+            {
                 note(shift, Some(types::INTERVAL))
             }
-            ("coalesce" | "nullif" | "greatest" | "least" | "make_array", args) => alike(args.iter().collect()),
-            (name, args) if name.starts_with("__") && name != "__at_zone" => alike(args.iter().collect()),
+            ("coalesce" | "nullif" | "greatest" | "least" | "make_array", args) => {
+                alike(args.iter().collect())
+            }
+            (name, args) if name.starts_with("__") && name != "__at_zone" => {
+                alike(args.iter().collect())
+            }
             _ => {}
         },
         _ => {}

@@ -17,7 +17,8 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, SortExpr, TableSource, Volatility, WindowUDF,
+    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, SortExpr, TableSource, Volatility,
+    WindowUDF,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
@@ -87,7 +88,11 @@ impl Definition {
     }
 
     /// Leaves the parameters in the plan, with their types where those are known.
-    pub fn with_parameters(select: &Select, catalog: &dyn Catalog, parameters: &[Option<DataType>]) -> Result<Self> {
+    pub fn with_parameters(
+        select: &Select,
+        catalog: &dyn Catalog,
+        parameters: &[Option<DataType>],
+    ) -> Result<Self> {
         let mut query = select.0.clone();
         syntax::normalize(&mut query)?;
         let context = Context {
@@ -95,9 +100,12 @@ impl Definition {
             settings: function::settings(),
             relation_planners: [Arc::new(syntax::MergeColumns)],
         };
-        let field = |data_type: &Option<DataType>| Some(Arc::new(Field::new("", data_type.clone()?, true)));
-        let mut scope = PlannerContext::new().with_prepare_param_data_types(parameters.iter().map(field).collect());
-        let plan = SqlToRel::new(&context).sql_statement_to_plan_with_context(ast::Statement::Query(query), &mut scope);
+        let field =
+            |data_type: &Option<DataType>| Some(Arc::new(Field::new("", data_type.clone()?, true)));
+        let mut scope = PlannerContext::new()
+            .with_prepare_param_data_types(parameters.iter().map(field).collect());
+        let plan = SqlToRel::new(&context)
+            .sql_statement_to_plan_with_context(ast::Statement::Query(query), &mut scope);
         let plan = plan.map_err(from_datafusion)?;
         rules::check_size(&plan)?;
         let names = syntax::output_names(plan.schema().fields().iter().map(|field| field.name()));
@@ -142,16 +150,26 @@ impl Definition {
     /// Plans it to run at any time and with any values of its parameters, if one plan can do that.
     pub(crate) fn reusable(&self, catalog: &dyn Catalog, parameters: &[DataType]) -> Option<Query> {
         let (plan, mut reads_clock) = (rules::inline(self.plan.clone(), catalog).ok()?, false);
-        let is_timed = |part: &Expr| Ok(matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable));
+        let is_timed = |part: &Expr| {
+            Ok(
+                matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable),
+            )
+        };
         plan.apply_with_subqueries(|node| {
             node.apply_expressions(|expr| {
                 reads_clock |= expr.exists(is_timed)?;
                 Ok(TreeNodeRecursion::Continue)
             })
-        }).ok().filter(|_| !reads_clock)?;
+        })
+        .ok()
+        .filter(|_| !reads_clock)?;
         let plan = rules::apply(plan, Clock::At(0)).ok()?;
         let direct = Direct::new(&plan, parameters);
-        (direct.is_some() || parameters.is_empty()).then(|| Query { schema: self.schema(&plan), direct, plan })
+        (direct.is_some() || parameters.is_empty()).then(|| Query {
+            schema: self.schema(&plan),
+            direct,
+            plan,
+        })
     }
 
     /// Plans it to be kept as a view.

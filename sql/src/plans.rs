@@ -29,18 +29,32 @@ impl<V> Default for Plans<V> {
 }
 
 impl<V: PartialEq> Plans<V> {
-    pub fn query(&mut self, select: &Select, values: &[ArrayRef], version: V, catalog: &dyn Catalog, now_micros: i64) -> Result<Arc<Query>> {
-        let parameters: Vec<DataType> = values.iter().map(|value| value.data_type().clone()).collect();
-        let fits = |kept: &Kept<V>| kept.version == version && kept.parameters == parameters && kept.select == *select;
+    pub fn query(
+        &mut self,
+        select: &Select,
+        values: &[ArrayRef],
+        version: V,
+        catalog: &dyn Catalog,
+        now_micros: i64,
+    ) -> Result<Arc<Query>> {
+        let parameters: Vec<DataType> =
+            values.iter().map(|value| value.data_type().clone()).collect();
+        let fits = |kept: &Kept<V>| {
+            kept.version == version && kept.parameters == parameters && kept.select == *select
+        };
         let kept = match self.0.iter().position(fits) {
             Some(at) => &self.0[at],
             None => {
                 let known: Vec<_> = parameters.iter().cloned().map(Some).collect();
                 let definition = Definition::with_parameters(select, catalog, &known)?;
-                let definition = if values.is_empty() { definition.bound(&[])? } else { definition };
+                let definition =
+                    if values.is_empty() { definition.bound(&[])? } else { definition };
                 let reusable = definition.reusable(catalog, &parameters).map(Arc::new);
                 self.0.truncate(MAX_PLANS - 1);
-                self.0.insert(0, Kept { select: select.clone(), parameters, version, definition, reusable });
+                self.0.insert(
+                    0,
+                    Kept { select: select.clone(), parameters, version, definition, reusable },
+                );
                 &self.0[0]
             }
         };

@@ -26,7 +26,7 @@ pub trait Catalog {
 }
 
 /// A table or view. Its columns are found by name, so a stored plan outlives an added one.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Relation {
     pub id: RelationId,
     pub name: String,

@@ -33,6 +33,7 @@ pub enum Kind {
     View,
     MaterializedView,
     Sink,
+    Connection,
     Schema,
 }
 
@@ -43,6 +44,7 @@ impl fmt::Display for Kind {
             Kind::View => "view",
             Kind::MaterializedView => "materialized view",
             Kind::Sink => "sink",
+            Kind::Connection => "connection",
             Kind::Schema => "schema",
         })
     }
@@ -56,6 +58,10 @@ pub enum Statement {
     CreateTable(CreateTable),
     CreateView(CreateView),
     CreateSink(CreateSink),
+    CreateConnection(CreateConnection),
+    Checkpoint,
+    /// `BACKUP TO 'folder'`.
+    Backup(String),
     CreateSchema {
         path: Path,
         if_not_exists: bool,
@@ -78,8 +84,13 @@ pub enum Statement {
     Write(Write),
     Truncate(Vec<Path>),
     /// `ALTER TABLE ... RESUME [SKIP]`.
-    Resume { table: Path, skip: bool },
-    Begin { read_only: bool },
+    Resume {
+        table: Path,
+        skip: bool,
+    },
+    Begin {
+        read_only: bool,
+    },
     Commit,
     Rollback,
     Savepoint(String),
@@ -108,11 +119,27 @@ pub enum Statement {
 #[derive(Clone, Debug)]
 pub enum Request {
     Subscribe(Path),
-    CopyIn { table: Path, columns: Vec<String>, options: OptionList },
-    CopyOut { output: Output, options: OptionList },
-    Declare { cursor: String, output: Output, outlives_transaction: bool },
+    CopyIn {
+        table: Path,
+        columns: Vec<String>,
+        options: OptionList,
+    },
+    CopyOut {
+        output: Output,
+        options: OptionList,
+    },
+    Declare {
+        cursor: String,
+        output: Output,
+        outlives_transaction: bool,
+    },
     /// With no count, all the rows that there are. `MOVE` returns none of them.
-    Fetch { cursor: String, count: Option<usize>, returns_rows: bool, options: OptionList },
+    Fetch {
+        cursor: String,
+        count: Option<usize>,
+        returns_rows: bool,
+        options: OptionList,
+    },
     /// Of one cursor, or of all.
     Close(Option<String>),
     /// Of one prepared statement, or of all.
@@ -177,5 +204,13 @@ pub struct CreateSink {
     pub or_replace: bool,
     pub if_not_exists: bool,
     pub from: Path,
+    pub options: OptionList,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateConnection {
+    pub path: Path,
+    pub or_replace: bool,
+    pub if_not_exists: bool,
     pub options: OptionList,
 }

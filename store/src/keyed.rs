@@ -52,8 +52,14 @@ impl Keyed {
 
     /// Its rows, and the bytes that it holds.
     pub fn size(&self) -> (usize, usize) {
-        let segments = self.segments.values().map(|segment| segment.rows.bytes() + size_of_val(&segment.slots[..]));
-        (self.keys.len(), self.keys.bytes() + size_of_val(&self.places[..]) + segments.sum::<usize>())
+        let segments = self
+            .segments
+            .values()
+            .map(|segment| segment.rows.bytes() + size_of_val(&segment.slots[..]));
+        (
+            self.keys.len(),
+            self.keys.bytes() + size_of_val(&self.places[..]) + segments.sum::<usize>(),
+        )
     }
 
     pub fn key_of(&self, rows: &ChangeBatch) -> Vec<ArrayRef> {

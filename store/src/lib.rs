@@ -1,9 +1,16 @@
-//! The rows of tables, and a transaction's private changes to them. It knows nothing of SQL or
-//! connectors.
+//! The rows of tables, a transaction's private changes to them, and the data folder with its log
+//! and checkpoints. It knows nothing of SQL or connectors.
 
+mod disk;
+mod folder;
+mod frame;
 mod keyed;
+mod log;
 mod overlay;
 mod table;
 
+pub use disk::{Disk, DiskFile, LocalDisk};
+pub use folder::{Checkpoint, DataFolder};
+pub use log::Log;
 pub use overlay::Overlay;
 pub use table::Table;

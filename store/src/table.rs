@@ -92,7 +92,9 @@ impl Table {
     pub fn size(&self) -> (usize, usize) {
         match &self.rows {
             Rows::Forgotten { .. } => (0, 0),
-            Rows::Counted(rows, keys) => (rows.rows(), rows.bytes() + keys.as_ref().map_or(0, RowSet::bytes)),
+            Rows::Counted(rows, keys) => {
+                (rows.rows(), rows.bytes() + keys.as_ref().map_or(0, RowSet::bytes))
+            }
             Rows::Keyed(rows) => rows.size(),
         }
     }
@@ -104,6 +106,11 @@ impl Table {
     /// Whether [`Self::scan`] gives every row that the table has been given.
     pub fn is_whole(&self) -> bool {
         !matches!(self.rows, Rows::Forgotten { lost: true })
+    }
+
+    /// Notes that rows have passed which it did not keep.
+    pub fn forget(&mut self) {
+        self.rows = Rows::Forgotten { lost: true };
     }
 
     /// Fails while the records so far do not add up to a table.
@@ -161,14 +168,18 @@ impl Table {
     }
 
     /// Fails if `changes` to a table with no index retract a row that it does not have.
-pub fn check_counted(&mut self, changes: &[ChangeBatch]) -> Result<()> {
-match &mut self.rows {
-Rows::Counted(stored, _) if changes.iter().flat_map(ChangeBatch::diffs).any(|&diff| diff < 0) => stored.check_removals(&viewmill_change::consolidate(changes)?),
-_ => Ok(()),
-}
-}
+    pub fn check_counted(&mut self, changes: &[ChangeBatch]) -> Result<()> {
+        match &mut self.rows {
+            Rows::Counted(stored, _)
+                if changes.iter().flat_map(ChangeBatch::diffs).any(|&diff| diff < 0) =>
+            {
+                stored.check_removals(&viewmill_change::consolidate(changes)?)
+            }
+            _ => Ok(()),
+        }
+    }
 
-pub(crate) fn types(&self) -> Vec<DataType> {
+    pub(crate) fn types(&self) -> Vec<DataType> {
         self.columns.iter().map(|column| column.data_type.clone()).collect()
     }
 

@@ -77,7 +77,8 @@ fn wanted_slots(table: &KeyTable, keys: Option<&ChangeBatch>) -> Vec<Slot> {
     let Some(keys) = keys else {
         return table.slots();
     };
-    let mut slots: Vec<Slot> = table.find(keys.columns(), keys.len()).into_iter().flatten().collect();
+    let mut slots: Vec<Slot> =
+        table.find(keys.columns(), keys.len()).into_iter().flatten().collect();
     slots.sort_unstable();
     slots.dedup();
     slots

@@ -266,7 +266,9 @@ impl Stateful for Window {
 
     fn rows(&mut self, keys: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
         let mut out = Output::default();
-        super::wanted_slots(&self.keys, keys).chunks(BATCH_ROWS).try_for_each(|slots| self.emit(slots, 1, &mut out))?;
+        super::wanted_slots(&self.keys, keys)
+            .chunks(BATCH_ROWS)
+            .try_for_each(|slots| self.emit(slots, 1, &mut out))?;
         Ok(out.into_batches())
     }
 }

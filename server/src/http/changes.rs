@@ -21,7 +21,8 @@ const PART_BYTES: usize = 256 << 10;
 
 pub(super) async fn follow(State(context): Shared, Path(name): Path<String>) -> Answer {
     let path = viewmill_sql::Path::parse(&name)?;
-    let (subscription, warnings) = with_client(&context, move |client| client.subscribe(&path)).await?;
+    let (subscription, warnings) =
+        with_client(&context, move |client| client.subscribe(&path)).await?;
     crate::check_no_diff(subscription.schema())?;
     let ((parts, mut sent), interrupt) = (channel(1), Interrupt::default());
     let ticket = context.clients.enter(&interrupt, None)?;
@@ -31,11 +32,18 @@ pub(super) async fn follow(State(context): Shared, Path(name): Path<String>) -> 
         }
         drop(ticket);
     });
-    let parts = futures::stream::poll_fn(move |waker| sent.poll_recv(waker).map(|part| part.map(Ok::<_, Infallible>)));
+    let parts = futures::stream::poll_fn(move |waker| {
+        sent.poll_recv(waker).map(|part| part.map(Ok::<_, Infallible>))
+    });
     Ok(typed("text/event-stream", Body::from_stream(parts)))
 }
 
-fn stream(mut subscription: Subscription, mut warnings: Vec<String>, interrupt: &Interrupt, parts: &Sender<String>) -> Result<()> {
+fn stream(
+    mut subscription: Subscription,
+    mut warnings: Vec<String>,
+    interrupt: &Interrupt,
+    parts: &Sender<String>,
+) -> Result<()> {
     // A failure means that the client has gone, which the loop finds out.
     let (send, mut last_sent) = (|part: String| drop(parts.blocking_send(part)), Instant::now());
     while !parts.is_closed() {
@@ -62,7 +70,11 @@ fn event(changes: &Changes, warnings: &[String], send: impl Fn(String)) -> Resul
             send(std::mem::take(&mut out));
         }
     }
-    let warnings = if warnings.is_empty() { String::new() } else { format!(",\"warnings\":{}", serde_json::json!(warnings)) };
+    let warnings = if warnings.is_empty() {
+        String::new()
+    } else {
+        format!(",\"warnings\":{}", serde_json::json!(warnings))
+    };
     send(format!("{out}]{warnings}}}\n\n"));
     Ok(())
 }

@@ -14,7 +14,21 @@ macro_rules! files {
 }
 
 pub(super) fn routes() -> Router<Arc<Context>> {
-    let files = files!("index.html", "style.css", "app.js", "api.js", "chart.js", "console.js", "dom.js", "graph.js", "live.js", "table.js", "theme.js", "vendor/uPlot.iife.min.js", "vendor/uPlot.min.css");
+    let files = files!(
+        "index.html",
+        "style.css",
+        "app.js",
+        "api.js",
+        "chart.js",
+        "console.js",
+        "dom.js",
+        "graph.js",
+        "live.js",
+        "table.js",
+        "theme.js",
+        "vendor/uPlot.iife.min.js",
+        "vendor/uPlot.min.css"
+    );
     files.into_iter().fold(Router::new(), |routes, (name, text)| {
         let (path, media_type) = match name.rsplit('.').next() {
             Some("html") => ("/".into(), "text/html; charset=utf-8"),

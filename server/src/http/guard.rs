@@ -24,7 +24,8 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 fn is_loopback(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
     })
 }
 
@@ -32,41 +33,69 @@ fn check_caller(config: &Config, request: &Request, is_listed: bool) -> Result<(
     let (headers, path) = (request.headers(), request.uri().path());
     let host = text(headers, "host").unwrap_or("localhost");
     if config.password.is_none() && !is_loopback(host) {
-        return Err(Code::Forbidden.error("the Host is not this machine's own, and there is no password").with_hint("use localhost, or set VIEWMILL_ADMIN_PASSWORD"));
+        return Err(Code::Forbidden
+            .error("the Host is not this machine's own, and there is no password")
+            .with_hint("use localhost, or set VIEWMILL_ADMIN_PASSWORD"));
     }
     let is_foreign = match text(headers, "origin") {
-        Some(origin) => origin.split_once("://").is_none_or(|(_, own)| !own.eq_ignore_ascii_case(host)),
+        Some(origin) => {
+            origin.split_once("://").is_none_or(|(_, own)| !own.eq_ignore_ascii_case(host))
+        }
         // A link to the dashboard may be followed from anywhere.
-        None => path != "/" && matches!(text(headers, "sec-fetch-site"), Some("cross-site" | "same-site")),
+        None => {
+            path != "/"
+                && matches!(text(headers, "sec-fetch-site"), Some("cross-site" | "same-site"))
+        }
     };
     if is_foreign && !is_listed {
-        return Err(Code::Forbidden.error("the request comes from another web origin").with_hint("allow it with --allow-origin"));
+        return Err(Code::Forbidden
+            .error("the request comes from another web origin")
+            .with_hint("allow it with --allow-origin"));
     }
     let is_open = ["/healthz", "/readyz"].contains(&path) || request.method() == Method::OPTIONS;
     let Some(password) = config.password.as_ref().filter(|_| !is_open) else {
         return Ok(());
     };
-    let given = text(headers, "authorization").and_then(|value| value.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
-    let given = given.and_then(|(_, encoded)| BASE64_STANDARD.decode(encoded.trim()).ok()).unwrap_or_default();
+    let given = text(headers, "authorization")
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
+    let given = given
+        .and_then(|(_, encoded)| BASE64_STANDARD.decode(encoded.trim()).ok())
+        .unwrap_or_default();
     match given.ct_eq(format!("{ADMIN}:{password}").as_bytes()).into() {
         true => Ok(()),
-        false => Err(Code::BadPassword.error("the user or the password is missing or wrong").with_hint("use Basic authentication")),
+        false => Err(Code::BadPassword
+            .error("the user or the password is missing or wrong")
+            .with_hint("use Basic authentication")),
     }
 }
 
 pub(super) async fn check(State(context): Shared, request: Request, next: Next) -> Response {
-    let is_listed = |origin: &&HeaderValue| context.config.origins.iter().any(|listed| listed.trim_end_matches('/').as_bytes().eq_ignore_ascii_case(origin.as_bytes()));
+    let is_listed = |origin: &&HeaderValue| {
+        context.config.origins.iter().any(|listed| {
+            listed.trim_end_matches('/').as_bytes().eq_ignore_ascii_case(origin.as_bytes())
+        })
+    };
     let listed = request.headers().get(header::ORIGIN).filter(is_listed).cloned();
     let mut response = match check_caller(&context.config, &request, listed.is_some()) {
         Err(error) => Failure::from(error).into_response(),
         Ok(()) if request.method() == Method::OPTIONS => StatusCode::NO_CONTENT.into_response(),
         Ok(()) => next.run(request).await,
     };
-    let mut fixed = vec![(header::CONTENT_SECURITY_POLICY, POLICY), (header::X_CONTENT_TYPE_OPTIONS, "nosniff"), (header::CACHE_CONTROL, "no-store")];
+    let mut fixed = vec![
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
     if let Some(origin) = listed {
         response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-        fixed.extend([(header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type"), (header::ACCESS_CONTROL_ALLOW_CREDENTIALS, "true")]);
+        fixed.extend([
+            (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type"),
+            (header::ACCESS_CONTROL_ALLOW_CREDENTIALS, "true"),
+        ]);
     }
-    response.headers_mut().extend(fixed.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+        .headers_mut()
+        .extend(fixed.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }

@@ -43,20 +43,34 @@ pub(crate) async fn accept(listener: tokio::net::TcpListener, context: &Arc<Cont
         .route("/metrics", get(status::metrics))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(status::ready))
-        .fallback(async || Failure::with(StatusCode::NOT_FOUND, Code::UndefinedRelation.error("there is no such route")))
-        .method_not_allowed_fallback(async || Failure::with(StatusCode::METHOD_NOT_ALLOWED, Code::Unsupported.error("this route takes another method")))
+        .fallback(async || {
+            Failure::with(
+                StatusCode::NOT_FOUND,
+                Code::UndefinedRelation.error("there is no such route"),
+            )
+        })
+        .method_not_allowed_fallback(async || {
+            Failure::with(
+                StatusCode::METHOD_NOT_ALLOWED,
+                Code::Unsupported.error("this route takes another method"),
+            )
+        })
         .layer(middleware::from_fn_with_state(context.clone(), guard::check))
         .with_state(context.clone());
     let busy = too_many_clients(&context.config);
     let refusal = Router::new().fallback(async move || Failure::from(busy));
-    let [sockets, served] = [SPARE_CONNECTIONS, 0].map(|spare| Arc::new(Semaphore::new(context.config.max_connections + spare)));
+    let [sockets, served] = [SPARE_CONNECTIONS, 0]
+        .map(|spare| Arc::new(Semaphore::new(context.config.max_connections + spare)));
     while let Ok(socket) = sockets.clone().acquire_owned().await {
         let stream = crate::next_connection(&listener).await;
         let permit = served.clone().try_acquire_owned();
-        let routes = TowerToHyperService::new(if permit.is_ok() { routes.clone() } else { refusal.clone() });
+        let routes =
+            TowerToHyperService::new(if permit.is_ok() { routes.clone() } else { refusal.clone() });
         tokio::spawn(async move {
             let mut http = hyper::server::conn::http1::Builder::new();
-            http.timer(TokioTimer::new()).header_read_timeout(GREETING_TIME).keep_alive(permit.is_ok());
+            http.timer(TokioTimer::new())
+                .header_read_timeout(GREETING_TIME)
+                .keep_alive(permit.is_ok());
             let _ = http.serve_connection(TokioIo::new(stream), routes).await;
             drop((socket, permit));
         });
@@ -87,7 +101,8 @@ impl From<Error> for Failure {
 }
 
 fn error_json(error: &Error) -> Value {
-    let mut fields = json!({"code": error.sqlstate(), "message": error.message(), "hint": error.hint()});
+    let mut fields =
+        json!({"code": error.sqlstate(), "message": error.message(), "hint": error.hint()});
     if let Some((line, column)) = error.position() {
         (fields["line"], fields["column"]) = (line.into(), column.into());
     }
@@ -98,7 +113,10 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let mut response = (self.0, json_response(&error_json(&self.1))).into_response();
         if self.0 == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Viewmill\", charset=\"UTF-8\""));
+            response.headers_mut().insert(
+                header::WWW_AUTHENTICATE,
+                HeaderValue::from_static("Basic realm=\"Viewmill\", charset=\"UTF-8\""),
+            );
         }
         response
     }
@@ -113,12 +131,21 @@ fn json_response(value: &Value) -> Response {
 }
 
 /// Reads a body of at most `limit` bytes, and refuses one that says it is longer without reading it.
-async fn read_body(body: Body, limit: usize, too_long: impl Fn() -> Error, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<(), Failure> {
+async fn read_body(
+    body: Body,
+    limit: usize,
+    too_long: impl Fn() -> Error,
+    mut take: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<(), Failure> {
     let too_long = || Failure::with(StatusCode::PAYLOAD_TOO_LARGE, too_long());
-    let mut left = Some(limit).filter(|_| hyper::body::Body::size_hint(&body).lower() <= limit as u64).ok_or_else(too_long)?;
+    let mut left = Some(limit)
+        .filter(|_| hyper::body::Body::size_hint(&body).lower() <= limit as u64)
+        .ok_or_else(too_long)?;
     let mut parts = body.into_data_stream();
     let cut_short = || Code::Protocol.error("the request's body was cut short");
-    while let Some(part) = tokio::time::timeout(BODY_PAUSE, parts.next()).await.map_err(|_| cut_short())? {
+    while let Some(part) =
+        tokio::time::timeout(BODY_PAUSE, parts.next()).await.map_err(|_| cut_short())?
+    {
         let part = part.map_err(|_| cut_short())?;
         left = left.checked_sub(part.len()).ok_or_else(too_long)?;
         take(&part)?;
@@ -135,15 +162,21 @@ impl Drop for Attendance {
     }
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     let done = tokio::task::spawn_blocking(move || Error::catch(work));
     done.await.unwrap_or_else(|_| Err(crate::clients::stopping()))
 }
 
 /// Does `work` in a session of its own.
-async fn with_client<T: Send + 'static>(context: &Context, work: impl FnOnce(&mut Client) -> Result<T> + Send + 'static) -> Result<T> {
+async fn with_client<T: Send + 'static>(
+    context: &Context,
+    work: impl FnOnce(&mut Client) -> Result<T> + Send + 'static,
+) -> Result<T> {
     let mut client = context.service.client();
-    let (_attendance, ticket) = (Attendance(client.interrupt().clone()), context.clients.enter(client.interrupt(), None)?);
+    let (_attendance, ticket) =
+        (Attendance(client.interrupt().clone()), context.clients.enter(client.interrupt(), None)?);
     blocking(move || {
         let _ticket = ticket;
         work(&mut client)

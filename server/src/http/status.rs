@@ -16,7 +16,10 @@ const BUCKETS: [f64; 10] = [0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 
 pub(super) async fn ready(State(context): Shared) -> Response {
     match context.service.behind() {
         0 => "ready\n".into_response(),
-        count => (StatusCode::SERVICE_UNAVAILABLE, format!("sources that have not caught up: {count}\n")).into_response(),
+        count => {
+            (StatusCode::SERVICE_UNAVAILABLE, format!("sources that have not caught up: {count}\n"))
+                .into_response()
+        }
     }
 }
 
@@ -61,24 +64,94 @@ pub(super) async fn metrics(State(context): Shared) -> Answer {
         out.extend(samples.iter().map(|(rest, value)| format!("viewmill_{name}{rest} {value}\n")));
     };
     let each = |value: fn(Kind, &Activity) -> Option<u64>| {
-        let label = |object: &Object| object.name.to_string().replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-        Vec::from_iter(overview.objects.iter().filter_map(|(object, activity)| Some((format!("{{name=\"{}\"}}", label(object)), value(object.kind, activity)? as f64))))
+        let label = |object: &Object| {
+            object.name.to_string().replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+        };
+        Vec::from_iter(overview.objects.iter().filter_map(|(object, activity)| {
+            Some((format!("{{name=\"{}\"}}", label(object)), value(object.kind, activity)? as f64))
+        }))
     };
     let one = |value: u64| vec![(String::new(), value as f64)];
-    family("records_total", "counter", "Records that a table has taken.", each(|kind, activity| (kind == Kind::Table).then_some(activity.changes)));
-    family("changes_total", "counter", "Changes that a view has made or a sink has been sent.", each(|kind, activity| matches!(kind, Kind::MaterializedView | Kind::Sink).then_some(activity.changes)));
-    family("skipped_records_total", "counter", "Bad records that sources have passed over.", one(stats.skipped_records));
-    family("lag_records", "gauge", "Records that a source has yet to read.", each(|_, activity| activity.lag_records));
-    family("state_rows", "gauge", "Rows in a table or in a view's operators.", each(|kind, activity| matches!(kind, Kind::Table | Kind::MaterializedView).then_some(activity.state_rows as u64)));
-    family("state_bytes", "gauge", "Bytes in a table or in a view's operators.", each(|kind, activity| matches!(kind, Kind::Table | Kind::MaterializedView).then_some(activity.state_bytes as u64)));
-    family("errors", "gauge", "1 while a table, view or sink has an error.", each(|_, activity| Some(activity.error.is_some().into())));
+    family(
+        "records_total",
+        "counter",
+        "Records that a table has taken.",
+        each(|kind, activity| (kind == Kind::Table).then_some(activity.changes)),
+    );
+    family(
+        "changes_total",
+        "counter",
+        "Changes that a view has made or a sink has been sent.",
+        each(|kind, activity| {
+            matches!(kind, Kind::MaterializedView | Kind::Sink).then_some(activity.changes)
+        }),
+    );
+    family(
+        "skipped_records_total",
+        "counter",
+        "Bad records that sources have passed over.",
+        one(stats.skipped_records),
+    );
+    family(
+        "lag_records",
+        "gauge",
+        "Records that a source has yet to read.",
+        each(|_, activity| activity.lag_records),
+    );
+    family(
+        "state_rows",
+        "gauge",
+        "Rows in a table or in a view's operators.",
+        each(|kind, activity| {
+            matches!(kind, Kind::Table | Kind::MaterializedView)
+                .then_some(activity.state_rows as u64)
+        }),
+    );
+    family(
+        "state_bytes",
+        "gauge",
+        "Bytes in a table or in a view's operators.",
+        each(|kind, activity| {
+            matches!(kind, Kind::Table | Kind::MaterializedView)
+                .then_some(activity.state_bytes as u64)
+        }),
+    );
+    family(
+        "errors",
+        "gauge",
+        "1 while a table, view or sink has an error.",
+        each(|_, activity| Some(activity.error.is_some().into())),
+    );
     family("epoch", "gauge", "The latest epoch.", one(overview.epoch));
     family("memory_bytes", "gauge", "The process's resident memory.", one(overview.memory_bytes));
-    family("clients", "gauge", "PostgreSQL connections and HTTP requests being served.", one(clients as u64));
-    let within = |bound: f64| stats.latencies().filter(|(latency, _)| latency.as_secs_f64() <= bound).map(|(_, count)| count as f64).fold(0.0, |a, b| a + b);
-    let mut samples = Vec::from_iter(BUCKETS.map(|bound| (format!("_bucket{{le=\"{bound}\"}}"), within(bound))));
-    let sum = stats.latencies().fold(0.0, |sum, (latency, count)| sum + latency.as_secs_f64() * count as f64);
-    samples.extend([("_bucket{le=\"+Inf\"}".into(), stats.epochs as f64), ("_sum".into(), sum), ("_count".into(), stats.epochs as f64)]);
-    family("epoch_latency_seconds", "histogram", "From sealing an epoch to its last view's result.", samples);
+    family(
+        "clients",
+        "gauge",
+        "PostgreSQL connections and HTTP requests being served.",
+        one(clients as u64),
+    );
+    let within = |bound: f64| {
+        stats
+            .latencies()
+            .filter(|(latency, _)| latency.as_secs_f64() <= bound)
+            .map(|(_, count)| count as f64)
+            .fold(0.0, |a, b| a + b)
+    };
+    let mut samples =
+        Vec::from_iter(BUCKETS.map(|bound| (format!("_bucket{{le=\"{bound}\"}}"), within(bound))));
+    let sum = stats
+        .latencies()
+        .fold(0.0, |sum, (latency, count)| sum + latency.as_secs_f64() * count as f64);
+    samples.extend([
+        ("_bucket{le=\"+Inf\"}".into(), stats.epochs as f64),
+        ("_sum".into(), sum),
+        ("_count".into(), stats.epochs as f64),
+    ]);
+    family(
+        "epoch_latency_seconds",
+        "histogram",
+        "From sealing an epoch to its last view's result.",
+        samples,
+    );
     Ok(typed("text/plain; version=0.0.4; charset=utf-8", out))
 }

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use pgwire::messages::PgWireFrontendMessage as Message;
-use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::response::{
+    CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus,
+};
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 use tokio::sync::Semaphore;
 use viewmill_change::{Error, Result};
@@ -21,7 +23,17 @@ use crate::{ADMIN, Context, GREETING_TIME, too_many_clients};
 const MAX_RECENT: usize = 128;
 const MAX_RECENT_BYTES: usize = 4096;
 
-const REPORTED_SETTINGS: [&str; 9] = ["application_name", "client_encoding", "DateStyle", "integer_datetimes", "IntervalStyle", "server_encoding", "server_version", "standard_conforming_strings", "TimeZone"];
+const REPORTED_SETTINGS: [&str; 9] = [
+    "application_name",
+    "client_encoding",
+    "DateStyle",
+    "integer_datetimes",
+    "IntervalStyle",
+    "server_encoding",
+    "server_version",
+    "standard_conforming_strings",
+    "TimeZone",
+];
 
 pub(super) struct Connection<'a> {
     pub wire: &'a mut Wire,
@@ -56,7 +68,18 @@ pub(super) fn serve(wire: &mut Wire, context: &Context, sessions: &Semaphore) ->
     wire.send(BackendKeyData::new(ticket.id, SecretKey::I32(ticket.secret)))?;
     let database = greeting.parameters.get("database").map_or(ADMIN.into(), String::clone);
     let (statements, portals, recent) = Default::default();
-    Connection { wire, context, client, id: ticket.id, database, statements, portals, recent, sql: "".into() }.run()
+    Connection {
+        wire,
+        context,
+        client,
+        id: ticket.id,
+        database,
+        statements,
+        portals,
+        recent,
+        sql: "".into(),
+    }
+    .run()
 }
 
 impl Connection<'_> {
@@ -101,7 +124,10 @@ impl Connection<'_> {
             Message::Close(close) => self.close(close),
             Message::Flush(_) => self.wire.flush(),
             // The rest of a COPY that has failed is passed over.
-            Message::Sync(_) | Message::CopyData(_) | Message::CopyDone(_) | Message::CopyFail(_) => Ok(()),
+            Message::Sync(_)
+            | Message::CopyData(_)
+            | Message::CopyDone(_)
+            | Message::CopyFail(_) => Ok(()),
             _ => {
                 self.wire.is_broken = true;
                 Err(violation("this message was not expected"))
@@ -128,11 +154,13 @@ impl Connection<'_> {
             return Ok(prepared.clone());
         }
         self.sql = sql.into();
-        let prepared: Rc<[Prepared]> = Prepared::all(sql)?.into_iter().map(Prepared::reused).collect();
+        let prepared: Rc<[Prepared]> =
+            Prepared::all(sql)?.into_iter().map(Prepared::reused).collect();
         if self.recent.len() >= MAX_RECENT {
             self.recent.clear();
         }
-        self.recent.extend((sql.len() <= MAX_RECENT_BYTES).then(|| (self.sql.clone(), prepared.clone())));
+        self.recent
+            .extend((sql.len() <= MAX_RECENT_BYTES).then(|| (self.sql.clone(), prepared.clone())));
         Ok(prepared)
     }
 
@@ -143,7 +171,8 @@ impl Connection<'_> {
                 Answer::Done(tag) => tag,
                 Answer::Rows(mut rows) => {
                     rows.describe(self.wire, &Formats::TEXT)?;
-                    let count = rows.send(self.wire, self.client.interrupt(), &Formats::TEXT, Until::End)?;
+                    let count =
+                        rows.send(self.wire, self.client.interrupt(), &Formats::TEXT, Until::End)?;
                     rows.tag(count)
                 }
             };

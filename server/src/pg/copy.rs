@@ -18,32 +18,68 @@ use crate::{MAX_LOAD_BYTES, too_much_to_load};
 
 impl Connection<'_> {
     /// Says how many rows it loaded.
-    pub fn copy_in(&mut self, table: &Path, names: &[String], options: &OptionList, more: bool) -> Result<usize> {
-        let (format, (definitions, ..)) = (CopyFormat::new(options.clone())?, self.client.loaded_table(table)?);
-        let all: Vec<Column> = definitions.into_iter().map(|definition| definition.column).collect();
-        let named = |name: &String| all.iter().find(|column| column.name == *name).cloned().ok_or_else(|| crate::no_column(name, &all));
-        let columns = if names.is_empty() { all.clone() } else { names.iter().map(named).collect::<Result<_>>()? };
+    pub fn copy_in(
+        &mut self,
+        table: &Path,
+        names: &[String],
+        options: &OptionList,
+        more: bool,
+    ) -> Result<usize> {
+        let (format, (definitions, ..)) =
+            (CopyFormat::new(options.clone())?, self.client.loaded_table(table)?);
+        let all: Vec<Column> =
+            definitions.into_iter().map(|definition| definition.column).collect();
+        let named = |name: &String| {
+            all.iter()
+                .find(|column| column.name == *name)
+                .cloned()
+                .ok_or_else(|| crate::no_column(name, &all))
+        };
+        let columns = if names.is_empty() {
+            all.clone()
+        } else {
+            names.iter().map(named).collect::<Result<_>>()?
+        };
         let code = format.kind == Kind::Binary;
-        self.wire.send(CopyInResponse::new(code.into(), columns.len() as i16, vec![code.into(); columns.len()]))?;
+        self.wire.send(CopyInResponse::new(
+            code.into(),
+            columns.len() as i16,
+            vec![code.into(); columns.len()],
+        ))?;
         self.wire.flush()?;
         let data = self.receive_data()?;
 
         let (mut rest, mut batches, mut count) = (format.body(&data)?, Vec::new(), 0);
         loop {
             self.client.interrupt().check().and_then(|()| self.client.check_memory())?;
-            let place = |row: usize| format!("COPY {table}, line {}", count + row + 1 + usize::from(format.header));
+            let place = |row: usize| {
+                format!("COPY {table}, line {}", count + row + 1 + usize::from(format.header))
+            };
             let mut rows = Vec::new();
-            while rows.len() < BATCH_ROWS && let Some(row) = format.read(&mut rest).map_err(|error| error.at(place(rows.len())))? {
+            while rows.len() < BATCH_ROWS
+                && let Some(row) =
+                    format.read(&mut rest).map_err(|error| error.at(place(rows.len())))?
+            {
                 if row.len() != columns.len() {
-                    let error = Code::BadText.error(format!("the row has {} fields, not {}", row.len(), columns.len()));
-                    return Err(error.at(place(rows.len())).with_hint("check FORMAT and DELIMITER"));
+                    let error = Code::BadText.error(format!(
+                        "the row has {} fields, not {}",
+                        row.len(),
+                        columns.len()
+                    ));
+                    return Err(error
+                        .at(place(rows.len()))
+                        .with_hint("check FORMAT and DELIMITER"));
                 }
                 rows.push(row);
             }
             if rows.is_empty() {
-                return self.client.load(table, &columns, &batches, Loading::Inserts, more).map(|_| count);
+                return self
+                    .client
+                    .load(table, &columns, &batches, Loading::Inserts, more)
+                    .map(|_| count);
             }
-            batches.push(decoded(&rows, &columns, code).map_err(|(row, error)| error.at(place(row)))?);
+            batches
+                .push(decoded(&rows, &columns, code).map_err(|(row, error)| error.at(place(row)))?);
             count += rows.len();
         }
     }
@@ -52,10 +88,15 @@ impl Connection<'_> {
         let mut data = Vec::new();
         loop {
             match self.wire.receive()? {
-                Message::CopyData(part) if data.len() + part.data.len() > MAX_LOAD_BYTES => return Err(too_much_to_load()),
+                Message::CopyData(part) if data.len() + part.data.len() > MAX_LOAD_BYTES => {
+                    return Err(too_much_to_load());
+                }
                 Message::CopyData(part) => data.extend_from_slice(&part.data),
                 Message::CopyDone(_) => return Ok(data),
-                Message::CopyFail(failure) => return Err(Code::Cancelled.error(format!("the client gave up the COPY: {}", failure.message))),
+                Message::CopyFail(failure) => {
+                    return Err(Code::Cancelled
+                        .error(format!("the client gave up the COPY: {}", failure.message)));
+                }
                 Message::Flush(_) | Message::Sync(_) => {}
                 _ => {
                     self.wire.is_broken = true;
@@ -70,25 +111,35 @@ impl Connection<'_> {
     pub fn copy_out(&mut self, mut rows: Stream, options: &OptionList) -> Result<usize> {
         let (format, fields) = (CopyFormat::new(options.clone())?, rows.schema.fields().clone());
         let (binary, width) = (format.kind == Kind::Binary, fields.len() as i16);
-        self.wire.send(CopyOutResponse::new(binary.into(), width, vec![binary.into(); fields.len()]))?;
+        self.wire.send(CopyOutResponse::new(
+            binary.into(),
+            width,
+            vec![binary.into(); fields.len()],
+        ))?;
         // Drivers expect the binary header in the same message as the first row.
         let mut start = if binary { BINARY_HEADER } else { &[] };
         if format.header {
             self.wire.send_with(b'd', |out| {
-                fields.iter().enumerate().for_each(|(index, field)| format.write(index, Some(field.name()), out));
+                fields
+                    .iter()
+                    .enumerate()
+                    .for_each(|(index, field)| format.write(index, Some(field.name()), out));
                 out.put_u8(b'\n');
                 Ok(())
             })?;
         }
         let mut count = 0;
         while let Some(batch) = rows.next(self.wire, self.client.interrupt(), usize::MAX, None)? {
-            let mut columns = batch.columns().iter().map(Encoder::new).collect::<Result<Vec<_>>>()?;
+            let mut columns =
+                batch.columns().iter().map(Encoder::new).collect::<Result<Vec<_>>>()?;
             for row in 0..batch.num_rows() {
                 self.wire.send_with(b'd', |out| {
                     if binary {
                         out.put_slice(std::mem::take(&mut start));
                         out.put_i16(width);
-                        return columns.iter_mut().try_for_each(|column| column.field(row, true, out));
+                        return columns
+                            .iter_mut()
+                            .try_for_each(|column| column.field(row, true, out));
                     }
                     for (index, column) in columns.iter_mut().enumerate() {
                         format.write(index, column.text(row)?, out);
@@ -111,15 +162,24 @@ impl Connection<'_> {
 }
 
 /// On failure, the first bad row of the first column that has one.
-fn decoded(rows: &[Vec<Field>], columns: &[Column], binary: bool) -> Result<ChangeBatch, (usize, viewmill_change::Error)> {
+fn decoded(
+    rows: &[Vec<Field>],
+    columns: &[Column],
+    binary: bool,
+) -> Result<ChangeBatch, (usize, viewmill_change::Error)> {
     let column = |(index, column): (usize, &Column)| {
         let cells = Vec::from_iter(rows.iter().map(|row| row[index].as_deref()));
         let values = decode::column(&column.data_type, &cells, binary).map_err(|error| {
-            let alone = |row: usize| Some((row, decode::column(&column.data_type, &cells[row..=row], binary).err()?));
+            let alone = |row: usize| {
+                Some((row, decode::column(&column.data_type, &cells[row..=row], binary).err()?))
+            };
             let (row, error) = (0..cells.len()).find_map(alone).unwrap_or((0, error));
             (row, column.blame(error))
         })?;
         column.violations(&values).into_iter().next().map_or(Ok(values), Err)
     };
-    Ok(ChangeBatch::new(columns.iter().enumerate().map(column).collect::<Result<_, _>>()?, vec![1; rows.len()]))
+    Ok(ChangeBatch::new(
+        columns.iter().enumerate().map(column).collect::<Result<_, _>>()?,
+        vec![1; rows.len()],
+    ))
 }

@@ -2,9 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryArray, BooleanArray, ListArray, PrimitiveArray, StringArray};
+use arrow::array::{
+    ArrayRef, AsArray, BinaryArray, BooleanArray, ListArray, PrimitiveArray, StringArray,
+};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Date32Type, Field, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Field, Float32Type, Float64Type, Int16Type,
+    Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, Time64MicrosecondType,
+    TimestampMicrosecondType,
+};
 use bytes::Buf;
 use viewmill_change::{Code, Column, Error, Result, convert, one_nan, types};
 
@@ -18,29 +24,46 @@ pub(super) fn parameter(pg: Type, found: &DataType, cell: Cell, binary: bool) ->
     // JDBC writes its zone after a date or a time.
     let zone = |text: &[u8]| match (pg.base, pg.is_array || binary) {
         (Base::Date, false) => text.iter().position(|&byte| byte == b' '),
-        (Base::Time | Base::Timestamp, false) => (0..text.len()).find(|&at| b"+-".contains(&text[at]) && text[..at].contains(&b':')),
+        (Base::Time | Base::Timestamp, false) => {
+            (0..text.len()).find(|&at| b"+-".contains(&text[at]) && text[..at].contains(&b':'))
+        }
         _ => None,
     };
     // Some drivers write a UUID with no hyphens.
-let digits = cell.filter(|text| pg.base == Base::Uuid && !binary && text.len() == 32).and_then(|text| str::from_utf8(text).ok());
-if let Some(number) = digits.and_then(|digits| u128::from_str_radix(digits, 16).ok()) {
-return parameter(pg, found, Some(&number.to_be_bytes()), true);
-}
-let values = raw(pg, &[cell.map(|text| &text[..zone(text).unwrap_or(text.len())])], binary)?;
+    let digits = cell
+        .filter(|text| pg.base == Base::Uuid && !binary && text.len() == 32)
+        .and_then(|text| str::from_utf8(text).ok());
+    if let Some(number) = digits.and_then(|digits| u128::from_str_radix(digits, 16).ok()) {
+        return parameter(pg, found, Some(&number.to_be_bytes()), true);
+    }
+    let values = raw(pg, &[cell.map(|text| &text[..zone(text).unwrap_or(text.len())])], binary)?;
     if pg.base != Base::Numeric {
         return typed(&values, found);
     }
     // Like a literal, it has the digits that it was written with.
-    let texts = if pg.is_array { convert(&values, &types::list(DataType::Utf8))?.as_list::<i32>().values().clone() } else { values.clone() };
+    let texts = if pg.is_array {
+        convert(&values, &types::list(DataType::Utf8))?.as_list::<i32>().values().clone()
+    } else {
+        values.clone()
+    };
     let (mut whole, mut scale, mut is_plain) = (0, 0, true);
-    for text in texts.as_string::<i32>().iter().flatten().map(|text| text.trim().trim_start_matches(['-', '+'])) {
+    for text in texts
+        .as_string::<i32>()
+        .iter()
+        .flatten()
+        .map(|text| text.trim().trim_start_matches(['-', '+']))
+    {
         let text = viewmill_change::without_exponent(text).unwrap_or(text.into());
-let (before, after) = text.split_once('.').unwrap_or((&text, ""));
+        let (before, after) = text.split_once('.').unwrap_or((&text, ""));
         (whole, scale) = (whole.max(before.trim_start_matches('0').len()), scale.max(after.len()));
         is_plain &= !text.contains(char::is_alphabetic);
     }
     let exact = is_plain && whole + scale <= types::MAX_DIGITS.into();
-    let number = if exact { DataType::Decimal128((whole + scale).max(18) as u8, scale as i8) } else { DataType::Float64 };
+    let number = if exact {
+        DataType::Decimal128((whole + scale).max(18) as u8, scale as i8)
+    } else {
+        DataType::Float64
+    };
     convert(&values, &if pg.is_array { types::list(number) } else { number })
 }
 
@@ -53,43 +76,72 @@ fn typed(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if Type::of(to).base != Base::Json {
         return convert(values, to).map(|values| one_nan(&values));
     }
-    let (values, faults) = viewmill_format::fit(values, &Column::new("json", to.clone()), &Default::default())?;
+    let (values, faults) =
+        viewmill_format::fit(values, &Column::new("json", to.clone()), &Default::default())?;
     faults.into_iter().next().map_or(Ok(values), |(_, error)| Err(error))
 }
 
 /// The values, as text where that is what they are or the easiest to convert.
 fn raw(pg: Type, cells: &[Cell], binary: bool) -> Result<ArrayRef> {
-    let invalid = || Code::BadText.error(format!("the binary value is not a valid {}", pg.name(-1)));
-    let texts = |text: &dyn Fn(&[u8]) -> Option<String>| Ok(Arc::new(StringArray::from(each(cells, text).ok_or_else(invalid)?)) as ArrayRef);
+    let invalid =
+        || Code::BadText.error(format!("the binary value is not a valid {}", pg.name(-1)));
+    let texts = |text: &dyn Fn(&[u8]) -> Option<String>| {
+        Ok(Arc::new(StringArray::from(each(cells, text).ok_or_else(invalid)?)) as ArrayRef)
+    };
     let values = match pg.base {
         _ if !binary => {
             let not_text = |_| Code::BadText.error("the text is not UTF-8");
-            let texts = cells.iter().map(|cell| cell.map(str::from_utf8).transpose().map_err(not_text));
+            let texts =
+                cells.iter().map(|cell| cell.map(str::from_utf8).transpose().map_err(not_text));
             return Ok(Arc::new(texts.collect::<Result<StringArray, Error>>()?));
         }
         _ if pg.is_array => {
             let lists = each(cells, |bytes| elements(bytes, pg.base)).ok_or_else(invalid)?;
-            let values = raw(Type { is_array: false, ..pg }, &lists.iter().flatten().flatten().copied().collect::<Vec<_>>(), true)?;
-            let offsets = OffsetBuffer::from_lengths(lists.iter().map(|list| list.as_ref().map_or(0, Vec::len)));
-            let (item, nulls) = (Field::new_list_field(values.data_type().clone(), true), lists.iter().map(Option::is_some).collect());
+            let values = raw(
+                Type { is_array: false, ..pg },
+                &lists.iter().flatten().flatten().copied().collect::<Vec<_>>(),
+                true,
+            )?;
+            let offsets = OffsetBuffer::from_lengths(
+                lists.iter().map(|list| list.as_ref().map_or(0, Vec::len)),
+            );
+            let (item, nulls) = (
+                Field::new_list_field(values.data_type().clone(), true),
+                lists.iter().map(Option::is_some).collect(),
+            );
             return Ok(Arc::new(ListArray::try_new(item.into(), offsets, values, Some(nulls))?));
         }
         Base::Bytea => return Ok(Arc::new(BinaryArray::from(cells.to_vec()))),
-        Base::Bool => each(cells, |bytes| (bytes.len() == 1).then(|| bytes[0] != 0)).map(|truths| Arc::new(BooleanArray::from(truths)) as ArrayRef),
+        Base::Bool => each(cells, |bytes| (bytes.len() == 1).then(|| bytes[0] != 0))
+            .map(|truths| Arc::new(BooleanArray::from(truths)) as ArrayRef),
         Base::Int2 => fixed::<Int16Type, _>(cells, |bytes| Some(i16::from_be_bytes(bytes))),
         Base::Int4 => fixed::<Int32Type, _>(cells, |bytes| Some(i32::from_be_bytes(bytes))),
         Base::Int8 => fixed::<Int64Type, _>(cells, |bytes| Some(i64::from_be_bytes(bytes))),
         Base::Oid => fixed::<Int64Type, _>(cells, |bytes| Some(u32::from_be_bytes(bytes).into())),
         Base::Float4 => fixed::<Float32Type, _>(cells, |bytes| Some(f32::from_be_bytes(bytes))),
         Base::Float8 => fixed::<Float64Type, _>(cells, |bytes| Some(f64::from_be_bytes(bytes))),
-        Base::Date => fixed::<Date32Type, _>(cells, |bytes| Some(i32::from_be_bytes(bytes)).filter(|days| days.unsigned_abs() < MAX_DAYS)?.checked_add(SHIFT_DAYS)),
-        Base::Time => fixed::<Time64MicrosecondType, _>(cells, |bytes| Some(i64::from_be_bytes(bytes)).filter(|micros| (0..DAY_MICROS).contains(micros))),
-        Base::Timestamp | Base::Timestamptz => fixed::<TimestampMicrosecondType, _>(cells, |bytes| {
-            Some(i64::from_be_bytes(bytes)).filter(|micros| (micros / DAY_MICROS).unsigned_abs() < MAX_DAYS.into())?.checked_add(SHIFT_MICROS)
+        Base::Date => fixed::<Date32Type, _>(cells, |bytes| {
+            Some(i32::from_be_bytes(bytes))
+                .filter(|days| days.unsigned_abs() < MAX_DAYS)?
+                .checked_add(SHIFT_DAYS)
         }),
+        Base::Time => fixed::<Time64MicrosecondType, _>(cells, |bytes| {
+            Some(i64::from_be_bytes(bytes)).filter(|micros| (0..DAY_MICROS).contains(micros))
+        }),
+        Base::Timestamp | Base::Timestamptz => {
+            fixed::<TimestampMicrosecondType, _>(cells, |bytes| {
+                Some(i64::from_be_bytes(bytes))
+                    .filter(|micros| (micros / DAY_MICROS).unsigned_abs() < MAX_DAYS.into())?
+                    .checked_add(SHIFT_MICROS)
+            })
+        }
         Base::Interval => fixed::<IntervalMonthDayNanoType, 16>(cells, |bytes| {
             let mut bytes = &bytes[..];
-            Some(IntervalMonthDayNano { nanoseconds: bytes.get_i64().checked_mul(1000)?, days: bytes.get_i32(), months: bytes.get_i32() })
+            Some(IntervalMonthDayNano {
+                nanoseconds: bytes.get_i64().checked_mul(1000)?,
+                days: bytes.get_i32(),
+                months: bytes.get_i32(),
+            })
         }),
         Base::Numeric => return texts(&numeric),
         Base::Uuid => {
@@ -98,7 +150,9 @@ fn raw(pg: Type, cells: &[Cell], binary: bool) -> Result<ArrayRef> {
                 Some([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
             });
         }
-        Base::Jsonb => return texts(&|bytes| String::from_utf8(bytes.strip_prefix(&[1])?.into()).ok()),
+        Base::Jsonb => {
+            return texts(&|bytes| String::from_utf8(bytes.strip_prefix(&[1])?.into()).ok());
+        }
         _ => return raw(pg, cells, false),
     };
     values.ok_or_else(invalid)
@@ -108,12 +162,20 @@ const DAY_MICROS: i64 = 86_400_000_000;
 /// Past this are PostgreSQL's infinities, and days that cannot be printed.
 const MAX_DAYS: u32 = 90_000_000;
 
-fn each<'a, T>(cells: &[Cell<'a>], value: impl Fn(&'a [u8]) -> Option<T>) -> Option<Vec<Option<T>>> {
+fn each<'a, T>(
+    cells: &[Cell<'a>],
+    value: impl Fn(&'a [u8]) -> Option<T>,
+) -> Option<Vec<Option<T>>> {
     cells.iter().map(|cell| cell.map_or(Some(None), |bytes| value(bytes).map(Some))).collect()
 }
 
-fn fixed<T: ArrowPrimitiveType, const N: usize>(cells: &[Cell], value: impl Fn([u8; N]) -> Option<T::Native>) -> Option<ArrayRef> {
-    Some(Arc::new(PrimitiveArray::<T>::from_iter(each(cells, |bytes| value(bytes.try_into().ok()?))?)))
+fn fixed<T: ArrowPrimitiveType, const N: usize>(
+    cells: &[Cell],
+    value: impl Fn([u8; N]) -> Option<T::Native>,
+) -> Option<ArrayRef> {
+    Some(Arc::new(PrimitiveArray::<T>::from_iter(each(cells, |bytes| {
+        value(bytes.try_into().ok()?)
+    })?)))
 }
 
 /// Takes a value that follows its length. The outer None is bytes that end too soon.
@@ -126,7 +188,8 @@ pub(super) fn sized<'a>(bytes: &mut &'a [u8]) -> Option<Cell<'a>> {
 
 /// The elements of an array of one dimension.
 fn elements(mut bytes: &[u8], base: Base) -> Option<Vec<Cell<'_>>> {
-    let (dimensions, _has_null, oid) = (bytes.try_get_i32().ok()?, bytes.try_get_i32().ok()?, bytes.try_get_u32().ok()?);
+    let (dimensions, _has_null, oid) =
+        (bytes.try_get_i32().ok()?, bytes.try_get_i32().ok()?, bytes.try_get_u32().ok()?);
     let count = match dimensions {
         _ if oid != BASES[base as usize].1 => return None,
         0 => 0,
@@ -138,12 +201,25 @@ fn elements(mut bytes: &[u8], base: Base) -> Option<Vec<Cell<'_>>> {
 
 fn numeric(mut bytes: &[u8]) -> Option<String> {
     let mut word = || bytes.try_get_i16().ok();
-    let (count, power, sign, scale) = (word()?, i32::from(word()?), word()? as u16, usize::try_from(word()?).ok()?);
-    let digits = (0..count).map(|_| word().filter(|digit| (0..10_000).contains(digit))).collect::<Option<Vec<_>>>()?;
-    let digit = |place: i32| format!("{:04}", usize::try_from(power - place).ok().and_then(|at| digits.get(at)).unwrap_or(&0));
+    let (count, power, sign, scale) =
+        (word()?, i32::from(word()?), word()? as u16, usize::try_from(word()?).ok()?);
+    let digits = (0..count)
+        .map(|_| word().filter(|digit| (0..10_000).contains(digit)))
+        .collect::<Option<Vec<_>>>()?;
+    let digit = |place: i32| {
+        format!(
+            "{:04}",
+            usize::try_from(power - place).ok().and_then(|at| digits.get(at)).unwrap_or(&0)
+        )
+    };
     let whole: String = (0..=power).rev().map(digit).collect();
     let fraction: String = (1..=scale.div_ceil(4) as i32).map(|place| digit(-place)).collect();
-    let number = format!("{:0>1}{}{}", whole.trim_start_matches('0'), if scale > 0 { "." } else { "" }, &fraction[..scale]);
+    let number = format!(
+        "{:0>1}{}{}",
+        whole.trim_start_matches('0'),
+        if scale > 0 { "." } else { "" },
+        &fraction[..scale]
+    );
     Some(match sign {
         0 => number,
         0x4000 => format!("-{number}"),

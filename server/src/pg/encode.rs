@@ -1,7 +1,10 @@
 //! Values in PostgreSQL's text and binary forms.
 
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{Date32Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType};
+use arrow::datatypes::{
+    Date32Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
+    IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType,
+};
 use bytes::{BufMut, BytesMut};
 use viewmill_change::Result;
 use viewmill_change::text::Printer;
@@ -20,12 +23,17 @@ pub(super) struct Encoder<'a> {
 impl<'a> Encoder<'a> {
     pub fn new(values: &'a ArrayRef) -> Result<Self> {
         let pg = Type::of(values.data_type());
-        let elements = pg.is_array.then(|| Self::new(values.as_list::<i32>().values()).map(Box::new)).transpose()?;
+        let elements = pg
+            .is_array
+            .then(|| Self::new(values.as_list::<i32>().values()).map(Box::new))
+            .transpose()?;
         Ok(Self { values, pg, printer: Printer::new(values)?, elements, text: String::new() })
     }
 
     fn elements_of(&self, row: usize) -> std::ops::Range<usize> {
-        self.values.as_list_opt::<i32>().map_or(0..0, |list| list.offsets()[row] as usize..list.offsets()[row + 1] as usize)
+        self.values
+            .as_list_opt::<i32>()
+            .map_or(0..0, |list| list.offsets()[row] as usize..list.offsets()[row + 1] as usize)
     }
 
     /// None is NULL.
@@ -42,8 +50,16 @@ impl<'a> Encoder<'a> {
                 let is_special = |c: char| c.is_whitespace() || "{},\"\\".contains(c);
                 match elements.text(at)? {
                     None => text.push_str("NULL"),
-                    Some(element) if element.is_empty() || element.eq_ignore_ascii_case("null") || element.contains(is_special) => {
-                        text.extend(["\"", &element.replace('\\', "\\\\").replace('"', "\\\""), "\""])
+                    Some(element)
+                        if element.is_empty()
+                            || element.eq_ignore_ascii_case("null")
+                            || element.contains(is_special) =>
+                    {
+                        text.extend([
+                            "\"",
+                            &element.replace('\\', "\\\\").replace('"', "\\\""),
+                            "\"",
+                        ])
                     }
                     Some(element) => text.push_str(element),
                 }
@@ -55,12 +71,16 @@ impl<'a> Encoder<'a> {
         match self.pg.base {
             Base::Bool => text.truncate(1),
             Base::Float4 | Base::Float8 if let Some((digits, exponent)) = text.split_once('e') => {
-*text = format!("{digits}e{:+03}", exponent.parse::<i32>().unwrap_or_default())
-}
-Base::Float4 | Base::Float8 => text.truncate(text.strip_suffix(".0").unwrap_or(text).len()),
+                *text = format!("{digits}e{:+03}", exponent.parse::<i32>().unwrap_or_default())
+            }
+            Base::Float4 | Base::Float8 => {
+                text.truncate(text.strip_suffix(".0").unwrap_or(text).len())
+            }
             Base::Time | Base::Timestamp | Base::Timestamptz => {
                 let time = text.strip_suffix("+00:00").unwrap_or(text);
-                text.truncate(if time.contains('.') { time.trim_end_matches('0') } else { time }.len());
+                text.truncate(
+                    if time.contains('.') { time.trim_end_matches('0') } else { time }.len(),
+                );
                 text.push_str(if self.pg.base == Base::Timestamptz { "+00" } else { "" });
             }
             _ => {}
@@ -73,7 +93,11 @@ Base::Float4 | Base::Float8 => text.truncate(text.strip_suffix(".0").unwrap_or(t
         out.put_i32(-1);
         if !self.printer.is_null(row) {
             let start = out.len();
-            if binary { self.binary(row, out)? } else { out.put_slice(self.text(row)?.unwrap_or_default().as_bytes()) }
+            if binary {
+                self.binary(row, out)?
+            } else {
+                out.put_slice(self.text(row)?.unwrap_or_default().as_bytes())
+            }
             let length = (out.len() - start) as i32;
             out[start - 4..start].copy_from_slice(&length.to_be_bytes());
         }
@@ -84,8 +108,16 @@ Base::Float4 | Base::Float8 => text.truncate(text.strip_suffix(".0").unwrap_or(t
         let (values, mut range) = (self.values, self.elements_of(row));
         if let Some(elements) = &mut self.elements {
             let has_null = range.clone().any(|at| elements.printer.is_null(at));
-            let header = [i32::from(!range.is_empty()), has_null.into(), elements.pg.oid() as i32, range.len() as i32, 1];
-            header[..if range.is_empty() { 3 } else { 5 }].iter().for_each(|&word| out.put_i32(word));
+            let header = [
+                i32::from(!range.is_empty()),
+                has_null.into(),
+                elements.pg.oid() as i32,
+                range.len() as i32,
+                1,
+            ];
+            header[..if range.is_empty() { 3 } else { 5 }]
+                .iter()
+                .for_each(|&word| out.put_i32(word));
             return range.try_for_each(|at| elements.field(at, true, out));
         }
         match self.pg.base {
@@ -96,9 +128,15 @@ Base::Float4 | Base::Float8 => text.truncate(text.strip_suffix(".0").unwrap_or(t
             Base::Int8 => out.put_i64(values.as_primitive::<Int64Type>().value(row)),
             Base::Float4 => out.put_f32(values.as_primitive::<Float32Type>().value(row)),
             Base::Float8 => out.put_f64(values.as_primitive::<Float64Type>().value(row)),
-            Base::Date => out.put_i32(values.as_primitive::<Date32Type>().value(row).saturating_sub(SHIFT_DAYS)),
+            Base::Date => out
+                .put_i32(values.as_primitive::<Date32Type>().value(row).saturating_sub(SHIFT_DAYS)),
             Base::Time => out.put_i64(values.as_primitive::<Time64MicrosecondType>().value(row)),
-            Base::Timestamp | Base::Timestamptz => out.put_i64(values.as_primitive::<TimestampMicrosecondType>().value(row).saturating_sub(SHIFT_MICROS)),
+            Base::Timestamp | Base::Timestamptz => out.put_i64(
+                values
+                    .as_primitive::<TimestampMicrosecondType>()
+                    .value(row)
+                    .saturating_sub(SHIFT_MICROS),
+            ),
             Base::Interval => {
                 let interval = values.as_primitive::<IntervalMonthDayNanoType>().value(row);
                 out.put_i64(interval.nanoseconds / 1000);
@@ -113,14 +151,23 @@ Base::Float4 | Base::Float8 => text.truncate(text.strip_suffix(".0").unwrap_or(t
 
 /// Digits in base 10,000, after their count, the first one's power, the sign and the scale.
 fn numeric(text: &str, out: &mut BytesMut) {
-    let (whole, fraction) = text.trim_start_matches('-').split_once('.').unwrap_or((text.trim_start_matches('-'), ""));
+    let (whole, fraction) =
+        text.trim_start_matches('-').split_once('.').unwrap_or((text.trim_start_matches('-'), ""));
     let (before, after) = (whole.len().next_multiple_of(4), fraction.len().next_multiple_of(4));
     let padded = format!("{whole:0>before$}{fraction:0<after$}");
-    let digit = |four: &[u8]| four.iter().fold(0, |digit, byte| digit * 10 + i16::from(byte - b'0'));
+    let digit =
+        |four: &[u8]| four.iter().fold(0, |digit, byte| digit * 10 + i16::from(byte - b'0'));
     let digits: Vec<i16> = padded.as_bytes().chunks(4).map(digit).collect();
     let first = digits.iter().position(|&digit| digit != 0);
-    let digits = first.zip(digits.iter().rposition(|&digit| digit != 0)).map_or(&[][..], |(first, last)| &digits[first..=last]);
+    let digits = first
+        .zip(digits.iter().rposition(|&digit| digit != 0))
+        .map_or(&[][..], |(first, last)| &digits[first..=last]);
     let power = first.map_or(0, |first| (before / 4) as i16 - 1 - first as i16);
-    let header = [digits.len() as i16, power, if text.starts_with('-') { 0x4000 } else { 0 }, fraction.len() as i16];
+    let header = [
+        digits.len() as i16,
+        power,
+        if text.starts_with('-') { 0x4000 } else { 0 },
+        fraction.len() as i16,
+    ];
     header.iter().chain(digits).for_each(|&word| out.put_i16(word));
 }

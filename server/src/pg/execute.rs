@@ -24,11 +24,18 @@ fn tag(statement: &Statement, count: usize) -> String {
         Statement::Write(write) if write.verb == "INSERT" => format!("INSERT 0 {count}"),
         Statement::Write(write) => format!("{} {count}", write.verb),
         Statement::CreateTable(_) => on("CREATE", Kind::Table),
-        Statement::CreateView(view) => on("CREATE", if view.materialized { Kind::MaterializedView } else { Kind::View }),
+        Statement::CreateView(view) => {
+            on("CREATE", if view.materialized { Kind::MaterializedView } else { Kind::View })
+        }
         Statement::CreateSink(_) => on("CREATE", Kind::Sink),
+        Statement::CreateConnection(_) => on("CREATE", Kind::Connection),
+        Statement::Checkpoint => "CHECKPOINT".into(),
+        Statement::Backup(_) => "BACKUP".into(),
         Statement::CreateSchema { .. } => on("CREATE", Kind::Schema),
         Statement::Drop { kind, .. } => on("DROP", *kind),
-        Statement::AddColumn { .. } | Statement::SetOptions { .. } | Statement::Resume { .. } => on("ALTER", Kind::Table),
+        Statement::AddColumn { .. } | Statement::SetOptions { .. } | Statement::Resume { .. } => {
+            on("ALTER", Kind::Table)
+        }
         Statement::Truncate(_) => on("TRUNCATE", Kind::Table),
         Statement::Begin { .. } => "BEGIN".into(),
         Statement::Commit => "COMMIT".into(),
@@ -42,7 +49,12 @@ fn tag(statement: &Statement, count: usize) -> String {
 
 impl Connection<'_> {
     /// With `more`, further statements follow before the message ends.
-    pub fn execute(&mut self, prepared: &Prepared, parameters: &[ArrayRef], more: bool) -> Result<Answer> {
+    pub fn execute(
+        &mut self,
+        prepared: &Prepared,
+        parameters: &[ArrayRef],
+        more: bool,
+    ) -> Result<Answer> {
         match &prepared.statement {
             Statement::Request(request) => {
                 self.client.check_usable()?;
@@ -53,25 +65,37 @@ impl Connection<'_> {
                 return Ok(Answer::Rows(Stream::of(&catalog::answer(self, select, parameters)?)));
             }
             // PostgreSQL takes this for a ROLLBACK, and says so in the tag.
-            Statement::Commit if self.client.status() == Status::Failed => return self.execute(&Prepared::all("ROLLBACK")?[0], &[], more),
+            Statement::Commit if self.client.status() == Status::Failed => {
+                return self.execute(&Prepared::all("ROLLBACK")?[0], &[], more);
+            }
             _ => {}
         }
         let outcome = self.client.run(prepared, parameters, more)?;
         outcome.warnings.iter().try_for_each(|warning| self.wire.warn(warning))?;
-        Ok(outcome.rows.map_or_else(|| Answer::Done(tag(&prepared.statement, outcome.count)), |rows| Answer::Rows(Stream::of(&rows))))
+        Ok(outcome.rows.map_or_else(
+            || Answer::Done(tag(&prepared.statement, outcome.count)),
+            |rows| Answer::Rows(Stream::of(&rows)),
+        ))
     }
 
-    fn open(&mut self, prepared: &Prepared, output: &Output, parameters: &[ArrayRef]) -> Result<Stream> {
+    fn open(
+        &mut self,
+        prepared: &Prepared,
+        output: &Output,
+        parameters: &[ArrayRef],
+    ) -> Result<Stream> {
         match output {
             Output::Subscription(path) => {
                 let (subscription, warnings) = self.client.subscribe(path)?;
                 warnings.iter().try_for_each(|warning| self.wire.warn(warning))?;
                 Stream::following(subscription)
             }
-            Output::Query(select) => match self.execute(&prepared.part(select), parameters, true)? {
-                Answer::Rows(rows) => Ok(rows),
-                Answer::Done(_) => unreachable!("a query has rows"),
-            },
+            Output::Query(select) => {
+                match self.execute(&prepared.part(select), parameters, true)? {
+                    Answer::Rows(rows) => Ok(rows),
+                    Answer::Done(_) => unreachable!("a query has rows"),
+                }
+            }
         }
     }
 
@@ -82,28 +106,60 @@ impl Connection<'_> {
         }
     }
 
-    fn request(&mut self, prepared: &Prepared, request: &Request, parameters: &[ArrayRef], more: bool) -> Result<Answer> {
+    fn request(
+        &mut self,
+        prepared: &Prepared,
+        request: &Request,
+        parameters: &[ArrayRef],
+        more: bool,
+    ) -> Result<Answer> {
         match request {
-            Request::Subscribe(path) => return self.open(prepared, &Output::Subscription(path.clone()), &[]).map(Answer::Rows),
-            Request::CopyIn { table, columns, options } => return Ok(Answer::Done(format!("COPY {}", self.copy_in(table, columns, options, more)?))),
+            Request::Subscribe(path) => {
+                return self
+                    .open(prepared, &Output::Subscription(path.clone()), &[])
+                    .map(Answer::Rows);
+            }
+            Request::CopyIn { table, columns, options } => {
+                return Ok(Answer::Done(format!(
+                    "COPY {}",
+                    self.copy_in(table, columns, options, more)?
+                )));
+            }
             Request::CopyOut { output, options } => {
                 let rows = self.open(prepared, output, parameters)?;
                 return Ok(Answer::Done(format!("COPY {}", self.copy_out(rows, options)?)));
             }
             Request::Declare { cursor, output, outlives_transaction } => {
                 let state = State::Run(Answer::Rows(self.open(prepared, output, parameters)?));
-                let outlives_transaction = *outlives_transaction || self.client.status() != Status::Open;
-                self.keep_portal(cursor.clone(), Portal { state, formats: Formats::TEXT, outlives_transaction })?;
+                let outlives_transaction =
+                    *outlives_transaction || self.client.status() != Status::Open;
+                self.keep_portal(
+                    cursor.clone(),
+                    Portal { state, formats: Formats::TEXT, outlives_transaction },
+                )?;
             }
             Request::Fetch { cursor, count, returns_rows, options } => {
                 let timeout = fetch_timeout(options.clone())?;
-                let Some(Portal { state: State::Run(Answer::Rows(rows)), .. }) = self.portals.get_mut(cursor) else {
+                let Some(Portal { state: State::Run(Answer::Rows(rows)), .. }) =
+                    self.portals.get_mut(cursor)
+                else {
                     return Err(no_portal(cursor));
                 };
-                let rows = rows.fetch(self.wire, self.client.interrupt(), count.unwrap_or(usize::MAX), timeout)?;
-                return Ok(if *returns_rows { Answer::Rows(rows) } else { Answer::Done(format!("MOVE {}", rows.waiting())) });
+                let rows = rows.fetch(
+                    self.wire,
+                    self.client.interrupt(),
+                    count.unwrap_or(usize::MAX),
+                    timeout,
+                )?;
+                return Ok(if *returns_rows {
+                    Answer::Rows(rows)
+                } else {
+                    Answer::Done(format!("MOVE {}", rows.waiting()))
+                });
             }
-            Request::Close(Some(cursor)) => drop(self.portals.remove(cursor).ok_or_else(|| no_portal(cursor))?),
+            Request::Close(Some(cursor)) => {
+                drop(self.portals.remove(cursor).ok_or_else(|| no_portal(cursor))?)
+            }
             Request::Close(None) => self.portals.clear(),
             Request::Deallocate(Some(name)) => drop(self.statements.remove(name)),
             Request::Deallocate(None) => self.statements.retain(|name, _| name.is_empty()),

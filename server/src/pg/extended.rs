@@ -6,7 +6,10 @@ use std::rc::Rc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, SchemaRef};
 use pgwire::messages::data::{NoData, ParameterDescription};
-use pgwire::messages::extendedquery::{Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete, PortalSuspended};
+use pgwire::messages::extendedquery::{
+    Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete,
+    PortalSuspended,
+};
 use pgwire::messages::response::EmptyQueryResponse;
 use viewmill_change::{Code, Result};
 use viewmill_engine::Prepared;
@@ -48,8 +51,12 @@ pub(super) fn no_portal(name: &str) -> viewmill_change::Error {
 
 fn check_room(what: &str, name: &str, is_taken: bool, count: usize) -> Result<()> {
     match () {
-        _ if is_taken && !name.is_empty() => Err(Code::AlreadyExists.error(format!("{what} \"{name}\" already exists"))),
-        _ if count >= MAX_KEPT => Err(Code::Limit.error(format!("a connection may keep at most {MAX_KEPT} {what}s"))),
+        _ if is_taken && !name.is_empty() => {
+            Err(Code::AlreadyExists.error(format!("{what} \"{name}\" already exists")))
+        }
+        _ if count >= MAX_KEPT => {
+            Err(Code::Limit.error(format!("a connection may keep at most {MAX_KEPT} {what}s")))
+        }
         _ => Ok(()),
     }
 }
@@ -57,7 +64,9 @@ fn check_room(what: &str, name: &str, is_taken: bool, count: usize) -> Result<()
 impl Connection<'_> {
     fn statement(&mut self, name: Option<String>) -> Result<Rc<Statement>> {
         let name = name.unwrap_or_default();
-        let missing = || Code::UndefinedStatement.error(format!("prepared statement \"{name}\" does not exist"));
+        let missing = || {
+            Code::UndefinedStatement.error(format!("prepared statement \"{name}\" does not exist"))
+        };
         let statement = self.statements.get(&name).ok_or_else(missing)?;
         self.sql = statement.sql.clone();
         Ok(statement.clone())
@@ -71,38 +80,78 @@ impl Connection<'_> {
 
     pub fn parse(&mut self, Parse { name, query, type_oids, .. }: Parse) -> Result<()> {
         let (name, prepared) = (name.unwrap_or_default(), self.prepared(&query)?);
-        check_room("prepared statement", &name, self.statements.contains_key(&name), self.statements.len())?;
+        check_room(
+            "prepared statement",
+            &name,
+            self.statements.contains_key(&name),
+            self.statements.len(),
+        )?;
         if prepared.len() > 1 {
             return Err(Code::Syntax.error("a prepared statement cannot hold several statements"));
         }
-        let mut given = type_oids.iter().map(|&oid| Type::given(oid)).collect::<Result<Vec<_>>>()?;
+        let mut given =
+            type_oids.iter().map(|&oid| Type::given(oid)).collect::<Result<Vec<_>>>()?;
         given.resize(given.len().max(prepared.first().map_or(0, |only| only.parameters)), None);
         let known = given.iter().map(|given| given.map(Type::data_type)).collect();
         let found = match prepared.first().map(|only| (only, &only.statement)) {
-            Some((only, Sql::Request(Request::Declare { output: Output::Query(select), .. } | Request::CopyOut { output: Output::Query(select), .. }))) => {
-                self.client.parameter_types(&only.part(select), known)
-            }
+            Some((
+                only,
+                Sql::Request(
+                    Request::Declare { output: Output::Query(select), .. }
+                    | Request::CopyOut { output: Output::Query(select), .. },
+                ),
+            )) => self.client.parameter_types(&only.part(select), known),
             Some((only, _)) => self.client.parameter_types(only, known),
             None => Vec::new(),
         };
-        let parameters = given.into_iter().zip(found).map(|(given, found)| (given.unwrap_or_else(|| Type::of(&found)), found)).collect();
-        self.statements.insert(name, Rc::new(Statement { sql: self.sql.clone(), prepared, parameters, described: OnceCell::new() }));
+        let parameters = given
+            .into_iter()
+            .zip(found)
+            .map(|(given, found)| (given.unwrap_or_else(|| Type::of(&found)), found))
+            .collect();
+        self.statements.insert(
+            name,
+            Rc::new(Statement {
+                sql: self.sql.clone(),
+                prepared,
+                parameters,
+                described: OnceCell::new(),
+            }),
+        );
         self.wire.send(ParseComplete::new())
     }
 
     pub fn bind(&mut self, bind: Bind) -> Result<()> {
         let statement = self.statement(bind.statement_name)?;
         if bind.parameters.len() != statement.parameters.len() {
-            return Err(violation(format!("there are {} values for {} parameters", bind.parameters.len(), statement.parameters.len())));
+            return Err(violation(format!(
+                "there are {} values for {} parameters",
+                bind.parameters.len(),
+                statement.parameters.len()
+            )));
         }
         let formats = Formats::new(bind.parameter_format_codes)?;
         formats.check(bind.parameters.len())?;
-        let value = |(index, ((pg, data_type), bytes)): (usize, (&(Type, DataType), &Option<bytes::Bytes>))| {
-            let value = decode::parameter(*pg, data_type, bytes.as_deref(), formats.is_binary(index));
+        let value = |(index, ((pg, data_type), bytes)): (
+            usize,
+            (&(Type, DataType), &Option<bytes::Bytes>),
+        )| {
+            let value =
+                decode::parameter(*pg, data_type, bytes.as_deref(), formats.is_binary(index));
             value.map_err(|error| error.at(format_args!("parameter ${}", index + 1)))
         };
-        let values = statement.parameters.iter().zip(&bind.parameters).enumerate().map(value).collect::<Result<_>>()?;
-        let portal = Portal { state: State::Bound(statement, values), formats: Formats::new(bind.result_column_format_codes)?, outlives_transaction: false };
+        let values = statement
+            .parameters
+            .iter()
+            .zip(&bind.parameters)
+            .enumerate()
+            .map(value)
+            .collect::<Result<_>>()?;
+        let portal = Portal {
+            state: State::Bound(statement, values),
+            formats: Formats::new(bind.result_column_format_codes)?,
+            outlives_transaction: false,
+        };
         self.keep_portal(bind.portal_name.unwrap_or_default(), portal)?;
         self.wire.send(BindComplete::new())
     }
@@ -112,11 +161,18 @@ impl Connection<'_> {
         let Some(prepared) = statement.prepared.first() else {
             return Ok(None);
         };
-        let types = Vec::from_iter(statement.parameters.iter().map(|(_, data_type)| data_type.clone()));
+        let types =
+            Vec::from_iter(statement.parameters.iter().map(|(_, data_type)| data_type.clone()));
         match &prepared.statement {
-            Sql::Query(select) if catalog::is_for(select) => Ok(Some(catalog::columns(self, select, types.len())?)),
-            Sql::Request(Request::Subscribe(path)) => changes_schema(&self.client.followed_columns(path)?).map(Some),
-            Sql::Request(Request::Fetch { cursor, returns_rows: true, .. }) => Ok(Some(self.cursor(cursor)?.schema.clone())),
+            Sql::Query(select) if catalog::is_for(select) => {
+                Ok(Some(catalog::columns(self, select, types.len())?))
+            }
+            Sql::Request(Request::Subscribe(path)) => {
+                changes_schema(&self.client.followed_columns(path)?).map(Some)
+            }
+            Sql::Request(Request::Fetch { cursor, returns_rows: true, .. }) => {
+                Ok(Some(self.cursor(cursor)?.schema.clone()))
+            }
             _ => self.client.describe(prepared, &types),
         }
     }
@@ -124,14 +180,19 @@ impl Connection<'_> {
     pub fn describe(&mut self, Describe { target_type, name, .. }: Describe) -> Result<()> {
         let (schema, formats) = if target_type == b'S' {
             let statement = self.statement(name)?;
-            let schema = self.columns(&statement)?.map(|schema| statement.described.get_or_init(|| schema).clone());
-            self.wire.send(ParameterDescription::new(statement.parameters.iter().map(|(pg, _)| pg.oid()).collect()))?;
+            let schema = self
+                .columns(&statement)?
+                .map(|schema| statement.described.get_or_init(|| schema).clone());
+            self.wire.send(ParameterDescription::new(
+                statement.parameters.iter().map(|(pg, _)| pg.oid()).collect(),
+            ))?;
             (schema, Formats::TEXT)
         } else {
             let name = name.unwrap_or_default();
             let mut portal = self.portals.remove(&name).ok_or_else(|| no_portal(&name))?;
             // It is about to be run, and planning it twice would double a short query's time.
-            if matches!(&portal.state, State::Bound(statement, _) if matches!(statement.prepared[..], [Prepared { statement: Sql::Query(_), .. }])) {
+            if matches!(&portal.state, State::Bound(statement, _) if matches!(statement.prepared[..], [Prepared { statement: Sql::Query(_), .. }]))
+            {
                 portal.state = State::Run(self.answer(portal.state, true)?);
             }
             let schema = match &portal.state {
@@ -159,7 +220,10 @@ impl Connection<'_> {
         };
         let mut answer = self.execute(prepared, &values, more)?;
         if let (Answer::Rows(rows), Some(described)) = (&mut answer, statement.described.get()) {
-            rows.conform(described, matches!(&prepared.statement, Sql::Query(select) if catalog::is_for(select)))?;
+            rows.conform(
+                described,
+                matches!(&prepared.statement, Sql::Query(select) if catalog::is_for(select)),
+            )?;
         }
         Ok(answer)
     }
@@ -174,9 +238,17 @@ impl Connection<'_> {
             Answer::Done(tag) if tag.is_empty() => self.wire.send(EmptyQueryResponse::new())?,
             Answer::Done(tag) => self.complete(tag)?,
             Answer::Rows(rows) => {
-                let until = usize::try_from(max_rows).ok().filter(|&rows| rows > 0).map_or(Until::End, Until::Rows);
-                let count = rows.send(self.wire, self.client.interrupt(), &portal.formats, until)?;
-                if rows.is_over() { self.complete(&rows.tag(count))? } else { self.wire.send(PortalSuspended::new())? }
+                let until = usize::try_from(max_rows)
+                    .ok()
+                    .filter(|&rows| rows > 0)
+                    .map_or(Until::End, Until::Rows);
+                let count =
+                    rows.send(self.wire, self.client.interrupt(), &portal.formats, until)?;
+                if rows.is_over() {
+                    self.complete(&rows.tag(count))?
+                } else {
+                    self.wire.send(PortalSuspended::new())?
+                }
             }
         }
         self.portals.insert(name, Portal { state: State::Run(answer), ..portal });

@@ -25,19 +25,30 @@ use crate::Context;
 const SPARE_CONNECTIONS: usize = 32;
 
 pub(crate) async fn accept(listener: tokio::net::TcpListener, context: &Arc<Context>) {
-    let [threads, sessions] = [SPARE_CONNECTIONS, 0].map(|spare| Arc::new(Semaphore::new(context.config.max_connections + spare)));
+    let [threads, sessions] = [SPARE_CONNECTIONS, 0]
+        .map(|spare| Arc::new(Semaphore::new(context.config.max_connections + spare)));
     while let Ok(permit) = threads.clone().acquire_owned().await {
-        let (stream, context, sessions) = (crate::next_connection(&listener).await, context.clone(), sessions.clone());
-        let Ok(stream) = stream.into_std().and_then(|stream| stream.set_nonblocking(false).map(|()| stream)) else {
+        let (stream, context, sessions) =
+            (crate::next_connection(&listener).await, context.clone(), sessions.clone());
+        let Ok(stream) =
+            stream.into_std().and_then(|stream| stream.set_nonblocking(false).map(|()| stream))
+        else {
             continue;
         };
         // If there is no thread to be had, the connection is closed.
-        let _ = std::thread::Builder::new().name("client".into()).stack_size(viewmill_sql::STACK_BYTES).spawn(move || {
-            let mut wire = wire::Wire::new(stream);
-            if let Err(error) = Error::catch(|| connection::serve(&mut wire, &context, &sessions)) {
-                let _ = wire.report("FATAL", &context.clients.check().err().unwrap_or(error), "").and_then(|()| wire.flush());
-            }
-            drop(permit);
-        });
+        let _ = std::thread::Builder::new()
+            .name("client".into())
+            .stack_size(viewmill_sql::STACK_BYTES)
+            .spawn(move || {
+                let mut wire = wire::Wire::new(stream);
+                if let Err(error) =
+                    Error::catch(|| connection::serve(&mut wire, &context, &sessions))
+                {
+                    let _ = wire
+                        .report("FATAL", &context.clients.check().err().unwrap_or(error), "")
+                        .and_then(|()| wire.flush());
+                }
+                drop(permit);
+            });
     }
 }

@@ -27,11 +27,19 @@ impl Formats {
     pub const TEXT: Self = Self(Vec::new());
 
     pub fn new(codes: Vec<i16>) -> Result<Self> {
-        if codes.iter().all(|code| (0..=1).contains(code)) { Ok(Self(codes)) } else { Err(violation("a format is neither text nor binary")) }
+        if codes.iter().all(|code| (0..=1).contains(code)) {
+            Ok(Self(codes))
+        } else {
+            Err(violation("a format is neither text nor binary"))
+        }
     }
 
     pub fn check(&self, count: usize) -> Result<()> {
-        if self.0.len() < 2 || self.0.len() == count { Ok(()) } else { Err(violation(format!("there are {} formats for {count} values", self.0.len()))) }
+        if self.0.len() < 2 || self.0.len() == count {
+            Ok(())
+        } else {
+            Err(violation(format!("there are {} formats for {count} values", self.0.len())))
+        }
     }
 
     pub fn is_binary(&self, index: usize) -> bool {
@@ -57,7 +65,9 @@ pub(super) struct Stream {
 pub(super) fn changes_schema(schema: &SchemaRef) -> Result<SchemaRef> {
     crate::check_no_diff(schema)?;
     let own = [EPOCH_FIELD, DIFF_FIELD].map(|name| (name.to_string(), DataType::Int64));
-    Ok(types::schema(own.into_iter().chain(schema.fields().iter().map(|field| (field.name().clone(), field.data_type().clone())))))
+    Ok(types::schema(own.into_iter().chain(
+        schema.fields().iter().map(|field| (field.name().clone(), field.data_type().clone())),
+    )))
 }
 
 impl Stream {
@@ -66,7 +76,10 @@ impl Stream {
     }
 
     pub fn of(rows: &Rows) -> Self {
-        Self { batches: rows.batches().iter().filter(|batch| batch.num_rows() > 0).cloned().collect(), ..Self::empty(rows.schema().clone()) }
+        Self {
+            batches: rows.batches().iter().filter(|batch| batch.num_rows() > 0).cloned().collect(),
+            ..Self::empty(rows.schema().clone())
+        }
     }
 
     pub fn following(subscription: Subscription) -> Result<Self> {
@@ -89,14 +102,22 @@ impl Stream {
     /// Fails unless a client that was told of the `described` columns can read these rows, or
     /// with `converts` they can be made so.
     pub fn conform(&mut self, described: &SchemaRef, converts: bool) -> Result<()> {
-        let oids = |schema: &SchemaRef| Vec::from_iter(schema.fields().iter().map(|field| Type::of(field.data_type()).oid()));
+        let oids = |schema: &SchemaRef| {
+            Vec::from_iter(schema.fields().iter().map(|field| Type::of(field.data_type()).oid()))
+        };
         if oids(&self.schema) == oids(described) {
             return Ok(());
         } else if !converts {
-            return Err(Code::Unsupported.error("cached plan must not change result type").with_hint("prepare the statement again"));
+            return Err(Code::Unsupported
+                .error("cached plan must not change result type")
+                .with_hint("prepare the statement again"));
         }
         for batch in &mut self.batches {
-            let columns = batch.columns().iter().zip(described.fields()).map(|(values, field)| convert(values, field.data_type()));
+            let columns = batch
+                .columns()
+                .iter()
+                .zip(described.fields())
+                .map(|(values, field)| convert(values, field.data_type()));
             *batch = RecordBatch::try_new(described.clone(), columns.collect::<Result<_>>()?)?;
         }
         self.schema = described.clone();
@@ -106,23 +127,46 @@ impl Stream {
     pub fn describe(&self, wire: &mut Wire, formats: &Formats) -> Result<()> {
         let field = |(index, field): (usize, &arrow::datatypes::FieldRef)| {
             let (pg, format) = (Type::of(field.data_type()), formats.is_binary(index).into());
-            FieldDescription::new(c_string(field.name()), 0, 0, pg.oid(), pg.size(), modifier(field.data_type(), None), format)
+            FieldDescription::new(
+                c_string(field.name()),
+                0,
+                0,
+                pg.oid(),
+                pg.size(),
+                modifier(field.data_type(), None),
+                format,
+            )
         };
         wire.send(RowDescription::new(self.schema.fields().iter().enumerate().map(field).collect()))
     }
 
     /// At most `limit` rows. None is the end, or that a subscription had none within `timeout`.
-    pub fn next(&mut self, wire: &mut Wire, interrupt: &Interrupt, limit: usize, timeout: Option<Duration>) -> Result<Option<RecordBatch>> {
+    pub fn next(
+        &mut self,
+        wire: &mut Wire,
+        interrupt: &Interrupt,
+        limit: usize,
+        timeout: Option<Duration>,
+    ) -> Result<Option<RecordBatch>> {
         let started = Instant::now();
         interrupt.check()?;
-        while let Some(subscription) = self.subscription.as_mut().filter(|_| self.batches.is_empty()) {
+        while let Some(subscription) =
+            self.subscription.as_mut().filter(|_| self.batches.is_empty())
+        {
             wire.flush()?;
-            let left = timeout.map_or(PATIENCE, |timeout| timeout.saturating_sub(started.elapsed()));
+            let left =
+                timeout.map_or(PATIENCE, |timeout| timeout.saturating_sub(started.elapsed()));
             match subscription.recv_timeout(left.min(PATIENCE))? {
                 Some(changes) if changes.diffs.is_empty() => {}
                 Some(changes) => {
-                    let own: [ArrayRef; 2] = [Arc::new(Int64Array::from_value(changes.epoch as i64, changes.diffs.len())), Arc::new(Int64Array::from(changes.diffs))];
-                    self.batches.push_back(RecordBatch::try_new(self.schema.clone(), [&own, changes.rows.columns()].concat())?);
+                    let own: [ArrayRef; 2] = [
+                        Arc::new(Int64Array::from_value(changes.epoch as i64, changes.diffs.len())),
+                        Arc::new(Int64Array::from(changes.diffs)),
+                    ];
+                    self.batches.push_back(RecordBatch::try_new(
+                        self.schema.clone(),
+                        [&own, changes.rows.columns()].concat(),
+                    )?);
                 }
                 None if left.is_zero() => break,
                 None => interrupt.check().and_then(|()| wire.check_open())?,
@@ -137,9 +181,18 @@ impl Stream {
     }
 
     /// The next `count` rows. A subscription gives those that it has, after waiting for the first.
-    pub fn fetch(&mut self, wire: &mut Wire, interrupt: &Interrupt, mut count: usize, mut timeout: Option<Duration>) -> Result<Self> {
-        let (mut fetched, started) = (Self { verb: "FETCH", ..Self::empty(self.schema.clone()) }, Instant::now());
-        while count > 0 && let Some(batch) = self.next(wire, interrupt, count, timeout)? {
+    pub fn fetch(
+        &mut self,
+        wire: &mut Wire,
+        interrupt: &Interrupt,
+        mut count: usize,
+        mut timeout: Option<Duration>,
+    ) -> Result<Self> {
+        let (mut fetched, started) =
+            (Self { verb: "FETCH", ..Self::empty(self.schema.clone()) }, Instant::now());
+        while count > 0
+            && let Some(batch) = self.next(wire, interrupt, count, timeout)?
+        {
             (count, timeout) = (count - batch.num_rows(), Some(Duration::ZERO));
             fetched.batches.push_back(batch);
             // Changes may come as fast as they are taken.
@@ -151,18 +204,32 @@ impl Stream {
     }
 
     /// Sends rows, and says how many.
-    pub fn send(&mut self, wire: &mut Wire, interrupt: &Interrupt, formats: &Formats, until: Until) -> Result<usize> {
+    pub fn send(
+        &mut self,
+        wire: &mut Wire,
+        interrupt: &Interrupt,
+        formats: &Formats,
+        until: Until,
+    ) -> Result<usize> {
         if let Until::Rows(count) = until {
-            return self.fetch(wire, interrupt, count, None)?.send(wire, interrupt, formats, Until::End);
+            return self.fetch(wire, interrupt, count, None)?.send(
+                wire,
+                interrupt,
+                formats,
+                Until::End,
+            );
         }
         formats.check(self.schema.fields().len())?;
         let mut count = 0;
         while let Some(batch) = self.next(wire, interrupt, usize::MAX, None)? {
-            let mut columns = batch.columns().iter().map(Encoder::new).collect::<Result<Vec<_>>>()?;
+            let mut columns =
+                batch.columns().iter().map(Encoder::new).collect::<Result<Vec<_>>>()?;
             for row in 0..batch.num_rows() {
                 wire.send_with(b'D', |out| {
                     out.put_i16(columns.len() as i16);
-                    columns.iter_mut().enumerate().try_for_each(|(index, column)| column.field(row, formats.is_binary(index), out))
+                    columns.iter_mut().enumerate().try_for_each(|(index, column)| {
+                        column.field(row, formats.is_binary(index), out)
+                    })
                 })?;
             }
             count += batch.num_rows();

@@ -72,7 +72,9 @@ pub(super) struct Type {
 impl Type {
     pub fn of(data_type: &DataType) -> Self {
         let base = match data_type {
-            DataType::List(item) if !item.data_type().is_nested() => return Self { is_array: true, ..Self::of(item.data_type()) },
+            DataType::List(item) if !item.data_type().is_nested() => {
+                return Self { is_array: true, ..Self::of(item.data_type()) };
+            }
             DataType::List(_) | DataType::Struct(_) => Base::Json,
             DataType::Boolean => Base::Bool,
             DataType::Binary => Base::Bytea,
@@ -93,14 +95,20 @@ impl Type {
     }
 
     pub fn numbered(oid: u32) -> Option<Self> {
-        let (base, _, array, ..) = BASES.into_iter().find(|(_, own, array, ..)| [*own, *array].contains(&oid))?;
+        let (base, _, array, ..) =
+            BASES.into_iter().find(|(_, own, array, ..)| [*own, *array].contains(&oid))?;
         Some(Self { base, is_array: oid == array })
     }
 
     /// The type that a client gave a parameter, or None if it left that to us.
     pub fn given(oid: u32) -> Result<Option<Self>> {
-        let unknown = || Code::Unsupported.error(format!("a parameter of the type with OID {oid} is not supported"));
-        (oid != 0 && oid != UNKNOWN_OID).then(|| Self::numbered(oid).ok_or_else(unknown)).transpose()
+        let unknown = || {
+            Code::Unsupported
+                .error(format!("a parameter of the type with OID {oid} is not supported"))
+        };
+        (oid != 0 && oid != UNKNOWN_OID)
+            .then(|| Self::numbered(oid).ok_or_else(unknown))
+            .transpose()
     }
 
     pub fn oid(self) -> u32 {
@@ -147,7 +155,9 @@ impl Type {
 /// A decimal's digits or a text's greatest length, as PostgreSQL packs them.
 pub(super) fn modifier(data_type: &DataType, max_chars: Option<usize>) -> i32 {
     match data_type {
-        DataType::Decimal128(digits, scale) => (i32::from(*digits) << 16 | i32::from(*scale)) + MODIFIER_BASE,
+        DataType::Decimal128(digits, scale) => {
+            (i32::from(*digits) << 16 | i32::from(*scale)) + MODIFIER_BASE
+        }
         DataType::List(item) if !item.data_type().is_nested() => modifier(item.data_type(), None),
         _ => max_chars.map_or(-1, |length| (length as i32).saturating_add(MODIFIER_BASE)),
     }

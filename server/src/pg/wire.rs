@@ -31,8 +31,17 @@ pub(super) fn violation(what: impl std::fmt::Display) -> Error {
 
 impl Wire {
     pub fn new(socket: TcpStream) -> Self {
-        let (context, scratch) = (DecodeContext::new(ProtocolVersion::PROTOCOL3_0), vec![0; BUFFER_BYTES].into());
-        Self { socket, context, is_trusted: false, is_broken: false, input: BytesMut::new(), scratch, output: BytesMut::new() }
+        let (context, scratch) =
+            (DecodeContext::new(ProtocolVersion::PROTOCOL3_0), vec![0; BUFFER_BYTES].into());
+        Self {
+            socket,
+            context,
+            is_trusted: false,
+            is_broken: false,
+            input: BytesMut::new(),
+            scratch,
+            output: BytesMut::new(),
+        }
     }
 
     fn broken(&mut self, error: Error) -> Error {
@@ -64,17 +73,31 @@ impl Wire {
     pub fn receive(&mut self) -> Result<PgWireFrontendMessage> {
         let start = usize::from(!self.context.awaiting_frontend_startup);
         self.fill(start + 4)?;
-        let length = u32::from_be_bytes(self.input[start..start + 4].try_into().expect("it is four bytes")) as usize;
+        let length =
+            u32::from_be_bytes(self.input[start..start + 4].try_into().expect("it is four bytes"))
+                as usize;
         let limit = if self.is_trusted { MAX_MESSAGE_BYTES } else { MAX_GREETING_BYTES };
         if length > limit {
-            let hint = if self.is_trusted { "load many rows with COPY" } else { "this port speaks the PostgreSQL protocol" };
-            return Err(self.broken(Code::Limit.error(format!("a message may have at most {limit} bytes")).with_hint(hint)));
+            let hint = if self.is_trusted {
+                "load many rows with COPY"
+            } else {
+                "this port speaks the PostgreSQL protocol"
+            };
+            return Err(self.broken(
+                Code::Limit
+                    .error(format!("a message may have at most {limit} bytes"))
+                    .with_hint(hint),
+            ));
         }
         self.fill(start + length)?;
         // The decoder would put replacement characters in a statement.
-        let strings = [(b'Q', 1), (b'P', 2)].into_iter().find(|(kind, _)| self.is_trusted && self.input[0] == *kind).map_or(0, |(_, count)| count);
+        let strings = [(b'Q', 1), (b'P', 2)]
+            .into_iter()
+            .find(|(kind, _)| self.is_trusted && self.input[0] == *kind)
+            .map_or(0, |(_, count)| count);
         let body = self.input.get(start + 4..start + length).unwrap_or_default();
-        let is_text = body.split(|&byte| byte == 0).take(strings).all(|text| str::from_utf8(text).is_ok());
+        let is_text =
+            body.split(|&byte| byte == 0).take(strings).all(|text| str::from_utf8(text).is_ok());
         match PgWireFrontendMessage::decode(&mut self.input, &self.context) {
             Ok(Some(_)) if !is_text => Err(Code::BadText.error("the statement is not UTF-8")),
             Ok(Some(message)) => Ok(message),
@@ -88,7 +111,13 @@ impl Wire {
         self.socket.set_nonblocking(true)?;
         let outcome = if self.input.len() < BUFFER_BYTES { self.read_more() } else { Ok(()) };
         self.socket.set_nonblocking(false)?;
-        outcome.or_else(|error| if error.kind() == ErrorKind::WouldBlock { Ok(()) } else { Err(self.broken(error.into())) })
+        outcome.or_else(|error| {
+            if error.kind() == ErrorKind::WouldBlock {
+                Ok(())
+            } else {
+                Err(self.broken(error.into()))
+            }
+        })
     }
 
     pub fn send(&mut self, message: impl Message) -> Result<()> {
@@ -100,7 +129,11 @@ impl Wire {
     }
 
     /// Sends a message of type `kind` whose body `write` appends, with no copy made of it.
-    pub fn send_with(&mut self, kind: u8, write: impl FnOnce(&mut BytesMut) -> Result<()>) -> Result<()> {
+    pub fn send_with(
+        &mut self,
+        kind: u8,
+        write: impl FnOnce(&mut BytesMut) -> Result<()>,
+    ) -> Result<()> {
         let start = self.output.len();
         self.output.put_u8(kind);
         self.output.put_i32(0);
@@ -119,12 +152,22 @@ impl Wire {
     /// Sends an error, whose position is in `sql`.
     pub fn report(&mut self, severity: &str, error: &Error, sql: &str) -> Result<()> {
         let offset = |(line, column): (u32, u32)| {
-            let before = sql.split_inclusive('\n').take(line as usize - 1).map(|line| line.chars().count());
+            let before =
+                sql.split_inclusive('\n').take(line as usize - 1).map(|line| line.chars().count());
             (before.sum::<usize>() + column as usize).to_string()
         };
         let position = error.position().filter(|_| !sql.is_empty()).map(offset);
-        let fields = [(b'S', Some(severity)), (b'V', Some(severity)), (b'C', Some(error.sqlstate())), (b'M', Some(error.message())), (b'H', error.hint()), (b'P', position.as_deref())];
-        self.send(ErrorResponse::new(fields.into_iter().filter_map(|(tag, text)| Some((tag, c_string(text?)))).collect()))
+        let fields = [
+            (b'S', Some(severity)),
+            (b'V', Some(severity)),
+            (b'C', Some(error.sqlstate())),
+            (b'M', Some(error.message())),
+            (b'H', error.hint()),
+            (b'P', position.as_deref()),
+        ];
+        self.send(ErrorResponse::new(
+            fields.into_iter().filter_map(|(tag, text)| Some((tag, c_string(text?)))).collect(),
+        ))
     }
 
     pub fn warn(&mut self, warning: &str) -> Result<()> {

@@ -16,7 +16,7 @@ use crate::relation::{Provider, scanned_columns};
 use crate::rules::conjuncts;
 
 /// How to keep a view.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct ViewPlan {
     pub plan: Plan,
     pub schema: SchemaRef,
@@ -35,7 +35,13 @@ pub(crate) fn view(
     catalog: &dyn Catalog,
 ) -> Result<ViewPlan> {
     let plan = retyped(Lowering { catalog }.lower(logical)?, &types::of(&schema))?;
-    Ok(ViewPlan { key: group_key(&plan), index: index(&plan).unwrap_or_default(), plan, schema, order })
+    Ok(ViewPlan {
+        key: group_key(&plan),
+        index: index(&plan).unwrap_or_default(),
+        plan,
+        schema,
+        order,
+    })
 }
 
 fn group_key(plan: &Plan) -> Option<Vec<usize>> {
@@ -59,10 +65,9 @@ fn shown_key(plan: &Plan, count: fn(&Node) -> Option<usize>) -> Option<Vec<usize
     };
     steps.iter().try_fold(Vec::from_iter(0..count(&input.node)?), |key, step| match step {
         Step::Filter(_) => Some(key),
-        Step::Project(scalars) => key
-            .iter()
-            .map(|&k| scalars.iter().position(|s| s.as_column() == Some(k)))
-            .collect(),
+        Step::Project(scalars) => {
+            key.iter().map(|&k| scalars.iter().position(|s| s.as_column() == Some(k))).collect()
+        }
         Step::Unnest { .. } | Step::Repeat(_) => None,
     })
 }

@@ -5,8 +5,8 @@ use viewmill_change::{Code, Column, OptionList, Result};
 use super::from_parser;
 use super::statements::Reader;
 use crate::{
-    ColumnDefinition, CreateSink, CreateTable, CreateView, Expression, Kind, Statement, types,
-    unsupported,
+    ColumnDefinition, CreateConnection, CreateSink, CreateTable, CreateView, Expression, Kind,
+    Statement, types, unsupported,
 };
 
 impl Reader {
@@ -60,6 +60,15 @@ impl Reader {
                     if_not_exists,
                     columns,
                     query,
+                })
+            }
+            Kind::Connection => {
+                self.expect("WITH")?;
+                Statement::CreateConnection(CreateConnection {
+                    path,
+                    or_replace,
+                    if_not_exists,
+                    options: self.options()?,
                 })
             }
             Kind::Sink => {
@@ -152,10 +161,13 @@ impl Reader {
         self.list(|reader| {
             let name = reader.value()?.to_lowercase();
             reader.expect("=")?;
-            if reader.sees("env (") {
-                return Err(unsupported("env() as an option's value"));
-            }
-            match options.set(name.clone(), reader.value()?) {
+            let was_set = match reader.takes("env (") {
+                true => {
+                    (options.set_variable(name.clone(), reader.value()?), reader.expect(")")?).0
+                }
+                false => options.set(name.clone(), reader.value()?),
+            };
+            match was_set {
                 true => Err(Code::BadOption.error(format!("option \"{name}\" is given twice"))),
                 false => Ok(()),
             }

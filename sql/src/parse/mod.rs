@@ -106,7 +106,9 @@ impl<'a> Iterator for Script<'a> {
                 }
             };
             if let Some(Location { line, column }) = tokens.first().map(|first| first.span.start) {
-                let parsed = parameter_count(&tokens).and_then(|parameters| Ok(Parsed { statement: parse(tokens)?, text, line, column, parameters }));
+                let parsed = parameter_count(&tokens).and_then(|parameters| {
+                    Ok(Parsed { statement: parse(tokens)?, text, line, column, parameters })
+                });
                 return Some(parsed.map_err(|error| error.near(line, column)));
             }
         }
@@ -114,11 +116,39 @@ impl<'a> Iterator for Script<'a> {
     }
 }
 
+/// Whether `statement` is one of those in `script`, leaving aside spaces, comments, the letter case
+/// of words, `OR REPLACE` and `IF NOT EXISTS`.
+pub fn holds_statement(script: &str, statement: &str) -> bool {
+    let statements = |text: &str| {
+        let word = |token: &Token| match token {
+            Token::Word(word) if word.quote_style.is_none() => word.value.to_ascii_lowercase(),
+            other => format!("{other:?}"),
+        };
+        let tokens = Tokenizer::new(&Viewmill, text).tokenize().unwrap_or_default();
+        let words = |tokens: &[Token]| {
+            Vec::from_iter(
+                tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))).map(word),
+            )
+            .join(" ")
+        };
+        Vec::from_iter(tokens.split(|token| *token == Token::SemiColon).map(|tokens| {
+            words(tokens).replacen("create or replace ", "create ", 1).replacen(
+                " if not exists ",
+                " ",
+                1,
+            )
+        }))
+    };
+    statements(statement).first().is_some_and(|statement| statements(script).contains(statement))
+}
+
 fn parameter_count(tokens: &[TokenWithSpan]) -> Result<usize> {
     tokens.iter().try_fold(0, |count, TokenWithSpan { token, span }| match token {
         Token::Placeholder(name) => match crate::parameters::index(name) {
             Some(index) => Ok(count.max(index + 1)),
-            None => Err(syntax_error(&format!("{name} is no parameter")).with_hint("write $1 to $65535").near(span.start.line, span.start.column)),
+            None => Err(syntax_error(&format!("{name} is no parameter"))
+                .with_hint("write $1 to $65535")
+                .near(span.start.line, span.start.column)),
         },
         _ => Ok(count),
     })

@@ -11,13 +11,17 @@ use crate::{Output, Request, Select, unsupported};
 impl Reader {
     pub fn request(&mut self) -> Result<Option<Request>> {
         Ok(Some(match () {
-            _ if self.takes("SUBSCRIBE TO") || self.takes("SUBSCRIBE") => Request::Subscribe(self.path()?),
+            _ if self.takes("SUBSCRIBE TO") || self.takes("SUBSCRIBE") => {
+                Request::Subscribe(self.path()?)
+            }
             _ if self.takes("COPY") => self.copy()?,
             _ if self.takes("DECLARE") => self.declare()?,
             _ if self.takes("FETCH") => self.fetch(true)?,
             _ if self.takes("MOVE") => self.fetch(false)?,
             _ if self.takes("CLOSE") => Request::Close(self.name_or_all()?),
-            _ if self.takes("DEALLOCATE PREPARE") || self.takes("DEALLOCATE") => Request::Deallocate(self.name_or_all()?),
+            _ if self.takes("DEALLOCATE PREPARE") || self.takes("DEALLOCATE") => {
+                Request::Deallocate(self.name_or_all()?)
+            }
             _ if self.takes("DISCARD ALL") => Request::DiscardAll,
             _ => return Ok(None),
         }))
@@ -35,7 +39,10 @@ impl Reader {
     }
 
     fn copy(&mut self) -> Result<Request> {
-        let no_file = |_| unsupported("COPY with a file of the server's").with_hint("use STDIN, STDOUT or psql's \\copy");
+        let no_file = |_| {
+            unsupported("COPY with a file of the server's")
+                .with_hint("use STDIN, STDOUT or psql's \\copy")
+        };
         let output = if self.takes("(") {
             let output = self.output()?;
             self.expect(")").map(|()| output)?
@@ -46,8 +53,13 @@ impl Reader {
                 self.expect("STDIN").map_err(no_file)?;
                 return Ok(Request::CopyIn { table, columns, options: self.loose_options()? });
             }
-            let column = |name: &String| template::item(Expr::Identifier(template::quoted(name)), name);
-            let items = if columns.is_empty() { vec![template::star()] } else { columns.iter().map(column).collect() };
+            let column =
+                |name: &String| template::item(Expr::Identifier(template::quoted(name)), name);
+            let items = if columns.is_empty() {
+                vec![template::star()]
+            } else {
+                columns.iter().map(column).collect()
+            };
             let from = template::alone(template::table(table.to_ast()));
             Output::Query(Select(template::select(items, vec![from], None)))
         };
@@ -65,7 +77,9 @@ impl Reader {
             let _ = self.takes("AS") || self.takes("=");
             match name.as_str() {
                 "csv" | "binary" if !bracketed => options.set("format".into(), name),
-                "header" if !bracketed || self.sees(",") || self.sees(")") => options.set(name, "true".into()),
+                "header" if !bracketed || self.sees(",") || self.sees(")") => {
+                    options.set(name, "true".into())
+                }
                 _ => options.set(name, self.value()?),
             };
             self.takes(",");
@@ -86,15 +100,29 @@ impl Reader {
     }
 
     fn fetch(&mut self, returns_rows: bool) -> Result<Request> {
-        if ["PRIOR", "FIRST", "LAST", "ABSOLUTE", "RELATIVE", "BACKWARD"].iter().any(|way| self.sees(way)) {
+        if ["PRIOR", "FIRST", "LAST", "ABSOLUTE", "RELATIVE", "BACKWARD"]
+            .iter()
+            .any(|way| self.sees(way))
+        {
             return Err(self.refusal("FETCH").with_hint("a cursor only moves forward"));
         }
         let _ = self.takes("NEXT") || self.takes("FORWARD");
         let count = match self.0.peek_token_ref().token {
-            Token::Number(..) => Some(self.value()?.parse().ok().filter(|&count| count > 0).ok_or_else(|| unsupported("FETCH of that many rows"))?),
+            Token::Number(..) => Some(
+                self.value()?
+                    .parse()
+                    .ok()
+                    .filter(|&count| count > 0)
+                    .ok_or_else(|| unsupported("FETCH of that many rows"))?,
+            ),
             _ => (!self.takes("ALL")).then_some(1),
         };
         let _ = self.takes("FROM") || self.takes("IN");
-        Ok(Request::Fetch { cursor: self.name()?, count, returns_rows, options: self.loose_options()? })
+        Ok(Request::Fetch {
+            cursor: self.name()?,
+            count,
+            returns_rows,
+            options: self.loose_options()?,
+        })
     }
 }

@@ -104,6 +104,7 @@ impl Reader {
             ("VIEW", Kind::View),
             ("MATERIALIZED VIEW", Kind::MaterializedView),
             ("SINK", Kind::Sink),
+            ("CONNECTION", Kind::Connection),
             ("SCHEMA", Kind::Schema),
             ("DATABASE", Kind::Schema),
         ];
@@ -145,10 +146,21 @@ impl Reader {
                 self.transaction().map(|_| Statement::Commit)?
             }
             _ if self.takes("SAVEPOINT") => Statement::Savepoint(self.name()?),
-            _ if self.takes("RELEASE SAVEPOINT") || self.takes("RELEASE") => Statement::Release(self.name()?),
-            _ if self.takes("ROLLBACK TO SAVEPOINT") || self.takes("ROLLBACK TO") => Statement::RollbackTo(self.name()?),
+            _ if self.takes("RELEASE SAVEPOINT") || self.takes("RELEASE") => {
+                Statement::Release(self.name()?)
+            }
+            _ if self.takes("ROLLBACK TO SAVEPOINT") || self.takes("ROLLBACK TO") => {
+                Statement::RollbackTo(self.name()?)
+            }
             _ if self.takes("ROLLBACK") || self.takes("ABORT") => {
                 self.transaction().map(|_| Statement::Rollback)?
+            }
+            _ if self.takes("CHECKPOINT") => Statement::Checkpoint,
+            _ if self.takes("BACKUP TO") => Statement::Backup(self.value()?),
+            _ if self.sees("PREPARE") || self.sees("EXECUTE") => {
+                return Err(self
+                    .refusal("the statement")
+                    .with_hint("use a driver's prepared statements"));
             }
             _ if self.takes("USE") => Statement::Use(self.path()?),
             _ if self.takes("SET") => self.set()?,
@@ -170,12 +182,25 @@ impl Reader {
 
     /// Reads a transaction's modes, and says whether it is READ ONLY.
     fn transaction(&mut self) -> Result<bool> {
-        let (mut read_only, usual) = (false, ["TRANSACTION", "WORK", "ISOLATION LEVEL READ COMMITTED", "ISOLATION LEVEL READ UNCOMMITTED", "READ WRITE", "NOT DEFERRABLE", ","]);
+        let (mut read_only, usual) = (
+            false,
+            [
+                "TRANSACTION",
+                "WORK",
+                "ISOLATION LEVEL READ COMMITTED",
+                "ISOLATION LEVEL READ UNCOMMITTED",
+                "READ WRITE",
+                "NOT DEFERRABLE",
+                ",",
+            ],
+        );
         while self.end().is_err() {
             if self.takes("READ ONLY") {
                 read_only = true;
             } else if !usual.iter().any(|phrase| self.takes(phrase)) {
-                return Err(self.refusal("in a transaction,").with_hint("transactions are READ COMMITTED"));
+                return Err(self
+                    .refusal("in a transaction,")
+                    .with_hint("transactions are READ COMMITTED"));
             }
         }
         Ok(read_only)
@@ -191,9 +216,16 @@ impl Reader {
 
     fn set(&mut self) -> Result<Statement> {
         self.takes("SESSION");
-        for (phrase, name) in [("CHARACTERISTICS AS TRANSACTION", "default_transaction_read_only"), ("TRANSACTION", "transaction_read_only")] {
+        for (phrase, name) in [
+            ("CHARACTERISTICS AS TRANSACTION", "default_transaction_read_only"),
+            ("TRANSACTION", "transaction_read_only"),
+        ] {
             if self.takes(phrase) {
-                let names_mode = (0..8).any(|at| ["ONLY", "WRITE"].contains(&self.0.peek_nth_token_ref(at).token.to_string().to_uppercase().as_str()));
+                let names_mode = (0..8).any(|at| {
+                    ["ONLY", "WRITE"].contains(
+                        &self.0.peek_nth_token_ref(at).token.to_string().to_uppercase().as_str(),
+                    )
+                });
                 let (name, value) = match self.transaction()? {
                     _ if !names_mode => ("transaction_isolation", "read committed"),
                     read_only => (name, if read_only { "on" } else { "off" }),
@@ -213,7 +245,14 @@ impl Reader {
         }
         Ok(match name.as_str() {
             _ if self.takes("DEFAULT") => Statement::Reset(Some(name)),
-            "search_path" => Statement::Use(self.path()?),
+            "search_path" => {
+                let mut paths = self.list(Self::path)?;
+                paths.retain(|path| path.0 != ["$user"] && path.0 != ["pg_catalog"]);
+                let [path] = paths
+                    .try_into()
+                    .map_err(|_| unsupported("a search_path of other than one schema"))?;
+                Statement::Use(path)
+            }
             _ => Statement::Set { name, value: self.list(Self::value)?.join(", ") },
         })
     }
@@ -223,7 +262,9 @@ impl Reader {
             self.kind("");
             return self.path().map(Statement::ShowCreate);
         }
-        for (phrase, name) in [("TRANSACTION ISOLATION LEVEL", "transaction_isolation"), ("TIME ZONE", "timezone")] {
+        for (phrase, name) in
+            [("TRANSACTION ISOLATION LEVEL", "transaction_isolation"), ("TIME ZONE", "timezone")]
+        {
             if self.takes(phrase) {
                 return Ok(Statement::ShowSetting(name.into()));
             }

@@ -36,7 +36,8 @@ pub(super) fn expression(expr: &mut Expr) -> Result<()> {
         }
         // DataFusion does not read a time of day in one.
         Expr::Interval(ast::Interval { value, leading_field: None, .. })
-            if value.to_string().contains([':', '$']) => {
+            if value.to_string().contains([':', '$']) =>
+        {
             cast(take(value), ast::DataType::Interval { fields: None, precision: None }, false)
         }
         Expr::TypedString(typed) => {
@@ -243,7 +244,10 @@ fn rewrite_call(call: &mut ast::Function) -> Result<Option<Expr>> {
             if let Value::SingleQuotedString(text) = &mut pattern.value {
                 *text = strftime(text)?;
             }
-            refuse(&[(matches!(pattern.value, Value::Placeholder(_)), "a parameter as a date pattern")])?;
+            refuse(&[(
+                matches!(pattern.value, Value::Placeholder(_)),
+                "a parameter as a date pattern",
+            )])?;
         }
         ("array_agg", [_, _, ..]) | ("string_agg", [_, _, _, ..]) => {
             return Err(Code::UndefinedFunction.error(format!("{shown} has too many arguments")));

@@ -77,7 +77,10 @@ impl Insert {
     fn selected(&self, query: &ast::Query, target: &mut Target) -> Result<Vec<ChangeBatch>> {
         let rows = (target.query)(&Select(Box::new(query.clone())), None)?;
         let given = target.filled(&self.columns, rows.schema().fields().len())?;
-        rows.batches().iter().map(|batch| target.completed(&given, &ChangeBatch::inserts(batch))).collect()
+        rows.batches()
+            .iter()
+            .map(|batch| target.completed(&given, &ChangeBatch::inserts(batch)))
+            .collect()
     }
 }
 
@@ -166,15 +169,25 @@ fn evaluated(cells: &[Expr], position: usize, target: &mut Target) -> Result<Arr
     for row in hard {
         // Drivers often cast a parameter to its column's type.
         let bare = match &cells[row] {
-            Expr::Cast { kind: CastKind::Cast | CastKind::DoubleColon, expr, data_type, array: false, format: None }
-                if types::max_chars(data_type).is_none() && types::from_sql(data_type).is_ok_and(|to| to == column.data_type) => expr,
+            Expr::Cast {
+                kind: CastKind::Cast | CastKind::DoubleColon,
+                expr,
+                data_type,
+                array: false,
+                format: None,
+            } if types::max_chars(data_type).is_none()
+                && types::from_sql(data_type).is_ok_and(|to| to == column.data_type) =>
+            {
+                expr
+            }
             cell => cell,
         };
         let Some(index) = parameters::written(bare) else {
             computed.push(row);
             continue;
         };
-        let value = (target.parameter)(index, &column.data_type).ok_or_else(|| parameters::no_value(index))?;
+        let value = (target.parameter)(index, &column.data_type)
+            .ok_or_else(|| parameters::no_value(index))?;
         places[row] = (parts.len(), 0);
         parts.push(target.convert(position, &value)?);
     }

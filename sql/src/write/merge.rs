@@ -123,7 +123,9 @@ impl Merge {
                     qualify(&mut value, &alias_of(source)?, target);
                 }
                 // Only so that a parameter with no type learns its column's.
-                parameters::written(&value).and_then(|index| (target.parameter)(index, &target.column(position).data_type));
+                parameters::written(&value).and_then(|index| {
+                    (target.parameter)(index, &target.column(position).data_type)
+                });
                 places.push((position, values.len()));
                 values.push(match &choice {
                     Some(choice) => expr(

@@ -66,7 +66,12 @@ impl Write {
             }
             inner(&select, excluded)
         };
-        let target = &mut Target { columns: target.columns, key: target.key, query: &mut query, parameter: target.parameter };
+        let target = &mut Target {
+            columns: target.columns,
+            key: target.key,
+            query: &mut query,
+            parameter: target.parameter,
+        };
         match self.form.as_ref() {
             Form::Insert(insert) => insert.evaluate(target),
             Form::Merge(merge) => merge.evaluate(target, None),
@@ -120,11 +125,7 @@ impl Target<'_> {
             .unwrap_or(ast::Expr::value(ast::Value::Null))
     }
 
-    fn convert(
-        &self,
-        position: usize,
-        values: &ArrayRef,
-    ) -> Result<ArrayRef> {
+    fn convert(&self, position: usize, values: &ArrayRef) -> Result<ArrayRef> {
         let column = self.column(position);
         viewmill_change::convert(values, &column.data_type).map_err(|error| column.blame(error))
     }

@@ -59,13 +59,18 @@ impl Value {
             Self::Bool(truth) => truth.to_string(),
             Self::Int(number) => number.to_string(),
             Self::Text(text) | Self::Named(_, text) => text.to_string(),
-            Self::Array(values) => format!("{{{}}}", Vec::from_iter(values.iter().map(|value| value.text().unwrap_or("NULL".into()))).join(",")),
+            Self::Array(values) => format!(
+                "{{{}}}",
+                Vec::from_iter(values.iter().map(|value| value.text().unwrap_or("NULL".into())))
+                    .join(",")
+            ),
             Self::Placed(value, place) => format!("({},{place})", value.text().unwrap_or_default()),
         })
     }
 
     fn mismatch<T>(&self, wanted: &str) -> Result<T> {
-        Err(Code::BadText.error(format!("\"{}\" is not a valid {wanted}", self.text().unwrap_or_default())))
+        Err(Code::BadText
+            .error(format!("\"{}\" is not a valid {wanted}", self.text().unwrap_or_default())))
     }
 
     pub fn int(&self) -> Result<Option<i64>> {
@@ -82,7 +87,11 @@ impl Value {
         match self {
             Self::Null => Ok(None),
             Self::Bool(truth) => Ok(Some(*truth)),
-            Self::Text(text) if ["t", "true", "f", "false"].contains(&text.to_lowercase().as_str()) => Ok(Some(text.starts_with(['t', 'T']))),
+            Self::Text(text)
+                if ["t", "true", "f", "false"].contains(&text.to_lowercase().as_str()) =>
+            {
+                Ok(Some(text.starts_with(['t', 'T'])))
+            }
             _ => self.mismatch("boolean"),
         }
     }
@@ -92,8 +101,18 @@ impl Value {
             Self::Null => Ok(None),
             Self::Array(values) => Ok(Some(values.clone())),
             Self::Text(text) => {
-                let list = convert(&(Arc::new(StringArray::from(vec![&**text])) as ArrayRef), &types::list(DataType::Utf8))?;
-                Ok(Some(list.as_list::<i32>().values().as_string::<i32>().iter().map(Value::from).collect()))
+                let list = convert(
+                    &(Arc::new(StringArray::from(vec![&**text])) as ArrayRef),
+                    &types::list(DataType::Utf8),
+                )?;
+                Ok(Some(
+                    list.as_list::<i32>()
+                        .values()
+                        .as_string::<i32>()
+                        .iter()
+                        .map(Value::from)
+                        .collect(),
+                ))
             }
             _ => self.mismatch("array"),
         }
@@ -104,7 +123,9 @@ impl Value {
         let either = |test: fn(&Self) -> bool| test(self) || test(other);
         Ok(Some(match () {
             _ if either(|value| *value == Self::Null) => return Ok(None),
-            _ if either(|value| matches!(value, Self::Bool(_))) => self.truth()?.cmp(&other.truth()?),
+            _ if either(|value| matches!(value, Self::Bool(_))) => {
+                self.truth()?.cmp(&other.truth()?)
+            }
             _ if either(|value| matches!(value, Self::Int(_))) => self.int()?.cmp(&other.int()?),
             _ if either(|value| matches!(value, Self::Named(..))) => self.text().cmp(&other.text()),
             _ => self.cmp(other),

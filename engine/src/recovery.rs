@@ -1,0 +1,214 @@
+//! Opening a data folder: its records are applied in order, and only then does anything reach a
+//! source or a sink.
+
+use std::sync::Arc;
+
+use viewmill_change::{Code, Column, RelationId, Result, cbor};
+use viewmill_dataflow::{Saved, ViewState};
+use viewmill_sinks::Sink;
+use viewmill_sql::{Bindings, ColumnDefinition, Definition, Script, Statement};
+use viewmill_store::{DataFolder, Disk, Table};
+
+use crate::catalog::{Body, Entry, Materialized, StoredTable};
+use crate::epochs::{Input, State};
+use crate::journal::{Record, Stored};
+use crate::outlets::{Outlet, Target};
+use crate::stats::Tally;
+
+fn out_of_place() -> viewmill_change::Error {
+    Code::Damaged.error("a record does not fit those before it")
+}
+
+/// A view's query, from the statement that made it.
+fn query(sql: &str, bindings: &Bindings) -> Result<Definition> {
+    match Script::new(sql).next().transpose()?.map(|parsed| parsed.statement) {
+        Some(Statement::CreateView(create)) => {
+            bindings.replay(&create.query)?.renamed(&create.columns)
+        }
+        _ => Err(out_of_place()),
+    }
+}
+
+/// `columns` with the defaults that the statements in `sql` gave them.
+fn with_defaults(columns: Vec<Column>, sql: &str) -> Result<Vec<ColumnDefinition>> {
+    let mut declared = Vec::new();
+    for parsed in Script::new(sql) {
+        match parsed?.statement {
+            Statement::CreateTable(create) => declared.extend(create.columns),
+            Statement::AddColumn { column, .. } => declared.push(column),
+            _ => {}
+        }
+    }
+    let default = |column: &Column| {
+        declared.iter().find(|other| other.column.name == column.name)?.default.clone()
+    };
+    Ok(columns
+        .into_iter()
+        .map(|column| ColumnDefinition { default: default(&column), column })
+        .collect())
+}
+
+impl State {
+    pub fn recover(&mut self, disk: Arc<dyn Disk>) -> Result<()> {
+        let (progress, mut operators) = (self.options.on_recovery.clone(), Vec::new());
+        self.journal.runs = [].into();
+        let (log, checkpoint_bytes) = DataFolder::new(disk)
+            .open(&mut |record| self.apply(cbor::decode(record)?, &mut operators), &*progress)?;
+        self.settle()?;
+        (self.journal.log, self.journal.checkpoint_bytes) = (Some(Arc::new(log)), checkpoint_bytes);
+        (self.catalog.names, self.catalog.schemas) = self.journal.names.clone();
+        self.sweep()?;
+        for id in Vec::from_iter(self.catalog.entries.keys().copied()) {
+            let entry = &self.catalog.entries[&id];
+            if let Some(connector) = entry.table().and_then(|table| table.connector.clone()) {
+                let feed = self
+                    .recipe(id, connector)?
+                    .feed(Tally::new(&self.counters))
+                    .map_err(|error| error.at(entry.title()))?;
+                self.catalog.table_mut(id)?.feed = Some(Arc::new(feed));
+            }
+        }
+        let sinks = self
+            .sinks()
+            .map(|(id, ..)| Ok((id, self.prepare_sink(id)?)))
+            .collect::<Result<Vec<_>>>()?;
+        self.journal.runs =
+            self.journal.runs.iter().copied().chain([(rand::random(), self.epoch + 1)]).collect();
+        self.journal.note(Record::Runs(self.journal.runs.to_vec()));
+        // A view that reads the clock finds its next deadline by running.
+        let is_timed =
+            self.catalog.entries.values().filter_map(Entry::materialized).any(|view| view.timed);
+        let logged = if is_timed { self.seal(Input::default()) } else { self.flush() };
+        let setting = self.journal.setting();
+        match logged.and_then(|()| self.settle()).and_then(|()| (setting.saved)()) {
+            // With the disk still full, what it holds can at least be read.
+            Err(error) if (setting.saved)().is_ok() => self.counters.warn(error.to_string()),
+            outcome => {
+                outcome?;
+                sinks.into_iter().try_for_each(|(id, prepared)| {
+                    self.sink(id).expect("it was just found").start(
+                        prepared,
+                        setting.clone(),
+                        false,
+                    )
+                })?;
+            }
+        }
+        let _ = self.alarm.try_send(());
+        self.counters.restart(self.epoch);
+        Ok(())
+    }
+
+    /// `operators` gathers the state of the view that is being read.
+    fn apply(&mut self, record: Record, operators: &mut Vec<Saved>) -> Result<()> {
+        if !matches!(record, Record::Epoch { .. } | Record::Intake(..)) {
+            self.settle()?;
+        }
+        match record {
+            Record::Epoch { epoch, now_micros, input } => self.play(epoch, now_micros, input)?,
+            Record::Clock { epoch, now_micros, last_id } => {
+                (self.epoch, self.now_micros, self.catalog.last_id) = (epoch, now_micros, last_id)
+            }
+            Record::Runs(runs) => self.journal.runs = runs.into(),
+            Record::Names(names) => self.journal.names = names,
+            Record::Definition { id, name, sql, columns, reads, bindings, body } => {
+                let body = self
+                    .body(id, *body, &columns, &sql, &bindings)
+                    .map_err(|error| error.at(&name))?;
+                self.catalog.last_id = self.catalog.last_id.max(id);
+                self.catalog.put(
+                    id,
+                    Entry {
+                        name,
+                        columns: with_defaults(columns, &sql)?,
+                        sql,
+                        reads,
+                        bindings,
+                        body,
+                    },
+                );
+            }
+            Record::Table { id, intake, is_whole } => {
+                let (columns, table) =
+                    (self.catalog.get(id)?.plain_columns(), self.catalog.table_mut(id)?);
+                table.rows = Table::new(
+                    &columns,
+                    table.rows.key(),
+                    table.rows.envelope(),
+                    table.rows.retains(),
+                )?;
+                (table.intake, table.fault) = (intake, None);
+                if !is_whole {
+                    table.rows.forget();
+                }
+            }
+            Record::Rows(id, rows) => {
+                let table = self.catalog.table_mut(id)?;
+                table.rows.apply(rows)?;
+                table.fault = table.rows.check().err();
+            }
+            Record::Intake(id, intake) => self.catalog.table_mut(id)?.intake.absorb(intake),
+            Record::Operator(saved) => operators.push(saved),
+            Record::View(id, errors) => {
+                let view = self.catalog.get(id)?.materialized().ok_or_else(out_of_place)?;
+                self.dataflow.remove(id)?;
+                self.dataflow.create(
+                    id,
+                    &view.kept.plan,
+                    Some(ViewState { operators: std::mem::take(operators), errors }),
+                )?;
+            }
+            Record::Sink { id, identity, is_null, outlet } => {
+                let Body::Sink(definition) = &self.catalog.get(id)?.body else {
+                    return Err(out_of_place());
+                };
+                let target = Target::Sink(id, Sink::new(identity, is_null, self.journal.setting()));
+                self.outlets.push(Outlet::new(
+                    definition.relation,
+                    &definition.columns,
+                    outlet,
+                    target,
+                )?);
+            }
+            Record::Backlog(id, waiting) => {
+                let sink = self.sink(id).ok_or_else(out_of_place)?;
+                waiting.load()?.into_iter().for_each(|(epoch, changes)| sink.send(epoch, changes));
+            }
+            Record::Delivered(id, epoch) => self.sink(id).ok_or_else(out_of_place)?.restore(epoch),
+            Record::Removal(id) => {
+                self.outlets.retain(|outlet| !outlet.is_sink(id));
+                self.catalog.get(id)?;
+                self.remove(id)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A table that is there already keeps its rows.
+    fn body(
+        &mut self,
+        id: RelationId,
+        stored: Stored,
+        columns: &[Column],
+        sql: &str,
+        bindings: &Bindings,
+    ) -> Result<Body> {
+        Ok(match stored {
+            Stored::Table { key, envelope, retain, connector } => Body::Table(Box::new(match self
+                .catalog
+                .entries
+                .remove(&id)
+                .map(|entry| entry.body)
+            {
+                Some(Body::Table(table)) => StoredTable { connector, ..*table },
+                _ => StoredTable::new(Table::new(columns, &key, envelope, retain)?, connector),
+            })),
+            Stored::View => Body::View(query(sql, bindings)?),
+            Stored::Materialized { kept, layout } => {
+                Body::Materialized(Box::new(Materialized::new(query(sql, bindings)?, kept, layout)))
+            }
+            Stored::Sink(definition) => Body::Sink(definition),
+            Stored::Connection(options) => Body::Connection(options),
+        })
+    }
+}

@@ -1,0 +1,197 @@
+//! A writer's schema, and the column types that it calls for.
+
+use std::collections::HashMap;
+
+use arrow::datatypes::{DataType, Field};
+use serde_json::Value;
+use viewmill_change::{Code, Column, Result, text, types};
+
+use super::{MAX_DEPTH, bad};
+use crate::meaning::{MICROS, MILLIS, Meaning, NANOS};
+
+/// Nodes refer to each other by their places in [`Schema::nodes`].
+pub(super) enum Kind {
+    Null,
+    Boolean,
+    Long,
+    Float,
+    Double,
+    Bytes,
+    String,
+    Fixed(usize),
+    Duration,
+    Uuid,
+    Enum(Vec<String>),
+    Array(usize),
+    Map(usize),
+    Union(Vec<usize>),
+    Record(Vec<(String, usize)>),
+}
+
+pub(super) struct Node {
+    pub kind: Kind,
+    pub meaning: Meaning,
+    /// None where its parts decide.
+    data_type: Option<DataType>,
+}
+
+#[derive(Default)]
+pub(crate) struct Schema {
+    pub(super) nodes: Vec<Node>,
+    pub(super) root: usize,
+    names: HashMap<String, usize>,
+}
+
+fn logical(json: &Value) -> Option<(Meaning, DataType)> {
+    if let Some(named) = json["connect.name"]
+        .as_str()
+        .or(json["name"].as_str())
+        .and_then(|name| Meaning::named(name, &json["connect.parameters"]))
+    {
+        return Some(named);
+    }
+    let name = json["logicalType"].as_str()?;
+    let unit = || {
+        [("millis", MILLIS), ("micros", MICROS), ("nanos", NANOS)]
+            .into_iter()
+            .find(|(end, _)| name.ends_with(end))
+            .map(|(_, unit)| unit)
+    };
+    Some(match name.rsplit_once('-').map_or(name, |(start, _)| start) {
+        "decimal" => {
+            Meaning::decimal(json["precision"].as_i64(), json["scale"].as_i64().unwrap_or(0))
+        }
+        "date" => (Meaning::Days, DataType::Date32),
+        "time" => (Meaning::Time(unit()?), types::TIME),
+        "timestamp" => (Meaning::Timestamp(unit()?), types::timestamptz()),
+        "local-timestamp" => (Meaning::Timestamp(unit()?), types::TIMESTAMP),
+        _ => return None,
+    })
+}
+
+impl Schema {
+    /// Reads a schema that may refer to those read before it, and makes it the root.
+    pub fn add(&mut self, text: &[u8]) -> Result<()> {
+        let json = serde_json::from_slice(text)
+            .map_err(|error| bad(format_args!("the schema is not JSON: {error}")))?;
+        self.root = self.node(&json, "")?;
+        Ok(())
+    }
+
+    fn node(&mut self, json: &Value, namespace: &str) -> Result<usize> {
+        let odd = || bad(format_args!("the schema has {}", text::shortened(json.to_string())));
+        let own = if json.is_object() { &json["type"] } else { json };
+        let (at, mut namespace) = (self.nodes.len(), namespace);
+        self.nodes.push(Node { kind: Kind::Null, meaning: Meaning::Plain, data_type: None });
+        if let Some(name) = json["name"]
+            .as_str()
+            .filter(|_| matches!(own.as_str(), Some("record" | "error" | "enum" | "fixed")))
+        {
+            let short;
+            (namespace, short) = name
+                .rsplit_once('.')
+                .unwrap_or((json["namespace"].as_str().unwrap_or(namespace), name));
+            self.names.insert(format!("{namespace}.{short}"), at);
+        }
+        let list = |name| json[name].as_array().ok_or_else(odd);
+        let (kind, data_type) = match own.as_str() {
+            Some("null") => (Kind::Null, None),
+            Some("boolean") => (Kind::Boolean, Some(DataType::Boolean)),
+            Some("int") if json["connect.type"] == "int16" => (Kind::Long, Some(DataType::Int16)),
+            Some("int") => (Kind::Long, Some(DataType::Int32)),
+            Some("long") => (Kind::Long, Some(DataType::Int64)),
+            Some("float") => (Kind::Float, Some(DataType::Float32)),
+            Some("double") => (Kind::Double, Some(DataType::Float64)),
+            Some("bytes") => (Kind::Bytes, Some(DataType::Binary)),
+            Some("string") => {
+                (Kind::String, (json["logicalType"] == "interval").then_some(types::INTERVAL))
+            }
+            Some("fixed") => {
+                match (json["size"].as_u64().ok_or_else(odd)?, json["logicalType"].as_str()) {
+                    (12, Some("duration")) => (Kind::Duration, Some(types::INTERVAL)),
+                    (16, Some("uuid")) => (Kind::Uuid, None),
+                    (size, _) => (Kind::Fixed(size as usize), Some(DataType::Binary)),
+                }
+            }
+            Some("enum") => {
+                (Kind::Enum(list("symbols")?.iter().map(Value::to_string).collect()), None)
+            }
+            Some("array") => (Kind::Array(self.node(&json["items"], namespace)?), None),
+            Some("map") => (Kind::Map(self.node(&json["values"], namespace)?), None),
+            Some("record" | "error") => {
+                let field = |field: &Value| {
+                    Ok((
+                        field["name"].as_str().ok_or_else(odd)?.into(),
+                        self.node(&field["type"], namespace)?,
+                    ))
+                };
+                (Kind::Record(list("fields")?.iter().map(field).collect::<Result<_>>()?), None)
+            }
+            Some(name) => {
+                let spellings = [name.into(), format!("{namespace}.{name}"), format!(".{name}")];
+                return spellings
+                    .iter()
+                    .find_map(|name| self.names.get(name))
+                    .copied()
+                    .ok_or_else(odd);
+            }
+            None if own.is_object() => return self.node(own, namespace),
+            None => {
+                let branches = own
+                    .as_array()
+                    .ok_or_else(odd)?
+                    .iter()
+                    .map(|branch| self.node(branch, namespace));
+                (Kind::Union(branches.collect::<Result<_>>()?), None)
+            }
+        };
+        let (meaning, logical_type) = logical(json).unzip();
+        self.nodes[at] = Node {
+            kind,
+            meaning: meaning.unwrap_or(Meaning::Plain),
+            data_type: logical_type.or(data_type),
+        };
+        Ok(at)
+    }
+
+    /// The columns of a record, in lower case.
+    pub fn columns(&self) -> Result<Vec<Column>> {
+        match self.data_type(self.root, &mut Vec::new(), &mut 100_000) {
+            DataType::Struct(fields) => Ok(fields
+                .iter()
+                .map(|field| Column::new(field.name(), field.data_type().clone()))
+                .collect()),
+            _ => Err(Code::BadData.error("the Avro schema is not that of a record")),
+        }
+    }
+
+    /// What has no type of its own in SQL, such as a map or a record inside itself, is its JSON as text.
+    fn data_type(&self, at: usize, path: &mut Vec<usize>, budget: &mut usize) -> DataType {
+        if path.contains(&at) || path.len() > MAX_DEPTH || *budget == 0 {
+            return DataType::Utf8;
+        }
+        *budget -= 1;
+        path.push(at);
+        let mut inner = |at| self.data_type(at, path, budget);
+        let data_type =
+            self.nodes[at].data_type.clone().unwrap_or_else(|| match &self.nodes[at].kind {
+                Kind::Array(item) => types::list(inner(*item)),
+                Kind::Record(fields) if !fields.is_empty() => DataType::Struct(
+                    fields
+                        .iter()
+                        .map(|(name, at)| Field::new(name.to_lowercase(), inner(*at), true))
+                        .collect(),
+                ),
+                Kind::Union(branches) => match Vec::from_iter(
+                    branches.iter().filter(|at| !matches!(self.nodes[**at].kind, Kind::Null)),
+                )[..]
+                {
+                    [only] => inner(*only),
+                    _ => DataType::Utf8,
+                },
+                _ => DataType::Utf8,
+            });
+        path.pop();
+        data_type
+    }
+}

@@ -1,0 +1,130 @@
+//! Rows in Avro's binary form. Every field may be null.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, Fields, Float32Type, Float64Type, Int16Type, Int32Type,
+    Int64Type, Time64MicrosecondType, TimestampMicrosecondType,
+};
+use num_bigint::BigInt;
+use serde_json::{Value, json};
+use viewmill_change::text::Printer;
+use viewmill_change::{Code, Result, types};
+
+/// The schema of a record called `name`.
+pub(crate) fn schema_text(name: &str, fields: &Fields) -> Result<String> {
+    Ok(record(name, fields)?.to_string())
+}
+
+fn record(name: &str, fields: &Fields) -> Result<Value> {
+    let field = |(at, field): (usize, &arrow::datatypes::FieldRef)| {
+        let own = field.name();
+        if own.starts_with(|c: char| c.is_ascii_digit())
+            || !own.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        {
+            let error =
+                Code::Unsupported.error(format!("\"{own}\" cannot be the name of a field in Avro"));
+            return Err(
+                error.with_hint("rename it with AS, in ASCII letters, digits and underscores")
+            );
+        }
+        Ok(
+            json!({"name": own, "type": nullable(&format!("{name}_{at}"), field.data_type())?, "default": null}),
+        )
+    };
+    Ok(
+        json!({"type": "record", "name": name, "namespace": "viewmill", "fields": fields.iter().enumerate().map(field).collect::<Result<Vec<_>>>()?}),
+    )
+}
+
+fn nullable(name: &str, data_type: &DataType) -> Result<Value> {
+    let logical = |base: &str, logical: &str| json!({"type": base, "logicalType": logical});
+    let schema = match data_type {
+        DataType::Boolean => json!("boolean"),
+        DataType::Int16 => json!({"type": "int", "connect.type": "int16"}),
+        DataType::Int32 => json!("int"),
+        DataType::Int64 => json!("long"),
+        DataType::Float32 => json!("float"),
+        DataType::Float64 => json!("double"),
+        DataType::Decimal128(digits, scale @ 0..) => {
+            json!({"type": "bytes", "logicalType": "decimal", "precision": digits, "scale": scale})
+        }
+        DataType::Utf8 => json!("string"),
+        DataType::Binary => json!("bytes"),
+        DataType::Date32 => logical("int", "date"),
+        DataType::Time64(_) => logical("long", "time-micros"),
+        DataType::Timestamp(_, None) => logical("long", "local-timestamp-micros"),
+        DataType::Timestamp(_, Some(_)) => logical("long", "timestamp-micros"),
+        // Avro's own duration has no sign and only milliseconds.
+        DataType::Interval(_) => logical("string", "interval"),
+        DataType::List(item) => {
+            json!({"type": "array", "items": nullable(name, item.data_type())?})
+        }
+        DataType::Struct(fields) => record(name, fields)?,
+        other => {
+            return Err(Code::Unsupported
+                .error(format!("{} cannot be written as Avro", types::name(other))));
+        }
+    };
+    Ok(json!(["null", schema]))
+}
+
+pub(super) fn long(value: i64, out: &mut Vec<u8>) {
+    let mut rest = ((value << 1) ^ (value >> 63)) as u64;
+    while rest >= 0x80 {
+        out.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    out.push(rest as u8);
+}
+
+pub(super) fn bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    long(bytes.len() as i64, out);
+    out.extend(bytes);
+}
+
+pub(crate) fn write_row(columns: &[ArrayRef], row: usize, out: &mut Vec<u8>) -> Result<()> {
+    columns.iter().try_for_each(|values| value(values, row, out))
+}
+
+fn value(values: &ArrayRef, row: usize, out: &mut Vec<u8>) -> Result<()> {
+    long(values.is_valid(row).into(), out);
+    match values.data_type() {
+        _ if values.is_null(row) => {}
+        DataType::Boolean => out.push(values.as_boolean().value(row).into()),
+        DataType::Int16 => long(values.as_primitive::<Int16Type>().value(row).into(), out),
+        DataType::Int32 => long(values.as_primitive::<Int32Type>().value(row).into(), out),
+        DataType::Int64 => long(values.as_primitive::<Int64Type>().value(row), out),
+        DataType::Float32 => {
+            out.extend(values.as_primitive::<Float32Type>().value(row).to_le_bytes())
+        }
+        DataType::Float64 => {
+            out.extend(values.as_primitive::<Float64Type>().value(row).to_le_bytes())
+        }
+        DataType::Decimal128(..) => bytes(
+            &BigInt::from(values.as_primitive::<Decimal128Type>().value(row)).to_signed_bytes_be(),
+            out,
+        ),
+        DataType::Utf8 => bytes(values.as_string::<i32>().value(row).as_bytes(), out),
+        DataType::Binary => bytes(values.as_binary::<i32>().value(row), out),
+        DataType::Date32 => long(values.as_primitive::<Date32Type>().value(row).into(), out),
+        DataType::Time64(_) => long(values.as_primitive::<Time64MicrosecondType>().value(row), out),
+        DataType::Timestamp(..) => {
+            long(values.as_primitive::<TimestampMicrosecondType>().value(row), out)
+        }
+        DataType::Struct(_) => write_row(values.as_struct().columns(), row, out)?,
+        DataType::List(_) => {
+            let items = values.as_list::<i32>().value(row);
+            if !items.is_empty() {
+                long(items.len() as i64, out);
+                (0..items.len()).try_for_each(|item| value(&items, item, out))?;
+            }
+            long(0, out);
+        }
+        _ => {
+            let mut text = String::new();
+            Printer::new(values)?.text(row, &mut text)?;
+            bytes(text.as_bytes(), out);
+        }
+    }
+    Ok(())
+}
