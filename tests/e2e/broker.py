@@ -12,7 +12,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
@@ -114,7 +114,9 @@ class Cluster:
         unread, messages = set(range(self.partitions(topic))), []
         consumer, deadline = self.consumer(), time.monotonic() + PATIENCE_SECONDS
         try:
-            consumer.assign([TopicPartition(topic, partition, -2) for partition in unread])
+            # Knowing the leaders saves half a second.
+            consumer.list_topics(timeout=PATIENCE_SECONDS)
+            consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in unread])
             while unread:
                 assert time.monotonic() < deadline, f"partitions {unread} of {topic} did not end"
                 if (got := consumer.poll(0.1)) is None:

@@ -8,7 +8,7 @@ from typing import Any
 import psycopg
 import pytest
 
-pytest.register_assert_rewrite("broker", "product", "refusal")
+pytest.register_assert_rewrite("broker", "product", "refusal", "topics")
 
 from broker import Broker, Cluster
 from product import Server

@@ -1,0 +1,158 @@
+"""What sinks put in a topic, as confluent-kafka reads it."""
+
+import random
+import time
+from collections import Counter
+
+import pytest
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import ConfigResource
+
+from broker import topic_name
+from gateway import Gateway
+from product import eventually, run
+from topics import fails, fresh, has_status, numbered, parsed
+
+TABLE = "CREATE TABLE t (id INT PRIMARY KEY, v TEXT); INSERT INTO t VALUES (1, 'a');"
+CHANGES = "UPDATE t SET v = 'b'; UPDATE t SET v = 'b'; DELETE FROM t;"
+KEY, A, B = {"id": 1}, {"id": 1, "v": "a"}, {"id": 1, "v": "b"}
+
+
+def sink(broker, topic, *options, relation="t"):
+    return f"CREATE SINK s FROM {relation} WITH ({', '.join([broker.options(topic), *options])});"
+
+
+def written(broker, *options):
+    topic = topic_name()
+    run(TABLE + sink(broker, topic, *options) + CHANGES)
+    return parsed(broker.read(topic))
+
+
+@pytest.mark.parametrize("options, key", [([], None), (["key = 'id'"], KEY)], ids=["no_key", "key"])
+def test_diff(broker, options, key):
+    messages = written(broker, *options)
+    first, second, also_second, third = (value.pop("_epoch") for _, value in messages)
+    assert first < second == also_second < third
+    assert messages == [(key, row | {"_diff": diff}) for row, diff in [(A, 1), (A, -1), (B, 1), (B, -1)]]
+
+
+def test_upsert(broker):
+    assert written(broker, "envelope = 'upsert'") == [(KEY, A), (KEY, B), (KEY, None)]
+
+
+def test_debezium(broker):
+    *events, tombstone = written(broker, "envelope = 'debezium'")
+    assert tombstone == (KEY, None)
+    images = [(key, event["op"], event["before"], event["after"]) for key, event in events]
+    assert images == [(KEY, "c", None, A), (KEY, "u", A, B), (KEY, "d", B, None)]
+    first, second, third = (event["source"]["epoch"] for _, event in events)
+    assert first < second < third
+    for _, event in events:
+        assert event["source"]["connector"] == "viewmill" and abs(event["ts_ms"] / 1000 - time.time()) < 120
+
+
+def test_the_progress_topic_is_compacted(broker):
+    topic, admin = topic_name(), broker.admin()
+    run(TABLE + sink(broker, topic))
+    (settings,) = admin.describe_configs([ConfigResource("topic", f"{topic}.viewmill-progress")]).values()
+    assert settings.result(30)["cleanup.policy"].value == "compact"
+
+
+@pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
+def test_compression(broker, codec):
+    topic, script = topic_name(), "CREATE TABLE t AS SELECT REPEAT('x', 5000) AS v;"
+    run(script + sink(broker, topic, f"\"kafka.compression.type\" = '{codec}'"))
+    assert [value["v"] for _, value in parsed(broker.read(topic))] == ["x" * 5000]
+
+
+def test_a_pipeline_keeps_each_group_in_one_partition(broker):
+    source, out, chance, orders = broker.create_topic(None, 2), broker.create_topic(None, 3), random.Random(2), {}
+    messages = []
+    for _ in range(800):
+        key = chance.randrange(30)
+        orders[key] = {"shop": chance.randrange(25), "n": chance.randrange(99)} if chance.random() < 0.7 else None
+        messages.append((str(key), orders[key]))
+    broker.produce(source, messages)
+    script = f"""
+        CREATE TABLE t (id INT PRIMARY KEY, shop INT, n INT) WITH ({broker.options(source)});
+        CREATE MATERIALIZED VIEW v AS SELECT shop, ARRAY_AGG(n ORDER BY n DESC LIMIT 2) AS top FROM t GROUP BY shop;
+    """
+    run(script + sink(broker, out, "envelope = 'upsert'", relation="v"), "--epoch-rows", "20")
+    model = {}
+    for order in filter(None, orders.values()):
+        model[order["shop"]] = sorted([*model.get(order["shop"], []), order["n"]], reverse=True)[:2]
+    messages = broker.read(out)
+    latest = {key["shop"]: value for key, value in parsed(messages)}
+    assert {shop: value["top"] for shop, value in latest.items() if value} == model
+    assert len({(message.key, message.partition) for message in messages}) == len(latest)
+    assert {message.partition for message in messages} == {0, 1, 2}
+
+
+def test_a_transaction_holds_whole_epochs(broker, serve):
+    topic = broker.create_topic()
+    server = serve("CREATE TABLE t (n INT);" + sink(broker, topic))
+    for _ in range(12):
+        server.sql("INSERT INTO t SELECT * FROM generate_series(1, 1500)")
+    eventually(lambda: len(broker.read(topic)), 18000)
+    messages = broker.read(topic)
+    epochs = [value["_epoch"] for _, value in parsed(messages)]
+    assert epochs == sorted(epochs) and set(Counter(epochs).values()) == {1500}
+    # A transaction's marker takes an offset, so none may lie inside an epoch, and one must come last.
+    assert all(messages[at + 1499].offset - messages[at].offset == 1499 for at in range(0, 18000, 1500))
+    consumer = broker.consumer()
+    assert consumer.get_watermark_offsets(TopicPartition(topic, 0), 30)[1] == messages[-1].offset + 2
+    consumer.close()
+
+
+def test_a_sink_waits_while_two_rows_share_its_key(broker, serve):
+    topic = topic_name()
+    server = serve(TABLE + sink(broker, topic, "envelope = 'upsert', key = 'v'"))
+    eventually(lambda: parsed(broker.read(topic)), [({"v": "a"}, A)])
+    server.sql("INSERT INTO t VALUES (2, 'a')")
+    eventually(lambda: "key" in str(server.sql("SELECT error FROM information_schema.sinks")))
+    server.sql("DELETE FROM t WHERE id = 1")
+    eventually(lambda: parsed(broker.read(topic)), [({"v": "a"}, A), ({"v": "a"}, {"id": 2, "v": "a"})])
+    has_status(server, "sinks", "running")
+
+
+def test_a_slow_sink_slows_the_source(own_broker, serve):
+    gateway, count = Gateway(own_broker.port), 8000
+    own_broker.produce(own_broker.create_topic("in"), numbered(*range(count)))
+    gateway.takes_messages.clear()
+    script = f"""
+        CREATE TABLE t (n INT) WITH ({own_broker.options("in")});
+        CREATE MATERIALIZED VIEW wide AS SELECT n, REPEAT('x', 2000) AS padding FROM t;
+        CREATE SINK s FROM wide WITH (connector = 'kafka', brokers = '{gateway.address}', topic = 'out');
+    """
+    server = serve(script, "--epoch-rows", "100")
+    eventually(lambda: server.sql("SELECT COUNT(*) > 0 FROM t"), [(True,)])
+    time.sleep(2)
+    assert server.sql("SELECT records FROM information_schema.sources")[0][0] < count / 2
+    gateway.takes_messages.set()
+    assert fresh(server, "SELECT COUNT(*) FROM t") == [(count,)]
+    eventually(lambda: sorted(value["n"] for _, value in parsed(own_broker.read("out"))) == list(range(count)))
+    gateway.close()
+
+
+def test_a_row_too_large_for_a_message_fails_the_run_and_shows_none_of_its_epoch(broker):
+    topic = broker.create_topic()
+    script = "CREATE TABLE t AS SELECT REPEAT('x', n) AS v FROM (VALUES (1), (3000000)) AS sizes (n);"
+    fails(script + sink(broker, topic), "large")
+    assert broker.read(topic) == []
+
+
+@pytest.mark.parametrize(
+    "option, word",
+    [
+        ("envelope = 'upsert'", "key"),
+        ("envelope = 'debezium'", "key"),
+        ("key = 'missing'", "missing"),
+        ("format = 'csv'", "csv"),
+        ("format = 'avro'", "schema_registry"),
+        ("path = 'out'", "path"),
+    ],
+)
+def test_options_that_are_refused(broker, option, word):
+    topic = topic_name()
+    fails("CREATE TABLE t (n INT);" + sink(broker, topic, option), word)
+    assert broker.partitions(topic) == 0
