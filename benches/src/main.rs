@@ -2,6 +2,7 @@
 //! names hold it. The exit status is 1 if a target is missed; unequal results are a panic.
 
 mod baseline;
+mod kafka;
 mod memory;
 mod scaling;
 mod throughput;
@@ -54,7 +55,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     type Measure = fn() -> Pair;
-    let table: [(&str, Target, Measure); 12] = [
+    let table: [(&str, Target, Measure); 14] = [
         ("COUNT and SUM, 1,000 groups", AtLeast(2.5), || throughput::against_stock(Sums, 1000)),
         ("COUNT and SUM, a million groups", AtLeast(1.2), || {
             throughput::against_stock(Sums, 1_000_000)
@@ -73,6 +74,8 @@ fn main() -> ExitCode {
         ("One row by key, by append", AtMost(2.0), || scaling::change_by_key(false)),
         ("Peak memory, retain = false", AtMost(1.2), memory::appends),
         ("Peak memory, updates", AtMost(1.2), memory::updates),
+        ("JSON from Kafka", AtLeast(0.7), kafka::against_bare_consumer),
+        ("Peak memory, a slow Kafka sink", AtMost(1.5), memory::slow_sink),
     ];
     println!("| Measure | Figure | Against | Ratio | Target |\n|---|---|---|---|---|");
     let mut all_met = true;

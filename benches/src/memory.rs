@@ -8,7 +8,7 @@ use std::process::Command;
 use rand::prelude::*;
 
 use crate::scaling::Shop;
-use crate::{Pair, workload};
+use crate::{Pair, kafka, workload};
 
 pub const CHILD_FLAG: &str = "--child";
 
@@ -33,8 +33,17 @@ fn peak_mebibytes(job: &str, input: &str) -> f64 {
 
 /// Sums and top 10 over CSV files of twenty million rows, against two million.
 pub fn appends() -> Pair {
+    over_files("appends", [20_000_000, 2_000_000])
+}
+
+/// Five million rows from a file to Kafka, which takes them more slowly, against one million.
+pub fn slow_sink() -> Pair {
+    over_files("sink", [5_000_000, 1_000_000])
+}
+
+fn over_files(job: &str, counts: [usize; 2]) -> Pair {
     let folder = tempfile::tempdir().expect("there is a temporary folder");
-    let [large, small] = [20_000_000, 2_000_000].map(|count| {
+    let [large, small] = counts.map(|count| {
         let path = folder.path().join(format!("{count}.csv"));
         let mut file = BufWriter::new(File::create(&path).expect("the file is made"));
         let written = writeln!(file, "k,v").and_then(|()| {
@@ -43,7 +52,7 @@ pub fn appends() -> Pair {
         written.and_then(|()| file.flush()).expect("the file is written");
         path.display().to_string()
     });
-    Pair::of("MiB", || peak_mebibytes("appends", &large), || peak_mebibytes("appends", &small))
+    Pair::of("MiB", || peak_mebibytes(job, &large), || peak_mebibytes(job, &small))
 }
 
 /// Ten million updates to 100,000 orders under a join and an aggregate, against one million.
@@ -57,7 +66,15 @@ pub fn updates() -> Pair {
 
 pub fn child(job: &str, input: &str) {
     match job {
-        "appends" => read_file(input),
+        "appends" => read_file(input, ""),
+        "sink" => read_file(
+            input,
+            &format!(
+                "CREATE SINK s FROM t WITH (connector = 'kafka', brokers = '{}', topic = '{}')",
+                kafka::brokers(),
+                kafka::topic_name()
+            ),
+        ),
         _ => {
             const ORDERS: usize = 100_000;
             const EPOCH_ROWS: usize = 1000;
@@ -76,19 +93,17 @@ pub fn child(job: &str, input: &str) {
     println!("{}", peak.trim_end_matches("kB").trim());
 }
 
-fn read_file(path: &str) {
+fn read_file(path: &str, sink: &str) {
     let engine = workload::engine(&format!(
         "CREATE TABLE t (k BIGINT, v BIGINT) WITH (connector = 'file', path = '{}', retain = false);
-         CREATE MATERIALIZED VIEW result AS SELECT k, SUM(v), ARRAY_AGG(v ORDER BY v DESC LIMIT 10) FROM t GROUP BY k",
+         CREATE MATERIALIZED VIEW result AS SELECT k, SUM(v), ARRAY_AGG(v ORDER BY v DESC LIMIT 10) FROM t GROUP BY k; {sink}",
         path.replace('\'', "''")
     ));
     let result = workload::result(&engine);
+    engine.close().expect("the sinks deliver");
     let mut model = BTreeMap::<i64, Vec<i64>>::new();
     for (key, value) in rows(engine.stats().records as usize) {
-        let row = model.entry(key).or_insert_with(|| vec![key, 0]);
-        row[1] += value;
-        row.insert(2 + row[2..].partition_point(|&other| other >= value), value);
-        row.truncate(12);
+        workload::add_to_top_ten(&mut model, key, value);
     }
     assert!(!model.is_empty() && result.iter().eq(model.values()), "the results differ");
 }

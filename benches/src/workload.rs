@@ -85,3 +85,11 @@ pub fn result(engine: &Engine) -> Vec<Vec<i64>> {
     all.sort_unstable();
     all
 }
+
+/// Adds a value to a model whose rows are a key, its sum and its ten largest values.
+pub fn add_to_top_ten(model: &mut std::collections::BTreeMap<i64, Vec<i64>>, key: i64, value: i64) {
+    let row = model.entry(key).or_insert_with(|| vec![key, 0]);
+    row[1] += value;
+    row.insert(2 + row[2..].partition_point(|&other| other >= value), value);
+    row.truncate(12);
+}

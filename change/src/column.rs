@@ -71,7 +71,7 @@ impl Column {
                 if value.is_some_and(|value| value.len() > max && value.chars().count() > max) {
                     let value = text::excerpt(values, row);
                     let error =
-                        Code::BadData.error(format!("{value} is too long for VARCHAR({max})"));
+                        Code::TooLong.error(format!("{value} is too long for VARCHAR({max})"));
                     found.push((row, self.blame(error)));
                 }
             }

@@ -54,6 +54,7 @@ pub enum Code {
     /// Another system did not answer, and may yet.
     Unreachable,
     Damaged,
+    TooLong,
 }
 
 impl Code {
@@ -98,6 +99,7 @@ impl Code {
             Code::Cancelled => "57014",
             Code::Stopping => "57P01",
             Code::Unreachable => "08006",
+            Code::TooLong => "22001",
             Code::Damaged => "XX001",
         }
     }

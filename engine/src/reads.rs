@@ -118,6 +118,15 @@ impl viewmill_sql::Catalog for Reader<'_> {
         ))
     }
 
+    fn session_value(&self, function: &str) -> Option<String> {
+        match function {
+            "current_schema" => Some(self.schema.1.clone()),
+            "current_database" | "current_catalog" => Some(self.schema.0.clone()),
+            "current_user" | "session_user" => Some("admin".into()),
+            _ => None,
+        }
+    }
+
     /// A materialized view is computed afresh if it reads a table that the transaction has written.
     fn inlined(&self, id: RelationId) -> Option<Definition> {
         let state = self.shared.state.lock();

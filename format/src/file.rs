@@ -71,7 +71,7 @@ impl Decoder {
                         lines,
                         objects: objects(),
                         may_grow,
-                        keeps_bytes: reading.skips_bad,
+                        keeps_bytes: reading.skips_bad || reading.debezium,
                     })
                 }
                 (Format::Avro, _) => Box::new(crate::avro::FileCodec::open(file, fields, reading)?),

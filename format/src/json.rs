@@ -233,9 +233,13 @@ impl Lines {
 pub(crate) fn invalid(error: serde_json::Error) -> viewmill_change::Error {
     let text = error.to_string();
     let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);
-    Code::BadText
-        .error(format!("invalid JSON: {cause}"))
-        .with_hint("write one whole object a line, or one array of objects")
+    let hint = match cause {
+        "expected value" | "invalid number" => {
+            "text needs double quotes, and so do NaN and Infinity"
+        }
+        _ => "write one whole object a line, or one array of objects",
+    };
+    Code::BadText.error(format!("invalid JSON: {cause}")).with_hint(hint)
 }
 
 pub(crate) struct JsonFile {

@@ -236,7 +236,10 @@ impl Source for FileSource {
         for full in self.moved.drain() {
             let name =
                 format!("{FILE_MARK}{}", full.strip_prefix(&self.root).unwrap_or(&full).display());
-            marks.insert(name, self.bookmarks.get(&full).map_or(Ok(Vec::new()), cbor::encode)?);
+            marks.insert(
+                name,
+                self.bookmarks.get(&full).map_or(Ok(Vec::new()), cbor::encode)?.into(),
+            );
         }
         Ok(marks)
     }

@@ -15,7 +15,7 @@ use viewmill_change::{
     BATCH_ROWS, ChangeBatch, Code, Column, Envelope, Error, OptionList, Result, cbor, parsed, types,
 };
 use viewmill_format::{Format, Message, MessageDecoder, Registry};
-use viewmill_kafka::{Listener, PATIENCE, Scout, Topic};
+use viewmill_kafka::{Listener, PATIENCE, Scout, Topic, is_passing};
 
 use crate::bad_records::BadRecords;
 use crate::partitions::{Extent, Position, Trace};
@@ -31,6 +31,8 @@ const MAX_WAIT: Duration = Duration::from_millis(20);
 const QUIET: Duration = Duration::from_millis(500);
 /// How often the consumer may fail with no message in between, before that is reported.
 const MAX_FAULTS: u32 = 2;
+/// In a silence this long, the topic could have been made again.
+const SUSPECT_SILENCE: Duration = Duration::from_millis(200);
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,6 +72,7 @@ pub struct KafkaSource {
     committed: Vec<i64>,
     /// The last message that had been read at the last scouting, until it has been looked at again.
     witness: Option<Trace>,
+    witnessed: Instant,
     scout: Option<Scout>,
     scouted: Option<Instant>,
     extent: Extent,
@@ -77,6 +80,8 @@ pub struct KafkaSource {
     pace: Pace,
     bytes: Vec<u8>,
     received: Vec<Received>,
+    /// When messages were last taken.
+    taken: Instant,
     faults: u32,
     failure: Option<Error>,
 }
@@ -150,6 +155,7 @@ impl KafkaSource {
             marked: position.clone(),
             committed: Vec::new(),
             witness: position.last,
+            witnessed: Instant::now(),
             position,
             scout: Some(Scout::new(&topic)?),
             topic,
@@ -159,6 +165,7 @@ impl KafkaSource {
             pace: Pace::Final,
             bytes: Vec::new(),
             received: Vec::new(),
+            taken: Instant::now(),
             faults: 0,
             failure: None,
         };
@@ -173,11 +180,27 @@ impl KafkaSource {
     fn scout(&mut self, progress: &dyn Progress) -> Result<()> {
         let scout = self.scout.take().map_or_else(|| Scout::new(&self.topic), Ok)?;
         let extent = Extent::of(&self.topic, &scout)?;
-        let has_moved = extent.ends != self.extent.ends || self.assignment.is_none();
-        if has_moved && self.position.is_foreign(&extent, self.witness, &scout)? {
+        // A topic that stands still is looked into less often.
+        let is_due = extent.ends != self.extent.ends
+            || self.assignment.is_none()
+            || self.pace != Pace::Following
+            || self.witnessed.elapsed() > 3 * SCOUT_INTERVAL;
+        let witness = self.witness.filter(|_| is_due);
+        if self.position.is_foreign(&extent, witness, &scout)? {
             self.disconnect();
-            self.bad.lose(Code::WrongState.error(format!("topic \"{}\" no longer has the messages that were read, so it has been deleted and made again, and later ones may be lost", self.topic.name)), progress)?;
-            self.position = Position { next: extent.starts.clone(), last: None };
+            let cause = format!(
+                "topic \"{}\" has been deleted and made again, so messages may have been missed",
+                self.topic.name
+            );
+            self.bad.lose(Code::WrongState.error(cause), progress)?;
+            // If some of the new topic has been read already, starting again would count that twice.
+            if self.position.last.is_none_or(|last| {
+                !last.stands(&extent, &scout).is_ok_and(|stands| stands == Some(true))
+            }) {
+                self.position = Position { next: extent.starts.clone(), last: None };
+            }
+        } else if witness.is_some() {
+            self.witnessed = Instant::now();
         }
         if let (Start::Millis(millis), []) = (self.start, &self.position.next[..]) {
             let found = scout.offsets(extent.ends.len(), Offset::Offset(millis))?;
@@ -294,11 +317,7 @@ impl KafkaSource {
                     (reached[at], at_end[at]) = (reached[at].max(ends[at]), true);
                 }
                 // librdkafka connects again by itself, and the scout notices if it cannot.
-                Some(Err(error))
-                    if matches!(
-                        error.rdkafka_error_code(),
-                        Some(RDKafkaErrorCode::BrokerTransportFailure | RDKafkaErrorCode::Resolve)
-                    ) => {}
+                Some(Err(error)) if is_passing(&error) => {}
                 Some(Err(error)) => return Err(self.topic.explained(&error, consumer.context())),
             }
         }
@@ -366,7 +385,7 @@ impl KafkaSource {
                 (trace.offset + 1, Some(trace));
         }
         self.witness = self.witness.or(self.position.last);
-        (self.failure, self.faults) = (sifted.stop.take(), 0);
+        (self.failure, self.faults, self.taken) = (sifted.stop.take(), 0, Instant::now());
         Ok(sifted.taken(0))
     }
 
@@ -395,6 +414,14 @@ impl KafkaSource {
             if self.faults > MAX_FAULTS {
                 return Err(error);
             }
+        }
+        if !self.received.is_empty()
+            && self.taken.elapsed() > SUSPECT_SILENCE
+            && let Some((last, scout)) = self.position.last.zip(self.scout.as_ref())
+            && last.stands(&self.extent, scout) != Ok(Some(true))
+        {
+            (self.witness, self.extent.ends) = (Some(last), Vec::new());
+            self.scout(progress)?;
         }
         if !self.received.is_empty() {
             return self.take(used, limit, progress).map(Some);
@@ -445,7 +472,7 @@ impl Source for KafkaSource {
         let mut marks = std::mem::take(&mut self.first_marks);
         if self.marked != self.position {
             self.marked = self.position.clone();
-            marks.insert(POSITION_MARK.into(), cbor::encode(&self.position)?);
+            marks.insert(POSITION_MARK.into(), cbor::encode(&self.position)?.into());
         }
         Ok(marks)
     }

@@ -46,7 +46,7 @@ pub enum Pace {
 pub type Origin = u64;
 
 /// How far a source has been read, in parts that change separately. Only the source knows their form.
-pub type Marks = BTreeMap<String, Vec<u8>>;
+pub type Marks = BTreeMap<String, serde_bytes::ByteBuf>;
 
 pub enum Taken {
     /// With no records, the source has nothing for the moment but has not reached its end.

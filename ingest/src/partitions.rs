@@ -17,6 +17,18 @@ pub(crate) struct Trace {
 }
 
 impl Trace {
+    /// Whether its offset still has this message. None if it has expired or been compacted away.
+    pub fn stands(self, extent: &Extent, scout: &Scout) -> Result<Option<bool>> {
+        let (mut found, start) = (None, extent.starts.get(self.partition));
+        if start.is_some_and(|start| *start <= self.offset) {
+            scout.read(self.partition, self.offset, |message| {
+                found = message.map(Trace::of);
+                false
+            })?;
+        }
+        Ok(found.filter(|found| found.offset == self.offset).map(|found| found == self))
+    }
+
     pub fn of(message: &BorrowedMessage) -> Self {
         Self {
             partition: message.partition() as usize,
@@ -54,7 +66,7 @@ impl Extent {
 
 impl Position {
     /// Whether this is a position in another topic of the same name. `witness` is a message that
-    /// was read, and is looked at again unless it has expired or been compacted away.
+    /// was read, and is looked at again.
     pub fn is_foreign(
         &self,
         extent: &Extent,
@@ -66,17 +78,7 @@ impl Position {
         {
             return Ok(true);
         }
-        let Some(witness) =
-            witness.filter(|witness| extent.starts[witness.partition] <= witness.offset)
-        else {
-            return Ok(false);
-        };
-        let mut found = None;
-        scout.read(witness.partition, witness.offset, |message| {
-            found = message.map(Trace::of);
-            false
-        })?;
-        Ok(found.is_some_and(|found| found.offset == witness.offset && found != witness))
+        Ok(witness.map(|witness| witness.stands(extent, scout)).transpose()? == Some(Some(false)))
     }
 
     /// The error for the offsets that have expired unread, if any have.

@@ -122,6 +122,6 @@ impl Decoding {
             inferred: layout.inferred,
             skips_bad: skips_bad.unwrap_or(false),
         };
-        Ok((reading, [(LAYOUT_MARK.into(), cbor::encode(&layout)?)].into()))
+        Ok((reading, [(LAYOUT_MARK.into(), cbor::encode(&layout)?.into())].into()))
     }
 }

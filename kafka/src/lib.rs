@@ -45,8 +45,6 @@ pub struct Listener {
 }
 
 impl ClientContext for Listener {
-    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
-
     fn error(&self, error: KafkaError, reason: &str) {
         use RDKafkaErrorCode::{AllBrokersDown, Authentication, PartitionEOF, SSL};
         let code = error.rdkafka_error_code();
@@ -128,6 +126,8 @@ impl Topic {
         fixed: &[(&str, &str)],
     ) -> Result<T> {
         let mut config = ClientConfig::new();
+        // A poll that meets a line of the log returns as if nothing more were waiting.
+        config.set_log_level(RDKafkaLogLevel::Emerg).set("log_level", "0");
         config
             .set("bootstrap.servers", &self.brokers)
             .set("client.id", "viewmill")
@@ -176,6 +176,14 @@ impl Topic {
     }
 }
 
+/// Whether a consumer's error is one lost connection, which librdkafka makes again by itself.
+pub fn is_passing(error: &KafkaError) -> bool {
+    matches!(
+        error.rdkafka_error_code(),
+        Some(RDKafkaErrorCode::BrokerTransportFailure | RDKafkaErrorCode::Resolve)
+    )
+}
+
 /// Not the error's own text, which for a setting has its value.
 fn cause(error: &KafkaError) -> String {
     match error {
@@ -212,7 +220,11 @@ impl Scout {
             (Instant::now(), Duration::from_millis(500), self.consumer.context());
         loop {
             let outcome = request(timeout);
-            while self.consumer.poll(Duration::ZERO).is_some() {}
+            while self
+                .consumer
+                .poll(Duration::from_millis(if outcome.is_ok() { 0 } else { 5 }))
+                .is_some()
+            {}
             let is_hopeless = std::mem::take(&mut *listener.is_hopeless.lock());
             match outcome {
                 Ok(answer) => return Ok(answer),
@@ -277,7 +289,7 @@ impl Scout {
             let goes_on = match self.consumer.poll(PATIENCE / 20) {
                 Some(Ok(message)) if message.offset() >= offset => visit(Some(&message)),
                 Some(Err(KafkaError::PartitionEOF(_))) => visit(None),
-                Some(Err(error)) => break Err(failed(error)),
+                Some(Err(error)) if !is_passing(&error) => break Err(failed(error)),
                 _ if heard.elapsed() > PATIENCE => {
                     break Err(self.topic.failure("its messages do not arrive"));
                 }

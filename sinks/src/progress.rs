@@ -47,9 +47,13 @@ pub(crate) fn latest(
                 }
                 _ => {}
             }
-            if awaited.is_some() { claim != awaited } else { message.is_some() }
+            // A claim that is not found from here is waited for from the start.
+            awaited.is_none_or(|_| claim != awaited)
+                && (message.is_some() || awaited.is_some() && from == start)
         })?;
-        if committed.is_some() || awaited.is_none() && claim.is_some() || from == start {
+        if from == start
+            || awaited.map_or(claim.is_some(), |_| claim == awaited && committed.is_some())
+        {
             return Ok((claim, committed));
         }
         window = window.saturating_mul(16);

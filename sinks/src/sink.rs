@@ -28,8 +28,16 @@ struct Status {
     failure: Option<Error>,
     /// It takes the place of the destination in use.
     next: Option<Prepared>,
-    /// Whether what waits is to be delivered first.
-    ending: Option<bool>,
+    ending: Option<Ending>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    /// All is delivered, even if that is nothing.
+    Close,
+    /// What waits is delivered.
+    Drain,
+    Abandon,
 }
 
 pub struct Sink {
@@ -121,11 +129,11 @@ impl Sink {
 
     /// Delivers all that waits, up to the first failure, and stops.
     pub fn close(&mut self) -> Result<()> {
-        self.stop(true)
+        self.stop(Ending::Close)
     }
 
-    fn stop(&mut self, delivers: bool) -> Result<()> {
-        self.update(|status| status.ending = Some(delivers));
+    fn stop(&mut self, ending: Ending) -> Result<()> {
+        self.update(|status| status.ending = Some(ending));
         if let Some(thread) = self.thread.take() {
             thread.join().map_err(|_| Code::Internal.error("the sink's thread was lost"))?;
         }
@@ -136,7 +144,8 @@ impl Sink {
 impl Drop for Sink {
     /// With a data folder, what waits is delivered after the next start.
     fn drop(&mut self) {
-        let _ = self.stop(self.setting.folder.is_none() && self.check().is_ok());
+        let drains = self.setting.folder.is_none() && self.check().is_ok();
+        let _ = self.stop(if drains { Ending::Drain } else { Ending::Abandon });
     }
 }
 
@@ -173,12 +182,15 @@ impl Courier {
                 (destination, secrets, self.is_open) = (next.destination, next.secrets, false);
             }
             let (ending, first) = (status.ending, status.backlog.first());
-            let Some(destination) = destination.as_deref_mut().filter(|_| ending != Some(false))
+            let Some(destination) =
+                destination.as_deref_mut().filter(|_| ending != Some(Ending::Abandon))
             else {
                 return;
             };
             let outcome = MutexGuard::unlocked(&mut status, || {
-                Error::catch(|| self.deliver(destination, first.as_ref(), ending.is_some()))
+                Error::catch(|| {
+                    self.deliver(destination, first.as_ref(), ending == Some(Ending::Close))
+                })
             });
             status.failure = outcome.err().map(|error| secrets.hide(error));
             if status.failure.is_some() {
@@ -200,7 +212,7 @@ impl Courier {
         &mut self,
         destination: &mut dyn Destination,
         waiting: Option<&Waiting>,
-        is_ending: bool,
+        is_closing: bool,
     ) -> Result<()> {
         let run = self.setting.runs.last().map_or(0, |(run, _)| *run);
         if !self.is_open {
@@ -216,7 +228,7 @@ impl Courier {
         });
         // A relation that never had a row still gets a file, which gives its columns.
         let empty =
-            self.last_epoch.filter(|_| is_ending && waiting.is_none() && delivered.is_none());
+            self.last_epoch.filter(|_| is_closing && waiting.is_none() && delivered.is_none());
         if let Some(epoch) = epochs.last().map(|(epoch, _)| *epoch).or(empty) {
             (self.setting.saved)()?;
             self.is_new = false;

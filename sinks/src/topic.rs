@@ -56,12 +56,14 @@ impl Client {
                 .payload(&serde_json::to_vec(value).expect("it is plain data")[..]),
         )?;
         // The library's own wait is in steps of 100 ms.
-        let (mut left, mut heard) = (self.0.in_flight_count(), Instant::now());
-        while left > 0 {
+        let (mut least, mut heard) = (self.0.in_flight_count(), Instant::now());
+        while least > 0 {
             self.0.poll(Duration::ZERO);
             self.0.context().check_deliveries()?;
-            if std::mem::replace(&mut left, self.0.in_flight_count()) != left {
-                heard = Instant::now();
+            // The count takes in reports of errors too, so it can rise.
+            let left = self.0.in_flight_count();
+            if left < least {
+                (least, heard) = (left, Instant::now());
             } else if heard.elapsed() > PATIENCE {
                 return Err(KafkaError::Flush(RDKafkaErrorCode::MessageTimedOut));
             } else {

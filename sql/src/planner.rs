@@ -94,7 +94,7 @@ impl Definition {
         parameters: &[Option<DataType>],
     ) -> Result<Self> {
         let mut query = select.0.clone();
-        syntax::normalize(&mut query)?;
+        syntax::normalize(&mut query, catalog)?;
         let context = Context {
             catalog,
             settings: function::settings(),

@@ -19,6 +19,11 @@ use crate::{Definition, Path};
 /// The tables and views that a statement can see.
 pub trait Catalog {
     fn resolve(&self, path: &Path) -> Result<Relation>;
+    /// The value of a function such as `current_schema`. A view has no session.
+    fn session_value(&self, _function: &str) -> Option<String> {
+        None
+    }
+
     /// The query to compute in place of reading the relation, if there is one.
     fn inlined(&self, id: RelationId) -> Option<Definition>;
     /// Where `columns` are in the relation's changes, and whether it can only grow.

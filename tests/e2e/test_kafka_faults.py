@@ -112,6 +112,7 @@ def test_a_topic_deleted_and_made_again(broker, serve, on_error, count):
     server = serve(table(f"{broker.options(topic)}, on_error = '{on_error}'"))
     comes_to(server, 1, 2, 3)
     broker.delete_topic(topic)
+    time.sleep(0.25)
     broker.produce(broker.create_topic(topic), numbered(*new))
     if on_error == "stop":
         has_status(server, "sources", "stopped", topic)

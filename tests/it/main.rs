@@ -2,8 +2,10 @@
 
 mod cases;
 mod command;
+mod crashes;
 mod flights;
 mod generated;
+mod kafka;
 mod library;
 mod operators;
 mod peer;

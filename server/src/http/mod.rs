@@ -92,8 +92,8 @@ impl From<Error> for Failure {
             "42501" => StatusCode::FORBIDDEN,
             "42P01" => StatusCode::NOT_FOUND,
             "40001" | "23505" => StatusCode::CONFLICT,
-            "53200" | "53300" | "57P01" => StatusCode::SERVICE_UNAVAILABLE,
-            "XX000" => StatusCode::INTERNAL_SERVER_ERROR,
+            "08006" | "53200" | "53300" | "57P01" | "58030" => StatusCode::SERVICE_UNAVAILABLE,
+            "XX000" | "XX001" => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,
         };
         Self::with(status, error)

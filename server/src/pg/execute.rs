@@ -71,7 +71,12 @@ impl Connection<'_> {
             _ => {}
         }
         let outcome = self.client.run(prepared, parameters, more)?;
-        outcome.warnings.iter().try_for_each(|warning| self.wire.warn(warning))?;
+        let warns = self.client.setting("client_min_messages")? != "error";
+        outcome
+            .warnings
+            .iter()
+            .filter(|_| warns)
+            .try_for_each(|warning| self.wire.warn(warning))?;
         Ok(outcome.rows.map_or_else(
             || Answer::Done(tag(&prepared.statement, outcome.count)),
             |rows| Answer::Rows(Stream::of(&rows)),

@@ -129,7 +129,11 @@ pub(super) fn prepare(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             let error = Code::Limit.error("the statement is nested too deeply").with_hint(hint);
             return Err(error.near(token.span.start.line, token.span.start.column));
         }
-        out.push(token.clone());
+        // The parser would take these for the start of Hive's own INSERT.
+        let is_name =
+            keyword(out.last()) == INTO && matches!(keyword(Some(token)), LOCAL | DIRECTORY);
+        let name = is_name.then(|| Token::make_word(&token.to_string().to_lowercase(), Some('"')));
+        out.push(TokenWithSpan::new(name.unwrap_or(token.token.clone()), token.span));
         rest = &rest[1..];
     }
     Ok(out)

@@ -13,15 +13,17 @@ use std::ops::ControlFlow;
 
 use viewmill_change::{Error, Result};
 
+use crate::Catalog;
 use crate::ast::{self, Expr, VisitMut, VisitorMut};
 pub(crate) use column_names::output_names;
 pub(crate) use using::MergeColumns;
 
-pub(crate) fn normalize(query: &mut ast::Query) -> Result<()> {
-    query.visit(&mut Normalizer { is_nested: false }).break_value().map_or(Ok(()), Err)
+pub(crate) fn normalize(query: &mut ast::Query, catalog: &dyn Catalog) -> Result<()> {
+    query.visit(&mut Normalizer { catalog, is_nested: false }).break_value().map_or(Ok(()), Err)
 }
 
-struct Normalizer {
+struct Normalizer<'a> {
+    catalog: &'a dyn Catalog,
     is_nested: bool,
 }
 
@@ -29,7 +31,7 @@ fn flow(outcome: Result<()>) -> ControlFlow<Error> {
     outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
-impl VisitorMut for Normalizer {
+impl VisitorMut for Normalizer<'_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
@@ -54,6 +56,18 @@ impl VisitorMut for Normalizer {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        let name = match &*expr {
+            Expr::Function(call)
+                if call.name.to_string().to_ascii_lowercase().contains("current_") =>
+            {
+                call.to_string().to_ascii_lowercase().trim_end_matches("()").into()
+            }
+            Expr::Identifier(name) if name.quote_style.is_none() => name.value.to_ascii_lowercase(),
+            _ => String::new(),
+        };
+        if let Some(value) = self.catalog.session_value(&name) {
+            *expr = Expr::value(ast::Value::SingleQuotedString(value));
+        }
         flow(calls::expression(expr))
     }
 }

@@ -317,8 +317,10 @@ impl Interpreter<'_> {
             _ if to.starts_with("varchar(") => value.text().into(),
             _ => match self.named(&value, to)? {
                 Value::Null => {
-                    return Err(Code::UndefinedRelation
-                        .error(format!("\"{}\" does not exist", value.text().unwrap_or_default())));
+                    return Err(Code::UndefinedRelation.error(format!(
+                        "\"{}\" does not exist",
+                        value.text().unwrap_or_default()
+                    )));
                 }
                 named => named,
             },
