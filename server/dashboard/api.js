@@ -4,7 +4,7 @@
 /**
  * @typedef {null | boolean | string | Exact | Value[] | Map<string, Value>} Value
  * @typedef {Value[]} Row
- * @typedef {{name: string, type: string}} Column
+ * @typedef {{name: string, type: string, label?: string, comment?: string, format?: import("./format.js").Formatter}} Column
  * @typedef {{column: number, descending: boolean, nulls_first?: boolean}} SortKey
  * @typedef {{columns: Column[], rows: Row[], count?: number, warnings?: string[], isCut?: boolean}} Answer
  * @typedef {{epoch: number, epoch_p99_seconds: number, memory_bytes: number, memory_limit_bytes: number | null, objects: Relation[]}} Status
@@ -14,6 +14,7 @@
  * @property {string} name
  * @property {string} path The name in full, quoted for SQL.
  * @property {"table" | "view" | "materialized view" | "sink"} kind
+ * @property {boolean} [is_metric]
  * @property {string | null} connector
  * @property {string} sql
  * @property {Column[]} columns
@@ -127,6 +128,9 @@ export function spelling(value) {
 
 /** @param {Column} column */
 export const isNumeric = ({ type }) => /^(SMALLINT|INTEGER|BIGINT|REAL|DOUBLE|DECIMAL\(\d+,-?\d+\))$/.test(type);
+
+/** @param {Column} column */
+export const isTime = ({ type }) => /^(DATE|TIMESTAMP|TIMESTAMPTZ)$/.test(type);
 
 /** @param {string} route @param {RequestInit} options */
 async function request(route, options) {

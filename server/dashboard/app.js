@@ -5,6 +5,7 @@ import { HOME, Refusal, status } from "./api.js";
 import { Chart } from "./chart.js";
 import { Console } from "./console.js";
 import { byId, bytes, counted, duration, element, say } from "./dom.js";
+import { CHOICES, Explorer } from "./explorer.js";
 import { Graph } from "./graph.js";
 import { Follower } from "./live.js";
 import { Table } from "./table.js";
@@ -16,7 +17,7 @@ const STATUS_MS = 1000;
 const TOAST_MS = 2500;
 const TABS = ["table", "chart", "definition"];
 /** The parts of a link that say how one relation is shown. */
-const SETTINGS = ["sort", "desc", "x", "y"];
+const SETTINGS = ["sort", "desc", "x", "y", ...CHOICES];
 
 /** One relation's table and chart, and what feeds them. */
 class Pane {
@@ -80,15 +81,15 @@ class Pane {
 let route = new URLSearchParams();
 /** @type {Status | null} */
 let latest = null;
-/** @type {Pane | null} */
+/** @type {Pane | Explorer | null} */
 let pane = null;
 let [isOffline, lastHeard, polls, pollTimer, toastTimer] = [false, new Date(), 0, 0, 0];
 const graph = new Graph(byId("graph"), (relation) => `#${new URLSearchParams({ view: linkName(relation) })}`);
 const sqlConsole = new Console(poll);
 
 /** A pane is made anew when this changes. @param {Relation} relation */
-function signature({ id, path, kind, columns, key, order }) {
-  return JSON.stringify([id, path, kind, columns, key, order]);
+function signature({ id, path, kind, columns, key, order, is_metric: isMetric, sql }) {
+  return JSON.stringify([id, path, kind, columns, key, order, isMetric && sql]);
 }
 
 /** The short name, unless a dot inside quotes makes it another relation's too. @param {Relation} relation */
@@ -100,17 +101,17 @@ function linkName(relation) {
 function selected() {
   const [all, name] = [latest?.objects ?? [], route.get("view")];
   if (name !== null) return all.find(({ path }) => path === name) ?? all.find((relation) => relation.name === name);
-  const views = all.filter(({ kind }) => kind === "materialized view");
+  const views = all.filter(({ kind, is_metric: isMetric }) => kind === "materialized view" || isMetric);
   return views.find(({ path }) => path === pane?.relation.path) ?? views[0] ?? all[0];
 }
 
-/** Changes the address with no new entry in the history. @param {Record<string, string | null>} parts */
+/** Changes the address with no new entry in the history. @param {Record<string, string | string[] | null>} parts */
 function amend(parts) {
   const relation = selected();
   if (relation) route.set("view", linkName(relation));
   for (const [name, value] of Object.entries(parts)) {
-    if (value === null) route.delete(name);
-    else route.set(name, value);
+    route.delete(name);
+    for (const each of [value ?? []].flat()) route.append(name, each);
   }
   history.replaceState(null, "", `#${route}`);
 }
@@ -120,7 +121,7 @@ function navigate() {
   route = new URLSearchParams(location.hash.slice(1));
   const sql = route.get("sql");
   if (sql !== null && sql !== sqlConsole.editor.value) sqlConsole.fill(sql, "From a link, and not run. Read it before you run it.");
-  if (SETTINGS.some((name) => route.get(name) !== before.get(name))) closePane();
+  if (SETTINGS.some((name) => JSON.stringify(route.getAll(name)) !== JSON.stringify(before.getAll(name)))) closePane();
   show();
 }
 
@@ -142,7 +143,11 @@ function show() {
   say(byId("summary"), [...["table", "view", "sink"].map(tally), ...(failing ? [`${failing} with an error`] : [])].join(" · "));
 
   if (!relation || signature(relation) !== pane?.signature) closePane();
-  if (relation && !pane) (pane = new Pane(relation)).follow();
+  if (relation && !pane) {
+    pane = relation.is_metric ? new Explorer(relation, signature(relation), latest.epoch, { route: () => route, amend, changed: showFreshness }) : new Pane(relation);
+    pane.follow();
+  }
+  if (pane instanceof Explorer && !isOffline) pane.advance(latest.epoch);
   const name = relation?.name ?? route.get("view") ?? "";
   document.title = name ? `${name} · Viewmill` : "Viewmill";
   say(byId("name"), name);
@@ -156,7 +161,8 @@ function show() {
     button.tabIndex = tab === open ? 0 : -1;
     byId(tab).hidden = !relation || tab !== open;
   }
-  const isPlain = relation && relation.kind !== "sink" && /^[a-z_][a-z\d_]*$/.test(name);
+  byId("picker").hidden = byId("metric-query").hidden = !relation?.is_metric || open === "definition";
+  const isPlain = relation && relation.kind !== "sink" && !relation.is_metric && /^[a-z_][a-z\d_]*$/.test(name);
   sqlConsole.editor.placeholder = isPlain ? `SELECT * FROM ${name} LIMIT 10` : "SELECT 1 + 1";
   showFreshness();
 }
@@ -239,12 +245,16 @@ TABS.forEach((tab, index) => {
 byId("share-relation").addEventListener("click", () => share(null));
 byId("share-sql").addEventListener("click", () => share(sqlConsole.editor.value));
 byId("to-console").addEventListener("click", () => sqlConsole.editor.focus());
+byId("edit-query").addEventListener("click", () => {
+  sqlConsole.fill(byId("metric-sql").textContent ?? "", "");
+  sqlConsole.editor.focus();
+});
 byId("use-example").addEventListener("click", () => {
   sqlConsole.fill(byId("example").textContent ?? "", "");
   byId("run").focus();
 });
 document.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target === sqlConsole.editor) return;
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target === sqlConsole.editor || event.target instanceof HTMLInputElement) return;
   event.preventDefault();
   sqlConsole.editor.focus();
 });
@@ -255,6 +265,6 @@ document.addEventListener("visibilitychange", () => {
   if (!document.hidden) poll();
 });
 window.addEventListener("hashchange", navigate);
-startTheme(byId("theme"), () => pane?.chart.restyle());
+startTheme(byId("theme"), () => pane?.chart?.restyle());
 navigate();
 poll();

@@ -1,12 +1,14 @@
 // One numeric column against another column: a line over times or numbers, and bars over labels.
 // Positions are rounded to floats; the legend shows each value with all of its digits.
 
-import { Exact, isNumeric, spelling } from "./api.js";
+import { Exact, isNumeric, isTime, spelling } from "./api.js";
 import { compact, element, say } from "./dom.js";
+import { instant } from "./format.js";
 import { colour } from "./theme.js";
 
 /**
  * @import { Column, Relation, Row, Value } from "./api.js"
+ * @typedef {Pick<Relation, "columns" | "key" | "order">} Layout
  * @typedef {{x: number, y: number | null, label: string, text: string}} Point
  */
 
@@ -18,18 +20,12 @@ const FONT = "12px Inter, Roboto, Arial, sans-serif";
 const HISTORY = -1;
 
 /** @param {Column} column */
-const isTime = ({ type }) => /^(DATE|TIMESTAMP|TIMESTAMPTZ)$/.test(type);
+const title = ({ name, label }) => label ?? name;
 
 /** @param {Value} value */
 const text = (value) => (typeof value === "string" ? value : value === null ? "NULL" : spelling(value));
 
-/** Seconds since 1970. A time with no zone is in UTC. @param {string} time */
-function instant(time) {
-  const iso = time.replace(" ", "T");
-  return Date.parse(/T[\d:.]+$/.test(iso) ? `${iso}Z` : iso) / 1000;
-}
-
-/** The columns that a reader most likely wants. @param {Relation} relation */
+/** The columns that a reader most likely wants. @param {Layout} relation */
 function defaults({ columns, key, order }) {
   const all = [...columns.keys()];
   const numbers = all.filter((index) => isNumeric(columns[index]));
@@ -41,6 +37,7 @@ function defaults({ columns, key, order }) {
 
 export class Chart {
   #columns;
+  #key;
   #x = element("select");
   #y = element("select");
   #note = element("p", { class: "quiet" });
@@ -61,18 +58,19 @@ export class Chart {
 
   /**
    * @param {HTMLElement} parent
-   * @param {Relation} relation
+   * @param {Layout} relation
    * @param {{x: string | null, y: string | null, chosen: (x: string, y: string) => void}} options Columns by name; an empty x is the history.
    */
   constructor(parent, relation, options) {
     const [{ columns }, usual] = [relation, defaults(relation)];
     this.#columns = columns;
+    this.#key = relation.key;
     if (!usual.numbers.length) {
       parent.replaceChildren(element("p", { class: "blank" }, "There is no numeric column to chart."));
       return;
     }
-    this.#x.append(...columns.map(({ name }, index) => new Option(name, String(index))), new Option("time (first row)", String(HISTORY)));
-    this.#y.append(...usual.numbers.map((index) => new Option(columns[index].name, String(index))));
+    this.#x.append(...columns.map((column, index) => new Option(title(column), String(index))), new Option("time (first row)", String(HISTORY)));
+    this.#y.append(...usual.numbers.map((index) => new Option(title(columns[index]), String(index))));
     this.#x.value = String(options.x === "" ? HISTORY : ([...columns.keys()].find((index) => columns[index].name === options.x) ?? usual.x));
     this.#y.value = String(usual.numbers.find((index) => columns[index].name === options.y) ?? usual.y);
     const toolbar = element("div", { class: "toolbar" }, element("label", {}, "Show", this.#y), element("label", {}, "by", this.#x), this.#note);
@@ -107,13 +105,17 @@ export class Chart {
     if (!width) return;
     const [x, y] = [Number(this.#x.value), Number(this.#y.value)];
     const scale = x === HISTORY || isTime(this.#columns[x]) ? "time" : isNumeric(this.#columns[x]) ? "number" : "label";
+    /** @type {(row: Row, column: number) => string} */
+    const shown = (row, column) => this.#columns[column].format?.(row[column]) ?? text(row[column]);
+    // One part of a key does not tell the points apart.
+    const naming = this.#key.includes(x) ? [x, ...this.#key.filter((column) => column !== x && column !== y)] : [x];
     /** @type {(row: Row, at: number, label: string) => Point} */
-    const point = (row, at, label) => ({ x: at, y: row[y] instanceof Exact ? row[y].rounded : null, label, text: text(row[y]) });
+    const point = (row, at, label) => ({ x: at, y: row[y] instanceof Exact ? row[y].rounded : null, label, text: shown(row, y) });
     const all = x === HISTORY
       ? this.#history.map(({ at, row }) => point(row, at, new Date(at * 1000).toISOString().slice(11, 23)))
       : this.#rows.slice(0, scale === "label" ? MAX_BARS : undefined).map((row, index) => {
-        const label = text(row[x]);
-        return point(row, scale === "label" ? index : scale === "time" ? instant(label) : Number(label), label);
+        const at = scale === "label" ? index : scale === "time" ? instant(text(row[x])) / 1000 : Number(text(row[x]));
+        return point(row, at, naming.map((column) => shown(row, column)).join(" · "));
       });
     const points = (this.#points = all.filter((each) => Number.isFinite(each.x)).sort((a, b) => a.x - b.x));
     // A line through several values at one x would only zigzag.
@@ -121,7 +123,7 @@ export class Chart {
     const isPart = x !== HISTORY && (!this.#isWhole || all.length < this.#rows.length);
     say(this.#note, [isPart ? `The first ${all.length.toLocaleString("en")} rows.` : "", scale === "time" ? "Times are in UTC." : ""].join(" ").trim());
     say(this.#blank, points.length ? "" : "No rows to chart.");
-    const [across, up] = [this.#columns[x]?.name ?? "time", this.#columns[y].name];
+    const [across, up] = [x === HISTORY ? "time" : naming.map((column) => title(this.#columns[column])).join(" · "), title(this.#columns[y])];
     this.#area.ariaLabel = `Chart of ${up} by ${across}, with ${points.length} values`;
 
     const wanted = points.length ? `${x} ${y} ${shape}` : "none";
@@ -153,6 +155,8 @@ export class Chart {
       }),
     };
     const isBars = shape === "bars";
+    const { format } = this.#columns[Number(this.#y.value)];
+    const tick = (/** @type {number} */ value) => format?.(new Exact(String(value))) ?? compact(value);
     return {
       width,
       height: HEIGHT,
@@ -165,7 +169,7 @@ export class Chart {
       },
       axes: [
         { ...axis, grid: { show: false }, ...(isBars ? { ...labels, size: 32 } : { space: 90 }) },
-        { ...axis, size: 56, space: 48, values: (_plot, splits) => splits.map(compact) },
+        { ...axis, size: (_plot, ticks) => Math.max(56, ...(ticks ?? []).map((each) => each.length * 7 + 16)), space: 48, values: (_plot, splits) => splits.map(tick) },
       ],
       series: [
         { label: across, value: legend("label") },

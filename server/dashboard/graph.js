@@ -13,13 +13,14 @@ const SVG = "http://www.w3.org/2000/svg";
 const RATE_SAMPLES = 6;
 
 /** @param {Relation} relation */
-function caption({ kind, connector }) {
+function caption({ kind, connector, is_metric: isMetric }) {
+  if (isMetric) return "metric view";
   return connector ? `${connector} ${kind === "table" ? "source" : kind}` : kind;
 }
 
 /** @param {Relation} relation */
-function state({ kind, status, state_rows: rows, state_bytes: size, lag_records: lag, changes }) {
-  if (kind === "view") return "computed when read";
+function state({ kind, is_metric: isMetric, status, state_rows: rows, state_bytes: size, lag_records: lag, changes }) {
+  if (kind === "view") return isMetric ? "measures by any field" : "computed when read";
   if (kind === "sink") return `${status} · ${compact(changes)} sent`;
   const held = `${compact(rows)} ${rows === 1 ? "row" : "rows"} · ${bytes(size)}`;
   return kind === "table" ? `${held}${lag === null ? "" : ` · lag ${compact(lag)}`}` : `state ${held}`;

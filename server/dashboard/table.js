@@ -73,6 +73,12 @@ function draw(value) {
   return shown;
 }
 
+/** A formatted value has its exact one as a tip. @param {Value} value @param {Column} column */
+function drawCell(value, { format }) {
+  const text = format?.(value);
+  return text ? element("span", { class: "formatted", title: value instanceof Exact ? value.text : String(value) }, text) : draw(value);
+}
+
 /** @param {Value[]} items @param {number} limit @returns {HTMLElement} */
 function drawList(items, limit) {
   // A label and a figure explain themselves; more fields need their names.
@@ -161,7 +167,8 @@ export class Table {
     this.#options = options;
     this.sort = options.sort ?? null;
     this.#heads = columns.map((column, index) => {
-      const button = element("button", { type: "button" }, element("span", {}, column.name), element("small", { title: column.type }, column.type));
+      const note = column.comment || column.type;
+      const button = element("button", { type: "button" }, element("span", {}, column.label ?? column.name), element("small", { title: note, class: column.comment ? "comment" : "" }, note));
       button.addEventListener("click", () => this.#sortBy(index));
       return element("th", { scope: "col", class: isNumeric(column) ? "number" : "" }, button);
     });
@@ -254,7 +261,7 @@ export class Table {
   /** @param {Row} row @param {boolean} animates */
   #line(row, animates) {
     const classes = (/** @type {number} */ column) => `${isNumeric(this.#columns[column]) ? "number" : ""} ${this.#options.key?.includes(column) ? "key" : ""}`;
-    const line = element("tr", {}, ...row.map((value, column) => element("td", { class: classes(column) }, draw(value))));
+    const line = element("tr", {}, ...row.map((value, column) => element("td", { class: classes(column) }, drawCell(value, this.#columns[column]))));
     if (animates) flash(line);
     return line;
   }
@@ -264,7 +271,7 @@ export class Table {
     row.forEach((value, column) => {
       const before = old[column];
       if (before === value || spelling(before) === spelling(value)) return;
-      const drawn = draw(value);
+      const drawn = drawCell(value, this.#columns[column]);
       line.cells[column].replaceChildren(drawn);
       if (!animates) return;
       if (Array.isArray(before) && Array.isArray(value) && value.length) refill(drawn, before, value);
