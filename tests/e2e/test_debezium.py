@@ -257,3 +257,9 @@ def test_columns_are_inferred_from_a_packed_array_of_events(tmp_path, wrap):
     (tmp_path / "a.json.gz").write_bytes(gzip.compress(json.dumps([*map(wrap, events)], indent=1).encode()))
     options = f"connector = 'file', path = '{tmp_path}', envelope = 'debezium'"
     assert rows(f"CREATE TABLE t (PRIMARY KEY (id)) WITH ({options});") == [row(2, 2)]
+
+
+@pytest.mark.parametrize("epoch_rows", ["1", "100"])
+def test_an_unchanged_value_moves_with_its_row_to_a_new_key(table, epoch_rows):
+    events = [event("c", row(1, 1, "big")), event("u", row(2, 5, UNCHANGED), {"id": 1})]
+    assert run(table(events) + "SELECT * FROM t", "--epoch-rows", epoch_rows) == [row(2, 5, "big")]

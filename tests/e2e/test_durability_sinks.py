@@ -192,3 +192,42 @@ def test_a_restored_sink_stalls_if_its_destination_is_ahead(serve, sink, tmp_pat
     assert delivered() == [1, 2]
     run("DROP SINK s; CREATE SINK s FROM t WITH (connector = 'file', path = 'anew')", *COPY, cwd=tmp_path)
     assert set(in_folder(tmp_path / "anew")) == {1, 3, 4}
+
+
+def test_a_sink_replaced_in_its_topic_goes_on(serve, broker, tmp_path):
+    topic = broker.create_topic()
+    create = f"CREATE OR REPLACE SINK s FROM t WITH ({broker.options(topic)}, \"kafka.message.max.bytes\" = '{{}}');"
+    server = serve(TABLE + "INSERT INTO t VALUES (1);" + create.format(10_000), *DATA)
+    eventually(lambda: in_topic(broker, topic), [1])
+    server.sql("INSERT INTO t VALUES (2, REPEAT('x', 20000))")
+    has_error(server, "large")
+    server.sql(create.format(100_000))
+    eventually(lambda: in_topic(broker, topic), [1, 2])
+    server.kill()
+    run("INSERT INTO t VALUES (3)", *DATA, cwd=tmp_path)
+    assert in_topic(broker, topic) == [1, 2, 3]
+
+
+def test_a_sink_replaced_in_its_folder_goes_on(tmp_path):
+    create = "CREATE OR REPLACE SINK s FROM t WITH (connector = 'file', path = 'out', format = 'csv'{});"
+    run(TABLE + create.format("") + "INSERT INTO t VALUES (1, '=a')", *DATA, cwd=tmp_path)
+    run(create.format(", escape_formulas = true") + "INSERT INTO t VALUES (2, '=b')", *DATA, cwd=tmp_path)
+    lines = [line for path in sorted((tmp_path / "out").glob("[0-9]*")) for line in path.read_text().splitlines()[1:]]
+    assert [line.split(",")[1] for line in lines] == ["=a", "'=b"]
+
+
+def test_changes_held_for_a_stopped_source_leave_though_it_yields_no_more(tmp_path):
+    (tmp_path / "a.csv").write_text("n\nx\n")
+    (tmp_path / "b.csv").write_text("n\n2\n2\n")
+    script = """
+        CREATE TABLE b (n INT) WITH (connector = 'file', path = 'b.csv');
+        CREATE TABLE a (n INT) WITH (connector = 'file', path = 'a.csv');
+        CREATE MATERIALIZED VIEW v AS SELECT n FROM a UNION ALL SELECT n FROM b;
+        CREATE SINK s FROM v WITH (connector = 'file', path = 'out');
+    """
+    assert command("run", *DATA, "-c", script, cwd=tmp_path).returncode == 1
+    command("run", *DATA, "-c", "CHECKPOINT", cwd=tmp_path)
+    (tmp_path / "a.csv").write_text("n\n")
+    run(script, *DATA, cwd=tmp_path)
+    records = [json.loads(line) for path in (tmp_path / "out").glob("[0-9]*") for line in path.read_text().splitlines()]
+    assert sum(record["n"] * record["_diff"] for record in records) == 4

@@ -9,6 +9,7 @@ import pytest
 
 from product import eventually, run
 from refusal import refused
+from topics import fresh, rejected
 
 
 class Folder:
@@ -253,3 +254,84 @@ def test_a_view_made_during_a_backlog_misses_nothing(serve, tmp_path):
     server.sql("CREATE MATERIALIZED VIEW total AS SELECT COUNT(*), SUM(n) FROM t")
     eventually(lambda: server.http("GET", "/readyz").status, 200)
     assert server.sql("SELECT * FROM total") == [(50000, sum(range(50000)))]
+
+
+@pytest.mark.parametrize("name", ["a.csv.tmp", "a.csv.part", "a.csv.crdownload", "a.csv~"])
+def test_a_writers_unfinished_file_is_passed_over(follow, name):
+    folder = follow({"a.csv": "n\n1\n", name: "n\n2\n"})
+    folder.holds(1)
+    (folder.path / name).rename(folder.path / "a.csv")
+    folder.comes_to(2)
+    folder.holds(2)
+
+
+def test_a_file_renamed_over_another_takes_its_place(follow):
+    folder = follow({"a.csv": "n\n1\n", "next.csv": "n\n2\n"})
+    folder.holds(1, 2)
+    (folder.path / "next.csv").rename(folder.path / "a.csv")
+    folder.comes_to(2)
+    folder.append("a.csv", "3\n")
+    folder.holds(2, 3)
+
+
+@pytest.mark.parametrize("columns", ["n INT", "n INT PRIMARY KEY"], ids=["append", "upsert"])
+def test_a_rotated_log_counts_once(follow, columns):
+    folder = follow({"a.csv": "n\n1\n"}, columns=columns)
+    folder.holds(1)
+    (folder.path / "a.csv").rename(folder.path / "a.1.csv")
+    folder.append("a.1.csv", "2\n")
+    folder.save("a.csv", "n\n3\n")
+    folder.comes_to(1, 2, 3)
+    folder.holds(1, 2, 3)
+    assert folder.source("status, records") == ("running", 3)
+
+
+def test_a_replacement_that_failed_is_not_taken_for_read(serve, tmp_path):
+    (tmp_path / "a.csv").write_text("n\n1\n")
+    (tmp_path / "b.csv").write_text("n\n1\n2\n3\n")
+    server = serve("""
+        CREATE TABLE t (n INT) WITH (connector = 'file', path = 'a.csv');
+        CREATE TABLE b (n INT) WITH (connector = 'file', path = 'b.csv', retain = false);
+        CREATE MATERIALIZED VIEW v AS SELECT n FROM t JOIN b USING (n);
+    """)
+    assert fresh(server, "SELECT * FROM v") == [(1,)]
+    for text in ("n\n2\n", "n\n2\n3\n"):
+        (tmp_path / "a.csv").write_text(text)
+        server.sql("ALTER TABLE t RESUME")
+        assert fresh(server, "SELECT * FROM t") == [(1,)]
+        assert server.sql("SELECT status FROM information_schema.sources WHERE name = 't'") == [("stopped",)]
+    server.sql("DROP MATERIALIZED VIEW v")
+    server.sql("ALTER TABLE t RESUME")
+    assert fresh(server, "SELECT * FROM t ORDER BY n") == [(2,), (3,)]
+
+
+def test_a_half_written_line_in_utf_16_is_put_right(follow):
+    folder = follow({})
+    folder.save("a.csv", "\ufeffword,n\na,1\nb,12".encode("utf-16-le"))
+    eventually(lambda: folder.numbers()[:1], [1])
+    with (folder.path / "a.csv").open("ab") as file:
+        file.write("34\nc,5\n".encode("utf-16-le"))
+    folder.comes_to(1, 5, 1234)
+
+
+def test_resume_skip_gets_past_each_bad_record_of_a_file_saved_again(follow):
+    folder = follow({"a.csv": "n\n1\n"})
+    folder.holds(1)
+    folder.save("a.csv", "n\n2\nx\n3\ny\n4\n")
+    for place in ("a.csv:3", "a.csv:5"):
+        folder.holds(1)
+        folder.stops(place)
+        folder.db.execute("ALTER TABLE t RESUME SKIP")
+    folder.holds(2, 3, 4)
+    (_, first), (_, second) = sorted(rejected(folder.server))
+    assert "a.csv:3" in first and "a.csv:5" in second
+
+
+def test_a_column_added_while_a_keyed_table_is_stopped(follow):
+    text = '{"id": 1, "n": 1}\n{"id": 2, "n": "x"}\n{"id": 3, "n": 3}\n'
+    folder = follow({"a.json": text}, "format = 'json'", "id INT PRIMARY KEY, n INT")
+    folder.stops("a.json:2")
+    folder.db.execute("ALTER TABLE t ADD COLUMN more INT")
+    folder.db.execute("ALTER TABLE t RESUME SKIP")
+    folder.holds(1, 3)
+    assert folder.source("status, error") == ("running", None)

@@ -124,3 +124,28 @@ def test_the_data_folder_never_holds_a_password(guard, tmp_path):
     script = connection(address, sasl("env('SECRET')")) + TABLE + SINK + "SELECT * FROM t"
     assert run(script, "--data-dir", folder, env={"SECRET": PASSWORD}) == numbered(1)
     assert not any(PASSWORD.encode() in path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
+def test_a_registrys_url_may_hold_no_password(tmp_path):
+    address = f"127.0.0.1:{free_port()}"
+    script = connection(address, f"schema_registry = 'http://ana:{PASSWORD}@{address}'")
+    fails(script, "schema_registry_password", cwd=tmp_path, env={"VIEWMILL_DATA_DIR": "data"})
+    assert not any(PASSWORD.encode() in path.read_bytes() for path in (tmp_path / "data").iterdir())
+
+
+@pytest.mark.parametrize("holder", ["connection", "table"])
+def test_a_certificate_is_found_from_the_script_and_its_loss_shuts_nothing_else(guard, tmp_path, holder):
+    context, authority = certify(tmp_path / "scripts")
+    address, data = guard(tls=context).address, ("--data-dir", str(tmp_path / "data"))
+    tls = "\"kafka.security.protocol\" = 'SSL', \"kafka.ssl.ca.location\" = 'ca.pem'"
+    scripts = {
+        "connection": connection(address, tls) + TABLE + SINK,
+        "table": connection(address) + (TABLE + SINK).replace("topic =", f"{tls}, topic ="),
+    }
+    (tmp_path / "scripts/main.sql").write_text(scripts[holder])
+    done = command("run", "scripts/main.sql", *data, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    (tmp_path / "elsewhere").mkdir()
+    assert run("SELECT * FROM t", *data, cwd=tmp_path / "elsewhere") == numbered(1)
+    authority.unlink()
+    assert run("DROP TABLE t CASCADE; SELECT 2 AS n", *data) == numbered(2)

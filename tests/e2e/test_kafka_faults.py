@@ -1,6 +1,7 @@
 """Brokers and topics that are missing, go away or lose messages."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -121,3 +122,41 @@ def test_a_topic_deleted_and_made_again(broker, serve, on_error, count):
     comes_to(server, 1, 2, 3, *new)
     ((_, error),) = rejected(server)
     assert topic in error
+
+
+def test_dropping_a_sink_whose_broker_has_just_gone_holds_nothing_up(own_broker, serve):
+    server = serve(f"CREATE TABLE t AS SELECT 1 AS n; CREATE SINK s FROM t WITH ({own_broker.options('out')})")
+    eventually(lambda: own_broker.read("out"))
+    own_broker.stop()
+    server.sql("INSERT INTO t VALUES (2)")
+    time.sleep(0.5)
+    with ThreadPoolExecutor(1) as pool:
+        dropping = pool.submit(server.sql, "DROP SINK s")
+        time.sleep(0.3)
+        started = time.monotonic()
+        assert server.sql("SELECT COUNT(*) FROM t") == [(2,)]
+        assert time.monotonic() - started < 3
+    dropping.result()
+    assert server.sql("SELECT * FROM information_schema.sinks") == []
+
+
+@pytest.mark.parametrize("flags", [(), ("--data-dir", "data")], ids=["memory", "data_folder"])
+def test_a_backlog_too_large_for_memory_is_delivered_once(own_broker, serve, flags):
+    epochs, rows, width = 24, 20, 100_000
+    script = f"CREATE TABLE t (n BIGINT, padding TEXT); CREATE SINK s FROM t WITH ({own_broker.options('out')});"
+    server = serve(script + "INSERT INTO t VALUES (0, '')", *flags)
+    eventually(lambda: own_broker.read("out"))
+    own_broker.stop()
+    for epoch in range(epochs):
+        numbers = f"generate_series({epoch * rows + 1}, {(epoch + 1) * rows}) AS numbers (n)"
+        server.sql(f"INSERT INTO t SELECT n, REPEAT('x', {width}) FROM {numbers}")
+        if epoch == 0:
+            has_status(server, "sinks", "stalled")
+    own_broker.start()
+    eventually(lambda: len(own_broker.read("out")) > epochs * rows, timeout=120)
+    has_status(server, "sinks", "running")
+    assert server.stop() == 0
+    values = [value for _, value in parsed(own_broker.read("out"))]
+    assert [value["_epoch"] for value in values] == sorted(value["_epoch"] for value in values)
+    expected = [(0, 0, 1)] + [(n + 1, width, 1) for n in range(epochs * rows)]
+    assert sorted((value["n"], len(value["padding"]), value["_diff"]) for value in values) == expected

@@ -11,6 +11,7 @@ from confluent_kafka.admin import ConfigResource
 from broker import topic_name
 from gateway import Gateway
 from product import eventually, run
+from refusal import refused
 from topics import fails, fresh, has_status, numbered, parsed
 
 TABLE = "CREATE TABLE t (id INT PRIMARY KEY, v TEXT); INSERT INTO t VALUES (1, 'a');"
@@ -156,3 +157,22 @@ def test_options_that_are_refused(broker, option, word):
     topic = topic_name()
     fails("CREATE TABLE t (n INT);" + sink(broker, topic, option), word)
     assert broker.partitions(topic) == 0
+
+
+def test_a_view_is_replaced_only_by_one_that_keeps_its_sinks_key(broker, serve):
+    topic, view = topic_name(), "CREATE OR REPLACE MATERIALIZED VIEW v AS SELECT a, {}(b) AS n FROM t GROUP BY {};"
+    script = "CREATE TABLE t (a INT, b BIGINT); INSERT INTO t VALUES (1, 2), (1, 3);" + view.format("MIN", "a")
+    server = serve(script + sink(broker, topic, "envelope = 'upsert'", relation="v"))
+    with refused("2BP01", "key", "drop the sink"):
+        server.sql(view.format("MIN", "a, b"))
+    server.sql(view.format("MAX", "a"))
+    eventually(lambda: parsed(broker.read(topic)), [({"a": 1}, {"a": 1, "n": n}) for n in (2, 3)])
+
+
+def test_a_sink_of_other_changes_cannot_replace_one_in_its_topic(broker, serve):
+    topic = topic_name()
+    server = serve(TABLE + "CREATE TABLE other AS SELECT 2 AS id;" + sink(broker, topic))
+    with refused("", "old sink's changes", "another topic"):
+        server.sql(sink(broker, topic, relation="other").replace("CREATE", "CREATE OR REPLACE"))
+    assert server.stop() == 0
+    assert [value["id"] for _, value in parsed(broker.read(topic))] == [1]
