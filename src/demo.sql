@@ -7,7 +7,8 @@ CREATE TABLE shops (shop TEXT PRIMARY KEY, region TEXT NOT NULL);
 
 INSERT INTO shops VALUES
   ('Amsterdam', 'Europe'), ('Lisbon', 'Europe'), ('Nairobi', 'Africa'),
-  ('Osaka', 'Asia'), ('Toronto', 'Americas'), ('Lima', 'Americas');
+  ('Osaka', 'Asia'), ('Toronto', 'Americas'), ('Lima', 'Americas')
+ON CONFLICT DO NOTHING;
 
 CREATE MATERIALIZED VIEW leaderboard AS
 SELECT shop, COUNT(*) AS orders, SUM(amount) AS revenue,
