@@ -69,6 +69,7 @@ fn fill() -> (String, Vec<Vec<i64>>) {
 fn parse_all(topic: &str) -> i64 {
     let settings = [
         ("group.id", "bare"),
+        ("receive.message.max.bytes", "2000000000"),
         ("enable.auto.commit", "false"),
         ("fetch.queue.backoff.ms", "5"),
         ("queued.max.messages.kbytes", "32768"),

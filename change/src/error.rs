@@ -55,6 +55,7 @@ pub enum Code {
     Unreachable,
     Damaged,
     TooLong,
+    DependsOnCaller,
 }
 
 impl Code {
@@ -99,6 +100,7 @@ impl Code {
             Code::Cancelled => "57014",
             Code::Stopping => "57P01",
             Code::Unreachable => "08006",
+            Code::DependsOnCaller => "42K0E",
             Code::TooLong => "22001",
             Code::Damaged => "XX001",
         }
@@ -150,6 +152,12 @@ impl Error {
     pub fn near(mut self, line: u64, column: u64) -> Self {
         self.position = self.position.or((line > 0).then_some((line as u32, column as u32)));
         self
+    }
+
+    /// Forgets a position that is not one in the statement.
+    #[doc(hidden)]
+    pub fn unplaced(self) -> Self {
+        Self { position: None, ..self }
     }
 
     /// The error for a retraction that found no row.

@@ -94,6 +94,11 @@ impl OptionList {
         taken.map(|(name, value)| (name[prefix.len()..].into(), value)).collect()
     }
 
+    /// Whether its value is not taken from the environment.
+    pub fn is_written(&self, name: &str) -> bool {
+        self.from_environment.iter().all(|other| other != name)
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.given.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_str())
     }

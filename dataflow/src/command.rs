@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 use viewmill_change::{ChangeBatch, Epoch, Error, ErrorCounts, RelationId};
-use viewmill_plan::{Plan, StateSize};
+use viewmill_plan::{GroupPart, Plan, StateSize};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Command {
@@ -16,8 +16,9 @@ pub(crate) enum Command {
     Drop(RelationId),
     Rename(RelationId, RelationId),
     Run(Work),
-    /// With keys, only the rows of those groups or partitions.
-    Read(RelationId, Option<ChangeBatch>),
+    /// With keys, only the rows of those groups or partitions. With parts, those of its last
+    /// operator's groups in the place of its columns.
+    Read(RelationId, Option<ChangeBatch>, Option<Vec<GroupPart>>),
     Save(RelationId),
     Measure(RelationId),
 }
@@ -39,8 +40,8 @@ pub(crate) struct Work {
 pub(crate) struct Reply {
     pub changes: Vec<(RelationId, ChangeBatch)>,
     pub errors: Vec<(RelationId, ErrorCounts)>,
-    /// How many changes each view made.
-    pub emitted: Vec<(RelationId, u64)>,
+    /// How many changes each view made, and the sum of their diffs.
+    pub emitted: Vec<(RelationId, u64, i64)>,
     pub deadlines: Vec<(RelationId, i64)>,
     pub state: Vec<Saved>,
     pub sizes: Vec<StateSize>,

@@ -12,7 +12,7 @@ use timely::communication::WorkerGuards;
 use viewmill_change::{
     BATCH_ROWS, ChangeBatch, Code, Epoch, Error, ErrorCounts, RelationId, Result, as_key,
 };
-use viewmill_plan::{Plan, StateSize};
+use viewmill_plan::{GroupPart, Plan, StateSize};
 
 use crate::command::{Command, Reply, Saved, Work};
 use crate::{Transport, exchange, worker};
@@ -37,6 +37,7 @@ pub struct Round {
 pub struct ViewState {
     pub operators: Vec<Saved>,
     pub errors: ErrorCounts,
+    pub rows: i64,
 }
 
 /// The running workers.
@@ -49,6 +50,7 @@ pub struct Dataflow {
     errors: HashMap<RelationId, ErrorCounts>,
     deadlines: HashMap<RelationId, i64>,
     emitted: HashMap<RelationId, u64>,
+    rows: HashMap<RelationId, i64>,
     /// Why the workers stopped, if they did.
     failure: Option<Error>,
     next_worker: usize,
@@ -74,6 +76,7 @@ impl Dataflow {
             errors: HashMap::new(),
             deadlines: HashMap::new(),
             emitted: HashMap::new(),
+            rows: HashMap::new(),
             failure: None,
             next_worker: 0,
         })
@@ -125,6 +128,7 @@ impl Dataflow {
             self.remove(view)?;
             return Err(error);
         }
+        self.rows.insert(view, state.as_ref().map_or(0, |state| state.rows));
         self.errors.insert(view, state.map(|state| state.errors).unwrap_or_default());
         Ok(())
     }
@@ -133,6 +137,7 @@ impl Dataflow {
         self.errors.remove(&view);
         self.deadlines.remove(&view);
         self.emitted.remove(&view);
+        self.rows.remove(&view);
         self.ask(|_| Command::Drop(view)).map(drop)
     }
 
@@ -142,6 +147,8 @@ impl Dataflow {
         let emitted = self.emitted(old) + self.emitted.remove(&new).unwrap_or(0);
         self.remove(old)?;
         self.emitted.insert(old, emitted);
+        let rows = self.rows.remove(&new);
+        self.rows.extend(rows.map(|rows| (old, rows)));
         self.errors.extend(errors.map(|errors| (old, errors)));
         self.deadlines.extend(deadline.map(|deadline| (old, deadline)));
         self.ask(|_| Command::Rename(new, old)).map(drop)
@@ -192,7 +199,8 @@ impl Dataflow {
                     .and_modify(|first| *first = deadline.min(*first))
                     .or_insert(deadline);
             }
-            for (view, count) in reply.emitted {
+            for (view, count, growth) in reply.emitted {
+                self.rows.insert(view, self.rows(view).wrapping_add(growth));
                 *self.emitted.entry(view).or_default() += count;
             }
             for (view, errors) in reply.errors {
@@ -209,19 +217,32 @@ impl Dataflow {
 
     /// The view's rows, each with its count. They are incomplete while [`Self::check`] fails.
     pub fn read(&mut self, view: RelationId) -> Result<Vec<ChangeBatch>> {
-        let replies = self.ask(|_| Command::Read(view, None))?;
-        Ok(replies.into_iter().flat_map(|reply| reply.changes).map(|(_, rows)| rows).collect())
+        self.look_up(view, None, None)
     }
 
-    /// As [`Self::read`], for some keys of the aggregate or top-N that ends the view. Only the
-    /// workers that hold them are asked.
-    pub fn look_up(&mut self, view: RelationId, keys: &[ArrayRef]) -> Result<Vec<ChangeBatch>> {
+    /// As [`Self::read`]. With `keys` of the aggregate or top-N that ends the view, only the workers
+    /// that hold them are asked. With `parts`, those of the aggregate's groups are the columns.
+    pub fn look_up(
+        &mut self,
+        view: RelationId,
+        keys: Option<&[ArrayRef]>,
+        parts: Option<&[GroupPart]>,
+    ) -> Result<Vec<ChangeBatch>> {
+        let Some(keys) = keys else {
+            let replies = self.ask(|_| Command::Read(view, None, parts.map(Vec::from)))?;
+            return Ok(replies
+                .into_iter()
+                .flat_map(|reply| reply.changes)
+                .map(|(_, rows)| rows)
+                .collect());
+        };
         self.failure.clone().map_or(Ok(()), Err)?;
         let keys = ChangeBatch::new(keys.iter().map(as_key).collect(), vec![1; keys[0].len()]);
         let shares = exchange::split(&keys, keys.columns().len(), self.commands.len())?;
         let count = shares.len();
         for (worker, keys) in shares {
-            let _ = self.commands[worker].send(Command::Read(view, Some(keys)));
+            let _ =
+                self.commands[worker].send(Command::Read(view, Some(keys), parts.map(Vec::from)));
         }
         Ok(self
             .gather(count)?
@@ -229,6 +250,10 @@ impl Dataflow {
             .flat_map(|reply| reply.changes)
             .map(|(_, rows)| rows)
             .collect())
+    }
+
+    pub fn rows(&self, view: RelationId) -> i64 {
+        self.rows.get(&view).copied().unwrap_or(0)
     }
 
     /// How many changes the view has made.
@@ -239,7 +264,11 @@ impl Dataflow {
     pub fn save(&mut self, view: RelationId) -> Result<ViewState> {
         let replies = self.ask(|_| Command::Save(view))?;
         let operators = replies.into_iter().flat_map(|reply| reply.state).collect();
-        Ok(ViewState { operators, errors: self.errors.get(&view).cloned().unwrap_or_default() })
+        Ok(ViewState {
+            operators,
+            rows: self.rows(view),
+            errors: self.errors.get(&view).cloned().unwrap_or_default(),
+        })
     }
 
     /// What each of the view's operators with state holds on all workers: one for each distinct

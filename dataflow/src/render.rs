@@ -11,7 +11,7 @@ use timely::dataflow::operators::{Capability, Concatenate, Operator, Probe};
 use timely::dataflow::{InputHandle, ProbeHandle, Scope, Stream};
 use timely::worker::Worker;
 use viewmill_change::{ChangeBatch, Epoch, Error, ErrorCounts, RelationId, Result};
-use viewmill_plan::{Node, Plan, StateSize, Step};
+use viewmill_plan::{GroupPart, Node, Plan, StateSize, Step};
 
 use crate::command::Saved;
 use crate::exchange::{self, Packet};
@@ -114,8 +114,15 @@ impl View {
         failure.map_or(Ok((changes, errors)), Err)
     }
 
-    pub fn rows(&self, keys: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
+    pub fn rows(
+        &self,
+        keys: Option<&ChangeBatch>,
+        parts: Option<&[GroupPart]>,
+    ) -> Result<Vec<ChangeBatch>> {
         let (last, _) = self.operators.last().expect("every view stores its rows");
+        if let Some(parts) = parts {
+            return Ok(last.borrow_mut().groups(keys, parts));
+        }
         let rows = last.borrow_mut().rows(keys)?;
         let Some(ending) = &self.ending else {
             return Ok(rows);

@@ -62,9 +62,12 @@ fn obey(
             reply = run(work, worker, views, &links.stop)?;
             (links.on_epoch)();
         }
-        Command::Read(view, keys) => {
-            reply.changes =
-                views[&view].rows(keys.as_ref())?.into_iter().map(|rows| (view, rows)).collect();
+        Command::Read(view, keys, parts) => {
+            reply.changes = views[&view]
+                .rows(keys.as_ref(), parts.as_deref())?
+                .into_iter()
+                .map(|rows| (view, rows))
+                .collect();
         }
         Command::Save(view) => reply.state = views[&view].save(),
         Command::Measure(view) => reply.sizes = views[&view].measure(),
@@ -106,7 +109,11 @@ fn run(
                 reply.changes.extend(output.iter().map(|batch| (id, batch.clone())));
             }
             reply.errors.push((id, errors));
-            reply.emitted.push((id, output.iter().map(|batch| batch.len() as u64).sum()));
+            let growth = output
+                .iter()
+                .flat_map(ChangeBatch::diffs)
+                .fold(0, |sum: i64, diff| sum.wrapping_add(*diff));
+            reply.emitted.push((id, output.iter().map(|batch| batch.len() as u64).sum(), growth));
             reply.deadlines.extend(views[&id].deadline().map(|deadline| (id, deadline)));
             changes.entry(id).or_default().extend(output);
         }

@@ -7,8 +7,8 @@ use arrow::datatypes::SchemaRef;
 use viewmill_change::{Code, Column, Error, OptionList, RelationId, Result};
 use viewmill_ingest::{Marks, Origin};
 use viewmill_sql::{
-    Bindings, ColumnDefinition, DEFAULT_CATALOG, DEFAULT_SCHEMA, Definition, Kind, Name, Path,
-    ViewPlan,
+    Bindings, ColumnDefinition, DEFAULT_CATALOG, DEFAULT_SCHEMA, Definition, Kind, MetricView,
+    Name, Path, Rewritable, ViewPlan,
 };
 use viewmill_store::Table;
 
@@ -39,6 +39,7 @@ pub(crate) struct Entry {
 pub(crate) enum Body {
     Table(Box<StoredTable>),
     View(Definition),
+    Metrics(Arc<MetricView>),
     Materialized(Box<Materialized>),
     Sink(SinkDefinition),
     Connection(OptionList),
@@ -109,6 +110,7 @@ pub(crate) struct Materialized {
     /// The relations that its dataflow reads, which plain views are not among.
     pub inputs: BTreeSet<RelationId>,
     pub timed: bool,
+    pub rewritable: Arc<Rewritable>,
 }
 
 impl Entry {
@@ -140,7 +142,7 @@ impl Entry {
     pub fn kind(&self) -> Kind {
         match self.body {
             Body::Table(_) => Kind::Table,
-            Body::View(_) => Kind::View,
+            Body::View(_) | Body::Metrics(_) => Kind::View,
             Body::Materialized(_) => Kind::MaterializedView,
             Body::Sink(_) => Kind::Sink,
             Body::Connection(_) => Kind::Connection,
@@ -170,6 +172,10 @@ impl Entry {
 
     pub fn materialized(&self) -> Option<&Materialized> {
         if let Body::Materialized(view) = &self.body { Some(view) } else { None }
+    }
+
+    pub fn metric_view(&self) -> Option<&Arc<MetricView>> {
+        if let Body::Metrics(view) = &self.body { Some(view) } else { None }
     }
 
     /// The columns that tell its rows apart.
@@ -205,6 +211,8 @@ pub(crate) struct Catalog {
     /// Grows with each change that could alter a plan.
     pub version: u64,
     pub last_id: RelationId,
+    /// False only if there are none.
+    pub has_metric_views: bool,
 }
 
 impl Catalog {
@@ -216,6 +224,7 @@ impl Catalog {
             order: Vec::new(),
             version: 0,
             last_id: 0,
+            has_metric_views: false,
         }
     }
 
@@ -328,7 +337,8 @@ impl Catalog {
         self.entries.remove(&id)
     }
 
-    fn sort(&mut self) {
+    pub fn sort(&mut self) {
+        self.has_metric_views = self.entries.values().any(|entry| entry.metric_view().is_some());
         self.order = self.upstream(self.entries.keys().copied());
         self.order.retain(|id| self.entries[id].materialized().is_some());
     }
@@ -347,6 +357,16 @@ impl Catalog {
             }
         }
         order
+    }
+
+    /// The metric view whose materialization it is.
+    pub fn owner(&self, id: RelationId) -> Option<RelationId> {
+        let entry = &self.entries[&id];
+        entry.reads.keys().copied().find(|owner| {
+            self.entries
+                .get(owner)
+                .is_some_and(|owner| owner.materializations().any(|(name, _)| name == entry.name))
+        })
     }
 
     /// Whether it has not been dropped by a transaction that is still open.

@@ -150,7 +150,10 @@ impl Client {
         self.session.ends_message = !more;
         self.has_defined |= matches!(
             prepared.statement,
-            Statement::CreateTable(_) | Statement::CreateView(_) | Statement::CreateSink(_)
+            Statement::CreateTable(_)
+                | Statement::CreateView(_)
+                | Statement::CreateMetricView(_)
+                | Statement::CreateSink(_)
         );
         guarded(|| self.session.run(prepared, parameters, FilePath::new("")))
     }
@@ -202,7 +205,9 @@ impl Client {
         // Whatever fails here fails again, with its message, when the statement is run.
         let _ = guarded(|| match &prepared.statement {
             _ if types.borrow().iter().all(Option::is_some) => Ok(()),
-            Statement::Query(select) | Statement::Explain(select) => query(select, None).map(drop),
+            Statement::Query(select) | Statement::Explain { select, .. } => {
+                query(select, None).map(drop)
+            }
             Statement::Write(write) => {
                 let (_, columns, key) = reader.target(&write.table)?;
                 write
@@ -233,7 +238,11 @@ impl Client {
         };
         let schema = guarded(|| match &prepared.statement {
             Statement::Query(select) => {
+                running.tuning.set(self.session.tuning());
                 Ok(Some(self.session.reader(&running).plan(select)?.schema.clone()))
+            }
+            Statement::Explain { .. } => {
+                Ok(Some(viewmill_change::types::schema([("plan", DataType::Utf8)])))
             }
             other => Ok(self.session.answer(other, &running)?.map(|rows| rows.schema().clone())),
         });

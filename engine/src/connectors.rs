@@ -185,7 +185,28 @@ impl Recipe {
 }
 
 impl State {
+    /// Has the paths of certificates and keys start from `base`.
+    fn anchor(&self, options: &mut OptionList, base: &FilePath) -> Result<()> {
+        let base = std::path::absolute(FilePath::new(".").join(base))?;
+        let is_path = |(name, value): &&(String, String)| {
+            (name.ends_with(".location") || name == "schema_registry_ca")
+                && value != "probe"
+                && options.is_written(name)
+        };
+        for (name, value) in Vec::from_iter(options.iter().filter(is_path).cloned()) {
+            options.set(name, base.join(value).display().to_string());
+        }
+        Ok(())
+    }
+
     fn check_secrets(&self, options: &OptionList) -> Result<()> {
+        if options.is_written("schema_registry")
+            && options.get("schema_registry").is_some_and(|url| url.contains('@'))
+        {
+            return Err(Code::BadOption
+                .error("option \"schema_registry\" must be a URL with no password in it")
+                .with_hint("give those as schema_registry_user and schema_registry_password"));
+        }
         match options.written_secrets().next().filter(|_| self.journal.is_durable()) {
             Some((name, _)) => Err(Code::BadOption
                 .error(format!(
@@ -205,6 +226,7 @@ impl State {
         base: &FilePath,
     ) -> Result<Connector> {
         self.check_secrets(&options)?;
+        self.anchor(&mut options, base)?;
         if let Some(name) = options.text("connection") {
             let id = self
                 .catalog
@@ -253,7 +275,12 @@ impl State {
 }
 
 impl Reader<'_> {
-    pub fn create_connection(&self, create: CreateConnection, sql: &str) -> Result<()> {
+    pub fn create_connection(
+        &self,
+        create: CreateConnection,
+        sql: &str,
+        base: &FilePath,
+    ) -> Result<()> {
         let CreateConnection { path, or_replace, if_not_exists, mut options } = create;
         let (name, sql) = (path.complete(self.schema), redacted(sql, &options));
         options.choice("type", &[("kafka", ())])?;
@@ -264,7 +291,7 @@ impl Reader<'_> {
         viewmill_ingest::check_kafka(checked).map_err(|error| secrets.hide(error))?;
         let (old, feeds) = {
             let state = self.shared.state.lock();
-            state.check_secrets(&options)?;
+            state.check_secrets(&options).and_then(|()| state.anchor(&mut options, base))?;
             let old = state.catalog.taken(&name, Kind::Connection, or_replace || if_not_exists)?;
             (
                 old,

@@ -30,6 +30,9 @@ impl Session {
             Statement::CreateConnection(create) if create.or_replace && exists(&create.path) => {
                 Some("replacing a connection")
             }
+            Statement::CreateMetricView(view) if view.or_replace && exists(&view.path) => {
+                Some("replacing a view")
+            }
             Statement::CreateSink(_) => Some("CREATE SINK"),
             Statement::AddColumn { .. }
             | Statement::SetOptions { .. }
@@ -52,6 +55,7 @@ impl Session {
             }
             Statement::CreateTable(create) => &create.path,
             Statement::CreateView(create) => &create.path,
+            Statement::CreateMetricView(create) if !create.must_exist => &create.path,
             Statement::CreateSink(create) => &create.path,
             Statement::CreateConnection(create) => &create.path,
             Statement::AddColumn { table, .. } => table,
@@ -75,10 +79,13 @@ impl Session {
             Statement::CreateView(create) => {
                 Reader { overlays: &Overlays::new(), ..reader }.create_view(create, sql)
             }
+            Statement::CreateMetricView(create) => {
+                Reader { overlays: &Overlays::new(), ..reader }.create_metric_view(create, sql)
+            }
             Statement::CreateSink(create) => {
                 state.lock().create_sink(create, sql, &self.schema, folder)
             }
-            Statement::CreateConnection(create) => reader.create_connection(create, sql),
+            Statement::CreateConnection(create) => reader.create_connection(create, sql, folder),
             Statement::AddColumn { table, column, if_not_exists } => {
                 reader.add_column(&table, column, if_not_exists, sql)
             }

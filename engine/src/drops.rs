@@ -26,6 +26,16 @@ impl State {
                 .error(format!("{} is not a {kind}", other.title()))
                 .with_hint(hint));
         }
+        if let Some((id, owner)) = ids.iter().find_map(|id| Some((id, self.catalog.owner(*id)?))) {
+            let message = format!(
+                "{} belongs to {}",
+                self.catalog.entries[id].title(),
+                self.catalog.entries[&owner].title()
+            );
+            return Err(Code::HasDependants
+                .error(message)
+                .with_hint("take it out of that view's YAML with ALTER VIEW"));
+        }
         self.drop_all(ids, cascade)
     }
 
@@ -69,7 +79,7 @@ impl State {
                 .filter(|(other, _)| !ids.contains(other))
                 .collect::<Vec<_>>()
             {
-                if !cascade {
+                if !cascade && self.catalog.owner(other).is_none_or(|owner| !ids.contains(&owner)) {
                     let message = format!(
                         "{} cannot be dropped, as {} depends on it",
                         self.catalog.entries[&id].title(),
@@ -100,10 +110,14 @@ impl State {
     /// Drops one thing that nothing depends on.
     pub fn remove(&mut self, id: RelationId) -> Result<()> {
         self.settle()?;
-        if let Err(error) = self.close_sink(id) {
+        // One that is failing is not waited for.
+        if let Err(error) =
+            self.sink(id).map_or(Ok(()), |sink| sink.check()).and_then(|()| self.close_sink(id))
+        {
             self.counters.warn(format!("dropped with changes undelivered: {error}"));
         }
         let entry = self.catalog.remove(id).expect("it exists");
+        self.changed_at.remove(&id);
         self.journal.note_removal(id);
         self.journal.waste(entry.table().map_or(0, |table| table.rows.size().1));
         if entry.materialized().is_some() && self.journal.is_durable() {

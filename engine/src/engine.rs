@@ -40,6 +40,7 @@ pub(crate) struct Shared {
     pub last_request: Mutex<Option<Instant>>,
     pub is_stopping: AtomicBool,
     pub log: Option<Arc<Log>>,
+    pub cache: Mutex<crate::cache::Cache>,
     pub checkpointing: ReentrantMutex<()>,
 }
 
@@ -84,6 +85,7 @@ impl Engine {
             catalog,
             dataflow: Dataflow::start(transport, on_epoch)?,
             outlets: Vec::new(),
+            changed_at: Default::default(),
             epoch: 0,
             now_micros: 0,
             options,
@@ -106,6 +108,7 @@ impl Engine {
             epoch_rows: state.options.epoch_rows,
             log: state.journal.log.clone(),
             checkpointing: ReentrantMutex::new(()),
+            cache: Mutex::default(),
             state: FairMutex::new(state),
         });
         let weak = Arc::downgrade(&shared);

@@ -1,7 +1,7 @@
 //! The way of a change: its table takes it, an epoch is sealed, the workers run, and the results go
 //! out. One epoch may be in flight while the next is decoded; whoever needs it finished settles it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -33,6 +33,8 @@ pub(crate) struct State {
     /// Sources are followed, and one that stops fails no query.
     pub is_serving: bool,
     pub journal: Journal,
+    /// The last epoch that may have changed each table and view.
+    pub changed_at: BTreeMap<RelationId, Epoch>,
 }
 
 /// What an epoch starts from.
@@ -104,6 +106,7 @@ impl State {
             changed.extend(runs.then_some(*id));
             runs
         });
+        self.changed_at.extend(changed.iter().chain(outward.keys()).map(|id| (*id, epoch)));
         let watched: Vec<RelationId> = self.outlets.iter().map(|outlet| outlet.relation).collect();
         outward.extend(
             inputs

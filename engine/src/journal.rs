@@ -64,7 +64,8 @@ pub(crate) enum Record {
     Intake(RelationId, Intake),
     /// A part of the state of the next `View`.
     Operator(Saved),
-    View(RelationId, ErrorCounts),
+    /// With its errors, and the number of its rows.
+    View(RelationId, ErrorCounts, i64),
     Sink {
         id: RelationId,
         identity: u64,
@@ -233,7 +234,7 @@ impl State {
                 retain: table.rows.retains(),
                 connector: table.connector.clone(),
             },
-            Body::View(_) => Stored::View,
+            Body::View(_) | Body::Metrics(_) => Stored::View,
             Body::Materialized(view) => {
                 Stored::Materialized { kept: view.kept.clone(), layout: view.layout.clone() }
             }
@@ -266,11 +267,11 @@ impl State {
             Body::Materialized(_) => {
                 let state = self.dataflow.save(id)?;
                 records.extend(
-                    state
-                        .operators
-                        .into_iter()
-                        .map(Record::Operator)
-                        .chain([Record::View(id, state.errors)]),
+                    state.operators.into_iter().map(Record::Operator).chain([Record::View(
+                        id,
+                        state.errors,
+                        state.rows,
+                    )]),
                 );
             }
             _ => {}

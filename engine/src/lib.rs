@@ -6,6 +6,7 @@
 //! that lets one checkpoint be taken at a time; and `state`, which is held
 //! to seal an epoch or to take snapshots, and never while a query runs.
 
+mod cache;
 mod catalog;
 mod checkpoints;
 mod client;
@@ -18,10 +19,13 @@ mod epochs;
 mod explain;
 mod journal;
 mod memory;
+mod metric_views;
 mod options;
 mod outlets;
+mod queries;
 mod reads;
 mod recovery;
+mod redefine;
 mod service;
 mod session;
 mod settings;

@@ -114,6 +114,14 @@ impl Outlet {
         }
     }
 
+    pub fn is_holding(&self) -> bool {
+        !self.held.is_empty() || self.is_new
+    }
+
+    pub fn counts_keys(&self) -> bool {
+        self.keys.is_some()
+    }
+
     /// Fails while several rows have one key.
     pub fn check(&self) -> Result<()> {
         self.keys.as_ref().map_or(Ok(()), |keys| keys.repeated.check())
@@ -159,7 +167,7 @@ impl State {
                     .flatten()
                     .map(|batch| batch.project(&outlet.columns)),
             );
-            let idle = changes.is_empty() && outlet.held.is_empty() && !outlet.is_new;
+            let idle = changes.is_empty() && !outlet.is_holding();
             if idle || outlet.offer(self.epoch, changes, self.check(outlet.relation).is_ok()) {
                 self.outlets.push(outlet);
             }

@@ -2,21 +2,26 @@
 //! its transaction's own changes.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::ArrayRef;
 use arrow::compute::{SortColumn, lexsort_to_indices};
 use viewmill_change::{ChangeBatch, Code, Envelope, Epoch, RelationId, Result, as_key};
-use viewmill_sql::{Definition, Path, Plans, Query, Relation, Rows, Run, Scan, Select};
+use viewmill_plan::GroupPart;
+use viewmill_sql::{
+    Candidate, Definition, MetricView, Path, Plans, Query, Relation, Rows, Run, Scan, Select,
+    Tuning,
+};
 use viewmill_store::Overlay;
 
 use crate::Interrupt;
-use crate::catalog::{Body, Schema};
+use crate::catalog::{Body, Entry, Schema};
 use crate::describe::SYSTEM_TABLES;
 use crate::engine::Shared;
 use crate::epochs::State;
+use crate::redefine::Drafts;
 
 /// The id of the rows that `ON CONFLICT` calls `excluded`. The system tables' ids are just below.
 const EXCLUDED: RelationId = RelationId::MAX;
@@ -29,13 +34,14 @@ pub(crate) struct Reader<'a> {
     pub schema: &'a Schema,
     pub overlays: &'a Overlays,
     pub excluded: Option<&'a Rows>,
-    /// A plain view's new definition, before it is in the catalog.
-    pub replaced: Option<(RelationId, &'a Definition)>,
+    /// Definitions that are not in the catalog yet.
+    pub drafts: Option<&'a Drafts>,
     pub running: &'a Running<'a>,
 }
 
-/// All that a plan depends on: the catalog's version, the schema, and the tables written so far.
-pub(crate) type Version = (u64, Schema, Vec<RelationId>);
+/// All that a plan depends on: the catalog's version, the schema, the tables written so far, and
+/// whether it may use other views.
+pub(crate) type Version = (u64, Schema, Vec<RelationId>, Tuning);
 
 /// One statement while it runs.
 pub(crate) struct Running<'a> {
@@ -50,11 +56,17 @@ pub(crate) struct Running<'a> {
     pub warnings: RefCell<Vec<String>>,
     /// A materialized view was planned to be computed afresh.
     pub recomputes: Cell<bool>,
+    pub tuning: Cell<Tuning>,
+    /// The catalog's version when it was planned.
+    pub version: Cell<u64>,
+    pub read_bytes: Cell<u64>,
+    pub max_bytes: Cell<Option<u64>>,
 }
 
 impl Running<'_> {
     pub fn new(interrupt: Interrupt, timeout: Option<Duration>, waits_for_sources: bool) -> Self {
-        let (epoch, warnings, recomputes) = Default::default();
+        let (epoch, warnings, recomputes, tuning, version, read_bytes, max_bytes) =
+            Default::default();
         Self {
             parameters: &[],
             plans: None,
@@ -65,6 +77,19 @@ impl Running<'_> {
             epoch,
             warnings,
             recomputes,
+            tuning,
+            version,
+            read_bytes,
+            max_bytes,
+        }
+    }
+
+    pub fn check_bytes(&self, bytes: u64) -> Result<()> {
+        match self.max_bytes.get().filter(|max| bytes > *max) {
+            Some(max) => Err(Code::Limit
+                .error(format!("the query would read {bytes} bytes, and maximum_bytes is {max}"))
+                .with_hint("EXPLAIN shows what it reads, and why each view is not used")),
+            None => Ok(()),
         }
     }
 
@@ -89,7 +114,14 @@ fn system_table(id: RelationId) -> Option<&'static str> {
 
 impl viewmill_sql::Catalog for Reader<'_> {
     fn resolve(&self, path: &Path) -> Result<Relation> {
-        let relation = |id, schema, key| Relation { id, name: path.to_string(), schema, key };
+        let relation = |id, schema, key| Relation {
+            id,
+            name: path.to_string(),
+            schema,
+            key,
+            is_unique: false,
+            is_view: false,
+        };
         if let Some(rows) = self.excluded.filter(|_| path.0 == ["excluded"]) {
             return Ok(relation(EXCLUDED, rows.schema().clone(), Vec::new()));
         }
@@ -106,16 +138,38 @@ impl viewmill_sql::Catalog for Reader<'_> {
         }
         let id = state.catalog.find_readable(path, self.schema)?;
         let entry = state.catalog.get(id)?;
-        let key = match &entry.body {
-            Body::Table(table) if table.rows.envelope() == Envelope::Upsert => table.rows.key(),
-            Body::Materialized(view) => &view.kept.index,
-            _ => &[],
-        };
-        Ok(relation(
-            id,
-            entry.schema(),
-            key.iter().map(|&at| entry.columns[at].column.name.clone()).collect(),
-        ))
+        if entry.metric_view().is_some() {
+            let error = Code::WrongKind.error(format!(
+                "metric view \"{path}\" cannot be joined, or read other than alone in a FROM"
+            ));
+            return Err(error.with_hint("query it in a CTE, and join that"));
+        }
+        Ok(Relation { name: path.to_string(), ..entry.relation(id) })
+    }
+
+    fn relation(&self, id: RelationId) -> Option<Relation> {
+        Some(self.shared.state.lock().catalog.get(id).ok()?.relation(id))
+    }
+
+    fn metric_view(&self, path: &Path) -> Option<(RelationId, Arc<MetricView>)> {
+        let drafted = self
+            .drafts
+            .into_iter()
+            .flatten()
+            .find(|(_, entry)| entry.name == path.complete(self.schema));
+        let id = drafted.map(|(id, _)| *id).or_else(|| {
+            let catalog = &self.shared.state.lock().catalog;
+            catalog.has_metric_views.then(|| catalog.find_readable(path, self.schema).ok())?
+        })?;
+        Some((id, self.metrics_of(id)?))
+    }
+
+    fn tuning(&self) -> Tuning {
+        self.running.tuning.get()
+    }
+
+    fn candidates(&self, relations: &BTreeSet<RelationId>) -> Vec<Candidate> {
+        self.shared.state.lock().candidates(relations, self.overlays)
     }
 
     fn session_value(&self, function: &str) -> Option<String> {
@@ -134,10 +188,13 @@ impl viewmill_sql::Catalog for Reader<'_> {
             !self.overlays.is_empty()
                 && state.catalog.upstream([id]).iter().any(|id| self.overlays.contains_key(id))
         };
-        match &state.catalog.get(id).ok()?.body {
-            Body::View(old) => Some(
-                self.replaced.filter(|(other, _)| *other == id).map_or(old, |(_, new)| new).clone(),
-            ),
+        match &self
+            .drafts
+            .and_then(|drafts| drafts.get(&id))
+            .or(state.catalog.entries.get(&id))?
+            .body
+        {
+            Body::View(definition) => Some(definition.clone()),
             Body::Materialized(view) if is_behind() => {
                 self.running.recomputes.set(true);
                 Some(view.definition.clone())
@@ -161,7 +218,36 @@ impl viewmill_sql::Catalog for Reader<'_> {
     }
 }
 
+impl Entry {
+    fn relation(&self, id: RelationId) -> Relation {
+        let (key, is_unique) = match &self.body {
+            Body::Table(table) if table.rows.envelope() == Envelope::Upsert => {
+                (table.rows.key(), true)
+            }
+            Body::Materialized(view) => (&view.kept.index[..], false),
+            _ => (&[][..], false),
+        };
+        let key = key.iter().map(|&at| self.columns[at].column.name.clone()).collect();
+        Relation {
+            id,
+            name: self.name.to_string(),
+            schema: self.schema(),
+            key,
+            is_unique,
+            is_view: self.table().is_none(),
+        }
+    }
+}
+
 impl Reader<'_> {
+    pub fn metrics_of(&self, id: RelationId) -> Option<Arc<MetricView>> {
+        self.drafts
+            .and_then(|drafts| drafts.get(&id))
+            .or(self.shared.state.lock().catalog.entries.get(&id))?
+            .metric_view()
+            .cloned()
+    }
+
     pub fn wait_for_sources(&self) -> Result<()> {
         if self.running.waits_for_sources {
             self.shared.catch_up(&self.running.interrupt, self.running.timeout)
@@ -175,6 +261,7 @@ impl Reader<'_> {
             let mut state = self.shared.state.lock();
             (state.refresh()?, state.catalog.version)
         };
+        self.running.version.set(version);
         let values = self.running.parameters;
         let Some(plans) = self.running.plans else {
             let types = Vec::from_iter(values.iter().map(|value| Some(value.data_type().clone())));
@@ -183,7 +270,12 @@ impl Reader<'_> {
                 .once(self, now_micros)
                 .map(Arc::new);
         };
-        let version = (version, self.schema.clone(), self.overlays.keys().copied().collect());
+        let version = (
+            version,
+            self.schema.clone(),
+            self.overlays.keys().copied().collect(),
+            self.running.tuning.get(),
+        );
         plans.lock().query(select, values, version, self, now_micros)
     }
 
@@ -210,11 +302,24 @@ impl Reader<'_> {
             let mut state = self.shared.state.lock();
             state.settle()?;
             self.running.epoch.set(Some(state.epoch));
-            scans.iter().map(|scan| self.fetch(&mut state, scan)).collect()
+            if !query.choices.used.is_empty() && state.catalog.version != self.running.version.get()
+            {
+                return Err(Code::Conflict
+                    .error("the views have changed since the query was planned")
+                    .with_hint("run it again"));
+            }
+            let fetched = scans
+                .iter()
+                .map(|scan| self.fetch(&mut state, scan))
+                .collect::<Result<Vec<_>>>()?;
+            self.running
+                .read_bytes
+                .set(fetched.iter().flatten().map(|batch| batch.bytes() as u64).sum());
+            self.running.check_bytes(self.running.read_bytes.get()).map(|()| fetched)
         })
     }
 
-    fn fetch(
+    pub fn fetch(
         &self,
         state: &mut State,
         Scan { relation: id, columns, keys }: &Scan,
@@ -242,6 +347,14 @@ impl Reader<'_> {
             }
         }
         let entry = state.catalog.get(*id)?;
+        if let Some(parts) = columns
+            .iter()
+            .map(|name| GroupPart::named(name))
+            .collect::<Option<Vec<_>>>()
+            .filter(|parts| !parts.is_empty() && entry.materialized().is_some())
+        {
+            return state.dataflow.look_up(*id, keys.as_deref(), Some(&parts));
+        }
         let mut places = entry.layout(columns)?;
         match (entry.table(), self.overlays.get(id)) {
             (Some(table), _) if !table.rows.retains() => Err(Code::WrongState
@@ -264,7 +377,7 @@ impl Reader<'_> {
                 {
                     Some(keys) => state
                         .dataflow
-                        .look_up(*id, keys)?
+                        .look_up(*id, Some(keys), None)?
                         .iter()
                         .map(|rows| rows.project(&places))
                         .collect(),

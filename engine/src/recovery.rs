@@ -6,27 +6,18 @@ use std::sync::Arc;
 use viewmill_change::{Code, Column, RelationId, Result, cbor};
 use viewmill_dataflow::{Saved, ViewState};
 use viewmill_sinks::Sink;
-use viewmill_sql::{Bindings, ColumnDefinition, Definition, Script, Statement};
+use viewmill_sql::{Bindings, ColumnDefinition, Script, Statement};
 use viewmill_store::{DataFolder, Disk, Table};
 
 use crate::catalog::{Body, Entry, Materialized, StoredTable};
 use crate::epochs::{Input, State};
 use crate::journal::{Record, Stored};
 use crate::outlets::{Outlet, Target};
+use crate::redefine::{Defined, defined};
 use crate::stats::Tally;
 
 fn out_of_place() -> viewmill_change::Error {
     Code::Damaged.error("a record does not fit those before it")
-}
-
-/// A view's query, from the statement that made it.
-fn query(sql: &str, bindings: &Bindings) -> Result<Definition> {
-    match Script::new(sql).next().transpose()?.map(|parsed| parsed.statement) {
-        Some(Statement::CreateView(create)) => {
-            bindings.replay(&create.query)?.renamed(&create.columns)
-        }
-        _ => Err(out_of_place()),
-    }
 }
 
 /// `columns` with the defaults that the statements in `sql` gave them.
@@ -75,10 +66,14 @@ impl State {
         self.journal.runs =
             self.journal.runs.iter().copied().chain([(rand::random(), self.epoch + 1)]).collect();
         self.journal.note(Record::Runs(self.journal.runs.to_vec()));
-        // A view that reads the clock finds its next deadline by running.
+        // A view that reads the clock finds its next deadline by running, and held changes leave with an epoch.
         let is_timed =
             self.catalog.entries.values().filter_map(Entry::materialized).any(|view| view.timed);
-        let logged = if is_timed { self.seal(Input::default()) } else { self.flush() };
+        let logged = if is_timed || self.outlets.iter().any(Outlet::is_holding) {
+            self.seal(Input::default())
+        } else {
+            self.flush()
+        };
         let setting = self.journal.setting();
         match logged.and_then(|()| self.settle()).and_then(|()| (setting.saved)()) {
             // With the disk still full, what it holds can at least be read.
@@ -149,13 +144,13 @@ impl State {
             }
             Record::Intake(id, intake) => self.catalog.table_mut(id)?.intake.absorb(intake),
             Record::Operator(saved) => operators.push(saved),
-            Record::View(id, errors) => {
+            Record::View(id, errors, rows) => {
                 let view = self.catalog.get(id)?.materialized().ok_or_else(out_of_place)?;
                 self.dataflow.remove(id)?;
                 self.dataflow.create(
                     id,
                     &view.kept.plan,
-                    Some(ViewState { operators: std::mem::take(operators), errors }),
+                    Some(ViewState { operators: std::mem::take(operators), errors, rows }),
                 )?;
             }
             Record::Sink { id, identity, is_null, outlet } => {
@@ -203,10 +198,18 @@ impl State {
                 Some(Body::Table(table)) => StoredTable { connector, ..*table },
                 _ => StoredTable::new(Table::new(columns, &key, envelope, retain)?, connector),
             })),
-            Stored::View => Body::View(query(sql, bindings)?),
-            Stored::Materialized { kept, layout } => {
-                Body::Materialized(Box::new(Materialized::new(query(sql, bindings)?, kept, layout)))
-            }
+            Stored::View | Stored::Materialized { .. } => match (
+                defined(sql, bindings, &|id| {
+                    self.catalog.entries.get(&id)?.metric_view().cloned()
+                })?,
+                stored,
+            ) {
+                (Defined::Query(definition), Stored::Materialized { kept, layout }) => {
+                    Body::Materialized(Box::new(Materialized::new(definition, kept, layout)))
+                }
+                (Defined::Query(definition), _) => Body::View(definition),
+                (Defined::Metrics(view), _) => Body::Metrics(Arc::new(view)),
+            },
             Stored::Sink(definition) => Body::Sink(definition),
             Stored::Connection(options) => Body::Connection(options),
         })

@@ -34,6 +34,7 @@ pub struct Object {
     pub order: Vec<SortKey>,
     pub reads: Vec<RelationId>,
     pub connector: Option<String>,
+    pub is_metric: bool,
 }
 
 /// How an [`Object`] is doing.
@@ -134,6 +135,7 @@ fn objects(catalog: &Catalog) -> impl Iterator<Item = Object> {
             id,
             name: entry.name.clone(),
             kind: entry.kind(),
+            is_metric: entry.metric_view().is_some(),
             sql: entry.sql.clone(),
             columns: entry.columns.clone(),
             key: entry.key().unwrap_or_default(),

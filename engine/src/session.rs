@@ -2,10 +2,9 @@
 
 use std::path::Path as FilePath;
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::DataType;
+use arrow::array::ArrayRef;
 use viewmill_change::{Code, Epoch, Error, Result};
-use viewmill_sql::{Path, Rows, Script, Select, Statement};
+use viewmill_sql::{Path, Rows, Script, Statement};
 
 use crate::catalog::{Schema, default_schema};
 use crate::describe::Listing;
@@ -103,7 +102,7 @@ impl Session {
             schema: &self.schema,
             overlays: &self.transaction.overlays,
             excluded: None,
-            replaced: None,
+            drafts: None,
             running,
         }
     }
@@ -122,7 +121,10 @@ impl Session {
         {
             self.transaction.check_usable().map_err(placed)?;
         }
-        if matches!(statement, Statement::Query(_) | Statement::ExplainView(_)) {
+        if matches!(
+            statement,
+            Statement::Query(_) | Statement::Explain { .. } | Statement::ExplainView(_)
+        ) {
             self.reader(&running).wait_for_sources()?;
         }
         let (rows, count) = match self.answer(statement, &running).map_err(placed)? {
@@ -138,22 +140,6 @@ impl Session {
         Ok(Outcome { rows, count, epoch, warnings: running.warnings.into_inner() })
     }
 
-    fn query(&mut self, select: &Select, running: &Running) -> Result<Rows> {
-        // Rather than compute a view afresh for writes that merely came in the same message.
-        if self.ends_message
-            && self.transaction.status == Status::Implicit
-            && !self.transaction.overlays.is_empty()
-        {
-            let trial = Running { parameters: running.parameters, ..self.running() };
-            self.reader(&trial).plan(select)?;
-            if trial.recomputes.get() {
-                self.transaction.commit(&self.engine.0)?;
-            }
-        }
-        let rows = self.reader(running).run(&*self.reader(running).plan(select)?, None)?;
-        self.check_array_nulls(&rows).map(|()| rows)
-    }
-
     /// The result of a statement that has one. Such a statement changes nothing.
     pub(crate) fn answer(
         &mut self,
@@ -164,9 +150,10 @@ impl Session {
         let find = |path: &Path| shared.state.lock().catalog.find(path, &self.schema);
         Ok(Some(match statement {
             Statement::Query(select) => self.query(select, running)?,
-            Statement::Explain(select) => Listing::of(self.reader(running).plan(select)?.explain())
-                .text("plan", String::clone)
-                .rows(),
+            Statement::Explain { select, runs } => self.explain(select, *runs, running)?,
+            Statement::DescribeExtended(path) => {
+                find(path).and_then(|id| shared.state.lock().describe_extended(id))?
+            }
             Statement::ExplainView(path) => {
                 find(path).and_then(|id| shared.state.lock().explain_view(id))?
             }
@@ -296,33 +283,6 @@ impl Session {
             }
             _ => self.settings.get(name)?.into(),
         })
-    }
-
-    fn check_array_nulls(&self, rows: &Rows) -> Result<()> {
-        for batch in rows.batches().iter().filter(|_| self.settings.is("array_nulls", "error")) {
-            if let Some(at) = batch.columns().iter().position(has_null_element) {
-                let message = format!(
-                    "Array cannot have a null element; error in writing field {}",
-                    rows.schema().field(at).name()
-                );
-                return Err(Code::NullValue
-                    .error(message)
-                    .with_hint("add IGNORE NULLS, or print it with FORMAT('%T', ...)"));
-            }
-        }
-        Ok(())
-    }
-}
-
-fn has_null_element(values: &ArrayRef) -> bool {
-    match values.data_type() {
-        DataType::List(_) => values
-            .as_list::<i32>()
-            .iter()
-            .flatten()
-            .any(|items| items.null_count() > 0 || has_null_element(&items)),
-        DataType::Struct(_) => values.as_struct().flatten().1.iter().any(has_null_element),
-        _ => false,
     }
 }
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 use viewmill_change::{Code, OptionList, Result, duration, text};
 
 /// Each setting's values, with the default first.
-const SETTINGS: [(&str, &[&str], Takes); 25] = [
+const SETTINGS: [(&str, &[&str], Takes); 27] = [
     ("application_name", &[""], Takes::Any),
     ("array_nulls", &["allow", "error"], Takes::Listed),
     ("bytea_output", &["hex"], Takes::Listed),
+    ("cache", &["on", "off"], Takes::Listed),
     ("client_encoding", &["UTF8", "UTF-8", "UNICODE"], Takes::Spellings),
     ("client_min_messages", &["notice", "warning", "error"], Takes::Listed),
     ("datestyle", &["ISO, MDY", "ISO"], Takes::Spellings),
@@ -24,7 +25,8 @@ const SETTINGS: [(&str, &[&str], Takes); 25] = [
     ("lock_timeout", &["0"], Takes::Listed),
     ("max_identifier_length", &["255"], Takes::Listed),
     ("max_index_keys", &["32"], Takes::Listed),
-    ("rewrite", &["off"], Takes::Listed),
+    ("maximum_bytes", &["0"], Takes::Size),
+    ("rewrite", &["on", "off"], Takes::Listed),
     ("server_encoding", &["UTF8"], Takes::Listed),
     ("server_version", &["15.0"], Takes::Listed),
     ("server_version_num", &["150000"], Takes::Listed),
@@ -40,6 +42,7 @@ enum Takes {
     /// Any that is listed, and they all mean the first.
     Spellings,
     Duration,
+    Size,
     Any,
 }
 
@@ -74,7 +77,12 @@ impl Settings {
 
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let (name, values, takes) = find(name)?;
-        let listed = values.iter().find(|listed| listed.eq_ignore_ascii_case(value));
+        let switch = [("true", "on"), ("false", "off")]
+            .into_iter()
+            .find(|(word, _)| word.eq_ignore_ascii_case(value));
+        let listed = values
+            .iter()
+            .find(|listed| listed.eq_ignore_ascii_case(switch.map_or(value, |(_, word)| word)));
         let value = match (takes, listed) {
             (Takes::Any, _) => text::shortened(value.into()),
             (Takes::Duration, _) if duration(value).is_some() => value.into(),
@@ -85,6 +93,17 @@ impl Settings {
                     "a time such as '30s' or '5min', or 0 for none",
                 ));
             }
+            (Takes::Size, _) => value
+                .parse::<bytesize::ByteSize>()
+                .map_err(|_| {
+                    OptionList::invalid(
+                        name,
+                        value,
+                        "a number of bytes such as 1000000 or '1GiB', or 0 for no limit",
+                    )
+                })?
+                .0
+                .to_string(),
             (Takes::Listed, Some(listed)) => listed.to_string(),
             (Takes::Spellings, Some(_)) => values[0].into(),
             (_, None) => {
@@ -111,6 +130,10 @@ impl Settings {
             self.set.entry(name).or_insert(value.clone());
         }
         Ok(())
+    }
+
+    pub fn maximum_bytes(&self) -> Option<u64> {
+        self.set.get("maximum_bytes")?.parse().ok().filter(|bytes| *bytes > 0)
     }
 
     pub fn timeout(&self) -> Option<Duration> {

@@ -2,14 +2,18 @@
 
 use std::path::Path as FilePath;
 
-use viewmill_change::{Column, RelationId, Result};
+use viewmill_change::{Code, Column, RelationId, Result};
 use viewmill_sinks::{Prepared, Sink, Watch};
 use viewmill_sql::{CreateSink, Kind};
 
-use crate::catalog::{Body, Entry, Schema, SinkDefinition};
+use crate::catalog::{Body, Entry, Materialized, Schema, SinkDefinition};
 use crate::connectors::{Connector, redacted};
 use crate::epochs::State;
 use crate::outlets::{Outlet, Target};
+
+/// The options that decide what a sink writes, and where.
+const OUTPUT_OPTIONS: [&str; 7] =
+    ["connector", "envelope", "format", "key", "op_column", "path", "topic"];
 
 impl State {
     pub fn sinks(&self) -> impl Iterator<Item = (RelationId, &Outlet, &Sink)> {
@@ -60,10 +64,28 @@ impl State {
             self.catalog.find_readable(&from, current)?,
             self.layered(Connector::default(), options, current, base)?,
         );
-        let unchanged =
-            |old: &Entry| old.reads.contains_key(&relation) && old.connector() == Some(&connector);
-        if old.is_some_and(|old| if_not_exists || unchanged(&self.catalog.entries[&old])) {
+        if old.is_some() && if_not_exists {
             return Ok(());
+        } else if let Some((id, Body::Sink(old))) =
+            old.map(|id| (id, &self.catalog.entries[&id].body))
+        {
+            let [before, after] =
+                [&old.connector, &connector].map(|connector| connector.options(&self.catalog));
+            let is_same = |name: &str| before.get(name) == after.get(name);
+            if old.relation == relation
+                && OUTPUT_OPTIONS.into_iter().all(is_same)
+                && (old.connector.base() == connector.base() || after.get("path").is_none())
+            {
+                return self.redirect(id, SinkDefinition { connector, ..old.clone() }, sql);
+            } else if after.get("topic").is_some()
+                && is_same("topic")
+                && is_same("brokers")
+                && after
+                    .get("envelope")
+                    .is_none_or(|envelope| envelope.eq_ignore_ascii_case("diff"))
+            {
+                return Err(Code::WrongState.error("the topic holds the old sink's changes, which the new one's would be added to").with_hint("choose another topic"));
+            }
         }
         self.refresh()?;
         let source = self.check_followable(relation)?;
@@ -94,6 +116,55 @@ impl State {
         self.journal.note_names(self.catalog.copy_names());
         self.flush()?;
         self.sink(id).expect("it was just made").start(prepared, setting, true)
+    }
+
+    /// Has a sink go on to the same destination with other options.
+    fn redirect(&mut self, id: RelationId, definition: SinkDefinition, sql: String) -> Result<()> {
+        let (prepared, entry) = (
+            self.prepare(&definition)?,
+            self.catalog.entries.get_mut(&id).expect("it was just found"),
+        );
+        entry.reads.retain(|read, _| *read == definition.relation);
+        entry
+            .reads
+            .extend(definition.connector.connection.map(|connection| (connection, Vec::new())));
+        (entry.sql, entry.body) = (sql, Body::Sink(definition));
+        self.note_definition(id);
+        self.flush()?;
+        self.sink(id)
+            .into_iter()
+            .zip([prepared])
+            .for_each(|(sink, prepared)| sink.redirect(prepared));
+        Ok(())
+    }
+
+    /// Fails if a sink relies on a key of view `id` that `view` would not have in its place.
+    pub fn check_keys(&self, id: RelationId, view: &Materialized) -> Result<()> {
+        for (sink, ..) in
+            self.sinks().filter(|(_, outlet, _)| outlet.relation == id && !outlet.counts_keys())
+        {
+            let entry = &self.catalog.entries[&sink];
+            let Body::Sink(SinkDefinition { connector, columns, key: Some(key), .. }) = &entry.body
+            else {
+                continue;
+            };
+            let is_in_key = |at: &usize| {
+                key.iter().any(|old| columns[*old].name == *view.kept.schema.field(*at).name())
+            };
+            if connector.word(&self.catalog, "envelope").is_some_and(|envelope| envelope != "diff")
+                && !view.kept.key.as_ref().is_some_and(|new| new.iter().all(is_in_key))
+            {
+                let message = format!(
+                    "{} cannot be replaced, as the key of {} would no longer tell its rows apart",
+                    self.catalog.entries[&id].title(),
+                    entry.title()
+                );
+                return Err(Code::HasDependants
+                    .error(message)
+                    .with_hint("keep the GROUP BY, or drop the sink first"));
+            }
+        }
+        Ok(())
     }
 
     /// Why a sink is not delivering.

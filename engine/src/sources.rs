@@ -93,7 +93,7 @@ impl Shared {
         let (mut source, mut turns) = (feed.source.lock(), 0);
         loop {
             running.check().and_then(|()| self.check_memory())?;
-            match self.turn(id, feed, source.as_mut(), pace, turns) {
+            match self.turn(id, feed, &mut source, pace, turns) {
                 Ok(Some(true)) => turns += 1,
                 Err(error) if pace == Pace::Final => return Err(error),
                 _ => return Ok(()),
@@ -107,7 +107,7 @@ impl Shared {
         &self,
         id: RelationId,
         feed: &Feed,
-        source: &mut dyn Source,
+        source: &mut Box<dyn Source>,
         pace: Pace,
         turns: u32,
     ) -> Result<Option<bool>> {
@@ -116,6 +116,7 @@ impl Shared {
             return Ok(None);
         };
         drop(state);
+        feed.tally.figures.lock().has_been_read = true;
         let deadline = Instant::now() + MAX_SINK_WAIT;
         watches.iter().for_each(|watch| watch.wait_until(deadline));
         let grown = BATCH_ROWS.saturating_mul(2usize.saturating_pow(turns)).min(MAX_ADAPTIVE_ROWS);
@@ -150,7 +151,7 @@ impl Shared {
         &self,
         id: RelationId,
         feed: &Feed,
-        source: &mut dyn Source,
+        source: &mut Box<dyn Source>,
         used: &[bool],
         limit: usize,
     ) -> Result<Option<bool>> {
@@ -176,7 +177,17 @@ impl Shared {
             if let Ok(Some(Taken::Replacement(origin, new))) = taken {
                 let mut state = self.state.lock();
                 state.take_in(id, records, intake)?;
-                return state.replace_origin(id, origin, new, later).map(|()| Some(true));
+                if let Err(error) = state.replace_origin(id, origin, new, later) {
+                    // The source has moved on, and the table has not.
+                    *source = state
+                        .recipe(
+                            id,
+                            state.catalog.get(id)?.connector().cloned().unwrap_or_default(),
+                        )?
+                        .successor(feed)?;
+                    return Err(error);
+                }
+                return Ok(Some(true));
             }
             // An empty mark must reach the table, where it removes one.
             intake.marks.extend(later.marks);
@@ -242,8 +253,8 @@ fn follow(shared: &Weak<Shared>, id: RelationId, feed: &Weak<Feed>) {
         }
         let mut source = feed.source.lock();
         let started = Instant::now();
-        let outcome = pause
-            .map_or_else(|| shared.turn(id, &feed, source.as_mut(), Pace::Following, turns), Err);
+        let outcome =
+            pause.map_or_else(|| shared.turn(id, &feed, &mut source, Pace::Following, turns), Err);
         let spacing = match &outcome {
             Err(error) if error.is(Code::Unreachable) => MAX_RETRY_REST,
             _ => (started.elapsed() * REST_SPACING).clamp(MAX_REST, 5 * MAX_REST),

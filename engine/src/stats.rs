@@ -110,6 +110,7 @@ pub(crate) struct Figures {
     pub secrets: Secrets,
     /// Why it is not being read for the moment, with a word for that.
     pub delay: Option<(&'static str, Error)>,
+    pub has_been_read: bool,
     /// It has once been read to its end.
     pub has_caught_up: bool,
 }

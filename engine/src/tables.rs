@@ -260,7 +260,10 @@ impl Reader<'_> {
     pub fn resume(&self, path: &Path, skip: bool) -> Result<()> {
         let (id, feed) = self.fed_table(path)?;
         let mut source = feed.source.lock();
-        if self.shared.state.lock().catalog.table_mut(id)?.stopped.take().is_some() {
+        // After a restart, the record that stopped it has not been met again yet.
+        if self.shared.state.lock().catalog.table_mut(id)?.stopped.take().is_some()
+            || skip && self.shared.log.is_some() && !feed.tally.figures.lock().has_been_read
+        {
             source.resume(skip);
             feed.follower.get().into_iter().for_each(std::thread::Thread::unpark);
         } else {
@@ -357,6 +360,7 @@ impl State {
             self.journal.waste(old.size().1);
             self.note_whole(*id)?;
         }
+        changes.keys().try_for_each(|id| self.note_whole(*id))?;
         self.seal(Input { changes, outward, ..Input::default() })?;
         self.settle()
     }

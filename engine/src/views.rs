@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, NullArray, new_null_array};
 use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Column, RelationId, Result, consolidate};
 use viewmill_dataflow::{Outputs, Round};
 use viewmill_plan::{Plan, Scalar, Step};
-use viewmill_sql::{Bindings, CreateView, Definition, Kind};
+use viewmill_sql::{Bindings, CreateView, Definition, Kind, Name, Rewritable, Select};
 
 use crate::catalog::{Body, Entry, Materialized};
 use crate::epochs::{Input, State};
@@ -31,21 +31,18 @@ impl Reader<'_> {
         if old.is_some() && if_not_exists {
             return Ok(());
         }
-        let (definition, bindings) = Bindings::record(&query, self)?;
-        let definition = definition.renamed(&columns)?;
-        let (reads, columns) = (definition.reads()?, Column::of(&definition.once(self, 0)?.schema));
-        let layout = match old {
-            Some(old) => {
-                self.shared.state.lock().check_replaceable(old, &columns, reads.keys().copied())?
-            }
-            None => Vec::new(),
-        };
-        let body = match materialized {
-            true => Body::Materialized(Box::new(self.materialize(definition, layout)?)),
-            false => Body::View(definition),
-        };
-        let entry =
-            Entry { name, sql: sql.into(), columns: definitions(columns), reads, bindings, body };
+        if old.is_some_and(|old| {
+            let catalog = &self.shared.state.lock().catalog;
+            catalog.entries[&old].metric_view().is_some() || catalog.owner(old).is_some()
+        }) {
+            return Err(Code::WrongKind
+                .error(format!("\"{name}\" is a metric view or a part of one"))
+                .with_hint("use ALTER VIEW, or DROP it first"));
+        }
+        let entry = self.view_entry(name, sql, &query, &columns, materialized, old)?;
+        if let Some(id) = old.filter(|_| !materialized) {
+            return self.redefine(id, entry);
+        }
         let watch =
             |state: &mut State| self.running.interrupt.check().and_then(|()| state.check_memory());
         let mut state = self.shared.state.lock();
@@ -58,50 +55,46 @@ impl Reader<'_> {
             state.catalog.put(id, entry);
             return state.note_whole(id);
         };
-        if let Some(view) = entry.materialized() {
-            let built = state.build(view, &watch)?;
-            let difference = state.swap(id, built, view.layout.len())?;
-            state.catalog.put(id, entry);
-            state.note_whole(id)?;
-            return state
-                .seal(Input { changes: [(id, difference)].into(), ..Input::default() })
-                .and_then(|()| state.settle());
-        }
-        // A plain view is part of the plan of each materialized view that reaches it through plain views.
-        let (mut plain, mut stale) = (vec![id], BTreeSet::new());
-        while let Some(view) = plain.pop() {
-            for (other, dependant) in state.catalog.dependants(view) {
-                plain.extend(
-                    (stale.insert(other) && dependant.kind() == Kind::View).then_some(other),
-                );
-            }
-        }
-        let kept = |id: &RelationId| {
-            Some((
-                *id,
-                state.catalog.entries[id].materialized().filter(|_| stale.contains(id))?.clone(),
-            ))
+        let view = entry.materialized().expect("a plain view has been redefined");
+        state.check_keys(id, view)?;
+        let built = state.build(view, &watch)?;
+        let difference = state.swap(id, built, view.layout.len())?;
+        state.catalog.put(id, entry);
+        state.note_whole(id)?;
+        state
+            .seal(Input { changes: [(id, difference)].into(), ..Input::default() })
+            .and_then(|()| state.settle())
+    }
+
+    /// Plans a view, which may be to take the place of `old`.
+    pub fn view_entry(
+        &self,
+        name: Name,
+        sql: &str,
+        query: &Select,
+        names: &[String],
+        materialized: bool,
+        old: Option<RelationId>,
+    ) -> Result<Entry> {
+        let (definition, bindings) =
+            Bindings::record(self, |catalog| Definition::new(query, catalog)?.renamed(names))?;
+        let (reads, columns) = (definition.reads()?, Column::of(&definition.once(self, 0)?.schema));
+        let layout = old.map_or(Ok(Vec::new()), |old| {
+            self.shared.state.lock().check_replaceable(old, &columns, reads.keys().copied())
+        })?;
+        let body = match materialized {
+            true => Body::Materialized(Box::new(self.materialize(definition, layout)?)),
+            false => Body::View(definition),
         };
-        let stale: Vec<(RelationId, Materialized)> =
-            state.catalog.order.iter().filter_map(kept).collect();
-        drop(state);
-        let Body::View(definition) = &entry.body else { unreachable!("it is a plain view") };
-        let reader = Reader { replaced: Some((id, definition)), ..*self };
-        let replan = |(id, view): (RelationId, Materialized)| {
-            Ok((id, reader.materialize(view.definition, view.layout)?))
-        };
-        let planned = stale.into_iter().map(replan).collect::<Result<_>>()?;
-        let mut state = self.shared.state.lock();
-        state.refresh()?;
-        let before = state.catalog.put(id, entry).expect("it is being replaced");
-        let changes =
-            state.rebuild(planned).inspect_err(|_| drop(state.catalog.put(id, before)))?;
-        state.note_definition(id);
-        state.seal(Input { changes, ..Input::default() }).and_then(|()| state.settle())
+        Ok(Entry { name, sql: sql.into(), columns: definitions(columns), reads, bindings, body })
     }
 
     /// Plans a materialized view whose changes start with the columns of `layout`.
-    fn materialize(&self, definition: Definition, mut layout: Vec<Column>) -> Result<Materialized> {
+    pub fn materialize(
+        &self,
+        definition: Definition,
+        mut layout: Vec<Column>,
+    ) -> Result<Materialized> {
         let mut kept = definition.kept(self)?;
         let shown = Column::of(&kept.schema);
         layout.extend(
@@ -119,14 +112,22 @@ impl Reader<'_> {
 impl Materialized {
     pub fn new(definition: Definition, kept: viewmill_sql::ViewPlan, layout: Vec<Column>) -> Self {
         let inputs = kept.plan.scans().into_iter().map(|(relation, _)| relation).collect();
-        Self { timed: kept.plan.is_timed(), definition, kept, layout, inputs }
+        Self {
+            rewritable: Arc::new(Rewritable::new(definition.clone(), &kept)),
+            timed: kept.plan.is_timed(),
+            definition,
+            kept,
+            layout,
+            inputs,
+        }
     }
 }
 
 impl State {
-    /// Builds `views` again and swaps them in. Returns new minus old, which is to be sealed at once.
+    /// Builds `views` again and swaps them in. Returns new minus old, which is to be noted and sealed at once.
     /// On failure nothing has changed.
     pub fn rebuild(&mut self, views: Vec<(RelationId, Materialized)>) -> Result<Outputs> {
+        views.iter().try_for_each(|(id, view)| self.check_keys(*id, view))?;
         views
             .iter()
             .flat_map(|(_, view)| &view.inputs)
@@ -140,13 +141,12 @@ impl State {
             differences.insert(id, self.swap(id, built, view.layout.len())?);
             self.catalog.entries.get_mut(&id).expect("it was just planned").body =
                 Body::Materialized(Box::new(view));
-            self.note_whole(id)?;
         }
         Ok(differences)
     }
 
     /// Fails if a view could not take the place of `old`. Returns the columns of the old one's changes.
-    fn check_replaceable(
+    pub fn check_replaceable(
         &self,
         old: RelationId,
         columns: &[Column],
@@ -192,7 +192,7 @@ impl State {
     }
 
     /// Starts a dataflow for `view` under a new id, and brings it up to the last epoch.
-    fn build(
+    pub fn build(
         &mut self,
         view: &Materialized,
         watch: &dyn Fn(&mut Self) -> Result<()>,

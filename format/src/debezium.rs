@@ -102,6 +102,8 @@ pub(crate) fn is_unchanged(json: &str) -> bool {
 /// A change that lacks some values.
 pub struct Unchanged {
     pub(crate) columns: Vec<usize>,
+    /// Its key has changed, and the change before it deletes the old one.
+    pub(crate) has_moved: bool,
     /// What becomes of it if there is no row to take them from.
     pub(crate) otherwise: Rejected,
 }
@@ -124,12 +126,14 @@ impl Decoded {
         }
         let keys =
             |batch: &ChangeBatch| Vec::from_iter(batch.project(key).columns().iter().map(as_key));
-        let lacking = keys(&self.changes.take(
-            &self.unchanged.iter().map(|row| row.otherwise.changes_before as u32).collect(),
-        )?);
+        let rows = |row: &Unchanged| {
+            row.otherwise.changes_before as u32 - u32::from(row.has_moved)
+                ..=row.otherwise.changes_before as u32
+        };
+        let lacking = keys(&self.changes.take(&self.unchanged.iter().flat_map(rows).collect())?);
         let mut table =
             KeyTable::new(&Vec::from_iter(lacking.iter().map(|key| key.data_type().clone())))?;
-        table.insert(&lacking, self.unchanged.len());
+        table.insert(&lacking, lacking[0].len());
         let columns = Vec::from_iter(
             self.unchanged.iter().flat_map(|row| row.columns.clone()).collect::<BTreeSet<_>>(),
         );
@@ -140,6 +144,7 @@ impl Decoded {
         let mut picks = vec![Vec::from_iter((0..rows).map(|row| (own, row))); columns.len()];
         let (mut unchanged, mut keep) =
             (std::mem::take(&mut self.unchanged).into_iter().peekable(), vec![true; rows]);
+        let mut replaced = None;
         for (number, batch) in batches.iter().enumerate() {
             for (row, slot) in table.find(&keys(batch), batch.len()).into_iter().enumerate() {
                 let Some(latest) = slot.map(|slot| &mut latest[slot as usize]) else { continue };
@@ -147,7 +152,7 @@ impl Decoded {
                 if let Some(lacking) =
                     unchanged.next_if(|next| number == own && next.otherwise.changes_before == row)
                 {
-                    let Some(old) = latest else {
+                    let Some(old) = (if lacking.has_moved { &replaced } else { &*latest }) else {
                         keep[row] = false;
                         self.rejected.push(lacking.otherwise);
                         continue;
@@ -158,7 +163,7 @@ impl Decoded {
                         (places[at], picks[at][row]) = (old[at], old[at]);
                     }
                 }
-                *latest = (batch.diffs()[row] > 0).then_some(places);
+                replaced = std::mem::replace(latest, (batch.diffs()[row] > 0).then_some(places));
             }
         }
         let mut filled = self.changes.columns().to_vec();

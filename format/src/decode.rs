@@ -247,7 +247,11 @@ impl Reading {
         let lacking = |values: &[(usize, usize, bool)]| {
             let (row, column, is_update) = values[0];
             let otherwise = reject(row, no_earlier_row(&self.columns[column].name), is_update);
-            Unchanged { columns: values.iter().map(|&(_, column, _)| column).collect(), otherwise }
+            Unchanged {
+                has_moved: seconds.binary_search(&row).is_ok(),
+                columns: values.iter().map(|&(_, column, _)| column).collect(),
+                otherwise,
+            }
         };
         Ok(Decoded {
             rejected: faults.into_iter().map(|(row, error)| reject(row, error, false)).collect(),

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Seek};
 
+use viewmill_change::text::Printer;
 use viewmill_change::{BATCH_ROWS, Error, Result};
 
 use crate::columnar::Columnar;
@@ -95,6 +96,24 @@ impl Decoder {
                 .transpose()
         });
         decoded.map_err(|error| error.at(&self.name))
+    }
+
+    /// A checksum of the next `records` as they are written, whatever they would be decoded as.
+    pub fn digest(&mut self, mut records: usize) -> Result<u32> {
+        let mut sum = crc32fast::Hasher::new();
+        while records > 0
+            && let read = self.codec.read(records.min(BATCH_ROWS))?
+            && !read.places.is_empty()
+        {
+            records -= read.places.len() - read.seconds.len();
+            match read.bytes {
+                Some(bytes) => sum.update(bytes.values_slice()),
+                None => read.columns.iter().flatten().try_for_each(|values| {
+                    Printer::new(values)?.column().map(|texts| sum.update(texts.values()))
+                })?,
+            }
+        }
+        Ok(sum.finalize())
     }
 
     /// At the end, how many lines the file has had. None if an unfinished record was held back.

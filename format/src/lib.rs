@@ -25,7 +25,7 @@ pub use encode::{Encoder, TextEncoder};
 pub use file::{Decoder, Part};
 pub use infer::Inference;
 pub use messages::{Message, MessageDecoder, MessageEncoder};
-pub use options::{Format, TextOptions};
+pub use options::{Format, TextOptions, is_compressed};
 pub use registry::Registry;
 
 /// The longest line of JSON or record of CSV.

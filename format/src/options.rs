@@ -56,6 +56,10 @@ impl Format {
     }
 }
 
+pub fn is_compressed(path: &Path) -> bool {
+    Packing::of(path).is_some()
+}
+
 enum Packing {
     Gzip,
     Zstd,

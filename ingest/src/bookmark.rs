@@ -13,11 +13,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use viewmill_change::{Result, hash_rows};
+use viewmill_change::Result;
 use viewmill_format::{Decoded, Decoder, Part, Reading};
 
 use crate::Origin;
-use crate::listing::Stamp;
+use crate::listing::{Identity, Stamp};
 
 const END_BYTES: u64 = 4096;
 const ALWAYS_CHECKED_BYTES: u64 = 1 << 20;
@@ -34,6 +34,7 @@ struct Prefix {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Bookmark {
     pub origin: Origin,
+    pub identity: Identity,
     /// The file as it was when it was last read to its end.
     pub stamp: Option<Stamp>,
     /// Reading starts again after these bytes and lines, and passes over `records` more.
@@ -44,7 +45,9 @@ pub(crate) struct Bookmark {
     seen: Prefix,
     end_sum: Option<u32>,
     /// Stands for the `records` in place of their bytes, while the bad one after them may be mended.
-    digest: Option<u64>,
+    digest: Option<u32>,
+    /// The last record was taken although its line had no end.
+    ends_open: bool,
     /// An unfinished last record is held back.
     pub holds_back: bool,
     pub is_unchecked: bool,
@@ -91,6 +94,8 @@ pub(crate) struct Opened {
     pub stamp: Stamp,
     can_tail: bool,
     is_text: bool,
+    /// Its lines end in its own bytes.
+    has_lines: bool,
     prefix: Arc<Mutex<Prefix>>,
 }
 
@@ -122,9 +127,14 @@ impl Bookmark {
     ) -> Result<bool> {
         let (stamp, seen) = (Stamp::of(&file.metadata()?), self.seen);
         let has_grown =
-            self.stamp.is_some_and(|old| old.bytes < stamp.bytes && old.created == stamp.created);
+            self.stamp.is_some_and(|old| old.bytes < stamp.bytes && old.identity == stamp.identity);
         if self.is_at_start() || stamp.bytes < seen.bytes {
             return Ok(!self.is_at_start());
+        }
+        let next =
+            if self.ends_open { bytes(file, seen.bytes..seen.bytes + 2)? } else { Vec::new() };
+        if next.iter().find(|byte| **byte != 0).is_some_and(|byte| !b"\r\n".contains(byte)) {
+            return Ok(true);
         }
         if has_grown
             && !thorough
@@ -145,20 +155,20 @@ impl Bookmark {
             || self.digest.is_some() && self.digest != self.digest_now(file, path, reading).ok())
     }
 
-    /// A hash of the records that reading would pass over.
-    fn digest_now(&self, file: &File, path: &Path, reading: &Reading) -> Result<u64> {
+    /// A checksum of the records that reading would pass over.
+    fn digest_now(&self, file: &File, path: &Path, reading: &Reading) -> Result<u32> {
         let (mut again, all) =
             (Self { records: 0, ..self.clone() }, vec![true; reading.columns.len()]);
-        let (mut opened, mut digest) =
-            (again.open(file.try_clone()?, path, reading, &all, false)?, 0u64);
-        while again.records < self.records
-            && let Some(decoded) = opened.decoder.read((self.records - again.records) as usize)?
-        {
-            again.records += decoded.records as u64;
-            let hashes = hash_rows(&decoded.changes.arrays(), decoded.changes.len())?;
-            digest = hashes.into_iter().fold(digest, |digest, hash| digest.rotate_left(1) ^ hash);
-        }
-        Ok(digest)
+        again
+            .open(
+                file.try_clone()?,
+                path,
+                &Reading { skips_bad: true, ..reading.clone() },
+                &all,
+                false,
+            )?
+            .decoder
+            .digest(self.records as usize)
     }
 
     pub fn open(
@@ -181,7 +191,7 @@ impl Bookmark {
                 break;
             }
         }
-        self.holds_back = end < stamp.bytes;
+        (self.holds_back, self.identity) = (end < stamp.bytes, stamp.identity);
         let prefix = Arc::new(Mutex::new(self.start));
         let part = Part {
             bytes: Box::new(Summed { file: file.try_clone()?, end, prefix: prefix.clone() }),
@@ -202,7 +212,15 @@ impl Bookmark {
             *prefix.lock() =
                 Prefix { bytes: stamp.bytes, sum: sum(&File::open(path)?, 0..stamp.bytes)? };
         }
-        Ok(Opened { decoder, file, stamp, can_tail, is_text, prefix })
+        Ok(Opened {
+            decoder,
+            file,
+            stamp,
+            can_tail,
+            is_text,
+            has_lines: is_text && !viewmill_format::is_compressed(path),
+            prefix,
+        })
     }
 
     /// The next records, which count as read. At the end, the bookmark moves to where the file ends.
@@ -217,6 +235,9 @@ impl Bookmark {
             Some(sum(&opened.file, self.seen.bytes.saturating_sub(END_BYTES)..self.seen.bytes)?);
         (self.stamp, self.holds_back) =
             (Some(opened.stamp), self.holds_back || opened.decoder.lines().is_none());
+        let last = bytes(&opened.file, self.seen.bytes.saturating_sub(2)..self.seen.bytes)?;
+        self.ends_open = opened.has_lines
+            && last.iter().rfind(|byte| **byte != 0).is_some_and(|byte| !b"\r\n".contains(byte));
         // Until there is a record, the header may not be whole.
         if let Some(lines) =
             opened.decoder.lines().filter(|_| opened.can_tail && !self.is_at_start())

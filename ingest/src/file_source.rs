@@ -2,10 +2,13 @@
 //! its file is new, has grown or has been saved again.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::ffi::OsStr;
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use serde_bytes::ByteBuf;
 use viewmill_change::{BATCH_ROWS, Code, Column, Envelope, Error, OptionList, Result, cbor};
 use viewmill_format::{Format, Inference, Reading, TextOptions};
 
@@ -40,8 +43,13 @@ pub struct FileSource {
     /// The marks name files from here, so that they may be moved together.
     root: PathBuf,
     first_marks: Marks,
-    /// The files whose bookmarks have changed since the marks were taken.
+    /// Since the marks were taken, the files whose bookmarks have changed, and the origins that have gone.
     moved: HashSet<PathBuf>,
+    ended: Vec<Origin>,
+    /// Those whose files have had others renamed over them.
+    displaced: Vec<Origin>,
+    /// How many bad records `RESUME SKIP` has passed in a file that was saved again.
+    skips: usize,
     missing: HashMap<PathBuf, Instant>,
     warned: HashSet<PathBuf>,
     /// Each with the bytes that are left of it.
@@ -87,13 +95,21 @@ impl FileSource {
             decoding.format.is_none(),
             decoding.known_format().or(Format::of(example)).ok_or_else(|| no_format(example))?,
         );
-        let restored = shape
-            .marks
-            .iter()
-            .filter_map(|(name, mark)| Some((root.join(name.strip_prefix(FILE_MARK)?), mark)));
-        let bookmarks = restored
-            .map(|(full, mark)| Ok((full, cbor::decode(mark)?)))
-            .collect::<Result<BTreeMap<_, Bookmark>>>()?;
+        let (mut bookmarks, mut displaced) = (BTreeMap::new(), Vec::new());
+        for (_, mark) in shape.marks.iter().filter(|(name, _)| name.starts_with(FILE_MARK)) {
+            match cbor::decode::<(Option<ByteBuf>, Bookmark)>(mark)? {
+                (Some(name), bookmark) => {
+                    drop(bookmarks.insert(root.join(OsStr::from_bytes(&name)), bookmark))
+                }
+                (None, bookmark) => displaced.push(bookmark.origin),
+            }
+        }
+        let last_origin = bookmarks
+            .values()
+            .map(|bookmark| bookmark.origin)
+            .chain(displaced.clone())
+            .max()
+            .unwrap_or(0);
         let (reading, first_marks) =
             decoding.reading(format, shape, |text| infer(&files, format, text, progress))?;
         Ok(Self {
@@ -101,6 +117,9 @@ impl FileSource {
             root,
             first_marks,
             moved: HashSet::new(),
+            ended: Vec::new(),
+            displaced,
+            skips: 0,
             by_extension,
             bad: BadRecords { skips_all: reading.skips_bad, skips_next: false },
             reading,
@@ -108,7 +127,7 @@ impl FileSource {
             retracts_deleted,
             pace: Pace::Final,
             full_paths: HashMap::new(),
-            last_origin: bookmarks.values().map(|bookmark| bookmark.origin).max().unwrap_or(0),
+            last_origin,
             bookmarks,
             missing: HashMap::new(),
             warned: HashSet::new(),
@@ -141,6 +160,24 @@ impl FileSource {
     /// Fails if a source could not follow `path`.
     pub fn check_path(base: &Path, path: &str) -> Result<()> {
         Self::find(base, path, true, false).map(drop)
+    }
+
+    /// Has each bookmark go where its file has gone.
+    fn follow_renames(&mut self, files: &[(PathBuf, Stamp)]) {
+        let places = HashMap::<_, _>::from_iter(
+            files
+                .iter()
+                .filter(|(_, stamp)| stamp.identity.1.is_some())
+                .map(|(file, stamp)| (stamp.identity, &self.full_paths[file])),
+        );
+        let renamed = Vec::from_iter(self.bookmarks.extract_if(.., |full, bookmark| {
+            places.get(&bookmark.identity).is_some_and(|place| *place != full)
+        }));
+        for (_, bookmark) in renamed {
+            let place = places[&bookmark.identity].clone();
+            self.moved.insert(place.clone());
+            self.displaced.extend(self.bookmarks.insert(place, bookmark).map(|old| old.origin));
+        }
     }
 
     fn report(&mut self, progress: &dyn Progress) {
@@ -192,14 +229,22 @@ impl FileSource {
             return Err(error.with_hint("put it back as it was, and further changes in a new file"));
         }
         let (mut new, mut rows) = (Bookmark::new(bookmark.origin), Vec::new());
-        let mut opened = new.open(file, path, &self.reading, used, may_grow)?;
+        let (mut opened, mut rejected) =
+            (new.open(file, path, &self.reading, used, may_grow)?, Vec::new());
+        self.skips += usize::from(std::mem::take(&mut self.bad.skips_next));
         while let Some(decoded) = new.read(&mut opened, BATCH_ROWS)? {
-            let skips_next = self.bad.skips_next && decoded.rejected.is_empty();
-            let sifted = self.bad.sift(decoded, &self.reading.key, progress)?;
-            sifted.stop.map_or(Ok(()), Err)?;
-            self.bad.skips_next = skips_next;
-            rows.push(sifted.changes);
+            rows.push(decoded.changes);
+            rejected.extend(decoded.rejected);
+            match rejected.get(self.skips) {
+                _ if self.bad.skips_all => {
+                    rejected.drain(..).for_each(|record| progress.skipped(record))
+                }
+                Some(record) => return Err(record.cause.clone()),
+                None => {}
+            }
         }
+        rejected.into_iter().for_each(|record| progress.skipped(record));
+        self.skips = 0;
         self.moved.insert(full.clone());
         *bookmark = new;
         Ok(Some(Taken::Replacement(bookmark.origin, rows)))
@@ -233,19 +278,26 @@ impl Source for FileSource {
 
     fn marks(&mut self) -> Result<Marks> {
         let mut marks = std::mem::take(&mut self.first_marks);
-        for full in self.moved.drain() {
-            let name =
-                format!("{FILE_MARK}{}", full.strip_prefix(&self.root).unwrap_or(&full).display());
+        let name = |origin: Origin| format!("{FILE_MARK}{origin}");
+        for (full, bookmark) in
+            self.moved.drain().filter_map(|full| self.bookmarks.get_key_value(&full))
+        {
+            let path =
+                ByteBuf::from(full.strip_prefix(&self.root).unwrap_or(full).as_os_str().as_bytes());
+            marks.insert(name(bookmark.origin), cbor::encode(&(Some(path), bookmark))?.into());
+        }
+        for &origin in &self.displaced {
             marks.insert(
-                name,
-                self.bookmarks.get(&full).map_or(Ok(Vec::new()), cbor::encode)?.into(),
+                name(origin),
+                cbor::encode(&(None::<ByteBuf>, Bookmark::new(origin)))?.into(),
             );
         }
+        marks.extend(self.ended.drain(..).map(|origin| (name(origin), ByteBuf::new())));
         Ok(marks)
     }
 
     fn look(&mut self, pace: Pace, progress: &dyn Progress) -> Result<()> {
-        let (mut waiting, mut listed) = (VecDeque::new(), HashSet::new());
+        let (mut files, mut identities) = (Vec::new(), HashSet::new());
         for (file, stamp) in self
             .paths
             .iter()
@@ -264,13 +316,26 @@ impl Source for FileSource {
                     .at(file.display())
                     .with_hint("choose the files with a glob, or set format"));
             }
-            let full = self
-                .full_paths
-                .entry(file.clone())
-                .or_insert_with(|| file.canonicalize().unwrap_or(file.clone()));
-            if !listed.insert(full.clone()) {
-                continue;
-            }
+            // A link is followed anew each time.
+            let whole = || {
+                Some(
+                    Path::new(".")
+                        .join(file.parent()?)
+                        .canonicalize()
+                        .ok()?
+                        .join(file.file_name()?),
+                )
+            };
+            self.full_paths.entry(file.clone()).or_insert_with(|| whole().unwrap_or(file.clone()));
+            files.extend(identities.insert(stamp.identity).then_some((file, stamp)));
+        }
+        self.follow_renames(&files);
+        let (mut waiting, listed) = (
+            VecDeque::new(),
+            HashSet::<&PathBuf>::from_iter(files.iter().map(|(file, _)| &self.full_paths[file])),
+        );
+        for (file, stamp) in files {
+            let full = &self.full_paths[&file];
             match self.bookmarks.get(full) {
                 Some(bookmark)
                     if bookmark.stamp == Some(stamp)
@@ -325,9 +390,21 @@ impl Source for FileSource {
                     .missing
                     .extract_if(|_, since| self.pace != Pace::Following || since.elapsed() > QUIET)
                     .next();
-                self.moved.extend(gone.iter().map(|(full, _)| full.clone()));
-                let bookmark = gone.and_then(|(full, _)| self.bookmarks.remove(&full));
-                return Ok(bookmark.map(|bookmark| Taken::Replacement(bookmark.origin, Vec::new())));
+                let origin = gone
+                    .and_then(|(full, _)| self.bookmarks.remove(&full))
+                    .map(|bookmark| bookmark.origin)
+                    .or_else(|| self.displaced.pop());
+                self.ended.extend(origin);
+                match origin {
+                    Some(_) if !self.can_replace => {
+                        return Err(Code::WrongState
+                            .error("a file that was read has been renamed over another")
+                            .with_hint("RESUME goes on, with the changes of both"));
+                    }
+                    origin => {
+                        return Ok(origin.map(|origin| Taken::Replacement(origin, Vec::new())));
+                    }
+                }
             };
             let is_being_written = || {
                 path.metadata().is_ok_and(|metadata| Stamp::of(&metadata).is_younger_than(WRITING))

@@ -135,6 +135,7 @@ impl KafkaSource {
                 "json, csv or avro for Kafka",
             ));
         }
+        let is_new = shape.marks.is_empty();
         let skips_all = *decoding.skips_bad.get_or_insert(shape.envelope == Envelope::Append);
         let position: Position = shape
             .marks
@@ -157,7 +158,7 @@ impl KafkaSource {
             witness: position.last,
             witnessed: Instant::now(),
             position,
-            scout: Some(Scout::new(&topic)?),
+            scout: is_new.then(|| Scout::new(&topic)).transpose()?,
             topic,
             scouted: None,
             extent: Extent::default(),
@@ -169,9 +170,8 @@ impl KafkaSource {
             faults: 0,
             failure: None,
         };
-        if start == Start::Latest && source.position.next.is_empty() {
-            source.position.next =
-                Extent::of(&source.topic, source.scout.as_ref().expect("it was just made"))?.ends;
+        if let Some(scout) = source.scout.as_ref().filter(|_| start == Start::Latest) {
+            source.position.next = Extent::of(&source.topic, scout)?.ends;
         }
         Ok(source)
     }
@@ -235,7 +235,7 @@ impl KafkaSource {
                 .set_nonempty_callback(move || follower.get().into_iter().for_each(Thread::unpark));
             self.assign(consumer)?;
         }
-        self.commit();
+        self.commit(CommitMode::Async);
         Ok(())
     }
 
@@ -265,12 +265,12 @@ impl KafkaSource {
     }
 
     /// Tells the group, if there is one, for the sake of lag monitors. Nothing depends on it.
-    fn commit(&mut self) {
+    fn commit(&mut self, mode: CommitMode) {
         if let Some(assignment) = self
             .assignment
             .as_ref()
             .filter(|_| self.topic.has_group() && self.committed != self.position.next)
-            && assignment.consumer.commit(&self.offsets(), CommitMode::Async).is_ok()
+            && assignment.consumer.commit(&self.offsets(), mode).is_ok()
         {
             self.committed = self.position.next.clone();
         }
@@ -484,6 +484,7 @@ impl Source for KafkaSource {
 
 impl Drop for KafkaSource {
     fn drop(&mut self) {
-        self.commit();
+        self.committed.clear();
+        self.commit(CommitMode::Sync);
     }
 }

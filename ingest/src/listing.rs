@@ -1,6 +1,7 @@
 //! The files that a `path` stands for: a file, a folder with those below it, or a glob.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -11,16 +12,18 @@ use viewmill_change::{Code, Error, Result};
 pub(crate) struct Stamp {
     pub bytes: u64,
     modified: Option<SystemTime>,
-    /// Tells a file from another that was renamed into its place.
-    pub created: Option<SystemTime>,
+    pub identity: Identity,
 }
+
+/// Stays with a file when it is renamed: its inode, and when it was made, as inodes are used again.
+pub(crate) type Identity = (u64, Option<SystemTime>);
 
 impl Stamp {
     pub fn of(metadata: &fs::Metadata) -> Self {
         Self {
             bytes: metadata.len(),
             modified: metadata.modified().ok(),
-            created: metadata.created().ok(),
+            identity: (metadata.ino(), metadata.created().ok()),
         }
     }
 
@@ -35,7 +38,7 @@ pub(crate) fn io_error(path: &Path, error: std::io::Error) -> Error {
     Error::from(error).at(path.display())
 }
 
-/// The files in name order. Unless they are asked for, names that start with `.` or `_` are passed over, as
+/// The files in name order. Unless they are asked for, names that start with `.` or `_` or end in `.tmp` or the like are passed over, as
 /// writers use them for files that are unfinished or are not data.
 pub(crate) fn list(base: &Path, path: &str) -> Result<Vec<(PathBuf, Stamp)>> {
     let (whole, mut files) = (base.join(path), Vec::new());
@@ -74,7 +77,9 @@ pub(crate) fn root(base: &Path, path: &str) -> PathBuf {
 }
 
 fn is_hidden(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(['.', '_']))
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with(['.', '_'])
+        || [".tmp", ".part", ".crdownload", "~"].iter().any(|end| name.ends_with(end))
 }
 
 fn add(path: PathBuf, depth: usize, files: &mut Vec<(PathBuf, Stamp)>) -> Result<()> {

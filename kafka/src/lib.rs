@@ -155,7 +155,15 @@ impl Topic {
             ("isolation.level", "read_committed"),
         ];
         self.client(
-            &[&[("group.id", "viewmill"), ("session.timeout.ms", "6000")], usual].concat(),
+            &[
+                &[
+                    ("group.id", "viewmill"),
+                    ("session.timeout.ms", "6000"),
+                    ("receive.message.max.bytes", "2000000000"),
+                ],
+                usual,
+            ]
+            .concat(),
             &fixed,
         )
     }

@@ -13,7 +13,7 @@ mod window;
 pub use accumulator::{Aggregator, Faults, MAX_ARRAY_ELEMENTS};
 pub use aggregate::{Aggregate, Call, SortKey, Statistic};
 pub use failure::{from_datafusion, to_datafusion};
-pub use node::{Grouping, JoinKind, Joining, Node, Plan, Step};
+pub use node::{GroupPart, Grouping, JoinKind, Joining, Node, Plan, Step};
 pub use scalar::{Compiled, Scalar};
 pub use window::{Bound, CompiledWindow, Ranks, WindowCall, Windowing};
 

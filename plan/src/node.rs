@@ -82,6 +82,35 @@ pub struct Grouping {
     pub calls: Vec<Call>,
 }
 
+/// Something that can be read of each group of the aggregate that ends a view.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum GroupPart {
+    Key(usize),
+    Value(usize),
+    /// A call's state, with enough for a result of this many values.
+    State(usize, usize),
+}
+
+impl GroupPart {
+    /// Its name as a column of the view.
+    pub fn name(self) -> String {
+        match self {
+            Self::Key(at) => format!("\u{1}key {at}"),
+            Self::Value(at) => format!("\u{1}value {at}"),
+            Self::State(at, limit) => format!("\u{1}state {at} {limit}"),
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        match Vec::from_iter(name.strip_prefix('\u{1}')?.split(' '))[..] {
+            ["key", at] => at.parse().ok().map(Self::Key),
+            ["value", at] => at.parse().ok().map(Self::Value),
+            ["state", at, limit] => Some(Self::State(at.parse().ok()?, limit.parse().ok()?)),
+            _ => None,
+        }
+    }
+}
+
 impl Step {
     /// The types of the output, given those of the input.
     pub fn types(&self, input: &[DataType]) -> Result<Vec<DataType>> {

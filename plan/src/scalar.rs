@@ -45,7 +45,7 @@ pub enum Scalar {
     Call(String, Vec<Scalar>),
 }
 
-const OPERATORS: [Operator; 22] = {
+const OPERATORS: [Operator; 24] = {
     use Operator::*;
     [
         Eq,
@@ -69,6 +69,8 @@ const OPERATORS: [Operator; 22] = {
         BitwiseAnd,
         BitwiseOr,
         BitwiseXor,
+        BitwiseShiftLeft,
+        BitwiseShiftRight,
         StringConcat,
     ]
 };

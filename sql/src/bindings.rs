@@ -1,52 +1,72 @@
-//! What each name in a view's query stood for when the view was made. With that, its stored SQL
-//! means the same again, whatever has been created or altered since.
+//! What each name in a view's definition stood for when the view was made. With that, its stored
+//! SQL means the same again, whatever has been created or altered since.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use viewmill_change::{Code, RelationId, Result};
 
-use crate::{Catalog, Definition, Path, Relation, Select};
+use crate::{Catalog, MetricView, Path, Relation};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Bindings(Vec<(Path, Relation)>);
-
-struct Binder<'a> {
-    /// With none, only the names that are bound can be resolved.
-    catalog: Option<&'a dyn Catalog>,
-    bindings: RefCell<Bindings>,
+pub struct Bindings {
+    relations: Vec<(Path, Relation)>,
+    /// These are read as they are now, so that a change to one reaches what is built on it.
+    metric_views: Vec<(Path, RelationId)>,
 }
+
+enum Source<'a> {
+    Catalog(&'a dyn Catalog),
+    Replay(&'a dyn Fn(RelationId) -> Option<Arc<MetricView>>),
+}
+
+struct Binder<'a>(Source<'a>, RefCell<Bindings>);
 
 impl Catalog for Binder<'_> {
     fn resolve(&self, path: &Path) -> Result<Relation> {
-        let Bindings(bound) = &mut *self.bindings.borrow_mut();
-        if let Some((_, relation)) = bound.iter().find(|(other, _)| other == path) {
-            return Ok(relation.clone());
+        let bound = &mut self.1.borrow_mut().relations;
+        match (bound.iter().find(|(other, _)| other == path), &self.0) {
+            (Some((_, relation)), _) => Ok(relation.clone()),
+            (None, Source::Catalog(catalog)) => catalog
+                .resolve(path)
+                .inspect(|relation| bound.push((path.clone(), relation.clone()))),
+            (None, Source::Replay(_)) => {
+                Err(Code::UndefinedRelation.error(format!("relation \"{path}\" does not exist")))
+            }
         }
-        let catalog = self.catalog.ok_or_else(|| {
-            Code::UndefinedRelation.error(format!("relation \"{path}\" does not exist"))
-        })?;
-        catalog.resolve(path).inspect(|relation| bound.push((path.clone(), relation.clone())))
     }
 
-    fn inlined(&self, _: RelationId) -> Option<Definition> {
-        None
-    }
-
-    fn layout(&self, _: RelationId, _: &[String]) -> Result<(Vec<usize>, bool)> {
-        unreachable!("names are resolved before a plan is lowered")
+    fn metric_view(&self, path: &Path) -> Option<(RelationId, Arc<MetricView>)> {
+        let bound = &mut self.1.borrow_mut().metric_views;
+        match &self.0 {
+            Source::Catalog(catalog) => {
+                catalog.metric_view(path).inspect(|(id, _)| bound.push((path.clone(), *id)))
+            }
+            Source::Replay(find) => bound
+                .iter()
+                .find(|(other, _)| other == path)
+                .and_then(|(_, id)| Some((*id, find(*id)?))),
+        }
     }
 }
 
 impl Bindings {
-    /// Resolves a view's names in `catalog`.
-    pub fn record(select: &Select, catalog: &dyn Catalog) -> Result<(Definition, Self)> {
-        let binder = Binder { catalog: Some(catalog), bindings: RefCell::default() };
-        Ok((Definition::new(select, &binder)?, binder.bindings.into_inner()))
+    /// Has `define` resolve its names in `catalog`.
+    pub fn record<T>(
+        catalog: &dyn Catalog,
+        define: impl FnOnce(&dyn Catalog) -> Result<T>,
+    ) -> Result<(T, Self)> {
+        let binder = Binder(Source::Catalog(catalog), RefCell::default());
+        Ok((define(&binder)?, binder.1.into_inner()))
     }
 
-    /// Resolves them as they were recorded.
-    pub fn replay(&self, select: &Select) -> Result<Definition> {
-        Definition::new(select, &Binder { catalog: None, bindings: self.clone().into() })
+    /// Has it resolve them as they were recorded.
+    pub fn replay<T>(
+        &self,
+        metric_view: &dyn Fn(RelationId) -> Option<Arc<MetricView>>,
+        define: impl FnOnce(&dyn Catalog) -> Result<T>,
+    ) -> Result<T> {
+        define(&Binder(Source::Replay(metric_view), self.clone().into()))
     }
 }

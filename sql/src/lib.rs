@@ -9,12 +9,14 @@ mod direct;
 mod execute;
 mod lookup;
 mod lower;
+mod metrics;
 mod name;
 mod parameters;
 mod parse;
 mod planner;
 mod plans;
 mod relation;
+mod rewrite;
 mod rules;
 mod statement;
 mod syntax;
@@ -24,14 +26,16 @@ mod write;
 pub use bindings::Bindings;
 pub use execute::{Executor, Fetch, Rows, Run, Scan};
 pub use lower::ViewPlan;
+pub use metrics::{Item, MetricView};
 pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path};
 pub use parse::{MAX_STATEMENT_BYTES, Parsed, Script, holds_statement};
 pub use planner::{Definition, Query};
 pub use plans::Plans;
-pub use relation::{Catalog, Relation};
+pub use relation::{Catalog, Relation, Tuning};
+pub use rewrite::{Candidate, Rewritable};
 pub use statement::{
-    ColumnDefinition, CreateConnection, CreateSink, CreateTable, CreateView, Expression, Kind,
-    Output, Request, Select, Statement,
+    ColumnDefinition, CreateConnection, CreateMetricView, CreateSink, CreateTable, CreateView,
+    Expression, Kind, Output, Request, Select, Statement,
 };
 pub use write::{Edit, Target, Write};
 

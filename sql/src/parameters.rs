@@ -50,7 +50,11 @@ impl Definition {
                 Ok(expr.transform_up(fill)?.update_data(|expr| name.restore(expr)))
             })
         });
-        Ok(Self { plan: plan.map_err(from_datafusion)?.data, names: self.names.clone() })
+        Ok(Self {
+            plan: plan.map_err(from_datafusion)?.data,
+            names: self.names.clone(),
+            metric_views: self.metric_views.clone(),
+        })
     }
 
     /// A row of NULLs that can stand for the result, while a write's parameters are looked for.

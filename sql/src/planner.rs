@@ -9,7 +9,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, TableReference, plan_datafusion_err};
 use datafusion::datasource::cte_worktable::CteWorkTable;
-use datafusion::datasource::provider_as_source;
+use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::planner::{
     ContextProvider, ExprPlanner, PlannerResult, RawBinaryExpr, RawWindowExpr, RelationPlanner,
@@ -30,9 +30,11 @@ use viewmill_plan::{SortKey, WindowCall, from_datafusion, to_datafusion};
 
 use crate::ast::{self, BinaryOperator};
 use crate::direct::Direct;
+use crate::metrics::{self, Locals};
 use crate::relation::{Provider, scanned_columns};
+use crate::rewrite::{self, Choices};
 use crate::rules::{self, Clock};
-use crate::{Catalog, Path, Select, ViewPlan, lower, syntax};
+use crate::{Catalog, Path, Select, Tuning, ViewPlan, lower, syntax};
 
 type Planned<T> = datafusion::common::Result<T>;
 
@@ -73,6 +75,8 @@ pub(crate) fn is_other_function(name: &str) -> bool {
 pub struct Definition {
     pub(crate) plan: LogicalPlan,
     pub(crate) names: Vec<String>,
+    /// Those that have been written out in the plan.
+    pub(crate) metric_views: Vec<RelationId>,
 }
 
 /// A query that is ready to run once.
@@ -80,6 +84,9 @@ pub struct Query {
     pub(crate) plan: LogicalPlan,
     pub(crate) direct: Option<Direct>,
     pub schema: SchemaRef,
+    pub choices: Choices,
+    /// It calls nothing that could give another value over the same rows.
+    pub is_steady: bool,
 }
 
 impl Definition {
@@ -94,8 +101,19 @@ impl Definition {
         parameters: &[Option<DataType>],
     ) -> Result<Self> {
         let mut query = select.0.clone();
+        let locals = metrics::expand(&mut query, catalog)?;
+        Self::planned(query, locals, catalog, parameters)
+    }
+
+    pub(crate) fn planned(
+        mut query: Box<ast::Query>,
+        locals: Locals,
+        catalog: &dyn Catalog,
+        parameters: &[Option<DataType>],
+    ) -> Result<Self> {
         syntax::normalize(&mut query, catalog)?;
         let context = Context {
+            locals: &locals.tables,
             catalog,
             settings: function::settings(),
             relation_planners: [Arc::new(syntax::MergeColumns)],
@@ -109,7 +127,14 @@ impl Definition {
         let plan = plan.map_err(from_datafusion)?;
         rules::check_size(&plan)?;
         let names = syntax::output_names(plan.schema().fields().iter().map(|field| field.name()));
-        Ok(Self { plan, names })
+        let metric_views = locals
+            .tables
+            .iter()
+            .flat_map(|table| &table.metric_views)
+            .chain(&locals.views)
+            .copied()
+            .collect();
+        Ok(Self { plan, names, metric_views })
     }
 
     /// Gives the first columns new names.
@@ -124,7 +149,7 @@ impl Definition {
 
     /// Each relation that the query names, with the columns of it that matter.
     pub fn reads(&self) -> Result<BTreeMap<RelationId, Vec<String>>> {
-        let mut reads = BTreeMap::<RelationId, Vec<String>>::new();
+        let mut reads = BTreeMap::from_iter(self.metric_views.iter().map(|id| (*id, Vec::new())));
         let mut collect = |plan: &LogicalPlan, columns: bool| {
             plan.apply_with_subqueries(|node| {
                 if let LogicalPlan::TableScan(scan) = node
@@ -143,32 +168,39 @@ impl Definition {
 
     /// Plans it to run once, at `now_micros`.
     pub fn once(&self, catalog: &dyn Catalog, now_micros: i64) -> Result<Query> {
-        let plan = rules::apply(rules::inline(self.plan.clone(), catalog)?, Clock::At(now_micros))?;
-        Ok(Query { schema: self.schema(&plan), direct: Direct::new(&plan, &[]), plan })
+        self.query(rules::inline(self.plan.clone(), catalog)?, catalog, Clock::At(now_micros), &[])
     }
 
     /// Plans it to run at any time and with any values of its parameters, if one plan can do that.
     pub(crate) fn reusable(&self, catalog: &dyn Catalog, parameters: &[DataType]) -> Option<Query> {
-        let (plan, mut reads_clock) = (rules::inline(self.plan.clone(), catalog).ok()?, false);
-        let is_timed = |part: &Expr| {
-            Ok(
-                matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable),
-            )
+        let plan = rules::inline(self.plan.clone(), catalog)
+            .ok()
+            .filter(|plan| !calls(plan, Volatility::Stable))?;
+        self.query(plan, catalog, Clock::At(0), parameters)
+            .ok()
+            .filter(|query| query.direct.is_some() || parameters.is_empty())
+    }
+
+    fn query(
+        &self,
+        plan: LogicalPlan,
+        catalog: &dyn Catalog,
+        clock: Clock,
+        parameters: &[DataType],
+    ) -> Result<Query> {
+        let is_steady = !calls(&plan, Volatility::Stable) && !calls(&plan, Volatility::Volatile);
+        let (plan, tuning) = (rules::prepare(plan, clock)?, catalog.tuning());
+        let (plan, choices) = match tuning {
+            Tuning::Off => (plan, Choices::default()),
+            _ => rewrite::apply(plan, catalog, clock, tuning == Tuning::Explained)?,
         };
-        plan.apply_with_subqueries(|node| {
-            node.apply_expressions(|expr| {
-                reads_clock |= expr.exists(is_timed)?;
-                Ok(TreeNodeRecursion::Continue)
-            })
-        })
-        .ok()
-        .filter(|_| !reads_clock)?;
-        let plan = rules::apply(plan, Clock::At(0)).ok()?;
-        let direct = Direct::new(&plan, parameters);
-        (direct.is_some() || parameters.is_empty()).then(|| Query {
+        let plan = rules::finish(plan, clock)?;
+        Ok(Query {
             schema: self.schema(&plan),
-            direct,
+            direct: Direct::new(&plan, parameters),
             plan,
+            choices,
+            is_steady,
         })
     }
 
@@ -202,7 +234,34 @@ impl Definition {
     }
 }
 
+fn calls(plan: &LogicalPlan, volatility: Volatility) -> bool {
+    let is_one = |part: &Expr| {
+        Ok(
+            matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility == volatility),
+        )
+    };
+    let found = plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|expr| {
+            Ok(if expr.exists(is_one)? {
+                TreeNodeRecursion::Stop
+            } else {
+                TreeNodeRecursion::Continue
+            })
+        })
+    });
+    !matches!(found, Ok(TreeNodeRecursion::Continue | TreeNodeRecursion::Jump))
+}
+
 impl Query {
+    pub fn scans(&self) -> Vec<crate::Scan> {
+        crate::execute::scans(&self.plan)
+    }
+
+    /// Whether it only filters and computes the rows of one relation.
+    pub fn is_direct(&self) -> bool {
+        self.direct.is_some()
+    }
+
     /// The tables and materialized views that it reads.
     pub fn relations(&self) -> Vec<RelationId> {
         crate::execute::scans(&self.plan).iter().map(|scan| scan.relation).collect()
@@ -221,12 +280,27 @@ impl Query {
 
 struct Context<'a> {
     catalog: &'a dyn Catalog,
+    locals: &'a [Definition],
     settings: Arc<ConfigOptions>,
     relation_planners: [Arc<dyn RelationPlanner>; 1],
 }
 
 impl ContextProvider for Context<'_> {
     fn get_table_source(&self, name: TableReference) -> Planned<Arc<dyn TableSource>> {
+        if let Some(local) = name
+            .table()
+            .strip_prefix('\u{1}')
+            .and_then(|at| self.locals.get(at.parse::<usize>().ok()?))
+        {
+            let named = rules::columns(local.plan.schema())
+                .into_iter()
+                .zip(&local.names)
+                .map(|(column, name)| column.alias(name));
+            return Ok(provider_as_source(Arc::new(ViewTable::new(
+                rules::project(local.plan.clone(), named.collect())?,
+                None,
+            ))));
+        }
         let relation = self.catalog.resolve(&Path(name.to_vec())).map_err(to_datafusion)?;
         Ok(provider_as_source(Arc::new(Provider { relation, rows: None })))
     }

@@ -1,5 +1,6 @@
 //! What the planner is told of tables and views.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -14,7 +15,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use viewmill_change::{ChangeBatch, RelationId, Result};
 use viewmill_plan::to_datafusion;
 
-use crate::{Definition, Path};
+use crate::{Candidate, Definition, MetricView, Path};
 
 /// The tables and views that a statement can see.
 pub trait Catalog {
@@ -25,9 +26,42 @@ pub trait Catalog {
     }
 
     /// The query to compute in place of reading the relation, if there is one.
-    fn inlined(&self, id: RelationId) -> Option<Definition>;
-    /// Where `columns` are in the relation's changes, and whether it can only grow.
-    fn layout(&self, id: RelationId, columns: &[String]) -> Result<(Vec<usize>, bool)>;
+    fn inlined(&self, _id: RelationId) -> Option<Definition> {
+        None
+    }
+
+    /// Where `columns` are in the relation's changes, and whether it can only grow. Only the catalog
+    /// that a view is kept in is asked.
+    fn layout(&self, _id: RelationId, _columns: &[String]) -> Result<(Vec<usize>, bool)> {
+        unreachable!("a view is not kept here")
+    }
+
+    fn metric_view(&self, _path: &Path) -> Option<(RelationId, Arc<MetricView>)> {
+        None
+    }
+
+    fn tuning(&self) -> Tuning {
+        Tuning::Off
+    }
+
+    /// The materialized views that read some of `relations` and could be read in their place.
+    fn candidates(&self, _relations: &BTreeSet<RelationId>) -> Vec<Candidate> {
+        Vec::new()
+    }
+
+    fn relation(&self, _id: RelationId) -> Option<Relation> {
+        None
+    }
+}
+
+/// Whether a query is answered from views that it does not name.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Tuning {
+    #[default]
+    Off,
+    On,
+    /// And a reason is found for each view that is passed over.
+    Explained,
 }
 
 /// A table or view. Its columns are found by name, so a stored plan outlives an added one.
@@ -38,6 +72,9 @@ pub struct Relation {
     pub schema: SchemaRef,
     /// The columns by which rows can be looked up.
     pub key: Vec<String>,
+    /// No two rows have the same key.
+    pub is_unique: bool,
+    pub is_view: bool,
 }
 
 /// A relation in a DataFusion plan and, just before the plan runs, the rows that it reads.

@@ -7,7 +7,7 @@ use viewmill_change::{Column, OptionList};
 use crate::{Path, Write, ast};
 
 /// A query that has not been planned.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Select(pub(crate) Box<ast::Query>);
 
 impl Select {
@@ -53,7 +53,12 @@ impl fmt::Display for Kind {
 #[derive(Clone, Debug)]
 pub enum Statement {
     Query(Select),
-    Explain(Select),
+    Explain {
+        select: Select,
+        runs: bool,
+    },
+    CreateMetricView(CreateMetricView),
+    DescribeExtended(Path),
     ExplainView(Path),
     CreateTable(CreateTable),
     CreateView(CreateView),
@@ -213,4 +218,14 @@ pub struct CreateConnection {
     pub or_replace: bool,
     pub if_not_exists: bool,
     pub options: OptionList,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateMetricView {
+    pub path: Path,
+    pub or_replace: bool,
+    pub if_not_exists: bool,
+    /// It is `ALTER VIEW`.
+    pub must_exist: bool,
+    pub yaml: String,
 }

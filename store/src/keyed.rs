@@ -62,6 +62,10 @@ impl Keyed {
         )
     }
 
+    pub fn count(&self) -> usize {
+        self.keys.len()
+    }
+
     pub fn key_of(&self, rows: &ChangeBatch) -> Vec<ArrayRef> {
         self.key.iter().map(|&column| rows.columns()[column].clone()).collect()
     }

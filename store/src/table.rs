@@ -99,6 +99,15 @@ impl Table {
         }
     }
 
+    /// About how many rows it has.
+    pub fn count(&self) -> usize {
+        match &self.rows {
+            Rows::Forgotten { .. } => 0,
+            Rows::Counted(rows, _) => rows.rows(),
+            Rows::Keyed(rows) => rows.count(),
+        }
+    }
+
     pub fn retains(&self) -> bool {
         !matches!(self.rows, Rows::Forgotten { .. })
     }

@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, make_comparator
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
 use viewmill_change::{BATCH_ROWS, ChangeBatch, Error, ErrorCounts, Result, Slot, text};
-use viewmill_plan::{Faults, Grouping, Plan, StateSize};
+use viewmill_plan::{Faults, GroupPart, Grouping, Plan, StateSize};
 
 use super::groups::Groups;
 use super::{Operator, Output, Stateful};
@@ -165,6 +165,11 @@ impl Stateful for Aggregate {
 
     fn measure(&self) -> StateSize {
         self.groups.size()
+    }
+
+    fn groups(&mut self, keys: Option<&ChangeBatch>, parts: &[GroupPart]) -> Vec<ChangeBatch> {
+        let slots = super::wanted_slots(&self.groups.keys, keys);
+        slots.chunks(BATCH_ROWS).map(|slots| self.groups.parts(slots, parts)).collect()
     }
 
     fn rows(&mut self, keys: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {

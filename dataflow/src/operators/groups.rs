@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
 use viewmill_change::{BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot, warm};
-use viewmill_plan::{Aggregator, Faults, Grouping, Plan, StateSize};
+use viewmill_plan::{Aggregator, Faults, GroupPart, Grouping, Plan, StateSize};
 
 pub(super) struct Groups {
     pub keys: KeyTable,
@@ -105,6 +105,24 @@ impl Groups {
             }
         };
         self.aggregators.iter_mut().map(column).collect()
+    }
+
+    /// A row for each group. None of them may have a fault.
+    pub fn parts(&mut self, slots: &[Slot], parts: &[GroupPart]) -> ChangeBatch {
+        let keys = self.keys.keys(slots);
+        let column = |part: &GroupPart| match *part {
+            GroupPart::Key(at) => keys[at].clone(),
+            GroupPart::Value(at) if let Some(aggregator) = &mut self.aggregators[at] => {
+                aggregator.results(slots, &mut Faults::new())
+            }
+            GroupPart::State(at, limit) if let Some(aggregator) = &mut self.aggregators[at] => {
+                aggregator.summary(slots, limit)
+            }
+            _ => Arc::new(Int64Array::from_iter_values(
+                slots.iter().map(|&slot| self.groups[slot as usize].rows),
+            )),
+        };
+        ChangeBatch::new(parts.iter().map(column).collect(), vec![1; slots.len()])
     }
 
     /// Whether nothing is left of the group.

@@ -11,7 +11,7 @@ mod timed;
 mod window;
 
 use viewmill_change::{ChangeBatch, ErrorCounts, KeyTable, Result, Slot};
-use viewmill_plan::StateSize;
+use viewmill_plan::{GroupPart, StateSize};
 
 pub(crate) use aggregate::Aggregate;
 pub(crate) use combine::Combine;
@@ -63,6 +63,11 @@ pub(crate) trait Stateful: Operator {
     /// The next time at which it has something to emit, with no input.
     fn deadline(&mut self) -> Option<i64> {
         None
+    }
+
+    /// Some parts of each group, or of those with some keys. Only an aggregate is asked.
+    fn groups(&mut self, _keys: Option<&ChangeBatch>, _parts: &[GroupPart]) -> Vec<ChangeBatch> {
+        unreachable!("only an aggregate has groups")
     }
 
     /// The sum of all that it has emitted, or the part with some keys. Only an operator that ends

@@ -32,6 +32,11 @@ trait Accumulator: Send + Sync {
     fn is_blank(&mut self, slot: Slot) -> bool;
     /// The state, as one value for each of `slots`.
     fn save(&mut self, slots: &[Slot]) -> ArrayRef;
+    /// As `save`, with only enough for a result of `limit` values.
+    fn summary(&mut self, slots: &[Slot], _limit: usize) -> ArrayRef {
+        self.save(slots)
+    }
+
     /// Adds what `save` gave.
     fn merge(&mut self, slots: &[Slot], saved: &ArrayRef) -> Result<()>;
     fn size(&self) -> StateSize;
@@ -133,6 +138,11 @@ impl Aggregator {
     /// The state, as one value for each of `slots`. It holds no hash and no `arrow-row` bytes.
     pub fn save(&mut self, slots: &[Slot]) -> ArrayRef {
         self.accumulator.save(slots)
+    }
+
+    /// As [`Self::save`], with only enough for a result of `limit` values.
+    pub fn summary(&mut self, slots: &[Slot], limit: usize) -> ArrayRef {
+        self.accumulator.summary(slots, limit)
     }
 
     /// Adds saved state to the groups in `slots`.

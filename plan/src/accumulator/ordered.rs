@@ -198,6 +198,10 @@ impl Accumulator for Ordered {
         self.ranking.save(slots)
     }
 
+    fn summary(&mut self, slots: &[Slot], limit: usize) -> ArrayRef {
+        self.ranking.first(slots, Cut { limit, ..self.cut }).into_lists()
+    }
+
     fn merge(&mut self, slots: &[Slot], saved: &ArrayRef) -> Result<()> {
         self.ranking.merge(slots, saved);
         Ok(())

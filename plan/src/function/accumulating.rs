@@ -13,6 +13,8 @@ pub(super) struct Accumulating {
     types: Vec<DataType>,
     aggregator: Aggregator,
     groups: usize,
+    /// It is given states, not rows.
+    of_states: bool,
 }
 
 impl std::fmt::Debug for Accumulating {
@@ -25,7 +27,18 @@ impl Accumulating {
     pub fn new(call: Call, types: Vec<DataType>, append_only: bool) -> Result<Self> {
         let mut aggregator = Aggregator::new(&call, &types, append_only).map_err(to_datafusion)?;
         aggregator.grow(1);
-        Ok(Self { call, types, aggregator, groups: 1 })
+        Ok(Self { call, types, aggregator, groups: 1, of_states: false })
+    }
+
+    pub fn of_states(self) -> Self {
+        Self { of_states: true, ..self }
+    }
+
+    fn emptied(&self) -> Result<Self> {
+        Ok(Self {
+            of_states: self.of_states,
+            ..Self::new(self.call.clone(), self.types.clone(), true)?
+        })
     }
 
     fn grow(&mut self, groups: usize) {
@@ -34,6 +47,9 @@ impl Accumulating {
     }
 
     fn update(&mut self, slots: &[Slot], values: &[ArrayRef], diff: i64) -> Result<()> {
+        if self.of_states {
+            return self.merge(slots, &values[0]);
+        }
         let columns = values.iter().zip(&self.types).map(|(column, to)| convert(column, to));
         let columns = columns.collect::<Result<_, _>>().map_err(to_datafusion)?;
         self.aggregator.update(slots, &ChangeBatch::new(columns, vec![diff; slots.len()]));
@@ -64,7 +80,7 @@ impl Accumulating {
         let (first, rest) = slots.split_at(if let EmitTo::First(n) = to { n } else { slots.len() });
         let emitted = read(self, first)?;
         let saved = self.aggregator.save(rest);
-        *self = Self::new(self.call.clone(), self.types.clone(), true)?;
+        *self = self.emptied()?;
         self.grow(rest.len());
         self.merge(&slots[..rest.len()], &saved)?;
         Ok(emitted)
@@ -147,7 +163,7 @@ impl GroupsAccumulator for Accumulating {
         values: &[ArrayRef],
         filter: Option<&BooleanArray>,
     ) -> Result<Vec<ArrayRef>> {
-        let mut each = Self::new(self.call.clone(), self.types.clone(), true)?;
+        let mut each = self.emptied()?;
         let groups: Vec<usize> = (0..values[0].len()).collect();
         GroupsAccumulator::update_batch(&mut each, values, &groups, filter, groups.len())?;
         GroupsAccumulator::state(&mut each, EmitTo::All)

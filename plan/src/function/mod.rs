@@ -7,6 +7,7 @@ mod arithmetic;
 pub(crate) mod decimal;
 mod format;
 pub(crate) mod interval;
+mod merging;
 mod planned;
 mod value;
 
@@ -25,6 +26,7 @@ use viewmill_change::types;
 pub use aggregate::Retractable;
 pub use arithmetic::Arithmetic;
 pub use decimal::quotient_type;
+pub use merging::Merging;
 pub use planned::Planned;
 pub use value::Conversion;
 

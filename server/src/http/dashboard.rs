@@ -22,6 +22,8 @@ pub(super) fn routes() -> Router<Arc<Context>> {
         "chart.js",
         "console.js",
         "dom.js",
+        "explorer.js",
+        "format.js",
         "graph.js",
         "live.js",
         "table.js",

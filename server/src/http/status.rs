@@ -32,6 +32,7 @@ pub(super) async fn status(State(context): Shared) -> Answer {
             "name": object.name.to_string(),
             "path": Path(vec![object.name.catalog.clone(), object.name.schema.clone(), object.name.name.clone()]).quoted(),
             "kind": object.kind.to_string(),
+            "is_metric": object.is_metric,
             "connector": object.connector,
             "sql": object.sql,
             "columns": Value::from_iter(columns),

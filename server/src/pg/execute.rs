@@ -27,6 +27,9 @@ fn tag(statement: &Statement, count: usize) -> String {
         Statement::CreateView(view) => {
             on("CREATE", if view.materialized { Kind::MaterializedView } else { Kind::View })
         }
+        Statement::CreateMetricView(view) => {
+            on(if view.must_exist { "ALTER" } else { "CREATE" }, Kind::View)
+        }
         Statement::CreateSink(_) => on("CREATE", Kind::Sink),
         Statement::CreateConnection(_) => on("CREATE", Kind::Connection),
         Statement::Checkpoint => "CHECKPOINT".into(),

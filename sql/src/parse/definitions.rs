@@ -5,8 +5,8 @@ use viewmill_change::{Code, Column, OptionList, Result};
 use super::from_parser;
 use super::statements::Reader;
 use crate::{
-    ColumnDefinition, CreateConnection, CreateSink, CreateTable, CreateView, Expression, Kind,
-    Statement, types, unsupported,
+    ColumnDefinition, CreateConnection, CreateMetricView, CreateSink, CreateTable, CreateView,
+    Expression, Kind, Statement, types, unsupported,
 };
 
 impl Reader {
@@ -43,6 +43,16 @@ impl Reader {
                     primary_key,
                     options,
                     query,
+                })
+            }
+            Kind::View if self.takes("WITH METRICS") => {
+                self.expect("LANGUAGE YAML").and_then(|()| self.expect("AS"))?;
+                Statement::CreateMetricView(CreateMetricView {
+                    path,
+                    or_replace,
+                    if_not_exists,
+                    must_exist: false,
+                    yaml: self.value()?,
                 })
             }
             Kind::View | Kind::MaterializedView => {
@@ -87,6 +97,22 @@ impl Reader {
     }
 
     pub fn alter(&mut self) -> Result<Statement> {
+        if self.takes("VIEW") {
+            let path = self.path()?;
+            self.expect("AS").map_err(|_| self.refusal("ALTER VIEW ..."))?;
+            crate::refuse(&[(
+                ["SELECT", "WITH", "("].iter().any(|start| self.sees(start)),
+                "ALTER VIEW ... AS query",
+            )])
+            .map_err(|error| error.with_hint("use CREATE OR REPLACE VIEW"))?;
+            return Ok(Statement::CreateMetricView(CreateMetricView {
+                path,
+                or_replace: true,
+                if_not_exists: false,
+                must_exist: true,
+                yaml: self.value()?,
+            }));
+        }
         self.expect("TABLE").map_err(|_| self.refusal("ALTER"))?;
         let table = self.path()?;
         if self.takes("SET OPTIONS") {

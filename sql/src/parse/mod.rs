@@ -163,6 +163,58 @@ fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
     Ok(statement)
 }
 
+/// Reads all of `text` as one part of a statement.
+fn part<T>(
+    text: &str,
+    read: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
+) -> Result<T> {
+    let mut tokens = Tokenizer::new(&Viewmill, text)
+        .tokenize_with_location()
+        .map_err(|error| syntax_error(&error.message))?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    if parameter_count(&tokens)? > 0 {
+        return Err(crate::parameters::no_value(0));
+    }
+    let parser = Parser::new(&Viewmill).with_recursion_limit(4 * tokens::MAX_DEPTH);
+    let mut reader =
+        statements::Reader(parser.with_tokens_with_locations(tokens::prepare(tokens)?));
+    let part = read(&mut reader.0).map_err(from_parser)?;
+    reader.end().map(|()| part)
+}
+
+pub(crate) fn expression(text: &str) -> Result<crate::ast::Expr> {
+    part(text, Parser::parse_expr)
+}
+
+pub(crate) fn query(text: &str) -> Result<Box<crate::ast::Query>> {
+    part(text, Parser::parse_query)
+}
+
+pub(crate) fn item(text: &str) -> Result<crate::ast::SelectItem> {
+    part(text, Parser::parse_select_item)
+}
+
+pub(crate) fn data_type(text: &str) -> Result<crate::ast::DataType> {
+    part(text, Parser::parse_data_type)
+}
+
+/// The words of `text` that are not in quotes, in lower case.
+pub(crate) fn words(text: &str) -> Vec<String> {
+    let word = |token| {
+        if let Token::Word(word) = token {
+            word.quote_style.is_none().then(|| word.value.to_lowercase())
+        } else {
+            None
+        }
+    };
+    Tokenizer::new(&Viewmill, text)
+        .tokenize()
+        .unwrap_or_default()
+        .into_iter()
+        .filter_map(word)
+        .collect()
+}
+
 fn syntax_error(message: &str) -> Error {
     Code::Syntax.error(format!(
         "syntax error: {}",

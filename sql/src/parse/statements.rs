@@ -137,8 +137,13 @@ impl Reader {
                 Statement::Truncate(tables)
             }
             _ if self.takes("EXPLAIN MATERIALIZED VIEW") => Statement::ExplainView(self.path()?),
-            _ if self.sees("EXPLAIN ANALYZE") => return Err(unsupported("EXPLAIN ANALYZE")),
-            _ if self.takes("EXPLAIN") => Statement::Explain(self.query()?),
+            _ if self.takes("EXPLAIN") => {
+                let runs = self.takes("ANALYZE") || self.takes("( ANALYZE )");
+                let _ = self.takes("EXTENDED") || self.takes("VERBOSE");
+                let select = self.query()?;
+                crate::refuse(&[(Write::after_with(&select)?.is_some(), "EXPLAIN of a write")])?;
+                Statement::Explain { select, runs }
+            }
             _ if self.takes("BEGIN") || self.takes("START TRANSACTION") => {
                 Statement::Begin { read_only: self.transaction()? }
             }
@@ -167,7 +172,12 @@ impl Reader {
             _ if self.takes("SHOW") => self.show()?,
             _ if self.takes("DESCRIBE") || self.takes("DESC") => {
                 self.kind("");
-                Statement::Describe(self.path()?)
+                let describe = if self.takes("EXTENDED") {
+                    Statement::DescribeExtended
+                } else {
+                    Statement::Describe
+                };
+                describe(self.path()?)
             }
             _ => {
                 let verbs = ["SELECT", "CREATE", "INSERT", "UPDATE", "DELETE"];

@@ -134,7 +134,10 @@ pub(super) fn prepare(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             keyword(out.last()) == INTO && matches!(keyword(Some(token)), LOCAL | DIRECTORY);
         let name = is_name.then(|| Token::make_word(&token.to_string().to_lowercase(), Some('"')));
         out.push(TokenWithSpan::new(name.unwrap_or(token.token.clone()), token.span));
-        rest = &rest[1..];
+        // The parser takes no brackets after these.
+        let is_bare = matches!(keyword(Some(token)), CURRENT_USER | SESSION_USER)
+            && matches!(rest, [_, open, close, ..] if open.token == Token::LParen && close.token == Token::RParen);
+        rest = &rest[if is_bare { 3 } else { 1 }..];
     }
     Ok(out)
 }

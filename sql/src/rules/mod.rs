@@ -44,17 +44,30 @@ const OPTIMIZER_RULES: [&str; 10] = [
 ];
 
 pub(crate) fn apply(plan: LogicalPlan, clock: Clock) -> Result<LogicalPlan, Error> {
+    finish(prepare(plan, clock)?, clock)
+}
+
+/// Leaves a plan with no subqueries and with every type settled, but with its steps as they were written.
+pub(crate) fn prepare(plan: LogicalPlan, clock: Clock) -> Result<LogicalPlan, Error> {
     let rewrite = |plan: LogicalPlan| {
         let plan = plan.transform_up_with_subqueries(|node| clock.rewrite(node))?.data;
         let plan = plan.transform_up_with_subqueries(set_operations::rewrite)?.data;
         let plan = subqueries::remove(plan)?;
         check_size(&plan).map_err(to_datafusion)?;
-        let plan = plan.transform_up(coerce::rewrite)?.data;
-        let plan = Analyzer::new().execute_and_check(plan, &function::settings(), |_, _| {})?;
-        let plan = optimize(
-            canonical_output(plan)?.transform_up(|node| fold::rewrite(node, clock))?.data,
-        )?;
-        let plan = plan.transform_up(|node| keys::rewrite(node, clock != Clock::Moving))?.data;
+        settle_types(plan.transform_up(coerce::rewrite)?.data, clock)
+    };
+    rewrite(plan).map_err(from_datafusion)
+}
+
+pub(crate) fn settle_types(plan: LogicalPlan, clock: Clock) -> Result<LogicalPlan> {
+    let plan = Analyzer::new().execute_and_check(plan, &function::settings(), |_, _| {})?;
+    Ok(canonical_output(plan)?.transform_up(|node| fold::rewrite(node, clock))?.data)
+}
+
+pub(crate) fn finish(plan: LogicalPlan, clock: Clock) -> Result<LogicalPlan, Error> {
+    let rewrite = |plan: LogicalPlan| {
+        let plan =
+            optimize(plan)?.transform_up(|node| keys::rewrite(node, clock != Clock::Moving))?.data;
         Ok(plan.transform_up(guard::rewrite)?.data)
     };
     rewrite(plan).map_err(from_datafusion)
@@ -177,7 +190,7 @@ fn unsupported<T>(what: &str) -> Result<T> {
 }
 
 /// A call of one of our aggregates.
-fn aggregate(name: &str, value: Expr) -> Expr {
+pub(crate) fn aggregate(name: &str, value: Expr) -> Expr {
     function::aggregate(name).expect("it is one of ours").call(vec![value])
 }
 

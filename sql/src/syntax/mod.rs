@@ -5,6 +5,7 @@ mod calls;
 mod clauses;
 mod column_names;
 mod comparisons;
+mod display;
 mod scopes;
 pub(crate) mod template;
 mod using;
@@ -16,6 +17,7 @@ use viewmill_change::{Error, Result};
 use crate::Catalog;
 use crate::ast::{self, Expr, VisitMut, VisitorMut};
 pub(crate) use column_names::output_names;
+pub(crate) use display::display;
 pub(crate) use using::MergeColumns;
 
 pub(crate) fn normalize(query: &mut ast::Query, catalog: &dyn Catalog) -> Result<()> {
@@ -57,9 +59,7 @@ impl VisitorMut for Normalizer<'_> {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         let name = match &*expr {
-            Expr::Function(call)
-                if call.name.to_string().to_ascii_lowercase().contains("current_") =>
-            {
+            Expr::Function(call) if call.name.to_string().to_ascii_lowercase().contains('_') => {
                 call.to_string().to_ascii_lowercase().trim_end_matches("()").into()
             }
             Expr::Identifier(name) if name.quote_style.is_none() => name.value.to_ascii_lowercase(),

@@ -90,3 +90,46 @@ pub(crate) fn table(path: ast::ObjectName) -> ast::TableFactor {
 pub(crate) fn alone(relation: ast::TableFactor) -> TableWithJoins {
     TableWithJoins { relation, joins: Vec::new() }
 }
+
+/// The query's own table number `local`, `AS name`.
+pub(crate) fn aliased(local: usize, name: Ident) -> ast::TableFactor {
+    let mut table = table(vec![quoted(&format!("\u{1}{local}"))].into());
+    if let ast::TableFactor::Table { alias: own, .. } = &mut table {
+        *own = Some(alias(name));
+    }
+    table
+}
+
+pub(crate) fn cast(value: Expr, data_type: ast::DataType) -> Expr {
+    Expr::Cast {
+        kind: ast::CastKind::Cast,
+        expr: Box::new(value),
+        data_type,
+        array: false,
+        format: None,
+    }
+}
+
+/// Of the rows of `query` with the same `keys`, the first in `order`.
+pub(crate) fn first_rows(
+    mut query: Box<ast::Query>,
+    keys: Vec<Expr>,
+    order: Vec<Expr>,
+) -> Box<ast::Query> {
+    let holes = |range: std::ops::Range<usize>| {
+        Vec::from_iter(range.map(|at| format!("${}", at + 1))).join(", ")
+    };
+    let partition = if keys.is_empty() {
+        String::new()
+    } else {
+        format!("PARTITION BY {}", holes(0..keys.len()))
+    };
+    let test = format!(
+        "row_number() OVER ({partition} ORDER BY {}) = 1",
+        holes(keys.len()..keys.len() + order.len())
+    );
+    if let ast::SetExpr::Select(select) = query.body.as_mut() {
+        select.qualify = Some(expr(&test, [keys, order].concat()));
+    }
+    query
+}

@@ -77,7 +77,8 @@ impl Trial<'_> {
             table.sort();
             Ok::<_, String>((table, rows.schema().clone()))
         };
-        let (kept, once) = (read(&format!("SELECT * FROM {name}"))?, read(sql)?);
+        let (kept, once) =
+            (read(&format!("SELECT * FROM {name}"))?, read(&format!("SET rewrite = off; {sql}"))?);
         if kept != once {
             return Err(format!("{name} has {:?}, but its query gives {:?}", kept.0, once.0));
         }

@@ -32,6 +32,8 @@ impl Catalog for TwoTables {
             name: path.to_string(),
             schema: rows::schema(),
             key: Vec::new(),
+            is_unique: false,
+            is_view: false,
         })
     }
 

@@ -1,0 +1,184 @@
+//! Giving a plain view or a metric view a new definition. It is part of the plan of all that reads
+//! it, so all of that is planned first, out of sight, and then changed at one epoch.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use viewmill_change::{Code, Column, RelationId, Result};
+use viewmill_sql::{Bindings, Definition, MetricView, Script, Statement};
+
+use crate::catalog::{Body, Entry, Materialized};
+use crate::epochs::{Input, State};
+use crate::metric_views::metric_entry;
+use crate::reads::Reader;
+
+/// Plain views and metric views as they are about to be.
+pub(crate) type Drafts = BTreeMap<RelationId, Entry>;
+
+pub(crate) enum Defined {
+    Query(Definition),
+    Metrics(MetricView),
+}
+
+/// What the last of a view's statements defines.
+pub(crate) fn defined(
+    sql: &str,
+    bindings: &Bindings,
+    metric_view: &dyn Fn(RelationId) -> Option<Arc<MetricView>>,
+) -> Result<Defined> {
+    bindings.replay(metric_view, |catalog| {
+        match Script::new(sql).last().transpose()?.map(|parsed| parsed.statement) {
+            Some(Statement::CreateView(create)) => Definition::new(&create.query, catalog)?
+                .renamed(&create.columns)
+                .map(Defined::Query),
+            Some(Statement::CreateMetricView(create)) => {
+                MetricView::compile(&create.yaml, catalog).map(Defined::Metrics)
+            }
+            _ => Err(Code::Damaged.error("a view's statement defines no view")),
+        }
+    })
+}
+
+#[derive(Default)]
+struct Change {
+    drafts: Drafts,
+    rebuilt: Vec<(RelationId, Materialized)>,
+    /// The materializations that go, and those that come.
+    removed: Vec<RelationId>,
+    added: Vec<Entry>,
+}
+
+impl Reader<'_> {
+    /// Makes `entry` the definition of `id`, which may be new.
+    pub fn redefine(&self, id: RelationId, entry: Entry) -> Result<()> {
+        let (mut change, mut changed) =
+            (Change { drafts: [(id, entry)].into(), ..Change::default() }, BTreeSet::from([id]));
+        let order = {
+            let catalog = &self.shared.state.lock().catalog;
+            Vec::from_iter(
+                catalog
+                    .upstream(catalog.entries.keys().copied())
+                    .into_iter()
+                    .filter(|other| catalog.is_named(*other)),
+            )
+        };
+        for other in order {
+            let state = self.shared.state.lock();
+            let old = &state.catalog.entries[&other];
+            if !old.reads.keys().any(|read| changed.contains(read)) {
+                continue;
+            } else if state
+                .catalog
+                .owner(other)
+                .is_some_and(|owner| change.drafts.contains_key(&owner))
+            {
+                if let Some((_, user)) = state.catalog.dependants(other).next() {
+                    return Err(Code::HasDependants
+                        .error(format!(
+                            "{} would be built again, and {} depends on it",
+                            old.title(),
+                            user.title()
+                        ))
+                        .with_hint("have that read the metric view"));
+                }
+                change.removed.push(other);
+                continue;
+            }
+            changed.extend(old.materialized().is_none().then_some(other));
+            let (title, columns, stored) =
+                (old.title(), old.plain_columns(), old.materialized().cloned());
+            let (name, sql, bindings) = (old.name.clone(), old.sql.clone(), old.bindings.clone());
+            let is_written_out = old.reads.keys().any(|read| {
+                change.drafts.get(read).is_some_and(|draft| draft.metric_view().is_some())
+            });
+            drop(state);
+            let reader = Reader { drafts: Some(&change.drafts), ..*self };
+            let breaks = |error: viewmill_change::Error| {
+                error.unplaced().at(format_args!("{title} would break"))
+            };
+            let definition = match is_written_out
+                .then(|| defined(&sql, &bindings, &|id| reader.metrics_of(id)))
+                .transpose()
+                .map_err(breaks)?
+            {
+                Some(Defined::Metrics(view)) => {
+                    change.drafts.insert(other, metric_entry(name, &sql, view, bindings)?);
+                    continue;
+                }
+                Some(Defined::Query(definition))
+                    if Column::of(&definition.once(&reader, 0).map_err(breaks)?.schema)
+                        != columns =>
+                {
+                    return Err(Code::HasDependants
+                        .error(format!("the columns of {title} would change their types"))
+                        .with_hint("keep the types, or drop it first"));
+                }
+                Some(Defined::Query(definition)) => Some(definition),
+                None => None,
+            };
+            if let Some(view) = stored {
+                change.rebuilt.push((
+                    other,
+                    reader
+                        .materialize(definition.unwrap_or(view.definition), view.layout)
+                        .map_err(breaks)?,
+                ));
+            } else if let Some(definition) = definition {
+                let (columns, reads) = (crate::tables::definitions(columns), definition.reads()?);
+                change.drafts.insert(
+                    other,
+                    Entry { name, sql, columns, reads, bindings, body: Body::View(definition) },
+                );
+            }
+        }
+        let reader = Reader { drafts: Some(&change.drafts), ..*self };
+        for owner in change.drafts.values() {
+            change.added.extend(reader.materializations(owner, &change.removed)?);
+        }
+        let watch =
+            |state: &mut State| self.running.interrupt.check().and_then(|()| state.check_memory());
+        self.shared.state.lock().apply_change(change, &watch)
+    }
+}
+
+impl State {
+    fn apply_change(
+        &mut self,
+        Change { drafts, rebuilt, removed, added }: Change,
+        watch: &dyn Fn(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.refresh()?;
+        let reads = rebuilt
+            .iter()
+            .map(|(id, view)| Ok((*id, view.definition.reads()?)))
+            .collect::<Result<Vec<_>>>()?;
+        let (mut ids, is_new) =
+            (Vec::new(), drafts.keys().all(|id| !self.catalog.entries.contains_key(id)));
+        let built = added
+            .iter()
+            .filter_map(Entry::materialized)
+            .try_for_each(|view| self.build(view, watch).map(|id| ids.push(id)));
+        let changes = built.and_then(|()| self.rebuild(rebuilt)).or_else(|error| {
+            ids.iter().try_for_each(|id| self.dataflow.remove(*id)).and(Err(error))
+        })?;
+        removed.into_iter().try_for_each(|id| self.remove(id))?;
+        let noted = BTreeSet::from_iter(drafts.keys().chain(&ids).chain(changes.keys()).copied());
+        for (id, reads) in reads {
+            self.catalog.entries.get_mut(&id).expect("it was just planned").reads = reads;
+        }
+        drafts
+            .into_iter()
+            .chain(ids.into_iter().zip(added))
+            .for_each(|(id, entry)| drop(self.catalog.put(id, entry)));
+        self.catalog
+            .upstream(noted.iter().copied())
+            .into_iter()
+            .filter(|id| noted.contains(id))
+            .try_for_each(|id| self.note_whole(id))?;
+        if is_new {
+            return Ok(());
+        }
+        self.journal.note_names(self.catalog.copy_names());
+        self.seal(Input { changes, ..Input::default() }).and_then(|()| self.settle())
+    }
+}

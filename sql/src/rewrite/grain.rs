@@ -1,0 +1,156 @@
+//! Grains of time. Where a view keeps only the day of a time, the day can stand in for the time in
+//! its month or year, or in a comparison with a midnight; not in its hour, and a week in no month.
+
+use arrow::datatypes::{DataType, TimeUnit};
+use chrono::{DateTime, Datelike};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
+use viewmill_plan::function::Planned;
+
+const DAY_MICROS: i64 = 86_400_000_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Grain {
+    /// Counted from 1970.
+    Micros(i64),
+    Week,
+    Months(u32),
+}
+
+impl Grain {
+    fn named(unit: &Expr) -> Option<Self> {
+        Some(match unit.as_literal()?.try_as_str()??.to_lowercase().as_str() {
+            "second" => Self::Micros(1_000_000),
+            "minute" => Self::Micros(60_000_000),
+            "hour" => Self::Micros(3_600_000_000),
+            "day" => Self::Micros(DAY_MICROS),
+            "week" => Self::Week,
+            "month" => Self::Months(1),
+            "quarter" => Self::Months(3),
+            "year" => Self::Months(12),
+            _ => return None,
+        })
+    }
+
+    /// Whether each of its spans lies within one of `coarse`'s.
+    pub fn nests_in(self, coarse: Self) -> bool {
+        match (self, coarse) {
+            (Self::Micros(fine), Self::Micros(coarse)) => coarse % fine == 0,
+            (Self::Micros(fine), _) => DAY_MICROS % fine == 0,
+            (Self::Months(fine), Self::Months(coarse)) => coarse % fine == 0,
+            _ => self == coarse,
+        }
+    }
+
+    fn starts_at(self, micros: i64) -> bool {
+        let day = DateTime::from_timestamp_micros(micros).filter(|_| micros % DAY_MICROS == 0);
+        match self {
+            Self::Micros(length) => micros % length == 0,
+            Self::Week => day.is_some_and(|day| day.weekday() == chrono::Weekday::Mon),
+            Self::Months(count) => {
+                day.is_some_and(|day| day.day() == 1 && day.month0() % count == 0)
+            }
+        }
+    }
+}
+
+/// The time that `expr` is cast from, if the cast is from one kind of time to another.
+fn cast_from<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<&'a Expr> {
+    let inner = match expr {
+        Expr::Cast(cast) => &cast.expr,
+        Expr::ScalarFunction(call) if call.name() == "__cast" => &call.args[0],
+        _ => return None,
+    };
+    let is_time = |expr: &Expr| {
+        matches!(
+            expr.get_type(schema),
+            Ok(DataType::Date32
+                | DataType::Timestamp(TimeUnit::Microsecond | TimeUnit::Nanosecond, _))
+        )
+    };
+    (is_time(expr) && is_time(inner)).then_some(inner)
+}
+
+/// The time that `expr` is the start of the span of, and the grain. None is the time itself.
+pub(super) fn floor<'a>(expr: &'a Expr, schema: &DFSchema) -> (&'a Expr, Option<Grain>) {
+    let (inner, grain) = match (expr, cast_from(expr, schema)) {
+        (_, Some(inner)) if expr.get_type(schema).is_ok_and(|t| t == DataType::Date32) => {
+            (inner, Grain::Micros(DAY_MICROS))
+        }
+        (_, Some(inner)) => return floor(inner, schema),
+        (Expr::ScalarFunction(call), _) => match (call.name(), &call.args[..]) {
+            ("date_trunc", [unit, time]) if let Some(grain) = Grain::named(unit) => (time, grain),
+            (
+                "date_bin",
+                [Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(length)), _), time],
+            ) if length.nanoseconds % 1000 == 0
+                && let Some(micros @ 1..) = Planned::micros(*length) =>
+            {
+                (time, Grain::Micros(micros))
+            }
+            _ => return (expr, None),
+        },
+        _ => return (expr, None),
+    };
+    match floor(inner, schema) {
+        (time, None) => (time, Some(grain)),
+        (time, Some(fine)) if fine.nests_in(grain) => (time, Some(grain)),
+        (time, Some(coarse)) if grain.nests_in(coarse) => (time, Some(coarse)),
+        _ => (inner, Some(grain)),
+    }
+}
+
+/// The operand of `expr` for which the start of its span of `grain` could stand, if there is one.
+pub(super) fn blurred_operand<'a>(
+    expr: &'a Expr,
+    grain: Grain,
+    schema: &DFSchema,
+) -> Option<&'a Expr> {
+    let within = |coarse: Option<Grain>| coarse.is_some_and(|coarse| grain.nests_in(coarse));
+    match expr {
+        Expr::IsNull(time) | Expr::IsNotNull(time) => Some(time),
+        Expr::BinaryExpr(pair) => {
+            let (micros, is_date) = match *pair.right.as_literal()? {
+                ScalarValue::TimestampMicrosecond(micros, _) => (micros?, false),
+                ScalarValue::Date32(days) => (i64::from(days?).checked_mul(DAY_MICROS)?, true),
+                _ => return None,
+            };
+            // To be after a date is to be at or after the next.
+            let edge = match pair.op {
+                Operator::GtEq | Operator::Lt => micros,
+                Operator::Gt | Operator::LtEq if is_date => micros.checked_add(DAY_MICROS)?,
+                _ => return None,
+            };
+            (grain.starts_at(edge)
+                && (!is_date
+                    || grain.nests_in(Grain::Micros(DAY_MICROS))
+                    || !matches!(grain, Grain::Micros(_))))
+            .then_some(&pair.left)
+        }
+        Expr::ScalarFunction(call) if call.name() == "date_part" => {
+            let is_of_day =
+                call.args[0].as_literal()?.try_as_str()??.to_lowercase().ends_with("dow")
+                    || call.args[0].as_literal()?.try_as_str()??.eq_ignore_ascii_case("doy");
+            let part = if is_of_day {
+                Some(Grain::Micros(DAY_MICROS))
+            } else {
+                Grain::named(&call.args[0])
+            };
+            within(part).then_some(&call.args[1])
+        }
+        Expr::ScalarFunction(call)
+            if ["date_trunc", "date_bin"].contains(&call.name()) && call.args.len() == 2 =>
+        {
+            let bare =
+                Expr::ScalarFunction(datafusion::logical_expr::expr::ScalarFunction::new_udf(
+                    call.func.clone(),
+                    vec![call.args[0].clone(), Expr::default()],
+                ));
+            within(floor(&bare, schema).1).then_some(&call.args[1])
+        }
+        _ => cast_from(expr, schema).filter(|_| {
+            expr.get_type(schema).is_ok_and(|t| t == DataType::Date32)
+                && within(Some(Grain::Micros(DAY_MICROS)))
+        }),
+    }
+}

@@ -1,0 +1,153 @@
+//! Whether some tests make another true. "No" only means that it could not be shown.
+
+use std::cmp::Ordering;
+
+use arrow::datatypes::i256;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::utils::{split_binary, split_conjunction};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
+
+pub(super) fn is_comparison(op: Operator) -> bool {
+    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+    matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
+}
+
+/// A value, seen through the casts that widen an exact number for a comparison.
+pub(super) fn uncast<'a>(expr: &'a Expr, schema: &DFSchema) -> &'a Expr {
+    let is_exact =
+        |expr: &Expr| expr.get_type(schema).is_ok_and(|t| t.is_integer() || t.is_decimal());
+    match expr {
+        Expr::Cast(cast) if is_exact(expr) && is_exact(&cast.expr) => uncast(&cast.expr, schema),
+        other => other,
+    }
+}
+
+fn compare(a: &ScalarValue, b: &ScalarValue) -> Option<Ordering> {
+    let number = |value: &ScalarValue| match *value {
+        ScalarValue::Int16(number) => Some((number?.into(), 0)),
+        ScalarValue::Int32(number) => Some((number?.into(), 0)),
+        ScalarValue::Int64(number) => Some((number?.into(), 0)),
+        ScalarValue::Decimal128(number, _, scale) => Some((number?, u32::try_from(scale).ok()?)),
+        _ => None,
+    };
+    let scaled = |digits: i128, places: u32| {
+        i256::from_i128(digits).checked_mul(i256::from_i128(10).checked_pow(places)?)
+    };
+    match (number(a), number(b), a, b) {
+        (Some((a, a_scale)), Some((b, b_scale)), ..) => {
+            Some(scaled(a, b_scale)?.cmp(&scaled(b, a_scale)?))
+        }
+        (.., ScalarValue::Float64(a), ScalarValue::Float64(b)) => {
+            a.as_ref()?.partial_cmp(b.as_ref()?)
+        }
+        _ if a.data_type() == b.data_type()
+            && !viewmill_change::types::has_equal_forms(&a.data_type())
+            && !a.data_type().is_nested() =>
+        {
+            a.partial_cmp(b)
+        }
+        _ => None,
+    }
+}
+
+/// A test of one value against constants, of which it must pass one.
+struct Bound<'a> {
+    value: &'a Expr,
+    op: Operator,
+    constants: Vec<&'a ScalarValue>,
+}
+
+fn bound<'a>(test: &'a Expr, schema: &DFSchema) -> Option<Bound<'a>> {
+    let constant = |expr: &'a Expr| expr.as_literal().filter(|value| !value.is_null());
+    let (value, op, constants) = match test {
+        Expr::BinaryExpr(pair)
+            if is_comparison(pair.op)
+                && !matches!(pair.op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom) =>
+        {
+            (&pair.left, pair.op, vec![constant(&pair.right)?])
+        }
+        Expr::InList(list) if !list.negated => {
+            (&list.expr, Operator::Eq, list.list.iter().map(constant).collect::<Option<_>>()?)
+        }
+        _ => return None,
+    };
+    Some(Bound { value: uncast(value, schema), op, constants })
+}
+
+/// Whether `x known a` makes `x wanted b` true, given how `a` compares with `b`.
+fn follows(known: Operator, order: Ordering, wanted: Operator) -> bool {
+    use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    match (known, wanted) {
+        (Eq, Eq) | (NotEq, NotEq) => order.is_eq(),
+        (Eq, NotEq) => order.is_ne(),
+        (Gt, Gt | GtEq | NotEq) | (Eq | GtEq, GtEq) => order.is_ge(),
+        (Lt, Lt | LtEq | NotEq) | (Eq | LtEq, LtEq) => order.is_le(),
+        (Eq, Gt) | (GtEq, Gt | NotEq) => order.is_gt(),
+        (Eq, Lt) | (LtEq, Lt | NotEq) => order.is_lt(),
+        _ => false,
+    }
+}
+
+fn one_implies(known: &Expr, wanted: &Expr, schema: &DFSchema) -> bool {
+    match (known, wanted) {
+        _ if known == wanted => true,
+        (Expr::BinaryExpr(pair), Expr::IsNotNull(value)) if is_comparison(pair.op) => {
+            !matches!(pair.op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom)
+                && [&pair.left, &pair.right]
+                    .iter()
+                    .any(|side| uncast(side, schema) == value.as_ref())
+        }
+        (Expr::InList(list), Expr::IsNotNull(value)) => {
+            !list.list.is_empty() && uncast(&list.expr, schema) == value.as_ref()
+        }
+        (Expr::Like(like), Expr::IsNotNull(value)) => like.expr == *value,
+        _ => bound(known, schema).zip(bound(wanted, schema)).is_some_and(|(known, wanted)| {
+            let passes = |a: &&ScalarValue| {
+                wanted
+                    .constants
+                    .iter()
+                    .any(|b| compare(a, b).is_some_and(|order| follows(known.op, order, wanted.op)))
+            };
+            known.value == wanted.value && known.constants.iter().all(passes)
+        }),
+    }
+}
+
+/// Whether `wanted` is true of each row of which all of `known` are.
+pub(super) fn implies(known: &[&Expr], wanted: &Expr, schema: &DFSchema) -> bool {
+    /// How deep in ANDs and ORs it looks. The work grows as a power of that.
+    const MAX_DEPTH: usize = 4;
+    within(known, wanted, schema, MAX_DEPTH)
+}
+
+fn within(known: &[&Expr], wanted: &Expr, schema: &DFSchema, depth: usize) -> bool {
+    let (all, any) = (split_conjunction(wanted), split_binary(wanted, Operator::Or));
+    let in_each_case = |test: &&Expr| {
+        let cases = split_binary(test, Operator::Or);
+        cases.len() > 1
+            && cases.iter().all(|case| within(&split_conjunction(case), wanted, schema, depth - 1))
+    };
+    known.iter().any(|test| one_implies(test, wanted, schema))
+        || depth > 0
+            && match (&all[..], &any[..]) {
+                ([_, _, ..], _) => all.iter().all(|part| within(known, part, schema, depth - 1)),
+                (_, [_, _, ..])
+                    if any.iter().any(|part| within(known, part, schema, depth - 1)) =>
+                {
+                    true
+                }
+                _ => known.iter().any(in_each_case),
+            }
+}
+
+/// Whether `test` lets `value` be only one constant.
+pub(super) fn pins(test: &Expr, value: &Expr, schema: &DFSchema) -> bool {
+    match test {
+        Expr::BinaryExpr(pair) if pair.op == Operator::Eq => {
+            uncast(&pair.left, schema) == value
+                && matches!(uncast(&pair.right, schema), Expr::Literal(..) | Expr::Placeholder(_))
+        }
+        Expr::IsNull(null) => null.as_ref() == value,
+        _ => false,
+    }
+}
