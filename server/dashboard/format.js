@@ -6,15 +6,15 @@ import { Exact } from "./api.js";
  * @import { Value } from "./api.js"
  * @typedef {(value: Value) => string | null} Formatter Gives null for a value that it does not suit.
  *
- * @typedef {object} Format The YAML's keys, in which every scalar is text.
+ * @typedef {object} Format The YAML's keys.
  * @property {string} type
- * @property {{type?: string, places?: string}} [decimal_places]
- * @property {string} [hide_group_separator]
+ * @property {{type?: string, places?: number}} [decimal_places]
+ * @property {boolean} [hide_group_separator]
  * @property {string} [abbreviation]
  * @property {string} [currency_code]
  * @property {string} [date_format]
  * @property {string} [time_format]
- * @property {string} [leading_zeros]
+ * @property {boolean} [leading_zeros]
  */
 
 /** The most that every browser's Intl takes. */
@@ -32,7 +32,7 @@ export function instant(time) {
 
 /** @param {Format} format @returns {Intl.NumberFormatOptions} */
 function digits({ type, decimal_places: rule }) {
-  const places = Math.min(MAX_PLACES, Number(rule?.places ?? 2));
+  const places = Math.min(MAX_PLACES, rule?.places ?? 2);
   if (rule?.type === "all") return { maximumFractionDigits: MAX_PLACES };
   if (rule) return { minimumFractionDigits: rule.type === "exact" ? places : 0, maximumFractionDigits: places };
   return type === "currency" ? {} : { maximumFractionDigits: 2 };
@@ -45,7 +45,7 @@ function numbers(format) {
     ...digits(format),
     ...(type === "currency" ? { style: "currency", currency } : type === "percentage" ? { style: "percent" } : {}),
     ...(abbreviation === "compact" || abbreviation === "scientific" ? { notation: abbreviation } : {}),
-    ...(format.hide_group_separator === "true" ? { useGrouping: false } : {}),
+    ...(format.hide_group_separator ? { useGrouping: false } : {}),
     signDisplay: "negative",
   });
   return (value) => {
@@ -67,7 +67,7 @@ function isoWeek(date) {
 /** @param {Format} format @returns {Formatter} */
 function times({ type, date_format: style = "year_month_day", time_format: clock = "locale_hour_minute_second", leading_zeros: zeros }) {
   const month = MONTHS[style];
-  const isPadded = zeros ? zeros === "true" : !month;
+  const isPadded = zeros ?? !month;
   const width = isPadded ? "2-digit" : "numeric";
   const pad = (/** @type {number} */ number) => String(number).padStart(isPadded ? 2 : 1, "0");
   const calendar = new Intl.DateTimeFormat(undefined, { timeZone: "UTC", year: "numeric", month: month === "numeric" ? width : month, day: width });
