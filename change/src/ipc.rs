@@ -1,6 +1,6 @@
 //! Arrow arrays inside serde data, as an Arrow IPC stream.
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
@@ -10,7 +10,9 @@ use serde::{Deserialize, Deserializer, Serializer};
 pub fn serialize<S: Serializer>(arrays: &[ArrayRef], serializer: S) -> Result<S::Ok, S::Error> {
     let encode = || -> Result<Vec<u8>, ArrowError> {
         let batch = RecordBatch::try_from_iter(arrays.iter().map(|array| ("", array.clone())))?;
-        let mut writer = StreamWriter::try_new(Vec::new(), &batch.schema())?;
+        let sizes = arrays.iter().map(|array| array.to_data().get_slice_memory_size());
+        let bytes = sizes.sum::<Result<usize, _>>()? + arrays.len() * (batch.num_rows() / 8 + 512);
+        let mut writer = StreamWriter::try_new(Vec::with_capacity(bytes), &batch.schema())?;
         writer.write(&batch)?;
         writer.into_inner()
     };

@@ -231,7 +231,7 @@ impl KeyTable {
                 arena.warm(slots.iter().copied());
                 let parser = converter.parser();
                 let rows = slots.iter().map(|&slot| parser.parse(arena.get(slot)));
-                converter.convert_rows(rows).expect("this converter made the bytes")
+                crate::decode_rows(converter, rows)
             }
         }
     }

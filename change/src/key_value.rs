@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray};
 use arrow::datatypes::{
-    DataType, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    DataType, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit,
+    TimestampMicrosecondType,
 };
+use arrow::row::{Row, RowConverter};
 
 use crate::types;
 
@@ -20,6 +22,28 @@ pub fn as_key(array: &ArrayRef) -> ArrayRef {
                 .unary::<_, IntervalMonthDayNanoType>(justified),
         ),
     })
+}
+
+/// The columns of rows that `converter` made.
+///
+/// It leaves the least integer under a NULL, on which `date_trunc` overflows, so timestamps get zero.
+pub fn decode_rows<'a>(
+    converter: &RowConverter,
+    rows: impl IntoIterator<Item = Row<'a>>,
+) -> Vec<ArrayRef> {
+    let cleared = |column: ArrayRef| match column.data_type() {
+        DataType::Timestamp(TimeUnit::Microsecond, zone) if column.null_count() > 0 => {
+            let times = column.as_primitive::<TimestampMicrosecondType>();
+            Arc::new(
+                times
+                    .unary_opt::<_, TimestampMicrosecondType>(Some)
+                    .with_timezone_opt(zone.clone()),
+            )
+        }
+        _ => column,
+    };
+    let columns = converter.convert_rows(rows).expect("this converter made the bytes");
+    columns.into_iter().map(cleared).collect()
 }
 
 /// The same values, with every NaN the positive one, which sorts above all numbers.

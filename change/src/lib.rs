@@ -24,7 +24,7 @@ pub use convert::{convert, convert_or_null};
 pub use error::{Code, Error, ErrorCounts, Result, nearest};
 pub use index::warm;
 pub use key_table::{KeyTable, Slot, hash_rows};
-pub use key_value::{as_key, one_nan};
+pub use key_value::{as_key, decode_rows, one_nan};
 pub use options::{OptionList, Secrets, duration};
 pub use parse::{parsed, without_exponent};
 pub use row_set::{RowSet, consolidate};

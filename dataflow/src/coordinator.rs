@@ -215,6 +215,11 @@ impl Dataflow {
         self.errors.get(&view).map_or(Ok(()), ErrorCounts::check)
     }
 
+    /// The views for which [`Self::check`] fails.
+    pub fn failing(&self) -> impl Iterator<Item = RelationId> {
+        self.errors.iter().filter(|(_, errors)| errors.check().is_err()).map(|(view, _)| *view)
+    }
+
     /// The view's rows, each with its count. They are incomplete while [`Self::check`] fails.
     pub fn read(&mut self, view: RelationId) -> Result<Vec<ChangeBatch>> {
         self.look_up(view, None, None)

@@ -39,9 +39,9 @@ pub(crate) struct Reader<'a> {
     pub running: &'a Running<'a>,
 }
 
-/// All that a plan depends on: the catalog's version, the schema, the tables written so far, and
-/// whether it may use other views.
-pub(crate) type Version = (u64, Schema, Vec<RelationId>, Tuning);
+/// All that a plan depends on: the catalog's version, the schema, the tables written so far,
+/// whether it may use other views, and those that are failing.
+pub(crate) type Version = (u64, Schema, Vec<RelationId>, Tuning, BTreeSet<RelationId>);
 
 /// One statement while it runs.
 pub(crate) struct Running<'a> {
@@ -257,9 +257,9 @@ impl Reader<'_> {
     }
 
     pub fn plan(&self, select: &Select) -> Result<Arc<Query>> {
-        let (now_micros, version) = {
+        let (now_micros, version, failing) = {
             let mut state = self.shared.state.lock();
-            (state.refresh()?, state.catalog.version)
+            (state.refresh()?, state.catalog.version, state.dataflow.failing().collect())
         };
         self.running.version.set(version);
         let values = self.running.parameters;
@@ -275,6 +275,7 @@ impl Reader<'_> {
             self.schema.clone(),
             self.overlays.keys().copied().collect(),
             self.running.tuning.get(),
+            failing,
         );
         plans.lock().query(select, values, version, self, now_micros)
     }

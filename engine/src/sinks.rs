@@ -184,6 +184,16 @@ impl State {
             .map_err(|error| error.at(self.catalog.entries[&id].title()))
     }
 
+    /// Begins to close the sinks that have lost their names, and returns their threads.
+    pub fn close_dropped_sinks(&mut self) -> Result<Vec<std::thread::JoinHandle<()>>> {
+        self.settle()?;
+        let ids = self.sinks().map(|(id, ..)| id).filter(|&id| !self.catalog.is_named(id));
+        Ok(Vec::from_iter(ids)
+            .into_iter()
+            .filter_map(|id| self.sink(id)?.start_closing())
+            .collect())
+    }
+
     /// Fails if a sink's destination has.
     pub fn check_sinks(&self) -> Result<()> {
         self.sinks().try_for_each(|(id, _, sink)| {

@@ -129,7 +129,13 @@ impl Transaction {
             let _writers = shared.writers.lock();
             let mut state = shared.state.lock();
             state.commit_overlays(std::mem::take(&mut self.overlays), self.turn.is_some())?;
-            self.turn.take().map_or(Ok(()), |_turn| state.sweep())?;
+            if let Some(_turn) = self.turn.take() {
+                // Queries go on while a dropped sink delivers the last of its changes.
+                let threads = state.close_dropped_sinks()?;
+                drop(state);
+                threads.into_iter().for_each(|thread| drop(thread.join()));
+                shared.state.lock().sweep()?;
+            }
         }
         Ok(())
     }

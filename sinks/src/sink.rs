@@ -132,6 +132,13 @@ impl Sink {
         self.stop(Ending::Close)
     }
 
+    /// Begins to close it, and returns its thread, which can then be waited for under no lock.
+    pub fn start_closing(&mut self) -> Option<std::thread::JoinHandle<()>> {
+        self.check().ok()?;
+        self.update(|status| status.ending = Some(Ending::Close));
+        self.thread.take()
+    }
+
     fn stop(&mut self, ending: Ending) -> Result<()> {
         self.update(|status| status.ending = Some(ending));
         if let Some(thread) = self.thread.take() {

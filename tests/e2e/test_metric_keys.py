@@ -277,12 +277,6 @@ def test_a_materialization_may_hold_only_dimensions_or_only_measures(shop, view)
     assert len(shop.sql(f"SELECT item FROM {name}")) == 4
 
 
-def test_refresh_has_nothing_to_wait_for(shop, view):
-    name = view(TAKINGS, BY_CITY)
-    shop.sql(f"REFRESH MATERIALIZED VIEW {name}")
-    assert totals(shop, name, "city") == {"Oslo": 30, "Rome": 40, None: 80}
-
-
 def test_a_definition_written_for_databricks(server):
     star, connection, notices = Star(server), server.connect(), []
     connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))

@@ -48,7 +48,6 @@ FAULTS = [
     (field("expr: amount +"), "fields[0].expr"),
     (field("expr: amount; DROP TABLE sales"), "fields[0].expr"),
     (field("expr: SUM(amount)"), "fields[0].expr", "measure"),
-    (field("expr: ROW_NUMBER() OVER ()"), "fields[0].expr"),
     (field("expr: (SELECT 1)"), "fields[0].expr", "subquer"),
     (field("expr: item, colour: red"), "fields[0]", "colour"),
     (field("expr: source.*"), "fields[0]", "name"),

@@ -121,7 +121,7 @@ impl Ranking {
         self.groups.first(slots, cut, &mut found);
         let parser = self.converter.parser();
         let rows = found.ends.windows(2).map(|ends| parser.parse(&found.bytes[ends[0]..ends[1]]));
-        let columns = self.converter.convert_rows(rows).expect("this converter made the bytes");
+        let columns = viewmill_change::decode_rows(&self.converter, rows);
         Leaders::from_lengths(found.group_lengths, ChangeBatch::new(columns, found.counts))
     }
 

@@ -86,6 +86,11 @@ impl Reader {
 
     /// A word, number or string, as text.
     pub fn value(&mut self) -> Result<String> {
+        if matches!(self.0.peek_nth_token_ref(1).token, Token::Number(..))
+            && self.0.consume_token(&Token::Minus)
+        {
+            return Ok(format!("-{}", self.value()?));
+        }
         let value = match &self.0.peek_token_ref().token {
             Token::Word(word) => word.value.clone(),
             Token::Number(text, _)

@@ -117,7 +117,7 @@ fn one_implies(known: &Expr, wanted: &Expr, schema: &DFSchema) -> bool {
 pub(super) fn implies(known: &[&Expr], wanted: &Expr, schema: &DFSchema) -> bool {
     /// How deep in ANDs and ORs it looks. The work grows as a power of that.
     const MAX_DEPTH: usize = 4;
-    within(known, wanted, schema, MAX_DEPTH)
+    wanted.as_literal() == Some(&true.into()) || within(known, wanted, schema, MAX_DEPTH)
 }
 
 fn within(known: &[&Expr], wanted: &Expr, schema: &DFSchema, depth: usize) -> bool {

@@ -107,7 +107,7 @@ fn written_out(expr: &Expr, schema: &DFSchema, given: &[Expr]) -> Option<Expr> {
 
 /// `expr` with its operands in a fixed order, where the order does not matter.
 pub(super) fn normal(expr: Expr, schema: &DFSchema) -> Expr {
-    let rank = |operand: &Expr| (operand.column_refs().is_empty(), hash_of(operand));
+    let rank = |operand: &Expr| (operand.as_literal().is_some(), hash_of(operand));
     let compared = |left: Expr, op: Operator, right: Expr| match op
         .swap()
         .filter(|_| op != Operator::And && op != Operator::Or && rank(&left) > rank(&right))
