@@ -15,6 +15,7 @@ use crate::reads::Reader;
 /// Plain views and metric views as they are about to be.
 pub(crate) type Drafts = BTreeMap<RelationId, Entry>;
 
+#[expect(clippy::large_enum_variant, reason = "a view has one")]
 pub(crate) enum Defined {
     Query(Definition),
     Metrics(MetricView),

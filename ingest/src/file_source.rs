@@ -99,7 +99,7 @@ impl FileSource {
         for (_, mark) in shape.marks.iter().filter(|(name, _)| name.starts_with(FILE_MARK)) {
             match cbor::decode::<(Option<ByteBuf>, Bookmark)>(mark)? {
                 (Some(name), bookmark) => {
-                    drop(bookmarks.insert(root.join(OsStr::from_bytes(&name)), bookmark))
+                    bookmarks.insert(root.join(OsStr::from_bytes(&name)), bookmark);
                 }
                 (None, bookmark) => displaced.push(bookmark.origin),
             }

@@ -16,9 +16,12 @@ const STOP_TIME: Duration = Duration::from_secs(2);
 #[derive(Clone, Default)]
 pub(crate) struct Clients(Arc<Registry>);
 
+/// The key that cancels its statement, the means to, and its socket.
+type Client = (i32, Interrupt, Option<TcpStream>);
+
 #[derive(Default)]
 struct Registry {
-    entries: Mutex<HashMap<i32, (i32, Interrupt, Option<TcpStream>)>>,
+    entries: Mutex<HashMap<i32, Client>>,
     last_id: AtomicI32,
     is_stopping: AtomicBool,
 }

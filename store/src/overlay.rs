@@ -16,7 +16,7 @@ pub struct Overlay {
 }
 
 enum Changes {
-    Counted(Bag),
+    Counted(Box<Bag>),
     /// The table's rows that are gone, and the rows that are new.
     Keyed {
         removed: Box<Keyed>,
@@ -41,7 +41,7 @@ impl Overlay {
             (table.types(), || Keyed::new(&table.types(), &table.key).map(Box::new));
         let changes = match table.rows {
             Rows::Keyed(_) => Changes::Keyed { removed: keyed()?, added: keyed()? },
-            _ => Changes::Counted(Bag::new(&types)?),
+            _ => Changes::Counted(Box::new(Bag::new(&types)?)),
         };
         Ok(Self { types, changes })
     }

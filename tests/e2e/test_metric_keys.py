@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from metric_shop import BY_CITY, TABLES, TAKINGS
+from metric_shop import TABLES, TAKINGS
 from metric_star import Star, create, described, headings, running, scans
 
 TOTAL = "measures: [{name: total, expr: SUM(amount)}]"

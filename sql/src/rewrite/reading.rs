@@ -48,6 +48,9 @@ pub(super) fn called(expr: &Expr) -> Option<Called<'_>> {
     })
 }
 
+/// The leaves that are joined to the view, each with its `ON` if the join is outer.
+pub(super) type Conditions = Vec<(usize, Option<Vec<Expr>>)>;
+
 /// One way to read the view.
 pub(super) struct Reading<'a> {
     pub found: &'a Match<'a>,
@@ -140,7 +143,7 @@ impl Reading<'_> {
     }
 
     /// The other leaves in the order in which they are joined, each with its condition.
-    pub fn conditions(&self) -> Result<Vec<(usize, Option<Vec<Expr>>)>, Reason> {
+    pub fn conditions(&self) -> Result<Conditions, Reason> {
         let mut others = self.found.others.clone();
         others.sort_by_key(|&at| self.found.query.leaves[at].on.is_some());
         let on = |tests: &Vec<Expr>| {

@@ -29,7 +29,7 @@ use crate::Relation;
 use crate::relation::Provider;
 use crate::rules::{columns, project, project_as};
 
-use super::reading::{Computed, Reading, Regrouping, called};
+use super::reading::{Computed, Conditions, Reading, Regrouping, called};
 
 const VIEW: &str = "view";
 
@@ -261,7 +261,7 @@ impl Match<'_> {
         &self,
         relation: Relation,
         mut tests: Vec<Expr>,
-        ons: Vec<(usize, Option<Vec<Expr>>)>,
+        ons: Conditions,
         result: Computed,
     ) -> datafusion::common::Result<LogicalPlan> {
         let filtered = |plan: LogicalPlanBuilder, tests: Vec<Expr>| {

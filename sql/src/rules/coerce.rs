@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Union,
+    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Union, WindowFrameBound,
+    WindowFrameUnits,
 };
 use viewmill_change::types;
 use viewmill_plan::function;
@@ -120,6 +121,36 @@ fn expression(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
                 .contains(&call.name())
             {
                 meet(call.args.iter_mut().collect())?;
+            }
+            Vec::new()
+        }
+        // DataFusion has no RANGE over some types. With no offsets, GROUPS is the same frame.
+        Expr::WindowFunction(call) => {
+            let (order, frame) = (call.params.order_by.first(), &mut call.params.window_frame);
+            let order = order.map(|key| key.expr.get_type(schema)).transpose()?;
+            let has_no_range = matches!(
+                order,
+                Some(
+                    DataType::Interval(_)
+                        | DataType::Time64(_)
+                        | DataType::Binary
+                        | DataType::Struct(_)
+                )
+            );
+            if has_no_range
+                && frame.units == WindowFrameUnits::Range
+                && [&frame.start_bound, &frame.end_bound]
+                    .iter()
+                    .all(|bound| bound.is_unbounded() || **bound == WindowFrameBound::CurrentRow)
+            {
+                frame.units = WindowFrameUnits::Groups;
+                for bound in [&mut frame.start_bound, &mut frame.end_bound] {
+                    if let WindowFrameBound::Preceding(none) | WindowFrameBound::Following(none) =
+                        bound
+                    {
+                        *none = ScalarValue::UInt64(None);
+                    }
+                }
             }
             Vec::new()
         }

@@ -16,7 +16,8 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
-use datafusion::optimizer::{Analyzer, Optimizer, OptimizerContext};
+use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
+use datafusion::optimizer::{Analyzer, AnalyzerRule, Optimizer, OptimizerContext};
 use viewmill_change::{Code, Error, types};
 use viewmill_plan::{from_datafusion, function, to_datafusion};
 
@@ -54,6 +55,8 @@ pub(crate) fn prepare(plan: LogicalPlan, clock: Clock) -> Result<LogicalPlan, Er
         let plan = plan.transform_up_with_subqueries(set_operations::rewrite)?.data;
         let plan = subqueries::remove(plan)?;
         check_size(&plan).map_err(to_datafusion)?;
+        // GROUPING() finds its keys by equality, which a key's cast and alias would spoil.
+        let plan = ResolveGroupingFunction::new().analyze(plan, &function::settings())?;
         settle_types(plan.transform_up(coerce::rewrite)?.data, clock)
     };
     rewrite(plan).map_err(from_datafusion)

@@ -22,6 +22,7 @@ pub struct Write {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a statement has one")]
 enum Form {
     Insert(insert::Insert),
     Merge(merge::Merge),

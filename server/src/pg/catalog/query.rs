@@ -11,6 +11,8 @@ use super::from::{Relation, Row, reference};
 use super::value::Value;
 use super::{Interpreter, folded, functions, last_name, unsupported};
 
+type Numbering = OnceCell<(Expr, Vec<i64>)>;
+
 /// What an expression can see.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Scope<'a> {
@@ -21,7 +23,7 @@ pub(super) struct Scope<'a> {
     /// Which element a function that returns a set gives, and the most that any has had.
     pub element: Option<(usize, &'a Cell<Option<usize>>)>,
     /// The row's place in its relation, and each row's number in the one window that a query may have.
-    pub window: Option<(usize, &'a OnceCell<(Expr, Vec<i64>)>)>,
+    pub window: Option<(usize, &'a Numbering)>,
     cte: Option<(&'a str, &'a Relation)>,
 }
 
