@@ -108,8 +108,14 @@ impl Scope {
         let data_type = types::from_sql(&sql_type).map_err(|error| written.blame(error))?;
         // YAML has taken the quotes off a bare string.
         let value = |text: &str| {
+            let is_sql = data_type != DataType::Utf8
+                || text.starts_with('\'')
+                || text.eq_ignore_ascii_case("null");
             crate::parse::expression(text).ok().filter(|expr| {
-                !has(expr, |part| matches!(part, Expr::Identifier(_) | Expr::BinaryOp { .. }))
+                is_sql
+                    && !has(expr, |part| {
+                        matches!(part, Expr::Identifier(_) | Expr::BinaryOp { .. })
+                    })
             })
         };
         let default = map.text("default")?.map(|text| {
@@ -283,10 +289,7 @@ impl Scope {
             }
             _ => false,
         };
-        if has(&expr, |part| matches!(part, Expr::Function(call) if call.over.is_some()))
-            && !has_window
-            && !has(&expr, is_aggregate)
-        {
+        if has(&expr, super::is_window) && !has_window && !has(&expr, is_aggregate) {
             return Err(written
                 .fault("a measure must hold an aggregate without OVER")
                 .with_hint("give the measure a window: list"));

@@ -1,7 +1,7 @@
 //! Writes a query on a metric view out as one on its tables. The view becomes a subquery with a row
 //! for each fact, which has the fields in use and the columns that the measures take.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow;
 
 use arrow::datatypes::DataType;
@@ -27,11 +27,21 @@ pub(crate) struct Locals {
 struct Expander<'a> {
     catalog: &'a dyn Catalog,
     locals: Locals,
-    ctes: BTreeSet<String>,
+    /// The CTEs in scope, and how many there were outside each query that is being visited.
+    ctes: Vec<String>,
+    outer_ctes: Vec<usize>,
+    /// These come into scope once their own queries have been visited.
+    coming_ctes: HashMap<*const ast::Query, String>,
 }
 
 pub(crate) fn expand(query: &mut ast::Query, catalog: &dyn Catalog) -> Result<Locals> {
-    let mut expander = Expander { catalog, locals: Locals::default(), ctes: BTreeSet::new() };
+    let mut expander = Expander {
+        catalog,
+        locals: Locals::default(),
+        ctes: Vec::new(),
+        outer_ctes: Vec::new(),
+        coming_ctes: HashMap::new(),
+    };
     query.visit(&mut expander).break_value().map_or(Ok(expander.locals), Err)
 }
 
@@ -39,14 +49,25 @@ impl VisitorMut for Expander<'_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
-        self.ctes.extend(
-            query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| folded(&cte.alias.name)),
-        );
-        let ast::SetExpr::Select(select) = query.body.as_mut() else {
-            return ControlFlow::Continue(());
-        };
-        self.select(select, &mut query.order_by)
-            .map_or_else(ControlFlow::Break, ControlFlow::Continue)
+        let (outer, own) = (self.ctes.len(), query.with.iter().flat_map(|with| &with.cte_tables));
+        self.outer_ctes.push(outer);
+        self.ctes.extend(own.clone().map(|cte| folded(&cte.alias.name)));
+        if let ast::SetExpr::Select(select) = query.body.as_mut()
+            && let Err(error) = self.select(select, &mut query.order_by)
+        {
+            return ControlFlow::Break(error);
+        }
+        if !query.with.as_ref().is_some_and(|with| with.recursive) {
+            let queries = own.map(|cte| std::ptr::from_ref(cte.query.as_ref()));
+            self.coming_ctes.extend(queries.zip(self.ctes.drain(outer..)));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        self.ctes.truncate(self.outer_ctes.pop().unwrap_or_default());
+        self.ctes.extend(self.coming_ctes.remove(&std::ptr::from_ref(query)));
+        ControlFlow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {

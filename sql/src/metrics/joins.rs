@@ -137,6 +137,10 @@ impl Scope {
                 || !self.view.many(&on).is_empty())
         {
             return Err(node.fault("a join under a one_to_many join must be one_to_many too"));
+        } else if is_many
+            && !matches!(self.view.tables[parent].join, None | Some((_, Matching::Many)))
+        {
+            return Err(node.fault("under a many_to_one join, a one_to_many join's rows would count once for each fact").with_hint("aggregate them in the query of a many_to_one join"));
         }
         let matching = if is_many {
             Matching::Many

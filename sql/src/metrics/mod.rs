@@ -176,6 +176,10 @@ fn is_aggregate(expr: &Expr) -> bool {
         })
 }
 
+fn is_window(expr: &Expr) -> bool {
+    matches!(expr, Expr::Function(call) if call.over.is_some())
+}
+
 fn has(node: &impl ast::Visit, test: impl Fn(&Expr) -> bool) -> bool {
     visit_expressions(node, |expr| {
         if test(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }

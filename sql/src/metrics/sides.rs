@@ -43,11 +43,20 @@ pub(super) fn group_keys(select: &ast::Select, view: &MetricView) -> Vec<Expr> {
                 .filter(|(expr, _)| !super::has(*expr, is_aggregate))
                 .map(|(expr, _)| (*expr).clone()),
         ),
-        GroupByExpr::Expressions(keys, _) => keys.iter().map(meant).collect(),
+        GroupByExpr::Expressions(keys, _) => keys.iter().flat_map(bare).map(meant).collect(),
     };
     keys.sort_by_cached_key(Expr::to_string);
     keys.dedup();
     keys
+}
+
+/// A key without its parentheses, or each key of a list in them.
+fn bare(key: &Expr) -> Vec<&Expr> {
+    match key {
+        Expr::Nested(inner) => bare(inner),
+        Expr::Tuple(parts) => parts.iter().flat_map(bare).collect(),
+        other => vec![other],
+    }
 }
 
 fn name(letter: char, at: usize) -> String {
@@ -130,7 +139,7 @@ impl Writer<'_> {
                     &self.view.windowed[windowed].windows,
                     keys,
                     &filter,
-                ),
+                )?,
                 _ => grouped(
                     keys.to_vec(),
                     'k',
@@ -183,12 +192,27 @@ impl Writer<'_> {
         windows: &[Window],
         keys: &[Expr],
         filter: &Option<Expr>,
-    ) -> Box<ast::Query> {
+    ) -> Result<Box<ast::Query>> {
         let time =
             BTreeSet::from_iter(windows.iter().flat_map(|window| Hole::all(&window.order.expr)));
         let is_timeless = |node: &Expr| {
             self.fields_in(node).iter().all(|field| Hole::all(&field.expr).is_disjoint(&time))
         };
+        // Time is left open for the frames and all else is cut, which one test cannot do by halves.
+        for part in keys.iter().chain(filter.iter().flat_map(conjuncts)) {
+            let (others, timed): (Vec<_>, Vec<_>) = self
+                .fields_in(part)
+                .into_iter()
+                .partition(|field| Hole::all(&field.expr).is_disjoint(&time));
+            if let ([other, ..], [timed, ..]) = (&others[..], &timed[..]) {
+                let what = format!(
+                    "with a window measure, one key or test that names both {} and {}",
+                    timed.name, other.name
+                );
+                return Err(crate::unsupported(what)
+                    .with_hint("give each its own key, or its own test joined by AND"));
+            }
+        }
         let (orders, table) = (
             || (0..windows.len()).map(|at| Expr::Identifier(template::quoted(&name('o', at)))),
             |query, alias| template::derived(query, template::quoted(alias)),
@@ -261,6 +285,6 @@ impl Writer<'_> {
             // An empty frame has no value, even where there are no keys.
             select.having = Some(template::expr("count(*) > 0", []));
         }
-        query
+        Ok(query)
     }
 }

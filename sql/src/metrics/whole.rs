@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 use viewmill_change::Result;
 
 use super::expand::Writer;
+use super::joins::all_of;
 use super::scope::{measure_name, rewrite};
-use super::{Hole, Item, Materialization, is_aggregate, named};
+use super::{Hole, Item, Materialization, has, is_aggregate, is_window, named};
 use crate::Path;
 use crate::ast::{self, Expr, GroupByExpr};
 use crate::syntax::template;
@@ -35,11 +36,18 @@ impl Writer<'_> {
         let mut note = |part: &mut Expr| {
             let name = measure_name(part)?;
             let measure = name.as_ref().and_then(|name| named(&self.view.measures, name));
-            is_plain &= measure.is_some() || !is_aggregate(part);
+            // A window function sees only the groups that the query's filter leaves.
+            is_plain &=
+                measure.map_or(!is_aggregate(part), |measure| !has(&measure.expr, is_window));
             measures.extend(measure.map(|measure| measure.name.clone()));
             Ok(name.is_some())
         };
         rewrite(select, &mut note).and_then(|()| rewrite(order, &mut note))?;
+        // HAVING becomes WHERE, in which an alias means nothing.
+        rewrite(&mut select.having, |part| {
+            is_plain &= !matches!(part, Expr::Identifier(name) if named(&self.view.fields, &name.value).is_none());
+            Ok(measure_name(part)?.is_some())
+        })?;
         let key_name = |key: &Expr| match key {
             Expr::Identifier(name) => Some(name.value.clone()),
             _ => None,
@@ -69,21 +77,31 @@ impl Writer<'_> {
         }) else {
             return Ok(false);
         };
-        let column = |name: &str| template::column(&self.name, name);
+        // Under its own name, a measure would hide an alias of that name.
+        let hidden = |name: &str| {
+            named(&self.view.measures, name).map(|measure| format!("\u{1}m{}", measure.name))
+        };
         let mut read = |part: &mut Expr| {
-            let measure = measure_name(part)?.and_then(|name| named(&self.view.measures, &name));
-            Ok(measure.map(|measure| *part = column(&measure.name)).is_some())
+            let name = measure_name(part)?.and_then(|name| hidden(&name));
+            Ok(name.map(|name| *part = template::column(&self.name, &name)).is_some())
         };
         rewrite(select, &mut read).and_then(|()| rewrite(order, &mut read))?;
         let (items, grouping) = &stored.query;
-        let query =
+        let mut query =
             crate::parse::query(&format!("SELECT {items} FROM {}{grouping}", path.quoted()))?;
+        if let ast::SetExpr::Select(inner) = query.body.as_mut() {
+            for item in &mut inner.projection {
+                if let ast::SelectItem::UnnamedExpr(expr) = item
+                    && let Some(name) = measure_name(expr)?.and_then(|name| hidden(&name))
+                {
+                    *item = template::item(template::take(expr), &name);
+                }
+            }
+        }
         select.from = vec![template::alone(template::derived(query, self.name.clone()))];
-        // Each group is one row. Grouping lets HAVING stay as it is.
-        select.group_by = GroupByExpr::Expressions(
-            grain.iter().chain(&measures).map(|name| column(name)).collect(),
-            Vec::new(),
-        );
+        // Each group is one row already.
+        select.group_by = GroupByExpr::Expressions(Vec::new(), Vec::new());
+        select.selection = all_of(select.selection.take().into_iter().chain(select.having.take()));
         Ok(true)
     }
 }
