@@ -41,7 +41,16 @@ pub(super) fn rewrite(node: LogicalPlan, once: bool) -> Result<Transformed<Logic
         LogicalPlan::Sort(sort) => {
             LogicalPlan::Sort(Sort { expr: sort_keys(sort.expr, sort.input.schema())?, ..sort })
         }
-        LogicalPlan::Limit(limit) => limited(limit)?,
+        LogicalPlan::Limit(mut limit) => {
+            // DataFusion moves a later sort below an OFFSET that has no LIMIT.
+            if let (true, SkipType::Literal(skip @ 1..), FetchType::Literal(None)) =
+                (once, limit.get_skip_type()?, limit.get_fetch_type()?)
+            {
+                limit.fetch =
+                    Some(Box::new(datafusion::logical_expr::lit(ALL.saturating_sub(skip) as i64)));
+            }
+            limited(limit)?
+        }
         LogicalPlan::Window(_) => {
             let call = |expr: Expr, schema: &DFSchema| match expr.unalias_nested().data {
                 Expr::WindowFunction(mut call) => {

@@ -3,6 +3,7 @@
 mod clock;
 mod coerce;
 mod domain;
+mod filters;
 mod fold;
 mod guard;
 mod keys;
@@ -15,7 +16,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
+use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, Projection};
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::optimizer::{Analyzer, AnalyzerRule, Optimizer, OptimizerContext};
 use viewmill_change::{Code, Error, types};
@@ -80,6 +81,22 @@ fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut rules = Optimizer::new().rules;
     rules.retain(|rule| OPTIMIZER_RULES.contains(&rule.name()));
     debug_assert_eq!(rules.len(), OPTIMIZER_RULES.len());
+    for rule in rules.iter_mut().filter(|rule| rule.name() == "push_down_filter") {
+        *rule = Arc::new(filters::LowerFilters);
+    }
+    // DataFusion drops a DISTINCT over rows that it takes for unique, though UNNEST has repeated them.
+    let grouped = |node| match node {
+        LogicalPlan::Distinct(Distinct::All(input)) => {
+            let keys = columns(input.schema());
+            Ok(Transformed::yes(LogicalPlan::Aggregate(Aggregate::try_new(
+                input,
+                keys,
+                Vec::new(),
+            )?)))
+        }
+        other => Ok(Transformed::no(other)),
+    };
+    let plan = plan.transform_up(grouped)?.data;
     let context = OptimizerContext::new_with_config_options(function::settings());
     Optimizer::with_rules(rules).optimize(plan, &context, |_, _| {})
 }
