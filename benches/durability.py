@@ -4,7 +4,6 @@ The input and the data folders are in a temporary folder; TMPDIR chooses its dis
 from the page cache, so a restart is not timed from cold. It needs psycopg and pyarrow.
 """
 
-import argparse
 import json
 import os
 import re
@@ -27,6 +26,8 @@ import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.compute as pc  # type: ignore[import-untyped]
 import pyarrow.csv  # type: ignore[import-untyped]
 import pyarrow.parquet  # type: ignore[import-untyped]
+
+from command import begin, check
 
 HOST = "127.0.0.1"
 SHOPS = 1000
@@ -53,11 +54,6 @@ class Size:
 
 
 QUICK = Size(bulk_rows=40_000, rounds=1, live_rows=5000, passes=30, states=(5000, 50_000))
-
-
-def check(is_true: bool, fault: str) -> None:
-    if not is_true:
-        sys.exit(f"error: {fault}")
 
 
 def print_row(measure: str, result: str, beside: str, ratio: str, target: str, is_met: bool) -> None:
@@ -269,14 +265,7 @@ class Bench:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binary", type=Path, help="the viewmill binary, built with --release")
-    parser.add_argument("--workers", type=int, help="Viewmill's dataflow threads (default: the cores)")
-    parser.add_argument("--quick", action="store_true", help="a small run, which only shows that the benchmark works")
-    arguments = parser.parse_args()
-    check(os.access(arguments.binary, os.X_OK), f"{arguments.binary} is not a program")
-    for name in [name for name in os.environ if name.startswith(("VIEWMILL_", "PG"))]:
-        del os.environ[name]
+    arguments = begin(__doc__)
     program = [str(arguments.binary.resolve()), *([f"--workers={arguments.workers}"] if arguments.workers else [])]
     with tempfile.TemporaryDirectory(prefix="viewmill-bench-") as folder:
         bench = Bench(program, Path(folder), QUICK if arguments.quick else Size())

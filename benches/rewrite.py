@@ -4,8 +4,6 @@ The result cache is off, and rows change before every timed query. Viewmill is a
 this process. It needs psycopg and duckdb, and installs TPC-DS's generator with pip into a temporary folder.
 """
 
-import argparse
-import os
 import random
 import subprocess
 import sys
@@ -19,7 +17,8 @@ from statistics import median
 
 import duckdb
 
-from serve import Database, check, ms, note, rows, start_viewmill
+from command import begin, check
+from serve import Database, ms, note, rows, start_viewmill
 
 SHOPS, DAYS = 100, 100
 UNRELATED_VIEWS = 100
@@ -211,14 +210,7 @@ def tpcds(engines: Engines) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binary", type=Path, help="the viewmill binary, built with --release")
-    parser.add_argument("--workers", type=int, help="threads for Viewmill's dataflow and DuckDB (default: the cores)")
-    parser.add_argument("--quick", action="store_true", help="a small run, which only shows that the benchmark works")
-    arguments = parser.parse_args()
-    check(os.access(arguments.binary, os.X_OK), f"{arguments.binary} is not a program")
-    for name in [name for name in os.environ if name.startswith(("VIEWMILL_", "PG"))]:
-        del os.environ[name]
+    arguments = begin(__doc__, "threads for Viewmill's dataflow and DuckDB")
     with (
         tempfile.TemporaryDirectory(prefix="viewmill-bench-") as folder,
         start_viewmill(arguments.binary, Path(folder), arguments.workers) as (viewmill, _),

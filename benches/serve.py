@@ -4,7 +4,6 @@ Both servers listen on loopback, keep their files in a temporary folder and are 
 libpq with prepared statements. It needs Linux, PostgreSQL's programs and psycopg.
 """
 
-import argparse
 import itertools
 import math
 import os
@@ -29,6 +28,8 @@ from typing import Any
 
 import psycopg
 from psycopg import pq
+
+from command import begin, check
 
 HOST = "127.0.0.1"
 SHOPS = 1000
@@ -93,11 +94,6 @@ QUICK = Size(
     write_gap_seconds=0.1,
     idle_seconds=2,
 )
-
-
-def check(is_true: bool, fault: str) -> None:
-    if not is_true:
-        sys.exit(f"error: {fault}")
 
 
 def note(text: str) -> None:
@@ -473,14 +469,7 @@ def measure(viewmill: Database, postgresql: Database, metrics: str, pgbench: Pat
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binary", type=Path, help="the viewmill binary, built with --release")
-    parser.add_argument("--workers", type=int, help="Viewmill's dataflow threads (default: the cores)")
-    parser.add_argument("--quick", action="store_true", help="a small run, which only shows that the benchmark works")
-    arguments = parser.parse_args()
-    check(os.access(arguments.binary, os.X_OK), f"{arguments.binary} is not a program")
-    for name in [name for name in os.environ if name.startswith(("VIEWMILL_", "PG"))]:
-        del os.environ[name]
+    arguments = begin(__doc__)
     programs = postgresql_programs()
     with (
         tempfile.TemporaryDirectory(prefix="viewmill-bench-") as folder,
