@@ -61,6 +61,7 @@ class Writer:
         self.acknowledged = {name: {} for name in WRITTEN}
         # What the tables hold if the write that the kill cut off was committed.
         self.in_doubt = None
+        self.transactions = 0
 
     def step(self):
         """The next write's statements, and the tables after them."""
@@ -88,6 +89,7 @@ class Writer:
             self.in_doubt = tables
             db.execute(last)
             self.acknowledged, self.in_doubt = tables, None
+            self.transactions += last == "COMMIT"
 
     def check(self, found):
         own = {name: sorted(row for row in rows if row[0] % 2 == self.parity) for name, rows in found.items()}
@@ -229,6 +231,8 @@ class Trial:
         with ThreadPoolExecutor(len(clients) + 1) as pool:
             tasks = [pool.submit(feed), *(pool.submit(until_cut_off, *client) for client in clients)]
             try:
+                # However slow the machine is, the first kill finds something to lose.
+                eventually(self.has_worked)
                 time.sleep(self.chance.uniform(0.05, 1.1))
             finally:
                 self.server.process.kill()
@@ -238,6 +242,9 @@ class Trial:
         assert status == -signal.SIGKILL and "panicked" not in self.server.stderr
         for task in tasks:
             task.result()
+
+    def has_worked(self):
+        return all(writer.transactions >= 5 for writer in self.writers) and any(self.subscriptions)
 
     def model(self):
         """The rows of `totals`, each with a count of 1."""
@@ -351,7 +358,6 @@ def test_nothing_is_lost_and_nothing_is_repeated(tmp_path, broker):
         trial.check_sinks()
         assert trial.server.stop() == 0
         trial.check_sinks()
-        assert all(writer.acknowledged["entries"] for writer in trial.writers) and any(trial.subscriptions)
     finally:
         if trial.server:
             trial.server.kill()
