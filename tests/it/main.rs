@@ -9,6 +9,7 @@ mod kafka;
 mod library;
 mod operators;
 mod peer;
+mod refreshes;
 mod results;
 mod run;
 mod sinks;
