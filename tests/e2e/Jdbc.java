@@ -2,6 +2,8 @@ import java.math.BigDecimal;
 import java.sql.*;
 import java.time.*;
 import java.util.*;
+import java.util.concurrent.*;
+import org.postgresql.PGConnection;
 
 /** Prints what PostgreSQL's JDBC driver finds, as lines of `name=value`, for test_jdbc.py to judge. */
 public class Jdbc {
@@ -110,9 +112,25 @@ public class Jdbc {
         }
     }
 
+    /** The driver cancels only once, which does nothing if the server has not yet begun the statement. */
+    static Object timeout(Connection db, String sql) {
+        ExecutorService again = Executors.newSingleThreadExecutor();
+        again.submit(() -> {
+            while (true) {
+                Thread.sleep(5000);
+                db.unwrap(PGConnection.class).cancelQuery();
+            }
+        });
+        try {
+            return failure(db, sql, 1);
+        } finally {
+            again.shutdownNow();
+        }
+    }
+
     public static void main(String[] arguments) {
         url = arguments[0];
-        show("session", db -> db.isValid(30) + " " + db.getSchema() + " " + db.getTransactionIsolation());
+        show("session", db -> db.isValid(0) + " " + db.getSchema() + " " + db.getTransactionIsolation());
         show("schemas", db -> rows(db.getMetaData().getSchemas(null, "pub%"), "TABLE_SCHEM"));
         show("tables", db -> rows(db.getMetaData().getTables(null, "public", "%",
             new String[] {"TABLE", "VIEW", "MATERIALIZED VIEW"}), "TABLE_NAME", "TABLE_TYPE"));
@@ -132,6 +150,6 @@ public class Jdbc {
         show("pages", Jdbc::pages);
         show("subscription", Jdbc::subscription);
         show("duplicate", db -> failure(db, "INSERT INTO orders VALUES (1, 'a', 'b', 1)", 0));
-        show("timeout", db -> failure(db, arguments[1], 1));
+        show("timeout", db -> timeout(db, arguments[1]));
     }
 }

@@ -1,5 +1,6 @@
 """A Kafka broker on loopback, and an independent client of it."""
 
+import atexit
 import json
 import os
 import socket
@@ -34,8 +35,12 @@ def to_bytes(value: Any) -> bytes | None:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """One that refuses connections until a server asks for it by number. The system gives it to nobody else."""
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return int(holder.getsockname()[1])
 
 
 class Cluster:

@@ -9,14 +9,16 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psycopg
 
-PATIENCE_SECONDS = 30
+# Only ends a wait that would never end.
+PATIENCE_SECONDS = 120
 ANY_PORTS = ("--pg", "127.0.0.1:0", "--http", "127.0.0.1:0")
 
 Variables = Mapping[str, str] | None
@@ -35,7 +37,7 @@ def environment(extra: Variables = None) -> dict[str, str]:
 
 
 def command(
-    *arguments: str | Path, cwd: Path | None = None, env: Variables = None, timeout: float = 60
+    *arguments: str | Path, cwd: Path | None = None, env: Variables = None, timeout: float = PATIENCE_SECONDS
 ) -> subprocess.CompletedProcess[str]:
     """Runs `viewmill ARGUMENTS` to its end, whatever its exit status."""
     return subprocess.run(
@@ -51,7 +53,7 @@ def command(
 
 
 def run(
-    sql: str, *flags: str, cwd: Path | None = None, env: Variables = None, timeout: float = 60
+    sql: str, *flags: str, cwd: Path | None = None, env: Variables = None, timeout: float = PATIENCE_SECONDS
 ) -> list[dict[str, Any]]:
     """The rows that `viewmill run` prints. It must succeed."""
     done = command("run", "--format", "json", *flags, "-c", sql, cwd=cwd, env=env, timeout=timeout)
@@ -128,7 +130,7 @@ class Server:
         stdout, printed = self.process.stdout, ""
         assert stdout
         while True:
-            assert select.select([stdout], [], [], 60)[0], f"no ready line: {self.stderr}"
+            assert select.select([stdout], [], [], PATIENCE_SECONDS)[0], f"no ready line: {self.stderr}"
             line = stdout.readline().decode()
             assert line, f"it exited with {self.process.wait()}: {self.stderr}"
             if line.startswith("viewmill ready "):
@@ -173,6 +175,16 @@ class Server:
     def http(self, method: str, path: str, body: str | bytes | None = None, headers: Variables = None) -> Reply:
         with self.request(method, path, body, headers) as response:
             return Reply(response.status, response.headers, response.read())
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """It does not run during the block, and so sees all that the block does as one step."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def stop(self, number: signal.Signals = signal.SIGTERM) -> int:
         """Its exit status after the signal."""

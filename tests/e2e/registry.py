@@ -11,6 +11,8 @@ from urllib.parse import unquote
 
 import fastavro
 
+from broker import free_port
+
 Answer = tuple[int, dict[str, Any]]
 
 
@@ -23,7 +25,7 @@ class Registry:
         self.schemas: list[dict[str, Any]] = []
         self.subjects: dict[str, list[int]] = {}
         self.requests: list[str] = []
-        self.port = 0
+        self.port = free_port()
         self._lock = threading.Lock()
         self.start()
 
@@ -56,7 +58,6 @@ class Registry:
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
-        self.port = self._server.server_port
         if self.tls:
             self._server.socket = self.tls.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()

@@ -218,7 +218,7 @@ def test_inference_needs_a_subject(topic):
 
 def container(schema, values, codec="null"):
     out = io.BytesIO()
-    fastavro.writer(out, schema, values, codec, sync_interval=300)
+    fastavro.writer(out, schema, values, codec, sync_interval=300, sync_marker=b"m" * 16)
     return out.getvalue()
 
 

@@ -159,7 +159,15 @@ def test_a_full_disk_refuses_writes_and_shows_nothing_unsaved(fill_disk, serve, 
             server.sql(f"INSERT INTO t VALUES ({n}, REPEAT(MD5('{n}'), 100))")
             saved.append(n)
     assert saved and server.sql("SELECT * FROM v") == [(saved,)]
-    assert [row[2] for row in subscriber.execute("FETCH ALL changes WITH (timeout = '30s')")] == saved
+    heard = []
+
+    def fetch():
+        heard.extend(row[2] for row in subscriber.execute("FETCH ALL changes WITH (timeout = '100ms')"))
+        return heard
+
+    # One FETCH may end before it has all that waits.
+    eventually(fetch, saved)
+    assert fetch() == saved
     for statement in ("DELETE FROM t", "CHECKPOINT", "CREATE TABLE late (n INT)"):
         with refused("5", "room"):
             server.sql(statement)

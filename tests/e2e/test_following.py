@@ -2,12 +2,13 @@
 
 import gzip
 import json
+import time
 
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from product import eventually, run
+from product import PATIENCE_SECONDS, eventually, run
 from refusal import refused
 from topics import fresh, rejected
 
@@ -35,7 +36,9 @@ class Folder:
         (self.path / ".saving").rename(self.path / name)
 
     def write_in_place(self, name, text):
-        (self.path / name).write_text(text)
+        # A file that stood empty for long enough between the two steps of this would count as saved so.
+        with self.server.frozen():
+            (self.path / name).write_text(text)
 
     def numbers(self):
         return self.db.execute("SELECT * FROM numbers").fetchone()[0] or []
@@ -74,7 +77,7 @@ def test_new_files_whatever_their_names(follow):
     (folder.path / "sub").mkdir()
     folder.save("sub/z.csv", "n\n3\n")
     folder.comes_to(1, 2, 3)
-    assert folder.source("name, status, records, lag_records, error") == ("t", "running", 3, 0, None)
+    eventually(lambda: folder.source("name, status, records, lag_records, error"), ("t", "running", 3, 0, None))
     with refused("", "connector"):
         folder.db.execute("INSERT INTO t VALUES (4)")
 
@@ -120,7 +123,7 @@ def test_a_file_saved_again_replaces_its_rows_in_one_epoch(follow, how, numbers)
     folder.comes_to(1, 2, 9)
     folder.db.execute("DECLARE changes CURSOR FOR SUBSCRIBE numbers; MOVE ALL changes")
     how(folder, "a.csv", "n\n" + "".join(f"{n}\n" for n in numbers))
-    changes = folder.db.execute("FETCH ALL changes WITH (timeout = '30s')").fetchall()
+    changes = folder.db.execute(f"FETCH ALL changes WITH (timeout = '{PATIENCE_SECONDS}s')").fetchall()
     assert [change[1:] for change in changes] == [(-1, [1, 2, 9]), (1, [*numbers, 9])]
     folder.append("a.csv", "8\n")
     folder.comes_to(*numbers, 8, 9)
@@ -179,12 +182,21 @@ def test_files_that_are_read_whole(follow, tmp_path, ending):
     folder = follow({}, f"format = '{ending.split('.')[0].replace('jsonl', 'json')}'")
     folder.save(f"a.{ending}", encode([1, 2]))
     folder.comes_to(1, 2)
-    slow, data = folder.path / f"b.{ending}", encode([3, 4])
+    slow, data, began = folder.path / f"b.{ending}", encode([3, 4]), time.time()
+
+    def numbers():
+        # Only a file that has been left unreadable for three seconds may stop the table.
+        if folder.source("status") == ("stopped",):
+            assert time.time() - began > 2.9, folder.source("error")
+            folder.db.execute("ALTER TABLE t RESUME")
+        return folder.numbers()
+
     with slow.open("wb", buffering=0) as file:
         file.write(data[:-12])
         folder.save(f"a.{ending}", encode([0]))
-        eventually(lambda: folder.numbers()[:1], [0])
+        eventually(lambda: numbers()[:1], [0])
         file.write(data[-12:])
+    eventually(numbers, [0, 3, 4])
     folder.comes_to(0, 3, 4)
     inferred = run("CREATE TABLE t WITH (connector = 'file', path = 'in'); SELECT n FROM t ORDER BY n", cwd=tmp_path)
     assert inferred == [{"n": 0}, {"n": 3}, {"n": 4}]

@@ -225,6 +225,8 @@ def test_status(server):
 def test_metrics(server, tmp_path):
     (tmp_path / "a.csv").write_text("n\n1\n2\n")
     server.sql("""CREATE TABLE "a""b" WITH (connector = 'file', path = 'a.csv')""")
+    # The source's epoch has ended once a query has its rows.
+    eventually(lambda: server.sql('SELECT COUNT(*) FROM "a""b"'), [(2,)])
     eventually(lambda: metrics(server)['records_total{name="a\\"b"}'], 2)
     before = metrics(server)
     server.sql("INSERT INTO orders (id, shop) VALUES (4, 'east')")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from product import Server
+from product import PATIENCE_SECONDS, Server
 from shop import ENDLESS, SHOP
 
 EXPECTED = {
@@ -34,7 +34,8 @@ def found(tmp_path_factory):
     jar = Path(os.environ.get("POSTGRESQL_JDBC_JAR", "/usr/share/java/postgresql.jar"))
     assert jar.exists(), "install libpostgresql-jdbc-java, or set POSTGRESQL_JDBC_JAR"
     server = Server(tmp_path_factory.mktemp("jdbc"), SHOP, env={"VIEWMILL_ADMIN_PASSWORD": "sesame"})
-    url = f"jdbc:postgresql://{server.host}:{server.pg_port}/shop?user=admin&password=sesame&socketTimeout=30"
+    options = f"user=admin&password=sesame&socketTimeout={PATIENCE_SECONDS}"
+    url = f"jdbc:postgresql://{server.host}:{server.pg_port}/shop?{options}"
     line = ["java", "-Duser.timezone=Asia/Tokyo", "-cp", jar, Path(__file__).with_name("Jdbc.java"), url, ENDLESS]
     try:
         done = subprocess.run(line, capture_output=True, text=True, check=False)

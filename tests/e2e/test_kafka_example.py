@@ -11,7 +11,7 @@ from product import binary, environment
 def test_the_pipeline_prints_its_upsert_topic():
     script = Path(__file__).parents[2] / "examples/pipeline/run"
     env = environment({"VIEWMILL_BIN": binary(), "PIPELINE_VENV": sys.prefix})
-    done = subprocess.run([script], env=env, capture_output=True, text=True, timeout=100, check=False)
+    done = subprocess.run([script], env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     lines, orders = done.stdout.splitlines(), {}
     assert len(lines) == 14

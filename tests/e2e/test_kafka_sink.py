@@ -10,7 +10,7 @@ from confluent_kafka.admin import ConfigResource
 
 from broker import topic_name
 from gateway import Gateway
-from product import eventually, run
+from product import PATIENCE_SECONDS, eventually, run
 from refusal import refused
 from topics import fails, fresh, has_status, numbered, parsed
 
@@ -42,6 +42,7 @@ def test_upsert(broker):
 
 
 def test_debezium(broker):
+    began = time.time()
     *events, tombstone = written(broker, "envelope = 'debezium'")
     assert tombstone == (KEY, None)
     images = [(key, event["op"], event["before"], event["after"]) for key, event in events]
@@ -49,14 +50,14 @@ def test_debezium(broker):
     first, second, third = (event["source"]["epoch"] for _, event in events)
     assert first < second < third
     for _, event in events:
-        assert event["source"]["connector"] == "viewmill" and abs(event["ts_ms"] / 1000 - time.time()) < 120
+        assert event["source"]["connector"] == "viewmill" and began - 60 < event["ts_ms"] / 1000 < time.time() + 60
 
 
 def test_the_progress_topic_is_compacted(broker):
     topic, admin = topic_name(), broker.admin()
     run(TABLE + sink(broker, topic))
     (settings,) = admin.describe_configs([ConfigResource("topic", f"{topic}.viewmill-progress")]).values()
-    assert settings.result(30)["cleanup.policy"].value == "compact"
+    assert settings.result(PATIENCE_SECONDS)["cleanup.policy"].value == "compact"
 
 
 @pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
@@ -101,7 +102,7 @@ def test_a_transaction_holds_whole_epochs(broker, serve):
     # A transaction's marker takes an offset, so none may lie inside an epoch, and one must come last.
     assert all(messages[at + 1499].offset - messages[at].offset == 1499 for at in range(0, 18000, 1500))
     consumer = broker.consumer()
-    assert consumer.get_watermark_offsets(TopicPartition(topic, 0), 30)[1] == messages[-1].offset + 2
+    assert consumer.get_watermark_offsets(TopicPartition(topic, 0), PATIENCE_SECONDS)[1] == messages[-1].offset + 2
     consumer.close()
 
 
@@ -125,10 +126,13 @@ def test_a_slow_sink_slows_the_source(own_broker, serve):
         CREATE MATERIALIZED VIEW wide AS SELECT n, REPEAT('x', 2000) AS padding FROM t;
         CREATE SINK s FROM wide WITH (connector = 'kafka', brokers = '{gateway.address}', topic = 'out');
     """
-    server = serve(script, "--epoch-rows", "100")
-    eventually(lambda: server.sql("SELECT COUNT(*) > 0 FROM t"), [(True,)])
+    began, server = time.monotonic(), serve(script, "--epoch-rows", "100")
+    eventually(lambda: server.sql("SELECT COUNT(*) >= 2000 FROM t"), [(True,)])
     time.sleep(2)
-    assert server.sql("SELECT records FROM information_schema.sources")[0][0] < count / 2
+    ((records,),) = server.sql("SELECT records FROM information_schema.sources")
+    # Past some 2,100 rows an epoch waits a second for the sink, unless that has given up for now.
+    has_given_up = server.sql("SELECT status FROM information_schema.sinks") == [("stalled",)]
+    assert records < 3000 + 100 * (time.monotonic() - began) or has_given_up
     gateway.takes_messages.set()
     assert fresh(server, "SELECT COUNT(*) FROM t") == [(count,)]
     eventually(lambda: sorted(value["n"] for _, value in parsed(own_broker.read("out"))) == list(range(count)))

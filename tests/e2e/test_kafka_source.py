@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 from confluent_kafka import TopicPartition
 
-from product import command, eventually, run
+from product import PATIENCE_SECONDS, command, eventually, run
 from refusal import refused
 from topics import becomes_ready, comes_to, fails, fresh, has_status, numbered, rejected
 
@@ -168,18 +168,18 @@ def test_offsets_are_committed_to_a_group_but_never_taken_from_it(broker, topic)
     option, monitor = f"\"kafka.group.id\" = 'g{topic.name}'", broker.consumer({"group.id": f"g{topic.name}"})
     for _ in range(2):
         assert topic.rows("n INT", option) == numbered(1, 2, 3)
-        assert monitor.committed([TopicPartition(topic.name, 0)], 30)[0].offset == 3
+        assert monitor.committed([TopicPartition(topic.name, 0)], PATIENCE_SECONDS)[0].offset == 3
     monitor.close()
 
 
 def transact(topic, *outcomes):
     producer = topic.broker.producer({"transactional.id": topic.name})
-    producer.init_transactions(30)
+    producer.init_transactions(PATIENCE_SECONDS)
     for n, end in enumerate(outcomes):
         producer.begin_transaction()
         topic.send({"n": n}, producer=producer, partition=0)
         if end:
-            getattr(producer, f"{end}_transaction")(30)
+            getattr(producer, f"{end}_transaction")(PATIENCE_SECONDS)
     return producer
 
 
@@ -199,7 +199,7 @@ def test_an_open_transaction_is_not_read_or_waited_for(topic, serve):
     assert topic.rows() == numbered(0)
     server = serve(topic.table())
     becomes_ready(server)
-    producer.commit_transaction(30)
+    producer.commit_transaction(PATIENCE_SECONDS)
     comes_to(server, 0, 1)
 
 
@@ -222,7 +222,7 @@ def test_added_partitions_are_read_from_their_start(broker, topic, serve, start)
     comes_to(server, 1)
     broker.grow_topic(topic.name, 3)
     topic.send(*numbered(2, 3), partition=2)
-    eventually(lambda: server.sql("SELECT COUNT(*) FROM t"), [(3,)], timeout=15)
+    eventually(lambda: server.sql("SELECT COUNT(*) FROM t"), [(3,)])
 
 
 BAD = {

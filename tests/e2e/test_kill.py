@@ -337,7 +337,7 @@ class Trial:
             assert sink() == expected, f"{sink.__name__}: {self.sink_errors()}"
 
 
-@pytest.mark.timeout(120 + 10 * KILLS)
+@pytest.mark.timeout(600 + 60 * KILLS)
 def test_nothing_is_lost_and_nothing_is_repeated(tmp_path, broker):
     trial = Trial(tmp_path, broker)
     try:

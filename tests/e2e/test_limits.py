@@ -113,15 +113,25 @@ def test_near_the_memory_limit_sources_pause_and_go_on_after_a_drop(serve, tmp_p
         reply = server.http("POST", "/v1/sql", grow)
         return reply.status != 200 and server.sql(status) == [("paused",)] and reply
 
-    eventually(lambda: server.sql("SELECT COUNT(*) FROM lines"), [(1,)])
-    assert_refused(eventually(is_full), 503, "53200", "ballast", "--memory-limit")
-    with lines.open("a") as file:
-        file.write("2\n")
-    assert db.execute("SELECT COUNT(*) FROM lines").fetchone() == (1,)
+    def count():
+        return db.execute("SELECT COUNT(*) FROM lines").fetchone()[0]
+
+    def written():
+        return lines.read_text().count("\n") - 1
+
+    def holds_a_line_back():
+        assert_refused(eventually(is_full), 503, "53200", "ballast", "--memory-limit")
+        with lines.open("a") as file:
+            file.write("2\n")
+        return count() < written()
+
+    eventually(count, 1)
+    # The allocator gives memory back in its own time, which can end a pause.
+    eventually(holds_a_line_back)
     assert db.execute("DELETE FROM notes").rowcount == 1
     assert server.http("GET", "/healthz").status == 200
     assert metrics(server)["memory_bytes"] < 300 * MIB
     db.execute("DROP TABLE ballast")
-    eventually(lambda: server.sql("SELECT COUNT(*) FROM lines"), [(2,)])
-    assert server.sql(status) == [("running",)]
+    eventually(count, written())
+    eventually(lambda: server.sql(status), [("running",)])
     assert db.execute("INSERT INTO notes VALUES (2)").rowcount == 1

@@ -144,11 +144,11 @@ def test_settings_belong_to_the_session(server, db):
 
 def test_what_a_driver_asks_of_the_session(server):
     server.sql("CREATE SCHEMA sales")
-    db = server.connect(dbname="shop", options="-c search_path=sales -c statement_timeout=7s")
+    db = server.connect(dbname="shop", options="-c search_path=sales -c statement_timeout=7min")
     assert db.info.server_version == 150000
     assert db.execute("SELECT version()").fetchone()[0].startswith("PostgreSQL 15")
     asked = "SELECT current_schema(), current_user, current_setting('statement_timeout'), pg_backend_pid()"
-    assert db.execute(asked).fetchone() == ("sales", "admin", "7s", db.info.backend_pid)
+    assert db.execute(asked).fetchone() == ("sales", "admin", "7min", db.info.backend_pid)
 
 
 @pytest.mark.parametrize(

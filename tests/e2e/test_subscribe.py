@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 
 from metrics import metrics
-from product import eventually
+from product import PATIENCE_SECONDS, eventually
 from refusal import refused
 from wire import Wire
 
@@ -46,7 +46,7 @@ def one_epoch(rows, count):
     return taken[0][0], [row[1:] for row in taken]
 
 
-def fetch(db, wait="30s"):
+def fetch(db, wait=f"{PATIENCE_SECONDS}s"):
     return [row[1:] for row in db.execute(f"FETCH ALL changes WITH (timeout = '{wait}')")]
 
 

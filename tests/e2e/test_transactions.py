@@ -1,6 +1,7 @@
 """READ COMMITTED, savepoints, and clients that go away."""
 
 import random
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -180,10 +181,12 @@ def test_the_bank(serve, workers):
         """,
         *("--workers", workers),
     )
+    # Each is set once its reader has seen the balances change, or has failed.
+    witnessed = [threading.Event() for _ in range(2)]
 
     def write(seed):
         db, chance, moved, done = server.connect(), random.Random(seed), Counter(), 0
-        while done < transfers:
+        while done < transfers or not all(event.is_set() for event in witnessed):
             (payer, payee), amount = chance.sample(range(accounts), 2), chance.randint(1, 50)
             try:
                 with db.transaction():
@@ -196,7 +199,7 @@ def test_the_bank(serve, workers):
             done += 1
         return moved
 
-    def read(writers):
+    def read(writers, event):
         db, seen = server.connect(), set()
         while not all(writer.done() for writer in writers):
             rows = db.execute("SELECT held, balances FROM branches, ledger ORDER BY branch").fetchall()
@@ -204,11 +207,15 @@ def test_the_bank(serve, workers):
             assert sum(balances) == accounts * opening
             assert [held for held, _ in rows] == [sum(balances[branch::3]) for branch in range(3)]
             seen.add(tuple(balances))
+            if len(seen) > 1:
+                event.set()
         return seen
 
     with ThreadPoolExecutor(6) as pool:
         writers = [pool.submit(write, seed) for seed in range(4)]
-        readers = [pool.submit(read, writers) for _ in range(2)]
+        readers = [pool.submit(read, writers, event) for event in witnessed]
+        for reader, event in zip(readers, witnessed, strict=True):
+            reader.add_done_callback(lambda _, event=event: event.set())
     expected = [opening + sum(writer.result()[n] for writer in writers) for n in range(accounts)]
     assert all(len(reader.result()) > 1 for reader in readers)
     assert server.sql("SELECT balances FROM ledger") == [(expected,)]

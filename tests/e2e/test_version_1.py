@@ -5,7 +5,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
-from product import eventually
+from product import PATIENCE_SECONDS, eventually
 from topics import parsed
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "version-1"
@@ -27,7 +27,7 @@ def send_events(broker, topic, numbers):
     producer = broker.producer()
     for n in numbers:
         producer.produce(topic, json.dumps({"n": n}), timestamp=4_000_000_000_000 + n)
-    assert producer.flush(30) == 0
+    assert producer.flush(PATIENCE_SECONDS) == 0
 
 
 def variables(folder, broker, topic, out):

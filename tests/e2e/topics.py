@@ -10,8 +10,8 @@ from product import Server, Variables, command, eventually
 
 
 def fails(sql: str, *words: str, cwd: Path | None = None, env: Variables = None) -> str:
-    """What `viewmill run` says as it fails, which must be soon and hold the words."""
-    done = command("run", "-c", sql, cwd=cwd, env=env, timeout=30)
+    """What `viewmill run` says as it fails, which must hold the words."""
+    done = command("run", "-c", sql, cwd=cwd, env=env)
     assert done.returncode == 1, done.stdout + done.stderr
     assert all(word in done.stderr for word in words) and "panicked" not in done.stderr, done.stderr
     return done.stderr

@@ -20,7 +20,7 @@ fn produce(cluster: &Cluster, topic: &str, messages: impl IntoIterator<Item = (V
     for (key, value) in messages {
         producer.send(BaseRecord::to(topic).key(&key).payload(&value)).unwrap();
     }
-    producer.flush(Duration::from_secs(30)).unwrap();
+    producer.flush(Duration::from_secs(120)).unwrap();
 }
 
 #[test]

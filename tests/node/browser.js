@@ -9,7 +9,7 @@ import { isDeepStrictEqual } from "node:util";
 import { chromium } from "playwright-core";
 
 /** Only ends a test that would hang. */
-const PATIENCE_MS = 60_000;
+const PATIENCE_MS = 120_000;
 const FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
 
 export function launch() {
@@ -58,6 +58,13 @@ export function cells(page, parent = "#table") {
 /** Waits for an element to be visible and to say `text`. */
 export async function shows(page, selector, text) {
   await page.locator(selector).filter({ hasText: text }).waitFor();
+}
+
+/** What a chart says of the point under the mouse. A redraw forgets the mouse, so each call moves it there anew. */
+export async function hovered(page, selector) {
+  await page.mouse.move(0, 0);
+  await page.locator(".u-over").hover();
+  return page.locator(selector).allTextContents();
 }
 
 export async function runInConsole(page, sql) {

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { cells, eventually, launch, openPage, shows } from "./browser.js";
+import { cells, eventually, hovered, launch, openPage, shows } from "./browser.js";
 import { startServer } from "./server.js";
 
 const browser = await launch();
@@ -95,13 +95,13 @@ test("filters on fields and measures, the order and the chart are in the link", 
   await page.getByRole("button", { name: /^Shop TEXT/ }).click();
   await page.getByRole("tab", { name: "Chart" }).click();
 
-  const other = await openPage(t, browser, page.url(), { locale: "de-DE" });
-  await other.getByRole("img", { name: "Chart of Revenue by Shop, with 1 values" }).locator(".u-over").hover();
-  await eventually(() => other.locator(".u-value").allTextContents(), ["south", "20,00\u00a0$"]);
+  const other = await openPage(t, browser, await page.evaluate(() => location.href), { locale: "de-DE" });
+  await other.getByRole("img", { name: "Chart of Revenue by Shop, with 1 values" }).waitFor();
+  await eventually(() => hovered(other, ".u-value"), ["south", "20,00\u00a0$"]);
   await eventually(() => other.locator("#metric-sql").textContent(), await page.locator("#metric-sql").textContent());
   for (let left = 4; left > 0; left--) await button(other, "Remove filter").first().click();
   await eventually(async () => (await cells(other)).map(([shop]) => shop), ["north", "south"]);
-  assert.doesNotMatch(other.url(), /filter/);
+  assert.doesNotMatch(await other.evaluate(() => location.href), /filter/);
 });
 
 test("a value that does not fit says why, and leaves no old rows", async (t) => {
@@ -179,7 +179,7 @@ test("the keyboard alone works the explorer, on a narrow screen", async (t) => {
   await page.keyboard.type("north");
   await page.keyboard.press("Enter");
   await eventually(() => cells(page), [["south", "100.0%"]]);
-  assert.equal(await page.evaluate(() => document.documentElement.scrollWidth - document.documentElement.clientWidth), 0);
+  await eventually(() => page.evaluate(() => document.documentElement.scrollWidth - document.documentElement.clientWidth), 0);
   const remove = await button(page, "Remove filter").boundingBox();
   assert.ok(remove.x + remove.width <= 340);
 });

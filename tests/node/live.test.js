@@ -5,7 +5,7 @@ import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, test } from "node:test";
-import { cells, eventually, launch, openPage, runInConsole, shows } from "./browser.js";
+import { cells, eventually, hovered, launch, openPage, runInConsole, shows } from "./browser.js";
 import { startServer } from "./server.js";
 
 const browser = await launch();
@@ -80,8 +80,7 @@ test("markup in values and names stays text", async (t) => {
   assert.equal(await page.locator("#name").textContent(), markup);
   assert.equal(await page.locator("#table th span").first().textContent(), markup);
   await page.getByRole("tab", { name: "Chart" }).click();
-  await page.locator(".u-over").hover();
-  await eventually(() => page.locator(".u-legend :is(.u-label, .u-value)").allTextContents(), [markup, markup, "__proto__", "1"]);
+  await eventually(() => hovered(page, ".u-legend :is(.u-label, .u-value)"), [markup, markup, "__proto__", "1"]);
   await runInConsole(page, `SELECT ${name} FROM t`);
   await shows(page, "#failure", "<img");
   assert.equal(await page.locator("img, i").count(), 0);
@@ -157,7 +156,7 @@ test("the graph runs from a source through a view to a sink", async (t) => {
     CREATE SINK a FROM m WITH (connector = 'null')`);
   const page = await openPage(t, browser, server.url);
   await eventually(() => page.locator(".layer .kind").allTextContents(), ["file source", "materialized view", "null sink"]);
-  assert.equal(await page.locator(".edge").count(), 2);
+  await eventually(() => page.locator(".edge").count(), 2);
   await shows(page, ".node[data-kind=table] .state", /^2 rows · .+B · lag 0$/);
   await shows(page, ".node[data-kind=table] .rate", /^[\d.]+\/s$/);
   await writeFile(join(folder, "b.csv"), "n\nseven\n");

@@ -21,8 +21,12 @@ async function openScores(t, fragment = "", options = {}) {
 }
 
 async function copiedLink(page, panel) {
+  // The toast goes by itself, so the page notes what it said while it could be seen.
+  await page.locator("#toast").evaluate((toast) => {
+    new MutationObserver(() => (window.toasted ||= toast.checkVisibility() && toast.textContent)).observe(toast, { childList: true });
+  });
   await page.locator(panel).getByRole("button", { name: "Copy link" }).click();
-  await shows(page, "#toast", "Link copied");
+  await eventually(() => page.evaluate(() => window.toasted), "Link copied");
   return page.evaluate(() => navigator.clipboard.readText());
 }
 
@@ -130,8 +134,8 @@ test("a narrow screen needs no sideways scrolling of the page", async (t) => {
   const { page } = await openScores(t, "", { viewport: { width: 340, height: 700 } });
   const overflow = () => page.evaluate(() => document.documentElement.scrollWidth - document.documentElement.clientWidth);
   await eventually(() => cells(page), TOTALS);
-  assert.equal(await overflow(), 0);
+  await eventually(overflow, 0);
   await page.getByRole("tab", { name: "Chart" }).click();
   await page.locator("canvas").waitFor();
-  assert.equal(await overflow(), 0);
+  await eventually(overflow, 0);
 });

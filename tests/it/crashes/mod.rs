@@ -133,11 +133,8 @@ fn run(seed: u64, step: usize, lasts: bool) -> bool {
                 .map(|row| vec![row.join("|")]);
         }
         // What could not be saved is not shown either.
-        assert!(
-            seen(&engine).is_err() || seen(&engine) == Ok(models[acknowledged].seen()),
-            "{place}: {:?}",
-            seen(&engine)
-        );
+        let shown = seen(&engine);
+        assert!(shown.is_err() || shown == Ok(models[acknowledged].seen()), "{place}: {shown:?}");
     }
     assert!(disk.has_failed() || acknowledged == script.len(), "{place}");
     let crash = |disk: &Simulated, random: &mut StdRng| {
