@@ -13,17 +13,19 @@ pub struct Bag {
     appended: Vec<ChangeBatch>,
     counted: Option<RowSet>,
     types: Vec<DataType>,
+    total: i64,
 }
 
 impl Bag {
     pub fn new(types: &[DataType]) -> Result<Self> {
         RowSet::new(types)?;
-        Ok(Self { appended: Vec::new(), counted: None, types: types.to_vec() })
+        Ok(Self { appended: Vec::new(), counted: None, types: types.to_vec(), total: 0 })
     }
 
     /// Applies `changes`, and tells `missing` of each row whose count goes below zero, with 1, or
     /// comes back, with -1.
     pub fn update(&mut self, changes: &ChangeBatch, mut missing: impl FnMut(usize, i64)) {
+        self.total = changes.diffs().iter().fold(self.total, |sum, diff| sum.wrapping_add(*diff));
         if self.counted.is_none() && changes.diffs().iter().all(|&diff| diff > 0) {
             return self.append(changes.clone());
         }
@@ -74,6 +76,11 @@ impl Bag {
     /// The rows, with their counts as diffs. A row may be in several batches.
     pub fn batches(&self) -> Vec<ChangeBatch> {
         self.counted.as_ref().map_or_else(|| self.appended.clone(), RowSet::batches)
+    }
+
+    /// How many rows there are, counting each copy.
+    pub fn total(&self) -> i64 {
+        self.total
     }
 
     /// How many rows are stored.

@@ -56,6 +56,7 @@ pub enum Code {
     Damaged,
     TooLong,
     DependsOnCaller,
+    NoPartition,
 }
 
 impl Code {
@@ -102,6 +103,7 @@ impl Code {
             Code::Unreachable => "08006",
             Code::DependsOnCaller => "42K0E",
             Code::TooLong => "22001",
+            Code::NoPartition => "23514",
             Code::Damaged => "XX001",
         }
     }

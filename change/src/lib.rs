@@ -13,6 +13,7 @@ mod key_table;
 mod key_value;
 mod options;
 mod parse;
+pub mod partition;
 mod row_set;
 pub mod text;
 pub mod types;

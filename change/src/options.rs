@@ -112,6 +112,38 @@ impl OptionList {
         self.given.len() == before
     }
 
+    /// As [`Self::set`], for several values.
+    pub fn set_list(&mut self, name: String, values: &[String]) -> bool {
+        self.set(name, serde_json::Value::from(values).to_string())
+    }
+
+    /// An option of one value or of several.
+    pub fn list(&mut self, name: &'static str) -> Option<Vec<String>> {
+        self.text(name).map(|text| serde_json::from_str(&text).unwrap_or(vec![text]))
+    }
+
+    /// An option that NULL or an empty text unsets, and that `read` otherwise makes sense of.
+    pub fn update<T>(
+        &mut self,
+        name: &'static str,
+        target: &mut Option<T>,
+        wanted: &str,
+        read: impl Fn(&str) -> Option<Option<T>>,
+    ) -> Result<()> {
+        match self.text(name) {
+            None => {}
+            Some(text) if text.is_empty() || text.eq_ignore_ascii_case("null") => *target = None,
+            Some(text) => {
+                *target = read(text.trim()).ok_or_else(|| Self::invalid(name, &text, wanted))?
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.given.is_empty()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &(String, String)> {
         self.given.iter()
     }

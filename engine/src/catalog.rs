@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use viewmill_change::{Code, Column, Error, OptionList, RelationId, Result};
+use viewmill_change::partition::{Key, Place};
+use viewmill_change::{ChangeBatch, Code, Column, Envelope, Error, OptionList, RelationId, Result};
 use viewmill_ingest::{Marks, Origin};
 use viewmill_sql::{
     Bindings, ColumnDefinition, DEFAULT_CATALOG, DEFAULT_SCHEMA, Definition, Kind, MetricView,
@@ -13,6 +14,7 @@ use viewmill_sql::{
 use viewmill_store::Table;
 
 use crate::connectors::Connector;
+use crate::refresh::Policy;
 use crate::sources::Feed;
 use crate::stats::Rejections;
 
@@ -69,6 +71,36 @@ impl StoredTable {
     pub fn new(rows: Table, connector: Option<Connector>) -> Self {
         Self { rows, connector, feed: None, intake: Intake::default(), stopped: None, fault: None }
     }
+
+    /// What is to be noted of where `records` came from.
+    pub fn origins_of(&self, records: &[(Origin, ChangeBatch)]) -> Result<Intake> {
+        let mut intake = Intake::default();
+        for (origin, batch) in records
+            .iter()
+            .filter(|_| self.rows.envelope() == Envelope::Append && self.rows.retains())
+        {
+            let Some(partitions) = self.rows.partitions() else {
+                intake.origins.push((*origin, batch.len()));
+                continue;
+            };
+            let (routes, mut counts) =
+                (partitions.scheme.route(batch.columns())?, BTreeMap::<_, usize>::new());
+            routes.rows.iter().for_each(|route| *counts.entry(*route as usize).or_default() += 1);
+            for (route, count) in counts {
+                if let Place::In(key) = &routes.places[route] {
+                    intake.partition_origins.entry(key.clone()).or_default().push((*origin, count));
+                }
+            }
+        }
+        Ok(intake)
+    }
+
+    /// Forgets the origins of the rows of partitions that are gone.
+    pub fn forget_removed(&mut self) {
+        if let Some(partitions) = self.rows.partitions() {
+            self.intake.partition_origins.retain(|key, _| partitions.has(key));
+        }
+    }
 }
 
 /// What a table has taken in, or a further part of that.
@@ -77,6 +109,9 @@ pub(crate) struct Intake {
     pub records: u64,
     /// Where the rows came from, as runs in their order, if a file's rows can be replaced.
     pub origins: Vec<(Origin, usize)>,
+    /// The same for each partition, in a table that has them.
+    #[serde(default)]
+    pub partition_origins: BTreeMap<Key, Vec<(Origin, usize)>>,
     pub marks: Marks,
     pub rejected: Rejections,
 }
@@ -84,11 +119,17 @@ pub(crate) struct Intake {
 impl Intake {
     pub fn absorb(&mut self, later: Self) {
         self.records += later.records;
-        for (origin, count) in later.origins {
-            match self.origins.last_mut() {
-                Some((last, rows)) if *last == origin => *rows += count,
-                _ => self.origins.push((origin, count)),
+        let extend = |runs: &mut Vec<(Origin, usize)>, later: Vec<(Origin, usize)>| {
+            for (origin, count) in later {
+                match runs.last_mut() {
+                    Some((last, rows)) if *last == origin => *rows += count,
+                    _ => runs.push((origin, count)),
+                }
             }
+        };
+        extend(&mut self.origins, later.origins);
+        for (key, runs) in later.partition_origins {
+            extend(self.partition_origins.entry(key).or_default(), runs);
         }
         for (name, mark) in later.marks {
             if mark.is_empty() {
@@ -111,6 +152,7 @@ pub(crate) struct Materialized {
     pub inputs: BTreeSet<RelationId>,
     pub timed: bool,
     pub rewritable: Arc<Rewritable>,
+    pub policy: Policy,
 }
 
 impl Entry {
@@ -208,6 +250,10 @@ pub(crate) struct Catalog {
     pub entries: BTreeMap<RelationId, Entry>,
     /// The materialized views, each after those that it reads.
     pub order: Vec<RelationId>,
+    /// The same in groups, each of which reads gates only in earlier ones.
+    pub stages: Vec<Vec<RelationId>>,
+    /// The tables that have partitions.
+    pub partitioned: Vec<RelationId>,
     /// Grows with each change that could alter a plan.
     pub version: u64,
     pub last_id: RelationId,
@@ -222,6 +268,8 @@ impl Catalog {
             names: BTreeMap::new(),
             entries: BTreeMap::new(),
             order: Vec::new(),
+            stages: Vec::new(),
+            partitioned: Vec::new(),
             version: 0,
             last_id: 0,
             has_metric_views: false,
@@ -332,7 +380,8 @@ impl Catalog {
 
     pub fn remove(&mut self, id: RelationId) -> Option<Entry> {
         self.version += 1;
-        self.order.retain(|&other| other != id);
+        let lists = self.stages.iter_mut().chain([&mut self.order, &mut self.partitioned]);
+        lists.for_each(|list| list.retain(|&other| other != id));
         self.names.retain(|_, other| *other != id);
         self.entries.remove(&id)
     }
@@ -341,10 +390,43 @@ impl Catalog {
         self.has_metric_views = self.entries.values().any(|entry| entry.metric_view().is_some());
         self.order = self.upstream(self.entries.keys().copied());
         self.order.retain(|id| self.entries[id].materialized().is_some());
+        let is_partitioned =
+            |entry: &Entry| entry.table().is_some_and(|table| table.rows.partitions().is_some());
+        self.partitioned = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| is_partitioned(entry))
+            .map(|(id, _)| *id)
+            .collect();
+        // The first stage that can read each view.
+        let mut readable = BTreeMap::<RelationId, usize>::new();
+        self.stages.clear();
+        for (&id, view) in
+            self.order.iter().filter_map(|id| Some((id, self.entries[id].materialized()?)))
+        {
+            let stage = view
+                .inputs
+                .iter()
+                .filter_map(|input| readable.get(input).copied())
+                .max()
+                .unwrap_or(0);
+            self.stages.resize(self.stages.len().max(stage + 1), Vec::new());
+            self.stages[stage].push(id);
+            readable.insert(id, stage + usize::from(view.policy.has_gate));
+        }
     }
 
     /// `ids` and all that they read, each after what it reads.
     pub fn upstream(&self, ids: impl IntoIterator<Item = RelationId>) -> Vec<RelationId> {
+        self.upstream_until(ids, |_| false)
+    }
+
+    /// As [`Self::upstream`], without looking under those at which it `ends`.
+    pub fn upstream_until(
+        &self,
+        ids: impl IntoIterator<Item = RelationId>,
+        ends: impl Fn(RelationId) -> bool,
+    ) -> Vec<RelationId> {
         let (mut order, mut seen) = (Vec::new(), BTreeSet::new());
         let mut stack: Vec<(RelationId, bool)> = ids.into_iter().map(|id| (id, false)).collect();
         stack.reverse();
@@ -353,7 +435,7 @@ impl Catalog {
                 order.push(id);
             } else if let Some(entry) = self.entries.get(&id).filter(|_| seen.insert(id)) {
                 stack.push((id, true));
-                stack.extend(entry.reads.keys().map(|&read| (read, false)));
+                stack.extend(entry.reads.keys().filter(|_| !ends(id)).map(|&read| (read, false)));
             }
         }
         order

@@ -311,7 +311,13 @@ impl Client {
                 Loading::Inserts => session.transaction.stage(&mut shared.state.lock(), id, edit),
                 _ => {
                     let mut state = shared.state.lock();
-                    state.catalog.table_mut(id)?.rows.check_counted(&edit.added)?;
+                    if edit.added.iter().flat_map(|rows| rows.diffs()).any(|&diff| diff < 0) {
+                        state
+                            .catalog
+                            .table_mut(id)?
+                            .rows
+                            .check_counted(&viewmill_change::consolidate(&edit.added)?)?;
+                    }
                     state.append(id, edit.added, loading == Loading::Diffs).map(drop)
                 }
             }

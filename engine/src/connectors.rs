@@ -163,6 +163,7 @@ impl Recipe {
                 retains,
                 may_grow: self.may_grow,
                 marks: &self.marks,
+                fence: tally.fence.clone(),
             };
             Ok(if is_kafka {
                 Box::new(KafkaSource::new(options, shape, follower.clone())?)

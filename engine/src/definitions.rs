@@ -2,8 +2,8 @@
 
 use std::path::Path as FilePath;
 
-use viewmill_change::{Code, Envelope, Result};
-use viewmill_sql::{Edit, Kind, Path, Statement};
+use viewmill_change::{Code, Envelope, RelationId, Result};
+use viewmill_sql::{Edit, Kind, PartitionChange, Path, Statement, ViewChange};
 
 use crate::Session;
 use crate::reads::{Overlays, Reader, Running};
@@ -19,6 +19,7 @@ impl Session {
         self.check_writable()?;
         let shared = self.engine.0.clone();
         if shared.log.is_some() && self.is_repeated(&statement, sql) {
+            self.is_resumed = true;
             return Ok(());
         }
         self.transaction.take_turn(&shared, &|| running.check())?;
@@ -36,6 +37,8 @@ impl Session {
             Statement::CreateSink(_) => Some("CREATE SINK"),
             Statement::AddColumn { .. }
             | Statement::SetOptions { .. }
+            | Statement::AlterPartitions { .. }
+            | Statement::AlterView { .. }
             | Statement::Resume { .. } => Some("ALTER"),
             _ => None,
         };
@@ -43,13 +46,41 @@ impl Session {
             self.transaction.leave(&shared, what)?;
             self.transaction.take_turn(&shared, &|| running.check())?;
         }
+        if let Statement::AlterPartitions {
+            table,
+            change: PartitionChange::Drop { .. } | PartitionChange::Truncate(_),
+        } = &statement
+        {
+            let id = shared.state.lock().catalog.find(table, &self.schema)?;
+            self.reader(running).wait_for_tables_under([id])?;
+        }
         self.writing(|session| session.apply(statement, sql, running, folder))
     }
 
     /// Whether the statement is part of what the data folder already holds, as when a script is run again.
     fn is_repeated(&self, statement: &Statement, sql: &str) -> bool {
-        let catalog = &self.engine.0.state.lock().catalog;
+        let state = self.engine.0.state.lock();
+        let catalog = &state.catalog;
+        let holds = |id: &RelationId| viewmill_sql::holds_statement(&catalog.entries[id].sql, sql);
+        // A view that was there at the start may have another name than it was made with.
+        let is_in_stored_view = |path: &Path| {
+            let name = path.complete(&self.schema);
+            let is_near = |id: &&RelationId| {
+                **id <= state.last_stored_id
+                    && catalog.is_named(**id)
+                    && catalog.entries[id].name.schema == name.schema
+            };
+            catalog.order.iter().filter(is_near).any(holds)
+        };
         let path = match statement {
+            Statement::CreateView(create) if is_in_stored_view(&create.path) => return true,
+            Statement::AlterView { view, change } => {
+                let has_name = catalog.find(view, &self.schema).is_ok();
+                return self.is_resumed
+                    && (!has_name
+                        || matches!(change, ViewChange::Swap(_) | ViewChange::Rename(_)))
+                    && is_in_stored_view(view);
+            }
             Statement::CreateSchema { path, .. } => {
                 return self.schema_of(path).is_ok_and(|schema| catalog.schemas.contains(&schema));
             }
@@ -61,9 +92,7 @@ impl Session {
             Statement::AddColumn { table, .. } => table,
             _ => return false,
         };
-        catalog
-            .find(path, &self.schema)
-            .is_ok_and(|id| viewmill_sql::holds_statement(&catalog.entries[&id].sql, sql))
+        catalog.find(path, &self.schema).is_ok_and(|id| holds(&id))
     }
 
     fn apply(
@@ -92,6 +121,13 @@ impl Session {
             Statement::SetOptions { table, options } => {
                 reader.set_options(&table, options, sql, folder)
             }
+            Statement::AlterPartitions { table, change } => {
+                reader.alter_partitions(&table, change, self.is_resumed)
+            }
+            Statement::AlterView { view, change } => state
+                .lock()
+                .alter_view(&view, change, sql, &self.schema)
+                .map(|notices| running.warnings.borrow_mut().extend(notices)),
             Statement::Resume { table, skip } => reader.resume(&table, skip),
             Statement::CreateSchema { path, if_not_exists } => {
                 let schema = self.schema_of(&path)?;

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch, StringArray};
+use arrow::array::{
+    ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch, StringArray,
+    TimestampMicrosecondArray,
+};
 use viewmill_change::{Envelope, RelationId, Result, types};
 use viewmill_sql::{ColumnDefinition, Kind, Rows};
 
 use crate::catalog::{Body, Entry, Schema};
 use crate::epochs::State;
 
-pub(crate) const SYSTEM_TABLES: [&str; 10] = [
+pub(crate) const SYSTEM_TABLES: [&str; 12] = [
     "schemata",
     "tables",
     "columns",
@@ -20,6 +23,8 @@ pub(crate) const SYSTEM_TABLES: [&str; 10] = [
     "rejected_records",
     "table_constraints",
     "key_column_usage",
+    "partitions",
+    "task_runs",
 ];
 
 /// Builds a result with one row for each of some items, a column at a time.
@@ -43,14 +48,29 @@ impl<T> Listing<T> {
         self.maybe(name, |item| Some(value(item).to_string()))
     }
 
-    fn number(mut self, name: &str, value: impl Fn(&T) -> Option<i64>) -> Self {
+    pub fn flag(mut self, name: &str, value: impl Fn(&T) -> Option<bool>) -> Self {
+        self.columns
+            .push((name.into(), Arc::new(self.items.iter().map(value).collect::<BooleanArray>())));
+        self
+    }
+
+    /// From microseconds since 1970.
+    pub fn time(mut self, name: &str, value: impl Fn(&T) -> Option<i64>) -> Self {
+        self.columns.push((
+            name.into(),
+            Arc::new(self.items.iter().map(value).collect::<TimestampMicrosecondArray>()),
+        ));
+        self
+    }
+
+    pub fn number(mut self, name: &str, value: impl Fn(&T) -> Option<i64>) -> Self {
         self.columns
             .push((name.into(), Arc::new(self.items.iter().map(value).collect::<Int64Array>())));
         self
     }
 
     /// The three parts of a name.
-    fn named(self, entry: impl Fn(&T) -> &Entry) -> Self {
+    pub fn named(self, entry: impl Fn(&T) -> &Entry) -> Self {
         self.text("table_catalog", |item| entry(item).name.catalog.clone())
             .text("table_schema", |item| entry(item).name.schema.clone())
             .text("table_name", |item| entry(item).name.name.clone())
@@ -84,7 +104,7 @@ fn column_details<T>(
 }
 
 impl State {
-    fn all(&self, wanted: impl Fn(&Entry) -> bool) -> Listing<(RelationId, &Entry)> {
+    pub fn all(&self, wanted: impl Fn(&Entry) -> bool) -> Listing<(RelationId, &Entry)> {
         Listing::of(
             self.catalog
                 .names
@@ -99,10 +119,13 @@ impl State {
     }
 
     /// One of [`SYSTEM_TABLES`].
-    pub fn system_table(&self, name: &str) -> Rows {
+    pub fn system_table(&self, name: &str) -> Result<Rows> {
         let error = |id: RelationId| self.check(id).err().map(|error| error.message().to_string());
         let word = |entry: &Entry, option: &str| entry.connector()?.word(&self.catalog, option);
-        match name {
+        let late = |entry: &Entry| Some(entry.table()?.rows.partitions()?.late_records as i64);
+        Ok(match name {
+            "partitions" => self.list_partitions(None)?,
+            "task_runs" => self.list_runs(),
             "schemata" => Listing::of(&self.catalog.schemas)
                 .text("catalog_name", |s| s.0.clone())
                 .text("schema_name", |s| s.1.clone())
@@ -113,6 +136,7 @@ impl State {
                 .text("table_type", |(_, entry)| {
                     entry.kind().to_string().replace("table", "base table").to_uppercase()
                 })
+                .number("expired_records", |item| late(item.1))
                 .rows(),
             "columns" => {
                 let entries = self.all(|_| true).items.into_iter();
@@ -128,14 +152,7 @@ impl State {
                 .named(|item| item.1)
                 .text("view_definition", |item| item.1.sql.clone())
                 .rows(),
-            "materialized_views" => self
-                .all(|entry| entry.kind() == Kind::MaterializedView)
-                .named(|item| item.1)
-                .text("name", |item| item.1.name.clone())
-                .text("status", |item| if error(item.0).is_some() { "failing" } else { "fresh" })
-                .maybe("error", |item| error(item.0))
-                .text("definition", |item| item.1.sql.clone())
-                .rows(),
+            "materialized_views" => self.list_views(),
             "sources" => {
                 let tables = self
                     .all(|_| true)
@@ -164,6 +181,7 @@ impl State {
                         item.2.trouble().map(|(_, cause)| cause.message().into()).or(error(item.0))
                     })
                     .number("skipped_records", |item| Some(item.2.intake.rejected.count as i64))
+                    .number("expired_records", |item| late(item.1))
                     .rows()
             }
             "rejected_records" => {
@@ -228,13 +246,13 @@ impl State {
                 })
                 .maybe("error", |item| self.sink_error(item.0))
                 .rows(),
-        }
+        })
     }
 
     /// The names of one kind, in one schema or in all.
     pub fn show(&self, kind: Kind, schema: Option<Schema>) -> Result<Rows> {
         if kind == Kind::Schema {
-            return Ok(self.system_table("schemata"));
+            return self.system_table("schemata");
         }
         schema.iter().try_for_each(|schema| self.catalog.check_schema(schema))?;
         let is_inside = |entry: &Entry| {

@@ -118,6 +118,8 @@ impl State {
         }
         let entry = self.catalog.remove(id).expect("it exists");
         self.changed_at.remove(&id);
+        let gate = self.refreshers.remove(&id).and_then(|refresher| refresher.gate);
+        self.journal.waste(gate.map_or(0, |gate| gate.size().1));
         self.journal.note_removal(id);
         self.journal.waste(entry.table().map_or(0, |table| table.rows.size().1));
         if entry.materialized().is_some() && self.journal.is_durable() {

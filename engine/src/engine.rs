@@ -86,6 +86,9 @@ impl Engine {
             dataflow: Dataflow::start(transport, on_epoch)?,
             outlets: Vec::new(),
             changed_at: Default::default(),
+            refreshers: Default::default(),
+            alarm_micros: None,
+            last_stored_id: 0,
             epoch: 0,
             now_micros: 0,
             options,
@@ -227,7 +230,7 @@ pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || Error::catch(work))
 }
 
-/// Seals an epoch whenever a row is due to enter or leave a view, until the engine is dropped.
+/// Seals an epoch whenever a row, an expiry or a refresh falls due, until the engine is dropped.
 fn keep_time(shared: &Weak<Shared>, alarms: &Receiver<()>) {
     /// Rows that fall due this close together share an epoch. A read never waits for it.
     const MIN_WAIT: Duration = Duration::from_millis(10);
@@ -249,7 +252,7 @@ fn keep_time(shared: &Weak<Shared>, alarms: &Receiver<()>) {
             if woken.is_ok() { state.settle().map(|()| state.now_micros) } else { state.refresh() };
         let micros = now
             .ok()
-            .zip(state.dataflow.deadline())
+            .zip(state.deadline())
             .map(|(now, deadline)| deadline.saturating_sub(now).max(0));
         wait = micros.map(|micros| Duration::from_micros(micros as u64).clamp(MIN_WAIT, MAX_WAIT));
     }

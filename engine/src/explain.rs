@@ -23,9 +23,15 @@ impl State {
         };
         explainer.explain(&view.kept.plan, 0);
         let mut lines = explainer.lines;
-        if let Some(size) = explainer.sizes.next() {
+        let gate = self
+            .gate(id)
+            .map(|gate| gate.size())
+            .map(|(rows, bytes)| ("gate", StateSize { rows, bytes }));
+        for (name, size) in
+            explainer.sizes.next().map(|size| ("stored rows", size)).into_iter().chain(gate)
+        {
             lines.iter_mut().for_each(|line| line.insert_str(0, "  "));
-            lines.insert(0, format!("stored rows{}", held(size)));
+            lines.insert(0, format!("{name}{}", held(size)));
         }
         Ok(Listing::of(lines).text("plan", String::clone).rows())
     }

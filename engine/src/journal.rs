@@ -16,12 +16,13 @@ use viewmill_change::{
 use viewmill_dataflow::Saved;
 use viewmill_sinks::{Setting, Waiting};
 use viewmill_sql::{Bindings, Name, ViewPlan};
-use viewmill_store::Log;
+use viewmill_store::{Log, Partitions};
 
 use crate::catalog::{Body, Intake, Names, SinkDefinition};
 use crate::connectors::Connector;
 use crate::epochs::{Input, State};
 use crate::outlets::SavedOutlet;
+use crate::refresh::{Agenda, Policy, SavedGate};
 
 /// A shorter log is never worth a checkpoint.
 const MIN_LOG_BYTES: u64 = 1 << 20;
@@ -75,13 +76,28 @@ pub(crate) enum Record {
     Backlog(RelationId, Waiting),
     Delivered(RelationId, Option<Epoch>),
     Removal(RelationId),
+    /// A table's partitions, which its rows are in.
+    Partitions(RelationId, Box<Partitions>),
+    /// A view's refreshes. If it has a gate, the parts of that follow.
+    Agenda(RelationId, Box<Agenda>),
+    Gate(RelationId, SavedGate),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Stored {
-    Table { key: Vec<usize>, envelope: Envelope, retain: bool, connector: Option<Connector> },
+    Table {
+        key: Vec<usize>,
+        envelope: Envelope,
+        retain: bool,
+        connector: Option<Connector>,
+    },
     View,
-    Materialized { kept: ViewPlan, layout: Vec<Column> },
+    Materialized {
+        kept: ViewPlan,
+        layout: Vec<Column>,
+        #[serde(default)]
+        policy: Box<Policy>,
+    },
     Sink(SinkDefinition),
     Connection(OptionList),
 }
@@ -225,6 +241,24 @@ impl State {
         Ok(())
     }
 
+    /// Notes a view's refreshes and its gate.
+    pub fn note_refresher(&mut self, id: RelationId) -> Result<()> {
+        if self.journal.is_durable() {
+            let records = self.refresher(id)?;
+            self.journal.noted.extend(records);
+        }
+        Ok(())
+    }
+
+    fn refresher(&self, id: RelationId) -> Result<Vec<Record>> {
+        let agenda = self
+            .refreshers
+            .get(&id)
+            .map(|refresher| Record::Agenda(id, Box::new(refresher.agenda.clone())));
+        let gate = self.gate(id).map_or(Ok(Vec::new()), |gate| gate.save())?;
+        Ok(agenda.into_iter().chain(gate.into_iter().map(|part| Record::Gate(id, part))).collect())
+    }
+
     fn definition(&self, id: RelationId) -> Record {
         let entry = &self.catalog.entries[&id];
         let body = Box::new(match &entry.body {
@@ -235,9 +269,11 @@ impl State {
                 connector: table.connector.clone(),
             },
             Body::View(_) | Body::Metrics(_) => Stored::View,
-            Body::Materialized(view) => {
-                Stored::Materialized { kept: view.kept.clone(), layout: view.layout.clone() }
-            }
+            Body::Materialized(view) => Stored::Materialized {
+                kept: view.kept.clone(),
+                layout: view.layout.clone(),
+                policy: Box::new(view.policy.clone()),
+            },
             Body::Sink(sink) => Stored::Sink(sink.clone()),
             Body::Connection(options) => Stored::Connection(options.clone()),
         });
@@ -261,6 +297,12 @@ impl State {
                     intake: table.intake.clone(),
                     is_whole: table.rows.is_whole(),
                 });
+                records.extend(
+                    table
+                        .rows
+                        .partitions()
+                        .map(|partitions| Record::Partitions(id, Box::new(partitions.clone()))),
+                );
                 records
                     .extend(table.rows.batches()?.into_iter().map(|rows| Record::Rows(id, rows)));
             }
@@ -273,6 +315,7 @@ impl State {
                         state.rows,
                     )]),
                 );
+                records.extend(self.refresher(id)?);
             }
             _ => {}
         }

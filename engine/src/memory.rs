@@ -79,9 +79,13 @@ impl State {
             if let Some((rows, bytes)) = entry.table().map(|table| table.rows.size()) {
                 by_relation.insert(id, StateSize { rows, bytes });
             } else if entry.materialized().is_some() {
+                let (rows, bytes) = self.gate(id).map(|gate| gate.size()).unwrap_or_default();
                 by_relation.insert(
                     id,
-                    self.dataflow.measure(id)?.into_iter().fold(StateSize::default(), |a, b| a + b),
+                    self.dataflow
+                        .measure(id)?
+                        .into_iter()
+                        .fold(StateSize { rows, bytes }, |a, b| a + b),
                 );
             }
         }

@@ -48,8 +48,9 @@ impl Entry {
                 &part.query,
             );
             let sql = format!(
-                "CREATE MATERIALIZED VIEW {} AS SELECT {items} FROM {}{grouping}",
+                "CREATE MATERIALIZED VIEW {}{} AS SELECT {items} FROM {}{grouping}",
                 quoted(&name),
+                self.metric_view().map_or("", |view| &view.refresh),
                 quoted(&self.name)
             );
             (name, sql)
@@ -112,7 +113,7 @@ impl Reader<'_> {
             else {
                 unreachable!("it was written as one")
             };
-            self.view_entry(name.clone(), &sql, &create.query, &[], true, None)
+            self.view_entry(name.clone(), &sql, &create.query, &[], Some(create.storage), None)
                 .map_err(|error| error.unplaced().at(format_args!("materialization \"{name}\"")))
         };
         owner.materializations().map(plan).collect()
@@ -173,11 +174,9 @@ impl State {
             });
         }
         for (name, sql) in entry.materializations() {
-            let status = self.catalog.names.get(&name).map(|id| {
-                self.check(*id).map_or_else(
-                    |error| format!("failing: {}", error.message()),
-                    |()| "fresh".into(),
-                )
+            let status = self.catalog.names.get(&name).map(|id| match self.view_status(*id) {
+                (status, Some(error)) => format!("{status}: {}", error.message()),
+                (status, None) => status.into(),
             });
             lines.push(Line {
                 name: name.to_string(),

@@ -52,6 +52,7 @@ impl State {
                 .filter(|view| !view.inputs.is_disjoint(relations))?;
             let is_usable = self.dataflow.check(*id).is_ok()
                 && self.catalog.is_named(*id)
+                && self.lag(*id).is_none()
                 && view.inputs.iter().all(|input| {
                     *is_clear
                         .entry(*input)
@@ -144,6 +145,7 @@ impl Session {
                     && state.halts(*id).is_empty()
             };
             state.catalog.version == running.version.get()
+                && cached.relations == relations
                 && cached.relations.iter().all(is_unchanged)
         };
         if let Some(cached) = shared.cache.lock().get(&key).filter(is_fresh) {
@@ -234,7 +236,8 @@ impl Session {
                     format!("it reads {}, which is not used", catalog.entries[under].name)
                 }
                 None => state
-                    .obstacle(id, &self.transaction.overlays)
+                    .lag(id)
+                    .or(state.obstacle(id, &self.transaction.overlays))
                     .or(choices.skipped.get(&id).cloned())
                     .unwrap_or(view.rewritable.usual_reason().into()),
             };

@@ -21,7 +21,9 @@ use crate::catalog::{Body, Entry, Schema};
 use crate::describe::SYSTEM_TABLES;
 use crate::engine::Shared;
 use crate::epochs::State;
+use crate::partitions::{check_filter, sifted};
 use crate::redefine::Drafts;
+use crate::refresh::Gate;
 
 /// The id of the rows that `ON CONFLICT` calls `excluded`. The system tables' ids are just below.
 const EXCLUDED: RelationId = RelationId::MAX;
@@ -40,7 +42,7 @@ pub(crate) struct Reader<'a> {
 }
 
 /// All that a plan depends on: the catalog's version, the schema, the tables written so far,
-/// whether it may use other views, and those that are failing.
+/// whether it may use other views, and those that are failing or behind.
 pub(crate) type Version = (u64, Schema, Vec<RelationId>, Tuning, BTreeSet<RelationId>);
 
 /// One statement while it runs.
@@ -132,7 +134,7 @@ impl viewmill_sql::Catalog for Reader<'_> {
         {
             return Ok(relation(
                 EXCLUDED - 1 - at as u64,
-                state.system_table(&name.name).schema().clone(),
+                state.system_table(&name.name)?.schema().clone(),
                 Vec::new(),
             ));
         }
@@ -186,7 +188,11 @@ impl viewmill_sql::Catalog for Reader<'_> {
         let state = self.shared.state.lock();
         let is_behind = || {
             !self.overlays.is_empty()
-                && state.catalog.upstream([id]).iter().any(|id| self.overlays.contains_key(id))
+                && state
+                    .catalog
+                    .upstream_until([id], |id| state.departs_from_query(id))
+                    .iter()
+                    .any(|id| self.overlays.contains_key(id))
         };
         match &self
             .drafts
@@ -213,7 +219,9 @@ impl viewmill_sql::Catalog for Reader<'_> {
         let entry = state.catalog.get(id)?;
         Ok((
             entry.layout(columns)?,
-            entry.table().is_some_and(|table| table.rows.envelope() == Envelope::Append),
+            entry.table().is_some_and(|table| {
+                table.rows.envelope() == Envelope::Append && table.rows.partitions().is_none()
+            }),
         ))
     }
 }
@@ -256,10 +264,24 @@ impl Reader<'_> {
         }
     }
 
+    /// As [`Self::wait_for_sources`], for the tables under `ids` that keep their rows.
+    pub fn wait_for_tables_under(&self, ids: impl IntoIterator<Item = RelationId>) -> Result<()> {
+        let state = self.shared.state.lock();
+        let (under, mut feeds) = (state.catalog.upstream(ids), state.feeds());
+        let retains = |id: &RelationId| {
+            state.catalog.entries[id].table().is_some_and(|table| table.rows.retains())
+        };
+        feeds.retain(|(id, _)| self.running.waits_for_sources && under.contains(id) && retains(id));
+        drop(state);
+        self.shared.read_to_ends(&feeds, &self.running.interrupt, self.running.timeout)
+    }
+
     pub fn plan(&self, select: &Select) -> Result<Arc<Query>> {
         let (now_micros, version, failing) = {
             let mut state = self.shared.state.lock();
-            (state.refresh()?, state.catalog.version, state.dataflow.failing().collect())
+            let now_micros = state.refresh()?;
+            let lagging = state.refreshers.keys().copied().filter(|id| state.lag(*id).is_some());
+            (now_micros, state.catalog.version, state.dataflow.failing().chain(lagging).collect())
         };
         self.running.version.set(version);
         let values = self.running.parameters;
@@ -303,8 +325,12 @@ impl Reader<'_> {
             let mut state = self.shared.state.lock();
             state.settle()?;
             self.running.epoch.set(Some(state.epoch));
-            if !query.choices.used.is_empty() && state.catalog.version != self.running.version.get()
-            {
+            let is_outdated = |id: &RelationId| {
+                state.catalog.version != self.running.version.get()
+                    || state.lag(*id).is_some()
+                    || state.is_held(*id) && state.check_query(*id).is_err()
+            };
+            if query.choices.used.iter().any(is_outdated) {
                 return Err(Code::Conflict
                     .error("the views have changed since the query was planned")
                     .with_hint("run it again"));
@@ -323,10 +349,11 @@ impl Reader<'_> {
     pub fn fetch(
         &self,
         state: &mut State,
-        Scan { relation: id, columns, keys }: &Scan,
+        Scan { relation: id, columns, keys, sieve }: &Scan,
     ) -> Result<Vec<ChangeBatch>> {
         if let Some(rows) = system_table(*id)
             .map(|name| state.system_table(name))
+            .transpose()?
             .as_ref()
             .or(self.excluded.filter(|_| *id == EXCLUDED))
         {
@@ -357,12 +384,21 @@ impl Reader<'_> {
             return state.dataflow.look_up(*id, keys.as_deref(), Some(&parts));
         }
         let mut places = entry.layout(columns)?;
+        if let Some(partitions) = entry
+            .table()
+            .and_then(|table| table.rows.partitions())
+            .filter(|partitions| partitions.needs_filter)
+        {
+            check_filter(sieve.as_ref(), &partitions.scheme.columns(), "require_partition_filter")
+                .map_err(|error| error.at(entry.title()))?;
+        }
         match (entry.table(), self.overlays.get(id)) {
             (Some(table), _) if !table.rows.retains() => Err(Code::WrongState
                 .error(format!("{} has retain = false, so it cannot be queried", entry.title()))
                 .with_hint("query a materialized view over it")),
             (Some(table), Some(overlay)) => overlay.scan(&table.rows, &places, keys.as_deref()),
-            (Some(table), None) => table.rows.scan(&places, keys.as_deref()),
+            (Some(table), None) if keys.is_some() => table.rows.scan(&places, keys.as_deref()),
+            (Some(table), None) => sifted(&table.rows, &places, sieve.as_ref()),
             (None, _) => {
                 let order =
                     entry.materialized().map(|view| view.kept.order.clone()).unwrap_or_default();
@@ -372,16 +408,20 @@ impl Reader<'_> {
                 let index = entry.materialized().map_or(&[][..], |view| &view.kept.index);
                 let index_types = index.iter().map(|&at| &entry.columns[at].column.data_type);
                 // The view may have been replaced since the query was planned.
-                let rows = match keys
-                    .as_ref()
-                    .filter(|keys| keys.iter().map(|key| key.data_type()).eq(index_types))
-                {
+                let is_level = |gate: &Gate| gate.is_level() && !gate.history.has_lost_rows;
+                let rows = match keys.as_ref().filter(|keys| {
+                    keys.iter().map(|key| key.data_type()).eq(index_types)
+                        && state.gate(*id).is_none_or(is_level)
+                }) {
                     Some(keys) => state
                         .dataflow
                         .look_up(*id, Some(keys), None)?
                         .iter()
                         .map(|rows| rows.project(&places))
                         .collect(),
+                    None if let Some(gate) = state.gate(*id) => {
+                        sifted(&gate.shown, &places, sieve.as_ref())?
+                    }
                     None => state.snapshot(*id, &places)?,
                 };
                 if order.is_empty() || rows.is_empty() {

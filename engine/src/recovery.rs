@@ -14,6 +14,7 @@ use crate::epochs::{Input, State};
 use crate::journal::{Record, Stored};
 use crate::outlets::{Outlet, Target};
 use crate::redefine::{Defined, defined};
+use crate::refresh::Refresher;
 use crate::stats::Tally;
 
 fn out_of_place() -> viewmill_change::Error {
@@ -49,6 +50,7 @@ impl State {
         (self.journal.log, self.journal.checkpoint_bytes) = (Some(Arc::new(log)), checkpoint_bytes);
         (self.catalog.names, self.catalog.schemas) = self.journal.names.clone();
         self.sweep()?;
+        self.last_stored_id = self.catalog.last_id;
         for id in Vec::from_iter(self.catalog.entries.keys().copied()) {
             let entry = &self.catalog.entries[&id];
             if let Some(connector) = entry.table().and_then(|table| table.connector.clone()) {
@@ -170,6 +172,11 @@ impl State {
                 waiting.load()?.into_iter().for_each(|(epoch, changes)| sink.send(epoch, changes));
             }
             Record::Delivered(id, epoch) => self.sink(id).ok_or_else(out_of_place)?.restore(epoch),
+            Record::Partitions(id, partitions) => self.take_partitions(id, *partitions)?,
+            Record::Agenda(id, agenda) => {
+                drop(self.refreshers.insert(id, Refresher { gate: None, agenda: *agenda }))
+            }
+            Record::Gate(id, saved) => self.load_gate(id, saved).ok_or_else(out_of_place)??,
             Record::Removal(id) => {
                 self.outlets.retain(|outlet| !outlet.is_sink(id));
                 self.catalog.get(id)?;
@@ -204,8 +211,10 @@ impl State {
                 })?,
                 stored,
             ) {
-                (Defined::Query(definition), Stored::Materialized { kept, layout }) => {
-                    Body::Materialized(Box::new(Materialized::new(definition, kept, layout)))
+                (Defined::Query(definition), Stored::Materialized { kept, layout, policy }) => {
+                    Body::Materialized(Box::new(Materialized::new(
+                        definition, kept, layout, *policy,
+                    )))
                 }
                 (Defined::Query(definition), _) => Body::View(definition),
                 (Defined::Metrics(view), _) => Body::Metrics(Arc::new(view)),

@@ -28,7 +28,12 @@ pub(crate) fn defined(
     metric_view: &dyn Fn(RelationId) -> Option<Arc<MetricView>>,
 ) -> Result<Defined> {
     bindings.replay(metric_view, |catalog| {
-        match Script::new(sql).last().transpose()?.map(|parsed| parsed.statement) {
+        let statements =
+            Script::new(sql).map(|parsed| Ok(parsed?.statement)).collect::<Result<Vec<_>>>()?;
+        match statements
+            .into_iter()
+            .rfind(|statement| !matches!(statement, Statement::AlterView { .. }))
+        {
             Some(Statement::CreateView(create)) => Definition::new(&create.query, catalog)?
                 .renamed(&create.columns)
                 .map(Defined::Query),
@@ -121,7 +126,9 @@ impl Reader<'_> {
                 change.rebuilt.push((
                     other,
                     reader
-                        .materialize(definition.unwrap_or(view.definition), view.layout)
+                        .materialize(definition.unwrap_or(view.definition), view.layout, |_| {
+                            Ok(view.policy)
+                        })
                         .map_err(breaks)?,
                 ));
             } else if let Some(definition) = definition {
@@ -136,6 +143,11 @@ impl Reader<'_> {
         for owner in change.drafts.values() {
             change.added.extend(reader.materializations(owner, &change.removed)?);
         }
+        let held = change
+            .added
+            .iter()
+            .filter(|entry| entry.materialized().is_some_and(|view| view.policy.holds()));
+        self.wait_for_tables_under(held.flat_map(|entry| entry.reads.keys().copied()))?;
         let watch =
             |state: &mut State| self.running.interrupt.check().and_then(|()| state.check_memory());
         self.shared.state.lock().apply_change(change, &watch)
@@ -169,8 +181,9 @@ impl State {
         }
         drafts
             .into_iter()
-            .chain(ids.into_iter().zip(added))
+            .chain(ids.iter().copied().zip(added))
             .for_each(|(id, entry)| drop(self.catalog.put(id, entry)));
+        ids.into_iter().try_for_each(|id| self.open_gate(id, false))?;
         self.catalog
             .upstream(noted.iter().copied())
             .into_iter()

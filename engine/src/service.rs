@@ -169,7 +169,7 @@ impl State {
             }
             _ => (
                 self.dataflow.emitted(id),
-                "fresh",
+                self.view_status(id).0,
                 failure.or_else(|| Some(("stale", self.halts(id).pop()?))),
             ),
         };

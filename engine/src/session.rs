@@ -23,6 +23,8 @@ pub struct Session {
     pub(crate) interrupt: Interrupt,
     /// The statement that is running is the last of a client's message.
     pub(crate) ends_message: bool,
+    /// It has repeated a definition that the data folder holds, as a script does that is run again.
+    pub(crate) is_resumed: bool,
 }
 
 /// What a statement did.
@@ -44,6 +46,7 @@ impl Session {
             transaction: Transaction::default(),
             interrupt: Interrupt::default(),
             ends_message: false,
+            is_resumed: false,
         }
     }
 
@@ -123,7 +126,10 @@ impl Session {
         }
         if matches!(
             statement,
-            Statement::Query(_) | Statement::Explain { .. } | Statement::ExplainView(_)
+            Statement::Query(_)
+                | Statement::Explain { .. }
+                | Statement::ExplainView(_)
+                | Statement::ShowPartitions(_)
         ) {
             self.reader(&running).wait_for_sources()?;
         }
@@ -159,6 +165,10 @@ impl Session {
             }
             Statement::Describe(path) => {
                 find(path).and_then(|id| Ok(shared.state.lock().catalog.get(id)?.describe()))?
+            }
+            Statement::ShowPartitions(path) => {
+                let (id, mut state) = (find(path)?, shared.state.lock());
+                state.refresh().and_then(|_| state.list_partitions(Some(id)))?
             }
             Statement::ShowCreate(path) => {
                 let (id, state) = (find(path)?, shared.state.lock());
@@ -226,6 +236,13 @@ impl Session {
                     let count = edit.count;
                     session.transaction.stage(&mut shared.state.lock(), id, edit).map(|()| count)
                 });
+            }
+            Statement::Refresh(refresh) => {
+                if self.transaction.has_work() {
+                    self.transaction.leave(&shared, "REFRESH after a change")?;
+                }
+                self.reader(running).wait_for_sources()?;
+                self.writing(|session| shared.state.lock().refresh_view(refresh, &session.schema))?
             }
             Statement::Checkpoint => shared.checkpoint()?,
             Statement::Backup(path) => shared.back_up(&folder.join(path))?,

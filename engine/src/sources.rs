@@ -7,7 +7,7 @@ use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::FairMutex;
-use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Envelope, Error, RelationId, Result};
+use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Error, RelationId, Result};
 use viewmill_ingest::{Origin, Pace, Source, Taken};
 
 use crate::Interrupt;
@@ -52,13 +52,20 @@ impl StoredTable {
 impl Shared {
     /// Returns once every source has been read to where it ends now.
     pub fn catch_up(&self, interrupt: &Interrupt, timeout: Option<Duration>) -> Result<()> {
-        let (feeds, is_serving) = {
-            let state = self.state.lock();
-            (state.feeds(), state.is_serving)
-        };
+        let feeds = self.state.lock().feeds();
+        self.read_to_ends(&feeds, interrupt, timeout)
+    }
+
+    pub fn read_to_ends(
+        &self,
+        feeds: &[(RelationId, Arc<Feed>)],
+        interrupt: &Interrupt,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
         if feeds.is_empty() {
             return Ok(());
         }
+        let is_serving = self.state.lock().is_serving;
         // No view can be added between choosing the columns to decode and the last record.
         let _writers = (!is_serving).then(|| self.writers.lock());
         let pace = if is_serving { Pace::Waited } else { Pace::Final };
@@ -115,6 +122,9 @@ impl Shared {
         let (Some(used), watches) = (state.used_columns(id), state.watches(id)) else {
             return Ok(None);
         };
+        let partitions =
+            state.catalog.entries[&id].table().and_then(|table| table.rows.partitions());
+        *feed.tally.fence.lock() = partitions.map(|partitions| partitions.scheme.clone());
         drop(state);
         feed.tally.figures.lock().has_been_read = true;
         let deadline = Instant::now() + MAX_SINK_WAIT;
@@ -299,10 +309,7 @@ impl State {
         if records.is_empty() && intake.marks.is_empty() && intake.rejected.count == 0 {
             return Ok(());
         }
-        let rows = &self.catalog.table_mut(id)?.rows;
-        if rows.envelope() == Envelope::Append && rows.retains() {
-            intake.origins = records.iter().map(|(origin, batch)| (*origin, batch.len())).collect();
-        }
+        intake.absorb(self.catalog.table_mut(id)?.origins_of(&records)?);
         self.journal.note(Record::Intake(id, intake.clone()));
         if records.is_empty() {
             self.flush()

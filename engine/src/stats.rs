@@ -97,6 +97,7 @@ impl Counters {
 pub(crate) struct Tally {
     counters: Arc<Counters>,
     pub figures: Mutex<Figures>,
+    pub fence: viewmill_format::Fence,
 }
 
 #[derive(Default)]
@@ -117,7 +118,7 @@ pub(crate) struct Figures {
 
 impl Tally {
     pub fn new(counters: &Arc<Counters>) -> Self {
-        Self { counters: counters.clone(), figures: Mutex::default() }
+        Self { counters: counters.clone(), figures: Mutex::default(), fence: Default::default() }
     }
 }
 

@@ -3,14 +3,18 @@
 use std::path::Path as FilePath;
 use std::sync::Arc;
 
+use viewmill_change::partition::{Expiry, Scheme};
 use viewmill_change::{ChangeBatch, Code, Column, OptionList, RelationId, Result};
 use viewmill_ingest::Origin;
-use viewmill_sql::{ColumnDefinition, CreateTable, Edit, Kind, Path, Rows, Select, Target};
-use viewmill_store::Table;
+use viewmill_sql::{
+    ColumnDefinition, CreateTable, Edit, Kind, Path, Rows, Select, Storage, Target,
+};
+use viewmill_store::{Partitions, Table};
 
 use crate::catalog::{Body, Entry, Intake, StoredTable};
 use crate::connectors::{Connector, Recipe, redacted, storage};
 use crate::epochs::{Input, State};
+use crate::partitions::{no_effect, take_hints, take_properties};
 use crate::reads::{Overlays, Reader};
 use crate::sources::Feed;
 use crate::stats::Tally;
@@ -30,6 +34,7 @@ impl Reader<'_> {
             columns: mut declared,
             primary_key,
             mut options,
+            storage: Storage { division, mut properties, hints, .. },
             query,
         } = create;
         let name = path.complete(self.schema);
@@ -112,7 +117,23 @@ impl Reader<'_> {
             .zip(&columns)
             .for_each(|(definition, column)| definition.column = column.clone());
         (0..declared.len()).try_for_each(|at| self.defaults(&declared, at, 1).map(drop))?;
-        let rows = Table::new(&columns, &key, envelope, retain)?;
+        let mut rows = Table::new(&columns, &key, envelope, retain)?;
+        if division.is_some() && !retain {
+            return Err(Code::BadOption.error(
+                "retain = false cannot go with PARTITION BY, which needs the rows to remove them",
+            ));
+        }
+        let partitions = division
+            .map(|division| Partitions::new(Scheme::new(division, &columns)?, Expiry::default()))
+            .transpose()?;
+        take_properties(&mut properties, partitions)?
+            .into_iter()
+            .for_each(|partitions| rows.set_partitions(partitions));
+        self.running
+            .warnings
+            .borrow_mut()
+            .extend(hints.into_iter().map(no_effect).chain(take_hints(&mut properties)));
+        properties.finish()?;
         let reads = connector
             .iter()
             .filter_map(|connector| Some((connector.connection?, Vec::new())))
@@ -218,21 +239,52 @@ impl Reader<'_> {
     pub fn set_options(
         &self,
         path: &Path,
-        options: OptionList,
+        mut given: OptionList,
         sql: &str,
         base: &FilePath,
     ) -> Result<()> {
-        let (id, feed) = self.fed_table(path)?;
+        let (id, feed) = self.table(path)?;
+        let (sql, old) = (
+            redacted(sql, &given),
+            self.shared.state.lock().catalog.table_mut(id)?.rows.partitions().cloned(),
+        );
+        let (mut properties, mut options) = (given.clone(), OptionList::default());
+        take_properties(&mut given, old)?;
+        self.running.warnings.borrow_mut().extend(take_hints(&mut given));
+        options.overlay(&given);
+        match feed {
+            Some(feed) if !options.is_empty() => {
+                self.set_source_options(id, &feed, options, base)?
+            }
+            _ => given
+                .finish()
+                .map_err(|error| error.at(format_args!("table \"{path}\" has no connector")))?,
+        }
+        let mut state = self.shared.state.lock();
+        state.amend(id, &sql);
+        state.note_definition(id);
+        match take_properties(
+            &mut properties,
+            state.catalog.table_mut(id)?.rows.partitions().cloned(),
+        )? {
+            Some(partitions) => state.set_partitions(id, partitions),
+            None => state.flush(),
+        }
+    }
+
+    fn set_source_options(
+        &self,
+        id: RelationId,
+        feed: &Feed,
+        options: OptionList,
+        base: &FilePath,
+    ) -> Result<()> {
         if let Some(name) = FIXED_OPTIONS.into_iter().find(|name| options.get(name).is_some()) {
             return Err(Code::Unsupported
                 .error(format!("option \"{name}\" cannot be changed"))
                 .with_hint("drop the table and create it again"));
         }
-        let (sql, has_path, mut source) = (
-            format!(";\n{}", redacted(sql, &options)),
-            options.get("path").is_some(),
-            feed.source.lock(),
-        );
+        let (has_path, mut source) = (options.get("path").is_some(), feed.source.lock());
         let state = self.shared.state.lock();
         let connector = state.layered(
             state.catalog.get(id)?.connector().cloned().unwrap_or_default(),
@@ -242,19 +294,19 @@ impl Reader<'_> {
         )?;
         let recipe = state.recipe(id, connector.clone())?;
         drop(state);
-        let successor = recipe.successor(&feed)?;
+        let successor = recipe.successor(feed)?;
         if has_path {
             connector.check_path()?;
         }
         *source = successor;
         let mut state = self.shared.state.lock();
         let entry = state.catalog.entries.get_mut(&id).expect("it was just found");
-        entry.sql = entry.sql.replace(&sql, "") + &sql;
         entry.reads =
             connector.connection.map(|connection| (connection, Vec::new())).into_iter().collect();
         state.catalog.table_mut(id)?.connector = Some(connector);
+        // Before the new source can take a record.
         state.note_definition(id);
-        state.flush()
+        Ok(())
     }
 
     pub fn resume(&self, path: &Path, skip: bool) -> Result<()> {
@@ -278,6 +330,7 @@ impl State {
     pub fn empty(&mut self, ids: &[RelationId]) -> Result<()> {
         let mut tables = Vec::new();
         for &id in ids {
+            self.refresh()?;
             if self.outlets.iter().any(|outlet| outlet.relation == id) {
                 self.check_whole(id)?;
             }
@@ -288,7 +341,9 @@ impl State {
                 rows.batches()?.iter().map(ChangeBatch::negated).collect(),
             ));
         }
-        self.refill(tables, |intake| intake.origins.clear())
+        self.refill(tables, |intake| {
+            (intake.origins, intake.partition_origins) = Default::default()
+        })
     }
 
     /// Puts `rows` in the place of those that an `append` table has from one file.
@@ -299,13 +354,14 @@ impl State {
         rows: Vec<ChangeBatch>,
         later: Intake,
     ) -> Result<()> {
+        self.refresh()?;
         let table = self.catalog.table_mut(id)?;
-        let (mut new, mut difference) = (table.rows.emptied()?, rows.clone());
-        let mut is_kept = table
-            .intake
-            .origins
-            .iter()
-            .flat_map(|(other, rows)| std::iter::repeat_n(*other != origin, *rows));
+        table.forget_removed();
+        let (mut new, mut difference) = (table.rows.emptied()?, Vec::new());
+        let runs =
+            table.intake.origins.iter().chain(table.intake.partition_origins.values().flatten());
+        let mut is_kept =
+            runs.flat_map(|(other, rows)| std::iter::repeat_n(*other != origin, *rows));
         for batch in table.rows.batches()? {
             let keep = arrow::array::BooleanArray::from(
                 is_kept.by_ref().take(batch.len()).collect::<Vec<_>>(),
@@ -313,15 +369,17 @@ impl State {
             difference.push(batch.filter(&arrow::compute::not(&keep)?).negated());
             new.apply(batch.filter(&keep))?;
         }
-        let count = rows.iter().map(ChangeBatch::len).sum();
-        rows.into_iter().try_for_each(|rows| new.apply(rows).map(drop))?;
+        let rows = Vec::from_iter(rows.into_iter().map(|rows| (origin, rows)));
+        let mut added =
+            Intake { records: rows.iter().map(|(_, rows)| rows.len() as u64).sum(), ..later };
+        added.absorb(table.origins_of(&rows)?);
+        for (_, rows) in rows {
+            difference.extend(new.apply(rows)?);
+        }
         self.refill(vec![(id, new, difference)], |intake| {
-            intake.origins.retain(|(other, _)| *other != origin);
-            intake.absorb(Intake {
-                records: count as u64,
-                origins: vec![(origin, count)],
-                ..later.clone()
-            });
+            let runs = intake.partition_origins.values_mut().chain([&mut intake.origins]);
+            runs.for_each(|runs| runs.retain(|(other, _)| *other != origin));
+            intake.absorb(added.clone());
         })
     }
 
@@ -335,7 +393,7 @@ impl State {
         if tables.is_empty() {
             return Ok(());
         }
-        self.refresh()?;
+        self.settle()?;
         let reading = |id: &RelationId| {
             let view = self.catalog.entries[id].materialized()?;
             tables

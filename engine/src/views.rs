@@ -9,11 +9,12 @@ use arrow::array::{ArrayRef, NullArray, new_null_array};
 use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Column, RelationId, Result, consolidate};
 use viewmill_dataflow::{Outputs, Round};
 use viewmill_plan::{Plan, Scalar, Step};
-use viewmill_sql::{Bindings, CreateView, Definition, Kind, Name, Rewritable, Select};
+use viewmill_sql::{Bindings, CreateView, Definition, Kind, Name, Rewritable, Select, Storage};
 
 use crate::catalog::{Body, Entry, Materialized};
 use crate::epochs::{Input, State};
 use crate::reads::Reader;
+use crate::refresh::Policy;
 use crate::tables::definitions;
 
 /// The most rows that a view takes in at once while it catches up.
@@ -21,7 +22,8 @@ const CATCH_UP_ROWS: usize = 16 * BATCH_ROWS;
 
 impl Reader<'_> {
     pub fn create_view(&self, create: CreateView, sql: &str) -> Result<()> {
-        let CreateView { path, materialized, or_replace, if_not_exists, columns, query } = create;
+        let CreateView { path, materialized, or_replace, if_not_exists, columns, storage, query } =
+            create;
         let (name, kind) = (
             path.complete(self.schema),
             if materialized { Kind::MaterializedView } else { Kind::View },
@@ -39,9 +41,14 @@ impl Reader<'_> {
                 .error(format!("\"{name}\" is a metric view or a part of one"))
                 .with_hint("use ALTER VIEW, or DROP it first"));
         }
-        let entry = self.view_entry(name, sql, &query, &columns, materialized, old)?;
+        let entry =
+            self.view_entry(name, sql, &query, &columns, materialized.then_some(storage), old)?;
         if let Some(id) = old.filter(|_| !materialized) {
             return self.redefine(id, entry);
+        }
+        if entry.materialized().is_some_and(|view| view.policy.holds() && !view.policy.is_deferred)
+        {
+            self.wait_for_tables_under(entry.reads.keys().copied())?;
         }
         let watch =
             |state: &mut State| self.running.interrupt.check().and_then(|()| state.check_memory());
@@ -53,27 +60,33 @@ impl Reader<'_> {
                 None => state.catalog.new_id(),
             };
             state.catalog.put(id, entry);
-            return state.note_whole(id);
+            return state.open_gate(id, false).and_then(|()| state.note_whole(id));
         };
         let view = entry.materialized().expect("a plain view has been redefined");
         state.check_keys(id, view)?;
         let built = state.build(view, &watch)?;
-        let difference = state.swap(id, built, view.layout.len())?;
+        let (used, width) = (state.used_by_others(id), view.layout.len());
+        let before = used.as_ref().map_or(Ok(Vec::new()), |used| state.snapshot(id, used))?;
+        state.dataflow.replace(built, id)?;
         state.catalog.put(id, entry);
+        state.open_gate(id, false)?;
+        let changes = used.map_or(Ok(Vec::new()), |used| {
+            difference(&before, state.snapshot(id, &used)?, &used, width)
+        })?;
         state.note_whole(id)?;
         state
-            .seal(Input { changes: [(id, difference)].into(), ..Input::default() })
+            .seal(Input { shown: [(id, changes)].into(), ..Input::default() })
             .and_then(|()| state.settle())
     }
 
-    /// Plans a view, which may be to take the place of `old`.
+    /// Plans a view, which may be to take the place of `old`. A materialized one has `storage`.
     pub fn view_entry(
         &self,
         name: Name,
         sql: &str,
         query: &Select,
         names: &[String],
-        materialized: bool,
+        storage: Option<Storage>,
         old: Option<RelationId>,
     ) -> Result<Entry> {
         let (definition, bindings) =
@@ -82,9 +95,29 @@ impl Reader<'_> {
         let layout = old.map_or(Ok(Vec::new()), |old| {
             self.shared.state.lock().check_replaceable(old, &columns, reads.keys().copied())
         })?;
-        let body = match materialized {
-            true => Body::Materialized(Box::new(self.materialize(definition, layout)?)),
-            false => Body::View(definition),
+        let body = match storage {
+            Some(storage) => {
+                let policy = |layout: &[Column]| {
+                    // A column that only holds a place for dependants may share its name with a real one.
+                    let shown = |column: &Column| {
+                        if columns.contains(column) {
+                            column.clone()
+                        } else {
+                            Column::new("", column.data_type.clone())
+                        }
+                    };
+                    let (layout, reads) = (
+                        Vec::from_iter(layout.iter().map(shown)),
+                        Vec::from_iter(reads.keys().copied()),
+                    );
+                    let (policy, notices) =
+                        Policy::new(storage, &layout, &reads, &self.shared.state.lock().catalog)?;
+                    self.running.warnings.borrow_mut().extend(notices);
+                    Ok(policy)
+                };
+                Body::Materialized(Box::new(self.materialize(definition, layout, policy)?))
+            }
+            None => Body::View(definition),
         };
         Ok(Entry { name, sql: sql.into(), columns: definitions(columns), reads, bindings, body })
     }
@@ -94,6 +127,7 @@ impl Reader<'_> {
         &self,
         definition: Definition,
         mut layout: Vec<Column>,
+        policy: impl FnOnce(&[Column]) -> Result<Policy>,
     ) -> Result<Materialized> {
         let mut kept = definition.kept(self)?;
         let shown = Column::of(&kept.schema);
@@ -105,12 +139,23 @@ impl Reader<'_> {
             None => Scalar::Literal(vec![new_null_array(&column.data_type, 1)]),
         };
         kept.plan = kept.plan.then(Step::Project(layout.iter().map(scalar).collect()))?;
-        Ok(Materialized::new(definition, kept, layout))
+        let policy = policy(&layout)?;
+        // A group that moves to another partition shows in both until both are refreshed.
+        let is_in_key = |name: &&str| kept.key.iter().flatten().any(|&at| shown[at].name == *name);
+        if policy.scheme.as_ref().is_some_and(|scheme| !scheme.columns().iter().all(is_in_key)) {
+            kept.key = None;
+        }
+        Ok(Materialized::new(definition, kept, layout, policy))
     }
 }
 
 impl Materialized {
-    pub fn new(definition: Definition, kept: viewmill_sql::ViewPlan, layout: Vec<Column>) -> Self {
+    pub fn new(
+        definition: Definition,
+        kept: viewmill_sql::ViewPlan,
+        layout: Vec<Column>,
+        policy: Policy,
+    ) -> Self {
         let inputs = kept.plan.scans().into_iter().map(|(relation, _)| relation).collect();
         Self {
             rewritable: Arc::new(Rewritable::new(definition.clone(), &kept)),
@@ -119,6 +164,7 @@ impl Materialized {
             kept,
             layout,
             inputs,
+            policy,
         }
     }
 }
@@ -232,6 +278,24 @@ impl State {
         self.dataflow.finish().map(drop)
     }
 
+    /// The columns of a view that other views and outlets read, unless there are no such readers.
+    fn used_by_others(&self, id: RelationId) -> Option<Vec<usize>> {
+        let views = self
+            .catalog
+            .entries
+            .values()
+            .filter_map(Entry::materialized)
+            .filter(|view| view.inputs.contains(&id));
+        let outlets = self
+            .outlets
+            .iter()
+            .filter(|outlet| outlet.relation == id)
+            .map(|outlet| outlet.columns.clone());
+        let users =
+            Vec::from_iter(views.map(|view| used_columns(&view.kept.plan, id)).chain(outlets));
+        (!users.is_empty()).then(|| BTreeSet::from_iter(users.concat()).into_iter().collect())
+    }
+
     /// Gives `old`'s id to the dataflow `built`. Returns new minus old, in the columns that are used.
     fn swap(
         &mut self,
@@ -239,29 +303,30 @@ impl State {
         built: RelationId,
         width: usize,
     ) -> Result<Vec<ChangeBatch>> {
-        let views = self
-            .catalog
-            .entries
-            .values()
-            .filter_map(Entry::materialized)
-            .filter(|view| view.inputs.contains(&old));
-        let outlets = self
-            .outlets
-            .iter()
-            .filter(|outlet| outlet.relation == old)
-            .map(|outlet| outlet.columns.clone());
-        let users: Vec<Vec<usize>> =
-            views.map(|view| used_columns(&view.kept.plan, old)).chain(outlets).collect();
-        let used = Vec::from_iter(users.iter().flatten().copied().collect::<BTreeSet<_>>());
         let mut changes = Vec::new();
-        if !users.is_empty() {
-            changes
-                .extend(self.dataflow.read(old)?.iter().map(|rows| rows.project(&used).negated()));
-            changes.extend(self.dataflow.read(built)?.iter().map(|rows| rows.project(&used)));
+        if let Some(used) =
+            self.gate(old).map(|_| Vec::from_iter(0..width)).or_else(|| self.used_by_others(old))
+        {
+            let mut read = |id| {
+                self.dataflow
+                    .read(id)
+                    .map(|rows| Vec::from_iter(rows.iter().map(|rows| rows.project(&used))))
+            };
+            changes = difference(&read(old)?, read(built)?, &used, width)?;
         }
-        self.dataflow.replace(built, old)?;
-        Ok(consolidate(&changes)?.iter().map(|batch| spread(batch, &used, width)).collect())
+        self.dataflow.replace(built, old).map(|()| changes)
     }
+}
+
+/// `after` minus `before`, whose columns are at the `used` places among `width`.
+fn difference(
+    before: &[ChangeBatch],
+    after: Vec<ChangeBatch>,
+    used: &[usize],
+    width: usize,
+) -> Result<Vec<ChangeBatch>> {
+    let changes = Vec::from_iter(before.iter().map(ChangeBatch::negated).chain(after));
+    Ok(consolidate(&changes)?.iter().map(|batch| spread(batch, used, width)).collect())
 }
 
 /// The columns of `relation` that `plan` reads, in order.

@@ -47,7 +47,9 @@ impl State {
     /// Commits a transaction, `with_names` if it has changed the catalog, and waits until the views show it.
     pub fn commit_overlays(&mut self, overlays: Overlays, with_names: bool) -> Result<()> {
         let records = |(id, overlay): (&RelationId, &Overlay)| {
-            Ok((*id, overlay.records(&mut self.catalog.table_mut(*id)?.rows)?))
+            let table = &mut self.catalog.table_mut(*id)?.rows;
+            let records = overlay.records(table)?;
+            records.iter().try_for_each(|records| table.check_fit(records)).map(|()| (*id, records))
         };
         let mut records = overlays.iter().map(records).collect::<Result<Outputs>>()?;
         records.retain(|_, batches| batches.iter().any(|batch| !batch.is_empty()));
@@ -135,6 +137,10 @@ impl State {
         let (title, table) = (entry.title(), &entry.table().expect("it can be written").rows);
         let retracts =
             |batch: &ChangeBatch| batch.diffs().iter().fold(0, |all, diff| all | diff) < 0;
+        changes
+            .iter()
+            .try_for_each(|changes| table.check_fit(changes))
+            .map_err(|error| error.at(&title))?;
         let records = match table.envelope() {
             Envelope::Append if changes.iter().any(retracts) => Err(only_grows()),
             Envelope::Upsert if exact => consolidate(&changes)

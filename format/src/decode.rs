@@ -6,12 +6,16 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray, new_null_array};
 use arrow::datatypes::{DataType, Int64Type};
+use viewmill_change::partition::Scheme;
 use viewmill_change::{
     ChangeBatch, Code, Column, Envelope, Error, MAX_DIFF, Result, convert, text, types,
 };
 
 use crate::debezium::{Unchanged, no_earlier_row};
 use crate::{DIFF_FIELD, Field, Format, OP_FIELD, Records, TextOptions, spelling, values};
+
+/// A table's partitions as they are now. A record that fits none is bad.
+pub type Fence = Arc<parking_lot::Mutex<Option<Scheme>>>;
 
 /// How to read a table's records.
 #[derive(Clone, Debug)]
@@ -30,6 +34,7 @@ pub struct Reading {
     pub inferred: bool,
     /// A bad record is passed over, so its bytes are wanted.
     pub skips_bad: bool,
+    pub fence: Fence,
 }
 
 /// The good records of a batch, and why each of the others is bad.
@@ -216,6 +221,11 @@ impl Reading {
             };
             faults.extend(misfits.into_iter().filter(|(row, _)| matters(*row)));
             typed.push(values);
+        }
+        if let Some(scheme) = &*self.fence.lock() {
+            let matters =
+                |row: usize| diffs[row] > 0 || diffs[row] < 0 && self.envelope != Envelope::Upsert;
+            faults.extend(scheme.misfits(&typed)?.into_iter().filter(|(row, _)| matters(*row)));
         }
         let record_of = |row: usize| row - seconds.partition_point(|&second| second <= row);
         faults.sort_by_key(|(row, _)| *row);

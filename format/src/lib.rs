@@ -20,7 +20,7 @@ mod spelling;
 mod values;
 
 pub use debezium::CONNECTOR;
-pub use decode::{Decoded, Reading, Rejected, fit};
+pub use decode::{Decoded, Fence, Reading, Rejected, fit};
 pub use encode::{Encoder, TextEncoder};
 pub use file::{Decoder, Part};
 pub use infer::Inference;

@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use viewmill_change::{Code, Column, Envelope, OptionList, Result, cbor};
-use viewmill_format::{DIFF_FIELD, EPOCH_FIELD, Format, OP_FIELD, Reading, TextOptions};
+use viewmill_format::{DIFF_FIELD, EPOCH_FIELD, Fence, Format, OP_FIELD, Reading, TextOptions};
 
 use crate::Marks;
 
@@ -20,6 +20,7 @@ pub struct Shape<'a> {
     pub may_grow: bool,
     /// Empty for a new source. With any, making it looks at nothing outside.
     pub marks: &'a Marks,
+    pub fence: Fence,
 }
 
 /// What was settled when the source was new.
@@ -121,6 +122,7 @@ impl Decoding {
             columns,
             inferred: layout.inferred,
             skips_bad: skips_bad.unwrap_or(false),
+            fence: shape.fence,
         };
         Ok((reading, [(LAYOUT_MARK.into(), cbor::encode(&layout)?.into())].into()))
     }

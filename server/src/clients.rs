@@ -11,7 +11,7 @@ use viewmill_change::{Code, Error, Result};
 use viewmill_engine::Interrupt;
 
 /// How long clients get to hear that the server is stopping.
-const STOP_TIME: Duration = Duration::from_secs(2);
+const STOP_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub(crate) struct Clients(Arc<Registry>);
@@ -76,7 +76,7 @@ impl Clients {
                 interrupt.set(Some(stopping()));
                 let _ = socket.as_ref().map(|socket| socket.shutdown(Shutdown::Read));
             }
-            tokio::time::sleep(STOP_TIME / 100).await;
+            tokio::time::sleep(STOP_TIME / 250).await;
         }
     }
 }

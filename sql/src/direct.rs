@@ -13,7 +13,7 @@ use viewmill_change::{ChangeBatch, Result, convert, types};
 use viewmill_plan::{Compiled, Scalar};
 
 use crate::relation::{Provider, scanned_columns};
-use crate::{Fetch, Relation, Run, Scan, lookup, parameters};
+use crate::{Fetch, Relation, Run, Scan, Sieve, lookup, parameters};
 
 const MAX_PARAMETERS: usize = 64;
 
@@ -28,6 +28,7 @@ struct Source {
     columns: Vec<String>,
     /// The values that each column of the key may have.
     keys: Option<Vec<Expressions>>,
+    sieve: Option<Sieve>,
 }
 
 enum Step {
@@ -111,7 +112,8 @@ impl Direct {
                     let keys: Option<Vec<_>> =
                         choices.and_then(|choices| choices.iter().map(compile).collect());
                     (keys.is_some() || parameters.is_empty()).then_some(())?;
-                    break Some(Source { relation, columns: scanned_columns(scan), keys });
+                    let sieve = filter.map(|filter| Sieve::new(filter, &scan.projected_schema));
+                    break Some(Source { relation, columns: scanned_columns(scan), keys, sieve });
                 }
                 LogicalPlan::SubqueryAlias(_) => {}
                 LogicalPlan::Filter(node) => {
@@ -149,7 +151,7 @@ impl Direct {
         let one_row = ChangeBatch::new(Vec::new(), vec![1]);
         let input = match &self.source {
             None => vec![one_row],
-            Some(Source { relation, columns, keys }) => {
+            Some(Source { relation, columns, keys, sieve }) => {
                 let choices = |values: &Expressions| {
                     let values = values.evaluate(&one_row, run.parameters).ok()?;
                     concat(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>()).ok()
@@ -160,7 +162,13 @@ impl Direct {
                         relation,
                     )
                 });
-                fetch(&[Scan { relation: relation.id, columns: columns.clone(), keys }])?.remove(0)
+                fetch(&[Scan {
+                    relation: relation.id,
+                    columns: columns.clone(),
+                    keys,
+                    sieve: sieve.clone(),
+                }])?
+                .remove(0)
             }
         };
         let (mut output, mut seen, mut is_full) =

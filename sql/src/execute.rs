@@ -19,7 +19,7 @@ use viewmill_plan::from_datafusion;
 
 use crate::planner::STATE;
 use crate::relation::{Provider, scanned_columns};
-use crate::{Query, Relation, STACK_BYTES, lookup};
+use crate::{Query, Relation, STACK_BYTES, Sieve, lookup};
 
 /// The result of a query.
 #[derive(Clone, Debug)]
@@ -61,6 +61,8 @@ pub struct Scan {
     pub columns: Vec<String>,
     /// Where given, only rows with these keys are wanted, though others do no harm.
     pub keys: Option<Vec<ArrayRef>>,
+    /// Likewise, only rows that pass this.
+    pub sieve: Option<Sieve>,
 }
 
 /// Gives the rows of each scan, with their counts.
@@ -164,6 +166,7 @@ fn list_scans(plan: &LogicalPlan, filter: Option<&Expr>, scans: &mut Vec<Scan>) 
             relation: relation.id,
             columns: scanned_columns(scan),
             keys: filter.and_then(|filter| lookup::constant_keys(filter, &relation)),
+            sieve: filter.map(|filter| Sieve::new(filter, &scan.projected_schema)),
         })),
         LogicalPlan::Filter(node) => list_scans(&node.input, Some(&node.predicate), scans),
         other => other.inputs().into_iter().for_each(|input| list_scans(input, None, scans)),

@@ -15,9 +15,11 @@ mod parameters;
 mod parse;
 mod planner;
 mod plans;
+mod refresh;
 mod relation;
 mod rewrite;
 mod rules;
+mod sieve;
 mod statement;
 mod syntax;
 mod types;
@@ -31,8 +33,10 @@ pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path};
 pub use parse::{MAX_STATEMENT_BYTES, Parsed, Script, holds_statement};
 pub use planner::{Definition, Query};
 pub use plans::Plans;
+pub use refresh::{Cadence, PartitionChange, Partitions, Refresh, Storage, ViewChange};
 pub use relation::{Catalog, Relation, Tuning};
 pub use rewrite::{Candidate, Rewritable};
+pub use sieve::Sieve;
 pub use statement::{
     ColumnDefinition, CreateConnection, CreateMetricView, CreateSink, CreateTable, CreateView,
     Expression, Kind, Output, Request, Select, Statement,

@@ -181,7 +181,8 @@ fn drive_join(
     };
     let keys = Some(relation.key.iter().enumerate().map(key).collect::<Result<_>>()?);
     let matches =
-        fetch(&[Scan { relation: table, columns: scanned_columns(&scan), keys }])?.remove(0);
+        fetch(&[Scan { relation: table, columns: scanned_columns(&scan), keys, sieve: None }])?
+            .remove(0);
     let fill = |node| match node {
         LogicalPlan::TableScan(scan) => {
             Ok(Transformed::yes(filled(scan, relation.clone(), matches.clone())))

@@ -4,7 +4,7 @@ use std::fmt;
 
 use viewmill_change::{Column, OptionList};
 
-use crate::{Path, Write, ast};
+use crate::{PartitionChange, Path, Refresh, Storage, ViewChange, Write, ast};
 
 /// A query that has not been planned.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -86,6 +86,16 @@ pub enum Statement {
         table: Path,
         options: OptionList,
     },
+    AlterPartitions {
+        table: Path,
+        change: PartitionChange,
+    },
+    AlterView {
+        view: Path,
+        change: ViewChange,
+    },
+    Refresh(Refresh),
+    ShowPartitions(Path),
     Write(Write),
     Truncate(Vec<Path>),
     /// `ALTER TABLE ... RESUME [SKIP]`.
@@ -189,6 +199,7 @@ pub struct CreateTable {
     pub columns: Vec<ColumnDefinition>,
     pub primary_key: Vec<String>,
     pub options: OptionList,
+    pub storage: Storage,
     pub query: Option<Select>,
 }
 
@@ -200,6 +211,7 @@ pub struct CreateView {
     pub if_not_exists: bool,
     /// New names for the first columns.
     pub columns: Vec<String>,
+    pub storage: Storage,
     pub query: Select,
 }
 

@@ -1,7 +1,7 @@
 //! Rows with a primary key: immutable Arrow segments, and an index from each key to its row.
 //!
 //! A change by key costs the rows that it touches. A segment is rewritten once half of it is dead,
-//! or with others once there are many small ones, so memory follows the live rows.
+//! or with others of its partition once there are many small ones, so memory follows the live rows.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,6 +10,8 @@ use arrow::compute::interleave;
 use arrow::datatypes::DataType;
 use hashbrown::HashMap;
 use viewmill_change::{BATCH_ROWS, Bag, ChangeBatch, KeyTable, Result, RowSet, Slot, as_key};
+
+use crate::partitions::Part;
 
 const MAX_SMALL_SEGMENTS: usize = 32;
 const SMALL_SEGMENT_ROWS: usize = BATCH_ROWS / MAX_SMALL_SEGMENTS;
@@ -24,7 +26,9 @@ pub(crate) struct Keyed {
     keys: KeyTable,
     places: Vec<Place>,
     segments: BTreeMap<u64, Segment>,
-    small: BTreeSet<u64>,
+    /// Each segment's partition and number, and the same for the small ones alone.
+    members: BTreeSet<(Part, u64)>,
+    small: BTreeSet<(Part, u64)>,
     next_segment: u64,
 }
 
@@ -33,6 +37,12 @@ struct Segment {
     /// Each row's key. The row is live if the index still points at it.
     slots: Vec<Slot>,
     live: usize,
+    part: Part,
+}
+
+/// The segments in `set` that are of one partition.
+fn within(set: &BTreeSet<(Part, u64)>, part: Part) -> impl Iterator<Item = u64> {
+    set.range((part, 0)..=(part, u64::MAX)).map(|(_, number)| *number)
 }
 
 impl Keyed {
@@ -45,6 +55,7 @@ impl Keyed {
             )?,
             places: Vec::new(),
             segments: BTreeMap::new(),
+            members: BTreeSet::new(),
             small: BTreeSet::new(),
             next_segment: 0,
         })
@@ -112,6 +123,15 @@ impl Keyed {
     /// Applies the records in order: one with a positive diff replaces the row with its key, and
     /// any other deletes it. Returns the changes that this makes.
     pub fn upsert(&mut self, records: &ChangeBatch) -> Result<Vec<ChangeBatch>> {
+        self.upsert_into(records, None)
+    }
+
+    /// As [`Self::upsert`], given each record's partition.
+    pub fn upsert_into(
+        &mut self,
+        records: &ChangeBatch,
+        parts: Option<&[Part]>,
+    ) -> Result<Vec<ChangeBatch>> {
         let slots = self
             .keys
             .insert(&self.key_of(records).iter().map(as_key).collect::<Vec<_>>(), records.len());
@@ -134,20 +154,36 @@ impl Keyed {
         let retracted = self.gather(&old)?.negated();
         let kept: Vec<Slot> =
             slots.iter().zip(&keep).filter(|(_, keep)| **keep).map(|(&slot, _)| slot).collect();
+        let mut groups = BTreeMap::<Part, Vec<u32>>::new();
+        for ((part, _), row) in
+            parts.into_iter().flatten().zip(&keep).filter(|(_, keep)| **keep).zip(0..)
+        {
+            groups.entry(*part).or_default().push(row);
+        }
         let added =
             ChangeBatch::new(records.filter(&keep.into()).columns().to_vec(), vec![1; kept.len()]);
-        self.add_segment(added.clone(), kept);
-        self.compact(&old)?;
+        let touched =
+            if parts.is_some() { Vec::from_iter(groups.keys().copied()) } else { vec![0] };
+        if groups.len() <= 1 {
+            self.add_segment(added.clone(), kept, touched.first().copied().unwrap_or(0));
+        } else {
+            for (part, rows) in groups {
+                let slots = rows.iter().map(|&row| kept[row as usize]).collect();
+                self.add_segment(added.take(&rows.into())?, slots, part);
+            }
+        }
+        self.compact(&old, &touched)?;
         Ok([retracted, added].into_iter().filter(|changes| !changes.is_empty()).collect())
     }
 
-    fn add_segment(&mut self, rows: ChangeBatch, slots: Vec<Slot>) {
+    fn add_segment(&mut self, rows: ChangeBatch, slots: Vec<Slot>, part: Part) {
         let number = self.next_segment;
         self.next_segment += 1;
         slots.iter().zip(0..).for_each(|(&slot, row)| self.places[slot as usize] = (number, row));
         if !slots.is_empty() {
-            self.small.extend((slots.len() < SMALL_SEGMENT_ROWS).then_some(number));
-            self.segments.insert(number, Segment { rows, live: slots.len(), slots });
+            self.members.insert((part, number));
+            self.small.extend((slots.len() < SMALL_SEGMENT_ROWS).then_some((part, number)));
+            self.segments.insert(number, Segment { rows, live: slots.len(), slots, part });
         }
     }
 
@@ -159,33 +195,42 @@ impl Keyed {
             .map(move |(&slot, row)| self.places[slot as usize] == (number, row))
     }
 
-    /// Notes that the rows at `dead` are so, and rewrites the segments that call for it.
-    fn compact(&mut self, dead: &[Place]) -> Result<()> {
+    /// Notes that the rows at `dead` are so, and rewrites the segments that call for it, there or
+    /// in the partitions that have `grown`.
+    fn compact(&mut self, dead: &[Place], grown: &[Part]) -> Result<()> {
         let mut worn = BTreeSet::new();
         for (number, _) in dead {
             let segment = self.segments.get_mut(number).expect("a live row is in a segment");
             segment.live -= 1;
-            worn.extend((segment.live * 2 < segment.slots.len()).then_some(*number));
+            worn.extend(
+                (segment.live * 2 < segment.slots.len()).then_some((segment.part, *number)),
+            );
         }
-        if self.small.len() >= MAX_SMALL_SEGMENTS {
-            worn.append(&mut self.small);
+        for &part in
+            grown.iter().filter(|&&part| within(&self.small, part).count() >= MAX_SMALL_SEGMENTS)
+        {
+            worn.extend(within(&self.small, part).map(|number| (part, number)));
         }
-        let live = |&number: &u64| {
-            self.is_live(number)
-                .zip(0..)
-                .filter(|(live, _)| *live)
-                .map(move |(_, row)| (number, row))
-        };
-        for places in worn.iter().flat_map(live).collect::<Vec<Place>>().chunks(BATCH_ROWS) {
-            let slots = places
-                .iter()
-                .map(|(number, row)| self.segments[number].slots[*row as usize])
-                .collect();
-            self.add_segment(self.gather(places)?, slots);
-        }
-        for number in worn {
-            self.segments.remove(&number);
-            self.small.remove(&number);
+        for segments in Vec::from_iter(worn).chunk_by(|a, b| a.0 == b.0) {
+            let live = |&(_, number): &(Part, u64)| {
+                self.is_live(number)
+                    .zip(0..)
+                    .filter(|(live, _)| *live)
+                    .map(move |(_, row)| (number, row))
+            };
+            for places in segments.iter().flat_map(live).collect::<Vec<Place>>().chunks(BATCH_ROWS)
+            {
+                let slots = places
+                    .iter()
+                    .map(|(number, row)| self.segments[number].slots[*row as usize])
+                    .collect();
+                self.add_segment(self.gather(places)?, slots, segments[0].0);
+            }
+            for member in segments {
+                self.segments.remove(&member.1);
+                self.members.remove(member);
+                self.small.remove(member);
+            }
         }
         Ok(())
     }
@@ -213,17 +258,32 @@ impl Keyed {
         ))
     }
 
-    /// Some `columns` of every row.
-    pub fn scan(&self, columns: &[usize]) -> Vec<ChangeBatch> {
-        let live = |(&number, segment): (&u64, &Segment)| match segment.live == segment.slots.len()
-        {
+    fn live_rows(&self, number: u64, columns: &[usize]) -> ChangeBatch {
+        let segment = &self.segments[&number];
+        match segment.live == segment.slots.len() {
             true => segment.rows.project(columns),
             false => segment
                 .rows
                 .project(columns)
                 .filter(&self.is_live(number).collect::<Vec<_>>().into()),
-        };
-        self.segments.iter().map(live).collect()
+        }
+    }
+
+    /// Some `columns` of every row.
+    pub fn scan(&self, columns: &[usize]) -> Vec<ChangeBatch> {
+        self.segments.keys().map(|&number| self.live_rows(number, columns)).collect()
+    }
+
+    pub fn scan_part(&self, part: Part, columns: &[usize]) -> Vec<ChangeBatch> {
+        within(&self.members, part).map(|number| self.live_rows(number, columns)).collect()
+    }
+
+    /// A partition's rows, and the bytes of its segments.
+    pub fn part_size(&self, part: Part) -> (i64, usize) {
+        let segments = within(&self.members, part).map(|number| &self.segments[&number]);
+        segments.fold((0, 0), |(rows, bytes), segment| {
+            (rows + segment.live as i64, bytes + segment.rows.bytes())
+        })
     }
 
     pub fn batches(&self) -> Vec<ChangeBatch> {

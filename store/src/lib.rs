@@ -7,10 +7,13 @@ mod frame;
 mod keyed;
 mod log;
 mod overlay;
+mod partitioned;
+mod partitions;
 mod table;
 
 pub use disk::{Disk, DiskFile, LocalDisk};
 pub use folder::{Checkpoint, DataFolder};
 pub use log::Log;
 pub use overlay::Overlay;
+pub use partitions::Partitions;
 pub use table::Table;

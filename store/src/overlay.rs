@@ -66,6 +66,7 @@ impl Overlay {
                 .zip(rows.columns())
                 .flat_map(|(column, values)| column.violations(values));
             violations.next().map_or(Ok(()), |(_, error)| Err(error))?;
+            table.check_fit(rows)?;
         }
         match (&mut self.changes, &table.rows) {
             (Changes::Keyed { removed, added }, Rows::Keyed(stored)) => {
@@ -131,16 +132,9 @@ impl Overlay {
                     Ok([records, adding].concat())
                 }
             }
-            (Changes::Counted(net), rows) => {
+            (Changes::Counted(net), Rows::Counted(..) | Rows::Forgotten { .. }) => {
                 let records = net.batches();
-                match rows {
-                    Rows::Counted(stored, _) => {
-                        stored.check_removals(&records).map_err(|_| conflict())?
-                    }
-                    Rows::Forgotten { .. } => {}
-                    Rows::Keyed(_) => return Err(conflict()),
-                }
-                Ok(records)
+                table.check_counted(&records).map_err(|_| conflict()).map(|()| records)
             }
             _ => Err(conflict()),
         }

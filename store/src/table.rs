@@ -1,18 +1,24 @@
 //! One table's rows. It turns records into changes, so that nothing after it needs an envelope.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use viewmill_change::{
     Bag, ChangeBatch, Code, Column, Envelope, Error, ErrorCounts, Result, RowSet, as_key, text,
 };
 
+use crate::Partitions;
 use crate::keyed::Keyed;
+use crate::partitions::Part;
 
 pub struct Table {
     pub(crate) columns: Vec<Column>,
     pub(crate) key: Vec<usize>,
     envelope: Envelope,
     pub(crate) rows: Rows,
+    pub(crate) partitions: Option<Partitions>,
     /// The rows that were retracted without being there, and the keys that repeat.
     errors: ErrorCounts,
 }
@@ -23,7 +29,7 @@ pub(crate) enum Rows {
         lost: bool,
     },
     /// With a primary key, also each key's count: diffs may break it for a while, so it is watched.
-    Counted(Bag, Option<RowSet>),
+    Counted(BTreeMap<Part, Bag>, Option<RowSet>),
     Keyed(Keyed),
 }
 
@@ -42,7 +48,7 @@ impl Table {
                 let key_types: Vec<DataType> =
                     key.iter().map(|&column| types[column].clone()).collect();
                 Rows::Counted(
-                    Bag::new(&types)?,
+                    [(0, Bag::new(&types)?)].into(),
                     (!key.is_empty()).then(|| RowSet::new(&key_types)).transpose()?,
                 )
             }
@@ -52,13 +58,15 @@ impl Table {
             key: key.to_vec(),
             envelope,
             rows,
+            partitions: None,
             errors: ErrorCounts::default(),
         })
     }
 
     /// A table like this one, with no rows.
     pub fn emptied(&self) -> Result<Self> {
-        Self::new(&self.columns, &self.key, self.envelope, self.retains())
+        let table = Self::new(&self.columns, &self.key, self.envelope, self.retains())?;
+        Ok(Self { partitions: self.partitions.clone(), ..table })
     }
 
     /// This table with one more column, given its rows with that column.
@@ -69,6 +77,7 @@ impl Table {
             self.envelope,
             self.retains(),
         )?;
+        table.partitions = self.partitions.clone();
         if let Rows::Forgotten { lost } = self.rows {
             table.rows = Rows::Forgotten { lost };
         }
@@ -92,9 +101,10 @@ impl Table {
     pub fn size(&self) -> (usize, usize) {
         match &self.rows {
             Rows::Forgotten { .. } => (0, 0),
-            Rows::Counted(rows, keys) => {
-                (rows.rows(), rows.bytes() + keys.as_ref().map_or(0, RowSet::bytes))
-            }
+            Rows::Counted(bags, keys) => (
+                self.count(),
+                bags.values().map(Bag::bytes).chain(keys.iter().map(RowSet::bytes)).sum(),
+            ),
             Rows::Keyed(rows) => rows.size(),
         }
     }
@@ -103,8 +113,16 @@ impl Table {
     pub fn count(&self) -> usize {
         match &self.rows {
             Rows::Forgotten { .. } => 0,
-            Rows::Counted(rows, _) => rows.rows(),
+            Rows::Counted(bags, _) => bags.values().map(Bag::rows).sum(),
             Rows::Keyed(rows) => rows.count(),
+        }
+    }
+
+    /// How many rows it has, counting each copy.
+    pub fn total(&self) -> i64 {
+        match &self.rows {
+            Rows::Counted(bags, _) => bags.values().map(Bag::total).sum(),
+            _ => self.count() as i64,
         }
     }
 
@@ -131,25 +149,36 @@ impl Table {
     pub fn apply(&mut self, records: ChangeBatch) -> Result<Vec<ChangeBatch>> {
         match &mut self.rows {
             _ if records.is_empty() => return Ok(Vec::new()),
+            _ if self.partitions.is_some() => return self.place(records),
             Rows::Keyed(rows) => return rows.upsert(&records),
             Rows::Forgotten { lost } => *lost = true,
-            Rows::Counted(rows, keys) => {
-                rows.update_checked(&records, &mut self.errors);
-                let values: Vec<ArrayRef> =
-                    records.project(&self.key).columns().iter().map(as_key).collect();
-                keys.iter_mut().for_each(|keys| {
-                    keys.update(&records.with_columns(values.clone()), |row, before, after| {
-                        if (before > 1) != (after > 1) {
-                            self.errors.add(
-                                duplicate(&self.columns, &self.key, &records, row),
-                                if after > 1 { 1 } else { -1 },
-                            );
-                        }
-                    });
-                });
-            }
+            Rows::Counted(..) => self.count_in(0, &records)?,
         }
         Ok(vec![records])
+    }
+
+    /// Applies `records`, which are all in one partition of a table with no index.
+    pub(crate) fn count_in(&mut self, part: Part, records: &ChangeBatch) -> Result<()> {
+        let types = self.types();
+        let Rows::Counted(bags, keys) = &mut self.rows else { return Ok(()) };
+        let rows = match bags.entry(part) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(Bag::new(&types)?),
+        };
+        rows.update_checked(records, &mut self.errors);
+        let values: Vec<ArrayRef> =
+            records.project(&self.key).columns().iter().map(as_key).collect();
+        keys.iter_mut().for_each(|keys| {
+            keys.update(&records.with_columns(values.clone()), |row, before, after| {
+                if (before > 1) != (after > 1) {
+                    self.errors.add(
+                        duplicate(&self.columns, &self.key, records, row),
+                        if after > 1 { 1 } else { -1 },
+                    );
+                }
+            });
+        });
+        Ok(())
     }
 
     /// Fails unless consolidated `changes` to a table with an index retract only rows that it has,
@@ -176,16 +205,20 @@ impl Table {
         Ok(())
     }
 
-    /// Fails if `changes` to a table with no index retract a row that it does not have.
+    /// Fails if consolidated `changes` to a table with no index retract a row that it does not have.
     pub fn check_counted(&mut self, changes: &[ChangeBatch]) -> Result<()> {
-        match &mut self.rows {
-            Rows::Counted(stored, _)
-                if changes.iter().flat_map(ChangeBatch::diffs).any(|&diff| diff < 0) =>
-            {
-                stored.check_removals(&viewmill_change::consolidate(changes)?)
+        let is_counted = matches!(self.rows, Rows::Counted(..));
+        for batch in
+            changes.iter().filter(|batch| is_counted && batch.diffs().iter().any(|&diff| diff < 0))
+        {
+            let is_retraction = Vec::from_iter(batch.diffs().iter().map(|&diff| diff < 0));
+            for (part, rows) in self.locate(&batch.filter(&is_retraction.into()))? {
+                if let Rows::Counted(bags, _) = &mut self.rows {
+                    bags.get_mut(&part).ok_or_else(Error::missing_row)?.check_removals(&[rows])?;
+                }
             }
-            _ => Ok(()),
         }
+        Ok(())
     }
 
     pub(crate) fn types(&self) -> Vec<DataType> {
@@ -201,7 +234,7 @@ impl Table {
         let rows = match (&self.rows, keys) {
             (Rows::Keyed(rows), None) => return Ok(rows.scan(columns)),
             (Rows::Keyed(rows), Some(keys)) => rows.look_up(keys)?,
-            (Rows::Counted(rows, _), _) => rows.batches(),
+            (Rows::Counted(bags, _), _) => bags.values().flat_map(Bag::batches).collect(),
             (Rows::Forgotten { .. }, _) => Vec::new(),
         };
         Ok(rows.iter().map(|rows| rows.project(columns)).collect())

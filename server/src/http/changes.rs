@@ -30,9 +30,10 @@ pub(super) async fn follow(State(context): Shared, Path(name): Path<String>) -> 
         if let Err(error) = Error::catch(|| stream(subscription, warnings, &interrupt, &parts)) {
             let _ = parts.blocking_send(format!("event: error\ndata: {}\n\n", error_json(&error)));
         }
-        drop(ticket);
     });
     let parts = futures::stream::poll_fn(move |waker| {
+        // The server does not stop before the last event has been taken.
+        let _held = &ticket;
         sent.poll_recv(waker).map(|part| part.map(Ok::<_, Infallible>))
     });
     Ok(typed("text/event-stream", Body::from_stream(parts)))

@@ -123,6 +123,7 @@ fn apply(
         envelope_place: read.len(),
         key: (0..read.len()).filter(|&at| key.contains(&read[at])).collect(),
         inferred: false,
+        fence: Default::default(),
         skips_bad: false,
     };
     let part = Part { bytes: Box::new(file.try_clone()?), lines_before: None, may_grow: false };

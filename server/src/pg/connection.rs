@@ -17,6 +17,7 @@ use super::extended::{Portal, Statement};
 use super::startup;
 use super::stream::{Formats, Until};
 use super::wire::{Wire, c_string, violation};
+use crate::clients::Ticket;
 use crate::{ADMIN, Context, GREETING_TIME, too_many_clients};
 
 /// How many recent texts are kept parsed and planned, and the longest of them.
@@ -49,7 +50,13 @@ pub(super) struct Connection<'a> {
     pub sql: Rc<str>,
 }
 
-pub(super) fn serve(wire: &mut Wire, context: &Context, sessions: &Semaphore) -> Result<()> {
+/// The caller keeps the `ticket`, so that the server does not stop before the last error is sent.
+pub(super) fn serve(
+    wire: &mut Wire,
+    context: &Context,
+    sessions: &Semaphore,
+    ticket: &mut Option<Ticket>,
+) -> Result<()> {
     wire.socket.set_read_timeout(Some(GREETING_TIME))?;
     let Some(greeting) = startup::greet(wire, context)? else {
         return Ok(());
@@ -60,7 +67,8 @@ pub(super) fn serve(wire: &mut Wire, context: &Context, sessions: &Semaphore) ->
     wire.socket.set_read_timeout(None)?;
     let mut client = context.service.client();
     startup::configure(&mut client, &greeting)?;
-    let ticket = context.clients.enter(client.interrupt(), Some(wire.socket.try_clone()?))?;
+    let ticket =
+        ticket.insert(context.clients.enter(client.interrupt(), Some(wire.socket.try_clone()?))?);
     for name in REPORTED_SETTINGS {
         wire.send(ParameterStatus::new(name.into(), client.setting(name)?))?;
     }
@@ -86,10 +94,13 @@ impl Connection<'_> {
     fn run(&mut self) -> Result<()> {
         self.ready()?;
         // After an error in the extended protocol, all is ignored up to the next Sync.
-        let mut is_skipping = false;
+        let (mut is_skipping, mut is_idle) = (false, true);
         loop {
             let kind = self.wire.peek()?;
-            self.client.interrupt().set(None);
+            // A cancel that comes between a statement's messages is meant for that statement.
+            if std::mem::replace(&mut is_idle, matches!(kind, b'Q' | b'S' | b'E')) {
+                self.client.interrupt().set(None);
+            }
             self.context.clients.check()?;
             let outcome = match self.wire.receive() {
                 Ok(Message::Terminate(_)) => return Ok(()),

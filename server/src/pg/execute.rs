@@ -5,7 +5,7 @@ use std::time::Duration;
 use arrow::array::ArrayRef;
 use viewmill_change::{OptionList, Result};
 use viewmill_engine::{Prepared, Status};
-use viewmill_sql::{Kind, Output, Request, Statement};
+use viewmill_sql::{Kind, Output, PartitionChange, Request, Statement};
 
 use super::catalog;
 use super::connection::Connection;
@@ -36,10 +36,16 @@ fn tag(statement: &Statement, count: usize) -> String {
         Statement::Backup(_) => "BACKUP".into(),
         Statement::CreateSchema { .. } => on("CREATE", Kind::Schema),
         Statement::Drop { kind, .. } => on("DROP", *kind),
-        Statement::AddColumn { .. } | Statement::SetOptions { .. } | Statement::Resume { .. } => {
-            on("ALTER", Kind::Table)
+        Statement::Refresh(_) => on("REFRESH", Kind::MaterializedView),
+        Statement::AlterView { .. } => on("ALTER", Kind::MaterializedView),
+        Statement::Truncate(_)
+        | Statement::AlterPartitions { change: PartitionChange::Truncate(_), .. } => {
+            on("TRUNCATE", Kind::Table)
         }
-        Statement::Truncate(_) => on("TRUNCATE", Kind::Table),
+        Statement::AddColumn { .. }
+        | Statement::SetOptions { .. }
+        | Statement::Resume { .. }
+        | Statement::AlterPartitions { .. } => on("ALTER", Kind::Table),
         Statement::Begin { .. } => "BEGIN".into(),
         Statement::Commit => "COMMIT".into(),
         Statement::Rollback | Statement::RollbackTo(_) => "ROLLBACK".into(),

@@ -40,15 +40,15 @@ pub(crate) async fn accept(listener: tokio::net::TcpListener, context: &Arc<Cont
             .name("client".into())
             .stack_size(viewmill_sql::STACK_BYTES)
             .spawn(move || {
-                let mut wire = wire::Wire::new(stream);
+                let (mut wire, mut ticket) = (wire::Wire::new(stream), None);
                 if let Err(error) =
-                    Error::catch(|| connection::serve(&mut wire, &context, &sessions))
+                    Error::catch(|| connection::serve(&mut wire, &context, &sessions, &mut ticket))
                 {
                     let _ = wire
                         .report("FATAL", &context.clients.check().err().unwrap_or(error), "")
                         .and_then(|()| wire.flush());
                 }
-                drop(permit);
+                drop((ticket, permit));
             });
     }
 }

@@ -1,5 +1,6 @@
 //! A metric view's `materialization` block, as the queries of ordinary materialized views.
 
+use viewmill_change::partition::Span;
 use viewmill_change::{Code, Result};
 
 use super::scope::Scope;
@@ -43,27 +44,44 @@ pub(super) fn check_callers(block: &Node, root: &Map) -> Result<()> {
     }
 }
 
+/// A `schedule` as a materialized view's `REFRESH` clause has it.
+fn cadence(schedule: &Node) -> Result<String> {
+    let text = schedule.text()?.trim().to_lowercase();
+    let span = text
+        .strip_prefix("every ")
+        .and_then(|span| Span::parse(span).or_else(|_| Span::parse(&format!("1 {span}"))).ok());
+    span.map(|span| format!("ASYNC EVERY (INTERVAL {span})")).ok_or_else(|| {
+        schedule.blame(
+            crate::unsupported(format!("the schedule '{text}'"))
+                .with_hint("write it as in 'every 6 hours'"),
+        )
+    })
+}
+
 impl Scope {
     pub fn materialization(&mut self, node: &Node) -> Result<()> {
         let map = node.map(&["mode", "schedule", "materialized_views"])?;
-        if let Some(mode) = map.get("mode")
-            && mode.word(&["fresh", "relaxed"])? == "relaxed"
-        {
-            return Err(mode.blame(
-                crate::unsupported("mode: relaxed")
-                    .with_hint("use mode: fresh, under which a materialization is never stale"),
-            ));
-        } else if !self.view.parameters.is_empty() {
+        let is_relaxed =
+            map.get("mode").map(|mode| mode.word(&["fresh", "relaxed"])).transpose()?
+                == Some("relaxed");
+        if !self.view.parameters.is_empty() {
             return Err(node
                 .fault("a view with parameters cannot be materialized")
                 .with_hint("make them fields, and filter on those"));
-        } else if let Some(schedule) = map.get("schedule") {
-            if schedule.text()?.to_lowercase().starts_with("trigger") {
-                return Err(schedule.blame(
-                    crate::unsupported("TRIGGER ON UPDATE")
-                        .with_hint("leave it out: every change is applied as it comes"),
-                ));
-            }
+        }
+        let schedule = map.get("schedule");
+        if let Some(schedule) = &schedule
+            && schedule.text()?.to_lowercase().starts_with("trigger")
+        {
+            return Err(schedule
+                .blame(crate::unsupported("TRIGGER ON UPDATE").with_hint(
+                    "use mode: fresh, under which every change is applied as it comes",
+                )));
+        } else if is_relaxed {
+            let cadence = schedule.map_or(Ok("MANUAL".into()), cadence)?;
+            self.view.refresh =
+                format!(" REFRESH {cadence} PROPERTIES ('query_rewrite_consistency' = 'loose')");
+        } else if schedule.is_some() {
             self.view.notices.push("schedule has no effect under mode: fresh".into());
         }
         map.required("materialized_views")?

@@ -41,6 +41,8 @@ pub struct MetricView {
     /// The measures with windows, for which the others hold a [`Hole::Windowed`].
     windowed: Vec<Windowed>,
     pub materializations: Vec<Materialization>,
+    /// The clauses by which they are refreshed, unless they are always fresh.
+    pub refresh: String,
     /// The metric view that is its source, if one is.
     parent: Option<RelationId>,
     /// What the YAML asks for that has no effect.

@@ -3,10 +3,11 @@
 use viewmill_change::{Code, Column, OptionList, Result};
 
 use super::from_parser;
+use super::partitions::infer_grains;
 use super::statements::Reader;
 use crate::{
     ColumnDefinition, CreateConnection, CreateMetricView, CreateSink, CreateTable, CreateView,
-    Expression, Kind, Statement, types, unsupported,
+    Expression, Kind, Statement, Storage, types, unsupported,
 };
 
 impl Reader {
@@ -32,8 +33,16 @@ impl Reader {
                     );
                     self.expect(")")?;
                 }
-                let options =
-                    if self.takes("WITH") { self.options()? } else { OptionList::default() };
+                let (mut options, mut storage) = (OptionList::default(), Storage::default());
+                loop {
+                    if self.takes("WITH") {
+                        self.more_options(&mut options)?;
+                    } else if self.sees("PRIMARY KEY") {
+                        self.element(&mut primary_key)?;
+                    } else if !self.storage_clause(&mut storage)? {
+                        break;
+                    }
+                }
                 let query = self.takes("AS").then(|| self.query()).transpose()?;
                 self.end().map_err(|_| self.refusal("CREATE TABLE ..."))?;
                 Statement::CreateTable(CreateTable {
@@ -42,6 +51,7 @@ impl Reader {
                     columns,
                     primary_key,
                     options,
+                    storage,
                     query,
                 })
             }
@@ -57,18 +67,25 @@ impl Reader {
             }
             Kind::View | Kind::MaterializedView => {
                 let columns = if self.sees("(") { self.names()? } else { Vec::new() };
+                let mut storage =
+                    if kind == Kind::View { Storage::default() } else { self.view_storage()? };
                 if self.sees("SELECT") {
                     return Err(self.expected("AS"));
                 }
                 self.expect("AS").map_err(|_| self.refusal("CREATE VIEW ..."))?;
                 let (materialized, query) = (kind == Kind::MaterializedView, self.query()?);
                 self.takes("WITH DATA");
+                storage
+                    .division
+                    .iter_mut()
+                    .for_each(|division| infer_grains(division, &columns, &query));
                 Statement::CreateView(CreateView {
                     path,
                     materialized,
                     or_replace,
                     if_not_exists,
                     columns,
+                    storage,
                     query,
                 })
             }
@@ -97,6 +114,9 @@ impl Reader {
     }
 
     pub fn alter(&mut self) -> Result<Statement> {
+        if self.takes("MATERIALIZED VIEW") {
+            return self.alter_view();
+        }
         if self.takes("VIEW") {
             let path = self.path()?;
             self.expect("AS").map_err(|_| self.refusal("ALTER VIEW ..."))?;
@@ -115,7 +135,10 @@ impl Reader {
         }
         self.expect("TABLE").map_err(|_| self.refusal("ALTER"))?;
         let table = self.path()?;
-        if self.takes("SET OPTIONS") {
+        if let Some(change) = self.partition_change(&table)? {
+            return Ok(Statement::AlterPartitions { table, change });
+        }
+        if self.takes("SET OPTIONS") || self.sees("SET (") && self.takes("SET") {
             return Ok(Statement::SetOptions { table, options: self.options()? });
         }
         if self.takes("RESUME") {
@@ -174,6 +197,8 @@ impl Reader {
                 let floor = crate::sqlparser::dialect::Dialect::prec_value(&super::Viewmill, floor);
                 default =
                     Some(Expression(Box::new(self.0.parse_subexpr(floor).map_err(from_parser)?)));
+            } else if self.takes("COMMENT") {
+                self.value()?;
             } else if !self.takes("NULL") {
                 return Err(self.refusal("the constraint"));
             }
@@ -181,24 +206,41 @@ impl Reader {
         Ok(Some(ColumnDefinition { column, default }))
     }
 
-    fn options(&mut self) -> Result<OptionList> {
+    pub fn options(&mut self) -> Result<OptionList> {
         let mut options = OptionList::default();
+        self.more_options(&mut options).map(|()| options)
+    }
+
+    pub fn more_options(&mut self, options: &mut OptionList) -> Result<()> {
+        if self.takes("( )") {
+            return Ok(());
+        }
         self.expect("(")?;
         self.list(|reader| {
             let name = reader.value()?.to_lowercase();
             reader.expect("=")?;
-            let was_set = match reader.takes("env (") {
-                true => {
+            let was_set = match () {
+                _ if reader.takes("env (") => {
                     (options.set_variable(name.clone(), reader.value()?), reader.expect(")")?).0
                 }
-                false => options.set(name.clone(), reader.value()?),
+                _ if reader.sees("INTERVAL") => {
+                    options.set(name.clone(), reader.interval()?.to_string())
+                }
+                _ if reader.sees("[") => options.set_list(name.clone(), &reader.values()?),
+                _ => options.set(name.clone(), reader.value()?),
             };
             match was_set {
                 true => Err(Code::BadOption.error(format!("option \"{name}\" is given twice"))),
                 false => Ok(()),
             }
         })?;
-        self.expect(")")?;
-        Ok(options)
+        self.expect(")")
+    }
+
+    /// `['a', 'b']`.
+    pub fn values(&mut self) -> Result<Vec<String>> {
+        self.expect("[")?;
+        let values = self.list(Self::value)?;
+        self.expect("]").map(|()| values)
     }
 }

@@ -2,6 +2,8 @@
 
 mod definitions;
 mod dialect;
+mod partitions;
+mod refreshes;
 mod requests;
 mod statements;
 mod tokens;

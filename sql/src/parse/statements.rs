@@ -6,7 +6,7 @@ use super::from_parser;
 use crate::name::folded;
 use crate::sqlparser::parser::Parser;
 use crate::sqlparser::tokenizer::Token;
-use crate::{Kind, Path, Select, Statement, Write, unsupported};
+use crate::{Kind, PartitionChange, Path, Select, Statement, Write, unsupported};
 
 pub(super) struct Reader(pub Parser<'static>);
 
@@ -138,6 +138,12 @@ impl Reader {
             _ if self.takes("DROP") => self.drop()?,
             _ if self.takes("TRUNCATE TABLE") || self.takes("TRUNCATE") => {
                 let tables = self.list(Self::path)?;
+                if let [table] = &tables[..]
+                    && self.takes("PARTITION")
+                {
+                    let change = PartitionChange::Truncate(self.partition_names()?);
+                    return Ok(Statement::AlterPartitions { table: table.clone(), change });
+                }
                 self.end().map_err(|_| self.refusal("TRUNCATE ..."))?;
                 Statement::Truncate(tables)
             }
@@ -165,6 +171,8 @@ impl Reader {
             _ if self.takes("ROLLBACK") || self.takes("ABORT") => {
                 self.transaction().map(|_| Statement::Rollback)?
             }
+            _ if self.takes("REFRESH MATERIALIZED VIEW") => self.refresh()?,
+            _ if self.takes("CALL") => self.call()?,
             _ if self.takes("CHECKPOINT") => Statement::Checkpoint,
             _ if self.takes("BACKUP TO") => Statement::Backup(self.value()?),
             _ if self.sees("PREPARE") || self.sees("EXECUTE") => {
@@ -283,6 +291,9 @@ impl Reader {
             if self.takes(phrase) {
                 return Ok(Statement::ShowSetting(name.into()));
             }
+        }
+        if self.takes("PARTITIONS FROM") || self.takes("PARTITIONS") {
+            return self.path().map(Statement::ShowPartitions);
         }
         if self.takes("COLUMNS FROM") {
             return self.path().map(Statement::Describe);

@@ -9,7 +9,7 @@ use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     Aggregate, Distinct, Expr, ExprSchemable, FetchType, Filter, Join, JoinType, Limit,
-    LogicalPlan, LogicalPlanBuilder, Operator, SkipType, binary_expr, col, lit, when,
+    LogicalPlan, LogicalPlanBuilder, Operator, SkipType, binary_expr, lit, when,
 };
 
 use super::subqueries::Names;
@@ -346,10 +346,12 @@ impl Domain {
     /// `plan` with new names for its carried columns, and the tests that they equal another's.
     fn apart(&self, plan: LogicalPlan, names: &mut Names) -> Result<(LogicalPlan, Vec<Expr>)> {
         let (mut exprs, mut tests) = (columns(plan.schema()), Vec::new());
+        // A mark is named after its right side's table, whichever columns of that are pruned.
+        let table = plan.schema().iter().find_map(|(table, _)| table.cloned());
         for carried in exprs.iter_mut().rev().take(self.width()) {
             let name = names.next();
-            tests.push(same(col(&name), carried.clone()));
-            *carried = std::mem::take(carried).alias(name);
+            tests.push(same(Expr::Column(Column::new(table.clone(), &name)), carried.clone()));
+            *carried = std::mem::take(carried).alias_qualified(table.clone(), name);
         }
         Ok((project(plan, exprs)?, tests))
     }

@@ -32,9 +32,8 @@ const MAX_PLAN_STEPS: usize = 5000;
 
 /// DataFusion's rules that are safe for us. Others split sums, choose between tied rows, or
 /// rewrite tests and subqueries without SQL's rules for NULL.
-const OPTIMIZER_RULES: [&str; 10] = [
+const OPTIMIZER_RULES: [&str; 9] = [
     "optimize_unions",
-    "replace_distinct_aggregate",
     "extract_equijoin_predicate",
     "eliminate_duplicated_expr",
     "eliminate_filter",

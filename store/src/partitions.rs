@@ -1,0 +1,143 @@
+//! The partitions that one table has, and when the next expires. The rows are kept apart from
+//! this, under each partition's number.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use viewmill_change::partition::{Expiry, Key, Point, Scheme};
+use viewmill_change::{Code, Result};
+
+/// A partition's number. A table with no partitions has all its rows under 0.
+pub(crate) type Part = u64;
+
+/// This is part of the stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Partitions {
+    pub scheme: Scheme,
+    pub expiry: Expiry,
+    /// A query must filter on a column of the scheme.
+    pub needs_filter: bool,
+    /// How many records came for a partition that had expired.
+    pub late_records: u64,
+    pub(crate) numbers: BTreeMap<Key, Part>,
+    last_number: Part,
+    /// Nothing expires before this time.
+    deadline: Option<i64>,
+}
+
+impl Partitions {
+    pub fn new(scheme: Scheme, expiry: Expiry) -> Result<Self> {
+        let (numbers, expiry_before) = Default::default();
+        let empty = Self {
+            scheme: scheme.clone(),
+            expiry: expiry_before,
+            needs_filter: false,
+            late_records: 0,
+            numbers,
+            last_number: 0,
+            deadline: None,
+        };
+        empty.with_expiry(expiry).map(|partitions| partitions.with_scheme(scheme))
+    }
+
+    /// With a scheme that has further partitions.
+    pub fn with_scheme(mut self, scheme: Scheme) -> Self {
+        scheme.declared_keys().for_each(|key| _ = self.number(key));
+        Self { scheme, ..self }
+    }
+
+    /// Under another expiry, what had expired takes rows again.
+    pub fn with_expiry(mut self, expiry: Expiry) -> Result<Self> {
+        self.scheme.check_expiry(expiry)?;
+        if expiry != self.expiry {
+            (self.expiry, self.scheme.floor) = (expiry, None);
+            self.look_again();
+        }
+        Ok(self)
+    }
+
+    fn look_again(&mut self) {
+        self.deadline = (self.expiry != Expiry::default()).then_some(i64::MIN);
+    }
+
+    pub fn keys(&self) -> impl DoubleEndedIterator<Item = &Key> {
+        self.numbers.keys()
+    }
+
+    pub fn has(&self, key: &Key) -> bool {
+        self.numbers.contains_key(key)
+    }
+
+    /// The partitions called `names`. Letter case counts only where it tells two apart.
+    pub fn find(&self, names: &[String], if_exists: bool) -> Result<Vec<Key>> {
+        let all = BTreeMap::from_iter(self.keys().map(|key| (self.scheme.name(key), key)));
+        let find = |name: &String| {
+            let mut alike = all.iter().filter(|(other, _)| other.eq_ignore_ascii_case(name));
+            let found = all
+                .get(name)
+                .or_else(|| alike.next().filter(|_| alike.next().is_none()).map(|(_, key)| key));
+            found.map(|key| (*key).clone()).ok_or_else(|| {
+                let error =
+                    Code::UndefinedRelation.error(format!("partition \"{name}\" does not exist"));
+                error.with_hint("SHOW PARTITIONS lists them").suggesting(name, all.keys())
+            })
+        };
+        names.iter().map(find).filter(|key| key.is_ok() || !if_exists).collect()
+    }
+
+    /// Adds the partition if it is new.
+    pub(crate) fn number(&mut self, key: &Key) -> Part {
+        self.numbers.get(key).copied().unwrap_or_else(|| {
+            self.last_number += 1;
+            self.numbers.insert(key.clone(), self.last_number);
+            self.look_again();
+            self.last_number
+        })
+    }
+
+    pub(crate) fn remove(&mut self, key: &Key) {
+        self.numbers.remove(key);
+        self.scheme.remove(key);
+    }
+
+    pub fn deadline(&self) -> Option<i64> {
+        self.deadline
+    }
+
+    /// When a partition expires by its age.
+    pub fn expires_at(&self, key: &Key) -> Option<i64> {
+        Some(self.expiry.age?.shift(self.scheme.extent(key).1.number()?, 1))
+    }
+
+    /// Brings the floor up to `now`, and returns the partitions that are then below it.
+    pub(crate) fn advance(&mut self, now: i64) -> Vec<Key> {
+        let mut floor = self
+            .scheme
+            .floor
+            .take()
+            .max(self.expiry.age.map(|age| Point::Number(age.shift(now, -1))));
+        if self.deadline.is_none_or(|deadline| now < deadline) {
+            self.scheme.floor = floor;
+            return Vec::new();
+        }
+        let (mut starts, mut deadlines) = (Vec::new(), Vec::new());
+        for key in self.keys() {
+            let (start, end) = self.scheme.extent(key);
+            match self.expires_at(key) {
+                Some(time) if time <= now => floor = floor.max(Some(end.clone())),
+                time => deadlines.extend(time),
+            }
+            match start.number().filter(|start| *start > now && self.scheme.is_by_time()) {
+                Some(future) => deadlines.extend(self.expiry.count.map(|_| future)),
+                None if end == Point::Top && self.scheme.declared_keys().next().is_none() => {}
+                None => starts.push(start),
+            }
+        }
+        starts.sort();
+        starts.dedup();
+        let oldest_kept =
+            self.expiry.count.and_then(|count| starts.into_iter().nth_back(count - 1));
+        (self.scheme.floor, self.deadline) = (floor.max(oldest_kept), deadlines.into_iter().min());
+        self.keys().filter(|key| self.scheme.is_expired(key)).cloned().collect()
+    }
+}
