@@ -8,6 +8,7 @@ import { byId, bytes, counted, duration, element, say } from "./dom.js";
 import { CHOICES, Explorer } from "./explorer.js";
 import { Graph } from "./graph.js";
 import { Follower } from "./live.js";
+import { Refreshes } from "./refreshes.js";
 import { Table } from "./table.js";
 import { startTheme } from "./theme.js";
 
@@ -36,6 +37,7 @@ class Pane {
     this.isWhole = true;
     this.chart = new Chart(byId("chart"), relation, { x: route.get("x"), y: route.get("y"), chosen: (x, y) => amend({ x, y }) });
     this.table = new Table(byId("table"), columns, { label: name, key, order, sort: column < 0 ? null : { column, descending: route.has("desc") }, sorted: () => this.#sorted() });
+    this.refreshes = new Refreshes(byId("table"), relation);
   }
 
   #sorted() {
@@ -49,6 +51,7 @@ class Pane {
   follow() {
     this.pause();
     if (this.relation.kind === "sink" || document.hidden) return;
+    this.refreshes.follow();
     this.#follower = new Follower(this.relation, this.table.sort, {
       rows: ({ rows, isWhole, isPolled }) => {
         this.feed = isPolled ? "poll" : "stream";
@@ -69,12 +72,14 @@ class Pane {
 
   pause() {
     this.#follower?.stop();
+    this.refreshes.pause();
     this.feed = null;
   }
 
   close() {
     this.pause();
     this.chart.destroy();
+    this.refreshes.close();
   }
 }
 
@@ -174,8 +179,9 @@ function showFreshness() {
   const isStale = isOffline || trouble !== "";
   const isLive = !isStale && Boolean(pane?.feed || relation?.kind === "sink");
   const pill = byId("freshness");
-  say(pill, isStale ? "Not live" : !isLive ? "Loading" : pane?.feed === "poll" ? "Polling" : "Live");
-  pill.className = `pill ${isStale ? "bad" : isLive ? "good" : ""}`;
+  const behind = { waiting: "Awaits refresh", inactive: "Inactive" }[relation?.kind === "materialized view" ? relation.status : ""];
+  say(pill, isStale ? "Not live" : !isLive ? "Loading" : behind ?? (pane?.feed === "poll" ? "Polling" : "Live"));
+  pill.className = `pill ${isStale ? "bad" : isLive && !behind ? "good" : ""}`;
   pill.title = pane?.feed === "poll" ? "This is too large to follow, or has no stream of changes, so its first rows are read again every few seconds or sooner." : "";
   say(byId("trouble"), isOffline ? "" : trouble);
   byId("relation").classList.toggle("stale", isStale);

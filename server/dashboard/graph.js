@@ -23,7 +23,7 @@ function state({ kind, is_metric: isMetric, status, state_rows: rows, state_byte
   if (kind === "view") return isMetric ? "measures by any field" : "computed when read";
   if (kind === "sink") return `${status} · ${compact(changes)} sent`;
   const held = `${compact(rows)} ${rows === 1 ? "row" : "rows"} · ${bytes(size)}`;
-  return kind === "table" ? `${held}${lag === null ? "" : ` · lag ${compact(lag)}`}` : `state ${held}`;
+  return kind === "table" ? `${held}${lag === null ? "" : ` · lag ${compact(lag)}`}` : `${status === "waiting" || status === "inactive" ? `${status} · ` : ""}state ${held}`;
 }
 
 /** The error without the relation's own name, for which a node has no room. @param {Relation} relation */
