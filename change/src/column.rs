@@ -80,6 +80,15 @@ impl Column {
     }
 
     /// Names this column in `error`.
+    pub fn check_distinct(columns: &[Column]) -> Result<()> {
+        let repeats =
+            |at: &usize| columns[..*at].iter().any(|other| other.name == columns[*at].name);
+        let repeated = (0..columns.len()).find(repeats).map(|at| &columns[at].name);
+        repeated.map_or(Ok(()), |name| {
+            Err(Code::BadStatement.error(format!("column \"{name}\" is given twice")))
+        })
+    }
+
     pub fn blame(&self, error: Error) -> Error {
         error.at(format_args!("column \"{}\"", self.name))
     }

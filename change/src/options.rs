@@ -62,10 +62,22 @@ impl OptionList {
 
     /// The options that hold a password or a key that was written out, and not as `env('NAME')`.
     pub fn written_secrets(&self) -> impl Iterator<Item = &(String, String)> {
-        const WORDS: [&str; 6] =
-            ["password", "passphrase", "secret", "key.pem", "jaas", "oauthbearer.config"];
+        const WORDS: [&str; 11] = [
+            "password",
+            "passphrase",
+            "secret",
+            "key.pem",
+            "jaas",
+            "oauthbearer.config",
+            "access_key",
+            "account_key",
+            "master_key",
+            "sas_key",
+            "customer_key",
+        ];
         self.given.iter().filter(|(name, _)| {
-            WORDS.iter().any(|word| name.contains(word)) && !self.from_environment.contains(name)
+            (WORDS.iter().any(|word| name.contains(word)) || name.ends_with("token"))
+                && !self.from_environment.contains(name)
         })
     }
 

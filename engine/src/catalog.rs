@@ -8,12 +8,13 @@ use viewmill_change::partition::{Key, Place};
 use viewmill_change::{ChangeBatch, Code, Column, Envelope, Error, OptionList, RelationId, Result};
 use viewmill_ingest::{Marks, Origin};
 use viewmill_sql::{
-    Bindings, ColumnDefinition, DEFAULT_CATALOG, DEFAULT_SCHEMA, Definition, Kind, MetricView,
-    Name, Path, Rewritable, ViewPlan,
+    Bindings, ColumnDefinition, DEFAULT_CATALOG, DEFAULT_SCHEMA, Definition, FILE_NAME, Kind,
+    MetricView, Name, Path, Rewritable, ViewPlan,
 };
 use viewmill_store::Table;
 
 use crate::connectors::Connector;
+use crate::lakes::LakeTable;
 use crate::refresh::Policy;
 use crate::sources::Feed;
 use crate::stats::Rejections;
@@ -40,6 +41,7 @@ pub(crate) struct Entry {
 
 pub(crate) enum Body {
     Table(Box<StoredTable>),
+    Lake(Box<LakeTable>),
     View(Definition),
     Metrics(Arc<MetricView>),
     Materialized(Box<Materialized>),
@@ -174,16 +176,16 @@ impl Entry {
     }
 
     pub fn connector(&self) -> Option<&Connector> {
-        if let Body::Sink(sink) = &self.body {
-            Some(&sink.connector)
-        } else {
-            self.table()?.connector.as_ref()
+        match &self.body {
+            Body::Sink(sink) => Some(&sink.connector),
+            Body::Lake(table) => Some(&table.connector),
+            _ => self.table()?.connector.as_ref(),
         }
     }
 
     pub fn kind(&self) -> Kind {
         match self.body {
-            Body::Table(_) => Kind::Table,
+            Body::Table(_) | Body::Lake(_) => Kind::Table,
             Body::View(_) | Body::Metrics(_) => Kind::View,
             Body::Materialized(_) => Kind::MaterializedView,
             Body::Sink(_) => Kind::Sink,
@@ -212,6 +214,18 @@ impl Entry {
         if let Body::Table(table) = &self.body { Some(table) } else { None }
     }
 
+    pub fn lake(&self) -> Option<&LakeTable> {
+        if let Body::Lake(table) = &self.body { Some(table) } else { None }
+    }
+
+    /// Why its source is not being read, with a word for that.
+    pub fn trouble(&self) -> Option<(&'static str, Error)> {
+        self.lake().map_or_else(
+            || self.table()?.trouble(),
+            |table| Some(("retrying", table.trouble.clone()?)),
+        )
+    }
+
     pub fn materialized(&self) -> Option<&Materialized> {
         if let Body::Materialized(view) = &self.body { Some(view) } else { None }
     }
@@ -231,6 +245,9 @@ impl Entry {
     /// Where `columns` are in its changes.
     pub fn layout(&self, columns: &[String]) -> Result<Vec<usize>> {
         let place = |name: &String| {
+            if self.lake().is_some() && name == FILE_NAME {
+                return Ok(0);
+            }
             let shown = self.columns.iter().position(|definition| definition.column.name == *name);
             let shown = shown.ok_or_else(|| {
                 Code::UndefinedColumn.error(format!("{} has no column \"{name}\"", self.title()))
@@ -238,7 +255,8 @@ impl Entry {
             let stored = |view: &Materialized| {
                 view.layout.iter().position(|column| *column == self.columns[shown].column)
             };
-            Ok(self.materialized().and_then(stored).unwrap_or(shown))
+            Ok(self.materialized().and_then(stored).unwrap_or(shown)
+                + usize::from(self.lake().is_some()))
         };
         columns.iter().map(place).collect()
     }
@@ -254,6 +272,7 @@ pub(crate) struct Catalog {
     pub stages: Vec<Vec<RelationId>>,
     /// The tables that have partitions.
     pub partitioned: Vec<RelationId>,
+    pub lakes: Vec<RelationId>,
     /// Grows with each change that could alter a plan.
     pub version: u64,
     pub last_id: RelationId,
@@ -270,6 +289,7 @@ impl Catalog {
             order: Vec::new(),
             stages: Vec::new(),
             partitioned: Vec::new(),
+            lakes: Vec::new(),
             version: 0,
             last_id: 0,
             has_metric_views: false,
@@ -293,7 +313,11 @@ impl Catalog {
 
     pub fn table_mut(&mut self, id: RelationId) -> Result<&mut StoredTable> {
         let entry = self.get(id)?;
-        if entry.table().is_none() {
+        if entry.lake().is_some() {
+            return Err(
+                Code::WrongKind.error(format!("{} is external, and so read-only", entry.title()))
+            );
+        } else if entry.table().is_none() {
             return Err(Code::WrongKind
                 .error(format!("{} cannot be written", entry.title()))
                 .with_hint("write to the tables that it reads"));
@@ -380,7 +404,8 @@ impl Catalog {
 
     pub fn remove(&mut self, id: RelationId) -> Option<Entry> {
         self.version += 1;
-        let lists = self.stages.iter_mut().chain([&mut self.order, &mut self.partitioned]);
+        let lists =
+            self.stages.iter_mut().chain([&mut self.order, &mut self.partitioned, &mut self.lakes]);
         lists.for_each(|list| list.retain(|&other| other != id));
         self.names.retain(|_, other| *other != id);
         self.entries.remove(&id)
@@ -396,6 +421,12 @@ impl Catalog {
             .entries
             .iter()
             .filter(|(_, entry)| is_partitioned(entry))
+            .map(|(id, _)| *id)
+            .collect();
+        self.lakes = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.lake().is_some())
             .map(|(id, _)| *id)
             .collect();
         // The first stage that can read each view.

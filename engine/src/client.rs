@@ -128,6 +128,9 @@ impl Client {
 
     pub fn reset(&mut self) -> Result<()> {
         self.session.transaction.leave(&self.session.engine.0, "DISCARD ALL")?;
+        if !std::mem::take(&mut self.session.temporary).is_empty() {
+            self.session.engine.0.state.lock().catalog.version += 1;
+        }
         self.session.reset(None)
     }
 
@@ -151,6 +154,7 @@ impl Client {
         self.has_defined |= matches!(
             prepared.statement,
             Statement::CreateTable(_)
+                | Statement::CreateExternalTable(_)
                 | Statement::CreateView(_)
                 | Statement::CreateMetricView(_)
                 | Statement::CreateSink(_)

@@ -8,6 +8,7 @@ use parking_lot::FairMutex;
 use serde::{Deserialize, Serialize};
 use viewmill_change::{Code, Column, Envelope, OptionList, RelationId, Result, Secrets};
 use viewmill_ingest::{FileSource, KafkaSource, Marks, Shape, Source};
+use viewmill_lake::{Lake, Layout, Stores};
 use viewmill_sql::{CreateConnection, Kind, Path};
 
 use crate::catalog::{Body, Catalog, Entry, Schema};
@@ -24,16 +25,71 @@ pub(crate) struct Connector {
     /// Those of the `CREATE` and of each `SET OPTIONS`, with the folder that a path in them starts from.
     layers: Vec<(PathBuf, OptionList)>,
     pub connection: Option<RelationId>,
+    /// Only an external table has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lake: Option<Layout>,
 }
 
 impl Connector {
+    pub fn for_lake() -> Self {
+        Self { lake: Some(Layout::default()), ..Self::default() }
+    }
+
+    /// The options that stand, less the connection's.
+    pub fn own_options(&self) -> OptionList {
+        let mut own = OptionList::default();
+        self.layers.iter().for_each(|(_, options)| own.overlay(options));
+        own
+    }
+
+    fn shared_options<'a>(&self, catalog: &'a Catalog) -> Option<&'a OptionList> {
+        if let Body::Connection(shared) = &catalog.entries.get(&self.connection?)?.body {
+            Some(shared)
+        } else {
+            None
+        }
+    }
+
+    /// Fails if its connection is to Kafka and it to an object store, or the other way round.
+    pub fn check_connection(&self, catalog: &Catalog) -> Result<()> {
+        match self
+            .connection
+            .zip(self.shared_options(catalog))
+            .filter(|(_, shared)| Stores::is_meant(shared) != self.lake.is_some())
+        {
+            Some((id, _)) => {
+                let wanted = if self.lake.is_some() { "an object store" } else { "Kafka" };
+                Err(Code::WrongKind
+                    .error(format!("{} is not to {wanted}", catalog.entries[&id].title())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn stores(&self, catalog: &Catalog) -> Result<Stores> {
+        self.shared_options(catalog)
+            .map_or(Ok(Stores::default()), |shared| Stores::new(shared.clone()))
+    }
+
+    /// This asks nothing of the store.
+    pub fn open_lake(&self, catalog: &Catalog) -> Result<Lake> {
+        let base = self
+            .layers
+            .iter()
+            .rfind(|(_, options)| options.get("uris").is_some())
+            .map_or(self.base(), |(base, _)| base);
+        Lake::open(
+            self.own_options(),
+            base,
+            self.stores(catalog)?,
+            self.lake.clone().unwrap_or_default(),
+        )
+    }
+
     /// The options that stand, with the connection's under them.
     pub fn options(&self, catalog: &Catalog) -> OptionList {
-        let (mut all, mut own) = (OptionList::default(), OptionList::default());
-        self.layers.iter().for_each(|(_, options)| own.overlay(options));
-        if let Some(Body::Connection(shared)) =
-            self.connection.and_then(|id| catalog.entries.get(&id)).map(|entry| &entry.body)
-        {
+        let (mut all, own) = (OptionList::default(), self.own_options());
+        if let Some(shared) = self.shared_options(catalog) {
             all.overlay(shared);
             all.set("connector".into(), "kafka".into());
             for name in REGISTRY_OPTIONS.into_iter().filter(|_| {
@@ -50,6 +106,11 @@ impl Connector {
     /// One option's value in lower case, for showing.
     pub fn word(&self, catalog: &Catalog, name: &str) -> Option<String> {
         self.options(catalog).get(name).map(str::to_lowercase)
+    }
+
+    /// What it is connected to, for showing.
+    pub fn kind(&self, catalog: &Catalog) -> Option<String> {
+        self.lake.as_ref().map_or_else(|| self.word(catalog, "connector"), |_| Some("lake".into()))
     }
 
     pub fn base(&self) -> &FilePath {
@@ -238,6 +299,7 @@ impl State {
                 Code::UndefinedRelation.error(format!("connection \"{name}\" does not exist"))
             })?);
         }
+        connector.check_connection(&self.catalog)?;
         // A restart may have another working directory.
         let base = if self.journal.is_durable() {
             std::path::absolute(FilePath::new(".").join(base))?
@@ -284,12 +346,16 @@ impl Reader<'_> {
     ) -> Result<()> {
         let CreateConnection { path, or_replace, if_not_exists, mut options } = create;
         let (name, sql) = (path.complete(self.schema), redacted(sql, &options));
-        options.choice("type", &[("kafka", ())])?;
-        let (mut checked, secrets) = options.clone().resolved()?;
-        checked.set("topic".into(), "topic".into());
-        checked.choice("connector", &[("kafka", ())])?;
-        REGISTRY_OPTIONS.into_iter().for_each(|name| drop(checked.text(name)));
-        viewmill_ingest::check_kafka(checked).map_err(|error| secrets.hide(error))?;
+        if Stores::is_meant(&options) {
+            Stores::new(options.clone())?;
+        } else {
+            options.choice("type", &["kafka", "s3", "gcs", "azure"].map(|word| (word, ())))?;
+            let (mut checked, secrets) = options.clone().resolved()?;
+            checked.set("topic".into(), "topic".into());
+            checked.choice("connector", &[("kafka", ())])?;
+            REGISTRY_OPTIONS.into_iter().for_each(|name| drop(checked.text(name)));
+            viewmill_ingest::check_kafka(checked).map_err(|error| secrets.hide(error))?;
+        }
         let (old, feeds) = {
             let state = self.shared.state.lock();
             state.check_secrets(&options).and_then(|()| state.anchor(&mut options, base))?;
@@ -309,6 +375,19 @@ impl Reader<'_> {
         let id = old.unwrap_or_else(|| state.catalog.new_id());
         let before = state.catalog.put(id, Entry::new(name, &sql, Body::Connection(options)));
         let remake = |state: &State| {
+            let users = Vec::from_iter(
+                state
+                    .catalog
+                    .dependants(id)
+                    .filter_map(|(user, entry)| Some((user, entry.connector()?))),
+            );
+            users
+                .iter()
+                .try_for_each(|(_, connector)| connector.check_connection(&state.catalog))?;
+            let lakes = users.into_iter().filter(|(_, connector)| connector.lake.is_some());
+            let lakes = lakes.map(|(user, connector)| {
+                Ok((user, connector.clone(), connector.open_lake(&state.catalog)?))
+            });
             let source = |(id, feed): &(RelationId, Arc<Feed>)| {
                 state
                     .recipe(
@@ -325,16 +404,21 @@ impl Reader<'_> {
             Ok((
                 feeds.iter().map(source).collect::<Result<Vec<_>>>()?,
                 sinks.collect::<Result<Vec<_>>>()?,
+                lakes.collect::<Result<Vec<_>>>()?,
             ))
         };
-        let (new_sources, sinks) = remake(&state).inspect_err(|_: &viewmill_change::Error| {
-            drop(before.map(|before| state.catalog.put(id, before)))
-        })?;
+        let (new_sources, sinks, lakes) =
+            remake(&state).inspect_err(|_: &viewmill_change::Error| {
+                drop(before.map(|before| state.catalog.put(id, before)))
+            })?;
         state.note_definition(id);
         state.flush()?;
         sinks.into_iter().for_each(|(sink, prepared)| {
             state.sink(sink).expect("it is in the catalog").redirect(prepared)
         });
+        for (table, connector, lake) in lakes {
+            state.catalog.lake_mut(table)?.redirect(connector, lake);
+        }
         drop(state);
         sources.iter_mut().zip(new_sources).for_each(|(source, new)| **source = new);
         Ok(())

@@ -3,7 +3,7 @@
 use std::path::Path as FilePath;
 
 use viewmill_change::{Code, Envelope, RelationId, Result};
-use viewmill_sql::{Edit, Kind, PartitionChange, Path, Statement, ViewChange};
+use viewmill_sql::{CreateView, Edit, Kind, PartitionChange, Path, Statement, ViewChange};
 
 use crate::Session;
 use crate::reads::{Overlays, Reader, Running};
@@ -16,6 +16,9 @@ impl Session {
         running: &Running,
         folder: &FilePath,
     ) -> Result<()> {
+        if self.define_temporary(&statement, sql, running, folder)? {
+            return Ok(());
+        }
         self.check_writable()?;
         let shared = self.engine.0.clone();
         if shared.log.is_some() && self.is_repeated(&statement, sql) {
@@ -24,6 +27,7 @@ impl Session {
         }
         self.transaction.take_turn(&shared, &|| running.check())?;
         let exists = |path: &Path| shared.state.lock().catalog.find(path, &self.schema).is_ok();
+        let has_written = !self.transaction.overlays.is_empty();
         let lasting = match &statement {
             Statement::CreateView(view) if view.or_replace && exists(&view.path) => {
                 Some("replacing a view")
@@ -33,6 +37,20 @@ impl Session {
             }
             Statement::CreateMetricView(view) if view.or_replace && exists(&view.path) => {
                 Some("replacing a view")
+            }
+            // Its first refresh would miss what the transaction has written.
+            Statement::CreateView(CreateView { storage, .. })
+                if has_written && (storage.cadence.is_some() || !storage.properties.is_empty()) =>
+            {
+                Some("creating a view with a refresh policy after a write")
+            }
+            Statement::CreateMetricView(view)
+                if has_written && view.yaml.to_lowercase().contains("relaxed") =>
+            {
+                Some("creating a view with a refresh policy after a write")
+            }
+            Statement::CreateExternalTable(create) if create.or_replace && exists(&create.path) => {
+                Some("replacing an external table")
             }
             Statement::CreateSink(_) => Some("CREATE SINK"),
             Statement::AddColumn { .. }
@@ -85,6 +103,7 @@ impl Session {
                 return self.schema_of(path).is_ok_and(|schema| catalog.schemas.contains(&schema));
             }
             Statement::CreateTable(create) => &create.path,
+            Statement::CreateExternalTable(create) => &create.path,
             Statement::CreateView(create) => &create.path,
             Statement::CreateMetricView(create) if !create.must_exist => &create.path,
             Statement::CreateSink(create) => &create.path,
@@ -104,6 +123,9 @@ impl Session {
     ) -> Result<()> {
         let (reader, state) = (self.reader(running), &self.engine.0.state);
         match statement {
+            Statement::CreateExternalTable(create) => {
+                reader.create_external_table(create, sql, folder)
+            }
             Statement::CreateTable(create) => reader.create_table(create, sql, folder),
             Statement::CreateView(create) => {
                 Reader { overlays: &Overlays::new(), ..reader }.create_view(create, sql)

@@ -134,7 +134,14 @@ impl State {
                 .all(Entry::is_relation)
                 .named(|item| item.1)
                 .text("table_type", |(_, entry)| {
-                    entry.kind().to_string().replace("table", "base table").to_uppercase()
+                    entry
+                        .kind()
+                        .to_string()
+                        .replace(
+                            "table",
+                            if entry.lake().is_some() { "external" } else { "base table" },
+                        )
+                        .to_uppercase()
                 })
                 .number("expired_records", |item| late(item.1))
                 .rows(),
@@ -154,33 +161,38 @@ impl State {
                 .rows(),
             "materialized_views" => self.list_views(),
             "sources" => {
-                let tables = self
-                    .all(|_| true)
-                    .items
-                    .into_iter()
-                    .filter_map(|(id, entry)| Some((id, entry, entry.table()?)));
-                Listing::of(tables.filter(|(.., table)| table.feed.is_some()))
+                let records = |entry: &Entry| {
+                    entry
+                        .lake()
+                        .map(|table| table.kept.records)
+                        .or(entry.table().map(|table| table.intake.records))
+                };
+                self.all(|entry| entry.kind() == Kind::Table && entry.connector().is_some())
                     .text("name", |item| item.1.name.clone())
-                    .maybe("connector", |item| word(item.1, "connector"))
-                    .text("envelope", |item| match item.2.rows.envelope() {
-                        Envelope::Append => "append",
-                        Envelope::Diff => "diff",
-                        Envelope::Upsert
-                            if word(item.1, "envelope").is_some_and(|word| word == "debezium") =>
-                        {
-                            "debezium"
+                    .maybe("connector", |item| item.1.connector()?.kind(&self.catalog))
+                    .text("envelope", |item| {
+                        match item.1.table().map(|table| table.rows.envelope()) {
+                            Some(Envelope::Append) => "append",
+                            Some(Envelope::Diff) | None => "diff",
+                            _ if word(item.1, "envelope")
+                                .is_some_and(|word| word == "debezium") =>
+                            {
+                                "debezium"
+                            }
+                            Some(Envelope::Upsert) => "upsert",
                         }
-                        Envelope::Upsert => "upsert",
                     })
-                    .text("status", |item| item.2.trouble().map_or("running", |(status, _)| status))
-                    .number("records", |item| Some(item.2.intake.records as i64))
+                    .text("status", |item| item.1.trouble().map_or("running", |(status, _)| status))
+                    .number("records", |item| Some(records(item.1)? as i64))
                     .number("lag_records", |item| {
-                        Some(item.2.feed.as_ref()?.tally.figures.lock().lag_records as i64)
+                        Some(item.1.table()?.feed.as_ref()?.tally.figures.lock().lag_records as i64)
                     })
                     .maybe("error", |item| {
-                        item.2.trouble().map(|(_, cause)| cause.message().into()).or(error(item.0))
+                        item.1.trouble().map(|(_, cause)| cause.message().into()).or(error(item.0))
                     })
-                    .number("skipped_records", |item| Some(item.2.intake.rejected.count as i64))
+                    .number("skipped_records", |item| {
+                        Some(item.1.table()?.intake.rejected.count as i64)
+                    })
                     .number("expired_records", |item| late(item.1))
                     .rows()
             }

@@ -104,7 +104,8 @@ impl State {
         self.catalog.names.retain(|_, id| self.catalog.entries.contains_key(id));
         let mut ids = self.catalog.upstream(self.catalog.entries.keys().copied());
         ids.retain(|&id| !self.catalog.is_named(id));
-        ids.into_iter().rev().try_for_each(|id| self.remove(id))
+        ids.into_iter().rev().try_for_each(|id| self.remove(id))?;
+        self.release_lakes()
     }
 
     /// Drops one thing that nothing depends on.
@@ -122,6 +123,7 @@ impl State {
         self.journal.waste(gate.map_or(0, |gate| gate.size().1));
         self.journal.note_removal(id);
         self.journal.waste(entry.table().map_or(0, |table| table.rows.size().1));
+        entry.lake().into_iter().for_each(|table| self.journal.waste(table.leave()));
         if entry.materialized().is_some() && self.journal.is_durable() {
             self.journal.waste(self.dataflow.measure(id)?.iter().map(|size| size.bytes).sum());
         }

@@ -15,6 +15,7 @@ use viewmill_dataflow::{Dataflow, Outputs, Round};
 use crate::Options;
 use crate::catalog::Catalog;
 use crate::journal::Journal;
+use crate::lakes::FileChanges;
 use crate::memory::{Memory, Sizes};
 use crate::outlets::Outlet;
 use crate::partitions::Removal;
@@ -64,6 +65,8 @@ pub(crate) struct Input {
     pub removals: Vec<Removal>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refreshes: Vec<(RelationId, Order)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<(RelationId, FileChanges)>,
 }
 
 pub(crate) struct InFlight {
@@ -121,11 +124,18 @@ impl State {
             let table = self.catalog.table_mut(id)?;
             let removed = table.rows.remove_partitions(&keys, stay)?;
             keys.iter().for_each(|key| drop(table.intake.partition_origins.remove(key)));
-            self.journal.waste(removed.iter().map(ChangeBatch::bytes).sum());
+            self.waste_retracted(&removed);
             changes.entry(id).or_default().extend(removed);
         }
         // A new partition may push out the oldest.
         self.expire(now_micros, &mut changes).map(|()| changes)
+    }
+
+    /// Counts the batches that retract stored rows as what a checkpoint would free.
+    pub fn waste_retracted(&mut self, changes: &[ChangeBatch]) {
+        let retractions =
+            changes.iter().filter(|batch| batch.diffs().first().is_some_and(|diff| *diff < 0));
+        self.journal.waste(retractions.map(ChangeBatch::bytes).sum());
     }
 
     fn expire(&mut self, now_micros: i64, changes: &mut Outputs) -> Result<()> {
@@ -134,7 +144,7 @@ impl State {
             let expired = table.rows.expire(now_micros)?;
             if !expired.is_empty() {
                 table.forget_removed();
-                self.journal.waste(expired.iter().map(ChangeBatch::bytes).sum());
+                self.waste_retracted(&expired);
                 changes.entry(id).or_default().extend(expired);
             }
         }
@@ -143,7 +153,7 @@ impl State {
 
     /// Starts an epoch that is in the log.
     pub fn play(&mut self, epoch: Epoch, now_micros: i64, input: Input) -> Result<()> {
-        let Input { records, changes: rebuilt, outward, shown, removals, refreshes } = input;
+        let Input { records, changes: rebuilt, outward, shown, removals, refreshes, files } = input;
         let mut changes = self.change_tables(now_micros, records, removals)?;
         self.settle()?;
         (self.epoch, self.now_micros) = (epoch, now_micros);
@@ -153,6 +163,11 @@ impl State {
         for &id in changes.keys().chain(outward.keys()) {
             let table = self.catalog.table_mut(id)?;
             table.fault = table.rows.check().err();
+        }
+        for (id, files) in files {
+            let rows = self.catalog.lake_mut(id)?.kept.apply(files);
+            self.waste_retracted(&rows);
+            changes.insert(id, rows);
         }
         let mut causes = self.causes(&changes)?;
         // Views are rebuilt either for other rows in their tables or for another definition.
@@ -328,6 +343,9 @@ impl State {
             .or(self.gate(id).map(|gate| &gate.shown))
         {
             Some(rows) => rows.scan(columns, None),
+            None if let Some(table) = self.catalog.get(id)?.lake() => {
+                Ok(table.kept.batches().map(|rows| rows.project(columns)).collect())
+            }
             None => Ok(self.dataflow.read(id)?.iter().map(|rows| rows.project(columns)).collect()),
         }
     }

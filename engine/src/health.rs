@@ -43,10 +43,9 @@ impl State {
     pub fn halts(&self, id: RelationId) -> Vec<String> {
         let halt = |id: RelationId| {
             let entry = &self.catalog.entries[&id];
-            let (status, cause) = match entry.table() {
-                Some(table) => table.trouble()?,
-                None => ("failing to refresh", self.failed_refresh(id)?.clone()),
-            };
+            let (status, cause) = entry
+                .trouble()
+                .or_else(|| Some(("failing to refresh", self.failed_refresh(id)?.clone())))?;
             Some(format!(
                 "{} is {status}, so this may be out of date: {}",
                 entry.title(),

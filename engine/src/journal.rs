@@ -21,6 +21,7 @@ use viewmill_store::{Log, Partitions};
 use crate::catalog::{Body, Intake, Names, SinkDefinition};
 use crate::connectors::Connector;
 use crate::epochs::{Input, State};
+use crate::lakes::FileChanges;
 use crate::outlets::SavedOutlet;
 use crate::refresh::{Agenda, Policy, SavedGate};
 
@@ -81,6 +82,8 @@ pub(crate) enum Record {
     /// A view's refreshes. If it has a gate, the parts of that follow.
     Agenda(RelationId, Box<Agenda>),
     Gate(RelationId, SavedGate),
+    /// What a lake table keeps for its views changes, and they see no difference.
+    Files(RelationId, FileChanges),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,6 +103,7 @@ pub(crate) enum Stored {
     },
     Sink(SinkDefinition),
     Connection(OptionList),
+    Lake(Connector),
 }
 
 pub(crate) struct Journal {
@@ -268,6 +272,7 @@ impl State {
                 retain: table.rows.retains(),
                 connector: table.connector.clone(),
             },
+            Body::Lake(table) => Stored::Lake(table.connector.clone()),
             Body::View(_) | Body::Metrics(_) => Stored::View,
             Body::Materialized(view) => Stored::Materialized {
                 kept: view.kept.clone(),
@@ -305,6 +310,9 @@ impl State {
                 );
                 records
                     .extend(table.rows.batches()?.into_iter().map(|rows| Record::Rows(id, rows)));
+            }
+            Body::Lake(table) => {
+                records.extend(table.kept.save().map(|files| Record::Files(id, files)))
             }
             Body::Materialized(_) => {
                 let state = self.dataflow.save(id)?;

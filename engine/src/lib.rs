@@ -19,6 +19,7 @@ mod epochs;
 mod explain;
 mod health;
 mod journal;
+mod lakes;
 mod memory;
 mod metric_views;
 mod options;

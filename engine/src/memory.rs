@@ -76,7 +76,11 @@ impl State {
         self.settle()?;
         let (started, mut by_relation) = (Instant::now(), BTreeMap::new());
         for (&id, entry) in &self.catalog.entries {
-            if let Some((rows, bytes)) = entry.table().map(|table| table.rows.size()) {
+            if let Some((rows, bytes)) = entry
+                .table()
+                .map(|table| table.rows.size())
+                .or(entry.lake().map(|table| table.kept.size()))
+            {
                 by_relation.insert(id, StateSize { rows, bytes });
             } else if entry.materialized().is_some() {
                 let (rows, bytes) = self.gate(id).map(|gate| gate.size()).unwrap_or_default();

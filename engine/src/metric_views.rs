@@ -92,6 +92,7 @@ impl Reader<'_> {
             Bindings::record(self, |catalog| MetricView::compile(&create.yaml, catalog))?;
         self.running.warnings.borrow_mut().extend(view.notices.iter().cloned());
         let entry = metric_entry(name, &sql, view, bindings)?;
+        self.check_lasting(&entry.reads)?;
         if self.shared.state.lock().catalog.upstream(entry.reads.keys().copied()).contains(&id) {
             return Err(Code::BadStatement.error(format!("{} cannot read itself", entry.title())));
         }

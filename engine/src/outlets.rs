@@ -177,7 +177,11 @@ impl State {
     /// Fails unless the relation can give its current rows and then its changes.
     pub fn check_followable(&self, id: RelationId) -> Result<&Entry> {
         let entry = self.catalog.get(id)?;
-        if entry.kind() == Kind::View {
+        if entry.lake().is_some() {
+            return Err(Code::WrongKind
+                .error(format!("{} is external, and has no changes to follow", entry.title()))
+                .with_hint("follow a materialized view over it"));
+        } else if entry.kind() == Kind::View {
             return Err(Code::WrongKind
                 .error(format!("{} has no changes to follow", entry.title()))
                 .with_hint("make it a materialized view"));

@@ -109,13 +109,15 @@ pub(crate) fn take_properties(
             partitions.with_expiry(expiry).map(Some)
         }
         None if expiry == Expiry::default() && needs_filter != Some(true) => Ok(None),
-        None => Err(unpartitioned().at("the table")),
+        None => Err(Code::BadOption
+            .error("an expiry or require_partition_filter needs a table with partitions")
+            .with_hint("create it with PARTITION BY")),
     }
 }
 
 /// Fails unless `sieve` tests one of `columns`, as `option` demands.
 pub(crate) fn check_filter(sieve: Option<&Sieve>, columns: &[&str], option: &str) -> Result<()> {
-    match sieve.is_some_and(|sieve| sieve.columns().iter().any(|column| columns.contains(column))) {
+    match sieve.is_some_and(|sieve| sieve.restricts(columns)) {
         true => Ok(()),
         false => Err(Code::BadStatement
             .error(format!("{option} is set, so a query must filter on {}", columns.join(" or ")))),
@@ -138,7 +140,7 @@ pub(crate) fn sifted(
 }
 
 impl Reader<'_> {
-    /// With `is_resumed`, adding what is there already does nothing, as when a script is run again.
+    /// With `is_resumed`, adding what is there or dropping what is not does nothing, as when a script is run again.
     pub fn alter_partitions(
         &self,
         path: &Path,
@@ -228,10 +230,10 @@ impl State {
             }
             PartitionChange::Truncate(names) => partitions.find(&names, false)?,
             PartitionChange::Drop { which: Which::Named(names), if_exists } => {
-                partitions.find(&names, if_exists)?
+                partitions.find(&names, if_exists || is_resumed)?
             }
             PartitionChange::Drop { which: Which::Series(declaration), if_exists } => {
-                series(partitions, &declaration, if_exists)?
+                series(partitions, &declaration, if_exists || is_resumed)?
             }
             PartitionChange::Drop { which: Which::Within(_), .. } => filter
                 .map_or(Ok(Vec::new()), |sieve| within(&table.rows, &partitions.scheme, sieve))?,

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use viewmill_change::{ChangeBatch, Code, RelationId, Result};
-use viewmill_sql::{Candidate, Query, Rows, Select, Tuning};
+use viewmill_sql::{Candidate, Kind, Query, Rows, Select, Tuning};
 
 use crate::cache::{Cached, Key};
+use crate::catalog::Body;
 use crate::describe::Listing;
 use crate::epochs::State;
 use crate::reads::{Overlays, Running};
@@ -40,9 +41,12 @@ impl State {
         overlays: &Overlays,
     ) -> Vec<Candidate> {
         let rows = |id: &RelationId| {
-            self.catalog.entries[id]
-                .table()
-                .map_or_else(|| self.dataflow.rows(*id), |table| table.rows.count() as i64)
+            match &self.catalog.entries[id].body {
+                Body::Table(table) => table.rows.count() as i64,
+                // Files cost more to read than as many rows in memory.
+                Body::Lake(table) => 10 * table.kept.records as i64,
+                _ => self.dataflow.rows(*id),
+            }
         };
         // Each relation under the views is looked into once, however many of them read it.
         let mut is_clear = std::collections::BTreeMap::new();
@@ -138,6 +142,13 @@ impl Session {
         );
         let mut state = shared.state.lock();
         state.settle()?;
+        // A lake's files change with no epoch.
+        if relations.iter().any(|id| state.catalog.lakes.contains(id))
+            || !state.catalog.lakes_under(query.choices.used.iter().copied()).is_empty()
+        {
+            drop(state);
+            return Ok((reader.run(query, None)?, false));
+        }
         let is_fresh = |cached: &Cached| {
             let is_unchanged = |id: &RelationId| {
                 state.changed_at.get(id).is_none_or(|epoch| *epoch <= cached.epoch)
@@ -187,8 +198,10 @@ impl Session {
                 format!("cache: {}", if is_hit { "hit" } else { "miss" }),
             ];
         }
-        let (mut state, mut lines, scans) =
-            (self.engine.0.state.lock(), query.explain(), query.scans());
+        let (mut lines, scans) = (query.explain(), query.scans());
+        let lakes =
+            scans.iter().filter(|_| !runs).map(|scan| Ok(reader.estimate_lake(scan)?.unwrap_or(0)));
+        let (lake_bytes, mut state) = (lakes.sum::<Result<u64>>()?, self.engine.0.state.lock());
         state.settle()?;
         if !runs {
             let bytes: usize = scans
@@ -197,21 +210,19 @@ impl Session {
                 .flatten()
                 .map(|batch| ChangeBatch::bytes(&batch))
                 .sum();
-            totals.push(format!("bytes: {bytes}"));
+            totals.push(format!("bytes: {}", bytes as u64 + lake_bytes));
         }
         let (catalog, scanned) =
             (&state.catalog, BTreeSet::from_iter(scans.iter().map(|scan| scan.relation)));
-        lines.extend(
-            scanned
-                .iter()
-                .filter_map(|id| Some(format!("scan: {}", catalog.entries.get(id)?.name))),
-        );
+        lines.extend(scanned.iter().filter_map(|id| {
+            Some(format!("scan: {}", catalog.entries.get(id).or(self.temporary.get(id))?.name))
+        }));
         let tables = |ids: &mut dyn Iterator<Item = RelationId>| {
             BTreeSet::from_iter(
                 catalog
                     .upstream(ids)
                     .into_iter()
-                    .filter(|id| catalog.entries[id].table().is_some()),
+                    .filter(|id| catalog.entries[id].kind() == Kind::Table),
             )
         };
         let read = tables(&mut scanned.iter().copied());

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use arrow::array::ArrayRef;
 use arrow::compute::{SortColumn, lexsort_to_indices};
+use parking_lot::FairMutexGuard;
 use viewmill_change::{ChangeBatch, Code, Envelope, Epoch, RelationId, Result, as_key};
 use viewmill_plan::GroupPart;
 use viewmill_sql::{
-    Candidate, Definition, MetricView, Path, Plans, Query, Relation, Rows, Run, Scan, Select,
+    Candidate, Definition, Kind, MetricView, Path, Plans, Query, Relation, Rows, Run, Scan, Select,
     Tuning,
 };
 use viewmill_store::Overlay;
@@ -21,6 +22,7 @@ use crate::catalog::{Body, Entry, Schema};
 use crate::describe::SYSTEM_TABLES;
 use crate::engine::Shared;
 use crate::epochs::State;
+use crate::lakes::{LakeReads, Temporary};
 use crate::partitions::{check_filter, sifted};
 use crate::redefine::Drafts;
 use crate::refresh::Gate;
@@ -38,6 +40,7 @@ pub(crate) struct Reader<'a> {
     pub excluded: Option<&'a Rows>,
     /// Definitions that are not in the catalog yet.
     pub drafts: Option<&'a Drafts>,
+    pub temporary: &'a Temporary,
     pub running: &'a Running<'a>,
 }
 
@@ -63,6 +66,7 @@ pub(crate) struct Running<'a> {
     pub version: Cell<u64>,
     pub read_bytes: Cell<u64>,
     pub max_bytes: Cell<Option<u64>>,
+    pub lakes: LakeReads,
 }
 
 impl Running<'_> {
@@ -83,6 +87,7 @@ impl Running<'_> {
             version,
             read_bytes,
             max_bytes,
+            lakes: LakeReads::default(),
         }
     }
 
@@ -123,11 +128,15 @@ impl viewmill_sql::Catalog for Reader<'_> {
             key,
             is_unique: false,
             is_view: false,
+            is_external: false,
         };
         if let Some(rows) = self.excluded.filter(|_| path.0 == ["excluded"]) {
             return Ok(relation(EXCLUDED, rows.schema().clone(), Vec::new()));
         }
-        let (state, name) = (self.shared.state.lock(), path.complete(self.schema));
+        if let Some((id, entry)) = self.temporary_table(path) {
+            return Ok(entry.relation(id));
+        }
+        let (mut state, name) = (self.shared.state.lock(), path.complete(self.schema));
         if let Some(at) = SYSTEM_TABLES
             .iter()
             .position(|table| name.schema == "information_schema" && name.name == *table)
@@ -139,6 +148,9 @@ impl viewmill_sql::Catalog for Reader<'_> {
             ));
         }
         let id = state.catalog.find_readable(path, self.schema)?;
+        if state.catalog.lakes.contains(&id) {
+            FairMutexGuard::unlocked(&mut state, || self.follow_schema(id))?;
+        }
         let entry = state.catalog.get(id)?;
         if entry.metric_view().is_some() {
             let error = Code::WrongKind.error(format!(
@@ -242,7 +254,8 @@ impl Entry {
             schema: self.schema(),
             key,
             is_unique,
-            is_view: self.table().is_none(),
+            is_view: self.kind() != Kind::Table,
+            is_external: self.lake().is_some(),
         }
     }
 }
@@ -254,6 +267,13 @@ impl Reader<'_> {
             .or(self.shared.state.lock().catalog.entries.get(&id))?
             .metric_view()
             .cloned()
+    }
+
+    /// Has `look` at what `path` names.
+    pub fn with_entry<T>(&self, path: &Path, look: impl FnOnce(&Entry) -> T) -> Result<T> {
+        let catalog = &self.shared.state.lock().catalog;
+        let named = || catalog.get(catalog.find(path, self.schema)?);
+        self.temporary_table(path).map_or_else(named, |(_, entry)| Ok(entry)).map(look)
     }
 
     pub fn wait_for_sources(&self) -> Result<()> {
@@ -299,7 +319,12 @@ impl Reader<'_> {
             self.running.tuning.get(),
             failing,
         );
-        plans.lock().query(select, values, version, self, now_micros)
+        let mut plans = plans.lock();
+        let query = plans.query(select, values, version, self, now_micros);
+        if self.running.lakes.is_named.get() {
+            plans.clear();
+        }
+        query
     }
 
     /// `written` is the table that the query is part of a write to.
@@ -320,8 +345,14 @@ impl Reader<'_> {
             }
         };
         watch()?;
-        let run = Run { parameters: self.running.parameters, written, watch: &watch };
-        self.shared.executor.run(query, &run, &mut |scans| {
+        let run = Run {
+            parameters: self.running.parameters,
+            written,
+            open: &|scan| self.open_lake(scan),
+            watch: &watch,
+        };
+        let listed = self.sync_chosen(query)?;
+        let rows = self.shared.executor.run(query, &run, &mut |scans| {
             let mut state = self.shared.state.lock();
             state.settle()?;
             self.running.epoch.set(Some(state.epoch));
@@ -330,7 +361,15 @@ impl Reader<'_> {
                     || state.lag(*id).is_some()
                     || state.is_held(*id) && state.check_query(*id).is_err()
             };
-            if query.choices.used.iter().any(is_outdated) {
+            let has_moved = |(id, digest): &(RelationId, u64)| {
+                state
+                    .catalog
+                    .entries
+                    .get(id)
+                    .and_then(|entry| entry.lake()?.kept.matched)
+                    .is_none_or(|(_, own)| own != *digest)
+            };
+            if query.choices.used.iter().any(is_outdated) || listed.iter().any(has_moved) {
                 return Err(Code::Conflict
                     .error("the views have changed since the query was planned")
                     .with_hint("run it again"));
@@ -342,8 +381,14 @@ impl Reader<'_> {
             self.running
                 .read_bytes
                 .set(fetched.iter().flatten().map(|batch| batch.bytes() as u64).sum());
-            self.running.check_bytes(self.running.read_bytes.get()).map(|()| fetched)
-        })
+            self.running
+                .check_bytes(
+                    self.running.read_bytes.get() + self.running.lakes.expected_bytes.get(),
+                )
+                .map(|()| fetched)
+        });
+        self.running.read_bytes.set(self.running.read_bytes.get() + self.running.lakes.finish());
+        rows
     }
 
     pub fn fetch(
@@ -366,6 +411,9 @@ impl Reader<'_> {
                 .iter()
                 .map(|batch| ChangeBatch::inserts(batch).project(&columns))
                 .collect());
+        }
+        if self.temporary.contains_key(id) || state.catalog.lakes.contains(id) {
+            return Ok(Vec::new());
         }
         state.check(*id)?;
         let mut warnings = self.running.warnings.borrow_mut();

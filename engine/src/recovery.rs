@@ -12,6 +12,7 @@ use viewmill_store::{DataFolder, Disk, Table};
 use crate::catalog::{Body, Entry, Materialized, StoredTable};
 use crate::epochs::{Input, State};
 use crate::journal::{Record, Stored};
+use crate::lakes::LakeTable;
 use crate::outlets::{Outlet, Target};
 use crate::redefine::{Defined, defined};
 use crate::refresh::Refresher;
@@ -60,6 +61,13 @@ impl State {
                     .map_err(|error| error.at(entry.title()))?;
                 self.catalog.table_mut(id)?.feed = Some(Arc::new(feed));
             }
+        }
+        for id in self.catalog.lakes.clone() {
+            let connector = self.catalog.lake_mut(id)?.connector.clone();
+            let lake = connector
+                .open_lake(&self.catalog)
+                .map_err(|error| error.at(self.catalog.entries[&id].title()))?;
+            self.catalog.lake_mut(id)?.redirect(connector, lake);
         }
         let sinks = self
             .sinks()
@@ -177,6 +185,7 @@ impl State {
                 drop(self.refreshers.insert(id, Refresher { gate: None, agenda: *agenda }))
             }
             Record::Gate(id, saved) => self.load_gate(id, saved).ok_or_else(out_of_place)??,
+            Record::Files(id, files) => drop(self.catalog.lake_mut(id)?.kept.apply(files)),
             Record::Removal(id) => {
                 self.outlets.retain(|outlet| !outlet.is_sink(id));
                 self.catalog.get(id)?;
@@ -219,6 +228,15 @@ impl State {
                 (Defined::Query(definition), _) => Body::View(definition),
                 (Defined::Metrics(view), _) => Body::Metrics(Arc::new(view)),
             },
+            Stored::Lake(connector) => {
+                // Its options are read once the last of them is known.
+                let kept = self
+                    .catalog
+                    .lake_mut(id)
+                    .map(|old| std::mem::take(&mut old.kept))
+                    .unwrap_or_default();
+                Body::Lake(Box::new(LakeTable::unopened(connector, kept)?))
+            }
             Stored::Sink(definition) => Body::Sink(definition),
             Stored::Connection(options) => Body::Connection(options),
         })

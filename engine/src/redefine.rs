@@ -143,6 +143,13 @@ impl Reader<'_> {
         for owner in change.drafts.values() {
             change.added.extend(reader.materializations(owner, &change.removed)?);
         }
+        self.load_lakes(
+            change
+                .rebuilt
+                .iter()
+                .map(|(_, view)| view)
+                .chain(change.added.iter().filter_map(Entry::materialized)),
+        )?;
         let held = change
             .added
             .iter()

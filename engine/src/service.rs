@@ -1,7 +1,7 @@
 //! An engine as a server holds it: its sources are followed, and it can say what it has and how
 //! each thing is doing.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use viewmill_change::{Epoch, RelationId, Result};
@@ -20,6 +20,7 @@ pub struct Service {
     engine: Engine,
     /// The sources that were there at the start.
     first_sources: OnceLock<Vec<Weak<Feed>>>,
+    first_lakes: OnceLock<Vec<Weak<AtomicBool>>>,
 }
 
 /// A table, view or sink.
@@ -60,7 +61,7 @@ impl Service {
     /// From now on the engine's sources may grow, and one that stops fails no query.
     pub fn new(engine: Engine) -> Self {
         engine.0.state.lock().is_serving = true;
-        Self { engine, first_sources: OnceLock::new() }
+        Self { engine, first_sources: OnceLock::new(), first_lakes: OnceLock::new() }
     }
 
     pub fn engine(&self) -> &Engine {
@@ -71,6 +72,14 @@ impl Service {
     pub fn start(&self) -> Result<()> {
         self.engine.0.follow_sources()?;
         let state = self.engine.0.state.lock();
+        let lakes = state
+            .catalog
+            .entries
+            .values()
+            .filter_map(|entry| entry.lake())
+            .filter(|table| table.kept.cover.is_some());
+        self.first_lakes
+            .get_or_init(|| lakes.map(|table| Arc::downgrade(&table.has_caught_up)).collect());
         let followed = state.feeds().into_iter().filter(|(_, feed)| feed.follower.get().is_some());
         self.first_sources
             .get_or_init(|| followed.map(|(_, feed)| Arc::downgrade(&feed)).collect());
@@ -86,6 +95,14 @@ impl Service {
             .filter_map(Weak::upgrade)
             .filter(|feed| !feed.tally.figures.lock().has_caught_up)
             .count()
+            + self
+                .first_lakes
+                .get()
+                .into_iter()
+                .flatten()
+                .filter_map(Weak::upgrade)
+                .filter(|is_current| !is_current.load(Ordering::Relaxed))
+                .count()
     }
 
     pub fn client(&self) -> Client {
@@ -141,7 +158,7 @@ fn objects(catalog: &Catalog) -> impl Iterator<Item = Object> {
             key: entry.key().unwrap_or_default(),
             order: entry.materialized().map(|view| view.kept.order.clone()).unwrap_or_default(),
             reads: entry.reads.keys().copied().filter(is_shown).collect(),
-            connector: entry.connector().and_then(|connector| connector.word(catalog, "connector")),
+            connector: entry.connector().and_then(|connector| connector.kind(catalog)),
         },
     )
 }
@@ -158,6 +175,11 @@ impl State {
                 table.intake.records,
                 if table.feed.is_some() { "running" } else { "fresh" },
                 table.trouble().map(|(status, cause)| (status, cause.to_string())).or(failure),
+            ),
+            Body::Lake(table) => (
+                table.kept.records,
+                "running",
+                entry.trouble().map(|(status, cause)| (status, cause.to_string())),
             ),
             Body::Sink(_) => {
                 let sent = self

@@ -6,9 +6,10 @@ use arrow::array::ArrayRef;
 use viewmill_change::{Code, Epoch, Error, Result};
 use viewmill_sql::{Path, Rows, Script, Statement};
 
-use crate::catalog::{Schema, default_schema};
+use crate::catalog::{Entry, Schema, default_schema};
 use crate::describe::Listing;
 use crate::engine::guarded;
+use crate::lakes::Temporary;
 use crate::reads::{Reader, Running};
 use crate::settings::Settings;
 use crate::transaction::{Status, Transaction};
@@ -25,6 +26,7 @@ pub struct Session {
     pub(crate) ends_message: bool,
     /// It has repeated a definition that the data folder holds, as a script does that is run again.
     pub(crate) is_resumed: bool,
+    pub(crate) temporary: Temporary,
 }
 
 /// What a statement did.
@@ -47,6 +49,7 @@ impl Session {
             interrupt: Interrupt::default(),
             ends_message: false,
             is_resumed: false,
+            temporary: Temporary::new(),
         }
     }
 
@@ -106,6 +109,7 @@ impl Session {
             overlays: &self.transaction.overlays,
             excluded: None,
             drafts: None,
+            temporary: &self.temporary,
             running,
         }
     }
@@ -163,20 +167,17 @@ impl Session {
             Statement::ExplainView(path) => {
                 find(path).and_then(|id| shared.state.lock().explain_view(id))?
             }
-            Statement::Describe(path) => {
-                find(path).and_then(|id| Ok(shared.state.lock().catalog.get(id)?.describe()))?
-            }
+            Statement::Describe(path) => self.reader(running).with_entry(path, Entry::describe)?,
             Statement::ShowPartitions(path) => {
                 let (id, mut state) = (find(path)?, shared.state.lock());
                 state.refresh().and_then(|_| state.list_partitions(Some(id)))?
             }
-            Statement::ShowCreate(path) => {
-                let (id, state) = (find(path)?, shared.state.lock());
-                Listing::of([state.catalog.get(id)?])
+            Statement::ShowCreate(path) => self.reader(running).with_entry(path, |entry| {
+                Listing::of([entry])
                     .text("name", |entry| entry.name.clone())
                     .text("sql", |entry| entry.sql.clone())
                     .rows()
-            }
+            })?,
             Statement::Show { kind, schema } => shared
                 .state
                 .lock()
@@ -238,11 +239,12 @@ impl Session {
                 });
             }
             Statement::Refresh(refresh) => {
-                if self.transaction.has_work() {
-                    self.transaction.leave(&shared, "REFRESH after a change")?;
-                }
+                self.transaction.leave(&shared, "REFRESH")?;
                 self.reader(running).wait_for_sources()?;
                 self.writing(|session| shared.state.lock().refresh_view(refresh, &session.schema))?
+            }
+            Statement::RefreshExternal { table, uris, is_call } => {
+                self.reader(running).refresh_external(table, uris, *is_call)?
             }
             Statement::Checkpoint => shared.checkpoint()?,
             Statement::Backup(path) => shared.back_up(&folder.join(path))?,

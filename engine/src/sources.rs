@@ -52,7 +52,16 @@ impl StoredTable {
 impl Shared {
     /// Returns once every source has been read to where it ends now.
     pub fn catch_up(&self, interrupt: &Interrupt, timeout: Option<Duration>) -> Result<()> {
-        let feeds = self.state.lock().feeds();
+        let state = self.state.lock();
+        let (feeds, lakes, is_serving) =
+            (state.feeds(), state.catalog.lakes.clone(), state.is_serving);
+        drop(state);
+        let running = Running::new(interrupt.clone(), timeout, true);
+        for id in lakes {
+            // Under `serve` its status says why, and so does a warning to those who read its views.
+            self.sync_lake(id, None, None, &|| running.check())
+                .or_else(|error| if is_serving { running.check() } else { Err(error) })?;
+        }
         self.read_to_ends(&feeds, interrupt, timeout)
     }
 
@@ -232,6 +241,7 @@ impl Shared {
     /// Under `serve`, starts a thread for each source that has none. One that keeps no rows waits
     /// for its first view or sink.
     pub fn follow_sources(self: &Arc<Self>) -> Result<()> {
+        self.follow_lakes()?;
         let state = self.state.lock();
         for (id, feed) in state
             .feeds()

@@ -60,13 +60,7 @@ impl Reader<'_> {
         let (envelope, _, retain) = storage(&mut options, has_connector, !primary_key.is_empty())?;
         let mut columns: Vec<Column> =
             declared.iter().map(|definition| definition.column.clone()).collect();
-        if let Some(at) = (0..columns.len())
-            .find(|&at| columns[..at].iter().any(|other| other.name == columns[at].name))
-        {
-            return Err(
-                Code::BadStatement.error(format!("column \"{}\" is given twice", columns[at].name))
-            );
-        }
+        Column::check_distinct(&columns)?;
         let (mut feed, mut first_rows, mut marks) = (None, Vec::new(), Default::default());
         if let Some(connector) = connector.clone() {
             if query.is_some() || declared.iter().any(|definition| definition.default.is_some()) {
@@ -243,6 +237,10 @@ impl Reader<'_> {
         sql: &str,
         base: &FilePath,
     ) -> Result<()> {
+        let id = self.shared.state.lock().catalog.find(path, self.schema)?;
+        if self.shared.state.lock().catalog.lakes.contains(&id) {
+            return self.set_lake_options(id, given, sql, base);
+        }
         let (id, feed) = self.table(path)?;
         let (sql, old) = (
             redacted(sql, &given),

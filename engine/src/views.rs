@@ -2,7 +2,7 @@
 //! inputs in bounded chunks. One that replaces another is then swapped in at one epoch, and its
 //! dependants get only the difference.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, NullArray, new_null_array};
@@ -46,6 +46,7 @@ impl Reader<'_> {
         if let Some(id) = old.filter(|_| !materialized) {
             return self.redefine(id, entry);
         }
+        self.load_lakes(entry.materialized().into_iter())?;
         if entry.materialized().is_some_and(|view| view.policy.holds() && !view.policy.is_deferred)
         {
             self.wait_for_tables_under(entry.reads.keys().copied())?;
@@ -92,6 +93,7 @@ impl Reader<'_> {
         let (definition, bindings) =
             Bindings::record(self, |catalog| Definition::new(query, catalog)?.renamed(names))?;
         let (reads, columns) = (definition.reads()?, Column::of(&definition.once(self, 0)?.schema));
+        self.check_lasting(&reads)?;
         let layout = old.map_or(Ok(Vec::new()), |old| {
             self.shared.state.lock().check_replaceable(old, &columns, reads.keys().copied())
         })?;
@@ -120,6 +122,13 @@ impl Reader<'_> {
             None => Body::View(definition),
         };
         Ok(Entry { name, sql: sql.into(), columns: definitions(columns), reads, bindings, body })
+    }
+
+    /// Fails if a view `reads` a table that ends with the session.
+    pub fn check_lasting(&self, reads: &BTreeMap<RelationId, Vec<String>>) -> Result<()> {
+        reads.keys().find_map(|id| self.temporary.get(id)).map_or(Ok(()), |table| {
+            Err(Code::WrongKind.error(format!("a view cannot read temporary {}", table.title())))
+        })
     }
 
     /// Plans a materialized view whose changes start with the columns of `layout`.
@@ -336,7 +345,7 @@ pub(crate) fn used_columns(plan: &Plan, relation: RelationId) -> Vec<usize> {
 }
 
 /// `batch`'s columns at `places` among `width`, of which the others are never looked at.
-fn spread(batch: &ChangeBatch, places: &[usize], width: usize) -> ChangeBatch {
+pub(crate) fn spread(batch: &ChangeBatch, places: &[usize], width: usize) -> ChangeBatch {
     let mut columns = vec![Arc::new(NullArray::new(batch.len())) as ArrayRef; width];
     places.iter().zip(batch.columns()).for_each(|(&place, column)| columns[place] = column.clone());
     batch.with_columns(columns)

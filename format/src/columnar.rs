@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Seek};
+use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::{DataType, FieldRef, IntervalUnit, Schema, SchemaRef, TimeUnit};
@@ -12,6 +13,7 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::TypePtr;
 use viewmill_change::{BATCH_ROWS, Code, Error, Result, types};
 
@@ -49,9 +51,14 @@ fn batches(file: File, format: Format, columns: Option<Vec<usize>>) -> Result<Ba
     open().map_err(|cause| unreadable(format, cause))
 }
 
-/// Spark's and Hive's INT96 timestamps are asked for in microseconds, as nanoseconds wrap in 2262.
 fn parquet_reader(file: File) -> Result<ParquetRecordBatchReaderBuilder<File>, ParquetError> {
-    let found = ArrowReaderMetadata::load(&file, Default::default())?;
+    let footer = parquet_footer(ParquetMetaDataReader::new().parse_and_finish(&file)?.into())?;
+    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer))
+}
+
+/// Spark's and Hive's INT96 timestamps are asked for in microseconds, as nanoseconds wrap in 2262.
+pub fn parquet_footer(metadata: Arc<ParquetMetaData>) -> Result<ArrowReaderMetadata, ParquetError> {
+    let found = ArrowReaderMetadata::try_new(metadata, Default::default())?;
     let stored = found.parquet_schema().root_schema().get_fields();
     let field = |(field, stored): (&FieldRef, &TypePtr)| match field.data_type() {
         DataType::Timestamp(_, zone)
@@ -66,14 +73,13 @@ fn parquet_reader(file: File) -> Result<ParquetRecordBatchReaderBuilder<File>, P
     };
     let wanted =
         Schema::new(found.schema().fields().iter().zip(stored).map(field).collect::<Vec<_>>());
-    let metadata = match wanted.fields() == found.schema().fields() {
-        true => found,
+    match wanted.fields() == found.schema().fields() {
+        true => Ok(found),
         false => ArrowReaderMetadata::try_new(
             found.metadata().clone(),
             ArrowReaderOptions::new().with_schema(wanted.into()),
-        )?,
-    };
-    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata))
+        ),
+    }
 }
 
 pub(crate) fn schema(file: &File, format: Format) -> Result<SchemaRef> {

@@ -16,6 +16,7 @@ use crate::{
 pub(crate) struct Splitter<R> {
     input: R,
     core: csv_core::Reader,
+    quote: Option<u8>,
     bytes: Vec<u8>,
     /// Each field's end in `bytes`, and whether it had quotes.
     ends: Vec<(usize, bool)>,
@@ -35,10 +36,15 @@ pub(crate) struct Splitter<R> {
 }
 
 impl<R: BufRead> Splitter<R> {
-    pub fn new(input: R, delimiter: u8, skipped_lines: usize) -> Self {
+    pub fn new(input: R, delimiter: u8, quote: Option<u8>, skipped_lines: usize) -> Self {
         Self {
             input,
-            core: ReaderBuilder::new().delimiter(delimiter).build(),
+            core: ReaderBuilder::new()
+                .delimiter(delimiter)
+                .quoting(quote.is_some())
+                .quote(quote.unwrap_or(0))
+                .build(),
+            quote,
             bytes: vec![0; 1024],
             ends: Vec::new(),
             line: 0,
@@ -78,7 +84,7 @@ impl<R: BufRead> Splitter<R> {
                 self.input.consume(1);
                 continue;
             }
-            let has_quotes = *quoted.get_or_insert(input[0] == b'"');
+            let has_quotes = *quoted.get_or_insert(Some(input[0]) == self.quote);
             let (result, read, written) = self.core.read_field(input, &mut self.bytes[filled..]);
             self.last_was_return = read > 0 && input[read - 1] == b'\r';
             input[read.saturating_sub(2)..read]
@@ -99,9 +105,11 @@ impl<R: BufRead> Splitter<R> {
                     let value = self.field(self.width() - 1).0;
                     // The value, with its own quotes doubled, in two more, and then one separator.
                     let well_quoted = || {
-                        value.len() + value.iter().filter(|&&byte| byte == b'"').count() + 3
+                        value.len()
+                            + value.iter().filter(|&&byte| Some(byte) == self.quote).count()
+                            + 3
                             == raw_bytes
-                            && last_two[0] == b'"'
+                            && Some(last_two[0]) == self.quote
                     };
                     if result == ReadFieldResult::InputEmpty {
                         self.bad_quotes = Some("a quote is never closed");
@@ -151,7 +159,7 @@ pub(crate) struct Csv {
     pub layout: Layout,
     /// For each field that is decoded, its place in a record and whether it is text.
     wanted: Vec<Option<(usize, bool)>>,
-    null_text: Option<String>,
+    options: TextOptions,
     may_grow: bool,
 }
 
@@ -167,7 +175,8 @@ impl Csv {
         text.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
         let layout = Layout::find(&sample, fields, options);
         let input: Box<dyn BufRead + Send> = Box::new(Cursor::new(sample).chain(text));
-        let mut records = Splitter::new(input, layout.delimiter, options.skip_rows);
+        let mut records =
+            Splitter::new(input, layout.delimiter, options.quote(), options.skip_rows);
         records.skips_spaces = layout.padded;
         for _ in 0..layout.leading_records {
             records.advance()?;
@@ -175,20 +184,16 @@ impl Csv {
                 .check_quotes()
                 .map_err(|error| error.at(format_args!("line {}", records.line)))?;
         }
-        let mut csv = Self {
-            records,
-            layout,
-            wanted: Vec::new(),
-            null_text: options.null_text.clone(),
-            may_grow: false,
-        };
+        let mut csv =
+            Self { records, layout, wanted: Vec::new(), options: options.clone(), may_grow: false };
         csv.choose(fields, options)?;
         Ok(csv)
     }
 
     /// Goes on with `text`, which comes after `lines_before` lines.
     pub fn jump(&mut self, text: Box<dyn BufRead + Send>, lines_before: u64) {
-        self.records = Splitter::new(text, self.layout.delimiter, lines_before as usize);
+        self.records =
+            Splitter::new(text, self.layout.delimiter, self.options.quote(), lines_before as usize);
         self.records.skips_spaces = self.layout.padded;
     }
 
@@ -216,7 +221,14 @@ impl Csv {
     fn check_shape(&self) -> Result<()> {
         let (found, wanted) = (self.records.width(), self.layout.names.len());
         self.records.check_quotes()?;
-        if found < self.layout.least_width || !self.records.is_blank_from(wanted) {
+        if self.options.refuses_breaks
+            && (0..found).any(|at| self.records.field(at).0.contains(&b'\n'))
+        {
+            return Err(Code::BadText
+                .error("a value holds a line break, and allow_quoted_newlines is false"));
+        } else if found < self.layout.least_width && !self.options.allows_short
+            || !self.options.allows_long && !self.records.is_blank_from(wanted)
+        {
             let error = Code::BadText.error(format!("the record has {found} fields, not {wanted}"));
             return Err(error.with_hint(match found < wanted {
                 true => "the line may be cut short",
@@ -231,7 +243,7 @@ impl Csv {
             if place < self.records.width() { self.records.field(place) } else { (&[][..], false) };
         let bytes = if self.layout.padded && !quoted { bytes.trim_ascii() } else { bytes };
         let text = str::from_utf8(bytes).map_err(|_| not_utf8())?;
-        let is_null = text.is_empty() || self.null_text.as_deref() == Some(text);
+        let is_null = text.is_empty() || self.options.null_text.as_deref() == Some(text);
         Ok((!is_null || quoted && is_text).then_some(text))
     }
 }

@@ -56,7 +56,7 @@ impl Record {
 
 fn sample(text: &[u8], delimiter: u8, options: &TextOptions) -> Vec<Record> {
     let (mut splitter, mut records) =
-        (Splitter::new(text, delimiter, options.skip_rows), Vec::new());
+        (Splitter::new(text, delimiter, options.quote(), options.skip_rows), Vec::new());
     while records.len() < SAMPLE_RECORDS && splitter.advance().unwrap_or(false) {
         let fields = (0..splitter.width())
             .map(|at| String::from_utf8_lossy(splitter.field(at).0).into())

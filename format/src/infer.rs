@@ -28,6 +28,17 @@ pub struct Inference {
     pub warnings: Vec<String>,
 }
 
+/// The columns of a table whose files have `schema`.
+pub fn columns_of(schema: &arrow::datatypes::Schema) -> Result<Vec<Column>> {
+    let column = |field: &arrow::datatypes::FieldRef| match field.data_type() {
+        DataType::UInt64 => Column::new(field.name().to_lowercase(), DataType::Decimal128(20, 0)),
+        other => Column::new(field.name().to_lowercase(), lower_cased(&types::canonical(other))),
+    };
+    let columns = Vec::from_iter(schema.fields().iter().map(column));
+    check_distinct(&Vec::from_iter(columns.iter().map(|column| column.name.clone())))
+        .map(|()| columns)
+}
+
 impl Inference {
     pub fn wants_more(&self) -> bool {
         self.records < SAMPLE_RECORDS
@@ -55,16 +66,8 @@ impl Inference {
                 Ok(())
             }
             _ => {
-                self.records = SAMPLE_RECORDS;
-                let column = |field: &arrow::datatypes::FieldRef| match field.data_type() {
-                    DataType::UInt64 => (field.name().to_lowercase(), DataType::Decimal128(20, 0)),
-                    other => (field.name().to_lowercase(), lower_cased(&types::canonical(other))),
-                };
-                self.columns =
-                    columnar::schema(&file, format)?.fields().iter().map(column).collect();
-                check_distinct(
-                    &self.columns.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>(),
-                )
+                self.declare(columns_of(columnar::schema(&file, format)?.as_ref())?);
+                Ok(())
             }
         });
         outcome

@@ -19,11 +19,12 @@ mod registry;
 mod spelling;
 mod values;
 
+pub use columnar::parquet_footer;
 pub use debezium::CONNECTOR;
 pub use decode::{Decoded, Fence, Reading, Rejected, fit};
 pub use encode::{Encoder, TextEncoder};
 pub use file::{Decoder, Part};
-pub use infer::Inference;
+pub use infer::{Inference, columns_of};
 pub use messages::{Message, MessageDecoder, MessageEncoder};
 pub use options::{Format, TextOptions, is_compressed};
 pub use registry::Registry;

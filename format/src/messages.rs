@@ -27,7 +27,12 @@ impl MessageDecoder {
     /// Avro needs the `registry`.
     pub fn new(reading: Reading, registry: Option<Registry>) -> Self {
         Self {
-            csv: Splitter::new(Cursor::default(), reading.text.delimiter.unwrap_or(b','), 0),
+            csv: Splitter::new(
+                Cursor::default(),
+                reading.text.delimiter.unwrap_or(b','),
+                reading.text.quote(),
+                0,
+            ),
             reading,
             registry,
         }

@@ -60,6 +60,7 @@ pub fn is_compressed(path: &Path) -> bool {
     Packing::of(path).is_some()
 }
 
+#[derive(Clone, Copy, Debug)]
 enum Packing {
     Gzip,
     Zstd,
@@ -89,6 +90,14 @@ pub struct TextOptions {
     pub(crate) encoding: Option<&'static Encoding>,
     pub(crate) decimal_mode: Option<DecimalMode>,
     pub(crate) timestamp_unit: Option<Unit>,
+    /// Where it is not the double quote. The inner None is no quoting.
+    quote: Option<Option<u8>>,
+    /// A CSV record may have fewer fields than the header, or more, and may not have a line break.
+    pub(crate) allows_short: bool,
+    pub(crate) allows_long: bool,
+    pub(crate) refuses_breaks: bool,
+    /// Where a file's name does not say.
+    packing: Option<Packing>,
     /// The options that were given, each with whether only CSV has it.
     given: Vec<(&'static str, bool)>,
 }
@@ -146,7 +155,68 @@ impl TextOptions {
             )?,
             timestamp_unit: options.choice("timestamp_unit", &UNITS)?,
             given,
+            ..Self::default()
         })
+    }
+
+    /// An external table's options, which may also have BigQuery's names. With `has_columns`, those
+    /// are found by position once `skip_leading_rows` is given.
+    pub fn take_external(
+        options: &mut OptionList,
+        format: Format,
+        has_columns: bool,
+    ) -> Result<Self> {
+        let mut renamed = Vec::new();
+        if format == Format::Csv {
+            renamed.extend(options.text("field_delimiter").map(|text| ("delimiter", text)));
+            renamed.extend(options.text("null_marker").map(|text| ("null_text", text)));
+            if let Some(rows) = options.count("skip_leading_rows")? {
+                let has_header = rows > 0 && !has_columns;
+                renamed.extend([
+                    ("header", has_header.to_string()),
+                    ("skip_rows", (rows - usize::from(has_header)).to_string()),
+                ]);
+            }
+        }
+        if let Some((name, _)) =
+            renamed.into_iter().find(|(name, value)| options.set((*name).into(), value.clone()))
+        {
+            return Err(Code::BadOption
+                .error(format!("option \"{name}\" is also set by one of BigQuery's names")));
+        }
+        let (mut text, ignores_unknown) =
+            (Self::take(options)?, options.flag("ignore_unknown_values")?);
+        if format.is_text() {
+            text.packing = options
+                .choice(
+                    "compression",
+                    &[("GZIP", Some(Packing::Gzip)), ("ZSTD", Some(Packing::Zstd)), ("NONE", None)],
+                )?
+                .flatten();
+        }
+        if format == Format::Csv {
+            let quote = |given: String| match given.as_bytes() {
+                [] | [_] => Ok(given.bytes().next()),
+                _ => {
+                    Err(OptionList::invalid("quote", &given, "one ASCII character, or '' for none"))
+                }
+            };
+            text.quote = options.text("quote").map(quote).transpose()?;
+            (text.allows_short, text.allows_long) =
+                (options.flag("allow_jagged_rows")? == Some(true), ignores_unknown == Some(true));
+            text.refuses_breaks = options.flag("allow_quoted_newlines")? == Some(false);
+        } else if ignores_unknown == Some(false) {
+            return Err(OptionList::invalid(
+                "ignore_unknown_values",
+                "false",
+                "only true in this format, whose unknown fields are always passed over",
+            ));
+        }
+        text.check(format).map(|()| text)
+    }
+
+    pub(crate) fn quote(&self) -> Option<u8> {
+        self.quote.unwrap_or(Some(b'"'))
     }
 
     pub fn has_header(&self) -> bool {
@@ -199,7 +269,7 @@ impl TextOptions {
         bytes: impl Read + Send + 'static,
         name: &str,
     ) -> Result<Box<dyn BufRead + Send>> {
-        let mut text = match Packing::of(Path::new(name)) {
+        let mut text = match self.packing.or(Packing::of(Path::new(name))) {
             Some(Packing::Gzip) => self.text(flate2::read::MultiGzDecoder::new(bytes)),
             Some(Packing::Zstd) => self.text(zstd::Decoder::new(bytes)?),
             None => self.text(bytes),

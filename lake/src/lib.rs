@@ -1,1 +1,32 @@
-//! Lake tables.
+//! Tables whose files lie in an object store or a folder. Every format comes down to a
+//! [`Listing`] of objects, each of which is read on its own. It knows nothing of views or of SQL.
+
+mod align;
+#[cfg(feature = "delta")]
+mod delta;
+mod hive;
+#[cfg(feature = "iceberg")]
+mod iceberg;
+mod listing;
+#[cfg(feature = "orc")]
+mod orc;
+mod parquet;
+mod records;
+mod scan;
+mod settings;
+mod stores;
+mod table;
+
+use viewmill_change::{Code, Error};
+
+pub use listing::{Listing, Object};
+pub use scan::{Judge, Scan};
+pub use stores::Stores;
+pub use table::{Lake, Layout};
+
+/// The column that holds each row's file.
+pub const FILE_NAME: &str = "_file_name";
+
+fn unreadable(format: &str, cause: impl std::fmt::Display) -> Error {
+    Code::BadData.error(format!("it cannot be read as {format}: {cause}"))
+}

@@ -104,7 +104,8 @@ impl Direct {
                     break None;
                 }
                 LogicalPlan::TableScan(scan) => {
-                    let relation = Provider::unread(scan)?;
+                    let relation =
+                        Provider::unread(scan).filter(|relation| !relation.is_external)?;
                     let choices = filter.and_then(|filter| lookup::key_choices(filter, &relation));
                     let compile = |values: &Vec<Expr>| {
                         Expressions::new(values, &DFSchema::empty(), parameters)

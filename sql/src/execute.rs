@@ -13,12 +13,13 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::FutureExt;
+use futures::stream::BoxStream;
 use tokio::runtime::Runtime;
 use viewmill_change::{ChangeBatch, Code, Error, RelationId, Result, convert};
 use viewmill_plan::from_datafusion;
 
 use crate::planner::STATE;
-use crate::relation::{Provider, scanned_columns};
+use crate::relation::{Provider, Supply, scanned_columns};
 use crate::{Query, Relation, STACK_BYTES, Sieve, lookup};
 
 /// The result of a query.
@@ -68,12 +69,17 @@ pub struct Scan {
 /// Gives the rows of each scan, with their counts.
 pub type Fetch<'a> = &'a mut dyn FnMut(&[Scan]) -> Result<Vec<Vec<ChangeBatch>>>;
 
+/// Starts to read the rows of a relation that is not held in memory. Each has a count of one.
+pub type Opener = Arc<dyn Fn() -> BoxStream<'static, Result<ChangeBatch>> + Send + Sync>;
+
 /// What one running of a query is given.
 pub struct Run<'a> {
     /// Each is an array of one value.
     pub parameters: &'a [ArrayRef],
     /// A table that cannot change meanwhile, so a join may look rows up in it late.
     pub written: Option<RelationId>,
+    /// Is asked of each scan before any is fetched. Where it answers, what is fetched is not used.
+    pub open: &'a dyn Fn(&Scan) -> Result<Option<Opener>>,
     /// Called now and then. Its error ends the query.
     pub watch: &'a dyn Fn() -> Result<()>,
 }
@@ -115,11 +121,20 @@ impl Executor {
         run: &Run,
         fetch: Fetch,
     ) -> Result<Vec<ChangeBatch>> {
-        let mut fetched = fetch(&scans(&plan))?.into_iter();
+        let scans = scans(&plan);
+        let opened = scans.iter().map(run.open).collect::<Result<Vec<_>>>()?;
+        let mut fetched = fetch(&scans)?
+            .into_iter()
+            .zip(opened)
+            .map(|(rows, opener)| opener.map_or_else(|| rows.into(), Supply));
         let plan = plan.transform_down(|node| {
             Ok(match node {
                 LogicalPlan::TableScan(scan) if let Some(relation) = Provider::unread(&scan) => {
-                    Transformed::yes(filled(scan, relation, fetched.next().unwrap_or_default()))
+                    Transformed::yes(filled(
+                        scan,
+                        relation,
+                        fetched.next().expect("each scan was fetched"),
+                    ))
                 }
                 other => Transformed::no(other),
             })
@@ -174,7 +189,7 @@ fn list_scans(plan: &LogicalPlan, filter: Option<&Expr>, scans: &mut Vec<Scan>) 
 }
 
 /// `scan`, reading `rows`, which have its columns.
-pub(crate) fn filled(scan: TableScan, relation: Relation, rows: Vec<ChangeBatch>) -> LogicalPlan {
+pub(crate) fn filled(scan: TableScan, relation: Relation, rows: Supply) -> LogicalPlan {
     let source = provider_as_source(Arc::new(Provider { relation, rows: Some(rows) }));
     LogicalPlan::TableScan(TableScan { source, ..scan })
 }

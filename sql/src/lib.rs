@@ -26,7 +26,7 @@ mod types;
 mod write;
 
 pub use bindings::Bindings;
-pub use execute::{Executor, Fetch, Rows, Run, Scan};
+pub use execute::{Executor, Fetch, Opener, Rows, Run, Scan};
 pub use lower::ViewPlan;
 pub use metrics::{Item, MetricView};
 pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path};
@@ -34,12 +34,12 @@ pub use parse::{MAX_STATEMENT_BYTES, Parsed, Script, holds_statement};
 pub use planner::{Definition, Query};
 pub use plans::Plans;
 pub use refresh::{Cadence, PartitionChange, Partitions, Refresh, Storage, ViewChange};
-pub use relation::{Catalog, Relation, Tuning};
+pub use relation::{Catalog, FILE_NAME, Relation, Tuning};
 pub use rewrite::{Candidate, Rewritable};
 pub use sieve::Sieve;
 pub use statement::{
-    ColumnDefinition, CreateConnection, CreateMetricView, CreateSink, CreateTable, CreateView,
-    Expression, Kind, Output, Request, Select, Statement,
+    ColumnDefinition, CreateConnection, CreateExternalTable, CreateMetricView, CreateSink,
+    CreateTable, CreateView, Expression, Kind, Output, Request, Select, Statement,
 };
 pub use write::{Edit, Target, Write};
 

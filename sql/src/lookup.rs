@@ -185,7 +185,7 @@ fn drive_join(
             .remove(0);
     let fill = |node| match node {
         LogicalPlan::TableScan(scan) => {
-            Ok(Transformed::yes(filled(scan, relation.clone(), matches.clone())))
+            Ok(Transformed::yes(filled(scan, relation.clone(), matches.clone().into())))
         }
         other => Ok(Transformed::no(other)),
     };
@@ -204,7 +204,7 @@ fn stored(
 ) -> datafusion::common::Result<LogicalPlan> {
     let relation =
         Relation { schema: Scalar::schema(&types::of(plan.schema().as_arrow())), ..like };
-    let source = provider_as_source(Arc::new(Provider { relation, rows: Some(rows) }));
+    let source = provider_as_source(Arc::new(Provider { relation, rows: Some(rows.into()) }));
     let scan = LogicalPlanBuilder::scan("__stored", source, None)?.build()?;
     let exprs = columns(scan.schema());
     project_as(scan, exprs, plan.schema())

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -34,7 +34,7 @@ use crate::metrics::{self, Locals};
 use crate::relation::{Provider, scanned_columns};
 use crate::rewrite::{self, Choices};
 use crate::rules::{self, Clock};
-use crate::{Catalog, Path, Select, Tuning, ViewPlan, lower, syntax};
+use crate::{Catalog, FILE_NAME, Path, Select, Tuning, ViewPlan, lower, syntax};
 
 type Planned<T> = datafusion::common::Result<T>;
 
@@ -111,8 +111,10 @@ impl Definition {
         catalog: &dyn Catalog,
         parameters: &[Option<DataType>],
     ) -> Result<Self> {
-        syntax::normalize(&mut query, catalog)?;
+        let names_files = syntax::mentions(&query, FILE_NAME, false);
+        syntax::normalize(&mut query, catalog, names_files)?;
         let context = Context {
+            names_files,
             locals: &locals.tables,
             catalog,
             settings: function::settings(),
@@ -281,6 +283,8 @@ impl Query {
 struct Context<'a> {
     catalog: &'a dyn Catalog,
     locals: &'a [Definition],
+    /// The query names the column that holds each row's file.
+    names_files: bool,
     settings: Arc<ConfigOptions>,
     relation_planners: [Arc<dyn RelationPlanner>; 1],
 }
@@ -301,7 +305,16 @@ impl ContextProvider for Context<'_> {
                 None,
             ))));
         }
-        let relation = self.catalog.resolve(&Path(name.to_vec())).map_err(to_datafusion)?;
+        let mut relation = self.catalog.resolve(&Path(name.to_vec())).map_err(to_datafusion)?;
+        if relation.is_external && self.names_files {
+            let fields = relation.schema.fields().iter().cloned().chain([Field::new(
+                FILE_NAME,
+                DataType::Utf8,
+                true,
+            )
+            .into()]);
+            relation.schema = Arc::new(Schema::new(Vec::from_iter(fields)));
+        }
         Ok(provider_as_source(Arc::new(Provider { relation, rows: None })))
     }
 

@@ -29,6 +29,10 @@ impl<V> Default for Plans<V> {
 }
 
 impl<V: PartialEq> Plans<V> {
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
     pub fn query(
         &mut self,
         select: &Select,

@@ -12,10 +12,11 @@ use datafusion::logical_expr::{Expr, TableScan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::StreamExt;
 use viewmill_change::{ChangeBatch, RelationId, Result};
 use viewmill_plan::to_datafusion;
 
-use crate::{Candidate, Definition, MetricView, Path};
+use crate::{Candidate, Definition, MetricView, Opener, Path};
 
 /// The tables and views that a statement can see.
 pub trait Catalog {
@@ -75,13 +76,38 @@ pub struct Relation {
     /// No two rows have the same key.
     pub is_unique: bool,
     pub is_view: bool,
+    /// Its rows are read from files as the query runs, and it has the column [`FILE_NAME`] where that is named.
+    #[serde(default)]
+    pub is_external: bool,
 }
+
+pub const FILE_NAME: &str = "_file_name";
 
 /// A relation in a DataFusion plan and, just before the plan runs, the rows that it reads.
 #[derive(Debug)]
 pub(crate) struct Provider {
     pub relation: Relation,
-    pub rows: Option<Vec<ChangeBatch>>,
+    pub rows: Option<Supply>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Supply(pub Opener);
+
+impl From<Vec<ChangeBatch>> for Supply {
+    /// Each row as many times as its count, without ever holding all the copies.
+    fn from(rows: Vec<ChangeBatch>) -> Self {
+        Self(Arc::new(move || {
+            Box::pin(futures::stream::iter(
+                rows.clone().into_iter().flat_map(ChangeBatch::repeated),
+            ))
+        }))
+    }
+}
+
+impl std::fmt::Debug for Supply {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("rows")
+    }
 }
 
 impl Provider {
@@ -119,31 +145,29 @@ impl TableProvider for Provider {
             Some(columns) => Arc::new(self.schema().project(columns)?),
             None => self.schema(),
         };
-        let rows = Arc::new(Repeated {
+        let rows = Arc::new(Supplied {
             schema: schema.clone(),
-            rows: self.rows.clone().unwrap_or_default(),
+            rows: self.rows.clone().unwrap_or_else(|| Vec::new().into()),
         });
         Ok(Arc::new(StreamingTableExec::try_new(schema, vec![rows], None, [], false, None)?))
     }
 }
 
-/// Each row as many times as its count, without ever holding all the copies.
 #[derive(Debug)]
-struct Repeated {
+struct Supplied {
     schema: SchemaRef,
-    rows: Vec<ChangeBatch>,
+    rows: Supply,
 }
 
-impl PartitionStream for Repeated {
+impl PartitionStream for Supplied {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let schema = self.schema.clone();
-        let batches = self.rows.clone().into_iter().flat_map(ChangeBatch::repeated);
-        let batches = batches
+        let batches = self.rows.0()
             .map(move |batch| batch.and_then(|batch| batch.rows(&schema)).map_err(to_datafusion));
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), futures::stream::iter(batches)))
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
     }
 }

@@ -14,6 +14,8 @@ use viewmill_change::partition::Zone;
 use viewmill_change::{ChangeBatch, types};
 use viewmill_plan::Scalar;
 
+use crate::rules::conjuncts;
+
 /// A longer `IN` is judged only where a group has one value.
 const MAX_LIST: usize = 500;
 
@@ -32,9 +34,28 @@ impl Sieve {
         Self(Arc::new((test.clone(), schema.clone())))
     }
 
-    /// The columns that it tests.
-    pub fn columns(&self) -> Vec<&str> {
-        self.0.0.column_refs().into_iter().map(|column| column.name.as_str()).collect()
+    /// Whether every row that passes it has to pass some test of `columns` alone.
+    pub fn restricts(&self, columns: &[&str]) -> bool {
+        fn restricts(test: &Expr, columns: &[&str]) -> bool {
+            conjuncts(test).into_iter().any(|test| match test {
+                Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+                    restricts(left, columns) && restricts(right, columns)
+                }
+                // This is how an OR is guarded.
+                Expr::Case(Case { expr: None, when_then_expr, else_expr: Some(last) }) => {
+                    when_then_expr.iter().all(|(when, _)| restricts(when, columns))
+                        && restricts(last, columns)
+                }
+                _ => {
+                    test.any_column_refs()
+                        && test
+                            .column_refs()
+                            .iter()
+                            .all(|column| columns.contains(&column.name.as_str()))
+                }
+            })
+        }
+        restricts(&self.0.0, columns)
     }
 
     /// For each of `groups`, whether a row of it may pass.

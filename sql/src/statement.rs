@@ -61,6 +61,13 @@ pub enum Statement {
     DescribeExtended(Path),
     ExplainView(Path),
     CreateTable(CreateTable),
+    CreateExternalTable(CreateExternalTable),
+    /// `ALTER EXTERNAL TABLE ... REFRESH`, or with `is_call` BigQuery's procedure. With no `uris`, all of it.
+    RefreshExternal {
+        table: Path,
+        uris: Vec<String>,
+        is_call: bool,
+    },
     CreateView(CreateView),
     CreateSink(CreateSink),
     CreateConnection(CreateConnection),
@@ -201,6 +208,20 @@ pub struct CreateTable {
     pub options: OptionList,
     pub storage: Storage,
     pub query: Option<Select>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateExternalTable {
+    pub path: Path,
+    pub or_replace: bool,
+    pub if_not_exists: bool,
+    pub is_temporary: bool,
+    /// None where they are to be inferred.
+    pub columns: Vec<Column>,
+    /// Likewise, if it has `WITH PARTITION COLUMNS`.
+    pub partition_columns: Option<Vec<Column>>,
+    /// The connection is among them.
+    pub options: OptionList,
 }
 
 #[derive(Clone, Debug)]

@@ -57,7 +57,9 @@ impl Table {
         let is_placed = |&route: &u32| matches!(routes.places[route as usize], Place::In(_));
         let changes =
             records.filter(&BooleanArray::from(Vec::from_iter(routes.rows.iter().map(is_placed))));
-        partitions.late_records += (records.len() - changes.len()) as u64;
+        let copies =
+            |batch: &ChangeBatch| batch.diffs().iter().map(|diff| diff.unsigned_abs()).sum::<u64>();
+        partitions.late_records += copies(&records) - copies(&changes);
         for (part, rows) in self.by_part(&records, routes)? {
             self.count_in(part, &rows)?;
         }

@@ -46,11 +46,11 @@ impl Partitions {
         Self { scheme, ..self }
     }
 
-    /// Under another expiry, what had expired takes rows again.
+    /// What has expired stays so.
     pub fn with_expiry(mut self, expiry: Expiry) -> Result<Self> {
         self.scheme.check_expiry(expiry)?;
         if expiry != self.expiry {
-            (self.expiry, self.scheme.floor) = (expiry, None);
+            self.expiry = expiry;
             self.look_again();
         }
         Ok(self)

@@ -245,7 +245,7 @@ impl Scheme {
                 Err(Code::BadOption.error("the partitions of a LIST cannot expire"))
             }
             Expiry { age: Some(_), .. } if !self.is_by_time() => Err(Code::BadOption
-                .error("only partitions by time can expire by age")
+                .error("only partitions by time can expire by age, as partition_expiration_days and partition_ttl ask")
                 .with_hint("partition by a DATE or TIMESTAMP, or set partition_ttl_number")),
             _ => Ok(()),
         }

@@ -192,7 +192,9 @@ impl Gate {
     /// Goes on under another `expiry`. Of `rows`, which are its query's, those that had expired wait again.
     pub fn set_expiry(&mut self, expiry: Expiry, rows: &[ChangeBatch], now: i64) -> Result<()> {
         let Some(old) = self.shown.partitions().cloned() else { return Ok(()) };
-        self.shown.set_partitions(old.clone().with_expiry(expiry)?);
+        let mut new = old.clone().with_expiry(expiry)?;
+        new.scheme.floor = None;
+        self.shown.set_partitions(new);
         self.history.has_lost_rows = false;
         for batch in rows {
             let parts = old.scheme.route(batch.columns())?.split(batch)?.into_iter();

@@ -59,6 +59,8 @@ impl State {
             return Some("its query_rewrite_consistency is disable".into());
         } else if policy.is_inactive {
             return Some("it is inactive".into());
+        } else if let Some(reason) = self.lake_lag(id) {
+            return Some(reason);
         }
         let (gate, level_at) = (self.gate(id)?, self.refreshers[&id].agenda.level_at);
         let is_recent = |time| {
@@ -151,7 +153,10 @@ impl State {
         let is_spontaneous =
             changes.iter().any(|batch| !batch.is_empty()) && origins(&[]).is_empty();
         let adding = origins(&policy.excluded_refreshes);
-        gate.hold(changes, is_spontaneous || !adding.is_empty(), now)?;
+        // Where an excluded table has changed too, the others' own partitions tell which changes are theirs.
+        let is_mixed = gate.scheme().is_some() && origins(&[]).len() > adding.len();
+        let is_due = adding.iter().any(|id| !is_mixed || !causes.extents.contains_key(id));
+        gate.hold(changes, is_spontaneous || is_due, now)?;
         gate.stir(&Vec::from_iter(adding.iter().filter_map(|id| causes.extents.get(id)).flatten()));
         refresher.agenda.is_triggered |= policy.cadence == Cadence::OnChange
             && (is_spontaneous || !origins(&policy.excluded_triggers).is_empty());

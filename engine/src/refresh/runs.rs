@@ -250,7 +250,7 @@ impl Refresher {
                 agenda.queue.push_front(Task { remaining: Some(remaining), ..task.clone() });
             }
         }
-        if matches!(task.order.trigger, Trigger::Change | Trigger::Schedule) {
+        if task.order.trigger != Trigger::Manual {
             agenda.last_automatic_at = Some(now);
         }
         agenda.last_run += 1;

@@ -26,6 +26,7 @@ pub(super) fn routes() -> Router<Arc<Context>> {
         "format.js",
         "graph.js",
         "live.js",
+        "refreshes.js",
         "table.js",
         "theme.js",
         "vendor/uPlot.iife.min.js",

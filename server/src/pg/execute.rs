@@ -23,7 +23,8 @@ fn tag(statement: &Statement, count: usize) -> String {
     match statement {
         Statement::Write(write) if write.verb == "INSERT" => format!("INSERT 0 {count}"),
         Statement::Write(write) => format!("{} {count}", write.verb),
-        Statement::CreateTable(_) => on("CREATE", Kind::Table),
+        Statement::RefreshExternal { is_call: true, .. } => "CALL".into(),
+        Statement::CreateTable(_) | Statement::CreateExternalTable(_) => on("CREATE", Kind::Table),
         Statement::CreateView(view) => {
             on("CREATE", if view.materialized { Kind::MaterializedView } else { Kind::View })
         }
@@ -45,6 +46,7 @@ fn tag(statement: &Statement, count: usize) -> String {
         Statement::AddColumn { .. }
         | Statement::SetOptions { .. }
         | Statement::Resume { .. }
+        | Statement::RefreshExternal { .. }
         | Statement::AlterPartitions { .. } => on("ALTER", Kind::Table),
         Statement::Begin { .. } => "BEGIN".into(),
         Statement::Commit => "COMMIT".into(),

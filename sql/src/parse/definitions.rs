@@ -6,20 +6,50 @@ use super::from_parser;
 use super::partitions::infer_grains;
 use super::statements::Reader;
 use crate::{
-    ColumnDefinition, CreateConnection, CreateMetricView, CreateSink, CreateTable, CreateView,
-    Expression, Kind, Statement, Storage, types, unsupported,
+    ColumnDefinition, CreateConnection, CreateExternalTable, CreateMetricView, CreateSink,
+    CreateTable, CreateView, Expression, Kind, Statement, Storage, types, unsupported,
 };
 
 impl Reader {
     pub fn create(&mut self) -> Result<Statement> {
         let or_replace = self.takes("OR REPLACE");
-        let kind = self.kind("").ok_or_else(|| self.refusal("CREATE"))?;
+        let is_temporary = self.takes("TEMP EXTERNAL") || self.takes("TEMPORARY EXTERNAL");
+        let is_external = is_temporary || self.sees("EXTERNAL TABLE") && self.takes("EXTERNAL");
+        let kind = self
+            .kind("")
+            .filter(|kind| !is_external || *kind == Kind::Table)
+            .ok_or_else(|| self.refusal("CREATE"))?;
         let if_not_exists = self.takes("IF NOT EXISTS");
         if or_replace && if_not_exists {
             return Err(Code::Syntax.error("OR REPLACE and IF NOT EXISTS cannot be combined"));
         }
         let path = self.path()?;
         Ok(match kind {
+            Kind::Table if is_external => {
+                let (columns, mut partition_columns, mut options) =
+                    (self.plain_columns()?, None, OptionList::default());
+                loop {
+                    if self.takes("WITH CONNECTION") {
+                        crate::refuse(&[(self.sees("DEFAULT"), "WITH CONNECTION DEFAULT")])?;
+                        options.set("connection".into(), self.path()?.quoted());
+                    } else if self.takes("WITH PARTITION COLUMNS") {
+                        partition_columns = Some(self.plain_columns()?);
+                    } else if self.takes("OPTIONS") {
+                        self.more_options(&mut options)?;
+                    } else {
+                        break self.end().map_err(|_| self.refusal("CREATE EXTERNAL TABLE ..."))?;
+                    }
+                }
+                Statement::CreateExternalTable(CreateExternalTable {
+                    path,
+                    or_replace,
+                    if_not_exists,
+                    is_temporary,
+                    columns,
+                    partition_columns,
+                    options,
+                })
+            }
             Kind::Table | Kind::Schema if or_replace => {
                 return Err(unsupported(format!("CREATE OR REPLACE for a {kind}"))
                     .with_hint("DROP it first"));
@@ -133,8 +163,13 @@ impl Reader {
                 yaml: self.value()?,
             }));
         }
+        let _ = self.sees("EXTERNAL TABLE") && self.takes("EXTERNAL");
         self.expect("TABLE").map_err(|_| self.refusal("ALTER"))?;
         let table = self.path()?;
+        if self.takes("REFRESH") {
+            let uris = if self.sees("[") { self.values()? } else { Vec::new() };
+            return Ok(Statement::RefreshExternal { table, uris, is_call: false });
+        }
         if let Some(change) = self.partition_change(&table)? {
             return Ok(Statement::AlterPartitions { table, change });
         }
@@ -160,6 +195,21 @@ impl Reader {
         let names = self.list(Self::name)?;
         self.expect(")")?;
         Ok(names)
+    }
+
+    /// An external table's columns, if they are given.
+    fn plain_columns(&mut self) -> Result<Vec<Column>> {
+        let (mut columns, mut key) = (Vec::new(), Vec::new());
+        if self.takes("(") {
+            columns.extend(self.list(|reader| reader.element(&mut key))?.into_iter().flatten());
+            self.expect(")")?;
+        }
+        let has_default = columns.iter().any(|column| column.default.is_some());
+        crate::refuse(&[
+            (!key.is_empty(), "a PRIMARY KEY on an external table"),
+            (has_default, "a DEFAULT on an external table"),
+        ])?;
+        Ok(columns.into_iter().map(|definition| definition.column).collect())
     }
 
     /// A column, or a `PRIMARY KEY (...)`.
@@ -222,6 +272,9 @@ impl Reader {
             let was_set = match () {
                 _ if reader.takes("env (") => {
                     (options.set_variable(name.clone(), reader.value()?), reader.expect(")")?).0
+                }
+                _ if reader.takes("INTERVAL 0") => {
+                    (options.set(name.clone(), "0".into()), reader.value()?).0
                 }
                 _ if reader.sees("INTERVAL") => {
                     options.set(name.clone(), reader.interval()?.to_string())

@@ -132,6 +132,10 @@ impl Reader {
             "bq.refresh_materialized_view" => {
                 Statement::Refresh(Refresh { path, range: None, is_forced: false, waits: true })
             }
+            "bq.refresh_external_metadata_cache" => {
+                let uris = if self.takes(",") { self.values()? } else { Vec::new() };
+                Statement::RefreshExternal { table: path, uris, is_call: true }
+            }
             _ => {
                 return Err(
                     Code::UndefinedFunction.error(format!("procedure {procedure} does not exist"))

@@ -106,6 +106,7 @@ impl Reader {
     pub fn kind(&mut self, plural: &str) -> Option<Kind> {
         let kinds = [
             ("TABLE", Kind::Table),
+            ("EXTERNAL TABLE", Kind::Table),
             ("VIEW", Kind::View),
             ("MATERIALIZED VIEW", Kind::MaterializedView),
             ("SINK", Kind::Sink),

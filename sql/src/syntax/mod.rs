@@ -18,14 +18,24 @@ use crate::Catalog;
 use crate::ast::{self, Expr, VisitMut, VisitorMut};
 pub(crate) use column_names::output_names;
 pub(crate) use display::display;
+pub(crate) use scopes::mentions;
 pub(crate) use using::MergeColumns;
 
-pub(crate) fn normalize(query: &mut ast::Query, catalog: &dyn Catalog) -> Result<()> {
-    query.visit(&mut Normalizer { catalog, is_nested: false }).break_value().map_or(Ok(()), Err)
+/// With `names_files`, external tables have the column that holds each row's file.
+pub(crate) fn normalize(
+    query: &mut ast::Query,
+    catalog: &dyn Catalog,
+    names_files: bool,
+) -> Result<()> {
+    query
+        .visit(&mut Normalizer { catalog, names_files, is_nested: false })
+        .break_value()
+        .map_or(Ok(()), Err)
 }
 
 struct Normalizer<'a> {
     catalog: &'a dyn Catalog,
+    names_files: bool,
     is_nested: bool,
 }
 
@@ -49,6 +59,9 @@ impl VisitorMut for Normalizer<'_> {
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
         scopes::inline_windows(&std::mem::take(&mut select.named_window), select);
         let outcome = clauses::select(select).and_then(|()| using::mark(select, None));
+        if self.names_files {
+            scopes::hide_file_names(select, self.catalog);
+        }
         column_names::name_columns(&mut select.projection);
         flow(outcome)
     }

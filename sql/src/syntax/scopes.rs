@@ -12,6 +12,7 @@ use crate::ast::{
     WindowType,
 };
 use crate::name::folded;
+use crate::{Catalog, FILE_NAME, Path};
 
 /// The most CTEs in one `WITH`, and the most tables that one may read with the others written out.
 const MAX_CTES: usize = 200;
@@ -82,7 +83,46 @@ pub(super) fn inline_windows(defined: &[ast::NamedWindowDefinition], node: &mut 
     });
 }
 
-fn mentions(node: &impl Visit, name: &str, qualified_only: bool) -> bool {
+/// Leaves the column that holds each row's file out of a `*` over an external table.
+pub(super) fn hide_file_names(select: &mut ast::Select, catalog: &dyn Catalog) {
+    let tables = select.from.iter().flat_map(|from| {
+        [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation))
+    });
+    let external = |table: &ast::TableFactor| {
+        let ast::TableFactor::Table { name, alias, .. } = table else { return None };
+        let mut path = Path::new(name)
+            .ok()
+            .filter(|path| catalog.resolve(path).is_ok_and(|relation| relation.is_external))?;
+        alias.as_ref().map(|alias| folded(&alias.name)).or(path.0.pop())
+    };
+    let externals = Vec::from_iter(tables.filter_map(external));
+    for item in &mut select.projection {
+        let options = match item {
+            SelectItem::Wildcard(options) if !externals.is_empty() => options,
+            SelectItem::QualifiedWildcard(
+                ast::SelectItemQualifiedWildcardKind::ObjectName(table),
+                options,
+            ) if Path::new(table)
+                .is_ok_and(|path| path.0.last().is_some_and(|name| externals.contains(name))) =>
+            {
+                options
+            }
+            _ => continue,
+        };
+        let name = template::quoted(FILE_NAME);
+        match &mut options.opt_except {
+            Some(except) => except.additional_elements.push(name),
+            none => {
+                *none = Some(ast::ExceptSelectItem {
+                    first_element: name,
+                    additional_elements: Vec::new(),
+                })
+            }
+        }
+    }
+}
+
+pub(crate) fn mentions(node: &impl Visit, name: &str, qualified_only: bool) -> bool {
     let found = ast::visit_expressions(node, |expr| match expr {
         Expr::Identifier(ident) if !qualified_only && folded(ident) == name => {
             ControlFlow::Break(())

@@ -34,6 +34,7 @@ impl Catalog for TwoTables {
             key: Vec::new(),
             is_unique: false,
             is_view: false,
+            is_external: false,
         })
     }
 

@@ -1,0 +1,162 @@
+//! A statement's reads of lake tables. It lists each once, and all its scans of one read that listing.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use futures::{StreamExt, TryStreamExt};
+use viewmill_change::{Code, Column, RelationId, Result};
+use viewmill_lake::{FILE_NAME, Judge, Lake, Listing, Scan as LakeScan};
+use viewmill_sql::{Opener, Path, Query, Scan};
+
+use crate::catalog::Entry;
+use crate::epochs::State;
+use crate::partitions::check_filter;
+use crate::reads::Reader;
+use crate::tables::definitions;
+
+#[derive(Default)]
+pub(crate) struct LakeReads {
+    listings: RefCell<BTreeMap<RelationId, Arc<Listing>>>,
+    scans: RefCell<Vec<Arc<LakeScan>>>,
+    /// What those are expected to read, where that has been worked out.
+    pub expected_bytes: Cell<u64>,
+    /// The statement names a lake table, whose columns may change with no statement.
+    pub is_named: Cell<bool>,
+}
+
+impl LakeReads {
+    /// The bytes that its scans have read. They are then forgotten.
+    pub fn finish(&self) -> u64 {
+        self.expected_bytes.set(0);
+        self.scans.take().iter().map(|scan| scan.read_bytes()).sum()
+    }
+}
+
+impl Reader<'_> {
+    pub fn temporary_table(&self, path: &Path) -> Option<(RelationId, &Entry)> {
+        self.temporary
+            .iter()
+            .find(|(_, entry)| path.0 == [entry.name.name.as_str()])
+            .map(|(id, entry)| (*id, entry))
+    }
+
+    /// The table's title, files and columns, if it is a lake table.
+    fn lake_table(&self, id: RelationId) -> Option<(String, Arc<Lake>, Vec<Column>)> {
+        let state = self.shared.state.lock();
+        let entry = self.temporary.get(&id).or(state.catalog.entries.get(&id))?;
+        entry.lake().map(|table| (entry.title(), table.lake.clone(), entry.plain_columns()))
+    }
+
+    fn listing(&self, id: RelationId, lake: &Lake) -> Result<Arc<Listing>> {
+        let listings = &mut self.running.lakes.listings.borrow_mut();
+        let listing = listings.get(&id).cloned().map_or_else(|| lake.listing(), Ok)?;
+        Ok(listings.entry(id).or_insert(listing).clone())
+    }
+
+    /// Gives a Delta or Iceberg table the columns that its writer has added.
+    pub fn follow_schema(&self, id: RelationId) -> Result<()> {
+        self.running.lakes.is_named.set(true);
+        match self.lake_table(id).filter(|(_, lake, _)| lake.follows_schema()) {
+            Some((title, lake, _)) => {
+                let listing = self.listing(id, &lake).map_err(|error| error.at(title))?;
+                self.shared.state.lock().add_lake_columns(id, listing.columns())
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn lake_scan(&self, scan: &Scan) -> Result<Option<(String, Arc<LakeScan>)>> {
+        let Some((title, lake, columns)) = self.lake_table(scan.relation) else { return Ok(None) };
+        let plan = || {
+            let listing = self.listing(scan.relation, &lake)?;
+            if let Some(partitions) = lake.required_filter(&listing) {
+                check_filter(scan.sieve.as_ref(), &partitions, "require_hive_partition_filter")?;
+            }
+            let column = |name: &String| match columns.iter().find(|column| column.name == *name) {
+                None if name == FILE_NAME => Ok(Column::new(FILE_NAME, DataType::Utf8)),
+                found => found.cloned().ok_or_else(|| {
+                    Code::UndefinedColumn.error(format!("it has no column \"{name}\""))
+                }),
+            };
+            let judge = scan.sieve.clone().map(|sieve| {
+                Box::new(move |zones: &[_], groups| sieve.may_pass(zones, groups)) as Judge
+            });
+            LakeScan::new(
+                lake.clone(),
+                listing,
+                &columns,
+                scan.columns.iter().map(column).collect::<Result<_>>()?,
+                judge,
+            )
+        };
+        let scan = plan().map_err(|error| error.at(&title))?;
+        Ok(Some((title, Arc::new(scan))))
+    }
+
+    /// The bytes that a scan would read, if it is of a lake table.
+    pub fn estimate_lake(&self, scan: &Scan) -> Result<Option<u64>> {
+        self.lake_scan(scan)?
+            .map(|(title, scan)| scan.estimate().map_err(|error| error.at(title)))
+            .transpose()
+    }
+
+    pub fn open_lake(&self, scan: &Scan) -> Result<Option<Opener>> {
+        let Some((title, scan)) = self.lake_scan(scan)? else { return Ok(None) };
+        let reads = &self.running.lakes;
+        if self.running.max_bytes.get().is_some() {
+            reads.expected_bytes.set(
+                reads.expected_bytes.get()
+                    + scan.clone().estimate().map_err(|error| error.at(&title))?,
+            );
+        }
+        reads.scans.borrow_mut().push(scan.clone());
+        Ok(Some(Arc::new(move || {
+            let title = title.clone();
+            scan.clone()
+                .stream()
+                .map_ok(|(_, rows)| rows)
+                .map_err(move |error| error.at(&title))
+                .boxed()
+        })))
+    }
+
+    /// Brings the views that rewrite has chosen up to the listings that the query would have read.
+    /// Returns each lake table under them, with the digest that it must then have.
+    pub fn sync_chosen(&self, query: &Query) -> Result<Vec<(RelationId, u64)>> {
+        if query.choices.used.is_empty() {
+            return Ok(Vec::new());
+        }
+        let lakes =
+            self.shared.state.lock().catalog.lakes_under(query.choices.used.iter().copied());
+        let sync = |(id, (_, lake, _)): (RelationId, (String, Arc<Lake>, _))| {
+            let listing = self.listing(id, &lake)?;
+            self.shared
+                .sync_lake(id, Some(listing.clone()), None, &|| self.running.check())
+                .map(|()| (id, listing.digest))
+        };
+        lakes.into_iter().filter_map(|id| Some((id, self.lake_table(id)?))).map(sync).collect()
+    }
+}
+
+impl State {
+    /// Gives a lake table those of `found` that it lacks, after its others.
+    pub fn add_lake_columns(&mut self, id: RelationId, found: &[Column]) -> Result<()> {
+        let Some(entry) = self.catalog.entries.get_mut(&id) else { return Ok(()) };
+        let names = entry.column_names();
+        let added = definitions(
+            found
+                .iter()
+                .filter(|column| !names.contains(&column.name) && column.name != FILE_NAME)
+                .cloned(),
+        );
+        if added.is_empty() {
+            return Ok(());
+        }
+        entry.columns.extend(added);
+        self.catalog.version += 1;
+        self.note_definition(id);
+        self.flush()
+    }
+}
