@@ -38,9 +38,20 @@ pub struct Serve {
     #[arg(long, value_name = "ORIGIN", env = "VIEWMILL_ALLOW_ORIGIN", value_delimiter = ',')]
     allow_origin: Vec<String>,
 
+    /// A certificate chain in PEM form. With it, both ports take only TLS
+    #[arg(long, value_name = "FILE", env = "VIEWMILL_TLS_CERT", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key in PEM form
+    #[arg(long, value_name = "FILE", env = "VIEWMILL_TLS_KEY", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
     /// The most connections on each port
     #[arg(long, value_name = "N", env = "VIEWMILL_MAX_CONNECTIONS", default_value = "256", value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000))]
     max_connections: usize,
+}
+
+fn log(event: &str) {
+    // Whoever started it may have stopped reading.
+    let _ = writeln!(std::io::stderr(), "access: {event}");
 }
 
 impl Serve {
@@ -52,15 +63,18 @@ impl Serve {
             .collect::<Result<Vec<_>>>()?;
         let password =
             std::env::var("VIEWMILL_ADMIN_PASSWORD").ok().filter(|password| !password.is_empty());
+        let scheme = if self.tls_cert.is_some() { "https" } else { "http" };
         let server = Server::bind(Config {
             pg: self.pg,
             http: self.http,
-            password,
+            has_password: password.is_some(),
+            tls: self.tls_cert.zip(self.tls_key),
             origins: self.allow_origin,
             max_connections: self.max_connections,
         })?;
         let (engine, mut output) = (self.engine.open()?, Output::new(Format::Table, false));
-        let (service, watched) = (Arc::new(Service::new(engine.clone())), engine.clone());
+        let (service, watched) =
+            (Arc::new(Service::new(engine.clone(), password.as_deref(), log)), engine.clone());
         if self.engine.data_dir.is_none() {
             eprintln!("note: tables and views are kept in memory only; --data-dir makes them last");
         }
@@ -79,7 +93,7 @@ impl Serve {
             // Whoever started it may have stopped reading.
             let _ = writeln!(std::io::stdout(), "viewmill ready pg={pg} http={http}");
             if with_shop {
-                eprintln!("Open http://{http}/ to watch the shop, or connect with: psql -h {} -p {} -U admin", pg.ip(), pg.port());
+                eprintln!("Open {scheme}://{http}/ to watch the shop, or connect with: psql -h {} -p {} -U admin", pg.ip(), pg.port());
             }
         });
         print_warnings(&engine);

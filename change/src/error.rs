@@ -57,6 +57,7 @@ pub enum Code {
     TooLong,
     DependsOnCaller,
     NoPartition,
+    UndefinedObject,
 }
 
 impl Code {
@@ -104,6 +105,7 @@ impl Code {
             Code::DependsOnCaller => "42K0E",
             Code::TooLong => "22001",
             Code::NoPartition => "23514",
+            Code::UndefinedObject => "42704",
             Code::Damaged => "XX001",
         }
     }

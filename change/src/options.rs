@@ -77,6 +77,7 @@ impl OptionList {
         ];
         self.given.iter().filter(|(name, _)| {
             (WORDS.iter().any(|word| name.contains(word)) || name.ends_with("token"))
+                && !name.ends_with("_id")
                 && !self.from_environment.contains(name)
         })
     }

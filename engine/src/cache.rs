@@ -8,6 +8,7 @@ use viewmill_change::text::Printer;
 use viewmill_change::{Epoch, RelationId, Result};
 use viewmill_sql::{Rows, Select};
 
+use crate::access::UserId;
 use crate::catalog::Schema;
 
 const MAX_BYTES: usize = 64 << 20;
@@ -23,6 +24,7 @@ pub(crate) struct Key {
     schema: Schema,
     version: u64,
     is_rewritten: bool,
+    user: UserId,
 }
 
 impl Key {
@@ -32,6 +34,7 @@ impl Key {
         schema: &Schema,
         version: u64,
         is_rewritten: bool,
+        user: UserId,
     ) -> Result<Self> {
         let value = |value: &ArrayRef| {
             Ok((
@@ -45,6 +48,7 @@ impl Key {
             schema: schema.clone(),
             version,
             is_rewritten,
+            user,
         })
     }
 

@@ -11,13 +11,13 @@ use arrow::datatypes::{DataType, SchemaRef};
 use parking_lot::Mutex;
 use viewmill_change::{ChangeBatch, Column, Envelope, Epoch, Error, Result};
 use viewmill_sql::{
-    ColumnDefinition, Definition, Edit, Parsed, Path, Plans, Rows, Script, Select, Statement,
-    Target,
+    ColumnDefinition, Definition, Edit, Parsed, Path, Plans, Privilege, Rows, Script, Select,
+    Statement, Target,
 };
 
 use crate::engine::guarded;
 use crate::reads::{Reader, Running, Version};
-use crate::{Outcome, Session, Status, Subscription};
+use crate::{Outcome, Session, Status, Subscription, UserId};
 
 /// Ends a session's running statement from another thread.
 #[derive(Clone, Default)]
@@ -160,6 +160,7 @@ impl Client {
                 | Statement::CreateSink(_)
         );
         guarded(|| self.session.run(prepared, parameters, FilePath::new("")))
+            .map_err(|error| self.session.reported(error))
     }
 
     /// Rolls back what the transaction has done, and has an explicit one refuse all but its end.
@@ -195,7 +196,10 @@ impl Client {
         given: Vec<Option<DataType>>,
     ) -> Vec<DataType> {
         let (types, running) = (RefCell::new(given), self.session.running());
-        let reader = self.session.reader(&running);
+        let reader = match (&prepared.statement, self.session.reader(&running)) {
+            (Statement::Write(write), reader) => reader.for_write(write).unwrap_or(reader),
+            (_, reader) => reader,
+        };
         let mut query = |select: &Select, excluded: Option<&Rows>| {
             let (reader, mut types) = (Reader { excluded, ..reader }, types.borrow_mut());
             let definition = Definition::with_parameters(select, &reader, &types)?;
@@ -250,25 +254,44 @@ impl Client {
             }
             other => Ok(self.session.answer(other, &running)?.map(|rows| rows.schema().clone())),
         });
-        schema.map_err(|error| error.near(prepared.line, prepared.column))
+        schema.map_err(|error| self.session.reported(error).near(prepared.line, prepared.column))
     }
 
     /// The columns that a subscription to the relation has.
     pub fn followed_columns(&self, path: &Path) -> Result<SchemaRef> {
         let state = self.session.engine.0.state.lock();
-        Ok(state
-            .check_followable(state.catalog.find_readable(path, &self.session.schema)?)?
-            .schema())
+        let id = state
+            .find_followed(self.session.user, path, &self.session.schema)
+            .map_err(|error| self.session.reported(error))?;
+        Ok(state.catalog.get(id)?.schema())
     }
 
     /// Also gives a warning for each source under the relation that is not being read.
     pub fn subscribe(&mut self, path: &Path) -> Result<(Subscription, Vec<String>)> {
         self.check_usable().and_then(|()| self.sync())?;
-        self.session.reader(&self.session.running()).wait_for_sources()?;
-        let mut state = self.session.engine.0.state.lock();
-        let id = state.catalog.find_readable(path, &self.session.schema)?;
-        state.check(id)?;
-        Ok((state.subscribe(id)?, state.halts(id)))
+        let running = self.session.running();
+        let reader = self.session.reader(&running);
+        reader.wait_for_sources()?;
+        guarded(|| reader.subscribe(&self.session.engine.0, path))
+            .map_err(|error| self.session.reported(error))
+    }
+
+    pub fn user(&self) -> UserId {
+        self.session.user
+    }
+
+    /// It fails once the user has been dropped.
+    pub fn user_name(&self) -> Result<String> {
+        self.session.engine.0.state.lock().access.name(self.session.user).map(String::from)
+    }
+
+    fn check_write(&self, path: &Path, privileges: &[Privilege]) -> Result<()> {
+        self.session.engine.0.state.lock().check_write(
+            self.session.user,
+            path,
+            &self.session.schema,
+            privileges,
+        )
     }
 
     /// The columns and envelope of a table that is about to be loaded, and where its key is.
@@ -277,6 +300,8 @@ impl Client {
         path: &Path,
     ) -> Result<(Vec<ColumnDefinition>, Vec<usize>, Envelope)> {
         self.check_usable().and_then(|()| self.session.check_writable())?;
+        self.check_write(path, &[Privilege::Insert])
+            .map_err(|error| self.session.reported(error))?;
         let (id, columns, key) = self.session.reader(&self.session.running()).target(path)?;
         Ok((
             columns,
@@ -287,7 +312,7 @@ impl Client {
 
     /// Fails if memory is near its limit.
     pub fn check_memory(&self) -> Result<()> {
-        self.session.engine.0.check_memory()
+        self.session.engine.0.check_memory().map_err(|error| self.session.reported(error))
     }
 
     /// Gives a table `rows`, which have the `columns`, whole or not at all.
@@ -309,13 +334,32 @@ impl Client {
                 .collect::<Result<_>>()
                 .map(Edit::adding)
         };
+        let retracts = rows.iter().flat_map(|rows| rows.diffs()).any(|&diff| diff < 0);
+        // One who may not replace a row can still add rows with new keys.
+        let loading = if retracts
+            || self.check_write(path, &[Privilege::Update]).is_ok()
+            || rows.iter().flat_map(|rows| rows.diffs()).any(|&diff| diff > 1)
+        {
+            loading
+        } else {
+            Loading::Inserts
+        };
+        let needed = [
+            (Privilege::Insert, true),
+            (Privilege::Update, loading != Loading::Inserts),
+            (Privilege::Delete, retracts),
+        ];
+        let needed = Vec::from_iter(
+            needed.into_iter().filter(|(_, is_needed)| *is_needed).map(|(privilege, _)| privilege),
+        );
         let apply = |session: &mut Session| {
+            shared.state.lock().check_write(session.user, path, &session.schema, &needed)?;
             let (id, edit) = session.reader(&running).edit(path, complete)?;
             match loading {
                 Loading::Inserts => session.transaction.stage(&mut shared.state.lock(), id, edit),
                 _ => {
                     let mut state = shared.state.lock();
-                    if edit.added.iter().flat_map(|rows| rows.diffs()).any(|&diff| diff < 0) {
+                    if retracts {
                         state
                             .catalog
                             .table_mut(id)?
@@ -326,7 +370,9 @@ impl Client {
                 }
             }
         };
-        let epoch = guarded(|| self.session.writing(apply)).map(|()| self.epoch())?;
+        let epoch = guarded(|| self.session.writing(apply))
+            .map_err(|error| self.session.reported(error))
+            .map(|()| self.epoch())?;
         shared.save().map(|()| epoch)
     }
 

@@ -163,12 +163,18 @@ impl Session {
                     }
                 }
             }
-            Statement::Drop { kind: Kind::Schema, paths, if_exists, cascade } => {
+            Statement::Drop { kind: Kind::Schema, paths, if_exists, cascade, .. } => {
                 let schemas =
                     paths.iter().map(|path| self.schema_of(path)).collect::<Result<Vec<_>>>()?;
                 state.lock().drop_schemas(&schemas, if_exists, cascade)
             }
-            Statement::Drop { kind, paths, if_exists, cascade } => {
+            Statement::Drop { kind, paths, if_exists, cascade, is_external } => {
+                for path in paths.iter().filter(|_| is_external) {
+                    let catalog = &mut state.lock().catalog;
+                    catalog
+                        .find(path, &self.schema)
+                        .map_or(Ok(()), |id| catalog.lake_mut(id).map(drop))?;
+                }
                 state.lock().drop_named(kind, &paths, &self.schema, if_exists, cascade)
             }
             other => unreachable!("{other:?} is not a definition"),
@@ -181,6 +187,7 @@ impl Session {
         let (mut staged, mut rebuilt) = (Vec::new(), Vec::new());
         for path in paths {
             let mut state = shared.state.lock();
+            state.check_write(self.user, path, &self.schema, &[viewmill_sql::Privilege::Delete])?;
             let id = state.catalog.find(path, &self.schema)?;
             let table = state.catalog.table_mut(id)?;
             match table.rows.envelope() == Envelope::Append

@@ -9,6 +9,7 @@ use arrow::array::{
 use viewmill_change::{Envelope, RelationId, Result, types};
 use viewmill_sql::{ColumnDefinition, Kind, Rows};
 
+use crate::access::UserId;
 use crate::catalog::{Body, Entry, Schema};
 use crate::epochs::State;
 
@@ -76,6 +77,16 @@ impl<T> Listing<T> {
             .text("table_name", |item| entry(item).name.name.clone())
     }
 
+    /// Has the columns from `first` on be NULL for the items that are not `shown`.
+    pub fn only_for(mut self, first: &str, shown: impl Fn(&T) -> bool) -> Self {
+        let hidden = BooleanArray::from_iter(self.items.iter().map(|item| Some(!shown(item))));
+        for (_, values) in self.columns.iter_mut().skip_while(|(name, _)| name != first) {
+            *values = arrow::compute::nullif(values, &hidden)
+                .expect("each column has a value for each item");
+        }
+        self
+    }
+
     pub fn rows(self) -> Rows {
         let batch = RecordBatch::try_from_iter_with_nullable(
             self.columns.into_iter().map(|(name, values)| (name, values, true)),
@@ -104,14 +115,15 @@ fn column_details<T>(
 }
 
 impl State {
-    pub fn all(&self, wanted: impl Fn(&Entry) -> bool) -> Listing<(RelationId, &Entry)> {
-        Listing::of(
-            self.catalog
-                .names
-                .values()
-                .map(|id| (*id, &self.catalog.entries[id]))
-                .filter(|(_, entry)| wanted(entry)),
-        )
+    /// Those that are `wanted` of what the user has some grant on.
+    pub fn all(
+        &self,
+        user: UserId,
+        wanted: impl Fn(&Entry) -> bool,
+    ) -> Listing<(RelationId, &Entry)> {
+        Listing::of(self.catalog.names.values().map(|id| (*id, &self.catalog.entries[id])).filter(
+            |(id, entry)| wanted(entry) && (user.is_admin() || self.rights(user, *id).is_any()),
+        ))
     }
 
     pub fn sink_error(&self, id: RelationId) -> Option<String> {
@@ -119,19 +131,29 @@ impl State {
     }
 
     /// One of [`SYSTEM_TABLES`].
-    pub fn system_table(&self, name: &str) -> Result<Rows> {
+    pub fn system_table(&self, name: &str, user: UserId) -> Result<Rows> {
         let error = |id: RelationId| self.check(id).err().map(|error| error.message().to_string());
         let word = |entry: &Entry, option: &str| entry.connector()?.word(&self.catalog, option);
-        let late = |entry: &Entry| Some(entry.table()?.rows.partitions()?.late_records as i64);
+        let late = |entry: &Entry| {
+            Some(entry.table()?.rows.partitions()?.late_records as i64).filter(|_| user.is_admin())
+        };
         Ok(match name {
-            "partitions" => self.list_partitions(None)?,
-            "task_runs" => self.list_runs(),
-            "schemata" => Listing::of(&self.catalog.schemas)
-                .text("catalog_name", |s| s.0.clone())
-                .text("schema_name", |s| s.1.clone())
-                .rows(),
+            "rejected_records" if !user.is_admin() => {
+                return Err(self.refusal(
+                    user,
+                    format_args!("SELECT on rejected_records, which is only admin's"),
+                ));
+            }
+            "partitions" => self.list_partitions(None, user)?,
+            "task_runs" => self.list_runs(user),
+            "schemata" => Listing::of(
+                self.catalog.schemas.iter().filter(|schema| self.sees_schema(user, schema)),
+            )
+            .text("catalog_name", |s| s.0.clone())
+            .text("schema_name", |s| s.1.clone())
+            .rows(),
             "tables" => self
-                .all(Entry::is_relation)
+                .all(user, Entry::is_relation)
                 .named(|item| item.1)
                 .text("table_type", |(_, entry)| {
                     entry
@@ -146,20 +168,26 @@ impl State {
                 .number("expired_records", |item| late(item.1))
                 .rows(),
             "columns" => {
-                let entries = self.all(|_| true).items.into_iter();
-                let listing = Listing::of(entries.flat_map(|(_, entry)| {
-                    entry.columns.iter().zip(1..).map(move |(column, at)| (entry, column, at))
+                let entries = self.all(user, |_| true).items.into_iter();
+                let listing = Listing::of(entries.flat_map(|(id, entry)| {
+                    let rights = self.rights(user, id);
+                    entry
+                        .columns
+                        .iter()
+                        .filter(move |definition| rights.lists(&definition.column.name))
+                        .zip(1..)
+                        .map(move |(column, at)| (entry, column, at))
                 }));
                 column_details(listing.named(|item| item.0), |item| item.1)
                     .number("ordinal_position", |item| Some(item.2))
                     .rows()
             }
             "views" => self
-                .all(|entry| entry.kind() == Kind::View)
+                .all(user, |entry| entry.kind() == Kind::View)
                 .named(|item| item.1)
-                .text("view_definition", |item| item.1.sql.clone())
+                .maybe("view_definition", |item| user.is_admin().then(|| item.1.sql.clone()))
                 .rows(),
-            "materialized_views" => self.list_views(),
+            "materialized_views" => self.list_views(user),
             "sources" => {
                 let records = |entry: &Entry| {
                     entry
@@ -167,38 +195,36 @@ impl State {
                         .map(|table| table.kept.records)
                         .or(entry.table().map(|table| table.intake.records))
                 };
-                self.all(|entry| entry.kind() == Kind::Table && entry.connector().is_some())
-                    .text("name", |item| item.1.name.clone())
-                    .maybe("connector", |item| item.1.connector()?.kind(&self.catalog))
-                    .text("envelope", |item| {
-                        match item.1.table().map(|table| table.rows.envelope()) {
-                            Some(Envelope::Append) => "append",
-                            Some(Envelope::Diff) | None => "diff",
-                            _ if word(item.1, "envelope")
-                                .is_some_and(|word| word == "debezium") =>
-                            {
-                                "debezium"
-                            }
-                            Some(Envelope::Upsert) => "upsert",
-                        }
-                    })
-                    .text("status", |item| item.1.trouble().map_or("running", |(status, _)| status))
-                    .number("records", |item| Some(records(item.1)? as i64))
-                    .number("lag_records", |item| {
-                        Some(item.1.table()?.feed.as_ref()?.tally.figures.lock().lag_records as i64)
-                    })
-                    .maybe("error", |item| {
-                        item.1.trouble().map(|(_, cause)| cause.message().into()).or(error(item.0))
-                    })
-                    .number("skipped_records", |item| {
-                        Some(item.1.table()?.intake.rejected.count as i64)
-                    })
-                    .number("expired_records", |item| late(item.1))
-                    .rows()
+                self.all(user, |entry| {
+                    user.is_admin() && entry.kind() == Kind::Table && entry.connector().is_some()
+                })
+                .text("name", |item| item.1.name.clone())
+                .maybe("connector", |item| item.1.connector()?.kind(&self.catalog))
+                .text("envelope", |item| match item.1.table().map(|table| table.rows.envelope()) {
+                    Some(Envelope::Append) => "append",
+                    Some(Envelope::Diff) | None => "diff",
+                    _ if word(item.1, "envelope").is_some_and(|word| word == "debezium") => {
+                        "debezium"
+                    }
+                    Some(Envelope::Upsert) => "upsert",
+                })
+                .text("status", |item| item.1.trouble().map_or("running", |(status, _)| status))
+                .number("records", |item| Some(records(item.1)? as i64))
+                .number("lag_records", |item| {
+                    Some(item.1.table()?.feed.as_ref()?.tally.figures.lock().lag_records as i64)
+                })
+                .maybe("error", |item| {
+                    item.1.trouble().map(|(_, cause)| cause.message().into()).or(error(item.0))
+                })
+                .number("skipped_records", |item| {
+                    Some(item.1.table()?.intake.rejected.count as i64)
+                })
+                .number("expired_records", |item| late(item.1))
+                .rows()
             }
             "rejected_records" => {
                 let tables = self
-                    .all(|_| true)
+                    .all(user, |_| true)
                     .items
                     .into_iter()
                     .filter_map(|(_, entry)| Some((entry, entry.table()?)));
@@ -218,10 +244,14 @@ impl State {
                 listing.rows()
             }
             "table_constraints" | "key_column_usage" => {
-                let tables = self.all(|entry| entry.kind() == Kind::Table).items.into_iter();
-                let parts = tables.flat_map(|(_, entry)| {
+                let tables = self.all(user, |entry| entry.kind() == Kind::Table).items.into_iter();
+                let parts = tables.flat_map(|(id, entry)| {
+                    let rights = self.rights(user, id);
                     entry
                         .key()
+                        .filter(|key| {
+                            key.iter().all(|&at| rights.lists(&entry.columns[at].column.name))
+                        })
                         .into_iter()
                         .flatten()
                         .zip(1..)
@@ -243,7 +273,7 @@ impl State {
                 }
             }
             _ => self
-                .all(|entry| entry.kind() == Kind::Sink)
+                .all(user, |entry| entry.kind() == Kind::Sink)
                 .text("name", |item| item.1.name.clone())
                 .maybe("relation", |item| {
                     if let Body::Sink(sink) = &item.1.body {
@@ -262,28 +292,33 @@ impl State {
     }
 
     /// The names of one kind, in one schema or in all.
-    pub fn show(&self, kind: Kind, schema: Option<Schema>) -> Result<Rows> {
+    pub fn show(&self, user: UserId, kind: Kind, schema: Option<Schema>) -> Result<Rows> {
         if kind == Kind::Schema {
-            return self.system_table("schemata");
+            return self.system_table("schemata", user);
         }
-        schema.iter().try_for_each(|schema| self.catalog.check_schema(schema))?;
+        schema.iter().try_for_each(|schema| self.check_schema_for(user, schema))?;
         let is_inside = |entry: &Entry| {
             schema.as_ref().is_none_or(|(catalog, schema)| {
                 entry.name.catalog == *catalog && entry.name.schema == *schema
             })
         };
         Ok(self
-            .all(|entry| entry.kind() == kind && is_inside(entry))
+            .all(user, |entry| entry.kind() == kind && is_inside(entry))
             .text("name", |item| item.1.name.clone())
             .rows())
     }
 }
 
 impl Entry {
-    pub fn describe(&self) -> Rows {
+    pub fn describe(&self, is_listed: &dyn Fn(&str) -> bool) -> Rows {
         let key = self.key().unwrap_or_default();
-        column_details(Listing::of(self.columns.iter().enumerate()), |item| item.1)
-            .text("is_key", |item| yes_or_no(key.contains(&item.0)))
-            .rows()
+        column_details(
+            Listing::of(
+                self.columns.iter().enumerate().filter(|item| is_listed(&item.1.column.name)),
+            ),
+            |item| item.1,
+        )
+        .text("is_key", |item| yes_or_no(key.contains(&item.0)))
+        .rows()
     }
 }

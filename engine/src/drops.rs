@@ -105,6 +105,11 @@ impl State {
         let mut ids = self.catalog.upstream(self.catalog.entries.keys().copied());
         ids.retain(|&id| !self.catalog.is_named(id));
         ids.into_iter().rev().try_for_each(|id| self.remove(id))?;
+        for change in self.access.outside(&self.catalog.schemas) {
+            self.journal.note(crate::journal::Record::Access(Box::new(change.clone())));
+            self.access.apply(change);
+        }
+        self.review_subscribers();
         self.release_lakes()
     }
 
@@ -119,6 +124,7 @@ impl State {
         }
         let entry = self.catalog.remove(id).expect("it exists");
         self.changed_at.remove(&id);
+        self.access.forget(id);
         let gate = self.refreshers.remove(&id).and_then(|refresher| refresher.gate);
         self.journal.waste(gate.map_or(0, |gate| gate.size().1));
         self.journal.note_removal(id);

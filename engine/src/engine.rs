@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
@@ -14,6 +14,7 @@ use viewmill_sql::{Executor, Kind, Path, Rows, STACK_BYTES};
 
 use viewmill_store::{Disk, LocalDisk, Log};
 
+use crate::access::{Access, Guards, UserId};
 use crate::catalog::{Catalog, default_schema};
 use crate::checkpoints::keep_folder;
 use crate::epochs::State;
@@ -42,9 +43,22 @@ pub(crate) struct Shared {
     pub log: Option<Arc<Log>>,
     pub cache: Mutex<crate::cache::Cache>,
     pub checkpointing: ReentrantMutex<()>,
+    pub guards: Mutex<Guards>,
+    /// Is told of logins, refusals and changes to access, a line each.
+    pub access_log: OnceLock<fn(&str)>,
 }
 
 impl Shared {
+    pub fn log_access(&self, event: std::fmt::Arguments) {
+        let printable = |letter: char| {
+            if letter.is_control() { letter.escape_default().to_string() } else { letter.into() }
+        };
+        self.access_log
+            .get()
+            .into_iter()
+            .for_each(|log| log(&String::from_iter(event.to_string().chars().map(printable))));
+    }
+
     /// Whether clients are about, who would have to wait for a long epoch.
     pub fn has_clients(&self) -> bool {
         self.last_request.lock().is_some_and(|at| at.elapsed() < Duration::from_secs(1))
@@ -89,6 +103,8 @@ impl Engine {
             refreshers: Default::default(),
             alarm_micros: None,
             last_stored_id: 0,
+            last_stored_user: UserId::ADMIN,
+            access: Access::new(),
             epoch: 0,
             now_micros: 0,
             options,
@@ -112,6 +128,8 @@ impl Engine {
             log: state.journal.log.clone(),
             checkpointing: ReentrantMutex::new(()),
             cache: Mutex::default(),
+            guards: Mutex::default(),
+            access_log: OnceLock::new(),
             state: FairMutex::new(state),
         });
         let weak = Arc::downgrade(&shared);
@@ -129,7 +147,7 @@ impl Engine {
 
     /// A place to run statements in turn, with its own settings and transaction.
     pub fn session(&self) -> Session {
-        Session::new(self.clone())
+        Session::new(self.clone(), UserId::ADMIN)
     }
 
     /// Runs statements in a session of their own, and returns the result of each that has one.
@@ -158,7 +176,7 @@ impl Engine {
             .catalog
             .find_readable(&Path::parse(relation)?, &default_schema())?;
         self.0.catch_up(&Interrupt::default(), None)?;
-        self.0.state.lock().subscribe(id)
+        self.0.state.lock().subscribe(id, None)
     }
 
     /// Reads every source to its end, delivers all changes, and ends the sinks and subscriptions.

@@ -13,6 +13,7 @@ use viewmill_change::{ChangeBatch, Epoch, RelationId, Result};
 use viewmill_dataflow::{Dataflow, Outputs, Round};
 
 use crate::Options;
+use crate::access::{Access, UserId};
 use crate::catalog::Catalog;
 use crate::journal::Journal;
 use crate::lakes::FileChanges;
@@ -47,6 +48,8 @@ pub(crate) struct State {
     pub alarm_micros: Option<i64>,
     /// The last id that was given out before the data folder was opened.
     pub last_stored_id: RelationId,
+    pub last_stored_user: UserId,
+    pub access: Access,
 }
 
 /// What an epoch starts from.

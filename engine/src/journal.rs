@@ -84,6 +84,7 @@ pub(crate) enum Record {
     Gate(RelationId, SavedGate),
     /// What a lake table keeps for its views changes, and they see no difference.
     Files(RelationId, FileChanges),
+    Access(Box<crate::access::Change>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -353,6 +354,7 @@ impl State {
         for id in self.catalog.upstream(self.catalog.entries.keys().copied()) {
             records.extend(self.whole(id)?);
         }
+        records.extend(self.access.save().map(|change| Record::Access(Box::new(change))));
         Ok(records)
     }
 }

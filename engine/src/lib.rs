@@ -6,6 +6,7 @@
 //! that lets one checkpoint be taken at a time; and `state`, which is held
 //! to seal an epoch or to take snapshots, and never while a query runs.
 
+mod access;
 mod cache;
 mod catalog;
 mod checkpoints;
@@ -22,6 +23,7 @@ mod journal;
 mod lakes;
 mod memory;
 mod metric_views;
+mod names;
 mod options;
 mod outlets;
 mod partitions;
@@ -42,6 +44,7 @@ mod transaction;
 mod views;
 mod writes;
 
+pub use access::{UserId, Verifier};
 pub use client::{Client, Interrupt, Loading, Prepared};
 pub use engine::Engine;
 pub use memory::usual_memory_limit;

@@ -8,6 +8,7 @@ use viewmill_sql::{
     Bindings, CreateMetricView, Item, Kind, MetricView, Name, Path, Rows, Script, Statement,
 };
 
+use crate::access::UserId;
 use crate::catalog::{Body, Entry};
 use crate::describe::Listing;
 use crate::epochs::State;
@@ -133,9 +134,10 @@ struct Line<'a> {
 }
 
 impl State {
-    pub fn describe_extended(&self, id: RelationId) -> Result<Rows> {
+    /// None unless it is a metric view. Only admin is shown how it is defined.
+    pub fn describe_extended(&self, id: RelationId, user: UserId) -> Result<Option<Rows>> {
         let entry = self.catalog.get(id)?;
-        let Some(view) = entry.metric_view() else { return Ok(entry.describe()) };
+        let Some(view) = entry.metric_view() else { return Ok(None) };
         let mut lines = vec![Line {
             name: entry.name.to_string(),
             kind: "view",
@@ -174,7 +176,7 @@ impl State {
                 status: None,
             });
         }
-        for (name, sql) in entry.materializations() {
+        for (name, sql) in entry.materializations().filter(|_| user.is_admin()) {
             let status = self.catalog.names.get(&name).map(|id| match self.view_status(*id) {
                 (status, Some(error)) => format!("{status}: {}", error.message()),
                 (status, None) => status.into(),
@@ -187,16 +189,20 @@ impl State {
                 ..Line::default()
             });
         }
-        Ok(Listing::of(lines)
-            .text("name", |line| line.name.clone())
-            .text("kind", |line| line.kind)
-            .maybe("data_type", |line| line.data_type.clone())
-            .maybe("expression", |line| line.expression.clone())
-            .maybe("comment", |line| line.comment.clone())
-            .maybe("display_name", |line| line.item?.about.display_name.clone())
-            .maybe("synonyms", |line| line.item?.about.synonyms.clone())
-            .maybe("format", |line| line.item?.about.format.clone())
-            .maybe("status", |line| line.status.clone())
-            .rows())
+        Ok(Some(
+            Listing::of(lines)
+                .text("name", |line| line.name.clone())
+                .text("kind", |line| line.kind)
+                .maybe("data_type", |line| line.data_type.clone())
+                .maybe("expression", |line| {
+                    line.expression.clone().filter(|_| user.is_admin() || line.kind == "parameter")
+                })
+                .maybe("comment", |line| line.comment.clone())
+                .maybe("display_name", |line| line.item?.about.display_name.clone())
+                .maybe("synonyms", |line| line.item?.about.synonyms.clone())
+                .maybe("format", |line| line.item?.about.format.clone())
+                .maybe("status", |line| line.status.clone())
+                .rows(),
+        ))
     }
 }

@@ -9,6 +9,7 @@ use viewmill_dataflow::Outputs;
 use viewmill_sinks::Sink;
 use viewmill_sql::Kind;
 
+use crate::access::Clearance;
 use crate::catalog::Entry;
 use crate::epochs::State;
 use crate::subscription::{Subscriber, Subscription};
@@ -159,6 +160,7 @@ impl Outlet {
 
 impl State {
     pub fn deliver(&mut self, changes: &Outputs) {
+        self.review_subscribers();
         for mut outlet in std::mem::take(&mut self.outlets) {
             let changes = Vec::from_iter(
                 changes
@@ -226,7 +228,11 @@ impl State {
         Ok(())
     }
 
-    pub fn subscribe(&mut self, relation: RelationId) -> Result<Subscription> {
+    pub fn subscribe(
+        &mut self,
+        relation: RelationId,
+        clearance: Option<Clearance>,
+    ) -> Result<Subscription> {
         self.refresh()?;
         self.outlets.retain(
             |outlet| !matches!(&outlet.target, Target::Subscriber(other) if !other.is_wanted()),
@@ -234,6 +240,7 @@ impl State {
         let (subscriber, subscription) = Subscriber::new(
             self.check_followable(relation)?.schema(),
             self.journal.setting().saved,
+            clearance,
         );
         self.open_outlet(relation, None, Target::Subscriber(subscriber)).map(|()| subscription)
     }

@@ -9,6 +9,7 @@ use viewmill_change::{Code, Envelope, Error, OptionList, RelationId, Result};
 use viewmill_sql::{PartitionChange, Partitions as Which, Path, Rows, Select, Sieve};
 use viewmill_store::{Partitions, Table};
 
+use crate::access::UserId;
 use crate::describe::Listing;
 use crate::epochs::{Input, State};
 use crate::journal::Record;
@@ -261,7 +262,16 @@ impl State {
     }
 
     /// The partitions of one table or view, or with the relations' names those of all.
-    pub fn list_partitions(&self, only: Option<RelationId>) -> Result<Rows> {
+    pub fn list_partitions(&self, only: Option<RelationId>, user: UserId) -> Result<Rows> {
+        if let Some(id) = only.filter(|id| !self.sees_whole(user, *id)) {
+            return Err(self.refusal(
+                user,
+                format_args!(
+                    "SELECT on every row and column of \"{}\"",
+                    self.catalog.entries[&id].name
+                ),
+            ));
+        }
         let rows_of = |id: RelationId| {
             let rows = self
                 .gate(id)
@@ -274,7 +284,9 @@ impl State {
         }
         let mut items = Vec::new();
         for &id in self.catalog.names.values().filter(|id| only.is_none_or(|only| only == **id)) {
-            let Some((rows, partitions)) = rows_of(id) else { continue };
+            let Some((rows, partitions)) = rows_of(id).filter(|_| self.sees_whole(user, id)) else {
+                continue;
+            };
             let mut keys = BTreeMap::from_iter(partitions.keys().map(|key| (key, 0)));
             keys.extend(self.gate(id).into_iter().flat_map(|gate| gate.waiting()));
             items.extend(keys.into_iter().map(|(key, waiting)| {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use viewmill_change::{ChangeBatch, Code, RelationId, Result};
-use viewmill_sql::{Candidate, Kind, Query, Rows, Select, Tuning};
+use viewmill_sql::{Candidate, Kind, Query, Rows, Scan, Select, Tuning};
 
 use crate::cache::{Cached, Key};
 use crate::catalog::Body;
@@ -137,6 +137,7 @@ impl Session {
                 &self.schema,
                 running.version.get(),
                 !query.choices.used.is_empty(),
+                self.user,
             )?,
             query.relations(),
         );
@@ -167,7 +168,9 @@ impl Session {
         let can_keep = relations.iter().all(|id| state.catalog.entries.contains_key(id));
         drop(state);
         let rows = reader.run(query, None)?;
-        if let Some(epoch) = running.epoch.get().filter(|_| can_keep) {
+        if let Some(epoch) =
+            running.epoch.get().filter(|_| can_keep && !running.is_uncacheable.get())
+        {
             shared.cache.lock().put(
                 key,
                 Cached {
@@ -201,22 +204,46 @@ impl Session {
         let (mut lines, scans) = (query.explain(), query.scans());
         let lakes =
             scans.iter().filter(|_| !runs).map(|scan| Ok(reader.estimate_lake(scan)?.unwrap_or(0)));
-        let (lake_bytes, mut state) = (lakes.sum::<Result<u64>>()?, self.engine.0.state.lock());
-        state.settle()?;
+        let lake_bytes = lakes.sum::<Result<u64>>()?;
         if !runs {
-            let bytes: usize = scans
+            let fetch = |state: &mut State, scans: &[Scan]| {
+                state.settle().map(|()| {
+                    scans.iter().map(|scan| reader.fetch(state, scan).unwrap_or_default()).collect()
+                })
+            };
+            let bytes: usize = reader
+                .fetch_screened(&scans, fetch)?
                 .iter()
-                .filter_map(|scan| reader.fetch(&mut state, scan).ok())
                 .flatten()
-                .map(|batch| ChangeBatch::bytes(&batch))
+                .map(ChangeBatch::bytes)
                 .sum();
             totals.push(format!("bytes: {}", bytes as u64 + lake_bytes));
         }
+        let state = self.engine.0.state.lock();
         let (catalog, scanned) =
             (&state.catalog, BTreeSet::from_iter(scans.iter().map(|scan| scan.relation)));
-        lines.extend(scanned.iter().filter_map(|id| {
-            Some(format!("scan: {}", catalog.entries.get(id).or(self.temporary.get(id))?.name))
-        }));
+        let is_visible = |id: &RelationId| state.rights(self.user, *id).reads_any();
+        // A plan holds the definition of each view that is written out in it.
+        if !self.user.is_admin()
+            && catalog.names.values().any(|id| {
+                !scanned.contains(id) && catalog.entries[id].kind() != Kind::Table && is_visible(id)
+            })
+            || !scanned.iter().all(is_visible)
+        {
+            lines.clear();
+        }
+        for id in &scanned {
+            let name = catalog
+                .entries
+                .get(id)
+                .or(self.temporary.get(id))
+                .map(|entry| entry.name.to_string());
+            lines.extend(
+                name.map(|name| {
+                    format!("scan: {}", if is_visible(id) { &name } else { "(hidden)" })
+                }),
+            );
+        }
         let tables = |ids: &mut dyn Iterator<Item = RelationId>| {
             BTreeSet::from_iter(
                 catalog
@@ -229,6 +256,7 @@ impl Session {
         for &id in catalog.order.iter().filter(|id| {
             !scanned.contains(id)
                 && catalog.is_named(**id)
+                && is_visible(id)
                 && !tables(&mut [**id].into_iter()).is_disjoint(&read)
         }) {
             let (entry, choices) = (&catalog.entries[&id], &query.choices);
@@ -240,6 +268,7 @@ impl Session {
             });
             let reason = match under {
                 _ if self.tuning() == Tuning::Off => "rewrite is off".into(),
+                _ if !self.user.is_admin() => "admin is shown why".into(),
                 _ if catalog.upstream(scanned.iter().copied()).contains(&id) => {
                     "a view over it is read".into()
                 }

@@ -8,17 +8,14 @@ use std::time::{Duration, Instant};
 
 use arrow::array::ArrayRef;
 use arrow::compute::{SortColumn, lexsort_to_indices};
-use parking_lot::FairMutexGuard;
-use viewmill_change::{ChangeBatch, Code, Envelope, Epoch, RelationId, Result, as_key};
+use viewmill_change::{ChangeBatch, Code, Epoch, RelationId, Result, as_key};
 use viewmill_plan::GroupPart;
-use viewmill_sql::{
-    Candidate, Definition, Kind, MetricView, Path, Plans, Query, Relation, Rows, Run, Scan, Select,
-    Tuning,
-};
+use viewmill_sql::{Definition, MetricView, Path, Plans, Query, Rows, Run, Scan, Select, Tuning};
 use viewmill_store::Overlay;
 
 use crate::Interrupt;
-use crate::catalog::{Body, Entry, Schema};
+use crate::access::{UserId, Widened, concealed};
+use crate::catalog::{Entry, Schema};
 use crate::describe::SYSTEM_TABLES;
 use crate::engine::Shared;
 use crate::epochs::State;
@@ -28,7 +25,7 @@ use crate::redefine::Drafts;
 use crate::refresh::Gate;
 
 /// The id of the rows that `ON CONFLICT` calls `excluded`. The system tables' ids are just below.
-const EXCLUDED: RelationId = RelationId::MAX;
+pub(crate) const EXCLUDED: RelationId = RelationId::MAX;
 
 pub(crate) type Overlays = BTreeMap<RelationId, Overlay>;
 
@@ -42,6 +39,10 @@ pub(crate) struct Reader<'a> {
     pub drafts: Option<&'a Drafts>,
     pub temporary: &'a Temporary,
     pub running: &'a Running<'a>,
+    /// Whose rights it has, and whom `current_user()` names.
+    pub user: UserId,
+    pub caller: UserId,
+    pub widened: Widened,
 }
 
 /// All that a plan depends on: the catalog's version, the schema, the tables written so far,
@@ -67,6 +68,10 @@ pub(crate) struct Running<'a> {
     pub read_bytes: Cell<u64>,
     pub max_bytes: Cell<Option<u64>>,
     pub lakes: LakeReads,
+    /// A relation that was resolved with only some of its columns.
+    pub narrowed: RefCell<Option<Path>>,
+    /// A policy has made its result depend on more than the relations that it reads.
+    pub is_uncacheable: Cell<bool>,
 }
 
 impl Running<'_> {
@@ -88,7 +93,16 @@ impl Running<'_> {
             read_bytes,
             max_bytes,
             lakes: LakeReads::default(),
+            narrowed: RefCell::default(),
+            is_uncacheable: Cell::default(),
         }
+    }
+
+    /// Adds a warning, unless it has that one.
+    pub fn warn(&self, warning: String) {
+        let mut warnings = self.warnings.borrow_mut();
+        let is_new = !warnings.contains(&warning);
+        warnings.extend(is_new.then_some(warning));
     }
 
     pub fn check_bytes(&self, bytes: u64) -> Result<()> {
@@ -115,152 +129,34 @@ impl Running<'_> {
     }
 }
 
-fn system_table(id: RelationId) -> Option<&'static str> {
+pub(crate) fn system_table(id: RelationId) -> Option<&'static str> {
     SYSTEM_TABLES.get((EXCLUDED - id).checked_sub(1)? as usize).copied()
 }
 
-impl viewmill_sql::Catalog for Reader<'_> {
-    fn resolve(&self, path: &Path) -> Result<Relation> {
-        let relation = |id, schema, key| Relation {
-            id,
-            name: path.to_string(),
+impl<'a> Reader<'a> {
+    /// Admin's.
+    pub fn new(
+        shared: &'a Shared,
+        schema: &'a Schema,
+        overlays: &'a Overlays,
+        running: &'a Running<'a>,
+    ) -> Self {
+        static NONE: Temporary = Temporary::new();
+        let (user, caller) = (UserId::ADMIN, UserId::ADMIN);
+        Self {
+            shared,
             schema,
-            key,
-            is_unique: false,
-            is_view: false,
-            is_external: false,
-        };
-        if let Some(rows) = self.excluded.filter(|_| path.0 == ["excluded"]) {
-            return Ok(relation(EXCLUDED, rows.schema().clone(), Vec::new()));
-        }
-        if let Some((id, entry)) = self.temporary_table(path) {
-            return Ok(entry.relation(id));
-        }
-        let (mut state, name) = (self.shared.state.lock(), path.complete(self.schema));
-        if let Some(at) = SYSTEM_TABLES
-            .iter()
-            .position(|table| name.schema == "information_schema" && name.name == *table)
-        {
-            return Ok(relation(
-                EXCLUDED - 1 - at as u64,
-                state.system_table(&name.name)?.schema().clone(),
-                Vec::new(),
-            ));
-        }
-        let id = state.catalog.find_readable(path, self.schema)?;
-        if state.catalog.lakes.contains(&id) {
-            FairMutexGuard::unlocked(&mut state, || self.follow_schema(id))?;
-        }
-        let entry = state.catalog.get(id)?;
-        if entry.metric_view().is_some() {
-            let error = Code::WrongKind.error(format!(
-                "metric view \"{path}\" cannot be joined, or read other than alone in a FROM"
-            ));
-            return Err(error.with_hint("query it in a CTE, and join that"));
-        }
-        Ok(Relation { name: path.to_string(), ..entry.relation(id) })
-    }
-
-    fn relation(&self, id: RelationId) -> Option<Relation> {
-        Some(self.shared.state.lock().catalog.get(id).ok()?.relation(id))
-    }
-
-    fn metric_view(&self, path: &Path) -> Option<(RelationId, Arc<MetricView>)> {
-        let drafted = self
-            .drafts
-            .into_iter()
-            .flatten()
-            .find(|(_, entry)| entry.name == path.complete(self.schema));
-        let id = drafted.map(|(id, _)| *id).or_else(|| {
-            let catalog = &self.shared.state.lock().catalog;
-            catalog.has_metric_views.then(|| catalog.find_readable(path, self.schema).ok())?
-        })?;
-        Some((id, self.metrics_of(id)?))
-    }
-
-    fn tuning(&self) -> Tuning {
-        self.running.tuning.get()
-    }
-
-    fn candidates(&self, relations: &BTreeSet<RelationId>) -> Vec<Candidate> {
-        self.shared.state.lock().candidates(relations, self.overlays)
-    }
-
-    fn session_value(&self, function: &str) -> Option<String> {
-        match function {
-            "current_schema" => Some(self.schema.1.clone()),
-            "current_database" | "current_catalog" => Some(self.schema.0.clone()),
-            "current_user" | "session_user" => Some("admin".into()),
-            _ => None,
+            overlays,
+            excluded: None,
+            drafts: None,
+            temporary: &NONE,
+            running,
+            user,
+            caller,
+            widened: Widened::None,
         }
     }
 
-    /// A materialized view is computed afresh if it reads a table that the transaction has written.
-    fn inlined(&self, id: RelationId) -> Option<Definition> {
-        let state = self.shared.state.lock();
-        let is_behind = || {
-            !self.overlays.is_empty()
-                && state
-                    .catalog
-                    .upstream_until([id], |id| state.departs_from_query(id))
-                    .iter()
-                    .any(|id| self.overlays.contains_key(id))
-        };
-        match &self
-            .drafts
-            .and_then(|drafts| drafts.get(&id))
-            .or(state.catalog.entries.get(&id))?
-            .body
-        {
-            Body::View(definition) => Some(definition.clone()),
-            Body::Materialized(view) if is_behind() => {
-                self.running.recomputes.set(true);
-                Some(view.definition.clone())
-            }
-            _ => None,
-        }
-    }
-
-    fn layout(&self, id: RelationId, columns: &[String]) -> Result<(Vec<usize>, bool)> {
-        if system_table(id).is_some() {
-            return Err(
-                Code::Unsupported.error("a materialized view cannot read information_schema")
-            );
-        }
-        let state = self.shared.state.lock();
-        let entry = state.catalog.get(id)?;
-        Ok((
-            entry.layout(columns)?,
-            entry.table().is_some_and(|table| {
-                table.rows.envelope() == Envelope::Append && table.rows.partitions().is_none()
-            }),
-        ))
-    }
-}
-
-impl Entry {
-    fn relation(&self, id: RelationId) -> Relation {
-        let (key, is_unique) = match &self.body {
-            Body::Table(table) if table.rows.envelope() == Envelope::Upsert => {
-                (table.rows.key(), true)
-            }
-            Body::Materialized(view) => (&view.kept.index[..], false),
-            _ => (&[][..], false),
-        };
-        let key = key.iter().map(|&at| self.columns[at].column.name.clone()).collect();
-        Relation {
-            id,
-            name: self.name.to_string(),
-            schema: self.schema(),
-            key,
-            is_unique,
-            is_view: self.kind() != Kind::Table,
-            is_external: self.lake().is_some(),
-        }
-    }
-}
-
-impl Reader<'_> {
     pub fn metrics_of(&self, id: RelationId) -> Option<Arc<MetricView>> {
         self.drafts
             .and_then(|drafts| drafts.get(&id))
@@ -269,11 +165,21 @@ impl Reader<'_> {
             .cloned()
     }
 
-    /// Has `look` at what `path` names.
-    pub fn with_entry<T>(&self, path: &Path, look: impl FnOnce(&Entry) -> T) -> Result<T> {
-        let catalog = &self.shared.state.lock().catalog;
-        let named = || catalog.get(catalog.find(path, self.schema)?);
-        self.temporary_table(path).map_or_else(named, |(_, entry)| Ok(entry)).map(look)
+    /// Has `look` at what `path` names, and at which of its columns the reader may know of.
+    pub fn with_entry<T>(
+        &self,
+        path: &Path,
+        look: impl FnOnce(&Entry, &dyn Fn(&str) -> bool) -> T,
+    ) -> Result<T> {
+        let state = self.shared.state.lock();
+        let named = || {
+            state
+                .find_for(self.user, path, self.schema, None)
+                .map(|id| (id, &state.catalog.entries[&id]))
+        };
+        let (id, entry) = self.temporary_table(path).map_or_else(named, Ok)?;
+        let rights = state.rights(self.user, id);
+        Ok(look(entry, &|column| rights.lists(column)))
     }
 
     pub fn wait_for_sources(&self) -> Result<()> {
@@ -352,8 +258,7 @@ impl Reader<'_> {
             watch: &watch,
         };
         let listed = self.sync_chosen(query)?;
-        let rows = self.shared.executor.run(query, &run, &mut |scans| {
-            let mut state = self.shared.state.lock();
+        let fetch = |state: &mut State, scans: &[Scan]| {
             state.settle()?;
             self.running.epoch.set(Some(state.epoch));
             let is_outdated = |id: &RelationId| {
@@ -374,10 +279,10 @@ impl Reader<'_> {
                     .error("the views have changed since the query was planned")
                     .with_hint("run it again"));
             }
-            let fetched = scans
-                .iter()
-                .map(|scan| self.fetch(&mut state, scan))
-                .collect::<Result<Vec<_>>>()?;
+            scans.iter().map(|scan| self.fetch(state, scan)).collect()
+        };
+        let rows = self.shared.executor.run(query, &run, &mut |scans| {
+            let fetched = self.fetch_screened(scans, fetch)?;
             self.running
                 .read_bytes
                 .set(fetched.iter().flatten().map(|batch| batch.bytes() as u64).sum());
@@ -388,16 +293,30 @@ impl Reader<'_> {
                 .map(|()| fetched)
         });
         self.running.read_bytes.set(self.running.read_bytes.get() + self.running.lakes.finish());
-        rows
+        rows.map_err(|error| if self.reads_hidden(query) { concealed(error) } else { error })
+    }
+
+    /// Whether the query computes from something of which the reader is only granted a view.
+    pub fn reads_hidden(&self, query: &Query) -> bool {
+        !self.user.is_admin() && {
+            let state = self.shared.state.lock();
+            let is_hidden = |scan: &Scan| {
+                let rights = state.rights(self.user, scan.relation);
+                self.widened != Widened::One(scan.relation)
+                    && !(rights.reads_any()
+                        && scan.columns.iter().all(|column| rights.reads(column)))
+            };
+            query.scans().iter().any(is_hidden)
+        }
     }
 
     pub fn fetch(
         &self,
         state: &mut State,
-        Scan { relation: id, columns, keys, sieve }: &Scan,
+        Scan { relation: id, columns, keys, sieve, .. }: &Scan,
     ) -> Result<Vec<ChangeBatch>> {
         if let Some(rows) = system_table(*id)
-            .map(|name| state.system_table(name))
+            .map(|name| state.system_table(name, self.user))
             .transpose()?
             .as_ref()
             .or(self.excluded.filter(|_| *id == EXCLUDED))
@@ -415,12 +334,12 @@ impl Reader<'_> {
         if self.temporary.contains_key(id) || state.catalog.lakes.contains(id) {
             return Ok(Vec::new());
         }
-        state.check(*id)?;
-        let mut warnings = self.running.warnings.borrow_mut();
-        for warning in state.halts(*id) {
-            if !warnings.contains(&warning) {
-                warnings.push(warning);
-            }
+        state
+            .check(*id)
+            .map_err(|error| if self.user.is_admin() { error } else { concealed(error) })?;
+        state.halts_for(self.user, *id).into_iter().for_each(|warning| self.running.warn(warning));
+        if keys.as_ref().is_some_and(|keys| keys[0].is_empty()) {
+            return Ok(Vec::new());
         }
         let entry = state.catalog.get(*id)?;
         if let Some(parts) = columns
@@ -441,6 +360,9 @@ impl Reader<'_> {
                 .map_err(|error| error.at(entry.title()))?;
         }
         match (entry.table(), self.overlays.get(id)) {
+            (Some(table), _) if !table.rows.retains() && !self.user.is_admin() => {
+                Err(Code::Forbidden.error("permission denied: the rows that this needs are not kept, and the user's policies cannot be applied to a stored view of them"))
+            }
             (Some(table), _) if !table.rows.retains() => Err(Code::WrongState
                 .error(format!("{} has retain = false, so it cannot be queried", entry.title()))
                 .with_hint("query a materialized view over it")),

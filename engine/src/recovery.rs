@@ -51,7 +51,8 @@ impl State {
         (self.journal.log, self.journal.checkpoint_bytes) = (Some(Arc::new(log)), checkpoint_bytes);
         (self.catalog.names, self.catalog.schemas) = self.journal.names.clone();
         self.sweep()?;
-        self.last_stored_id = self.catalog.last_id;
+        (self.last_stored_id, self.last_stored_user) =
+            (self.catalog.last_id, self.access.last_id());
         for id in Vec::from_iter(self.catalog.entries.keys().copied()) {
             let entry = &self.catalog.entries[&id];
             if let Some(connector) = entry.table().and_then(|table| table.connector.clone()) {
@@ -186,6 +187,7 @@ impl State {
             }
             Record::Gate(id, saved) => self.load_gate(id, saved).ok_or_else(out_of_place)??,
             Record::Files(id, files) => drop(self.catalog.lake_mut(id)?.kept.apply(files)),
+            Record::Access(change) => self.access.apply(*change),
             Record::Removal(id) => {
                 self.outlets.retain(|outlet| !outlet.is_sink(id));
                 self.catalog.get(id)?;

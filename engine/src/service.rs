@@ -8,10 +8,10 @@ use viewmill_change::{Epoch, RelationId, Result};
 use viewmill_plan::SortKey;
 use viewmill_sql::{ColumnDefinition, Kind, Name};
 
-use crate::catalog::{Body, Catalog};
+use crate::catalog::Body;
 use crate::epochs::State;
 use crate::sources::Feed;
-use crate::{Client, Engine, Stats};
+use crate::{Client, Engine, Session, Stats, UserId, Verifier};
 
 /// How long a client's query or write may take, unless it sets `statement_timeout`.
 const STATEMENT_TIMEOUT: &str = "5min";
@@ -50,6 +50,7 @@ pub struct Activity {
 }
 
 pub struct Overview {
+    pub user: String,
     pub epoch: Epoch,
     pub objects: Vec<(Object, Activity)>,
     pub stats: Stats,
@@ -59,8 +60,12 @@ pub struct Overview {
 
 impl Service {
     /// From now on the engine's sources may grow, and one that stops fails no query.
-    pub fn new(engine: Engine) -> Self {
-        engine.0.state.lock().is_serving = true;
+    /// `log` is told of logins, refusals and changes to access.
+    pub fn new(engine: Engine, admin_password: Option<&str>, log: fn(&str)) -> Self {
+        engine.0.access_log.get_or_init(|| log);
+        let mut state = engine.0.state.lock();
+        (state.is_serving, state.access.admin_verifier) = (true, admin_password.map(Verifier::new));
+        drop(state);
         Self { engine, first_sources: OnceLock::new(), first_lakes: OnceLock::new() }
     }
 
@@ -105,31 +110,70 @@ impl Service {
                 .count()
     }
 
-    pub fn client(&self) -> Client {
-        let mut client = Client::new(self.engine.session());
+    /// The user with this name, if there is one, and what a login is checked against. None needs no check.
+    pub fn login(&self, name: &str) -> (Option<UserId>, Option<Verifier>) {
+        self.engine.0.state.lock().access.login(name)
+    }
+
+    pub fn has_passwords(&self) -> bool {
+        self.engine.0.state.lock().access.has_passwords()
+    }
+
+    pub fn log_access(&self, event: std::fmt::Arguments) {
+        self.engine.0.log_access(event)
+    }
+
+    pub fn client(&self, user: UserId) -> Client {
+        let mut client = Client::new(Session::new(self.engine.clone(), user));
         for (name, value) in [("freshness", "epoch"), ("statement_timeout", STATEMENT_TIMEOUT)] {
             client.configure(name, value).expect("these are settings");
         }
         client
     }
 
-    /// The catalogs' schemas, and what is in them.
-    pub fn catalog(&self) -> (Vec<(String, String)>, Vec<Object>) {
-        let catalog = &self.engine.0.state.lock().catalog;
-        (catalog.schemas.iter().cloned().collect(), objects(catalog).collect())
+    /// The schemas that the user may know of, and what of that is in them.
+    pub fn catalog(&self, user: UserId) -> (Vec<(String, String)>, Vec<Object>) {
+        let state = self.engine.0.state.lock();
+        (
+            state
+                .catalog
+                .schemas
+                .iter()
+                .filter(|schema| state.sees_schema(user, schema))
+                .cloned()
+                .collect(),
+            state.objects(user).collect(),
+        )
     }
 
-    pub fn overview(&self) -> Result<Overview> {
+    pub fn overview(&self, user: UserId) -> Result<Overview> {
         let (mut state, memory) = (self.engine.0.state.lock(), &self.engine.0.memory);
         state.measure()?;
-        let objects = objects(&state.catalog)
-            .map(|object| (state.activity(object.id), object))
+        let shown = |id: RelationId| match state.activity(id) {
+            activity if user.is_admin() => activity,
+            activity if state.sees_whole(user, id) => Activity {
+                error: activity.error.as_ref().map(|_| "admin is shown the cause".into()),
+                ..activity
+            },
+            _ => Activity {
+                changes: 0,
+                state_rows: 0,
+                state_bytes: 0,
+                lag_records: None,
+                status: "fresh",
+                error: None,
+            },
+        };
+        let objects = state
+            .objects(user)
+            .map(|object| (shown(object.id), object))
             .map(|(activity, object)| (object, activity))
             .collect();
         Ok(Overview {
+            user: state.access.name(user)?.into(),
             epoch: state.epoch,
             objects,
-            stats: self.engine.stats(),
+            stats: if user.is_admin() { self.engine.stats() } else { Stats::default() },
             memory_bytes: memory.resident(),
             memory_limit: memory.limit,
         })
@@ -145,25 +189,38 @@ impl Service {
     }
 }
 
-fn objects(catalog: &Catalog) -> impl Iterator<Item = Object> {
-    let is_shown = |id: &RelationId| catalog.entries[id].kind() != Kind::Connection;
-    catalog.names.values().copied().filter(is_shown).map(|id| (id, &catalog.entries[&id])).map(
-        move |(id, entry)| Object {
-            id,
-            name: entry.name.clone(),
-            kind: entry.kind(),
-            is_metric: entry.metric_view().is_some(),
-            sql: entry.sql.clone(),
-            columns: entry.columns.clone(),
-            key: entry.key().unwrap_or_default(),
-            order: entry.materialized().map(|view| view.kept.order.clone()).unwrap_or_default(),
-            reads: entry.reads.keys().copied().filter(is_shown).collect(),
-            connector: entry.connector().and_then(|connector| connector.kind(catalog)),
-        },
-    )
-}
-
 impl State {
+    fn objects(&self, user: UserId) -> impl Iterator<Item = Object> {
+        let is_shown = move |id: &RelationId| {
+            self.catalog.entries[id].kind() != Kind::Connection && self.rights(user, *id).is_any()
+        };
+        self.catalog.names.values().copied().filter(is_shown).map(move |id| {
+            let (entry, rights) = (&self.catalog.entries[&id], self.rights(user, id));
+            let listed = Vec::from_iter(
+                (0..entry.columns.len()).filter(|&at| rights.lists(&entry.columns[at].column.name)),
+            );
+            let place = |at: usize| listed.binary_search(&at).ok();
+            let order = entry.materialized().into_iter().flat_map(|view| &view.kept.order);
+            Object {
+                id,
+                name: entry.name.clone(),
+                kind: entry.kind(),
+                is_metric: entry.metric_view().is_some(),
+                sql: if user.is_admin() { entry.sql.clone() } else { String::new() },
+                columns: listed.iter().map(|&at| entry.columns[at].clone()).collect(),
+                key: entry
+                    .key()
+                    .and_then(|key| key.into_iter().map(place).collect())
+                    .unwrap_or_default(),
+                order: order
+                    .map_while(|key| Some(SortKey { column: place(key.column)?, ..*key }))
+                    .collect(),
+                reads: entry.reads.keys().copied().filter(is_shown).collect(),
+                connector: entry.connector().and_then(|connector| connector.kind(&self.catalog)),
+            }
+        })
+    }
+
     fn activity(&self, id: RelationId) -> Activity {
         let (entry, size) = (
             &self.catalog.entries[&id],

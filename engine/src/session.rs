@@ -6,6 +6,7 @@ use arrow::array::ArrayRef;
 use viewmill_change::{Code, Epoch, Error, Result};
 use viewmill_sql::{Path, Rows, Script, Statement};
 
+use crate::access::UserId;
 use crate::catalog::{Entry, Schema, default_schema};
 use crate::describe::Listing;
 use crate::engine::guarded;
@@ -27,6 +28,7 @@ pub struct Session {
     /// It has repeated a definition that the data folder holds, as a script does that is run again.
     pub(crate) is_resumed: bool,
     pub(crate) temporary: Temporary,
+    pub(crate) user: UserId,
 }
 
 /// What a statement did.
@@ -40,8 +42,9 @@ pub struct Outcome {
 }
 
 impl Session {
-    pub(crate) fn new(engine: Engine) -> Self {
+    pub(crate) fn new(engine: Engine, user: UserId) -> Self {
         Self {
+            user,
             engine,
             schema: default_schema(),
             settings: Settings::default(),
@@ -103,15 +106,8 @@ impl Session {
     }
 
     pub(crate) fn reader<'a>(&'a self, running: &'a Running<'a>) -> Reader<'a> {
-        Reader {
-            shared: &self.engine.0,
-            schema: &self.schema,
-            overlays: &self.transaction.overlays,
-            excluded: None,
-            drafts: None,
-            temporary: &self.temporary,
-            running,
-        }
+        let admins = Reader::new(&self.engine.0, &self.schema, &self.transaction.overlays, running);
+        Reader { temporary: &self.temporary, user: self.user, caller: self.user, ..admins }
     }
 
     /// After an error, the transaction must be told to fail.
@@ -157,31 +153,39 @@ impl Session {
         running: &Running,
     ) -> Result<Option<Rows>> {
         let shared = self.engine.0.clone();
-        let find = |path: &Path| shared.state.lock().catalog.find(path, &self.schema);
+        self.authorize(statement)?;
+        let find = |path: &Path| shared.state.lock().find_for(self.user, path, &self.schema, None);
         Ok(Some(match statement {
             Statement::Query(select) => self.query(select, running)?,
             Statement::Explain { select, runs } => self.explain(select, *runs, running)?,
             Statement::DescribeExtended(path) => {
-                find(path).and_then(|id| shared.state.lock().describe_extended(id))?
+                match find(path)
+                    .and_then(|id| shared.state.lock().describe_extended(id, self.user))?
+                {
+                    Some(rows) => rows,
+                    None => self.reader(running).with_entry(path, Entry::describe)?,
+                }
             }
+            Statement::ShowAccess(listing) => self.list_access(listing)?,
             Statement::ExplainView(path) => {
                 find(path).and_then(|id| shared.state.lock().explain_view(id))?
             }
             Statement::Describe(path) => self.reader(running).with_entry(path, Entry::describe)?,
             Statement::ShowPartitions(path) => {
                 let (id, mut state) = (find(path)?, shared.state.lock());
-                state.refresh().and_then(|_| state.list_partitions(Some(id)))?
+                state.refresh().and_then(|_| state.list_partitions(Some(id), self.user))?
             }
-            Statement::ShowCreate(path) => self.reader(running).with_entry(path, |entry| {
+            Statement::ShowCreate(path) => self.reader(running).with_entry(path, |entry, _| {
                 Listing::of([entry])
                     .text("name", |entry| entry.name.clone())
                     .text("sql", |entry| entry.sql.clone())
                     .rows()
             })?,
-            Statement::Show { kind, schema } => shared
-                .state
-                .lock()
-                .show(*kind, schema.as_ref().map(|path| self.schema_of(path)).transpose()?)?,
+            Statement::Show { kind, schema } => shared.state.lock().show(
+                self.user,
+                *kind,
+                schema.as_ref().map(|path| self.schema_of(path)).transpose()?,
+            )?,
             Statement::ShowSetting(name) => {
                 Listing::of([self.setting(name)?]).text(name, String::clone).rows()
             }
@@ -205,7 +209,7 @@ impl Session {
             Statement::Reset(name) => self.reset(name.as_deref())?,
             Statement::Use(path) => {
                 let schema = self.schema_of(path)?;
-                shared.state.lock().catalog.check_schema(&schema)?;
+                shared.state.lock().check_schema_for(self.user, &schema)?;
                 self.schema = schema;
             }
             Statement::Begin { read_only } => {
@@ -233,6 +237,7 @@ impl Session {
                 return self.writing(|session| {
                     let (id, edit) = session
                         .reader(running)
+                        .for_write(write)?
                         .edit(&write.table, |target| write.evaluate(target))?;
                     let count = edit.count;
                     session.transaction.stage(&mut shared.state.lock(), id, edit).map(|()| count)
@@ -245,6 +250,9 @@ impl Session {
             }
             Statement::RefreshExternal { table, uris, is_call } => {
                 self.reader(running).refresh_external(table, uris, *is_call)?
+            }
+            Statement::Access(statement) => {
+                self.change_access(statement, &prepared.text, running)?
             }
             Statement::Checkpoint => shared.checkpoint()?,
             Statement::Backup(path) => shared.back_up(&folder.join(path))?,

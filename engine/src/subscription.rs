@@ -10,6 +10,8 @@ use arrow::datatypes::SchemaRef;
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use viewmill_change::{ChangeBatch, Code, Epoch, Error, Result, consolidate};
 
+use crate::access::Clearance;
+
 /// How much may wait for a subscriber. This bounds its queue, with `EPOCH_BYTES` for each entry.
 const MAX_WAITING_BYTES: usize = 256 << 20;
 const EPOCH_BYTES: usize = 2048;
@@ -38,6 +40,7 @@ pub(crate) struct Subscriber {
     /// To free what waits for a subscriber that is dropped.
     backlog: Receiver<(Epoch, Vec<ChangeBatch>, usize)>,
     link: Arc<Link>,
+    pub clearance: Option<Clearance>,
 }
 
 /// A relation's current rows, and then the changes of each epoch that has any.
@@ -47,17 +50,25 @@ pub struct Subscription {
     schema: SchemaRef,
     started: bool,
     saved: Saved,
+    pub(crate) screen: Option<Screen>,
 }
+
+/// Gives what the subscriber is shown of some changes.
+type Screen = Box<dyn Fn(Vec<ChangeBatch>) -> Result<Vec<ChangeBatch>> + Send + Sync>;
 
 /// Returns once every epoch so far is on disk.
 type Saved = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
 impl Subscriber {
-    pub fn new(schema: SchemaRef, saved: Saved) -> (Self, Subscription) {
+    pub fn new(
+        schema: SchemaRef,
+        saved: Saved,
+        clearance: Option<Clearance>,
+    ) -> (Self, Subscription) {
         let ((sender, queue), link) = (unbounded(), Arc::<Link>::default());
         (
-            Self { queue: sender, backlog: queue.clone(), link: link.clone() },
-            Subscription { queue, link, schema, started: false, saved },
+            Self { queue: sender, backlog: queue.clone(), link: link.clone(), clearance },
+            Subscription { queue, link, schema, started: false, saved, screen: None },
         )
     }
 
@@ -77,7 +88,7 @@ impl Subscriber {
     }
 
     pub fn is_wanted(&self) -> bool {
-        Arc::strong_count(&self.link) > 1
+        Arc::strong_count(&self.link) > 1 && self.link.ended.get().is_none()
     }
 
     /// Gives the reason why nothing more will be sent.
@@ -109,13 +120,24 @@ impl Subscription {
                 Some(deadline) => self.queue.recv_deadline(deadline),
                 None => self.queue.recv().map_err(RecvTimeoutError::from),
             };
-            // What a slow subscriber gets after it was dropped might follow a gap.
-            let is_whole = self.link.ended.get().is_none_or(|reason| !reason.is(Code::Limit));
+            // What a slow subscriber gets after it was dropped might follow a gap, and one whose access
+            // has changed gets nothing more.
+            let is_whole = self
+                .link
+                .ended
+                .get()
+                .is_none_or(|reason| !reason.is(Code::Limit) && !reason.is(Code::Forbidden));
             let Some((epoch, changes, bytes)) = received.ok().filter(|_| is_whole) else {
                 return self.link.ended.get().cloned().map_or(Ok(None), Err);
             };
             self.link.waiting_bytes.fetch_sub(bytes, Ordering::Relaxed);
             (self.saved)()?;
+            let changes = match &self.screen {
+                Some(screen) => {
+                    screen(changes).inspect_err(|error| drop(self.link.ended.set(error.clone())))?
+                }
+                None => changes,
+            };
             let mut changes = consolidate(&changes)?;
             if !std::mem::replace(&mut self.started, true) || !changes.is_empty() {
                 changes.push(ChangeBatch::inserts(&RecordBatch::new_empty(self.schema.clone())));

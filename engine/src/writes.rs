@@ -8,7 +8,7 @@ use viewmill_change::{
     ChangeBatch, Code, Column, Envelope, Epoch, MAX_DIFF, RelationId, Result, consolidate,
 };
 use viewmill_dataflow::Outputs;
-use viewmill_sql::{ColumnDefinition, Edit, Path, Rows, Select, Target};
+use viewmill_sql::{ColumnDefinition, Edit, Path, Privilege, Rows, Select, Target};
 use viewmill_store::Overlay;
 
 use crate::catalog::{Schema, default_schema};
@@ -105,6 +105,10 @@ impl Reader<'_> {
     /// The table that a write is to, with its columns and key.
     pub fn target(&self, path: &Path) -> Result<(RelationId, Vec<ColumnDefinition>, Vec<usize>)> {
         let mut state = self.shared.state.lock();
+        let is_granted = |privilege| state.find_for(self.user, path, self.schema, Some(privilege));
+        is_granted(Privilege::Update)
+            .or(is_granted(Privilege::Delete))
+            .or(is_granted(Privilege::Insert))?;
         let id = state.writable(path, self.schema)?;
         let entry = state.catalog.get(id)?;
         Ok((id, entry.columns.clone(), entry.key().unwrap_or_default()))

@@ -14,6 +14,8 @@ use viewmill_change::{Code, Column, Result, types};
 pub(crate) struct FieldId {
     pub name: String,
     pub number: i32,
+    /// What files with no numbers call it, if the table says.
+    pub aliases: Option<Vec<String>>,
     /// A list's or a map's are those of its items.
     pub fields: Vec<FieldId>,
 }
@@ -26,19 +28,20 @@ pub(crate) fn find<'a>(
 ) -> Option<(usize, &'a [FieldId])> {
     let number =
         |at: usize| fields[at].metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse::<i32>().ok();
-    match ids
-        .iter()
-        .find(|id| id.name == name)
-        .filter(|_| (0..fields.len()).any(|at| number(at).is_some()))
-    {
-        Some(id) => {
-            Some(((0..fields.len()).find(|at| number(*at) == Some(id.number))?, &id.fields))
+    let (names, id) = (
+        Vec::from_iter(fields.iter().map(|field| field.name())),
+        ids.iter().find(|id| id.name == name),
+    );
+    let at = match id {
+        Some(id) if (0..fields.len()).any(|at| number(at).is_some()) => {
+            (0..fields.len()).find(|at| number(*at) == Some(id.number))
         }
-        None => Some((
-            Column::position(&Vec::from_iter(fields.iter().map(|field| field.name())), name)?,
-            &[],
-        )),
-    }
+        Some(FieldId { aliases: Some(aliases), .. }) => {
+            names.iter().position(|name| aliases.contains(name))
+        }
+        _ => Column::position(&names, name),
+    };
+    Some((at?, id.map_or(&[], |id| &id.fields)))
 }
 
 /// Whether every value of the one type is exactly one of the other, as far as it is in range.
@@ -63,6 +66,17 @@ pub(crate) fn align(
     let (from, to) = (values.data_type(), &column.data_type);
     match (from, to) {
         (DataType::Struct(own), DataType::Struct(fields)) => {
+            if ids.is_empty() {
+                let known = Vec::from_iter(
+                    fields.iter().map(|field| Column::new(field.name(), field.data_type().clone())),
+                );
+                check_names(
+                    &Vec::from_iter(own.iter().map(|field| field.name())),
+                    &known,
+                    are_inferred,
+                )
+                .map_err(|error| column.blame(error))?;
+            }
             let field = |field: &arrow::datatypes::FieldRef| match find(own, field.name(), ids) {
                 Some((at, ids)) => {
                     let part = Column::new(

@@ -82,7 +82,12 @@ pub(crate) fn infer(objects: &[Object], prefix: &str) -> Result<Vec<Column>> {
                 DataType::Date32 => text.len() == 10 && text.as_bytes()[4] == b'-',
                 _ => text.len() > 10 && text.as_bytes()[4] == b'-',
             };
-            !texts.is_empty()
+            let numbers = std::collections::BTreeSet::from_iter(
+                texts.iter().map(|text| text.parse::<i64>().ok()),
+            );
+            // `007` and `7` are two partitions.
+            (*data_type != DataType::Int64 || numbers.len() == texts.len())
+                && !texts.is_empty()
                 && texts.iter().all(|text| {
                     has_shape(text)
                         && typed(Some(text), &Column::new(name, data_type.clone())).is_ok()

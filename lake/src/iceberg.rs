@@ -40,6 +40,24 @@ fn whole(place: &Place) -> Result<bytes::Bytes> {
     Ok(place.get(vec![None])?.remove(0).0)
 }
 
+fn metadata(place: &Place) -> Result<TableMetadata> {
+    let (bytes, mut text) = (whole(place)?, Vec::new());
+    if [".gz", ".gz.metadata.json"].iter().any(|end| place.path.as_ref().ends_with(end)) {
+        flate2::read::GzDecoder::new(&bytes[..])
+            .read_to_end(&mut text)
+            .map_err(|cause| unreadable(place, cause))?;
+    }
+    serde_json::from_slice(if text.is_empty() { &bytes } else { &text })
+        .map_err(|cause| unreadable(place, cause))
+}
+
+/// The number that a metadata file's name starts with, which rises with each commit.
+fn commit(uri: &str) -> i64 {
+    let number =
+        || uri.rsplit('/').next()?.trim_start_matches('v').split(['-', '.']).next()?.parse().ok();
+    number().unwrap_or(-1)
+}
+
 /// The type that the values have in a file.
 fn primitive(of: &PrimitiveType) -> DataType {
     match of {
@@ -64,10 +82,31 @@ fn primitive(of: &PrimitiveType) -> DataType {
     }
 }
 
-fn field(of: &NestedFieldRef) -> Result<(Field, FieldId)> {
+/// One field's part of a table's name mapping.
+#[derive(serde::Deserialize)]
+struct Mapped {
+    #[serde(rename = "field-id")]
+    number: Option<i32>,
+    names: Vec<String>,
+    #[serde(default)]
+    fields: Option<Vec<Mapped>>,
+}
+
+fn aliases(mapping: &[Mapped], number: i32) -> Option<Vec<String>> {
+    let inside = |mapped: &Mapped| aliases(mapped.fields.as_deref()?, number);
+    mapping.iter().find_map(|mapped| {
+        if mapped.number == Some(number) { Some(mapped.names.clone()) } else { inside(mapped) }
+    })
+}
+
+fn field(of: &NestedFieldRef, mapping: Option<&[Mapped]>) -> Result<(Field, FieldId)> {
     let all = |fields: &[NestedFieldRef]| {
-        let (fields, ids): (Vec<_>, Vec<_>) =
-            fields.iter().map(field).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let (fields, ids): (Vec<_>, Vec<_>) = fields
+            .iter()
+            .map(|inner| field(inner, mapping))
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .unzip();
         Ok::<_, Error>((DataType::Struct(fields.into()), ids))
     };
     let (data_type, fields) = match &*of.field_type {
@@ -79,7 +118,7 @@ fn field(of: &NestedFieldRef) -> Result<(Field, FieldId)> {
         }
         Type::Primitive(own) => (primitive(own), Vec::new()),
         Type::Struct(own) => all(own.fields())?,
-        Type::List(own) => field(&own.element_field)
+        Type::List(own) => field(&own.element_field, mapping)
             .map(|(item, id)| (types::list(item.data_type().clone()), id.fields))?,
         Type::Map(own) => all(&[own.key_field.clone(), own.value_field.clone()])
             .map(|(entry, ids)| (types::list(entry), ids))?,
@@ -88,7 +127,15 @@ fn field(of: &NestedFieldRef) -> Result<(Field, FieldId)> {
         }
     };
     let name = of.name.to_lowercase();
-    Ok((Field::new(&name, data_type, true), FieldId { name, number: of.id, fields }))
+    Ok((
+        Field::new(&name, data_type, true),
+        FieldId {
+            name,
+            number: of.id,
+            aliases: mapping.map(|mapping| aliases(mapping, of.id).unwrap_or_default()),
+            fields,
+        },
+    ))
 }
 
 /// An array of one value, in the layout of `of`. None for the types that nothing is pruned by.
@@ -119,11 +166,9 @@ impl Lake {
             file.location == table.path
                 || file.location.as_ref().trim_end_matches(".gz").ends_with(METADATA_END)
         });
-        let number =
-            |name: &str| name.trim_start_matches('v').split(['-', '.']).next()?.parse::<u64>().ok();
         let newest = files
             .into_iter()
-            .max_by_key(|file| (file.location.filename().and_then(number), file.last_modified));
+            .max_by_key(|file| (commit(file.location.as_ref()), file.last_modified));
         let newest = newest.ok_or_else(|| {
             Code::BadData.error("no Iceberg metadata file was found").at(table.uri())
         })?;
@@ -133,23 +178,40 @@ impl Lake {
         })
     }
 
-    pub(crate) fn iceberg(&self, snapshot_id: Option<i64>) -> Result<Listing> {
+    /// A version is one commit, which is one metadata file, and may hold several snapshots.
+    pub(crate) fn iceberg(&self, version: Option<i64>) -> Result<Listing> {
         let (taken, file) = (Instant::now(), self.iceberg_metadata()?);
-        let (bytes, mut text) = (whole(&file.place)?, Vec::new());
-        if file.uri.ends_with(".gz") || file.uri.ends_with(".gz.metadata.json") {
-            flate2::read::GzDecoder::new(&bytes[..])
-                .read_to_end(&mut text)
-                .map_err(|cause| unreadable(&file.place, cause))?;
+        let mut table = metadata(&file.place)?;
+        let mut files = Vec::from_iter(
+            table
+                .metadata_log()
+                .iter()
+                .map(|entry| entry.metadata_file.clone())
+                .chain([file.uri.clone()]),
+        );
+        if let Some(version) = version {
+            files.truncate(
+                files
+                    .iter()
+                    .position(|uri| commit(uri) == version)
+                    .ok_or_else(|| unreadable(&file.place, "the version has expired"))?
+                    + 1,
+            );
+            table = metadata(&self.iceberg_place(&table, &file, &files[files.len() - 1])?)?;
         }
-        let table: TableMetadata =
-            serde_json::from_slice(if text.is_empty() { &bytes } else { &text })
-                .map_err(|cause| unreadable(&file.place, cause))?;
-        let schema = table.current_schema();
+        let mapping = table
+            .properties()
+            .get("schema.name-mapping.default")
+            .map(|text| serde_json::from_str::<Vec<Mapped>>(text));
+        let (schema, mapping) = (
+            table.current_schema(),
+            mapping.transpose().map_err(|cause| unreadable(&file.place, cause))?,
+        );
         let (fields, ids): (Vec<_>, Vec<_>) = schema
             .as_struct()
             .fields()
             .iter()
-            .map(field)
+            .map(|own| field(own, mapping.as_deref()))
             .collect::<Result<Vec<_>>>()?
             .into_iter()
             .unzip();
@@ -159,22 +221,8 @@ impl Lake {
             .iter()
             .filter_map(|part| ids.iter().find(|id| id.number == part.source_id));
         let partition_columns = sources.map(|id| id.name.clone()).collect();
-        let snapshot = match snapshot_id {
-            Some(id) => Some(
-                table
-                    .snapshot_by_id(id)
-                    .ok_or_else(|| unreadable(&file.place, "the snapshot has expired"))?,
-            ),
-            None => table.current_snapshot(),
-        };
-        let line = std::iter::successors(snapshot, |snapshot| {
-            table.snapshot_by_id(snapshot.parent_snapshot_id()?)
-        });
-        let mut versions = Vec::from_iter(
-            line.take(table.snapshots().len()).map(|snapshot| snapshot.snapshot_id()),
-        );
-        versions.reverse();
-        let objects = snapshot.map_or(Ok(Vec::new()), |snapshot| {
+        let versions = files.iter().map(|uri| commit(uri)).collect();
+        let objects = table.current_snapshot().map_or(Ok(Vec::new()), |snapshot| {
             self.iceberg_files(&table, &file, snapshot.manifest_list())
         })?;
         let columns = viewmill_format::columns_of(&Schema::new(fields))?;
@@ -185,23 +233,25 @@ impl Lake {
         ))
     }
 
+    /// A table that has been copied or moved still names its files by where it was made.
+    fn iceberg_place(&self, table: &TableMetadata, metadata: &Object, uri: &str) -> Result<Place> {
+        let folder = metadata.uri.rsplit_once("/metadata/").map(|(folder, _)| folder);
+        let inside = uri
+            .strip_prefix(table.location().trim_end_matches('/'))
+            .filter(|rest| rest.starts_with('/'));
+        self.stores.place_within(
+            &metadata.place,
+            &folder.zip(inside).map_or(uri.into(), |(folder, rest)| format!("{folder}{rest}")),
+        )
+    }
+
     fn iceberg_files(
         &self,
         table: &TableMetadata,
         metadata: &Object,
         list: &str,
     ) -> Result<Vec<Arc<Object>>> {
-        // A table that has been copied or moved still names its files by where it was made.
-        let folder = metadata.uri.rsplit_once("/metadata/").map(|(folder, _)| folder);
-        let place = |uri: &str| {
-            let inside = uri
-                .strip_prefix(table.location().trim_end_matches('/'))
-                .filter(|rest| rest.starts_with('/'));
-            self.stores.place_within(
-                &metadata.place,
-                &folder.zip(inside).map_or(uri.into(), |(folder, rest)| format!("{folder}{rest}")),
-            )
-        };
+        let place = |uri: &str| self.iceberg_place(table, metadata, uri);
         let list = place(list)?;
         let listed = ManifestList::parse_with_version(&whole(&list)?, table.format_version())
             .map_err(|cause| unreadable(&list, cause))?;

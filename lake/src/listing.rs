@@ -121,7 +121,10 @@ impl Pattern {
         let is_hidden = |part: &str| {
             part.starts_with('.')
                 || part.starts_with('_') && !part.contains('=')
-                || part.ends_with("$folder$")
+                || ["$folder$", ".tmp", ".part", ".crdownload", "~"].iter().any(|end| {
+                    part.ends_with(end)
+                        && !self.around_star.as_ref().is_some_and(|(_, own)| own.ends_with(end))
+                })
         };
         let (start, end) = self.around_star.as_ref().map_or(("", ""), |(start, end)| (start, end));
         name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end))

@@ -10,7 +10,8 @@ use orc_rust::ArrowReaderBuilder;
 use orc_rust::projection::ProjectionMask;
 use orc_rust::reader::ChunkReader;
 use orc_rust::schema::TimestampPrecision;
-use viewmill_change::{BATCH_ROWS, Result};
+use orc_rust::statistics::{ColumnStatistics, TypeStatistics};
+use viewmill_change::{BATCH_ROWS, Code, Result};
 
 use crate::Object;
 
@@ -56,12 +57,15 @@ impl OrcFile {
         let reader =
             ArrowReaderBuilder::try_new(Chunks(object, whole.and_then(|mut parts| parts.pop())))
                 .map_err(unreadable)?;
-        // Nanoseconds would end in the year 2262.
-        Ok(Self(
-            reader
-                .with_batch_size(BATCH_ROWS)
-                .with_timestamp_precision(TimestampPrecision::Microsecond),
-        ))
+        // The library will not round, and nanoseconds end in 2262. Before 1970 it can get them wrong.
+        let is_wide = |statistics: &ColumnStatistics| matches!(statistics.type_statistics(), Some(TypeStatistics::Timestamp { min_utc, max_utc, .. }) if *min_utc < 0 || *max_utc > i64::MAX / 1_000_000);
+        let statistics = reader.file_metadata().column_file_statistics();
+        let precision = if statistics.is_empty() || statistics.iter().any(is_wide) {
+            TimestampPrecision::Microsecond
+        } else {
+            TimestampPrecision::Nanosecond
+        };
+        Ok(Self(reader.with_batch_size(BATCH_ROWS).with_timestamp_precision(precision)))
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -75,6 +79,11 @@ impl OrcFile {
             root,
             fields.iter().map(|&at| root.children()[at].data_type().column_index()),
         );
-        self.0.with_projection(mask).build().map(|batch| batch.map_err(unreadable))
+        self.0.with_projection(mask).build().map(|batch| {
+            batch.map_err(|cause| match cause.to_string().to_lowercase().contains("timestamp") {
+                true => Code::Unsupported.error("this ORC timestamp is not supported: a file with times before 1970 or after 2261 may not have some fractions of a second"),
+                false => unreadable(cause),
+            })
+        })
     }
 }

@@ -269,6 +269,11 @@ impl Scan {
                 &UInt32Array::from_value(0, batch.len()),
                 None,
             )?),
+            None if read.null_count() > 0
+                && let Some((_, error)) = column.violations(read).into_iter().next() =>
+            {
+                Err(error)
+            }
             None => Ok(read.clone()),
         };
         Ok(batch.with_columns(

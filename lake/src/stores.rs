@@ -109,7 +109,12 @@ impl Stores {
         let stores =
             Self { cloud: Some(cloud), settings, is_ambient, secrets, buckets: Mutex::default() };
         let has = |key: &str| {
-            stores.settings.iter().any(|(name, value)| name.ends_with(key) && value != "false")
+            stores.settings.iter().any(|(name, value)| {
+                let is_flag = ["skip_signature", "use_emulator"].contains(&key);
+                name.ends_with(key)
+                    && !value.is_empty()
+                    && (!is_flag || value.eq_ignore_ascii_case("true"))
+            })
         };
         let is_application =
             cloud == Cloud::Azure && has("client_secret") && has("client_id") && has("tenant_id");

@@ -129,7 +129,9 @@ impl Lake {
                 columns.iter().filter(|column| Column::position(&names, &column.name).is_none());
             notices = absent.map(|column| format!("column \"{}\" is not in the files that were looked at, and is NULL where it is absent", column.name)).collect();
         } else {
-            notices.clear();
+            notices = Vec::from_iter(
+                listing.objects.is_empty().then(|| "no file matches its uris yet".into()),
+            );
         }
         columns
             .retain(|column| lake.layout.partitions.iter().all(|other| other.name != column.name));
@@ -207,11 +209,6 @@ impl Lake {
             .lock()
             .clone()
             .filter(|listing| listing.taken.elapsed() < self.settings.max_staleness)
-    }
-
-    /// The listing that a query reads.
-    pub fn listing(&self) -> Result<Arc<Listing>> {
-        self.cached().map_or_else(|| self.list(false), Ok)
     }
 
     /// Lists it now. A manual cache takes the result only if that `is_asked` for, or if it is the first.

@@ -2,10 +2,13 @@
 
 mod clients;
 mod http;
+mod logins;
 mod pg;
+mod tls;
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +18,6 @@ use viewmill_engine::Service;
 
 use clients::Clients;
 
-/// The only user.
 const ADMIN: &str = "admin";
 /// The most that one `COPY` or HTTP request may load.
 const MAX_LOAD_BYTES: usize = 1 << 30;
@@ -25,8 +27,10 @@ const GREETING_TIME: Duration = Duration::from_secs(30);
 pub struct Config {
     pub pg: String,
     pub http: String,
-    /// With none, both addresses must be on loopback.
-    pub password: Option<String>,
+    /// Whether admin has one. If not, both addresses must be on loopback.
+    pub has_password: bool,
+    /// The files of a certificate and its key. With them, both ports take only TLS.
+    pub tls: Option<(PathBuf, PathBuf)>,
     /// The other web origins whose pages may call the HTTP routes.
     pub origins: Vec<String>,
     /// On each port.
@@ -38,6 +42,7 @@ pub struct Server {
     config: Config,
     pg: TcpListener,
     http: TcpListener,
+    tls: Option<Arc<rustls::ServerConfig>>,
 }
 
 /// What every connection shares.
@@ -45,6 +50,8 @@ struct Context {
     config: Config,
     service: Arc<Service>,
     clients: Clients,
+    logins: logins::Logins,
+    tls: Option<Arc<rustls::ServerConfig>>,
 }
 
 fn bind(address: &str, flag: &str, has_password: bool) -> Result<TcpListener> {
@@ -74,8 +81,13 @@ fn tune(socket: socket2::SockRef) -> std::io::Result<()> {
 
 impl Server {
     pub fn bind(config: Config) -> Result<Self> {
-        let has_password = config.password.is_some();
+        let has_password = config.has_password;
         Ok(Self {
+            tls: config
+                .tls
+                .as_ref()
+                .map(|(certificates, key)| tls::load(certificates, key))
+                .transpose()?,
             pg: bind(&config.pg, "--pg", has_password)?,
             http: bind(&config.http, "--http", has_password)?,
             config,
@@ -89,9 +101,15 @@ impl Server {
         service: Arc<Service>,
         ready: impl FnOnce(SocketAddr, SocketAddr),
     ) -> Result<()> {
-        let Self { config, pg, http } = self;
+        let Self { config, pg, http, tls } = self;
         let runtime = runtime(config.max_connections)?;
-        let context = Arc::new(Context { config, service, clients: Clients::default() });
+        let context = Arc::new(Context {
+            config,
+            service,
+            clients: Clients::default(),
+            logins: Default::default(),
+            tls,
+        });
         let outcome = runtime.block_on(async {
             let (mut signals, addresses) =
                 (Signals::new()?, (pg.local_addr()?, http.local_addr()?));

@@ -167,6 +167,7 @@ impl Direct {
                     relation: relation.id,
                     columns: columns.clone(),
                     keys,
+                    key_columns: relation.key.clone(),
                     sieve: sieve.clone(),
                 }])?
                 .remove(0)

@@ -57,11 +57,13 @@ impl Rows {
 }
 
 /// Some columns of a relation.
+#[derive(Clone)]
 pub struct Scan {
     pub relation: RelationId,
     pub columns: Vec<String>,
     /// Where given, only rows with these keys are wanted, though others do no harm.
     pub keys: Option<Vec<ArrayRef>>,
+    pub key_columns: Vec<String>,
     /// Likewise, only rows that pass this.
     pub sieve: Option<Sieve>,
 }
@@ -181,6 +183,7 @@ fn list_scans(plan: &LogicalPlan, filter: Option<&Expr>, scans: &mut Vec<Scan>) 
             relation: relation.id,
             columns: scanned_columns(scan),
             keys: filter.and_then(|filter| lookup::constant_keys(filter, &relation)),
+            key_columns: relation.key,
             sieve: filter.map(|filter| Sieve::new(filter, &scan.projected_schema)),
         })),
         LogicalPlan::Filter(node) => list_scans(&node.input, Some(&node.predicate), scans),

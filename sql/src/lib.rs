@@ -4,9 +4,11 @@
 //! tree, DataFusion plans it, and [`rules`] rewrite that plan. Only then is it either executed by
 //! DataFusion or lowered to our operators, which is why both give the same rows and types.
 
+mod access;
 mod bindings;
 mod direct;
 mod execute;
+mod lineage;
 mod lookup;
 mod lower;
 mod metrics;
@@ -25,8 +27,13 @@ mod syntax;
 mod types;
 mod write;
 
+pub use access::{
+    AccessListing, AccessStatement, CreatePolicy, Mask, NamedMask, Password, Privilege, ROW_NUMBER,
+    Rule,
+};
 pub use bindings::Bindings;
 pub use execute::{Executor, Fetch, Opener, Rows, Run, Scan};
+pub use lineage::Restriction;
 pub use lower::ViewPlan;
 pub use metrics::{Item, MetricView};
 pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path};

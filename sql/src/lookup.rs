@@ -49,10 +49,11 @@ fn is_given(expr: &Expr) -> bool {
 }
 
 /// The given values of which `column` must be one for `test` to hold.
-fn allowed(test: &Expr, column: &str) -> Option<Vec<Expr>> {
+pub(crate) fn allowed(test: &Expr, column: &str) -> Option<Vec<Expr>> {
     let is_it = |expr: &Expr| as_column(expr).is_some_and(|found| found.name == column);
     let given = |expr: &Expr| is_given(expr).then(|| expr.clone());
     conjuncts(test).into_iter().find_map(|test| match test {
+        Expr::Literal(ScalarValue::Boolean(Some(false)), _) => Some(Vec::new()),
         Expr::InList(list) if !list.negated && is_it(&list.expr) => {
             list.list.iter().map(given).collect()
         }
@@ -180,9 +181,14 @@ fn drive_join(
         Ok(arrow::compute::concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     };
     let keys = Some(relation.key.iter().enumerate().map(key).collect::<Result<_>>()?);
-    let matches =
-        fetch(&[Scan { relation: table, columns: scanned_columns(&scan), keys, sieve: None }])?
-            .remove(0);
+    let matches = fetch(&[Scan {
+        relation: table,
+        columns: scanned_columns(&scan),
+        keys,
+        key_columns: relation.key.clone(),
+        sieve: None,
+    }])?
+    .remove(0);
     let fill = |node| match node {
         LogicalPlan::TableScan(scan) => {
             Ok(Transformed::yes(filled(scan, relation.clone(), matches.clone().into())))

@@ -101,8 +101,13 @@ impl Definition {
         parameters: &[Option<DataType>],
     ) -> Result<Self> {
         let mut query = select.0.clone();
-        let locals = metrics::expand(&mut query, catalog)?;
-        Self::planned(query, locals, catalog, parameters)
+        let planned = metrics::expand(&mut query, catalog)
+            .and_then(|locals| Self::planned(query, locals, catalog, parameters));
+        catalog.check_columns(select, parameters, planned.as_ref().ok()).and(planned)
+    }
+
+    pub fn column_names(&self) -> &[String] {
+        &self.names
     }
 
     pub(crate) fn planned(
@@ -208,7 +213,7 @@ impl Definition {
 
     /// Plans it to be kept as a view.
     pub fn kept(&self, catalog: &dyn Catalog) -> Result<ViewPlan> {
-        let plan = rules::apply(rules::inline(self.plan.clone(), catalog)?, Clock::Moving)?;
+        let plan = rules::apply(rules::inline_plain(self.plan.clone(), catalog)?, Clock::Moving)?;
         lower::view(&plan, self.schema(&plan), self.order(), catalog)
     }
 
@@ -236,7 +241,7 @@ impl Definition {
     }
 }
 
-fn calls(plan: &LogicalPlan, volatility: Volatility) -> bool {
+pub(crate) fn calls(plan: &LogicalPlan, volatility: Volatility) -> bool {
     let is_one = |part: &Expr| {
         Ok(
             matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility == volatility),
@@ -355,7 +360,7 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        function::named(name)
+        function::named(name).or_else(|| rules::caller::function(name))
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::datasource::{TableType, source_as_provider};
@@ -16,7 +16,7 @@ use futures::StreamExt;
 use viewmill_change::{ChangeBatch, RelationId, Result};
 use viewmill_plan::to_datafusion;
 
-use crate::{Candidate, Definition, MetricView, Opener, Path};
+use crate::{Candidate, Definition, MetricView, Opener, Path, Select};
 
 /// The tables and views that a statement can see.
 pub trait Catalog {
@@ -26,9 +26,34 @@ pub trait Catalog {
         None
     }
 
-    /// The query to compute in place of reading the relation, if there is one.
-    fn inlined(&self, _id: RelationId) -> Option<Definition> {
+    /// The reader's name, and then those of its roles.
+    fn caller(&self) -> Option<Vec<String>> {
         None
+    }
+
+    fn plain_view(&self, _id: RelationId) -> Option<Definition> {
+        None
+    }
+
+    /// The query that this reader computes in place of reading the relation, if there is one.
+    fn inlined(&self, id: RelationId) -> Option<Definition> {
+        self.plain_view(id)
+    }
+
+    /// Whether a view may hide rows of what it reads from this reader.
+    fn is_opaque(&self, _id: RelationId) -> bool {
+        false
+    }
+
+    /// Fails if `select`, which has been `planned` or could not be, wants a column that was left out
+    /// of a relation because the reader may not see it.
+    fn check_columns(
+        &self,
+        _select: &Select,
+        _parameters: &[Option<DataType>],
+        _planned: Option<&Definition>,
+    ) -> Result<()> {
+        Ok(())
     }
 
     /// Where `columns` are in the relation's changes, and whether it can only grow. Only the catalog

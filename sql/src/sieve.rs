@@ -34,6 +34,18 @@ impl Sieve {
         Self(Arc::new((test.clone(), schema.clone())))
     }
 
+    pub fn reads(&self, column: &str) -> bool {
+        self.0.0.column_refs().iter().any(|other| other.name == column)
+    }
+
+    /// The constants of which `column` must be one, each as an array of one value, if it names them all.
+    pub fn choices(&self, column: &str) -> Option<Vec<ArrayRef>> {
+        crate::lookup::allowed(&self.0.0, column)?
+            .iter()
+            .map(|value| value.as_literal()?.to_array().ok())
+            .collect()
+    }
+
     /// Whether every row that passes it has to pass some test of `columns` alone.
     pub fn restricts(&self, columns: &[&str]) -> bool {
         fn restricts(test: &Expr, columns: &[&str]) -> bool {

@@ -4,13 +4,20 @@ use std::fmt;
 
 use viewmill_change::{Column, OptionList};
 
-use crate::{PartitionChange, Path, Refresh, Storage, ViewChange, Write, ast};
+use crate::{
+    AccessListing, AccessStatement, PartitionChange, Path, Refresh, Storage, ViewChange, Write, ast,
+};
 
 /// A query that has not been planned.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Select(pub(crate) Box<ast::Query>);
 
 impl Select {
+    /// Whether it names the column that holds each row's file.
+    pub fn names_files(&self) -> bool {
+        crate::syntax::mentions(&self.0, crate::FILE_NAME, false)
+    }
+
     pub fn syntax(&self) -> &ast::Query {
         &self.0
     }
@@ -83,6 +90,7 @@ pub enum Statement {
         paths: Vec<Path>,
         if_exists: bool,
         cascade: bool,
+        is_external: bool,
     },
     AddColumn {
         table: Path,
@@ -102,6 +110,8 @@ pub enum Statement {
         change: ViewChange,
     },
     Refresh(Refresh),
+    Access(AccessStatement),
+    ShowAccess(AccessListing),
     ShowPartitions(Path),
     Write(Write),
     Truncate(Vec<Path>),

@@ -62,7 +62,10 @@ impl Shared {
                     return Ok(());
                 }
                 Some(listing) => listing,
-                None => lake.list(false)?,
+                None => {
+                    let lake = lake.clone();
+                    super::watched(watch, move || lake.list(false))?
+                }
             };
             if let Some(cover) = &cover {
                 // An old version's files may be gone, and then the newest is read at once.

@@ -41,6 +41,23 @@ pub(crate) struct LakeTable {
     pub has_caught_up: Arc<AtomicBool>,
 }
 
+/// Does `work`, which waits on a store, on a thread of its own, so that `watch` can end the wait.
+fn watched<T: Send + 'static>(
+    watch: &dyn Fn() -> Result<()>,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, outcome) = crossbeam::channel::bounded(1);
+    std::thread::Builder::new()
+        .name("listing".into())
+        .spawn(move || sender.send(Error::catch(work)).is_ok())?;
+    loop {
+        match outcome.recv_timeout(std::time::Duration::from_millis(20)) {
+            Ok(outcome) => return outcome,
+            Err(_) => watch()?,
+        }
+    }
+}
+
 impl LakeTable {
     pub fn new(connector: Connector, lake: Lake) -> Self {
         Self {

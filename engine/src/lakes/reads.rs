@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use futures::{StreamExt, TryStreamExt};
-use viewmill_change::{Code, Column, RelationId, Result};
+use viewmill_change::{Code, Column, Error, RelationId, Result};
 use viewmill_lake::{FILE_NAME, Judge, Lake, Listing, Scan as LakeScan};
 use viewmill_sql::{Opener, Path, Query, Scan};
 
+use crate::access::{UserId, concealed};
 use crate::catalog::Entry;
 use crate::epochs::State;
 use crate::partitions::check_filter;
@@ -34,6 +35,11 @@ impl LakeReads {
     }
 }
 
+/// Names the table in an error of its files, of which only admin hears the cause.
+fn blaming(title: String, user: UserId) -> impl Fn(Error) -> Error + Clone {
+    move |error| if user.is_admin() { error.at(&title) } else { concealed(error) }
+}
+
 impl Reader<'_> {
     pub fn temporary_table(&self, path: &Path) -> Option<(RelationId, &Entry)> {
         self.temporary
@@ -49,9 +55,13 @@ impl Reader<'_> {
         entry.lake().map(|table| (entry.title(), table.lake.clone(), entry.plain_columns()))
     }
 
-    fn listing(&self, id: RelationId, lake: &Lake) -> Result<Arc<Listing>> {
+    fn listing(&self, id: RelationId, lake: &Arc<Lake>) -> Result<Arc<Listing>> {
         let listings = &mut self.running.lakes.listings.borrow_mut();
-        let listing = listings.get(&id).cloned().map_or_else(|| lake.listing(), Ok)?;
+        let (known, lake) = (listings.get(&id).cloned().or_else(|| lake.cached()), lake.clone());
+        let listing = known.map_or_else(
+            || super::watched(&|| self.running.check(), move || lake.list(false)),
+            Ok,
+        )?;
         Ok(listings.entry(id).or_insert(listing).clone())
     }
 
@@ -80,7 +90,9 @@ impl Reader<'_> {
                     Code::UndefinedColumn.error(format!("it has no column \"{name}\""))
                 }),
             };
-            let judge = scan.sieve.clone().map(|sieve| {
+            // What is skipped shows in the bytes read, which would tell of the values in hidden rows.
+            let is_guarded = self.guard(scan.relation)?.is_some();
+            let judge = scan.sieve.clone().filter(|_| !is_guarded).map(|sieve| {
                 Box::new(move |zones: &[_], groups| sieve.may_pass(zones, groups)) as Judge
             });
             LakeScan::new(
@@ -91,35 +103,55 @@ impl Reader<'_> {
                 judge,
             )
         };
-        let scan = plan().map_err(|error| error.at(&title))?;
+        let scan = plan().map_err(|error| {
+            if self.user.is_admin() || error.is(Code::BadStatement) {
+                error.at(&title)
+            } else {
+                concealed(error)
+            }
+        })?;
         Ok(Some((title, Arc::new(scan))))
     }
 
     /// The bytes that a scan would read, if it is of a lake table.
     pub fn estimate_lake(&self, scan: &Scan) -> Result<Option<u64>> {
         self.lake_scan(scan)?
-            .map(|(title, scan)| scan.estimate().map_err(|error| error.at(title)))
+            .map(|(title, scan)| scan.estimate().map_err(blaming(title, self.user)))
             .transpose()
     }
 
     pub fn open_lake(&self, scan: &Scan) -> Result<Option<Opener>> {
-        let Some((title, scan)) = self.lake_scan(scan)? else { return Ok(None) };
-        let reads = &self.running.lakes;
-        if self.running.max_bytes.get().is_some() {
-            reads.expected_bytes.set(
-                reads.expected_bytes.get()
-                    + scan.clone().estimate().map_err(|error| error.at(&title))?,
-            );
+        if !self.temporary.contains_key(&scan.relation)
+            && !self.shared.state.lock().catalog.lakes.contains(&scan.relation)
+        {
+            return Ok(None);
         }
-        reads.scans.borrow_mut().push(scan.clone());
-        Ok(Some(Arc::new(move || {
-            let title = title.clone();
-            scan.clone()
-                .stream()
-                .map_ok(|(_, rows)| rows)
-                .map_err(move |error| error.at(&title))
-                .boxed()
-        })))
+        let guard = self.guard(scan.relation)?;
+        let wide = guard.as_ref().map_or_else(|| Ok(scan.clone()), |guard| guard.widen(scan))?;
+        let Some((title, files)) =
+            self.lake_scan(&Scan { sieve: scan.sieve.clone(), ..wide.clone() })?
+        else {
+            return Ok(None);
+        };
+        let (reads, blame) = (&self.running.lakes, blaming(title, self.user));
+        if self.running.max_bytes.get().is_some() {
+            reads
+                .expected_bytes
+                .set(reads.expected_bytes.get() + files.clone().estimate().map_err(&blame)?);
+            self.running.check_bytes(reads.expected_bytes.get())?;
+        }
+        reads.scans.borrow_mut().push(files.clone());
+        let open =
+            move || files.clone().stream().map_ok(|(_, rows)| rows).map_err(blame.clone()).boxed();
+        let Some(guard) = guard else { return Ok(Some(Arc::new(open))) };
+        // A policy may run a query of its own, so the rows that pass are gathered here first.
+        let (mut shown, warnings) = (Vec::new(), self.running.warnings.borrow().len());
+        for rows in futures::executor::block_on_stream(open()) {
+            self.running.check().and_then(|()| self.shared.check_memory())?;
+            shown.extend(self.screen(&guard, scan, &wide, vec![rows?])?);
+        }
+        shown.retain(|_| self.running.warnings.borrow().len() == warnings);
+        Ok(Some(Arc::new(move || futures::stream::iter(shown.clone()).map(Ok).boxed())))
     }
 
     /// Brings the views that rewrite has chosen up to the listings that the query would have read.
@@ -141,9 +173,19 @@ impl Reader<'_> {
 }
 
 impl State {
-    /// Gives a lake table those of `found` that it lacks, after its others.
+    /// Gives a lake table those of `found` that it lacks, after its others. One that follows its own
+    /// schema takes just those, unless a view finds its columns by position.
     pub fn add_lake_columns(&mut self, id: RelationId, found: &[Column]) -> Result<()> {
+        let is_free = self.catalog.entries.values().all(|other| !other.reads.contains_key(&id));
         let Some(entry) = self.catalog.entries.get_mut(&id) else { return Ok(()) };
+        if is_free
+            && entry
+                .lake()
+                .is_some_and(|table| table.lake.follows_schema() && table.kept.cover.is_none())
+            && entry.plain_columns() != found
+        {
+            entry.columns.clear();
+        }
         let names = entry.column_names();
         let added = definitions(
             found

@@ -5,6 +5,7 @@ use viewmill_change::{Error, RelationId};
 use viewmill_sql::{Cadence, Kind, Rows};
 
 use super::runs::Run;
+use crate::access::UserId;
 use crate::catalog::Entry;
 use crate::describe::Listing;
 use crate::epochs::State;
@@ -41,17 +42,19 @@ impl State {
         }
     }
 
-    pub fn list_views(&self) -> Rows {
+    pub fn list_views(&self, user: UserId) -> Rows {
         type Item<'a> = (RelationId, &'a Entry);
         let policy = |item: &Item| self.policy(item.0).expect("it is a view");
         let run = |item: &Item| self.last_run(item.0);
         let waiting = |item: &Item| self.gate(item.0).into_iter().flat_map(|gate| gate.waiting());
-        self.all(|entry| entry.kind() == Kind::MaterializedView)
+        self.all(user, |entry| entry.kind() == Kind::MaterializedView)
             .named(|item| item.1)
             .text("name", |item| item.1.name.clone())
             .text("status", |item| self.view_status(item.0).0)
-            .maybe("error", |item| Some(self.view_status(item.0).1?.message().into()))
-            .text("definition", |item| item.1.sql.clone())
+            .maybe("error", |item| {
+                Some(self.view_status(item.0).1.filter(|_| user.is_admin())?.message().into())
+            })
+            .maybe("definition", |item| user.is_admin().then(|| item.1.sql.clone()))
             .text("refresh_type", |item| match policy(item).cadence {
                 Cadence::Manual => "MANUAL",
                 Cadence::Every { .. } => "SCHEDULE",
@@ -94,11 +97,13 @@ impl State {
                 )
             })
             .text("query_rewrite_status", |item| self.lag(item.0).unwrap_or("VALID".into()))
+            .only_for("last_refresh_mv_refresh_partitions", |_| user.is_admin())
             .rows()
     }
 
-    pub fn list_runs(&self) -> Rows {
-        let views = self.refreshers.iter().filter(|(id, _)| self.catalog.is_named(**id));
+    pub fn list_runs(&self, user: UserId) -> Rows {
+        let views =
+            self.refreshers.iter().filter(|(id, _)| user.is_admin() && self.catalog.is_named(**id));
         let runs = views.flat_map(|(&id, refresher)| {
             let runs = refresher
                 .agenda

@@ -5,13 +5,13 @@ use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::{Extension, Path, State};
 use tokio::sync::mpsc::{Sender, channel};
 use viewmill_change::text::{Printer, json_object};
 use viewmill_change::{Error, Result};
 use viewmill_engine::{Changes, Interrupt, Subscription};
 
-use super::{Answer, Shared, error_json, typed, with_client};
+use super::{Answer, Caller, Shared, error_json, typed, with_client};
 
 /// How often a subscription with no changes looks whether it is still wanted.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -19,10 +19,14 @@ const PATIENCE: Duration = Duration::from_millis(200);
 const MAX_SILENCE: Duration = Duration::from_secs(15);
 const PART_BYTES: usize = 256 << 10;
 
-pub(super) async fn follow(State(context): Shared, Path(name): Path<String>) -> Answer {
+pub(super) async fn follow(
+    State(context): Shared,
+    Extension(user): Caller,
+    Path(name): Path<String>,
+) -> Answer {
     let path = viewmill_sql::Path::parse(&name)?;
     let (subscription, warnings) =
-        with_client(&context, move |client| client.subscribe(&path)).await?;
+        with_client(&context, user, move |client| client.subscribe(&path)).await?;
     crate::check_no_diff(subscription.schema())?;
     let ((parts, mut sent), interrupt) = (channel(1), Interrupt::default());
     let ticket = context.clients.enter(&interrupt, None)?;

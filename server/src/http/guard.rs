@@ -2,18 +2,19 @@
 //! point its own host name at it, so both the origin and the host are checked.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use axum::extract::{Request, State};
+use axum::extract::{Extension, Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use subtle::ConstantTimeEq;
 use viewmill_change::{Code, Result};
+use viewmill_engine::UserId;
 
-use super::{Failure, Shared};
-use crate::{ADMIN, Config};
+use super::{Failure, Shared, blocking};
+use crate::{Config, Context};
 
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
@@ -32,7 +33,7 @@ fn is_loopback(host: &str) -> bool {
 fn check_caller(config: &Config, request: &Request, is_listed: bool) -> Result<()> {
     let (headers, path) = (request.headers(), request.uri().path());
     let host = text(headers, "host").unwrap_or("localhost");
-    if config.password.is_none() && !is_loopback(host) {
+    if !config.has_password && !is_loopback(host) {
         return Err(Code::Forbidden
             .error("the Host is not this machine's own, and there is no password")
             .with_hint("use localhost, or set VIEWMILL_ADMIN_PASSWORD"));
@@ -52,35 +53,70 @@ fn check_caller(config: &Config, request: &Request, is_listed: bool) -> Result<(
             .error("the request comes from another web origin")
             .with_hint("allow it with --allow-origin"));
     }
-    let is_open = ["/healthz", "/readyz"].contains(&path) || request.method() == Method::OPTIONS;
-    let Some(password) = config.password.as_ref().filter(|_| !is_open) else {
-        return Ok(());
-    };
-    let given = text(headers, "authorization")
-        .and_then(|value| value.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
-    let given = given
-        .and_then(|(_, encoded)| BASE64_STANDARD.decode(encoded.trim()).ok())
-        .unwrap_or_default();
-    match given.ct_eq(format!("{ADMIN}:{password}").as_bytes()).into() {
-        true => Ok(()),
-        false => Err(Code::BadPassword
-            .error("the user or the password is missing or wrong")
-            .with_hint("use Basic authentication")),
-    }
+    Ok(())
 }
 
-pub(super) async fn check(State(context): Shared, request: Request, next: Next) -> Response {
+/// The user whose name and password the request has. With none, it is admin if admin needs none.
+async fn log_in(
+    context: &Arc<Context>,
+    address: IpAddr,
+    authorization: Option<String>,
+) -> Result<UserId> {
+    let given = || {
+        let (_, encoded) = authorization
+            .as_ref()?
+            .split_once(' ')
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+        let text = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
+        text.split_once(':').map(|(name, password)| (name.to_string(), password.to_string()))
+    };
+    let context = context.clone();
+    let user = match given() {
+        None if !context.config.has_password => Ok(UserId::ADMIN),
+        None => Err(crate::logins::refusal()),
+        Some((name, password)) => {
+            let log_in = move || match context.service.has_passwords() {
+                true => context.attempt(address, &name)?.finish_with(&password),
+                false => Ok(UserId::ADMIN),
+            };
+            blocking(log_in).await
+        }
+    };
+    user.map_err(|error| {
+        if error.is(Code::BadPassword) {
+            error.with_hint("use Basic authentication")
+        } else {
+            error
+        }
+    })
+}
+
+pub(super) async fn check(
+    State(context): Shared,
+    Extension(address): Extension<IpAddr>,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let is_listed = |origin: &&HeaderValue| {
         context.config.origins.iter().any(|listed| {
             listed.trim_end_matches('/').as_bytes().eq_ignore_ascii_case(origin.as_bytes())
         })
     };
     let listed = request.headers().get(header::ORIGIN).filter(is_listed).cloned();
+    let authorization = text(request.headers(), "authorization").map(String::from);
     let mut response = match check_caller(&context.config, &request, listed.is_some()) {
         Err(error) => Failure::from(error).into_response(),
         Ok(()) if request.method() == Method::OPTIONS => StatusCode::NO_CONTENT.into_response(),
-        Ok(()) => next.run(request).await,
+        Ok(()) if ["/healthz", "/readyz"].contains(&request.uri().path()) => {
+            next.run(request).await
+        }
+        Ok(()) => match log_in(&context, address, authorization).await {
+            Ok(user) => {
+                request.extensions_mut().insert(user);
+                next.run(request).await
+            }
+            Err(error) => Failure::from(error).into_response(),
+        },
     };
     let mut fixed = vec![
         (header::CONTENT_SECURITY_POLICY, POLICY),

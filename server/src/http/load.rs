@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{Seek, Write};
 
 use axum::body::Body;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Extension, Path, Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use serde_json::json;
 use viewmill_change::{BATCH_ROWS, Code, Column, Envelope, Epoch, Error, OptionList, Result};
@@ -15,7 +15,7 @@ use viewmill_format::{
     DIFF_FIELD, Decoder, EPOCH_FIELD, Format, Inference, OP_FIELD, Part, Reading, TextOptions,
 };
 
-use super::{Answer, Failure, Shared, json_response, read_body, with_client};
+use super::{Answer, Caller, Failure, Shared, json_response, read_body, with_client};
 use crate::{MAX_LOAD_BYTES, no_column, too_much_to_load};
 
 /// What messages call the body.
@@ -23,6 +23,7 @@ const NAME: &str = "body";
 
 pub(super) async fn load(
     State(context): Shared,
+    Extension(user): Caller,
     Path(name): Path<String>,
     Query(given): Query<BTreeMap<String, String>>,
     headers: HeaderMap,
@@ -66,7 +67,7 @@ pub(super) async fn load(
     let mut file = tempfile::tempfile().map_err(Error::from)?;
     read_body(body, MAX_LOAD_BYTES, too_much_to_load, |part| Ok(file.write_all(part)?)).await?;
     let (count, epoch) =
-        with_client(&context, move |client| apply(client, &path, file, format, text)).await?;
+        with_client(&context, user, move |client| apply(client, &path, file, format, text)).await?;
     Ok(json_response(&json!({"count": count, "epoch": epoch})))
 }
 

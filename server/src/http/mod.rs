@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::State;
+use axum::extract::{Extension, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -22,7 +22,7 @@ use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use viewmill_change::{Code, Error, Result};
-use viewmill_engine::{Client, Interrupt};
+use viewmill_engine::{Client, Interrupt, UserId};
 
 use crate::{Context, GREETING_TIME, too_many_clients};
 
@@ -32,6 +32,7 @@ const SPARE_CONNECTIONS: usize = 32;
 const BODY_PAUSE: Duration = Duration::from_secs(60);
 
 type Shared = State<Arc<Context>>;
+type Caller = Extension<UserId>;
 type Answer = Result<Response, Failure>;
 
 pub(crate) async fn accept(listener: tokio::net::TcpListener, context: &Arc<Context>) {
@@ -64,14 +65,32 @@ pub(crate) async fn accept(listener: tokio::net::TcpListener, context: &Arc<Cont
     while let Ok(socket) = sockets.clone().acquire_owned().await {
         let stream = crate::next_connection(&listener).await;
         let permit = served.clone().try_acquire_owned();
+        let (Ok(peer), tls) =
+            (stream.peer_addr(), context.tls.clone().map(tokio_rustls::TlsAcceptor::from))
+        else {
+            continue;
+        };
         let routes =
             TowerToHyperService::new(if permit.is_ok() { routes.clone() } else { refusal.clone() });
+        let routes = hyper::service::service_fn(move |mut request: hyper::Request<_>| {
+            request.extensions_mut().insert(peer.ip());
+            hyper::service::Service::call(&routes, request)
+        });
         tokio::spawn(async move {
             let mut http = hyper::server::conn::http1::Builder::new();
             http.timer(TokioTimer::new())
                 .header_read_timeout(GREETING_TIME)
                 .keep_alive(permit.is_ok());
-            let _ = http.serve_connection(TokioIo::new(stream), routes).await;
+            match tls {
+                None => drop(http.serve_connection(TokioIo::new(stream), routes).await),
+                Some(tls) => {
+                    if let Ok(Ok(stream)) =
+                        tokio::time::timeout(GREETING_TIME, tls.accept(stream)).await
+                    {
+                        let _ = http.serve_connection(TokioIo::new(stream), routes).await;
+                    }
+                }
+            }
             drop((socket, permit));
         });
     }
@@ -172,9 +191,10 @@ async fn blocking<T: Send + 'static>(
 /// Does `work` in a session of its own.
 async fn with_client<T: Send + 'static>(
     context: &Context,
+    user: UserId,
     work: impl FnOnce(&mut Client) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let mut client = context.service.client();
+    let mut client = context.service.client(user);
     let (_attendance, ticket) =
         (Attendance(client.interrupt().clone()), context.clients.enter(client.interrupt(), None)?);
     blocking(move || {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use arrow::array::RecordBatch;
 use arrow::ipc::writer::StreamWriter;
 use axum::body::Body;
-use axum::extract::{Query, State};
+use axum::extract::{Extension, Query, State};
 use axum::http::{HeaderMap, HeaderValue, header};
 use serde_json::{Value, json};
 use viewmill_change::text::Printer;
@@ -14,7 +14,7 @@ use viewmill_engine::{Client, Outcome, Prepared, Rows, Status};
 use viewmill_format::TextEncoder;
 use viewmill_sql::MAX_STATEMENT_BYTES;
 
-use super::{Answer, Shared, read_body, typed, with_client};
+use super::{Answer, Caller, Shared, read_body, typed, with_client};
 
 pub(super) const ARROW_STREAM: &str = "application/vnd.apache.arrow.stream";
 
@@ -22,6 +22,7 @@ type Parts = Box<dyn Iterator<Item = Result<Vec<u8>>> + Send>;
 
 pub(super) async fn run(
     State(context): Shared,
+    Extension(user): Caller,
     Query(options): Query<HashMap<String, String>>,
     headers: HeaderMap,
     body: Body,
@@ -35,7 +36,7 @@ pub(super) async fn run(
     })
     .await?;
     let sql = String::from_utf8(sql).map_err(|_| Code::BadText.error("the SQL is not UTF-8"))?;
-    let outcome = with_client(&context, move |client| script(client, &sql)).await?;
+    let outcome = with_client(&context, user, move |client| script(client, &sql)).await?;
     let (epoch, warnings) = (outcome.epoch, outcome.warnings.clone());
     let rows =
         outcome.rows.clone().unwrap_or_else(|| Rows::new(types::schema::<String>([]), Vec::new()));

@@ -1,6 +1,6 @@
 //! How the server is doing: for the dashboard, for Prometheus and for a readiness probe.
 
-use axum::extract::State;
+use axum::extract::{Extension, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use viewmill_change::types;
 use viewmill_engine::{Activity, Object};
 use viewmill_sql::{Kind, Path};
 
-use super::{Answer, Shared, blocking, json_response, typed};
+use super::{Answer, Caller, Shared, blocking, json_response, typed};
 
 /// The upper bounds of the epoch latency's buckets, in seconds.
 const BUCKETS: [f64; 10] = [0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0];
@@ -23,8 +23,8 @@ pub(super) async fn ready(State(context): Shared) -> Response {
     }
 }
 
-pub(super) async fn status(State(context): Shared) -> Answer {
-    let overview = blocking(move || context.service.overview()).await?;
+pub(super) async fn status(State(context): Shared, Extension(user): Caller) -> Answer {
+    let overview = blocking(move || context.service.overview(user)).await?;
     let object = |(object, activity): &(Object, Activity)| {
         let columns = object.columns.iter().map(|definition| json!({"name": definition.column.name, "type": types::name(&definition.column.data_type)}));
         json!({
@@ -48,6 +48,7 @@ pub(super) async fn status(State(context): Shared) -> Answer {
         })
     };
     Ok(json_response(&json!({
+        "user": overview.user,
         "epoch": overview.epoch,
         "epoch_p99_seconds": overview.stats.epoch_latency(0.99).as_secs_f64(),
         "memory_bytes": overview.memory_bytes,
@@ -56,9 +57,9 @@ pub(super) async fn status(State(context): Shared) -> Answer {
     })))
 }
 
-pub(super) async fn metrics(State(context): Shared) -> Answer {
+pub(super) async fn metrics(State(context): Shared, Extension(user): Caller) -> Answer {
     let clients = context.clients.count();
-    let overview = blocking(move || context.service.overview()).await?;
+    let overview = blocking(move || context.service.overview(user)).await?;
     let (stats, mut out) = (&overview.stats, String::new());
     let mut family = |name: &str, kind: &str, help: &str, samples: Vec<(String, f64)>| {
         out += &format!("# HELP viewmill_{name} {help}\n# TYPE viewmill_{name} {kind}\n");

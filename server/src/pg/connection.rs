@@ -62,17 +62,17 @@ pub(super) fn serve(
         return Ok(());
     };
     let _permit = sessions.try_acquire().map_err(|_| too_many_clients(&context.config))?;
-    startup::log_in(wire, &greeting, context)?;
+    let user = startup::log_in(wire, &greeting, context)?;
     wire.is_trusted = true;
     wire.socket.set_read_timeout(None)?;
-    let mut client = context.service.client();
+    let mut client = context.service.client(user);
     startup::configure(&mut client, &greeting)?;
     let ticket =
         ticket.insert(context.clients.enter(client.interrupt(), Some(wire.socket.try_clone()?))?);
     for name in REPORTED_SETTINGS {
         wire.send(ParameterStatus::new(name.into(), client.setting(name)?))?;
     }
-    wire.send(ParameterStatus::new("session_authorization".into(), ADMIN.into()))?;
+    wire.send(ParameterStatus::new("session_authorization".into(), client.user_name()?))?;
     wire.send(BackendKeyData::new(ticket.id, SecretKey::I32(ticket.secret)))?;
     let database = greeting.parameters.get("database").map_or(ADMIN.into(), String::clone);
     let (statements, portals, recent) = Default::default();

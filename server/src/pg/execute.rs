@@ -5,7 +5,7 @@ use std::time::Duration;
 use arrow::array::ArrayRef;
 use viewmill_change::{OptionList, Result};
 use viewmill_engine::{Prepared, Status};
-use viewmill_sql::{Kind, Output, PartitionChange, Request, Statement};
+use viewmill_sql::{AccessStatement, Kind, Output, PartitionChange, Request, Statement};
 
 use super::catalog;
 use super::connection::Connection;
@@ -33,6 +33,17 @@ fn tag(statement: &Statement, count: usize) -> String {
         }
         Statement::CreateSink(_) => on("CREATE", Kind::Sink),
         Statement::CreateConnection(_) => on("CREATE", Kind::Connection),
+        Statement::Access(statement) => match statement {
+            AccessStatement::Create { .. } => "CREATE ROLE",
+            AccessStatement::SetPassword { .. } | AccessStatement::Rename { .. } => "ALTER ROLE",
+            AccessStatement::Drop { .. } => "DROP ROLE",
+            AccessStatement::Roles { is_given: true, .. }
+            | AccessStatement::Privileges { is_given: true, .. } => "GRANT",
+            AccessStatement::Roles { .. } | AccessStatement::Privileges { .. } => "REVOKE",
+            AccessStatement::CreatePolicy(_) => "CREATE POLICY",
+            AccessStatement::DropPolicy { .. } => "DROP POLICY",
+        }
+        .into(),
         Statement::Checkpoint => "CHECKPOINT".into(),
         Statement::Backup(_) => "BACKUP".into(),
         Statement::CreateSchema { .. } => on("CREATE", Kind::Schema),

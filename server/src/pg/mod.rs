@@ -1,5 +1,5 @@
 //! The PostgreSQL protocol. Each connection has a thread of its own and blocks on its socket, so
-//! that a short statement crosses no queue. `pgwire` supplies the messages and SCRAM.
+//! that a short statement crosses no queue. `pgwire` supplies the messages.
 
 mod catalog;
 mod connection;

@@ -1,27 +1,31 @@
 //! From a new socket to a client that has logged in.
 
-use pgwire::api::auth::Password;
-use pgwire::api::auth::sasl::scram::{ScramServerAuth, gen_salted_password};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use pgwire::messages::response::SslResponse;
 use pgwire::messages::startup::{
     Authentication, NegotiateProtocolVersion, PasswordMessageFamily, Startup,
 };
 use pgwire::messages::{PgWireFrontendMessage as Message, SslNegotiationMetaMessage};
 use viewmill_change::{Code, Result};
-use viewmill_engine::Client;
+use viewmill_engine::{Client, UserId, Verifier};
 
 use super::wire::{Wire, violation};
 use crate::{ADMIN, Context};
 
-const SCRAM_ROUNDS: usize = 4096;
-
 /// The client's startup message, or None if it only came to cancel a statement.
 pub(super) fn greet(wire: &mut Wire, context: &Context) -> Result<Option<Startup>> {
     // Two kinds of encryption may be asked for, and then the message is looked at twice.
-    for _ in 0..4 {
+    for _ in 0..5 {
         match wire.receive()? {
             Message::SslNegotiation(SslNegotiationMetaMessage::None) => {
                 wire.context.awaiting_frontend_ssl = false
+            }
+            Message::SslNegotiation(SslNegotiationMetaMessage::PostgresSsl(_))
+                if let Some(tls) = &context.tls =>
+            {
+                wire.send(SslResponse::Accept)
+                    .and_then(|()| wire.flush())
+                    .and_then(|()| wire.encrypt(tls))?
             }
             Message::SslNegotiation(_) => {
                 wire.send(SslResponse::Refuse).and_then(|()| wire.flush())?
@@ -33,6 +37,11 @@ pub(super) fn greet(wire: &mut Wire, context: &Context) -> Result<Option<Startup
                     .into_iter()
                     .for_each(|secret| context.clients.cancel(request.pid, secret));
                 return Ok(None);
+            }
+            Message::Startup(_) if context.tls.is_some() && !wire.is_encrypted() => {
+                return Err(Code::Protocol
+                    .error("this server takes only TLS connections")
+                    .with_hint("connect with sslmode=require or stricter"));
             }
             Message::Startup(startup) if startup.protocol_number_major == 3 => {
                 wire.context.awaiting_frontend_startup = false;
@@ -50,14 +59,36 @@ pub(super) fn greet(wire: &mut Wire, context: &Context) -> Result<Option<Startup
     Err(violation("there was no startup message for version 3"))
 }
 
-pub(super) fn log_in(wire: &mut Wire, startup: &Startup, context: &Context) -> Result<()> {
-    let user = startup.parameters.get("user").map_or("", String::as_str);
-    let Some(password) = &context.config.password else {
-        let unknown = || {
-            Code::BadPassword.error(format!("user \"{user}\" does not exist; connect as {ADMIN}"))
-        };
-        return if user == ADMIN { wire.send(Authentication::Ok) } else { Err(unknown()) };
-    };
+pub(super) fn log_in(wire: &mut Wire, startup: &Startup, context: &Context) -> Result<UserId> {
+    let name = startup.parameters.get("user").map_or("", String::as_str);
+    if name != ADMIN && !context.service.has_passwords() {
+        return Err(
+            Code::BadPassword.error(format!("user \"{name}\" does not exist; connect as {ADMIN}"))
+        );
+    }
+    let address = wire.socket.peer_addr()?.ip();
+    let verifier = context.service.login(name).1;
+    let exchange = verifier.as_ref().map(|verifier| exchange(wire, verifier)).transpose()?;
+    // The turn is taken only now, or many could begin at once and guess later.
+    let attempt = context.attempt(address, name)?;
+    let signature = attempt
+        .verifier
+        .as_ref()
+        .zip(exchange)
+        .and_then(|(verifier, (said, proof))| verifier.answer(&said, &proof));
+    let is_proved = signature.is_some() || attempt.verifier.is_none();
+    let user = attempt.finish(is_proved, "the PostgreSQL protocol")?;
+    if let Some(signature) = signature {
+        wire.send(Authentication::SASLFinal(
+            format!("v={}", BASE64_STANDARD.encode(signature)).into(),
+        ))?;
+    }
+    wire.send(Authentication::Ok).map(|()| user)
+}
+
+/// SCRAM-SHA-256 up to the client's proof. Returns what both sides sign, and that proof. The
+/// library's own server needs the salted password, with which anyone could log in.
+fn exchange(wire: &mut Wire, verifier: &Verifier) -> Result<(String, Vec<u8>)> {
     let mut ask = |question: Authentication| -> Result<PasswordMessageFamily> {
         wire.send(question).and_then(|()| wire.flush())?;
         match wire.receive()? {
@@ -65,28 +96,30 @@ pub(super) fn log_in(wire: &mut Wire, startup: &Startup, context: &Context) -> R
             _ => Err(violation("a password was asked for")),
         }
     };
-    let (mut scram, salt) = (ScramServerAuth::new(), rand::random::<[u8; 16]>());
-    scram.set_iterations(SCRAM_ROUNDS);
+    let malformed = || violation("a SCRAM message is malformed");
     let first = ask(Authentication::SASL(vec!["SCRAM-SHA-256".into()]))?
         .into_sasl_initial_response()
         .map_err(violation)?;
-    let secret =
-        Password::new(Some(salt.into()), gen_salted_password(password, &salt, SCRAM_ROUNDS));
-    let (challenge, scram) = scram
-        .on_client_first_message(&first.data.unwrap_or_default(), secret)
-        .map_err(violation)?;
-    let last = ask(Authentication::SASLContinue(challenge.into()))?
+    let first = String::from_utf8(first.data.unwrap_or_default().into()).map_err(violation)?;
+    let (header, first) = first
+        .split_at_checked(3)
+        .filter(|(header, _)| ["n,,", "y,,"].contains(header))
+        .ok_or_else(malformed)?;
+    let nonce =
+        first.split(',').nth(1).and_then(|field| field.strip_prefix("r=")).ok_or_else(malformed)?;
+    let nonce = format!("{nonce}{}", BASE64_STANDARD.encode(rand::random::<[u8; 18]>()));
+    let challenge =
+        format!("r={nonce},s={},i={}", BASE64_STANDARD.encode(&verifier.salt), verifier.rounds);
+    let last = ask(Authentication::SASLContinue(challenge.clone().into()))?
         .into_sasl_response()
         .map_err(violation)?;
-    match scram.on_client_final_message(&last.data) {
-        Ok(proof) if user == ADMIN && proof.starts_with("v=") => wire
-            .send(Authentication::SASLFinal(proof.into()))
-            .and_then(|()| wire.send(Authentication::Ok)),
-        _ => {
-            Err(Code::BadPassword
-                .error(format!("password authentication failed for user \"{user}\"")))
-        }
-    }
+    let last = String::from_utf8(last.data.into()).map_err(violation)?;
+    let expected = [format!("c={}", BASE64_STANDARD.encode(header)), format!("r={nonce}")];
+    let (last, proof) = last
+        .rsplit_once(",p=")
+        .filter(|(last, _)| last.split(',').take(2).eq(&expected))
+        .ok_or_else(malformed)?;
+    Ok((format!("{first},{challenge},{last}"), BASE64_STANDARD.decode(proof).map_err(violation)?))
 }
 
 /// Applies the settings that came with the startup message.

@@ -2,10 +2,12 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::sync::Arc;
 
 use bytes::{BufMut, BytesMut};
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage, ProtocolVersion};
+use rustls::{ServerConfig, ServerConnection, Stream};
 use viewmill_change::{Code, Error, Result};
 
 /// The longest message: a statement, or the values of its parameters.
@@ -16,6 +18,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 pub(super) struct Wire {
     pub socket: TcpStream,
+    tls: Option<ServerConnection>,
     pub context: DecodeContext,
     pub is_trusted: bool,
     /// Nothing more can be read or written.
@@ -35,6 +38,7 @@ impl Wire {
             (DecodeContext::new(ProtocolVersion::PROTOCOL3_0), vec![0; BUFFER_BYTES].into());
         Self {
             socket,
+            tls: None,
             context,
             is_trusted: false,
             is_broken: false,
@@ -44,13 +48,31 @@ impl Wire {
         }
     }
 
+    /// All that follows is encrypted.
+    pub fn encrypt(&mut self, config: &Arc<ServerConfig>) -> Result<()> {
+        // Someone on the way could have put these bytes here, to be taken for the client's.
+        if !self.input.is_empty() || self.is_encrypted() {
+            return Err(violation("more was sent after the request for TLS"));
+        }
+        self.tls = Some(ServerConnection::new(config.clone()).map_err(violation)?);
+        Ok(())
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
+    }
+
     fn broken(&mut self, error: Error) -> Error {
         self.is_broken = true;
         error
     }
 
     fn read_more(&mut self) -> std::io::Result<()> {
-        match self.socket.read(&mut self.scratch) {
+        let count = match &mut self.tls {
+            Some(tls) => Stream::new(tls, &mut self.socket).read(&mut self.scratch),
+            None => self.socket.read(&mut self.scratch),
+        };
+        match count {
             Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
             Err(error) if error.kind() == ErrorKind::Interrupted => Ok(()),
             count => count.map(|count| self.input.extend_from_slice(&self.scratch[..count])),
@@ -144,7 +166,10 @@ impl Wire {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        let outcome = self.socket.write_all(&self.output);
+        let outcome = match self.tls.as_mut().map(|tls| Stream::new(tls, &mut self.socket)) {
+            Some(mut stream) => stream.write_all(&self.output).and_then(|()| stream.flush()),
+            None => self.socket.write_all(&self.output),
+        };
         self.output.clear();
         outcome.map_err(|error| self.broken(error.into()))
     }

@@ -19,6 +19,8 @@ use crate::{Catalog, Definition, Path, Relation};
 /// What a query reads through metric views.
 #[derive(Default)]
 pub(crate) struct Locals {
+    /// The metric view that is being written out may hide rows from the reader.
+    pub is_opaque: bool,
     /// These are named by [`template::aliased`].
     pub tables: Vec<Definition>,
     pub views: Vec<RelationId>,
@@ -133,6 +135,7 @@ impl Expander<'_> {
             .arguments(args.as_ref().map_or(&[], |args| &args.args))
             .map_err(|error| error.at(format_args!("metric view \"{path}\"")))?;
         self.locals.views.push(id);
+        self.locals.is_opaque = self.catalog.is_opaque(id);
         Writer::new(&view, &mut self.locals, arguments, alias).select(&path, select, order)
     }
 }
@@ -238,13 +241,14 @@ pub(super) struct Writer<'a> {
     arguments: Vec<Expr>,
     /// What the query calls it.
     pub name: Ident,
+    is_opaque: bool,
 }
 
 impl<'a> Writer<'a> {
     fn new(view: &'a MetricView, locals: &mut Locals, arguments: Vec<Expr>, name: Ident) -> Self {
         let first_local = locals.tables.len();
         locals.tables.extend(view.tables.iter().map(|table| table.definition.clone()));
-        Self { view, first_local, arguments, name }
+        Self { view, first_local, arguments, name, is_opaque: locals.is_opaque }
     }
 
     /// `expr` with the arguments in place, and with what `column` gives for each table's column.
@@ -300,10 +304,12 @@ impl<'a> Writer<'a> {
         );
         items.extend(items.is_empty().then(|| template::item(template::expr("1", []), "\u{1}")));
         let filter = self.view.filter.as_ref().map(|filter| self.over_tables(filter));
-        template::alone(template::derived(
-            template::select(items, vec![self.tables(tables)], filter),
-            self.name.clone(),
-        ))
+        let mut facts = template::select(items, vec![self.tables(tables)], filter);
+        if self.is_opaque {
+            let inside = template::derived(facts, template::quoted(crate::rules::BARRIER));
+            facts = template::select(vec![template::star()], vec![template::alone(inside)], None);
+        }
+        template::alone(template::derived(facts, self.name.clone()))
     }
 
     /// Spells each field as the view does. A name among `aliases` is left, or with `prefers_aliases` taken first.

@@ -1,5 +1,6 @@
 //! Splits a script into statements, and parses each when its turn comes.
 
+mod access;
 mod definitions;
 mod dialect;
 mod partitions;

@@ -12,7 +12,7 @@ use crate::syntax::template;
 use crate::{PartitionChange, Partitions, Path, Select, unsupported};
 
 impl Reader {
-    fn bracketed<T>(&mut self, inside: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn bracketed<T>(&mut self, inside: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.expect("(")?;
         let inside = inside(self)?;
         self.expect(")").map(|()| inside)

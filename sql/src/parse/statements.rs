@@ -106,7 +106,6 @@ impl Reader {
     pub fn kind(&mut self, plural: &str) -> Option<Kind> {
         let kinds = [
             ("TABLE", Kind::Table),
-            ("EXTERNAL TABLE", Kind::Table),
             ("VIEW", Kind::View),
             ("MATERIALIZED VIEW", Kind::MaterializedView),
             ("SINK", Kind::Sink),
@@ -128,6 +127,9 @@ impl Reader {
         if ["SELECT", "WITH", "VALUES", "("].iter().any(|start| self.sees(start)) {
             let query = self.query()?;
             return Ok(Write::after_with(&query)?.map_or(Statement::Query(query), Statement::Write));
+        }
+        if let Some(statement) = self.access()? {
+            return Ok(statement);
         }
         if let Some(request) = self.request()? {
             return Ok(Statement::Request(request));
@@ -231,11 +233,12 @@ impl Reader {
     }
 
     fn drop(&mut self) -> Result<Statement> {
+        let is_external = self.sees("EXTERNAL TABLE") && self.takes("EXTERNAL");
         let kind = self.kind("").ok_or_else(|| self.refusal("DROP"))?;
         let if_exists = self.takes("IF EXISTS");
         let paths = self.list(Self::path)?;
         let cascade = !self.takes("RESTRICT") && self.takes("CASCADE");
-        Ok(Statement::Drop { kind, paths, if_exists, cascade })
+        Ok(Statement::Drop { kind, paths, if_exists, cascade, is_external })
     }
 
     fn set(&mut self) -> Result<Statement> {
@@ -283,7 +286,7 @@ impl Reader {
 
     fn show(&mut self) -> Result<Statement> {
         if self.takes("CREATE") {
-            self.kind("");
+            let _ = self.takes("EXTERNAL TABLE") || self.kind("").is_some();
             return self.path().map(Statement::ShowCreate);
         }
         for (phrase, name) in

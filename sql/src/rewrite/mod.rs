@@ -57,7 +57,7 @@ impl Rewritable {
             if self.is_timed {
                 return Err("its rows depend on now()".into());
             }
-            let plan = rules::inline(self.definition.plan.clone(), catalog)
+            let plan = rules::inline_plain(self.definition.plan.clone(), catalog)
                 .and_then(|plan| rules::prepare(plan, Clock::Moving));
             Ok(Shape::of_view(&plan.map_err(|error| error.message().to_string())?))
         });

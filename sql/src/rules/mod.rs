@@ -1,5 +1,7 @@
 //! Rewrites of DataFusion's logical plan, the same for a one-off query and for a view.
 
+mod barrier;
+pub(crate) mod caller;
 mod clock;
 mod coerce;
 mod domain;
@@ -13,17 +15,20 @@ mod subqueries;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, TableReference};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, Projection};
+use datafusion::logical_expr::{
+    Aggregate, Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Projection, Volatility,
+};
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::optimizer::{Analyzer, AnalyzerRule, Optimizer, OptimizerContext};
-use viewmill_change::{Code, Error, types};
+use viewmill_change::{Code, Error, RelationId, types};
 use viewmill_plan::{from_datafusion, function, to_datafusion};
 
-use crate::Catalog;
 use crate::relation::Provider;
+use crate::{Catalog, Definition};
+pub(crate) use barrier::BARRIER;
 pub(crate) use clock::Clock;
 pub(crate) use guard::conjuncts;
 
@@ -57,7 +62,7 @@ pub(crate) fn prepare(plan: LogicalPlan, clock: Clock) -> Result<LogicalPlan, Er
         check_size(&plan).map_err(to_datafusion)?;
         // GROUPING() finds its keys by equality, which a key's cast and alias would spoil.
         let plan = ResolveGroupingFunction::new().analyze(plan, &function::settings())?;
-        settle_types(plan.transform_up(coerce::rewrite)?.data, clock)
+        barrier::settle(settle_types(plan.transform_up(coerce::rewrite)?.data, clock)?)
     };
     rewrite(plan).map_err(from_datafusion)
 }
@@ -134,21 +139,50 @@ pub(crate) fn check_size(plan: &LogicalPlan) -> Result<(), Error> {
     }
 }
 
-/// Puts each plain view's query where the view is read.
+/// Writes out what a reader's query reads but is not stored for that reader, and what names the reader.
 pub(crate) fn inline(plan: LogicalPlan, catalog: &dyn Catalog) -> Result<LogicalPlan, Error> {
+    let plan = write_out(plan, &|id| Some((catalog.inlined(id)?, catalog.is_opaque(id))))?;
+    match crate::planner::calls(&plan, Volatility::Volatile) {
+        true => caller::bind(plan, &|| catalog.caller()).map_err(from_datafusion),
+        false => Ok(plan),
+    }
+}
+
+/// Writes out the plain views in a materialized view's query, which has no reader.
+pub(crate) fn inline_plain(plan: LogicalPlan, catalog: &dyn Catalog) -> Result<LogicalPlan, Error> {
+    caller::bind(write_out(plan, &|id| Some((catalog.plain_view(id)?, false)))?, &|| None)
+        .map_err(from_datafusion)
+}
+
+/// Puts a query where each relation is read that `view` has one for, with a barrier if it says so.
+fn write_out(
+    plan: LogicalPlan,
+    view: &dyn Fn(RelationId) -> Option<(Definition, bool)>,
+) -> Result<LogicalPlan, Error> {
     let replace = |node: LogicalPlan| {
         let LogicalPlan::TableScan(scan) = &node else {
             return Ok(Transformed::no(node));
         };
-        let Some(view) = Provider::unread(scan).and_then(|relation| catalog.inlined(relation.id))
+        let Some((Definition { plan, names, .. }, is_opaque)) =
+            Provider::unread(scan).and_then(|relation| view(relation.id))
         else {
             return Ok(Transformed::no(node));
         };
-        let input = inline(view.plan, catalog).map_err(to_datafusion)?;
+        let mut input = write_out(plan, view).map_err(to_datafusion)?;
+        if is_opaque {
+            let named = columns(input.schema())
+                .into_iter()
+                .zip(&names)
+                .map(|(column, name)| column.alias(name))
+                .collect();
+            input = LogicalPlanBuilder::new(project(input, named)?)
+                .alias(TableReference::bare(BARRIER))?
+                .build()?;
+        }
         let given = columns(input.schema());
         // A column that the view has lost since this query was planned is one that it does not use.
         let column = |field: &arrow::datatypes::FieldRef| {
-            let position = view.names.iter().position(|name| name == field.name());
+            let position = names.iter().position(|name| name == field.name());
             let null = datafusion::logical_expr::lit(datafusion::common::ScalarValue::Null);
             function::cast(position.map_or(null, |at| given[at].clone()), field.data_type())
         };
@@ -222,7 +256,7 @@ fn numbered(
     skip: i64,
     last: i64,
 ) -> Result<LogicalPlan> {
-    use datafusion::logical_expr::{ExprFunctionExt, LogicalPlanBuilder, WindowFrame, lit};
+    use datafusion::logical_expr::{ExprFunctionExt, WindowFrame, lit};
     let kept = columns(input.schema());
     let number = function::window("row_number").expect("DataFusion has it").call(Vec::new());
     let number = number

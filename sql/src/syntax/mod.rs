@@ -80,6 +80,8 @@ impl VisitorMut for Normalizer<'_> {
         };
         if let Some(value) = self.catalog.session_value(&name) {
             *expr = Expr::value(ast::Value::SingleQuotedString(value));
+        } else if name == "current_user" || name == "session_user" {
+            *expr = template::call(crate::rules::caller::CURRENT_USER, Vec::new());
         }
         flow(calls::expression(expr))
     }

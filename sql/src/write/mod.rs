@@ -5,11 +5,14 @@ mod insert;
 mod merge;
 mod syntax;
 
+use std::ops::ControlFlow;
+
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use viewmill_change::{ChangeBatch, Code, Column, Result};
 
-use crate::{ColumnDefinition, Path, Rows, Select, ast};
+use crate::name::folded;
+use crate::{ColumnDefinition, Path, Privilege, Rows, Select, ast};
 
 /// A statement that changes a table's rows.
 #[derive(Clone, Debug)]
@@ -54,6 +57,64 @@ impl Edit {
 }
 
 impl Write {
+    /// What its writer must have been granted on the table.
+    pub fn privileges(&self) -> Vec<Privilege> {
+        let of = |clause: &merge::Clause| match clause.action {
+            merge::Action::Insert(..) => Privilege::Insert,
+            merge::Action::Update(..) => Privilege::Update,
+            merge::Action::Delete => Privilege::Delete,
+        };
+        match self.form.as_ref() {
+            Form::Insert(insert) => [Privilege::Insert]
+                .into_iter()
+                .chain(insert.conflict.iter().flat_map(|conflict| &conflict.update).map(of))
+                .collect(),
+            Form::Merge(merge) => merge.clauses.iter().map(of).collect(),
+        }
+    }
+
+    /// Whether it reads no table but its own, and names nothing but the columns that `is_known` is true of.
+    pub fn reads_only(&self, is_known: &dyn Fn(&str) -> bool) -> bool {
+        let (clauses, test, source) = match self.form.as_ref() {
+            Form::Insert(insert) => (
+                Vec::from_iter(insert.conflict.iter().flat_map(|conflict| &conflict.update)),
+                &None,
+                &insert.source,
+            ),
+            Form::Merge(merge::Merge {
+                source: merge::Source::Where(others, test),
+                clauses,
+                ..
+            }) if others.is_empty() => (clauses.iter().collect(), test, &None),
+            Form::Merge(_) => return false,
+        };
+        let values = |clause: &&merge::Clause| match &clause.action {
+            merge::Action::Update(_, values) | merge::Action::Insert(_, values) => {
+                values.iter().chain(&clause.test).cloned().collect()
+            }
+            merge::Action::Delete => Vec::from_iter(clause.test.clone()),
+        };
+        let exprs = Vec::from_iter(clauses.iter().flat_map(values).chain(test.clone()));
+        let is_unknown = |part: &ast::Expr| match part {
+            ast::Expr::Identifier(name) => {
+                !is_known(&folded(name)) && !name.value.eq_ignore_ascii_case("default")
+            }
+            ast::Expr::CompoundIdentifier(parts) => {
+                folded(&parts[0]) != "excluded"
+                    && !(parts.len() == 2 && is_known(&folded(&parts[1])))
+            }
+            _ => false,
+        };
+        let names_other = ast::visit_expressions(&exprs, |part| {
+            if is_unknown(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        let stop = |_: &ast::ObjectName| ControlFlow::Break(());
+        self.with.is_none()
+            && names_other.is_continue()
+            && ast::visit_relations(&exprs, stop).is_continue()
+            && ast::visit_relations(source, stop).is_continue()
+    }
+
     /// Works out the edit, and changes nothing.
     pub fn evaluate(&self, target: &mut Target) -> Result<Edit> {
         let inner = &mut *target.query;

@@ -220,9 +220,8 @@ impl Interpreter<'_> {
                 env!("CARGO_PKG_VERSION")
             )
             .into(),
-            ("current_user" | "session_user" | "user", []) | ("pg_get_userbyid", [_]) => {
-                ADMIN.into()
-            }
+            ("current_user" | "session_user" | "user", []) => connection.client.user_name()?.into(),
+            ("pg_get_userbyid", [_]) => ADMIN.into(),
             ("current_database" | "current_catalog", []) => connection.database.clone().into(),
             ("current_schema", []) => snapshot.schema.clone().into(),
             ("current_schemas", [implicit]) => Value::Array(

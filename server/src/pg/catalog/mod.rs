@@ -102,7 +102,14 @@ pub(super) fn is_for(select: &Select) -> bool {
         ast::Expr::Identifier(name) if folded(name) == "current_schema" => ControlFlow::Break(()),
         _ => ControlFlow::Continue(()),
     };
-    reads.is_break() || !has_tables && ast::visit_expressions(query, asks).is_break()
+    let needs_engine = |expr: &ast::Expr| match expr {
+        ast::Expr::Function(call) if last_name(&call.name) == "is_member" => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    reads.is_break()
+        || !has_tables
+            && ast::visit_expressions(query, asks).is_break()
+            && ast::visit_expressions(query, needs_engine).is_continue()
 }
 
 /// The columns of the answer. One with no value to go by is TEXT.

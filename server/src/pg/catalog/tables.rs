@@ -135,7 +135,8 @@ fn table<T, const N: usize>(
 
 impl Snapshot {
     pub fn new(connection: &Connection) -> Self {
-        let ((schemas, objects), mut classes) = (connection.context.service.catalog(), Vec::new());
+        let ((schemas, objects), mut classes) =
+            (connection.context.service.catalog(connection.client.user()), Vec::new());
         for object in objects.into_iter().filter(|object| object.kind != Kind::Sink).map(Rc::new) {
             let (oid, schema) = (
                 FIRST_OID + 2 * object.id as i64,

@@ -1,0 +1,94 @@
+//! `SHOW GRANTS`, `SHOW USERS`, `SHOW ROLES` and `SHOW POLICIES`.
+
+use viewmill_change::Result;
+use viewmill_sql::{AccessListing, Rows};
+
+use super::{Principal, Target, UserId};
+use crate::Session;
+use crate::describe::Listing;
+
+impl Session {
+    pub(crate) fn list_access(&self, listing: &AccessListing) -> Result<Rows> {
+        let state = self.engine.0.state.lock();
+        let (access, catalog) = (&state.access, &state.catalog);
+        let name = |id: &UserId| access.principals[id].name.clone();
+        let names = |ids: &std::collections::BTreeSet<UserId>| {
+            Vec::from_iter(ids.iter().map(name)).join(", ")
+        };
+        let (grantee, object) = match listing {
+            AccessListing::Grants { grantee, object } => (grantee, object),
+            AccessListing::Users | AccessListing::Roles => {
+                let is_user = |(id, principal): &(&UserId, &Principal)| {
+                    id.is_admin() || principal.verifier.is_some()
+                };
+                let wanted = access.principals.iter().filter(|item| {
+                    is_user(item) == matches!(listing, AccessListing::Users)
+                        && *item.0 != UserId::PUBLIC
+                });
+                return Ok(Listing::of(wanted)
+                    .text("name", |item| name(item.0))
+                    .text("roles", |item| names(&item.1.roles))
+                    .rows());
+            }
+            AccessListing::Policies => {
+                return Ok(Listing::of(
+                    access.policies.iter().filter(|((id, ..), _)| catalog.is_named(*id)),
+                )
+                .text("name", |((.., name), _)| name.clone())
+                .text("kind", |((_, is_mask, _), _)| if *is_mask { "mask" } else { "rows" })
+                .text("object", |((id, ..), _)| catalog.entries[id].name.clone())
+                .text("principals", |(_, policy)| names(&policy.principals))
+                .text("definition", |(_, policy)| policy.sql.clone())
+                .rows());
+            }
+        };
+        let whose = grantee
+            .as_ref()
+            .map(|name| access.find(name))
+            .transpose()?
+            .or((!self.user.is_admin()).then_some(self.user));
+        let (roles, mut rows) = (whose.map(|user| access.roles(user)), Vec::new());
+        let is_wanted = |id: &UserId| roles.as_ref().is_none_or(|roles| roles.contains(id));
+        let schema = object.as_ref().and_then(|path| self.schema_of(path).ok()).filter(|schema| {
+            catalog.schemas.contains(schema) && state.sees_schema(self.user, schema)
+        });
+        let find = |path| {
+            state
+                .find_for(self.user, path, &self.schema, None)
+                .map(Target::Relation)
+                .or_else(|error| schema.map(Target::Schema).ok_or(error))
+        };
+        let object = object.as_ref().map(find).transpose()?;
+        for (id, principal) in
+            access.principals.iter().filter(|(id, _)| is_wanted(id) && object.is_none())
+        {
+            rows.extend(principal.roles.iter().map(|role| {
+                (name(id), "MEMBER".to_string(), "role".to_string(), name(role), None)
+            }));
+        }
+        for ((target, id), grants) in access.grants.iter().filter(|((target, id), _)| {
+            is_wanted(id) && object.as_ref().is_none_or(|object| object == target)
+        }) {
+            let (kind, object) = match target {
+                Target::Schema((own, schema)) if own == viewmill_sql::DEFAULT_CATALOG => {
+                    ("schema".into(), schema.clone())
+                }
+                Target::Schema((own, schema)) => ("schema".into(), format!("{own}.{schema}")),
+                Target::Relation(id) => {
+                    (catalog.entries[id].kind().to_string(), catalog.entries[id].name.to_string())
+                }
+            };
+            rows.extend(grants.iter().map(|(privilege, column)| {
+                (name(id), privilege.to_string(), kind.clone(), object.clone(), column.clone())
+            }));
+        }
+        rows.sort();
+        Ok(Listing::of(rows)
+            .text("grantee", |row| row.0.clone())
+            .text("privilege", |row| row.1.clone())
+            .text("kind", |row| row.2.clone())
+            .text("object", |row| row.3.clone())
+            .maybe("column_name", |row| row.4.clone())
+            .rows())
+    }
+}

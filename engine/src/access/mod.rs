@@ -1,0 +1,267 @@
+//! Who may see and do what. Grants are checked when a name is resolved. Policies are applied to rows
+//! as they leave storage, before any of a reader's own expressions can run on them.
+
+mod guards;
+mod listing;
+mod masks;
+mod password;
+mod rights;
+mod screen;
+mod statements;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use viewmill_change::{Code, RelationId, Result};
+use viewmill_sql::{Bindings, Privilege};
+
+pub(crate) use guards::{Guard, Guards};
+pub use password::Verifier;
+pub(crate) use rights::{Widened, concealed};
+pub(crate) use screen::Clearance;
+
+use crate::catalog::Schema;
+
+/// A user or a role, under whatever name it has. It is never used for another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct UserId(u64);
+
+impl UserId {
+    pub const ADMIN: Self = Self(0);
+    /// The role that everyone has.
+    const PUBLIC: Self = Self(1);
+
+    pub fn is_admin(self) -> bool {
+        self == Self::ADMIN
+    }
+}
+
+/// This and the types below, up to [`Change`], are part of the stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Principal {
+    name: String,
+    /// A role has none.
+    verifier: Option<Verifier>,
+    roles: BTreeSet<UserId>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Target {
+    Schema(Schema),
+    Relation(RelationId),
+}
+
+/// Each with the one column that it is limited to, if it is.
+type Grants = BTreeSet<(Privilege, Option<String>)>;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Policy {
+    sql: String,
+    bindings: Bindings,
+    /// Those that a row access policy is granted to, or that a mask excepts.
+    principals: BTreeSet<UserId>,
+}
+
+/// Its relation, whether it is a mask, and its name.
+type PolicyKey = (RelationId, bool, String);
+
+/// What something now is. With None or nothing, it is gone.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Change {
+    Principal(UserId, Option<Principal>),
+    Grants(Target, UserId, Grants),
+    Policy(PolicyKey, Option<Policy>),
+}
+
+pub(crate) struct Access {
+    principals: BTreeMap<UserId, Principal>,
+    names: BTreeMap<String, UserId>,
+    last_id: UserId,
+    grants: BTreeMap<(Target, UserId), Grants>,
+    policies: BTreeMap<PolicyKey, Policy>,
+    /// It comes from the environment, and is not stored.
+    pub admin_verifier: Option<Verifier>,
+}
+
+impl Access {
+    pub fn new() -> Self {
+        let (principals, names, grants, policies) = Default::default();
+        let mut access = Self {
+            principals,
+            names,
+            last_id: UserId::ADMIN,
+            grants,
+            policies,
+            admin_verifier: None,
+        };
+        for (id, name) in [(UserId::ADMIN, "admin"), (UserId::PUBLIC, "public")] {
+            access.apply(Change::Principal(
+                id,
+                Some(Principal { name: name.into(), verifier: None, roles: BTreeSet::new() }),
+            ));
+        }
+        access
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Principal(id, new) => {
+                self.last_id = self.last_id.max(id);
+                self.principals.remove(&id).and_then(|old| self.names.remove(&old.name));
+                match new {
+                    Some(new) => {
+                        self.names.insert(new.name.clone(), id);
+                        self.principals.insert(id, new);
+                    }
+                    None => {
+                        self.grants.retain(|(_, grantee), _| *grantee != id);
+                        let sets = self.principals.values_mut().map(|other| &mut other.roles);
+                        sets.chain(self.policies.values_mut().map(|policy| &mut policy.principals))
+                            .for_each(|set| _ = set.remove(&id));
+                    }
+                }
+            }
+            Change::Grants(target, id, grants) if grants.is_empty() => {
+                drop(self.grants.remove(&(target, id)))
+            }
+            Change::Grants(target, id, grants) => drop(self.grants.insert((target, id), grants)),
+            Change::Policy(key, None) => drop(self.policies.remove(&key)),
+            Change::Policy(key, Some(policy)) => drop(self.policies.insert(key, policy)),
+        }
+    }
+
+    /// The changes that give it again.
+    pub fn save(&self) -> impl Iterator<Item = Change> {
+        let principals = self
+            .principals
+            .iter()
+            .map(|(id, principal)| Change::Principal(*id, Some(principal.clone())));
+        let grants = self
+            .grants
+            .iter()
+            .map(|((target, id), grants)| Change::Grants(target.clone(), *id, grants.clone()));
+        principals.chain(grants).chain(
+            self.policies
+                .iter()
+                .map(|(key, policy)| Change::Policy(key.clone(), Some(policy.clone()))),
+        )
+    }
+
+    /// Forgets the grants and policies on a relation that is gone.
+    pub fn forget(&mut self, id: RelationId) {
+        self.grants.retain(|(target, _), _| *target != Target::Relation(id));
+        self.policies.retain(|(relation, ..), _| *relation != id);
+    }
+
+    /// The changes that end the grants on all but `schemas`.
+    pub fn outside(&self, schemas: &BTreeSet<Schema>) -> Vec<Change> {
+        let on_schemas = self.grants.keys().map_while(|(target, id)| {
+            if let Target::Schema(schema) = target { Some((schema, id)) } else { None }
+        });
+        let gone = on_schemas.filter(|(schema, _)| !schemas.contains(schema));
+        gone.map(|(schema, id)| Change::Grants(Target::Schema(schema.clone()), *id, Grants::new()))
+            .collect()
+    }
+
+    fn find(&self, name: &str) -> Result<UserId> {
+        let unknown = || {
+            Code::UndefinedObject
+                .error(format!("user or role \"{name}\" does not exist"))
+                .suggesting(name, self.names.keys())
+        };
+        self.names.get(name).copied().ok_or_else(unknown)
+    }
+
+    /// It fails once the user has been dropped.
+    pub fn name(&self, user: UserId) -> Result<&str> {
+        let principal = self.principals.get(&user).ok_or_else(|| {
+            Code::Forbidden.error("permission denied: this user has been dropped")
+        })?;
+        Ok(&principal.name)
+    }
+
+    /// Itself and all its roles, directly or not. One that has been dropped has none.
+    fn roles(&self, user: UserId) -> BTreeSet<UserId> {
+        let (mut all, mut waiting) = (BTreeSet::new(), vec![UserId::PUBLIC, user]);
+        while let Some(id) = waiting.pop().filter(|_| self.principals.contains_key(&user)) {
+            waiting.extend(
+                self.principals
+                    .get(&id)
+                    .filter(|_| all.insert(id))
+                    .into_iter()
+                    .flat_map(|principal| &principal.roles),
+            );
+        }
+        all
+    }
+
+    /// Its name, and then those of its roles.
+    pub fn caller(&self, user: UserId) -> Option<Vec<String>> {
+        let roles = self.roles(user).into_iter().filter(|role| *role != user);
+        [user].into_iter().chain(roles).map(|id| self.name(id).ok().map(String::from)).collect()
+    }
+
+    /// The user with this name, if there is one, and what a login is checked against. None needs no check.
+    pub fn login(&self, name: &str) -> (Option<UserId>, Option<Verifier>) {
+        match self.names.get(name).map(|id| (*id, &self.principals[id].verifier)) {
+            Some((UserId::ADMIN, _)) => (Some(UserId::ADMIN), self.admin_verifier.clone()),
+            Some((id, Some(verifier))) => (Some(id), Some(verifier.clone())),
+            _ => (None, Some(Verifier::decoy(name))),
+        }
+    }
+
+    /// Whether anybody has a password.
+    pub fn has_passwords(&self) -> bool {
+        self.admin_verifier.is_some()
+            || self.principals.values().any(|principal| principal.verifier.is_some())
+    }
+
+    pub fn last_id(&self) -> UserId {
+        self.last_id
+    }
+
+    pub fn has_policies(&self) -> bool {
+        !self.policies.is_empty()
+    }
+
+    fn policies_on(&self, id: RelationId) -> impl Iterator<Item = (&PolicyKey, &Policy)> {
+        self.policies
+            .range((id, false, String::new())..)
+            .take_while(move |((relation, ..), _)| *relation == id)
+    }
+
+    /// The row access policies that are granted to a user, if the relation has any at all, and the masks that bind the user.
+    fn binding(&self, user: UserId, id: RelationId) -> (Option<Vec<&Policy>>, Vec<&Policy>) {
+        let (roles, mut rows, mut masks) = (self.roles(user), None::<Vec<_>>, Vec::new());
+        for ((_, is_mask, _), policy) in self.policies_on(id).filter(|_| !user.is_admin()) {
+            let is_named = !policy.principals.is_disjoint(&roles);
+            match is_mask {
+                true => masks.extend((!is_named).then_some(policy)),
+                false => rows.get_or_insert_default().extend(is_named.then_some(policy)),
+            }
+        }
+        let shows_all = |policy: &&Policy| policy.parsed().is_ok_and(|policy| policy.shows_all());
+        (rows.filter(|rows| !rows.iter().any(shows_all)), masks)
+    }
+
+    /// Whether a policy on the relation itself hides something from the user.
+    pub fn binds(&self, user: UserId, id: RelationId) -> bool {
+        self.policies_on(id).next().is_some()
+            && matches!(self.binding(user, id), (rows, masks) if rows.is_some() || !masks.is_empty())
+    }
+}
+
+impl Policy {
+    fn parsed(&self) -> Result<viewmill_sql::CreatePolicy> {
+        match viewmill_sql::Script::new(&self.sql)
+            .next()
+            .transpose()?
+            .map(|parsed| parsed.statement)
+        {
+            Some(viewmill_sql::Statement::Access(viewmill_sql::AccessStatement::CreatePolicy(
+                policy,
+            ))) => Ok(policy),
+            _ => Err(Code::Damaged.error("a policy's statement defines no policy")),
+        }
+    }
+}
