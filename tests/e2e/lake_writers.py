@@ -212,6 +212,14 @@ class Parquet(Files):
 class Orc(Files):
     FORMAT = "ORC"
 
+    def orders(self, ids: Iterable[int]) -> pa.Table:
+        """Times before 1970 are whole seconds, as Viewmill refuses their fractions in this format."""
+
+        def readable(value: Any) -> Any:
+            return value.replace(microsecond=0) if isinstance(value, datetime) and value.year < 1970 else value
+
+        return pa.Table.from_pylist([{k: readable(v) for k, v in order(n).items()} for n in ids], self.schema)
+
     def save(self, rows: pa.Table, path: Path) -> None:
         pa.orc.write_table(rows, path, compression="zlib")
 

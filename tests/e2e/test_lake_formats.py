@@ -100,7 +100,8 @@ def test_types_filters_and_file_names(kind, local, lake, tmp_path):
         "amount < -1000000000000000000.0030",
         "weight >= 5",
         "due < DATE '1970-01-01'",
-        "placed = TIMESTAMP '1968-05-06 07:08:09.123456'",
+        "placed = TIMESTAMP '1970-07-09 07:08:09.123458'",
+        "placed < TIMESTAMP '1968-05-06 07:08:10'",
         "seen > TIMESTAMPTZ '2000-01-01 00:00:00+02'",
         "best.price < 0",
         "best IS NULL",
@@ -125,7 +126,7 @@ def test_the_other_types_of_parquet_and_orc(local, lake):
         "raw": [b"\0\xff", b""],
         "cents": pa.array([Decimal("-0.01"), None], pa.decimal128(4, 2)),
         "widest": pa.array([Decimal("9" * 38), None], pa.decimal128(38, 0)),
-        "nanos": pa.array([moment, datetime(2200, 1, 1)], pa.timestamp("ns")),
+        "nanos": pa.array([moment.replace(microsecond=0), datetime(2200, 1, 1, microsecond=5)], pa.timestamp("ns")),
         "grid": [[[1], None, []], None],
         "labels": pa.array([[("a", 1), ("b", None)], []], pa.map_(pa.string(), pa.int64())),
     }
@@ -155,6 +156,15 @@ def test_nanoseconds_are_cut_off(local):
     for format in "PARQUET", "ORC":
         found = run(local.table("t", format, format) + "SELECT CAST(seen AS TEXT) AS seen FROM t")
         assert found == [{"seen": "2023-11-14 22:13:20.123456"}]
+
+
+def test_a_fraction_of_a_second_before_1970_is_refused_in_orc(local, lake):
+    server = lake(local.table("t", "ORC", "*", columns="placed TIMESTAMP"))
+    for fraction in 123456, 123000, 500000, 1:
+        placed = datetime(1968, 5, 6, 7, 8, 9, fraction)
+        pa.orc.write_table(pa.table({"placed": [placed]}), local.uri("a"))
+        with refused("0A000", local.uri("a"), "ORC timestamp"):
+            server.sql("SELECT * FROM t")
 
 
 def test_each_compression(local):
