@@ -1,0 +1,1 @@
+CREATE VIEW changes AS SELECT k, v FROM read_parquet($changes);

@@ -1,0 +1,1 @@
+CREATE VIEW dim AS SELECT k, region FROM read_parquet($dim);

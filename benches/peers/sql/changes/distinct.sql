@@ -1,0 +1,1 @@
+SELECT k, COUNT(DISTINCT v % 1000) AS n FROM changes GROUP BY k
