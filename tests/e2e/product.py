@@ -6,6 +6,7 @@ import json
 import os
 import select
 import signal
+import ssl
 import subprocess
 import tempfile
 import time
@@ -73,6 +74,19 @@ def eventually(probe: Callable[[], Any], expected: Any = ..., timeout: float = P
         time.sleep(0.03)
 
 
+def basic(user: str, password: str) -> dict[str, str]:
+    return {"Authorization": "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()}
+
+
+def tls_flags(folder: Path) -> tuple[str, ...]:
+    """Makes a key and a certificate for 127.0.0.1 that signs itself."""
+    certificate, key = str(folder / "certificate.pem"), str(folder / "key.pem")
+    line = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "2"]
+    line += ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    subprocess.run(line, capture_output=True, check=True)
+    return "--tls-cert", certificate, "--tls-key", key
+
+
 @dataclass
 class Reply:
     status: int
@@ -100,6 +114,8 @@ class Server:
     ) -> None:
         self.folder = folder
         self.password = (env or {}).get("VIEWMILL_ADMIN_PASSWORD")
+        self.certificate = flags[flags.index("--tls-cert") + 1] if "--tls-cert" in flags else None
+        self.pg_tls = {"sslmode": "verify-full", "sslrootcert": self.certificate} if self.certificate else {}
         self._connections: list[psycopg.Connection[Any]] = []
         own = Path(tempfile.mkdtemp(prefix=".server-", dir=folder))
         self._log = own / "stderr"
@@ -143,7 +159,7 @@ class Server:
 
     def _open(self, **options: Any) -> psycopg.Connection[Any]:
         usual = {"user": "admin", "password": self.password, "dbname": "viewmill", "autocommit": True}
-        return psycopg.connect(host=self.host, port=self.pg_port, **usual | options)
+        return psycopg.connect(host=self.host, port=self.pg_port, **usual | self.pg_tls | options)
 
     def connect(self, **options: Any) -> psycopg.Connection[Any]:
         """A psycopg connection, in autocommit unless told otherwise, that closes with the server."""
@@ -159,6 +175,9 @@ class Server:
             return cursor.fetchall() if cursor.description else []
 
     def http_connection(self) -> http.client.HTTPConnection:
+        if self.certificate:
+            trust = ssl.create_default_context(cafile=self.certificate)
+            return http.client.HTTPSConnection(self.host, self.http_port, timeout=PATIENCE_SECONDS, context=trust)
         return http.client.HTTPConnection(self.host, self.http_port, timeout=PATIENCE_SECONDS)
 
     def request(
@@ -167,7 +186,7 @@ class Server:
         """A response that is not yet read. It carries the password unless `headers` has its own."""
         sent = {"Connection": "close"}
         if self.password:
-            sent["Authorization"] = "Basic " + base64.b64encode(f"admin:{self.password}".encode()).decode()
+            sent |= basic("admin", self.password)
         connection = self.http_connection()
         connection.request(method, path, body.encode() if isinstance(body, str) else body, sent | dict(headers or {}))
         return connection.getresponse()
