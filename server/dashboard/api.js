@@ -7,7 +7,7 @@
  * @typedef {{name: string, type: string, label?: string, comment?: string, format?: import("./format.js").Formatter}} Column
  * @typedef {{column: number, descending: boolean, nulls_first?: boolean}} SortKey
  * @typedef {{columns: Column[], rows: Row[], count?: number, warnings?: string[], isCut?: boolean}} Answer
- * @typedef {{epoch: number, epoch_p99_seconds: number, memory_bytes: number, memory_limit_bytes: number | null, objects: Relation[]}} Status
+ * @typedef {{user: string, epoch: number, epoch_p99_seconds: number, memory_bytes: number, memory_limit_bytes: number | null, objects: Relation[]}} Status
  *
  * @typedef {object} Relation A table, view or sink.
  * @property {number} id
@@ -16,7 +16,7 @@
  * @property {"table" | "view" | "materialized view" | "sink"} kind
  * @property {boolean} [is_metric]
  * @property {string | null} connector
- * @property {string} sql
+ * @property {string} sql Empty, as the counts are 0, if it is kept from this user.
  * @property {Column[]} columns
  * @property {number[]} key
  * @property {SortKey[]} order
@@ -58,6 +58,12 @@ export class Refusal extends Error {
     this.column = column;
   }
 }
+
+/** Whether the user lacks a privilege, or has had a change of access. @param {unknown} error */
+export const isDenial = (error) => error instanceof Refusal && error.code === "42501";
+
+/** @param {string} name */
+export const quoted = (name) => `"${name.replaceAll('"', '""')}"`;
 
 /** One epoch has more changes than the page will hold. */
 export class Flood extends Error {}

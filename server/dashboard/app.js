@@ -3,7 +3,7 @@
 
 import { HOME, Refusal, status } from "./api.js";
 import { Chart } from "./chart.js";
-import { Console } from "./console.js";
+import { Console, mayHoldSecret } from "./console.js";
 import { byId, bytes, counted, duration, element, say } from "./dom.js";
 import { CHOICES, Explorer } from "./explorer.js";
 import { Graph } from "./graph.js";
@@ -126,6 +126,7 @@ function navigate() {
   route = new URLSearchParams(location.hash.slice(1));
   const sql = route.get("sql");
   if (sql !== null && sql !== sqlConsole.editor.value) sqlConsole.fill(sql, "From a link, and not run. Read it before you run it.");
+  if (route.getAll("sql").some(mayHoldSecret)) amend({ sql: null });
   if (SETTINGS.some((name) => JSON.stringify(route.getAll(name)) !== JSON.stringify(before.getAll(name)))) closePane();
   show();
 }
@@ -138,7 +139,7 @@ function closePane() {
 function show() {
   if (!latest) return;
   const [{ objects }, relation] = [latest, selected()];
-  const isEmpty = objects.length === 0 && !route.has("view");
+  const isEmpty = objects.length === 0 && !route.has("view") && latest.user === "admin";
   byId("welcome").hidden = !isEmpty;
   byId("relation").hidden = isEmpty;
   byId("dataflow").hidden = objects.length === 0;
@@ -158,7 +159,7 @@ function show() {
   say(byId("name"), name);
   byId("tabs").hidden = !relation;
   const open = relation?.kind === "sink" ? "definition" : (TABS.find((tab) => tab === route.get("tab")) ?? "table");
-  say(byId("definition"), relation?.sql ?? "");
+  say(byId("definition"), relation ? relation.sql || "Only admin can read the definition." : "");
   for (const tab of TABS) {
     const button = byId(`tab-${tab}`);
     button.hidden = relation?.kind === "sink" && tab !== open;
@@ -172,24 +173,31 @@ function show() {
   showFreshness();
 }
 
+/** Why there is no relation to show. */
+function absence() {
+  if (latest?.user === "admin") return "There is no table, view or sink with this name. It will appear here if it is created.";
+  return `${route.has("view") ? "No table or view with this name is" : "Nothing has been"} granted to you. It will appear here once it is.`;
+}
+
 /** Says whether the rows on the page are the current ones, and if not, why. */
 function showFreshness() {
   const relation = selected();
-  const trouble = relation ? (relation.error ?? pane?.failure ?? "") : "There is no table, view or sink with this name. It will appear here if it is created.";
+  const trouble = relation ? (relation.error ?? pane?.failure ?? "") : absence();
   const isStale = isOffline || trouble !== "";
   const isLive = !isStale && Boolean(pane?.feed || relation?.kind === "sink");
   const pill = byId("freshness");
   const behind = { waiting: "Awaits refresh", inactive: "Inactive" }[relation?.kind === "materialized view" ? relation.status : ""];
   say(pill, isStale ? "Not live" : !isLive ? "Loading" : behind ?? (pane?.feed === "poll" ? "Polling" : "Live"));
   pill.className = `pill ${isStale ? "bad" : isLive && !behind ? "good" : ""}`;
-  pill.title = pane?.feed === "poll" ? "This is too large to follow, or has no stream of changes, so its first rows are read again every few seconds or sooner." : "";
+  pill.title = pane?.feed === "poll" ? "This is too large to follow, or has no stream of changes that you may read, so its first rows are read again every few seconds or sooner." : "";
   say(byId("trouble"), isOffline ? "" : trouble);
   byId("relation").classList.toggle("stale", isStale);
 }
 
 /** @param {Status} status */
-function showFigures({ epoch, epoch_p99_seconds: p99, memory_bytes: memory, memory_limit_bytes: limit }) {
-  const figures = { Epoch: epoch.toLocaleString("en"), "p99 latency": duration(p99 * 1000), Memory: bytes(memory) + (limit ? ` of ${bytes(limit)}` : "") };
+function showFigures({ user, epoch, epoch_p99_seconds: p99, memory_bytes: memory, memory_limit_bytes: limit }) {
+  const load = { "p99 latency": duration(p99 * 1000), Memory: bytes(memory) + (limit ? ` of ${bytes(limit)}` : "") };
+  const figures = { User: user, Epoch: epoch.toLocaleString("en"), ...(memory ? load : {}) };
   byId("figures").replaceChildren(...Object.entries(figures).map(([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value))));
 }
 
@@ -219,17 +227,23 @@ async function poll() {
   show();
 }
 
-/** @param {string | null} sql Only the console's own link has its SQL, which may hold a secret. */
+/** @param {string} text */
+function toast(text) {
+  byId("toast").textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => byId("toast").replaceChildren(), TOAST_MS);
+}
+
+/** @param {string | null} sql Only the console's own link has its SQL. */
 async function share(sql) {
+  if (sql !== null && mayHoldSecret(sql)) return toast("No link was made, as this SQL may hold a password or a key");
   amend({ sql });
   try {
     await navigator.clipboard.writeText(`${HOME}#${route}`);
-    byId("toast").textContent = "Link copied";
+    toast("Link copied");
   } catch {
-    byId("toast").textContent = "Copy the link from the address bar";
+    toast("Copy the link from the address bar");
   }
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => byId("toast").replaceChildren(), TOAST_MS);
 }
 
 /** @param {string} tab */

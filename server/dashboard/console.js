@@ -8,6 +8,11 @@ import { Table } from "./table.js";
 
 /** How much of a long line is quoted on each side of an error. */
 const CONTEXT_CHARS = 80;
+/** The names of options whose values are secret, and an address with a password in it. */
+const SECRET_OPTION = /passphrase|secret|token|jaas|key\.pem|oauthbearer|(access|account|master|sas|customer)_key|:\/\/[^\s/]*@/i;
+
+/** It errs towards yes. @param {string} sql */
+export const mayHoldSecret = (sql) => /password/i.test(sql) || (/\b(create|alter)\b/i.test(sql) && SECRET_OPTION.test(sql));
 
 /**
  * Where the word at a line and column is in `sql`. The server counts both from 1, in code points.

@@ -2,7 +2,7 @@
 // is run again when the epoch moves. A link holds the choice and no SQL: its names must be the
 // view's, its operators are looked up, and its values become literals.
 
-import { isNumeric, isTime, query, Refusal } from "./api.js";
+import { isNumeric, isTime, query, quoted, Refusal } from "./api.js";
 import { Chart } from "./chart.js";
 import { byId, element, say } from "./dom.js";
 import { formatter } from "./format.js";
@@ -35,9 +35,6 @@ const OPERATORS = new Map([
 ]);
 /** The parts of a link that hold the choice. Each may be repeated. */
 export const CHOICES = ["measure", "field", "grain", "filter", "parameter"];
-
-/** @param {string} name */
-const quoted = (name) => `"${name.replaceAll('"', '""')}"`;
 
 /** @param {string} value @param {Part} part */
 const literal = (value, part) => (isNumeric(part) && /^-?\d+(\.\d+)?$/.test(value) ? value : `'${value.replaceAll("'", "''")}'`);
@@ -431,7 +428,8 @@ export class Explorer {
     const scans = [...new Set(plan.rows.flatMap(([line]) => /^scan: (.*)$/s.exec(String(line))?.[1] ?? []))];
     const stored = scans.filter((name) => name.startsWith(`${this.relation.name}$`)).map((name) => name.slice(this.relation.name.length + 1));
     const isStored = stored.length > 0 && stored.length === scans.length;
-    say(byId("answered"), isStored ? `Answered by the materialization ${stored.join(", ")}` : `Computed from ${scans.join(", ") || "no table"}`);
+    const origin = isStored ? `Answered by the materialization ${stored.join(", ")}` : `Computed from ${scans.join(", ") || "no table"}`;
+    say(byId("answered"), scans.includes("(hidden)") ? "" : origin);
     byId("answered").classList.toggle("stored", isStored);
     return warnings;
   }

@@ -18,9 +18,14 @@ function caption({ kind, connector, is_metric: isMetric }) {
   return connector ? `${connector} ${kind === "table" ? "source" : kind}` : kind;
 }
 
+/** Whether its counts are kept from this user, and so read 0. @param {Relation} relation */
+const isUncounted = ({ sql, changes, state_rows: rows }) => sql === "" && changes === 0 && rows === 0;
+
 /** @param {Relation} relation */
-function state({ kind, is_metric: isMetric, status, state_rows: rows, state_bytes: size, lag_records: lag, changes }) {
+function state(relation) {
+  const { kind, is_metric: isMetric, status, state_rows: rows, state_bytes: size, lag_records: lag, changes } = relation;
   if (kind === "view") return isMetric ? "measures by any field" : "computed when read";
+  if (isUncounted(relation)) return status;
   if (kind === "sink") return `${status} · ${compact(changes)} sent`;
   const held = `${compact(rows)} ${rows === 1 ? "row" : "rows"} · ${bytes(size)}`;
   return kind === "table" ? `${held}${lag === null ? "" : ` · lag ${compact(lag)}`}` : `${status === "waiting" || status === "inactive" ? `${status} · ` : ""}state ${held}`;
@@ -67,7 +72,7 @@ export class Graph {
       const node = /** @type {HTMLElement} */ (this.#nodes.get(relation.id));
       const rate = this.#rate(relation.id);
       const fault = relation.error === null ? "" : `${relation.status}: ${cause(relation)}`;
-      const texts = [caption(relation), relation.name, relation.kind === "view" || rate === null ? "" : `${compact(rate < 10 ? Number(rate.toFixed(1)) : Math.round(rate))}/s`, state(relation), fault];
+      const texts = [caption(relation), relation.name, relation.kind === "view" || isUncounted(relation) || rate === null ? "" : `${compact(rate < 10 ? Number(rate.toFixed(1)) : Math.round(rate))}/s`, state(relation), fault];
       texts.forEach((text, index) => say(/** @type {HTMLElement} */ (node.children[index]), text));
       node.title = `${relation.name}\n${fault}`.trim();
       node.ariaCurrent = String(relation === selected);

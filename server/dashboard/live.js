@@ -1,7 +1,8 @@
 // Keeps the page's copy of one relation current. A small one is held whole and changed by the
-// server's events. Of a large one, or a view that is not materialized, the first rows are polled.
+// server's events. Of a large one, a view that is not materialized, or one whose events this user
+// may not have, the first rows are polled.
 
-import { changes, Exact, Flood, query, Refusal, spelling } from "./api.js";
+import { changes, Exact, Flood, isDenial, query, quoted, Refusal, spelling } from "./api.js";
 
 /**
  * @import { Relation, Row, SortKey } from "./api.js"
@@ -56,7 +57,7 @@ export class Follower {
         }
       } catch (error) {
         if (signal.aborted) return;
-        if (error instanceof Flood) {
+        if (error instanceof Flood || (mayStream && isDenial(error))) {
           mayStream = false;
           continue;
         }
@@ -75,16 +76,18 @@ export class Follower {
   async #poll() {
     const { sort } = this;
     const order = sort ? ` ORDER BY ${sort.column + 1}${sort.descending ? " DESC" : ""}` : "";
-    const { rows, isCut } = await query(`SELECT * FROM ${this.#relation.path}${order} LIMIT ${POLLED_ROWS + 1}`, this.#stopped.signal);
+    // A grant on some of the columns does not cover `*`.
+    const names = this.#relation.columns.map(({ name }) => quoted(name)).join(", ");
+    const { rows, isCut } = await query(`SELECT ${names} FROM ${this.#relation.path}${order} LIMIT ${POLLED_ROWS + 1}`, this.#stopped.signal);
     this.#stopped.signal.throwIfAborted();
     this.#listener.rows({ rows: rows.slice(0, POLLED_ROWS), isWhole: !isCut && rows.length <= POLLED_ROWS, isPolled: true });
   }
 
-  /** Returns when the relation has grown too large. */
+  /** Returns when the relation has grown too large, or the user's access has changed. */
   async #stream() {
     /** @type {Map<string, {row: Row, count: number}>} */
     const held = new Map();
-    let [total, timer, due] = [0, 0, 0];
+    let [total, timer, due, hasBegun] = [0, 0, 0, false];
     const publish = () => {
       if (this.#stopped.signal.aborted) return;
       const started = performance.now();
@@ -96,6 +99,7 @@ export class Follower {
     };
     try {
       for await (const epoch of changes(this.#relation, this.#stopped.signal)) {
+        hasBegun = true;
         for (const { row, diff } of epoch) {
           const identity = spelling(row);
           const count = (held.get(identity)?.count ?? 0) + diff;
@@ -109,6 +113,8 @@ export class Follower {
         timer ||= setTimeout(publish, due - performance.now());
       }
       throw new Error("the server ended the stream");
+    } catch (error) {
+      if (!hasBegun || !isDenial(error)) throw error;
     } finally {
       clearTimeout(timer);
     }
