@@ -11,12 +11,13 @@ from pathlib import Path
 from statistics import median
 
 from command import check
-from peers import workloads
+from peers import chart, nexmark, tables, tpch, workloads
 from peers.case import Case, Setting, note
 from peers.process import Sample
 from peers.results import Results, Timing
 
 HERE = Path(__file__).parent
+CASES = [*workloads.cases(), *nexmark.cases(), *tpch.cases()]
 # Under this, the start of Viewmill's process is more than a few hundredths of a run.
 SHORT_SECONDS = 0.5
 
@@ -26,16 +27,22 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("binary", type=Path, help="the viewmill binary, built with --release; benches/run gives it")
     add("words", nargs="*", help="each selects the cases that have all its parts, as base-top10 or q17 does")
-    add("--runs", type=int, default=3, help="timed runs of each side (default: 3)")
+    add("--runs", type=int, default=3, help="timed runs of each side; 0 only checks the results (default: 3)")
     add("--only", choices=["viewmill"], help="skip the peers; results are still checked against DuckDB")
     add("--scale", type=float, default=1, help="multiplies the size of every input")
     add("--target", type=Path, default=os.environ.get("CARGO_TARGET_DIR", HERE.parent.parent / "target"))
     add("--cache", type=Path, help="the folder for generated inputs (default: TARGET/peers/cache)")
     add("--list", action="store_true", help="print the names of the cases, and run nothing")
     add("--script", metavar="CASE", help="make a case's input, and print the command line of Viewmill's side")
+    add(
+        "--report",
+        action="store_true",
+        help="run nothing, but print the tables and draw the chart, as a whole run does",
+    )
+    add("--chart", type=Path, default=HERE.parent.parent / "docs/peers.svg", help="(default: docs/peers.svg)")
     arguments = parser.parse_intermixed_args()
-    if arguments.runs < 1 or arguments.scale <= 0:
-        parser.error("--runs and --scale must be above zero")
+    if arguments.runs < 0 or arguments.scale <= 0:
+        parser.error("--runs must be 0 or more, and --scale above 0")
     check(os.access(arguments.binary, os.X_OK), f"{arguments.binary} is not a program")
     return arguments
 
@@ -55,6 +62,8 @@ def version_of(side: str, setting: Setting) -> str | None:
             return subprocess.check_output([setting.viewmill, "--version"], text=True).split()[-1]
         case "duckdb":
             return version("duckdb")
+        case "flink":
+            return (HERE / "flink-requirements.txt").read_text().strip().partition("==")[2]
         case "dbsp":
             packages = tomllib.loads((HERE / "dbsp/Cargo.lock").read_text())["package"]
             return next(str(package["version"]) for package in packages if package["name"] == "dbsp")
@@ -77,6 +86,9 @@ def run(case: Case, setting: Setting, runs: int, began: str) -> dict[str, Timing
     # This also brings the input into the page cache.
     for side in sides.values():
         side.verify()
+    if not runs:
+        note(f"{case.name:22} has DuckDB's result")
+        return {}
     samples: dict[str, list[Sample]] = {name: [] for name in sides}
     for _ in range(runs):
         for name, side in sides.items():
@@ -88,11 +100,41 @@ def run(case: Case, setting: Setting, runs: int, began: str) -> dict[str, Timing
     return timings
 
 
+def run_all(cases: list[Case], setting: Setting, runs: int, stored: Path) -> list[str]:
+    """Returns the cases that failed. They lose their earlier samples, and the others go on."""
+    began, failed = datetime.now(UTC).isoformat(), []
+    with setting.stack:
+        for case in cases:
+            try:
+                timings = run(case, setting, runs, began)
+            except SystemExit as fault:
+                note(str(fault))
+                failed.append(case.name)
+                timings = {}
+            results = Results.read(stored)
+            if case.name in failed:
+                results.cases.pop(case.name, None)
+            elif timings:
+                results.cases.setdefault(case.name, {}).update(timings)
+            results.versions |= {side: found for side in timings if (found := version_of(side, setting))}
+            results.write(stored)
+    return failed
+
+
+def report(stored: Results, picture: Path) -> None:
+    results = Results(
+        stored.versions, {case.name: stored.cases[case.name] for case in CASES if case.name in stored.cases}
+    )
+    check(bool(results.cases), "there are no results yet: run some cases first")
+    print(tables.markdown(results))
+    picture.write_text(chart.svg(results))
+
+
 def main() -> None:
     arguments = parse()
     for name in [name for name in os.environ if name.startswith("VIEWMILL_")]:
         del os.environ[name]
-    cases = select([*workloads.cases()], [arguments.script] if arguments.script else arguments.words)
+    cases = select(CASES, [arguments.script] if arguments.script else arguments.words)
     if arguments.list:
         print(*(case.name for case in cases), sep="\n")
         return
@@ -108,14 +150,10 @@ def main() -> None:
         print(shlex.join(cases[0].sides(setting)["viewmill"].line or []))
         return
 
-    began = datetime.now(UTC).isoformat()
-    with setting.stack:
-        for case in cases:
-            timings = run(case, setting, arguments.runs, began)
-            results = Results.read(stored)
-            results.cases.setdefault(case.name, {}).update(timings)
-            results.versions |= {side: found for side in timings if (found := version_of(side, setting))}
-            results.write(stored)
+    failed = [] if arguments.report else run_all(cases, setting, arguments.runs, stored)
+    check(not failed, f"these cases failed: {', '.join(failed)}")
+    if arguments.report or (has_peers and arguments.runs and not arguments.words):
+        report(Results.read(stored), arguments.chart)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """What a benchmark is made of: cases, each with sides that take turns on the same input."""
 
+import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,9 +45,17 @@ def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def sql(name: str, **values: object) -> str:
-    """The text of a file under sql/, with each `$name` filled in."""
-    return Template((Path(__file__).parent / "sql" / f"{name}.sql").read_text()).substitute(values).strip()
+def sql(file: str, /, dialect: str = "", **values: object) -> str:
+    """The text of sql/FILE.DIALECT.sql, or else of sql/FILE.sql, with each `$name` filled in."""
+    folder = Path(__file__).parent / "sql"
+    path = own if (own := folder / f"{file}.{dialect}.sql").exists() else folder / f"{file}.sql"
+    return Template(path.read_text()).substitute(values).strip()
+
+
+def tables_in(query: str, names: Iterable[str]) -> list[str]:
+    """Those that the query reads, so that no engine spends time on the others."""
+    clauses = re.findall(r"\b(?:FROM|JOIN)\b(.*?)(?=\b(?:SELECT|JOIN|ON|WHERE|GROUP|AS)\b|$)", query, re.MULTILINE)
+    return [name for name in names if name in re.findall(r"\w+", " ".join(clauses))]
 
 
 def quoted(path: Path) -> str:

@@ -43,8 +43,7 @@ class Workload:
         return replace(sized, epoch_rows=min(self.epoch_rows, max(count // 4, 1)))
 
     def query(self, dialect: str = "") -> str:
-        """Only the top 10 is spelled otherwise for the peers."""
-        return sql(f"changes/{self.view}{dialect if self.view == 'top10' else ''}")
+        return sql(f"changes/{self.view}", dialect)
 
 
 Sides = Callable[[str, Workload, Setting], dict[str, Side]]
@@ -63,7 +62,7 @@ def duckdb_tables(setting: Setting, workload: Workload) -> str:
 def viewmill(setting: Setting, name: str, workload: Workload, workers: int = 1) -> Side:
     cache, changes, keys = setting.cache, workload.changes, workload.keys
     values = {"key_type": "BIGINT" if keys == "int" else "TEXT", "envelope": workload.envelope}
-    values |= {"query": workload.query(), "changes": parquet(cache, changes, keys).name}
+    values |= {"result": sql("result", query=workload.query()), "changes": parquet(cache, changes, keys).name}
     if workload.view == "join":
         values |= {"dim": dimension(cache, changes.groups, keys).name}
         values |= {"nothing": parquet(cache, Changes(0, 1), keys).name}
@@ -71,7 +70,7 @@ def viewmill(setting: Setting, name: str, workload: Workload, workers: int = 1) 
 
     def judge(who: str, result: Path) -> None:
         if changes.count:
-            oracle.compare(who, result, duckdb_tables(setting, workload), workload.query(".duckdb"))
+            oracle.compare(who, result, duckdb_tables(setting, workload), workload.query("duckdb"))
 
     return sides.viewmill(setting, name, script, changes.count, judge, workers, workload.epoch_rows)
 
@@ -87,7 +86,7 @@ def dbsp(setting: Setting, name: str, workload: Workload) -> Side:
             result = Path(folder, "result.csv")
             measure_peer([*line, "--result", result])
             tables = duckdb_tables(setting, workload)
-            oracle.compare(f"{name}: dbsp", result, tables, workload.query(".dbsp"), has_header=False)
+            oracle.compare(f"{name}: dbsp", result, tables, workload.query("dbsp"), has_header=False)
 
     return Side(workload.changes.count, partial(measure_peer, line), verify)
 
@@ -99,7 +98,7 @@ def beside_dbsp(name: str, workload: Workload, setting: Setting) -> dict[str, Si
 
 def beside_duckdb(name: str, workload: Workload, setting: Setting) -> dict[str, Side]:
     ours = {"viewmill": viewmill(setting, name, workload)}
-    once = sides.duckdb(duckdb_tables(setting, workload), workload.query(".duckdb"), workload.changes.count)
+    once = sides.duckdb(duckdb_tables(setting, workload), workload.query("duckdb"), workload.changes.count)
     return ours | {"duckdb": once} if setting.has_peers else ours
 
 

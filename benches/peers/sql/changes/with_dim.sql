@@ -4,10 +4,7 @@ WITH (connector = 'file', path = '$dim', envelope = 'diff', retain = false);
 CREATE TABLE changes (k $key_type, v BIGINT)
 WITH (connector = 'file', path = '$nothing', envelope = '$envelope', retain = false);
 
-CREATE MATERIALIZED VIEW result AS
-$query;
-
-CREATE SINK discarded FROM result WITH (connector = 'null');
+$result
 
 -- A query waits for the sources, so dim is loaded before the first change.
 SELECT 1 AS loaded WHERE false;

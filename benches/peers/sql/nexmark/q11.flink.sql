@@ -1,0 +1,4 @@
+SELECT bidder, COUNT(*) AS bids,
+       SESSION_START(ts, INTERVAL '10' SECOND) AS window_start, SESSION_END(ts, INTERVAL '10' SECOND) AS window_end
+FROM bid
+GROUP BY bidder, SESSION(ts, INTERVAL '10' SECOND)

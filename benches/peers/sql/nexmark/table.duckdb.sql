@@ -1,0 +1,2 @@
+CREATE TABLE $name ($columns);
+COPY $name FROM $path (HEADER false);

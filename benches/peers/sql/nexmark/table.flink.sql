@@ -1,0 +1,2 @@
+CREATE TABLE $name ($columns$watermark)
+WITH ('connector' = 'filesystem', 'path' = $path, 'format' = 'csv');

@@ -1,0 +1,4 @@
+CREATE MATERIALIZED VIEW result AS
+$query;
+
+CREATE SINK discarded FROM result WITH (connector = 'null');

@@ -1,0 +1,1 @@
+CREATE VIEW $name AS SELECT * FROM read_parquet($path);

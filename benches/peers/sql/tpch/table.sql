@@ -1,0 +1,1 @@
+CREATE TABLE $name WITH (connector = 'file', path = '$path', envelope = '$envelope', retain = false);

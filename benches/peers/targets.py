@@ -1,0 +1,66 @@
+"""Each case's ratio, of the medians of wall time, and what it should be."""
+
+from dataclasses import dataclass
+from statistics import geometric_mean, median
+
+from peers.results import Timing
+
+Sides = dict[str, Timing]
+
+
+@dataclass(frozen=True)
+class Ratio:
+    value: float
+    at_least: float | None = None
+    at_most: float | None = None
+    # Otherwise a partial run has replaced one side.
+    is_of_one_run: bool = True
+
+    @property
+    def is_missed(self) -> bool:
+        return self.value < (self.at_least or 0) or self.value > (self.at_most or self.value)
+
+
+AT_LEAST = {"base-sum": 5, "base-minmax": 4, "base-top10": 4, "base-distinct": 1.5, "base-join": 1.5}
+AT_LEAST |= {"nexmark-q17": 10, "nexmark-q19": 10, "workers": 1.6}
+AT_MOST = {"once": 3, "growth": 1.5}
+NEXMARK_MEAN_AT_LEAST = 5
+MEMORY_AT_MOST = 0.5
+
+
+def seconds(timing: Timing) -> float:
+    return median(sample.wall for sample in timing.samples)
+
+
+def peak_bytes(timing: Timing) -> float | None:
+    peaks = [sample.peak_bytes for sample in timing.samples if sample.peak_bytes]
+    return median(peaks) if peaks else None
+
+
+def other_side(sides: Sides) -> Timing | None:
+    return next((timing for name, timing in sides.items() if name not in ("viewmill", "no changes")), None)
+
+
+def seconds_a_change(timing: Timing, sides: Sides) -> float:
+    return (seconds(timing) - (seconds(sides["no changes"]) if "no changes" in sides else 0)) / timing.changes
+
+
+def ratio(case: str, sides: Sides) -> Ratio | None:
+    """Of times where the target is a most, and otherwise of speeds."""
+    if not (other := other_side(sides)):
+        return None
+    family, view, *_ = case.split("-")
+    ours, theirs = (seconds_a_change(timing, sides) for timing in (sides["viewmill"], other))
+    is_of_one_run = other.run == sides["viewmill"].run
+    if family in AT_MOST:
+        return Ratio(ours / theirs, None, AT_MOST[family], is_of_one_run)
+    return Ratio(theirs / ours, AT_LEAST.get(f"{family}-{view}", AT_LEAST.get(family)), None, is_of_one_run)
+
+
+def nexmark_mean(cases: dict[str, Sides]) -> tuple[Ratio, int] | None:
+    """With the number of queries in it."""
+    ratios = [found for name, sides in cases.items() if name.startswith("nexmark") and (found := ratio(name, sides))]
+    if not ratios:
+        return None
+    mean, is_of_one_run = geometric_mean(each.value for each in ratios), all(each.is_of_one_run for each in ratios)
+    return Ratio(mean, NEXMARK_MEAN_AT_LEAST, None, is_of_one_run), len(ratios)
