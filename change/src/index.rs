@@ -9,7 +9,7 @@ use foldhash::fast::RandomState;
 
 use crate::Slot;
 
-const VACANT: Slot = Slot::MAX;
+pub(crate) const VACANT: Slot = Slot::MAX;
 /// A table or column below this size is in the cache anyway.
 pub(crate) const CACHED_BYTES: usize = 2 << 20;
 
@@ -85,17 +85,29 @@ impl Index {
         Some(self.buckets[self.probe(tag, same)].slot).filter(|&slot| slot != VACANT)
     }
 
+    /// Whether the next insertion will make it grow.
+    pub fn is_full(&self) -> bool {
+        (self.len + 1) * 2 > self.buckets.len()
+    }
+
     /// Adds a slot that is not here.
     pub fn insert(&mut self, tag: u64, slot: Slot) {
-        self.len += 1;
-        if self.len * 2 > self.buckets.len() {
+        if self.is_full() {
             let larger = vec![Bucket { tag: 0, slot: VACANT }; self.buckets.len() * 2];
             let old = std::mem::replace(&mut self.buckets, larger);
             old.into_iter()
                 .filter(|bucket| bucket.slot != VACANT)
                 .for_each(|bucket| self.put(bucket));
         }
+        self.len += 1;
         self.put(Bucket { tag, slot });
+    }
+
+    pub fn into_entries(self) -> impl Iterator<Item = (u64, Slot)> {
+        self.buckets
+            .into_iter()
+            .map(|bucket| (bucket.tag, bucket.slot))
+            .filter(|(_, slot)| *slot != VACANT)
     }
 
     fn put(&mut self, bucket: Bucket) {

@@ -12,6 +12,7 @@ use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
 
 use crate::index::Index;
+use crate::word_index::WordIndex;
 use crate::{Code, Result, types, warm};
 
 /// A key's number in a [`KeyTable`].
@@ -19,8 +20,6 @@ pub type Slot = u32;
 
 /// A set of keys, each with its slot.
 pub struct KeyTable {
-    /// A word is its own tag, and bytes have their hash.
-    index: Index,
     keys: Keys,
     free: Vec<Slot>,
 }
@@ -31,10 +30,12 @@ enum Keys {
         data_type: Option<DataType>,
         words: Vec<u64>,
         null: Option<Slot>,
+        index: Box<WordIndex>,
     },
     Bytes {
         converter: RowConverter,
         arena: Arena,
+        index: Index,
     },
 }
 
@@ -123,19 +124,26 @@ fn encode(converter: &RowConverter, columns: &[ArrayRef]) -> Rows {
 impl KeyTable {
     pub fn new(types: &[DataType]) -> Result<Self> {
         let keys = match types {
-            [] | [_] if types.iter().all(is_word) => {
-                Keys::Words { data_type: types.first().cloned(), words: Vec::new(), null: None }
-            }
-            _ => Keys::Bytes { converter: converter(types)?, arena: Arena::default() },
+            [] | [_] if types.iter().all(is_word) => Keys::Words {
+                data_type: types.first().cloned(),
+                words: Vec::new(),
+                null: None,
+                index: Box::new(WordIndex::new()),
+            },
+            _ => Keys::Bytes {
+                converter: converter(types)?,
+                arena: Arena::default(),
+                index: Index::new(),
+            },
         };
-        Ok(Self { index: Index::new(), keys, free: Vec::new() })
+        Ok(Self { keys, free: Vec::new() })
     }
 
     /// The slot of each of `rows` keys. Unknown keys are added.
     pub fn insert(&mut self, columns: &[ArrayRef], rows: usize) -> Vec<Slot> {
-        let Self { index, keys, free } = self;
+        let Self { keys, free } = self;
         match keys {
-            Keys::Words { words: stored, null, .. } => {
+            Keys::Words { words: stored, null, index, .. } => {
                 let Some(column) = columns.first() else {
                     let mut only = || *null.get_or_insert_with(|| claim(free, stored, 0));
                     return if rows == 0 { Vec::new() } else { vec![only(); rows] };
@@ -147,7 +155,7 @@ impl KeyTable {
                     if nulls.is_some_and(|nulls| nulls.is_null(row)) {
                         return *null.get_or_insert_with(|| claim(free, stored, 0));
                     }
-                    index.find(tag, |_| true).unwrap_or_else(|| {
+                    index.find(tag).unwrap_or_else(|| {
                         let slot = claim(free, stored, tag);
                         index.insert(tag, slot);
                         slot
@@ -155,7 +163,7 @@ impl KeyTable {
                 };
                 tags.iter().enumerate().map(slot_of).collect()
             }
-            Keys::Bytes { converter, arena } => {
+            Keys::Bytes { converter, arena, index } => {
                 let encoded = encode(converter, columns);
                 let tags = arena.warmed_tags(&encoded, index);
                 let slot_of = |(key, tag): (arrow::row::Row, u64)| {
@@ -175,24 +183,24 @@ impl KeyTable {
     /// The slot of each of `rows` keys, if it has one.
     pub fn find(&self, columns: &[ArrayRef], rows: usize) -> Vec<Option<Slot>> {
         match &self.keys {
-            Keys::Words { null, .. } => {
+            Keys::Words { null, index, .. } => {
                 let Some(column) = columns.first() else {
                     return vec![*null; rows];
                 };
                 let tags = words(column);
-                self.index.warm(&tags);
+                index.warm(&tags);
                 let slot_of = |(row, &tag): (usize, &u64)| {
-                    if column.is_null(row) { *null } else { self.index.find(tag, |_| true) }
+                    if column.is_null(row) { *null } else { index.find(tag) }
                 };
                 tags.iter().enumerate().map(slot_of).collect()
             }
-            Keys::Bytes { converter, arena } => {
+            Keys::Bytes { converter, arena, index } => {
                 let encoded = encode(converter, columns);
-                let tags = arena.warmed_tags(&encoded, &self.index);
+                let tags = arena.warmed_tags(&encoded, index);
                 encoded
                     .iter()
                     .zip(tags)
-                    .map(|(key, tag)| self.index.find(tag, |slot| arena.get(slot) == key.data()))
+                    .map(|(key, tag)| index.find(tag, |slot| arena.get(slot) == key.data()))
                     .collect()
             }
         }
@@ -203,9 +211,9 @@ impl KeyTable {
         self.free.push(slot);
         match &mut self.keys {
             Keys::Words { null, .. } if *null == Some(slot) => *null = None,
-            Keys::Words { words, .. } => self.index.remove(words[slot as usize], slot),
-            Keys::Bytes { arena, .. } => {
-                self.index.remove(self.index.tag(arena.get(slot)), slot);
+            Keys::Words { words, index, .. } => index.remove(words[slot as usize], slot),
+            Keys::Bytes { arena, index, .. } => {
+                index.remove(index.tag(arena.get(slot)), slot);
                 arena.remove(slot);
             }
         }
@@ -215,7 +223,7 @@ impl KeyTable {
     pub fn keys(&self, slots: &[Slot]) -> Vec<ArrayRef> {
         match &self.keys {
             Keys::Words { data_type: None, .. } => Vec::new(),
-            Keys::Words { data_type: Some(data_type), words, null } => {
+            Keys::Words { data_type: Some(data_type), words, null, .. } => {
                 let values = slots.iter().map(|&slot| words[slot as usize]);
                 let values = match data_type.primitive_width() {
                     Some(8) => Buffer::from_vec(values.collect::<Vec<u64>>()),
@@ -227,7 +235,7 @@ impl KeyTable {
                 let data = data.add_buffer(values).nulls(nulls).build();
                 vec![make_array(data.expect("a word for each key"))]
             }
-            Keys::Bytes { converter, arena } => {
+            Keys::Bytes { converter, arena, .. } => {
                 arena.warm(slots.iter().copied());
                 let parser = converter.parser();
                 let rows = slots.iter().map(|&slot| parser.parse(arena.get(slot)));
@@ -261,10 +269,12 @@ impl KeyTable {
 
     pub fn bytes(&self) -> usize {
         let keys = match &self.keys {
-            Keys::Words { words, .. } => size_of_val(&words[..]),
-            Keys::Bytes { arena, .. } => arena.bytes.len() + size_of_val(&arena.spans[..]),
+            Keys::Words { words, index, .. } => size_of_val(&words[..]) + index.bytes(),
+            Keys::Bytes { arena, index, .. } => {
+                arena.bytes.len() + size_of_val(&arena.spans[..]) + index.bytes()
+            }
         };
-        keys + self.index.bytes() + size_of_val(&self.free[..])
+        keys + size_of_val(&self.free[..])
     }
 }
 

@@ -17,6 +17,7 @@ pub mod partition;
 mod row_set;
 pub mod text;
 pub mod types;
+mod word_index;
 
 pub use bag::Bag;
 pub use batch::{BATCH_ROWS, ChangeBatch, MAX_DIFF};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, IntervalUnit, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, Schema, SchemaRef, TimeUnit};
 
 /// The only time zone.
 pub const UTC: &str = "+00:00";
@@ -47,8 +47,13 @@ pub fn canonical(data_type: &DataType) -> DataType {
         | LargeList(item)
         | ListView(item)
         | LargeListView(item)
-        | Map(item, _)
         | FixedSizeList(item, _) => list(canonical(item.data_type())),
+        // Writers differ in what they call a map's two parts.
+        Map(pair, _) if let Struct(parts) = pair.data_type() => {
+            let part =
+                |(name, part): (_, &FieldRef)| Field::new(name, canonical(part.data_type()), true);
+            list(Struct(["key", "value"].into_iter().zip(parts).map(part).collect()))
+        }
         Struct(fields) => Struct(
             fields.iter().map(|f| Field::new(f.name(), canonical(f.data_type()), true)).collect(),
         ),

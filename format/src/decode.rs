@@ -275,7 +275,10 @@ impl Reading {
                 .filter(|values| keep[values[0].0])
                 .map(lacking)
                 .collect(),
-            changes: ChangeBatch::new(typed, diffs).filter(&BooleanArray::from(keep.clone())),
+            changes: match keep.contains(&false) {
+                true => ChangeBatch::new(typed, diffs).filter(&BooleanArray::from(keep.clone())),
+                false => ChangeBatch::new(typed, diffs),
+            },
         })
     }
 
@@ -291,6 +294,11 @@ impl Reading {
                 let column = Column::new(DIFF_FIELD, DataType::Int64);
                 let (diffs, misfits) = fit(&own, &column, &self.text)?;
                 faults.extend(misfits);
+                let diffs = diffs.as_primitive::<Int64Type>();
+                let spread = diffs.values().iter().fold(0, |all, diff| all | diff.unsigned_abs());
+                if diffs.null_count() == 0 && spread <= MAX_DIFF as u64 {
+                    return Ok(diffs.values().to_vec());
+                }
                 let diff = |(row, diff): (usize, Option<i64>)| {
                     let cause = match diff {
                         Some(diff) if diff.unsigned_abs() <= MAX_DIFF as u64 => return diff,
@@ -302,7 +310,7 @@ impl Reading {
                     faults.push((row, column.blame(cause)));
                     0
                 };
-                diffs.as_primitive::<Int64Type>().iter().enumerate().map(diff).collect()
+                diffs.iter().enumerate().map(diff).collect()
             }
             (Envelope::Upsert, Some(own)) => {
                 let diff = |op: Option<&str>| match op.map(str::trim) {

@@ -4,7 +4,7 @@
 //! State: groups, and what their aggregates keep. Work for one change: a hash look-up and each
 //! aggregate's own.
 
-use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, make_comparator};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, make_comparator};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
 use viewmill_change::{BATCH_ROWS, ChangeBatch, Error, ErrorCounts, Result, Slot, text};
@@ -95,7 +95,12 @@ fn differs(old: &ArrayRef, new: &ArrayRef) -> Result<BooleanBuffer> {
         return Ok(cmp::distinct(old, new)?.values().clone());
     }
     let compare = make_comparator(old, new, Default::default())?;
-    Ok(BooleanBuffer::collect_bool(old.len(), |row| compare(row, row).is_ne()))
+    // Most arrays that change, change in length.
+    let lengths = old.as_list_opt::<i32>().zip(new.as_list_opt::<i32>());
+    Ok(BooleanBuffer::collect_bool(old.len(), |row| {
+        lengths.is_some_and(|(old, new)| old.value_length(row) != new.value_length(row))
+            || compare(row, row).is_ne()
+    }))
 }
 
 impl Operator for Aggregate {

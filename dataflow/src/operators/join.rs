@@ -1,5 +1,5 @@
-//! Joins of every kind. Each side keeps its distinct rows in a list for each key, and with each row
-//! the number of its matches, whose passing through zero drives outer, semi and anti joins.
+//! Outer, semi and anti joins. Each side keeps its distinct rows in a list for each key, and with
+//! each row the number of its matches, whose passing through zero changes what stands for it.
 //!
 //! An epoch's right changes meet the old left rows, and then its left changes meet the new right
 //! rows, so each pair is counted once.
@@ -9,16 +9,14 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, UInt32Array, new_null_array};
-use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Int64Type, UInt32Type};
-use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, KeyTable, Result, Slot, consolidate, warm};
+use viewmill_change::{BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot, consolidate, warm};
 use viewmill_plan::{JoinKind, Joining, StateSize, Step};
 
+use super::pairs::{known_keys, ordered, paired};
 use super::{Map, Operator, Output, Stateful};
 
 const NONE: Slot = Slot::MAX;
-/// The most copies of one pair. Below it, counts downstream have room to add up.
-const MAX_PAIR_COPIES: i64 = 1 << 48;
 
 pub(crate) struct Join {
     joining: Joining,
@@ -64,11 +62,6 @@ impl Side {
             slots.iter().map(|&slot| self.entries[slot as usize].count).collect();
         ChangeBatch::new(self.rows.keys(slots), counts)
     }
-}
-
-/// `own` and `other` with the left side's first.
-fn ordered(side: usize, own: &[ArrayRef], other: &[ArrayRef]) -> Vec<ArrayRef> {
-    if side == 0 { [own, other].concat() } else { [other, own].concat() }
 }
 
 impl Join {
@@ -117,22 +110,12 @@ impl Join {
     }
 
     fn apply(&mut self, side: usize, mut batch: ChangeBatch, out: &mut Output) -> Result<()> {
-        let strict =
-            batch.columns().iter().zip(&self.joining.null_safe).filter(|(_, safe)| !**safe);
-        let known = strict.fold(None, |known, (key, _)| {
-            NullBuffer::union(known.as_ref(), key.logical_nulls().as_ref())
-        });
-        if let Some(known) = known.filter(|known| known.null_count() > 0) {
+        if let Some(known) = known_keys(&batch, &self.joining.null_safe) {
             // A NULL key never matches, so its row need not be stored.
             if self.tracks(side) {
-                self.emit_alone(
-                    side,
-                    batch.filter(&BooleanArray::new(!known.inner(), None)),
-                    false,
-                    out,
-                );
+                self.emit_alone(side, batch.filter(&(!known.values()).into()), false, out);
             }
-            batch = batch.filter(&BooleanArray::new(known.into_inner(), None));
+            batch = batch.filter(&known);
         }
         let keys = self.key_slots(&batch);
         for (side, Side { entries, .. }) in self.sides.iter().enumerate() {
@@ -185,21 +168,7 @@ impl Join {
         let emits_pairs = matches!(self.joining.kind, JoinKind::Pairs { .. });
         if !rows.is_empty() && (emits_pairs || self.condition.is_some()) {
             let (own, other) = (batch.take(&rows)?, self.sides[1 - side].stored(&others));
-            let product = |(a, b): (&i64, &i64)| {
-                a.checked_mul(*b).filter(|n| n.unsigned_abs() <= MAX_PAIR_COPIES as u64)
-            };
-            let Some(diffs) =
-                own.diffs().iter().zip(other.diffs()).map(product).collect::<Option<Vec<_>>>()
-            else {
-                out.errors.add(
-                    Code::Limit
-                        .error("a join has over 2^48 copies of one row")
-                        .with_hint("create the view again"),
-                    1,
-                );
-                return Ok(());
-            };
-            let mut pairs = ChangeBatch::new(ordered(side, own.columns(), other.columns()), diffs);
+            let Some(mut pairs) = paired(side, &own, &other, out) else { return Ok(()) };
             if let Some(condition) = &self.condition {
                 let mut tested = Output::default();
                 condition.apply(

@@ -4,8 +4,10 @@
 mod aggregate;
 mod combine;
 mod groups;
+mod inner_join;
 mod join;
 mod map;
+mod pairs;
 mod stored_rows;
 mod timed;
 mod window;
@@ -15,6 +17,7 @@ use viewmill_plan::{GroupPart, StateSize};
 
 pub(crate) use aggregate::Aggregate;
 pub(crate) use combine::Combine;
+pub(crate) use inner_join::InnerJoin;
 pub(crate) use join::Join;
 pub(crate) use map::Map;
 pub(crate) use stored_rows::StoredRows;

@@ -37,6 +37,11 @@ trait Accumulator: Send + Sync {
         self.save(slots)
     }
 
+    /// The results of the opposite order, or with no `faults` its summary. Only MIN and MAX are asked.
+    fn far_end(&mut self, _slots: &[Slot], _faults: Option<&mut Faults>) -> ArrayRef {
+        unreachable!("only a ranking has a far end")
+    }
+
     /// Adds what `save` gave.
     fn merge(&mut self, slots: &[Slot], saved: &ArrayRef) -> Result<()>;
     fn size(&self) -> StateSize;
@@ -128,6 +133,22 @@ impl Aggregator {
     /// The aggregate of each of `slots`. A group that has none gets NULL and a fault.
     pub fn results(&mut self, slots: &[Slot], faults: &mut Faults) -> ArrayRef {
         self.accumulator.results(slots, faults)
+    }
+
+    /// Whether the state of `call` also holds the results of `other`, as its [`Self::far_end`].
+    pub fn serves(call: &Call, other: &Call, types: &[DataType], append_only: bool) -> bool {
+        use Aggregate::{Max, Min};
+        matches!((&call.aggregate, &other.aggregate), (Min, Max) | (Max, Min))
+            && (&call.args, call.filter, call.distinct) == (&other.args, other.filter, other.distinct)
+            && !append_only
+            // Equal intervals, and the NULLs inside values, have an order that does not turn with theirs.
+            && !matches!(types[call.args[0]], DataType::Interval(_))
+            && !types[call.args[0]].is_nested()
+    }
+
+    /// MAX from the state of MIN, or the reverse. With no `faults`, its [`Self::summary`].
+    pub fn far_end(&mut self, slots: &[Slot], faults: Option<&mut Faults>) -> ArrayRef {
+        self.accumulator.far_end(slots, faults)
     }
 
     /// Whether the slot is as if it had never seen a row.

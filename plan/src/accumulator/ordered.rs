@@ -3,10 +3,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, AsArray, Float64Array, ListArray, NullBufferBuilder, StringArray, UInt32Array,
-};
-use arrow::buffer::OffsetBuffer;
+use arrow::array::{ArrayRef, AsArray, Float64Array, ListArray, StringArray, UInt32Array};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Float64Type};
 use viewmill_change::{ChangeBatch, Code, Error, Result, Slot, as_key, convert, types};
@@ -143,31 +141,33 @@ impl Ordered {
         };
         leaders.groups().zip(lows.iter().zip(&highs)).map(between).collect()
     }
-}
 
-impl Accumulator for Ordered {
-    fn grow(&mut self, slot_count: usize) {
-        self.ranking.grow(slot_count);
-    }
-
-    fn update(&mut self, slots: &[Slot], changes: &ChangeBatch) {
-        let (keys, rest) = changes.columns().split_at(self.keys);
-        let columns = keys.iter().map(as_key).chain(rest.iter().cloned()).collect();
-        self.ranking.update(slots, &changes.with_columns(columns));
-    }
-
-    fn results(&mut self, slots: &[Slot], faults: &mut Faults) -> ArrayRef {
-        let leaders = self.ranking.first(slots, self.cut);
-        faults.extend(leaders.negative_groups().map(|position| (position, Error::missing_row())));
+    /// The result of each group, given its first entries.
+    fn values(&self, leaders: Leaders, faults: &mut Faults) -> ArrayRef {
+        let are_single = leaders.are_single();
+        if !are_single {
+            faults
+                .extend(leaders.negative_groups().map(|position| (position, Error::missing_row())));
+        }
         let values = leaders.entries.columns().last().expect("the value is a column");
         let pick = |entries: &UInt32Array| take(values, entries, None).expect("entries exist");
         match &self.aggregate {
             Aggregate::Array { .. } => {
-                let (offsets, entries) = self.copies(&leaders, faults);
-                let mut nulls = NullBufferBuilder::new(slots.len());
-                offsets.lengths().for_each(|length| nulls.append(length > 0));
+                let (offsets, values) = if are_single && values.len() <= MAX_ARRAY_ELEMENTS {
+                    (
+                        OffsetBuffer::from_lengths(leaders.groups().map(|group| group.len())),
+                        values.clone(),
+                    )
+                } else {
+                    let (offsets, entries) = self.copies(&leaders, faults);
+                    (offsets, pick(&entries))
+                };
+                let filled = BooleanBuffer::collect_bool(offsets.len() - 1, |at| {
+                    offsets[at] < offsets[at + 1]
+                });
+                let nulls = Some(NullBuffer::new(filled)).filter(|nulls| nulls.null_count() > 0);
                 let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
-                Arc::new(ListArray::new(item, offsets, pick(&entries), nulls.finish()))
+                Arc::new(ListArray::new(item, offsets, values, nulls))
             }
             Aggregate::String { delimiter, .. } => {
                 let (offsets, entries) = self.copies(&leaders, faults);
@@ -186,7 +186,35 @@ impl Accumulator for Ordered {
                 let rank = |count| ((fraction * count as f64).ceil() as usize).saturating_sub(1);
                 pick(&self.at_rank(&leaders, rank))
             }
-            _ => pick(&self.at_rank(&leaders, |_| 0)),
+            _ if leaders.groups().all(|group| group.len() == 1) => values.clone(),
+            _ => {
+                pick(&leaders.groups().map(|mut group| group.next().map(|at| at as u32)).collect())
+            }
+        }
+    }
+}
+
+impl Accumulator for Ordered {
+    fn grow(&mut self, slot_count: usize) {
+        self.ranking.grow(slot_count);
+    }
+
+    fn update(&mut self, slots: &[Slot], changes: &ChangeBatch) {
+        let (keys, rest) = changes.columns().split_at(self.keys);
+        let columns = keys.iter().map(as_key).chain(rest.iter().cloned()).collect();
+        self.ranking.update(slots, &changes.with_columns(columns));
+    }
+
+    fn results(&mut self, slots: &[Slot], faults: &mut Faults) -> ArrayRef {
+        let leaders = self.ranking.first(slots, self.cut);
+        self.values(leaders, faults)
+    }
+
+    fn far_end(&mut self, slots: &[Slot], faults: Option<&mut Faults>) -> ArrayRef {
+        let leaders = self.ranking.last(slots);
+        match faults {
+            Some(faults) => self.values(leaders, faults),
+            None => leaders.into_lists(),
         }
     }
 

@@ -1,9 +1,12 @@
-//! A row's `arrow-row` bytes, packed into big-endian words so that comparing is a few instructions.
+//! A row's own words, or its `arrow-row` bytes packed into big-endian ones, so that comparing is a
+//! few instructions.
 //!
 //! No row's bytes are a prefix of another's, so the zeros that pad the last word never decide.
 
 /// A packed row. Entries sort as their bytes do.
 pub(super) trait Entry: Ord + Default + Send + Sync + 'static {
+    fn from_words(word: impl Fn(usize) -> u64) -> Self;
+    fn words(&self) -> &[u64];
     fn pack(bytes: &[u8]) -> Self;
     /// Appends the bytes. `width` is their number, if that is the same for all rows.
     fn unpack(&self, width: usize, out: &mut Vec<u8>);
@@ -17,6 +20,15 @@ impl<const WORDS: usize> Entry for [u64; WORDS]
 where
     Self: Default,
 {
+    #[inline]
+    fn from_words(word: impl Fn(usize) -> u64) -> Self {
+        std::array::from_fn(word)
+    }
+
+    fn words(&self) -> &[u64] {
+        self
+    }
+
     #[inline]
     fn pack(bytes: &[u8]) -> Self {
         let (whole, rest) = bytes.as_chunks::<8>();
@@ -51,6 +63,14 @@ pub(super) struct Long {
 const INLINE_BYTES: usize = 39;
 
 impl Entry for Long {
+    fn from_words(word: impl Fn(usize) -> u64) -> Self {
+        Self { words: Entry::from_words(word), ..Self::default() }
+    }
+
+    fn words(&self) -> &[u64] {
+        &self.words
+    }
+
     fn pack(bytes: &[u8]) -> Self {
         let (inline, rest) = bytes.split_at(bytes.len().min(INLINE_BYTES));
         let mut words = <[u64; 5]>::pack(inline);

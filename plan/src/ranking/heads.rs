@@ -23,7 +23,6 @@ pub(super) struct Heads<E> {
     capacity: usize,
     /// Entries past this many in a group can be forgotten.
     kept: usize,
-    width: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -42,7 +41,7 @@ impl Group {
 }
 
 impl<E: Entry> Heads<E> {
-    pub fn new(width: usize, limit: usize, kept: usize) -> Self {
+    pub fn new(limit: usize, kept: usize) -> Self {
         // Room beyond the limit lets a few retractions pass before a refill.
         let wanted = (limit.min(MAX_HEAD_ENTRIES) * 3 / 2).next_power_of_two();
         let capacity = match kept {
@@ -57,12 +56,7 @@ impl<E: Entry> Heads<E> {
             free_tails: Vec::new(),
             capacity,
             kept,
-            width,
         }
-    }
-
-    pub fn width(&self) -> usize {
-        self.width
     }
 
     pub fn grow(&mut self, slot_count: usize) {
@@ -150,7 +144,7 @@ impl<E: Entry> Heads<E> {
                 self.tails.len() as u32 - 1
             });
         }
-        self.tails[self.groups[slot].tail as usize].push(entry, diff, self.kept);
+        self.tails[self.groups[slot].tail as usize].push((entry, diff), self.kept);
     }
 
     /// Moves entries from the tail until the head is full or the tail is gone.
@@ -183,19 +177,39 @@ impl<E: Entry> Heads<E> {
             visit(entry, *count);
             wanted = wanted.saturating_sub(cut.weight(*count));
         }
-        if wanted > 0 && group.tail != NO_TAIL {
-            // Taking these out and putting them back as one run cancels their retractions for good.
-            let (tail, mut run) = (&mut self.tails[group.tail as usize], Vec::new());
-            while wanted > 0
-                && let Some((entry, count)) = tail.pop(self.kept)
-            {
-                visit(&entry, count);
-                wanted = wanted.saturating_sub(cut.weight(count));
-                run.push((entry, count));
+        match self.tails.get_mut(group.tail as usize).filter(|_| wanted > 0) {
+            Some(tail) if cut.limit == usize::MAX => {
+                tail.all().for_each(|(entry, count)| visit(entry, *count));
             }
-            run.reverse();
-            tail.add_run(run, self.kept);
+            Some(tail) => tail.read(self.kept, |entry, count| {
+                visit(entry, count);
+                wanted = wanted.saturating_sub(cut.weight(count));
+                wanted > 0
+            }),
+            None => {}
         }
+    }
+
+    #[inline]
+    pub fn last(&mut self, slot: Slot) -> Option<&(E, i64)> {
+        let group = self.groups[slot as usize];
+        let in_tail = self.tails.get_mut(group.tail as usize).and_then(Tail::last);
+        in_tail.or_else(|| self.pool[group.head()].last())
+    }
+
+    /// At least as many as the group has entries.
+    #[inline]
+    pub fn len(&self, slot: Slot) -> usize {
+        let group = self.groups[slot as usize];
+        usize::from(group.len) + self.tails.get(group.tail as usize).map_or(0, Tail::len)
+    }
+
+    pub fn is_empty(&mut self, slot: Slot) -> bool {
+        let slot = slot as usize;
+        if self.groups[slot].len == 0 && self.groups[slot].tail != NO_TAIL {
+            self.refill(slot);
+        }
+        self.groups[slot].len == 0
     }
 
     pub fn size(&self) -> StateSize {

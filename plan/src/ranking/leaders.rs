@@ -19,6 +19,15 @@ impl Leaders {
         Self { offsets: OffsetBuffer::from_lengths(lengths), entries }
     }
 
+    pub(super) fn from_offsets(offsets: Vec<i64>, entries: ChangeBatch) -> Self {
+        Self { offsets: OffsetBuffer::new(offsets.into()), entries }
+    }
+
+    /// Whether each entry is one row.
+    pub fn are_single(&self) -> bool {
+        self.entries.diffs().iter().fold(true, |all, &count| all & (count == 1))
+    }
+
     /// The entries of each group.
     pub fn groups(&self) -> impl Iterator<Item = Range<usize>> + '_ {
         self.offsets.windows(2).map(|ends| ends[0] as usize..ends[1] as usize)

@@ -4,24 +4,28 @@
 //! tail. A change below the head is one comparison and an append. When retractions shorten the
 //! head, it is refilled from the fronts of the tail's sorted runs.
 //!
+//! Rows of narrow values are kept as [`words`] until one comes that has no such form. All then
+//! become `arrow-row` bytes, as other rows are from the start.
+//!
 //! State: the distinct rows, or only N for each group if the input can only grow.
 //! Work for one change: amortised logarithmic in the group's size at worst. Reading a group costs N.
 
 mod entry;
 mod heads;
 mod leaders;
+mod packed;
 mod tail;
+mod words;
 
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
-use arrow::row::{RowConverter, Rows, SortField};
-use viewmill_change::{ChangeBatch, Code, Result, Slot, types};
+use arrow::row::{RowConverter, SortField};
+use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Result, Slot, types};
 
 use crate::StateSize;
-use entry::{Entry, Long};
-use heads::Heads;
 pub use leaders::Leaders;
+use packed::{Found, Groups, Packed, Width};
 
 /// Where to stop reading a group.
 #[derive(Clone, Copy, Debug)]
@@ -41,27 +45,14 @@ impl Cut {
 
 /// Rows by group, sorted by all their columns.
 pub struct Ranking {
+    fields: Vec<(DataType, SortOptions)>,
     converter: RowConverter,
+    width: Width,
     groups: Box<dyn Groups>,
+    slot_count: usize,
+    limit: usize,
     /// How many entries of a group can ever be read.
     kept: usize,
-}
-
-/// [`Heads`], whatever the type of its entries.
-trait Groups: Send + Sync {
-    fn grow(&mut self, slot_count: usize);
-    fn update(&mut self, slots: &[Slot], rows: &Rows, diffs: &[i64]);
-    fn first(&mut self, slots: &[Slot], cut: Cut, found: &mut Found);
-    fn size(&self) -> StateSize;
-}
-
-/// Entries as they are read, before they are decoded together.
-#[derive(Default)]
-struct Found {
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-    counts: Vec<i64>,
-    group_lengths: Vec<usize>,
 }
 
 fn is_fixed_width(data_type: &DataType) -> bool {
@@ -69,6 +60,13 @@ fn is_fixed_width(data_type: &DataType) -> bool {
         DataType::Struct(fields) => fields.iter().all(|field| is_fixed_width(field.data_type())),
         other => other.is_primitive() || *other == DataType::Boolean,
     }
+}
+
+fn byte_width(fields: &[(DataType, SortOptions)], converter: &RowConverter) -> Width {
+    let nulls = Vec::from_iter(fields.iter().map(|(t, _)| new_null_array(t, 1)));
+    let is_fixed = fields.iter().all(|(data_type, _)| is_fixed_width(data_type));
+    let row = converter.convert_columns(&nulls).ok().filter(|_| is_fixed);
+    Width::Bytes(row.map_or(usize::MAX, |row| row.row_len(0)))
 }
 
 impl Ranking {
@@ -86,49 +84,91 @@ impl Ranking {
                 Code::Unsupported
                     .error(format!("rows of type ({}) cannot be sorted", names.join(", ")))
             })?;
-        let width = match fields.iter().all(|(data_type, _)| is_fixed_width(data_type)) {
-            true => {
-                let nulls: Vec<ArrayRef> =
-                    fields.iter().map(|(t, _)| new_null_array(t, 1)).collect();
-                converter.convert_columns(&nulls)?.row_len(0)
-            }
-            false => usize::MAX,
+        let width = match fields.iter().map(|(data_type, _)| words::count(data_type)).sum() {
+            Some(words @ ..=packed::MAX_WORDS) => Width::Words(words),
+            _ => byte_width(&fields, &converter),
         };
         let kept = if append_only { limit } else { usize::MAX };
-        let groups: Box<dyn Groups> = match width.div_ceil(8) {
-            0..=2 => Box::new(Heads::<[u64; 2]>::new(width, limit, kept)),
-            3 => Box::new(Heads::<[u64; 3]>::new(width, limit, kept)),
-            4..=5 => Box::new(Heads::<[u64; 5]>::new(width, limit, kept)),
-            _ => Box::new(Heads::<Long>::new(width, limit, kept)),
-        };
-        Ok(Self { converter, groups, kept })
+        let groups = packed::groups(width, limit, kept);
+        Ok(Self { fields, converter, width, groups, slot_count: 0, limit, kept })
     }
 
     /// Makes room for slots below `slot_count`.
     pub fn grow(&mut self, slot_count: usize) {
+        self.slot_count = slot_count;
         self.groups.grow(slot_count);
     }
 
     /// Applies each change to the group in its place in `slots`.
     pub fn update(&mut self, slots: &[Slot], changes: &ChangeBatch) {
+        if let Width::Words(_) = self.width {
+            let mut leaves = Vec::new();
+            let pack = |(column, (_, order)): (_, &(_, SortOptions))| {
+                words::pack(column, order.descending, &mut leaves)
+            };
+            match changes.columns().iter().zip(&self.fields).try_for_each(pack) {
+                Some(()) => {
+                    return self.groups.update(slots, Packed::Words(&leaves), changes.diffs());
+                }
+                None => self.widen(),
+            }
+        }
         let rows = self.converter.convert_columns(changes.columns());
-        self.groups.update(slots, &rows.expect("the columns have their types"), changes.diffs());
+        let rows = rows.expect("the columns have their types");
+        self.groups.update(slots, Packed::Bytes(&rows), changes.diffs());
+    }
+
+    /// Moves every entry from words to bytes.
+    fn widen(&mut self) {
+        let mut wide = Self::new(self.fields.clone(), self.limit, self.kept < usize::MAX)
+            .expect("these types made one before");
+        wide.width = byte_width(&self.fields, &self.converter);
+        wide.groups = packed::groups(wide.width, self.limit, self.kept);
+        wide.grow(self.slot_count);
+        for slots in Vec::from_iter(0..self.slot_count as Slot).chunks(BATCH_ROWS) {
+            wide.merge(slots, &self.save(slots));
+        }
+        *self = wide;
     }
 
     /// The first entries of each group. A count is negative where a missing row was retracted.
     pub fn first(&mut self, slots: &[Slot], cut: Cut) -> Leaders {
-        let mut found = Found { ends: vec![0], ..Found::default() };
-        self.groups.first(slots, cut, &mut found);
-        let parser = self.converter.parser();
-        let rows = found.ends.windows(2).map(|ends| parser.parse(&found.bytes[ends[0]..ends[1]]));
-        let columns = viewmill_change::decode_rows(&self.converter, rows);
-        Leaders::from_lengths(found.group_lengths, ChangeBatch::new(columns, found.counts))
+        let found = self.groups.first(slots, cut);
+        self.decode(found)
+    }
+
+    /// The last entry of each group. The input must be one that can shrink.
+    pub fn last(&mut self, slots: &[Slot]) -> Leaders {
+        let found = self.groups.last(slots);
+        self.decode(found)
+    }
+
+    /// How many of `slots`, from the first, can be read whole for about `entries`. At least one.
+    pub fn fitting(&self, slots: &[Slot], entries: usize) -> usize {
+        self.groups.fitting(slots, entries)
+    }
+
+    fn decode(&self, found: Found) -> Leaders {
+        let columns = match self.width {
+            Width::Words(words) => {
+                let (rows, mut at) = (found.words.chunks_exact(words.max(1)), 0);
+                let column = |(data_type, order): &(_, SortOptions)| {
+                    words::unpack(data_type, order.descending, rows.clone(), &mut at)
+                };
+                self.fields.iter().map(column).collect()
+            }
+            Width::Bytes(_) => {
+                let (parser, starts) =
+                    (self.converter.parser(), [&0].into_iter().chain(&found.ends));
+                let rows = starts.zip(&found.ends).map(|(&a, &b)| parser.parse(&found.bytes[a..b]));
+                viewmill_change::decode_rows(&self.converter, rows)
+            }
+        };
+        Leaders::from_offsets(found.offsets, ChangeBatch::new(columns, found.counts))
     }
 
     pub fn is_empty(&mut self, slot: Slot) -> bool {
-        let mut found = Found::default();
-        self.groups.first(&[slot], Cut { limit: self.kept.min(1), distinct: true }, &mut found);
-        found.counts.is_empty()
+        self.groups.is_empty(slot)
     }
 
     /// Each group's entries, as one list.
@@ -144,36 +184,5 @@ impl Ranking {
 
     pub fn size(&self) -> StateSize {
         self.groups.size()
-    }
-}
-
-impl<E: Entry> Groups for Heads<E> {
-    fn grow(&mut self, slot_count: usize) {
-        self.grow(slot_count);
-    }
-
-    fn update(&mut self, slots: &[Slot], rows: &Rows, diffs: &[i64]) {
-        self.warm(slots);
-        for ((&slot, row), &diff) in slots.iter().zip(rows).zip(diffs) {
-            self.change(slot, E::pack(row.data()), diff);
-        }
-    }
-
-    fn first(&mut self, slots: &[Slot], cut: Cut, found: &mut Found) {
-        self.warm(slots);
-        let width = self.width();
-        for &slot in slots {
-            let before = found.counts.len();
-            self.read(slot, cut, |entry, count| {
-                entry.unpack(width, &mut found.bytes);
-                found.ends.push(found.bytes.len());
-                found.counts.push(count);
-            });
-            found.group_lengths.push(found.counts.len() - before);
-        }
-    }
-
-    fn size(&self) -> StateSize {
-        self.size()
     }
 }

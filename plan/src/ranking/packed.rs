@@ -1,0 +1,143 @@
+//! [`Heads`] whatever the size of its entries, a batch at a time.
+
+use arrow::row::Rows;
+use viewmill_change::Slot;
+
+use super::Cut;
+use super::entry::{Entry, Long};
+use super::heads::Heads;
+use crate::StateSize;
+
+pub(super) const MAX_WORDS: usize = 5;
+
+/// The form and size of a row. Rows of differing lengths have the greatest number of bytes.
+#[derive(Clone, Copy)]
+pub(super) enum Width {
+    Words(usize),
+    Bytes(usize),
+}
+
+pub(super) enum Packed<'a> {
+    /// Each word of all rows.
+    Words(&'a [Vec<u64>]),
+    Bytes(&'a Rows),
+}
+
+/// Entries as they are read, before they are decoded together.
+#[derive(Default)]
+pub(super) struct Found {
+    pub words: Vec<u64>,
+    pub bytes: Vec<u8>,
+    /// Each entry's end in `bytes`.
+    pub ends: Vec<usize>,
+    pub counts: Vec<i64>,
+    /// Where each group's entries start, and where the last one's end.
+    pub offsets: Vec<i64>,
+}
+
+impl Found {
+    fn new(groups: usize) -> Self {
+        let mut offsets = Vec::with_capacity(groups + 1);
+        offsets.push(0);
+        Self { counts: Vec::with_capacity(groups), offsets, ..Self::default() }
+    }
+
+    #[inline]
+    fn add(&mut self, width: Width, entry: &impl Entry, count: i64) {
+        match width {
+            Width::Words(..=1) => self.words.push(entry.words()[0]),
+            Width::Words(words) => self.words.extend(&entry.words()[..words]),
+            Width::Bytes(bytes) => {
+                entry.unpack(bytes, &mut self.bytes);
+                self.ends.push(self.bytes.len());
+            }
+        }
+        self.counts.push(count);
+    }
+
+    fn end_group(&mut self) {
+        self.offsets.push(self.counts.len() as i64);
+    }
+}
+
+pub(super) trait Groups: Send + Sync {
+    fn grow(&mut self, slot_count: usize);
+    fn update(&mut self, slots: &[Slot], rows: Packed, diffs: &[i64]);
+    fn first(&mut self, slots: &[Slot], cut: Cut) -> Found;
+    fn last(&mut self, slots: &[Slot]) -> Found;
+    fn fitting(&self, slots: &[Slot], entries: usize) -> usize;
+    fn is_empty(&mut self, slot: Slot) -> bool;
+    fn size(&self) -> StateSize;
+}
+
+pub(super) fn groups(width: Width, limit: usize, kept: usize) -> Box<dyn Groups> {
+    let words = match width {
+        Width::Words(words) => words,
+        Width::Bytes(bytes) => bytes.div_ceil(8),
+    };
+    match words {
+        0..=1 => Box::new((Heads::<[u64; 1]>::new(limit, kept), width)),
+        2 => Box::new((Heads::<[u64; 2]>::new(limit, kept), width)),
+        3 => Box::new((Heads::<[u64; 3]>::new(limit, kept), width)),
+        4..=MAX_WORDS => Box::new((Heads::<[u64; MAX_WORDS]>::new(limit, kept), width)),
+        _ => Box::new((Heads::<Long>::new(limit, kept), width)),
+    }
+}
+
+impl<E: Entry> Groups for (Heads<E>, Width) {
+    fn grow(&mut self, slot_count: usize) {
+        self.0.grow(slot_count);
+    }
+
+    fn update(&mut self, slots: &[Slot], rows: Packed, diffs: &[i64]) {
+        self.0.warm(slots);
+        for (row, (&slot, &diff)) in slots.iter().zip(diffs).enumerate() {
+            let entry = match rows {
+                Packed::Words(leaves) => {
+                    E::from_words(|at| leaves.get(at).map_or(0, |leaf| leaf[row]))
+                }
+                Packed::Bytes(rows) => E::pack(rows.row(row).data()),
+            };
+            self.0.change(slot, entry, diff);
+        }
+    }
+
+    fn first(&mut self, slots: &[Slot], cut: Cut) -> Found {
+        let ((heads, width), mut found) = (self, Found::new(slots.len()));
+        heads.warm(slots);
+        for &slot in slots {
+            heads.read(slot, cut, |entry, count| found.add(*width, entry, count));
+            found.end_group();
+        }
+        found
+    }
+
+    fn last(&mut self, slots: &[Slot]) -> Found {
+        let ((heads, width), mut found) = (self, Found::new(slots.len()));
+        for &slot in slots {
+            heads
+                .last(slot)
+                .into_iter()
+                .for_each(|(entry, count)| found.add(*width, entry, *count));
+            found.end_group();
+        }
+        found
+    }
+
+    fn fitting(&self, slots: &[Slot], entries: usize) -> usize {
+        let mut total = 0;
+        let is_full = |&slot: &Slot| {
+            total += self.0.len(slot);
+            total >= entries
+        };
+        slots.iter().position(is_full).map_or(slots.len(), |at| at + 1)
+    }
+
+    fn is_empty(&mut self, slot: Slot) -> bool {
+        self.0.is_empty(slot)
+    }
+
+    fn size(&self) -> StateSize {
+        self.0.size()
+    }
+}
