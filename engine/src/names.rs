@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use parking_lot::FairMutexGuard;
-use viewmill_change::{Code, Column, Envelope, RelationId, Result};
+use viewmill_change::{Code, Column, Envelope, Error, RelationId, Result};
 use viewmill_sql::{
     Candidate, Definition, Kind, MetricView, Path, Privilege, Relation, Select, Tuning,
 };
@@ -171,7 +171,7 @@ impl viewmill_sql::Catalog for Reader<'_> {
         &self,
         select: &Select,
         parameters: &[Option<DataType>],
-        planned: Option<&Definition>,
+        planned: Result<&Definition, &Error>,
     ) -> Result<()> {
         let Some(path) = self.running.narrowed.take() else { return Ok(()) };
         let wide = Definition::with_parameters(
@@ -179,10 +179,24 @@ impl viewmill_sql::Catalog for Reader<'_> {
             &Reader { widened: Widened::All, ..*self },
             parameters,
         );
-        match wide.is_ok_and(|wide| {
-            planned.is_none_or(|planned| planned.column_names() != wide.column_names())
-        }) || select.names_files()
-        {
+        // A hidden column's name may have been taken for that of an outer query's column.
+        let reads_hidden = |wide: &Definition| {
+            let (reads, state) = (wide.reads().unwrap_or_default(), self.shared.state.lock());
+            reads.into_iter().any(|(id, columns)| {
+                let rights = state.rights(self.user, id);
+                rights.reads_any() && !columns.iter().all(|column| rights.reads(column))
+            })
+        };
+        let differs = match (planned, &wide) {
+            (Ok(planned), Ok(wide)) => {
+                planned.column_names() != wide.column_names() || reads_hidden(wide)
+            }
+            (Err(error), Err(other)) => {
+                error.is(Code::UndefinedColumn) && error.message() != other.message()
+            }
+            (_, wide) => wide.is_ok(),
+        };
+        match differs || select.names_files() {
             true => Err(self
                 .shared
                 .state

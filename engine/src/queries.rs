@@ -120,7 +120,9 @@ impl Session {
         running: &Running,
     ) -> Result<(Rows, bool)> {
         let (shared, reader) = (&self.engine.0, self.reader(running));
-        running.max_bytes.set(self.settings.maximum_bytes());
+        running
+            .max_bytes
+            .set(self.settings.maximum_bytes().filter(|_| !reader.reads_hidden(query)));
         // A prepared look-up is as quick as the cache.
         let is_look_up = query.is_direct() && !running.parameters.is_empty();
         if is_look_up
@@ -218,6 +220,10 @@ impl Session {
                 .map(ChangeBatch::bytes)
                 .sum();
             totals.push(format!("bytes: {}", bytes as u64 + lake_bytes));
+        }
+        // The bytes of a look-up would tell whether a hidden row has its key.
+        if reader.reads_hidden(&query) {
+            totals[0] = "bytes: (hidden)".into();
         }
         let state = self.engine.0.state.lock();
         let (catalog, scanned) =

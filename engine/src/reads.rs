@@ -251,6 +251,7 @@ impl<'a> Reader<'a> {
             }
         };
         watch()?;
+        self.running.max_bytes.update(|max| max.filter(|_| !self.reads_hidden(query)));
         let run = Run {
             parameters: self.running.parameters,
             written,

@@ -124,6 +124,9 @@ impl Session {
         {
             self.transaction.check_usable().map_err(placed)?;
         }
+        if matches!(statement, Statement::Write(_) | Statement::CreateTable(_)) {
+            running.max_bytes.set(self.settings.maximum_bytes());
+        }
         if matches!(
             statement,
             Statement::Query(_)

@@ -211,6 +211,16 @@ impl State {
         if self.catalog.upstream(reads).contains(&old) {
             return Err(Code::BadStatement.error(format!("{} cannot read itself", entry.title())));
         }
+        let is_lost = |name: &String| columns.iter().all(|column| column.name != *name);
+        if let Some(name) = self.access.masked_columns(old).find(is_lost) {
+            let message = format!(
+                "{} cannot be replaced, as a masking policy would lose column \"{name}\"",
+                entry.title()
+            );
+            return Err(Code::HasDependants
+                .error(message)
+                .with_hint("keep its name, or drop the policy first"));
+        }
         let subscribers = self
             .outlets
             .iter()

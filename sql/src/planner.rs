@@ -67,6 +67,7 @@ static EXPR_PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> = LazyLock::new(|| {
 /// Whether a call of `name` is planned as something other than a scalar function or an aggregate.
 pub(crate) fn is_other_function(name: &str) -> bool {
     ["unnest", "if", "date", "make_map"].contains(&name)
+        || rules::caller::function(name).is_some()
         || STATE.higher_order_functions().contains_key(name)
 }
 
@@ -103,7 +104,7 @@ impl Definition {
         let mut query = select.0.clone();
         let planned = metrics::expand(&mut query, catalog)
             .and_then(|locals| Self::planned(query, locals, catalog, parameters));
-        catalog.check_columns(select, parameters, planned.as_ref().ok()).and(planned)
+        catalog.check_columns(select, parameters, planned.as_ref()).and(planned)
     }
 
     pub fn column_names(&self) -> &[String] {
@@ -111,13 +112,12 @@ impl Definition {
     }
 
     pub(crate) fn planned(
-        mut query: Box<ast::Query>,
+        query: Box<ast::Query>,
         locals: Locals,
         catalog: &dyn Catalog,
         parameters: &[Option<DataType>],
     ) -> Result<Self> {
         let names_files = syntax::mentions(&query, FILE_NAME, false);
-        syntax::normalize(&mut query, catalog, names_files)?;
         let context = Context {
             names_files,
             locals: &locals.tables,
@@ -127,11 +127,24 @@ impl Definition {
         };
         let field =
             |data_type: &Option<DataType>| Some(Arc::new(Field::new("", data_type.clone()?, true)));
-        let mut scope = PlannerContext::new()
-            .with_prepare_param_data_types(parameters.iter().map(field).collect());
-        let plan = SqlToRel::new(&context)
-            .sql_statement_to_plan_with_context(ast::Statement::Query(query), &mut scope);
-        let plan = plan.map_err(from_datafusion)?;
+        let plan = |mut query: Box<ast::Query>, stars_clash| {
+            syntax::normalize(&mut query, catalog, names_files, stars_clash)?;
+            let mut scope = PlannerContext::new()
+                .with_prepare_param_data_types(parameters.iter().map(field).collect());
+            SqlToRel::new(&context)
+                .sql_statement_to_plan_with_context(ast::Statement::Query(query), &mut scope)
+                .map_err(from_datafusion)
+        };
+        let is_clash = |error: &viewmill_change::Error| {
+            let message = error.message().to_lowercase();
+            ["unique expression names", "ambiguous", "duplicate"]
+                .iter()
+                .any(|sign| message.contains(sign))
+        };
+        let plan = match plan(query.clone(), false) {
+            Err(error) if is_clash(&error) => plan(query, true)?,
+            outcome => outcome?,
+        };
         rules::check_size(&plan)?;
         let names = syntax::output_names(plan.schema().fields().iter().map(|field| field.name()));
         let metric_views = locals

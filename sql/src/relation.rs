@@ -51,7 +51,7 @@ pub trait Catalog {
         &self,
         _select: &Select,
         _parameters: &[Option<DataType>],
-        _planned: Option<&Definition>,
+        _planned: Result<&Definition, &viewmill_change::Error>,
     ) -> Result<()> {
         Ok(())
     }

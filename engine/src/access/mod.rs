@@ -244,6 +244,16 @@ impl Access {
         (rows.filter(|rows| !rows.iter().any(shows_all)), masks)
     }
 
+    /// The columns of the relation that have a mask, for anyone.
+    pub fn masked_columns(&self, id: RelationId) -> impl Iterator<Item = String> {
+        self.policies_on(id).flat_map(|(_, policy)| {
+            match policy.parsed().map(|policy| policy.rule) {
+                Ok(viewmill_sql::Rule::Mask(columns, _)) => columns,
+                _ => Vec::new(),
+            }
+        })
+    }
+
     /// Whether a policy on the relation itself hides something from the user.
     pub fn binds(&self, user: UserId, id: RelationId) -> bool {
         self.policies_on(id).next().is_some()

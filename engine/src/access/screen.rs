@@ -311,7 +311,8 @@ impl Reader<'_> {
     ) -> Result<(Subscription, Vec<String>)> {
         let (user, id) =
             (self.user, self.shared.state.lock().find_followed(self.user, path, self.schema)?);
-        let (version, guard) = (self.shared.state.lock().catalog.version, self.guard(id)?);
+        let version = self.shared.state.lock().catalog.version;
+        let guard = self.guard(id)?;
         let mut state = self.shared.state.lock();
         if !user.is_admin()
             && (state.catalog.version != version

@@ -290,7 +290,13 @@ impl Session {
                     old.1.verifier.is_some() == verifier.is_some()
                         && old.0 <= state.last_stored_user
                 };
-                if state.access.own(name).is_ok_and(|old| *if_not_exists || is_repeated(&old)) {
+                if let Ok(old) = state.access.own(name)
+                    && (*if_not_exists || is_repeated(&old))
+                {
+                    if old.1.verifier.zip(password).is_some_and(|(own, given)| !own.accepts(&given))
+                    {
+                        running.warn(format!("user \"{name}\" exists, and keeps its password; ALTER USER sets another"));
+                    }
                     return Ok(Vec::new());
                 } else if verifier.is_some()
                     && state.is_serving

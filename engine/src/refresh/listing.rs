@@ -50,7 +50,11 @@ impl State {
         self.all(user, |entry| entry.kind() == Kind::MaterializedView)
             .named(|item| item.1)
             .text("name", |item| item.1.name.clone())
-            .text("status", |item| self.view_status(item.0).0)
+            .text("status", |item| match self.view_status(item.0).0 {
+                // The row that fails may be one that this user does not have.
+                "failing" if !self.sees_whole(user, item.0) => "fresh",
+                status => status,
+            })
             .maybe("error", |item| {
                 Some(self.view_status(item.0).1.filter(|_| user.is_admin())?.message().into())
             })

@@ -17,6 +17,7 @@ pub(crate) const BARRIER: &str = "\u{1}barrier";
 const SAFE: [&str; 5] = ["__key", "__coalesce", "lower", "upper", "starts_with"];
 
 fn can_fail(node: &LogicalPlan) -> bool {
+    use datafusion::logical_expr::Operator::*;
     let schema = merge_schema(&node.inputs());
     let is_risky = |part: &Expr| {
         Ok(match part {
@@ -25,9 +26,15 @@ fn can_fail(node: &LogicalPlan) -> bool {
                 !cast.expr.get_type(&schema)?.is_integer()
                     || *cast.field.data_type() != arrow::datatypes::DataType::Int64
             }
-            Expr::BinaryExpr(pair) => !pair.op.is_logic_operator() && pair.op.negate().is_none(),
-            Expr::Like(test) | Expr::SimilarTo(test) => test.pattern.as_literal().is_none(),
-            other => matches!(other, Expr::Negative(_) | Expr::HigherOrderFunction(_)),
+            Expr::BinaryExpr(pair) => !matches!(
+                pair.op,
+                And | Or | Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom
+            ),
+            Expr::Like(test) => test.pattern.as_literal().is_none(),
+            other => matches!(
+                other,
+                Expr::Negative(_) | Expr::SimilarTo(_) | Expr::HigherOrderFunction(_)
+            ),
         })
     };
     let exprs = if let LogicalPlan::Aggregate(node) = node {

@@ -33,7 +33,8 @@ fn natural_name(expr: &Expr) -> String {
     }
 }
 
-pub(super) fn name_columns(items: &mut [SelectItem]) {
+/// What a star stands for is not known here. With `stars_clash`, every name beside one is hidden.
+pub(super) fn name_columns(items: &mut [SelectItem], stars_clash: bool) {
     let is_column = |expr: &Expr| matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
     let given = |item: &SelectItem| match item {
         SelectItem::ExprWithAlias { alias, .. } => Some(folded(alias)),
@@ -41,9 +42,10 @@ pub(super) fn name_columns(items: &mut [SelectItem]) {
         _ => None,
     };
     let mut taken: HashSet<String> = items.iter().filter_map(given).collect();
-    let has_star = items
-        .iter()
-        .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)));
+    let has_star = stars_clash
+        && items.iter().any(|item| {
+            matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..))
+        });
     let (mut seen, mut aliases) = (HashSet::new(), HashSet::new());
     for (position, item) in items.iter_mut().enumerate() {
         if let SelectItem::ExprWithAlias { alias, .. } = item
@@ -68,7 +70,7 @@ pub(super) fn name_columns(items: &mut [SelectItem]) {
 
 /// The names as a result shows them.
 pub(crate) fn output_names<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
-    let mut taken = HashSet::new();
+    let mut taken = HashSet::<String>::new();
     let unique = |name: &'a String| {
         let shown = match name.rsplit_once(").") {
             Some((_, field)) => field,
@@ -80,6 +82,13 @@ pub(crate) fn output_names<'a>(names: impl Iterator<Item = &'a String>) -> Vec<S
                 field
             }
             None if name.starts_with("UNNEST(") => "unnest",
+            // DataFusion's own number for a name that a subquery repeats.
+            None if let Some((first, number)) = name.rsplit_once(':')
+                && taken.contains(first)
+                && number.parse::<usize>().is_ok() =>
+            {
+                first
+            }
             None => name.split(HIDDEN).next().unwrap_or(name),
         };
         let mut candidates =

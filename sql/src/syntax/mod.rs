@@ -26,9 +26,10 @@ pub(crate) fn normalize(
     query: &mut ast::Query,
     catalog: &dyn Catalog,
     names_files: bool,
+    stars_clash: bool,
 ) -> Result<()> {
     query
-        .visit(&mut Normalizer { catalog, names_files, is_nested: false })
+        .visit(&mut Normalizer { catalog, names_files, stars_clash, is_nested: false })
         .break_value()
         .map_or(Ok(()), Err)
 }
@@ -36,6 +37,7 @@ pub(crate) fn normalize(
 struct Normalizer<'a> {
     catalog: &'a dyn Catalog,
     names_files: bool,
+    stars_clash: bool,
     is_nested: bool,
 }
 
@@ -48,7 +50,11 @@ impl VisitorMut for Normalizer<'_> {
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
         flow(query.with.iter().try_for_each(scopes::check_ctes))?;
-        scopes::hide_shadowing_aliases(query, std::mem::replace(&mut self.is_nested, true));
+        scopes::hide_shadowing_aliases(
+            query,
+            std::mem::replace(&mut self.is_nested, true),
+            self.stars_clash,
+        );
         if let ast::SetExpr::Select(select) = query.body.as_mut() {
             scopes::inline_windows(&select.named_window, &mut query.order_by);
             flow(using::mark(select, query.order_by.as_ref()))?;
@@ -62,7 +68,7 @@ impl VisitorMut for Normalizer<'_> {
         if self.names_files {
             scopes::hide_file_names(select, self.catalog);
         }
-        column_names::name_columns(&mut select.projection);
+        column_names::name_columns(&mut select.projection, self.stars_clash);
         flow(outcome)
     }
 

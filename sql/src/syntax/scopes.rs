@@ -137,13 +137,13 @@ pub(crate) fn mentions(node: &impl Visit, name: &str, qualified_only: bool) -> b
 
 /// In `SELECT sum(x) AS x ... ORDER BY sum(x)`, only a bare `x` means the result. DataFusion takes
 /// every one for it, so such an alias is hidden while the query is planned.
-pub(super) fn hide_shadowing_aliases(query: &mut ast::Query, is_nested: bool) {
+pub(super) fn hide_shadowing_aliases(query: &mut ast::Query, is_nested: bool, stars_clash: bool) {
     let (SetExpr::Select(select), Some(OrderByKind::Expressions(keys))) =
         (query.body.as_mut(), query.order_by.as_mut().map(|order| &mut order.kind))
     else {
         return;
     };
-    name_columns(&mut select.projection);
+    name_columns(&mut select.projection, stars_clash);
     let outer = |item: &SelectItem| match item {
         SelectItem::ExprWithAlias { alias: name, .. }
         | SelectItem::UnnamedExpr(Expr::Identifier(name)) => Some(name.clone()),
