@@ -1,5 +1,6 @@
 //! The `viewmill` command.
 
+mod cluster;
 mod demo;
 mod output;
 mod report;
@@ -7,9 +8,10 @@ mod run;
 mod serve;
 mod setup;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -30,6 +32,10 @@ enum Command {
     Serve(serve::Serve),
     /// Serves a shop whose orders arrive, change and get cancelled.
     Demo(serve::Serve),
+    /// Is one more process of a cluster.
+    Worker(cluster::Worker),
+    /// Prints a script that completes this command's words in a shell.
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -40,6 +46,12 @@ fn main() -> ExitCode {
         Command::Run(run) => run.run(),
         Command::Serve(serve) => serve.run(false),
         Command::Demo(serve) => serve.run(true),
+        Command::Worker(worker) => worker.run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "viewmill", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::builder::FalseyValueParser;
-use viewmill::Result;
+use viewmill::{Engine, Result};
 
 use crate::output::{Format, Output};
 use crate::report::Report;
@@ -37,12 +37,15 @@ pub struct Run {
 
 impl Run {
     pub fn run(self) -> Result<()> {
-        let (scripts, engine) = (self.scripts()?, self.engine.open()?);
+        let scripts = self.scripts()?;
+        self.engine.with_engine(|engine| self.run_on(engine, &scripts))
+    }
+
+    fn run_on(&self, engine: &Engine, scripts: &[Script]) -> Result<()> {
         let (report, mut output) =
             (Report::start(engine.clone()), Output::new(self.format, self.escape_formulas));
-        let outcome = Script::run_all(&scripts, engine.session(), |rows| {
-            report.pause(|| output.print(&rows))
-        });
+        let outcome =
+            Script::run_all(scripts, engine.session(), |rows| report.pause(|| output.print(&rows)));
         let outcome = outcome.and_then(|()| engine.close());
         report.finish(self.stats && outcome.is_ok());
         outcome

@@ -72,7 +72,8 @@ impl Serve {
             origins: self.allow_origin,
             max_connections: self.max_connections,
         })?;
-        let (engine, mut output) = (self.engine.open()?, Output::new(Format::Table, false));
+        self.engine.with_engine(|engine| {
+        let mut output = Output::new(Format::Table, false);
         let (service, watched) =
             (Arc::new(Service::new(engine.clone(), password.as_deref(), log)), engine.clone());
         if self.engine.data_dir.is_none() {
@@ -86,7 +87,7 @@ impl Serve {
         });
         Script::run_all(&scripts, engine.session(), |rows| output.print(&rows))?;
         if with_shop {
-            demo::open_shop(&engine)?;
+            demo::open_shop(engine)?;
         }
         service.start()?;
         let outcome = server.serve(service, |pg, http| {
@@ -96,7 +97,8 @@ impl Serve {
                 eprintln!("Open {scheme}://{http}/ to watch the shop, or connect with: psql -h {} -p {} -U admin", pg.ip(), pg.port());
             }
         });
-        print_warnings(&engine);
+        print_warnings(engine);
         outcome
+})
     }
 }

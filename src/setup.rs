@@ -10,10 +10,20 @@ use viewmill_engine::{MAX_WORKERS, usual_memory_limit};
 use crate::report::Recovery;
 
 #[derive(clap::Args)]
-pub struct EngineFlags {
-    /// Dataflow threads [default: the cores]
+pub struct WorkerCount {
+    /// Dataflow threads, the same in each process of a cluster [default: the cores]
     #[arg(long, value_name = "N", env = "VIEWMILL_WORKERS", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_WORKERS as u64))]
-    workers: Option<usize>,
+    pub workers: Option<usize>,
+}
+
+#[derive(clap::Args)]
+pub struct EngineFlags {
+    #[command(flatten)]
+    count: WorkerCount,
+
+    /// Each process of a cluster, this one first. The others run `viewmill worker`
+    #[arg(long, value_name = "HOST:PORT,...", env = "VIEWMILL_PEERS", value_delimiter = ',')]
+    peers: Vec<String>,
 
     /// The folder in which tables, views and positions last [default: none, so memory only]
     #[arg(long, value_name = "DIR", env = "VIEWMILL_DATA_DIR")]
@@ -28,8 +38,20 @@ pub struct EngineFlags {
 }
 
 impl EngineFlags {
-    pub fn open(&self) -> Result<Engine> {
-        let options = self.workers.into_iter().fold(Options::default(), Options::workers);
+    /// Does `work` on the engine, and then lets a cluster's other processes go.
+    pub fn with_engine(&self, work: impl FnOnce(&Engine) -> Result<()>) -> Result<()> {
+        let engine = self.open()?;
+        let outcome = work(&engine);
+        if !self.peers.is_empty() {
+            engine.dismiss_peers();
+        }
+        outcome
+    }
+
+    fn open(&self) -> Result<Engine> {
+        let options = self.count.workers.into_iter().fold(Options::default(), Options::workers);
+        let cluster = (!self.peers.is_empty()).then(|| crate::cluster::member(&self.peers, 0));
+        let options = cluster.into_iter().fold(options, Options::cluster);
         let options = self.epoch_rows.into_iter().fold(options, Options::epoch_rows);
         let limit = self.memory_limit.map(|size| size.0).or_else(usual_memory_limit);
         let options = limit.into_iter().fold(options, Options::memory_limit);

@@ -21,6 +21,8 @@ pub(crate) enum Command {
     Read(RelationId, Option<ChangeBatch>, Option<Vec<GroupPart>>),
     Save(RelationId),
     Measure(RelationId),
+    /// The cluster is about to stop, so a socket that closes is no loss.
+    Leave,
 }
 
 /// One worker's share of an epoch.
@@ -56,7 +58,12 @@ pub struct Saved {
     pub operator: usize,
     /// Which of the operator's collections this belongs to.
     pub part: u8,
-    /// The number of leading columns that decide which worker holds a row.
+    /// The number of leading columns that decide which worker holds a row, or [`Self::ANYWHERE`].
     pub keys: usize,
     pub rows: ChangeBatch,
+}
+
+impl Saved {
+    /// Any worker may hold these rows.
+    pub(crate) const ANYWHERE: usize = u32::MAX as usize;
 }

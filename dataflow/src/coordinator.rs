@@ -14,6 +14,7 @@ use viewmill_change::{
 };
 use viewmill_plan::{GroupPart, Plan, StateSize};
 
+use crate::cluster::{Cluster, Network};
 use crate::command::{Command, Reply, Saved, Work};
 use crate::{Transport, exchange, worker};
 
@@ -42,7 +43,13 @@ pub struct ViewState {
 
 /// The running workers.
 pub struct Dataflow {
-    commands: Vec<Sender<Command>>,
+    /// One for each worker of this process.
+    queues: Vec<Sender<Vec<(usize, Command)>>>,
+    /// Those of all processes.
+    workers: usize,
+    /// The replies that have yet to be taken.
+    awaited: usize,
+    is_closing: Arc<AtomicBool>,
     replies: Receiver<Result<Reply>>,
     threads: Option<WorkerGuards<()>>,
     stop: Arc<AtomicBool>,
@@ -59,17 +66,39 @@ pub struct Dataflow {
 impl Dataflow {
     /// Starts the workers. Each calls `on_epoch` when it has finished its share of one.
     pub fn start(transport: Transport, on_epoch: Arc<dyn Fn() + Send + Sync>) -> Result<Self> {
-        let failed = |why| Code::Internal.error(format!("the workers could not start: {why}"));
-        let (builders, network) = transport.try_build().map_err(failed)?;
-        let (commands, queues): (Vec<_>, Vec<_>) = builders.iter().map(|_| bounded(1)).unzip();
-        let (reply, replies) = bounded(builders.len());
+        let network = transport.try_build().map_err(worker::not_started)?;
+        Self::on(network, 1, Arc::default(), on_epoch)
+    }
+
+    /// As [`Self::start`], in the first process of a cluster. It waits for the others.
+    pub fn lead(
+        cluster: &Cluster,
+        workers: usize,
+        on_epoch: Arc<dyn Fn() + Send + Sync>,
+    ) -> Result<Self> {
+        let is_closing = Arc::default();
+        Self::on(cluster.connect(workers, &is_closing)?, cluster.peers.len(), is_closing, on_epoch)
+    }
+
+    fn on(
+        (builders, network): Network,
+        processes: usize,
+        is_closing: Arc<AtomicBool>,
+        on_epoch: Arc<dyn Fn() + Send + Sync>,
+    ) -> Result<Self> {
+        let workers = builders.len() * processes;
+        let (senders, queues) = builders.iter().map(|_| bounded(1)).unzip();
+        let (reply, replies) = bounded(workers + builders.len());
         let stop = Arc::new(AtomicBool::new(false));
         let links = worker::Links { queues, reply, stop: stop.clone(), on_epoch };
         let run = move |worker: &mut timely::worker::Worker| worker::serve(worker, &links);
         let threads = timely::execute::execute_from(builders, network, Default::default(), run);
-        let threads = Some(threads.map_err(failed)?);
+        let threads = Some(threads.map_err(worker::not_started)?);
         Ok(Self {
-            commands,
+            queues: senders,
+            workers,
+            awaited: 0,
+            is_closing,
             replies,
             threads,
             stop,
@@ -82,18 +111,26 @@ impl Dataflow {
         })
     }
 
-    fn send(&mut self, mut command: impl FnMut(usize) -> Command) -> Result<()> {
+    /// Gives each command to its worker.
+    fn send(&mut self, commands: impl IntoIterator<Item = (usize, Command)>) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        for (index, queue) in self.commands.iter().enumerate() {
+        let mut shares = Vec::from_iter(self.queues.iter().map(|_| Vec::new()));
+        for (worker, command) in commands {
+            shares[worker % self.queues.len()].push((worker, command));
+            self.awaited += 1;
+        }
+        for (queue, share) in self.queues.iter().zip(shares).filter(|(_, share)| !share.is_empty())
+        {
             // A worker that has gone has left its reason among the replies.
-            let _ = queue.send(command(index));
+            let _ = queue.send(share);
         }
         Ok(())
     }
 
-    fn gather(&mut self, count: usize) -> Result<Vec<Reply>> {
+    fn gather(&mut self) -> Result<Vec<Reply>> {
         self.failure.clone().map_or(Ok(()), Err)?;
         let gone = |_| Err(Code::Internal.error("the workers have stopped"));
+        let count = std::mem::take(&mut self.awaited);
         let replies = (0..count).map(|_| self.replies.recv().unwrap_or_else(gone));
         let replies = replies.collect::<Result<Vec<_>>>();
         let replies = replies.inspect_err(|error| self.failure = Some(error.clone()))?;
@@ -101,8 +138,25 @@ impl Dataflow {
     }
 
     fn ask(&mut self, command: impl FnMut(usize) -> Command) -> Result<Vec<Reply>> {
-        self.send(command)?;
-        self.gather(self.commands.len())
+        self.send((0..self.workers).map(command).enumerate())?;
+        self.gather()
+    }
+
+    /// Ends the workers, and so a cluster's other processes.
+    pub fn stop(&mut self) {
+        if self.workers > self.queues.len() {
+            _ = self.gather();
+            self.is_closing.store(true, Ordering::SeqCst);
+            _ = self.ask(|_| Command::Leave);
+        }
+        self.failure.get_or_insert_with(|| Code::Stopping.error("the workers have stopped"));
+        self.stop.store(true, Ordering::SeqCst);
+        self.queues.clear();
+        if let Some(threads) = self.threads.take() {
+            threads.guards().iter().for_each(|guard| guard.thread().unpark());
+            // Timely panics if a process is lost while they take their leave.
+            _ = Error::catch(|| Ok(threads.join()));
+        }
     }
 
     /// Adds a view. A new one has no rows until its first round; one with `state` emits nothing
@@ -113,9 +167,13 @@ impl Dataflow {
         plan: &Plan,
         state: Option<ViewState>,
     ) -> Result<()> {
-        let mut shares = vec![state.as_ref().map(|_| Vec::new()); self.commands.len()];
-        for saved in state.iter().flat_map(|state| &state.operators) {
-            for (worker, rows) in exchange::split(&saved.rows, saved.keys, shares.len())? {
+        let mut shares = vec![state.as_ref().map(|_| Vec::new()); self.workers];
+        for (turn, saved) in state.iter().flat_map(|state| &state.operators).enumerate() {
+            let placed = match saved.keys {
+                Saved::ANYWHERE => vec![(turn % self.workers, saved.rows.clone())],
+                keys => exchange::split(&saved.rows, keys, self.workers)?,
+            };
+            for (worker, rows) in placed {
                 shares[worker].get_or_insert_default().push(Saved { rows, ..*saved });
             }
         }
@@ -164,7 +222,7 @@ impl Dataflow {
         const MIN_SHARE_ROWS: usize = 1024;
         let Round { epoch, now_micros, inputs, views, watched } = round;
         self.deadlines.retain(|view, _| !views.contains(view));
-        let mut shares = vec![Vec::new(); self.commands.len()];
+        let mut shares = vec![Vec::new(); self.workers];
         for (relation, batches) in inputs {
             for batch in batches {
                 let rows = batch.len().div_ceil(shares.len()).clamp(MIN_SHARE_ROWS, BATCH_ROWS);
@@ -174,8 +232,7 @@ impl Dataflow {
                 }
             }
         }
-        self.send(|index| {
-            let inputs = std::mem::take(&mut shares[index]);
+        let run = |inputs| {
             Command::Run(Work {
                 epoch,
                 now_micros,
@@ -183,13 +240,14 @@ impl Dataflow {
                 views: views.clone(),
                 watched: watched.clone(),
             })
-        })
+        };
+        self.send(shares.into_iter().map(run).enumerate())
     }
 
     /// Waits for the epoch, and returns the changes of its watched views.
     pub fn finish(&mut self) -> Result<Outputs> {
         let mut outputs = Outputs::new();
-        for reply in self.gather(self.commands.len())? {
+        for reply in self.gather()? {
             for (view, batch) in reply.changes {
                 outputs.entry(view).or_default().push(batch);
             }
@@ -233,28 +291,18 @@ impl Dataflow {
         keys: Option<&[ArrayRef]>,
         parts: Option<&[GroupPart]>,
     ) -> Result<Vec<ChangeBatch>> {
-        let Some(keys) = keys else {
-            let replies = self.ask(|_| Command::Read(view, None, parts.map(Vec::from)))?;
-            return Ok(replies
-                .into_iter()
-                .flat_map(|reply| reply.changes)
-                .map(|(_, rows)| rows)
-                .collect());
+        let read = |keys| Command::Read(view, keys, parts.map(Vec::from));
+        let replies = match keys {
+            None => self.ask(|_| read(None))?,
+            Some(keys) => {
+                let keys =
+                    ChangeBatch::new(keys.iter().map(as_key).collect(), vec![1; keys[0].len()]);
+                let shares = exchange::split(&keys, keys.columns().len(), self.workers)?;
+                self.send(shares.into_iter().map(|(worker, keys)| (worker, read(Some(keys)))))?;
+                self.gather()?
+            }
         };
-        self.failure.clone().map_or(Ok(()), Err)?;
-        let keys = ChangeBatch::new(keys.iter().map(as_key).collect(), vec![1; keys[0].len()]);
-        let shares = exchange::split(&keys, keys.columns().len(), self.commands.len())?;
-        let count = shares.len();
-        for (worker, keys) in shares {
-            let _ =
-                self.commands[worker].send(Command::Read(view, Some(keys), parts.map(Vec::from)));
-        }
-        Ok(self
-            .gather(count)?
-            .into_iter()
-            .flat_map(|reply| reply.changes)
-            .map(|(_, rows)| rows)
-            .collect())
+        Ok(replies.into_iter().flat_map(|reply| reply.changes).map(|(_, rows)| rows).collect())
     }
 
     pub fn rows(&self, view: RelationId) -> i64 {
@@ -289,11 +337,6 @@ impl Dataflow {
 
 impl Drop for Dataflow {
     fn drop(&mut self) {
-        self.stop.store(true, Ordering::SeqCst);
-        self.commands.clear();
-        if let Some(threads) = self.threads.take() {
-            threads.guards().iter().for_each(|guard| guard.thread().unpark());
-            threads.join();
-        }
+        self.stop();
     }
 }

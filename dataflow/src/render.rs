@@ -11,12 +11,12 @@ use timely::dataflow::operators::{Capability, Concatenate, Operator, Probe};
 use timely::dataflow::{InputHandle, ProbeHandle, Scope, Stream};
 use timely::worker::Worker;
 use viewmill_change::{ChangeBatch, Epoch, Error, ErrorCounts, RelationId, Result};
-use viewmill_plan::{GroupPart, Node, Plan, StateSize, Step};
+use viewmill_plan::{GroupPart, JoinKind, Node, Plan, StateSize, Step};
 
 use crate::command::Saved;
 use crate::exchange::{self, Packet};
 use crate::operators::{
-    Aggregate, Combine, Join, Map, Output, Stateful, StoredRows, Timed, Window,
+    Aggregate, Combine, InnerJoin, Join, Map, Output, Stateful, StoredRows, Timed, Window,
 };
 
 type Changes<'scope> = Collection<'scope, Epoch, Vec<ChangeBatch>>;
@@ -225,10 +225,16 @@ impl<'scope> Renderer<'_, 'scope> {
                 self.stateful(aggregate, packets, Some(grouping.keys.len()))
             }
             Node::Join { left, right, joining } => {
-                let join = Join::new(joining, [&left.types, &right.types])?;
+                let (types, keys) =
+                    ([&left.types[..], &right.types], Some(joining.null_safe.len()));
                 let (left, right) = (self.render(left)?, self.render(right)?);
                 let packets = vec![self.packets(left, 0), self.packets(right, 1)];
-                self.stateful(join, packets, Some(joining.null_safe.len()))
+                match joining.kind {
+                    JoinKind::Pairs { outer: [false, false] } => {
+                        self.stateful(InnerJoin::new(joining, types)?, packets, keys)
+                    }
+                    _ => self.stateful(Join::new(joining, types)?, packets, keys),
+                }
             }
             Node::Union { inputs } => {
                 let inputs =
@@ -291,7 +297,9 @@ impl<'scope> Renderer<'_, 'scope> {
 
     fn packets(&self, changes: Changes<'scope>, port: u8) -> Packets<'scope> {
         let worker = self.scope.index();
-        self.each(changes.inner, move |batch, packets| packets.push(Packet { worker, port, batch }))
+        self.each(changes.inner, move |batch, packets| {
+            packets.push(Packet::new(worker, port, batch))
+        })
     }
 
     /// Adds an operator whose state is saved. With `keys`, each row first moves to the worker that
@@ -303,22 +311,18 @@ impl<'scope> Renderer<'_, 'scope> {
         keys: Option<usize>,
     ) -> Changes<'scope> {
         let operator: Shared<dyn Stateful> = Rc::new(RefCell::new(operator));
-        self.view.operators.push((operator.clone(), keys.unwrap_or(0)));
+        self.view.operators.push((operator.clone(), keys.unwrap_or(Saved::ANYWHERE)));
         let mut packets = self.scope.concatenate(inputs);
         let (workers, epoch) = (self.scope.peers(), self.view.epoch.clone());
         if let Some(keys) = keys.filter(|_| workers > 1) {
-            packets = self.each(packets, move |Packet { worker, port, batch }, packets| {
+            packets = self.each(packets, move |Packet { worker, port, batch, .. }, packets| {
                 if port == Timed::TICK {
-                    return packets.push(Packet { worker, port, batch });
+                    return packets.push(Packet::new(worker, port, batch));
                 }
                 match exchange::split(&batch, keys, workers) {
-                    Ok(shares) => {
-                        packets.extend(shares.into_iter().map(|(worker, batch)| Packet {
-                            worker,
-                            port,
-                            batch,
-                        }))
-                    }
+                    Ok(shares) => packets.extend(
+                        shares.into_iter().map(|(worker, batch)| Packet::new(worker, port, batch)),
+                    ),
                     Err(error) => epoch.borrow_mut().failure = Some(error),
                 }
             });
@@ -357,7 +361,7 @@ impl<'scope> Renderer<'_, 'scope> {
                 let mut epoch = epoch.borrow_mut();
                 epoch.errors.absorb(out.errors);
                 epoch.failure = epoch.failure.take().or(outcome.err());
-                let packet = |(port, batch)| Packet { worker, port, batch };
+                let packet = |(port, batch)| Packet::new(worker, port, batch);
                 let mut packets: Vec<Packet> = out.batches.into_iter().map(packet).collect();
                 output.session(&time).give_container(&mut packets);
                 open = (!complete).then_some(time);

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crossbeam::channel::{Receiver, Sender};
 use timely::worker::Worker;
-use viewmill_change::{ChangeBatch, Error, RelationId, Result};
+use viewmill_change::{ChangeBatch, Code, Error, RelationId, Result};
 
+use crate::cluster::Relay;
 use crate::command::{Command, Reply, Work};
 use crate::render::View;
 
@@ -17,24 +18,82 @@ const STACK_BYTES: usize = 256 << 20;
 
 /// The workers' ends of their links to the coordinator.
 pub(crate) struct Links {
-    pub queues: Vec<Receiver<Command>>,
+    /// Each command is for the worker itself, or for one at its place in another process.
+    pub queues: Vec<Receiver<Vec<(usize, Command)>>>,
     pub reply: Sender<Result<Reply>>,
     /// Frees a worker that waits for a peer which has failed.
     pub stop: Arc<AtomicBool>,
     pub on_epoch: Arc<dyn Fn() + Send + Sync>,
 }
 
-pub(crate) fn serve(worker: &mut Worker, links: &Links) {
+type Views = HashMap<RelationId, View>;
+
+pub(crate) fn not_started(why: String) -> Error {
+    Code::Internal.error(format!("the workers could not start: {why}"))
+}
+
+fn on_deep_stack(worker: &mut Worker, work: impl FnOnce(&mut Worker)) {
     stacker::grow(STACK_BYTES, || {
-        let mut views = HashMap::new();
-        for command in &links.queues[worker.index()] {
-            let reply = Error::catch(|| obey(command, worker, &mut views, links));
-            let failed = reply.is_err();
-            if links.reply.send(reply).is_err() || failed {
-                break;
-            }
-        }
+        work(worker);
         worker.installed_dataflows().into_iter().for_each(|index| worker.drop_dataflow(index));
+    });
+}
+
+/// A worker of the process that has the coordinator.
+pub(crate) fn serve(worker: &mut Worker, links: &Links) {
+    on_deep_stack(worker, |worker| {
+        let (mut views, own, threads) = (Views::new(), worker.index(), links.queues.len());
+        let mut relay = (worker.peers() > threads).then(|| Relay::new(worker));
+        let answer = |reply| drop(links.reply.send(reply));
+        let outcome = Error::catch(|| {
+            for commands in &links.queues[own] {
+                let (local, remote): (Vec<_>, Vec<_>) =
+                    commands.into_iter().partition(|(index, _)| *index == own);
+                let awaited = remote.len();
+                if let Some(relay) = &mut relay {
+                    remote
+                        .into_iter()
+                        .try_for_each(|(to, command)| relay.send(to, &Some(command)))?;
+                }
+                for (_, command) in local {
+                    let is_epoch = matches!(command, Command::Run(_));
+                    let reply = obey(command, worker, &mut views, &links.stop)?;
+                    is_epoch.then(|| (links.on_epoch)());
+                    answer(Ok(reply));
+                }
+                if let Some(relay) = &mut relay {
+                    for _ in 0..awaited {
+                        answer(Ok(relay.receive(worker, || links.stop.load(Ordering::SeqCst))?));
+                    }
+                }
+            }
+            let mut others = (own..worker.peers()).step_by(threads).skip(1);
+            relay
+                .iter_mut()
+                .try_for_each(|relay| others.try_for_each(|to| relay.send(to, &None::<Command>)))
+        });
+        outcome.unwrap_or_else(|error| answer(Err(error)));
+    });
+}
+
+/// A worker of another process, which has `threads` of them as each has.
+pub(crate) fn serve_remotely(
+    worker: &mut Worker,
+    threads: usize,
+    is_closing: &AtomicBool,
+    on_failure: &dyn Fn(Error),
+) {
+    on_deep_stack(worker, |worker| {
+        let (mut views, mut relay, never) = (Views::new(), Relay::new(worker), false.into());
+        let outcome = Error::catch(|| {
+            while let Some(command) = relay.receive(worker, || false)? {
+                is_closing.fetch_or(matches!(command, Command::Leave), Ordering::SeqCst);
+                let reply = obey(command, worker, &mut views, &never)?;
+                relay.send(worker.index() % threads, &reply)?;
+            }
+            Ok(())
+        });
+        outcome.unwrap_or_else(on_failure);
     });
 }
 
@@ -42,8 +101,8 @@ pub(crate) fn serve(worker: &mut Worker, links: &Links) {
 fn obey(
     command: Command,
     worker: &mut Worker,
-    views: &mut HashMap<RelationId, View>,
-    links: &Links,
+    views: &mut Views,
+    stop: &AtomicBool,
 ) -> Result<Reply> {
     let mut reply = Reply::default();
     match command {
@@ -58,10 +117,7 @@ fn obey(
             let view = views.remove(&from).expect("the view was created");
             views.insert(to, view);
         }
-        Command::Run(work) => {
-            reply = run(work, worker, views, &links.stop)?;
-            (links.on_epoch)();
-        }
+        Command::Run(work) => reply = run(work, worker, views, stop)?,
         Command::Read(view, keys, parts) => {
             reply.changes = views[&view]
                 .rows(keys.as_ref(), parts.as_deref())?
@@ -71,16 +127,12 @@ fn obey(
         }
         Command::Save(view) => reply.state = views[&view].save(),
         Command::Measure(view) => reply.sizes = views[&view].measure(),
+        Command::Leave => {}
     }
     Ok(reply)
 }
 
-fn run(
-    work: Work,
-    worker: &mut Worker,
-    views: &mut HashMap<RelationId, View>,
-    stop: &AtomicBool,
-) -> Result<Reply> {
+fn run(work: Work, worker: &mut Worker, views: &mut Views, stop: &AtomicBool) -> Result<Reply> {
     let mut changes: HashMap<RelationId, Vec<ChangeBatch>> = HashMap::new();
     for (relation, batch) in work.inputs {
         changes.entry(relation).or_default().push(batch);

@@ -76,11 +76,6 @@ impl Engine {
         let counters = Arc::<Counters>::default();
         let timed = counters.clone();
         let on_epoch = Arc::new(move || *timed.worked_until.lock() = Some(Instant::now()));
-        let transport = if options.workers == 1 {
-            Transport::Thread
-        } else {
-            Transport::Process(options.workers)
-        };
         let (alarm, alarms) = bounded(1);
         let memory = Arc::new(Memory::new(options.memory_limit));
         let local = |path: &PathBuf| {
@@ -90,6 +85,11 @@ impl Engine {
         };
         let disk = options.data_dir.as_ref().map(local).transpose()?.or(options.disk.clone());
         let (catalog, (keeper, calls)) = (Catalog::new(), bounded(1));
+        let dataflow = match (&options.cluster, options.workers) {
+            (Some(cluster), workers) => Dataflow::lead(cluster, workers, on_epoch),
+            (None, 1) => Dataflow::start(Transport::Thread, on_epoch),
+            (None, workers) => Dataflow::start(Transport::Process(workers), on_epoch),
+        }?;
         let mut state = State {
             journal: Journal::new(
                 disk.as_ref().map(|disk| disk.path().into()),
@@ -97,7 +97,7 @@ impl Engine {
                 keeper,
             ),
             catalog,
-            dataflow: Dataflow::start(transport, on_epoch)?,
+            dataflow,
             outlets: Vec::new(),
             changed_at: Default::default(),
             refreshers: Default::default(),
@@ -230,6 +230,12 @@ impl Engine {
         drop(state);
         self.0.checkpoint_if_due(2);
         outcome.and(self.0.save())
+    }
+
+    /// Lets a cluster's other processes go. Nothing that needs a view works afterwards.
+    #[doc(hidden)]
+    pub fn dismiss_peers(&self) {
+        self.0.state.lock().dataflow.stop();
     }
 
     /// The totals so far. It never waits for an epoch.

@@ -5,15 +5,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use viewmill_dataflow::Cluster;
 use viewmill_store::Disk;
 
 /// The most dataflow threads in one process.
 pub const MAX_WORKERS: usize = 256;
 
+/// One dataflow thread for each core.
+pub fn usual_workers() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_WORKERS)
+}
+
 /// The settings of an [`Engine`](crate::Engine).
 #[derive(Clone)]
 pub struct Options {
     pub(crate) workers: usize,
+    pub(crate) cluster: Option<Cluster>,
     pub(crate) epoch_rows: Option<usize>,
     pub(crate) memory_limit: Option<u64>,
     pub(crate) data_dir: Option<PathBuf>,
@@ -24,9 +31,9 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         Self {
-            workers: cores.min(MAX_WORKERS),
+            workers: usual_workers(),
+            cluster: None,
             epoch_rows: None,
             memory_limit: None,
             data_dir: None,
@@ -41,6 +48,13 @@ impl Options {
     /// The number of dataflow threads, from 1 to 256. The default is one for each core.
     pub fn workers(mut self, workers: usize) -> Self {
         self.workers = workers;
+        self
+    }
+
+    /// Makes this the first process of a cluster, in which each has [`Self::workers`].
+    #[doc(hidden)]
+    pub fn cluster(mut self, cluster: Cluster) -> Self {
+        self.cluster = Some(cluster);
         self
     }
 

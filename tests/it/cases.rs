@@ -1,8 +1,14 @@
 //! The scripts in `tests/cases`, under `sqllogictest`. `VIEWMILL_CASE=name` runs only those whose
 //! names hold it.
 
+use std::io::Write;
+use std::net::TcpListener;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
-use viewmill::Session;
+use viewmill::{Engine, Options, Session};
+use viewmill_engine::Cluster;
 
 use crate::results;
 
@@ -32,26 +38,54 @@ impl DB for Database {
     }
 }
 
-fn run_all(workers: usize) {
+fn run_all(with_engine: impl Fn(&mut dyn FnMut(&Engine))) {
     let wanted = std::env::var("VIEWMILL_CASE").unwrap_or_default();
     let files = std::fs::read_dir("tests/cases").unwrap().map(|entry| entry.unwrap().path());
     let files: Vec<_> = files.filter(|path| path.to_string_lossy().contains(&wanted)).collect();
     assert!(!files.is_empty(), "no case matches");
-    let run = |path| {
-        let engine = results::engine(workers);
-        let mut runner = Runner::new(|| std::future::ready(Ok(Database(engine.session()))));
-        runner.run_file(path).err().map(|failure| failure.display(false).to_string())
-    };
-    let failures: Vec<String> = files.iter().filter_map(run).collect();
+    let mut failures = Vec::new();
+    for path in files {
+        with_engine(&mut |engine| {
+            let mut runner = Runner::new(|| std::future::ready(Ok(Database(engine.session()))));
+            failures.extend(
+                runner.run_file(&path).err().map(|failure| failure.display(false).to_string()),
+            );
+        });
+    }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 #[test]
 fn on_one_worker() {
-    run_all(1);
+    run_all(|case| case(&results::engine(1)));
 }
 
 #[test]
 fn on_three_workers() {
-    run_all(3);
+    run_all(|case| case(&results::engine(3)));
+}
+
+/// This process is the first, and `viewmill worker` the second.
+#[test]
+fn on_two_processes() {
+    run_all(|case| {
+        // Both are held until both are chosen, so that they differ.
+        let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let peers = free.map(|listener| listener.local_addr().unwrap().to_string()).to_vec();
+        let worker = Command::new(env!("CARGO_BIN_EXE_viewmill"))
+            .args(["worker", "--index", "1", "--workers", "2", "--peers", &peers.join(",")])
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let on_loss = Arc::new(|error| {
+            _ = writeln!(std::io::stderr(), "{error}");
+            std::process::exit(1)
+        });
+        let cluster = Cluster { peers, index: 0, on_wait: Arc::new(|_| {}), on_loss };
+        let engine = Engine::open(Options::default().workers(2).cluster(cluster)).unwrap();
+        case(&engine);
+        engine.dismiss_peers();
+        let outcome = worker.wait_with_output().unwrap();
+        assert!(outcome.status.success(), "{}", String::from_utf8_lossy(&outcome.stderr));
+    });
 }
