@@ -1,24 +1,25 @@
-"""SIGKILL under load and during recovery, against a model.
+"""SIGKILL under load and during recovery, against a model, on one process and on two.
 
-KILLS sets the number of kills under load. SEED fixes the data and the choices, though not the threads' timing.
+KILLS sets the number of kills under load on one process; two get a quarter as many, and are killed in turn.
+SEED fixes the data and the choices, though not the threads' timing.
 """
 
 import json
 import os
 import random
 import signal
-import subprocess
 import threading
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psycopg
 import pytest
 
 from broker import topic_name
-from product import ANY_PORTS, Server, binary, environment, eventually
+from members import Members, assert_ends
+from product import ANY_PORTS, eventually
 from topics import fresh, parsed
 
 KILLS = int(os.environ.get("KILLS", "8"))
@@ -166,8 +167,8 @@ def by_group(pairs):
 
 
 class Trial:
-    def __init__(self, folder, broker):
-        self.folder, self.broker, self.chance = folder, broker, random.Random(SEED)
+    def __init__(self, folder, broker, members):
+        self.folder, self.broker, self.members, self.chance = folder, broker, members, random.Random(SEED)
         self.writers = [Writer(parity, self.chance.random()) for parity in (0, 1)]
         self.feeder = Feeder(folder, broker, self.chance.random())
         self.topics = {"topic_diff": broker.create_topic(topic_name(), 2), "topic_upsert": topic_name()}
@@ -179,13 +180,15 @@ class Trial:
         self.server, self.start_seconds, self.subscriptions = None, 0, []
 
     def flags(self):
+        """Those of the first process alone. It also chooses how many workers each process will have."""
         epochs = self.chance.choice([[], ["--epoch-rows", "25"]])
-        return ["--data-dir", "data", "--workers", str(self.chance.randint(1, 4)), *epochs]
+        self.members.workers = self.chance.randint(1, 4 // len(self.members.addresses))
+        return ["--data-dir", "data", *epochs]
 
     def start(self):
         script = self.script if self.server is None or self.chance.random() < 0.5 else None
         started = time.monotonic()
-        self.server = Server(self.folder, script, *self.flags())
+        self.server = self.members.serve(script, *self.flags())
         self.start_seconds = time.monotonic() - started
         found = {name: self.server.sql(f"SELECT id, n FROM {name}") for name in WRITTEN}
         for writer in self.writers:
@@ -193,15 +196,17 @@ class Trial:
 
     def kill_in_recovery(self):
         """At some point of the time that the last start took."""
-        line = [binary(), "serve", *self.flags(), *ANY_PORTS]
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-        with subprocess.Popen(line, cwd=self.folder, env=environment(), **streams) as process:
-            time.sleep(self.chance.random() * self.start_seconds)
-            process.kill()
-            said = process.communicate()[1].decode()
-        assert process.returncode == -signal.SIGKILL and "panicked" not in said, said
+        flags = self.flags()
+        workers = self.members.start_workers()
+        first = self.members.start(0, "serve", *flags, *self.members.flags(), *ANY_PORTS)
+        time.sleep(self.chance.random() * self.start_seconds)
+        first.kill()
+        assert_ends(first, -signal.SIGKILL)
+        # One that has not met the first yet would wait for it.
+        for worker in workers:
+            worker.kill()
 
-    def kill_under_load(self):
+    def kill_under_load(self, victim):
         killed, seen = threading.Event(), []
         self.subscriptions.append(seen)
         rests = [self.chance.uniform(0, 1) for _ in range(10)]
@@ -235,11 +240,10 @@ class Trial:
                 eventually(self.has_worked)
                 time.sleep(self.chance.uniform(0.05, 1.1))
             finally:
-                self.server.process.kill()
+                self.members.started[victim].process.kill()
                 killed.set()
-        status = self.server.process.wait()
+        self.members.assert_lost(victim)
         self.server.kill()
-        assert status == -signal.SIGKILL and "panicked" not in self.server.stderr
         for task in tasks:
             task.result()
 
@@ -338,27 +342,26 @@ class Trial:
 
 
 @pytest.mark.timeout(600 + 60 * KILLS)
-def test_nothing_is_lost_and_nothing_is_repeated(tmp_path, broker):
-    trial = Trial(tmp_path, broker)
-    try:
+@pytest.mark.parametrize("processes", [1, 2])
+def test_nothing_is_lost_and_nothing_is_repeated(tmp_path, broker, processes):
+    kills = KILLS if processes == 1 else max(KILLS // 4, 2)
+    with ExitStack() as stack:
+        trial = Trial(tmp_path, broker, Members(stack, tmp_path, processes))
+        stack.callback(lambda: print(*(member.stderr for member in trial.members.started.values())))
         trial.start()
         # So that every subscription begins with some rows.
         trial.feeder.feed()
         trial.check_view()
-        for kill in range(1, KILLS + 1):
+        for kill in range(1, kills + 1):
             print(f"SEED={SEED}, kill {kill}")
-            trial.kill_under_load()
+            trial.kill_under_load(kill % processes)
             trial.feeder.feed()
             if kill % 2:
                 trial.kill_in_recovery()
             trial.start()
             # After the other starts, the next kill may find the sources still catching up.
-            if kill % 3 == 0 or kill == KILLS:
+            if kill % 3 == 0 or kill == kills:
                 trial.check_view()
         trial.check_sinks()
-        assert trial.server.stop() == 0
+        trial.members.stop()
         trial.check_sinks()
-    finally:
-        if trial.server:
-            trial.server.kill()
-            print(trial.server.stderr)

@@ -1,0 +1,211 @@
+"""Measures a cluster of two processes beside one process with as many workers in all, and prints Markdown tables.
+
+Both run on the same cores of this machine, over loopback. The last table estimates larger clusters from the
+processor time of these runs. It needs numpy and pyarrow.
+"""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from command import begin, check
+from peers.case import sql
+from peers.changes import Changes, parquet
+from peers.process import Line, Sample, pinned
+from peers.workloads import MILLION, Workload
+
+HOST = "127.0.0.1"
+# Below those that the system hands out, so none is taken before its process starts.
+PORTS = range(20_000, 30_000)
+LAUNCHER = Path(__file__).parent / "peers" / "launcher.py"
+MACHINES = (4, 16, 64)
+QUICK_SCALE = 0.005
+WORKLOADS = {
+    "Sum, 1,000 groups": Workload("sum", Changes(20 * MILLION, 1000)),
+    "Sum, a million groups": Workload("sum", Changes(4 * MILLION, MILLION)),
+    "Top 10, 1,000 groups": Workload("top10", Changes(4 * MILLION, 1000)),
+    "Top 10, a million groups": Workload("top10", Changes(4 * MILLION, MILLION)),
+}
+# It needs both columns of every change, and keeps none.
+NO_ROWS = "SELECT k, v FROM changes WHERE v < 0"
+
+
+def free_addresses() -> list[str]:
+    addresses = []
+    for port in random.sample(PORTS, 100):
+        with suppress(OSError), socket.create_server((HOST, port)):
+            addresses.append(f"{HOST}:{port}")
+    check(len(addresses) >= 2, f"no two ports are free in {PORTS}")
+    return addresses[:2]
+
+
+@contextmanager
+def launched(line: Line, stem: Path) -> Iterator["subprocess.Popen[bytes]"]:
+    """What it used and printed goes to files named for `stem`. It does not outlast the block."""
+    launcher: Line = [sys.executable, "-I", "-S", LAUNCHER, f"{stem}.json", *line]
+    with (
+        open(f"{stem}.out", "wb") as stdout,
+        open(f"{stem}.err", "wb") as stderr,
+        subprocess.Popen(launcher, stdout=stdout, stderr=stderr, start_new_session=True) as process,
+    ):
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Seconds of processor time for one change, under a view with no sink."""
+
+    # These two are the first process's alone. The second is for a change that goes to another process.
+    decoding: float
+    sending: float
+    # The workers' time: on one process, and on two, where half of what they exchange crosses a socket.
+    local_work: float
+    spread_work: float
+
+    def on_first(self, machines: int) -> float:
+        """The first machine's part, which bounds the cluster's speed."""
+        remote = 1 - 1 / machines
+        work = self.local_work + max(self.spread_work - self.local_work, 0) * 2 * remote
+        return self.decoding + self.sending * remote + work / machines
+
+
+@dataclass
+class Bench:
+    program: Path
+    folder: Path
+    # In each of two processes.
+    workers: int
+    rounds: int
+
+    def run(self, processes: int, workload: Workload, result: str) -> list[Sample]:
+        """What each process used, when `result` follows the table's definition."""
+        path = parquet(self.folder, workload.changes, "int")
+        script = self.folder / "script.sql"
+        script.write_text(sql("changes/alone", key_type="BIGINT", envelope="diff", changes=path.name, result=result))
+        flags = [f"--workers={2 * self.workers // processes}"]
+        flags += [f"--peers={','.join(free_addresses())}"] if processes == 2 else []
+        lines: list[Line] = [["run", script, "--format=csv", f"--epoch-rows={workload.epoch_rows}"]]
+        lines += [["worker", "--index=1"]] if processes == 2 else []
+        with ExitStack() as stack:
+            started = [
+                stack.enter_context(
+                    launched(pinned([self.program, *line, *flags], 2 * self.workers), self.folder / str(index))
+                )
+                for index, line in enumerate(lines)
+            ]
+            # A process would wait for ever for one that failed to start.
+            while None in (statuses := [process.poll() for process in started]) and not any(statuses):
+                with suppress(subprocess.TimeoutExpired):
+                    started[statuses.index(None)].wait(0.2)
+        said = "".join((self.folder / f"{index}.err").read_text() for index in range(processes))
+        check(not any(statuses), f"Viewmill said: {said}")
+        return [Sample(**json.loads((self.folder / f"{index}.json").read_text())) for index in range(processes)]
+
+    def rows(self, processes: int, workload: Workload) -> list[bytes]:
+        self.run(processes, workload, view(workload.query()) + "SELECT * FROM result")
+        return sorted((self.folder / "0.out").read_bytes().splitlines()[1:])
+
+    def speed(self, title: str, workload: Workload) -> None:
+        """With a null sink, so the view's changes also travel back to the first process."""
+        expected = self.rows(1, workload)
+        check(bool(expected) and self.rows(2, workload) == expected, f"{title}: the cluster's view differs")
+        result, count = sql("result", query=workload.query()), workload.changes.count
+        times = [[self.run(processes, workload, result)[0].wall for processes in (1, 2)] for _ in range(self.rounds)]
+        one, two = map(median, zip(*times))
+        rates = f"{count / two / MILLION:.2f} M/s", f"{count / one / MILLION:.2f} M/s"
+        print_row(title, *rates, f"{one / two:.0%}", "At least 70%", "Yes" if one / two >= 0.7 else "No")
+
+    def above_empty(self, processes: int, workload: Workload, query: str, rounds: int = 1) -> list[Sample]:
+        """What each process used for a view with no sink, beyond what it uses when there are no changes."""
+        empty = self.run(processes, workload.but(count=0, groups=1), view(query))
+        runs = sorted((self.run(processes, workload, view(query)) for _ in range(rounds)), key=lambda run: run[0].cpu)
+        return [
+            Sample(full.wall - idle.wall, full.cpu - idle.cpu, (full.peak_bytes or 0) - (idle.peak_bytes or 0))
+            for full, idle in zip(runs[rounds // 2], empty)
+        ]
+
+    def costs(self, title: str, workload: Workload) -> Costs:
+        """It also prints how the state is shared, where there is much of it."""
+        [bare_one], bare_two = (self.above_empty(n, workload, NO_ROWS, self.rounds) for n in (1, 2))
+        [one], two = (self.above_empty(n, workload, workload.query()) for n in (1, 2))
+        if workload.changes.groups > 1000:
+            first, second = (sample.peak_bytes or 0 for sample in two)
+            share, buffers = second / max(first + second, 1), [mib(sample.peak_bytes or 0) for sample in bare_two]
+            print_row(
+                title,
+                f"{mib(second)}, to the first's {mib(first)}",
+                f"{buffers[1]} and {buffers[0]} for a view that keeps nothing",
+                f"{share:.0%}",
+                "40% to 60%",
+                "Yes" if 0.4 <= share <= 0.6 else "No",
+            )
+        decoding, alone = bare_one.cpu, max(bare_two[0].cpu, bare_one.cpu)
+        # Of two processes, the other gets half of the changes.
+        seconds = decoding, 2 * (alone - decoding), one.cpu - decoding, two[0].cpu + two[1].cpu - alone
+        return Costs(*(max(part, 0) / workload.changes.count for part in seconds))
+
+
+def view(query: str) -> str:
+    return f"CREATE MATERIALIZED VIEW result AS {query};"
+
+
+def mib(size: int) -> str:
+    return f"{size / 2**20:,.0f} MiB"
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def print_estimates(costs: dict[str, Costs]) -> None:
+    print("\nProcessor time for each change, and the estimated cap with no sink and an ideal network:")
+    print("changes a second for each core of the first machine, and the gain over one machine.\n")
+    print_header("View", "Decoding", "Sending", "Workers", *(f"{machines} machines" for machines in MACHINES))
+    for title, cost in costs.items():
+        times = (f"{seconds * 1e9:,.0f} ns" for seconds in (cost.decoding, cost.sending, cost.spread_work))
+        caps = (
+            f"{1 / cost.on_first(machines) / MILLION:.1f} M/s, {cost.on_first(1) / cost.on_first(machines):.1f}x"
+            if cost.decoding
+            else "Too few changes"
+            for machines in MACHINES
+        )
+        print_row(title, *times, *caps)
+
+
+def main() -> None:
+    arguments = begin(__doc__, "dataflow threads, of which each of two processes has half")
+    workers = max((arguments.workers or len(os.sched_getaffinity(0))) // 2, 1)
+    workloads = {title: full.scaled(QUICK_SCALE if arguments.quick else 1) for title, full in WORKLOADS.items()}
+    with tempfile.TemporaryDirectory(prefix="viewmill-bench-") as folder:
+        bench = Bench(arguments.binary.resolve(), Path(folder), workers, 1 if arguments.quick else 3)
+        sides = f"Two processes, `--workers {workers}`", f"One process, `--workers {2 * workers}`"
+        print_header("Measure", *sides, "Ratio", "Target", "Met")
+        for title, workload in workloads.items():
+            bench.speed(title, workload)
+        print()
+        print_header("Peak memory above an empty run's", "The second process", "Beside", "Share", "Target", "Met")
+        print_estimates({title: bench.costs(title, workload) for title, workload in workloads.items()})
+    print("the views on two processes and on one are equal", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()
