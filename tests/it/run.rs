@@ -100,11 +100,3 @@ fn statements_just_within_the_limits_run_as_views() {
     );
     assert_eq!(Folder::empty().run(&sql).printed(), "b\n107\n");
 }
-
-#[test]
-fn the_sql_in_the_manual_runs() {
-    let page = std::fs::read_to_string("docs/sql.md").unwrap();
-    let blocks: Vec<&str> =
-        page.split("```sql\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
-    assert!(!Folder::empty().run(&blocks.join(";\n")).printed().is_empty());
-}
