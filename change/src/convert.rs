@@ -9,7 +9,10 @@ use arrow::array::{
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{cast, take};
-use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
+use arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, TimeUnit,
+    TimestampMicrosecondType,
+};
 
 use crate::parse::elements;
 use crate::text::{self, Printer};
@@ -42,6 +45,13 @@ pub fn convert_or_null(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, Vec
             }
             let (lists, more) = convert_or_null(&(Arc::new(lists.finish()) as ArrayRef), to)?;
             Ok((lists, [misfits, more].concat()))
+        }
+        // Arrow would work out each day's year and month on the way.
+        (DataType::Timestamp(TimeUnit::Microsecond, None), DataType::Date32) => {
+            let times = array.as_primitive::<TimestampMicrosecondType>();
+            let days =
+                times.unary::<_, Date32Type>(|micros| micros.div_euclid(86_400_000_000) as i32);
+            Ok((Arc::new(days), Vec::new()))
         }
         (DataType::Map(..), DataType::List(_)) => {
             let (item, offsets, entries, nulls, _) = array.as_map().clone().into_parts();

@@ -85,6 +85,10 @@ impl Index {
         Some(self.buckets[self.probe(tag, same)].slot).filter(|&slot| slot != VACANT)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
     /// Whether the next insertion will make it grow.
     pub fn is_full(&self) -> bool {
         (self.len + 1) * 2 > self.buckets.len()

@@ -11,7 +11,7 @@ use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
 
-use crate::index::Index;
+use crate::index::{Index, VACANT};
 use crate::word_index::WordIndex;
 use crate::{Code, Result, types, warm};
 
@@ -148,20 +148,24 @@ impl KeyTable {
                     let mut only = || *null.get_or_insert_with(|| claim(free, stored, 0));
                     return if rows == 0 { Vec::new() } else { vec![only(); rows] };
                 };
-                let (tags, nulls) =
-                    (words(column), column.nulls().filter(|nulls| nulls.null_count() > 0));
-                index.warm(&tags);
-                let slot_of = |(row, &tag): (usize, &u64)| {
-                    if nulls.is_some_and(|nulls| nulls.is_null(row)) {
-                        return *null.get_or_insert_with(|| claim(free, stored, 0));
+                let words = words(column);
+                let mut slots = index.find_all(&words);
+                if let Some(nulls) = column.nulls().filter(|nulls| nulls.null_count() > 0) {
+                    let slot = *null.get_or_insert_with(|| claim(free, stored, 0));
+                    (!nulls.inner()).set_indices().for_each(|row| slots[row] = slot);
+                }
+                if slots.contains(&VACANT) {
+                    for (slot, &word) in
+                        slots.iter_mut().zip(&words).filter(|(slot, _)| **slot == VACANT)
+                    {
+                        *slot = index.find(word).unwrap_or_else(|| {
+                            let slot = claim(free, stored, word);
+                            index.insert(word, slot);
+                            slot
+                        });
                     }
-                    index.find(tag).unwrap_or_else(|| {
-                        let slot = claim(free, stored, tag);
-                        index.insert(tag, slot);
-                        slot
-                    })
-                };
-                tags.iter().enumerate().map(slot_of).collect()
+                }
+                slots
             }
             Keys::Bytes { converter, arena, index } => {
                 let encoded = encode(converter, columns);
@@ -187,12 +191,10 @@ impl KeyTable {
                 let Some(column) = columns.first() else {
                     return vec![*null; rows];
                 };
-                let tags = words(column);
-                index.warm(&tags);
-                let slot_of = |(row, &tag): (usize, &u64)| {
-                    if column.is_null(row) { *null } else { index.find(tag) }
+                let known = |(row, slot): (usize, Slot)| {
+                    if column.is_null(row) { *null } else { (slot != VACANT).then_some(slot) }
                 };
-                tags.iter().enumerate().map(slot_of).collect()
+                index.find_all(&words(column)).into_iter().enumerate().map(known).collect()
             }
             Keys::Bytes { converter, arena, index } => {
                 let encoded = encode(converter, columns);

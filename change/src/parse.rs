@@ -2,11 +2,15 @@
 //! refuses the ones that it would misread.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, StringArray, TimestampMicrosecondArray,
+};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cast_utils::Parser;
 use arrow::compute::{cast, nullif};
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DataType, Date32Type, Float64Type, TimeUnit};
 
 use crate::{Result, one_nan};
 
@@ -17,6 +21,11 @@ pub fn parsed(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
     };
     Ok(match to {
         DataType::Date32 => respelt(date)?,
+        DataType::Timestamp(TimeUnit::Microsecond, None)
+            if let Some(times) = plain_timestamps(texts) =>
+        {
+            Arc::new(times)
+        }
         DataType::Timestamp(..) => respelt(timestamp)?,
         // Arrow would take a bare number for microseconds.
         DataType::Time64(_) => respelt(|text| text.contains(':').then_some(text.into()))?,
@@ -59,6 +68,45 @@ pub fn without_exponent(text: &str) -> Option<Cow<'_, str>> {
 fn date(text: &str) -> Option<Cow<'_, str>> {
     let has_time = matches!(text.as_bytes().get(10..14), Some([b' ' | b'T', _, _, b':']));
     Some(if has_time { &text[..10] } else { text }.into())
+}
+
+/// The texts, if all are like `2025-03-04 05:06:07.891`. Neighbours mostly share their day, which is
+/// most of the work.
+fn plain_timestamps(texts: &StringArray) -> Option<TimestampMicrosecondArray> {
+    let number = |digits: &[u8]| {
+        digits.iter().try_fold(0, |sum, digit| {
+            digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0'))
+        })
+    };
+    let mut last_day = None;
+    let micros = |row: usize| {
+        if texts.is_null(row) {
+            return Some(0);
+        }
+        let (day, time) = texts.value(row).split_at_checked(10)?;
+        if last_day.is_none_or(|(text, _)| text != day) {
+            let is_plain = matches!(day.as_bytes(), [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _]);
+            last_day = Some((day, Date32Type::parse(day).filter(|_| is_plain)?));
+        }
+        let ([b' ' | b'T', a, b, b':', c, d, b':', e, f], rest) =
+            time.as_bytes().split_first_chunk()?
+        else {
+            return None;
+        };
+        let part =
+            |digits: [&u8; 2], end| number(&digits.map(|digit| *digit)).filter(|part| *part < end);
+        let seconds = part([a, b], 24)? * 3600 + part([c, d], 60)? * 60 + part([e, f], 60)?;
+        let fraction = match rest {
+            [] => 0,
+            [b'.', digits @ ..] if (1..=6).contains(&digits.len()) => {
+                number(digits)? * 10_i64.pow(6 - digits.len() as u32)
+            }
+            _ => return None,
+        };
+        Some((i64::from(last_day?.1) * 86_400 + seconds) * 1_000_000 + fraction)
+    };
+    let values = (0..texts.len()).map(micros).collect::<Option<Vec<_>>>()?;
+    Some(TimestampMicrosecondArray::new(values.into(), texts.nulls().cloned()))
 }
 
 /// With seconds, which Arrow insists on.

@@ -29,9 +29,15 @@ impl WordIndex {
         Self { dense: Vec::new(), hashed: Index::new(), by_bits: [0; _] }
     }
 
-    pub fn warm(&self, words: &[u64]) {
+    /// The slot of each key that is here, and [`VACANT`] for the others.
+    pub fn find_all(&self, words: &[u64]) -> Vec<Slot> {
+        if self.hashed.is_empty() {
+            let slot = |&word: &u64| self.dense.get(place(word)).copied().unwrap_or(VACANT);
+            return words.iter().map(slot).collect();
+        }
         warm(&self.dense, words.iter().map(|&word| place(word)), |&slot| slot.into());
         self.hashed.warm(words);
+        words.iter().map(|&word| self.find(word).unwrap_or(VACANT)).collect()
     }
 
     #[inline]
@@ -44,10 +50,14 @@ impl WordIndex {
 
     /// Adds a key that is not here.
     pub fn insert(&mut self, word: u64, slot: Slot) {
-        if place(word) >= self.dense.len() && self.hashed.is_full() {
+        self.by_bits[bits(word)] += 1;
+        // A key just past the end is most likely the first of many.
+        if place(word) >= self.dense.len()
+            && (self.hashed.is_full()
+                || place(word) / 2 < self.dense.len() && self.hashed.is_empty())
+        {
             self.grow_dense();
         }
-        self.by_bits[bits(word)] += 1;
         self.put(word, slot);
     }
 

@@ -214,7 +214,7 @@ impl State {
                     Some(item.1.table()?.feed.as_ref()?.tally.figures.lock().lag_records as i64)
                 })
                 .maybe("error", |item| {
-                    item.1.trouble().map(|(_, cause)| cause.message().into()).or(error(item.0))
+                    item.1.trouble().map(|(_, cause)| cause.to_string()).or(error(item.0))
                 })
                 .number("skipped_records", |item| {
                     Some(item.1.table()?.intake.rejected.count as i64)

@@ -3,156 +3,12 @@
 use std::io::{BufRead, Cursor, Read};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringBuilder};
-use csv_core::{ReadFieldResult, ReaderBuilder};
-use viewmill_change::{Code, Error, Result};
+use arrow::array::{ArrayRef, BinaryBuilder, StringArray};
+use viewmill_change::{BATCH_ROWS, Code, Error, Result};
 
 use crate::csv_header::Layout;
-use crate::{
-    BATCH_BYTES, Codec, Field, MAX_RECORD_BYTES, Records, TextOptions, not_utf8, too_long,
-};
-
-/// Splits text into records.
-pub(crate) struct Splitter<R> {
-    input: R,
-    core: csv_core::Reader,
-    quote: Option<u8>,
-    bytes: Vec<u8>,
-    /// Each field's end in `bytes`, and whether it had quotes.
-    ends: Vec<(usize, bool)>,
-    /// The line on which the record starts.
-    pub line: u64,
-    /// Lines that `core` has not counted.
-    other_lines: u64,
-    last_was_return: bool,
-    /// What is wrong with the record's quotes.
-    bad_quotes: Option<&'static str>,
-    /// Spaces before a field are padding.
-    pub skips_spaces: bool,
-    /// The text ended before the record's line did.
-    is_unfinished: bool,
-    /// The record as it was written, if that is wanted.
-    written: Option<Vec<u8>>,
-}
-
-impl<R: BufRead> Splitter<R> {
-    pub fn new(input: R, delimiter: u8, quote: Option<u8>, skipped_lines: usize) -> Self {
-        Self {
-            input,
-            core: ReaderBuilder::new()
-                .delimiter(delimiter)
-                .quoting(quote.is_some())
-                .quote(quote.unwrap_or(0))
-                .build(),
-            quote,
-            bytes: vec![0; 1024],
-            ends: Vec::new(),
-            line: 0,
-            other_lines: skipped_lines as u64,
-            last_was_return: false,
-            bad_quotes: None,
-            skips_spaces: false,
-            is_unfinished: false,
-            written: None,
-        }
-    }
-
-    /// Moves to the next record, if there is one.
-    pub fn advance(&mut self) -> Result<bool> {
-        loop {
-            let Some(&byte) = self.input.fill_buf()?.first() else {
-                return Ok(false);
-            };
-            if byte != b'\n' && byte != b'\r' {
-                break;
-            }
-            self.other_lines += u64::from(byte == b'\r' || !self.last_was_return);
-            self.last_was_return = byte == b'\r';
-            self.input.consume(1);
-        }
-        self.ends.clear();
-        self.written.iter_mut().for_each(Vec::clear);
-        self.line = self.core.line() + self.other_lines;
-        self.bad_quotes = None;
-        let (mut filled, mut quoted, mut raw_bytes, mut last_two) = (0, None, 0, [0; 2]);
-        loop {
-            let buffered = self.input.fill_buf()?;
-            // A last line with no end gets one here. If the record goes on past it, a quote is open.
-            let (input, at_end) =
-                if buffered.is_empty() { (&b"\n"[..], true) } else { (buffered, false) };
-            if self.skips_spaces && quoted.is_none() && input[0] == b' ' && !self.ends.is_empty() {
-                self.input.consume(1);
-                continue;
-            }
-            let has_quotes = *quoted.get_or_insert(Some(input[0]) == self.quote);
-            let (result, read, written) = self.core.read_field(input, &mut self.bytes[filled..]);
-            self.last_was_return = read > 0 && input[read - 1] == b'\r';
-            input[read.saturating_sub(2)..read]
-                .iter()
-                .for_each(|&byte| last_two = [last_two[1], byte]);
-            self.written.iter_mut().for_each(|written| written.extend_from_slice(&input[..read]));
-            self.is_unfinished = at_end;
-            self.input.consume(if at_end { 0 } else { read });
-            (filled, raw_bytes) = (filled + written, raw_bytes + read);
-            if filled + self.ends.len() > MAX_RECORD_BYTES {
-                return Err(too_long(self.line).with_hint("look for a quote that is not closed"));
-            }
-            match result {
-                ReadFieldResult::OutputFull => self.bytes.resize(self.bytes.len() * 2, 0),
-                ReadFieldResult::InputEmpty if !at_end => {}
-                _ => {
-                    self.ends.push((filled, has_quotes));
-                    let value = self.field(self.width() - 1).0;
-                    // The value, with its own quotes doubled, in two more, and then one separator.
-                    let well_quoted = || {
-                        value.len()
-                            + value.iter().filter(|&&byte| Some(byte) == self.quote).count()
-                            + 3
-                            == raw_bytes
-                            && Some(last_two[0]) == self.quote
-                    };
-                    if result == ReadFieldResult::InputEmpty {
-                        self.bad_quotes = Some("a quote is never closed");
-                    } else if has_quotes && !well_quoted() {
-                        self.bad_quotes = Some("text follows a closing quote");
-                    }
-                    (quoted, raw_bytes) = (None, 0);
-                    if result != (ReadFieldResult::Field { record_end: false }) {
-                        self.other_lines += u64::from(self.last_was_return);
-                        return Ok(true);
-                    }
-                }
-            }
-        }
-    }
-
-    /// Starts again on other text.
-    pub fn restart(&mut self, input: R) {
-        self.input = input;
-        self.core.reset();
-    }
-
-    pub fn check_quotes(&self) -> Result<()> {
-        self.bad_quotes.map_or(Ok(()), |cause| {
-            Err(Code::BadText.error(cause).with_hint("a quote inside quotes is written twice"))
-        })
-    }
-
-    pub fn width(&self) -> usize {
-        self.ends.len()
-    }
-
-    /// A field's bytes, and whether it had quotes.
-    pub fn field(&self, index: usize) -> (&[u8], bool) {
-        let start = index.checked_sub(1).map_or(0, |before| self.ends[before].0);
-        (&self.bytes[start..self.ends[index].0], self.ends[index].1)
-    }
-
-    /// Whether there is nothing in the fields from `first` on.
-    pub fn is_blank_from(&self, first: usize) -> bool {
-        (first..self.width()).all(|index| self.field(index).0.trim_ascii().is_empty())
-    }
-}
+use crate::csv_split::Splitter;
+use crate::{BATCH_BYTES, Codec, Field, Records, TextOptions, not_utf8};
 
 pub(crate) struct Csv {
     records: Splitter<Box<dyn BufRead + Send>>,
@@ -161,6 +17,8 @@ pub(crate) struct Csv {
     wanted: Vec<Option<(usize, bool)>>,
     options: TextOptions,
     may_grow: bool,
+    /// For each field, about how many bytes a record had in the last batch.
+    usual_bytes: Vec<f64>,
 }
 
 impl Csv {
@@ -184,8 +42,14 @@ impl Csv {
                 .check_quotes()
                 .map_err(|error| error.at(format_args!("line {}", records.line)))?;
         }
-        let mut csv =
-            Self { records, layout, wanted: Vec::new(), options: options.clone(), may_grow: false };
+        let mut csv = Self {
+            records,
+            layout,
+            wanted: Vec::new(),
+            options: options.clone(),
+            may_grow: false,
+            usual_bytes: Vec::new(),
+        };
         csv.choose(fields, options)?;
         Ok(csv)
     }
@@ -238,24 +102,34 @@ impl Csv {
         Ok(())
     }
 
-    fn cell(&self, place: usize, is_text: bool) -> Result<Option<&str>> {
+    fn cell(&self, place: usize, is_text: bool) -> Result<Option<&[u8]>> {
         let (bytes, quoted) =
             if place < self.records.width() { self.records.field(place) } else { (&[][..], false) };
         let bytes = if self.layout.padded && !quoted { bytes.trim_ascii() } else { bytes };
-        let text = str::from_utf8(bytes).map_err(|_| not_utf8())?;
-        let is_null = text.is_empty() || self.options.null_text.as_deref() == Some(text);
-        Ok((!is_null || quoted && is_text).then_some(text))
+        if !bytes.is_ascii() {
+            str::from_utf8(bytes).map_err(|_| not_utf8())?;
+        }
+        let is_null =
+            bytes.is_empty() || self.options.null_text.as_deref().map(str::as_bytes) == Some(bytes);
+        Ok((!is_null || quoted && is_text).then_some(bytes))
     }
 }
 
 impl Codec for Csv {
     fn lines(&self) -> Option<u64> {
-        (!self.holds_back()).then(|| self.records.core.line() - 1 + self.records.other_lines)
+        (!self.holds_back()).then(|| self.records.lines())
     }
 
     fn read(&mut self, limit: usize) -> Result<Records> {
-        let mut columns: Vec<_> =
-            self.wanted.iter().map(|wanted| wanted.map(|w| (w, StringBuilder::new()))).collect();
+        self.usual_bytes.resize(self.wanted.len(), 0.0);
+        // Growing a column would copy it, and leave it up to half empty for as long as it is kept.
+        let room =
+            |bytes: f64| ((bytes * limit.min(BATCH_ROWS) as f64 * 1.05) as usize).min(BATCH_BYTES);
+        let column = |(wanted, &bytes): (&Option<_>, &f64)| {
+            let rows = if bytes > 0.0 { limit.min(BATCH_ROWS) } else { 0 };
+            wanted.map(|wanted| (wanted, BinaryBuilder::with_capacity(rows, room(bytes))))
+        };
+        let mut columns = Vec::from_iter(self.wanted.iter().zip(&self.usual_bytes).map(column));
         let (mut records, mut bytes) = (Records::default(), 0);
         while records.places.len() < limit
             && bytes < BATCH_BYTES
@@ -275,7 +149,7 @@ impl Codec for Csv {
                     );
                     None
                 });
-                bytes += cell.map_or(0, str::len);
+                bytes += cell.map_or(0, <[u8]>::len);
                 column.append_option(cell);
             }
             records.faults.extend(fault.map(|fault| (records.places.len(), fault)));
@@ -284,8 +158,15 @@ impl Codec for Csv {
             }
             records.places.push(self.records.line);
         }
-        let finish = |(_, mut column): (_, StringBuilder)| Arc::new(column.finish()) as ArrayRef;
-        records.columns = columns.into_iter().map(|column| column.map(finish)).collect();
+        for (column, usual) in columns.into_iter().zip(&mut self.usual_bytes) {
+            let texts = column
+                .map(|(_, mut column)| StringArray::try_from_binary(column.finish()))
+                .transpose()?;
+            let total = texts.as_ref().map_or(0, |texts| texts.values().len());
+            // A short batch was the end of what there is, and the next may be as short.
+            *usual = if records.places.len() == limit { total as f64 / limit as f64 } else { 0.0 };
+            records.columns.push(texts.map(|texts| Arc::new(texts) as ArrayRef));
+        }
         Ok(records)
     }
 }

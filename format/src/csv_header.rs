@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use viewmill_change::Column;
 
-use crate::csv::Splitter;
+use crate::csv_split::Splitter;
 use crate::{Field, TextOptions};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";

@@ -230,7 +230,11 @@ impl Reading {
         let record_of = |row: usize| row - seconds.partition_point(|&second| second <= row);
         faults.sort_by_key(|(row, _)| *row);
         faults.dedup_by_key(|(row, _)| record_of(*row));
-        let mut keep: Vec<bool> = diffs.iter().map(|&diff| diff != 0).collect();
+        let mut keep = match diffs.iter().fold(1, |all, diff| all & diff) {
+            // Each is odd, as nearly all are, so none is zero.
+            1 => vec![true; rows],
+            _ => diffs.iter().map(|&diff| diff != 0).collect(),
+        };
         for &(row, _) in &faults {
             (row.saturating_sub(1)..rows.min(row + 2))
                 .filter(|&other| record_of(other) == record_of(row))
@@ -275,9 +279,9 @@ impl Reading {
                 .filter(|values| keep[values[0].0])
                 .map(lacking)
                 .collect(),
-            changes: match keep.contains(&false) {
-                true => ChangeBatch::new(typed, diffs).filter(&BooleanArray::from(keep.clone())),
-                false => ChangeBatch::new(typed, diffs),
+            changes: match keep.iter().fold(true, |all, keep| all & keep) {
+                false => ChangeBatch::new(typed, diffs).filter(&BooleanArray::from(keep.clone())),
+                true => ChangeBatch::new(typed, diffs),
             },
         })
     }

@@ -5,6 +5,7 @@ mod avro;
 mod columnar;
 mod csv;
 mod csv_header;
+mod csv_split;
 mod debezium;
 mod decode;
 mod encode;

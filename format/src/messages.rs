@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use viewmill_change::text::{self, Printer};
 use viewmill_change::{Code, Error, Result};
 
-use crate::csv::Splitter;
+use crate::csv_split::Splitter;
 use crate::objects::{Json, Objects};
 use crate::{Decoded, Field, Format, MAX_RECORD_BYTES, Reading, Registry, avro, not_utf8};
 

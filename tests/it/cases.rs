@@ -69,9 +69,10 @@ fn on_three_workers() {
 #[test]
 fn on_two_processes() {
     run_all(|case| {
-        // Both are held until both are chosen, so that they differ.
-        let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let peers = free.map(|listener| listener.local_addr().unwrap().to_string()).to_vec();
+        // Below the ports that the system hands out, so that no other test is given one meanwhile.
+        let addresses = (20_000..30_000).map(|port| format!("127.0.0.1:{port}"));
+        let peers =
+            Vec::from_iter(addresses.filter(|address| TcpListener::bind(address).is_ok()).take(2));
         let worker = Command::new(env!("CARGO_BIN_EXE_viewmill"))
             .args(["worker", "--index", "1", "--workers", "2", "--peers", &peers.join(",")])
             .stderr(Stdio::piped())

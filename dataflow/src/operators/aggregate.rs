@@ -18,6 +18,7 @@ pub(crate) struct Aggregate {
     key_names: Vec<String>,
     /// The groups that this epoch has touched, and their results before it.
     touched: Vec<(Vec<Slot>, Results)>,
+    touched_count: usize,
 }
 
 struct Results {
@@ -41,6 +42,7 @@ impl Aggregate {
             groups: Groups::new(grouping, input)?,
             key_names: grouping.keys.clone(),
             touched: Vec::new(),
+            touched_count: 0,
         })
     }
 
@@ -49,25 +51,41 @@ impl Aggregate {
         self.groups.is_small()
     }
 
+    /// Those of `slots` that the epoch had not touched, each once.
+    fn touch(&mut self, slots: &[Slot]) -> Vec<Slot> {
+        if self.touched_count == self.groups.keys.len() {
+            return Vec::new();
+        }
+        // Written without a branch, as whether a group is new to the epoch is hard to predict.
+        self.groups.warm(slots);
+        let (groups, mut first_touched, mut count) =
+            (&mut self.groups.groups[..], vec![0; slots.len()], 0);
+        for &slot in slots {
+            first_touched[count] = slot;
+            count += usize::from(!std::mem::replace(&mut groups[slot as usize].touched, true));
+        }
+        first_touched.truncate(count);
+        self.touched_count += count;
+        first_touched
+    }
+
     /// The results of the known groups among `slots`. Their errors are added `diff` times.
     fn results(&mut self, slots: &[Slot], errors: &mut ErrorCounts, diff: i64) -> Results {
         let (mut faults, mut blank) = (Faults::new(), Vec::new());
+        let groups = &self.groups.groups;
+        let group = |position: usize| groups[slots[position] as usize];
+        let filled =
+            BooleanBuffer::collect_bool(slots.len(), |at| group(at).known & (group(at).rows > 0));
+        let empty =
+            BooleanBuffer::collect_bool(slots.len(), |at| group(at).known & (group(at).rows <= 0));
         let mut present = BooleanBufferBuilder::new(slots.len());
-        for (position, &slot) in slots.iter().enumerate() {
-            let group = self.groups.groups[slot as usize];
-            present.append(match group.rows {
-                _ if !group.known => false,
-                1.. => true,
-                _ if !self.groups.is_blank(slot) => {
-                    faults.push((position, Error::missing_row()));
-                    false
-                }
-                _ if self.key_names.is_empty() => true,
-                _ => {
-                    blank.push(slot);
-                    false
-                }
-            });
+        present.append_buffer(&filled);
+        for position in empty.set_indices() {
+            match self.groups.is_blank(slots[position]) {
+                false => faults.push((position, Error::missing_row())),
+                true if self.key_names.is_empty() => present.set_bit(position, true),
+                true => blank.push(slots[position]),
+            }
         }
         let columns = self.groups.results(slots, &mut faults);
         faults.sort_by_key(|(position, _)| *position);
@@ -106,18 +124,8 @@ fn differs(old: &ArrayRef, new: &ArrayRef) -> Result<BooleanBuffer> {
 impl Operator for Aggregate {
     fn receive(&mut self, port: u8, batch: ChangeBatch, out: &mut Output) -> Result<()> {
         let slots = self.groups.slots(&batch);
-        self.groups.warm(&slots);
-        // Written without a branch, as whether a group is new to the epoch is hard to predict.
-        let (mut first_touched, mut count) = (vec![0; slots.len()], 0);
-        for &slot in &slots {
-            first_touched[count] = slot;
-            count += usize::from(!std::mem::replace(
-                &mut self.groups.groups[slot as usize].touched,
-                true,
-            ));
-        }
-        first_touched.truncate(count);
-        if count > 0 {
+        let first_touched = self.touch(&slots);
+        if !first_touched.is_empty() {
             let old = self.results(&first_touched, &mut out.errors, -1);
             self.touched.push((first_touched, old));
         }
@@ -130,6 +138,7 @@ impl Operator for Aggregate {
     }
 
     fn finish(&mut self, out: &mut Output) -> Result<()> {
+        self.touched_count = 0;
         for (slots, old) in std::mem::take(&mut self.touched) {
             self.groups.warm(&slots);
             for &slot in &slots {

@@ -81,8 +81,9 @@ impl Groups {
     }
 
     fn count(&mut self, slots: &[Slot], batch: &ChangeBatch) {
+        let groups = &mut self.groups[..];
         for (&slot, diff) in slots.iter().zip(batch.diffs()) {
-            self.groups[slot as usize].rows += diff;
+            groups[slot as usize].rows += diff;
         }
     }
 

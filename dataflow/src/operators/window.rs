@@ -18,6 +18,8 @@ use super::{Operator, Output, Stateful};
 
 /// The most rows of one partition that a window function is run over.
 const MAX_PARTITION_ROWS: usize = 100_000_000;
+/// How many partitions are worked out at once, so that their rows stay in the processor's cache.
+const EMITTED_PARTITIONS: usize = 512;
 
 pub(crate) struct Window {
     keys: KeyTable,
@@ -26,7 +28,8 @@ pub(crate) struct Window {
     order_count: usize,
     bound: Bound,
     calls: Calls,
-    touched: Vec<Slot>,
+    /// The partitions that this epoch has touched: those that had rows, and the new ones.
+    touched: [Vec<Slot>; 2],
     is_touched: Vec<bool>,
     /// The retractions of the touched partitions' old rows.
     old: Output,
@@ -77,7 +80,7 @@ impl Window {
             order_count: order.len(),
             bound,
             calls,
-            touched: Vec::new(),
+            touched: Default::default(),
             is_touched: Vec::new(),
             old: Output::default(),
         })
@@ -182,7 +185,10 @@ impl Window {
         sign: i64,
         out: &mut Output,
     ) -> Result<()> {
-        let entries = leaders.entries.take(&UInt32Array::from(picked.entries))?;
+        let entries = match picked.entries.iter().copied().eq(0..leaders.entries.len() as u32) {
+            true => leaders.entries.clone(),
+            false => leaders.entries.take(&UInt32Array::from(picked.entries))?,
+        };
         let mut columns = [&self.keys.keys(&picked.slots), entries.columns()].concat();
         let diffs: Vec<i64> = picked.diffs.iter().map(|diff| diff * sign).collect();
         match &self.calls {
@@ -218,20 +224,24 @@ impl Operator for Window {
         let slots = self.slots(&batch);
         let mut first_touched = slots.clone();
         first_touched.retain(|&slot| !std::mem::replace(&mut self.is_touched[slot as usize], true));
+        let (new, known): (Vec<_>, Vec<_>) =
+            first_touched.into_iter().partition(|&slot| self.ranking.is_empty(slot));
         let mut old = std::mem::take(&mut self.old);
-        self.emit(&first_touched, -1, &mut old)?;
+        self.emit(&known, -1, &mut old)?;
         self.old = old;
-        self.touched.extend(first_touched);
+        self.touched[0].extend(known);
+        self.touched[1].extend(new);
         self.ranking
             .update(&slots, &batch.with_columns(batch.columns()[self.key_count..].to_vec()));
         Ok(())
     }
 
     fn finish(&mut self, out: &mut Output) -> Result<()> {
-        let (mut both, touched) =
+        let (mut both, [known, new]) =
             (std::mem::take(&mut self.old), std::mem::take(&mut self.touched));
-        touched.chunks(BATCH_ROWS).try_for_each(|slots| self.emit(slots, 1, &mut both))?;
-        for slot in touched {
+        known.chunks(EMITTED_PARTITIONS).try_for_each(|slots| self.emit(slots, 1, &mut both))?;
+        new.chunks(EMITTED_PARTITIONS).try_for_each(|slots| self.emit(slots, 1, out))?;
+        for slot in known.into_iter().chain(new) {
             self.is_touched[slot as usize] = false;
             if self.ranking.is_empty(slot) {
                 self.keys.remove(slot);

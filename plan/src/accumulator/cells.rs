@@ -5,10 +5,8 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, ArrowPrimitiveType, AsArray, BinaryBuilder, NullBufferBuilder, PrimitiveArray,
-};
-use arrow::buffer::ScalarBuffer;
+use arrow::array::{ArrayRef, ArrowPrimitiveType, AsArray, BinaryBuilder, PrimitiveArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use serde::Serialize;
@@ -72,15 +70,15 @@ where
     }
 
     fn update(&mut self, slots: &[Slot], changes: &ChangeBatch) {
-        let values = C::values(changes);
+        let (values, cells) = (C::values(changes), &mut self.cells[..]);
         for ((&slot, &value), &diff) in slots.iter().zip(values.iter()).zip(changes.diffs()) {
-            self.cells[slot as usize].add(value, diff);
+            cells[slot as usize].add(value, diff);
         }
     }
 
     fn results(&mut self, slots: &[Slot], faults: &mut Faults) -> ArrayRef {
         warm(&self.cells, slots.iter().map(|&slot| slot as usize), |cell| cell.count() as u64);
-        let mut nulls = NullBufferBuilder::new(slots.len());
+        let mut known = vec![false; slots.len()];
         let result = |(position, &slot): (usize, &Slot)| {
             let cell = &self.cells[slot as usize];
             let result = match cell.count() {
@@ -92,11 +90,13 @@ where
                 faults.push((position, error));
                 None
             });
-            nulls.append(result.is_some());
+            known[position] = result.is_some();
             result.unwrap_or_default()
         };
         let values = slots.iter().enumerate().map(result).collect();
-        let results = PrimitiveArray::<O>::new(values, nulls.finish());
+        let known = NullBuffer::new(BooleanBuffer::collect_bool(known.len(), |at| known[at]));
+        let results =
+            PrimitiveArray::<O>::new(values, Some(known).filter(|known| known.null_count() > 0));
         match PrimitiveArray::<O>::is_compatible(&self.result) {
             true => Arc::new(results.with_data_type(self.result.clone())),
             false => cast(&results, &self.result).expect("a result narrows to its own type"),

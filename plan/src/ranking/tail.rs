@@ -1,5 +1,5 @@
-//! The entries of one group that sort after its head: an unsorted buffer, and sorted runs of which
-//! each is over twice as long as the next.
+//! The entries of one group that sort after its head: unsorted insertions and retractions, and
+//! sorted runs of which each is over twice as long as the next.
 //!
 //! An entry may be in several places, and its count is the sum. A retraction is only appended, and
 //! cancels its row when the two meet in a merge or at an end.
@@ -11,12 +11,15 @@ use std::mem::take;
 use super::entry::Entry;
 use crate::StateSize;
 
-const MIN_BUFFER_ENTRIES: usize = 64;
+const MIN_UNSORTED_ENTRIES: usize = 64;
+/// Sorting is put off until there are this many unsorted entries for each in the longest run.
+const MAX_UNSORTED_RATIO: usize = 4;
 const MAX_LAST_ENTRIES: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Tail<E> {
-    buffer: Vec<(E, i64)>,
+    /// Single insertions, and single retractions. Most changes are, and need no count.
+    unsorted: [Vec<E>; 2],
     /// Once the last entry has been read, the last few, in order and with their true counts.
     last: Vec<(E, i64)>,
     runs: Vec<VecDeque<(E, i64)>>,
@@ -30,10 +33,14 @@ impl<E: Entry> Tail<E> {
             let Some(displaced) = self.change_last(change) else { return };
             change = displaced;
         }
-        if self.buffer.len() == self.buffer.capacity() {
-            self.make_room(kept);
+        if change.1.unsigned_abs() != 1 {
+            return self.add_run(vec![change], kept);
         }
-        self.buffer.push(change);
+        let side = usize::from(change.1 < 0);
+        if self.unsorted[side].len() == self.unsorted[side].capacity() {
+            self.make_room(side, kept);
+        }
+        self.unsorted[side].push(change.0);
     }
 
     fn change_last(&mut self, (entry, diff): (E, i64)) -> Option<(E, i64)> {
@@ -45,28 +52,29 @@ impl<E: Entry> Tail<E> {
         (self.last.len() > MAX_LAST_ENTRIES).then(|| self.last.remove(0))
     }
 
-    /// The buffer grows with the runs, so sorting is rare and unsorted entries are never the most.
+    /// Sorts if half of the entries may be dead, or most may be repeats.
     #[cold]
-    fn make_room(&mut self, kept: usize) {
-        let len = self.buffer.len();
-        if len >= self.runs.first().map_or(0, VecDeque::len).max(MIN_BUFFER_ENTRIES) {
-            self.sort_buffer(kept);
+    fn make_room(&mut self, side: usize, kept: usize) {
+        let (sorted, [added, removed]) =
+            (self.runs.first().map_or(0, VecDeque::len), self.unsorted.each_ref().map(Vec::len));
+        if added + removed >= MIN_UNSORTED_ENTRIES
+            && (3 * removed >= sorted + added || added >= MAX_UNSORTED_RATIO * sorted)
+        {
+            self.sort(kept);
         }
         // In small steps, as the room that is not used adds up over many groups.
-        self.buffer.reserve_exact((self.buffer.len().max(len / 2) / 2).max(8));
+        let entries = &mut self.unsorted[side];
+        entries.reserve_exact((entries.len().max(sorted / 4) / 2).max(8));
     }
 
-    fn sort_buffer(&mut self, kept: usize) {
-        let mut run = take(&mut self.buffer);
-        run.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        run.dedup_by(|next, held| {
-            next.0 == held.0 && {
-                held.1 += next.1;
-                true
-            }
-        });
-        run.retain(|(_, count)| *count != 0);
-        self.add_run(run, kept);
+    fn sort(&mut self, kept: usize) {
+        if self.unsorted.iter().all(Vec::is_empty) {
+            return;
+        }
+        let [mut added, mut removed] = take(&mut self.unsorted);
+        added.sort_unstable();
+        removed.sort_unstable();
+        self.add_run(merged(counted(added, 1), counted(removed, -1)), kept);
     }
 
     /// Adds sorted entries that come before the last few.
@@ -86,9 +94,7 @@ impl<E: Entry> Tail<E> {
 
     /// Takes the first entry whose count is not zero out of the runs, or with `LAST` the last.
     fn pop_end<const LAST: bool>(&mut self, kept: usize) -> Option<(E, i64)> {
-        if !self.buffer.is_empty() {
-            self.sort_buffer(kept);
-        }
+        self.sort(kept);
         loop {
             let runs = self.runs.iter_mut();
             let (entry, mut count) = match LAST {
@@ -126,8 +132,8 @@ impl<E: Entry> Tail<E> {
 
     /// Every entry, in order.
     pub fn all(&mut self) -> impl Iterator<Item = &(E, i64)> {
-        if !self.buffer.is_empty() || self.runs.len() > 1 {
-            self.sort_buffer(usize::MAX);
+        self.sort(usize::MAX);
+        if self.runs.len() > 1 {
             let runs = take(&mut self.runs).into_iter().rev().map(Vec::from);
             self.add_run(runs.reduce(merged).unwrap_or_default(), usize::MAX);
         }
@@ -146,20 +152,37 @@ impl<E: Entry> Tail<E> {
 
     /// At least as many as there are entries.
     pub fn len(&self) -> usize {
-        self.buffer.len() + self.last.len() + self.runs.iter().map(VecDeque::len).sum::<usize>()
+        let runs = self.runs.iter().map(VecDeque::len);
+        runs.chain(self.unsorted.iter().map(Vec::len)).sum::<usize>() + self.last.len()
     }
 
     pub fn size(&self) -> StateSize {
-        let room = self.buffer.capacity()
-            + self.last.capacity()
-            + self.runs.iter().map(VecDeque::capacity).sum::<usize>();
-        let entries = self.runs.iter().flatten().chain(&self.buffer).chain(&self.last);
-        let heap: usize = entries.map(|(entry, _)| entry.heap_bytes()).sum();
-        StateSize { rows: self.len(), bytes: room * size_of::<(E, i64)>() + heap }
+        let counted =
+            self.last.capacity() + self.runs.iter().map(VecDeque::capacity).sum::<usize>();
+        let unsorted: usize = self.unsorted.iter().map(Vec::capacity).sum();
+        let entries = self.runs.iter().flatten().chain(&self.last).map(|(entry, _)| entry);
+        let heap: usize = entries.chain(self.unsorted.iter().flatten()).map(E::heap_bytes).sum();
+        let bytes = counted * size_of::<(E, i64)>() + unsorted * size_of::<E>() + heap;
+        StateSize { rows: self.len(), bytes }
     }
 }
 
+/// Each of the sorted `entries` once, with `diff` for each copy.
+fn counted<E: Entry>(entries: Vec<E>, diff: i64) -> Vec<(E, i64)> {
+    let mut run: Vec<(E, i64)> = Vec::with_capacity(entries.len());
+    for entry in entries {
+        match run.last_mut() {
+            Some(last) if last.0 == entry => last.1 += diff,
+            _ => run.push((entry, diff)),
+        }
+    }
+    run
+}
+
 fn merged<E: Entry>(mut a: Vec<(E, i64)>, mut b: Vec<(E, i64)>) -> Vec<(E, i64)> {
+    if b.is_empty() {
+        return a;
+    }
     let (mut run, mut in_a, mut in_b) = (Vec::with_capacity(a.len() + b.len()), 0, 0);
     while let (Some(x), Some(y)) = (a.get_mut(in_a), b.get_mut(in_b)) {
         if x.0 == y.0 {

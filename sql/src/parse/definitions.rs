@@ -164,7 +164,10 @@ impl Reader {
             }));
         }
         let _ = self.sees("EXTERNAL TABLE") && self.takes("EXTERNAL");
-        self.expect("TABLE").map_err(|_| self.refusal("ALTER"))?;
+        self.expect("TABLE").map_err(|_| {
+            self.refusal("ALTER")
+                .with_hint("CREATE OR REPLACE gives a sink or a connection new options")
+        })?;
         let table = self.path()?;
         if self.takes("REFRESH") {
             let uris = if self.sees("[") { self.values()? } else { Vec::new() };
