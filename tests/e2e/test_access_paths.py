@@ -222,7 +222,12 @@ def difference(before, after):
     return sorted([*(("-1", *row) for row in gone), *(("1", *row) for row in new)])
 
 
-@pytest.mark.parametrize("user", RESTRICTIONS)
+def test_a_failing_policy_ends_a_subscription(shop):
+    with denied("could not be evaluated"):
+        Cursor(shop, "failing", "orders").next_epoch()
+
+
+@pytest.mark.parametrize("user", [user for user in RESTRICTIONS if user != "failing"])
 def test_subscriptions(shop, user):
     restriction, streams = RESTRICTIONS[user], []
     models = {"orders": lambda orders: spelled(restriction.orders(orders))}
