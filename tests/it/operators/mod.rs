@@ -2,6 +2,7 @@
 //! on 1 and 3 workers, under the serialising allocator, and across saves and loads.
 
 mod model;
+mod ranking;
 mod rows;
 mod state_size;
 
