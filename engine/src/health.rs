@@ -47,9 +47,10 @@ impl State {
                 .trouble()
                 .or_else(|| Some(("failing to refresh", self.failed_refresh(id)?.clone())))?;
             Some(format!(
-                "{} is {status}, so this may be out of date: {}",
+                "{} is {status}, so this may be out of date: {}{}",
                 entry.title(),
-                cause.message()
+                cause.message(),
+                cause.hint().map_or(String::new(), |hint| format!("; {hint}"))
             ))
         };
         self.catalog.upstream([id]).into_iter().filter_map(halt).collect()

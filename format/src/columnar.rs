@@ -18,7 +18,7 @@ use parquet::schema::types::TypePtr;
 use viewmill_change::{BATCH_ROWS, Code, Error, Result, types};
 
 use crate::decode::locate;
-use crate::{Codec, Field, Format, Records};
+use crate::{Codec, Field, Format, Records, parquet_threads};
 
 type Batches = Box<dyn RecordBatchReader + Send>;
 
@@ -37,7 +37,15 @@ fn is_stream(mut file: &File) -> std::io::Result<bool> {
 fn batches(file: File, format: Format, columns: Option<Vec<usize>>) -> Result<Batches> {
     let open = || -> Result<Batches, Box<dyn std::error::Error>> {
         if format == Format::Parquet {
-            let reader = parquet_reader(file.try_clone()?)?;
+            let footer =
+                parquet_footer(ParquetMetaDataReader::new().parse_and_finish(&file)?.into())?;
+            if let Some(columns) = &columns
+                && parquet_threads::are_of_use(&footer, columns)
+            {
+                return Ok(Box::new(parquet_threads::read(file.try_clone()?, &footer, columns)?));
+            }
+            let reader =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(file.try_clone()?, footer);
             let mask = columns.clone().map_or(ProjectionMask::all(), |roots| {
                 ProjectionMask::roots(reader.parquet_schema(), roots)
             });
@@ -49,11 +57,6 @@ fn batches(file: File, format: Format, columns: Option<Vec<usize>>) -> Result<Ba
         })
     };
     open().map_err(|cause| unreadable(format, cause))
-}
-
-fn parquet_reader(file: File) -> Result<ParquetRecordBatchReaderBuilder<File>, ParquetError> {
-    let footer = parquet_footer(ParquetMetaDataReader::new().parse_and_finish(&file)?.into())?;
-    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer))
 }
 
 /// Spark's and Hive's INT96 timestamps are asked for in microseconds, as nanoseconds wrap in 2262.

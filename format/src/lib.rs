@@ -16,6 +16,7 @@ mod meaning;
 mod messages;
 mod objects;
 mod options;
+mod parquet_threads;
 mod registry;
 mod spelling;
 mod values;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::panic::AssertUnwindSafe;
 use std::path::Path as FilePath;
 use std::sync::{Arc, LazyLock};
@@ -14,7 +15,7 @@ use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectMeta, ObjectStore, RetryConfig};
+use object_store::{GetOptions, GetResultPayload, ObjectMeta, ObjectStore, RetryConfig};
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 use viewmill_change::{Code, Error, OptionList, Result, Secrets};
@@ -344,7 +345,17 @@ impl Place {
                     )
                     .await?;
                 let version = version(&found.meta);
-                Ok((found.bytes().await?, version))
+                // The library would fill its buffer a byte at a time, as it is built unoptimised.
+                let GetResultPayload::File(file, _) = &found.payload else {
+                    return Ok((found.bytes().await?, version));
+                };
+                let mut bytes = vec![0; (found.range.end - found.range.start) as usize];
+                tokio::task::block_in_place(|| file.read_exact_at(&mut bytes, found.range.start))
+                    .map_err(|cause| object_store::Error::Generic {
+                    store: "LocalFileSystem",
+                    source: cause.into(),
+                })?;
+                Ok((bytes.into(), version))
             };
             futures::future::try_join_all(ranges.into_iter().map(get))
                 .await

@@ -204,3 +204,10 @@ def test_the_cache_is_bounded(db):
     assert {outcome(query) for query in queries} == {"miss"}
     assert outcome(queries[-1]) == "hit"
     assert "miss" in map(outcome, queries)
+
+
+@pytest.mark.parametrize("write", ["CREATE TABLE copied AS", "INSERT INTO others"])
+def test_maximum_bytes_limits_a_write(db, write):
+    db.execute("SET maximum_bytes = 100")
+    with refused("54000", "maximum_bytes"):
+        db.execute(f"{write} SELECT qty FROM orders")

@@ -77,7 +77,7 @@ fn follow_the_model(seed: u64) {
         let limit = if random.random_bool(0.1) { usize::MAX } else { limit };
         let first = ranking.first(&GROUPS, Cut { limit, distinct: true });
         assert_eq!(lists(&first), wanted(&|_| 0, limit), "seed {seed}, round {round}");
-        if seed % 5 > 0 {
+        if !seed.is_multiple_of(5) {
             let last = wanted(&|len| len.saturating_sub(1), 1);
             assert_eq!(lists(&ranking.last(&GROUPS)), last, "seed {seed}, round {round}");
         }
