@@ -47,9 +47,10 @@ fn say(line: &str) {
     let _ = writeln!(std::io::stderr(), "{line}");
 }
 
+/// Flags that describe no cluster end the process, as other wrong usage does.
 pub fn member(peers: &[String], index: usize) -> Cluster {
     let (linger, first_loss) = (if peers.len() > 2 { LINGER } else { Duration::ZERO }, Once::new());
-    Cluster {
+    let cluster = Cluster {
         peers: peers.iter().map(|peer| peer.trim().into()).collect(),
         index,
         on_wait: Arc::new(|names| say(&format!("note: waiting for {names}"))),
@@ -61,5 +62,9 @@ pub fn member(peers: &[String], index: usize) -> Cluster {
                 std::process::exit(1);
             });
         }),
+    };
+    if let Err(error) = cluster.check() {
+        clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("{error}\n")).exit();
     }
+    cluster
 }

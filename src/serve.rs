@@ -27,11 +27,11 @@ pub struct Serve {
     engine: EngineFlags,
 
     /// Where PostgreSQL clients connect. Port 0 picks a free port. Beyond loopback, VIEWMILL_ADMIN_PASSWORD must be set
-    #[arg(long, value_name = "ADDR", env = "VIEWMILL_PG", default_value = "127.0.0.1:6543")]
+    #[arg(long, value_name = "ADDR", env = "VIEWMILL_PG", default_value = "127.0.0.1:6543", value_parser = address)]
     pg: String,
 
     /// Where HTTP and the dashboard are served
-    #[arg(long, value_name = "ADDR", env = "VIEWMILL_HTTP", default_value = "127.0.0.1:8642")]
+    #[arg(long, value_name = "ADDR", env = "VIEWMILL_HTTP", default_value = "127.0.0.1:8642", value_parser = address)]
     http: String,
 
     /// A web origin whose pages may call the HTTP routes, such as https://app.example.com
@@ -47,6 +47,11 @@ pub struct Serve {
     /// The most connections on each port
     #[arg(long, value_name = "N", env = "VIEWMILL_MAX_CONNECTIONS", default_value = "256", value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000))]
     max_connections: usize,
+}
+
+fn address(text: &str) -> Result<String, &'static str> {
+    let has_port = text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    has_port.then(|| text.into()).ok_or("write HOST:PORT")
 }
 
 fn log(event: &str) {
@@ -73,32 +78,35 @@ impl Serve {
             max_connections: self.max_connections,
         })?;
         self.engine.with_engine(|engine| {
-        let mut output = Output::new(Format::Table, false);
-        let (service, watched) =
-            (Arc::new(Service::new(engine.clone(), password.as_deref(), log)), engine.clone());
-        if self.engine.data_dir.is_none() {
-            eprintln!("note: tables and views are kept in memory only; --data-dir makes them last");
-        }
-        std::thread::spawn(move || {
-            loop {
-                print_warnings(&watched);
-                std::thread::sleep(WARNING_INTERVAL);
+            let mut output = Output::new(Format::Table, false);
+            let service = Arc::new(Service::new(engine.clone(), password.as_deref(), log));
+            if self.engine.data_dir.is_none() {
+                eprintln!(
+                    "note: tables and views are kept in memory only; --data-dir makes them last"
+                );
             }
-        });
-        Script::run_all(&scripts, engine.session(), |rows| output.print(&rows))?;
-        if with_shop {
-            demo::open_shop(engine)?;
-        }
-        service.start()?;
-        let outcome = server.serve(service, |pg, http| {
-            // Whoever started it may have stopped reading.
-            let _ = writeln!(std::io::stdout(), "viewmill ready pg={pg} http={http}");
+            let watched = engine.clone();
+            std::thread::spawn(move || {
+                loop {
+                    print_warnings(&watched);
+                    std::thread::sleep(WARNING_INTERVAL);
+                }
+            });
+            Script::run_all(&scripts, engine.session(), |rows| output.print(&rows))?;
             if with_shop {
-                eprintln!("Open {scheme}://{http}/ to watch the shop, or connect with: psql -h {} -p {} -U admin", pg.ip(), pg.port());
+                demo::open_shop(engine)?;
             }
-        });
-        print_warnings(engine);
-        outcome
-})
+            service.start()?;
+            let outcome = server.serve(service, |pg, http| {
+                // Whoever started it may have stopped reading.
+                let _ = writeln!(std::io::stdout(), "viewmill ready pg={pg} http={http}");
+                if with_shop {
+                    let psql = format!("psql -h {} -p {} -U admin", pg.ip(), pg.port());
+                    eprintln!("Open {scheme}://{http}/ to watch the shop, or connect with: {psql}");
+                }
+            });
+            print_warnings(engine);
+            outcome
+        })
     }
 }

@@ -261,26 +261,26 @@ def test_an_address_that_is_in_use_is_named(cluster):
 
 
 @pytest.mark.parametrize(
-    ("line", "status", "complaint"),
+    ("line", "complaint"),
     [
-        ("run --peers {0}", 1, "from 2 to 256 addresses"),
-        ("run --peers " + ",".join(["{0}"] * 257), 1, "from 2 to 256 addresses"),
-        ("run --peers {0},127.0.0.1", 1, 'has "127.0.0.1"'),
-        ("run --peers {0},127.0.0.1:0", 1, 'has "127.0.0.1:0"'),
-        ("run --peers {0},127.0.0.1:65536", 1, 'has "127.0.0.1:65536"'),
-        ("run --peers {0},{1},", 1, 'has ""'),
-        ("run --peers {0},{1},{0}", 1, "has {0} twice"),
-        ("worker --peers {0},{1} --index 2", 1, "--index must be from 1 to 1"),
-        ("worker --peers {0},{1} --index 0", 2, "--index"),
-        ("worker --peers {0},{1}", 2, "--index"),
-        ("worker --index 1", 2, "--peers"),
+        ("run --peers {0}", "from 2 to 256 addresses"),
+        ("run --peers " + ",".join(["{0}"] * 257), "from 2 to 256 addresses"),
+        ("run --peers {0},127.0.0.1", 'has "127.0.0.1"'),
+        ("run --peers {0},127.0.0.1:0", 'has "127.0.0.1:0"'),
+        ("run --peers {0},127.0.0.1:65536", 'has "127.0.0.1:65536"'),
+        ("run --peers {0},{1},", 'has ""'),
+        ("run --peers {0},{1},{0}", "has {0} twice"),
+        ("worker --peers {0},{1} --index 2", "--index must be from 1 to 1"),
+        ("worker --peers {0},{1} --index 0", "--index"),
+        ("worker --peers {0},{1}", "--index"),
+        ("worker --index 1", "--peers"),
     ],
     ids=lambda value: str(value)[:40],
 )
-def test_bad_flags_are_refused(cluster, line, status, complaint):
+def test_bad_flags_are_refused(cluster, line, complaint):
     members = cluster(2)
     member = members.start(0, *line.format(*members.addresses).split())
-    assert_ends(member, status, complaint.format(*members.addresses))
+    assert_ends(member, 2, complaint.format(*members.addresses))
 
 
 @pytest.mark.parametrize("waiting", [0, 1])

@@ -45,6 +45,13 @@ def test_wrong_usage(flags):
     assert done.returncode == 2 and flags[0] in done.stderr
 
 
+@pytest.mark.parametrize("flag, other", [("--pg", "--http"), ("--http", "--pg")])
+@pytest.mark.parametrize("address", ["nonsense", "127.0.0.1:65536"])
+def test_an_address_needs_a_port(flag, other, address):
+    done = command("serve", flag, address, other, "127.0.0.1:0")
+    assert done.returncode == 2 and flag in done.stderr and "HOST:PORT" in done.stderr
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
 def test_a_signal_tells_the_clients_and_finishes_the_sinks(serve, tmp_path, number):
     server = serve(f"{SHOP} CREATE SINK kept FROM orders WITH (connector = 'file', path = 'out');")

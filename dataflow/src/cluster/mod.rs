@@ -43,7 +43,8 @@ impl Cluster {
         format!("process {process} at {}", self.peers[process])
     }
 
-    fn check(&self) -> Result<()> {
+    /// Finds what is wrong with `peers` or `index`, with no use of the network.
+    pub fn check(&self) -> Result<()> {
         let repeats = |at: &usize| self.peers[..*at].contains(&self.peers[*at]);
         let lacks_port = |peer: &&String| {
             peer.rsplit_once(':')

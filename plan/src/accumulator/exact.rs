@@ -53,8 +53,9 @@ impl Exact {
             return None;
         }
         (self.narrow, self.exponent) = match exponent - self.exponent {
+            0 => (self.narrow.checked_add(value)?, exponent),
             _ if self.narrow == 0 => (value, exponent),
-            bits @ 0.. => (self.narrow.checked_add(shifted(value, bits)?)?, self.exponent),
+            bits @ 1.. => (self.narrow.checked_add(shifted(value, bits)?)?, self.exponent),
             bits => (shifted(self.narrow, -bits)?.checked_add(value)?, exponent),
         };
         Some(())
