@@ -36,6 +36,9 @@ WORKLOADS = {
     "Top 10, 1,000 groups": Workload("top10", Changes(4 * MILLION, 1000)),
     "Top 10, a million groups": Workload("top10", Changes(4 * MILLION, MILLION)),
 }
+# The first process also has about 100 MiB of buffers for decoding, which a smaller state would not outweigh.
+LARGE_STATE = Changes(12 * MILLION, 10 * MILLION, "even")
+SHARED = {"Sum": Workload("sum", LARGE_STATE), "Top 10": Workload("top10", LARGE_STATE)}
 # It needs both columns of every change, and keeps none.
 NO_ROWS = "SELECT k, v FROM changes WHERE v < 0"
 
@@ -130,33 +133,43 @@ class Bench:
         print_row(title, *rates, f"{one / two:.0%}", "At least 70%", "Yes" if one / two >= 0.7 else "No")
 
     def above_empty(self, processes: int, workload: Workload, query: str, rounds: int = 1) -> list[Sample]:
-        """What each process used for a view with no sink, beyond what it uses when there are no changes."""
-        empty = self.run(processes, workload.but(count=0, groups=1), view(query))
-        runs = sorted((self.run(processes, workload, view(query)) for _ in range(rounds)), key=lambda run: run[0].cpu)
+        """What each process used for a view with no sink, beyond what it uses when there are no changes.
+
+        Costs are differences of these, which noise would swamp, so each is from the least disturbed run.
+        """
+        empty, loaded = (
+            min((self.run(processes, each, view(query)) for _ in range(rounds)), key=total_cpu)
+            for each in (workload.but(count=0, groups=1), workload)
+        )
         return [
             Sample(full.wall - idle.wall, full.cpu - idle.cpu, (full.peak_bytes or 0) - (idle.peak_bytes or 0))
-            for full, idle in zip(runs[rounds // 2], empty)
+            for full, idle in zip(loaded, empty)
         ]
 
-    def costs(self, title: str, workload: Workload) -> Costs:
-        """It also prints how the state is shared, where there is much of it."""
+    def share(self, title: str, workload: Workload) -> None:
+        first, second = (sample.peak_bytes or 0 for sample in self.above_empty(2, workload, workload.query()))
+        buffers = [mib(sample.peak_bytes or 0) for sample in self.above_empty(2, workload, NO_ROWS)]
+        share = second / max(first + second, 1)
+        print_row(
+            title,
+            f"{mib(second)}, to the first's {mib(first)}",
+            f"{buffers[1]} and {buffers[0]} for a view that keeps nothing",
+            f"{share:.0%}",
+            "40% to 60%",
+            "Yes" if 0.4 <= share <= 0.6 else "No",
+        )
+
+    def costs(self, workload: Workload) -> Costs:
         [bare_one], bare_two = (self.above_empty(n, workload, NO_ROWS, self.rounds) for n in (1, 2))
-        [one], two = (self.above_empty(n, workload, workload.query()) for n in (1, 2))
-        if workload.changes.groups > 1000:
-            first, second = (sample.peak_bytes or 0 for sample in two)
-            share, buffers = second / max(first + second, 1), [mib(sample.peak_bytes or 0) for sample in bare_two]
-            print_row(
-                title,
-                f"{mib(second)}, to the first's {mib(first)}",
-                f"{buffers[1]} and {buffers[0]} for a view that keeps nothing",
-                f"{share:.0%}",
-                "40% to 60%",
-                "Yes" if 0.4 <= share <= 0.6 else "No",
-            )
+        [one], two = (self.above_empty(n, workload, workload.query(), self.rounds) for n in (1, 2))
         decoding, alone = bare_one.cpu, max(bare_two[0].cpu, bare_one.cpu)
         # Of two processes, the other gets half of the changes.
         seconds = decoding, 2 * (alone - decoding), one.cpu - decoding, two[0].cpu + two[1].cpu - alone
         return Costs(*(max(part, 0) / workload.changes.count for part in seconds))
+
+
+def total_cpu(processes: list[Sample]) -> float:
+    return sum(sample.cpu for sample in processes)
 
 
 def view(query: str) -> str:
@@ -194,16 +207,19 @@ def print_estimates(costs: dict[str, Costs]) -> None:
 def main() -> None:
     arguments = begin(__doc__, "dataflow threads, of which each of two processes has half")
     workers = max((arguments.workers or len(os.sched_getaffinity(0))) // 2, 1)
-    workloads = {title: full.scaled(QUICK_SCALE if arguments.quick else 1) for title, full in WORKLOADS.items()}
+    scale = QUICK_SCALE if arguments.quick else 1
+    workloads = {title: full.scaled(scale) for title, full in WORKLOADS.items()}
     with tempfile.TemporaryDirectory(prefix="viewmill-bench-") as folder:
-        bench = Bench(arguments.binary.resolve(), Path(folder), workers, 1 if arguments.quick else 3)
+        bench = Bench(arguments.binary.resolve(), Path(folder), workers, 1 if arguments.quick else 5)
         sides = f"Two processes, `--workers {workers}`", f"One process, `--workers {2 * workers}`"
         print_header("Measure", *sides, "Ratio", "Target", "Met")
         for title, workload in workloads.items():
             bench.speed(title, workload)
         print()
         print_header("Peak memory above an empty run's", "The second process", "Beside", "Share", "Target", "Met")
-        print_estimates({title: bench.costs(title, workload) for title, workload in workloads.items()})
+        for title, full in SHARED.items():
+            bench.share(title, full.scaled(scale))
+        print_estimates({title: bench.costs(workload) for title, workload in workloads.items()})
     print("the views on two processes and on one are equal", file=sys.stderr)
 
 
