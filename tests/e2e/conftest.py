@@ -8,9 +8,10 @@ from typing import Any
 import psycopg
 import pytest
 
-pytest.register_assert_rewrite("broker", "product", "refusal", "topics")
+pytest.register_assert_rewrite("broker", "oracle", "product", "refusal", "topics")
 
 from broker import Broker, Cluster
+from oracle import Postgres
 from product import Server
 from registry import Registry
 
@@ -38,6 +39,20 @@ def server(serve: Callable[..., Server]) -> Server:
 @pytest.fixture
 def db(server: Server) -> psycopg.Connection[Any]:
     return server.connect()
+
+
+@pytest.fixture(scope="session")
+def postgres_server() -> Iterator[Postgres]:
+    started = Postgres()
+    yield started
+    started.stop()
+
+
+@pytest.fixture
+def postgres(postgres_server: Postgres) -> Iterator[psycopg.Connection[Any]]:
+    """A connection to an empty database of a real PostgreSQL."""
+    with postgres_server.new_database() as connection:
+        yield connection
 
 
 @pytest.fixture(scope="session")
