@@ -1,0 +1,198 @@
+//! PostgreSQL's regular expressions, run by the `regex-automata` crate.
+//!
+//! The two differ in syntax, so a pattern is parsed here and written out again. They also differ in
+//! which match they choose: the crate takes the first alternative that works, and PostgreSQL the
+//! longest match, or the shortest if the pattern's first quantifier is lazy. So the crate's search
+//! only tells where a match starts, `scan` tells where it ends, and `groups` divides it.
+//!
+//! Back references and look-around need backtracking, and are refused.
+
+mod classes;
+mod groups;
+mod options;
+mod parse;
+mod scan;
+mod tree;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use regex_automata::meta::{self, Regex};
+use regex_automata::util::primitives::NonMaxUsize;
+use regex_automata::{Anchored, Input};
+use viewmill_change::{Code, Error, Result};
+
+use self::groups::Division;
+pub(super) use self::options::Options;
+use self::scan::{Budget, Scanner};
+use self::tree::Greed;
+
+/// The most memory that the automata of one pattern may take.
+const MAX_COMPILED_BYTES: usize = 32 << 20;
+/// The most patterns that a thread keeps compiled.
+const MAX_CACHED_PATTERNS: usize = 128;
+/// The most memory that the automata of those patterns may take.
+const MAX_CACHED_BYTES: usize = 64 << 20;
+
+fn invalid(fault: &str) -> Error {
+    Code::BadRegex.error(format!("invalid regular expression: {fault}"))
+}
+
+fn unsupported(what: &str) -> Error {
+    Code::Unsupported.error(format!("{what} in a regular expression is not supported"))
+}
+
+fn too_complex() -> Error {
+    Code::Limit.error("the regular expression is too complex")
+}
+
+/// What a caller asks of a pattern. Each needs more automata than the one before.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Need {
+    /// Only `is_match` is called.
+    Test,
+    /// `matches` is called too.
+    Spans,
+    /// `divide` is called too.
+    Groups,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    source: String,
+    options: Options,
+    need: Need,
+}
+
+/// A compiled regular expression. Its positions are offsets in bytes.
+pub(super) struct Pattern {
+    key: Key,
+    search: Regex,
+    /// Finds the end of a match, where `search` may choose another than PostgreSQL.
+    ending: Option<(Scanner, Greed)>,
+    /// Finds the groups of a match, likewise.
+    division: Option<Division>,
+    /// The number of capturing groups.
+    pub groups: usize,
+    bytes: usize,
+}
+
+impl Pattern {
+    fn compile(key: Key) -> Result<Self> {
+        let (tree, groups) = parse::parse(&key.source, key.options)?;
+        let is_simple = tree.is_simple();
+        let mut source = String::new();
+        tree.write(&mut source, is_simple && key.need == Need::Groups);
+        let config = meta::Config::new().nfa_size_limit(Some(MAX_COMPILED_BYTES));
+        let search = Regex::builder().configure(config).build(&source);
+        let search = search.map_err(|_| too_complex())?;
+
+        let mut budget = Budget::default();
+        let mut ending = None;
+        if !is_simple && key.need != Need::Test {
+            ending = Some((budget.forward(&source)?, tree.greed().unwrap_or(Greed::Longest)));
+        }
+        let mut division = None;
+        if !is_simple && key.need == Need::Groups {
+            division = Some(Division::plan(&tree, &mut budget)?);
+        }
+        let bytes = key.source.len() + search.memory_usage() + budget.bytes;
+        Ok(Self { key, search, ending, division, groups, bytes })
+    }
+
+    pub fn is_match(&self, text: &str) -> bool {
+        self.search.is_match(text)
+    }
+
+    /// The matches that start at `from` or later, and do not overlap.
+    pub fn matches(&self, text: &str, mut from: usize) -> impl Iterator<Item = Range<usize>> {
+        std::iter::from_fn(move || {
+            if from > text.len() {
+                return None;
+            }
+            let mut span = self.search.search(&Input::new(text).range(from..))?.range();
+            if let Some((scanner, greed)) = &self.ending {
+                span.end = scanner.end(text, span.start..text.len(), *greed, |_| true)?;
+            }
+            from = span.end;
+            if span.is_empty() {
+                from += text[from..].chars().next().map_or(1, char::len_utf8);
+            }
+            Some(span)
+        })
+    }
+
+    /// Sets `groups` to those of the match at `span`.
+    pub fn divide(&self, text: &str, span: Range<usize>, groups: &mut Groups) {
+        groups.spans.clear();
+        groups.spans.resize(self.groups + 1, None);
+        groups.spans[0] = Some(span.clone());
+        if let Some(division) = &self.division {
+            division.apply(text, span, groups);
+        } else if self.groups > 0 {
+            groups.slots.clear();
+            groups.slots.resize(2 * (self.groups + 1), None);
+            let input = Input::new(text).range(span).anchored(Anchored::Yes);
+            self.search.search_slots(&input, &mut groups.slots);
+            for number in 1..=self.groups {
+                let ends = groups.slots[2 * number].zip(groups.slots[2 * number + 1]);
+                groups.spans[number] = ends.map(|(start, end)| start.get()..end.get());
+            }
+        }
+    }
+}
+
+/// The groups of one match, with the room for finding them, which is used again for each row.
+#[derive(Default)]
+pub(super) struct Groups {
+    spans: Vec<Option<Range<usize>>>,
+    slots: Vec<Option<NonMaxUsize>>,
+    marks: Vec<bool>,
+}
+
+impl Groups {
+    /// Where a group matched, if it exists and took part. Group 0 is the whole match.
+    pub fn get(&self, number: usize) -> Option<Range<usize>> {
+        self.spans.get(number)?.clone()
+    }
+}
+
+thread_local! {
+    static CACHE: RefCell<HashMap<Key, Rc<Pattern>>> = RefCell::default();
+}
+
+/// Compiles the patterns of one batch. That of the row before costs only a comparison.
+#[derive(Default)]
+pub(super) struct Patterns {
+    last: Option<Rc<Pattern>>,
+}
+
+impl Patterns {
+    pub fn get(&mut self, source: &str, options: Options, need: Need) -> Result<&Pattern> {
+        self.last.take_if(|last| {
+            last.key.source != source || last.key.options != options || last.key.need != need
+        });
+        let pattern = match &mut self.last {
+            Some(last) => last,
+            none => none.insert(cached(Key { source: source.to_owned(), options, need })?),
+        };
+        Ok(&**pattern)
+    }
+}
+
+fn cached(key: Key) -> Result<Rc<Pattern>> {
+    CACHE.with_borrow_mut(|cache| {
+        if let Some(pattern) = cache.get(&key) {
+            return Ok(pattern.clone());
+        }
+        let pattern = Rc::new(Pattern::compile(key.clone())?);
+        let held: usize = cache.values().map(|pattern| pattern.bytes).sum();
+        if cache.len() == MAX_CACHED_PATTERNS || held + pattern.bytes > MAX_CACHED_BYTES {
+            cache.clear();
+        }
+        cache.insert(key, pattern.clone());
+        Ok(pattern)
+    })
+}
