@@ -1,5 +1,7 @@
-//! SQL's `CAST`. It is Arrow's, except where Arrow truncates, overflows in silence or spells a
-//! value in its own way.
+//! Fits the values of files and sources to their columns, and any Arrow layout to ours. It is Arrow's
+//! cast, except where Arrow truncates, overflows in silence or spells a value in its own way.
+//!
+//! Stored plans call it too, so a value that it gives must never change. SQL's `CAST` is in `cast/`.
 
 use std::sync::Arc;
 
@@ -109,19 +111,20 @@ pub fn convert_or_null(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, Vec
                 return Err(mismatch(from, to));
             }
             let converted = scalars(array, to)?;
-            let misfits = match converted.logical_null_count() == array.logical_null_count() {
-                true => Vec::new(),
-                false => {
-                    let given = array.logical_nulls();
-                    let was_given = |row: usize| given.as_ref().is_none_or(|n| n.is_valid(row));
-                    (0..array.len())
-                        .filter(|&row| converted.is_null(row) && was_given(row))
-                        .collect()
-                }
-            };
+            let misfits = misfits(array, &converted);
             Ok((converted, misfits))
         }
     }
+}
+
+/// The rows that are NULL in `converted` and were not in `given`.
+pub(crate) fn misfits(given: &ArrayRef, converted: &ArrayRef) -> Vec<usize> {
+    if converted.logical_null_count() == given.logical_null_count() {
+        return Vec::new();
+    }
+    let nulls = given.logical_nulls();
+    let was_given = |row: usize| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+    (0..given.len()).filter(|&row| converted.is_null(row) && was_given(row)).collect()
 }
 
 fn mismatch(from: &DataType, to: &DataType) -> crate::Error {
@@ -130,7 +133,7 @@ fn mismatch(from: &DataType, to: &DataType) -> crate::Error {
 }
 
 /// The list without the elements that only other slices of its buffer use.
-fn compact(list: &ListArray) -> ListArray {
+pub(crate) fn compact(list: &ListArray) -> ListArray {
     let (field, offsets, values, nulls) = list.clone().into_parts();
     let (start, end) = (offsets[0], offsets[list.len()]);
     let offsets = OffsetBuffer::new(offsets.iter().map(|offset| offset - start).collect());
@@ -193,7 +196,7 @@ where
 }
 
 /// `value / 10^scale`, rounded once.
-fn nearest_float(value: i128, scale: i8) -> f64 {
+pub(crate) fn nearest_float(value: i128, scale: i8) -> f64 {
     // Both operands are exact here, so the division is the only rounding.
     if value.unsigned_abs() < 1 << 53 && (0..=22).contains(&scale) {
         return value as i64 as f64 / 10u128.pow(scale as u32) as f64;

@@ -3,11 +3,14 @@
 
 mod bag;
 mod batch;
+mod calendar;
+mod cast;
 pub mod cbor;
 mod column;
 mod convert;
 mod error;
 mod index;
+mod input;
 pub mod ipc;
 mod key_table;
 mod key_value;
@@ -18,9 +21,11 @@ mod row_set;
 pub mod text;
 pub mod types;
 mod word_index;
+pub mod zone;
 
 pub use bag::Bag;
 pub use batch::{BATCH_ROWS, ChangeBatch, MAX_DIFF};
+pub use cast::{can_cast, cast, cast_or_null, interval_in_unit};
 pub use column::Column;
 pub use convert::{convert, convert_or_null};
 pub use error::{Code, Error, ErrorCounts, Result, nearest};

@@ -1,5 +1,5 @@
-//! Text as values. Arrow does the parsing; this file adds PostgreSQL's spellings that it lacks, and
-//! refuses the ones that it would misread.
+//! The text in files and messages as values. Arrow does the parsing; this file adds PostgreSQL's
+//! spellings that it lacks, and refuses the ones that it would misread. SQL's own are in `input/`.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -72,7 +72,7 @@ fn date(text: &str) -> Option<Cow<'_, str>> {
 
 /// The texts, if all are like `2025-03-04 05:06:07.891`. Neighbours mostly share their day, which is
 /// most of the work.
-fn plain_timestamps(texts: &StringArray) -> Option<TimestampMicrosecondArray> {
+pub(crate) fn plain_timestamps(texts: &StringArray) -> Option<TimestampMicrosecondArray> {
     let number = |digits: &[u8]| {
         digits.iter().try_fold(0, |sum, digit| {
             digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0'))

@@ -7,7 +7,7 @@ use arrow::datatypes::{
 };
 use bytes::{BufMut, BytesMut};
 use viewmill_change::Result;
-use viewmill_change::text::Printer;
+use viewmill_change::text::Output;
 
 use super::types::{Base, SHIFT_DAYS, SHIFT_MICROS, Type};
 
@@ -15,9 +15,8 @@ use super::types::{Base, SHIFT_DAYS, SHIFT_MICROS, Type};
 pub(super) struct Encoder<'a> {
     values: &'a ArrayRef,
     pg: Type,
-    printer: Printer<'a>,
+    output: Output<'a>,
     elements: Option<Box<Encoder<'a>>>,
-    text: String,
 }
 
 impl<'a> Encoder<'a> {
@@ -27,7 +26,7 @@ impl<'a> Encoder<'a> {
             .is_array
             .then(|| Self::new(values.as_list::<i32>().values()).map(Box::new))
             .transpose()?;
-        Ok(Self { values, pg, printer: Printer::new(values)?, elements, text: String::new() })
+        Ok(Self { values, pg, output: Output::new(values)?, elements })
     }
 
     fn elements_of(&self, row: usize) -> std::ops::Range<usize> {
@@ -38,60 +37,13 @@ impl<'a> Encoder<'a> {
 
     /// None is NULL.
     pub fn text(&mut self, row: usize) -> Result<Option<&str>> {
-        if self.printer.is_null(row) {
-            return Ok(None);
-        }
-        let (range, text) = (self.elements_of(row), &mut self.text);
-        text.clear();
-        if let Some(elements) = &mut self.elements {
-            text.push('{');
-            for at in range.clone() {
-                text.push_str(if at > range.start { "," } else { "" });
-                let is_special = |c: char| c.is_whitespace() || "{},\"\\".contains(c);
-                match elements.text(at)? {
-                    None => text.push_str("NULL"),
-                    Some(element)
-                        if element.is_empty()
-                            || element.eq_ignore_ascii_case("null")
-                            || element.contains(is_special) =>
-                    {
-                        text.extend([
-                            "\"",
-                            &element.replace('\\', "\\\\").replace('"', "\\\""),
-                            "\"",
-                        ])
-                    }
-                    Some(element) => text.push_str(element),
-                }
-            }
-            text.push('}');
-            return Ok(Some(text));
-        }
-        self.printer.text(row, text)?;
-        match self.pg.base {
-            Base::Bool => text.truncate(1),
-            Base::Float4 | Base::Float8 if let Some((digits, exponent)) = text.split_once('e') => {
-                *text = format!("{digits}e{:+03}", exponent.parse::<i32>().unwrap_or_default())
-            }
-            Base::Float4 | Base::Float8 => {
-                text.truncate(text.strip_suffix(".0").unwrap_or(text).len())
-            }
-            Base::Time | Base::Timestamp | Base::Timestamptz => {
-                let time = text.strip_suffix("+00:00").unwrap_or(text);
-                text.truncate(
-                    if time.contains('.') { time.trim_end_matches('0') } else { time }.len(),
-                );
-                text.push_str(if self.pg.base == Base::Timestamptz { "+00" } else { "" });
-            }
-            _ => {}
-        }
-        Ok(Some(text))
+        self.output.text(row)
     }
 
     /// Appends a value after its length, which is -1 for NULL.
     pub fn field(&mut self, row: usize, binary: bool, out: &mut BytesMut) -> Result<()> {
         out.put_i32(-1);
-        if !self.printer.is_null(row) {
+        if !self.output.is_null(row) {
             let start = out.len();
             if binary {
                 self.binary(row, out)?
@@ -107,7 +59,7 @@ impl<'a> Encoder<'a> {
     fn binary(&mut self, row: usize, out: &mut BytesMut) -> Result<()> {
         let (values, mut range) = (self.values, self.elements_of(row));
         if let Some(elements) = &mut self.elements {
-            let has_null = range.clone().any(|at| elements.printer.is_null(at));
+            let has_null = range.clone().any(|at| elements.output.is_null(at));
             let header = [
                 i32::from(!range.is_empty()),
                 has_null.into(),

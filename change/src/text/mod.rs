@@ -1,5 +1,9 @@
-//! Values as text and as JSON. Results, sinks, casts and messages all spell a value this one way,
-//! and sources read it back.
+//! Values as text and as JSON. `Printer` spells them for sinks, the command line and messages, and
+//! sources read that back. `Output` spells them as PostgreSQL does, for its protocol and for casts.
+
+mod float;
+mod output;
+mod time;
 
 use std::fmt::Write;
 
@@ -8,6 +12,8 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Fields, IntervalMonthDayNano, IntervalMonthDayNanoType};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
+pub use self::output::Output;
+pub(crate) use self::output::cast_to_text;
 use crate::Result;
 
 const SPELLING: FormatOptions<'static> = FormatOptions::new()
@@ -60,7 +66,14 @@ impl<'a> Printer<'a> {
         if matches!(self.array.data_type(), DataType::Binary) {
             out.push_str("\\x");
         }
-        formatter.value(row).write(out)?;
+        let start = out.len();
+        if let Err(error) = formatter.value(row).write(out) {
+            // Arrow has no text for 24:00:00, or for a year after 262142.
+            out.truncate(start);
+            if !time::write(self.array, row, out) {
+                return Err(error.into());
+            }
+        }
         if self.array.data_type().is_floating() && out.ends_with("inf") {
             out.replace_range(out.len() - 3.., "Infinity");
         }
