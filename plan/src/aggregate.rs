@@ -5,7 +5,7 @@ use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use viewmill_change::{Code, Result, types};
 
-use crate::function;
+use crate::catalog::decimal;
 
 /// An aggregate with its constant arguments.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,6 +34,7 @@ pub enum Aggregate {
         ignore_nulls: bool,
         limit: Option<usize>,
     },
+    /// Over BYTEA, each character of the delimiter stands for the byte with its number.
     String {
         delimiter: String,
         limit: Option<usize>,
@@ -49,6 +50,8 @@ pub enum Aggregate {
         fraction: f64,
         continuous: bool,
     },
+    /// The most frequent value, and of several such the first in the call's order.
+    Mode,
 }
 
 /// What can be asked of pairs `(y, x)`.
@@ -113,7 +116,7 @@ impl Aggregate {
     /// The result's type, given that of the first argument.
     pub fn result_type(&self, input: Option<&DataType>) -> Result<DataType> {
         use Aggregate::*;
-        use DataType::{Boolean, Decimal128, Float32, Float64, Int16, Int32, Int64, Utf8};
+        use DataType::{Binary, Boolean, Decimal128, Float32, Float64, Int16, Int32, Int64, Utf8};
         let Some(input) = input.filter(|_| *self != Count) else {
             return Ok(Int64);
         };
@@ -122,19 +125,21 @@ impl Aggregate {
             (CountIf, Boolean) | (Sum, Int16 | Int32) => Int64,
             (Sum, Int64) => Decimal128(types::MAX_DIGITS, 0),
             (Sum, Decimal128(_, scale)) => Decimal128(types::MAX_DIGITS, *scale),
-            (Avg, Decimal128(_, scale)) => function::quotient_type(*scale),
-            (Sum | Avg, &types::INTERVAL) => types::INTERVAL,
+            (Avg, Decimal128(_, scale)) => decimal::quotient_type(*scale),
+            (Sum | Avg | Percentile { .. }, &types::INTERVAL) => types::INTERVAL,
             (
                 Sum | Avg | Variance { .. } | Regression(_) | Percentile { continuous: true, .. },
                 _,
             ) if number => Float64,
-            (Min | Max | MinBy | MaxBy | End { .. } | Percentile { continuous: false, .. }, _)
+            (Min | Max | MinBy | MaxBy | Mode | End { .. }, _)
+            | (Percentile { continuous: false, .. }, _)
             | (BitAnd | BitOr | BitXor, Int16 | Int32 | Int64)
             | (BoolAnd | BoolOr, Boolean)
-            | (String { .. }, Utf8) => input.clone(),
+            | (String { .. }, Utf8 | Binary) => input.clone(),
             (Array { .. }, _) => types::list(input.clone()),
             _ => {
-                return Err(Code::TypeMismatch.error(format!("cannot take {}", types::name(input))));
+                let message = format!("cannot take {}", types::name(input));
+                return Err(Code::UndefinedFunction.error(message));
             }
         })
     }

@@ -8,11 +8,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt32Array, UInt64Array, make_comparator};
-use arrow::datatypes::SchemaRef;
-use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Error, KeyTable, Result, Slot, consolidate};
+use arrow::array::{ArrayRef, Int64Array, UInt32Array, make_comparator};
+use arrow::datatypes::{DataType, SchemaRef};
+use viewmill_change::{
+    BATCH_ROWS, ChangeBatch, Code, Error, KeyTable, Result, Slot, consolidate, convert,
+};
 use viewmill_plan::ranking::{Cut, Leaders, Ranking};
-use viewmill_plan::{Bound, CompiledWindow, Plan, Ranks, Scalar, SortKey, StateSize, Windowing};
+use viewmill_plan::{
+    Bound, CompiledWindow, Plan, Ranks, Scalar, SortKey, StateSize, WindowCall, Windowing,
+};
 
 use super::{Operator, Output, Stateful};
 
@@ -36,8 +40,8 @@ pub(crate) struct Window {
 }
 
 enum Calls {
-    /// Only ranks, or nothing, which are counted here as the rows are read.
-    Ranks(Vec<Ranks>),
+    /// Only ranks, or nothing, which are counted here as the rows are read. Each has its type.
+    Ranks(Vec<(Ranks, DataType)>),
     General(CompiledWindow, SchemaRef),
 }
 
@@ -62,7 +66,8 @@ impl Window {
             .copied()
             .chain(rest)
             .map(|key| (input.types[key.column].clone(), key.options()));
-        let calls = match calls.iter().map(|call| Ranks::named(&call.name)).collect() {
+        let as_ranks = |call: &WindowCall| Some((Ranks::named(&call.name)?, call.result.clone()));
+        let calls = match calls.iter().map(as_ranks).collect() {
             Some(ranks) => Calls::Ranks(ranks),
             None => {
                 let schema = Scalar::schema(&input.types);
@@ -193,15 +198,20 @@ impl Window {
         let diffs: Vec<i64> = picked.diffs.iter().map(|diff| diff * sign).collect();
         match &self.calls {
             Calls::Ranks(calls) => {
-                let numbers =
-                    |kind: Ranks| picked.ranks.iter().map(move |ranks| ranks[kind as usize] as u64);
-                columns.extend(calls.iter().map(|&kind| {
-                    Arc::new(UInt64Array::from_iter_values(numbers(kind))) as ArrayRef
-                }));
+                for (kind, result) in calls {
+                    let numbers = picked.ranks.iter().map(|ranks| ranks[*kind as usize] as i64);
+                    let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(numbers));
+                    columns.push(convert(&numbers, result)?);
+                }
                 out.emit(ChangeBatch::new(columns, diffs));
             }
             Calls::General(calls, schema) => {
                 let all = ChangeBatch::new(columns, diffs);
+                if let Ok(results) = Error::catch(|| calls.evaluate_sorted(&all.rows(schema)?)) {
+                    out.emit(all.with_columns([all.columns(), &results].concat()));
+                    return Ok(());
+                }
+                // An error belongs to its own partition, so that it is retracted with it.
                 for partition in
                     picked.partitions.into_iter().filter(|partition| !partition.is_empty())
                 {

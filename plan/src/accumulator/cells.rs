@@ -5,7 +5,9 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ArrowPrimitiveType, AsArray, BinaryBuilder, PrimitiveArray};
+use arrow::array::{
+    ArrayRef, ArrowPrimitiveType, AsArray, BinaryBuilder, PrimitiveArray, PrimitiveBuilder,
+};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
@@ -13,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use viewmill_change::{ChangeBatch, Code, Error, Result, Slot, warm};
 
-use super::{Accumulator, Faults};
+use super::{Accumulator, Faults, Move};
 use crate::StateSize;
 
 /// What one group keeps. The default is that of a group with no values.
@@ -59,6 +61,30 @@ struct Cells<C, O: ArrowPrimitiveType, F> {
     output: PhantomData<fn() -> O>,
 }
 
+impl<C, O, F> Cells<C, O, F>
+where
+    C: Cell,
+    O: ArrowPrimitiveType,
+    F: Fn(&C) -> Result<Option<O::Native>>,
+{
+    #[inline]
+    fn result_of(&self, cell: &C) -> Result<Option<O::Native>> {
+        match cell.count() {
+            1.. => (self.finish)(cell),
+            _ if cell.is_blank() => Ok(self.empty),
+            _ => Err(Error::missing_row()),
+        }
+    }
+
+    /// The results in the aggregate's own type.
+    fn typed(&self, results: PrimitiveArray<O>) -> ArrayRef {
+        match PrimitiveArray::<O>::is_compatible(&self.result) {
+            true => Arc::new(results.with_data_type(self.result.clone())),
+            false => cast(&results, &self.result).expect("a result narrows to its own type"),
+        }
+    }
+}
+
 impl<C, O, F> Accumulator for Cells<C, O, F>
 where
     C: Cell,
@@ -80,13 +106,7 @@ where
         warm(&self.cells, slots.iter().map(|&slot| slot as usize), |cell| cell.count() as u64);
         let mut known = vec![false; slots.len()];
         let result = |(position, &slot): (usize, &Slot)| {
-            let cell = &self.cells[slot as usize];
-            let result = match cell.count() {
-                1.. => (self.finish)(cell),
-                _ if cell.is_blank() => Ok(self.empty),
-                _ => Err(Error::missing_row()),
-            };
-            let result = result.unwrap_or_else(|error| {
+            let result = self.result_of(&self.cells[slot as usize]).unwrap_or_else(|error| {
                 faults.push((position, error));
                 None
             });
@@ -97,10 +117,21 @@ where
         let known = NullBuffer::new(BooleanBuffer::collect_bool(known.len(), |at| known[at]));
         let results =
             PrimitiveArray::<O>::new(values, Some(known).filter(|known| known.null_count() > 0));
-        match PrimitiveArray::<O>::is_compatible(&self.result) {
-            true => Arc::new(results.with_data_type(self.result.clone())),
-            false => cast(&results, &self.result).expect("a result narrows to its own type"),
+        self.typed(results)
+    }
+
+    fn slide(&self, rows: &ChangeBatch, moves: &[Move]) -> Result<ArrayRef> {
+        let values = C::values(rows);
+        let mut cell = C::default();
+        let mut results = PrimitiveBuilder::<O>::with_capacity(rows.len());
+        for &step in moves {
+            match step {
+                Move::Enter(row) => cell.add(values[row as usize], 1),
+                Move::Leave(row) => cell.add(values[row as usize], -1),
+                Move::Read(_) => results.append_option(self.result_of(&cell)?),
+            }
         }
+        Ok(self.typed(results.finish()))
     }
 
     fn is_blank(&mut self, slot: Slot) -> bool {

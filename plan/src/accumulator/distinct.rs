@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, UInt32Type};
 use hashbrown::HashMap;
 use viewmill_change::{ChangeBatch, Error, KeyTable, Result, Slot, as_key};
 
-use super::{Accumulator, Faults};
+use super::{Accumulator, Faults, Move};
 use crate::StateSize;
 use crate::ranking::Leaders;
 
@@ -76,6 +76,34 @@ impl Accumulator for Distinct {
         let broken = (0..slots.len()).filter(|&at| self.groups[slots[at] as usize][1] > 0);
         faults.extend(broken.map(|position| (position, Error::missing_row())));
         self.behind.results(slots, faults)
+    }
+
+    fn slide(&self, rows: &ChangeBatch, moves: &[Move]) -> Result<ArrayRef> {
+        let keys: Vec<ArrayRef> = rows.columns().iter().map(as_key).collect();
+        let types: Vec<DataType> = keys.iter().map(|key| key.data_type().clone()).collect();
+        let mut table = KeyTable::new(&types)?;
+        let values = table.insert(&keys, rows.len());
+        let mut copies = vec![0u32; table.slot_count()];
+        let mut edges = Vec::new();
+        for &step in moves {
+            let is_edge = match step {
+                Move::Enter(row) => {
+                    let copies = &mut copies[values[row as usize] as usize];
+                    *copies += 1;
+                    *copies == 1
+                }
+                Move::Leave(row) => {
+                    let copies = &mut copies[values[row as usize] as usize];
+                    *copies -= 1;
+                    *copies == 0
+                }
+                Move::Read(_) => true,
+            };
+            if is_edge {
+                edges.push(step);
+            }
+        }
+        self.behind.slide(&rows.with_columns(keys), &edges)
     }
 
     fn is_blank(&mut self, slot: Slot) -> bool {

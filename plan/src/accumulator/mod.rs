@@ -7,10 +7,15 @@ mod bits;
 mod cells;
 mod distinct;
 mod exact;
+mod joining;
 mod ordered;
+mod percentile;
 mod regression;
+mod slide;
 mod sums;
 mod variance;
+
+use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::buffer::NullBuffer;
@@ -18,7 +23,9 @@ use arrow::datatypes::DataType;
 use viewmill_change::{ChangeBatch, Error, Result, Slot};
 
 use crate::{Aggregate, Call, StateSize};
+pub(crate) use joining::{Joined, as_bytes};
 pub use ordered::MAX_ARRAY_ELEMENTS;
+pub(crate) use slide::{Move, moves, passing};
 
 /// The groups that have no result, by position among those asked for, each with the cause.
 pub type Faults = Vec<(usize, Error)>;
@@ -45,6 +52,8 @@ trait Accumulator: Send + Sync {
     /// Adds what `save` gave.
     fn merge(&mut self, slots: &[Slot], saved: &ArrayRef) -> Result<()>;
     fn size(&self) -> StateSize;
+    /// The result at each read, as `rows` enter and leave a group of their own.
+    fn slide(&self, rows: &ChangeBatch, moves: &[Move]) -> Result<ArrayRef>;
 }
 
 /// An aggregate call: it picks the rows and columns that count, and accumulates them.
@@ -80,6 +89,7 @@ impl Aggregator {
             | Max
             | MinBy
             | MaxBy
+            | Mode
             | End { .. }
             | Array { .. }
             | String { .. }
@@ -108,19 +118,35 @@ impl Aggregator {
         self.accumulator.grow(slot_count);
     }
 
-    /// Applies each change to the group in its place in `slots`.
-    pub fn update(&mut self, slots: &[Slot], changes: &ChangeBatch) {
-        let mut keep = self.filter.map(|filter| {
-            let passes = changes.columns()[filter].as_boolean();
-            let known = passes.nulls().map(|known| passes.values() & known.inner());
-            NullBuffer::new(known.unwrap_or_else(|| passes.values().clone()))
-        });
+    /// The rows that pass the filter and have the values that are needed. `None` is all of them.
+    fn counted(&self, changes: &ChangeBatch) -> Option<NullBuffer> {
+        let mut keep = self.filter.map(|filter| passing(changes.columns()[filter].as_boolean()));
         for &column in &self.needed {
             let present = changes.columns()[column].logical_nulls();
             keep = NullBuffer::union(keep.as_ref(), present.as_ref());
         }
+        keep.filter(|keep| keep.null_count() > 0)
+    }
+
+    /// The aggregate of each frame of `rows`. Neither end of a frame is before that of the last one.
+    pub(crate) fn over_frames(
+        &self,
+        rows: &ChangeBatch,
+        frames: &[Range<u32>],
+    ) -> Result<ArrayRef> {
+        let moves = moves(frames, self.counted(rows).as_ref());
+        let results = self.accumulator.slide(&rows.project(&self.columns), &moves)?;
+        if results.len() == frames.len() {
+            return Ok(results);
+        }
+        slide::for_each_frame(&results, &moves)
+    }
+
+    /// Applies each change to the group in its place in `slots`.
+    pub fn update(&mut self, slots: &[Slot], changes: &ChangeBatch) {
+        let keep = self.counted(changes);
         let changes = changes.project(&self.columns);
-        match keep.filter(|keep| keep.null_count() > 0) {
+        match keep {
             None => self.accumulator.update(slots, &changes),
             Some(keep) => {
                 let slots: Vec<Slot> = keep.valid_indices().map(|row| slots[row]).collect();

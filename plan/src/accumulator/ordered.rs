@@ -1,15 +1,19 @@
 //! The aggregates that read a group's first values in some order: MIN, MAX, MIN_BY, MAX_BY,
-//! ARRAY_AGG, STRING_AGG and percentiles. Their state and costs are those of [`crate::ranking`].
+//! ARRAY_AGG, STRING_AGG, MODE and percentiles. Their state and costs are those of
+//! [`crate::ranking`].
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, ListArray, StringArray, UInt32Array};
+use arrow::array::{ArrayRef, ListArray, UInt32Array, make_comparator};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
-use arrow::compute::take;
-use arrow::datatypes::{DataType, Field, Float64Type};
-use viewmill_change::{ChangeBatch, Code, Error, Result, Slot, as_key, convert, types};
+use arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, take};
+use arrow::datatypes::{DataType, Field};
+use viewmill_change::{ChangeBatch, Code, Error, Result, Slot, as_key, types};
 
-use super::{Accumulator, Faults};
+use super::joining::Joined;
+use super::percentile::{Between, Percentile};
+use super::{Accumulator, Faults, Move, slide};
 use crate::ranking::{Cut, Leaders, Ranking};
 use crate::{Aggregate, Call, SortKey, StateSize};
 
@@ -20,7 +24,7 @@ pub(super) struct Ordered {
     aggregate: Aggregate,
     ranking: Ranking,
     /// The input columns that entries are sorted by. The last one is the value.
-    columns: Vec<usize>,
+    order: Vec<SortKey>,
     /// How many of them, from the first, are put in their form as keys.
     keys: usize,
     cut: Cut,
@@ -31,11 +35,15 @@ impl Ordered {
     pub fn new(call: &Call, types: &[DataType], append_only: bool) -> Result<Self> {
         use Aggregate::*;
         let value = call.args[0];
-        let greatest = |column| SortKey { column, descending: true, nulls_first: false };
+        // A NULL inside an array or a struct is greater than any value.
+        let is_nested = |column: usize| types[column].is_nested();
+        let least = |column| SortKey { column, descending: false, nulls_first: !is_nested(column) };
+        let greatest =
+            |column| SortKey { column, descending: true, nulls_first: is_nested(column) };
         let (mut order, limit) = match call.aggregate {
-            Min => (vec![SortKey::ascending(value)], Some(1)),
+            Min => (vec![least(value)], Some(1)),
             Max => (vec![greatest(value)], Some(1)),
-            MinBy => (vec![SortKey::ascending(call.args[1])], Some(1)),
+            MinBy => (vec![least(call.args[1])], Some(1)),
             MaxBy => (vec![greatest(call.args[1])], Some(1)),
             End { last, .. } => {
                 let turned = |key: &SortKey| SortKey {
@@ -69,7 +77,7 @@ impl Ordered {
         Ok(Self {
             aggregate: call.aggregate.clone(),
             ranking: Ranking::new(fields, cut.limit, append_only)?,
-            columns: order.iter().map(|key| key.column).collect(),
+            order,
             keys,
             cut,
             bounded: append_only && limit.is_some(),
@@ -77,7 +85,7 @@ impl Ordered {
     }
 
     pub fn input_columns(&self) -> Vec<usize> {
-        self.columns.clone()
+        self.order.iter().map(|key| key.column).collect()
     }
 
     pub fn is_bounded(&self) -> bool {
@@ -87,7 +95,7 @@ impl Ordered {
     /// For each group, the entries that are its values, one for each copy, up to the limit.
     fn copies(&self, leaders: &Leaders, faults: &mut Faults) -> (OffsetBuffer<i32>, UInt32Array) {
         let mut entries: Vec<u32> = Vec::with_capacity(leaders.entries.len());
-        let length = |(position, group): (usize, std::ops::Range<usize>)| {
+        let length = |(position, group): (usize, Range<usize>)| {
             let start = entries.len();
             for entry in group {
                 let taken = entries.len() - start;
@@ -108,38 +116,58 @@ impl Ordered {
         (offsets, entries.into())
     }
 
-    /// For each group, the entry that holds the value at `rank(count)`, counted from zero.
-    fn at_rank(&self, leaders: &Leaders, rank: impl Fn(usize) -> usize) -> UInt32Array {
+    /// For each group, the entries around its percentile.
+    fn percentile_entries(
+        &self,
+        leaders: &Leaders,
+        percentile: Percentile,
+    ) -> Vec<Option<Between>> {
         let weight = |entry: usize| self.cut.weight(leaders.entries.diffs()[entry]);
-        let entry = |mut group: std::ops::Range<usize>| {
-            let (wanted, mut seen) = (rank(group.clone().map(weight).sum()), 0);
-            let found = group.find(|&entry| {
-                seen += weight(entry);
-                seen > wanted
-            });
-            found.map(|entry| entry as u32)
+        let entries = |group: Range<usize>| {
+            let places = percentile.places(group.clone().map(weight).sum())?;
+            let entry_at = |place: usize| {
+                let mut seen = 0;
+                group.clone().find(|&entry| {
+                    seen += weight(entry);
+                    seen > place
+                })
+            };
+            Some(Between { low: entry_at(places.low)?, high: entry_at(places.high)?, ..places })
         };
-        leaders.groups().map(entry).collect()
+        leaders.groups().map(entries).collect()
     }
 
-    fn interpolated(&self, leaders: &Leaders, values: &ArrayRef, fraction: f64) -> Float64Array {
-        let values = convert(values, &DataType::Float64).expect("every number has a nearest float");
-        let values = values.as_primitive::<Float64Type>();
-        let place = |count: usize| fraction * count.saturating_sub(1) as f64;
-        let lows = self.at_rank(leaders, |count| place(count).floor() as usize);
-        let highs = self.at_rank(leaders, |count| place(count).ceil() as usize);
-        let between = |(group, ends): (std::ops::Range<usize>, (Option<u32>, Option<u32>))| {
-            let (low, high) = (values.value(ends.0? as usize), values.value(ends.1? as usize));
-            let count = group.map(|entry| self.cut.weight(leaders.entries.diffs()[entry])).sum();
-            let part = place(count).fract();
-            let value = match high - low {
-                gap if gap.is_finite() => low + gap * part,
-                _ if part == 0.0 => low,
-                _ => low * (1.0 - part) + high * part,
-            };
-            Some(if value.is_nan() { f64::NAN } else { value })
+    /// For each group, the first entry of the value that has the most copies.
+    fn modes(&self, leaders: &Leaders, values: &ArrayRef) -> UInt32Array {
+        // Values that are equal but for their bits are entries of their own, side by side.
+        let keys = as_key(values);
+        let compare = make_comparator(&keys, &keys, SortOptions::default());
+        let compare = compare.expect("the values were sorted");
+        let mode = |group: Range<usize>| {
+            let mut best = None;
+            let mut most = 0;
+            let mut first = group.start;
+            let mut copies = 0;
+            for entry in group {
+                if compare(first, entry).is_ne() {
+                    first = entry;
+                    copies = 0;
+                }
+                copies += self.cut.weight(leaders.entries.diffs()[entry]);
+                if copies > most {
+                    best = Some(first as u32);
+                    most = copies;
+                }
+            }
+            best
         };
-        leaders.groups().zip(lows.iter().zip(&highs)).map(between).collect()
+        leaders.groups().map(mode).collect()
+    }
+
+    /// The columns as entries hold them.
+    fn keyed(&self, changes: &ChangeBatch) -> Vec<ArrayRef> {
+        let (keys, rest) = changes.columns().split_at(self.keys);
+        keys.iter().map(as_key).chain(rest.iter().cloned()).collect()
     }
 
     /// The result of each group, given its first entries.
@@ -171,21 +199,13 @@ impl Ordered {
             }
             Aggregate::String { delimiter, .. } => {
                 let (offsets, entries) = self.copies(&leaders, faults);
-                let join = |ends: &[i32]| {
-                    let group = &entries.values()[ends[0] as usize..ends[1] as usize];
-                    let texts =
-                        group.iter().map(|&entry| values.as_string::<i32>().value(entry as usize));
-                    (!group.is_empty()).then(|| texts.collect::<Vec<_>>().join(delimiter))
-                };
-                Arc::new(offsets.windows(2).map(join).collect::<StringArray>())
+                joined(values, &offsets, &entries, delimiter, faults)
             }
-            &Aggregate::Percentile { fraction, continuous: true } => {
-                Arc::new(self.interpolated(&leaders, values, fraction))
+            &Aggregate::Percentile { fraction, continuous } => {
+                let percentile = Percentile { fraction, continuous };
+                percentile.results(values, &self.percentile_entries(&leaders, percentile), faults)
             }
-            &Aggregate::Percentile { fraction, continuous: false } => {
-                let rank = |count| ((fraction * count as f64).ceil() as usize).saturating_sub(1);
-                pick(&self.at_rank(&leaders, rank))
-            }
+            Aggregate::Mode => pick(&self.modes(&leaders, values)),
             _ if leaders.groups().all(|group| group.len() == 1) => values.clone(),
             _ => {
                 pick(&leaders.groups().map(|mut group| group.next().map(|at| at as u32)).collect())
@@ -194,15 +214,59 @@ impl Ordered {
     }
 }
 
+/// For each group, its `entries` of `values` with the delimiter between them.
+fn joined(
+    values: &ArrayRef,
+    offsets: &OffsetBuffer<i32>,
+    entries: &UInt32Array,
+    delimiter: &str,
+    faults: &mut Faults,
+) -> ArrayRef {
+    let delimiter: Vec<u8> = match values.data_type() {
+        DataType::Binary => delimiter.chars().map(|byte| byte as u8).collect(),
+        _ => delimiter.into(),
+    };
+    let mut results = Joined::new(values);
+    for (position, ends) in offsets.windows(2).enumerate() {
+        let group = &entries.values()[ends[0] as usize..ends[1] as usize];
+        if let Err(error) = results.push(group, |_| &delimiter[..]) {
+            faults.push((position, error));
+        }
+    }
+    results.finish()
+}
+
 impl Accumulator for Ordered {
     fn grow(&mut self, slot_count: usize) {
         self.ranking.grow(slot_count);
     }
 
     fn update(&mut self, slots: &[Slot], changes: &ChangeBatch) {
-        let (keys, rest) = changes.columns().split_at(self.keys);
-        let columns = keys.iter().map(as_key).chain(rest.iter().cloned()).collect();
+        let columns = self.keyed(changes);
         self.ranking.update(slots, &changes.with_columns(columns));
+    }
+
+    fn slide(&self, rows: &ChangeBatch, moves: &[Move]) -> Result<ArrayRef> {
+        let columns = self.keyed(rows);
+        let mut sorted_by = Vec::new();
+        for (values, key) in columns.iter().zip(&self.order) {
+            sorted_by.push(SortColumn { values: values.clone(), options: Some(key.options()) });
+        }
+        let order = LexicographicalComparator::try_new(&sorted_by)?;
+        let values = columns.last().expect("the value is a column");
+        match self.aggregate {
+            Aggregate::Percentile { fraction, continuous } => {
+                let percentile = Percentile { fraction, continuous };
+                let picked = percentile.slide(&order, rows.len(), moves, self.cut.distinct);
+                let mut faults = Faults::new();
+                let results = percentile.results(values, &picked, &mut faults);
+                faults.pop().map_or(Ok(results), |(_, error)| Err(error))
+            }
+            Aggregate::Min | Aggregate::Max | Aggregate::MinBy | Aggregate::MaxBy => {
+                Ok(take(values, &slide::first_rows(&order, moves), None)?)
+            }
+            _ => Err(Code::Unsupported.error("this aggregate cannot be used with OVER")),
+        }
     }
 
     fn results(&mut self, slots: &[Slot], faults: &mut Faults) -> ArrayRef {

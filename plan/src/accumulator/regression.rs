@@ -3,6 +3,7 @@
 use std::ops::Deref;
 
 use arrow::datatypes::{DataType, Float64Type};
+use num_traits::Zero;
 use serde::{Deserialize, Serialize};
 use viewmill_change::{ChangeBatch, Code, Result};
 
@@ -15,8 +16,16 @@ use crate::Statistic;
 
 pub(super) fn new(statistic: Statistic) -> Box<dyn Accumulator> {
     cells::new::<Pairs, Float64Type>(DataType::Float64, None, move |cell| {
-        if cell.y.values.not_finite()?.or(cell.x.values.not_finite()?).is_some() {
-            return Ok(Some(f64::NAN));
+        let y = cell.y.values.not_finite()?;
+        let x = cell.x.values.not_finite()?;
+        match (statistic, y, x) {
+            (Statistic::MeanY, Some(mean), _) | (Statistic::MeanX, _, Some(mean)) => {
+                return Ok(Some(mean));
+            }
+            (Statistic::MeanY | Statistic::SquaresY, None, _)
+            | (Statistic::MeanX | Statistic::SquaresX, _, None)
+            | (_, None, None) => {}
+            _ => return cell.finish_not_finite(statistic),
         }
         let overflow = || Code::Overflow.error("a statistic is out of range for DOUBLE");
         cell.finish(statistic)?.map(|value| finite(value, overflow)).transpose()
@@ -31,6 +40,19 @@ struct Pairs {
 }
 
 impl Pairs {
+    /// A statistic that reads a value that is not finite. It is NaN, unless the other side or the
+    /// number of pairs settles it.
+    fn finish_not_finite(&self, statistic: Statistic) -> Result<Option<f64>> {
+        use Statistic::*;
+        Ok(match statistic {
+            CovarianceSample if self.count() == 1 => None,
+            Correlation | Fit | Slope | Intercept if is_constant(&self.x)? => None,
+            Correlation if is_constant(&self.y)? => None,
+            Fit if is_constant(&self.y)? => Some(1.0),
+            _ => Some(f64::NAN),
+        })
+    }
+
     fn finish(&self, statistic: Statistic) -> Result<Option<f64>> {
         use Statistic::*;
         let (n, y, x) =
@@ -53,6 +75,14 @@ impl Pairs {
             Products => xy.over(&n),
         })
     }
+}
+
+/// Whether all the values are the same finite number.
+fn is_constant(side: &Squared<FloatSum>) -> Result<bool> {
+    if side.values.not_finite()?.is_some() {
+        return Ok(false);
+    }
+    Ok(side.spread(&side.values.sum.value())?.0.is_zero())
 }
 
 impl Cell for Pairs {

@@ -13,7 +13,7 @@ use super::Accumulator;
 use super::cells::{self, Cell, widened};
 use super::exact::{self, Exact};
 use crate::Aggregate;
-use crate::function::{decimal, interval};
+use crate::catalog::{decimal, interval};
 
 pub(super) fn count() -> Box<dyn Accumulator> {
     cells::new::<Count, Int64Type>(DataType::Int64, Some(0), |count| Ok(Some(count.0)))
@@ -40,7 +40,8 @@ pub(super) fn total(mean: bool, input: &DataType, result: DataType) -> Box<dyn A
         if mean { "AVG" } else { "SUM" },
         types::name(&result)
     );
-    let overflow = move || Code::Overflow.error(&name);
+    let code = if result == types::INTERVAL { Code::TimeOverflow } else { Code::Overflow };
+    let overflow = move || code.error(&name);
     match (input, &result) {
         (DataType::Float32 | DataType::Float64, _) => {
             cells::new::<FloatSum, Float64Type>(result, None, move |cell| {
