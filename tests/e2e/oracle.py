@@ -136,7 +136,7 @@ def must(connection: Connection, sql: str) -> Answer:
 
 
 def same_value(want: str | None, want_type: int, got: str | None, got_type: int) -> bool:
-    """Whether Viewmill's value is PostgreSQL's. Numbers, in arrays too, are compared as numbers, and the rest as text."""
+    """Numbers, in arrays too, are compared as numbers, and all else as text."""
     if want == got:
         return True
     if want is None or got is None or want_type not in NUMBER or got_type not in NUMBER:
