@@ -2,54 +2,36 @@
 //! of any type. `%s`, `%d`, `%f` and `%%` are as in C, with a width, a precision and the flags
 //! `-` and `0`.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
-use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature};
 use viewmill_change::text::{self, Printer};
 use viewmill_change::{Code, Error, Result, convert, types};
 
-use crate::to_datafusion;
+use super::arguments::Arguments;
+use super::function::{Function, Given, Typing};
 
 const MAX_WIDTH_CHARS: usize = 10_000;
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Format;
+pub(super) static SECTIONS: &[(&str, &[Function])] = &[("Formatting", FUNCTIONS)];
 
-impl ScalarUDFImpl for Format {
-    fn name(&self) -> &str {
-        "format"
-    }
+static FUNCTIONS: &[Function] = &[
+    Function::ruled("format", ("TEXT, any, ...", "TEXT"), typing, format_rows).takes_nulls().doc(
+        "The pattern with a value in the place of each `%t`, `%T`, `%s`, `%d`, `%i` and `%f`, as in BigQuery.",
+    ),
+];
 
-    fn signature(&self) -> &Signature {
-        super::own_signature()
-    }
+/// Takes a pattern and then values of any types. Those that have none are text.
+fn typing(given: &[Given]) -> Option<Typing> {
+    let takes: Vec<DataType> = given.iter().map(|one| types::canonical(&one.data_type)).collect();
+    (takes.first() == Some(&DataType::Utf8)).then_some(Typing { takes, returns: DataType::Utf8 })
+}
 
-    fn coerce_types(&self, given: &[DataType]) -> datafusion_common::Result<Vec<DataType>> {
-        Ok(given.iter().map(types::canonical).collect())
-    }
-
-    fn return_type(&self, given: &[DataType]) -> datafusion_common::Result<DataType> {
-        match given.first() {
-            Some(DataType::Utf8) => Ok(DataType::Utf8),
-            _ => Err(to_datafusion(Code::TypeMismatch.error("FORMAT takes a TEXT pattern first"))),
-        }
-    }
-
-    fn invoke_with_args(
-        &self,
-        call: ScalarFunctionArgs,
-    ) -> datafusion_common::Result<ColumnarValue> {
-        super::invoke(call, |args| {
-            let one = |(row, pattern): (usize, Option<&str>)| match pattern {
-                Some(pattern) => format(pattern, &args[1..], row),
-                None => Ok(None),
-            };
-            let texts = args[0].as_string::<i32>().iter().enumerate().map(one);
-            Ok(Arc::new(texts.collect::<Result<StringArray>>()?))
-        })
-    }
+fn format_rows(call: &Arguments) -> Result<ArrayRef> {
+    let patterns = call.column::<&str>(0);
+    call.each(|row| match patterns.get(row) {
+        Some(pattern) => format(pattern, &call.values[1..], row),
+        None => Ok(None),
+    })
 }
 
 fn fault(why: impl std::fmt::Display) -> Error {
@@ -58,7 +40,8 @@ fn fault(why: impl std::fmt::Display) -> Error {
 
 /// NULL if a value is NULL under any specifier but `%t` and `%T`.
 fn format(mut pattern: &str, values: &[ArrayRef], row: usize) -> Result<Option<String>> {
-    let (mut out, mut values) = (String::new(), values.iter());
+    let mut out = String::new();
+    let mut values = values.iter();
     while let Some((before, rest)) = pattern.split_once('%') {
         out.push_str(before);
         let after = rest.trim_start_matches(|c: char| c.is_ascii_digit() || "-.".contains(c));
@@ -79,7 +62,8 @@ fn format(mut pattern: &str, values: &[ArrayRef], row: usize) -> Result<Option<S
             Some((width, precision)) => (number(width)?, Some(number(precision)?)),
             None => (number(shape)?, None),
         };
-        let Some(text) = specifier(letter, precision, value, row)? else {
+        let at = if value.len() == 1 { 0 } else { row };
+        let Some(text) = specifier(letter, precision, value, at)? else {
             return Ok(None);
         };
         let padding = width.saturating_sub(text.chars().count());
