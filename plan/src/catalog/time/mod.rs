@@ -1,0 +1,27 @@
+//! Functions and operators of dates, times, timestamps and intervals. The session's zone is UTC, so
+//! a `TIMESTAMP` and a `TIMESTAMPTZ` share their kernels.
+
+mod batch;
+pub(crate) mod calendar;
+mod extract;
+mod field;
+mod justify;
+mod make;
+mod operators;
+mod pattern;
+mod series;
+mod truncate;
+mod zones;
+
+use super::function::Function;
+
+pub(super) static SECTIONS: &[(&str, &[Function])] = &[
+    ("Rounding times", truncate::FUNCTIONS),
+    ("Parts of times", extract::FUNCTIONS),
+    ("Making times", make::FUNCTIONS),
+    ("Times as text", pattern::FUNCTIONS),
+    ("Time zones", zones::FUNCTIONS),
+    ("Intervals", justify::FUNCTIONS),
+    ("Series of times", series::FUNCTIONS),
+    ("Operators on times", operators::FUNCTIONS),
+];
