@@ -30,7 +30,7 @@ pub(crate) fn passing(filter: &BooleanArray) -> NullBuffer {
 pub(crate) fn moves(frames: &[Range<u32>], counted: Option<&NullBuffer>) -> Vec<Move> {
     let counts = |row: &u32| counted.is_none_or(|counted| counted.is_valid(*row as usize));
     let mut moves = Vec::with_capacity(2 * frames.len());
-    let mut held = 0..0;
+    let mut held: Range<u32> = 0..0;
     for frame in frames {
         for row in (held.start..held.end.min(frame.start)).filter(counts) {
             moves.push(Move::Leave(row));
