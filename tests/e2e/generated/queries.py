@@ -247,9 +247,11 @@ class Queries:
         kept = []
         computed = []
         for reference in chosen:
-            if dice.chance(0.25):
-                computed.append(Term(*self.expressions.over(reference, rows.uncorrelated().without_subqueries())))
-                keys.append(computed[-1])
+            key = Term(*self.expressions.over(reference, rows.uncorrelated().without_subqueries()))
+            # PostgreSQL 15 rewrites `NOT (a IS NULL)`, and then no longer knows it for a key that a set leaves out.
+            if dice.chance(0.25) and not (has_sets and key.type == Type.BOOLEAN):
+                computed.append(key)
+                keys.append(key)
                 continue
             keys.append(Term(self.expressions.spell(reference), reference.column.type))
             kept.append(reference.column)
