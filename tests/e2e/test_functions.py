@@ -281,7 +281,7 @@ def test_every_function_that_postgresql_has_is_compared(postgres):
     shared = documented & {name for (name,) in known.rows}
 
     texts = [side_of(written, OURS) for module in compared.areas().values() for written in module.EXPRESSIONS]
-    for pattern in ("cases/**/*window*.slt", "cases/**/*aggregate*.slt", "e2e/generated/*.py"):
-        texts += [path.read_text() for path in (ROOT / "tests").glob(pattern)]
+    for tests in ("test_aggregates.py", "test_windows.py", "generated/aggregates.py", "generated/windows.py"):
+        texts.append((ROOT / "tests/e2e" / tests).read_text())
     named = set(re.findall(r"(\w+)\(", "\n".join(texts).lower()))
     assert sorted(shared - named) == []
