@@ -3,6 +3,9 @@
 
 mod accumulator;
 mod aggregate;
+pub mod catalog;
+mod compare;
+mod evaluate;
 mod failure;
 pub mod function;
 mod node;
@@ -12,9 +15,10 @@ mod window;
 
 pub use accumulator::{Aggregator, Faults, MAX_ARRAY_ELEMENTS};
 pub use aggregate::{Aggregate, Call, SortKey, Statistic};
+pub use evaluate::Compiled;
 pub use failure::{from_datafusion, to_datafusion};
 pub use node::{GroupPart, Grouping, JoinKind, Joining, Node, Plan, Step};
-pub use scalar::{Compiled, Scalar};
+pub use scalar::Scalar;
 pub use window::{Bound, CompiledWindow, Ranks, WindowCall, Windowing};
 
 /// How much an operator holds.

@@ -24,8 +24,8 @@ impl std::fmt::Debug for Accumulating {
 }
 
 impl Accumulating {
-    pub fn new(call: Call, types: Vec<DataType>, append_only: bool) -> Result<Self> {
-        let mut aggregator = Aggregator::new(&call, &types, append_only).map_err(to_datafusion)?;
+    pub fn new(call: Call, types: Vec<DataType>) -> Result<Self> {
+        let mut aggregator = Aggregator::new(&call, &types, true).map_err(to_datafusion)?;
         aggregator.grow(1);
         Ok(Self { call, types, aggregator, groups: 1, of_states: false })
     }
@@ -37,7 +37,7 @@ impl Accumulating {
     fn emptied(&self) -> Result<Self> {
         Ok(Self {
             of_states: self.of_states,
-            ..Self::new(self.call.clone(), self.types.clone(), true)?
+            ..Self::new(self.call.clone(), self.types.clone())?
         })
     }
 
@@ -46,13 +46,13 @@ impl Accumulating {
         self.aggregator.grow(groups);
     }
 
-    fn update(&mut self, slots: &[Slot], values: &[ArrayRef], diff: i64) -> Result<()> {
+    fn update(&mut self, slots: &[Slot], values: &[ArrayRef]) -> Result<()> {
         if self.of_states {
             return self.merge(slots, &values[0]);
         }
         let columns = values.iter().zip(&self.types).map(|(column, to)| convert(column, to));
         let columns = columns.collect::<Result<_, _>>().map_err(to_datafusion)?;
-        self.aggregator.update(slots, &ChangeBatch::new(columns, vec![diff; slots.len()]));
+        self.aggregator.update(slots, &ChangeBatch::new(columns, vec![1; slots.len()]));
         Ok(())
     }
 
@@ -89,15 +89,7 @@ impl Accumulating {
 
 impl Accumulator for Accumulating {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.update(&vec![0; values[0].len()], values, 1)
-    }
-
-    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.update(&vec![0; values[0].len()], values, -1)
-    }
-
-    fn supports_retract_batch(&self) -> bool {
-        true
+        self.update(&vec![0; values[0].len()], values)
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
@@ -132,12 +124,12 @@ impl GroupsAccumulator for Accumulating {
     ) -> Result<()> {
         self.grow(group_count);
         let Some(filter) = filter else {
-            return self.update(&slots(groups), values, 1);
+            return self.update(&slots(groups), values);
         };
         let kept = groups.iter().zip(filter).filter(|(_, keep)| *keep == Some(true));
         let slots: Vec<Slot> = kept.map(|(&group, _)| group as Slot).collect();
         let values = values.iter().map(|column| arrow::compute::filter(column, filter));
-        self.update(&slots, &values.collect::<Result<Vec<_>, _>>()?, 1)
+        self.update(&slots, &values.collect::<Result<Vec<_>, _>>()?)
     }
 
     fn evaluate(&mut self, to: EmitTo) -> Result<ArrayRef> {

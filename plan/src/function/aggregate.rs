@@ -11,51 +11,52 @@ use datafusion_physical_expr::expressions::Literal;
 use viewmill_change::{Code, types};
 
 use super::accumulating::Accumulating;
+use crate::catalog::{Given, Typing, converts_implicitly};
 use crate::{Aggregate, Call, SortKey, Statistic, to_datafusion};
 
-/// Each aggregate, with its constants at their defaults, and its names.
-static AGGREGATES: [(Aggregate, &[&str]); 35] = {
+/// Each aggregate with its constants at their defaults, its names, its parameters, and its line in
+/// the manual.
+#[rustfmt::skip]
+pub(crate) static AGGREGATES: &[(Aggregate, &[&str], &str, &str)] = {
     use Aggregate::*;
     use Statistic::*;
-    [
-        (Count, &["count", "regr_count", "approx_count_distinct", "approx_distinct"]),
-        (CountIf, &["countif", "count_if"]),
-        (Sum, &["sum"]),
-        (Avg, &["avg", "mean"]),
-        (Min, &["min", "any_value"]),
-        (Max, &["max"]),
-        (MinBy, &["min_by"]),
-        (MaxBy, &["max_by"]),
-        (BitAnd, &["bit_and"]),
-        (BitOr, &["bit_or"]),
-        (BitXor, &["bit_xor"]),
-        (BoolAnd, &["bool_and", "logical_and", "every"]),
-        (BoolOr, &["bool_or", "logical_or"]),
-        (Variance { sample: true, root: false }, &["variance", "var_samp", "var", "var_sample"]),
-        (Variance { sample: false, root: false }, &["var_pop", "var_population"]),
-        (Variance { sample: true, root: true }, &["stddev", "stddev_samp"]),
-        (Variance { sample: false, root: true }, &["stddev_pop"]),
-        (Array { ignore_nulls: false, limit: None }, &["array_agg"]),
-        (String { delimiter: std::string::String::new(), limit: None }, &["string_agg"]),
-        (End { last: false, ignore_nulls: false }, &["first_value"]),
-        (End { last: true, ignore_nulls: false }, &["last_value"]),
-        (Percentile { fraction: 0.5, continuous: true }, &["median", "approx_median"]),
-        (
-            Percentile { fraction: 0.5, continuous: true },
-            &["percentile_cont", "quantile_cont", "approx_percentile_cont"],
-        ),
-        (Percentile { fraction: 0.5, continuous: false }, &["percentile_disc"]),
-        (Regression(CovariancePopulation), &["covar_pop"]),
-        (Regression(CovarianceSample), &["covar_samp", "covar"]),
-        (Regression(Correlation), &["corr"]),
-        (Regression(Fit), &["regr_r2"]),
-        (Regression(Slope), &["regr_slope"]),
-        (Regression(Intercept), &["regr_intercept"]),
-        (Regression(MeanX), &["regr_avgx"]),
-        (Regression(MeanY), &["regr_avgy"]),
-        (Regression(SquaresX), &["regr_sxx"]),
-        (Regression(SquaresY), &["regr_syy"]),
-        (Regression(Products), &["regr_sxy"]),
+    &[
+        (Count, &["count", "regr_count"], "* or any, ...", "The rows, or those in which no argument is NULL."),
+        (Count, &["approx_count_distinct", "approx_distinct"], "any", "The distinct values, counted exactly."),
+        (CountIf, &["countif", "count_if"], "boolean", "The rows in which it is true."),
+        (Sum, &["sum"], "number or interval", "The total."),
+        (Avg, &["avg", "mean"], "number or interval", "The mean."),
+        (Min, &["min", "any_value"], "any", "The least value."),
+        (Max, &["max"], "any", "The greatest value."),
+        (MinBy, &["min_by"], "any, any", "The first argument, in the row where the second is least."),
+        (MaxBy, &["max_by"], "any, any", "The first argument, in the row where the second is greatest."),
+        (BitAnd, &["bit_and"], "integer", "The bits that every value has."),
+        (BitOr, &["bit_or"], "integer", "The bits that some value has."),
+        (BitXor, &["bit_xor"], "integer", "The bits that an odd number of values have."),
+        (BoolAnd, &["bool_and", "logical_and", "every"], "boolean", "Whether all are true."),
+        (BoolOr, &["bool_or", "logical_or"], "boolean", "Whether one is true."),
+        (Variance { sample: true, root: false }, &["variance", "var_samp", "var", "var_sample"], "number", "The variance of a sample."),
+        (Variance { sample: false, root: false }, &["var_pop", "var_population"], "number", "The variance of a population."),
+        (Variance { sample: true, root: true }, &["stddev", "stddev_samp"], "number", "The standard deviation of a sample."),
+        (Variance { sample: false, root: true }, &["stddev_pop"], "number", "The standard deviation of a population."),
+        (Array { ignore_nulls: false, limit: None }, &["array_agg"], "T", "The values as an array. It takes `ORDER BY`, `LIMIT` and `IGNORE NULLS`."),
+        (String { delimiter: std::string::String::new(), limit: None }, &["string_agg"], "text [, text]", "The texts, with a delimiter between them. It takes `ORDER BY` and `LIMIT`."),
+        (End { last: false, ignore_nulls: false }, &["first_value"], "any", "The first value in the call's `ORDER BY`."),
+        (End { last: true, ignore_nulls: false }, &["last_value"], "any", "The last value in the call's `ORDER BY`."),
+        (Percentile { fraction: 0.5, continuous: true }, &["median", "approx_median"], "number", "The middle value, or the mean of the middle two."),
+        (Percentile { fraction: 0.5, continuous: true }, &["percentile_cont", "quantile_cont", "approx_percentile_cont"], "double", "With `WITHIN GROUP (ORDER BY number)`, the value at that fraction, interpolated."),
+        (Percentile { fraction: 0.5, continuous: false }, &["percentile_disc"], "double", "With `WITHIN GROUP (ORDER BY any)`, the first value at or past that fraction."),
+        (Regression(CovariancePopulation), &["covar_pop"], "y, x", "The covariance of a population."),
+        (Regression(CovarianceSample), &["covar_samp", "covar"], "y, x", "The covariance of a sample."),
+        (Regression(Correlation), &["corr"], "y, x", "The coefficient of correlation."),
+        (Regression(Fit), &["regr_r2"], "y, x", "The square of the correlation."),
+        (Regression(Slope), &["regr_slope"], "y, x", "The slope of the line of least squares."),
+        (Regression(Intercept), &["regr_intercept"], "y, x", "That line's y where x is zero."),
+        (Regression(MeanX), &["regr_avgx"], "y, x", "The mean of x, over the pairs with no NULL."),
+        (Regression(MeanY), &["regr_avgy"], "y, x", "The mean of y, over those pairs."),
+        (Regression(SquaresX), &["regr_sxx"], "y, x", "The sum of the squares of x's distance from its mean."),
+        (Regression(SquaresY), &["regr_syy"], "y, x", "The same for y."),
+        (Regression(Products), &["regr_sxy"], "y, x", "The sum of the products of the two distances."),
     ]
 };
 
@@ -65,14 +66,14 @@ pub struct Retractable(&'static str);
 
 impl Retractable {
     pub fn names() -> impl Iterator<Item = &'static str> {
-        AGGREGATES.iter().flat_map(|(_, names)| names.iter().copied())
+        AGGREGATES.iter().flat_map(|(_, names, ..)| names.iter().copied())
     }
 
     pub fn named(name: &str) -> Option<Self> {
         Self::names().find(|ours| *ours == name).map(Self)
     }
 
-    fn takes_fraction(&self) -> bool {
+    pub fn takes_fraction(&self) -> bool {
         matches!(self.aggregate(), Aggregate::Percentile { .. }) && !self.0.ends_with("median")
     }
 
@@ -89,11 +90,14 @@ impl Retractable {
     ) -> viewmill_change::Result<Call> {
         use Aggregate::*;
         let name = self.0.to_uppercase();
-        let refuse = |why: &str| Code::BadStatement.error(format!("{name}: {why}"));
+        let refuse = |why: &str| Code::Unsupported.error(format!("{name}: {why}"));
         let limit = |index: usize| match constants.get(index) {
             None => Ok(None),
             Some(Some(ScalarValue::Int64(Some(limit @ 0..)))) => Ok(Some(*limit as usize)),
-            Some(_) => Err(refuse("LIMIT must be a constant that is not negative")),
+            Some(Some(ScalarValue::Int64(Some(_)))) => {
+                Err(Code::BadLimit.error(format!("{name}: LIMIT must not be negative")))
+            }
+            Some(_) => Err(refuse("LIMIT must be a constant")),
         };
         let aggregate = match (self.aggregate(), constants.get(1)) {
             (Array { .. }, _) => Array { ignore_nulls, limit: limit(1)? },
@@ -106,6 +110,9 @@ impl Retractable {
                 Percentile { continuous, .. },
                 Some(&Some(ScalarValue::Float64(Some(fraction @ 0.0..=1.0)))),
             ) => Percentile { fraction, continuous },
+            (Percentile { .. }, Some(Some(ScalarValue::Float64(Some(_))))) => {
+                return Err(Code::Overflow.error(format!("{name}: the fraction must be from 0 to 1")));
+            }
             _ if self.takes_fraction() => {
                 return Err(refuse("the fraction must be a constant from 0 to 1"));
             }
@@ -122,13 +129,46 @@ impl Retractable {
         Ok(Call { distinct, ..Call::new(aggregate, &args) })
     }
 
-    fn aggregate(&self) -> Aggregate {
+    pub fn aggregate(&self) -> Aggregate {
         AGGREGATES
             .iter()
-            .find(|(_, names)| names.contains(&self.0))
+            .find(|(_, names, ..)| names.contains(&self.0))
             .expect("the name is one of these")
             .0
             .clone()
+    }
+
+    /// The types of a call with the `given` arguments, unless it cannot take them.
+    pub fn typing(&self, given: &[Given]) -> Option<Typing> {
+        use Aggregate::*;
+        let aggregate = self.aggregate();
+        let arity = match aggregate {
+            Count if self.0 == "regr_count" => 2..=2,
+            Count => 1..=usize::MAX,
+            MinBy | MaxBy | Regression(_) | String { .. } => 2..=2,
+            _ if self.takes_fraction() => 2..=2,
+            _ => 1..=1,
+        };
+        if !arity.contains(&given.len()) {
+            return None;
+        }
+        let mut takes = Vec::new();
+        for (position, Given { data_type, .. }) in given.iter().enumerate() {
+            let wanted = match (&aggregate, position) {
+                (Percentile { .. }, 1) | (Regression(_), _) => DataType::Float64,
+                (CountIf | BoolAnd | BoolOr, _) => DataType::Boolean,
+                (String { .. }, _) if given[0].data_type == DataType::Binary => DataType::Binary,
+                (String { .. }, _) => DataType::Utf8,
+                (Sum | Avg | BitAnd | BitOr | BitXor, _) if data_type.is_null() => DataType::Int64,
+                (Variance { .. } | Percentile { .. }, _) if data_type.is_null() => DataType::Float64,
+                _ => types::canonical(data_type),
+            };
+            if !converts_implicitly(data_type, &wanted) {
+                return None;
+            }
+            takes.push(wanted);
+        }
+        Some(Typing { returns: aggregate.result_type(takes.first()).ok()?, takes })
     }
 
     /// Whether an `ORDER BY` inside the call can change its result.
@@ -137,7 +177,7 @@ impl Retractable {
         matches!(self.aggregate(), Array { .. } | String { .. } | End { .. } | Percentile { .. })
     }
 
-    fn accumulate(&self, args: &AccumulatorArgs, append_only: bool) -> Result<Accumulating> {
+    fn accumulate(&self, args: &AccumulatorArgs) -> Result<Accumulating> {
         let constant = |expr: &Arc<dyn datafusion_physical_expr::PhysicalExpr>| {
             expr.downcast_ref::<Literal>().map(|literal| literal.value().clone())
         };
@@ -151,7 +191,7 @@ impl Retractable {
             call.order.push(SortKey { column: types.len(), descending, nulls_first });
             types.push(types::canonical(&key.expr.data_type(args.schema)?));
         }
-        Accumulating::new(call, types, append_only)
+        Accumulating::new(call, types)
     }
 }
 
@@ -165,34 +205,11 @@ impl AggregateUDFImpl for Retractable {
     }
 
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
-        use Aggregate::*;
-        let coerce = |(position, given): (usize, &DataType)| match (self.aggregate(), position) {
-            (Percentile { .. }, 1) | (Regression(_), _) => DataType::Float64,
-            (CountIf | BoolAnd | BoolOr, _) if given.is_null() => DataType::Boolean,
-            (String { .. }, _) => types::canonical(given),
-            _ if given.is_null() => DataType::Int64,
-            _ => types::canonical(given),
-        };
-        Ok(given.iter().enumerate().map(coerce).collect())
+        Ok(given.to_vec())
     }
 
     fn return_type(&self, given: &[DataType]) -> Result<DataType> {
-        use Aggregate::*;
-        let arity = match self.aggregate() {
-            Count => 1..=usize::MAX,
-            MinBy | MaxBy | Regression(_) => 2..=2,
-            _ if self.takes_fraction() => 2..=2,
-            Array { .. } => 1..=2,
-            String { .. } => 1..=3,
-            _ => 1..=1,
-        };
-        let result = match arity.contains(&given.len()) {
-            true => self.aggregate().result_type(given.first()),
-            false => {
-                Err(Code::UndefinedFunction.error(format!("cannot take {} arguments", given.len())))
-            }
-        };
-        result.map_err(|error| to_datafusion(error.at(self.0.to_uppercase())))
+        self.aggregate().result_type(given.first()).map_err(to_datafusion)
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
@@ -206,16 +223,12 @@ impl AggregateUDFImpl for Retractable {
         let types: Vec<DataType> =
             fields.map(|field| types::canonical(field.data_type())).collect();
         call.order = (args.input_fields.len()..types.len()).map(SortKey::ascending).collect();
-        let state = Accumulating::new(call, types, true)?.saved(&[])?.data_type().clone();
+        let state = Accumulating::new(call, types)?.saved(&[])?.data_type().clone();
         Ok(vec![Arc::new(Field::new(format!("{}[state]", args.name), state, true))])
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(self.accumulate(&args, true)?))
-    }
-
-    fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(self.accumulate(&args, false)?))
+        Ok(Box::new(self.accumulate(&args)?))
     }
 
     fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
@@ -226,7 +239,7 @@ impl AggregateUDFImpl for Retractable {
         &self,
         args: AccumulatorArgs,
     ) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Box::new(self.accumulate(&args, true)?))
+        Ok(Box::new(self.accumulate(&args)?))
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
@@ -248,13 +261,5 @@ impl AggregateUDFImpl for Retractable {
             Aggregate::Count | Aggregate::CountIf => Ok(0i64.into()),
             _ => ScalarValue::try_from(data_type),
         }
-    }
-
-    fn supports_null_handling_clause(&self) -> bool {
-        matches!(self.aggregate(), Aggregate::Array { .. } | Aggregate::End { .. })
-    }
-
-    fn supports_within_group_clause(&self) -> bool {
-        self.takes_fraction()
     }
 }

@@ -25,7 +25,7 @@ pub struct Merging {
 impl Merging {
     pub fn new(call: Call, types: Vec<DataType>) -> Result<Self> {
         let state =
-            Accumulating::new(call.clone(), types.clone(), true)?.saved(&[])?.data_type().clone();
+            Accumulating::new(call.clone(), types.clone())?.saved(&[])?.data_type().clone();
         Ok(Self {
             name: format!("merge {:?}", call.aggregate),
             call,
@@ -40,7 +40,7 @@ impl Merging {
     }
 
     fn accumulate(&self) -> Result<Box<Accumulating>> {
-        Ok(Box::new(Accumulating::new(self.call.clone(), self.types.clone(), true)?.of_states()))
+        Ok(Box::new(Accumulating::new(self.call.clone(), self.types.clone())?.of_states()))
     }
 }
 

@@ -1,18 +1,15 @@
 //! `now()`. A one-off query sees one instant. In a view it may only bound a column, and becomes the
 //! time at which a row enters or leaves.
 
-use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Operator, ScalarUDF, Volatility, lit};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use viewmill_change::{Code, types};
-use viewmill_plan::function::{self, Arithmetic, Planned};
-use viewmill_plan::to_datafusion;
+use std::sync::Arc;
 
-use super::map_expressions;
+use arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Volatility, lit};
+use viewmill_change::{Code, Result, types};
+use viewmill_plan::function::Applied;
+
+use crate::algebra::{self, cast, folded, has, is_call, rewritten, type_of, with_expressions};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Clock {
@@ -21,47 +18,49 @@ pub(crate) enum Clock {
     Moving,
 }
 
-fn is_now(expr: &Expr) -> bool {
-    matches!(expr, Expr::ScalarFunction(call) if call.name() == "now")
-}
-
 fn has_now(expr: &Expr) -> bool {
-    expr.exists(|part| Ok(is_now(part))).unwrap_or(false)
+    has(expr, |part| is_call(part, "now"))
 }
 
-fn at(expr: Expr, micros: i64) -> Result<Transformed<Expr>> {
+fn at(expr: Expr, micros: i64) -> Expr {
+    if !has_now(&expr) {
+        return expr;
+    }
     let instant = lit(ScalarValue::TimestampMicrosecond(Some(micros), Some(types::UTC.into())));
-    expr.transform_up(|part| {
-        Ok(if is_now(&part) { Transformed::yes(instant.clone()) } else { Transformed::no(part) })
-    })
+    rewritten(expr, |part| if is_call(&part, "now") { instant.clone() } else { folded(part) })
 }
 
 impl Clock {
-    pub(super) fn rewrite(self, node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-        let node = match (self, node) {
-            (Clock::At(micros), node) => return map_expressions(node, |expr, _| at(expr, micros)),
-            (_, LogicalPlan::Filter(filter)) if has_now(&filter.predicate) => {
-                let tests = split_conjunction_owned(filter.predicate).into_iter().map(bound);
-                let predicate =
-                    conjunction(tests.collect::<Result<Vec<_>>>()?).expect("there is one");
-                LogicalPlan::Filter(Filter::try_new(predicate, filter.input)?)
+    pub(super) fn rewrite(self, step: LogicalPlan) -> Result<LogicalPlan> {
+        let step = match (self, step) {
+            (Clock::At(micros), step) => return Ok(with_expressions(step, |expr| at(expr, micros))),
+            (_, LogicalPlan::Filter(step)) if has_now(&step.predicate) => {
+                let tests = algebra::conjuncts(&step.predicate).into_iter();
+                let tests = tests.map(|test| bound(test, step.input.schema()).unwrap_or(test.clone()));
+                let tests = tests.collect();
+                algebra::filter(Arc::unwrap_or_clone(step.input), tests)
             }
-            (_, node) => node,
+            (_, step) => step,
         };
-        node.apply_expressions(|expr| expr.apply(refuse_changing))?;
-        Ok(Transformed::yes(node))
+        let mut outcome = Ok(());
+        for expr in step.expressions() {
+            algebra::visit(&expr, |part| {
+                if outcome.is_ok() {
+                    outcome = refuse_changing(part);
+                }
+            });
+        }
+        outcome.map(|()| step)
     }
 }
 
-fn refuse_changing(expr: &Expr) -> Result<TreeNodeRecursion> {
-    let Expr::ScalarFunction(call) = expr else {
-        return Ok(TreeNodeRecursion::Continue);
-    };
-    let name = call.name();
-    let (message, hint) = match call.func.signature().volatility {
-        Volatility::Immutable => return Ok(TreeNodeRecursion::Continue),
+fn refuse_changing(expr: &Expr) -> Result<()> {
+    let Some((call, _)) = Applied::of(expr) else { return Ok(()) };
+    let name = call.function.name;
+    let (message, hint) = match call.function.volatility {
+        Volatility::Immutable => return Ok(()),
         Volatility::Stable => (
-            format!("a view cannot hold {name}() here"),
+            format!("a view cannot hold {name}(), current_date or the like here"),
             "bound a column by now() and a constant number of days, hours or seconds, as in \
              WHERE ts > now() - INTERVAL '1 hour'",
         ),
@@ -70,64 +69,52 @@ fn refuse_changing(expr: &Expr) -> Result<TreeNodeRecursion> {
             "store its value in a table",
         ),
     };
-    Err(to_datafusion(Code::Unsupported.error(message).with_hint(hint)))
+    Err(Code::Unsupported.error(message).with_hint(hint))
 }
 
-/// The test as a [`Planned::Clock`], if it compares a row's time with `now()` and an offset.
-fn bound(test: Expr) -> Result<Expr> {
-    let (time, op, limit) = match &test {
-        Expr::Between(range) if !range.negated && has_now(&test) => {
-            let (value, low, high) = (*range.expr.clone(), *range.low.clone(), *range.high.clone());
-            return Ok(bound(value.clone().gt_eq(low))?.and(bound(value.lt_eq(high))?));
+/// The test as a call of `__clock`, if it compares a row's time with `now()` and an offset.
+fn bound(test: &Expr, schema: &DFSchema) -> Option<Expr> {
+    let (time, op, limit) = match test {
+        Expr::Between(range) if !range.negated && has_now(test) => {
+            let low = range.expr.clone().gt_eq(*range.low.clone());
+            let high = range.expr.clone().lt_eq(*range.high.clone());
+            let [low, high] = [low, high].map(|test| bound(&test, schema).unwrap_or(test));
+            return Some(low.and(high));
         }
-        Expr::BinaryExpr(pair) => match (has_now(&pair.left), pair.op.swap(), has_now(&pair.right))
-        {
-            (false, _, true) => (&pair.left, pair.op, &pair.right),
-            (true, Some(swapped), false) => (&pair.right, swapped, &pair.left),
-            _ => return Ok(test),
+        Expr::BinaryExpr(pair) => match (has_now(&pair.left), has_now(&pair.right)) {
+            (false, true) => (&pair.left, pair.op, &pair.right),
+            (true, false) => (&pair.right, pair.op.swap()?, &pair.left),
+            _ => return None,
         },
-        _ => return Ok(test),
+        _ => return None,
     };
     let (after, step) = match op {
         Operator::Gt => (false, 0),
         Operator::GtEq => (false, 1),
         Operator::Lt => (true, 1),
         Operator::LtEq => (true, 0),
-        _ => return Ok(test),
+        _ => return None,
     };
-    let Some(offset) = offset(limit) else {
-        return Ok(test);
-    };
-    let time =
-        ScalarUDF::from(Arithmetic::Add).call(vec![micros(*time.clone())?, lit(step - offset)]);
-    Ok(ScalarUDF::from(Planned::Clock).call(vec![time, lit(after)]))
+    let shift = lit(i64::checked_sub(step, offset(limit)?)?);
+    let time = algebra::resolved("__add", vec![micros(*time.clone(), schema)?, shift], schema)?;
+    Some(algebra::call("__clock", vec![time, lit(after)], DataType::Boolean))
 }
 
-/// Adding no time refuses a value that is not a date or a timestamp.
-fn micros(time: Expr) -> Result<Expr> {
-    let instant = ScalarUDF::from(Arithmetic::Add)
-        .call(vec![time, lit(ScalarValue::new_interval_mdn(0, 0, 0))]);
-    function::cast(instant, &DataType::Int64)
+/// A timestamp as microseconds since 1970.
+fn micros(time: Expr, schema: &DFSchema) -> Option<Expr> {
+    let data_type = type_of(&time, schema);
+    matches!(data_type, DataType::Timestamp(..)).then(|| cast(time, &data_type, &DataType::Int64))
 }
 
 /// How far `limit` is from `now()`, in microseconds, if that is always the same.
 fn offset(limit: &Expr) -> Option<i64> {
-    let shifts = |part: &Expr| match part {
-        Expr::ScalarFunction(call) => {
-            ["now", "__add", "__subtract", "__cast"].contains(&call.name())
-        }
-        other => !has_now(other),
-    };
-    if limit.exists(|part| Ok(has_now(part) && !shifts(part))).ok()? {
+    let shifts = |part: &Expr| ["now", "__add", "__subtract", "__cast"].iter().any(|name| is_call(part, name));
+    if has(limit, |part| has_now(part) && !shifts(part)) {
         return None;
     }
-    let simplifier = ExprSimplifier::new(SimplifyContext::default());
-    let offset_at = |now: i64| {
-        let value = micros(at(limit.clone(), now).ok()?.data).ok()?;
-        match simplifier.simplify(simplifier.coerce(value, &DFSchema::empty()).ok()?).ok()? {
-            Expr::Literal(ScalarValue::Int64(value), _) => value?.checked_sub(now),
-            _ => None,
-        }
+    let offset_at = |now: i64| match micros(at(limit.clone(), now), &DFSchema::empty())? {
+        Expr::Literal(ScalarValue::Int64(value), _) => value?.checked_sub(now),
+        _ => None,
     };
     // Months and years differ in length somewhere among these instants, and a date differs from them.
     const STRIDE_MICROS: i64 = 97 * 86_400_000_000 + 1;

@@ -2,53 +2,32 @@
 //! uses, its domain, are joined in at its leaves and carried up as extra columns. The method is
 //! known as unnesting by a dependent join.
 
-use std::sync::Arc;
-
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, Result};
-use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, ExprSchemable, FetchType, Filter, Join, JoinType, Limit,
-    LogicalPlan, LogicalPlanBuilder, Operator, SkipType, binary_expr, lit, when,
+    Aggregate, Expr, FetchType, Join, JoinType, Limit, LogicalPlan, Operator, SkipType, lit,
 };
+use viewmill_change::{Result, types};
+use viewmill_plan::from_datafusion;
 
-use super::subqueries::Names;
-use super::{columns, named_as, numbered, project, project_as, unsupported};
-
-pub(super) fn filter(input: LogicalPlan, tests: Vec<Expr>) -> Result<LogicalPlan> {
-    match conjunction(tests) {
-        Some(test) => Filter::try_new(test, Arc::new(input)).map(LogicalPlan::Filter),
-        None => Ok(input),
-    }
-}
-
-pub(super) fn join(
-    left: LogicalPlan,
-    right: LogicalPlan,
-    kind: JoinType,
-    tests: Vec<Expr>,
-) -> Result<LogicalPlan> {
-    let tests = if tests.is_empty() && kind != JoinType::Inner { vec![lit(true)] } else { tests };
-    match tests.is_empty() {
-        true => LogicalPlanBuilder::new(left).cross_join(right)?.build(),
-        false => LogicalPlanBuilder::new(left).join_on(right, kind, tests)?.build(),
-    }
-}
+use super::check_size;
+use crate::algebra::{
+    self, Groups, Names, Output, columns, filter, join, project, rewritten, same, type_of,
+};
+use crate::unsupported;
 
 /// The columns of `outer` that `plan` refers to.
 fn references(plan: &LogicalPlan, outer: &DFSchema) -> Vec<Column> {
     let mut found = Vec::new();
-    let mut note = |part: &Expr| {
+    algebra::visit_plan(plan, |part| {
         if let Expr::OuterReferenceColumn(_, column) = part
             && outer.has_column(column)
             && !found.contains(column)
         {
             found.push(column.clone());
         }
-        Ok(TreeNodeRecursion::Continue)
-    };
-    plan.apply(|node| node.apply_expressions(|expr| expr.apply(&mut note)))
-        .expect("nothing here fails");
+    });
     found
 }
 
@@ -56,98 +35,94 @@ pub(super) fn is_correlated(plan: &LogicalPlan, outer: &DFSchema) -> bool {
     !references(plan, outer).is_empty()
 }
 
+/// Whether some values can make an expression of `plan` fail.
+pub(super) fn can_fail(plan: &LogicalPlan) -> bool {
+    let mut is_found = false;
+    algebra::visit_plan(plan, |part| is_found |= algebra::is_fallible(part));
+    is_found
+}
+
 /// `expr` over `schema` as one over `values`, and with its references to `outer` as plain columns.
-pub(super) fn rebased(
-    expr: Expr,
-    schema: &DFSchema,
-    values: &[Expr],
-    outer: &DFSchema,
-) -> Result<Expr> {
-    let rebased = expr.transform_up(|part| {
-        Ok(match part {
-            Expr::Column(column) => {
-                Transformed::yes(values[schema.index_of_column(&column)?].clone())
-            }
-            Expr::OuterReferenceColumn(_, column) if outer.has_column(&column) => {
-                Transformed::yes(Expr::Column(column))
-            }
-            other => Transformed::no(other),
-        })
-    });
-    Ok(rebased?.data)
+pub(super) fn rebased(expr: Expr, schema: &DFSchema, values: &[Expr], outer: &DFSchema) -> Expr {
+    rewritten(expr.unalias(), |part| match part {
+        Expr::Column(column) if let Some(at) = schema.maybe_index_of_column(&column) => {
+            values[at].clone()
+        }
+        Expr::OuterReferenceColumn(_, column) if outer.has_column(&column) => Expr::Column(column),
+        other => other,
+    })
 }
 
 /// The `results` of aggregate `calls` after an outer join: a count of no rows is 0, not NULL.
-pub(super) fn defaulted(calls: &[Expr], results: Vec<Expr>, input: &DFSchema) -> Result<Vec<Expr>> {
-    let one = |(call, result): (&Expr, Expr)| {
-        let Expr::AggregateFunction(aggregate) = call.clone().unalias_nested().data else {
-            return Ok(result);
-        };
-        match aggregate.func.default_value(&call.get_type(input)?)? {
-            none if none.is_null() => Ok(result),
-            zero => when(result.clone().is_null(), lit(zero)).otherwise(result),
+pub(super) fn defaulted(calls: &[Expr], results: Vec<Expr>) -> Vec<Expr> {
+    let one = |(call, result): (&Expr, Expr)| match algebra::bare(call) {
+        Expr::AggregateFunction(call)
+            if call.func.default_value(&DataType::Int64).is_ok_and(|value| !value.is_null()) =>
+        {
+            algebra::call("coalesce", vec![result, lit(0i64)], DataType::Int64)
         }
+        _ => result,
     };
     calls.iter().zip(results).map(one).collect()
 }
 
-fn same(left: Expr, right: Expr) -> Expr {
-    binary_expr(left, Operator::IsNotDistinctFrom, right)
-}
-
 /// A join whose right side refers to its left.
-pub(super) fn lateral(node: Join, names: &mut Names) -> Result<LogicalPlan> {
-    let (left, mut tests) = (node.left.as_ref().clone(), Vec::from_iter(node.filter));
-    tests.extend(node.on.into_iter().map(|(left, right)| left.eq(right)));
-    let row_by_row = |step: &LogicalPlan| {
-        use LogicalPlan::{EmptyRelation, Filter, Projection, Subquery, SubqueryAlias, Unnest};
-        matches!(
-            step,
-            Projection(_)
-                | Filter(_)
-                | Unnest(_)
-                | SubqueryAlias(_)
-                | Subquery(_)
-                | EmptyRelation(_)
-        )
+pub(super) fn lateral(step: &Join, names: &mut Names) -> Result<LogicalPlan> {
+    use LogicalPlan::{EmptyRelation, Filter, Projection, Unnest};
+    let left = step.left.as_ref().clone();
+    let mut tests = algebra::join_tests(step);
+    let is_whole = |step: &LogicalPlan| {
+        Ok(!matches!(step, Projection(_) | Filter(_) | Unnest(_) | EmptyRelation(_)))
     };
-    if node.join_type == JoinType::Inner && !node.right.exists(|step| Ok(!row_by_row(step)))? {
-        // The left rows themselves can pass through, with no join.
-        let domain = Domain::over(left.clone(), left.schema().columns(), names)?;
-        let pushed = domain.push(&node.right, names)?;
+    if step.join_type == JoinType::Inner && !step.right.exists(is_whole).map_err(from_datafusion)? {
+        // It works row by row, so the left rows themselves can pass through it with no join.
+        let domain = Domain::over(left, columns(step.left.schema()), names);
+        let pushed = domain.push(&step.right, names)?;
         let mut exprs = columns(pushed.schema());
         exprs.rotate_right(domain.width());
-        return filter(project_as(pushed, exprs, &node.schema)?, tests);
+        return Ok(filter(algebra::project_as(pushed, exprs, &step.schema), tests));
     }
-    if !matches!(node.join_type, JoinType::Inner | JoinType::Left) {
-        return unsupported("a RIGHT or FULL join with LATERAL");
+    if !matches!(step.join_type, JoinType::Inner | JoinType::Left) {
+        return Err(unsupported("a RIGHT or FULL join with LATERAL"));
     }
-    let domain = Domain::new(&left, &node.right, names)?;
+    let domain = Domain::new(&left, &step.right, names)?;
     tests.extend(domain.matching(domain.carried()));
-    project(
-        join(left, domain.push(&node.right, names)?, node.join_type, tests)?,
-        columns(&node.schema),
-    )
+    let joined = join(left, domain.push(&step.right, names)?, step.join_type, tests);
+    Ok(algebra::select(joined, step.schema.columns()))
 }
 
 pub(super) struct Domain {
     /// Its rows, under the names that are carried.
     plan: LogicalPlan,
-    outer: Vec<Column>,
+    /// Each of its columns, as a value of the outer rows.
+    outer: Vec<Expr>,
     outer_schema: DFSchema,
+    /// The subquery cannot fail, so it does no harm to run it for more values than these.
+    may_widen: bool,
 }
 
 impl Domain {
     /// The distinct values of `rows` that `subquery` uses.
     pub fn new(rows: &LogicalPlan, subquery: &LogicalPlan, names: &mut Names) -> Result<Self> {
-        let domain = Self::over(rows.clone(), references(subquery, rows.schema()), names)?;
-        Ok(Self { plan: LogicalPlanBuilder::new(domain.plan).distinct()?.build()?, ..domain })
+        check_size(rows)?;
+        let mut outer = Vec::new();
+        for column in references(subquery, rows.schema()) {
+            let value = Expr::Column(column);
+            let data_type = type_of(&value, rows.schema());
+            // A subquery can tell equal intervals apart, and so can their text.
+            if types::contains(&data_type, |part| *part == types::INTERVAL) {
+                outer.push(algebra::cast(value.clone(), &data_type, &DataType::Utf8));
+            }
+            outer.push(value);
+        }
+        let domain = Self::over(rows.clone(), outer, names);
+        Ok(Self { plan: algebra::distinct(domain.plan), may_widen: !can_fail(subquery), ..domain })
     }
 
-    fn over(rows: LogicalPlan, outer: Vec<Column>, names: &mut Names) -> Result<Self> {
+    fn over(rows: LogicalPlan, outer: Vec<Expr>, names: &mut Names) -> Self {
         let outer_schema = rows.schema().as_ref().clone();
-        let renamed = outer.iter().map(|column| Expr::Column(column.clone()).alias(names.next()));
-        Ok(Self { plan: project(rows, renamed.collect())?, outer, outer_schema })
+        let renamed = outer.iter().map(|value| (value.clone(), names.column("outer"))).collect();
+        Self { plan: project(rows, renamed), outer, outer_schema, may_widen: false }
     }
 
     pub fn width(&self) -> usize {
@@ -160,32 +135,23 @@ impl Domain {
 
     /// The tests that pair an outer row with its part of the subquery.
     pub fn matching(&self, carried: Vec<Expr>) -> Vec<Expr> {
-        self.outer
-            .iter()
-            .cloned()
-            .map(Expr::Column)
-            .zip(carried)
-            .map(|(outer, inner)| same(outer, inner))
-            .collect()
+        self.outer.iter().cloned().zip(carried).map(|(outer, inner)| same(outer, inner)).collect()
     }
 
     fn position(&self, expr: &Expr) -> Option<usize> {
-        self.outer.iter().position(
-            |outer| matches!(expr, Expr::OuterReferenceColumn(_, column) if column == outer),
-        )
+        let Expr::OuterReferenceColumn(_, column) = expr else { return None };
+        self.outer.iter().position(|outer| outer.try_as_col() == Some(column))
     }
 
     /// `expr` with the carried columns in place of its outer references.
-    fn bound(&self, expr: &Expr) -> Result<Expr> {
-        let carried = self.carried();
-        let bind = |part: Expr| match self.position(&part) {
-            Some(at) => Ok(Transformed::yes(carried[at].clone())),
-            None => Ok(Transformed::no(part)),
-        };
-        Ok(expr.clone().transform_up(bind)?.data)
+    fn bound(&self, expr: &Expr) -> Expr {
+        rewritten(expr.clone(), |part| match self.position(&part) {
+            Some(at) => Expr::Column(self.plan.schema().qualified_field(at).into()),
+            None => part,
+        })
     }
 
-    fn all_bound(&self, exprs: &[Expr]) -> Result<Vec<Expr>> {
+    fn all_bound(&self, exprs: &[Expr]) -> Vec<Expr> {
         exprs.iter().map(|expr| self.bound(expr)).collect()
     }
 
@@ -196,216 +162,181 @@ impl Domain {
         exprs: Vec<Expr>,
         schema: &DFSchema,
         carried: Vec<Expr>,
-    ) -> Result<LogicalPlan> {
-        project(input, [named_as(exprs, schema), named_as(carried, self.plan.schema())].concat())
+    ) -> LogicalPlan {
+        let own = exprs.into_iter().zip(schema.columns());
+        project(input, own.chain(carried.into_iter().zip(self.plan.schema().columns())).collect())
+    }
+
+    /// The columns of `schema` and then the domain's, which `input` has in some order.
+    fn arranged(&self, input: LogicalPlan, schema: &DFSchema) -> LogicalPlan {
+        algebra::select(input, [schema.columns(), self.plan.schema().columns()].concat())
     }
 
     /// The rows of `plan` for each value of the domain, with that value after them.
     pub fn push(&self, plan: &LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
-        let (schema, width) = (plan.schema(), plan.schema().fields().len());
+        let schema = plan.schema();
         if self.outer.is_empty() {
             return Ok(plan.clone());
         }
         if !is_correlated(plan, &self.outer_schema) {
-            return join(plan.clone(), self.plan.clone(), JoinType::Inner, Vec::new());
+            return Ok(join(plan.clone(), self.plan.clone(), JoinType::Inner, Vec::new()));
         }
-        match plan {
-            LogicalPlan::Subquery(node) => self.push(&node.subquery, names),
-            LogicalPlan::Sort(node) => self.push(&node.input, names),
-            LogicalPlan::SubqueryAlias(node) => {
-                let input = self.push(&node.input, names)?;
-                let exprs = columns(input.schema())[..width].to_vec();
-                self.output(input, exprs, schema, self.carried())
+        Ok(match plan {
+            LogicalPlan::Sort(step) => self.push(&step.input, names)?,
+            LogicalPlan::SubqueryAlias(mark) => {
+                algebra::marked(self.push(&mark.input, names)?, mark.alias.table())
             }
-            LogicalPlan::Projection(node) => self.output(
-                self.push(&node.input, names)?,
-                self.all_bound(&node.expr)?,
-                schema,
-                self.carried(),
-            ),
-            LogicalPlan::Filter(node) => {
-                let mut tests = split_conjunction_owned(node.predicate.clone());
-                let input = match self.substituted(&node.input, &mut tests)? {
+            LogicalPlan::Projection(step) => {
+                let input = self.push(&step.input, names)?;
+                self.output(input, self.all_bound(&step.expr), schema, self.carried())
+            }
+            LogicalPlan::Filter(step) => {
+                let mut tests = Vec::from_iter(algebra::conjuncts(&step.predicate).into_iter().cloned());
+                let input = match self.substituted(&step.input, &mut tests) {
                     Some(input) => input,
-                    None => self.push(&node.input, names)?,
+                    None => self.push(&step.input, names)?,
                 };
-                filter(input, self.all_bound(&tests)?)
+                filter(input, self.all_bound(&tests))
             }
-            LogicalPlan::Aggregate(node) => self.aggregate(node, names),
-            LogicalPlan::Distinct(Distinct::All(input)) => {
-                LogicalPlanBuilder::new(self.push(input, names)?).distinct()?.build()
+            LogicalPlan::Aggregate(step) => self.aggregate(step, names)?,
+            LogicalPlan::Union(step) => {
+                let inputs = step.inputs.iter().map(|input| self.push(input, names));
+                let all = [schema.columns(), self.plan.schema().columns()].concat();
+                algebra::union(inputs.collect::<Result<_>>()?, &all)
             }
-            LogicalPlan::Union(node) => {
-                let (left, right) =
-                    (self.push(&node.inputs[0], names)?, self.push(&node.inputs[1], names)?);
-                let union = LogicalPlanBuilder::new(left).union(right)?.build()?;
-                let exprs = columns(union.schema())[..width].to_vec();
-                self.output(union, exprs, schema, self.carried())
+            LogicalPlan::Unnest(step) => {
+                algebra::unnest(self.push(&step.input, names)?, step.exec_columns.clone())
             }
-            LogicalPlan::Unnest(node) => {
-                let input = LogicalPlanBuilder::new(self.push(&node.input, names)?);
-                input
-                    .unnest_columns_with_options(node.exec_columns.clone(), node.options.clone())?
-                    .build()
-            }
-            LogicalPlan::Window(node) => {
-                let mut calls = self.all_bound(&node.window_expr)?;
-                for call in &mut calls {
-                    *call = std::mem::take(call).unalias_nested().data;
+            LogicalPlan::Window(step) => {
+                let mut calls = algebra::window_calls(step);
+                for (call, _) in &mut calls {
+                    *call = self.bound(call);
                     if let Expr::WindowFunction(call) = call {
                         call.params.partition_by.extend(self.carried());
                     }
                 }
-                let before = node.input.schema().fields().len();
-                let window = LogicalPlanBuilder::new(self.push(&node.input, names)?)
-                    .window(calls)?
-                    .build()?;
-                let mut exprs = columns(window.schema());
-                exprs.drain(before..before + self.width());
-                self.output(window, exprs, schema, self.carried())
+                self.arranged(algebra::window(self.push(&step.input, names)?, calls), schema)
             }
-            LogicalPlan::Limit(node) => self.limit(node, &node.input, names),
-            LogicalPlan::Join(node) => self.join(node, names),
-            _ => unsupported("an outer reference in this part of a subquery"),
-        }
+            LogicalPlan::Limit(step) => self.limit(step, names)?,
+            LogicalPlan::Join(step) => self.join(step, names)?,
+            _ => return Err(unsupported("an outer reference in WITH RECURSIVE")),
+        })
     }
 
-    /// Where `tests` equate each outer column with an inner value of its type, those values are the
-    /// domain, and no join is needed.
-    fn substituted(
-        &self,
-        input: &LogicalPlan,
-        tests: &mut Vec<Expr>,
-    ) -> Result<Option<LogicalPlan>> {
-        if is_correlated(input, &self.outer_schema) {
-            return Ok(None);
+    /// Where `tests` equate each outer column with an inner value, those values are the domain, and
+    /// no join is needed. The subquery then also runs for values that no outer row has.
+    fn substituted(&self, input: &LogicalPlan, tests: &mut Vec<Expr>) -> Option<LogicalPlan> {
+        if !self.may_widen || is_correlated(input, &self.outer_schema) {
+            return None;
         }
         let equated = |at: usize| {
             tests.iter().enumerate().find_map(|(place, test)| {
                 let Expr::BinaryExpr(pair) = test else { return None };
                 let (_, inner) = [(&pair.left, &pair.right), (&pair.right, &pair.left)]
                     .into_iter()
-                    .find(|(outer, inner)| {
-                        self.position(outer) == Some(at) && !inner.contains_outer()
-                    })?;
-                let same_type = inner.get_type(input.schema()).ok()?
-                    == *self.plan.schema().field(at).data_type();
-                (pair.op == Operator::Eq && same_type).then(|| (place, inner.as_ref().clone()))
+                    .find(|(outer, inner)| self.position(outer) == Some(at) && !inner.contains_outer())?;
+                (pair.op == Operator::Eq).then(|| (place, inner.as_ref().clone()))
             })
         };
-        let Some(found) = (0..self.width()).map(equated).collect::<Option<Vec<_>>>() else {
-            return Ok(None);
-        };
-        found.iter().for_each(|(place, inner)| tests[*place] = inner.clone().is_not_null());
-        let own: Vec<Expr> = tests.extract_if(.., |test| !test.contains_outer()).collect();
+        let found = (0..self.width()).map(equated).collect::<Option<Vec<_>>>()?;
+        for (place, inner) in &found {
+            tests[*place] = inner.clone().is_not_null();
+        }
+        let own = tests.extract_if(.., |test| !test.contains_outer()).collect();
         let values = found.into_iter().map(|(_, inner)| inner).collect();
-        self.output(filter(input.clone(), own)?, columns(input.schema()), input.schema(), values)
-            .map(Some)
+        Some(self.output(filter(input.clone(), own), columns(input.schema()), input.schema(), values))
     }
 
-    /// The keys and aggregates for each value of the domain that has rows, then that value.
+    /// The keys and calls for each value of the domain that has rows, then that value.
     pub fn group(
         &self,
         input: &LogicalPlan,
-        keys: Vec<Expr>,
-        calls: Vec<Expr>,
+        keys: Vec<Output>,
+        calls: Vec<Output>,
         names: &mut Names,
     ) -> Result<LogicalPlan> {
-        let renamed = |exprs: Vec<Expr>, names: &mut Names| -> Result<Vec<Expr>> {
-            exprs.iter().map(|expr| Ok(self.bound(expr)?.unalias().alias(names.next()))).collect()
-        };
-        let (keys, calls) =
-            ([self.carried(), renamed(keys, names)?].concat(), renamed(calls, names)?);
-        let grouped = LogicalPlan::Aggregate(Aggregate::try_new(
-            Arc::new(self.push(input, names)?),
-            keys,
-            calls,
-        )?);
-        let mut exprs = columns(grouped.schema());
-        exprs.rotate_left(self.width());
-        project(grouped, exprs)
+        let bound = |(expr, column): Output| (self.bound(&expr), column);
+        let own = keys.iter().chain(&calls).map(|(_, column)| column.clone());
+        let shown = own.chain(self.plan.schema().columns()).collect();
+        let keys = algebra::carried(self.plan.schema()).into_iter().chain(keys.into_iter().map(bound));
+        let calls = calls.into_iter().map(bound).collect();
+        Ok(algebra::select(algebra::aggregate(self.push(input, names)?, keys.collect(), calls), shown))
     }
 
-    fn aggregate(&self, node: &Aggregate, names: &mut Names) -> Result<LogicalPlan> {
-        if matches!(node.group_expr[..], [Expr::GroupingSet(_)]) {
-            return unsupported("grouping sets in a correlated subquery");
-        }
-        let grouped =
-            self.group(&node.input, node.group_expr.clone(), node.aggr_expr.clone(), names)?;
-        let results = columns(grouped.schema())[..node.schema.fields().len()].to_vec();
-        if !node.group_expr.is_empty() {
-            return self.output(grouped, results, &node.schema, self.carried());
+    fn aggregate(&self, step: &Aggregate, names: &mut Names) -> Result<LogicalPlan> {
+        let Groups { keys, sets: None, calls } = Groups::of(step) else {
+            return Err(unsupported("grouping sets in a correlated subquery"));
+        };
+        let grouped = self.group(&step.input, keys, calls, names)?;
+        if !step.group_expr.is_empty() {
+            return Ok(grouped);
         }
         // With no keys there is a row even for a value that has no input.
-        let (values, tests) = self.apart(self.plan.clone(), names)?;
+        let (values, tests) = self.apart(self.plan.clone(), names);
         let carried = columns(values.schema());
-        let results = defaulted(&node.aggr_expr, results, node.input.schema())?;
-        self.output(join(values, grouped, JoinType::Left, tests)?, results, &node.schema, carried)
+        let results = defaulted(&step.aggr_expr, columns(&step.schema));
+        Ok(self.output(join(values, grouped, JoinType::Left, tests), results, &step.schema, carried))
     }
 
     /// `plan` with new names for its carried columns, and the tests that they equal another's.
-    fn apart(&self, plan: LogicalPlan, names: &mut Names) -> Result<(LogicalPlan, Vec<Expr>)> {
-        let (mut exprs, mut tests) = (columns(plan.schema()), Vec::new());
-        // A mark is named after its right side's table, whichever columns of that are pruned.
-        let table = plan.schema().iter().find_map(|(table, _)| table.cloned());
-        for carried in exprs.iter_mut().rev().take(self.width()) {
-            let name = names.next();
-            tests.push(same(Expr::Column(Column::new(table.clone(), &name)), carried.clone()));
-            *carried = std::mem::take(carried).alias_qualified(table.clone(), name);
+    fn apart(&self, plan: LogicalPlan, names: &mut Names) -> (LogicalPlan, Vec<Expr>) {
+        let mut outputs = algebra::carried(plan.schema());
+        let mut tests = Vec::new();
+        for (carried, column) in outputs.iter_mut().rev().take(self.width()) {
+            *column = names.column("outer");
+            tests.push(same(column.clone().into(), carried.clone()));
         }
-        Ok((project(plan, exprs)?, tests))
+        (project(plan, outputs), tests)
     }
 
-    fn limit(&self, node: &Limit, input: &LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
-        let (SkipType::Literal(skip), FetchType::Literal(fetch)) =
-            (node.get_skip_type()?, node.get_fetch_type()?)
+    fn limit(&self, step: &Limit, names: &mut Names) -> Result<LogicalPlan> {
+        let (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) =
+            (step.get_skip_type(), step.get_fetch_type())
         else {
-            return unsupported("a LIMIT that is not a number, in a correlated subquery,");
+            return Err(unsupported("a LIMIT that is not a constant"));
         };
-        let order = match input {
-            LogicalPlan::Projection(select) if matches!(*select.input, LogicalPlan::Sort(_)) => {
-                let limited = self.limit(node, &select.input, names)?;
-                return self.output(
-                    limited,
-                    self.all_bound(&select.expr)?,
-                    &select.schema,
-                    self.carried(),
-                );
+        let order = match step.input.as_ref() {
+            LogicalPlan::Sort(sort) => {
+                sort.expr.iter().map(|key| key.with_expr(self.bound(&key.expr))).collect()
             }
-            LogicalPlan::Sort(sort) => sort
-                .expr
-                .iter()
-                .map(|key| Ok(key.with_expr(self.bound(&key.expr)?)))
-                .collect::<Result<_>>()?,
             _ => Vec::new(),
         };
-        let last = fetch.map_or(i64::MAX, |fetch| (skip as i64).saturating_add(fetch as i64));
-        numbered(self.push(input, names)?, self.carried(), order, skip as i64, last)
+        let skip = skip as i64;
+        let last = fetch.map_or(i64::MAX, |fetch| skip.saturating_add(fetch as i64));
+        let rows = self.push(&step.input, names)?;
+        Ok(algebra::numbered(rows, (self.carried(), order), (skip, last), names.column("number")))
     }
 
-    fn join(&self, node: &Join, names: &mut Names) -> Result<LogicalPlan> {
-        let on = node.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
-        let mut tests = self.all_bound(&on.chain(node.filter.clone()).collect::<Vec<_>>())?;
-        let (mut kept, mut other, kind) = match node.join_type {
-            JoinType::Full => return unsupported("an outer reference under a FULL JOIN"),
-            JoinType::Right => (&node.right, &node.left, JoinType::Left),
-            kind => (&node.left, &node.right, kind),
+    fn join(&self, step: &Join, names: &mut Names) -> Result<LogicalPlan> {
+        let mut tests = self.all_bound(&algebra::join_tests(step));
+        let (mut kept, mut other, kind) = match algebra::join_kind(step) {
+            (JoinType::Full, _) => return self.full_join(step, tests, names),
+            (JoinType::Right, _) => (&step.right, &step.left, (JoinType::Left, None)),
+            kind => (&step.left, &step.right, kind),
         };
-        if kind == JoinType::Inner && !is_correlated(kept, &self.outer_schema) {
+        if kind.0 == JoinType::Inner && !is_correlated(kept, &self.outer_schema) {
             std::mem::swap(&mut kept, &mut other);
         }
         let mut other = other.as_ref().clone();
         if is_correlated(&other, &self.outer_schema) {
-            let (apart, same) = self.apart(self.push(&other, names)?, names)?;
+            let (apart, same) = self.apart(self.push(&other, names)?, names);
             other = apart;
             tests.extend(same);
         }
-        let joined = join(self.push(kept, names)?, other, kind, tests)?;
-        let mut exprs = columns(&node.schema);
-        if kind == JoinType::LeftMark {
-            exprs.pop();
-            exprs.extend(columns(joined.schema()).pop());
-        }
-        self.output(joined, exprs, &node.schema, self.carried())
+        let joined = algebra::join_with(self.push(kept, names)?, other, kind, Vec::new(), tests);
+        Ok(self.arranged(joined, &step.schema))
+    }
+
+    /// Both sides carry the domain, and a row has the value of whichever side it has.
+    fn full_join(&self, step: &Join, tests: Vec<Expr>, names: &mut Names) -> Result<LogicalPlan> {
+        let (right, same) = self.apart(self.push(&step.right, names)?, names);
+        let others = columns(right.schema()).split_off(step.right.schema().fields().len());
+        let joined = join(self.push(&step.left, names)?, right, JoinType::Full, [tests, same].concat());
+        let either = |(own, other): (Expr, Expr)| {
+            let data_type = type_of(&own, self.plan.schema());
+            algebra::call("coalesce", vec![own, other], data_type)
+        };
+        let carried = self.carried().into_iter().zip(others).map(either).collect();
+        Ok(self.output(joined, columns(&step.schema), &step.schema, carried))
     }
 }

@@ -3,135 +3,102 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::utils::generate_sort_key;
+use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{
-    Aggregate, Expr, ExprSchemable, FetchType, Limit, LogicalPlan, SkipType, Sort, SortExpr,
-    Window, WindowFrameUnits,
+    Aggregate, Expr, FetchType, Limit, LogicalPlan, SkipType, Sort, SortExpr,
 };
-use viewmill_plan::function;
+use viewmill_change::{Result, types};
+use viewmill_plan::from_datafusion;
 
-use super::{columns, map_expressions, project_as};
+use crate::algebra::{self, Groups, HIDDEN, can_fail, case, key, type_of};
 
-/// A sort's limit that keeps every row. DataFusion may replace a sort that has none with another.
-const ALL: usize = i64::MAX as usize;
-
-/// A view's window operator settles ties by itself, so only with `once` are they written out.
-pub(super) fn rewrite(node: LogicalPlan, once: bool) -> Result<Transformed<LogicalPlan>> {
-    Ok(Transformed::yes(match node {
-        LogicalPlan::Aggregate(node) if !node.group_expr.is_empty() => {
-            let keys = Aggregate::try_new(node.input.clone(), node.group_expr, Vec::new())?;
-            let keys = map_expressions(LogicalPlan::Aggregate(keys), |expr, schema| {
-                key(expr, schema).map(Transformed::yes)
-            })?;
-            let LogicalPlan::Aggregate(keys) = keys.data else {
-                unreachable!("it stays an aggregate")
-            };
-            LogicalPlan::Aggregate(Aggregate::try_new(node.input, keys.group_expr, node.aggr_expr)?)
-        }
+pub(super) fn rewrite(step: LogicalPlan) -> Result<LogicalPlan> {
+    Ok(match step {
+        LogicalPlan::Aggregate(step) => grouped(step),
         LogicalPlan::Join(mut join) => {
-            let pair = |(left, right)| {
-                Ok((key(left, join.left.schema())?, key(right, join.right.schema())?))
-            };
-            join.on = join.on.into_iter().map(pair).collect::<Result<_>>()?;
+            let pair = |(left, right)| (key(left, join.left.schema()), key(right, join.right.schema()));
+            join.on = join.on.into_iter().map(pair).collect();
             LogicalPlan::Join(join)
         }
         LogicalPlan::Sort(sort) => {
-            LogicalPlan::Sort(Sort { expr: sort_keys(sort.expr, sort.input.schema())?, ..sort })
+            LogicalPlan::Sort(Sort { expr: sort_keys(sort.expr, sort.input.schema()), ..sort })
         }
-        LogicalPlan::Limit(mut limit) => {
-            // DataFusion moves a later sort below an OFFSET that has no LIMIT.
-            if let (true, SkipType::Literal(skip @ 1..), FetchType::Literal(None)) =
-                (once, limit.get_skip_type()?, limit.get_fetch_type()?)
-            {
-                limit.fetch =
-                    Some(Box::new(datafusion::logical_expr::lit(ALL.saturating_sub(skip) as i64)));
-            }
-            limited(limit)?
-        }
-        LogicalPlan::Window(_) => {
-            let call = |expr: Expr, schema: &DFSchema| match expr.unalias_nested().data {
-                Expr::WindowFunction(mut call) => {
+        LogicalPlan::Limit(limit) => limited(limit)?,
+        LogicalPlan::Window(step) => {
+            let schema = step.input.schema();
+            let mut calls = algebra::window_calls(&step);
+            for (call, _) in &mut calls {
+                if let Expr::WindowFunction(call) = call {
                     let params = &mut call.params;
-                    params.partition_by = params
-                        .partition_by
-                        .drain(..)
-                        .map(|expr| key(expr, schema))
-                        .collect::<Result<_>>()?;
-                    params.order_by = sort_keys(std::mem::take(&mut params.order_by), schema)?;
-                    Ok(Transformed::yes(Expr::WindowFunction(call)))
+                    params.partition_by = params.partition_by.drain(..).map(|value| key(value, schema)).collect();
+                    params.order_by = sort_keys(std::mem::take(&mut params.order_by), schema);
+                    guard(params.args.iter_mut(), params.filter.as_deref());
                 }
-                other => Ok(Transformed::yes(other)),
-            };
-            match map_expressions(node, call)?.data {
-                LogicalPlan::Window(window) if once => LogicalPlan::Window(sorted(window)?),
-                other => other,
             }
+            algebra::window(Arc::unwrap_or_clone(step.input), calls)
         }
         other => other,
-    }))
+    })
 }
 
-fn key(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let data_type = expr.get_type(schema)?;
-    Ok(function::key(expr.unalias(), &data_type))
+/// Keeps the rows that an aggregate's `FILTER` leaves out from the arguments that could fail on them.
+fn guard<'a>(inputs: impl Iterator<Item = &'a mut Expr>, filter: Option<&Expr>) {
+    let Some(filter) = filter else { return };
+    for input in inputs.filter(|input| can_fail(input)) {
+        *input = case(vec![(filter.clone(), std::mem::take(input))], None);
+    }
 }
 
-fn sort_keys(order: Vec<SortExpr>, schema: &DFSchema) -> Result<Vec<SortExpr>> {
-    order.into_iter().map(|sort| Ok(SortExpr { expr: key(sort.expr, schema)?, ..sort })).collect()
+fn grouped(step: Aggregate) -> LogicalPlan {
+    let input = step.input.schema();
+    let mut groups = Groups::of(&step);
+    for (call, _) in &mut groups.calls {
+        if let Expr::AggregateFunction(call) = call {
+            let params = &mut call.params;
+            let order = params.order_by.iter_mut().map(|key| &mut key.expr);
+            guard(params.args.iter_mut().chain(order), params.filter.as_deref());
+        }
+    }
+    // `30 days` equals `1 mon`, but gives another date. So a group shows one of its own intervals.
+    let mut shown = algebra::carried(&step.schema);
+    let call_count = groups.calls.len();
+    for (at, (value, column)) in groups.keys.iter_mut().enumerate() {
+        if types::contains(&type_of(value, input), |part| *part == types::INTERVAL) {
+            let least = Column::from_name(format!("least{HIDDEN}k{at}"));
+            groups.calls.push((algebra::aggregate_call("min", value.clone()), least.clone()));
+            shown[at].0 = case(vec![(Expr::Column(column.clone()).is_not_null(), least.into())], None);
+        }
+        *value = key(std::mem::take(value), input);
+    }
+    let has_intervals = groups.calls.len() > call_count;
+    let grouped = groups.over(step.input.as_ref().clone());
+    if has_intervals { algebra::project(grouped, shown) } else { grouped }
 }
 
-fn settle_ties(order: &mut Vec<SortExpr>, schema: &DFSchema) {
-    for column in columns(schema) {
+fn sort_keys(order: Vec<SortExpr>, schema: &DFSchema) -> Vec<SortExpr> {
+    order.into_iter().map(|sort| SortExpr { expr: key(sort.expr, schema), ..sort }).collect()
+}
+
+/// Adds the columns of `schema` that `order` lacks.
+pub(crate) fn settle_ties(order: &mut Vec<SortExpr>, schema: &DFSchema) {
+    for column in algebra::columns(schema) {
         if order.iter().all(|sort| sort.expr != column) {
             order.push(column.sort(true, true));
         }
     }
 }
 
-/// Puts a limit right above its sort, which then keeps only that many rows.
+/// Tells a limit's sort how many rows to keep.
 fn limited(limit: Limit) -> Result<LogicalPlan> {
-    match (limit.input.as_ref(), limit.get_skip_type()?, limit.get_fetch_type()?) {
-        (LogicalPlan::Projection(select), ..) => {
-            let input = limited(Limit { input: select.input.clone(), ..limit.clone() })?;
-            project_as(input, select.expr.clone(), &select.schema)
-        }
+    let skip = limit.get_skip_type().map_err(from_datafusion)?;
+    let fetch = limit.get_fetch_type().map_err(from_datafusion)?;
+    Ok(match (limit.input.as_ref(), skip, fetch) {
+        (input, _, FetchType::Literal(Some(0))) => algebra::no_rows(input.schema().clone()),
         (LogicalPlan::Sort(sort), SkipType::Literal(skip), FetchType::Literal(fetch)) => {
-            let mut sort = Sort {
-                fetch: Some(fetch.map_or(ALL, |fetch| fetch.saturating_add(skip))),
-                ..sort.clone()
-            };
+            let mut sort = Sort { fetch: fetch.map(|fetch| fetch.saturating_add(skip)), ..sort.clone() };
             settle_ties(&mut sort.expr, sort.input.schema());
-            Ok(LogicalPlan::Limit(Limit { input: Arc::new(LogicalPlan::Sort(sort)), ..limit }))
+            LogicalPlan::Limit(Limit { input: Arc::new(LogicalPlan::Sort(sort)), ..limit })
         }
-        _ => Ok(LogicalPlan::Limit(limit)),
-    }
-}
-
-/// Gives the window its rows in the order that a view would, if the order of tied rows can show.
-fn sorted(mut window: Window) -> Result<Window> {
-    let calls = window.window_expr.iter().map(|expr| expr.clone().unalias());
-    let call = calls
-        .filter_map(|expr| if let Expr::WindowFunction(call) = expr { Some(call) } else { None })
-        .find(|call| ties_show(call));
-    if let Some(call) = call {
-        let keys = generate_sort_key(&call.params.partition_by, &call.params.order_by)?;
-        let mut expr = keys.into_iter().map(|(key, _)| key).collect();
-        settle_ties(&mut expr, window.input.schema());
-        window.input =
-            Arc::new(LogicalPlan::Sort(Sort { expr, input: window.input, fetch: Some(ALL) }));
-    }
-    Ok(window)
-}
-
-fn ties_show(call: &WindowFunction) -> bool {
-    let frame = &call.params.window_frame;
-    let whole = frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded();
-    match call.fun.name() {
-        "rank" | "dense_rank" | "percent_rank" | "cume_dist" => false,
-        "array_agg" | "string_agg" => true,
-        name => function::window(name).is_some() || frame.units == WindowFrameUnits::Rows && !whole,
-    }
+        _ => LogicalPlan::Limit(limit),
+    })
 }

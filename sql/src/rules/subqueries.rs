@@ -1,148 +1,128 @@
 //! Turns every subquery into joins, innermost first, with SQL's rules for NULL and for no rows.
+//!
+//! A correlated subquery that can fail runs only for the outer rows that reach it, such as those for
+//! which its arm of a `CASE` is taken.
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Result, ScalarValue, plan_err};
-use datafusion::logical_expr::expr::SetQuantifier;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{
-    Case, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, ScalarUDF, binary_expr, col,
-    lit, when,
+use datafusion::logical_expr::expr::SetComparison;
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
+use viewmill_change::Result;
+use viewmill_plan::{from_datafusion, to_datafusion};
+
+use super::domain::{self, Domain, is_correlated};
+use super::{Watch, check_size};
+use crate::algebra::{
+    self, Groups, Names, Output, aggregate_call, columns, conjuncts, filter, has, is_over, same,
+    subquery_of,
 };
-use viewmill_plan::function::Planned;
-use viewmill_plan::to_datafusion;
+use crate::unsupported;
 
-use super::domain::{self, Domain, filter, join};
-use super::{aggregate, check_size, columns, project, unsupported};
-
-pub(super) fn remove(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let mut names = Names(0);
-    Ok(plan
-        .transform_up_with_subqueries(|node| rewrite(node, &mut names).map(Transformed::yes))?
-        .data)
-}
-
-/// Makes names that no other column or table has.
-pub(super) struct Names(usize);
-
-impl Names {
-    pub fn next(&mut self) -> String {
-        self.0 += 1;
-        format!("__sq{}", self.0)
-    }
+pub(super) fn remove(plan: LogicalPlan, watch: Watch) -> Result<LogicalPlan> {
+    let mut names = Names::new("s");
+    algebra::rewritten_plan(plan, |step| watch().and_then(|()| rewrite(step, &mut names)))
 }
 
 fn has_subquery(expr: &Expr) -> bool {
-    let is_one = |part: &Expr| {
-        Ok(matches!(
-            part,
-            Expr::Exists(_)
-                | Expr::InSubquery(_)
-                | Expr::SetComparison(_)
-                | Expr::ScalarSubquery(_)
-        ))
-    };
-    expr.exists(is_one).unwrap_or(false)
+    has(expr, |part| subquery_of(part).is_some())
 }
 
-fn rewrite(node: LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
-    let node = match node {
-        LogicalPlan::Aggregate(node)
-            if node
-                .aggr_expr
-                .iter()
-                .any(|call| call.contains_outer() && !call.any_column_refs()) =>
-        {
-            return unsupported(
-                "an aggregate of only an outer query's columns, inside a subquery,",
-            );
+fn rewrite(step: LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
+    let has_own = step.expressions().iter().any(has_subquery);
+    let is_lateral = matches!(&step, LogicalPlan::Join(join) if is_correlated(&join.right, join.left.schema()));
+    if !has_own && !is_lateral {
+        return Ok(step);
+    }
+    check_size(&step)?;
+    let shown = step.schema().columns();
+    let owned = Arc::unwrap_or_clone;
+    let joined = match step {
+        LogicalPlan::Join(mut join) if join.join_type == JoinType::Inner && has_own => {
+            let tests = join.filter.take().into_iter().collect();
+            return rewrite(filter(rewrite(LogicalPlan::Join(join), names)?, tests), names);
         }
-        LogicalPlan::Join(join) if domain::is_correlated(&join.right, join.left.schema()) => {
-            if join.filter.as_ref().is_some_and(has_subquery) {
-                return unsupported("a subquery in the condition of a LATERAL join");
+        LogicalPlan::Join(join) if is_lateral && has_own => {
+            // The condition of a left join only chooses among the rows of its right side.
+            let as_outer = |part: Expr| match part {
+                Expr::Column(column) if let Ok(field) = join.left.schema().field_from_column(&column) => {
+                    Expr::OuterReferenceColumn(field.clone(), column)
+                }
+                other => other,
+            };
+            let tests = algebra::join_tests(&join).into_iter().map(|test| algebra::rewritten(test, as_outer));
+            let right = rewrite(filter(join.right.as_ref().clone(), tests.collect()), names)?;
+            return rewrite(algebra::join(owned(join.left), right, join.join_type, Vec::new()), names);
+        }
+        LogicalPlan::Join(join) if is_lateral => domain::lateral(&join, names)?,
+        LogicalPlan::Join(join) => {
+            let tests = algebra::join_tests(&join);
+            let mut sides = [join.left, join.right].map(owned);
+            let tests = tests.into_iter().map(|test| on_one_side(test, &mut sides, names));
+            let tests = tests.collect::<Result<_>>()?;
+            let [left, right] = sides;
+            algebra::join(left, right, join.join_type, tests)
+        }
+        LogicalPlan::Filter(step) => {
+            let (hard, plain): (Vec<_>, _) = conjuncts(&step.predicate).into_iter().cloned().partition(has_subquery);
+            let mut outer = Outer::new(filter(owned(step.input), plain), names);
+            for test in hard {
+                outer.require(test)?;
             }
-            return domain::lateral(join, names);
-        }
-        node if !node.expressions().iter().any(has_subquery) => return Ok(node),
-        node => node,
-    };
-    check_size(&node).map_err(to_datafusion)?;
-    let output = columns(node.schema());
-    let joined = match node {
-        LogicalPlan::Filter(node) => {
-            let (hard, plain): (Vec<_>, _) =
-                split_conjunction_owned(node.predicate).into_iter().partition(has_subquery);
-            let mut outer = Outer::new(filter(Arc::unwrap_or_clone(node.input), plain)?, names);
-            hard.into_iter().try_for_each(|test| outer.require(test))?;
             outer.plan
         }
-        LogicalPlan::Join(mut node) if node.join_type == JoinType::Inner => {
-            let test = node.filter.take().into_iter().collect();
-            return rewrite(filter(LogicalPlan::Join(node), test)?, names);
+        LogicalPlan::Projection(step) => {
+            let mut outer = Outer::new(step.input.as_ref().clone(), names);
+            let outputs = outer.replace_all(algebra::outputs(&step))?;
+            algebra::project(outer.plan, outputs)
         }
-        LogicalPlan::Join(node) => {
-            let mut sides = [node.left, node.right].map(Arc::unwrap_or_clone);
-            let mut tests = Vec::new();
-            for test in split_conjunction_owned(node.filter.unwrap_or(lit(true))) {
-                let test = test.transform_up(|part| on_one_side(part, &mut sides, names))?;
-                tests.push(test.data);
-            }
-            let [left, right] = sides;
-            join(left, right, node.join_type, tests)?
+        LogicalPlan::Aggregate(step) => {
+            let mut outer = Outer::new(step.input.as_ref().clone(), names);
+            let Groups { keys, sets, calls } = Groups::of(&step);
+            let groups = Groups { keys: outer.replace_all(keys)?, sets, calls: outer.replace_all(calls)? };
+            groups.over(outer.plan)
         }
-        LogicalPlan::Projection(_)
-        | LogicalPlan::Aggregate(_)
-        | LogicalPlan::Sort(_)
-        | LogicalPlan::Window(_) => {
-            let mut outer = Outer::new(node.inputs()[0].clone(), names);
-            let names = NamePreserver::new(&node);
-            let node = node.map_expressions(|expr| {
-                let name = names.save(&expr);
-                Ok(Transformed::yes(name.restore(outer.replace(expr)?)))
-            })?;
-            let node = node.data.map_children(|_| Ok(Transformed::yes(outer.plan.clone())))?.data;
-            node.recompute_schema()?
+        LogicalPlan::Window(step) => {
+            let mut outer = Outer::new(step.input.as_ref().clone(), names);
+            let calls = outer.replace_all(algebra::window_calls(&step))?;
+            // Each call has its own copy of a subquery among the window's keys, so each needs a step.
+            calls.into_iter().fold(outer.plan, |rows, call| algebra::window(rows, vec![call]))
         }
-        _ => return unsupported("a subquery in VALUES or LIMIT"),
+        _ => return Err(unsupported("a subquery in LIMIT or OFFSET")),
     };
-    if columns(joined.schema()) == output { Ok(joined) } else { project(joined, output) }
+    Ok(algebra::select(joined, shown))
 }
 
-/// Computes a subquery in an outer join's condition beside the one input that it uses.
-fn on_one_side(
-    part: Expr,
-    sides: &mut [LogicalPlan; 2],
-    names: &mut Names,
-) -> Result<Transformed<Expr>> {
-    let subquery = match &part {
-        Expr::Exists(test) => &test.subquery,
-        Expr::InSubquery(test) => &test.subquery,
-        Expr::SetComparison(test) => &test.subquery,
-        Expr::ScalarSubquery(subquery) => subquery,
-        _ => return Ok(Transformed::no(part)),
+/// Computes each subquery in an outer join's condition beside the one input that it uses.
+fn on_one_side(test: Expr, sides: &mut [LogicalPlan; 2], names: &mut Names) -> Result<Expr> {
+    let mut replace = |part: Expr| {
+        let Some(subquery) = subquery_of(&part) else { return Ok(part) };
+        let uses = |side: &LogicalPlan| {
+            is_correlated(subquery, side.schema())
+                || algebra::reads(&part).iter().any(|column| side.schema().has_column(column))
+        };
+        let side = match (uses(&sides[0]), uses(&sides[1])) {
+            (true, true) => {
+                return Err(unsupported("a subquery on both sides of an outer join, in its condition,"));
+            }
+            (_, right) => &mut sides[usize::from(right)],
+        };
+        let mut outer = Outer::new(side.clone(), names);
+        let value = outer.replace(part, &[])?;
+        *side = outer.plan;
+        Ok(value)
     };
-    let uses = |side: &LogicalPlan| {
-        domain::is_correlated(&subquery.subquery, side.schema())
-            || part.column_refs().iter().any(|column| side.schema().has_column(column))
-    };
-    let side = match (uses(&sides[0]), uses(&sides[1])) {
-        (true, true) => {
-            return unsupported("a subquery on both sides of an outer join, in its condition,");
-        }
-        (_, right) => &mut sides[usize::from(right)],
-    };
-    let mut outer = Outer::new(side.clone(), names);
-    let value = outer.replace(part)?;
-    *side = outer.plan;
-    Ok(Transformed::yes(value))
+    let replaced = test.transform_up(|part| replace(part).map(Transformed::yes).map_err(to_datafusion));
+    Ok(replaced.map_err(from_datafusion)?.data)
 }
 
 /// The rows that subqueries are evaluated for, with a join for each so far.
 struct Outer<'a> {
     rows: LogicalPlan,
     plan: LogicalPlan,
+    /// Some of `rows` are no longer in `plan`.
+    is_filtered: bool,
     names: &'a mut Names,
 }
 
@@ -158,205 +138,236 @@ struct Opened {
 
 impl<'a> Outer<'a> {
     fn new(rows: LogicalPlan, names: &'a mut Names) -> Self {
-        Self { plan: rows.clone(), rows, names }
+        Self { plan: rows.clone(), rows, is_filtered: false, names }
     }
 
-    fn join(&mut self, right: Opened, kind: JoinType, more: Vec<Expr>) -> Result<()> {
-        self.plan = join(
-            std::mem::take(&mut self.plan),
-            right.plan,
-            kind,
-            [right.condition, more].concat(),
-        )?;
-        Ok(())
+    fn join(&mut self, right: Opened, kind: JoinType, more: Vec<Expr>) {
+        let tests = [right.condition, more].concat();
+        self.plan = algebra::join(std::mem::take(&mut self.plan), right.plan, kind, tests);
     }
 
     /// Keeps the rows that pass `test`.
     fn require(&mut self, test: Expr) -> Result<()> {
         match test {
-            Expr::Exists(test)
-                if domain::is_correlated(&test.subquery.subquery, self.rows.schema()) =>
-            {
-                let right = self.open(&test.subquery.subquery)?;
-                self.join(
-                    right,
-                    if test.negated { JoinType::LeftAnti } else { JoinType::LeftSemi },
-                    Vec::new(),
-                )
+            Expr::Exists(test) if is_correlated(&test.subquery.subquery, self.rows.schema()) => {
+                let right = self.open(&test.subquery.subquery, &[])?;
+                let kind = if test.negated { JoinType::LeftAnti } else { JoinType::LeftSemi };
+                self.join(right, kind, Vec::new());
             }
-            Expr::InSubquery(test) if !test.negated => {
-                let (value, right) =
-                    (self.replace(*test.expr)?, self.open(&test.subquery.subquery)?);
-                let equal = value.eq(only(&right.values)?);
-                self.join(right, JoinType::LeftSemi, vec![equal])
-            }
-            // A row's `IN`, of which only the first arm can be true.
-            Expr::Case(mut case) if case.expr.is_none() && is_true_only_at_first(&case) => {
-                self.require(*case.when_then_expr.swap_remove(0).0)
+            Expr::SetComparison(test) => {
+                let (value, right) = self.operands(&test, &[])?;
+                let matches = algebra::rows_compared(value.into_iter().zip(right.values.clone()).collect(), test.op);
+                self.join(right, JoinType::LeftSemi, conjuncts(&matches).into_iter().cloned().collect());
             }
             other => {
-                let test = self.replace(other)?;
-                self.plan = filter(std::mem::take(&mut self.plan), vec![test])?;
-                Ok(())
+                let test = self.replace(other, &[])?;
+                self.plan = filter(std::mem::take(&mut self.plan), vec![test]);
             }
         }
+        self.is_filtered = true;
+        Ok(())
     }
 
-    /// `expr` with a column or two in place of each subquery.
-    fn replace(&mut self, expr: Expr) -> Result<Expr> {
-        let negated = |negated: bool, test: Expr| if negated { !test } else { test };
-        let replaced = expr.transform_up(|part| {
-            Ok(Transformed::yes(match part {
-                Expr::ScalarSubquery(subquery) => self.scalar(&subquery.subquery)?,
-                Expr::Exists(test) => {
-                    let right = self.open(&test.subquery.subquery)?;
-                    negated(test.negated, self.exists(right, None)?)
+    fn replace_all(&mut self, outputs: Vec<Output>) -> Result<Vec<Output>> {
+        outputs.into_iter().map(|(expr, column)| Ok((self.replace(expr, &[])?, column))).collect()
+    }
+
+    /// `expr` with a column or two in place of each subquery. Only the rows that pass all of `guards`
+    /// need its value.
+    fn replace(&mut self, expr: Expr, guards: &[Expr]) -> Result<Expr> {
+        if !has_subquery(&expr) {
+            return Ok(expr);
+        }
+        let mut guards = guards.to_vec();
+        let differs = |test: &Expr, truth: bool| algebra::compared(test.clone(), Operator::IsDistinctFrom, lit(truth));
+        Ok(match expr {
+            Expr::ScalarSubquery(query) => self.scalar(&query.subquery, &guards)?,
+            Expr::Exists(test) => {
+                let right = self.open(&test.subquery.subquery, &guards)?;
+                algebra::not_if(test.negated, self.exists(right, None))
+            }
+            Expr::SetComparison(test) => self.any(&test, &guards)?,
+            Expr::BinaryExpr(mut pair) if matches!(pair.op, Operator::And | Operator::Or) => {
+                *pair.left = self.replace(*pair.left, &guards)?;
+                guards.push(differs(&pair.left, pair.op == Operator::Or));
+                *pair.right = self.replace(*pair.right, &guards)?;
+                Expr::BinaryExpr(pair)
+            }
+            Expr::Case(mut case) => {
+                if let Some(operand) = &mut case.expr {
+                    **operand = self.replace(std::mem::take(operand), &guards)?;
                 }
-                Expr::InSubquery(test) => negated(
-                    test.negated,
-                    self.any(*test.expr, Operator::Eq, &test.subquery.subquery)?,
-                ),
-                Expr::SetComparison(test) => {
-                    let all = test.quantifier == SetQuantifier::All;
-                    let Some(op) = (if all { test.op.negate() } else { Some(test.op) }) else {
-                        return unsupported("this operator before ALL");
+                for (when, then) in &mut case.when_then_expr {
+                    **when = self.replace(std::mem::take(when), &guards)?;
+                    let test = match &case.expr {
+                        Some(operand) => operand.clone().eq(*when.clone()),
+                        None => *when.clone(),
                     };
-                    negated(all, self.any(*test.expr, op, &test.subquery.subquery)?)
+                    guards.push(test.clone());
+                    **then = self.replace(std::mem::take(then), &guards)?;
+                    guards.pop();
+                    guards.push(differs(&test, true));
                 }
-                other => return Ok(Transformed::no(other)),
-            }))
-        });
-        Ok(replaced?.data)
+                if let Some(other) = &mut case.else_expr {
+                    **other = self.replace(std::mem::take(other), &guards)?;
+                }
+                Expr::Case(case)
+            }
+            Expr::ScalarFunction(mut call) if call.name() == "coalesce" => {
+                for arg in &mut call.args {
+                    *arg = self.replace(std::mem::take(arg), &guards)?;
+                    guards.push(arg.clone().is_null());
+                }
+                Expr::ScalarFunction(call)
+            }
+            Expr::AggregateFunction(mut call) if let Some(test) = call.params.filter.clone() => {
+                call.params.filter = None;
+                let test = self.replace(*test, &guards)?;
+                let mut replaced = self.replace(Expr::AggregateFunction(call), std::slice::from_ref(&test))?;
+                if let Expr::AggregateFunction(call) = &mut replaced {
+                    call.params.filter = Some(Box::new(test));
+                }
+                replaced
+            }
+            other => {
+                let each = |part| self.replace(part, &guards).map(Transformed::yes).map_err(to_datafusion);
+                other.map_children(each).map_err(from_datafusion)?.data
+            }
+        })
+    }
+
+    /// The fields of the value that is compared with a subquery's rows, and that subquery.
+    fn operands(&mut self, test: &SetComparison, guards: &[Expr]) -> Result<(Vec<Expr>, Opened)> {
+        let mut value = self.replace(*test.expr.clone(), guards)?;
+        let right = self.open(&test.subquery.subquery, guards)?;
+        // A key is computed for every row, so the guards move into it.
+        if !guards.is_empty() && algebra::can_fail(&value) {
+            value = guarded(value, guards);
+        }
+        let fields = test.subquery.subquery.schema().fields();
+        let field = |at: usize| algebra::field(value.clone(), at, fields[at].data_type().clone());
+        Ok((if fields.len() == 1 { vec![value.clone()] } else { (0..fields.len()).map(field).collect() }, right))
     }
 
     /// `value op ANY (subquery)`: true for a match; otherwise NULL if a NULL could have hidden one.
-    fn any(&mut self, value: Expr, op: Operator, subquery: &LogicalPlan) -> Result<Expr> {
-        let right = self.open(subquery)?;
-        let other = only(&right.values)?;
-        let matches =
-            self.exists(right.clone(), Some(binary_expr(value.clone(), op, other.clone())))?;
-        let has_null = self.exists(right.clone(), Some(other.is_null()))?;
-        let unknown = has_null.or(value.is_null().and(self.exists(right, None)?));
-        when(matches, lit(true))
-            .when(unknown, lit(ScalarValue::Boolean(None)))
-            .otherwise(lit(false))
+    fn any(&mut self, test: &SetComparison, guards: &[Expr]) -> Result<Expr> {
+        let (value, right) = self.operands(test, guards)?;
+        let pairs = Vec::from_iter(value.into_iter().zip(right.values.clone()));
+        let compared = algebra::rows_compared(pairs.clone(), test.op);
+        let matches = self.exists(right.clone(), Some(compared.clone()));
+        let unknown = match &pairs[..] {
+            [(value, other)] => {
+                let has_null = self.exists(right.clone(), Some(other.clone().is_null()));
+                has_null.or(value.clone().is_null().and(self.exists(right, None)))
+            }
+            _ => self.exists(right, Some(compared.is_null())),
+        };
+        let arms = vec![(matches, lit(true)), (unknown, algebra::null(&DataType::Boolean))];
+        Ok(algebra::case(arms, Some(lit(false))))
     }
 
     /// Whether the subquery has a row that passes `test`.
-    fn exists(&mut self, mut right: Opened, test: Option<Expr>) -> Result<Expr> {
-        let name = self.names.next();
-        let inner = |test: &Expr| {
-            test.column_refs().iter().all(|column| right.plan.schema().has_column(column))
-        };
-        let (own, shared): (Vec<_>, Vec<_>) =
-            right.condition.iter().cloned().chain(test).partition(inner);
-        (right.plan, right.condition) = (filter(right.plan, own)?, shared);
-        if right.condition.is_empty() {
-            let count = LogicalPlanBuilder::new(right.plan)
-                .aggregate(Vec::<Expr>::new(), [aggregate("count", lit(1i64))])?;
-            let some = columns(count.schema()).remove(0).gt(lit(0i64)).alias(&name);
-            self.join(
-                Opened { plan: project(count.build()?, vec![some])?, ..right },
-                JoinType::Inner,
-                Vec::new(),
-            )?;
+    fn exists(&mut self, right: Opened, test: Option<Expr>) -> Expr {
+        let mark = self.names.column("exists");
+        let tests = right.condition.into_iter().chain(test.iter().flat_map(conjuncts).cloned());
+        let (own, shared): (Vec<_>, Vec<_>) = tests.partition(|test| is_over(test, right.plan.schema()));
+        let left = std::mem::take(&mut self.plan);
+        let right = filter(right.plan, own);
+        self.plan = if shared.is_empty() {
+            let count = self.names.column("count");
+            let counted = algebra::aggregate(right, Vec::new(), vec![(aggregate_call("count", lit(1i64)), count.clone())]);
+            let some = algebra::project(counted, vec![(Expr::Column(count).gt(lit(0i64)), mark.clone())]);
+            algebra::join(left, some, JoinType::Inner, Vec::new())
         } else {
-            self.join(right, JoinType::LeftMark, Vec::new())?;
-            let mut kept = columns(self.plan.schema());
-            let mark = kept.pop().expect("the join added a column").alias(&name);
-            self.plan = project(std::mem::take(&mut self.plan), [kept, vec![mark]].concat())?;
-        }
-        Ok(col(name))
-    }
-
-    fn scalar(&mut self, subquery: &LogicalPlan) -> Result<Expr> {
-        only(&columns(subquery.schema()))?;
-        // An aggregate with no keys has one row, so it needs no check, and is known for no rows.
-        let (value, input, calls) = match subquery {
-            LogicalPlan::Projection(select)
-                if let LogicalPlan::Aggregate(all) = select.input.as_ref()
-                    && all.group_expr.is_empty() =>
-            {
-                (Some((&select.expr[0], &all.schema)), all.input.as_ref(), all.aggr_expr.clone())
-            }
-            _ => (
-                None,
-                subquery,
-                vec![
-                    aggregate("min", columns(subquery.schema()).remove(0)),
-                    aggregate("count", lit(1i64)),
-                ],
-            ),
+            algebra::join_with(left, right, (JoinType::LeftMark, Some(mark.clone())), Vec::new(), shared)
         };
-        let domain = Domain::new(&self.rows, subquery, self.names)?;
-        let grouped = domain.group(input, Vec::new(), calls.clone(), self.names)?;
-        let right = self.aliased(grouped, &domain)?;
-        let results = domain::defaulted(&calls, right.values.clone(), input.schema())?;
-        let kind = if right.condition.is_empty() { JoinType::Inner } else { JoinType::Left };
-        self.join(right, kind, Vec::new())?;
-        match value {
-            Some((value, schema)) => {
-                domain::rebased(value.clone().unalias(), schema, &results, self.rows.schema())
-            }
-            None => Ok(ScalarUDF::from(Planned::Single).call(results)),
-        }
+        Expr::Column(mark)
     }
 
-    fn open(&mut self, subquery: &LogicalPlan) -> Result<Opened> {
-        // Most often only the WHERE clause looks outside, and it can be the join's condition.
-        if let LogicalPlan::Projection(select) = subquery
-            && let LogicalPlan::Filter(filtered) = select.input.as_ref()
-            && domain::is_correlated(subquery, self.rows.schema())
-            && !domain::is_correlated(&filtered.input, self.rows.schema())
-        {
-            let (outward, own): (Vec<_>, _) = split_conjunction_owned(filtered.predicate.clone())
-                .into_iter()
-                .partition(Expr::contains_outer);
-            let plan = self.renamed(filter(filtered.input.as_ref().clone(), own)?)?;
-            let new = columns(plan.schema());
-            let rebased = |expr: Expr| {
-                domain::rebased(expr.unalias(), filtered.input.schema(), &new, self.rows.schema())
-            };
-            let values = select.expr.iter().cloned().map(rebased).collect::<Result<_>>()?;
-            let condition = conjunction(outward)
-                .map(rebased)
-                .transpose()?
-                .map(split_conjunction_owned)
-                .unwrap_or_default();
-            return Ok(Opened { plan, values, condition });
+    fn scalar(&mut self, subquery: &LogicalPlan, guards: &[Expr]) -> Result<Expr> {
+        // An aggregate with no keys has one row, so it needs no check, and is known for no rows.
+        let total = match subquery {
+            LogicalPlan::Projection(step) => Some((&step.expr[0], step.input.as_ref())),
+            _ => None,
+        };
+        let only = columns(subquery.schema()).remove(0);
+        let (total, input, calls) = match total.unwrap_or((&only, subquery)) {
+            (value, LogicalPlan::Aggregate(all)) if all.group_expr.is_empty() => {
+                (Some((value, &all.schema)), all.input.as_ref(), all.aggr_expr.clone())
+            }
+            _ => (None, subquery, vec![aggregate_call("min", only.clone()), aggregate_call("count", lit(1i64))]),
+        };
+        let domain = self.domain(subquery, guards)?;
+        let named = calls.iter().map(|call| (call.clone().unalias(), self.names.column("value"))).collect();
+        let grouped = domain.group(input, Vec::new(), named, self.names)?;
+        let right = self.aliased(grouped, &domain);
+        let results = domain::defaulted(&calls, right.values.clone());
+        let kind = if right.condition.is_empty() { JoinType::Inner } else { JoinType::Left };
+        self.join(right, kind, Vec::new());
+        Ok(match total {
+            Some((value, schema)) => domain::rebased(value.clone(), schema, &results, self.rows.schema()),
+            None => algebra::call("__single", results, subquery.schema().field(0).data_type().clone()),
+        })
+    }
+
+    /// Whether the subquery must be kept from some of the outer rows.
+    fn needs_guard(&self, subquery: &LogicalPlan, guards: &[Expr]) -> bool {
+        (self.is_filtered || !guards.is_empty()) && domain::can_fail(subquery)
+    }
+
+    fn domain(&mut self, subquery: &LogicalPlan, guards: &[Expr]) -> Result<Domain> {
+        if !self.needs_guard(subquery, guards) {
+            return Domain::new(&self.rows, subquery, self.names);
         }
-        let domain = Domain::new(&self.rows, subquery, self.names)?;
+        let reaches = if guards.is_empty() { lit(true) } else { guarded(lit(true), guards) };
+        let is_plain = !self.is_filtered && is_over(&reaches, self.rows.schema());
+        let rows = if is_plain { &self.rows } else { &self.plan };
+        Domain::new(&filter(rows.clone(), vec![reaches]), subquery, self.names)
+    }
+
+    fn open(&mut self, subquery: &LogicalPlan, guards: &[Expr]) -> Result<Opened> {
+        // Most often only the WHERE clause looks outside, and it can be the join's condition.
+        let (values, rows) = match subquery {
+            LogicalPlan::Projection(step) => (step.expr.clone(), step.input.as_ref()),
+            other => (columns(other.schema()), other),
+        };
+        if let LogicalPlan::Filter(filtered) = rows
+            && is_correlated(subquery, self.rows.schema())
+            && !is_correlated(&filtered.input, self.rows.schema())
+            && !self.needs_guard(subquery, guards)
+        {
+            let tests = conjuncts(&filtered.predicate).into_iter().cloned();
+            let (outward, own): (Vec<_>, _) = tests.partition(Expr::contains_outer);
+            let plan = self.renamed(filter(filtered.input.as_ref().clone(), own));
+            let new = columns(plan.schema());
+            let rebased = |expr| domain::rebased(expr, filtered.input.schema(), &new, self.rows.schema());
+            let values = values.into_iter().map(rebased).collect();
+            return Ok(Opened { plan, values, condition: outward.into_iter().map(rebased).collect() });
+        }
+        let domain = self.domain(subquery, guards)?;
         let pushed = domain.push(subquery, self.names)?;
-        self.aliased(pushed, &domain)
+        Ok(self.aliased(pushed, &domain))
     }
 
     /// A subquery whose last columns are the domain's.
-    fn aliased(&mut self, pushed: LogicalPlan, domain: &Domain) -> Result<Opened> {
-        let plan = self.renamed(pushed)?;
+    fn aliased(&mut self, pushed: LogicalPlan, domain: &Domain) -> Opened {
+        let plan = self.renamed(pushed);
         let mut values = columns(plan.schema());
         let condition = domain.matching(values.split_off(values.len() - domain.width()));
-        Ok(Opened { plan, values, condition })
+        Opened { plan, values, condition }
     }
 
-    fn renamed(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        let name = self.names.next();
-        let renamed = |(at, column): (usize, Expr)| column.alias(format!("{name}_{at}"));
-        let exprs = columns(plan.schema()).into_iter().enumerate().map(renamed).collect();
-        LogicalPlanBuilder::new(project(plan, exprs)?).alias(name)?.build()
+    fn renamed(&mut self, plan: LogicalPlan) -> LogicalPlan {
+        let mut outputs = algebra::carried(plan.schema());
+        for (_, column) in &mut outputs {
+            *column = self.names.column(&column.name);
+        }
+        algebra::project(plan, outputs)
     }
 }
 
-fn is_true_only_at_first(case: &Case) -> bool {
-    let mut results = case.when_then_expr.iter().map(|(_, result)| result).chain(&case.else_expr);
-    results.next().is_some_and(|first| **first == lit(true))
-        && results.all(|other| {
-            **other == lit(false) || other.as_literal().is_some_and(ScalarValue::is_null)
-        })
-}
-
-fn only(values: &[Expr]) -> Result<Expr> {
-    match values {
-        [value] => Ok(value.clone()),
-        _ => plan_err!("a subquery must give one column here, not {}", values.len()),
-    }
+/// `value` for the rows that pass `guards`, each of which is only tried on those that passed the last.
+fn guarded(value: Expr, guards: &[Expr]) -> Expr {
+    let tests = guards.iter().map(|test| same(test.clone(), lit(true))).collect();
+    algebra::case(vec![(algebra::all_of(tests), value)], None)
 }

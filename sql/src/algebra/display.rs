@@ -10,14 +10,21 @@ pub(crate) fn display(expr: &Expr) -> String {
         ("__subtract", "-"),
         ("__multiply", "*"),
         ("__divide", "/"),
-        ("__modulo", "%"),
+        ("mod", "%"),
+        ("__concat", "||"),
+        ("__like", "LIKE"),
+        ("__ilike", "ILIKE"),
+        ("__match", "~"),
     ];
     match expr {
         Expr::Literal(ScalarValue::Utf8(Some(text)), _) => format!("'{text}'"),
         Expr::Literal(value, _) => value.to_array().map_or(value.to_string(), |array| {
             viewmill_change::text::excerpt(&array, 0).replace('"', "'")
         }),
-        Expr::Cast(cast) => display(&cast.expr),
+        Expr::Alias(alias) => display(&alias.expr),
+        Expr::Column(column) => super::shown_name(&column.name).into(),
+        Expr::Not(test) => format!("NOT {}", display(test)),
+        _ if super::uncast(expr) != expr => display(super::uncast(expr)),
         Expr::BinaryExpr(pair) => {
             format!("{} {} {}", display(&pair.left), pair.op, display(&pair.right))
         }
@@ -67,6 +74,6 @@ pub(crate) fn display(expr: &Expr) -> String {
                 order.map_or(String::new(), |keys| format!(" ORDER BY {keys}"))
             )
         }
-        other => other.human_display().to_string(),
+        other => other.human_display().to_string().replace(super::HIDDEN, "#"),
     }
 }

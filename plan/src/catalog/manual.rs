@@ -1,0 +1,121 @@
+//! The page `docs/functions.md`, written from the catalog.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use super::function::Signature;
+use super::{Function, sections};
+use crate::function::AGGREGATES;
+
+/// A function's names, its parameters, and its line in the manual.
+type Described = (&'static [&'static str], &'static str, &'static str);
+
+/// The functions that need `OVER`.
+#[rustfmt::skip]
+pub static WINDOW_FUNCTIONS: &[Described] = &[
+    (&["row_number"], "", "The row's number in its partition, from 1."),
+    (&["rank"], "", "The number of the first row that ties with this one."),
+    (&["dense_rank"], "", "The rank, with no gap after a tie."),
+    (&["percent_rank"], "", "The rank, scaled to run from 0 to 1."),
+    (&["cume_dist"], "", "The share of the rows that are before this one or tie with it."),
+    (&["ntile"], "bigint", "The row's bucket, among that many of about equal size."),
+    (&["lag"], "T [, bigint [, T]]", "The value that many rows earlier, by default one, or else the third argument."),
+    (&["lead"], "T [, bigint [, T]]", "The same, that many rows later."),
+    (&["first_value"], "T", "The value in the frame's first row."),
+    (&["last_value"], "T", "The value in its last row."),
+    (&["nth_value"], "T, bigint", "The value in its n-th row. With no `OVER`, it is an aggregate that takes `ORDER BY`."),
+];
+
+/// The calls that the binder writes out itself, since they have no one kernel.
+#[rustfmt::skip]
+pub static FORMS: &[Described] = &[
+    (&["if"], "boolean, T, T", "The second argument if the first is true, and otherwise the third."),
+    (&["nvl2"], "any, T, T", "The second argument if the first is not NULL, and otherwise the third."),
+    (&["date"], "any", "The value cast to `DATE`."),
+    (&["current_date", "today"], "", "The day of `now()`."),
+    (&["current_time", "localtime"], "", "The time of day of `now()`."),
+    (&["localtimestamp"], "", "`now()` as a `TIMESTAMP`."),
+    (&["current_schema"], "", "The session's schema."),
+    (&["current_database", "current_catalog"], "", "The session's catalog."),
+    (&["unnest"], "T[]", "A row for each element. Of a struct, in a select list, a column for each field."),
+    (&["struct", "row"], "any, ...", "A struct of the values. `STRUCT(1 AS a)` names a field."),
+    (&["named_struct"], "text, any, ...", "A struct, from each field's name and value."),
+    (&["get_field"], "struct, text, ...", "The field of that name, as `value.name` gives it."),
+    (&["grouping"], "key, ...", "A bit for each key, set where the row's grouping set leaves it out."),
+    (&["array_transform", "list_transform"], "T[], x -> any", "The array of the expression's value for each element."),
+    (&["array_filter", "list_filter"], "T[], x -> boolean", "The elements that pass the test."),
+    (&["array_first", "list_first"], "T[], x -> boolean", "The first element that passes it."),
+    (&["array_any_match", "list_any_match", "any_match"], "T[], x -> boolean", "Whether an element passes it."),
+    (&["approx_percentile_cont_with_weight"], "number, double, double", "An aggregate for one-off queries: the value at a fraction, estimated from values and their weights."),
+];
+
+const INTRODUCTION: &str = "\
+# Functions
+
+A function that PostgreSQL has means what it means there, apart from the rows of the [dialect table](sql.md#the-dialect). \
+Each one can be used in a query and in a materialized view, unless its line says otherwise or it is volatile.
+
+```sql
+SELECT upper(left('viewmill', 4)), round(2.345, 2), date_trunc('month', DATE '2025-03-19');
+```
+
+`T` stands for any one type. An integer is taken for a wider number, a date for a timestamp, and a quoted literal for any type; \
+other arguments need a `CAST`. This page is written from the catalog in `plan/src/catalog/`.
+";
+
+/// The text of `docs/functions.md`.
+pub fn manual() -> String {
+    let mut page = INTRODUCTION.to_string();
+    for (heading, functions) in sections() {
+        let mut by_name = BTreeMap::<&str, Vec<&Function>>::new();
+        for function in functions.iter().filter(|function| !function.name.starts_with("__")) {
+            by_name.entry(function.name).or_default().push(function);
+        }
+        let rows = Vec::from_iter(by_name.values().map(|entries| catalog_row(entries)));
+        table(&mut page, heading, &rows);
+    }
+    let aggregates = AGGREGATES.iter().map(|(_, names, takes, doc)| row(&(names, takes, doc)));
+    table(&mut page, "Aggregates", &Vec::from_iter(aggregates));
+    table(&mut page, "Window functions", &Vec::from_iter(WINDOW_FUNCTIONS.iter().map(row)));
+    table(&mut page, "Other forms", &Vec::from_iter(FORMS.iter().map(row)));
+    page
+}
+
+fn table(page: &mut String, heading: &str, rows: &[(String, String)]) {
+    if rows.is_empty() {
+        return;
+    }
+    write!(page, "\n## {heading}\n\n| Function | Gives |\n|---|---|\n").expect("a string takes any text");
+    for (calls, meaning) in rows {
+        let [calls, meaning] = [calls, meaning].map(|cell| cell.replace('|', "\\|"));
+        writeln!(page, "| {calls} | {meaning} |").expect("a string takes any text");
+    }
+}
+
+fn with_aliases(doc: &str, aliases: &[&str]) -> String {
+    match aliases {
+        [] => doc.into(),
+        _ => format!("{doc} Also `{}`.", aliases.join("`, `")),
+    }
+}
+
+fn row((names, takes, doc): &Described) -> (String, String) {
+    (format!("`{}({takes})`", names[0]), with_aliases(doc, &names[1..]))
+}
+
+fn catalog_row(entries: &[&Function]) -> (String, String) {
+    let call = |function: &&Function| {
+        let returns = match function.signature {
+            Signature::Listed { returns, .. } => returns.name(),
+            Signature::Ruled { returns, .. } => returns,
+        };
+        let returns = if function.gives_rows { "rows" } else { returns };
+        format!("`{}` → {returns}", function.signature())
+    };
+    let docs = entries.iter().map(|function| function.doc).filter(|doc| !doc.is_empty());
+    let aliases = Vec::from_iter(entries.iter().flat_map(|function| function.aliases).copied());
+    (
+        Vec::from_iter(entries.iter().map(call)).join("<br>"),
+        with_aliases(&Vec::from_iter(docs).join(" "), &aliases),
+    )
+}

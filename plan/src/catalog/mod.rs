@@ -1,0 +1,123 @@
+//! The catalog of functions: each one's names, signatures, kernel and line in the manual.
+//!
+//! Operators and casts are entries too, under names that start with `__`. A stored plan names an
+//! entry by its signature, so a kernel that is to give other values needs another signature or name.
+
+mod arguments;
+mod arithmetic;
+mod array;
+mod clauses;
+mod conditional;
+mod conversion;
+pub(crate) mod decimal;
+mod format;
+mod function;
+pub mod interval;
+pub(crate) mod lent;
+mod manual;
+mod math;
+mod resolve;
+mod text;
+pub(crate) mod time;
+mod typing;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+pub use arguments::{Arguments, spread};
+pub use decimal::quotient_type;
+pub use function::{Function, Given, Typing};
+pub use manual::{FORMS, WINDOW_FUNCTIONS, manual};
+pub use resolve::resolve;
+pub use typing::{common_type, converts_implicitly, is_lossless, literal_type};
+
+/// The headings of the manual, each with its entries.
+fn sections() -> impl Iterator<Item = &'static (&'static str, &'static [Function])> {
+    [
+        conditional::SECTIONS,
+        arithmetic::SECTIONS,
+        math::SECTIONS,
+        text::SECTIONS,
+        format::SECTIONS,
+        time::SECTIONS,
+        array::SECTIONS,
+        clauses::SECTIONS,
+        conversion::SECTIONS,
+        lent::SECTIONS,
+    ]
+    .into_iter()
+    .flatten()
+}
+
+fn entries() -> impl Iterator<Item = &'static Function> {
+    sections().flat_map(|(_, functions)| functions.iter())
+}
+
+static BY_NAME: LazyLock<HashMap<&'static str, Vec<&'static Function>>> = LazyLock::new(|| {
+    let mut by_name = HashMap::<_, Vec<_>>::new();
+    for function in entries() {
+        by_name.entry(function.name).or_default().push(function);
+    }
+    for function in entries() {
+        for alias in function.aliases {
+            by_name.insert(alias, by_name[function.name].clone());
+        }
+    }
+    by_name
+});
+
+static BY_SIGNATURE: LazyLock<HashMap<String, &'static Function>> =
+    LazyLock::new(|| entries().map(|function| (function.signature(), function)).collect());
+
+/// The entries that are called `name`, in the order in which they are tried.
+pub fn named(name: &str) -> &'static [&'static Function] {
+    BY_NAME.get(name).map_or(&[], Vec::as_slice)
+}
+
+/// The entry whose [`Function::signature`] this is.
+pub(crate) fn with_signature(signature: &str) -> Option<&'static Function> {
+    BY_SIGNATURE.get(signature).copied()
+}
+
+/// The names that users may call.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    BY_NAME.keys().copied().filter(|name| !name.starts_with("__"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_entries_have_one_signature() {
+        for function in entries() {
+            let found = with_signature(&function.signature()).unwrap();
+            assert!(std::ptr::eq(found, function), "{}", function.signature());
+        }
+    }
+
+    #[test]
+    fn no_alias_hides_a_name() {
+        for alias in entries().flat_map(|function| function.aliases) {
+            assert!(entries().all(|function| function.name != *alias), "{alias}");
+        }
+    }
+
+    #[test]
+    fn each_name_has_its_sentence() {
+        for name in names() {
+            assert!(named(name).iter().any(|function| function.doc.ends_with('.')), "{name}");
+        }
+    }
+
+    /// `VIEWMILL_WRITE_DOCS=1` writes the page.
+    #[test]
+    fn the_manual_is_made_from_the_catalog() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/functions.md");
+        if std::env::var_os("VIEWMILL_WRITE_DOCS").is_some() {
+            std::fs::write(path, manual()).unwrap();
+        }
+        let is_current = std::fs::read_to_string(path).unwrap() == manual();
+        assert!(is_current, "run this test with VIEWMILL_WRITE_DOCS=1");
+    }
+}

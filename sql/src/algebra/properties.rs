@@ -1,0 +1,142 @@
+//! What can be asked of a bound expression or plan.
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility, WindowFunctionDefinition};
+use viewmill_plan::function::{Applied, Over};
+
+/// The type of `expr` over `schema`. A column that the schema lacks has none.
+pub(crate) fn type_of(expr: &Expr, schema: &DFSchema) -> DataType {
+    match expr {
+        Expr::Alias(alias) => type_of(&alias.expr, schema),
+        Expr::Column(column) => match schema.maybe_index_of_column(column) {
+            Some(at) => schema.field(at).data_type().clone(),
+            None => DataType::Null,
+        },
+        Expr::OuterReferenceColumn(field, _) => field.data_type().clone(),
+        Expr::Literal(value, _) => value.data_type(),
+        Expr::Placeholder(parameter) => {
+            parameter.field.as_ref().map_or(DataType::Utf8, |field| field.data_type().clone())
+        }
+        Expr::Case(case) => type_of(&case.when_then_expr[0].1, schema),
+        Expr::ScalarSubquery(query) => query.subquery.schema().field(0).data_type().clone(),
+        Expr::ScalarFunction(call) => call.func.return_type(&[]).unwrap_or(DataType::Null),
+        Expr::AggregateFunction(call) => {
+            let args = Vec::from_iter(call.params.args.iter().map(|arg| type_of(arg, schema)));
+            call.func.return_type(&args).unwrap_or(DataType::Null)
+        }
+        Expr::WindowFunction(call) => match &call.fun {
+            WindowFunctionDefinition::WindowUDF(function)
+                if let Some(over) = function.inner().downcast_ref::<Over>() =>
+            {
+                over.returns.clone()
+            }
+            _ => DataType::Null,
+        },
+        _ => DataType::Boolean,
+    }
+}
+
+/// Calls `look` on `expr` and each of its parts, but not on those of its subqueries' plans.
+pub(crate) fn visit<'a>(expr: &'a Expr, mut look: impl FnMut(&'a Expr)) {
+    let each = |part| {
+        look(part);
+        Ok(TreeNodeRecursion::Continue)
+    };
+    expr.apply(each).expect("nothing here fails");
+}
+
+/// Calls `look` on each part of each expression of `plan`, its subqueries included.
+pub(crate) fn visit_plan(plan: &LogicalPlan, mut look: impl FnMut(&Expr)) {
+    let each = |step: &LogicalPlan| {
+        step.apply_expressions(|expr| {
+            visit(expr, &mut look);
+            Ok(TreeNodeRecursion::Continue)
+        })
+    };
+    plan.apply_with_subqueries(each).expect("nothing here fails");
+}
+
+pub(crate) fn has(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
+    expr.exists(|part| Ok(test(part))).expect("nothing here fails")
+}
+
+/// The number of its parts.
+pub(crate) fn size(expr: &Expr) -> usize {
+    let mut count = 0;
+    visit(expr, |_| count += 1);
+    count
+}
+
+pub(crate) fn is_call(expr: &Expr, name: &str) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if call.name() == name)
+}
+
+/// The plan of the subquery that `expr` is, if it is one.
+pub(crate) fn subquery_of(expr: &Expr) -> Option<&LogicalPlan> {
+    match expr {
+        Expr::Exists(test) => Some(&test.subquery.subquery),
+        Expr::SetComparison(test) => Some(&test.subquery.subquery),
+        Expr::ScalarSubquery(query) => Some(&query.subquery),
+        _ => None,
+    }
+}
+
+/// Whether this one part, apart from its operands, fails on some values.
+pub(crate) fn is_fallible(part: &Expr) -> bool {
+    Applied::of(part).is_some_and(|(call, _)| call.can_fail)
+}
+
+/// Whether some row can make it fail.
+pub(crate) fn can_fail(expr: &Expr) -> bool {
+    has(expr, is_fallible)
+}
+
+/// Whether the plan calls a function of this volatility.
+pub(crate) fn calls(plan: &LogicalPlan, volatility: Volatility) -> bool {
+    let mut is_found = false;
+    visit_plan(plan, |part| {
+        is_found |= Applied::of(part).is_some_and(|(call, _)| call.function.volatility == volatility);
+    });
+    is_found
+}
+
+/// Whether it costs nothing to compute again.
+pub(crate) fn is_trivial(expr: &Expr) -> bool {
+    matches!(bare(expr), Expr::Column(_) | Expr::Literal(..) | Expr::Placeholder(_))
+}
+
+/// `expr` without the name that it is given.
+pub(crate) fn bare(expr: &Expr) -> &Expr {
+    if let Expr::Alias(alias) = expr { &alias.expr } else { expr }
+}
+
+/// The value under the casts that keep every number the same.
+pub(crate) fn uncast(expr: &Expr) -> &Expr {
+    match Applied::of(expr) {
+        Some((cast, [value, _])) if is_call(expr, "__cast") && !cast.can_fail => {
+            let is_exact = cast.returns.is_integer() || cast.returns.is_decimal();
+            if is_exact { uncast(value) } else { expr }
+        }
+        _ => expr,
+    }
+}
+
+/// The tests that must all hold for `test` to, in the order in which they are tried.
+pub(crate) fn conjuncts(test: &Expr) -> Vec<&Expr> {
+    split_conjunction(test)
+}
+
+/// Whether every column that `expr` reads is among those of `schema`.
+pub(crate) fn is_over(expr: &Expr, schema: &DFSchema) -> bool {
+    !has(expr, |part| matches!(part, Expr::Column(column) if !schema.has_column(column)))
+}
+
+/// The columns that `expr` reads, each as often as it does.
+pub(crate) fn reads(expr: &Expr) -> Vec<&Column> {
+    let mut columns = Vec::new();
+    visit(expr, |part| columns.extend(part.try_as_col()));
+    columns
+}

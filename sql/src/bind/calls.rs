@@ -1,0 +1,151 @@
+//! A call, which is of a scalar function, a set-returning function, an aggregate or a window function.
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::Expr;
+use viewmill_change::{Code, Error, Result};
+use viewmill_plan::catalog::{self, FORMS, Function, Typing, WINDOW_FUNCTIONS};
+use viewmill_plan::function::Retractable;
+
+use super::expression::{conditionally, expressions};
+use super::typed::{Typed, converted, unmatched};
+use super::{Binder, access, aggregates, forms, windows};
+use crate::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
+use crate::name::folded;
+use crate::{algebra, refuse, unsupported};
+
+pub(super) fn function_name(name: &ast::ObjectName) -> String {
+    let parts = Vec::from_iter(name.0.iter().filter_map(|part| part.as_ident()).map(folded));
+    parts.strip_prefix(&["pg_catalog".to_string()]).filter(|rest| rest.len() == 1).unwrap_or(&parts).join(".")
+}
+
+pub(super) fn name_of(call: &ast::Function) -> String {
+    function_name(&call.name)
+}
+
+pub(super) fn is_window_function(name: &str) -> bool {
+    WINDOW_FUNCTIONS.iter().any(|(names, ..)| names.contains(&name))
+}
+
+/// Arguments that are all plain expressions.
+pub(super) fn values_of(args: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
+    let value = |arg| match arg {
+        &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref value)) => Ok(value),
+        FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(_)) => Err(unsupported("table.* as an argument")),
+        FunctionArg::Unnamed(_) => Err(Code::WrongKind.error("only COUNT takes *")),
+        FunctionArg::Named { .. } | FunctionArg::ExprNamed { .. } => Err(unsupported("a named argument")),
+    };
+    args.iter().map(value).collect()
+}
+
+/// The arguments of a call that may have no clause.
+pub(super) fn plain_arguments(call: &ast::Function) -> Result<Vec<&ast::Expr>> {
+    let ast::Function { name: _, uses_odbc_syntax: _, parameters: _, args, filter, null_treatment, over, within_group } = call;
+    let shown = name_of(call).to_uppercase();
+    let list = match args {
+        FunctionArguments::None => return Ok(Vec::new()),
+        FunctionArguments::Subquery(_) => return Err(unsupported(format!("{shown}(subquery)"))),
+        FunctionArguments::List(list) => list,
+    };
+    let has_clause = filter.is_some() || null_treatment.is_some() || over.is_some() || !within_group.is_empty();
+    if has_clause || list.duplicate_treatment.is_some() || !list.clauses.is_empty() {
+        return Err(Code::WrongKind.error(format!("{shown} is not an aggregate, so it takes no clause")));
+    }
+    values_of(&list.args)
+}
+
+pub(super) fn call(binder: &mut Binder, call: &ast::Function) -> Result<Typed> {
+    let name = name_of(call);
+    refuse(&[(call.parameters != FunctionArguments::None, "a call with two lists of arguments")])?;
+    if let (FunctionArguments::None, [ast::ObjectNamePart::Identifier(word)]) = (&call.args, &call.name.0[..]) {
+        // The parser takes `user` for a call, though a column may have that name.
+        return access::name(binder, std::slice::from_ref(word));
+    }
+    let is_aggregate = viewmill_plan::function::aggregate(&name).is_some();
+    if call.over.is_some() && (is_aggregate || is_window_function(&name)) {
+        return windows::call(binder, &name, call);
+    } else if is_aggregate || name == "nth_value" {
+        return aggregates::call(binder, &name, call);
+    } else if is_window_function(&name) {
+        return Err(Code::WrongKind.error(format!("the window function {name} needs OVER")));
+    }
+    let is_form = FORMS.iter().any(|(names, ..)| names.contains(&name.as_str()));
+    if !is_form && (name.starts_with("__") || catalog::named(&name).is_empty()) {
+        refuse(&[(matches!(call.args, FunctionArguments::Subquery(_)), "ARRAY(subquery)")])?;
+        return Err(unknown(&name));
+    }
+    let args = plain_arguments(call)?;
+    if is_form {
+        return forms::form(binder, &name, &args);
+    }
+    let args = match catalog::named(&name)[0].name {
+        "coalesce" => conditionally(binder, "COALESCE", |binder| expressions(binder, args))?,
+        _ => expressions(binder, args)?,
+    };
+    let (value, gives_rows) = array_or_value(binder, &name, args)?;
+    if gives_rows { rows_of(binder, &name, value) } else { Ok(value) }
+}
+
+pub(super) fn unknown(name: &str) -> Error {
+    let described = FORMS.iter().chain(WINDOW_FUNCTIONS).flat_map(|(names, ..)| names.iter().copied());
+    Code::UndefinedFunction
+        .error(format!("function \"{name}\" does not exist"))
+        .suggesting(name, catalog::names().chain(Retractable::names()).chain(described))
+}
+
+pub(super) fn no_signature(name: &str, args: &[Typed]) -> Error {
+    let types = Vec::from_iter(args.iter().map(Typed::type_name)).join(", ");
+    let error = Code::UndefinedFunction.error(format!("function {name}({types}) does not exist"));
+    let known = Vec::from_iter(catalog::named(name).iter().map(|function| function.signature()));
+    match known.len() {
+        1..=4 => error.with_hint(format!("add a CAST; there is {}", known.join(" and "))),
+        _ => error.with_hint("check its arguments, or add a CAST"),
+    }
+}
+
+/// The call of the entry that takes `args`.
+pub(super) fn function(binder: &mut Binder, name: &str, args: Vec<Typed>) -> Result<Typed> {
+    array_or_value(binder, name, args).map(|(value, _)| value)
+}
+
+/// Likewise, and whether the result is an array that stands for rows.
+pub(super) fn array_or_value(binder: &mut Binder, name: &str, args: Vec<Typed>) -> Result<(Typed, bool)> {
+    let given = Vec::from_iter(args.iter().map(Typed::given));
+    match catalog::resolve(name, &given) {
+        Some((function, typing)) => Ok((applied(binder, (function, typing), args)?, function.gives_rows)),
+        None if ["coalesce", "greatest", "least"].contains(&name) && !args.is_empty() => {
+            Err(unmatched(&args, &name.to_uppercase()))
+        }
+        None => Err(no_signature(name, &args)),
+    }
+}
+
+pub(super) fn applied(binder: &mut Binder, (function, typing): (&'static Function, Typing), args: Vec<Typed>) -> Result<Typed> {
+    let args = arguments(binder, args, &typing.takes)?;
+    let call = algebra::applied(function, args, typing.takes.first(), typing.returns.clone());
+    Ok(Typed::new(call, typing.returns))
+}
+
+/// Each of `args` as the type in its place among `takes`.
+pub(super) fn arguments(binder: &mut Binder, args: Vec<Typed>, takes: &[DataType]) -> Result<Vec<Expr>> {
+    args.into_iter().zip(takes).map(|(arg, to)| converted(binder, arg, to)).collect()
+}
+
+/// A value for which the query gets a row for each element of `array`.
+pub(super) fn rows_of(binder: &mut Binder, name: &str, array: Typed) -> Result<Typed> {
+    let DataType::List(item) = array.data_type else { unreachable!("a set is bound as an array") };
+    let clause = binder.level().clause;
+    if !clause.takes_sets {
+        let message = format!("the set-returning function {name} is not allowed in {}", clause.name);
+        return Err(Code::Unsupported.error(message).with_hint("put it in FROM"));
+    }
+    let known = binder.level().sets.iter().find(|(other, _)| *other == array.expr);
+    let column = match known.map(|(_, column)| column.clone()) {
+        Some(column) => column,
+        None => {
+            let column = binder.names.column(name);
+            binder.level().sets.push((array.expr, column.clone()));
+            column
+        }
+    };
+    Ok(Typed::new(column.into(), item.data_type().clone()))
+}

@@ -1,0 +1,154 @@
+//! `WITH`. A CTE is bound once, where it is defined, and its plan is written out wherever it is read.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::{Column, TableReference};
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlan, RecursiveQuery, TableScan, Volatility};
+use viewmill_change::{Code, Result, types};
+use viewmill_plan::from_datafusion;
+
+use super::select::Ending;
+use super::{Binder, Bound, at_word, query, set_operations};
+use crate::ast::{self, SetExpr, SetOperator, SetQuantifier};
+use crate::name::folded;
+use crate::{algebra, refuse, unsupported};
+
+/// The most CTEs in one `WITH`.
+const MAX_CTES: usize = 200;
+/// How often the types of a recursive query are widened before they must have settled.
+const MAX_WIDENINGS: usize = 3;
+
+pub(super) struct Cte {
+    name: String,
+    /// None while it is being bound and cannot read itself.
+    rows: Option<Bound>,
+    reads: usize,
+}
+
+pub(super) fn define(binder: &mut Binder, with: &ast::With) -> Result<()> {
+    let ast::With { with_token: _, recursive, cte_tables } = with;
+    if cte_tables.len() > MAX_CTES {
+        return Err(Code::Limit.error(format!("a WITH may have at most {MAX_CTES} queries"))
+            .with_hint("keep a part of it as a materialized view"));
+    }
+    let outer = binder.ctes.len();
+    for ast::Cte { alias, query, from, materialized: _, closing_paren_token: _ } in cte_tables {
+        refuse(&[(from.is_some(), "FROM after a CTE")])?;
+        let name = folded(&alias.name);
+        let placed = |error| at_word(error, &alias.name);
+        if binder.ctes[outer..].iter().any(|other| other.name == name) {
+            return Err(placed(Code::DuplicateAlias.error(format!("WITH has two queries called \"{name}\""))));
+        }
+        let rows = if *recursive {
+            binder.ctes.push(Cte { name: name.clone(), rows: None, reads: 0 });
+            let rows = perhaps_recursive(binder, alias, query);
+            binder.ctes.pop();
+            rows
+        } else {
+            query::query(binder, query).and_then(|rows| renamed(rows, alias))
+        };
+        let rows = rows.map_err(placed)?;
+        algebra::check_size(&rows.plan)?;
+        binder.ctes.push(Cte { name, rows: Some(rows), reads: 0 });
+    }
+    Ok(())
+}
+
+/// `rows` with the names that the CTE gives to its first columns.
+fn renamed(mut rows: Bound, alias: &ast::TableAlias) -> Result<Bound> {
+    let scope = super::scope::Scope::of(&rows.names, rows.plan.schema()).aliased(alias)?;
+    rows.names = scope.columns.into_iter().map(|column| column.name).collect();
+    Ok(rows)
+}
+
+/// The rows of the CTE called `name`, if one is in scope, in columns of their own.
+pub(super) fn read(binder: &mut Binder, name: &str) -> Result<Option<Bound>> {
+    let Some(cte) = binder.ctes.iter_mut().rfind(|cte| cte.name == name) else { return Ok(None) };
+    let Some(rows) = cte.rows.clone() else {
+        let message = format!("\"{name}\" can only read itself on the right side of its UNION");
+        return Err(Code::BadRecursion.error(message));
+    };
+    cte.reads += 1;
+    if cte.reads == 2 && algebra::calls(&rows.plan, Volatility::Volatile) {
+        return Err(unsupported("a second read of a CTE that calls a volatile function")
+            .with_hint("store its rows in a table"));
+    }
+    Ok(Some(with_own_columns(binder, rows.plan, rows.names)))
+}
+
+/// `plan` with new columns, so that it can stand beside another use of itself.
+pub(super) fn with_own_columns(binder: &mut Binder, plan: LogicalPlan, names: Vec<String>) -> Bound {
+    let own = names.iter().map(|name| binder.names.column(name));
+    let outputs = algebra::columns(plan.schema()).into_iter().zip(own).collect();
+    Bound::new(algebra::project(plan, outputs), names)
+}
+
+/// A query of a `WITH RECURSIVE`, whose own name is the last CTE in scope.
+fn perhaps_recursive(binder: &mut Binder, alias: &ast::TableAlias, written: &ast::Query) -> Result<Bound> {
+    let (left, quantifier, right) = match written.body.as_ref() {
+        SetExpr::Query(inner) if query::is_bare(written) => return perhaps_recursive(binder, alias, inner),
+        SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } if query::is_bare(written) => {
+            (left, set_quantifier, right)
+        }
+        _ => return query::query(binder, written).and_then(|rows| renamed(rows, alias)),
+    };
+    let first = renamed(query::body(binder, left, Ending::default())?, alias)?;
+    let name = binder.names.name(&folded(&alias.name));
+    let own = binder.ctes.len() - 1;
+    let mut types = types::of(first.plan.schema().as_arrow());
+    for _ in 0..=MAX_WIDENINGS {
+        let last_round = Bound::new(work_table(&name, &types)?, first.names.clone());
+        binder.ctes[own].rows = Some(last_round.clone());
+        binder.ctes[own].reads = 0;
+        let next = query::body(binder, right, Ending::default())?;
+        match binder.ctes[own].reads {
+            0 => return set_operations::combined(binder, first, (&SetOperator::Union, quantifier), next),
+            1 => {}
+            _ => return Err(Code::BadRecursion.error("a recursive query can read itself only once")),
+        }
+        let common = set_operations::common_types(&last_round, &next, &SetOperator::Union)?;
+        if common != types {
+            types = common.into_iter().zip(&types).map(|(common, old)| widened(common, old)).collect();
+            continue;
+        }
+        let names = first.names.clone();
+        let columns = Vec::from_iter((0..types.len()).map(|at| Column::from_name(format!("c{at}"))));
+        let mut term = |rows: Bound| -> Result<Arc<LogicalPlan>> {
+            let rows = set_operations::as_types(binder, rows, &types)?;
+            let outputs = algebra::columns(rows.schema()).into_iter().zip(columns.clone()).collect();
+            Ok(Arc::new(algebra::project(rows, outputs)))
+        };
+        let static_term = term(first)?;
+        let plan = LogicalPlan::RecursiveQuery(RecursiveQuery {
+            name,
+            schema: static_term.schema().clone(),
+            static_term,
+            recursive_term: term(next)?,
+            is_distinct: *quantifier != SetQuantifier::All,
+        });
+        return Ok(with_own_columns(binder, plan, names));
+    }
+    Err(Code::TypeMismatch.error("the types of a recursive query do not settle").with_hint("add a CAST"))
+}
+
+/// A decimal that has grown once would grow in every round, so it gets all its digits at once.
+fn widened(common: DataType, old: &DataType) -> DataType {
+    match (&common, old) {
+        (DataType::Decimal128(_, scale), DataType::Decimal128(_, before)) if scale > before => {
+            DataType::Decimal128(types::MAX_DIGITS, (*scale).max(18))
+        }
+        (DataType::Decimal128(_, scale), _) if common != *old => DataType::Decimal128(types::MAX_DIGITS, *scale),
+        _ => common,
+    }
+}
+
+/// The rows that the last round of a recursive query gave.
+fn work_table(name: &str, types: &[DataType]) -> Result<LogicalPlan> {
+    let schema = types::schema(types.iter().enumerate().map(|(at, data_type)| (format!("c{at}"), data_type.clone())));
+    let source = provider_as_source(Arc::new(CteWorkTable::new(name, schema)));
+    let scan = TableScan::try_new(TableReference::bare(name), source, None, Vec::new(), None);
+    scan.map(LogicalPlan::TableScan).map_err(from_datafusion)
+}

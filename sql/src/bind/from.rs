@@ -1,0 +1,167 @@
+//! The items of a `FROM`: tables, CTEs and subqueries, with the names that each gives.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::logical_expr::{JoinType, LogicalPlan};
+use viewmill_change::{Code, Result};
+
+use super::scope::Scope;
+use super::{Binder, Bound, Clause, at, calls, ctes, joins, query, table_functions};
+use crate::algebra::{self, AT_MOST_ONE, BARRIER};
+use crate::ast::{self, TableAlias, TableFactor};
+use crate::name::Path;
+use crate::relation::{self, FILE_NAME};
+use crate::template::{self, Marked};
+use crate::{refuse, unsupported};
+
+/// The most tables in one `FROM`.
+const MAX_TABLES: usize = 64;
+
+/// Some rows, and the names of their columns.
+pub(super) struct Source {
+    pub plan: LogicalPlan,
+    pub scope: Scope,
+}
+
+impl Source {
+    pub fn of(rows: Bound) -> Self {
+        Self { scope: Scope::of(&rows.names, rows.plan.schema()), plan: rows.plan }
+    }
+
+    pub fn aliased(self, alias: Option<&TableAlias>) -> Result<Self> {
+        let Some(alias) = alias else { return Ok(self) };
+        let name = &alias.name.value;
+        let is_mark = name == BARRIER || name.ends_with(AT_MOST_ONE);
+        let plan = if is_mark { algebra::marked(self.plan, name) } else { self.plan };
+        Ok(Self { plan, scope: self.scope.aliased(alias)? })
+    }
+}
+
+pub(super) fn from(binder: &mut Binder, items: &[ast::TableWithJoins]) -> Result<Source> {
+    if items.iter().map(|item| 1 + item.joins.len()).sum::<usize>() > MAX_TABLES {
+        return Err(Code::Limit.error(format!("one FROM may have at most {MAX_TABLES} tables")));
+    }
+    let Some((first, others)) = items.split_first() else {
+        return Ok(Source { plan: algebra::one_row(), scope: Scope::default() });
+    };
+    let mut source = joins::joined(binder, first, &Scope::default())?;
+    for item in others {
+        let next = joins::joined(binder, item, &source.scope)?;
+        source = Source {
+            plan: algebra::join(source.plan, next.plan, JoinType::Inner, Vec::new()),
+            scope: source.scope.beside(next.scope).map_err(|error| at(error, item))?,
+        };
+    }
+    Ok(source)
+}
+
+/// One item, to which the names of those `before` it are open if it is `LATERAL` or a function.
+pub(super) fn item(binder: &mut Binder, item: &TableFactor, before: &Scope) -> Result<Source> {
+    let lateral = Clause::of_rows("FROM");
+    match item {
+        TableFactor::Table { name, alias, args, with_hints, version, with_ordinality, partitions, json_path, sample, index_hints } => {
+            refuse(&[
+                (!with_hints.is_empty() || !index_hints.is_empty(), "a table hint"),
+                (version.is_some(), "AS OF"),
+                (*with_ordinality && args.is_none(), "WITH ORDINALITY after a table"),
+                (!partitions.is_empty(), "PARTITION"),
+                (json_path.is_some(), "a JSON path on a table"),
+                (sample.is_some(), "TABLESAMPLE"),
+                (args.as_ref().is_some_and(|args| args.settings.is_some()), "SETTINGS"),
+            ])?;
+            match args {
+                None => table(binder, name)?.aliased(alias.as_ref()),
+                Some(args) => binder.within(before.clone(), lateral, |binder| {
+                    table_functions::call(binder, name, &calls::values_of(&args.args)?, *with_ordinality, alias.as_ref())
+                }),
+            }
+        }
+        TableFactor::Function { lateral: _, name, args, with_ordinality, alias } => binder.within(before.clone(), lateral, |binder| {
+            table_functions::call(binder, name, &calls::values_of(args)?, *with_ordinality, alias.as_ref())
+        }),
+        TableFactor::UNNEST { alias, array_exprs, with_offset, with_offset_alias, with_ordinality } => {
+            let numbering = table_functions::Numbering::new(*with_ordinality, *with_offset, with_offset_alias.as_ref())?;
+            binder.within(before.clone(), lateral, |binder| {
+                table_functions::unnest(binder, &Vec::from_iter(array_exprs), numbering, alias.as_ref())
+            })
+        }
+        TableFactor::Derived { lateral: is_lateral, subquery, alias, sample } => {
+            refuse(&[(sample.is_some(), "TABLESAMPLE")])?;
+            let rows = match is_lateral {
+                true => binder.within(before.clone(), lateral, |binder| query::query(binder, subquery))?,
+                false => query::query(binder, subquery)?,
+            };
+            Source::of(rows).aliased(alias.as_ref())
+        }
+        TableFactor::NestedJoin { table_with_joins, alias } => {
+            joins::joined(binder, table_with_joins, before)?.aliased(alias.as_ref())
+        }
+        TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => Err(unsupported("PIVOT or UNPIVOT")),
+        other => Err(unsupported(viewmill_change::text::shortened(format!("FROM {other}")))),
+    }
+    .map_err(|error| at(error, item))
+}
+
+/// The CTE, table or view that is called `name`.
+pub(super) fn table(binder: &mut Binder, name: &ast::ObjectName) -> Result<Source> {
+    let placed = |error| at(error, name);
+    let (path, mut relation) = match template::marked(name) {
+        Marked::Local(number) => {
+            let local = &binder.locals[number];
+            return Ok(Source::of(ctes::with_own_columns(binder, local.plan.clone(), local.names.clone())));
+        }
+        Marked::Written(name) => {
+            let path = Path::new(&name)?;
+            let relation = binder.relations.written(&path).map_err(placed)?;
+            (path, relation)
+        }
+        Marked::No => {
+            let path = Path::new(name).map_err(placed)?;
+            if let [name] = &path.0[..]
+                && let Some(rows) = ctes::read(binder, name).map_err(placed)?
+            {
+                let source = Source::of(rows);
+                return Ok(Source { scope: source.scope.called(path.0), ..source });
+            }
+            let relation = binder.relations.resolve(&path).map_err(placed)?;
+            (path, relation)
+        }
+    };
+    let hidden = binder.relations.hidden_columns(&relation);
+    let has_file_name = relation.is_external && binder.names_files;
+    if has_file_name {
+        let fields = relation.schema.fields().iter().cloned().chain([Field::new(FILE_NAME, DataType::Utf8, true).into()]);
+        relation.schema = Arc::new(Schema::new(Vec::from_iter(fields)));
+    }
+    let names = Vec::from_iter(relation.schema.fields().iter().map(|field| field.name().clone()));
+    let key = if relation.is_unique { relation.key.clone() } else { Vec::new() };
+    let plan = relation::scan(&qualifier(binder, &path), relation, None);
+    let mut scope = Scope::of(&names, plan.schema());
+    if let Some((hidden, refusal)) = hidden {
+        let refusal = Rc::new(refusal);
+        // A file's name may hold the value of a hidden partition column.
+        for column in scope.columns.iter_mut().filter(|column| hidden.contains(&column.name) || column.name == FILE_NAME) {
+            column.refusal = Some(refusal.clone());
+        }
+    }
+    if let Some(file_name) = scope.columns.last_mut().filter(|_| has_file_name) {
+        file_name.is_in_star = false;
+    }
+    if !key.is_empty() {
+        let all = plan.schema().columns();
+        scope.keys.push(Rc::new((all.iter().filter(|column| key.contains(&column.name)).cloned().collect(), all)));
+    }
+    Ok(Source { plan, scope: scope.called(path.0) })
+}
+
+/// What tells the columns of one scan from those of all others.
+fn qualifier(binder: &mut Binder, path: &Path) -> String {
+    let name = &path.0[path.0.len() - 1];
+    if binder.qualifiers.contains(name) {
+        return binder.names.name(name);
+    }
+    binder.qualifiers.push(name.clone());
+    name.clone()
+}

@@ -1,0 +1,113 @@
+//! Joins. Under `USING` and `NATURAL`, each pair of join columns becomes one for a bare name and for
+//! `*`, while each table keeps its own under its name.
+
+use datafusion::logical_expr::{Expr, JoinType, Operator};
+use viewmill_change::{Code, Result};
+
+use super::comparisons::comparable;
+use super::expression::test;
+use super::from::{self, Source};
+use super::scope::{self, Named, Scope};
+use super::typed::{Typed, converted, shared_type};
+use super::{Binder, Clause, access, at};
+use crate::ast::{self, JoinConstraint, JoinOperator};
+use crate::name::folded;
+use crate::{algebra, refuse, unsupported};
+
+/// A table with its joins. `before` has the names of the items to its left.
+pub(super) fn joined(binder: &mut Binder, written: &ast::TableWithJoins, before: &Scope) -> Result<Source> {
+    let mut left = from::item(binder, &written.relation, before)?;
+    for ast::Join { relation, global, join_operator } in &written.joins {
+        refuse(&[(*global, "GLOBAL JOIN")])?;
+        let placed = |error| at(error, relation);
+        let right = from::item(binder, relation, &before.clone().beside(left.scope.clone()).map_err(placed)?)?;
+        left = join(binder, left, right, join_operator).map_err(placed)?;
+    }
+    Ok(left)
+}
+
+fn join(binder: &mut Binder, left: Source, right: Source, operator: &JoinOperator) -> Result<Source> {
+    use JoinOperator::*;
+    let (kind, constraint) = match operator {
+        CrossJoin(JoinConstraint::None) => (JoinType::Inner, None),
+        Join(on) | Inner(on) => (JoinType::Inner, Some(on)),
+        Left(on) | LeftOuter(on) => (JoinType::Left, Some(on)),
+        Right(on) | RightOuter(on) => (JoinType::Right, Some(on)),
+        FullOuter(on) => (JoinType::Full, Some(on)),
+        LeftSemi(on) | RightSemi(on) => (JoinType::LeftSemi, Some(on)),
+        LeftAnti(on) | RightAnti(on) => (JoinType::LeftAnti, Some(on)),
+        AsOf { .. } => return Err(unsupported("ASOF JOIN")),
+        _ => return Err(unsupported("this kind of join")),
+    };
+    let (left, right) = if matches!(operator, RightSemi(_) | RightAnti(_)) { (right, left) } else { (left, right) };
+    let mut scope = left.scope.clone().beside(right.scope.clone())?;
+    let mut tests = Vec::new();
+    let names = match constraint {
+        None => Vec::new(),
+        Some(JoinConstraint::None) => {
+            return Err(Code::Syntax.error("a JOIN needs ON or USING").with_hint("or write CROSS JOIN"));
+        }
+        Some(JoinConstraint::On(on)) => {
+            tests.push(binder.within(scope.clone(), Clause::of_rows("a join's condition"), |binder| test(binder, on, "ON"))?);
+            Vec::new()
+        }
+        Some(JoinConstraint::Using(names)) => names.iter().map(column_name).collect::<Result<_>>()?,
+        Some(JoinConstraint::Natural) => {
+            let is_shared = |name: &String| right.scope.columns.iter().any(|other| other.is_in_star && other.name == *name);
+            left.scope.columns.iter().map(|column| column.name.clone()).filter(is_shared).collect()
+        }
+    };
+    let mut merged = Vec::<Named>::new();
+    let mut computed = Vec::new();
+    for name in &names {
+        if merged.iter().any(|other| other.name == *name) {
+            return Err(Code::DuplicateColumn.error(format!("column \"{name}\" is in USING twice")));
+        }
+        let pair = [join_column(&left.scope, name, "left")?, join_column(&right.scope, name, "right")?];
+        let mut sides = comparable(binder, pair.to_vec(), "=")?;
+        tests.push(algebra::compared(sides.remove(0), Operator::Eq, sides.remove(0)));
+        let data_type = shared_type(&pair, "USING")?;
+        let [own, other] = pair;
+        let value = match kind {
+            JoinType::Right => converted(binder, other, &data_type)?,
+            JoinType::Full => {
+                let either = vec![converted(binder, own, &data_type)?, converted(binder, other, &data_type)?];
+                algebra::call("coalesce", either, data_type.clone())
+            }
+            _ => converted(binder, own, &data_type)?,
+        };
+        let column = match value {
+            Expr::Column(column) => column,
+            other => {
+                computed.push((other, binder.names.column(name)));
+                computed[computed.len() - 1].1.clone()
+            }
+        };
+        merged.push(Named::new(name, (column, data_type)));
+    }
+    let plan = algebra::join(left.plan, right.plan, kind, tests);
+    if matches!(kind, JoinType::LeftSemi | JoinType::LeftAnti) {
+        return Ok(Source { plan, scope: left.scope });
+    }
+    scope.columns.retain(|column| !names.contains(&column.name));
+    scope.columns.splice(..0, merged);
+    Ok(Source { plan: algebra::extend(plan, computed), scope })
+}
+
+fn column_name(name: &ast::ObjectName) -> Result<String> {
+    match &name.0[..] {
+        [ast::ObjectNamePart::Identifier(word)] => Ok(folded(word)),
+        _ => Err(at(Code::Syntax.error("USING takes bare names of columns"), name)),
+    }
+}
+
+fn join_column(scope: &Scope, name: &str, side: &str) -> Result<Typed> {
+    let missing = || {
+        Code::UndefinedColumn
+            .error(format!("column \"{name}\" of USING does not exist in the {side} table"))
+            .suggesting(name, scope::known_names(&scope.columns))
+            .naming(name)
+    };
+    let named = scope::find(&scope.columns, name)?.ok_or_else(missing)?;
+    named.check().map(|()| access::column_value(named, 0, None))
+}
