@@ -75,8 +75,9 @@ impl Write {
 
     /// Whether it reads no table but its own, and names nothing but the columns that `is_known` is true of.
     pub fn reads_only(&self, is_known: &dyn Fn(&str) -> bool) -> bool {
-        let (clauses, test, source) = match self.form.as_ref() {
+        let (table, clauses, test, source) = match self.form.as_ref() {
             Form::Insert(insert) => (
+                insert.conflict.as_ref().map(|conflict| &conflict.table),
                 Vec::from_iter(insert.conflict.iter().flat_map(|conflict| &conflict.update)),
                 &None,
                 &insert.source,
@@ -84,8 +85,8 @@ impl Write {
             Form::Merge(merge::Merge {
                 source: merge::Source::Where(others, test),
                 clauses,
-                ..
-            }) if others.is_empty() => (clauses.iter().collect(), test, &None),
+                table,
+            }) if others.is_empty() => (Some(table), clauses.iter().collect(), test, &None),
             Form::Merge(_) => return false,
         };
         let values = |clause: &&merge::Clause| match &clause.action {
@@ -95,14 +96,17 @@ impl Write {
             merge::Action::Delete => Vec::from_iter(clause.test.clone()),
         };
         let exprs = Vec::from_iter(clauses.iter().flat_map(values).chain(test.clone()));
+        let alias = table.and_then(|table| merge::alias_of(table).ok()).map(|name| folded(&name));
+        let is_insert = matches!(self.form.as_ref(), Form::Insert(_));
         let is_unknown = |part: &ast::Expr| match part {
             ast::Expr::Identifier(name) => {
                 !is_known(&folded(name)) && !name.value.eq_ignore_ascii_case("default")
             }
-            ast::Expr::CompoundIdentifier(parts) => {
-                folded(&parts[0]) != "excluded"
-                    && !(parts.len() == 2 && is_known(&folded(&parts[1])))
-            }
+            ast::Expr::CompoundIdentifier(parts) => match &parts[..] {
+                [table, name] if Some(folded(table)) == alias => !is_known(&folded(name)),
+                [table, _] => !is_insert || folded(table) != "excluded",
+                _ => true,
+            },
             _ => false,
         };
         let names_other = ast::visit_expressions(&exprs, |part| {
