@@ -176,6 +176,11 @@ impl Error {
         self
     }
 
+    #[doc(hidden)]
+    pub fn without_hint(self) -> Self {
+        Self { hint: None, ..self }
+    }
+
     /// Hints at the name that `wrong` is probably a slip for.
     #[doc(hidden)]
     pub fn suggesting<S: AsRef<str>>(

@@ -310,6 +310,11 @@ impl Client {
         ))
     }
 
+    /// The error of a load into the table at `path`, with nothing of the columns that the user may not see.
+    pub fn load_error(&self, path: &Path, error: Error) -> Error {
+        self.session.write_error(path, error)
+    }
+
     /// Fails if memory is near its limit.
     pub fn check_memory(&self) -> Result<()> {
         self.session.engine.0.check_memory().map_err(|error| self.session.reported(error))

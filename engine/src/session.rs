@@ -237,7 +237,7 @@ impl Session {
                 return Err(error.with_hint("connect to viewmill serve with psql or a driver; over HTTP, use /v1/views/NAME/changes or /v1/tables/NAME"));
             }
             Statement::Write(write) => {
-                return self.writing(|session| {
+                let written = self.writing(|session| {
                     let (id, edit) = session
                         .reader(running)
                         .for_write(write)?
@@ -245,6 +245,7 @@ impl Session {
                     let count = edit.count;
                     session.transaction.stage(&mut shared.state.lock(), id, edit).map(|()| count)
                 });
+                return written.map_err(|error| self.write_error(&write.table, error));
             }
             Statement::Refresh(refresh) => {
                 self.transaction.leave(&shared, "REFRESH")?;

@@ -2,7 +2,7 @@
 
 import pytest
 
-from readers import denied
+from readers import Denied, Http, as_denial, denied
 
 pytest_plugins = "own_user"
 
@@ -29,3 +29,51 @@ def test_no_qualifier_reaches_a_hidden_column(admin, ana, statement):
     ana("UPDATE staff AS excluded SET name = excluded.name || '!' WHERE excluded.id = 1")
     ana("INSERT INTO staff VALUES (2, 'bo', 5) ON CONFLICT (id) DO UPDATE SET salary = excluded.salary")
     assert admin("SELECT name, salary FROM staff") == [("al!", "7777"), ("bea", "5")]
+
+
+def failure(work, *arguments):
+    with pytest.raises(Denied) as caught:
+        work(*arguments)
+    return str(caught.value)
+
+
+def test_a_failed_write_names_no_hidden_column(guarded, admin, ana, schema):
+    admin(STAFF + "GRANT SELECT (id, name), INSERT, UPDATE ON staff TO ana")
+
+    def copy(columns, row):
+        with as_denial(), ana.db.cursor().copy(f"COPY staff {columns} FROM STDIN") as rows:
+            rows.write(row)
+
+    def load(options, body):
+        Http(guarded, "ana").send("POST", f"/v1/tables/{schema}.staff?{options}", body)
+
+    said = [
+        failure(ana, "UPDATE staff SET salry = 1"),
+        failure(ana, "INSERT INTO staff (id, salry) VALUES (3, 1)"),
+        failure(ana, "INSERT INTO staff VALUES (3, 'c', 1) ON CONFLICT (salry) DO NOTHING"),
+        failure(ana, "MERGE INTO staff USING (SELECT 1 AS n) AS x ON id = n WHEN MATCHED THEN UPDATE SET salry = 1"),
+        failure(ana, "INSERT INTO staff (id) VALUES (3)"),
+        failure(ana, "INSERT INTO staff VALUES (3, 'c', 'much')"),
+        failure(copy, "(id, salry)", ""),
+        failure(copy, "(id)", "3\n"),
+        failure(copy, "", "3\tc\tmuch\n"),
+        failure(load, "format=json", '{"id": 3, "salry": 1}'),
+        failure(load, "format=json", '{"id": 3}'),
+        failure(load, "format=csv", "id,name\n3,c\n"),
+    ]
+    assert [text for text in said if "salary" in text] == []
+    assert 'did you mean "name"' in failure(ana, "UPDATE staff SET nme = 'c'")
+    assert 'did you mean "salary"' in failure(admin, "UPDATE staff SET salry = 1")
+
+
+def test_a_failed_write_quotes_no_hidden_value(admin, ana):
+    admin("""
+        CREATE TABLE keyed (id INT, salary INT, PRIMARY KEY (id, salary));
+        INSERT INTO keyed VALUES (1, 7777), (2, 7777);
+        CREATE TABLE listed (id INT, salary INT) PARTITION BY LIST (id, salary) (PARTITION p VALUES IN ((1, 7777)));
+        INSERT INTO listed VALUES (1, 7777);
+        GRANT SELECT (id), UPDATE ON keyed TO ana; GRANT SELECT (id), UPDATE ON listed TO ana;
+    """)
+    for table, sqlstate in (("keyed", "23505"), ("listed", "23514")):
+        said = failure(ana, f"UPDATE {table} SET id = 2 WHERE id = 1")
+        assert said.startswith(sqlstate) and "7777" not in said and "salary" not in said, said

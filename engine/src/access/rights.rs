@@ -228,6 +228,33 @@ impl Session {
         }
     }
 
+    /// Takes the names and values of hidden columns out of the error of a write to `path`.
+    pub(crate) fn write_error(&self, path: &Path, mut error: Error) -> Error {
+        let state = self.engine.0.state.lock();
+        let Ok(id) = state.find_for(self.user, path, &self.schema, None) else { return error };
+        let (rights, entry) = (state.rights(self.user, id), &state.catalog.entries[&id]);
+        let names = entry.column_names();
+        let reads = |at: &usize| rights.reads(&names[*at]);
+        let reads_all = names.iter().all(|name| rights.reads(name));
+        // These quote a row, whose other values may have come from the table.
+        if error.is(Code::DuplicateKey) && !entry.key().unwrap_or_default().iter().all(reads) {
+            return Code::DuplicateKey.error("duplicate key").at(entry.title());
+        } else if error.is(Code::NoPartition) && !reads_all {
+            return Code::NoPartition.error("no partition takes the row").at(entry.title());
+        } else if error.is(Code::MissingRow) && !reads_all {
+            return Error::missing_row().at(entry.title());
+        }
+        for name in names.iter().filter(|name| !rights.lists(name)) {
+            let quoted = format!("\"{name}\"");
+            if error.hint().is_some_and(|hint| hint.contains(&quoted)) {
+                error = error.without_hint();
+            }
+            let mention = format!("column {quoted}");
+            error = error.reworded(|text| text.replace(&mention, "a hidden column"));
+        }
+        error
+    }
+
     /// Logs a refusal, and takes other users' names and sizes out of an error.
     pub(crate) fn reported(&self, error: Error) -> Error {
         if self.user.is_admin() {

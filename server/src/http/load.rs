@@ -66,8 +66,10 @@ pub(super) async fn load(
 
     let mut file = tempfile::tempfile().map_err(Error::from)?;
     read_body(body, MAX_LOAD_BYTES, too_much_to_load, |part| Ok(file.write_all(part)?)).await?;
-    let (count, epoch) =
-        with_client(&context, user, move |client| apply(client, &path, file, format, text)).await?;
+    let work = move |client: &mut Client| {
+        apply(client, &path, file, format, text).map_err(|error| client.load_error(&path, error))
+    };
+    let (count, epoch) = with_client(&context, user, work).await?;
     Ok(json_response(&json!({"count": count, "epoch": epoch})))
 }
 

@@ -147,10 +147,9 @@ impl Connection<'_> {
                     .map(Answer::Rows);
             }
             Request::CopyIn { table, columns, options } => {
-                return Ok(Answer::Done(format!(
-                    "COPY {}",
-                    self.copy_in(table, columns, options, more)?
-                )));
+                let loaded = self.copy_in(table, columns, options, more);
+                let count = loaded.map_err(|error| self.client.load_error(table, error))?;
+                return Ok(Answer::Done(format!("COPY {count}")));
             }
             Request::CopyOut { output, options } => {
                 let rows = self.open(prepared, output, parameters)?;
