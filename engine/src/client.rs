@@ -17,20 +17,28 @@ use viewmill_sql::{
 
 use crate::engine::guarded;
 use crate::reads::{Reader, Running, Version};
-use crate::{Outcome, Session, Status, Subscription, UserId};
+use crate::{Login, Outcome, Session, Status, Subscription, UserId};
 
-/// Ends a session's running statement from another thread.
+/// Ends a session's running statement from another thread, or when its login ends.
 #[derive(Clone, Default)]
-pub struct Interrupt(Arc<Mutex<Option<Error>>>);
+pub struct Interrupt {
+    reason: Arc<Mutex<Option<Error>>>,
+    pub login: Login,
+}
 
 impl Interrupt {
+    pub fn new(login: Login) -> Self {
+        Self { reason: Arc::default(), login }
+    }
+
     /// With none, statements may run again.
     pub fn set(&self, reason: Option<Error>) {
-        *self.0.lock() = reason;
+        *self.reason.lock() = reason;
     }
 
     pub fn check(&self) -> Result<()> {
-        self.0.lock().clone().map_or(Ok(()), Err)
+        self.login.check()?;
+        self.reason.lock().clone().map_or(Ok(()), Err)
     }
 }
 
@@ -268,6 +276,7 @@ impl Client {
 
     /// Also gives a warning for each source under the relation that is not being read.
     pub fn subscribe(&mut self, path: &Path) -> Result<(Subscription, Vec<String>)> {
+        self.interrupt().login.check()?;
         self.check_usable().and_then(|()| self.sync())?;
         let running = self.session.running();
         let reader = self.session.reader(&running);
@@ -358,6 +367,7 @@ impl Client {
             needed.into_iter().filter(|(_, is_needed)| *is_needed).map(|(privilege, _)| privilege),
         );
         let apply = |session: &mut Session| {
+            session.interrupt.login.check()?;
             shared.state.lock().check_write(session.user, path, &session.schema, &needed)?;
             let (id, edit) = session.reader(&running).edit(path, complete)?;
             match loading {

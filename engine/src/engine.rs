@@ -14,7 +14,7 @@ use viewmill_sql::{Executor, Kind, Path, Rows, STACK_BYTES};
 
 use viewmill_store::{Disk, LocalDisk, Log};
 
-use crate::access::{Access, Guards, UserId};
+use crate::access::{Access, Guards, Login, UserId};
 use crate::catalog::{Catalog, default_schema};
 use crate::checkpoints::keep_folder;
 use crate::epochs::State;
@@ -147,7 +147,7 @@ impl Engine {
 
     /// A place to run statements in turn, with its own settings and transaction.
     pub fn session(&self) -> Session {
-        Session::new(self.clone(), UserId::ADMIN)
+        Session::new(self.clone(), Login::default())
     }
 
     /// Runs statements in a session of their own, and returns the result of each that has one.

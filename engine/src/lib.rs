@@ -44,7 +44,7 @@ mod transaction;
 mod views;
 mod writes;
 
-pub use access::{UserId, Verifier};
+pub use access::{Login, UserId, Verifier};
 pub use client::{Client, Interrupt, Loading, Prepared};
 pub use engine::Engine;
 pub use memory::usual_memory_limit;

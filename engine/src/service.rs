@@ -11,7 +11,7 @@ use viewmill_sql::{ColumnDefinition, Kind, Name};
 use crate::catalog::Body;
 use crate::epochs::State;
 use crate::sources::Feed;
-use crate::{Client, Engine, Session, Stats, UserId, Verifier};
+use crate::{Client, Engine, Login, Session, Stats, UserId, Verifier};
 
 /// How long a client's query or write may take, unless it sets `statement_timeout`.
 const STATEMENT_TIMEOUT: &str = "5min";
@@ -111,7 +111,7 @@ impl Service {
     }
 
     /// The user with this name, if there is one, and what a login is checked against. None needs no check.
-    pub fn login(&self, name: &str) -> (Option<UserId>, Option<Verifier>) {
+    pub fn login(&self, name: &str) -> (Option<Login>, Option<Verifier>) {
         self.engine.0.state.lock().access.login(name)
     }
 
@@ -123,8 +123,8 @@ impl Service {
         self.engine.0.log_access(event)
     }
 
-    pub fn client(&self, user: UserId) -> Client {
-        let mut client = Client::new(Session::new(self.engine.clone(), user));
+    pub fn client(&self, login: Login) -> Client {
+        let mut client = Client::new(Session::new(self.engine.clone(), login));
         for (name, value) in [("freshness", "epoch"), ("statement_timeout", STATEMENT_TIMEOUT)] {
             client.configure(name, value).expect("these are settings");
         }

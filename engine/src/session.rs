@@ -14,7 +14,7 @@ use crate::lakes::Temporary;
 use crate::reads::{Reader, Running};
 use crate::settings::Settings;
 use crate::transaction::{Status, Transaction};
-use crate::{Engine, Interrupt, Prepared};
+use crate::{Engine, Interrupt, Login, Prepared};
 
 /// A sequence of statements on an [`Engine`]. Dropping it rolls back an open transaction.
 pub struct Session {
@@ -42,14 +42,14 @@ pub struct Outcome {
 }
 
 impl Session {
-    pub(crate) fn new(engine: Engine, user: UserId) -> Self {
+    pub(crate) fn new(engine: Engine, login: Login) -> Self {
         Self {
-            user,
+            user: login.user,
             engine,
             schema: default_schema(),
             settings: Settings::default(),
             transaction: Transaction::default(),
-            interrupt: Interrupt::default(),
+            interrupt: Interrupt::new(login),
             ends_message: false,
             is_resumed: false,
             temporary: Temporary::new(),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use viewmill_change::{Code, Error, Result};
-use viewmill_engine::{UserId, Verifier};
+use viewmill_engine::{Login, Verifier};
 
 use crate::Context;
 
@@ -39,7 +39,7 @@ pub(crate) fn refusal() -> Error {
 pub(crate) struct Attempt<'a> {
     context: &'a Context,
     key: (IpAddr, String),
-    user: Option<UserId>,
+    login: Option<Login>,
     /// None needs no password.
     pub verifier: Option<Verifier>,
 }
@@ -65,27 +65,27 @@ impl Context {
         }
         drop(failures);
         std::thread::sleep(wait);
-        let (user, verifier) = self.service.login(name);
-        Ok(Attempt { context: self, key, user, verifier })
+        let (login, verifier) = self.service.login(name);
+        Ok(Attempt { context: self, key, login, verifier })
     }
 }
 
 impl Attempt<'_> {
     /// Ends it, and logs it under the name of the `port`.
-    pub fn finish(self, is_proved: bool, port: &str) -> Result<UserId> {
+    pub fn finish(self, is_proved: bool, port: &str) -> Result<Login> {
         let ((address, name), service) = (&self.key, &self.context.service);
         let mut failures = self.context.logins.failures.lock();
-        if let Some(user) = self.user.filter(|_| is_proved) {
+        if let Some(login) = self.login.clone().filter(|_| is_proved) {
             failures.remove(&self.key);
             self.verifier.iter().for_each(|_| {
                 service.log_access(format_args!("login by {name} from {address} over {port}"))
             });
-            return Ok(user);
+            return Ok(login);
         }
         // What was typed for an unknown name may be a password.
         service.log_access(format_args!(
             "failed login by {} from {address} over {port}",
-            self.user.map_or("an unknown user", |_| name)
+            if self.login.is_some() { name.as_str() } else { "an unknown user" }
         ));
         let now = Instant::now();
         if failures.len() >= MAX_ENTRIES && !failures.contains_key(&self.key) {
@@ -102,14 +102,15 @@ impl Attempt<'_> {
     }
 
     /// Ends one that came with a password. Only the first of those that succeed with it is logged.
-    pub fn finish_with(self, password: &str) -> Result<UserId> {
+    pub fn finish_with(self, password: &str) -> Result<Login> {
         let (Some(verifier), logins) = (&self.verifier, &self.context.logins) else {
             return self.finish(true, "HTTP");
         };
         let token = verifier.token(password);
-        if let Some(user) = self.user.filter(|_| logins.accepted.lock().contains(&token)) {
+        if let Some(login) = self.login.clone().filter(|_| logins.accepted.lock().contains(&token))
+        {
             logins.failures.lock().remove(&self.key);
-            return Ok(user);
+            return Ok(login);
         }
         let (is_proved, mut accepted) = (verifier.accepts(password), logins.accepted.lock());
         if accepted.len() >= MAX_ENTRIES {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from readers import Denied, Http, as_denial, denied
+from readers import Cursor, Denied, Events, Http, Simple, as_denial, denied, new_user
 
 pytest_plugins = "own_user"
 
@@ -77,3 +77,30 @@ def test_a_failed_write_quotes_no_hidden_value(admin, ana):
     for table, sqlstate in (("keyed", "23505"), ("listed", "23514")):
         said = failure(ana, f"UPDATE {table} SET id = 2 WHERE id = 1")
         assert said.startswith(sqlstate) and "7777" not in said and "salary" not in said, said
+
+
+def test_a_new_password_ends_all_that_the_old_one_opened(serve):
+    server = serve(STAFF + new_user("bob") + new_user("cy") + "GRANT SELECT ON staff TO PUBLIC")
+    streams = [Cursor(server, "bob", "staff"), Events(server, "bob", "staff")]
+    others = [Cursor(server, "cy", "staff"), Events(server, "cy", "staff")]
+    assert [len(stream.next_epoch()) for stream in streams + others] == [2] * 4
+    idle, holder, copier, own = (Simple(server, "bob") for _ in range(4))
+    holder("DECLARE held CURSOR WITH HOLD FOR SELECT * FROM staff")
+    with denied("password"), as_denial(), copier.db.cursor().copy("COPY (SUBSCRIBE staff) TO STDOUT") as copy:
+        assert copy.read_row() and copy.read_row()
+        own("ALTER USER bob PASSWORD 'another'")
+        server.sql("INSERT INTO staff VALUES (3, 'cy', 1)")
+        if row := copy.read_row():
+            copier.db.cancel()
+            pytest.fail(f"it sent {row}")
+    for stream in streams:
+        with denied("password"):
+            stream.next_epoch()
+    for session, statement in ((idle, "SELECT * FROM staff"), (holder, "FETCH ALL held")):
+        with denied("password"):
+            session(statement)
+    assert own.column("SELECT id FROM staff") == ["1", "2", "3"]
+    assert [stream.next_epoch() for stream in others] == [[("1", "3", "cy", "1")]] * 2
+    server.sql("ALTER USER bob PASSWORD 'a third'")
+    with denied("password"):
+        own("SELECT 1")

@@ -3,6 +3,7 @@
 
 mod guards;
 mod listing;
+mod login;
 mod masks;
 mod password;
 mod rights;
@@ -16,6 +17,7 @@ use viewmill_change::{Code, RelationId, Result};
 use viewmill_sql::{Bindings, Privilege};
 
 pub(crate) use guards::{Guard, Guards};
+pub use login::Login;
 pub use password::Verifier;
 pub(crate) use rights::{Widened, concealed};
 pub(crate) use screen::Clearance;
@@ -79,6 +81,8 @@ pub(crate) struct Access {
     last_id: UserId,
     grants: BTreeMap<(Target, UserId), Grants>,
     policies: BTreeMap<PolicyKey, Policy>,
+    /// Each user has one under their present password. These are not stored.
+    logins: BTreeMap<UserId, Login>,
     /// It comes from the environment, and is not stored.
     pub admin_verifier: Option<Verifier>,
 }
@@ -92,6 +96,7 @@ impl Access {
             last_id: UserId::ADMIN,
             grants,
             policies,
+            logins: BTreeMap::new(),
             admin_verifier: None,
         };
         for (id, name) in [(UserId::ADMIN, "admin"), (UserId::PUBLIC, "public")] {
@@ -107,6 +112,7 @@ impl Access {
         match change {
             Change::Principal(id, new) => {
                 self.last_id = self.last_id.max(id);
+                self.renew_login(id, new.as_ref());
                 self.principals.remove(&id).and_then(|old| self.names.remove(&old.name));
                 match new {
                     Some(new) => {
@@ -127,6 +133,23 @@ impl Access {
             Change::Grants(target, id, grants) => drop(self.grants.insert((target, id), grants)),
             Change::Policy(key, None) => drop(self.policies.remove(&key)),
             Change::Policy(key, Some(policy)) => drop(self.policies.insert(key, policy)),
+        }
+    }
+
+    /// Ends the user's login, unless they keep their password as they become `new`.
+    fn renew_login(&mut self, id: UserId, new: Option<&Principal>) {
+        let verifier = new.and_then(|new| new.verifier.as_ref());
+        if self.principals.get(&id).and_then(|old| old.verifier.as_ref()) == verifier {
+            return;
+        }
+        if let Some(login) = self.logins.remove(&id) {
+            login.end(match new {
+                Some(_) => "this user's password has changed; log in again",
+                None => "this user has been dropped",
+            });
+        }
+        if verifier.is_some() {
+            self.logins.insert(id, Login::new(id));
         }
     }
 
@@ -202,10 +225,10 @@ impl Access {
     }
 
     /// The user with this name, if there is one, and what a login is checked against. None needs no check.
-    pub fn login(&self, name: &str) -> (Option<UserId>, Option<Verifier>) {
+    pub fn login(&self, name: &str) -> (Option<Login>, Option<Verifier>) {
         match self.names.get(name).map(|id| (*id, &self.principals[id].verifier)) {
-            Some((UserId::ADMIN, _)) => (Some(UserId::ADMIN), self.admin_verifier.clone()),
-            Some((id, Some(verifier))) => (Some(id), Some(verifier.clone())),
+            Some((UserId::ADMIN, _)) => (Some(Login::default()), self.admin_verifier.clone()),
+            Some((id, Some(verifier))) => (self.logins.get(&id).cloned(), Some(verifier.clone())),
             _ => (None, Some(Verifier::decoy(name))),
         }
     }

@@ -216,6 +216,7 @@ impl Session {
         if self.user.is_admin() {
             return Ok(());
         }
+        self.interrupt.login.check()?;
         let state = self.engine.0.state.lock();
         let name = state.access.name(self.user)?;
         match statement {

@@ -363,9 +363,15 @@ impl Session {
         // No other session's table may be waiting for its commit, or it could be rolled back from under a grant.
         self.transaction.take_turn(&shared, &|| running.check())?;
         self.writing(|session| {
-            session
-                .access_changes(statement, sql, running)
-                .and_then(|changes| shared.state.lock().change_access(changes))
+            session.interrupt.login.check()?;
+            let changes = session.access_changes(statement, sql, running)?;
+            let mut state = shared.state.lock();
+            state.change_access(changes)?;
+            // The session that sets its own user's password knows the new one.
+            if let Some(login) = state.access.logins.get(&session.user) {
+                session.interrupt.login = login.clone();
+            }
+            Ok(())
         })?;
         let what = match statement {
             AccessStatement::Create { name, password: Some(_), .. } => {

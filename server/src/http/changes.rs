@@ -21,14 +21,14 @@ const PART_BYTES: usize = 256 << 10;
 
 pub(super) async fn follow(
     State(context): Shared,
-    Extension(user): Caller,
+    Extension(login): Caller,
     Path(name): Path<String>,
 ) -> Answer {
     let path = viewmill_sql::Path::parse(&name)?;
     let (subscription, warnings) =
-        with_client(&context, user, move |client| client.subscribe(&path)).await?;
+        with_client(&context, login.clone(), move |client| client.subscribe(&path)).await?;
     crate::check_no_diff(subscription.schema())?;
-    let ((parts, mut sent), interrupt) = (channel(1), Interrupt::default());
+    let ((parts, mut sent), interrupt) = (channel(1), Interrupt::new(login));
     let ticket = context.clients.enter(&interrupt, None)?;
     tokio::task::spawn_blocking(move || {
         if let Err(error) = Error::catch(|| stream(subscription, warnings, &interrupt, &parts)) {
@@ -53,7 +53,10 @@ fn stream(
     let (send, mut last_sent) = (|part: String| drop(parts.blocking_send(part)), Instant::now());
     while !parts.is_closed() {
         interrupt.check()?;
-        match subscription.recv_timeout(PATIENCE)? {
+        let received = subscription.recv_timeout(PATIENCE)?;
+        // The login may have ended during the wait.
+        interrupt.login.check()?;
+        match received {
             Some(changes) => event(&changes, &std::mem::take(&mut warnings), send)?,
             None if last_sent.elapsed() > MAX_SILENCE => send(":\n\n".into()),
             None => continue,

@@ -11,7 +11,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use viewmill_change::{Code, Result};
-use viewmill_engine::UserId;
+use viewmill_engine::Login;
 
 use super::{Failure, Shared, blocking};
 use crate::{Config, Context};
@@ -61,7 +61,7 @@ async fn log_in(
     context: &Arc<Context>,
     address: IpAddr,
     authorization: Option<String>,
-) -> Result<UserId> {
+) -> Result<Login> {
     let given = || {
         let (_, encoded) = authorization
             .as_ref()?
@@ -72,12 +72,12 @@ async fn log_in(
     };
     let context = context.clone();
     let user = match given() {
-        None if !context.config.has_password => Ok(UserId::ADMIN),
+        None if !context.config.has_password => Ok(Login::default()),
         None => Err(crate::logins::refusal()),
         Some((name, password)) => {
             let log_in = move || match context.service.has_passwords() {
                 true => context.attempt(address, &name)?.finish_with(&password),
-                false => Ok(UserId::ADMIN),
+                false => Ok(Login::default()),
             };
             blocking(log_in).await
         }

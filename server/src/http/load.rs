@@ -23,7 +23,7 @@ const NAME: &str = "body";
 
 pub(super) async fn load(
     State(context): Shared,
-    Extension(user): Caller,
+    Extension(login): Caller,
     Path(name): Path<String>,
     Query(given): Query<BTreeMap<String, String>>,
     headers: HeaderMap,
@@ -69,7 +69,7 @@ pub(super) async fn load(
     let work = move |client: &mut Client| {
         apply(client, &path, file, format, text).map_err(|error| client.load_error(&path, error))
     };
-    let (count, epoch) = with_client(&context, user, work).await?;
+    let (count, epoch) = with_client(&context, login, work).await?;
     Ok(json_response(&json!({"count": count, "epoch": epoch})))
 }
 

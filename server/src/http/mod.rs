@@ -22,7 +22,7 @@ use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use viewmill_change::{Code, Error, Result};
-use viewmill_engine::{Client, Interrupt, UserId};
+use viewmill_engine::{Client, Interrupt, Login};
 
 use crate::{Context, GREETING_TIME, too_many_clients};
 
@@ -32,7 +32,7 @@ const SPARE_CONNECTIONS: usize = 32;
 const BODY_PAUSE: Duration = Duration::from_secs(60);
 
 type Shared = State<Arc<Context>>;
-type Caller = Extension<UserId>;
+type Caller = Extension<Login>;
 type Answer = Result<Response, Failure>;
 
 pub(crate) async fn accept(listener: tokio::net::TcpListener, context: &Arc<Context>) {
@@ -191,10 +191,10 @@ async fn blocking<T: Send + 'static>(
 /// Does `work` in a session of its own.
 async fn with_client<T: Send + 'static>(
     context: &Context,
-    user: UserId,
+    login: Login,
     work: impl FnOnce(&mut Client) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let mut client = context.service.client(user);
+    let mut client = context.service.client(login);
     let (_attendance, ticket) =
         (Attendance(client.interrupt().clone()), context.clients.enter(client.interrupt(), None)?);
     blocking(move || {

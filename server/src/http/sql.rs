@@ -22,7 +22,7 @@ type Parts = Box<dyn Iterator<Item = Result<Vec<u8>>> + Send>;
 
 pub(super) async fn run(
     State(context): Shared,
-    Extension(user): Caller,
+    Extension(login): Caller,
     Query(options): Query<HashMap<String, String>>,
     headers: HeaderMap,
     body: Body,
@@ -36,7 +36,7 @@ pub(super) async fn run(
     })
     .await?;
     let sql = String::from_utf8(sql).map_err(|_| Code::BadText.error("the SQL is not UTF-8"))?;
-    let outcome = with_client(&context, user, move |client| script(client, &sql)).await?;
+    let outcome = with_client(&context, login, move |client| script(client, &sql)).await?;
     let (epoch, warnings) = (outcome.epoch, outcome.warnings.clone());
     let rows =
         outcome.rows.clone().unwrap_or_else(|| Rows::new(types::schema::<String>([]), Vec::new()));

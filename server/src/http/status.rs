@@ -23,8 +23,8 @@ pub(super) async fn ready(State(context): Shared) -> Response {
     }
 }
 
-pub(super) async fn status(State(context): Shared, Extension(user): Caller) -> Answer {
-    let overview = blocking(move || context.service.overview(user)).await?;
+pub(super) async fn status(State(context): Shared, Extension(login): Caller) -> Answer {
+    let overview = blocking(move || context.service.overview(login.user)).await?;
     let object = |(object, activity): &(Object, Activity)| {
         let columns = object.columns.iter().map(|definition| json!({"name": definition.column.name, "type": types::name(&definition.column.data_type)}));
         json!({
@@ -57,9 +57,9 @@ pub(super) async fn status(State(context): Shared, Extension(user): Caller) -> A
     })))
 }
 
-pub(super) async fn metrics(State(context): Shared, Extension(user): Caller) -> Answer {
+pub(super) async fn metrics(State(context): Shared, Extension(login): Caller) -> Answer {
     let clients = context.clients.count();
-    let overview = blocking(move || context.service.overview(user)).await?;
+    let overview = blocking(move || context.service.overview(login.user)).await?;
     let (stats, mut out) = (&overview.stats, String::new());
     let mut family = |name: &str, kind: &str, help: &str, samples: Vec<(String, f64)>| {
         out += &format!("# HELP viewmill_{name} {help}\n# TYPE viewmill_{name} {kind}\n");

@@ -62,10 +62,10 @@ pub(super) fn serve(
         return Ok(());
     };
     let _permit = sessions.try_acquire().map_err(|_| too_many_clients(&context.config))?;
-    let user = startup::log_in(wire, &greeting, context)?;
+    let login = startup::log_in(wire, &greeting, context)?;
     wire.is_trusted = true;
     wire.socket.set_read_timeout(None)?;
-    let mut client = context.service.client(user);
+    let mut client = context.service.client(login);
     startup::configure(&mut client, &greeting)?;
     let ticket =
         ticket.insert(context.clients.enter(client.interrupt(), Some(wire.socket.try_clone()?))?);
@@ -102,6 +102,7 @@ impl Connection<'_> {
                 self.client.interrupt().set(None);
             }
             self.context.clients.check()?;
+            self.client.interrupt().login.check()?;
             let outcome = match self.wire.receive() {
                 Ok(Message::Terminate(_)) => return Ok(()),
                 Ok(_) if is_skipping && kind != b'S' => continue,

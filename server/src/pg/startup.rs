@@ -7,7 +7,7 @@ use pgwire::messages::startup::{
 };
 use pgwire::messages::{PgWireFrontendMessage as Message, SslNegotiationMetaMessage};
 use viewmill_change::{Code, Result};
-use viewmill_engine::{Client, UserId, Verifier};
+use viewmill_engine::{Client, Login, Verifier};
 
 use super::wire::{Wire, violation};
 use crate::{ADMIN, Context};
@@ -59,7 +59,7 @@ pub(super) fn greet(wire: &mut Wire, context: &Context) -> Result<Option<Startup
     Err(violation("there was no startup message for version 3"))
 }
 
-pub(super) fn log_in(wire: &mut Wire, startup: &Startup, context: &Context) -> Result<UserId> {
+pub(super) fn log_in(wire: &mut Wire, startup: &Startup, context: &Context) -> Result<Login> {
     let name = startup.parameters.get("user").map_or("", String::as_str);
     if name != ADMIN && !context.service.has_passwords() {
         return Err(
@@ -77,13 +77,13 @@ pub(super) fn log_in(wire: &mut Wire, startup: &Startup, context: &Context) -> R
         .zip(exchange)
         .and_then(|(verifier, (said, proof))| verifier.answer(&said, &proof));
     let is_proved = signature.is_some() || attempt.verifier.is_none();
-    let user = attempt.finish(is_proved, "the PostgreSQL protocol")?;
+    let login = attempt.finish(is_proved, "the PostgreSQL protocol")?;
     if let Some(signature) = signature {
         wire.send(Authentication::SASLFinal(
             format!("v={}", BASE64_STANDARD.encode(signature)).into(),
         ))?;
     }
-    wire.send(Authentication::Ok).map(|()| user)
+    wire.send(Authentication::Ok).map(|()| login)
 }
 
 /// SCRAM-SHA-256 up to the client's proof. Returns what both sides sign, and that proof. The

@@ -172,6 +172,8 @@ impl Stream {
                 None => interrupt.check().and_then(|()| wire.check_open())?,
             }
         }
+        // The login may have ended during the wait.
+        interrupt.login.check()?;
         Ok(self.batches.pop_front().map(|batch| {
             if batch.num_rows() > limit {
                 self.batches.push_front(batch.slice(limit, batch.num_rows() - limit));
