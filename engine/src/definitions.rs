@@ -72,7 +72,13 @@ impl Session {
             let id = shared.state.lock().catalog.find(table, &self.schema)?;
             self.reader(running).wait_for_tables_under([id])?;
         }
-        self.writing(|session| session.apply(statement, sql, running, folder))
+        self.writing(|session| {
+            let closed = shared.state.lock().closed();
+            session.apply(statement, sql, running, folder)?;
+            let closures = shared.state.lock().closures_since(&closed);
+            running.warnings.borrow_mut().extend(closures);
+            Ok(())
+        })
     }
 
     /// Whether the statement is part of what the data folder already holds, as when a script is run again.

@@ -50,6 +50,7 @@ impl State {
         self.settle()?;
         (self.journal.log, self.journal.checkpoint_bytes) = (Some(Arc::new(log)), checkpoint_bytes);
         (self.catalog.names, self.catalog.schemas) = self.journal.names.clone();
+        self.protect_stored_names();
         self.sweep()?;
         (self.last_stored_id, self.last_stored_user) =
             (self.catalog.last_id, self.access.last_id());

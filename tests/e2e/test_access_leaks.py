@@ -104,3 +104,76 @@ def test_a_new_password_ends_all_that_the_old_one_opened(serve):
     server.sql("ALTER USER bob PASSWORD 'a third'")
     with denied("password"):
         own("SELECT 1")
+
+
+ROWS = "CREATE ROW ACCESS POLICY p ON t GRANT TO (ana) FILTER USING (id = 1);"
+MASK = "CREATE MASKING POLICY m ON t (id) USING NULL;"
+TABLE = "CREATE TABLE t AS SELECT id FROM staff;"
+STORED = "CREATE MATERIALIZED VIEW t AS SELECT id FROM staff;"
+OTHER = "CREATE MATERIALIZED VIEW other AS SELECT id FROM staff;"
+LAKE = "CREATE EXTERNAL TABLE t (id INT) OPTIONS (format = 'CSV', uris = ['ids.csv']);"
+IDS = "SELECT id FROM t"
+
+
+@pytest.mark.parametrize("policy", [ROWS, MASK], ids=["rows", "mask"])
+@pytest.mark.parametrize(
+    ("first", "again"),
+    [
+        (TABLE, "DROP TABLE t;" + TABLE),
+        (TABLE, "BEGIN; DROP TABLE t;" + TABLE + "COMMIT"),
+        (TABLE, "DROP TABLE t; CREATE VIEW t AS SELECT id FROM staff"),
+        (TABLE, "DROP TABLE t;" + TABLE + "DROP TABLE t;" + TABLE),
+        (LAKE, "DROP TABLE t;" + LAKE),
+        (STORED, "DROP TABLE staff CASCADE;" + STAFF + STORED),
+        (TABLE, "DROP SCHEMA {schema} CASCADE; CREATE SCHEMA {schema};" + STAFF + TABLE),
+        (TABLE, "DROP TABLE t;" + OTHER + "ALTER MATERIALIZED VIEW other RENAME t"),
+        (STORED, OTHER + "ALTER MATERIALIZED VIEW other SWAP WITH t"),
+    ],
+    ids=["table", "transaction", "view", "twice", "lake", "cascade", "schema", "rename", "swap"],
+)
+def test_a_name_that_had_policies_stays_closed(guarded, admin, ana, schema, policy, first, again):
+    (guarded.folder / "ids.csv").write_text("1\n2\n")
+    admin(STAFF + first + policy)
+    admin(again.format(schema=schema))
+    admin(f"CREATE VIEW above AS {IDS}; GRANT ALL ON SCHEMA {schema} TO ana")
+    admin("DROP MASKING POLICY IF EXISTS m ON t")
+    for statement in (IDS, "SELECT * FROM above", "DESCRIBE t", "DELETE FROM t"):
+        with denied():
+            ana(statement)
+    assert any("closed" in notice for notice in admin.notices)
+    assert ("closed", f"{schema}.t") in [row[1:3] for row in admin("SHOW POLICIES")]
+    admin("DROP ALL ROW ACCESS POLICIES ON t")
+    assert ana.column(IDS) == ana.column("SELECT * FROM above") == ["1", "2"]
+
+
+def test_a_closed_names_lifetime(admin, ana, schema):
+    admin(STAFF + TABLE + ROWS + f"GRANT SELECT ON SCHEMA {schema} TO ana")
+    admin("BEGIN; DROP TABLE t;" + TABLE)
+    with denied():
+        ana(IDS)
+    admin("ROLLBACK")
+    assert ana.column(IDS) == ["1"]
+    admin("DROP TABLE t;" + STORED + "ALTER MATERIALIZED VIEW t RENAME moved")
+    with denied():
+        ana("SELECT * FROM moved")
+    admin(TABLE + ROWS)
+    assert ana.column(IDS) == ["1"]
+    admin("DROP ALL ROW ACCESS POLICIES ON t; DROP TABLE t;" + TABLE)
+    assert ana.column(IDS) == ["1", "2"]
+
+
+@pytest.mark.parametrize("last", ["SELECT 1", "CHECKPOINT"])
+def test_a_closed_name_outlasts_a_restart(serve, last):
+    def restarted(server, sql):
+        server.sql(sql)
+        server.sql(last)
+        server.kill()
+        return serve(None, "--data-dir", "data")
+
+    script = new_user("ana") + STAFF + TABLE + ROWS + "GRANT SELECT ON SCHEMA public TO ana"
+    server = serve(script, "--data-dir", "data")
+    server = restarted(restarted(server, "DROP TABLE t"), TABLE)
+    with denied():
+        Simple(server, "ana")(IDS)
+    server = restarted(server, "DROP ALL ROW ACCESS POLICIES ON t")
+    assert Simple(server, "ana").column(IDS) == ["1", "2"]

@@ -31,15 +31,24 @@ impl Session {
                     .rows());
             }
             AccessListing::Policies => {
-                return Ok(Listing::of(
-                    access.policies.iter().filter(|((id, ..), _)| catalog.is_named(*id)),
-                )
-                .text("name", |((.., name), _)| name.clone())
-                .text("kind", |((_, is_mask, _), _)| if *is_mask { "mask" } else { "rows" })
-                .text("object", |((id, ..), _)| catalog.entries[id].name.clone())
-                .text("principals", |(_, policy)| names(&policy.principals))
-                .text("definition", |(_, policy)| policy.sql.clone())
-                .rows());
+                let mut rows = Vec::new();
+                for ((id, is_mask, name), policy) in &access.policies {
+                    if catalog.is_named(*id) {
+                        let kind = if *is_mask { "mask" } else { "rows" };
+                        let principals = names(&policy.principals);
+                        rows.push((name.clone(), kind, *id, principals, policy.sql.clone()));
+                    }
+                }
+                for id in state.closed() {
+                    rows.push((String::new(), "closed", id, String::new(), String::new()));
+                }
+                return Ok(Listing::of(rows)
+                    .text("name", |row| row.0.clone())
+                    .text("kind", |row| row.1)
+                    .text("object", |row| catalog.entries[&row.2].name.clone())
+                    .text("principals", |row| row.3.clone())
+                    .text("definition", |row| row.4.clone())
+                    .rows());
             }
         };
         let whose = grantee

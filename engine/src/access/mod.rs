@@ -1,6 +1,7 @@
 //! Who may see and do what. Grants are checked when a name is resolved. Policies are applied to rows
 //! as they leave storage, before any of a reader's own expressions can run on them.
 
+mod closed;
 mod guards;
 mod listing;
 mod login;
@@ -14,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use viewmill_change::{Code, RelationId, Result};
-use viewmill_sql::{Bindings, Privilege};
+use viewmill_sql::{Bindings, Name, Privilege};
 
 pub(crate) use guards::{Guard, Guards};
 pub use login::Login;
@@ -73,6 +74,8 @@ pub(crate) enum Change {
     Principal(UserId, Option<Principal>),
     Grants(Target, UserId, Grants),
     Policy(PolicyKey, Option<Policy>),
+    /// Whether a relation with this name is closed while it has no policy.
+    Protected(Name, bool),
 }
 
 pub(crate) struct Access {
@@ -81,6 +84,8 @@ pub(crate) struct Access {
     last_id: UserId,
     grants: BTreeMap<(Target, UserId), Grants>,
     policies: BTreeMap<PolicyKey, Policy>,
+    /// These names have had policies, which admin has not dropped.
+    protected: BTreeSet<Name>,
     /// Each user has one under their present password. These are not stored.
     logins: BTreeMap<UserId, Login>,
     /// It comes from the environment, and is not stored.
@@ -96,6 +101,7 @@ impl Access {
             last_id: UserId::ADMIN,
             grants,
             policies,
+            protected: BTreeSet::new(),
             logins: BTreeMap::new(),
             admin_verifier: None,
         };
@@ -133,6 +139,8 @@ impl Access {
             Change::Grants(target, id, grants) => drop(self.grants.insert((target, id), grants)),
             Change::Policy(key, None) => drop(self.policies.remove(&key)),
             Change::Policy(key, Some(policy)) => drop(self.policies.insert(key, policy)),
+            Change::Protected(name, true) => _ = self.protected.insert(name),
+            Change::Protected(name, false) => _ = self.protected.remove(&name),
         }
     }
 
@@ -163,7 +171,8 @@ impl Access {
             .grants
             .iter()
             .map(|((target, id), grants)| Change::Grants(target.clone(), *id, grants.clone()));
-        principals.chain(grants).chain(
+        let protected = self.protected.iter().map(|name| Change::Protected(name.clone(), true));
+        principals.chain(grants).chain(protected).chain(
             self.policies
                 .iter()
                 .map(|(key, policy)| Change::Policy(key.clone(), Some(policy.clone()))),

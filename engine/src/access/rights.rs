@@ -69,6 +69,9 @@ impl State {
         else {
             return Rights(Privilege::ALL.into_iter().map(|privilege| (privilege, None)).collect());
         };
+        if self.reads_closed(id) {
+            return Rights(Grants::new());
+        }
         let targets =
             [Target::Relation(id), Target::Schema((name.catalog.clone(), name.schema.clone()))];
         let roles =

@@ -182,6 +182,7 @@ impl Reader<'_> {
         let principals =
             create.principals.iter().map(|name| state.access.find(name)).collect::<Result<_>>()?;
         let (columns, title) = (entry.plain_columns(), entry.title());
+        let protection = Change::Protected(entry.name.clone(), true);
         drop(state);
         let rows = Rows::new(
             Column::schema(&[&columns[..], &[Column::new(ROW_NUMBER, DataType::Int64)]].concat()),
@@ -226,7 +227,8 @@ impl Reader<'_> {
                 fits.map_err(|error| column.blame(error))?;
             }
         }
-        Ok(vec![Change::Policy(key, Some(Policy { sql: sql.into(), bindings, principals }))])
+        let policy = Policy { sql: sql.into(), bindings, principals };
+        Ok(vec![Change::Policy(key, Some(policy)), protection])
     }
 }
 
@@ -341,12 +343,15 @@ impl Session {
             }
             AccessStatement::DropPolicy { name, table, is_mask, if_exists } => {
                 let state = lock();
-                state.access.drop_policies(
-                    state.catalog.find(table, &self.schema)?,
-                    name.as_ref(),
-                    *is_mask,
-                    *if_exists,
-                )
+                let id = state.catalog.find(table, &self.schema)?;
+                let mut changes =
+                    state.access.drop_policies(id, name.as_ref(), *is_mask, *if_exists)?;
+                let leaves_none = changes.len() == state.access.policies_on(id).count();
+                // To drop a policy that is not there, with IF EXISTS, opens nothing.
+                if leaves_none && (name.is_none() || !changes.is_empty()) {
+                    changes.push(Change::Protected(state.catalog.entries[&id].name.clone(), false));
+                }
+                Ok(changes)
             }
         }
     }

@@ -194,6 +194,7 @@ impl State {
     fn rename(&mut self, names: &[(RelationId, Name)], sql: &str) -> Result<()> {
         self.catalog.names.retain(|_, id| names.iter().all(|(other, _)| other != id));
         for (id, name) in names {
+            self.carry_protection(*id, name);
             self.amend(*id, sql);
             let entry = self.catalog.entries.remove(id).expect("it was just found");
             self.catalog.put(*id, crate::catalog::Entry { name: name.clone(), ..entry });

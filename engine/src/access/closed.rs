@@ -1,0 +1,72 @@
+//! Names that have had policies. A table or view with such a name and no policy of its own is
+//! *closed*: no grant holds on it or on what reads it. Otherwise a schema's grant would show all of
+//! a table that was dropped and made again.
+//!
+//! A name is marked as soon as it has a policy, so a drop, a rollback or a crash has nothing to do.
+
+use viewmill_change::RelationId;
+use viewmill_sql::Name;
+
+use super::Change;
+use crate::epochs::State;
+use crate::journal::Record;
+
+impl State {
+    pub fn is_closed(&self, id: RelationId) -> bool {
+        let entry = &self.catalog.entries[&id];
+        entry.is_relation()
+            && self.access.protected.contains(&entry.name)
+            && self.access.policies_on(id).next().is_none()
+    }
+
+    /// Whether the relation is closed, or reads one that is.
+    pub(super) fn reads_closed(&self, id: RelationId) -> bool {
+        !self.access.protected.is_empty()
+            && self.catalog.upstream([id]).into_iter().any(|id| self.is_closed(id))
+    }
+
+    /// The relations that are closed.
+    pub fn closed(&self) -> Vec<RelationId> {
+        let named = self.access.protected.iter().filter_map(|name| self.catalog.names.get(name));
+        named.copied().filter(|id| self.is_closed(*id)).collect()
+    }
+
+    /// A warning for each relation that is closed, and was not `before`.
+    pub fn closures_since(&self, before: &[RelationId]) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for id in self.closed().into_iter().filter(|id| !before.contains(id)) {
+            let entry = &self.catalog.entries[&id];
+            warnings.push(format!(
+                "{} is closed to other users, as its name has had policies; give it one, or run DROP ALL ROW ACCESS POLICIES ON {}",
+                entry.title(),
+                entry.name
+            ));
+        }
+        warnings
+    }
+
+    /// Marks the `new` name that a relation is about to take, if its present one is marked.
+    pub fn carry_protection(&mut self, id: RelationId, new: &Name) {
+        if self.access.protected.contains(&self.catalog.entries[&id].name) {
+            self.protect(new.clone());
+        }
+    }
+
+    /// Marks the names that have policies in a folder that was written without marks.
+    pub fn protect_stored_names(&mut self) {
+        let ids = Vec::from_iter(self.access.policies.keys().map(|(id, ..)| *id));
+        for id in ids {
+            if let Some(name) = self.catalog.entries.get(&id).map(|entry| entry.name.clone()) {
+                self.protect(name);
+            }
+        }
+    }
+
+    fn protect(&mut self, name: Name) {
+        if !self.access.protected.contains(&name) {
+            let change = Change::Protected(name, true);
+            self.journal.note(Record::Access(Box::new(change.clone())));
+            self.access.apply(change);
+        }
+    }
+}
