@@ -24,6 +24,9 @@ pub(crate) type Schema = (String, String);
 
 pub(crate) type Names = (BTreeMap<Name, RelationId>, BTreeSet<Schema>);
 
+/// Each item is a file, and how many rows in a row came from it.
+type Runs = Vec<(Origin, usize)>;
+
 pub(crate) fn default_schema() -> Schema {
     (DEFAULT_CATALOG.into(), DEFAULT_SCHEMA.into())
 }
@@ -97,6 +100,19 @@ impl StoredTable {
         Ok(intake)
     }
 
+    /// The rows of each partition, or of the whole table, beside the runs that say where they came from.
+    pub fn rows_with_origins(&self) -> Result<Vec<(Vec<ChangeBatch>, &Runs)>> {
+        if self.rows.partitions().is_none() {
+            return Ok(vec![(self.rows.batches()?, &self.intake.origins)]);
+        }
+        let all = Vec::from_iter(0..self.rows.width());
+        let mut parts = Vec::new();
+        for (key, runs) in &self.intake.partition_origins {
+            parts.push((self.rows.scan_partitions(&[key], &all), runs));
+        }
+        Ok(parts)
+    }
+
     /// Forgets the origins of the rows of partitions that are gone.
     pub fn forget_removed(&mut self) {
         if let Some(partitions) = self.rows.partitions() {
@@ -110,10 +126,10 @@ impl StoredTable {
 pub(crate) struct Intake {
     pub records: u64,
     /// Where the rows came from, as runs in their order, if a file's rows can be replaced.
-    pub origins: Vec<(Origin, usize)>,
+    pub origins: Runs,
     /// The same for each partition, in a table that has them.
     #[serde(default)]
-    pub partition_origins: BTreeMap<Key, Vec<(Origin, usize)>>,
+    pub partition_origins: BTreeMap<Key, Runs>,
     pub marks: Marks,
     pub rejected: Rejections,
 }
@@ -121,7 +137,7 @@ pub(crate) struct Intake {
 impl Intake {
     pub fn absorb(&mut self, later: Self) {
         self.records += later.records;
-        let extend = |runs: &mut Vec<(Origin, usize)>, later: Vec<(Origin, usize)>| {
+        let extend = |runs: &mut Runs, later: Runs| {
             for (origin, count) in later {
                 match runs.last_mut() {
                     Some((last, rows)) if *last == origin => *rows += count,

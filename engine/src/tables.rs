@@ -356,16 +356,16 @@ impl State {
         let table = self.catalog.table_mut(id)?;
         table.forget_removed();
         let (mut new, mut difference) = (table.rows.emptied()?, Vec::new());
-        let runs =
-            table.intake.origins.iter().chain(table.intake.partition_origins.values().flatten());
-        let mut is_kept =
-            runs.flat_map(|(other, rows)| std::iter::repeat_n(*other != origin, *rows));
-        for batch in table.rows.batches()? {
-            let keep = arrow::array::BooleanArray::from(
-                is_kept.by_ref().take(batch.len()).collect::<Vec<_>>(),
-            );
-            difference.push(batch.filter(&arrow::compute::not(&keep)?).negated());
-            new.apply(batch.filter(&keep))?;
+        for (batches, runs) in table.rows_with_origins()? {
+            let mut is_kept =
+                runs.iter().flat_map(|(other, rows)| std::iter::repeat_n(*other != origin, *rows));
+            for batch in batches {
+                let keep = arrow::array::BooleanArray::from(
+                    is_kept.by_ref().take(batch.len()).collect::<Vec<_>>(),
+                );
+                difference.push(batch.filter(&arrow::compute::not(&keep)?).negated());
+                new.apply(batch.filter(&keep))?;
+            }
         }
         let rows = Vec::from_iter(rows.into_iter().map(|rows| (origin, rows)));
         let mut added =

@@ -149,3 +149,33 @@ def test_a_longer_expiry_still_passes_over_the_retraction_of_an_expired_row(serv
     with path.open("a") as file:
         file.write("2001-01-01,-1\n")
     assert fresh(server, "SELECT COUNT(*) FROM t") == [(2,)]
+
+
+def test_a_file_saved_again_replaces_only_its_own_rows(serve, tmp_path):
+    folder = tmp_path / "in"
+    folder.mkdir()
+
+    def save(name, *rows):
+        (tmp_path / "draft").write_text("\n".join(["day,n", *rows, ""]))
+        (tmp_path / "draft").rename(folder / name)
+
+    def holds(server, *numbers):
+        eventually(lambda: server.sql("SELECT n FROM t ORDER BY n"), [(n,) for n in numbers], timeout=20)
+        assert server.sql("SELECT * FROM total") == [(sum(numbers),)]
+
+    # The partitions arrive against the order of their keys.
+    save("a.csv", "2024-01-02,1")
+    save("b.csv", "2024-01-01,20")
+    script = """
+        CREATE TABLE t (day DATE, n INT) PARTITION BY date_trunc('day', day)
+        WITH (connector = 'file', path = 'in/*.csv');
+        CREATE MATERIALIZED VIEW total AS SELECT SUM(n) AS n FROM t;
+    """
+    server = serve(script, *DATA)
+    holds(server, 1, 20)
+    save("a.csv", "2024-01-02,3", "2023-12-31,4")
+    holds(server, 3, 4, 20)
+    server.kill()
+    server = serve(None, *DATA)
+    save("b.csv", "2024-01-02,50")
+    holds(server, 3, 4, 50)
