@@ -132,7 +132,7 @@ IDS = "SELECT id FROM t"
     ids=["table", "transaction", "view", "twice", "lake", "cascade", "schema", "rename", "swap"],
 )
 def test_a_name_that_had_policies_stays_closed(guarded, admin, ana, schema, policy, first, again):
-    (guarded.folder / "ids.csv").write_text("1\n2\n")
+    (guarded.folder / "ids.csv").write_text("id\n1\n2\n")
     admin(STAFF + first + policy)
     admin(again.format(schema=schema))
     admin(f"CREATE VIEW above AS {IDS}; GRANT ALL ON SCHEMA {schema} TO ana")
