@@ -19,10 +19,13 @@ STAFF = """
         "UPDATE staff AS excluded SET name = CAST(CAST('x' || CAST(excluded.salary AS TEXT) AS INT) AS TEXT)",
         "DELETE FROM staff AS excluded WHERE excluded.salary > 8000",
         "UPDATE staff SET name = boss.name",
+        "UPDATE staff AS s (id, salary, name, boss, other) SET name = CAST(name AS TEXT)",
+        'UPDATE staff SET name = "default"',
     ],
 )
-def test_no_qualifier_reaches_a_hidden_column(admin, ana, statement):
+def test_no_other_name_reaches_a_hidden_column(admin, ana, statement):
     admin(STAFF + "ALTER TABLE staff ADD COLUMN boss STRUCT<name TEXT>")
+    admin('ALTER TABLE staff ADD COLUMN "default" TEXT')
     admin("GRANT SELECT (id, name), INSERT, UPDATE, DELETE ON staff TO ana")
     with denied("SELECT"):
         ana(statement)

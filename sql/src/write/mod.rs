@@ -56,6 +56,12 @@ impl Edit {
     }
 }
 
+/// Whether a column's whole value is the word `DEFAULT`.
+fn is_default(value: &ast::Expr) -> bool {
+    let ast::Expr::Identifier(word) = value else { return false };
+    word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default")
+}
+
 impl Write {
     /// What its writer must have been granted on the table.
     pub fn privileges(&self) -> Vec<Privilege> {
@@ -90,18 +96,23 @@ impl Write {
             Form::Merge(_) => return false,
         };
         let values = |clause: &&merge::Clause| match &clause.action {
-            merge::Action::Update(_, values) | merge::Action::Insert(_, values) => {
-                values.iter().chain(&clause.test).cloned().collect()
-            }
+            merge::Action::Update(_, values) | merge::Action::Insert(_, values) => values
+                .iter()
+                .filter(|value| !is_default(value))
+                .chain(&clause.test)
+                .cloned()
+                .collect(),
             merge::Action::Delete => Vec::from_iter(clause.test.clone()),
         };
         let exprs = Vec::from_iter(clauses.iter().flat_map(values).chain(test.clone()));
+        if matches!(table, Some(ast::TableFactor::Table { alias: Some(alias), .. }) if !alias.columns.is_empty())
+        {
+            return false;
+        }
         let alias = table.and_then(|table| merge::alias_of(table).ok()).map(|name| folded(&name));
         let is_insert = matches!(self.form.as_ref(), Form::Insert(_));
         let is_unknown = |part: &ast::Expr| match part {
-            ast::Expr::Identifier(name) => {
-                !is_known(&folded(name)) && !name.value.eq_ignore_ascii_case("default")
-            }
+            ast::Expr::Identifier(name) => !is_known(&folded(name)),
             ast::Expr::CompoundIdentifier(parts) => match &parts[..] {
                 [table, name] if Some(folded(table)) == alias => !is_known(&folded(name)),
                 [table, _] => !is_insert || folded(table) != "excluded",
@@ -182,10 +193,9 @@ impl Target<'_> {
 
     /// The value that is given, or the column's default for none or for the word `DEFAULT`.
     fn or_default(&self, position: usize, value: Option<&ast::Expr>) -> ast::Expr {
-        let is_word = |value: &&ast::Expr| matches!(value, ast::Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"));
         let default = self.columns[position].default.as_ref().map(|default| default.0.as_ref());
         value
-            .filter(|value| !is_word(value))
+            .filter(|value| !is_default(value))
             .or(default)
             .cloned()
             .unwrap_or(ast::Expr::value(ast::Value::Null))
