@@ -19,7 +19,6 @@ STAFF = """
         "UPDATE staff AS excluded SET name = CAST(CAST('x' || CAST(excluded.salary AS TEXT) AS INT) AS TEXT)",
         "DELETE FROM staff AS excluded WHERE excluded.salary > 8000",
         "UPDATE staff SET name = boss.name",
-        "UPDATE staff AS s (id, salary, name, boss, other) SET name = CAST(name AS TEXT)",
         'UPDATE staff SET name = "default"',
     ],
 )
@@ -32,6 +31,13 @@ def test_no_other_name_reaches_a_hidden_column(admin, ana, statement):
     ana("UPDATE staff AS excluded SET name = excluded.name || '!' WHERE excluded.id = 1")
     ana("INSERT INTO staff VALUES (2, 'bo', 5) ON CONFLICT (id) DO UPDATE SET salary = excluded.salary")
     assert admin("SELECT name, salary FROM staff") == [("al!", "7777"), ("bea", "5")]
+
+
+def test_an_alias_cannot_rename_a_hidden_column(admin, ana):
+    admin(STAFF + "GRANT SELECT (id, name), UPDATE ON staff TO ana")
+    with denied(sqlstate=""):
+        ana("UPDATE staff AS s (id, salary, name) SET id = name")
+    assert admin.column("SELECT id FROM staff") == ["1", "2"]
 
 
 def failure(work, *arguments):
