@@ -291,6 +291,37 @@ impl ErrorCounts {
         other.0.into_iter().for_each(|(error, diff)| self.add(error, diff));
     }
 
+    /// Takes out the errors whose counts are negative.
+    pub fn take_retractions(&mut self) -> ErrorCounts {
+        Self(self.0.extract_if(.., |_, count| *count < 0).collect())
+    }
+
+    /// Has each of `retractions` cancel its equal, or else an error with its code, or else any.
+    /// Returns those that found none. All its own counts must be positive.
+    pub fn cancel(&mut self, mut retractions: ErrorCounts) -> ErrorCounts {
+        for (error, count) in &mut retractions.0 {
+            *count += self.take_up_to(error, -*count);
+        }
+        let mut left = ErrorCounts::default();
+        for (error, mut count) in retractions.0 {
+            while count < 0 {
+                let mut alike = self.0.range(error.code.error("")..).map(|(other, _)| other);
+                let nearest = alike.next().filter(|other| other.code == error.code);
+                let Some(other) = nearest.or(self.0.keys().next()).cloned() else { break };
+                count += self.take_up_to(&other, -count);
+            }
+            left.add(error, count);
+        }
+        left
+    }
+
+    /// Removes at most `most` copies of `error`, and says how many it removed.
+    fn take_up_to(&mut self, error: &Error, most: i64) -> i64 {
+        let taken = self.0.get(error).map_or(0, |count| most.min(*count));
+        self.add(error.clone(), -taken);
+        taken
+    }
+
     /// Fails with the first error that stands.
     pub fn check(&self) -> Result<()> {
         self.0.keys().next().map_or(Ok(()), |error| Err(error.clone()))

@@ -16,6 +16,7 @@ use viewmill_plan::{GroupPart, Plan, StateSize};
 
 use crate::cluster::{Cluster, Network};
 use crate::command::{Command, Reply, Saved, Work};
+use crate::errors::ViewErrors;
 use crate::{Transport, exchange, worker};
 
 /// The changes of one epoch, by relation.
@@ -54,7 +55,7 @@ pub struct Dataflow {
     threads: Option<WorkerGuards<()>>,
     stop: Arc<AtomicBool>,
     /// Each view's own failing rows.
-    errors: HashMap<RelationId, ErrorCounts>,
+    errors: HashMap<RelationId, ViewErrors>,
     deadlines: HashMap<RelationId, i64>,
     emitted: HashMap<RelationId, u64>,
     rows: HashMap<RelationId, i64>,
@@ -187,7 +188,8 @@ impl Dataflow {
             return Err(error);
         }
         self.rows.insert(view, state.as_ref().map_or(0, |state| state.rows));
-        self.errors.insert(view, state.map(|state| state.errors).unwrap_or_default());
+        self.errors
+            .insert(view, state.map(|state| ViewErrors::load(state.errors)).unwrap_or_default());
         Ok(())
     }
 
@@ -247,6 +249,7 @@ impl Dataflow {
     /// Waits for the epoch, and returns the changes of its watched views.
     pub fn finish(&mut self) -> Result<Outputs> {
         let mut outputs = Outputs::new();
+        let mut epoch_errors = BTreeMap::<RelationId, ErrorCounts>::new();
         for reply in self.gather()? {
             for (view, batch) in reply.changes {
                 outputs.entry(view).or_default().push(batch);
@@ -262,15 +265,18 @@ impl Dataflow {
                 *self.emitted.entry(view).or_default() += count;
             }
             for (view, errors) in reply.errors {
-                self.errors.entry(view).or_default().absorb(errors);
+                epoch_errors.entry(view).or_default().absorb(errors);
             }
+        }
+        for (view, errors) in epoch_errors {
+            self.errors.entry(view).or_default().absorb(errors);
         }
         Ok(outputs)
     }
 
     /// Fails while a row makes one of the view's own operators fail.
     pub fn check(&self, view: RelationId) -> Result<()> {
-        self.errors.get(&view).map_or(Ok(()), ErrorCounts::check)
+        self.errors.get(&view).map_or(Ok(()), ViewErrors::check)
     }
 
     /// The views for which [`Self::check`] fails.
@@ -320,7 +326,7 @@ impl Dataflow {
         Ok(ViewState {
             operators,
             rows: self.rows(view),
-            errors: self.errors.get(&view).cloned().unwrap_or_default(),
+            errors: self.errors.get(&view).map(ViewErrors::save).unwrap_or_default(),
         })
     }
 

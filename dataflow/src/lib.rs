@@ -6,6 +6,7 @@
 mod cluster;
 mod command;
 mod coordinator;
+mod errors;
 mod exchange;
 mod operators;
 mod render;
