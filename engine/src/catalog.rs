@@ -47,6 +47,8 @@ pub(crate) enum Body {
     Lake(Box<LakeTable>),
     View(Definition),
     Metrics(Arc<MetricView>),
+    /// A plain or metric view whose stored definition this build refuses, with the cause.
+    Broken(Error),
     Materialized(Box<Materialized>),
     Sink(SinkDefinition),
     Connection(OptionList),
@@ -162,15 +164,20 @@ impl Intake {
 
 #[derive(Clone)]
 pub(crate) struct Materialized {
-    pub definition: Definition,
+    /// It is an error if this build refuses the stored text.
+    pub definition: Result<Definition>,
     pub kept: ViewPlan,
     /// The columns of its changes. A replaced view keeps them in their places for its dependants.
     pub layout: Vec<Column>,
     /// The relations that its dataflow reads, which plain views are not among.
     pub inputs: BTreeSet<RelationId>,
     pub timed: bool,
-    pub rewritable: Arc<Rewritable>,
+    pub rewritable: Option<Arc<Rewritable>>,
     pub policy: Policy,
+    /// The version of the semantics under which `kept` was planned.
+    pub semantics: u32,
+    /// Why it fails until it is replaced. Its dataflow goes on meanwhile.
+    pub fault: Option<Error>,
 }
 
 impl Entry {
@@ -202,7 +209,7 @@ impl Entry {
     pub fn kind(&self) -> Kind {
         match self.body {
             Body::Table(_) | Body::Lake(_) => Kind::Table,
-            Body::View(_) | Body::Metrics(_) => Kind::View,
+            Body::View(_) | Body::Metrics(_) | Body::Broken(_) => Kind::View,
             Body::Materialized(_) => Kind::MaterializedView,
             Body::Sink(_) => Kind::Sink,
             Body::Connection(_) => Kind::Connection,
@@ -248,6 +255,24 @@ impl Entry {
 
     pub fn metric_view(&self) -> Option<&Arc<MetricView>> {
         if let Body::Metrics(view) = &self.body { Some(view) } else { None }
+    }
+
+    /// Fails if it is a plain or metric view whose stored definition this build refuses.
+    pub fn check_definition(&self) -> Result<()> {
+        match &self.body {
+            Body::Broken(cause) => Err(cause.clone().at(self.title())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether it is a metric view with a materialization called `name`.
+    fn owns(&self, name: &Name) -> bool {
+        if matches!(self.body, Body::Broken(_)) {
+            let is_beside =
+                (&name.catalog, &name.schema) == (&self.name.catalog, &self.name.schema);
+            return is_beside && name.name.starts_with(&format!("{}$", self.name.name));
+        }
+        self.materializations().any(|(own, _)| own == *name)
     }
 
     /// The columns that tell its rows apart.
@@ -491,11 +516,11 @@ impl Catalog {
     /// The metric view whose materialization it is.
     pub fn owner(&self, id: RelationId) -> Option<RelationId> {
         let entry = &self.entries[&id];
-        entry.reads.keys().copied().find(|owner| {
-            self.entries
-                .get(owner)
-                .is_some_and(|owner| owner.materializations().any(|(name, _)| name == entry.name))
-        })
+        entry
+            .reads
+            .keys()
+            .copied()
+            .find(|owner| self.entries.get(owner).is_some_and(|owner| owner.owns(&entry.name)))
     }
 
     /// Whether it has not been dropped by a transaction that is still open.

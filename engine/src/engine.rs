@@ -21,6 +21,7 @@ use crate::epochs::State;
 use crate::journal::{Journal, Record};
 use crate::memory::Memory;
 use crate::outlets::Target;
+use crate::reads::{Overlays, Reader, Running};
 use crate::stats::Counters;
 use crate::{Interrupt, MAX_WORKERS, Options, Session, Stats, Subscription};
 
@@ -57,6 +58,18 @@ impl Shared {
             .get()
             .into_iter()
             .for_each(|log| log(&String::from_iter(event.to_string().chars().map(printable))));
+    }
+
+    /// Brings what the data folder holds up to this build, and warns of what it cannot.
+    fn upgrade_folder(&self) -> Result<()> {
+        let schema = default_schema();
+        let overlays = Overlays::new();
+        let running = Running::new(Interrupt::default(), None, false);
+        let reader = Reader::new(self, &schema, &overlays, &running);
+        let mut warnings = reader.upgrade_views()?;
+        warnings.extend(reader.broken_policies());
+        warnings.into_iter().for_each(|warning| self.counters.warn(warning));
+        self.save()
     }
 
     /// Whether clients are about, who would have to wait for a long epoch.
@@ -132,6 +145,10 @@ impl Engine {
             access_log: OnceLock::new(),
             state: FairMutex::new(state),
         });
+        // With the disk full, the views are read as they were stored.
+        if shared.log.as_ref().is_some_and(|log| log.check().is_ok()) {
+            guarded(|| shared.upgrade_folder())?;
+        }
         let weak = Arc::downgrade(&shared);
         std::thread::Builder::new()
             .name("timer".into())

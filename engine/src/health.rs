@@ -1,6 +1,6 @@
 //! Whether a relation can be read, and what a reader should know of how old it may be.
 
-use viewmill_change::{RelationId, Result};
+use viewmill_change::{Error, RelationId, Result};
 
 use crate::epochs::State;
 
@@ -8,6 +8,9 @@ impl State {
     /// Fails while the relation, or one that it reads, has a failing row or a stopped source. A view
     /// that shows its last refresh hides all that is under it.
     pub fn check(&self, id: RelationId) -> Result<()> {
+        if let Some(entry) = self.catalog.entries.get(&id) {
+            entry.check_definition()?;
+        }
         self.check_all([id], !self.is_serving)
     }
 
@@ -15,7 +18,16 @@ impl State {
     pub fn check_query(&self, id: RelationId) -> Result<()> {
         let entry = self.catalog.get(id)?;
         self.check_all(entry.reads.keys().copied(), false)?;
-        self.dataflow.check(id).map_err(|error| error.at(entry.title()))
+        self.check_view(id).map_err(|error| error.at(entry.title()))
+    }
+
+    /// Why a materialized view fails whatever its rows are, if it does.
+    pub fn fault(&self, id: RelationId) -> Option<&Error> {
+        self.catalog.entries.get(&id)?.materialized()?.fault.as_ref()
+    }
+
+    fn check_view(&self, id: RelationId) -> Result<()> {
+        self.fault(id).cloned().map_or_else(|| self.dataflow.check(id), Err)
     }
 
     fn check_all(
@@ -33,7 +45,7 @@ impl State {
                     .cloned()
                     .map_or(Ok(()), Err),
                 None if self.is_held(id) => Ok(()),
-                None => self.dataflow.check(id),
+                None => self.check_view(id),
             };
             outcome.map_err(|error| error.at(entry.title()))
         })

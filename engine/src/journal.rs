@@ -11,7 +11,7 @@ use std::sync::Arc;
 use crossbeam::channel::Sender;
 use serde::{Deserialize, Serialize};
 use viewmill_change::{
-    ChangeBatch, Column, Envelope, Epoch, ErrorCounts, OptionList, RelationId, Result, cbor,
+    ChangeBatch, Column, Envelope, Epoch, Error, ErrorCounts, OptionList, RelationId, Result, cbor,
 };
 use viewmill_dataflow::Saved;
 use viewmill_sinks::{Setting, Waiting};
@@ -101,10 +101,20 @@ pub(crate) enum Stored {
         layout: Vec<Column>,
         #[serde(default)]
         policy: Box<Policy>,
+        #[serde(default = "first_semantics")]
+        semantics: u32,
+        /// It is logged, and not found again, because it decides what sinks and refreshes do in a replay.
+        #[serde(default)]
+        fault: Option<Box<Error>>,
     },
     Sink(SinkDefinition),
     Connection(OptionList),
     Lake(Connector),
+}
+
+/// The release that recorded no version of the semantics had this one.
+fn first_semantics() -> u32 {
+    1
 }
 
 pub(crate) struct Journal {
@@ -274,11 +284,13 @@ impl State {
                 connector: table.connector.clone(),
             },
             Body::Lake(table) => Stored::Lake(table.connector.clone()),
-            Body::View(_) | Body::Metrics(_) => Stored::View,
+            Body::View(_) | Body::Metrics(_) | Body::Broken(_) => Stored::View,
             Body::Materialized(view) => Stored::Materialized {
                 kept: view.kept.clone(),
                 layout: view.layout.clone(),
                 policy: Box::new(view.policy.clone()),
+                semantics: view.semantics,
+                fault: view.fault.clone().map(Box::new),
             },
             Body::Sink(sink) => Stored::Sink(sink.clone()),
             Body::Connection(options) => Stored::Connection(options.clone()),

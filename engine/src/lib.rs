@@ -41,6 +41,7 @@ mod stats;
 mod subscription;
 mod tables;
 mod transaction;
+mod upgrades;
 mod views;
 mod writes;
 

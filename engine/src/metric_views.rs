@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use viewmill_change::{Code, Column, RelationId, Result, types};
 use viewmill_sql::{
-    Bindings, CreateMetricView, Item, Kind, MetricView, Name, Path, Rows, Script, Statement,
+    Bindings, ColumnDefinition, CreateMetricView, Item, Kind, MetricView, Name, Path, Rows, Script,
+    Statement,
 };
 
 use crate::access::UserId;
@@ -15,22 +16,21 @@ use crate::epochs::State;
 use crate::reads::Reader;
 use crate::tables::definitions;
 
+pub(crate) fn metric_columns(view: &MetricView) -> Vec<ColumnDefinition> {
+    let items = view.fields.iter().chain(&view.measures);
+    definitions(items.map(|item| Column::new(&item.name, item.data_type.clone())))
+}
+
 pub(crate) fn metric_entry(
     name: Name,
     sql: &str,
     view: MetricView,
     bindings: Bindings,
 ) -> Result<Entry> {
-    let columns = definitions(
-        view.fields
-            .iter()
-            .chain(&view.measures)
-            .map(|item| Column::new(&item.name, item.data_type.clone())),
-    );
     Ok(Entry {
         name,
         sql: sql.into(),
-        columns,
+        columns: metric_columns(&view),
         reads: view.reads()?,
         bindings,
         body: Body::Metrics(Arc::new(view)),
@@ -71,6 +71,7 @@ impl Reader<'_> {
             }
             None => {}
             Some(_) if create.if_not_exists => return Ok(()),
+            Some(old) if old.check_definition().is_err() => {}
             Some(old) => match old.metric_view() {
                 None => {
                     return Err(Code::WrongKind

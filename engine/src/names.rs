@@ -55,6 +55,9 @@ impl viewmill_sql::Catalog for Reader<'_> {
                 .map_err(|error| if self.user.is_admin() { error } else { concealed(error) })?;
         }
         let entry = state.catalog.get(id)?;
+        entry
+            .check_definition()
+            .map_err(|error| if self.user.is_admin() { error } else { concealed(error) })?;
         if entry.metric_view().is_some() {
             let error = Code::WrongKind.error(format!(
                 "metric view \"{path}\" cannot be joined, or read other than alone in a FROM"
@@ -153,7 +156,7 @@ impl viewmill_sql::Catalog for Reader<'_> {
         self.running.recomputes.set(self.running.recomputes.get() || is_behind);
         // The row that makes it fail may be one that this reader does not have.
         (is_behind || guard.is_some_and(|guard| !guard.is_exact() || state.check(id).is_err()))
-            .then(|| view.definition.clone())
+            .then(|| view.definition.clone().ok())?
     }
 
     fn is_opaque(&self, id: RelationId) -> bool {
@@ -218,6 +221,7 @@ impl viewmill_sql::Catalog for Reader<'_> {
         }
         let state = self.shared.state.lock();
         let entry = state.catalog.get(id)?;
+        entry.check_definition()?;
         Ok((
             entry.layout(columns)?,
             entry.table().is_some_and(|table| {

@@ -64,7 +64,8 @@ impl State {
                 });
             let saved_rows =
                 view.inputs.intersection(relations).map(rows).sum::<i64>().saturating_sub(rows(id));
-            is_usable.then(|| Candidate { id: *id, view: view.rewritable.clone(), saved_rows })
+            let view = view.rewritable.clone()?;
+            is_usable.then_some(Candidate { id: *id, view, saved_rows })
         };
         self.catalog.order.iter().filter_map(candidate).collect()
     }
@@ -285,7 +286,8 @@ impl Session {
                     .lag(id)
                     .or(state.obstacle(id, &self.transaction.overlays))
                     .or(choices.skipped.get(&id).cloned())
-                    .unwrap_or(view.rewritable.usual_reason().into()),
+                    .or(view.rewritable.as_ref().map(|view| view.usual_reason().into()))
+                    .unwrap_or_default(),
             };
             lines.push(format!("skipped: {}: {reason}", entry.name));
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use viewmill_change::{Code, Column, RelationId, Result, cbor};
 use viewmill_dataflow::{Saved, ViewState};
 use viewmill_sinks::Sink;
-use viewmill_sql::{Bindings, ColumnDefinition, Script, Statement};
+use viewmill_sql::{ColumnDefinition, Expression, Script, Statement};
 use viewmill_store::{DataFolder, Disk, Table};
 
 use crate::catalog::{Body, Entry, Materialized, StoredTable};
@@ -14,31 +14,35 @@ use crate::epochs::{Input, State};
 use crate::journal::{Record, Stored};
 use crate::lakes::LakeTable;
 use crate::outlets::{Outlet, Target};
-use crate::redefine::{Defined, defined};
 use crate::refresh::Refresher;
 use crate::stats::Tally;
+use crate::tables::definitions;
 
 fn out_of_place() -> viewmill_change::Error {
     Code::Damaged.error("a record does not fit those before it")
 }
 
 /// `columns` with the defaults that the statements in `sql` gave them.
-fn with_defaults(columns: Vec<Column>, sql: &str) -> Result<Vec<ColumnDefinition>> {
+fn with_defaults(columns: Vec<Column>, sql: &str) -> Vec<ColumnDefinition> {
     let mut declared = Vec::new();
+    // A column whose statement cannot be parsed may have had a default, for which NULL would be wrong.
+    let mut unknown = None;
     for parsed in Script::new(sql) {
-        match parsed?.statement {
-            Statement::CreateTable(create) => declared.extend(create.columns),
-            Statement::AddColumn { column, .. } => declared.push(column),
+        match parsed.map(|parsed| parsed.statement) {
+            Ok(Statement::CreateTable(create)) => declared.extend(create.columns),
+            Ok(Statement::AddColumn { column, .. }) => declared.push(column),
+            Err(_) if sql.to_lowercase().contains("default") => unknown = Some(Expression::lost()),
             _ => {}
         }
     }
     let default = |column: &Column| {
-        declared.iter().find(|other| other.column.name == column.name)?.default.clone()
+        let found = declared.iter().find(|other| other.column.name == column.name);
+        found.map_or(unknown.clone(), |other| other.default.clone())
     };
-    Ok(columns
+    columns
         .into_iter()
         .map(|column| ColumnDefinition { default: default(&column), column })
-        .collect())
+        .collect()
 }
 
 impl State {
@@ -119,21 +123,19 @@ impl State {
             Record::Runs(runs) => self.journal.runs = runs.into(),
             Record::Names(names) => self.journal.names = names,
             Record::Definition { id, name, sql, columns, reads, bindings, body } => {
-                let body = self
-                    .body(id, *body, &columns, &sql, &bindings)
-                    .map_err(|error| error.at(&name))?;
+                let columns = match *body {
+                    Stored::Table { connector: None, .. } => with_defaults(columns, &sql),
+                    _ => definitions(columns),
+                };
+                let mut entry = Entry {
+                    columns,
+                    reads,
+                    bindings,
+                    ..Entry::new(name, &sql, Body::Broken(out_of_place()))
+                };
+                self.fill(id, &mut entry, *body).map_err(|error| error.at(&entry.name))?;
                 self.catalog.last_id = self.catalog.last_id.max(id);
-                self.catalog.put(
-                    id,
-                    Entry {
-                        name,
-                        columns: with_defaults(columns, &sql)?,
-                        sql,
-                        reads,
-                        bindings,
-                        body,
-                    },
-                );
+                self.catalog.put(id, entry);
             }
             Record::Table { id, intake, is_whole } => {
                 let (columns, table) =
@@ -198,16 +200,10 @@ impl State {
         Ok(())
     }
 
-    /// A table that is there already keeps its rows.
-    fn body(
-        &mut self,
-        id: RelationId,
-        stored: Stored,
-        columns: &[Column],
-        sql: &str,
-        bindings: &Bindings,
-    ) -> Result<Body> {
-        Ok(match stored {
+    /// Gives `entry` its body. A table that is there already keeps its rows.
+    fn fill(&mut self, id: RelationId, entry: &mut Entry, stored: Stored) -> Result<()> {
+        let columns = &entry.plain_columns();
+        entry.body = match stored {
             Stored::Table { key, envelope, retain, connector } => Body::Table(Box::new(match self
                 .catalog
                 .entries
@@ -217,20 +213,18 @@ impl State {
                 Some(Body::Table(table)) => StoredTable { connector, ..*table },
                 _ => StoredTable::new(Table::new(columns, &key, envelope, retain)?, connector),
             })),
-            Stored::View | Stored::Materialized { .. } => match (
-                defined(sql, bindings, &|id| {
-                    self.catalog.entries.get(&id)?.metric_view().cloned()
-                })?,
-                stored,
-            ) {
-                (Defined::Query(definition), Stored::Materialized { kept, layout, policy }) => {
-                    Body::Materialized(Box::new(Materialized::new(
-                        definition, kept, layout, *policy,
-                    )))
-                }
-                (Defined::Query(definition), _) => Body::View(definition),
-                (Defined::Metrics(view), _) => Body::Metrics(Arc::new(view)),
-            },
+            Stored::View => {
+                entry.define(self.catalog.bind_stored(entry));
+                return Ok(());
+            }
+            Stored::Materialized { kept, layout, policy, semantics, fault } => {
+                let definition = self.catalog.bind_stored_query(entry);
+                Body::Materialized(Box::new(Materialized {
+                    semantics,
+                    fault: fault.map(|fault| *fault),
+                    ..Materialized::new(definition, kept, layout, *policy)
+                }))
+            }
             Stored::Lake(connector) => {
                 // Its options are read once the last of them is known.
                 let kept = self
@@ -242,6 +236,7 @@ impl State {
             }
             Stored::Sink(definition) => Body::Sink(definition),
             Stored::Connection(options) => Body::Connection(options),
-        })
+        };
+        Ok(())
     }
 }

@@ -68,6 +68,7 @@ impl Reader<'_> {
                     .filter(|other| catalog.is_named(*other)),
             )
         };
+        let mut has_broken = false;
         for other in order {
             let state = self.shared.state.lock();
             let old = &state.catalog.entries[&other];
@@ -91,6 +92,11 @@ impl Reader<'_> {
                 continue;
             }
             changed.extend(old.materialized().is_none().then_some(other));
+            // One that is broken already must not stand in the way. It is tried again afterwards.
+            if old.check_definition().is_err() || state.fault(other).is_some() {
+                has_broken = true;
+                continue;
+            }
             let (title, columns, stored) =
                 (old.title(), old.plain_columns(), old.materialized().cloned());
             let (name, sql, bindings) = (old.name.clone(), old.sql.clone(), old.bindings.clone());
@@ -123,14 +129,9 @@ impl Reader<'_> {
                 None => None,
             };
             if let Some(view) = stored {
-                change.rebuilt.push((
-                    other,
-                    reader
-                        .materialize(definition.unwrap_or(view.definition), view.layout, |_| {
-                            Ok(view.policy)
-                        })
-                        .map_err(breaks)?,
-                ));
+                let definition = definition.map_or(view.definition, Ok).map_err(breaks)?;
+                let planned = reader.materialize(definition, view.layout, |_| Ok(view.policy));
+                change.rebuilt.push((other, planned.map_err(breaks)?));
             } else if let Some(definition) = definition {
                 let (columns, reads) = (crate::tables::definitions(columns), definition.reads()?);
                 change.drafts.insert(
@@ -157,7 +158,12 @@ impl Reader<'_> {
         self.wait_for_tables_under(held.flat_map(|entry| entry.reads.keys().copied()))?;
         let watch =
             |state: &mut State| self.running.interrupt.check().and_then(|()| state.check_memory());
-        self.shared.state.lock().apply_change(change, &watch)
+        self.shared.state.lock().apply_change(change, &watch)?;
+        if has_broken {
+            let warnings = self.upgrade_views()?;
+            self.running.warnings.borrow_mut().extend(warnings);
+        }
+        Ok(())
     }
 }
 
@@ -170,7 +176,7 @@ impl State {
         self.refresh()?;
         let reads = rebuilt
             .iter()
-            .map(|(id, view)| Ok((*id, view.definition.reads()?)))
+            .map(|(id, view)| Ok((*id, view.definition.clone()?.reads()?)))
             .collect::<Result<Vec<_>>>()?;
         let (mut ids, is_new) =
             (Vec::new(), drafts.keys().all(|id| !self.catalog.entries.contains_key(id)));

@@ -154,20 +154,24 @@ impl Reader<'_> {
         if policy.scheme.as_ref().is_some_and(|scheme| !scheme.columns().iter().all(is_in_key)) {
             kept.key = None;
         }
-        Ok(Materialized::new(definition, kept, layout, policy))
+        Ok(Materialized::new(Ok(definition), kept, layout, policy))
     }
 }
 
 impl Materialized {
+    /// One that this build has planned.
     pub fn new(
-        definition: Definition,
+        definition: Result<Definition>,
         kept: viewmill_sql::ViewPlan,
         layout: Vec<Column>,
         policy: Policy,
     ) -> Self {
         let inputs = kept.plan.scans().into_iter().map(|(relation, _)| relation).collect();
+        let rewritable = definition.clone().ok().map(|query| Rewritable::new(query, &kept));
         Self {
-            rewritable: Arc::new(Rewritable::new(definition.clone(), &kept)),
+            rewritable: rewritable.map(Arc::new),
+            semantics: viewmill_sql::SEMANTICS,
+            fault: None,
             timed: kept.plan.is_timed(),
             definition,
             kept,

@@ -5,10 +5,10 @@ use std::collections::btree_map::Entry as Slot;
 
 use arrow::array::{RecordBatch, new_null_array};
 use viewmill_change::{
-    ChangeBatch, Code, Column, Envelope, Epoch, MAX_DIFF, RelationId, Result, consolidate,
+    ChangeBatch, Code, Column, Envelope, Epoch, Error, MAX_DIFF, RelationId, Result, consolidate,
 };
 use viewmill_dataflow::Outputs;
-use viewmill_sql::{ColumnDefinition, Edit, Path, Privilege, Rows, Select, Target};
+use viewmill_sql::{ColumnDefinition, Edit, Expression, Path, Privilege, Rows, Select, Target};
 use viewmill_store::Overlay;
 
 use crate::catalog::{Schema, default_schema};
@@ -61,7 +61,17 @@ impl State {
     }
 }
 
-fn only_grows() -> viewmill_change::Error {
+/// Puts the cause in the place of the error that [`Expression::lost`] gives.
+fn explain_lost_default(error: Error) -> Error {
+    if !error.message().contains(Expression::LOST) {
+        return error;
+    }
+    Code::WrongState
+        .error("the table's stored definition is not valid in this version, so its defaults are unknown")
+        .with_hint("give each column a value, or copy the rows to a new table")
+}
+
+fn only_grows() -> Error {
     Code::WrongKind
         .error("the append envelope takes no retraction")
         .with_hint("create the table with envelope = 'diff'")
@@ -77,7 +87,7 @@ impl Reader<'_> {
         let (id, columns, key) = self.target(path)?;
         let mut query = |select: &Select, excluded: Option<&Rows>| {
             let reader = Reader { excluded, ..*self };
-            let query = reader.plan(select)?;
+            let query = reader.plan(select).map_err(explain_lost_default)?;
             let reads_a_source = || {
                 let state = self.shared.state.lock();
                 let has_source = |id: &RelationId| {

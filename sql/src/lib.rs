@@ -23,6 +23,7 @@ mod rewrite;
 mod rules;
 mod sieve;
 mod statement;
+mod stored;
 mod syntax;
 mod types;
 mod write;
@@ -48,6 +49,7 @@ pub use statement::{
     ColumnDefinition, CreateConnection, CreateExternalTable, CreateMetricView, CreateSink,
     CreateTable, CreateView, Expression, Kind, Output, Request, Select, Statement,
 };
+pub use stored::SEMANTICS;
 pub use write::{Edit, Target, Write};
 
 /// Room to plan or run the deepest statement that the parser lets through.

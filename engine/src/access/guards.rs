@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, new_empty_array};
 use arrow::datatypes::DataType;
-use viewmill_change::{Column, RelationId, Result, convert_or_null};
-use viewmill_sql::{Definition, FILE_NAME, Mask, NamedMask, Query, Restriction, Rule};
+use viewmill_change::{Column, Error, RelationId, Result, convert_or_null};
+use viewmill_sql::{Catalog, Definition, FILE_NAME, Mask, NamedMask, Query, Restriction, Rule};
 
-use super::{Policy, UserId};
+use super::{Policy, UserId, concealed};
 use crate::reads::{EXCLUDED, Reader, Running};
 
 /// How many are kept ready.
@@ -162,12 +162,18 @@ impl Reader<'_> {
             Vec::from_iter(masks.into_iter().cloned()),
         );
         let definition = entry.materialized().map(|view| view.definition.clone());
+        let is_broken = entry.check_definition().is_err() || state.fault(id).is_some();
         drop(state);
         let own = self.own_restrictions(rows, masks, &columns, is_lake, now_micros)?;
         let of =
             |id| self.guard(id).ok()?.map_or(Some(Vec::new()), |guard| guard.restrictions.clone());
-        let lifted =
-            definition.map_or(Ok(Some(Vec::new())), |definition| definition.lift(self, &of))?;
+        let lifted = match definition {
+            // Nothing is known of how its rows come from those that the policies are on.
+            _ if is_broken => None,
+            Some(Err(_)) => None,
+            Some(Ok(definition)) => definition.lift(self, &of)?,
+            None => Some(Vec::new()),
+        };
         // Its own policies would have to be given the values as they are already masked.
         let lifted = lifted.filter(|lifted| {
             own.is_empty() || lifted.iter().all(|restriction| !restriction.is_mask)
@@ -189,6 +195,27 @@ impl Reader<'_> {
             has_own,
             version,
         })
+    }
+
+    /// A warning for each stored policy that this build refuses.
+    pub fn broken_policies(&self) -> Vec<String> {
+        let policies = self.shared.state.lock().access.policies.clone();
+        let mut warnings = Vec::new();
+        for ((id, _, name), policy) in policies {
+            let check = || {
+                let Some(select) = policy.parsed()?.query() else { return Ok(()) };
+                let bind = |catalog: &dyn Catalog| Definition::new(&select, catalog);
+                policy.bindings.replay(&|id| self.metrics_of(id), bind).map(drop)
+            };
+            if let Err(cause) = Error::catch(check) {
+                let title = self.shared.state.lock().catalog.entries[&id].title();
+                warnings.push(format!(
+                    "policy \"{name}\" on {title} is not valid in this version, and shows no rows until it is replaced: {}",
+                    cause.message()
+                ));
+            }
+        }
+        warnings
     }
 
     /// A policy's query as it runs for this user.
@@ -231,16 +258,11 @@ impl Reader<'_> {
         };
         let mut all = Vec::new();
         if let Some(rows) = rows {
-            let text = |policy: &Policy| {
-                policy.parsed().map(|policy| {
-                    if let Rule::Rows(test) = policy.rule {
-                        format!("{:?}", test.to_string())
-                    } else {
-                        String::new()
-                    }
-                })
+            let text = |policy: &Policy| match policy.parsed().map(|policy| policy.rule) {
+                Ok(Rule::Rows(test)) => format!("{:?}", test.to_string()),
+                _ => String::new(),
             };
-            let mut texts = rows.iter().map(text).collect::<Result<Vec<_>>>()?;
+            let mut texts = Vec::from_iter(rows.iter().map(text));
             texts.sort();
             all.push(restriction(
                 Action::Rows(rows.iter().map(|policy| self.planned(policy, now_micros)).collect()),
@@ -250,7 +272,9 @@ impl Reader<'_> {
         }
         let mut strongest = BTreeMap::<String, (Option<NamedMask>, &Policy)>::new();
         for policy in &masks {
-            let Rule::Mask(names, mask) = policy.parsed()?.rule else { continue };
+            let Rule::Mask(names, mask) = policy.parsed().map_err(concealed)?.rule else {
+                continue;
+            };
             let rank = if let Mask::Named(mask) = mask { Some(mask) } else { None };
             for name in
                 names.into_iter().filter(|name| columns.iter().any(|column| column.name == *name))

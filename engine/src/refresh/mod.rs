@@ -52,10 +52,12 @@ impl State {
         self.is_held(id) || self.policy(id).is_some_and(|policy| policy.expiry != Expiry::default())
     }
 
-    /// Why its policy keeps rewrite from reading a view now, if it does.
+    /// Why its plan or its policy keeps rewrite from reading a view now, if it does.
     pub fn lag(&self, id: RelationId) -> Option<String> {
         let policy = self.policy(id)?;
-        if policy.consistency == Consistency::Disabled {
+        if !self.catalog.entries[&id].materialized()?.is_current() {
+            return Some("it runs as an earlier version planned it".into());
+        } else if policy.consistency == Consistency::Disabled {
             return Some("its query_rewrite_consistency is disable".into());
         } else if policy.is_inactive {
             return Some("it is inactive".into());
