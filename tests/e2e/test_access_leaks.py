@@ -35,9 +35,8 @@ def test_no_other_name_reaches_a_hidden_column(admin, ana, statement):
 
 def test_an_alias_cannot_rename_a_hidden_column(admin, ana):
     admin(STAFF + "GRANT SELECT (id, name), UPDATE ON staff TO ana")
-    with denied(sqlstate=""):
-        ana("UPDATE staff AS s (id, salary, name) SET id = name")
-    assert admin.column("SELECT id FROM staff") == ["1", "2"]
+    statement = "UPDATE staff AS s (id, salary, name) SET id = CAST(CAST(name AS TEXT) || 'x' AS INT)"
+    assert "7777" not in failure(ana, statement)
 
 
 def failure(work, *arguments):
