@@ -24,6 +24,9 @@ pub(crate) type Schema = (String, String);
 
 pub(crate) type Names = (BTreeMap<Name, RelationId>, BTreeSet<Schema>);
 
+/// Each item is a file, and how many rows in a row came from it.
+type Runs = Vec<(Origin, usize)>;
+
 pub(crate) fn default_schema() -> Schema {
     (DEFAULT_CATALOG.into(), DEFAULT_SCHEMA.into())
 }
@@ -44,6 +47,8 @@ pub(crate) enum Body {
     Lake(Box<LakeTable>),
     View(Definition),
     Metrics(Arc<MetricView>),
+    /// A plain or metric view whose stored definition this build refuses, with the cause.
+    Broken(Error),
     Materialized(Box<Materialized>),
     Sink(SinkDefinition),
     Connection(OptionList),
@@ -97,6 +102,19 @@ impl StoredTable {
         Ok(intake)
     }
 
+    /// The rows of each partition, or of the whole table, beside the runs that say where they came from.
+    pub fn rows_with_origins(&self) -> Result<Vec<(Vec<ChangeBatch>, &Runs)>> {
+        if self.rows.partitions().is_none() {
+            return Ok(vec![(self.rows.batches()?, &self.intake.origins)]);
+        }
+        let all = Vec::from_iter(0..self.rows.width());
+        let mut parts = Vec::new();
+        for (key, runs) in &self.intake.partition_origins {
+            parts.push((self.rows.scan_partitions(&[key], &all), runs));
+        }
+        Ok(parts)
+    }
+
     /// Forgets the origins of the rows of partitions that are gone.
     pub fn forget_removed(&mut self) {
         if let Some(partitions) = self.rows.partitions() {
@@ -110,10 +128,10 @@ impl StoredTable {
 pub(crate) struct Intake {
     pub records: u64,
     /// Where the rows came from, as runs in their order, if a file's rows can be replaced.
-    pub origins: Vec<(Origin, usize)>,
+    pub origins: Runs,
     /// The same for each partition, in a table that has them.
     #[serde(default)]
-    pub partition_origins: BTreeMap<Key, Vec<(Origin, usize)>>,
+    pub partition_origins: BTreeMap<Key, Runs>,
     pub marks: Marks,
     pub rejected: Rejections,
 }
@@ -121,7 +139,7 @@ pub(crate) struct Intake {
 impl Intake {
     pub fn absorb(&mut self, later: Self) {
         self.records += later.records;
-        let extend = |runs: &mut Vec<(Origin, usize)>, later: Vec<(Origin, usize)>| {
+        let extend = |runs: &mut Runs, later: Runs| {
             for (origin, count) in later {
                 match runs.last_mut() {
                     Some((last, rows)) if *last == origin => *rows += count,
@@ -146,15 +164,20 @@ impl Intake {
 
 #[derive(Clone)]
 pub(crate) struct Materialized {
-    pub definition: Definition,
+    /// It is an error if this build refuses the stored text.
+    pub definition: Result<Definition>,
     pub kept: ViewPlan,
     /// The columns of its changes. A replaced view keeps them in their places for its dependants.
     pub layout: Vec<Column>,
     /// The relations that its dataflow reads, which plain views are not among.
     pub inputs: BTreeSet<RelationId>,
     pub timed: bool,
-    pub rewritable: Arc<Rewritable>,
+    pub rewritable: Option<Arc<Rewritable>>,
     pub policy: Policy,
+    /// The version of the semantics under which `kept` was planned.
+    pub semantics: u32,
+    /// Why it fails until it is replaced. Its dataflow goes on meanwhile.
+    pub fault: Option<Error>,
 }
 
 impl Entry {
@@ -186,7 +209,7 @@ impl Entry {
     pub fn kind(&self) -> Kind {
         match self.body {
             Body::Table(_) | Body::Lake(_) => Kind::Table,
-            Body::View(_) | Body::Metrics(_) => Kind::View,
+            Body::View(_) | Body::Metrics(_) | Body::Broken(_) => Kind::View,
             Body::Materialized(_) => Kind::MaterializedView,
             Body::Sink(_) => Kind::Sink,
             Body::Connection(_) => Kind::Connection,
@@ -232,6 +255,24 @@ impl Entry {
 
     pub fn metric_view(&self) -> Option<&Arc<MetricView>> {
         if let Body::Metrics(view) = &self.body { Some(view) } else { None }
+    }
+
+    /// Fails if it is a plain or metric view whose stored definition this build refuses.
+    pub fn check_definition(&self) -> Result<()> {
+        match &self.body {
+            Body::Broken(cause) => Err(cause.clone().at(self.title())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether it is a metric view with a materialization called `name`.
+    fn owns(&self, name: &Name) -> bool {
+        if matches!(self.body, Body::Broken(_)) {
+            let is_beside =
+                (&name.catalog, &name.schema) == (&self.name.catalog, &self.name.schema);
+            return is_beside && name.name.starts_with(&format!("{}$", self.name.name));
+        }
+        self.materializations().any(|(own, _)| own == *name)
     }
 
     /// The columns that tell its rows apart.
@@ -475,11 +516,11 @@ impl Catalog {
     /// The metric view whose materialization it is.
     pub fn owner(&self, id: RelationId) -> Option<RelationId> {
         let entry = &self.entries[&id];
-        entry.reads.keys().copied().find(|owner| {
-            self.entries
-                .get(owner)
-                .is_some_and(|owner| owner.materializations().any(|(name, _)| name == entry.name))
-        })
+        entry
+            .reads
+            .keys()
+            .copied()
+            .find(|owner| self.entries.get(owner).is_some_and(|owner| owner.owns(&entry.name)))
     }
 
     /// Whether it has not been dropped by a transaction that is still open.

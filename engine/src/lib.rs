@@ -41,10 +41,11 @@ mod stats;
 mod subscription;
 mod tables;
 mod transaction;
+mod upgrades;
 mod views;
 mod writes;
 
-pub use access::{UserId, Verifier};
+pub use access::{Login, UserId, Verifier};
 pub use client::{Client, Interrupt, Loading, Prepared};
 pub use engine::Engine;
 pub use memory::usual_memory_limit;

@@ -1,8 +1,10 @@
 //! Who may see and do what. Grants are checked when a name is resolved. Policies are applied to rows
 //! as they leave storage, before any of a reader's own expressions can run on them.
 
+mod closed;
 mod guards;
 mod listing;
+mod login;
 mod masks;
 mod password;
 mod rights;
@@ -13,9 +15,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use viewmill_change::{Code, RelationId, Result};
-use viewmill_sql::{Bindings, Privilege};
+use viewmill_sql::{Bindings, Name, Privilege};
 
 pub(crate) use guards::{Guard, Guards};
+pub use login::Login;
 pub use password::Verifier;
 pub(crate) use rights::{Widened, concealed};
 pub(crate) use screen::Clearance;
@@ -71,6 +74,8 @@ pub(crate) enum Change {
     Principal(UserId, Option<Principal>),
     Grants(Target, UserId, Grants),
     Policy(PolicyKey, Option<Policy>),
+    /// Whether a relation with this name is closed while it has no policy.
+    Protected(Name, bool),
 }
 
 pub(crate) struct Access {
@@ -79,6 +84,10 @@ pub(crate) struct Access {
     last_id: UserId,
     grants: BTreeMap<(Target, UserId), Grants>,
     policies: BTreeMap<PolicyKey, Policy>,
+    /// These names have had policies, which admin has not dropped.
+    protected: BTreeSet<Name>,
+    /// Each user has one under their present password. These are not stored.
+    logins: BTreeMap<UserId, Login>,
     /// It comes from the environment, and is not stored.
     pub admin_verifier: Option<Verifier>,
 }
@@ -92,6 +101,8 @@ impl Access {
             last_id: UserId::ADMIN,
             grants,
             policies,
+            protected: BTreeSet::new(),
+            logins: BTreeMap::new(),
             admin_verifier: None,
         };
         for (id, name) in [(UserId::ADMIN, "admin"), (UserId::PUBLIC, "public")] {
@@ -107,6 +118,7 @@ impl Access {
         match change {
             Change::Principal(id, new) => {
                 self.last_id = self.last_id.max(id);
+                self.renew_login(id, new.as_ref());
                 self.principals.remove(&id).and_then(|old| self.names.remove(&old.name));
                 match new {
                     Some(new) => {
@@ -127,6 +139,25 @@ impl Access {
             Change::Grants(target, id, grants) => drop(self.grants.insert((target, id), grants)),
             Change::Policy(key, None) => drop(self.policies.remove(&key)),
             Change::Policy(key, Some(policy)) => drop(self.policies.insert(key, policy)),
+            Change::Protected(name, true) => _ = self.protected.insert(name),
+            Change::Protected(name, false) => _ = self.protected.remove(&name),
+        }
+    }
+
+    /// Ends the user's login, unless they keep their password as they become `new`.
+    fn renew_login(&mut self, id: UserId, new: Option<&Principal>) {
+        let verifier = new.and_then(|new| new.verifier.as_ref());
+        if self.principals.get(&id).and_then(|old| old.verifier.as_ref()) == verifier {
+            return;
+        }
+        if let Some(login) = self.logins.remove(&id) {
+            login.end(match new {
+                Some(_) => "this user's password has changed; log in again",
+                None => "this user has been dropped",
+            });
+        }
+        if verifier.is_some() {
+            self.logins.insert(id, Login::new(id));
         }
     }
 
@@ -140,7 +171,8 @@ impl Access {
             .grants
             .iter()
             .map(|((target, id), grants)| Change::Grants(target.clone(), *id, grants.clone()));
-        principals.chain(grants).chain(
+        let protected = self.protected.iter().map(|name| Change::Protected(name.clone(), true));
+        principals.chain(grants).chain(protected).chain(
             self.policies
                 .iter()
                 .map(|(key, policy)| Change::Policy(key.clone(), Some(policy.clone()))),
@@ -202,10 +234,10 @@ impl Access {
     }
 
     /// The user with this name, if there is one, and what a login is checked against. None needs no check.
-    pub fn login(&self, name: &str) -> (Option<UserId>, Option<Verifier>) {
+    pub fn login(&self, name: &str) -> (Option<Login>, Option<Verifier>) {
         match self.names.get(name).map(|id| (*id, &self.principals[id].verifier)) {
-            Some((UserId::ADMIN, _)) => (Some(UserId::ADMIN), self.admin_verifier.clone()),
-            Some((id, Some(verifier))) => (Some(id), Some(verifier.clone())),
+            Some((UserId::ADMIN, _)) => (Some(Login::default()), self.admin_verifier.clone()),
+            Some((id, Some(verifier))) => (self.logins.get(&id).cloned(), Some(verifier.clone())),
             _ => (None, Some(Verifier::decoy(name))),
         }
     }
