@@ -5,11 +5,11 @@ LONG = ",".join(str(number * 7 % 50) for number in range(50))
 SAMPLES = {
     "ints": ("INTEGER[]", ["NULL", "'{}'", "'{NULL}'", "'{1}'", "'{3,1,2}'", "'{1,NULL,1,2}'"]),
     "int": ("INTEGER", ["NULL", "1", "2", "9"]),
-    "texts": ("TEXT[]", ["NULL", "'{}'", "'{é,NULL,\"\",é}'", "'{\"a b\",\"NULL\"}'"]),
+    "texts": ("TEXT[]", ["NULL", "'{}'", "'{é,NULL,\"\",é}'", '\'{"a b","NULL"}\'']),
     "text": ("TEXT", ["NULL", "''", "'é'", "', '"]),
     "doubles": ("DOUBLE PRECISION[]", ["'{0,NaN}'", "'{-0,1e300}'"]),
     "double": ("DOUBLE PRECISION", ["'-0'", "'NaN'", "1"]),
-    "spans": ("INTERVAL[]", ["'{\"1 day\",\"1 mon\"}'", "'{24:00:00}'"]),
+    "spans": ("INTERVAL[]", ['\'{"1 day","1 mon"}\'', "'{24:00:00}'"]),
     "span": ("INTERVAL", ["'24 hours'", "'30 days'", "'1 hour'"]),
     "flags": ("BOOLEAN[]", ["'{t,NULL,f}'"]),
     "flag": ("BOOLEAN", ["NULL", "true", "false"]),
@@ -53,7 +53,11 @@ EXPRESSIONS = [
     "array_append({ints}, {int})",
     "array_append({texts}, 'z')",
     "array_prepend({text}, {texts})",
-    *(f"{{{name}}} {sign} {{{name}}}" for sign in ("@>", "<@", "&&") for name in ("ints", "texts", "doubles", "spans", "grid", "long")),
+    *(
+        f"{{{name}}} {sign} {{{name}}}"
+        for sign in ("@>", "<@", "&&")
+        for name in ("ints", "texts", "doubles", "spans", "grid", "long")
+    ),
     *(
         f"{name}({{{one}s}}, {{{one}}})"
         for name in ("array_position", "array_positions", "array_remove")
@@ -66,7 +70,10 @@ EXPRESSIONS = [
     *(f"{name}({x}, {{at}})" for name in ("array_length", "array_lower", "array_upper") for x in ("{ints}", "{grid}")),
     ("array_length({ints})", "cardinality({ints})"),
     *(f"{name}({x})" for name in ("array_ndims", "array_dims", "cardinality") for x in ("{ints}", "{grid}")),
-    *(f"array_to_string({{{name}}}, {{text}})" for name in ("ints", "texts", "doubles", "spans", "flags", "prices", "times", "grid")),
+    *(
+        f"array_to_string({{{name}}}, {{text}})"
+        for name in ("ints", "texts", "doubles", "spans", "flags", "prices", "times", "grid")
+    ),
     "array_to_string({texts}, {text}, {text})",
     "array_to_string({grid}, '-', {text})",
     "trim_array({ints}, {at})",

@@ -13,7 +13,10 @@ SAMPLES = {
     "double": ("DOUBLE PRECISION", quoted("0 -0 1 -1 0.5 2.5 -3.5 3 1e-300 1000 -1000 1.5e308 NaN Infinity -Infinity")),
     "modest": ("DOUBLE PRECISION", quoted("0 1 2 -3 0.5 10 1000 12.375 -0.125")),
     "ratio": ("DOUBLE PRECISION", quoted("0 -0 0.5 -0.5 1 -1 0.3 -0.999999 1.0000001 1e-20 7 1e200 NaN -Infinity")),
-    "angle": ("DOUBLE PRECISION", quoted("0 -0 1 30 45 60 90 100 135 150 180 210 270 315 360 -30 -90 -180 750 NaN Infinity")),
+    "angle": (
+        "DOUBLE PRECISION",
+        quoted("0 -0 1 30 45 60 90 100 135 150 180 210 270 315 360 -30 -90 -180 750 NaN Infinity"),
+    ),
     "tiny": ("DOUBLE PRECISION", quoted("5e-324 1e-310")),
     "money": ("DECIMAL(12,2)", quoted("0 0.01 0.50 -0.50 2.50 -7.25 15.00 9999999999.99")),
     "fine": ("DECIMAL(20,6)", quoted("0 0.000001 1.005 -1.994999 3 -55555.555555")),
@@ -30,7 +33,13 @@ SAMPLES = {
 
 INTEGERS = ["{small}", "{int}", "{big}"]
 PAIRS_OF_INTEGERS = [*((one, one) for one in INTEGERS), ("{small}", "{int}"), ("{big}", "{int}")]
-PAIRS_OF_FLOATS = [("{real}", "{real}"), ("{double}", "{double}"), ("{real}", "{double}"), ("{int}", "{real}"), ("{double}", "{money}")]
+PAIRS_OF_FLOATS = [
+    ("{real}", "{real}"),
+    ("{double}", "{double}"),
+    ("{real}", "{double}"),
+    ("{int}", "{real}"),
+    ("{double}", "{money}"),
+]
 PAIRS_OF_DECIMALS = [("{money}", "{fine}"), ("{wide}", "{wide}"), ("{int}", "{money}"), ("{fine}", "{small}")]
 
 EXPRESSIONS = [
@@ -83,7 +92,11 @@ EXPRESSIONS = [
     "atan2({double}, {double})",
     "atan2d({double}, {double})",
     "sin({double}) > 2",
-    *(f"{name}({a}, {b})" for name in ("gcd", "lcm") for a, b in [("{int}", "{int}"), ("{big}", "{big}"), ("{money}", "{fine}")]),
+    *(
+        f"{name}({a}, {b})"
+        for name in ("gcd", "lcm")
+        for a, b in [("{int}", "{int}"), ("{big}", "{big}"), ("{money}", "{fine}")]
+    ),
     "factorial({factors})",
     "width_bucket({edge}, {edge}, {edge}, 4)",
     "width_bucket({modest}, 0, 10, {count})",
