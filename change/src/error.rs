@@ -168,7 +168,7 @@ impl Code {
 
     /// An error of this kind.
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error { code: self, message: message.into(), hint: None, position: None }
+        Error { code: self, message: message.into(), hint: None, position: None, word: None }
     }
 }
 
@@ -179,6 +179,9 @@ pub struct Error {
     message: String,
     hint: Option<String>,
     position: Option<(u32, u32)>,
+    /// The word of the statement that it is about, which is at or after its position.
+    #[serde(skip)]
+    word: Option<Box<str>>,
 }
 
 impl Error {
@@ -214,10 +217,22 @@ impl Error {
         self
     }
 
+    /// Says which word it is about, for an error that knows only where the part with that word starts.
+    #[doc(hidden)]
+    pub fn naming(mut self, word: &str) -> Self {
+        self.word = self.word.or(Some(word.into()));
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn word(&self) -> Option<&str> {
+        self.word.as_deref()
+    }
+
     /// Forgets a position that is not one in the statement.
     #[doc(hidden)]
     pub fn unplaced(self) -> Self {
-        Self { position: None, ..self }
+        Self { position: None, word: None, ..self }
     }
 
     /// The error for a retraction that found no row.

@@ -68,6 +68,11 @@ impl Prepared {
         Self { plans: Some(Mutex::default()), ..self }
     }
 
+    /// `error`, pointing at the word of this statement that it is about.
+    pub(crate) fn located(&self, error: Error) -> Error {
+        viewmill_sql::located(error, &self.text, self.line, self.column)
+    }
+
     /// A query that is part of this statement.
     pub fn part(&self, select: &Select) -> Self {
         Self {
@@ -211,7 +216,7 @@ impl Client {
         let mut query = |select: &Select, excluded: Option<&Rows>| {
             let (reader, mut types) = (Reader { excluded, ..reader }, types.borrow_mut());
             let definition = Definition::with_parameters(select, &reader, &types)?;
-            definition.infer(&mut types);
+            types.clone_from_slice(definition.parameter_types());
             Ok(definition.blank_row())
         };
         let parameter = |index: usize, column: &DataType| {
@@ -262,7 +267,7 @@ impl Client {
             }
             other => Ok(self.session.answer(other, &running)?.map(|rows| rows.schema().clone())),
         });
-        schema.map_err(|error| self.session.reported(error).near(prepared.line, prepared.column))
+        schema.map_err(|error| prepared.located(self.session.reported(error)))
     }
 
     /// The columns that a subscription to the relation has.

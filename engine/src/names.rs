@@ -3,19 +3,19 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
 use parking_lot::FairMutexGuard;
-use viewmill_change::{Code, Column, Envelope, Error, RelationId, Result};
+use viewmill_change::{Code, Envelope, Error, RelationId, Result};
 use viewmill_sql::{
-    Candidate, Definition, Kind, MetricView, Path, Privilege, Relation, Select, Tuning,
+    Candidate, Catalog, Definition, Kind, MetricView, Path, Privilege, Relation, Relations, Summaries,
+    Tuning, Views,
 };
 
-use crate::access::{Widened, concealed};
+use crate::access::concealed;
 use crate::catalog::{Body, Entry};
 use crate::describe::SYSTEM_TABLES;
 use crate::reads::{EXCLUDED, Reader, system_table};
 
-impl viewmill_sql::Catalog for Reader<'_> {
+impl Relations for Reader<'_> {
     fn resolve(&self, path: &Path) -> Result<Relation> {
         let relation = |id, schema, key| Relation {
             id,
@@ -43,12 +43,7 @@ impl viewmill_sql::Catalog for Reader<'_> {
                 Vec::new(),
             ));
         }
-        let written =
-            state.catalog.names.get(&name).copied().filter(|id| self.widened == Widened::One(*id));
-        let id = written.map_or_else(
-            || state.find_for(self.user, path, self.schema, Some(Privilege::Select)),
-            Ok,
-        )?;
+        let id = state.find_for(self.user, path, self.schema, Some(Privilege::Select))?;
         if state.catalog.lakes.contains(&id) {
             let followed = FairMutexGuard::unlocked(&mut state, || self.follow_schema(id));
             followed
@@ -64,68 +59,65 @@ impl viewmill_sql::Catalog for Reader<'_> {
             ));
             return Err(error.with_hint("query it in a CTE, and join that"));
         }
-        let mut relation = Relation { name: path.to_string(), ..entry.relation(id) };
-        if !self.user.is_admin()
-            && written.is_none()
-            && self.widened != Widened::All
-            && let rights = state.rights(self.user, id)
-            && !rights.has(Privilege::Select)
-        {
-            *self.running.narrowed.borrow_mut() = Some(path.clone());
-            relation.schema = Column::schema(&Vec::from_iter(
-                entry.plain_columns().into_iter().filter(|column| rights.reads(&column.name)),
-            ));
-            relation.key.retain(|_| entry.relation(id).key.iter().all(|name| rights.reads(name)));
-            relation.is_unique &= !relation.key.is_empty();
-        }
+        let relation = Relation { name: path.to_string(), ..entry.relation(id) };
         drop(state);
         self.guarded(relation)
     }
 
-    fn relation(&self, id: RelationId) -> Option<Relation> {
-        let relation = self.shared.state.lock().catalog.get(id).ok()?.relation(id);
-        self.guarded(relation).ok()
+    fn written(&self, path: &Path) -> Result<Relation> {
+        let state = self.shared.state.lock();
+        let id = state.find_for(self.user, path, self.schema, None)?;
+        let relation = Relation { name: path.to_string(), ..state.catalog.get(id)?.relation(id) };
+        drop(state);
+        self.guarded(relation)
     }
 
-    fn metric_view(&self, path: &Path) -> Option<(RelationId, Arc<MetricView>)> {
-        let drafted = self
-            .drafts
-            .into_iter()
-            .flatten()
-            .find(|(_, entry)| entry.name == path.complete(self.schema));
-        let id = drafted.map(|(id, _)| *id).or_else(|| {
-            let state = self.shared.state.lock();
-            state.catalog.has_metric_views.then(|| {
-                state.find_for(self.user, path, self.schema, Some(Privilege::Select)).ok()
-            })?
-        })?;
-        Some((id, self.metrics_of(id)?))
+    fn hidden_columns(&self, relation: &Relation) -> Option<(Vec<String>, Error)> {
+        if self.user.is_admin() {
+            return None;
+        }
+        let state = self.shared.state.lock();
+        let rights = state.rights(self.user, relation.id);
+        if rights.has(Privilege::Select) {
+            return None;
+        }
+        let names = relation.schema.fields().iter().map(|field| field.name().clone());
+        let lacking = format_args!("SELECT on every column of \"{}\" that this reads", relation.name);
+        let refusal = state.refusal(self.user, lacking).with_hint("SHOW GRANTS lists those that may be named");
+        Some((names.filter(|name| !rights.reads(name)).collect(), refusal))
     }
 
-    fn tuning(&self) -> Tuning {
-        self.running.tuning.get()
-    }
-
-    fn candidates(&self, relations: &BTreeSet<RelationId>) -> Vec<Candidate> {
-        let mut candidates = self.shared.state.lock().candidates(relations, self.overlays);
-        candidates.retain(|view| {
-            self.guard(view.id)
-                .is_ok_and(|guard| guard.is_none_or(|guard| guard.is_exact() && !guard.has_own))
-        });
-        candidates
+    fn watch(&self) -> Result<()> {
+        self.running.check()
     }
 
     fn session_value(&self, function: &str) -> Option<String> {
         match function {
             "current_schema" => Some(self.schema.1.clone()),
             "current_database" | "current_catalog" => Some(self.schema.0.clone()),
-            "current_user" | "session_user" => {
-                self.shared.state.lock().access.name(self.caller).ok().map(String::from)
-            }
             _ => None,
         }
     }
 
+    fn layout(&self, id: RelationId, columns: &[String]) -> Result<(Vec<usize>, bool)> {
+        if system_table(id).is_some() {
+            return Err(
+                Code::Unsupported.error("a materialized view cannot read information_schema")
+            );
+        }
+        let state = self.shared.state.lock();
+        let entry = state.catalog.get(id)?;
+        entry.check_definition()?;
+        Ok((
+            entry.layout(columns)?,
+            entry.table().is_some_and(|table| {
+                table.rows.envelope() == Envelope::Append && table.rows.partitions().is_none()
+            }),
+        ))
+    }
+}
+
+impl Views for Reader<'_> {
     fn caller(&self) -> Option<Vec<String>> {
         self.shared.state.lock().access.caller(self.caller)
     }
@@ -169,65 +161,42 @@ impl viewmill_sql::Catalog for Reader<'_> {
                 .all(|id| state.rights(self.user, id).has(Privilege::Select))
         }
     }
+}
 
-    fn check_columns(
-        &self,
-        select: &Select,
-        parameters: &[Option<DataType>],
-        planned: Result<&Definition, &Error>,
-    ) -> Result<()> {
-        let Some(path) = self.running.narrowed.take() else { return Ok(()) };
-        let wide = Definition::with_parameters(
-            select,
-            &Reader { widened: Widened::All, ..*self },
-            parameters,
-        );
-        // A hidden column's name may have been taken for that of an outer query's column.
-        let reads_hidden = |wide: &Definition| {
-            let (reads, state) = (wide.reads().unwrap_or_default(), self.shared.state.lock());
-            reads.into_iter().any(|(id, columns)| {
-                let rights = state.rights(self.user, id);
-                rights.reads_any() && !columns.iter().all(|column| rights.reads(column))
-            })
-        };
-        let differs = match (planned, &wide) {
-            (Ok(planned), Ok(wide)) => {
-                planned.column_names() != wide.column_names() || reads_hidden(wide)
-            }
-            (Err(error), Err(other)) => {
-                error.is(Code::UndefinedColumn) && error.message() != other.message()
-            }
-            (_, wide) => wide.is_ok(),
-        };
-        match differs || select.names_files() {
-            true => Err(self
-                .shared
-                .state
-                .lock()
-                .refusal(
-                    self.user,
-                    format_args!("SELECT on every column of \"{path}\" that this reads"),
-                )
-                .with_hint("SHOW GRANTS lists those that may be named")),
-            false => Ok(()),
-        }
+impl Catalog for Reader<'_> {
+    fn metric_view(&self, path: &Path) -> Option<(RelationId, Arc<MetricView>)> {
+        let drafted = self
+            .drafts
+            .into_iter()
+            .flatten()
+            .find(|(_, entry)| entry.name == path.complete(self.schema));
+        let id = drafted.map(|(id, _)| *id).or_else(|| {
+            let state = self.shared.state.lock();
+            state.catalog.has_metric_views.then(|| {
+                state.find_for(self.user, path, self.schema, Some(Privilege::Select)).ok()
+            })?
+        })?;
+        Some((id, self.metrics_of(id)?))
+    }
+}
+
+impl Summaries for Reader<'_> {
+    fn tuning(&self) -> Tuning {
+        self.running.tuning.get()
     }
 
-    fn layout(&self, id: RelationId, columns: &[String]) -> Result<(Vec<usize>, bool)> {
-        if system_table(id).is_some() {
-            return Err(
-                Code::Unsupported.error("a materialized view cannot read information_schema")
-            );
-        }
-        let state = self.shared.state.lock();
-        let entry = state.catalog.get(id)?;
-        entry.check_definition()?;
-        Ok((
-            entry.layout(columns)?,
-            entry.table().is_some_and(|table| {
-                table.rows.envelope() == Envelope::Append && table.rows.partitions().is_none()
-            }),
-        ))
+    fn candidates(&self, relations: &BTreeSet<RelationId>) -> Vec<Candidate> {
+        let mut candidates = self.shared.state.lock().candidates(relations, self.overlays);
+        candidates.retain(|view| {
+            self.guard(view.id)
+                .is_ok_and(|guard| guard.is_none_or(|guard| guard.is_exact() && !guard.has_own))
+        });
+        candidates
+    }
+
+    fn relation(&self, id: RelationId) -> Option<Relation> {
+        let relation = self.shared.state.lock().catalog.get(id).ok()?.relation(id);
+        self.guarded(relation).ok()
     }
 }
 

@@ -14,7 +14,7 @@ use viewmill_sql::{Definition, MetricView, Path, Plans, Query, Rows, Run, Scan, 
 use viewmill_store::Overlay;
 
 use crate::Interrupt;
-use crate::access::{UserId, Widened, concealed};
+use crate::access::{UserId, concealed};
 use crate::catalog::{Entry, Schema};
 use crate::describe::SYSTEM_TABLES;
 use crate::engine::Shared;
@@ -42,7 +42,8 @@ pub(crate) struct Reader<'a> {
     /// Whose rights it has, and whom `current_user()` names.
     pub user: UserId,
     pub caller: UserId,
-    pub widened: Widened,
+    /// The table of a write that reads no other. Its errors can only quote what the write names.
+    pub written_alone: Option<RelationId>,
 }
 
 /// All that a plan depends on: the catalog's version, the schema, the tables written so far,
@@ -68,8 +69,6 @@ pub(crate) struct Running<'a> {
     pub read_bytes: Cell<u64>,
     pub max_bytes: Cell<Option<u64>>,
     pub lakes: LakeReads,
-    /// A relation that was resolved with only some of its columns.
-    pub narrowed: RefCell<Option<Path>>,
     /// A policy has made its result depend on more than the relations that it reads.
     pub is_uncacheable: Cell<bool>,
 }
@@ -93,7 +92,6 @@ impl Running<'_> {
             read_bytes,
             max_bytes,
             lakes: LakeReads::default(),
-            narrowed: RefCell::default(),
             is_uncacheable: Cell::default(),
         }
     }
@@ -153,7 +151,7 @@ impl<'a> Reader<'a> {
             running,
             user,
             caller,
-            widened: Widened::None,
+            written_alone: None,
         }
     }
 
@@ -282,7 +280,7 @@ impl<'a> Reader<'a> {
             }
             scans.iter().map(|scan| self.fetch(state, scan)).collect()
         };
-        let rows = self.shared.executor.run(query, &run, &mut |scans| {
+        let rows = query.run(&self.shared.executor, &run, &mut |scans| {
             let fetched = self.fetch_screened(scans, fetch)?;
             self.running
                 .read_bytes
@@ -303,7 +301,7 @@ impl<'a> Reader<'a> {
             let state = self.shared.state.lock();
             let is_hidden = |scan: &Scan| {
                 let rights = state.rights(self.user, scan.relation);
-                self.widened != Widened::One(scan.relation)
+                self.written_alone != Some(scan.relation)
                     && !(rights.reads_any()
                         && scan.columns.iter().all(|column| rights.reads(column)))
             };

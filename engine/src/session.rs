@@ -119,7 +119,7 @@ impl Session {
     ) -> Result<Outcome> {
         let (shared, statement) = (self.engine.0.clone(), &prepared.statement);
         let running = Running { parameters, plans: prepared.plans.as_ref(), ..self.running() };
-        let placed = |error: Error| error.near(prepared.line, prepared.column);
+        let placed = |error: Error| prepared.located(error);
         if !matches!(statement, Statement::Commit | Statement::Rollback | Statement::RollbackTo(_))
         {
             self.transaction.check_usable().map_err(placed)?;

@@ -1,7 +1,7 @@
 //! An expression as plain data, which a view stores and each worker compiles. Columns are positions
 //! and functions are names, and every conversion is explicit.
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::utils::split_conjunction;
@@ -111,6 +111,13 @@ impl Scalar {
 
     pub fn literal(value: &ScalarValue) -> Result<Scalar> {
         Ok(Scalar::Literal(vec![value.to_array().map_err(from_datafusion)?]))
+    }
+
+    /// `CAST(self AS to)`.
+    pub fn cast(self, to: &DataType) -> Scalar {
+        let witness = Scalar::Literal(vec![new_null_array(to, 1)]);
+        let signature = crate::catalog::named("__cast")[0].signature();
+        Scalar::Function { signature, args: vec![self, witness], returns: to.clone() }
     }
 
     pub fn as_column(&self) -> Option<usize> {

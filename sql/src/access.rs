@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::ast::{Expr, Value};
-use crate::syntax::template;
+use crate::template;
 use crate::{Expression, Path, Select};
 
 /// The column that numbers the rows which a policy is given.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use viewmill_change::{Code, RelationId, Result};
 
-use crate::{Catalog, MetricView, Path, Relation};
+use crate::{Catalog, MetricView, Path, Relation, Relations, Views};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Bindings {
@@ -21,9 +21,9 @@ enum Source<'a> {
     Replay(&'a dyn Fn(RelationId) -> Option<Arc<MetricView>>),
 }
 
-struct Binder<'a>(Source<'a>, RefCell<Bindings>);
+struct Recorder<'a>(Source<'a>, RefCell<Bindings>);
 
-impl Catalog for Binder<'_> {
+impl Relations for Recorder<'_> {
     fn resolve(&self, path: &Path) -> Result<Relation> {
         let bound = &mut self.1.borrow_mut().relations;
         match (bound.iter().find(|(other, _)| other == path), &self.0) {
@@ -37,6 +37,14 @@ impl Catalog for Binder<'_> {
         }
     }
 
+    fn watch(&self) -> Result<()> {
+        if let Source::Catalog(catalog) = self.0 { catalog.watch() } else { Ok(()) }
+    }
+}
+
+impl Views for Recorder<'_> {}
+
+impl Catalog for Recorder<'_> {
     fn metric_view(&self, path: &Path) -> Option<(RelationId, Arc<MetricView>)> {
         let bound = &mut self.1.borrow_mut().metric_views;
         match &self.0 {
@@ -57,8 +65,8 @@ impl Bindings {
         catalog: &dyn Catalog,
         define: impl FnOnce(&dyn Catalog) -> Result<T>,
     ) -> Result<(T, Self)> {
-        let binder = Binder(Source::Catalog(catalog), RefCell::default());
-        Ok((define(&binder)?, binder.1.into_inner()))
+        let recorder = Recorder(Source::Catalog(catalog), RefCell::default());
+        Ok((define(&recorder)?, recorder.1.into_inner()))
     }
 
     /// Has it resolve them as they were recorded.
@@ -67,6 +75,6 @@ impl Bindings {
         metric_view: &dyn Fn(RelationId) -> Option<Arc<MetricView>>,
         define: impl FnOnce(&dyn Catalog) -> Result<T>,
     ) -> Result<T> {
-        define(&Binder(Source::Replay(metric_view), self.clone().into()))
+        define(&Recorder(Source::Replay(metric_view), self.clone().into()))
     }
 }

@@ -1,18 +1,23 @@
 //! SQL text to statements, and queries to plans. It knows nothing of timely or of running state.
 //!
-//! A query takes one path whether it runs once or is kept as a view: [`syntax`] rewrites its syntax
-//! tree, DataFusion plans it, and [`rules`] rewrite that plan. Only then is it either executed by
-//! DataFusion or lowered to our operators, which is why both give the same rows and types.
+//! A query takes one path whether it runs once or is kept as a view: [`bind`] settles its names and
+//! types, [`rules`] turn its subqueries into joins, and [`optimize`] makes the plan cheaper. Only then
+//! is it either run by [`execute`] or lowered to our operators by [`lower`], which is why both give
+//! the same rows and types.
 
 mod access;
+mod algebra;
+mod bind;
 mod bindings;
-mod direct;
+mod definition;
+mod dialect;
 mod execute;
 mod lineage;
 mod lookup;
 mod lower;
 mod metrics;
 mod name;
+mod optimize;
 mod parameters;
 mod parse;
 mod planner;
@@ -20,12 +25,14 @@ mod plans;
 mod refresh;
 mod relation;
 mod rewrite;
+mod rows;
 mod rules;
 mod sieve;
 mod statement;
 mod stored;
-mod syntax;
+mod template;
 mod types;
+mod unbound;
 mod write;
 
 pub use access::{
@@ -33,23 +40,26 @@ pub use access::{
     Rule,
 };
 pub use bindings::Bindings;
-pub use execute::{Executor, Fetch, Opener, Rows, Run, Scan};
+pub use definition::{Definition, Views};
+pub use execute::{Executor, Fetch, Run, Scan};
 pub use lineage::Restriction;
 pub use lower::ViewPlan;
-pub use metrics::{Item, MetricView};
+pub use metrics::{Catalog, Item, MetricView};
 pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path};
-pub use parse::{MAX_STATEMENT_BYTES, Parsed, Script, holds_statement};
-pub use planner::{Definition, Query};
+pub use parse::{MAX_STATEMENT_BYTES, Parsed, Script, holds_statement, located};
+pub use planner::Query;
 pub use plans::Plans;
 pub use refresh::{Cadence, PartitionChange, Partitions, Refresh, Storage, ViewChange};
-pub use relation::{Catalog, FILE_NAME, Relation, Tuning};
-pub use rewrite::{Candidate, Rewritable};
+pub use relation::{FILE_NAME, Opener, Relation, Relations};
+pub use rewrite::{Candidate, Rewritable, Summaries, Tuning};
+pub use rows::Rows;
 pub use sieve::Sieve;
 pub use statement::{
-    ColumnDefinition, CreateConnection, CreateExternalTable, CreateMetricView, CreateSink,
-    CreateTable, CreateView, Expression, Kind, Output, Request, Select, Statement,
+    CreateConnection, CreateExternalTable, CreateMetricView, CreateSink, CreateTable, CreateView,
+    Kind, Output, Request, Statement,
 };
 pub use stored::SEMANTICS;
+pub use unbound::{ColumnDefinition, Expression, Select};
 pub use write::{Edit, Target, Write};
 
 /// Room to plan or run the deepest statement that the parser lets through.
@@ -66,5 +76,8 @@ fn unsupported(what: impl std::fmt::Display) -> Error {
 
 /// Fails with the name of the first clause that is present.
 fn refuse(clauses: &[(bool, &str)]) -> viewmill_change::Result<()> {
-    clauses.iter().find(|(present, _)| *present).map_or(Ok(()), |(_, name)| Err(unsupported(name)))
+    let Some((_, name)) = clauses.iter().find(|(present, _)| *present) else { return Ok(()) };
+    // The last keyword in a clause's name is the one that sets it apart.
+    let is_keyword = |word: &&str| word.len() > 1 && word.bytes().all(|byte| byte.is_ascii_uppercase());
+    Err(name.split(' ').rfind(is_keyword).into_iter().fold(unsupported(name), Error::naming))
 }

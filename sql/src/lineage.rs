@@ -11,8 +11,7 @@ use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan};
 use viewmill_change::{RelationId, Result, types};
 
 use crate::relation::Provider;
-use crate::rules::{self, Clock};
-use crate::{Catalog, Definition};
+use crate::{Definition, Views, rules};
 
 /// A filter on some columns of a relation, or a mask on one.
 #[derive(Clone)]
@@ -35,10 +34,10 @@ impl Definition {
     /// The restrictions on what it reads as ones on its own columns, if that is exact.
     pub fn lift<T: Clone>(
         &self,
-        catalog: &dyn Catalog,
+        views: &dyn Views,
         of: Lookup<T>,
     ) -> Result<Option<Vec<Restriction<T>>>> {
-        let plan = rules::apply(rules::inline_plain(self.plan.clone(), catalog)?, Clock::Moving)?;
+        let plan = rules::for_view(self, views)?;
         let named = |Traced(restriction, places): Traced<T>| {
             let name = |at: &usize| self.names[*at].clone();
             let columns = match restriction.is_mask {

@@ -46,19 +46,6 @@ impl Path {
         }
     }
 
-    /// Reads a name as SQL would.
-    pub fn parse(text: &str) -> Result<Self> {
-        match crate::Script::new(&format!("DESCRIBE TABLE {text}"))
-            .collect::<Result<Vec<_>>>()
-            .as_deref()
-        {
-            Ok([crate::Parsed { statement: crate::Statement::Describe(path), .. }]) => {
-                Ok(path.clone())
-            }
-            _ => Err(Code::Syntax.error(format!("{text} is not a valid name"))),
-        }
-    }
-
     /// As SQL that means just this name.
     pub fn quoted(&self) -> String {
         self.0

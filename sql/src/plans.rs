@@ -6,7 +6,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use viewmill_change::Result;
 
-use crate::{Catalog, Definition, Query, Select};
+use crate::{Catalog, Definition, Query, Select, Summaries};
 
 /// A write is several queries, and a parameter's type can follow its value.
 const MAX_PLANS: usize = 8;
@@ -38,7 +38,7 @@ impl<V: PartialEq> Plans<V> {
         select: &Select,
         values: &[ArrayRef],
         version: V,
-        catalog: &dyn Catalog,
+        catalog: &(impl Catalog + Summaries),
         now_micros: i64,
     ) -> Result<Arc<Query>> {
         let parameters: Vec<DataType> =
@@ -51,8 +51,6 @@ impl<V: PartialEq> Plans<V> {
             None => {
                 let known: Vec<_> = parameters.iter().cloned().map(Some).collect();
                 let definition = Definition::with_parameters(select, catalog, &known)?;
-                let definition =
-                    if values.is_empty() { definition.bound(&[])? } else { definition };
                 let reusable = definition.reusable(catalog, &parameters).map(Arc::new);
                 self.0.truncate(MAX_PLANS - 1);
                 self.0.insert(
@@ -64,7 +62,7 @@ impl<V: PartialEq> Plans<V> {
         };
         match &kept.reusable {
             Some(query) => Ok(query.clone()),
-            None => kept.definition.bound(values)?.once(catalog, now_micros).map(Arc::new),
+            None => kept.definition.clone().bound(values)?.once(catalog, now_micros).map(Arc::new),
         }
     }
 }

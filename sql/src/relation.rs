@@ -1,58 +1,47 @@
 //! What the planner is told of tables and views.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::datasource::{TableType, source_as_provider};
+use datafusion::common::{DFSchema, TableReference};
+use datafusion::datasource::{TableType, provider_as_source, source_as_provider};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, TableScan};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::StreamExt;
-use viewmill_change::{ChangeBatch, RelationId, Result};
-use viewmill_plan::to_datafusion;
+use futures::stream::BoxStream;
+use viewmill_change::{ChangeBatch, Error, RelationId, Result, types};
+use viewmill_plan::{Scalar, to_datafusion};
 
-use crate::{Candidate, Definition, MetricView, Opener, Path, Select};
+use crate::algebra::{self, HIDDEN};
+use crate::name::Path;
 
 /// The tables and views that a statement can see.
-pub trait Catalog {
+pub trait Relations {
     fn resolve(&self, path: &Path) -> Result<Relation>;
+
+    /// The table that a write is to, which its writer may not be allowed to read.
+    fn written(&self, path: &Path) -> Result<Relation> {
+        self.resolve(path)
+    }
+
+    /// The columns of `relation` that the reader may not use, if there are any, and the error for
+    /// using one.
+    fn hidden_columns(&self, _relation: &Relation) -> Option<(Vec<String>, Error)> {
+        None
+    }
+
     /// The value of a function such as `current_schema`. A view has no session.
     fn session_value(&self, _function: &str) -> Option<String> {
         None
     }
 
-    /// The reader's name, and then those of its roles.
-    fn caller(&self) -> Option<Vec<String>> {
-        None
-    }
-
-    fn plain_view(&self, _id: RelationId) -> Option<Definition> {
-        None
-    }
-
-    /// The query that this reader computes in place of reading the relation, if there is one.
-    fn inlined(&self, id: RelationId) -> Option<Definition> {
-        self.plain_view(id)
-    }
-
-    /// Whether a view may hide rows of what it reads from this reader.
-    fn is_opaque(&self, _id: RelationId) -> bool {
-        false
-    }
-
-    /// Fails if `select`, which has been `planned` or could not be, wants a column that was left out
-    /// of a relation because the reader may not see it.
-    fn check_columns(
-        &self,
-        _select: &Select,
-        _parameters: &[Option<DataType>],
-        _planned: Result<&Definition, &viewmill_change::Error>,
-    ) -> Result<()> {
+    /// Fails once the statement has been cancelled or has run for too long.
+    fn watch(&self) -> Result<()> {
         Ok(())
     }
 
@@ -61,33 +50,6 @@ pub trait Catalog {
     fn layout(&self, _id: RelationId, _columns: &[String]) -> Result<(Vec<usize>, bool)> {
         unreachable!("a view is not kept here")
     }
-
-    fn metric_view(&self, _path: &Path) -> Option<(RelationId, Arc<MetricView>)> {
-        None
-    }
-
-    fn tuning(&self) -> Tuning {
-        Tuning::Off
-    }
-
-    /// The materialized views that read some of `relations` and could be read in their place.
-    fn candidates(&self, _relations: &BTreeSet<RelationId>) -> Vec<Candidate> {
-        Vec::new()
-    }
-
-    fn relation(&self, _id: RelationId) -> Option<Relation> {
-        None
-    }
-}
-
-/// Whether a query is answered from views that it does not name.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Tuning {
-    #[default]
-    Off,
-    On,
-    /// And a reason is found for each view that is passed over.
-    Explained,
 }
 
 /// A table or view. Its columns are found by name, so a stored plan outlives an added one.
@@ -114,6 +76,9 @@ pub(crate) struct Provider {
     pub relation: Relation,
     pub rows: Option<Supply>,
 }
+
+/// Starts to read the rows of a relation that is not held in memory. Each has a count of one.
+pub type Opener = Arc<dyn Fn() -> BoxStream<'static, Result<ChangeBatch>> + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct Supply(pub Opener);
@@ -142,6 +107,29 @@ impl Provider {
         let provider = provider.downcast_ref::<Provider>()?;
         provider.rows.is_none().then(|| provider.relation.clone())
     }
+}
+
+/// A step that reads every column of `relation`, each named with `qualifier` before it.
+pub(crate) fn scan(qualifier: &str, relation: Relation, rows: Option<Supply>) -> LogicalPlan {
+    let source = provider_as_source(Arc::new(Provider { relation, rows }));
+    let scan = TableScan::try_new(TableReference::bare(qualifier), source, None, Vec::new(), None);
+    LogicalPlan::TableScan(scan.expect("a relation's columns have different names"))
+}
+
+/// A plan that only reads `rows`, as the columns of `schema`.
+pub(crate) fn supplied(schema: &DFSchema, rows: Supply) -> LogicalPlan {
+    let relation = Relation {
+        id: 0,
+        name: String::new(),
+        schema: Scalar::schema(&types::of(schema.as_arrow())),
+        key: Vec::new(),
+        is_unique: false,
+        is_view: false,
+        is_external: false,
+    };
+    let scan = scan(&format!("{HIDDEN}rows"), relation, Some(rows));
+    let values = algebra::columns(scan.schema());
+    algebra::project_as(scan, values, schema)
 }
 
 /// The names of the columns that `scan` reads.

@@ -9,12 +9,12 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef};
-use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator, binary_expr};
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, Operator, binary_expr};
 use viewmill_change::partition::Zone;
 use viewmill_change::{ChangeBatch, types};
 use viewmill_plan::Scalar;
 
-use crate::rules::conjuncts;
+use crate::algebra::{conjuncts, type_of};
 
 /// A longer `IN` is judged only where a group has one value.
 const MAX_LIST: usize = 500;
@@ -52,11 +52,6 @@ impl Sieve {
             conjuncts(test).into_iter().any(|test| match test {
                 Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
                     restricts(left, columns) && restricts(right, columns)
-                }
-                // This is how an OR is guarded.
-                Expr::Case(Case { expr: None, when_then_expr, else_expr: Some(last) }) => {
-                    when_then_expr.iter().all(|(when, _)| restricts(when, columns))
-                        && restricts(last, columns)
                 }
                 _ => {
                     test.any_column_refs()
@@ -264,7 +259,7 @@ impl Judge<'_> {
             let is_time = |data_type: &DataType| {
                 matches!(data_type, DataType::Date32 | DataType::Timestamp(..))
             };
-            let (from, to) = (from.get_type(self.schema).ok()?, value.get_type(self.schema).ok()?);
+            let (from, to) = (type_of(from, self.schema), type_of(value, self.schema));
             (is_time(&from) && is_time(&to)
                 || from.is_numeric() && !from.is_floating() && to.is_numeric())
             .then_some(())
@@ -272,7 +267,6 @@ impl Judge<'_> {
         match value {
             Expr::Column(column) => self.zone(&column.name),
             Expr::Alias(alias) => self.rising(&alias.expr),
-            Expr::Cast(cast) => keeps_order(&cast.expr).and_then(|()| self.rising(&cast.expr)),
             Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
                 ("__key", [value]) => self.rising(value),
                 ("__cast", [from, ..]) => keeps_order(from).and_then(|()| self.rising(from)),

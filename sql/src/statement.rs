@@ -4,34 +4,8 @@ use std::fmt;
 
 use viewmill_change::{Column, OptionList};
 
-use crate::{
-    AccessListing, AccessStatement, PartitionChange, Path, Refresh, Storage, ViewChange, Write, ast,
-};
-
-/// A query that has not been planned.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Select(pub(crate) Box<ast::Query>);
-
-impl Select {
-    /// Whether it names the column that holds each row's file.
-    pub fn names_files(&self) -> bool {
-        crate::syntax::mentions(&self.0, crate::FILE_NAME, false)
-    }
-
-    pub fn syntax(&self) -> &ast::Query {
-        &self.0
-    }
-}
-
-/// An expression that has not been planned, such as a column's default.
-#[derive(Clone, Debug)]
-pub struct Expression(pub(crate) Box<ast::Expr>);
-
-impl fmt::Display for Expression {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+use crate::unbound::{ColumnDefinition, Select};
+use crate::{AccessListing, AccessStatement, PartitionChange, Path, Refresh, Storage, ViewChange, Write};
 
 /// The kinds of thing that have names.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -200,12 +174,6 @@ impl Request {
             Self::DiscardAll => "DISCARD ALL",
         }
     }
-}
-
-#[derive(Clone, Debug)]
-pub struct ColumnDefinition {
-    pub column: Column,
-    pub default: Option<Expression>,
 }
 
 #[derive(Clone, Debug)]

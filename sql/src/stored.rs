@@ -1,12 +1,8 @@
 //! What a definition needs when it is read back from a data folder that another build wrote.
 
-use std::sync::Arc;
+use viewmill_change::{Code, Column, Result};
 
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
-use viewmill_change::{Code, Column, Result, types};
-use viewmill_plan::{from_datafusion, function};
-
-use crate::{Definition, Expression, ast};
+use crate::{Definition, Expression, algebra, ast};
 
 /// The version of what queries mean. Raise it with any correction that could change a view's rows:
 /// a stored view of another version is planned again when its folder is opened.
@@ -21,18 +17,10 @@ impl Definition {
         }
         self.names = columns.iter().map(|column| column.name.clone()).collect();
         let schema = self.plan.schema().clone();
-        let mut values = Vec::from_iter(schema.columns().into_iter().map(Expr::Column));
-        let mut has_casts = false;
-        for (at, column) in columns.iter().enumerate() {
-            if types::canonical(schema.field(at).data_type()) != column.data_type {
-                let cast = function::cast(values[at].clone(), &column.data_type);
-                values[at] = cast.map_err(from_datafusion)?.alias(format!("stored column {at}"));
-                has_casts = true;
-            }
-        }
-        if has_casts {
-            let projection = Projection::try_new(values, Arc::new(self.plan));
-            self.plan = LogicalPlan::Projection(projection.map_err(from_datafusion)?);
+        let given = algebra::typed_columns(&schema).into_iter().zip(columns);
+        if given.clone().any(|((_, data_type), column)| data_type != column.data_type) {
+            let values = given.map(|((name, from), column)| algebra::cast(name.into(), &from, &column.data_type));
+            self.plan = algebra::project_as(self.plan, values.collect(), &schema);
         }
         Ok(self)
     }

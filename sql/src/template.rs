@@ -3,8 +3,13 @@
 use std::ops::ControlFlow;
 
 use crate::ast::{self, Expr, Ident, SelectItem, TableWithJoins, Value, visit_expressions_mut};
-use crate::parse::Viewmill;
+use crate::dialect::Viewmill;
+use crate::name::folded;
 use crate::sqlparser::parser::Parser;
+
+/// These stand before a name that we write, and no name in a statement can equal them.
+const WRITTEN: &str = "\u{1}written";
+const STORED: &str = "\u{1}stored";
 
 fn parser(text: &str) -> Parser<'static> {
     Parser::new(&Viewmill).try_with_sql(text).expect("a template is valid SQL")
@@ -132,4 +137,53 @@ pub(crate) fn first_rows(
         select.qualify = Some(expr(&test, [keys, order].concat()));
     }
     query
+}
+
+/// `table` as the one that a write is to. No CTE hides it, and its writer needs no right to read it.
+pub(crate) fn written(mut table: ast::TableFactor) -> ast::TableFactor {
+    if let ast::TableFactor::Table { name, .. } = &mut table {
+        name.0.insert(0, ast::ObjectNamePart::Identifier(quoted(WRITTEN)));
+    }
+    table
+}
+
+/// What a table's name stands for, if it is one that we wrote.
+pub(crate) enum Marked {
+    /// As [`aliased`] names it.
+    Local(usize),
+    /// As [`written`] names it.
+    Written(ast::ObjectName),
+    No,
+}
+
+pub(crate) fn marked(name: &ast::ObjectName) -> Marked {
+    match name.0[0].as_ident().map(|first| first.value.as_str()) {
+        Some(WRITTEN) => Marked::Written(ast::ObjectName(name.0[1..].to_vec())),
+        Some(first) if let Some(Ok(local)) = first.strip_prefix('\u{1}').map(str::parse) => Marked::Local(local),
+        _ => Marked::No,
+    }
+}
+
+/// A column that a write reads only to replace its row, for which the writer needs no right to it.
+pub(crate) fn stored_column(table: &Ident, name: &str) -> Expr {
+    Expr::CompoundIdentifier(vec![quoted(STORED), table.clone(), quoted(name)])
+}
+
+/// The words of a column's name, and whether it is a [`stored_column`].
+pub(crate) fn without_stored_mark(words: &[Ident]) -> (&[Ident], bool) {
+    if words[0].value == STORED { (&words[1..], true) } else { (words, false) }
+}
+
+/// Whether some expression in `node` has `name` as a part of a column's name.
+pub(crate) fn mentions(node: &impl ast::Visit, name: &str) -> bool {
+    let search = ast::visit_expressions(node, |expr| {
+        let words = match expr {
+            Expr::Identifier(word) => std::slice::from_ref(word),
+            Expr::CompoundIdentifier(words) => words,
+            _ => &[],
+        };
+        let is_named = words.iter().any(|word| word.value.len() == name.len() && folded(word) == name);
+        if is_named { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    search.is_break()
 }

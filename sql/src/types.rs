@@ -1,11 +1,7 @@
 //! The SQL types, each as its one Arrow type.
 
-use std::sync::Arc;
-
-use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::logical_expr::planner::TypePlanner;
+use arrow::datatypes::{DataType, Field};
 use viewmill_change::{Code, Result, types};
-use viewmill_plan::to_datafusion;
 
 use crate::ast::{self, ArrayElemTypeDef, CharacterLength, ExactNumberInfo, TimezoneInfo};
 use crate::name::folded;
@@ -13,6 +9,12 @@ use crate::unsupported;
 
 /// The scale of a DECIMAL that states none, as for BigQuery's NUMERIC.
 const DEFAULT_SCALE: i64 = 9;
+
+/// Types that PostgreSQL has and that the parser does not know.
+const POSTGRES_ONLY: [&str; 16] = [
+    "bigserial", "box", "cidr", "circle", "inet", "line", "lseg", "macaddr", "money", "name", "oid", "path",
+    "point", "polygon", "serial", "xml",
+];
 
 pub(crate) fn from_sql(sql: &ast::DataType) -> Result<DataType> {
     use ast::DataType as Sql;
@@ -89,8 +91,15 @@ pub(crate) fn from_sql(sql: &ast::DataType) -> Result<DataType> {
                 "DATE",
                 "TIMESTAMP",
             ];
-            let error = Code::Unsupported.error(format!("type {other} is not supported"));
-            return Err(error.suggesting(&other.to_string(), known));
+            let name = other.to_string();
+            let error = match other {
+                Sql::Custom(..) if !POSTGRES_ONLY.contains(&name.to_lowercase().as_str()) => {
+                    Code::UndefinedObject.error(format!("type \"{name}\" does not exist"))
+                }
+                _ => unsupported(format!("type {name}")),
+            };
+            let first_word = name.split([' ', '(']).next().unwrap_or_default();
+            return Err(error.suggesting(&name, known).naming(first_word));
         }
     })
 }
@@ -111,12 +120,36 @@ pub(crate) fn max_chars(sql: &ast::DataType) -> Option<usize> {
     }
 }
 
-/// Has DataFusion use [`from_sql`].
-#[derive(Debug)]
-pub(crate) struct Types;
+/// Whether it is the type of a quoted literal or a NULL, or of an array of only those.
+pub(crate) fn is_open(data_type: &DataType) -> bool {
+    types::contains(data_type, DataType::is_null)
+}
 
-impl TypePlanner for Types {
-    fn plan_type_field(&self, sql: &ast::DataType) -> datafusion::common::Result<Option<FieldRef>> {
-        Ok(Some(Arc::new(Field::new("", from_sql(sql).map_err(to_datafusion)?, true))))
-    }
+/// What PostgreSQL calls the column of a cast to this type.
+pub(crate) fn column_name(sql: &ast::DataType) -> String {
+    use ast::DataType as Sql;
+    let name = match (sql, from_sql(sql)) {
+        (Sql::Array(ArrayElemTypeDef::AngleBracket(item) | ArrayElemTypeDef::SquareBracket(item, _)), _) => {
+            return column_name(item);
+        }
+        (Sql::Varchar(_) | Sql::CharacterVarying(_), _) => "varchar",
+        (Sql::Char(_) | Sql::Character(_), _) => "bpchar",
+        (Sql::Uuid | Sql::JSON | Sql::JSONB, _) => return sql.to_string().to_lowercase(),
+        (Sql::Interval { .. }, _) => "interval",
+        (_, Ok(DataType::Boolean)) => "bool",
+        (_, Ok(DataType::Int16)) => "int2",
+        (_, Ok(DataType::Int32)) => "int4",
+        (_, Ok(DataType::Int64)) => "int8",
+        (_, Ok(DataType::Float32)) => "float4",
+        (_, Ok(DataType::Float64)) => "float8",
+        (_, Ok(DataType::Decimal128(..))) => "numeric",
+        (_, Ok(DataType::Binary)) => "bytea",
+        (_, Ok(DataType::Date32)) => "date",
+        (_, Ok(DataType::Time64(_))) => "time",
+        (_, Ok(DataType::Timestamp(_, None))) => "timestamp",
+        (_, Ok(DataType::Timestamp(..))) => "timestamptz",
+        (_, Ok(DataType::Struct(_))) => "struct",
+        _ => "text",
+    };
+    name.into()
 }

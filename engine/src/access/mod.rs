@@ -20,7 +20,7 @@ use viewmill_sql::{Bindings, Name, Privilege};
 pub(crate) use guards::{Guard, Guards};
 pub use login::Login;
 pub use password::Verifier;
-pub(crate) use rights::{Widened, concealed};
+pub(crate) use rights::concealed;
 pub(crate) use screen::Clearance;
 
 use crate::catalog::Schema;

@@ -13,16 +13,6 @@ use crate::reads::Reader;
 /// All that a user has on one relation.
 pub(crate) struct Rights(Grants);
 
-/// The relations that a reader sees all columns of, whatever its grants.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Widened {
-    None,
-    /// The table that is written, by a statement that names none of its hidden columns.
-    One(RelationId),
-    /// Only to tell whether a query names a hidden column. Such a plan is never run.
-    All,
-}
-
 impl Rights {
     pub fn has(&self, privilege: Privilege) -> bool {
         self.0.contains(&(privilege, None))
@@ -201,14 +191,7 @@ impl<'a> Reader<'a> {
         let state = self.shared.state.lock();
         state.check_write(self.user, &write.table, self.schema, &write.privileges())?;
         let id = state.catalog.find(&write.table, self.schema)?;
-        let (rights, columns) =
-            (state.rights(self.user, id), state.catalog.get(id)?.column_names());
-        let is_known =
-            |name: &str| rights.reads(name) && columns.iter().any(|column| column == name);
-        Ok(Reader {
-            widened: if write.reads_only(&is_known) { Widened::One(id) } else { Widened::None },
-            ..self
-        })
+        Ok(Reader { written_alone: write.reads_no_other().then_some(id), ..self })
     }
 }
 

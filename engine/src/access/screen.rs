@@ -11,7 +11,7 @@ use viewmill_sql::{Path, Privilege, Query, ROW_NUMBER, Restriction, Rows, Scan};
 
 use super::guards::{Action, Work};
 use super::masks::masked;
-use super::{Guard, UserId, Widened, concealed};
+use super::{Guard, UserId, concealed};
 use crate::epochs::State;
 use crate::outlets::Target;
 use crate::reads::{Overlays, Reader, Running};
@@ -114,7 +114,7 @@ impl Reader<'_> {
             user: UserId::ADMIN,
             overlays: &NO_OVERLAYS,
             excluded: None,
-            widened: Widened::None,
+            written_alone: None,
             running,
             ..*self
         }

@@ -21,11 +21,11 @@ pub(super) static SECTIONS: &[(&str, &[Function])] = &[(
             .also(&["current_timestamp"])
             .doc("The time at which the statement began. A view can only [bound a column](sql.md#time) by it."),
         Function::new("current_user", &[], Text, unplanned)
-            .volatile()
+            .stable()
             .also(&["session_user"])
             .doc("The name of the user who reads the result."),
         Function::new("is_member", &[Text], Bool, unplanned)
-            .volatile()
+            .stable()
             .doc("Whether that user has this name or this role."),
         // `(time, after)`: whether the clock is at or past `time`, or with `after` false, before it.
         // Only a view holds it, and keeps it with an operator.

@@ -46,6 +46,7 @@ pub(crate) static AGGREGATES: &[(Aggregate, &[&str], &str, &str)] = {
         (Percentile { fraction: 0.5, continuous: true }, &["median", "approx_median"], "number", "The middle value, or the mean of the middle two."),
         (Percentile { fraction: 0.5, continuous: true }, &["percentile_cont", "quantile_cont", "approx_percentile_cont"], "double", "With `WITHIN GROUP (ORDER BY number)`, the value at that fraction, interpolated."),
         (Percentile { fraction: 0.5, continuous: false }, &["percentile_disc"], "double", "With `WITHIN GROUP (ORDER BY any)`, the first value at or past that fraction."),
+        (Mode, &["mode"], "", "With `WITHIN GROUP (ORDER BY any)`, the most frequent value, and of several the first."),
         (Regression(CovariancePopulation), &["covar_pop"], "y, x", "The covariance of a population."),
         (Regression(CovarianceSample), &["covar_samp", "covar"], "y, x", "The covariance of a sample."),
         (Regression(Correlation), &["corr"], "y, x", "The coefficient of correlation."),
@@ -104,6 +105,10 @@ impl Retractable {
             (End { last, .. }, _) => End { last, ignore_nulls },
             (String { .. }, Some(Some(ScalarValue::Utf8(text)))) => {
                 String { delimiter: text.clone().unwrap_or_default(), limit: limit(2)? }
+            }
+            (String { .. }, Some(Some(ScalarValue::Binary(bytes)))) => {
+                let delimiter = bytes.iter().flatten().map(|&byte| char::from(byte)).collect();
+                String { delimiter, limit: limit(2)? }
             }
             (String { .. }, _) => return Err(refuse("the delimiter must be a constant")),
             (
@@ -174,7 +179,7 @@ impl Retractable {
     /// Whether an `ORDER BY` inside the call can change its result.
     pub fn is_ordered(&self) -> bool {
         use Aggregate::*;
-        matches!(self.aggregate(), Array { .. } | String { .. } | End { .. } | Percentile { .. })
+        matches!(self.aggregate(), Array { .. } | String { .. } | End { .. } | Percentile { .. } | Mode)
     }
 
     fn accumulate(&self, args: &AccumulatorArgs) -> Result<Accumulating> {

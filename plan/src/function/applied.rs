@@ -15,6 +15,8 @@ pub struct Applied {
     pub returns: DataType,
     /// Some values of this call's arguments make it fail.
     pub can_fail: bool,
+    /// It is a cast of an exact number to a type that holds each value of that.
+    pub keeps_number: bool,
 }
 
 impl Applied {

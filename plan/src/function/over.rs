@@ -3,12 +3,11 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion_common::{Result, internal_err};
 use datafusion_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion_expr::{PartitionEvaluator, Signature, WindowUDFImpl};
-use viewmill_change::types;
 
 use crate::{CompiledWindow, Scalar, Windowing, to_datafusion};
 
@@ -61,13 +60,13 @@ impl WindowUDFImpl for Over {
 }
 
 impl PartitionEvaluator for Over {
-    fn evaluate_all(&mut self, columns: &[ArrayRef], _: usize) -> Result<ArrayRef> {
+    fn evaluate_all(&mut self, columns: &[ArrayRef], count: usize) -> Result<ArrayRef> {
         let Some(windowing) = &self.windowing else {
             return internal_err!("{} was not prepared to run", self.name);
         };
-        let types = Vec::from_iter(columns.iter().map(|column| types::canonical(column.data_type())));
+        let types = Vec::from_iter(columns.iter().map(|column| column.data_type().clone()));
         let schema = Scalar::schema(&types);
-        let rows = RecordBatch::try_new(schema.clone(), columns.to_vec())?;
+        let rows = RecordBatch::try_new_with_options(schema.clone(), columns.to_vec(), &RecordBatchOptions::new().with_row_count(Some(count)))?;
         let results = CompiledWindow::new(windowing, &schema).and_then(|calls| calls.evaluate_sorted(&rows));
         Ok(results.map_err(to_datafusion)?.remove(0))
     }

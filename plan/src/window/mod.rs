@@ -14,7 +14,8 @@ mod numbering;
 mod picking;
 
 use arrow::datatypes::DataType;
-use datafusion_expr::{WindowFrame, WindowFrameBound};
+use datafusion_expr::expr::{NullTreatment, WindowFunction, WindowFunctionParams};
+use datafusion_expr::{Expr, WindowFrameBound};
 use serde::{Deserialize, Serialize};
 use viewmill_change::Result;
 
@@ -78,19 +79,28 @@ pub struct WindowCall {
 }
 
 impl WindowCall {
-    /// A call with no arguments or clauses but its frame.
-    pub fn new(name: &str, frame: &WindowFrame, result: DataType) -> Result<Self> {
+    /// Translates a bound call. `column` says where the input will hold a value that is no constant.
+    pub fn bound(
+        call: &WindowFunction,
+        result: DataType,
+        mut column: impl FnMut(&Expr) -> Result<usize>,
+    ) -> Result<Self> {
+        let WindowFunctionParams { args, partition_by: _, order_by: _, window_frame: frame, filter, null_treatment, distinct } = &call.params;
+        let mut argument = |expr: &Expr| match expr.as_literal() {
+            Some(constant) => Scalar::literal(constant),
+            None => column(expr).map(Scalar::Column),
+        };
         let end = |bound: &WindowFrameBound| match bound {
             WindowFrameBound::CurrentRow => Ok(None),
             WindowFrameBound::Preceding(by) => Ok(Some((false, Scalar::literal(by)?))),
             WindowFrameBound::Following(by) => Ok(Some((true, Scalar::literal(by)?))),
         };
         Ok(Self {
-            name: name.into(),
-            args: Vec::new(),
-            filter: None,
-            ignore_nulls: false,
-            distinct: false,
+            name: call.fun.name().into(),
+            args: args.iter().map(&mut argument).collect::<Result<_>>()?,
+            filter: filter.as_deref().map(argument).transpose()?,
+            ignore_nulls: *null_treatment == Some(NullTreatment::IgnoreNulls),
+            distinct: *distinct,
             result,
             units: frame.units.to_string(),
             ends: [&frame.start_bound, &frame.end_bound]

@@ -29,7 +29,11 @@ pub(crate) fn applied(
     returns: DataType,
 ) -> Expr {
     let can_fail = function.fails_on(first, &returns);
-    folded(ScalarUDF::from(Applied { function, returns, can_fail }).call(args))
+    let is_exact = |data_type: &DataType| data_type.is_integer() || data_type.is_decimal();
+    let keeps_number = function.name == "__cast"
+        && is_exact(&returns)
+        && first.is_some_and(|from| is_exact(from) && catalog::is_lossless(from, &returns));
+    folded(ScalarUDF::from(Applied { function, returns, can_fail, keeps_number }).call(args))
 }
 
 /// A call of the only entry that has this name.

@@ -4,8 +4,12 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, LogicalPlan, Volatility, WindowFunctionDefinition};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Volatility, WindowFunctionDefinition};
+use viewmill_change::{Code, Result};
 use viewmill_plan::function::{Applied, Over};
+
+/// The most steps in a plan, with every CTE, plain view and subquery written out.
+const MAX_PLAN_STEPS: usize = 5000;
 
 /// The type of `expr` over `schema`. A column that the schema lacks has none.
 pub(crate) fn type_of(expr: &Expr, schema: &DFSchema) -> DataType {
@@ -116,10 +120,7 @@ pub(crate) fn bare(expr: &Expr) -> &Expr {
 /// The value under the casts that keep every number the same.
 pub(crate) fn uncast(expr: &Expr) -> &Expr {
     match Applied::of(expr) {
-        Some((cast, [value, _])) if is_call(expr, "__cast") && !cast.can_fail => {
-            let is_exact = cast.returns.is_integer() || cast.returns.is_decimal();
-            if is_exact { uncast(value) } else { expr }
-        }
+        Some((cast, [value, _])) if cast.keeps_number => uncast(value),
         _ => expr,
     }
 }
@@ -139,4 +140,31 @@ pub(crate) fn reads(expr: &Expr) -> Vec<&Column> {
     let mut columns = Vec::new();
     visit(expr, |part| columns.extend(part.try_as_col()));
     columns
+}
+
+/// The two sides of `left IS NOT DISTINCT FROM right` as keys, if each reads one input of a join.
+pub(crate) fn null_safe_key(test: &Expr, schemas: [&DFSchema; 2]) -> Option<[Expr; 2]> {
+    let Expr::BinaryExpr(test) = test else { return None };
+    let key = |value: &Expr, schema: &DFSchema| {
+        let is_own = value.any_column_refs() && is_over(value, schema) && !value.is_volatile();
+        is_own.then(|| super::key(value.clone(), schema))
+    };
+    let sides = |left: &Expr, right: &Expr| Some([key(left, schemas[0])?, key(right, schemas[1])?]);
+    if test.op != Operator::IsNotDistinctFrom {
+        return None;
+    }
+    sides(&test.left, &test.right).or_else(|| sides(&test.right, &test.left))
+}
+
+pub(crate) fn check_size(plan: &LogicalPlan) -> Result<()> {
+    let mut steps = 0;
+    let count = |_: &LogicalPlan| {
+        steps += 1;
+        Ok(if steps > MAX_PLAN_STEPS { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    };
+    if plan.apply_with_subqueries(count).expect("nothing here fails") != TreeNodeRecursion::Stop {
+        return Ok(());
+    }
+    let message = format!("the query has over {MAX_PLAN_STEPS} steps once its parts are written out");
+    Err(Code::Limit.error(message).with_hint("keep a part that it repeats as a materialized view"))
 }

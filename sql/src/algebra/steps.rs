@@ -314,6 +314,15 @@ pub(crate) fn with_inputs(
     step.map_children(|input| Ok(Transformed::yes(change(input)))).expect("nothing here fails").data
 }
 
+/// As [`with_inputs`], where the change can fail.
+pub(crate) fn try_with_inputs(
+    step: LogicalPlan,
+    mut change: impl FnMut(LogicalPlan) -> viewmill_change::Result<LogicalPlan>,
+) -> viewmill_change::Result<LogicalPlan> {
+    let each = |input| change(input).map(Transformed::yes).map_err(viewmill_plan::to_datafusion);
+    Ok(step.map_children(each).map_err(viewmill_plan::from_datafusion)?.data)
+}
+
 /// `step` with `change` applied to each of its expressions, whose types it must keep.
 pub(crate) fn with_expressions(step: LogicalPlan, mut change: impl FnMut(Expr) -> Expr) -> LogicalPlan {
     // DataFusion would make a new schema for this one.

@@ -9,11 +9,13 @@ use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, SkipType};
-use viewmill_change::{ChangeBatch, Result, convert, types};
+use viewmill_change::{ChangeBatch, Result, types};
 use viewmill_plan::{Compiled, Scalar};
 
-use crate::relation::{Provider, scanned_columns};
-use crate::{Fetch, Relation, Run, Scan, Sieve, lookup, parameters};
+use super::{Fetch, Run, Scan};
+use crate::relation::{Provider, Relation, scanned_columns};
+use crate::sieve::Sieve;
+use crate::{algebra, lookup, parameters};
 
 const MAX_PARAMETERS: usize = 64;
 
@@ -88,7 +90,7 @@ impl Expressions {
 }
 
 impl Direct {
-    /// None if the plan does more, or has an expression that only DataFusion can run.
+    /// None if the plan does more.
     pub fn new(mut plan: &LogicalPlan, parameters: &[DataType]) -> Option<Self> {
         if parameters.len() > MAX_PARAMETERS {
             return None;
@@ -118,18 +120,11 @@ impl Direct {
                 }
                 LogicalPlan::SubqueryAlias(_) => {}
                 LogicalPlan::Filter(node) => {
-                    steps.push(Step::Filter(over_input(std::slice::from_ref(&node.predicate))?))
+                    for test in algebra::conjuncts(&node.predicate).into_iter().rev() {
+                        steps.push(Step::Filter(over_input(std::slice::from_ref(test))?));
+                    }
                 }
-                LogicalPlan::Projection(node) => {
-                    let exprs = over_input(&node.expr)?;
-                    exprs
-                        .compiled
-                        .iter()
-                        .map(Compiled::data_type)
-                        .eq(node.schema.fields().iter().map(|field| field.data_type()))
-                        .then_some(())?;
-                    steps.push(Step::Project(exprs))
-                }
+                LogicalPlan::Projection(node) => steps.push(Step::Project(over_input(&node.expr)?)),
                 LogicalPlan::Limit(node) => {
                     match (node.get_skip_type().ok()?, node.get_fetch_type().ok()?) {
                         (SkipType::Literal(skip), FetchType::Literal(count)) => {
@@ -181,10 +176,7 @@ impl Direct {
             for (step, seen) in self.steps.iter().zip(&mut seen) {
                 rows = match step {
                     _ if rows.is_empty() => break,
-                    Step::Filter(test) => rows.filter(
-                        convert(&test.evaluate(&rows, run.parameters)?[0], &DataType::Boolean)?
-                            .as_boolean(),
-                    ),
+                    Step::Filter(test) => rows.filter(test.evaluate(&rows, run.parameters)?[0].as_boolean()),
                     Step::Project(exprs) => {
                         rows.with_columns(exprs.evaluate(&rows, run.parameters)?)
                     }

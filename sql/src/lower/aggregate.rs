@@ -8,7 +8,8 @@ use viewmill_change::{Result, types};
 use viewmill_plan::function::Retractable;
 use viewmill_plan::{Call, Grouping, Node, Plan, Scalar, Step, from_datafusion};
 
-use super::{Columns, Lowering, cast, refusal, union};
+use super::{Columns, Lowering, refusal, union};
+use crate::algebra::{bare, display, shown_name};
 
 impl Lowering<'_> {
     pub(super) fn aggregate(&self, node: &Aggregate) -> Result<Plan> {
@@ -36,7 +37,7 @@ impl Lowering<'_> {
             };
             let mut scalars = all.iter().map(key).collect::<Result<Vec<_>>>()?;
             let id = repeats.checked_shl(all.len() as u32).unwrap_or(0) | mask;
-            scalars.push(cast(Scalar::literal(&id.into())?, &declared[all.len()])?);
+            scalars.push(Scalar::literal(&ScalarValue::from(id).cast_to(&declared[all.len()]).map_err(from_datafusion)?)?);
             scalars.extend((0..node.aggr_expr.len()).map(|call| Scalar::Column(keys.len() + call)));
             grouped(input.clone(), &keys, &node.aggr_expr, schema)?.then(Step::Project(scalars))
         };
@@ -47,7 +48,10 @@ impl Lowering<'_> {
 fn grouped(input: Plan, keys: &[&Expr], calls: &[Expr], schema: &DFSchema) -> Result<Plan> {
     let mut columns = Columns::new(schema, keys.iter().copied())?;
     let calls = calls.iter().map(|expr| call(expr, &mut columns)).collect::<Result<_>>()?;
-    let name = |key: &&Expr| key.qualified_name().1;
+    let name = |key: &&Expr| match bare(key) {
+        Expr::Column(column) => shown_name(&column.name).into(),
+        other => display(other),
+    };
     by_first_columns(
         columns.over(input)?,
         Grouping { keys: keys.iter().map(name).collect(), calls },
@@ -64,12 +68,12 @@ pub(super) fn by_first_columns(input: Plan, grouping: Grouping) -> Result<Plan> 
 }
 
 fn call(expr: &Expr, columns: &mut Columns) -> Result<Call> {
-    let Expr::AggregateFunction(given) = expr.clone().unalias_nested().data else {
-        return Err(refusal(expr.human_display()));
+    let Expr::AggregateFunction(given) = bare(expr) else {
+        unreachable!("a grouping has only calls");
     };
     let name = given.func.name();
     let Some(function) = Retractable::named(name) else {
-        return Err(refusal(format!("the aggregate {}", name.to_uppercase())));
+        return Err(refusal(format!("the aggregate {}", name.to_uppercase())).naming(name));
     };
     let datafusion::logical_expr::expr::AggregateFunctionParams {
         args,

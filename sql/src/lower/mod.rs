@@ -9,11 +9,10 @@ use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, Unnest, lit};
 use viewmill_change::{Code, Error, Result, types};
-use viewmill_plan::{Node, Plan, Scalar, SortKey, Step, from_datafusion, function};
+use viewmill_plan::{Node, Plan, Scalar, SortKey, Step};
 
-use crate::Catalog;
-use crate::relation::{Provider, scanned_columns};
-use crate::rules::conjuncts;
+use crate::algebra::{self, bare, conjuncts};
+use crate::relation::{Provider, Relations, scanned_columns};
 
 /// How to keep a view.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -32,7 +31,7 @@ pub(crate) fn view(
     logical: &LogicalPlan,
     schema: SchemaRef,
     order: Vec<SortKey>,
-    catalog: &dyn Catalog,
+    catalog: &dyn Relations,
 ) -> Result<ViewPlan> {
     let plan = retyped(Lowering { catalog }.lower(logical)?, &types::of(&schema))?;
     Ok(ViewPlan {
@@ -76,16 +75,11 @@ fn refusal(what: impl std::fmt::Display) -> Error {
     Code::Unsupported.error(format!("a materialized view cannot hold {what}"))
 }
 
-fn cast(value: Scalar, to: &DataType) -> Result<Scalar> {
-    let witness = Scalar::literal(&ScalarValue::try_new_null(to).map_err(from_datafusion)?)?;
-    Ok(Scalar::Call("__cast".into(), vec![value, witness]))
-}
-
 fn retyped(plan: Plan, wanted: &[DataType]) -> Result<Plan> {
     let column = |(at, (from, to))| {
-        if from == to { Ok(Scalar::Column(at)) } else { cast(Scalar::Column(at), to) }
+        if from == to { Scalar::Column(at) } else { Scalar::Column(at).cast(to) }
     };
-    let scalars = plan.types.iter().zip(wanted).enumerate().map(column).collect::<Result<_>>()?;
+    let scalars = plan.types.iter().zip(wanted).enumerate().map(column).collect();
     plan.then(Step::Project(scalars))
 }
 
@@ -128,20 +122,14 @@ impl<'a> Columns<'a> {
         })
     }
 
-    /// Computes them over `input`, in layouts that an operator can store.
+    /// Computes them over `input`.
     fn over(self, input: Plan) -> Result<Plan> {
-        let plan = input.then(Step::Project(self.scalars))?;
-        let encoded =
-            |t: &DataType| matches!(t, DataType::Dictionary(..) | DataType::RunEndEncoded(..));
-        match plan.types.iter().find(|t| types::contains(t, encoded)) {
-            Some(data_type) => Err(refusal(format!("a value of type {data_type}"))),
-            None => Ok(plan),
-        }
+        input.then(Step::Project(self.scalars))
     }
 }
 
 struct Lowering<'a> {
-    catalog: &'a dyn Catalog,
+    catalog: &'a dyn Relations,
 }
 
 impl Lowering<'_> {
@@ -153,7 +141,7 @@ impl Lowering<'_> {
         let plan = match logical {
             LogicalPlan::TableScan(scan) => {
                 let relation = Provider::unread(scan)
-                    .ok_or_else(|| refusal(format!("the table function {}", scan.table_name)))?;
+                    .ok_or_else(|| refusal("WITH RECURSIVE"))?;
                 let (columns, append_only) =
                     self.catalog.layout(relation.id, &scanned_columns(scan))?;
                 let node = Node::Scan { relation: relation.id, name: relation.name, columns };
@@ -165,9 +153,7 @@ impl Lowering<'_> {
             }
             LogicalPlan::Values(values) => {
                 let none = DFSchema::empty();
-                let cell = |(expr, to)| cast(Scalar::new(expr, &none)?, to);
-                let rows =
-                    values.values.iter().map(|row| row.iter().zip(&declared).map(cell).collect());
+                let rows = values.values.iter().map(|row| row.iter().map(|value| Scalar::new(value, &none)).collect());
                 Plan {
                     node: Node::Values { rows: rows.collect::<Result<_>>()? },
                     types: declared.clone(),
@@ -182,7 +168,6 @@ impl Lowering<'_> {
                 filtered(input, &conjuncts(&node.predicate), node.input.schema())?
             }
             LogicalPlan::SubqueryAlias(node) => self.lower(&node.input)?,
-            LogicalPlan::Subquery(node) => self.lower(&node.subquery)?,
             LogicalPlan::Sort(node) => self.lower(&node.input)?,
             LogicalPlan::Aggregate(node) => self.aggregate(node)?,
             LogicalPlan::Join(node) => self.join(node)?,
@@ -193,8 +178,8 @@ impl Lowering<'_> {
                 node.inputs.iter().map(|input| self.lower(input)).collect::<Result<_>>()?,
                 &declared,
             )?,
-            LogicalPlan::RecursiveQuery(_) => return Err(refusal("WITH RECURSIVE")),
-            other => return Err(refusal(other.display())),
+            LogicalPlan::RecursiveQuery(_) => return Err(refusal("WITH RECURSIVE").naming("recursive")),
+            other => unreachable!("the binder makes no {}", other.display()),
         };
         retyped(plan, &declared)
     }
@@ -214,19 +199,12 @@ impl Lowering<'_> {
     }
 
     fn unnest(&self, node: &Unnest) -> Result<Plan> {
-        let (mut plan, schema) = (self.lower(&node.input)?, node.input.schema());
-        if !node.struct_type_columns.is_empty()
-            || node.list_type_columns.iter().any(|(_, list)| list.depth > 1)
-        {
-            return Err(refusal("UNNEST of a struct or of an UNNEST")
-                .with_hint("select the fields by name"));
-        }
         let columns: Vec<usize> =
             node.list_type_columns.iter().map(|(column, _)| *column).collect();
         // Copies of a row are one change with a greater diff.
         if let LogicalPlan::Projection(select) = node.input.as_ref()
             && let [column] = columns[..]
-            && let Expr::ScalarFunction(call) = select.expr[column].clone().unalias()
+            && let Expr::ScalarFunction(call) = bare(&select.expr[column])
             && call.name() == "__copies"
         {
             let mut exprs = select.expr.clone();
@@ -237,16 +215,7 @@ impl Lowering<'_> {
             blanked[column] = Scalar::literal(&ScalarValue::Null)?;
             return counted.then(Step::Repeat(column))?.then(Step::Project(blanked));
         }
-        let list = |(at, field): (usize, &arrow::datatypes::FieldRef)| match field.data_type() {
-            DataType::LargeList(item) | DataType::FixedSizeList(item, _)
-                if columns.contains(&at) =>
-            {
-                DataType::List(item.clone())
-            }
-            other => other.clone(),
-        };
-        plan = retyped(plan, &schema.fields().iter().enumerate().map(list).collect::<Vec<_>>())?;
-        plan.then(Step::Unnest { columns, keep_null: node.options.preserve_nulls() })
+        self.lower(&node.input)?.then(Step::Unnest { columns, keep_null: false })
     }
 }
 
@@ -278,7 +247,7 @@ fn filtered(mut plan: Plan, tests: &[&Expr], schema: &DFSchema) -> Result<Plan> 
     }
     let extreme = |name, never: i64, mut times: Vec<Expr>| match times.len() {
         0 | 1 => times.pop().unwrap_or(lit(never)),
-        _ => function::named(name).expect("DataFusion has it").call(times),
+        _ => algebra::call(name, times, DataType::Int64),
     };
     let width = plan.types.len();
     let mut columns = Columns::new(

@@ -1,7 +1,7 @@
 //! Window functions and `LIMIT`. A limit, or a bound on a ranking function, makes a top-N.
 
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::expr::{NullTreatment, WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
     Expr, FetchType, Limit, LogicalPlan, Operator, SkipType, SortExpr, Window,
 };
@@ -11,7 +11,7 @@ use viewmill_plan::{
 };
 
 use super::{Columns, Lowering, refusal};
-use crate::rules::conjuncts;
+use crate::algebra::{conjuncts, uncast, window_calls};
 
 impl Lowering<'_> {
     pub(super) fn limit(&self, node: &Limit) -> Result<Plan> {
@@ -31,35 +31,15 @@ impl Lowering<'_> {
 
     /// `test` is the filter that the output passes next.
     pub(super) fn window(&self, node: &Window, test: Option<&Expr>) -> Result<Plan> {
-        let (mut plan, schema) = (self.lower(&node.input)?, node.input.schema());
-        let width = schema.fields().len();
-        let mut waiting = Vec::new();
-        for (expr, column) in node.window_expr.iter().zip(width..) {
-            match expr.clone().unalias_nested().data {
-                Expr::WindowFunction(call) => {
-                    waiting.push((column, *call, node.schema.field(column).data_type().clone()))
-                }
-                other => return Err(refusal(other.human_display())),
-            }
-        }
-        let mut made: Vec<usize> = (0..width).collect();
-        while let Some((_, first, _)) = waiting.first() {
-            let (partition, order) =
-                (first.params.partition_by.clone(), first.params.order_by.clone());
-            let alike = |(_, call, _): &mut Planned| {
-                call.params.partition_by == partition && call.params.order_by == order
-            };
-            let calls: Vec<Planned> = waiting.extract_if(.., alike).collect();
-            // Rows may only be left out once nothing else needs them.
-            let bound = test
-                .filter(|_| waiting.is_empty())
-                .and_then(|test| bound(&calls, test, &node.schema));
-            plan = windowed(plan, schema, (&partition, &order), &calls, bound)?;
-            made.extend(calls.iter().map(|(column, ..)| column));
-        }
-        plan.select(
-            (0..made.len()).filter_map(|column| made.iter().position(|&other| other == column)),
-        )
+        let schema = node.input.schema();
+        let planned = |((call, _), column): ((Expr, _), usize)| match call {
+            Expr::WindowFunction(call) => (column, *call, node.schema.field(column).data_type().clone()),
+            _ => unreachable!("a window has only calls"),
+        };
+        let calls = Vec::from_iter(window_calls(node).into_iter().zip(schema.fields().len()..).map(planned));
+        let first = &calls[0].1.params;
+        let bound = test.and_then(|test| bound(&calls, test, &node.schema));
+        windowed(self.lower(&node.input)?, schema, (&first.partition_by, &first.order_by), &calls, bound)
     }
 }
 
@@ -82,7 +62,6 @@ fn bound(calls: &[Planned], test: &Expr, schema: &DFSchema) -> Option<Bound> {
 /// A value, and the greatest whole number that `test` lets it be.
 fn upper_bound(test: &Expr) -> Option<(&Expr, usize)> {
     let number = |expr: &Expr| match expr.as_literal()? {
-        ScalarValue::UInt64(number) => Some((*number)? as usize),
         ScalarValue::Int64(number) => Some((*number)?.max(0) as usize),
         _ => None,
     };
@@ -104,10 +83,7 @@ fn upper_bound(test: &Expr) -> Option<(&Expr, usize)> {
         },
         _ => return None,
     };
-    match value.as_ref() {
-        Expr::Cast(cast) => Some((&cast.expr, last)),
-        value => Some((value, last)),
-    }
+    Some((uncast(value), last))
 }
 
 /// The columns of `input`, then one for each of `calls`.
@@ -133,27 +109,7 @@ fn windowed(
         }
     }
     let mut shown = columns.add_inputs(input.types.len());
-    let mut lower = |(_, call, result): &Planned| {
-        let WindowFunctionParams {
-            args,
-            partition_by: _,
-            order_by: _,
-            window_frame,
-            filter,
-            null_treatment,
-            distinct,
-        } = &call.params;
-        let mut argument = |expr: &Expr| match expr.as_literal() {
-            Some(constant) => Scalar::literal(constant),
-            None => columns.add_expr(expr).map(Scalar::Column),
-        };
-        let mut lowered = WindowCall::new(call.fun.name(), window_frame, result.clone())?;
-        lowered.args = args.iter().map(&mut argument).collect::<Result<_>>()?;
-        lowered.filter = filter.as_deref().map(argument).transpose()?;
-        (lowered.ignore_nulls, lowered.distinct) =
-            (*null_treatment == Some(NullTreatment::IgnoreNulls), *distinct);
-        Ok(lowered)
-    };
+    let mut lower = |(_, call, result): &Planned| WindowCall::bound(call, result.clone(), |value| columns.add_expr(value));
     let calls = calls.iter().map(&mut lower).collect::<Result<Vec<_>>>()?;
     if columns.scalars.len() == partition.len() {
         // A row needs at least one column of its own to be stored.

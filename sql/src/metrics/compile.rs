@@ -7,12 +7,12 @@ use viewmill_change::{Code, Column, Result};
 use super::scope::Scope;
 use super::yaml::{Map, Node};
 use super::{
-    About, Hole, Item, MetricView, Parameter, Table, Window, Windowed, has, is_aggregate, named,
+    About, Catalog, Hole, Item, MetricView, Parameter, Table, Window, Windowed, has, is_aggregate, named,
 };
 use crate::ast::{Expr, SelectItem, SelectItemQualifiedWildcardKind};
 use crate::name::folded;
-use crate::syntax::template;
-use crate::{Catalog, types};
+use crate::template;
+use crate::types;
 
 const MAX_ITEMS: usize = 1000;
 
@@ -356,10 +356,8 @@ _ => return Err(range.fault(format!("it cannot be {text}")).with_hint("it takes 
             return Err(order.fault("this window needs a field that is a date or a timestamp"));
         } else if has(&field.expr, |part| {
             super::call_name(part)
-                .and_then(|name| viewmill_plan::function::named(&name))
-                .is_some_and(|call| {
-                    call.signature().volatility == datafusion::logical_expr::Volatility::Volatile
-                })
+                .and_then(|name| viewmill_plan::catalog::named(&name).first())
+                .is_some_and(|function| function.volatility == datafusion::logical_expr::Volatility::Volatile)
         }) {
             return Err(order.fault("the field must not be volatile"));
         }

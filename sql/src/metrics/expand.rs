@@ -8,22 +8,22 @@ use arrow::datatypes::DataType;
 use viewmill_change::{Code, Column, Error, RelationId, Result};
 
 use super::scope::{measure_name, rewrite};
-use super::{Hole, Item, MetricView, call_name, has, named};
+use super::{Catalog, Hole, Item, MetricView, call_name, has, named};
 use crate::ast::{
     self, Expr, FunctionArg, FunctionArgExpr, Ident, SelectItem, TableFactor, VisitMut, VisitorMut,
 };
 use crate::name::folded;
-use crate::syntax::template;
-use crate::{Catalog, Definition, Path, Relation};
+use crate::template::{self, Marked};
+use crate::{Definition, Path, Relation, Relations};
 
 /// What a query reads through metric views.
 #[derive(Default)]
-pub(crate) struct Locals {
+struct Locals {
     /// The metric view that is being written out may hide rows from the reader.
-    pub is_opaque: bool,
+    is_opaque: bool,
     /// These are named by [`template::aliased`].
-    pub tables: Vec<Definition>,
-    pub views: Vec<RelationId>,
+    tables: Vec<Definition>,
+    views: Vec<RelationId>,
 }
 
 struct Expander<'a> {
@@ -36,7 +36,16 @@ struct Expander<'a> {
     coming_ctes: HashMap<*const ast::Query, String>,
 }
 
-pub(crate) fn expand(query: &mut ast::Query, catalog: &dyn Catalog) -> Result<Locals> {
+/// Binds `query`, with the metric views that it reads written out.
+pub(crate) fn bind(query: &ast::Query, catalog: &dyn Catalog, parameters: &[Option<DataType>]) -> Result<Definition> {
+    let mut query = query.clone();
+    let Locals { tables, views, .. } = expand(&mut query, catalog)?;
+    let definition = crate::bind::query(&query, catalog, &tables, parameters)?;
+    let inner = tables.iter().flat_map(|table| &table.metric_views);
+    Ok(Definition { metric_views: inner.chain(&views).copied().collect(), ..definition })
+}
+
+fn expand(query: &mut ast::Query, catalog: &dyn Catalog) -> Result<Locals> {
     let mut expander = Expander {
         catalog,
         locals: Locals::default(),
@@ -92,6 +101,7 @@ impl Expander<'_> {
         for from in &select.from {
             for relation in from.joins.iter().map(|join| &join.relation).chain([&from.relation]) {
                 if let TableFactor::Table { name, .. } = relation
+                    && let Marked::No = template::marked(name)
                     && let path = Path::new(name)?
                     && !self.ctes.contains(&path.0[0])
                 {
@@ -115,9 +125,9 @@ impl Expander<'_> {
         else {
             return Ok(());
         };
+        let Marked::No = template::marked(name) else { return Ok(()) };
         let path = Path::new(name)?;
         let is_candidate = joins.is_empty()
-            && !path.0[0].starts_with('\u{1}')
             && !(path.0.len() == 1 && self.ctes.contains(&path.0[0]));
         let Some((id, view)) = is_candidate.then(|| self.catalog.metric_view(&path)).flatten()
         else {
@@ -143,13 +153,13 @@ impl Expander<'_> {
 /// Resolves no name, and has a value for each function of the session.
 struct Nowhere;
 
-impl Catalog for Nowhere {
+impl Relations for Nowhere {
     fn resolve(&self, path: &Path) -> Result<Relation> {
         Err(Code::UndefinedRelation.error(format!("relation \"{path}\" does not exist")))
     }
 
     fn session_value(&self, function: &str) -> Option<String> {
-        ["current_user", "session_user", "current_schema"].contains(&function).then(String::new)
+        (function == "current_schema").then(String::new)
     }
 }
 
@@ -224,12 +234,8 @@ impl MetricView {
             select.projection = vec![template::item(expr.clone(), "value")];
             writer.aggregate(select, &mut None, &[], &[])?;
         }
-        Ok(Definition::planned(query, locals, &Nowhere, &[])?
-            .once(&Nowhere, 0)?
-            .schema
-            .field(0)
-            .data_type()
-            .clone())
+        let definition = crate::bind::query(&query, &Nowhere, &locals.tables, &[])?;
+        Ok(definition.schema().field(0).data_type().clone())
     }
 }
 
@@ -306,7 +312,7 @@ impl<'a> Writer<'a> {
         let filter = self.view.filter.as_ref().map(|filter| self.over_tables(filter));
         let mut facts = template::select(items, vec![self.tables(tables)], filter);
         if self.is_opaque {
-            let inside = template::derived(facts, template::quoted(crate::rules::BARRIER));
+            let inside = template::derived(facts, template::quoted(crate::algebra::BARRIER));
             facts = template::select(vec![template::star()], vec![template::alone(inside)], None);
         }
         template::alone(template::derived(facts, self.name.clone()))

@@ -9,10 +9,11 @@ use viewmill_change::{Code, Result};
 use super::expand::Writer;
 use super::scope::Scope;
 use super::yaml::Node;
-use super::{AT_MOST_ONE, Hole, Matching, Table};
+use super::{Catalog, Hole, Matching, Table};
 use crate::ast::{self, BinaryOperator, Expr, Ident, JoinConstraint, JoinOperator, TableWithJoins};
-use crate::syntax::template;
-use crate::{Catalog, Definition, Path, Script, Select, Statement};
+use crate::template;
+use crate::algebra::AT_MOST_ONE;
+use crate::{Definition, Path, Script, Statement};
 
 const MAX_TABLES: usize = 48;
 
@@ -33,13 +34,13 @@ pub(super) fn rows(node: &Node, catalog: &dyn Catalog) -> Result<(Definition, Ve
                 ),
             );
             Ok((
-                Definition::new(&Select(all), catalog)?,
+                super::bind(&all, catalog, &[])?,
                 if relation.is_unique { relation.key } else { Vec::new() },
             ))
         }
         Err(_) => match &Script::new(text).collect::<Result<Vec<_>>>()?[..] {
             [crate::Parsed { statement: Statement::Query(select), .. }] => {
-                Ok((Definition::new(select, catalog)?, Vec::new()))
+                Ok((super::bind(&select.0, catalog, &[])?, Vec::new()))
             }
             _ => Err(Code::Syntax.error("it must be the name of a table or view, or one query")),
         },

@@ -14,19 +14,25 @@ mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use viewmill_change::{RelationId, Result};
 
-use crate::Definition;
+use crate::definition::{Definition, Views};
+use crate::name::Path;
 use crate::ast::{self, Expr, Ident, visit_expressions};
-use crate::syntax::template;
+use crate::template;
 
 pub use about::About;
-pub(crate) use expand::{Locals, expand};
+pub(crate) use expand::bind;
 
-/// Ends the alias of a table that matches each row at most once.
-pub(crate) const AT_MOST_ONE: &str = "\u{1}one";
+/// All that the names in a query can mean.
+pub trait Catalog: Views {
+    fn metric_view(&self, _path: &Path) -> Option<(RelationId, Arc<MetricView>)> {
+        None
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct MetricView {
@@ -194,9 +200,7 @@ impl MetricView {
     pub fn reads(&self) -> Result<BTreeMap<RelationId, Vec<String>>> {
         let mut reads = BTreeMap::from_iter(self.parent.map(|id| (id, Vec::new())));
         for table in &self.tables {
-            table
-                .definition
-                .reads()?
+            crate::rules::reads(&table.definition)?
                 .into_iter()
                 .for_each(|(id, columns)| reads.entry(id).or_default().extend(columns));
         }

@@ -11,7 +11,7 @@ use crate::ast::{
     VisitorMut,
 };
 use crate::name::folded;
-use crate::syntax::template;
+use crate::template;
 use crate::unsupported;
 
 /// The most parts of an expression, once the fields and measures in it are written out.

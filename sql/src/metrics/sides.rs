@@ -11,7 +11,7 @@ use super::scope::rewrite;
 use super::{Hole, Item, MetricView, Window, call_name, is_aggregate, named};
 use crate::ast::{self, Expr, GroupByExpr, JoinOperator, SelectItem};
 use crate::name::folded;
-use crate::syntax::template;
+use crate::template;
 
 const VALUE: &str = "\u{1}value";
 

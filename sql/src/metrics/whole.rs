@@ -13,7 +13,7 @@ use super::scope::{measure_name, rewrite};
 use super::{Hole, Item, Materialization, has, is_aggregate, is_window, named};
 use crate::Path;
 use crate::ast::{self, Expr, GroupByExpr};
-use crate::syntax::template;
+use crate::template;
 
 impl Writer<'_> {
     fn has_sides(&self, stored: &Materialization) -> bool {

@@ -2,7 +2,7 @@
 
 mod access;
 mod definitions;
-mod dialect;
+mod locating;
 mod partitions;
 mod refreshes;
 mod requests;
@@ -11,10 +11,12 @@ mod tokens;
 
 use viewmill_change::{Code, Error, Result};
 
-use crate::Statement;
+use crate::dialect::Viewmill;
+use crate::name::Path;
+use crate::statement::Statement;
 use crate::sqlparser::parser::{Parser, ParserError};
 use crate::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
-pub(crate) use dialect::Viewmill;
+pub use locating::located;
 
 /// The longest statement.
 pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
@@ -116,6 +118,16 @@ impl<'a> Iterator for Script<'a> {
             }
         }
         None
+    }
+}
+
+impl Path {
+    /// Reads a name as SQL would.
+    pub fn parse(text: &str) -> Result<Self> {
+        match Script::new(&format!("DESCRIBE TABLE {text}")).collect::<Result<Vec<_>>>().as_deref() {
+            Ok([Parsed { statement: Statement::Describe(path), .. }]) => Ok(path.clone()),
+            _ => Err(Code::Syntax.error(format!("{text} is not a valid name"))),
+        }
     }
 }
 

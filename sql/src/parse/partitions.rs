@@ -8,7 +8,7 @@ use super::statements::Reader;
 use crate::ast::{Expr, SelectItem, SetExpr};
 use crate::name::folded;
 use crate::sqlparser::tokenizer::Token;
-use crate::syntax::template;
+use crate::template;
 use crate::{PartitionChange, Partitions, Path, Select, unsupported};
 
 impl Reader {

@@ -5,7 +5,7 @@ use viewmill_change::{OptionList, Result};
 use super::statements::Reader;
 use crate::ast::Expr;
 use crate::sqlparser::tokenizer::Token;
-use crate::syntax::template;
+use crate::template;
 use crate::{Output, Request, Select, unsupported};
 
 impl Reader {

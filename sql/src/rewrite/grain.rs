@@ -1,11 +1,12 @@
 //! Grains of time. Where a view keeps only the day of a time, the day can stand in for the time in
 //! its month or year, or in a comparison with a midnight; not in its hour, and a week in no month.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 use chrono::{DateTime, Datelike};
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
-use viewmill_plan::function::Planned;
+use datafusion::logical_expr::{Expr, Operator};
+
+use crate::algebra::type_of;
 
 const DAY_MICROS: i64 = 86_400_000_000;
 
@@ -57,24 +58,17 @@ impl Grain {
 /// The time that `expr` is cast from, if the cast is from one kind of time to another.
 fn cast_from<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<&'a Expr> {
     let inner = match expr {
-        Expr::Cast(cast) => &cast.expr,
         Expr::ScalarFunction(call) if call.name() == "__cast" => &call.args[0],
         _ => return None,
     };
-    let is_time = |expr: &Expr| {
-        matches!(
-            expr.get_type(schema),
-            Ok(DataType::Date32
-                | DataType::Timestamp(TimeUnit::Microsecond | TimeUnit::Nanosecond, _))
-        )
-    };
+    let is_time = |expr: &Expr| matches!(type_of(expr, schema), DataType::Date32 | DataType::Timestamp(..));
     (is_time(expr) && is_time(inner)).then_some(inner)
 }
 
 /// The time that `expr` is the start of the span of, and the grain. None is the time itself.
 pub(super) fn floor<'a>(expr: &'a Expr, schema: &DFSchema) -> (&'a Expr, Option<Grain>) {
     let (inner, grain) = match (expr, cast_from(expr, schema)) {
-        (_, Some(inner)) if expr.get_type(schema).is_ok_and(|t| t == DataType::Date32) => {
+        (_, Some(inner)) if type_of(expr, schema) == DataType::Date32 => {
             (inner, Grain::Micros(DAY_MICROS))
         }
         (_, Some(inner)) => return floor(inner, schema),
@@ -83,8 +77,9 @@ pub(super) fn floor<'a>(expr: &'a Expr, schema: &DFSchema) -> (&'a Expr, Option<
             (
                 "date_bin",
                 [Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(length)), _), time],
-            ) if length.nanoseconds % 1000 == 0
-                && let Some(micros @ 1..) = Planned::micros(*length) =>
+            ) if length.months == 0
+                && let Some(days) = i64::from(length.days).checked_mul(DAY_MICROS)
+                && let Some(micros @ 1..) = days.checked_add(length.nanoseconds / 1000) =>
             {
                 (time, Grain::Micros(micros))
             }
@@ -127,14 +122,12 @@ pub(super) fn blurred_operand<'a>(
                     || !matches!(grain, Grain::Micros(_))))
             .then_some(&pair.left)
         }
-        Expr::ScalarFunction(call) if call.name() == "date_part" => {
-            let is_of_day =
-                call.args[0].as_literal()?.try_as_str()??.to_lowercase().ends_with("dow")
-                    || call.args[0].as_literal()?.try_as_str()??.eq_ignore_ascii_case("doy");
-            let part = if is_of_day {
-                Some(Grain::Micros(DAY_MICROS))
-            } else {
-                Grain::named(&call.args[0])
+        Expr::ScalarFunction(call) if ["date_part", "extract"].contains(&call.name()) => {
+            let part = match call.args[0].as_literal()?.try_as_str()??.to_lowercase().as_str() {
+                "dow" | "isodow" | "doy" => Some(Grain::Micros(DAY_MICROS)),
+                // This field has the fraction too.
+                "second" => None,
+                _ => Grain::named(&call.args[0]),
             };
             within(part).then_some(&call.args[1])
         }
@@ -149,7 +142,7 @@ pub(super) fn blurred_operand<'a>(
             within(floor(&bare, schema).1).then_some(&call.args[1])
         }
         _ => cast_from(expr, schema).filter(|_| {
-            expr.get_type(schema).is_ok_and(|t| t == DataType::Date32)
+            type_of(expr, schema) == DataType::Date32
                 && within(Some(Grain::Micros(DAY_MICROS)))
         }),
     }

@@ -3,23 +3,15 @@
 use std::cmp::Ordering;
 
 use arrow::datatypes::i256;
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::utils::{split_binary, split_conjunction};
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
+use datafusion::logical_expr::{Expr, Operator};
+
+use crate::algebra::uncast;
 
 pub(super) fn is_comparison(op: Operator) -> bool {
     use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
     matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
-}
-
-/// A value, seen through the casts that widen an exact number for a comparison.
-pub(super) fn uncast<'a>(expr: &'a Expr, schema: &DFSchema) -> &'a Expr {
-    let is_exact =
-        |expr: &Expr| expr.get_type(schema).is_ok_and(|t| t.is_integer() || t.is_decimal());
-    match expr {
-        Expr::Cast(cast) if is_exact(expr) && is_exact(&cast.expr) => uncast(&cast.expr, schema),
-        other => other,
-    }
 }
 
 fn compare(a: &ScalarValue, b: &ScalarValue) -> Option<Ordering> {
@@ -57,7 +49,7 @@ struct Bound<'a> {
     constants: Vec<&'a ScalarValue>,
 }
 
-fn bound<'a>(test: &'a Expr, schema: &DFSchema) -> Option<Bound<'a>> {
+fn bound<'a>(test: &'a Expr) -> Option<Bound<'a>> {
     let constant = |expr: &'a Expr| expr.as_literal().filter(|value| !value.is_null());
     let (value, op, constants) = match test {
         Expr::BinaryExpr(pair)
@@ -71,7 +63,7 @@ fn bound<'a>(test: &'a Expr, schema: &DFSchema) -> Option<Bound<'a>> {
         }
         _ => return None,
     };
-    Some(Bound { value: uncast(value, schema), op, constants })
+    Some(Bound { value: uncast(value), op, constants })
 }
 
 /// Whether `x known a` makes `x wanted b` true, given how `a` compares with `b`.
@@ -88,20 +80,20 @@ fn follows(known: Operator, order: Ordering, wanted: Operator) -> bool {
     }
 }
 
-fn one_implies(known: &Expr, wanted: &Expr, schema: &DFSchema) -> bool {
+fn one_implies(known: &Expr, wanted: &Expr) -> bool {
     match (known, wanted) {
         _ if known == wanted => true,
         (Expr::BinaryExpr(pair), Expr::IsNotNull(value)) if is_comparison(pair.op) => {
             !matches!(pair.op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom)
                 && [&pair.left, &pair.right]
                     .iter()
-                    .any(|side| uncast(side, schema) == value.as_ref())
+                    .any(|side| uncast(side) == value.as_ref())
         }
         (Expr::InList(list), Expr::IsNotNull(value)) => {
-            !list.list.is_empty() && uncast(&list.expr, schema) == value.as_ref()
+            !list.list.is_empty() && uncast(&list.expr) == value.as_ref()
         }
-        (Expr::Like(like), Expr::IsNotNull(value)) => like.expr == *value,
-        _ => bound(known, schema).zip(bound(wanted, schema)).is_some_and(|(known, wanted)| {
+        (Expr::ScalarFunction(like), Expr::IsNotNull(value)) if ["__like", "__ilike"].contains(&like.name()) => like.args[0] == **value,
+        _ => bound(known).zip(bound(wanted)).is_some_and(|(known, wanted)| {
             let passes = |a: &&ScalarValue| {
                 wanted
                     .constants
@@ -114,25 +106,25 @@ fn one_implies(known: &Expr, wanted: &Expr, schema: &DFSchema) -> bool {
 }
 
 /// Whether `wanted` is true of each row of which all of `known` are.
-pub(super) fn implies(known: &[&Expr], wanted: &Expr, schema: &DFSchema) -> bool {
+pub(super) fn implies(known: &[&Expr], wanted: &Expr) -> bool {
     /// How deep in ANDs and ORs it looks. The work grows as a power of that.
     const MAX_DEPTH: usize = 4;
-    wanted.as_literal() == Some(&true.into()) || within(known, wanted, schema, MAX_DEPTH)
+    wanted.as_literal() == Some(&true.into()) || within(known, wanted, MAX_DEPTH)
 }
 
-fn within(known: &[&Expr], wanted: &Expr, schema: &DFSchema, depth: usize) -> bool {
+fn within(known: &[&Expr], wanted: &Expr, depth: usize) -> bool {
     let (all, any) = (split_conjunction(wanted), split_binary(wanted, Operator::Or));
     let in_each_case = |test: &&Expr| {
         let cases = split_binary(test, Operator::Or);
         cases.len() > 1
-            && cases.iter().all(|case| within(&split_conjunction(case), wanted, schema, depth - 1))
+            && cases.iter().all(|case| within(&split_conjunction(case), wanted, depth - 1))
     };
-    known.iter().any(|test| one_implies(test, wanted, schema))
+    known.iter().any(|test| one_implies(test, wanted))
         || depth > 0
             && match (&all[..], &any[..]) {
-                ([_, _, ..], _) => all.iter().all(|part| within(known, part, schema, depth - 1)),
+                ([_, _, ..], _) => all.iter().all(|part| within(known, part, depth - 1)),
                 (_, [_, _, ..])
-                    if any.iter().any(|part| within(known, part, schema, depth - 1)) =>
+                    if any.iter().any(|part| within(known, part, depth - 1)) =>
                 {
                     true
                 }
@@ -141,11 +133,11 @@ fn within(known: &[&Expr], wanted: &Expr, schema: &DFSchema, depth: usize) -> bo
 }
 
 /// Whether `test` lets `value` be only one constant.
-pub(super) fn pins(test: &Expr, value: &Expr, schema: &DFSchema) -> bool {
+pub(super) fn pins(test: &Expr, value: &Expr) -> bool {
     match test {
         Expr::BinaryExpr(pair) if pair.op == Operator::Eq => {
-            uncast(&pair.left, schema) == value
-                && matches!(uncast(&pair.right, schema), Expr::Literal(..) | Expr::Placeholder(_))
+            uncast(&pair.left) == value
+                && matches!(uncast(&pair.right), Expr::Literal(..) | Expr::Placeholder(_))
         }
         Expr::IsNull(null) => null.as_ref() == value,
         _ => false,

@@ -8,14 +8,16 @@ use std::collections::{BTreeSet, HashMap};
 
 use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use viewmill_change::types;
 
-use super::implication::{implies, uncast};
+use super::implication::implies;
 use super::rollup::Match;
 use super::shape::{Leaf, Shape, normal, with_columns};
 use super::{Reason, Rewritable};
-use crate::{Relation, lookup};
+use crate::algebra::{display, type_of, uncast};
+use crate::lookup;
+use crate::relation::Relation;
 
 /// The most ways of pairing the tables of a self-join that are tried.
 const MAX_PAIRINGS: usize = 24;
@@ -73,22 +75,22 @@ fn equality<'a>(test: &'a Expr, shape: &Shape) -> Option<(&'a Column, &'a Column
     let (a, b, data_type) = (
         pair.left.try_as_col()?,
         pair.right.try_as_col()?,
-        pair.left.get_type(&shape.schema).ok()?,
+        type_of(&pair.left, &shape.schema),
     );
     let is_inner = shape.leaves.iter().all(|leaf| leaf.on.is_none() || !leaf.is_in(test));
     (pair.op == Operator::Eq
         && a != b
         && is_inner
         && !types::has_equal_forms(&data_type)
-        && pair.right.get_type(&shape.schema).ok()? == data_type)
+        && type_of(&pair.right, &shape.schema) == data_type)
         .then_some((a, b))
 }
 
 /// Whether a left join to it never changes the number of rows.
-fn matches_once(leaf: &Leaf, schema: &DFSchema) -> bool {
+fn matches_once(leaf: &Leaf) -> bool {
     let fixes = |name: &String| {
         let key = Expr::Column(Column::new(Some(leaf.name.clone()), name));
-        leaf.on.iter().flatten().any(|test| matches!(test, Expr::BinaryExpr(pair) if pair.op == Operator::Eq && [(&pair.left, &pair.right), (&pair.right, &pair.left)].iter().any(|(own, other)| *uncast(own, schema) == key && !leaf.is_in(other))))
+        leaf.on.iter().flatten().any(|test| matches!(test, Expr::BinaryExpr(pair) if pair.op == Operator::Eq && [(&pair.left, &pair.right), (&pair.right, &pair.left)].iter().any(|(own, other)| *uncast(own) == key && !leaf.is_in(other))))
     };
     leaf.on.is_some()
         && (leaf.is_single
@@ -109,7 +111,7 @@ fn pairings(query: &Shape, view: &Shape) -> Vec<Pairing> {
             (0..query.leaves.len())
                 .filter(fits)
                 .map(Some)
-                .chain(matches_once(leaf, &view.schema).then_some(None)),
+                .chain(matches_once(leaf).then_some(None)),
         );
         let longer = |pairing: &Pairing| {
             Vec::from_iter(
@@ -126,7 +128,7 @@ fn pairings(query: &Shape, view: &Shape) -> Vec<Pairing> {
 /// An expression as a user would write it.
 pub(super) fn shown(expr: &Expr) -> String {
     let bare = with_columns(expr, |column| Some(Expr::Column(Column::from_name(&column.name))));
-    viewmill_change::text::shortened(crate::syntax::display(&bare))
+    viewmill_change::text::shortened(display(&bare))
 }
 
 /// The plan that answers `query` from a view. With no reason, the query does not have the view's leaves.
@@ -203,14 +205,14 @@ fn paired<'a>(
         Vec::from_iter(members.iter().map(|column| Expr::Column((*column).clone()).is_not_null()));
     let (known, kept) =
         (Vec::from_iter(canonical.tests.iter().chain(&not_null)), Vec::from_iter(&view.tests));
-    if let Some(test) = view.tests.iter().find(|test| !implies(&known, test, schema)) {
+    if let Some(test) = view.tests.iter().find(|test| !implies(&known, test)) {
         return Err(format!(
             "it keeps only the rows where {}, and the query needs others",
             shown(test)
         ));
     }
     let all_follow =
-        |a: &[Expr], b: &[Expr]| b.iter().all(|test| implies(&Vec::from_iter(a), test, schema));
+        |a: &[Expr], b: &[Expr]| b.iter().all(|test| implies(&Vec::from_iter(a), test));
     for (leaf, paired) in view
         .leaves
         .iter()
@@ -252,7 +254,7 @@ fn paired<'a>(
         tests: canonical
             .tests
             .iter()
-            .filter(|test| !implies(&kept, test, schema))
+            .filter(|test| !implies(&kept, test))
             .cloned()
             .collect(),
         others: (0..query.leaves.len()).filter(|at| !pairing.contains(&Some(*at))).collect(),

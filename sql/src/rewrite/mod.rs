@@ -19,9 +19,10 @@ use datafusion::logical_expr::{JoinType, LogicalPlan};
 use viewmill_change::{RelationId, Result};
 use viewmill_plan::{Call, Node, from_datafusion};
 
-use crate::relation::Provider;
+use crate::definition::{Definition, Views};
+use crate::lower::ViewPlan;
+use crate::relation::{Provider, Relation};
 use crate::rules::{self, Clock};
-use crate::{Catalog, Definition, Relation, ViewPlan};
 use shape::Shape;
 
 /// How high a pile of views over views is climbed.
@@ -29,6 +30,26 @@ const MAX_ROUNDS: usize = 8;
 
 /// Why a view is not used.
 type Reason = String;
+
+/// The materialized views that could answer a query which does not name them.
+pub trait Summaries: Views {
+    fn tuning(&self) -> Tuning;
+
+    /// Those that read some of `relations` and could be read in their place.
+    fn candidates(&self, relations: &BTreeSet<RelationId>) -> Vec<Candidate>;
+
+    fn relation(&self, id: RelationId) -> Option<Relation>;
+}
+
+/// Whether a query is answered from views that it does not name.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Tuning {
+    #[default]
+    Off,
+    On,
+    /// And a reason is found for each view that is passed over.
+    Explained,
+}
 
 /// What the rewriter knows of a materialized view.
 pub struct Rewritable {
@@ -52,13 +73,13 @@ impl Rewritable {
         Self { definition, is_timed: kept.plan.is_timed(), groups, shape: OnceLock::new() }
     }
 
-    fn shape(&self, catalog: &dyn Catalog) -> Result<&Shape, Reason> {
+    fn shape(&self, catalog: &dyn Summaries) -> Result<&Shape, Reason> {
         let shape = self.shape.get_or_init(|| {
             if self.is_timed {
                 return Err("its rows depend on now()".into());
             }
             let plan = rules::inline_plain(self.definition.plan.clone(), catalog)
-                .and_then(|plan| rules::prepare(plan, Clock::Moving));
+                .and_then(|plan| rules::prepare(plan, Clock::Moving, &|| Ok(())));
             Ok(Shape::of_view(&plan.map_err(|error| error.message().to_string())?))
         });
         shape.as_ref().map_err(Reason::clone)
@@ -81,7 +102,7 @@ pub struct Choices {
 }
 
 struct Rewriter<'a> {
-    catalog: &'a dyn Catalog,
+    catalog: &'a dyn Summaries,
     /// The best first.
     candidates: Vec<(&'a Candidate, &'a Shape)>,
     choices: &'a mut Choices,
@@ -103,12 +124,12 @@ fn relations(plan: &LogicalPlan) -> BTreeSet<RelationId> {
 /// `plan` has been through [`rules::prepare`], and so has the result.
 pub(crate) fn apply(
     mut plan: LogicalPlan,
-    catalog: &dyn Catalog,
-    clock: Clock,
+    catalog: &dyn Summaries,
     explains: bool,
 ) -> Result<(LogicalPlan, Choices)> {
     let mut choices = Choices::default();
     for _ in 0..MAX_ROUNDS {
+        catalog.watch()?;
         let (all, mut candidates) = (catalog.candidates(&relations(&plan)), Vec::new());
         for candidate in &all {
             match candidate.view.shape(catalog) {
@@ -130,7 +151,7 @@ pub(crate) fn apply(
         if !rewritten.transformed {
             return Ok((rewritten.data, choices));
         }
-        plan = rules::settle_types(rewritten.data, clock).map_err(from_datafusion)?;
+        plan = rewritten.data;
     }
     Ok((plan, choices))
 }
@@ -145,9 +166,9 @@ impl Rewriter<'_> {
         is_shown: bool,
     ) -> datafusion::common::Result<Transformed<LogicalPlan>> {
         use LogicalPlan::{
-            Aggregate, Distinct, Filter, Join, Limit, Projection, Sort, SubqueryAlias,
+            Aggregate, Filter, Join, Limit, Projection, Sort, SubqueryAlias,
         };
-        if (starts || matches!(node, Aggregate(_) | Distinct(_) | Limit(_)))
+        if (starts || matches!(node, Aggregate(_) | Limit(_)))
             && let Some(plan) = self.answer(&node, is_shown)
         {
             return Ok(Transformed::yes(plan));

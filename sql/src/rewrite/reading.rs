@@ -1,19 +1,19 @@
 //! Works a query's expressions and aggregates out of the columns that can be read of a view.
 
 use arrow::datatypes::DataType;
-use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
-use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, lit};
+use datafusion::logical_expr::{AggregateUDF, Expr};
 use viewmill_change::types;
-use viewmill_plan::function::{self, Merging, Retractable};
+use viewmill_plan::function::{Merging, Retractable};
 use viewmill_plan::{Aggregate, GroupPart};
 
 use super::implication::is_comparison;
 use super::matching::shown;
-use super::rollup::{Match, stored_column, unplanned};
+use super::rollup::{Match, stored_column};
 use super::{Reason, grain};
-use crate::{Relation, rules};
+use crate::algebra::{self, aggregate_call, type_of};
+use crate::relation::Relation;
 
 /// An aggregate call apart from its name's spelling.
 #[derive(Clone, PartialEq)]
@@ -72,9 +72,8 @@ pub(super) struct Computed {
 
 pub(super) struct Regrouping {
     pub keys: Vec<Expr>,
-    pub calls: Vec<Expr>,
-    /// For each call, what makes its value the query's.
-    pub finishes: Vec<Expr>,
+    /// Each call, and whether its NULL stands for a count of zero.
+    pub calls: Vec<(Expr, bool)>,
 }
 
 impl Reading<'_> {
@@ -105,9 +104,10 @@ impl Reading<'_> {
                     other == time
                         && own.is_none_or(|own| grain.is_some_and(|grain| own.nests_in(grain)))
                 };
-                let blurred = function::cast(stored.clone(), &operand.get_type(schema).ok()?)
-                    .ok()
-                    .filter(|_| is_same(grain::floor(operand, schema)))?;
+                if !is_same(grain::floor(operand, schema)) {
+                    return None;
+                }
+                let blurred = algebra::cast(stored.clone(), &type_of(key, schema), &type_of(operand, schema));
                 with_children(expr, |child| {
                     Ok(if child == operand { blurred.clone() } else { child.clone() })
                 })
@@ -195,24 +195,9 @@ impl Reading<'_> {
                 })
             })
             .collect::<Result<_, _>>()?;
-        let (mut calls, mut finishes) = (Vec::new(), Vec::new());
-        for (at, call) in grouping.calls.iter().enumerate() {
-            let (rolled, is_count) = self.rolled_up(call)?;
-            let value = function::cast(
-                Expr::Column(Column::from_name(format!("call{at}"))),
-                &call.get_type(&query.schema).map_err(unplanned)?,
-            )
-            .map_err(unplanned)?;
-            finishes.push(if is_count {
-                datafusion::logical_expr::ScalarUDF::from(function::Planned::Coalesce)
-                    .call(vec![value, lit(0i64)])
-            } else {
-                value
-            });
-            calls.push(rolled);
-        }
+        let calls = grouping.calls.iter().map(|call| self.rolled_up(call)).collect::<Result<_, _>>()?;
         Ok(Computed {
-            grouping: Some(Regrouping { keys, calls, finishes }),
+            grouping: Some(Regrouping { keys, calls }),
             having: grouping.having.clone(),
             outputs: query.outputs.clone(),
         })
@@ -258,7 +243,7 @@ impl Reading<'_> {
                     .find(|(expr, _)| called(expr).as_ref() == Some(&stored))
                     .map(|(_, value)| value.clone());
                 let is_float = wanted.args.first().is_some_and(|arg| {
-                    arg.get_type(&self.found.query.schema).is_ok_and(|t| t.is_floating())
+                    type_of(arg, &self.found.query.schema).is_floating()
                 });
                 let rolled = match (&wanted.aggregate, value, call) {
                     (
@@ -266,12 +251,12 @@ impl Reading<'_> {
                         ..,
                     ) => self.merged(at, &wanted),
                     (
-                        Array { .. } | Aggregate::String { .. } | Aggregate::Percentile { .. },
+                        Array { .. } | Aggregate::String { .. } | Aggregate::Percentile { .. } | Aggregate::Mode,
                         ..,
                     ) => None,
                     _ if wanted.distinct && !matches!(wanted.aggregate, Min | Max) => None,
-                    (Count | CountIf, Some(value), _) => Some(rules::aggregate("sum", value)),
-                    (Sum, Some(value), _) if !is_float => Some(rules::aggregate("sum", value)),
+                    (Count | CountIf, Some(value), _) => Some(aggregate_call("sum", value)),
+                    (Sum, Some(value), _) if !is_float => Some(aggregate_call("sum", value)),
                     (
                         Sum
                         | Avg
@@ -390,5 +375,5 @@ fn with_children(
             change(&child).map_err(|what| missing = missing.take().or(Some(what))).unwrap_or(child),
         ))
     });
-    missing.map_or_else(|| changed.map(|changed| changed.data).map_err(unplanned), Err)
+    missing.map_or(Ok(changed.expect("nothing here fails").data), Err)
 }

@@ -6,29 +6,20 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use datafusion::common::Column;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Column, DataFusionError};
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{
-    Aggregate as Group, Expr, ExprSchemable, GroupingSet, JoinType, LogicalPlan,
-    LogicalPlanBuilder, SkipType, Sort, lit,
-};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, SkipType, lit};
 use viewmill_change::types;
 use viewmill_plan::GroupPart;
-use viewmill_plan::function;
 
 use super::implication::{implies, pins};
 use super::matching::shown;
 use super::shape::{Grouping, Shape, group_column};
 use super::{Reason, Rewritable};
-use crate::Relation;
-use crate::relation::Provider;
-use crate::rules::{columns, project, project_as};
-
+use crate::algebra::{self, Groups, HIDDEN, type_of};
+use crate::relation::{self, Relation};
 use super::reading::{Computed, Conditions, Reading, Regrouping, called};
 
 const VIEW: &str = "view";
@@ -46,13 +37,6 @@ pub(super) struct Match<'a> {
     pub tests: Vec<Expr>,
     pub others: Vec<usize>,
     pub is_shown: bool,
-}
-
-pub(super) fn unplanned(error: DataFusionError) -> Reason {
-    format!(
-        "the rewritten query could not be planned: {}",
-        viewmill_plan::from_datafusion(error).message()
-    )
 }
 
 pub(super) fn stored_column(name: String) -> Expr {
@@ -175,7 +159,7 @@ impl Match<'_> {
         }
         let (ons, result) = (reading.conditions()?, reading.result(is_exact)?);
         let relation = reading.relation(relation().ok_or("it has been dropped")?);
-        self.assemble(relation, tests, ons, result).map_err(unplanned)
+        Ok(self.assemble(relation, tests, ons, result))
     }
 
     pub fn is_other(&self, column: &Column) -> bool {
@@ -183,12 +167,12 @@ impl Match<'_> {
     }
 
     pub fn has_equal_forms(&self, expr: &Expr) -> bool {
-        expr.get_type(&self.query.schema).is_ok_and(|data_type| types::has_equal_forms(&data_type))
+        types::has_equal_forms(&type_of(expr, &self.query.schema))
     }
 
     /// Whether each row of the view is at most one row of the result. It fails if that is needed and not so.
     fn is_exact(&self, reading: &Reading) -> Result<bool, Reason> {
-        let (query, view, schema) = (&self.query, &self.view, &self.query.schema);
+        let (query, view) = (&self.query, &self.view);
         let Some((wanted, kept)) = query.grouping.as_ref().zip(view.grouping.as_ref()) else {
             return Ok(query.grouping.is_none() && self.others.is_empty());
         };
@@ -198,7 +182,7 @@ impl Match<'_> {
             return Err("it has no GROUP BY, and the query has".into());
         }
         let is_fixed = |key: &Expr| {
-            wanted.keys.contains(key) || query.tests.iter().any(|test| pins(test, key, schema))
+            wanted.keys.contains(key) || query.tests.iter().any(|test| pins(test, key))
         };
         // With no keys there is a row even where no group passes.
         let gives_rows = !wanted.keys.is_empty() || kept.keys.is_empty() && self.tests.is_empty();
@@ -212,7 +196,7 @@ impl Match<'_> {
         );
         let known = Vec::from_iter(having.iter().chain(&query.tests));
         let is_needless =
-            |test: &Expr| implies(&known, test, schema) && (is_exact || !has_aggregate(test));
+            |test: &Expr| implies(&known, test) && (is_exact || !has_aggregate(test));
         match kept.having.iter().map(|test| view.inlined(test)).find(|test| !is_needless(test)) {
             Some(test) => Err(format!(
                 "it keeps only the groups where {}, and the query needs others",
@@ -257,99 +241,61 @@ impl Match<'_> {
             && matches!(node.get_skip_type(), Ok(SkipType::Literal(0)))
     }
 
-    fn assemble(
-        &self,
-        relation: Relation,
-        mut tests: Vec<Expr>,
-        ons: Conditions,
-        result: Computed,
-    ) -> datafusion::common::Result<LogicalPlan> {
-        let filtered = |plan: LogicalPlanBuilder, tests: Vec<Expr>| {
-            conjunction(tests).into_iter().try_fold(plan, LogicalPlanBuilder::filter)
-        };
-        let mut plan = LogicalPlanBuilder::scan(
-            VIEW,
-            provider_as_source(Arc::new(Provider { relation, rows: None })),
-            None,
-        )?;
+    fn assemble(&self, relation: Relation, mut tests: Vec<Expr>, ons: Conditions, result: Computed) -> LogicalPlan {
+        let mut plan = relation::scan(VIEW, relation, None);
         for (at, on) in ons {
             let leaf = &self.query.leaves[at];
-            let named = columns(leaf.plan.schema())
-                .into_iter()
-                .zip(leaf.columns())
-                .map(|(expr, name)| expr.alias_qualified(name.relation, name.name));
-            let rows = project(leaf.plan.clone(), named.collect())?;
+            let named = algebra::columns(leaf.plan.schema()).into_iter().zip(leaf.columns());
+            let rows = algebra::project(leaf.plan.clone(), named.collect());
             plan = match on {
-                None => plan.cross_join(rows)?,
+                None => algebra::join(plan, rows, JoinType::Inner, Vec::new()),
                 Some(on) => {
-                    let ready = tests
-                        .extract_if(.., |test| {
-                            test.column_refs()
-                                .into_iter()
-                                .all(|column| plan.schema().has_column(column))
-                        })
-                        .collect();
-                    filtered(plan, ready)?.join_on(
-                        rows,
-                        JoinType::Left,
-                        on.into_iter().chain([lit(true)]).reduce(Expr::and),
-                    )?
+                    let ready = tests.extract_if(.., |test| algebra::is_over(test, plan.schema())).collect();
+                    algebra::join(algebra::filter(plan, ready), rows, JoinType::Left, on)
                 }
             };
         }
-        let mut plan = filtered(plan, tests)?.build()?;
-        if let Some(Regrouping { keys, calls, finishes }) = result.grouping {
-            let key = |at: usize| Expr::Column(Column::from_name(format!("key{at}")));
-            let (count, named) = (
-                keys.len(),
-                keys.into_iter().enumerate().map(|(at, expr)| expr.alias(format!("key{at}"))),
-            );
-            let input =
-                project(plan.clone(), columns(plan.schema()).into_iter().chain(named).collect())?;
-            let keys =
-                match self.query.grouping.as_ref().and_then(|grouping| grouping.sets.as_ref()) {
-                    Some(sets) => vec![Expr::GroupingSet(GroupingSet::GroupingSets(
-                        sets.iter().map(|set| set.iter().copied().map(key).collect()).collect(),
-                    ))],
-                    None => (0..count).map(key).collect(),
-                };
-            let calls =
-                calls.into_iter().enumerate().map(|(at, call)| call.alias(format!("call{at}")));
-            let grouped =
-                LogicalPlan::Aggregate(Group::try_new(Arc::new(input), keys, calls.collect())?);
-            let mut exprs = columns(grouped.schema());
-            exprs.truncate(exprs.len() - finishes.len());
-            plan = project(
-                grouped,
-                exprs
-                    .into_iter()
-                    .chain(finishes)
-                    .enumerate()
-                    .map(|(at, expr)| expr.alias(group_column(at).name))
-                    .collect(),
-            )?;
+        plan = algebra::filter(plan, tests);
+        if let Some(regrouping) = result.grouping {
+            plan = self.regrouped(plan, regrouping);
         }
-        let plan = filtered(plan.into(), result.having)?.build()?;
-        let sort = self.query.top.as_ref().and_then(|_| {
-            if let LogicalPlan::Sort(sort) = self.query.node.inputs()[0] {
-                Some(sort)
-            } else {
-                None
-            }
-        });
-        let schema = sort.map_or(self.query.node.schema(), |sort| sort.input.schema());
-        let outputs = result
-            .outputs
-            .into_iter()
-            .zip(schema.fields())
-            .map(|(expr, field)| function::cast(expr, field.data_type()));
-        let plan = project_as(plan, outputs.collect::<datafusion::common::Result<_>>()?, schema)?;
-        match sort {
-            Some(sort) => self.query.node.with_new_exprs(
-                self.query.node.expressions(),
-                vec![LogicalPlan::Sort(Sort { input: Arc::new(plan), ..sort.clone() })],
-            ),
-            None => Ok(plan),
-        }
+        plan = algebra::filter(plan, result.having);
+        let top = match &self.query.node {
+            LogicalPlan::Limit(limit) if let LogicalPlan::Sort(sort) = limit.input.as_ref() && self.query.top.is_some() => Some((limit, sort)),
+            _ => None,
+        };
+        let schema = self.query.node.schema();
+        let outputs = result.outputs.into_iter().zip(schema.fields());
+        let outputs = outputs.map(|(value, field)| converted(value, &plan, field.data_type())).collect();
+        plan = algebra::project_as(plan, outputs, schema);
+        let Some((limit, sort)) = top else { return plan };
+        algebra::limit(algebra::sort(plan, sort.expr.clone()), limit.skip.as_deref().cloned(), limit.fetch.as_deref().cloned())
     }
+
+    /// The query's groups, under the names of the [`group_column`]s.
+    fn regrouped(&self, rows: LogicalPlan, Regrouping { keys, calls }: Regrouping) -> LogicalPlan {
+        let wanted = self.query.grouping.as_ref().expect("only a grouping is regrouped");
+        let name = |stem: &str, at: usize| Column::from_name(format!("{stem}{HIDDEN}r{at}"));
+        let grouped = Groups {
+            keys: keys.into_iter().enumerate().map(|(at, key)| (key, name("key", at))).collect(),
+            sets: wanted.sets.clone(),
+            calls: calls.iter().enumerate().map(|(at, (call, _))| (call.clone(), name("call", at))).collect(),
+        }
+        .over(rows);
+        let mut values = algebra::columns(grouped.schema());
+        let first_call = values.len() - calls.len();
+        for ((value, call), (_, is_count)) in values[first_call..].iter_mut().zip(&wanted.calls).zip(calls) {
+            *value = converted(value.clone(), &grouped, &type_of(call, &self.query.schema));
+            if is_count {
+                *value = algebra::call("coalesce", vec![value.clone(), lit(0i64)], DataType::Int64);
+            }
+        }
+        algebra::project(grouped, values.into_iter().zip((0..).map(group_column)).collect())
+    }
+}
+
+/// `value`, which is over the columns of `input`, as a `to`.
+fn converted(value: Expr, input: &LogicalPlan, to: &DataType) -> Expr {
+    let from = type_of(&value, input.schema());
+    algebra::cast(value, &from, to)
 }

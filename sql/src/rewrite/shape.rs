@@ -8,17 +8,17 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use arrow::datatypes::Field;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, NullEquality, TableReference};
-use datafusion::logical_expr::utils::{grouping_set_to_exprlist, split_conjunction};
+use datafusion::common::{Column, DFSchema, TableReference};
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
-    Distinct, Expr, ExprSchemable, FetchType, GroupingSet, Join, JoinType, LogicalPlan, Operator,
-    SkipType, SortExpr, binary_expr,
+    Expr, FetchType, Join, JoinType, LogicalPlan, Operator, SkipType, SortExpr, binary_expr,
 };
 
-use crate::Relation;
-use crate::metrics::AT_MOST_ONE;
-use crate::relation::{Provider, scanned_columns};
-use crate::rules::columns;
+use crate::algebra::{self, AT_MOST_ONE, Groups, HIDDEN, type_of};
+use crate::relation::{Provider, Relation, scanned_columns};
+
+/// `BETWEEN` is two tests of its value, unless that has more parts than this.
+const MAX_COPIED_NODES: usize = 100;
 
 /// An expression that grows past this, as its subqueries are written out, ends the shape.
 const MAX_NODES: usize = 2000;
@@ -68,7 +68,7 @@ pub(super) struct Shape {
 
 /// A column of the grouping: the keys, the number of the set if there are sets, and then the calls.
 pub(super) fn group_column(at: usize) -> Column {
-    Column::from_name(format!("g{at}"))
+    Column::from_name(format!("{HIDDEN}g{at}"))
 }
 
 pub(super) fn hash_of(value: &impl Hash) -> u64 {
@@ -117,7 +117,7 @@ pub(super) fn normal(expr: Expr, schema: &DFSchema) -> Expr {
     };
     let order = |part: Expr| {
         Ok(Transformed::yes(match part {
-            Expr::Between(range) if !range.negated => compared(
+            Expr::Between(range) if !range.negated && algebra::size(&range.expr) <= MAX_COPIED_NODES => compared(
                 *range.expr.clone(),
                 Operator::GtEq,
                 *range.low,
@@ -129,7 +129,7 @@ pub(super) fn normal(expr: Expr, schema: &DFSchema) -> Expr {
                     && call
                         .args
                         .iter()
-                        .all(|arg| arg.get_type(schema).is_ok_and(|t| t.is_numeric())) =>
+                        .all(|arg| type_of(arg, schema).is_numeric()) =>
             {
                 call.args.sort_by_cached_key(rank);
                 Expr::ScalarFunction(call)
@@ -154,7 +154,7 @@ fn print(plan: &LogicalPlan, has_ties: &mut bool) -> Option<Print> {
         }
         LogicalPlan::SubqueryAlias(node) => return print(&node.input, has_ties),
         LogicalPlan::Join(join) => {
-            format!("{:?} {:?} {}", join.join_type, join.null_equality, join.on.len())
+            format!("{:?} {}", join.join_type, join.on.len())
         }
         LogicalPlan::Aggregate(node) => format!("aggregate {}", node.group_expr.len()),
         LogicalPlan::Window(_) => {
@@ -164,7 +164,6 @@ fn print(plan: &LogicalPlan, has_ties: &mut bool) -> Option<Print> {
         LogicalPlan::Projection(_) => "projection".into(),
         LogicalPlan::Filter(_) => "filter".into(),
         LogicalPlan::Union(_) => "union".into(),
-        LogicalPlan::Distinct(Distinct::All(_)) => "distinct".into(),
         LogicalPlan::Values(node) => format!("values {}", node.values.len()),
         LogicalPlan::EmptyRelation(node) if node.schema.fields().is_empty() => {
             format!("empty {}", node.produce_one_row)
@@ -298,39 +297,17 @@ impl Shape {
     /// If its one leaf is a grouping, the shape with that opened.
     fn grouped(&self) -> Option<Self> {
         let [leaf] = &self.leaves[..] else { return None };
-        let (input, keys, calls) = match &leaf.plan {
-            LogicalPlan::Aggregate(node) => {
-                (&node.input, node.group_expr.clone(), &node.aggr_expr[..])
-            }
-            LogicalPlan::Distinct(Distinct::All(input)) => {
-                (input, columns(input.schema()), &[][..])
-            }
-            _ => return None,
-        };
-        let (mut shape, all) = (Self::blank(&self.node), grouping_set_to_exprlist(&keys).ok()?);
-        let sets = match &keys[..] {
-            [Expr::GroupingSet(GroupingSet::GroupingSets(sets))] => Some(
-                sets.iter()
-                    .map(|set| {
-                        set.iter().map(|key| all.iter().position(|other| *other == key)).collect()
-                    })
-                    .collect::<Option<_>>()?,
-            ),
-            _ if keys.iter().any(|key| matches!(key, Expr::GroupingSet(_))) => return None,
-            _ => None,
-        };
-        let (given, names) = (shape.flatten(input, false), leaf.columns());
-        if all.len() + usize::from(sets.is_some()) + calls.len() != names.len() {
-            return None;
-        }
-        let inner = |expr| written_out(expr, input.schema(), &given);
+        let LogicalPlan::Aggregate(node) = &leaf.plan else { return None };
+        let (mut shape, Groups { keys, sets, calls }) = (Self::blank(&self.node), Groups::of(node));
+        let (given, names) = (shape.flatten(&node.input, false), leaf.columns());
+        let inner = |(expr, _): &algebra::Output| written_out(expr, node.input.schema(), &given);
         let outer = |expr: &Expr| {
             with_columns(expr, |column| {
                 Some(Expr::Column(group_column(names.iter().position(|name| name == column)?)))
             })
         };
         let (keys, calls) = (
-            all.into_iter().map(inner).collect::<Option<_>>()?,
+            keys.iter().map(inner).collect::<Option<_>>()?,
             calls.iter().map(inner).collect::<Option<_>>()?,
         );
         shape.grouping =
@@ -344,7 +321,7 @@ impl Shape {
         let Some(Grouping { keys, calls, .. }) = &self.grouping else { return expr.clone() };
         normal(
             with_columns(expr, |column| {
-                keys.iter().chain(calls).nth(column.name.strip_prefix('g')?.parse().ok()?).cloned()
+                keys.iter().chain(calls).nth(column.name.strip_prefix(HIDDEN)?.strip_prefix('g')?.parse().ok()?).cloned()
             }),
             &self.schema,
         )
@@ -434,17 +411,7 @@ impl Shape {
             sides.reverse();
         }
         let (given, schema) = (sides.concat(), join.left.schema().join(join.right.schema()).ok()?);
-        let equal = if join.null_equality == NullEquality::NullEqualsNull {
-            Operator::IsNotDistinctFrom
-        } else {
-            Operator::Eq
-        };
-        for test in join
-            .on
-            .iter()
-            .map(|(left, right)| binary_expr(left.clone(), equal, right.clone()))
-            .chain(join.filter.clone())
-        {
+        for test in algebra::join_tests(join) {
             self.tests.extend(
                 split_conjunction(&written_out(&test, &schema, &given)?).into_iter().cloned(),
             );

@@ -1,6 +1,6 @@
 //! Writes out the views that a query reads but that are not stored for its reader.
 
-use datafusion::logical_expr::{LogicalPlan, Volatility};
+use datafusion::logical_expr::LogicalPlan;
 use viewmill_change::{RelationId, Result};
 
 use super::{caller, check_size};
@@ -11,10 +11,7 @@ use crate::relation::Provider;
 /// Writes out what a reader's query reads but is not stored for that reader, and what names the reader.
 pub(crate) fn inline(plan: LogicalPlan, views: &dyn Views) -> Result<LogicalPlan> {
     let plan = write_out(plan, &|id| Some((views.inlined(id)?, views.is_opaque(id))))?;
-    if algebra::calls(&plan, Volatility::Volatile) {
-        return caller::bind(plan, &|| views.caller());
-    }
-    Ok(plan)
+    caller::bind(plan, &|| views.caller())
 }
 
 /// Writes out the plain views in a materialized view's query, which has no reader.

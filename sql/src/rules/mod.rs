@@ -13,24 +13,26 @@ use std::collections::BTreeMap;
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::LogicalPlan;
-use viewmill_change::{Code, RelationId, Result};
+use viewmill_change::{RelationId, Result};
 use viewmill_plan::from_datafusion;
 
-use crate::algebra::rewritten_plan;
-use crate::definition::Definition;
+use crate::algebra::{check_size, rewritten_plan};
+use crate::definition::{Definition, Views};
 use crate::optimize::optimize;
 use crate::relation::{Provider, scanned_columns};
 pub(crate) use clock::Clock;
 pub(crate) use inlining::{inline, inline_plain};
 pub(crate) use keys::settle_ties;
 
-/// The most steps in a plan, with every CTE, plain view and subquery written out.
-const MAX_PLAN_STEPS: usize = 5000;
-
 /// Fails once the statement has been cancelled or has run for too long.
 pub(crate) type Watch<'a> = &'a dyn Fn() -> Result<()>;
 
-pub(crate) fn apply(plan: LogicalPlan, clock: Clock, watch: Watch) -> Result<LogicalPlan> {
+/// The plan that keeps `definition` as a view.
+pub(crate) fn for_view(definition: &Definition, views: &dyn Views) -> Result<LogicalPlan> {
+    apply(inline_plain(definition.plan.clone(), views)?, Clock::Moving, &|| views.watch())
+}
+
+fn apply(plan: LogicalPlan, clock: Clock, watch: Watch) -> Result<LogicalPlan> {
     finish(prepare(plan, clock, watch)?, watch)
 }
 
@@ -48,26 +50,6 @@ pub(crate) fn prepare(plan: LogicalPlan, clock: Clock, watch: Watch) -> Result<L
 pub(crate) fn finish(plan: LogicalPlan, watch: Watch) -> Result<LogicalPlan> {
     watch()?;
     rewritten_plan(optimize(plan), |step| watch().and_then(|()| keys::rewrite(step)))
-}
-
-pub(crate) fn check_size(plan: &LogicalPlan) -> Result<()> {
-    let mut steps = 0;
-    let count = |_: &LogicalPlan| {
-        steps += 1;
-        Ok(if steps > MAX_PLAN_STEPS {
-            TreeNodeRecursion::Stop
-        } else {
-            TreeNodeRecursion::Continue
-        })
-    };
-    match plan.apply_with_subqueries(count).map_err(from_datafusion)? {
-        TreeNodeRecursion::Stop => Err(Code::Limit
-            .error(format!(
-                "the query has over {MAX_PLAN_STEPS} steps once its parts are written out"
-            ))
-            .with_hint("keep a part that it repeats as a materialized view")),
-        _ => Ok(()),
-    }
 }
 
 /// Each relation that a query names, with the columns of it that matter.

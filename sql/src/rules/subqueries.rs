@@ -46,7 +46,7 @@ fn rewrite(step: LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
         LogicalPlan::Join(join) if is_lateral && has_own => {
             // The condition of a left join only chooses among the rows of its right side.
             let as_outer = |part: Expr| match part {
-                Expr::Column(column) if let Ok(field) = join.left.schema().field_from_column(&column) => {
+                Expr::Column(column) if let Ok((_, field)) = join.left.schema().qualified_field_from_column(&column) => {
                     Expr::OuterReferenceColumn(field.clone(), column)
                 }
                 other => other,
@@ -200,7 +200,7 @@ impl<'a> Outer<'a> {
                 for (when, then) in &mut case.when_then_expr {
                     **when = self.replace(std::mem::take(when), &guards)?;
                     let test = match &case.expr {
-                        Some(operand) => operand.clone().eq(*when.clone()),
+                        Some(operand) => operand.as_ref().clone().eq(*when.clone()),
                         None => *when.clone(),
                     };
                     guards.push(test.clone());

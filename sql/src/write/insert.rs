@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, StringArray, new_null_array};
 use arrow::compute::{concat, interleave};
-use viewmill_change::{ChangeBatch, Code, Column, KeyTable, Result, as_key, convert_or_null};
+use viewmill_change::{ChangeBatch, Code, Column, KeyTable, Result, as_key, cast_or_null};
 
 use super::merge::{Action, Clause, Merge, Source, alias_of};
 use super::{Edit, Target};
 use crate::ast::{self, CastKind, Expr, MergeClauseKind, SetExpr, UnaryOperator, Value};
-use crate::syntax::template;
+use crate::template;
 use crate::{Rows, Select, parameters, types};
 
 /// How many values that are not literals are worked out by one query.
@@ -158,11 +158,13 @@ fn evaluated(cells: &[Expr], position: usize, target: &mut Target) -> Result<Arr
     let literals: Vec<_> = cells.iter().map(|cell| literal(cell, &column)).collect();
     let texts: ArrayRef =
         Arc::new(literals.iter().map(|text| text.as_ref()?.as_ref()).collect::<StringArray>());
-    let (values, mut hard) = match texts.null_count() == cells.len() {
-        true => (new_null_array(&column.data_type, cells.len()), Vec::new()),
-        false => convert_or_null(&texts, &column.data_type).map_err(|error| column.blame(error))?,
+    let values = match texts.null_count() == cells.len() {
+        true => new_null_array(&column.data_type, cells.len()),
+        false => cast_or_null(&texts, &column.data_type).map_err(|error| column.blame(error))?,
     };
-    hard.extend((0..cells.len()).filter(|&row| literals[row].is_none()));
+    // A literal that could not be read is left to a query, which says why.
+    let is_hard = |row: &usize| literals[*row].is_none() || texts.is_valid(*row) && values.is_null(*row);
+    let hard = Vec::from_iter((0..cells.len()).filter(is_hard));
     let (mut parts, mut places) =
         (vec![values], Vec::from_iter((0..cells.len()).map(|row| (0, row))));
     let mut computed = Vec::new();
@@ -221,7 +223,7 @@ impl Conflict {
         named.sort_by_key(|position| target.key.iter().position(|key| key == position));
         if named != target.key || (named.is_empty() && self.update.is_some()) {
             return Err(
-                Code::BadStatement.error("ON CONFLICT must name the columns of the primary key")
+                Code::BadColumnReference.error("ON CONFLICT must name the columns of the primary key").naming("conflict")
             );
         }
         if named.is_empty() {
@@ -261,7 +263,7 @@ impl Conflict {
             template::expr(
                 "$1 = $2",
                 [
-                    template::column(&table, &columns[key].name),
+                    template::stored_column(&table, &columns[key].name),
                     template::column(&excluded, &columns[key].name),
                 ],
             )

@@ -12,7 +12,7 @@ use crate::ast::{
     self, Expr, Ident, JoinConstraint, JoinOperator, MergeClauseKind, TableFactor, TableWithJoins,
 };
 use crate::name::folded;
-use crate::syntax::template::{self, alone, column, expr, item, star};
+use crate::template::{self, alone, column, expr, item, star};
 use crate::{Rows, Select, parameters};
 
 #[derive(Clone, Debug)]
@@ -58,14 +58,10 @@ pub(super) fn alias_of(table: &TableFactor) -> Result<Ident> {
     }
 }
 
-/// `table` under its own name, with one more column.
-fn extended(table: &TableFactor, value: &str, name: &str) -> Result<TableFactor> {
-    let select = template::select(
-        vec![star(), item(expr(value, []), name)],
-        vec![alone(table.clone())],
-        None,
-    );
-    Ok(template::derived(select, alias_of(table)?))
+/// `table` under the name `alias`, with one more column.
+fn extended(table: TableFactor, alias: Ident, value: &str, name: &str) -> TableFactor {
+    let items = vec![star(), item(expr(value, []), name)];
+    template::derived(template::select(items, vec![alone(table)], None), alias)
 }
 
 /// Where no row of the table matched, a bare name that both have is the source's.
@@ -93,15 +89,16 @@ impl Merge {
     pub fn evaluate(&self, target: &mut Target, excluded: Option<&Rows>) -> Result<Edit> {
         let (alias, width) = (alias_of(&self.table)?, target.columns.len());
         let mut values: Vec<Expr> =
-            (0..width).map(|at| column(&alias, &target.column(at).name)).collect();
+            (0..width).map(|at| template::stored_column(&alias, &target.column(at).name)).collect();
+        let written = template::written(self.table.clone());
         // What tells the table's rows apart, where a join could pair one of them twice.
         let (table, identity) = match (&self.source, target.key) {
-            (Source::Where(others, _), _) if others.is_empty() => (self.table.clone(), Vec::new()),
+            (Source::Where(others, _), _) if others.is_empty() => (written, Vec::new()),
             (_, []) => {
                 values.push(column(&alias, "__row"));
-                (extended(&self.table, "row_number() OVER ()", "__row")?, vec![width])
+                (extended(written, alias.clone(), "row_number() OVER ()", "__row"), vec![width])
             }
-            (_, key) => (self.table.clone(), key.to_vec()),
+            (_, key) => (written, key.to_vec()),
         };
         let (from, filter, choice) = match &self.source {
             Source::Where(others, test) => {
@@ -193,7 +190,7 @@ impl Merge {
             self.clauses.iter().any(|clause| clause.when == MergeClauseKind::NotMatchedBySource);
         let (relation, join_operator, in_source) = match by_source {
             true => (
-                extended(source, "true", "__here")?,
+                extended(source.clone(), alias_of(source)?, "true", "__here"),
                 JoinOperator::FullOuter(on),
                 column(&alias_of(source)?, "__here"),
             ),

@@ -7,11 +7,10 @@ mod syntax;
 
 use std::ops::ControlFlow;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::DataType;
-use viewmill_change::{ChangeBatch, Code, Column, Result};
+use viewmill_change::{ChangeBatch, Code, Column, Result, can_cast, cast, types};
 
-use crate::name::folded;
 use crate::{ColumnDefinition, Path, Privilege, Rows, Select, ast};
 
 /// A statement that changes a table's rows.
@@ -79,54 +78,26 @@ impl Write {
         }
     }
 
-    /// Whether it reads no table but its own, and names nothing but the columns that `is_known` is true of.
-    pub fn reads_only(&self, is_known: &dyn Fn(&str) -> bool) -> bool {
-        let (table, clauses, test, source) = match self.form.as_ref() {
-            Form::Insert(insert) => (
-                insert.conflict.as_ref().map(|conflict| &conflict.table),
-                Vec::from_iter(insert.conflict.iter().flat_map(|conflict| &conflict.update)),
-                &None,
-                &insert.source,
-            ),
-            Form::Merge(merge::Merge {
-                source: merge::Source::Where(others, test),
-                clauses,
-                table,
-            }) if others.is_empty() => (Some(table), clauses.iter().collect(), test, &None),
-            Form::Merge(_) => return false,
-        };
-        let values = |clause: &&merge::Clause| match &clause.action {
-            merge::Action::Update(_, values) | merge::Action::Insert(_, values) => values
-                .iter()
-                .filter(|value| !is_default(value))
-                .chain(&clause.test)
-                .cloned()
-                .collect(),
-            merge::Action::Delete => Vec::from_iter(clause.test.clone()),
-        };
-        let exprs = Vec::from_iter(clauses.iter().flat_map(values).chain(test.clone()));
-        if matches!(table, Some(ast::TableFactor::Table { alias: Some(alias), .. }) if !alias.columns.is_empty())
-        {
-            return false;
-        }
-        let alias = table.and_then(|table| merge::alias_of(table).ok()).map(|name| folded(&name));
-        let is_insert = matches!(self.form.as_ref(), Form::Insert(_));
-        let is_unknown = |part: &ast::Expr| match part {
-            ast::Expr::Identifier(name) => !is_known(&folded(name)),
-            ast::Expr::CompoundIdentifier(parts) => match &parts[..] {
-                [table, name] if Some(folded(table)) == alias => !is_known(&folded(name)),
-                [table, _] => !is_insert || folded(table) != "excluded",
-                _ => true,
+    /// Whether it reads no table or view but its own table.
+    pub fn reads_no_other(&self) -> bool {
+        let (clauses, test, source) = match self.form.as_ref() {
+            Form::Insert(insert) => {
+                let update = insert.conflict.as_ref().map_or(&[][..], |conflict| conflict.update.as_slice());
+                (update, &None, &insert.source)
+            }
+            Form::Merge(merge) => match &merge.source {
+                merge::Source::Where(others, test) if others.is_empty() => (&merge.clauses[..], test, &None),
+                _ => return false,
             },
-            _ => false,
         };
-        let names_other = ast::visit_expressions(&exprs, |part| {
-            if is_unknown(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        });
         let stop = |_: &ast::ObjectName| ControlFlow::Break(());
+        let is_alone = |clause: &merge::Clause| match &clause.action {
+            merge::Action::Update(_, values) | merge::Action::Insert(_, values) => ast::visit_relations(values, stop).is_continue(),
+            merge::Action::Delete => true,
+        } && ast::visit_relations(&clause.test, stop).is_continue();
         self.with.is_none()
-            && names_other.is_continue()
-            && ast::visit_relations(&exprs, stop).is_continue()
+            && clauses.iter().all(is_alone)
+            && ast::visit_relations(test, stop).is_continue()
             && ast::visit_relations(source, stop).is_continue()
     }
 
@@ -163,7 +134,7 @@ impl Target<'_> {
         let position =
             |(at, name): (usize, &String)| match known.iter().position(|known| known == name) {
                 _ if names[..at].contains(name) => {
-                    Err(Code::BadStatement.error(format!("column \"{name}\" is given twice")))
+                    Err(Code::DuplicateColumn.error(format!("column \"{name}\" is given twice")))
                 }
                 Some(position) => Ok(position),
                 None => Err(Code::UndefinedColumn
@@ -203,6 +174,13 @@ impl Target<'_> {
 
     fn convert(&self, position: usize, values: &ArrayRef) -> Result<ArrayRef> {
         let column = self.column(position);
-        viewmill_change::convert(values, &column.data_type).map_err(|error| column.blame(error))
+        if values.logical_null_count() == values.len() {
+            return Ok(new_null_array(&column.data_type, values.len()));
+        }
+        if !can_cast(values.data_type(), &column.data_type) {
+            let (given, wanted) = (types::name(values.data_type()), types::name(&column.data_type));
+            return Err(column.blame(Code::TypeMismatch.error(format!("it is {wanted}, but the value is {given}"))));
+        }
+        cast(values, &column.data_type).map_err(|error| column.blame(error))
     }
 }

@@ -10,7 +10,7 @@ use crate::ast::{
     SetExpr, TableFactor, TableWithJoins, UpdateTableFromKind,
 };
 use crate::name::folded;
-use crate::syntax::template;
+use crate::template;
 use crate::{Path, Select, refuse, unsupported};
 
 impl Write {

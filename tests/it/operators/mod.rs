@@ -12,7 +12,7 @@ use std::sync::Arc;
 use rand::prelude::*;
 use viewmill_change::{ChangeBatch, RelationId, Result};
 use viewmill_dataflow::{Dataflow, Round, Transport};
-use viewmill_sql::{Catalog, Definition, Path, Relation, Script, Statement, ViewPlan};
+use viewmill_sql::{Catalog, Definition, Path, Relation, Relations, Script, Statement, ViewPlan, Views};
 
 use crate::results::cells;
 use model::Tables;
@@ -26,7 +26,7 @@ struct TwoTables {
     append_only: bool,
 }
 
-impl Catalog for TwoTables {
+impl Relations for TwoTables {
     fn resolve(&self, path: &Path) -> Result<Relation> {
         Ok(Relation {
             id: if path.0 == ["t"] { T } else { U },
@@ -39,10 +39,6 @@ impl Catalog for TwoTables {
         })
     }
 
-    fn inlined(&self, _: RelationId) -> Option<Definition> {
-        None
-    }
-
     fn layout(&self, _: RelationId, columns: &[String]) -> Result<(Vec<usize>, bool)> {
         Ok((
             columns.iter().map(|name| rows::schema().index_of(name).unwrap()).collect(),
@@ -50,6 +46,10 @@ impl Catalog for TwoTables {
         ))
     }
 }
+
+impl Views for TwoTables {}
+
+impl Catalog for TwoTables {}
 
 fn plan(sql: &str, append_only: bool) -> ViewPlan {
     let Statement::Query(select) = Script::new(sql).next().unwrap().unwrap().statement else {

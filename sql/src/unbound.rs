@@ -1,0 +1,39 @@
+//! The parts of statements that are kept as they were written, to be bound when they are used.
+
+use std::fmt;
+
+use viewmill_change::Column;
+
+use crate::relation::FILE_NAME;
+use crate::{ast, template};
+
+/// A query that has not been planned.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Select(pub(crate) Box<ast::Query>);
+
+impl Select {
+    /// Whether it names the column that holds each row's file.
+    pub fn names_files(&self) -> bool {
+        template::mentions(&self.0, FILE_NAME)
+    }
+
+    pub fn syntax(&self) -> &ast::Query {
+        &self.0
+    }
+}
+
+/// An expression that has not been planned, such as a column's default.
+#[derive(Clone, Debug)]
+pub struct Expression(pub(crate) Box<ast::Expr>);
+
+impl fmt::Display for Expression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ColumnDefinition {
+    pub column: Column,
+    pub default: Option<Expression>,
+}
