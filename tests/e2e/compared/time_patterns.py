@@ -21,7 +21,7 @@ OF_ANY_VALUE = [
     "FMHH FMHH24 FMMI FMSS FMMS FMYYYY FMYYY FMYY FMCC FMMM FMRM FMWW FMDDD fmdd",
     "DDth DDTH FMDDth YYYYth HH24th MIth AMth DDSP",
     'yyyy-mm-dd"T"hh24:mi:ss',
-    'é "at \\"HH\\"" \\"HH\\" \\HH Hh24 FMFMMI FX "open',
+    'é "at \\"HH\\"" \\"HH\\" \\HH Hh24 FMFMDD FX "open',
     "",
 ]
 OF_A_DAY = [

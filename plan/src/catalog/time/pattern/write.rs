@@ -142,11 +142,13 @@ fn word(moment: &Moment, field: &Field) -> Result<&'static str> {
 
 /// The months of a negative interval are counted back from the end of a year.
 fn roman_month(date: Civil) -> &'static str {
-    let months = date.year * 12 + date.month;
-    if months == 0 {
-        return "";
+    match (date.month, date.year) {
+        (0, 0) => "",
+        (0, ..0) => "I",
+        (0, _) => "XII",
+        (month @ ..0, _) => ROMAN_MONTHS[(month + 12) as usize],
+        (month, _) => ROMAN_MONTHS[month as usize - 1],
     }
-    ROMAN_MONTHS[(months - i64::from(months > 0)).rem_euclid(12) as usize]
 }
 
 fn push_word(out: &mut String, word: &str, field: &Field) {
