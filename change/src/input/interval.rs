@@ -189,7 +189,12 @@ fn tokens(text: &str, pair_has_seconds: bool) -> Reading<Vec<Token>> {
         if scanner.peek().is_none() {
             return Ok(tokens);
         }
-        tokens.push(match scanner.letters() {
+        let word = scanner.letters();
+        // In `1h-30m`, the hyphen may or may not be meant as a sign.
+        if !word.is_empty() && matches!(scanner.peek(), Some(b'+' | b'-')) {
+            return Err(Fault::Syntax);
+        }
+        tokens.push(match word {
             "" => numeric_token(&mut scanner, pair_has_seconds)?,
             word if word.eq_ignore_ascii_case("ago") => Token::Ago,
             word => Token::Unit(Unit::named(word).ok_or(Fault::Syntax)?),
@@ -297,6 +302,14 @@ fn iso_half(
             total.add(Amount::whole(*part), *unit)?;
         }
         return Ok(());
+    }
+    // PostgreSQL takes this for the compact form with a fraction, and not for one large number.
+    if let Some((whole, fraction)) = text.split_once('.')
+        && whole.len() == compact_length
+        && is_digits(whole)
+        && is_digits(fraction)
+    {
+        return Err(Fault::Syntax);
     }
     let has_letters = text.ends_with(|last: char| last.is_ascii_alphabetic());
     let mut in_order = units[..3].iter();

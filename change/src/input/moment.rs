@@ -162,6 +162,9 @@ impl Moment {
         if is(&["now"]) {
             return Err(NOT_A_CONSTANT);
         }
+        if self.is_time && month_named(word).is_some() {
+            return Err(Fault::Syntax);
+        }
         if !self.is_time {
             if let Some(month) = month_named(word) {
                 let Some(joint @ (b'-' | b'/' | b'.')) = scanner.peek() else {
@@ -174,6 +177,7 @@ impl Moment {
                 return Ok(());
             }
             if is(&["epoch"]) {
+                set_once(&mut self.clock, Clock::default())?;
                 return self.date.add_compact("19700101");
             }
             if is(&["today", "tomorrow", "yesterday"]) {

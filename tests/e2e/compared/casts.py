@@ -97,7 +97,7 @@ SAMPLES = {
     ),
     "bad_interval_text": texts(
         "|day|ago|@|1 2|1e3|1/2|1-2-3|1 day 1 day|1 hour 2:03|1.5 s 1 ms|1 nanosecond|1 quarter|P|p1d|P1H|PT1D",
-        "2:60|1-12|2147483648 days|-2147483648 days ago|99999999999999999999 s|178956971 years",
+        "1h-30m|2:60|1-12|2147483648 days|-2147483648 days ago|99999999999999999999 s|178956971 years",
     ),
 }
 
