@@ -113,9 +113,10 @@ class Extremes:
         """The query fails as it does in PostgreSQL, once and as a view."""
         want = ask(self.theirs, query)
         assert want.sqlstate, query
-        assert ask(self.ours, query).sqlstate == want.sqlstate
+        got = ask(self.ours, query)
+        assert got.sqlstate == want.sqlstate, f"want {want}, got {got}"
         got = ask(self.ours, f"CREATE MATERIALIZED VIEW failing AS {query}")
         if not got.sqlstate:
             got = ask(self.ours, "SELECT * FROM failing")
             must(self.ours, "DROP MATERIALIZED VIEW failing")
-        assert got.sqlstate == want.sqlstate
+        assert got.sqlstate == want.sqlstate, f"as a view: want {want}, got {got}"
