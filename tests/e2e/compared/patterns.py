@@ -17,7 +17,7 @@ SAMPLES = {
     "similar": words(
         r"abc a % a_c a.c (a|é)% (abc)+ (abc){2} a\%c a[%_]c a[^]%]c [[:alpha:]]* \w+ a|abc ^abc$ ab?c* (a a**"
     ),
-    "marked": words(r'%#"b#"% #"%#"c %#"_ a% #"a|ab#"% %#"(b|c)+#"% #"#"#"'),
+    "marked": words(r'%#"b#"% #"%#"c %#"_ a% #"a|ab#"% %#"(b|c)+#"%'),
     "subject": texts("", "abc", "aab abab", "Order 66, é1", "a\nb\n", "a{b}]-\\.\b"),
     "syntax": words(
         r"a.b ^b b$ \Aa b\Z \mab b\M \y\w \Y. [[:<:]]é \b \B \d+ \D+ \s\S \w+$ \W \x61 \u00e9 \141 \n \cJ \. "
@@ -54,6 +54,7 @@ EXPRESSIONS = [
     "{text} SIMILAR TO {similar}",
     "{text} NOT SIMILAR TO {escaped} ESCAPE '#'",
     "substring({text}, {marked}, '#')",
+    """substring('a', '#"#"#"', '#')""",
     "substring('a%c', {escaped}, {escape})",
     "{subject} ~ {syntax}",
     "{subject} !~ {pattern}",
