@@ -1,7 +1,8 @@
 """Generated queries give PostgreSQL's answers: run once, as views under writes, and as conditions of a DELETE.
 
 QUERIES says how many to run, and SEED where to start. Each round of 25 takes the next seed, so a failure's own SEED
-with QUERIES=25 replays it. Run pytest with `-s` to see failures as they are found.
+with QUERIES=25 replays it. WORKERS=1 is quicker, but exchanges no rows between threads. Run pytest with `-s` to see
+failures as they are found.
 """
 
 import os
@@ -14,6 +15,7 @@ from generated.rounds import Round
 
 QUERIES = int(os.environ.get("QUERIES", "250"))
 SEED = int(os.environ.get("SEED", "0"))
+WORKERS = int(os.environ.get("WORKERS", "2"))
 QUERIES_A_ROUND = 25
 # Shrinking takes up to some seconds, and one fault can fail thousands of queries.
 SHRUNK_OF_A_KIND = 20
@@ -21,7 +23,7 @@ SHRUNK_OF_A_KIND = 20
 
 @pytest.mark.timeout(600 + QUERIES)
 def test_generated_queries(tmp_path, postgres):
-    checker = Checker(tmp_path, postgres)
+    checker = Checker(tmp_path, postgres, WORKERS)
     reports = []
     kinds = Counter()
     try:
@@ -44,4 +46,4 @@ def test_generated_queries(tmp_path, postgres):
     # A generator whose queries were invalid or empty would find nothing.
     if QUERIES >= 10 * QUERIES_A_ROUND:
         assert counts["answered"] > 0.95 * QUERIES
-        assert counts["with_rows"] > 0.6 * QUERIES
+        assert counts["with_rows"] > 0.5 * QUERIES

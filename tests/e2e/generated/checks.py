@@ -107,15 +107,16 @@ class Failure:
 class Checker:
     """`counts` says how many queries PostgreSQL answered, and how many of those had rows."""
 
-    def __init__(self, folder: Path, postgres: Connection) -> None:
+    def __init__(self, folder: Path, postgres: Connection, workers: int) -> None:
         self.folder = folder
+        self.workers = workers
         self.theirs = postgres
         self.counts = Counter()
         must(postgres, "SET statement_timeout = '5s'")
         self._start()
 
     def _start(self) -> None:
-        self.server = Server(self.folder)
+        self.server = Server(self.folder, None, "--workers", str(self.workers))
         self.ours = self.server.connect()
         must(self.ours, "SET rewrite = off; SET cache = off; SET statement_timeout = '60s'")
 
