@@ -76,12 +76,24 @@ fn typing_with(name: &str, given: &[Given], quoted_is_text: bool) -> Option<Typi
             argument.data_type = DataType::Utf8;
         }
     }
-    let wanted = typing_of_loan(name, &given).map(|typing| typing.takes);
-    for (at, argument) in given.iter_mut().enumerate() {
-        let data_type = match &wanted {
-            Some(wanted) if argument.data_type.is_null() => &wanted[at],
-            _ => &argument.data_type,
-        };
+    if let Some(wanted) = typing_of_loan(name, &given) {
+        for (argument, wanted) in given.iter_mut().zip(wanted.takes) {
+            if argument.data_type.is_null() {
+                argument.data_type = wanted;
+            }
+        }
+    }
+    // DataFusion can leave an argument with no type, which no column of ours can be.
+    let mut guesses = vec![DataType::Utf8];
+    guesses.extend(given.first().map(|first| first.data_type.clone()));
+    guesses.extend([DataType::Float64, types::timestamptz(), types::list(DataType::Utf8)]);
+    guesses.iter().find_map(|guess| settled_typing(name, given.clone(), guess))
+}
+
+/// The types of a call in which each argument that still has none is a `guess`.
+fn settled_typing(name: &str, mut given: Vec<Given>, guess: &DataType) -> Option<Typing> {
+    for argument in &mut given {
+        let data_type = if argument.data_type.is_null() { guess } else { &argument.data_type };
         argument.data_type = types::canonical(data_type);
     }
     // The kernel will ask again with these types, and must get the same answer.
