@@ -91,7 +91,7 @@ impl Reader<'_> {
         let id = old.unwrap_or_else(|| state.catalog.new_id());
         drop(state);
         let (view, bindings) =
-            Bindings::record(self, |catalog| MetricView::compile(&create.yaml, catalog))?;
+            Bindings::record(self, |catalog| MetricView::compile(&create.yaml, catalog)).map_err(|error| create.placed(error))?;
         self.running.warnings.borrow_mut().extend(view.notices.iter().cloned());
         let entry = metric_entry(name, &sql, view, bindings)?;
         self.check_lasting(&entry.reads)?;

@@ -1,7 +1,7 @@
 //! What one statement sees: the catalog from its session's schema, and the rows of one epoch under
 //! its transaction's own changes.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -58,6 +58,8 @@ pub(crate) struct Running<'a> {
     pub started: Instant,
     pub timeout: Option<Duration>,
     pub waits_for_sources: bool,
+    /// What `now()` is in each of its queries.
+    pub now_micros: OnceCell<i64>,
     /// The epoch that it has read.
     pub epoch: Cell<Option<Epoch>>,
     pub warnings: RefCell<Vec<String>>,
@@ -84,6 +86,7 @@ impl Running<'_> {
             started: Instant::now(),
             timeout,
             waits_for_sources,
+            now_micros: OnceCell::new(),
             epoch,
             warnings,
             recomputes,
@@ -208,6 +211,7 @@ impl<'a> Reader<'a> {
             (now_micros, state.catalog.version, state.dataflow.failing().chain(lagging).collect())
         };
         self.running.version.set(version);
+        let now_micros = *self.running.now_micros.get_or_init(|| now_micros);
         let values = self.running.parameters;
         let Some(plans) = self.running.plans else {
             let types = Vec::from_iter(values.iter().map(|value| Some(value.data_type().clone())));

@@ -1,16 +1,63 @@
 //! PostgreSQL's grammar, with backticks, structs and the few clauses that we take from others.
 
 use std::any::TypeId;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 
-use crate::ast::Expr;
+use crate::ast::{Expr, UnaryOperator};
 use crate::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use crate::sqlparser::keywords::Keyword;
 use crate::sqlparser::parser::{Parser, ParserError};
+use crate::sqlparser::tokenizer::Token;
 
-#[derive(Debug)]
-pub(crate) struct Viewmill;
+/// How often the parser may come back to one operand to read it in another way.
+const MAX_READINGS: usize = 256;
+
+/// The grammar for one text. Where a form such as `CAST(...)` cannot be read, the parser tries it
+/// again as a call, and in nested forms that would double at each level. So this remembers the
+/// operands that have been tried, by the place of their first token.
+#[derive(Debug, Default)]
+pub(crate) struct Viewmill {
+    readings: RefCell<HashMap<usize, Result<usize, ParserError>>>,
+    /// The next operand is one that we have handed back to the parser.
+    is_delegating: Cell<bool>,
+}
+
+impl Viewmill {
+    /// An operand with the operator before it, which binds as tightly as it does in PostgreSQL.
+    fn operand(&self, parser: &mut Parser) -> Result<Expr, ParserError> {
+        let (op, above) = match parser.peek_token_ref().token {
+            Token::Minus => (UnaryOperator::Minus, Precedence::AtTz),
+            Token::Plus => (UnaryOperator::Plus, Precedence::AtTz),
+            Token::Tilde => (UnaryOperator::BitwiseNot, Precedence::PgOther),
+            Token::AtSign => (UnaryOperator::PGAbs, Precedence::PgOther),
+            Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, Precedence::PgOther),
+            Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, Precedence::PgOther),
+            _ if opens_values(parser) => return parser.parse_query().map(Expr::Subquery),
+            _ => {
+                self.is_delegating.set(true);
+                return parser.parse_prefix();
+            }
+        };
+        parser.advance_token();
+        Ok(Expr::UnaryOp { op, expr: Box::new(parser.parse_subexpr(self.prec_value(above))?) })
+    }
+}
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
+
+/// Whether the parser is at the word of `(VALUES (`, which it would take for a function's name.
+fn opens_values(parser: &Parser) -> bool {
+    matches!(&parser.peek_token_ref().token, Token::Word(word) if word.keyword == Keyword::VALUES)
+        && parser.peek_nth_token_ref(1).token == Token::LParen
+        && parser.get_current_token().token == Token::LParen
+}
+
+/// Whether the next word is `ISNULL`, which would otherwise be taken for an alias.
+fn is_null_test(parser: &Parser) -> bool {
+    matches!(&parser.peek_token_ref().token, Token::Word(word)
+        if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("isnull"))
+}
 
 macro_rules! supports {
     ($($feature:ident),* $(,)?) => {
@@ -40,7 +87,28 @@ impl Dialect for Viewmill {
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        if is_null_test(parser) {
+            return Some(Ok(self.prec_value(Precedence::Is)));
+        }
         POSTGRES.get_next_precedence(parser)
+    }
+
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        let is_literal = matches!(parser.peek_token_ref().token, Token::Number(..) | Token::SingleQuotedString(_));
+        if self.is_delegating.take() || is_literal {
+            return None;
+        }
+        let place = parser.index();
+        match self.readings.borrow_mut().entry(place).or_insert(Ok(0)) {
+            Err(error) => return Some(Err(error.clone())),
+            Ok(MAX_READINGS) => return Some(Err(ParserError::RecursionLimitExceeded)),
+            Ok(count) => *count += 1,
+        }
+        let operand = self.operand(parser);
+        if let Err(error) = &operand {
+            self.readings.borrow_mut().insert(place, Err(error.clone()));
+        }
+        Some(operand)
     }
 
     /// The stock parser would let the right side of `IS DISTINCT FROM` run on over an `AND`.
@@ -51,6 +119,10 @@ impl Dialect for Viewmill {
         _: u8,
     ) -> Option<Result<Expr, ParserError>> {
         use Keyword::{DISTINCT, FROM, IS, NOT};
+        if is_null_test(parser) {
+            parser.advance_token();
+            return Some(Ok(Expr::IsNull(Box::new(left.clone()))));
+        }
         let test = match () {
             _ if parser.parse_keywords(&[IS, DISTINCT, FROM]) => Expr::IsDistinctFrom,
             _ if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) => Expr::IsNotDistinctFrom,

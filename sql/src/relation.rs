@@ -8,7 +8,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::datasource::{TableType, provider_as_source, source_as_provider};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableScanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
@@ -112,7 +112,7 @@ impl Provider {
 /// A step that reads every column of `relation`, each named with `qualifier` before it.
 pub(crate) fn scan(qualifier: &str, relation: Relation, rows: Option<Supply>) -> LogicalPlan {
     let source = provider_as_source(Arc::new(Provider { relation, rows }));
-    let scan = TableScan::try_new(TableReference::bare(qualifier), source, None, Vec::new(), None);
+    let scan = TableScanBuilder::new(TableReference::bare(qualifier), source).build();
     LogicalPlan::TableScan(scan.expect("a relation's columns have different names"))
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use viewmill_change::{Column, OptionList};
+use viewmill_change::{Column, Error, OptionList};
 
 use crate::unbound::{ColumnDefinition, Select};
 use crate::{AccessListing, AccessStatement, PartitionChange, Path, Refresh, Storage, ViewChange, Write};
@@ -239,4 +239,15 @@ pub struct CreateMetricView {
     /// It is `ALTER VIEW`.
     pub must_exist: bool,
     pub yaml: String,
+    /// The line and column at which the YAML starts.
+    pub(crate) yaml_start: (u64, u64),
+}
+
+impl CreateMetricView {
+    /// `error`, whose position is one in the YAML, with that as a position in the script.
+    pub fn placed(&self, error: Error) -> Error {
+        let Some((line, column)) = error.position() else { return error };
+        let indent = if line == 1 { self.yaml_start.1 - 1 } else { 0 };
+        error.unplaced().near(self.yaml_start.0 + u64::from(line) - 1, indent + u64::from(column))
+    }
 }

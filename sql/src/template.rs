@@ -5,20 +5,22 @@ use std::ops::ControlFlow;
 use crate::ast::{self, Expr, Ident, SelectItem, TableWithJoins, Value, visit_expressions_mut};
 use crate::dialect::Viewmill;
 use crate::name::folded;
-use crate::sqlparser::parser::Parser;
+use crate::sqlparser::parser::{Parser, ParserError};
 
 /// These stand before a name that we write, and no name in a statement can equal them.
 const WRITTEN: &str = "\u{1}written";
 const STORED: &str = "\u{1}stored";
 
-fn parser(text: &str) -> Parser<'static> {
-    Parser::new(&Viewmill).try_with_sql(text).expect("a template is valid SQL")
+fn parsed<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> T {
+    let dialect = Viewmill::default();
+    let parser = Parser::new(&dialect).try_with_sql(text);
+    parser.and_then(|mut parser| read(&mut parser)).expect("a template is valid SQL")
 }
 
 /// The expression `text`, with `$1`, `$2` and so on replaced by `holes`. Each is used once.
 pub(crate) fn expr(text: &str, holes: impl IntoIterator<Item = Expr>) -> Expr {
     let mut holes: Vec<Option<Expr>> = holes.into_iter().map(Some).collect();
-    let mut expr = parser(text).parse_expr().expect("a template is an expression");
+    let mut expr = parsed(text, |parser| parser.parse_expr());
     let _ = visit_expressions_mut(&mut expr, |expr| {
         if let Expr::Value(value) = expr
             && let Value::Placeholder(name) = &value.value
@@ -29,16 +31,6 @@ pub(crate) fn expr(text: &str, holes: impl IntoIterator<Item = Expr>) -> Expr {
         ControlFlow::<()>::Continue(())
     });
     expr
-}
-
-pub(crate) fn call(name: &str, args: Vec<Expr>) -> Expr {
-    let mut call = expr(&format!("{name}()"), []);
-    if let Expr::Function(ast::Function { args: ast::FunctionArguments::List(list), .. }) =
-        &mut call
-    {
-        list.args = args.into_iter().map(|arg| ast::FunctionArg::Unnamed(arg.into())).collect();
-    }
-    call
 }
 
 /// Takes `expr` out, to be put into its own replacement.
@@ -68,7 +60,7 @@ pub(crate) fn select(
     from: Vec<TableWithJoins>,
     filter: Option<Expr>,
 ) -> Box<ast::Query> {
-    let mut query = parser("SELECT 1").parse_query().expect("this is a query");
+    let mut query = parsed("SELECT 1", |parser| parser.parse_query());
     if let ast::SetExpr::Select(select) = query.body.as_mut() {
         (select.projection, select.from, select.selection) = (items, from, filter);
     }
@@ -85,7 +77,7 @@ pub(crate) fn derived(subquery: Box<ast::Query>, name: Ident) -> ast::TableFacto
 }
 
 pub(crate) fn table(path: ast::ObjectName) -> ast::TableFactor {
-    let mut table = parser("t").parse_table_factor().expect("this is a table");
+    let mut table = parsed("t", |parser| parser.parse_table_factor());
     if let ast::TableFactor::Table { name, .. } = &mut table {
         *name = path;
     }

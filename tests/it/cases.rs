@@ -1,5 +1,6 @@
 //! The scripts in `tests/cases`, under `sqllogictest`. `VIEWMILL_CASE=name` runs only those whose
-//! names hold it.
+//! names hold it. Those in the folder `protocol` spell values as a PostgreSQL client is sent them,
+//! and the others as the command line prints them.
 
 use std::io::Write;
 use std::net::TcpListener;
@@ -7,22 +8,25 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
-use viewmill::{Engine, Options, Session};
+use viewmill::{Engine, Options, Rows, Session};
 use viewmill_engine::Cluster;
 
 use crate::results;
 
-struct Database(Session);
+struct Database {
+    session: Session,
+    table: fn(&Rows) -> Vec<Vec<String>>,
+}
 
 impl DB for Database {
     type Error = viewmill::Error;
     type ColumnType = DefaultColumnType;
 
     fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Self::Error> {
-        let Some(result) = self.0.execute(sql)?.pop() else {
+        let Some(result) = self.session.execute(sql)?.pop() else {
             return Ok(DBOutput::StatementComplete(0));
         };
-        let mut rows = results::table(&result);
+        let mut rows = (self.table)(&result);
         rows.iter_mut()
             .flatten()
             .filter(|text| text.is_empty())
@@ -40,13 +44,16 @@ impl DB for Database {
 
 fn run_all(with_engine: impl Fn(&mut dyn FnMut(&Engine))) {
     let wanted = std::env::var("VIEWMILL_CASE").unwrap_or_default();
-    let files = std::fs::read_dir("tests/cases").unwrap().map(|entry| entry.unwrap().path());
-    let files: Vec<_> = files.filter(|path| path.to_string_lossy().contains(&wanted)).collect();
+    let in_folder = |folder: &str, table: fn(&Rows) -> _| {
+        std::fs::read_dir(folder).unwrap().map(move |entry| (entry.unwrap().path(), table))
+    };
+    let files = in_folder("tests/cases", results::table).chain(in_folder("tests/cases/protocol", results::as_sent));
+    let files = Vec::from_iter(files.filter(|(path, _)| path.is_file() && path.to_string_lossy().contains(&wanted)));
     assert!(!files.is_empty(), "no case matches");
     let mut failures = Vec::new();
-    for path in files {
+    for (path, table) in files {
         with_engine(&mut |engine| {
-            let mut runner = Runner::new(|| std::future::ready(Ok(Database(engine.session()))));
+            let mut runner = Runner::new(|| std::future::ready(Ok(Database { session: engine.session(), table })));
             failures.extend(
                 runner.run_file(&path).err().map(|failure| failure.display(false).to_string()),
             );

@@ -2,7 +2,7 @@
 
 use viewmill::arrow::array::ArrayRef;
 use viewmill::{Engine, Options, Rows};
-use viewmill_change::text::Printer;
+use viewmill_change::text::{Output, Printer};
 
 pub fn engine(workers: usize) -> Engine {
     Engine::open(Options::default().workers(workers)).unwrap()
@@ -24,6 +24,19 @@ pub fn cells(columns: &[ArrayRef], rows: usize) -> Vec<Vec<String>> {
 
 pub fn table(rows: &Rows) -> Vec<Vec<String>> {
     rows.batches().iter().flat_map(|batch| cells(batch.columns(), batch.num_rows())).collect()
+}
+
+/// The values as the PostgreSQL protocol sends them.
+pub fn as_sent(rows: &Rows) -> Vec<Vec<String>> {
+    let mut table = Vec::new();
+    for batch in rows.batches() {
+        let mut columns = Vec::from_iter(batch.columns().iter().map(|column| Output::new(column).unwrap()));
+        for row in 0..batch.num_rows() {
+            let text = |column: &mut Output| column.text(row).unwrap().unwrap_or("NULL").to_string();
+            table.push(columns.iter_mut().map(text).collect());
+        }
+    }
+    table
 }
 
 /// The rows of the last statement, sorted, each with `|` between its values.

@@ -12,7 +12,7 @@ use arrow::datatypes::{
     TimestampMicrosecondType,
 };
 use bytes::Buf;
-use viewmill_change::{Code, Column, Error, Result, convert, one_nan, types};
+use viewmill_change::{Code, Column, Error, Result, cast, one_nan, types};
 
 use super::types::{BASES, Base, SHIFT_DAYS, SHIFT_MICROS, Type};
 
@@ -21,14 +21,6 @@ pub(super) type Cell<'a> = Option<&'a [u8]>;
 
 /// A parameter's value. `found` is the type that it was given or that its place has.
 pub(super) fn parameter(pg: Type, found: &DataType, cell: Cell, binary: bool) -> Result<ArrayRef> {
-    // JDBC writes its zone after a date or a time.
-    let zone = |text: &[u8]| match (pg.base, pg.is_array || binary) {
-        (Base::Date, false) => text.iter().position(|&byte| byte == b' '),
-        (Base::Time | Base::Timestamp, false) => {
-            (0..text.len()).find(|&at| b"+-".contains(&text[at]) && text[..at].contains(&b':'))
-        }
-        _ => None,
-    };
     // Some drivers write a UUID with no hyphens.
     let digits = cell
         .filter(|text| pg.base == Base::Uuid && !binary && text.len() == 32)
@@ -36,13 +28,13 @@ pub(super) fn parameter(pg: Type, found: &DataType, cell: Cell, binary: bool) ->
     if let Some(number) = digits.and_then(|digits| u128::from_str_radix(digits, 16).ok()) {
         return parameter(pg, found, Some(&number.to_be_bytes()), true);
     }
-    let values = raw(pg, &[cell.map(|text| &text[..zone(text).unwrap_or(text.len())])], binary)?;
+    let values = raw(pg, &[cell], binary)?;
     if pg.base != Base::Numeric {
         return typed(&values, found);
     }
     // Like a literal, it has the digits that it was written with.
     let texts = if pg.is_array {
-        convert(&values, &types::list(DataType::Utf8))?.as_list::<i32>().values().clone()
+        cast(&values, &types::list(DataType::Utf8))?.as_list::<i32>().values().clone()
     } else {
         values.clone()
     };
@@ -64,7 +56,7 @@ pub(super) fn parameter(pg: Type, found: &DataType, cell: Cell, binary: bool) ->
     } else {
         DataType::Float64
     };
-    convert(&values, &if pg.is_array { types::list(number) } else { number })
+    cast(&values, &if pg.is_array { types::list(number) } else { number })
 }
 
 /// The values of a column of type `to`.
@@ -74,7 +66,7 @@ pub(super) fn column(to: &DataType, cells: &[Cell], binary: bool) -> Result<Arra
 
 fn typed(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if Type::of(to).base != Base::Json {
-        return convert(values, to).map(|values| one_nan(&values));
+        return cast(values, to).map(|values| one_nan(&values));
     }
     let (values, faults) =
         viewmill_format::fit(values, &Column::new("json", to.clone()), &Default::default())?;

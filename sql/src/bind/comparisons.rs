@@ -1,6 +1,7 @@
 //! Comparisons of values and of rows, with each other, with lists and arrays, and with subqueries.
 
 use arrow::datatypes::DataType;
+use datafusion::common::Column;
 use datafusion::logical_expr::expr::{SetComparison, SetQuantifier};
 use datafusion::logical_expr::{Between, Expr, Operator, lit};
 use viewmill_change::{Code, Result, types};
@@ -10,7 +11,7 @@ use super::expression::{expression, expressions};
 use super::operators::{comparison_of, no_operator};
 use super::typed::{Typed, all_converted, converted};
 use super::{Binder, access, at, calls, literals, query};
-use crate::algebra::{self, all_of, any_of, folded, not_if};
+use crate::algebra::{self, HIDDEN, all_of, any_of, folded, not_if};
 use crate::ast::{self, BinaryOperator};
 use crate::unsupported;
 
@@ -118,9 +119,9 @@ pub(super) fn comparison(binder: &mut Binder, left: &ast::Expr, op: Operator, ri
 
 /// The values of a subquery's only row.
 fn one_row(binder: &mut Binder, subquery: &ast::Query) -> Result<Vec<Typed>> {
-    let bound = query::query(binder, subquery)?;
+    let bound = query::subquery(binder, subquery)?;
     let row = literals::row(binder, bound.values())?;
-    let plan = algebra::project(bound.plan, vec![(row.expr, binder.names.column("row"))]);
+    let plan = algebra::project(bound.plan, vec![(row.expr, Column::from_name(format!("row{HIDDEN}q")))]);
     let row = Typed::new(Expr::ScalarSubquery(algebra::subquery(plan)), row.data_type);
     Ok(access::fields(binder, row)?.into_iter().map(|(_, value)| value).collect())
 }
@@ -230,7 +231,7 @@ pub(super) fn any_element(binder: &mut Binder, left: &ast::Expr, op: Operator, r
 /// `left op ANY (subquery)`, where `left` may be a row.
 pub(super) fn any_row(binder: &mut Binder, left: &ast::Expr, op: Operator, subquery: &ast::Query) -> Result<Expr> {
     let side = Side::new(binder, left)?;
-    let bound = query::query(binder, subquery)?;
+    let bound = query::subquery(binder, subquery)?;
     let others = bound.values();
     let values = match side {
         Side::Row(values) if values.len() == others.len() => values,
@@ -246,7 +247,7 @@ pub(super) fn any_row(binder: &mut Binder, left: &ast::Expr, op: Operator, subqu
     for (position, (value, other)) in values.into_iter().zip(others).enumerate() {
         let data_type = comparison_type(&[value.clone(), other.clone()], &symbol(op))?;
         fields.push((format!("c{position}"), converted(binder, value, &data_type)?, data_type.clone()));
-        outputs.push((converted(binder, other, &data_type)?, binder.names.column("value")));
+        outputs.push((converted(binder, other, &data_type)?, Column::from_name(format!("value{HIDDEN}q{position}"))));
     }
     let value = if fields.len() == 1 { fields.remove(0).1 } else { algebra::make_struct(fields).0 };
     let subquery = algebra::subquery(algebra::project(bound.plan, outputs));

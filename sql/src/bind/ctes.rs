@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Column, TableReference};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{LogicalPlan, RecursiveQuery, TableScan, Volatility};
+use datafusion::logical_expr::{LogicalPlan, RecursiveQuery, TableScanBuilder, Volatility};
 use viewmill_change::{Code, Result, types};
 use viewmill_plan::from_datafusion;
 
@@ -149,6 +149,6 @@ fn widened(common: DataType, old: &DataType) -> DataType {
 fn work_table(name: &str, types: &[DataType]) -> Result<LogicalPlan> {
     let schema = types::schema(types.iter().enumerate().map(|(at, data_type)| (format!("c{at}"), data_type.clone())));
     let source = provider_as_source(Arc::new(CteWorkTable::new(name, schema)));
-    let scan = TableScan::try_new(TableReference::bare(name), source, None, Vec::new(), None);
+    let scan = TableScanBuilder::new(TableReference::bare(name), source).build();
     scan.map(LogicalPlan::TableScan).map_err(from_datafusion)
 }

@@ -99,11 +99,11 @@ fn bound(binder: &mut Binder, expr: &ast::Expr) -> Result<Typed> {
             case(binder, operand.as_deref(), conditions, else_result.as_deref())
         }
         Sql::Exists { subquery, negated } => {
-            let rows = query::query(binder, subquery)?.plan;
+            let rows = query::subquery(binder, subquery)?.plan;
             Ok(Typed::test(Expr::Exists(Exists::new(algebra::subquery(unselected(rows)), *negated))))
         }
         Sql::Subquery(subquery) => {
-            let bound = query::query(binder, subquery)?;
+            let bound = query::subquery(binder, subquery)?;
             let [Typed { data_type, .. }] = &bound.values()[..] else {
                 return Err(Code::Syntax.error("a subquery must give only one column here"));
             };

@@ -75,7 +75,11 @@ pub(super) fn interval(binder: &mut Binder, written: &ast::Interval) -> Result<T
         let text = if value.data_type.is_numeric() { cast_to(binder, value, &DataType::Utf8)? } else { value };
         return cast_to(binder, text, &types::INTERVAL);
     };
-    let unit = unit.to_string().to_lowercase();
+    let unit = match (leading_field, last_field) {
+        // Only here does `1:02` mean a minute and two seconds.
+        (Some(ast::DateTimeField::Minute), Some(_)) => "minute to second".into(),
+        _ => unit.to_string().to_lowercase(),
+    };
     let in_unit = |text: &str| {
         let read = viewmill_change::interval_in_unit(text, unit.trim_end_matches('s'))?;
         ScalarValue::try_from_array(&read, 0).map(Typed::literal).map_err(from_datafusion)
@@ -101,7 +105,7 @@ fn check_castable(value: &Typed, to: &DataType) -> Result<()> {
 
 /// A cast as it is written. With `or_null`, a value that does not fit gives NULL.
 pub(super) fn cast(binder: &mut Binder, value: &ast::Expr, written: &ast::DataType, or_null: bool) -> Result<Typed> {
-    let mut to = crate::types::from_sql(written).map_err(|error| super::at(error, value))?;
+    let mut to = crate::types::from_sql(written)?;
     let value = match (value, &to) {
         // Each element is cast by itself, so they need no type in common.
         (ast::Expr::Array(array), DataType::List(item))

@@ -147,6 +147,7 @@ struct Level {
     /// The aliases that go before an input's column of the same name, as that is not grouped.
     shadowing: Vec<String>,
     named_windows: HashMap<String, ast::WindowSpec>,
+    subqueries: HashMap<ast::Query, Bound>,
     aggregates: Vec<Output>,
     /// The keys of each call of `GROUPING`.
     groupings: Vec<(Vec<Expr>, Column)>,
@@ -173,6 +174,7 @@ impl Binder<'_> {
             aliases: Vec::new(),
             shadowing: Vec::new(),
             named_windows: HashMap::new(),
+            subqueries: HashMap::new(),
             aggregates: Vec::new(),
             groupings: Vec::new(),
             windows: Vec::new(),

@@ -1,6 +1,6 @@
 //! A whole query: its `WITH`, its body, and what follows that.
 
-use datafusion::logical_expr::{LogicalPlan, Values};
+use datafusion::logical_expr::{LogicalPlan, Values, Volatility};
 use viewmill_change::{Code, Result};
 
 use super::expression::expressions;
@@ -43,6 +43,19 @@ pub(super) fn query(binder: &mut Binder, query: &ast::Query) -> Result<Bound> {
     let bound = with.iter().try_for_each(|with| ctes::define(binder, with)).and_then(|()| body(binder, written, ending));
     binder.ctes.truncate(outer);
     bound
+}
+
+/// A query inside an expression. One that is written twice is the same plan both times, so that
+/// `GROUP BY` and `ORDER BY` can name it again.
+pub(super) fn subquery(binder: &mut Binder, written: &ast::Query) -> Result<Bound> {
+    if let Some(known) = binder.level().subqueries.get(written) {
+        return Ok(known.clone());
+    }
+    let bound = query(binder, written)?;
+    if !algebra::calls(&bound.plan, Volatility::Volatile) {
+        binder.level().subqueries.insert(written.clone(), bound.clone());
+    }
+    Ok(bound)
 }
 
 pub(super) fn body(binder: &mut Binder, body: &SetExpr, ending: Ending) -> Result<Bound> {

@@ -20,6 +20,7 @@ enum Value {
 pub(super) struct Node {
     value: Value,
     line: usize,
+    column: usize,
     /// The keys that lead to it.
     path: String,
 }
@@ -32,7 +33,7 @@ struct Loader<'a> {
 }
 
 fn at_line(line: usize, cause: impl std::fmt::Display) -> Error {
-    Code::Syntax.error(format!("line {line} of the YAML: {cause}"))
+    Code::Syntax.error(format!("line {line} of the YAML: {cause}")).near(line as u64, 1)
 }
 
 impl Loader<'_> {
@@ -41,7 +42,7 @@ impl Loader<'_> {
         let Some(next) = self.events.next() else { return Ok(None) };
         let hint = "put a value in quotes if it starts with a backtick or holds ': '";
         let (event, span) =
-            next.map_err(|error| at_line(error.marker().line(), error.info()).with_hint(hint))?;
+            next.map_err(|error| { let (line, column) = (error.marker().line(), error.marker().col() + 1); at_line(line, error.info()).unplaced().near(line as u64, column as u64).with_hint(hint) })?;
         let (line, before) = (span.start.line(), self.bytes);
         self.bytes += 1;
         if depth > MAX_DEPTH || self.bytes > MAX_BYTES {
@@ -85,7 +86,7 @@ impl Loader<'_> {
                 return Ok(None);
             }
         };
-        let node = Node { value, line, path: String::new() };
+        let node = Node { value, line, column: span.start.col() + 1, path: String::new() };
         self.anchors.extend((anchor > 0).then(|| (anchor, (node.clone(), self.bytes - before))));
         Ok(Some(node))
     }
@@ -104,9 +105,9 @@ impl Node {
         }
     }
 
-    /// Names this value's line and key in `error`.
+    /// Names this value's line and key in `error`, which then points at its place in the YAML.
     pub fn blame(&self, error: Error) -> Error {
-        error.unplaced().at(format_args!(
+        error.unplaced().near(self.line as u64, self.column as u64).at(format_args!(
             "line {}, {}",
             self.line,
             if self.path.is_empty() { "the YAML" } else { &self.path }
@@ -158,6 +159,7 @@ impl Node {
             let node = Node {
                 path: format!("{}{}{name}", self.path, if self.path.is_empty() { "" } else { "." }),
                 line: key.line,
+ column: key.column,
                 value: value.value.clone(),
             };
             if !known.contains(&name.as_str()) {
@@ -172,7 +174,7 @@ impl Node {
         }
         Ok(Map {
             entries,
-            node: Node { value: Value::Null, line: self.line, path: self.path.clone() },
+            node: Node { value: Value::Null, line: self.line, column: self.column, path: self.path.clone() },
         })
     }
 

@@ -20,7 +20,7 @@ const MASKS: [(&str, NamedMask); 7] = [
     ("NULL", NamedMask::Null),
 ];
 
-impl Reader {
+impl Reader<'_> {
     pub fn access(&mut self) -> Result<Option<Statement>> {
         if let Some(listing) = self.access_listing()? {
             return Ok(Some(Statement::ShowAccess(listing)));

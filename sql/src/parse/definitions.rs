@@ -5,12 +5,23 @@ use viewmill_change::{Code, Column, OptionList, Result};
 use super::from_parser;
 use super::partitions::infer_grains;
 use super::statements::Reader;
+use crate::sqlparser::tokenizer::Token;
 use crate::{
     ColumnDefinition, CreateConnection, CreateExternalTable, CreateMetricView, CreateSink,
     CreateTable, CreateView, Expression, Kind, Statement, Storage, types, unsupported,
 };
 
-impl Reader {
+impl Reader<'_> {
+    /// Where the text of the next literal starts, after its opening quote.
+    fn start_of_text(&self) -> (u64, u64) {
+        let next = self.0.peek_token_ref();
+        let quote = match &next.token {
+            Token::DollarQuotedString(text) => 2 + text.tag.as_ref().map_or(0, String::len) as u64,
+            _ => 1,
+        };
+        (next.span.start.line, next.span.start.column + quote)
+    }
+
     pub fn create(&mut self) -> Result<Statement> {
         let or_replace = self.takes("OR REPLACE");
         let is_temporary = self.takes("TEMP EXTERNAL") || self.takes("TEMPORARY EXTERNAL");
@@ -92,7 +103,8 @@ impl Reader {
                     or_replace,
                     if_not_exists,
                     must_exist: false,
-                    yaml: self.value()?,
+                    yaml_start: self.start_of_text(),
+ yaml: self.value()?,
                 })
             }
             Kind::View | Kind::MaterializedView => {
@@ -160,7 +172,8 @@ impl Reader {
                 or_replace: true,
                 if_not_exists: false,
                 must_exist: true,
-                yaml: self.value()?,
+                yaml_start: self.start_of_text(),
+ yaml: self.value()?,
             }));
         }
         let _ = self.sees("EXTERNAL TABLE") && self.takes("EXTERNAL");
@@ -247,7 +260,7 @@ impl Reader {
             } else if self.takes("DEFAULT") {
                 // Above the precedence of `NOT NULL`, which may follow.
                 let floor = crate::sqlparser::dialect::Precedence::Is;
-                let floor = crate::sqlparser::dialect::Dialect::prec_value(&super::Viewmill, floor);
+                let floor = crate::sqlparser::dialect::Dialect::prec_value(&super::Viewmill::default(), floor);
                 default =
                     Some(Expression(Box::new(self.0.parse_subexpr(floor).map_err(from_parser)?)));
             } else if self.takes("COMMENT") {

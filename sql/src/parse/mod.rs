@@ -54,7 +54,7 @@ impl<'a> Script<'a> {
                 &self.rest[..self.rest.floor_char_boundary(reach.min(MAX_STATEMENT_BYTES))];
             let mut tokens = Vec::new();
             let outcome =
-                Tokenizer::new(&Viewmill, window).tokenize_with_location_into_buf(&mut tokens);
+                Tokenizer::new(&Viewmill::default(), window).tokenize_with_location_into_buf(&mut tokens);
             let end = tokens.iter().position(|token| token.token == Token::SemiColon);
             match (end, outcome) {
                 (None, _) if reach > MAX_STATEMENT_BYTES => {
@@ -139,7 +139,7 @@ pub fn holds_statement(script: &str, statement: &str) -> bool {
             Token::Word(word) if word.quote_style.is_none() => word.value.to_ascii_lowercase(),
             other => format!("{other:?}"),
         };
-        let tokens = Tokenizer::new(&Viewmill, text).tokenize().unwrap_or_default();
+        let tokens = Tokenizer::new(&Viewmill::default(), text).tokenize().unwrap_or_default();
         let words = |tokens: &[Token]| {
             Vec::from_iter(
                 tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))).map(word),
@@ -171,7 +171,8 @@ fn parameter_count(tokens: &[TokenWithSpan]) -> Result<usize> {
 
 fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
     let tokens = tokens::prepare(tokens)?;
-    let parser = Parser::new(&Viewmill).with_recursion_limit(4 * tokens::MAX_DEPTH);
+    let dialect = Viewmill::default();
+    let parser = Parser::new(&dialect).with_recursion_limit(4 * tokens::MAX_DEPTH);
     let mut reader = statements::Reader(parser.with_tokens_with_locations(tokens));
     let statement = reader.statement()?;
     reader.end()?;
@@ -181,16 +182,17 @@ fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
 /// Reads all of `text` as one part of a statement.
 fn part<T>(
     text: &str,
-    read: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
+    read: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
 ) -> Result<T> {
-    let mut tokens = Tokenizer::new(&Viewmill, text)
+    let mut tokens = Tokenizer::new(&Viewmill::default(), text)
         .tokenize_with_location()
         .map_err(|error| syntax_error(&error.message))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     if parameter_count(&tokens)? > 0 {
         return Err(crate::parameters::no_value(0));
     }
-    let parser = Parser::new(&Viewmill).with_recursion_limit(4 * tokens::MAX_DEPTH);
+    let dialect = Viewmill::default();
+    let parser = Parser::new(&dialect).with_recursion_limit(4 * tokens::MAX_DEPTH);
     let mut reader =
         statements::Reader(parser.with_tokens_with_locations(tokens::prepare(tokens)?));
     let part = read(&mut reader.0).map_err(from_parser)?;
@@ -198,19 +200,19 @@ fn part<T>(
 }
 
 pub(crate) fn expression(text: &str) -> Result<crate::ast::Expr> {
-    part(text, Parser::parse_expr)
+    part(text, |parser| parser.parse_expr())
 }
 
 pub(crate) fn query(text: &str) -> Result<Box<crate::ast::Query>> {
-    part(text, Parser::parse_query)
+    part(text, |parser| parser.parse_query())
 }
 
 pub(crate) fn item(text: &str) -> Result<crate::ast::SelectItem> {
-    part(text, Parser::parse_select_item)
+    part(text, |parser| parser.parse_select_item())
 }
 
 pub(crate) fn data_type(text: &str) -> Result<crate::ast::DataType> {
-    part(text, Parser::parse_data_type)
+    part(text, |parser| parser.parse_data_type())
 }
 
 /// The words of `text` that are not in quotes, in lower case.
@@ -222,7 +224,7 @@ pub(crate) fn words(text: &str) -> Vec<String> {
             None
         }
     };
-    Tokenizer::new(&Viewmill, text)
+    Tokenizer::new(&Viewmill::default(), text)
         .tokenize()
         .unwrap_or_default()
         .into_iter()

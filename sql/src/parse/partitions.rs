@@ -11,7 +11,7 @@ use crate::sqlparser::tokenizer::Token;
 use crate::template;
 use crate::{PartitionChange, Partitions, Path, Select, unsupported};
 
-impl Reader {
+impl Reader<'_> {
     pub fn bracketed<T>(&mut self, inside: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.expect("(")?;
         let inside = inside(self)?;

@@ -10,7 +10,7 @@ use viewmill_change::{Code, Result, convert, types};
 use super::statements::Reader;
 use crate::{Cadence, Path, Refresh, Statement, Storage, ViewChange};
 
-impl Reader {
+impl Reader<'_> {
     /// Reads one more clause, and says whether there was one.
     pub fn storage_clause(&mut self, storage: &mut Storage) -> Result<bool> {
         match () {

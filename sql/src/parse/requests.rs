@@ -8,7 +8,7 @@ use crate::sqlparser::tokenizer::Token;
 use crate::template;
 use crate::{Output, Request, Select, unsupported};
 
-impl Reader {
+impl Reader<'_> {
     pub fn request(&mut self) -> Result<Option<Request>> {
         Ok(Some(match () {
             _ if self.takes("SUBSCRIBE TO") || self.takes("SUBSCRIBE") => {

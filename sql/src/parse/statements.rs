@@ -8,9 +8,9 @@ use crate::sqlparser::parser::Parser;
 use crate::sqlparser::tokenizer::Token;
 use crate::{Kind, PartitionChange, Path, Select, Statement, Write, unsupported};
 
-pub(super) struct Reader(pub Parser<'static>);
+pub(super) struct Reader<'a>(pub Parser<'a>);
 
-impl Reader {
+impl Reader<'_> {
     /// Whether the next words are those of `phrase`, in any letter case.
     pub fn sees(&self, phrase: &str) -> bool {
         phrase.split(' ').enumerate().all(|(at, wanted)| {

@@ -1,15 +1,14 @@
-//! What must be settled before parsing: the limit on nesting, hyphens in a catalog's name, and a
-//! null clause that stands last in a call.
+//! What must be settled before parsing: the limit on nesting, hyphens in a catalog's name, a null
+//! clause that stands last in a call, and a literal that spans lines.
 
 use viewmill_change::{Code, Result};
 
+use crate::algebra::HIDDEN;
 use crate::sqlparser::keywords::Keyword;
 use crate::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 /// The most operators, joins and set operations that may stand on top of each other.
 pub(super) const MAX_DEPTH: usize = 1000;
-/// What arithmetic or a cast counts for, as the time to plan a chain of them grows with its square.
-const ARITHMETIC_WEIGHT: usize = 4;
 /// The most brackets that may be open at once.
 const MAX_BRACKETS: usize = 64;
 
@@ -68,12 +67,20 @@ pub(super) fn prepare(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             rest = &rest[length..];
             continue;
         }
+        if is_absorbed(token, &mut out)? {
+            rest = &rest[1..];
+            continue;
+        }
         match (&token.token, keyword(Some(token))) {
             (Token::LParen | Token::LBracket | Token::LBrace, _) | (_, CASE) => {
                 let is_case = keyword(Some(token)) == CASE;
                 outer.push(std::mem::replace(&mut level, Level { is_case, ..Level::default() }));
             }
             (_, END) if !level.is_case => {}
+            (_, EXCLUDE) if matches!(keyword(out.last()), ROW | PRECEDING | FOLLOWING) => {
+                let error = crate::unsupported("EXCLUDE in a window's frame");
+                return Err(error.near(token.span.start.line, token.span.start.column));
+            }
             (Token::RParen | Token::RBracket | Token::RBrace, _) | (_, END) => {
                 let null_clause = matches!(keyword(out.iter().rev().nth(1)), IGNORE | RESPECT);
                 if let Some(at) =
@@ -106,25 +113,17 @@ pub(super) fn prepare(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             ) => {
                 level.operators += 1;
             }
+            (Token::Word(word), _) if word.value.eq_ignore_ascii_case("isnull") => level.operators += 1,
             (Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_), _) => {}
             // A comparison sits beside the chain of ANDs and ORs, not in it.
             (Token::Eq | Token::Period, _) if !matches!(rest.get(2).map(|t| &t.token), Some(t) if *t == token.token) =>
                 {}
-            (
-                Token::Plus
-                | Token::Minus
-                | Token::Mul
-                | Token::Div
-                | Token::Mod
-                | Token::DoubleColon,
-                _,
-            ) => level.operators += ARITHMETIC_WEIGHT,
             _ => level.operators += 1,
         }
         level.deepest = level.deepest.max(level.links + level.operators + level.inner);
         if level.deepest > MAX_DEPTH || outer.len() > MAX_BRACKETS {
             let hint = format!(
-                "the limits are {MAX_BRACKETS} open brackets and {MAX_DEPTH} operators in a chain, or a quarter as many in arithmetic"
+                "the limits are {MAX_BRACKETS} open brackets and {MAX_DEPTH} operators in a chain"
             );
             let error = Code::Limit.error("the statement is nested too deeply").with_hint(hint);
             return Err(error.near(token.span.start.line, token.span.start.column));
@@ -140,6 +139,25 @@ pub(super) fn prepare(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
         rest = &rest[if is_bare { 3 } else { 1 }..];
     }
     Ok(out)
+}
+
+/// Whether the token has become a part of the last one in `out`.
+fn is_absorbed(TokenWithSpan { token, span }: &TokenWithSpan, out: &mut [TokenWithSpan]) -> Result<bool> {
+    match (token, out.last_mut()) {
+        (Token::Word(word), _) if word.value.contains(HIDDEN) => {
+            let error = Code::Syntax.error("a name cannot hold the character U+0001");
+            return Err(error.near(span.start.line, span.start.column));
+        }
+        // A literal goes on in one that starts on a later line.
+        (Token::SingleQuotedString(more), Some(TokenWithSpan { token: Token::SingleQuotedString(text), span: before }))
+            if before.end.line < span.start.line =>
+        {
+            text.push_str(more);
+            before.end = span.end;
+        }
+        _ => return Ok(false),
+    }
+    Ok(true)
 }
 
 fn is_sink(token: Option<&TokenWithSpan>) -> bool {

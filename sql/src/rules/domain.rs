@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{
-    Aggregate, Expr, FetchType, Join, JoinType, Limit, LogicalPlan, Operator, SkipType, lit,
+    Aggregate, Expr, FetchType, Join, JoinType, Limit, LogicalPlan, Operator, SkipType, Volatility, lit,
 };
 use viewmill_change::{Result, types};
 use viewmill_plan::from_datafusion;
@@ -15,6 +15,7 @@ use super::check_size;
 use crate::algebra::{
     self, Groups, Names, Output, columns, filter, join, project, rewritten, same, type_of,
 };
+use crate::optimize::optimize;
 use crate::unsupported;
 
 /// The columns of `outer` that `plan` refers to.
@@ -116,6 +117,12 @@ impl Domain {
             outer.push(value);
         }
         let domain = Self::over(rows.clone(), outer, names);
+        // The outer rows are computed once more for the domain, and must come out the same.
+        let is_volatile = |plan: &LogicalPlan| algebra::calls(plan, Volatility::Volatile);
+        if domain.width() > 0 && is_volatile(rows) && is_volatile(&optimize(domain.plan.clone())) {
+            return Err(unsupported("a subquery that is correlated with the result of a volatile function")
+                .with_hint("store those rows in a table first"));
+        }
         Ok(Self { plan: algebra::distinct(domain.plan), may_widen: !can_fail(subquery), ..domain })
     }
 

@@ -65,7 +65,10 @@ fn rewrite(step: LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
             algebra::join(left, right, join.join_type, tests)
         }
         LogicalPlan::Filter(step) => {
-            let (hard, plain): (Vec<_>, _) = conjuncts(&step.predicate).into_iter().cloned().partition(has_subquery);
+            // The rows so far may be computed twice, so a test that is left to chance comes last.
+            let waits = |test: &Expr| has_subquery(test) || test.is_volatile();
+            let (mut hard, plain): (Vec<_>, _) = conjuncts(&step.predicate).into_iter().cloned().partition(waits);
+            hard.sort_by_key(Expr::is_volatile);
             let mut outer = Outer::new(filter(owned(step.input), plain), names);
             for test in hard {
                 outer.require(test)?;
@@ -291,13 +294,13 @@ impl<'a> Outer<'a> {
             _ => None,
         };
         let only = columns(subquery.schema()).remove(0);
-        let (total, input, calls) = match total.unwrap_or((&only, subquery)) {
-            (value, LogicalPlan::Aggregate(all)) if all.group_expr.is_empty() => {
-                (Some((value, &all.schema)), all.input.as_ref(), all.aggr_expr.clone())
+        let (total, whole, input, calls) = match total.unwrap_or((&only, subquery)) {
+            (value, whole @ LogicalPlan::Aggregate(all)) if all.group_expr.is_empty() => {
+                (Some((value, &all.schema)), whole, all.input.as_ref(), all.aggr_expr.clone())
             }
-            _ => (None, subquery, vec![aggregate_call("min", only.clone()), aggregate_call("count", lit(1i64))]),
+            _ => (None, subquery, subquery, vec![aggregate_call("min", only.clone()), aggregate_call("count", lit(1i64))]),
         };
-        let domain = self.domain(subquery, guards)?;
+        let domain = self.domain(whole, guards)?;
         let named = calls.iter().map(|call| (call.clone().unalias(), self.names.column("value"))).collect();
         let grouped = domain.group(input, Vec::new(), named, self.names)?;
         let right = self.aliased(grouped, &domain);
