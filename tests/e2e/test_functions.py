@@ -276,12 +276,13 @@ def test_every_function_that_postgresql_has_is_compared(postgres):
     manual = (ROOT / "docs/functions.md").read_text()
     documented = set(re.findall(r"^\| *`(\w+)\(", manual.lower(), re.MULTILINE))
     assert len(documented) > 100
-    # The result of a volatile function cannot be compared, and `format` is BigQuery's.
-    known = must(postgres, "SELECT proname FROM pg_proc WHERE provolatile <> 'v' AND proname <> 'format'")
+    # What is volatile, or tells only of the clock or the session, cannot be compared. `format` is BigQuery's.
+    steady = "provolatile = 'i' OR (provolatile = 's' AND pronargs > 0)"
+    known = must(postgres, f"SELECT proname FROM pg_proc WHERE ({steady}) AND proname <> 'format'")
     shared = documented & {name for (name,) in known.rows}
 
     texts = [side_of(written, OURS) for module in compared.areas().values() for written in module.EXPRESSIONS]
     for tests in ("test_aggregates.py", "test_windows.py", "generated/aggregates.py", "generated/windows.py"):
         texts.append((ROOT / "tests/e2e" / tests).read_text())
     named = set(re.findall(r"(\w+)\(", "\n".join(texts).lower()))
-    assert sorted(shared - named) == []
+    assert not shared - named, f"never compared: {', '.join(sorted(shared - named))}"
