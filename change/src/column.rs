@@ -85,7 +85,7 @@ impl Column {
             |at: &usize| columns[..*at].iter().any(|other| other.name == columns[*at].name);
         let repeated = (0..columns.len()).find(repeats).map(|at| &columns[at].name);
         repeated.map_or(Ok(()), |name| {
-            Err(Code::BadStatement.error(format!("column \"{name}\" is given twice")))
+            Err(Code::DuplicateColumn.error(format!("column \"{name}\" is given twice")))
         })
     }
 

@@ -85,6 +85,11 @@ pub enum Code {
     BadEncoding,
     BadEscape,
     BadSubscript,
+    DuplicateSchema,
+    DuplicateObject,
+    BadTable,
+    BadDefinition,
+    BadGrant,
     BadEscapeUse,
 }
 
@@ -163,6 +168,11 @@ impl Code {
             Code::BadEscape => "22025",
             Code::BadEscapeUse => "2200C",
             Code::BadSubscript => "2202E",
+            Code::DuplicateSchema => "42P06",
+            Code::DuplicateObject => "42710",
+            Code::BadTable => "42P16",
+            Code::BadDefinition => "42P17",
+            Code::BadGrant => "0LP01",
         }
     }
 
@@ -179,7 +189,7 @@ pub struct Error {
     message: String,
     hint: Option<String>,
     position: Option<(u32, u32)>,
-    /// The word of the statement that it is about, which is at or after its position.
+    /// The word of the statement that it is about, which is near its position.
     #[serde(skip)]
     word: Option<Box<str>>,
 }
@@ -321,6 +331,12 @@ impl From<&ArrowError> for Error {
             ArrowError::CastError(why) | ArrowError::ParseError(why) => Code::BadText.error(why),
             ArrowError::NotYetImplemented(what) => Code::Unsupported.error(what),
             ArrowError::IoError(why, _) => Code::Io.error(why),
+            ArrowError::OffsetOverflowError(_) => {
+                Code::Limit.error("one batch of a column's values would take over 2 GiB")
+            }
+            ArrowError::ComputeError(why) | ArrowError::InvalidArgumentError(why) => {
+                Code::BadData.error(why)
+            }
             other => Code::BadData.error(other.to_string()),
         }
     }

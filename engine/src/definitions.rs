@@ -165,7 +165,8 @@ impl Session {
                 {
                     true => Ok(()),
                     false => {
-                        Err(Code::AlreadyExists.error(format!("schema \"{path}\" already exists")))
+                        Err(Code::DuplicateSchema
+                            .error(format!("schema \"{path}\" already exists")))
                     }
                 }
             }

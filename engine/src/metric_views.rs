@@ -91,12 +91,13 @@ impl Reader<'_> {
         let id = old.unwrap_or_else(|| state.catalog.new_id());
         drop(state);
         let (view, bindings) =
-            Bindings::record(self, |catalog| MetricView::compile(&create.yaml, catalog)).map_err(|error| create.placed(error))?;
+            Bindings::record(self, |catalog| MetricView::compile(&create.yaml, catalog))
+                .map_err(|error| create.placed(error))?;
         self.running.warnings.borrow_mut().extend(view.notices.iter().cloned());
         let entry = metric_entry(name, &sql, view, bindings)?;
         self.check_lasting(&entry.reads)?;
         if self.shared.state.lock().catalog.upstream(entry.reads.keys().copied()).contains(&id) {
-            return Err(Code::BadStatement.error(format!("{} cannot read itself", entry.title())));
+            return Err(Code::BadDefinition.error(format!("{} cannot read itself", entry.title())));
         }
         self.redefine(id, entry)
     }

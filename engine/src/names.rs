@@ -6,8 +6,8 @@ use std::sync::Arc;
 use parking_lot::FairMutexGuard;
 use viewmill_change::{Code, Envelope, Error, RelationId, Result};
 use viewmill_sql::{
-    Candidate, Catalog, Definition, Kind, MetricView, Path, Privilege, Relation, Relations, Summaries,
-    Tuning, Views,
+    Candidate, Catalog, Definition, Kind, MetricView, Path, Privilege, Relation, Relations,
+    Summaries, Tuning, Views,
 };
 
 use crate::access::concealed;
@@ -82,8 +82,11 @@ impl Relations for Reader<'_> {
             return None;
         }
         let names = relation.schema.fields().iter().map(|field| field.name().clone());
-        let lacking = format_args!("SELECT on every column of \"{}\" that this reads", relation.name);
-        let refusal = state.refusal(self.user, lacking).with_hint("SHOW GRANTS lists those that may be named");
+        let lacking =
+            format_args!("SELECT on every column of \"{}\" that this reads", relation.name);
+        let refusal = state
+            .refusal(self.user, lacking)
+            .with_hint("SHOW GRANTS lists those that may be named");
         Some((names.filter(|name| !rights.reads(name)).collect(), refusal))
     }
 

@@ -42,7 +42,7 @@ pub(crate) fn defined(
             }
             _ => Err(Code::Damaged.error("a view's statement defines no view")),
         }
-.map_err(viewmill_change::Error::unplaced)
+        .map_err(viewmill_change::Error::unplaced)
     })
 }
 

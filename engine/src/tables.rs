@@ -176,7 +176,7 @@ impl Reader<'_> {
             (state.catalog.table_mut(id)?.rows.batches()?, state.catalog.get(id)?.columns.clone())
         };
         if columns.iter().any(|other| other.column.name == added.column.name) {
-            let error = Code::AlreadyExists
+            let error = Code::DuplicateColumn
                 .error(format!("column \"{}\" already exists", added.column.name));
             return if if_not_exists { Ok(()) } else { Err(error) };
         }

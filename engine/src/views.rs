@@ -213,7 +213,7 @@ impl State {
     ) -> Result<Vec<Column>> {
         let entry = self.catalog.get(old)?;
         if self.catalog.upstream(reads).contains(&old) {
-            return Err(Code::BadStatement.error(format!("{} cannot read itself", entry.title())));
+            return Err(Code::BadDefinition.error(format!("{} cannot read itself", entry.title())));
         }
         let is_lost = |name: &String| columns.iter().all(|column| column.name != *name);
         if let Some(name) = self.access.masked_columns(old).find(is_lost) {

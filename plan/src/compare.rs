@@ -56,7 +56,8 @@ fn nested(left: &ArrayRef, op: Operator, right: &ArrayRef) -> Result<BooleanArra
     let order = comparator(left, right)?;
     let is_null = |side: &ArrayRef, row: usize| side.is_null(row.min(side.len() - 1));
     let truth = |row: usize| {
-        let is_same = || order(row).map_or(is_null(left, row) == is_null(right, row), Ordering::is_eq);
+        let is_same =
+            || order(row).map_or(is_null(left, row) == is_null(right, row), Ordering::is_eq);
         match op {
             Operator::IsNotDistinctFrom => Some(is_same()),
             Operator::IsDistinctFrom => Some(!is_same()),

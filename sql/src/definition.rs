@@ -78,7 +78,8 @@ impl Definition {
 
     /// Its columns' names and types.
     pub fn schema(&self) -> SchemaRef {
-        let types = self.plan.schema().fields().iter().map(|field| types::canonical(field.data_type()));
+        let types =
+            self.plan.schema().fields().iter().map(|field| types::canonical(field.data_type()));
         types::schema(self.names.iter().zip(types))
     }
 
@@ -103,14 +104,17 @@ impl Definition {
         }
         let values = values.iter().map(|value| ScalarValue::try_from_array(value, 0));
         let values = values.collect::<Result<Vec<_>, _>>().map_err(from_datafusion)?;
-        let fill = |part: Expr| match parameters::planned(&part).and_then(|index| values.get(index)) {
+        let fill = |part: Expr| match parameters::planned(&part).and_then(|index| values.get(index))
+        {
             Some(value) => {
                 let wanted = algebra::type_of(&part, &algebra::schema([]));
                 algebra::cast(lit(value.clone()), &value.data_type(), &wanted)
             }
             None => algebra::folded(part),
         };
-        self.plan = rewritten_plan(self.plan, |step| Ok(with_expressions(step, |expr| rewritten(expr, fill))))?;
+        self.plan = rewritten_plan(self.plan, |step| {
+            Ok(with_expressions(step, |expr| rewritten(expr, fill)))
+        })?;
         Ok(self)
     }
 

@@ -33,7 +33,7 @@ impl Viewmill {
             Token::AtSign => (UnaryOperator::PGAbs, Precedence::PgOther),
             Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, Precedence::PgOther),
             Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, Precedence::PgOther),
-            _ if opens_values(parser) => return parser.parse_query().map(Expr::Subquery),
+            _ if opens_query(parser) => return parser.parse_query().map(Expr::Subquery),
             _ => {
                 self.is_delegating.set(true);
                 return parser.parse_prefix();
@@ -46,11 +46,25 @@ impl Viewmill {
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
 
-/// Whether the parser is at the word of `(VALUES (`, which it would take for a function's name.
-fn opens_values(parser: &Parser) -> bool {
-    matches!(&parser.peek_token_ref().token, Token::Word(word) if word.keyword == Keyword::VALUES)
-        && parser.peek_nth_token_ref(1).token == Token::LParen
-        && parser.get_current_token().token == Token::LParen
+/// Whether the parser is just inside the bracket of a subquery that it would take for a value: one
+/// that starts with `VALUES`, or with the bracketed first branch of a set operation.
+fn opens_query(parser: &Parser) -> bool {
+    let token = |at: usize| &parser.token_at(at).token;
+    let is_among = |at: usize, keywords: &[Keyword]| matches!(token(at), Token::Word(word) if keywords.contains(&word.keyword));
+    let start = parser.index();
+    if start == 0 || *token(start - 1) != Token::LParen {
+        return false;
+    }
+    if *token(start) != Token::LParen {
+        return is_among(start, &[Keyword::VALUES]) && *token(start + 1) == Token::LParen;
+    }
+    let mut depth = 0;
+    let mut is_closed = |at: &usize| {
+        depth += i32::from(*token(*at) == Token::LParen) - i32::from(*token(*at) == Token::RParen);
+        depth == 0 || *token(*at) == Token::EOF
+    };
+    let end = (start..).find(|at| is_closed(at)).expect("the tokens end");
+    is_among(end + 1, &[Keyword::UNION, Keyword::INTERSECT, Keyword::EXCEPT])
 }
 
 /// Whether the next word is `ISNULL`, which would otherwise be taken for an alias.
@@ -94,7 +108,10 @@ impl Dialect for Viewmill {
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
-        let is_literal = matches!(parser.peek_token_ref().token, Token::Number(..) | Token::SingleQuotedString(_));
+        let is_literal = matches!(
+            parser.peek_token_ref().token,
+            Token::Number(..) | Token::SingleQuotedString(_)
+        );
         if self.is_delegating.take() || is_literal {
             return None;
         }

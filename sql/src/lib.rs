@@ -78,6 +78,7 @@ fn unsupported(what: impl std::fmt::Display) -> Error {
 fn refuse(clauses: &[(bool, &str)]) -> viewmill_change::Result<()> {
     let Some((_, name)) = clauses.iter().find(|(present, _)| *present) else { return Ok(()) };
     // The last keyword in a clause's name is the one that sets it apart.
-    let is_keyword = |word: &&str| word.len() > 1 && word.bytes().all(|byte| byte.is_ascii_uppercase());
+    let is_keyword =
+        |word: &&str| word.len() > 1 && word.bytes().all(|byte| byte.is_ascii_uppercase());
     Err(name.split(' ').rfind(is_keyword).into_iter().fold(unsupported(name), Error::naming))
 }

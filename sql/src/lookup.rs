@@ -87,4 +87,3 @@ pub(crate) fn constant_keys(test: &Expr, relation: &Relation) -> Option<Vec<Arra
     };
     combined(&key_choices(test, relation)?.iter().map(array).collect::<Option<Vec<_>>>()?, relation)
 }
-

@@ -51,7 +51,11 @@ impl Definition {
     }
 
     /// Plans it to run at any time and with any values of its parameters, if one plan can do that.
-    pub(crate) fn reusable(&self, catalog: &dyn Summaries, parameters: &[DataType]) -> Option<Query> {
+    pub(crate) fn reusable(
+        &self,
+        catalog: &dyn Summaries,
+        parameters: &[DataType],
+    ) -> Option<Query> {
         let plan = rules::inline(self.plan.clone(), catalog)
             .ok()
             .filter(|plan| !calls(plan, Volatility::Stable))?;

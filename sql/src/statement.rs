@@ -5,7 +5,9 @@ use std::fmt;
 use viewmill_change::{Column, Error, OptionList};
 
 use crate::unbound::{ColumnDefinition, Select};
-use crate::{AccessListing, AccessStatement, PartitionChange, Path, Refresh, Storage, ViewChange, Write};
+use crate::{
+    AccessListing, AccessStatement, PartitionChange, Path, Refresh, Storage, ViewChange, Write,
+};
 
 /// The kinds of thing that have names.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -19,7 +19,8 @@ impl Definition {
         let schema = self.plan.schema().clone();
         let given = algebra::typed_columns(&schema).into_iter().zip(columns);
         if given.clone().any(|((_, data_type), column)| data_type != column.data_type) {
-            let values = given.map(|((name, from), column)| algebra::cast(name.into(), &from, &column.data_type));
+            let values = given
+                .map(|((name, from), column)| algebra::cast(name.into(), &from, &column.data_type));
             self.plan = algebra::project_as(self.plan, values.collect(), &schema);
         }
         Ok(self)

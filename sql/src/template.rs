@@ -151,7 +151,9 @@ pub(crate) enum Marked {
 pub(crate) fn marked(name: &ast::ObjectName) -> Marked {
     match name.0[0].as_ident().map(|first| first.value.as_str()) {
         Some(WRITTEN) => Marked::Written(ast::ObjectName(name.0[1..].to_vec())),
-        Some(first) if let Some(Ok(local)) = first.strip_prefix('\u{1}').map(str::parse) => Marked::Local(local),
+        Some(first) if let Some(Ok(local)) = first.strip_prefix('\u{1}').map(str::parse) => {
+            Marked::Local(local)
+        }
         _ => Marked::No,
     }
 }
@@ -174,7 +176,8 @@ pub(crate) fn mentions(node: &impl ast::Visit, name: &str) -> bool {
             Expr::CompoundIdentifier(words) => words,
             _ => &[],
         };
-        let is_named = words.iter().any(|word| word.value.len() == name.len() && folded(word) == name);
+        let is_named =
+            words.iter().any(|word| word.value.len() == name.len() && folded(word) == name);
         if is_named { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     search.is_break()

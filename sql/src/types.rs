@@ -12,8 +12,22 @@ const DEFAULT_SCALE: i64 = 9;
 
 /// Types that PostgreSQL has and that the parser does not know.
 const POSTGRES_ONLY: [&str; 16] = [
-    "bigserial", "box", "cidr", "circle", "inet", "line", "lseg", "macaddr", "money", "name", "oid", "path",
-    "point", "polygon", "serial", "xml",
+    "bigserial",
+    "box",
+    "cidr",
+    "circle",
+    "inet",
+    "line",
+    "lseg",
+    "macaddr",
+    "money",
+    "name",
+    "oid",
+    "path",
+    "point",
+    "polygon",
+    "serial",
+    "xml",
 ];
 
 pub(crate) fn from_sql(sql: &ast::DataType) -> Result<DataType> {
@@ -129,7 +143,12 @@ pub(crate) fn is_open(data_type: &DataType) -> bool {
 pub(crate) fn column_name(sql: &ast::DataType) -> String {
     use ast::DataType as Sql;
     let name = match (sql, from_sql(sql)) {
-        (Sql::Array(ArrayElemTypeDef::AngleBracket(item) | ArrayElemTypeDef::SquareBracket(item, _)), _) => {
+        (
+            Sql::Array(
+                ArrayElemTypeDef::AngleBracket(item) | ArrayElemTypeDef::SquareBracket(item, _),
+            ),
+            _,
+        ) => {
             return column_name(item);
         }
         (Sql::Varchar(_) | Sql::CharacterVarying(_), _) => "varchar",

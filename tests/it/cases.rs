@@ -47,13 +47,18 @@ fn run_all(with_engine: impl Fn(&mut dyn FnMut(&Engine))) {
     let in_folder = |folder: &str, table: fn(&Rows) -> _| {
         std::fs::read_dir(folder).unwrap().map(move |entry| (entry.unwrap().path(), table))
     };
-    let files = in_folder("tests/cases", results::table).chain(in_folder("tests/cases/protocol", results::as_sent));
-    let files = Vec::from_iter(files.filter(|(path, _)| path.is_file() && path.to_string_lossy().contains(&wanted)));
+    let files = in_folder("tests/cases", results::table)
+        .chain(in_folder("tests/cases/protocol", results::as_sent));
+    let files = Vec::from_iter(
+        files.filter(|(path, _)| path.is_file() && path.to_string_lossy().contains(&wanted)),
+    );
     assert!(!files.is_empty(), "no case matches");
     let mut failures = Vec::new();
     for (path, table) in files {
         with_engine(&mut |engine| {
-            let mut runner = Runner::new(|| std::future::ready(Ok(Database { session: engine.session(), table })));
+            let mut runner = Runner::new(|| {
+                std::future::ready(Ok(Database { session: engine.session(), table }))
+            });
             failures.extend(
                 runner.run_file(&path).err().map(|failure| failure.display(false).to_string()),
             );

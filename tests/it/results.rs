@@ -30,9 +30,11 @@ pub fn table(rows: &Rows) -> Vec<Vec<String>> {
 pub fn as_sent(rows: &Rows) -> Vec<Vec<String>> {
     let mut table = Vec::new();
     for batch in rows.batches() {
-        let mut columns = Vec::from_iter(batch.columns().iter().map(|column| Output::new(column).unwrap()));
+        let mut columns =
+            Vec::from_iter(batch.columns().iter().map(|column| Output::new(column).unwrap()));
         for row in 0..batch.num_rows() {
-            let text = |column: &mut Output| column.text(row).unwrap().unwrap_or("NULL").to_string();
+            let text =
+                |column: &mut Output| column.text(row).unwrap().unwrap_or("NULL").to_string();
             table.push(columns.iter_mut().map(text).collect());
         }
     }

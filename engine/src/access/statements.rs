@@ -53,7 +53,7 @@ impl Access {
             )));
         }
         self.names.get(name).map_or(Ok(()), |_| {
-            Err(Code::AlreadyExists.error(format!("user or role \"{name}\" already exists")))
+            Err(Code::DuplicateObject.error(format!("user or role \"{name}\" already exists")))
         })
     }
 
@@ -73,7 +73,7 @@ impl Access {
             let id = self.find(name)?;
             if is_given && roles.iter().any(|role| self.roles(*role).contains(&id)) {
                 return Err(
-                    Code::BadStatement.error(format!("\"{name}\" would become a member of itself"))
+                    Code::BadGrant.error(format!("\"{name}\" would become a member of itself"))
                 );
             }
             let old = &self.principals[&id];
@@ -169,7 +169,7 @@ impl Reader<'_> {
                 return Ok(Vec::new());
             }
             Some(_) => {
-                return Err(Code::AlreadyExists
+                return Err(Code::DuplicateObject
                     .error(format!(
                         "policy \"{}\" already exists on {}",
                         create.name,

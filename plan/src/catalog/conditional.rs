@@ -38,7 +38,10 @@ pub(super) static SECTIONS: &[(&str, &[Function])] = &[(
         // `value op ANY (array)`, with the operator's symbol last.
         Function::new("__any", &[Element, List, Text], Bool, any).takes_nulls().never_fails(),
         // The order of two rows, whose fields are given in pairs: -1, 0, 1, or NULL if it is unknown.
-        Function::new("__row_order", &[Any], Int8, row_order).repeating().takes_nulls().never_fails(),
+        Function::new("__row_order", &[Any], Int8, row_order)
+            .repeating()
+            .takes_nulls()
+            .never_fails(),
     ],
 )];
 

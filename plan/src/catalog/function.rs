@@ -188,7 +188,9 @@ impl Function {
     /// Whether some values make a call fail whose first argument and result have these types.
     pub fn fails_on(&self, first: Option<&DataType>, returns: &DataType) -> bool {
         match (self.name, first) {
-            ("__cast", Some(from)) => !super::is_lossless(from, returns) && !is_total(from, returns),
+            ("__cast", Some(from)) => {
+                !super::is_lossless(from, returns) && !is_total(from, returns)
+            }
             _ => self.can_fail,
         }
     }

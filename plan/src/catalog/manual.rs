@@ -85,7 +85,8 @@ fn table(page: &mut String, heading: &str, rows: &[(String, String)]) {
     if rows.is_empty() {
         return;
     }
-    write!(page, "\n## {heading}\n\n| Function | Gives |\n|---|---|\n").expect("a string takes any text");
+    write!(page, "\n## {heading}\n\n| Function | Gives |\n|---|---|\n")
+        .expect("a string takes any text");
     for (calls, meaning) in rows {
         let [calls, meaning] = [calls, meaning].map(|cell| cell.replace('|', "\\|"));
         writeln!(page, "| {calls} | {meaning} |").expect("a string takes any text");

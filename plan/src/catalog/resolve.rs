@@ -109,7 +109,10 @@ fn listed(function: &Function, given: &[Given]) -> Option<(u32, Typing)> {
 }
 
 /// A quoted integer as that integer, so that it can decide a result's type.
-fn converted(value: &datafusion_common::ScalarValue, to: &DataType) -> datafusion_common::ScalarValue {
+fn converted(
+    value: &datafusion_common::ScalarValue,
+    to: &DataType,
+) -> datafusion_common::ScalarValue {
     match value.cast_to(to) {
         Ok(number) if to.is_integer() => number,
         _ => value.clone(),

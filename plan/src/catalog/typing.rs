@@ -51,7 +51,10 @@ pub fn converts_implicitly(from: &DataType, to: &DataType) -> bool {
         }
         (DataType::Struct(from), DataType::Struct(to)) => {
             from.len() == to.len()
-                && from.iter().zip(to).all(|(a, b)| converts_implicitly(a.data_type(), b.data_type()))
+                && from
+                    .iter()
+                    .zip(to)
+                    .all(|(a, b)| converts_implicitly(a.data_type(), b.data_type()))
         }
         _ => rank(from).zip(rank(to)).is_some_and(|(a, b)| a.0 == b.0 && a.1 <= b.1),
     }

@@ -196,7 +196,15 @@ fn stored_call(name: &str, mut args: Vec<Compiled>) -> Result<Compiled> {
     let given = Vec::from_iter(args.iter().map(|arg| Given::of(&types::canonical(&arg.data_type))));
     let (function, typing) = catalog::resolve(entry, &given).ok_or_else(|| unknown(name))?;
     let converted = |(arg, to): (Compiled, DataType)| {
-        if arg.data_type == to { arg } else { kernel(catalog::named("__convert")[0], vec![arg], to) }
+        if arg.data_type == to {
+            arg
+        } else {
+            kernel(catalog::named("__convert")[0], vec![arg], to)
+        }
     };
-    Ok(kernel(function, args.into_iter().zip(typing.takes).map(converted).collect(), typing.returns))
+    Ok(kernel(
+        function,
+        args.into_iter().zip(typing.takes).map(converted).collect(),
+        typing.returns,
+    ))
 }

@@ -39,7 +39,8 @@ impl Library {
                 computed.push(input);
             }
         }
-        let schema = Scalar::schema(&Vec::from_iter(computed.iter().map(|input| input.data_type.clone())));
+        let schema =
+            Scalar::schema(&Vec::from_iter(computed.iter().map(|input| input.data_type.clone())));
         let mut properties = ExecutionProps::new();
         properties.config_options = Some(function::settings());
         let plan = || {

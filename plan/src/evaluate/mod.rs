@@ -39,7 +39,11 @@ enum Part {
     IsNull(Box<Compiled>),
     /// Compares one value with several others, and joins the outcomes.
     Against(Box<Compiled>, Connective, Vec<(Operator, Compiled)>),
-    Case { operand: Option<Box<Compiled>>, arms: Vec<(Compiled, Compiled)>, other: Box<Compiled> },
+    Case {
+        operand: Option<Box<Compiled>>,
+        arms: Vec<(Compiled, Compiled)>,
+        other: Box<Compiled>,
+    },
     Coalesce(Vec<Compiled>),
     Kernel(&'static Function, Vec<Compiled>),
     Library(Library, Vec<Compiled>),
@@ -111,7 +115,9 @@ impl Compiled {
             }
             Part::Logic(connective, tests) => {
                 let can_fail = |at: usize| tests[at].can_fail;
-                joined(*connective, tests.len(), rows, can_fail, |at, _, rows| tests[at].values(rows))?
+                joined(*connective, tests.len(), rows, can_fail, |at, _, rows| {
+                    tests[at].values(rows)
+                })?
             }
             Part::Not(test) => Arc::new(not(&truths(&test.values(rows)?)?)?),
             Part::IsNull(value) => Arc::new(is_null(&value.values(rows)?)?),
@@ -119,12 +125,15 @@ impl Compiled {
                 let values = value.values(rows)?;
                 let test = |at: usize, places: Option<&[u32]>, rows: &Rows| {
                     let (op, other) = &others[at];
-                    let values = places.map_or(Ok(values.clone()), |places| pick(&values, places))?;
+                    let values =
+                        places.map_or(Ok(values.clone()), |places| pick(&values, places))?;
                     Ok(Arc::new(compare(&values, *op, &other.values(rows)?)?) as ArrayRef)
                 };
                 joined(*connective, others.len(), rows, |at| others[at].1.can_fail, test)?
             }
-            Part::Case { operand, arms, other } => self.case(operand.as_deref(), arms, other, rows)?,
+            Part::Case { operand, arms, other } => {
+                self.case(operand.as_deref(), arms, other, rows)?
+            }
             Part::Coalesce(choices) => self.coalesce(choices, rows)?,
             Part::Kernel(function, args) => {
                 let values = all(args)?;

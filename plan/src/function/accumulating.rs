@@ -35,10 +35,7 @@ impl Accumulating {
     }
 
     fn emptied(&self) -> Result<Self> {
-        Ok(Self {
-            of_states: self.of_states,
-            ..Self::new(self.call.clone(), self.types.clone())?
-        })
+        Ok(Self { of_states: self.of_states, ..Self::new(self.call.clone(), self.types.clone())? })
     }
 
     fn grow(&mut self, groups: usize) {

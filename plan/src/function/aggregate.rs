@@ -116,7 +116,9 @@ impl Retractable {
                 Some(&Some(ScalarValue::Float64(Some(fraction @ 0.0..=1.0)))),
             ) => Percentile { fraction, continuous },
             (Percentile { .. }, Some(Some(ScalarValue::Float64(Some(_))))) => {
-                return Err(Code::Overflow.error(format!("{name}: the fraction must be from 0 to 1")));
+                return Err(
+                    Code::Overflow.error(format!("{name}: the fraction must be from 0 to 1"))
+                );
             }
             _ if self.takes_fraction() => {
                 return Err(refuse("the fraction must be a constant from 0 to 1"));
@@ -165,7 +167,9 @@ impl Retractable {
                 (String { .. }, _) if given[0].data_type == DataType::Binary => DataType::Binary,
                 (String { .. }, _) => DataType::Utf8,
                 (Sum | Avg | BitAnd | BitOr | BitXor, _) if data_type.is_null() => DataType::Int64,
-                (Variance { .. } | Percentile { .. }, _) if data_type.is_null() => DataType::Float64,
+                (Variance { .. } | Percentile { .. }, _) if data_type.is_null() => {
+                    DataType::Float64
+                }
                 _ => types::canonical(data_type),
             };
             if !converts_implicitly(data_type, &wanted) {
@@ -179,7 +183,10 @@ impl Retractable {
     /// Whether an `ORDER BY` inside the call can change its result.
     pub fn is_ordered(&self) -> bool {
         use Aggregate::*;
-        matches!(self.aggregate(), Array { .. } | String { .. } | End { .. } | Percentile { .. } | Mode)
+        matches!(
+            self.aggregate(),
+            Array { .. } | String { .. } | End { .. } | Percentile { .. } | Mode
+        )
     }
 
     fn accumulate(&self, args: &AccumulatorArgs) -> Result<Accumulating> {

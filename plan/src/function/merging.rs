@@ -24,8 +24,7 @@ pub struct Merging {
 
 impl Merging {
     pub fn new(call: Call, types: Vec<DataType>) -> Result<Self> {
-        let state =
-            Accumulating::new(call.clone(), types.clone())?.saved(&[])?.data_type().clone();
+        let state = Accumulating::new(call.clone(), types.clone())?.saved(&[])?.data_type().clone();
         Ok(Self {
             name: format!("merge {:?}", call.aggregate),
             call,

@@ -51,7 +51,8 @@ fn own_signature() -> &'static Signature {
 
 fn signature(volatility: Volatility) -> &'static Signature {
     static SIGNATURES: LazyLock<[Signature; 3]> = LazyLock::new(|| {
-        [Volatility::Immutable, Volatility::Stable, Volatility::Volatile].map(Signature::user_defined)
+        [Volatility::Immutable, Volatility::Stable, Volatility::Volatile]
+            .map(Signature::user_defined)
     });
     &SIGNATURES[volatility as usize]
 }

@@ -54,7 +54,10 @@ impl WindowUDFImpl for Over {
         Ok(Arc::new(Field::new(args.name(), self.returns.clone(), true)))
     }
 
-    fn partition_evaluator(&self, _: PartitionEvaluatorArgs) -> Result<Box<dyn PartitionEvaluator>> {
+    fn partition_evaluator(
+        &self,
+        _: PartitionEvaluatorArgs,
+    ) -> Result<Box<dyn PartitionEvaluator>> {
         Ok(Box::new(self.clone()))
     }
 }
@@ -66,8 +69,13 @@ impl PartitionEvaluator for Over {
         };
         let types = Vec::from_iter(columns.iter().map(|column| column.data_type().clone()));
         let schema = Scalar::schema(&types);
-        let rows = RecordBatch::try_new_with_options(schema.clone(), columns.to_vec(), &RecordBatchOptions::new().with_row_count(Some(count)))?;
-        let results = CompiledWindow::new(windowing, &schema).and_then(|calls| calls.evaluate_sorted(&rows));
+        let rows = RecordBatch::try_new_with_options(
+            schema.clone(),
+            columns.to_vec(),
+            &RecordBatchOptions::new().with_row_count(Some(count)),
+        )?;
+        let results =
+            CompiledWindow::new(windowing, &schema).and_then(|calls| calls.evaluate_sorted(&rows));
         Ok(results.map_err(to_datafusion)?.remove(0))
     }
 }

@@ -85,7 +85,15 @@ impl WindowCall {
         result: DataType,
         mut column: impl FnMut(&Expr) -> Result<usize>,
     ) -> Result<Self> {
-        let WindowFunctionParams { args, partition_by: _, order_by: _, window_frame: frame, filter, null_treatment, distinct } = &call.params;
+        let WindowFunctionParams {
+            args,
+            partition_by: _,
+            order_by: _,
+            window_frame: frame,
+            filter,
+            null_treatment,
+            distinct,
+        } = &call.params;
         let mut argument = |expr: &Expr| match expr.as_literal() {
             Some(constant) => Scalar::literal(constant),
             None => column(expr).map(Scalar::Column),

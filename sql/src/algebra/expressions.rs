@@ -127,7 +127,8 @@ pub(crate) fn case(arms: Vec<(Expr, Expr)>, other: Option<Expr>) -> Expr {
 
 /// A struct of `values`, each with its field's name and type.
 pub(crate) fn make_struct(values: Vec<(String, Expr, DataType)>) -> (Expr, DataType) {
-    let fields = values.iter().map(|(name, _, data_type)| Field::new(name, data_type.clone(), true));
+    let fields =
+        values.iter().map(|(name, _, data_type)| Field::new(name, data_type.clone(), true));
     let data_type = DataType::Struct(fields.collect());
     let values = values.into_iter().map(|(_, value, _)| value).collect();
     (call("__struct", values, data_type.clone()), data_type)
@@ -136,7 +137,9 @@ pub(crate) fn make_struct(values: Vec<(String, Expr, DataType)>) -> (Expr, DataT
 /// The field at `position` of a struct.
 pub(crate) fn field(value: Expr, position: usize, returns: DataType) -> Expr {
     match value {
-        Expr::ScalarFunction(mut made) if made.name() == "__struct" => made.args.swap_remove(position),
+        Expr::ScalarFunction(mut made) if made.name() == "__struct" => {
+            made.args.swap_remove(position)
+        }
         other => call("__field", vec![other, lit(position as i64)], returns),
     }
 }
@@ -196,7 +199,11 @@ pub(crate) fn folded(expr: Expr) -> Expr {
         ),
     };
     let is_literal = |part: &Expr| {
-        Ok(if part.as_literal().is_some() { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop })
+        Ok(if part.as_literal().is_some() {
+            TreeNodeRecursion::Continue
+        } else {
+            TreeNodeRecursion::Stop
+        })
     };
     if is_foldable
         && expr.apply_children(is_literal).is_ok_and(|outcome| outcome != TreeNodeRecursion::Stop)

@@ -102,7 +102,8 @@ pub(crate) fn can_fail(expr: &Expr) -> bool {
 pub(crate) fn calls(plan: &LogicalPlan, volatility: Volatility) -> bool {
     let mut is_found = false;
     visit_plan(plan, |part| {
-        is_found |= Applied::of(part).is_some_and(|(call, _)| call.function.volatility == volatility);
+        is_found |=
+            Applied::of(part).is_some_and(|(call, _)| call.function.volatility == volatility);
     });
     is_found
 }
@@ -160,11 +161,16 @@ pub(crate) fn check_size(plan: &LogicalPlan) -> Result<()> {
     let mut steps = 0;
     let count = |_: &LogicalPlan| {
         steps += 1;
-        Ok(if steps > MAX_PLAN_STEPS { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        Ok(if steps > MAX_PLAN_STEPS {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
+        })
     };
     if plan.apply_with_subqueries(count).expect("nothing here fails") != TreeNodeRecursion::Stop {
         return Ok(());
     }
-    let message = format!("the query has over {MAX_PLAN_STEPS} steps once its parts are written out");
+    let message =
+        format!("the query has over {MAX_PLAN_STEPS} steps once its parts are written out");
     Err(Code::Limit.error(message).with_hint("keep a part that it repeats as a materialized view"))
 }

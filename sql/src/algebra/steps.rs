@@ -20,7 +20,8 @@ pub(crate) fn schema(columns: impl IntoIterator<Item = (Column, DataType)>) -> D
     let field = |(column, data_type): (Column, DataType)| {
         (column.relation, Arc::new(Field::new(column.name, data_type, true)))
     };
-    let schema = DFSchema::new_with_metadata(columns.into_iter().map(field).collect(), HashMap::new());
+    let schema =
+        DFSchema::new_with_metadata(columns.into_iter().map(field).collect(), HashMap::new());
     Arc::new(schema.expect("the columns of a step have different names"))
 }
 
@@ -205,7 +206,9 @@ impl Groups {
             let id = Column::from_name(Aggregate::INTERNAL_GROUPING_ID);
             columns.push((id, Aggregate::grouping_id_type(keys.len(), most_repeats)));
             let written = |set: &Vec<usize>| set.iter().map(|&at| keys[at].clone()).collect();
-            keys = vec![Expr::GroupingSet(GroupingSet::GroupingSets(sets.iter().map(written).collect()))];
+            keys = vec![Expr::GroupingSet(GroupingSet::GroupingSets(
+                sets.iter().map(written).collect(),
+            ))];
         }
         columns.extend(described(&self.calls, input.schema()));
         let calls = self.calls.into_iter().map(named).collect();
@@ -324,12 +327,17 @@ pub(crate) fn try_with_inputs(
 }
 
 /// `step` with `change` applied to each of its expressions, whose types it must keep.
-pub(crate) fn with_expressions(step: LogicalPlan, mut change: impl FnMut(Expr) -> Expr) -> LogicalPlan {
+pub(crate) fn with_expressions(
+    step: LogicalPlan,
+    mut change: impl FnMut(Expr) -> Expr,
+) -> LogicalPlan {
     // DataFusion would make a new schema for this one.
     if let LogicalPlan::Unnest(_) = step {
         return step;
     }
-    step.map_expressions(|expr| Ok(Transformed::yes(change(expr)))).expect("nothing here fails").data
+    step.map_expressions(|expr| Ok(Transformed::yes(change(expr))))
+        .expect("nothing here fails")
+        .data
 }
 
 /// `plan` with `change` applied to each step, its subqueries' included, from the leaves up.

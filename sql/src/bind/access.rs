@@ -23,7 +23,10 @@ pub(super) fn column_value(named: &Named, depth: usize, word: Option<&Ident>) ->
     }
     let expr = match depth {
         0 => Expr::Column(column),
-        _ => Expr::OuterReferenceColumn(Arc::new(Field::new("", named.data_type.clone(), true)), column),
+        _ => Expr::OuterReferenceColumn(
+            Arc::new(Field::new("", named.data_type.clone(), true)),
+            column,
+        ),
     };
     Typed::new(expr, named.data_type.clone())
 }
@@ -59,7 +62,8 @@ fn in_scope<'a>(scope: &'a Scope, parts: &[String]) -> Result<Option<(&'a Named,
     let has_fields = |named: &&Named| matches!(named.data_type, DataType::Struct(_));
     for length in (1..parts.len().min(4)).rev() {
         let Some(table) = scope.table(&parts[..length])? else { continue };
-        if let Some(named) = scope::find(&table.columns, &parts[length])? {
+        let named = scope::find(&table.columns, &parts[length])?;
+        if let Some(named) = named.or_else(|| scope::find_series(&table.columns, &parts[length])) {
             return Ok(Some((named, length + 1)));
         }
         if scope::find(&scope.columns, &parts[0])?.filter(has_fields).is_none() {
@@ -90,14 +94,24 @@ fn other_meaning(binder: &mut Binder, word: &Ident, parts: &[String]) -> Result<
         return Ok(value);
     }
     let scopes = || binder.levels.iter().rev().map(|level| &level.scope);
+    if let [name] = parts
+        && let Some((depth, named)) = scopes()
+            .enumerate()
+            .find_map(|(depth, scope)| Some((depth, scope::find_series(&scope.columns, name)?)))
+    {
+        return Ok(column_value(named, depth, Some(word)));
+    }
     if parts.len() > 1 {
         let tables = scopes().flat_map(|scope| &scope.tables).filter_map(|table| table.path.last());
         let table = &parts[parts.len() - 2];
         let message = format!("there is no table \"{table}\" in FROM that can be named here");
-        return Err(Code::UndefinedRelation.error(message).suggesting(table, tables.filter(|other| *other != table)));
+        return Err(Code::UndefinedRelation
+            .error(message)
+            .suggesting(table, tables.filter(|other| *other != table)));
     }
     if scopes().any(|scope| scope.table(parts).is_ok_and(|table| table.is_some())) {
-        return Err(unsupported("a table's whole row as a value").with_hint("name its columns, as in STRUCT(a, b)"));
+        return Err(unsupported("a table's whole row as a value")
+            .with_hint("name its columns, as in STRUCT(a, b)"));
     }
     Err(no_column(parts, scopes().flat_map(|scope| scope::known_names(&scope.columns))))
 }
@@ -105,7 +119,8 @@ fn other_meaning(binder: &mut Binder, word: &Ident, parts: &[String]) -> Result<
 /// The field of a struct that is called `name`. Those of a row are also `f1`, `f2` and so on.
 pub(super) fn field(value: Typed, name: &str) -> Result<Typed> {
     let DataType::Struct(fields) = &value.data_type else {
-        let message = format!("{} has no field \"{name}\", as it is not a struct", value.type_name());
+        let message =
+            format!("{} has no field \"{name}\", as it is not a struct", value.type_name());
         return Err(Code::WrongKind.error(message));
     };
     let names = Vec::from_iter(fields.iter().map(|field| field.name()));
@@ -113,11 +128,12 @@ pub(super) fn field(value: Typed, name: &str) -> Result<Typed> {
         let position = name.strip_prefix('f')?.parse::<usize>().ok()?.checked_sub(1)?;
         (**names.get(position)? == format!("c{position}")).then_some(position)
     };
-    let position = viewmill_change::Column::position(&names, name).or_else(numbered).ok_or_else(|| {
-        Code::UndefinedColumn
-            .error(format!("field \"{name}\" does not exist in {}", value.type_name()))
-            .suggesting(name, &names)
-    })?;
+    let position =
+        viewmill_change::Column::position(&names, name).or_else(numbered).ok_or_else(|| {
+            Code::UndefinedColumn
+                .error(format!("field \"{name}\" does not exist in {}", value.type_name()))
+                .suggesting(name, &names)
+        })?;
     let data_type = fields[position].data_type().clone();
     Ok(Typed::new(algebra::field(value.expr, position, data_type.clone()), data_type))
 }
@@ -138,7 +154,11 @@ pub(super) fn fields(binder: &mut Binder, value: Typed) -> Result<Vec<(String, T
 }
 
 /// `root` with its subscripts and fields, as in `worst[1].delay`.
-pub(super) fn chain(binder: &mut Binder, root: &ast::Expr, mut steps: &[AccessExpr]) -> Result<Typed> {
+pub(super) fn chain(
+    binder: &mut Binder,
+    root: &ast::Expr,
+    mut steps: &[AccessExpr],
+) -> Result<Typed> {
     let mut words = match root {
         ast::Expr::Identifier(word) => vec![word.clone()],
         ast::Expr::CompoundIdentifier(words) => words.clone(),
@@ -153,9 +173,11 @@ pub(super) fn chain(binder: &mut Binder, root: &ast::Expr, mut steps: &[AccessEx
         }
         name(binder, &words)?
     };
-    let is_slice = |step: &AccessExpr| matches!(step, AccessExpr::Subscript(Subscript::Slice { .. }));
+    let is_slice =
+        |step: &AccessExpr| matches!(step, AccessExpr::Subscript(Subscript::Slice { .. }));
     let is_cut = |pair: &[AccessExpr]| {
-        pair.iter().any(is_slice) && pair.iter().all(|step| matches!(step, AccessExpr::Subscript(_)))
+        pair.iter().any(is_slice)
+            && pair.iter().all(|step| matches!(step, AccessExpr::Subscript(_)))
     };
     crate::refuse(&[(steps.windows(2).any(is_cut), "a slice in several dimensions")])?;
     for step in steps {
@@ -172,11 +194,21 @@ pub(super) fn chain(binder: &mut Binder, root: &ast::Expr, mut steps: &[AccessEx
 
 fn subscripted(binder: &mut Binder, value: Typed, subscript: &Subscript) -> Result<Typed> {
     let value = settled(binder, value)?;
+    if let (DataType::List(item), Subscript::Index { index }) = (&value.data_type, subscript)
+        && matches!(item.data_type(), DataType::Struct(pair) if pair.iter().map(|part| part.name()).eq(["key", "value"]))
+        && matches!(index, ast::Expr::Value(key) if matches!(key.value, ast::Value::SingleQuotedString(_)))
+    {
+        // A map is an array of its pairs, in which a quoted subscript is a key.
+        let key = expression(binder, index)?;
+        let values = calls::function(binder, "map_extract", vec![value, key])?;
+        return calls::function(binder, "__subscript", vec![values, Typed::literal(1i64)]);
+    }
     let mut position = |given: Option<&ast::Expr>, default: i64| match given {
         None => Ok(Typed::new(lit(default), DataType::Int64)),
         Some(given) => {
             let position = expression(binder, given)?;
-            let position = whole_number(binder, position, "a subscript").map_err(|error| at(error, given))?;
+            let position =
+                whole_number(binder, position, "a subscript").map_err(|error| at(error, given))?;
             Ok::<_, Error>(Typed::new(position, DataType::Int64))
         }
     };
@@ -190,14 +222,19 @@ fn subscripted(binder: &mut Binder, value: Typed, subscript: &Subscript) -> Resu
             ("__subscript", vec![value, position(Some(index), 0)?])
         }
         (DataType::List(_), Subscript::Slice { lower_bound, upper_bound, stride }) => {
-            let mut args = vec![value, position(lower_bound.as_ref(), 1)?, position(upper_bound.as_ref(), i64::MAX)?];
+            let mut args = vec![
+                value,
+                position(lower_bound.as_ref(), 1)?,
+                position(upper_bound.as_ref(), i64::MAX)?,
+            ];
             if stride.is_some() {
                 args.push(position(stride.as_ref(), 1)?);
             }
             (if stride.is_some() { "array_slice" } else { "__slice" }, args)
         }
         _ => {
-            let message = format!("{} takes no subscript, as it is not an array", value.type_name());
+            let message =
+                format!("{} takes no subscript, as it is not an array", value.type_name());
             return Err(Code::TypeMismatch.error(message));
         }
     };

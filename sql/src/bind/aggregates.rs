@@ -7,15 +7,18 @@ use arrow::datatypes::{DataType, Field};
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
 use datafusion::logical_expr::{Expr, SortExpr};
 use viewmill_change::{Code, Result};
+use viewmill_plan::Aggregate;
 use viewmill_plan::catalog::{Typing, converts_implicitly};
 use viewmill_plan::function::{self, Retractable};
-use viewmill_plan::Aggregate;
 
 use super::expression::{expression, expressions, test};
 use super::typed::{Typed, settled, whole_number};
 use super::{Binder, Clause, calls};
 use crate::algebra::{self, has};
-use crate::ast::{self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments};
+use crate::ast::{
+    self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
+    FunctionArguments,
+};
 use crate::{refuse, unsupported};
 
 /// The parts of a call of an aggregate or a window function.
@@ -32,13 +35,28 @@ pub(super) struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     pub fn of(call: &'a ast::Function) -> Result<Self> {
-        let ast::Function { name: _, uses_odbc_syntax: _, parameters: _, args, filter, null_treatment, over: _, within_group } = call;
+        let ast::Function {
+            name: _,
+            uses_odbc_syntax: _,
+            parameters: _,
+            args,
+            filter,
+            null_treatment,
+            over: _,
+            within_group,
+        } = call;
         let name = calls::name_of(call);
         let shown = name.to_uppercase();
-        let FunctionArguments::List(ast::FunctionArgumentList { duplicate_treatment, args, clauses }) = args else {
+        let FunctionArguments::List(ast::FunctionArgumentList {
+            duplicate_treatment,
+            args,
+            clauses,
+        }) = args
+        else {
             return Err(unsupported(format!("{shown}(subquery)")));
         };
-        let is_star = name == "count" && matches!(args[..], [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]);
+        let is_star = name == "count"
+            && matches!(args[..], [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]);
         let mut nulls = *null_treatment;
         let mut order = &[][..];
         let mut limit = None;
@@ -50,7 +68,8 @@ impl<'a> Parts<'a> {
                 other => return Err(unsupported(format!("{other} inside {shown}"))),
             }
         }
-        let sees_nulls = ["array_agg", "first_value", "last_value", "nth_value", "lag", "lead"].contains(&name.as_str());
+        let sees_nulls = ["array_agg", "first_value", "last_value", "nth_value", "lag", "lead"]
+            .contains(&name.as_str());
         if nulls.is_some() && !sees_nulls {
             return Err(unsupported(format!("IGNORE NULLS or RESPECT NULLS in {shown}")));
         }
@@ -86,13 +105,19 @@ pub(super) fn direction(key: &ast::OrderByExpr, value: Expr) -> Result<SortExpr>
     Ok(directed(options, value))
 }
 
-pub(super) fn directed(ast::OrderByOptions { asc, nulls_first }: &ast::OrderByOptions, value: Expr) -> SortExpr {
+pub(super) fn directed(
+    ast::OrderByOptions { asc, nulls_first }: &ast::OrderByOptions,
+    value: Expr,
+) -> SortExpr {
     let ascends = asc.unwrap_or(true);
     value.sort(ascends, nulls_first.unwrap_or(ascends))
 }
 
 /// The keys of an `ORDER BY` inside a call, with their types.
-pub(super) fn sort_keys(binder: &mut Binder, keys: &[ast::OrderByExpr]) -> Result<Vec<(SortExpr, DataType)>> {
+pub(super) fn sort_keys(
+    binder: &mut Binder,
+    keys: &[ast::OrderByExpr],
+) -> Result<Vec<(SortExpr, DataType)>> {
     let mut bound = Vec::new();
     for key in keys {
         let value = expression(binder, &key.expr).and_then(|value| settled(binder, value))?;
@@ -119,8 +144,10 @@ pub(super) fn typed_arguments(
     let typing = match Retractable::named(name) {
         Some(aggregate) => aggregate.typing(&Vec::from_iter(args.iter().map(Typed::given))),
         None => {
-            let are_numbers = args.iter().all(|arg| converts_implicitly(&arg.data_type, &DataType::Float64));
-            (args.len() == 3 && are_numbers).then(|| Typing { takes: vec![DataType::Float64; 3], returns: DataType::Float64 })
+            let are_numbers =
+                args.iter().all(|arg| converts_implicitly(&arg.data_type, &DataType::Float64));
+            (args.len() == 3 && are_numbers)
+                .then(|| Typing { takes: vec![DataType::Float64; 3], returns: DataType::Float64 })
         }
     };
     let typing = typing.ok_or_else(|| calls::no_signature(name, &args))?;
@@ -131,13 +158,17 @@ pub(super) fn call(binder: &mut Binder, name: &str, written: &ast::Function) -> 
     let mut parts = Parts::of(written)?;
     let position = match (name, &parts.args[..]) {
         ("nth_value", &[_, position]) => Some(expression(binder, position)?),
-        ("nth_value", _) => return Err(Code::UndefinedFunction.error("nth_value takes a value and a position")),
+        ("nth_value", _) => {
+            return Err(Code::UndefinedFunction.error("nth_value takes a value and a position"));
+        }
         _ => None,
     };
     let name = if position.is_some() { "array_agg" } else { name };
     parts.args.truncate(parts.args.len() - usize::from(position.is_some()));
     let shadowing = std::mem::take(&mut binder.level().shadowing);
-    let call = binder.in_clause(Clause::of_rows("an aggregate's arguments"), |binder| bound(binder, name, &parts));
+    let call = binder.in_clause(Clause::of_rows("an aggregate's arguments"), |binder| {
+        bound(binder, name, &parts)
+    });
     binder.level().shadowing = shadowing;
     let value = noted(binder, name, call?)?;
     match position {
@@ -149,7 +180,9 @@ pub(super) fn call(binder: &mut Binder, name: &str, written: &ast::Function) -> 
 fn bound(binder: &mut Binder, name: &str, parts: &Parts) -> Result<Typed> {
     let shown = name.to_uppercase();
     let ours = Retractable::named(name);
-    let is_of_ordered_set = ours.as_ref().is_none_or(|ours| ours.takes_fraction() || ours.aggregate() == Aggregate::Mode);
+    let is_of_ordered_set = ours
+        .as_ref()
+        .is_none_or(|ours| ours.takes_fraction() || ours.aggregate() == Aggregate::Mode);
     let mut args = expressions(binder, parts.args.iter().copied())?;
     let keys = match (parts.order, parts.within_group) {
         (keys, []) => keys,
@@ -176,12 +209,24 @@ fn bound(binder: &mut Binder, name: &str, parts: &Parts) -> Result<Typed> {
     if let Some(ours) = &ours
         && !args[1..].iter().any(|arg| has(arg, |part| matches!(part, Expr::Placeholder(_))))
     {
-        ours.call(&Vec::from_iter(args.iter().map(|arg| arg.as_literal().cloned())), parts.distinct, false)?;
+        ours.call(
+            &Vec::from_iter(args.iter().map(|arg| arg.as_literal().cloned())),
+            parts.distinct,
+            false,
+        )?;
     }
     let is_ordered = ours.is_none_or(|ours| ours.is_ordered());
-    let order = if is_ordered { order.into_iter().map(|(key, _)| key).collect() } else { Vec::new() };
+    let order =
+        if is_ordered { order.into_iter().map(|(key, _)| key).collect() } else { Vec::new() };
     let function = function::aggregate(name).expect("the name is an aggregate's");
-    let call = AggregateFunction::new_udf(function, args, parts.distinct, parts.filter(binder)?, order, parts.null_treatment());
+    let call = AggregateFunction::new_udf(
+        function,
+        args,
+        parts.distinct,
+        parts.filter(binder)?,
+        order,
+        parts.null_treatment(),
+    );
     Ok(Typed::new(Expr::AggregateFunction(call), returns))
 }
 
@@ -198,7 +243,9 @@ fn depth_of(binder: &Binder, call: &Expr) -> Result<usize> {
     }
     let has_subquery = has(call, |part| algebra::subquery_of(part).is_some());
     refuse(&[(has_subquery, "a subquery in an aggregate of only an outer query's columns")])?;
-    let depths = outer.iter().map(|column| binder.levels.iter().rev().position(|level| level.scope.has(column)));
+    let depths = outer
+        .iter()
+        .map(|column| binder.levels.iter().rev().position(|level| level.scope.has(column)));
     let depths = depths.collect::<Option<Vec<_>>>();
     let nested = || Code::Grouping.error("an aggregate is not allowed in an aggregate's arguments");
     depths.and_then(|depths| depths.into_iter().min()).ok_or_else(nested)
@@ -209,26 +256,40 @@ fn noted(binder: &mut Binder, name: &str, call: Typed) -> Result<Typed> {
     let depth = depth_of(binder, &call.expr)?;
     let at = binder.levels.len() - 1 - depth;
     let level = &mut binder.levels[at];
-    let is_made = |part: &Expr| level.aggregates.iter().chain(&level.windows).any(|(_, column)| part.try_as_col() == Some(column));
+    let is_made = |part: &Expr| {
+        level
+            .aggregates
+            .iter()
+            .chain(&level.windows)
+            .any(|(_, column)| part.try_as_col() == Some(column))
+    };
     if !level.clause.takes_aggregates || has(&call.expr, is_made) {
-        let place = if level.clause.takes_aggregates { "an aggregate's arguments" } else { level.clause.name };
+        let place = if level.clause.takes_aggregates {
+            "an aggregate's arguments"
+        } else {
+            level.clause.name
+        };
         return Err(Code::Grouping.error(format!("an aggregate is not allowed in {place}")));
     }
     let own = algebra::rewritten(call.expr, |part| match part {
         Expr::OuterReferenceColumn(_, column) if level.scope.has(&column) => Expr::Column(column),
         other => other,
     });
-    let column = match level.aggregates.iter().find(|(other, _)| *other == own && !own.is_volatile()) {
-        Some((_, column)) => column.clone(),
-        None => {
-            let column = binder.names.column(name);
-            level.aggregates.push((own, column.clone()));
-            column
-        }
-    };
+    let column =
+        match level.aggregates.iter().find(|(other, _)| *other == own && !own.is_volatile()) {
+            Some((_, column)) => column.clone(),
+            None => {
+                let column = binder.names.column(name);
+                level.aggregates.push((own, column.clone()));
+                column
+            }
+        };
     let expr = match depth {
         0 => Expr::Column(column),
-        _ => Expr::OuterReferenceColumn(Arc::new(Field::new("", call.data_type.clone(), true)), column),
+        _ => Expr::OuterReferenceColumn(
+            Arc::new(Field::new("", call.data_type.clone(), true)),
+            column,
+        ),
     };
     Ok(Typed::new(expr, call.data_type))
 }
@@ -241,7 +302,9 @@ pub(super) fn grouping(binder: &mut Binder, keys: &[&ast::Expr]) -> Result<Typed
     } else if keys.len() > 31 {
         return Err(Code::Limit.error("GROUPING takes at most 31 keys"));
     }
-    let keys = binder.in_clause(Clause::of_rows("GROUPING"), |binder| expressions(binder, keys.iter().copied()))?;
+    let keys = binder.in_clause(Clause::of_rows("GROUPING"), |binder| {
+        expressions(binder, keys.iter().copied())
+    })?;
     let keys = Vec::from_iter(keys.into_iter().map(|key| key.expr));
     refuse(&[(keys.iter().any(Expr::contains_outer), "GROUPING of an outer query's keys")])?;
     let known = binder.level().groupings.iter().find(|(other, _)| *other == keys);

@@ -6,16 +6,20 @@ use viewmill_change::{Code, Error, Result};
 use viewmill_plan::catalog::{self, FORMS, Function, Typing, WINDOW_FUNCTIONS};
 use viewmill_plan::function::Retractable;
 
-use super::expression::{conditionally, expressions};
+use super::expression::{conditionally, expression, expressions};
 use super::typed::{Typed, converted, unmatched};
-use super::{Binder, access, aggregates, forms, windows};
+use super::{Binder, access, aggregates, at, forms, windows};
 use crate::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 use crate::name::folded;
 use crate::{algebra, refuse, unsupported};
 
 pub(super) fn function_name(name: &ast::ObjectName) -> String {
     let parts = Vec::from_iter(name.0.iter().filter_map(|part| part.as_ident()).map(folded));
-    parts.strip_prefix(&["pg_catalog".to_string()]).filter(|rest| rest.len() == 1).unwrap_or(&parts).join(".")
+    parts
+        .strip_prefix(&["pg_catalog".to_string()])
+        .filter(|rest| rest.len() == 1)
+        .unwrap_or(&parts)
+        .join(".")
 }
 
 pub(super) fn name_of(call: &ast::Function) -> String {
@@ -30,25 +34,41 @@ pub(super) fn is_window_function(name: &str) -> bool {
 pub(super) fn values_of(args: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
     let value = |arg| match arg {
         &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref value)) => Ok(value),
-        FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(_)) => Err(unsupported("table.* as an argument")),
+        FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(_)) => {
+            Err(unsupported("table.* as an argument"))
+        }
         FunctionArg::Unnamed(_) => Err(Code::WrongKind.error("only COUNT takes *")),
-        FunctionArg::Named { .. } | FunctionArg::ExprNamed { .. } => Err(unsupported("a named argument")),
+        FunctionArg::Named { .. } | FunctionArg::ExprNamed { .. } => {
+            Err(unsupported("a named argument"))
+        }
     };
     args.iter().map(value).collect()
 }
 
 /// The arguments of a call that may have no clause.
 pub(super) fn plain_arguments(call: &ast::Function) -> Result<Vec<&ast::Expr>> {
-    let ast::Function { name: _, uses_odbc_syntax: _, parameters: _, args, filter, null_treatment, over, within_group } = call;
+    let ast::Function {
+        name: _,
+        uses_odbc_syntax: _,
+        parameters: _,
+        args,
+        filter,
+        null_treatment,
+        over,
+        within_group,
+    } = call;
     let shown = name_of(call).to_uppercase();
     let list = match args {
         FunctionArguments::None => return Ok(Vec::new()),
         FunctionArguments::Subquery(_) => return Err(unsupported(format!("{shown}(subquery)"))),
         FunctionArguments::List(list) => list,
     };
-    let has_clause = filter.is_some() || null_treatment.is_some() || over.is_some() || !within_group.is_empty();
+    let has_clause =
+        filter.is_some() || null_treatment.is_some() || over.is_some() || !within_group.is_empty();
     if has_clause || list.duplicate_treatment.is_some() || !list.clauses.is_empty() {
-        return Err(Code::WrongKind.error(format!("{shown} is not an aggregate, so it takes no clause")));
+        return Err(
+            Code::WrongKind.error(format!("{shown} is not an aggregate, so it takes no clause"))
+        );
     }
     values_of(&list.args)
 }
@@ -56,7 +76,9 @@ pub(super) fn plain_arguments(call: &ast::Function) -> Result<Vec<&ast::Expr>> {
 pub(super) fn call(binder: &mut Binder, call: &ast::Function) -> Result<Typed> {
     let name = name_of(call);
     refuse(&[(call.parameters != FunctionArguments::None, "a call with two lists of arguments")])?;
-    if let (FunctionArguments::None, [ast::ObjectNamePart::Identifier(word)]) = (&call.args, &call.name.0[..]) {
+    if let (FunctionArguments::None, [ast::ObjectNamePart::Identifier(word)]) =
+        (&call.args, &call.name.0[..])
+    {
         // The parser takes `user` for a call, though a column may have that name.
         return access::name(binder, std::slice::from_ref(word));
     }
@@ -73,20 +95,55 @@ pub(super) fn call(binder: &mut Binder, call: &ast::Function) -> Result<Typed> {
         refuse(&[(matches!(call.args, FunctionArguments::Subquery(_)), "ARRAY(subquery)")])?;
         return Err(unknown(&name));
     }
+    if let ("make_interval", FunctionArguments::List(list)) = (name.as_str(), &call.args)
+        && list.args.iter().any(|arg| matches!(arg, FunctionArg::Named { .. }))
+    {
+        let args = by_name(
+            binder,
+            &list.args,
+            &["years", "months", "weeks", "days", "hours", "mins", "secs"],
+        )?;
+        return function(binder, &name, args);
+    }
     let args = plain_arguments(call)?;
     if is_form {
         return forms::form(binder, &name, &args);
     }
     let args = match catalog::named(&name)[0].name {
         "coalesce" => conditionally(binder, "COALESCE", |binder| expressions(binder, args))?,
+        "age" if args.len() == 1 => {
+            let today = forms::bare_word(binder, "current_date")?;
+            today.into_iter().chain(expressions(binder, args)?).collect()
+        }
         _ => expressions(binder, args)?,
     };
     let (value, gives_rows) = array_or_value(binder, &name, args)?;
     if gives_rows { rows_of(binder, &name, value) } else { Ok(value) }
 }
 
+/// The arguments for the parameters called `names`, each of which is zero unless it is given.
+fn by_name(binder: &mut Binder, args: &[FunctionArg], names: &[&str]) -> Result<Vec<Typed>> {
+    let mut values = vec![None; names.len()];
+    for (position, arg) in args.iter().enumerate() {
+        let (place, value) = match arg {
+            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
+                (names.iter().position(|known| *known == folded(name)), value)
+            }
+            other => (Some(position), values_of(std::slice::from_ref(other))?[0]),
+        };
+        let Some(slot @ None) = place.and_then(|place| values.get_mut(place)) else {
+            let error = Code::UndefinedFunction
+                .error(format!("the argument {arg} is unknown or given twice"));
+            return Err(at(error.with_hint(format!("the names are {}", names.join(", "))), arg));
+        };
+        *slot = Some(expression(binder, value)?);
+    }
+    Ok(values.into_iter().map(|value| value.unwrap_or(Typed::literal(0i64))).collect())
+}
+
 pub(super) fn unknown(name: &str) -> Error {
-    let described = FORMS.iter().chain(WINDOW_FUNCTIONS).flat_map(|(names, ..)| names.iter().copied());
+    let described =
+        FORMS.iter().chain(WINDOW_FUNCTIONS).flat_map(|(names, ..)| names.iter().copied());
     Code::UndefinedFunction
         .error(format!("function \"{name}\" does not exist"))
         .suggesting(name, catalog::names().chain(Retractable::names()).chain(described))
@@ -108,10 +165,16 @@ pub(super) fn function(binder: &mut Binder, name: &str, args: Vec<Typed>) -> Res
 }
 
 /// Likewise, and whether the result is an array that stands for rows.
-pub(super) fn array_or_value(binder: &mut Binder, name: &str, args: Vec<Typed>) -> Result<(Typed, bool)> {
+pub(super) fn array_or_value(
+    binder: &mut Binder,
+    name: &str,
+    args: Vec<Typed>,
+) -> Result<(Typed, bool)> {
     let given = Vec::from_iter(args.iter().map(Typed::given));
     match catalog::resolve(name, &given) {
-        Some((function, typing)) => Ok((applied(binder, (function, typing), args)?, function.gives_rows)),
+        Some((function, typing)) => {
+            Ok((applied(binder, (function, typing), args)?, function.gives_rows))
+        }
         None if ["coalesce", "greatest", "least"].contains(&name) && !args.is_empty() => {
             Err(unmatched(&args, &name.to_uppercase()))
         }
@@ -119,14 +182,22 @@ pub(super) fn array_or_value(binder: &mut Binder, name: &str, args: Vec<Typed>) 
     }
 }
 
-pub(super) fn applied(binder: &mut Binder, (function, typing): (&'static Function, Typing), args: Vec<Typed>) -> Result<Typed> {
+pub(super) fn applied(
+    binder: &mut Binder,
+    (function, typing): (&'static Function, Typing),
+    args: Vec<Typed>,
+) -> Result<Typed> {
     let args = arguments(binder, args, &typing.takes)?;
     let call = algebra::applied(function, args, typing.takes.first(), typing.returns.clone());
     Ok(Typed::new(call, typing.returns))
 }
 
 /// Each of `args` as the type in its place among `takes`.
-pub(super) fn arguments(binder: &mut Binder, args: Vec<Typed>, takes: &[DataType]) -> Result<Vec<Expr>> {
+pub(super) fn arguments(
+    binder: &mut Binder,
+    args: Vec<Typed>,
+    takes: &[DataType],
+) -> Result<Vec<Expr>> {
     args.into_iter().zip(takes).map(|(arg, to)| converted(binder, arg, to)).collect()
 }
 
@@ -135,7 +206,8 @@ pub(super) fn rows_of(binder: &mut Binder, name: &str, array: Typed) -> Result<T
     let DataType::List(item) = array.data_type else { unreachable!("a set is bound as an array") };
     let clause = binder.level().clause;
     if !clause.takes_sets {
-        let message = format!("the set-returning function {name} is not allowed in {}", clause.name);
+        let message =
+            format!("the set-returning function {name} is not allowed in {}", clause.name);
         return Err(Code::Unsupported.error(message).with_hint("put it in FROM"));
     }
     let known = binder.level().sets.iter().find(|(other, _)| *other == array.expr);

@@ -30,12 +30,16 @@ pub(super) fn comparison_type(values: &[Typed], symbol: &str) -> Result<DataType
         let other = values.iter().find(differs).unwrap_or(&values[values.len() - 1]);
         return Err(no_operator(Some(&values[0]), symbol, other));
     };
-    if common == DataType::Float32 && values.iter().any(|value| !value.is_untyped() && value.data_type != common) {
+    if common == DataType::Float32
+        && values.iter().any(|value| !value.is_untyped() && value.data_type != common)
+    {
         return Ok(DataType::Float64);
     }
     // Where the constants fit the type of the rest, no column needs a cast.
-    let (constants, others): (Vec<_>, Vec<_>) = values.iter().partition(|value| value.expr.as_literal().is_some());
-    let own = common_type(&Vec::from_iter(others.iter().map(|value| value.given()))).unwrap_or(common.clone());
+    let (constants, others): (Vec<_>, Vec<_>) =
+        values.iter().partition(|value| value.expr.as_literal().is_some());
+    let own = common_type(&Vec::from_iter(others.iter().map(|value| value.given())))
+        .unwrap_or(common.clone());
     let fits = |constant: &&Typed| {
         if constant.is_untyped() {
             return own.is_integer() && common.is_integer();
@@ -48,7 +52,11 @@ pub(super) fn comparison_type(values: &[Typed], symbol: &str) -> Result<DataType
 }
 
 /// `values` in the one type in which the first is compared with the others.
-pub(super) fn comparable(binder: &mut Binder, values: Vec<Typed>, symbol: &str) -> Result<Vec<Expr>> {
+pub(super) fn comparable(
+    binder: &mut Binder,
+    values: Vec<Typed>,
+    symbol: &str,
+) -> Result<Vec<Expr>> {
     let data_type = comparison_type(&values, symbol)?;
     all_converted(binder, values, &data_type)
 }
@@ -58,7 +66,9 @@ fn written_row(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
     match expr {
         ast::Expr::Nested(inner) => written_row(inner),
         ast::Expr::Tuple(values) => Some(values.iter().collect()),
-        ast::Expr::Function(call) if calls::name_of(call) == "row" => calls::plain_arguments(call).ok(),
+        ast::Expr::Function(call) if calls::name_of(call) == "row" => {
+            calls::plain_arguments(call).ok()
+        }
         _ => None,
     }
 }
@@ -80,7 +90,9 @@ impl Side {
     fn copy(&self, binder: &mut Binder) -> Result<Self> {
         match self {
             Self::Value(value) => binder.copy(value).map(Self::Value),
-            Self::Row(values) => values.iter().map(|value| binder.copy(value)).collect::<Result<_>>().map(Self::Row),
+            Self::Row(values) => {
+                values.iter().map(|value| binder.copy(value)).collect::<Result<_>>().map(Self::Row)
+            }
         }
     }
 
@@ -94,9 +106,13 @@ impl Side {
 
 fn compared(binder: &mut Binder, left: Side, op: Operator, right: Side) -> Result<Expr> {
     let (left, right) = match (left, right) {
-        (Side::Row(left), Side::Row(right)) if left.len() == right.len() && !left.is_empty() => (left, right),
+        (Side::Row(left), Side::Row(right)) if left.len() == right.len() && !left.is_empty() => {
+            (left, right)
+        }
         (Side::Row(_), Side::Row(_)) => {
-            return Err(Code::Syntax.error("rows of different lengths, or of none, cannot be compared"));
+            return Err(
+                Code::Syntax.error("rows of different lengths, or of none, cannot be compared")
+            );
         }
         (left, right) => (vec![left.value(binder)?], vec![right.value(binder)?]),
     };
@@ -108,10 +124,17 @@ fn compared(binder: &mut Binder, left: Side, op: Operator, right: Side) -> Resul
     Ok(algebra::rows_compared(pairs, op))
 }
 
-pub(super) fn comparison(binder: &mut Binder, left: &ast::Expr, op: Operator, right: &ast::Expr) -> Result<Typed> {
+pub(super) fn comparison(
+    binder: &mut Binder,
+    left: &ast::Expr,
+    op: Operator,
+    right: &ast::Expr,
+) -> Result<Typed> {
     let first = Side::new(binder, left)?;
     let second = match (&first, right) {
-        (Side::Row(values), ast::Expr::Subquery(subquery)) if values.len() > 1 => Side::Row(one_row(binder, subquery)?),
+        (Side::Row(values), ast::Expr::Subquery(subquery)) if values.len() > 1 => {
+            Side::Row(one_row(binder, subquery)?)
+        }
         _ => Side::new(binder, right)?,
     };
     compared(binder, first, op, second).map(Typed::test).map_err(|error| at(error, right))
@@ -121,7 +144,8 @@ pub(super) fn comparison(binder: &mut Binder, left: &ast::Expr, op: Operator, ri
 fn one_row(binder: &mut Binder, subquery: &ast::Query) -> Result<Vec<Typed>> {
     let bound = query::subquery(binder, subquery)?;
     let row = literals::row(binder, bound.values())?;
-    let plan = algebra::project(bound.plan, vec![(row.expr, Column::from_name(format!("row{HIDDEN}q")))]);
+    let plan =
+        algebra::project(bound.plan, vec![(row.expr, Column::from_name(format!("row{HIDDEN}q")))]);
     let row = Typed::new(Expr::ScalarSubquery(algebra::subquery(plan)), row.data_type);
     Ok(access::fields(binder, row)?.into_iter().map(|(_, value)| value).collect())
 }
@@ -134,10 +158,14 @@ pub(super) fn is_null(binder: &mut Binder, operand: &ast::Expr, is_negated: bool
     };
     let values = match Side::new(binder, operand)? {
         Side::Row(values) => values,
-        Side::Value(row) if is_row(&row) => access::fields(binder, row)?.into_iter().map(|(_, value)| value).collect(),
+        Side::Value(row) if is_row(&row) => {
+            access::fields(binder, row)?.into_iter().map(|(_, value)| value).collect()
+        }
         Side::Value(value) => vec![value],
     };
-    let test = |value: Typed| folded(if is_negated { value.expr.is_not_null() } else { value.expr.is_null() });
+    let test = |value: Typed| {
+        folded(if is_negated { value.expr.is_not_null() } else { value.expr.is_null() })
+    };
     Ok(Typed::test(all_of(values.into_iter().map(test).collect())))
 }
 
@@ -157,25 +185,34 @@ pub(super) fn between(binder: &mut Binder, parts: [&ast::Expr; 3], negated: bool
     Ok(Typed::test(folded(Expr::Between(Between::new(next(), negated, next(), next())))))
 }
 
-pub(super) fn in_list(binder: &mut Binder, value: &ast::Expr, list: &[ast::Expr], negated: bool) -> Result<Typed> {
+pub(super) fn in_list(
+    binder: &mut Binder,
+    value: &ast::Expr,
+    list: &[ast::Expr],
+    negated: bool,
+) -> Result<Typed> {
     let value = match Side::new(binder, value)? {
         Side::Value(value) => value,
         row => {
             let mut tests = Vec::new();
             for item in list {
                 let (row, other) = (row.copy(binder)?, Side::new(binder, item)?);
-                tests.push(compared(binder, row, Operator::Eq, other).map_err(|error| at(error, item))?);
+                tests.push(
+                    compared(binder, row, Operator::Eq, other).map_err(|error| at(error, item))?,
+                );
             }
             return Ok(Typed::test(not_if(negated, any_of(tests))));
         }
     };
     let mut values = vec![value];
     values.extend(expressions(binder, list)?);
-    let mut data_type = comparison_type(&values, "=").map_err(|error| at(error, &list[0]).naming("in"))?;
+    let mut data_type =
+        comparison_type(&values, "=").map_err(|error| at(error, &list[0]).naming("in"))?;
     // PostgreSQL makes several constants an array of the value's own type, even if that is REAL.
     let is_list = list.len() > 1 && values[1..].iter().all(|item| !item.expr.any_column_refs());
     if is_list && data_type == DataType::Float64 {
-        data_type = common_type(&Vec::from_iter(values.iter().map(Typed::given))).unwrap_or(data_type);
+        data_type =
+            common_type(&Vec::from_iter(values.iter().map(Typed::given))).unwrap_or(data_type);
     }
     let mut items = all_converted(binder, values, &data_type)?;
     Ok(Typed::test(folded(items.remove(0).in_list(items, negated))))
@@ -199,14 +236,22 @@ pub(super) fn quantified(
     Ok(Typed::test(not_if(is_all, any)))
 }
 
-pub(super) fn any_element(binder: &mut Binder, left: &ast::Expr, op: Operator, right: &ast::Expr) -> Result<Expr> {
+pub(super) fn any_element(
+    binder: &mut Binder,
+    left: &ast::Expr,
+    op: Operator,
+    right: &ast::Expr,
+) -> Result<Expr> {
     let value = expression(binder, left)?;
     let array = expression(binder, right)?;
     let element = match &array.data_type {
-        DataType::List(item) => Typed::new(Expr::Column("element".into()), item.data_type().clone()),
+        DataType::List(item) => {
+            Typed::new(Expr::Column("element".into()), item.data_type().clone())
+        }
         DataType::Null => array.clone(),
         _ => {
-            let message = format!("ANY and ALL need an array or a subquery, not {}", array.type_name());
+            let message =
+                format!("ANY and ALL need an array or a subquery, not {}", array.type_name());
             return Err(at(Code::WrongKind.error(message), right));
         }
     };
@@ -214,12 +259,15 @@ pub(super) fn any_element(binder: &mut Binder, left: &ast::Expr, op: Operator, r
     let (array, element) = match (&element.data_type, &value.data_type) {
         (DataType::List(_), other) if !matches!(other, DataType::List(_)) => {
             let flat = calls::function(binder, "__flatten", vec![array])?;
-            let DataType::List(item) = flat.data_type.clone() else { unreachable!("it gives an array") };
+            let DataType::List(item) = flat.data_type.clone() else {
+                unreachable!("it gives an array")
+            };
             (flat, Typed::new(element.expr, item.data_type().clone()))
         }
         _ => (array, element),
     };
-    let data_type = comparison_type(&[value.clone(), element], &symbol(op)).map_err(|error| at(error, right))?;
+    let data_type = comparison_type(&[value.clone(), element], &symbol(op))
+        .map_err(|error| at(error, right))?;
     let args = vec![
         converted(binder, value, &data_type)?,
         converted(binder, array, &types::list(data_type))?,
@@ -229,25 +277,42 @@ pub(super) fn any_element(binder: &mut Binder, left: &ast::Expr, op: Operator, r
 }
 
 /// `left op ANY (subquery)`, where `left` may be a row.
-pub(super) fn any_row(binder: &mut Binder, left: &ast::Expr, op: Operator, subquery: &ast::Query) -> Result<Expr> {
+pub(super) fn any_row(
+    binder: &mut Binder,
+    left: &ast::Expr,
+    op: Operator,
+    subquery: &ast::Query,
+) -> Result<Expr> {
     let side = Side::new(binder, left)?;
     let bound = query::subquery(binder, subquery)?;
     let others = bound.values();
     let values = match side {
         Side::Row(values) if values.len() == others.len() => values,
-        Side::Row(_) if !matches!(others[..], [Typed { data_type: DataType::Struct(_), .. }]) => Vec::new(),
+        Side::Row(_) if !matches!(others[..], [Typed { data_type: DataType::Struct(_), .. }]) => {
+            Vec::new()
+        }
         one => vec![one.value(binder)?],
     };
     if values.len() != others.len() || values.is_empty() {
-        let message = format!("the subquery has {} columns, which is not as many as are compared with it", others.len());
+        let message = format!(
+            "the subquery has {} columns, which is not as many as are compared with it",
+            others.len()
+        );
         return Err(at(Code::Syntax.error(message), subquery));
     }
     let mut fields = Vec::new();
     let mut outputs = Vec::new();
     for (position, (value, other)) in values.into_iter().zip(others).enumerate() {
         let data_type = comparison_type(&[value.clone(), other.clone()], &symbol(op))?;
-        fields.push((format!("c{position}"), converted(binder, value, &data_type)?, data_type.clone()));
-        outputs.push((converted(binder, other, &data_type)?, Column::from_name(format!("value{HIDDEN}q{position}"))));
+        fields.push((
+            format!("c{position}"),
+            converted(binder, value, &data_type)?,
+            data_type.clone(),
+        ));
+        outputs.push((
+            converted(binder, other, &data_type)?,
+            Column::from_name(format!("value{HIDDEN}q{position}")),
+        ));
     }
     let value = if fields.len() == 1 { fields.remove(0).1 } else { algebra::make_struct(fields).0 };
     let subquery = algebra::subquery(algebra::project(bound.plan, outputs));

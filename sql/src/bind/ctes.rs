@@ -31,7 +31,8 @@ pub(super) struct Cte {
 pub(super) fn define(binder: &mut Binder, with: &ast::With) -> Result<()> {
     let ast::With { with_token: _, recursive, cte_tables } = with;
     if cte_tables.len() > MAX_CTES {
-        return Err(Code::Limit.error(format!("a WITH may have at most {MAX_CTES} queries"))
+        return Err(Code::Limit
+            .error(format!("a WITH may have at most {MAX_CTES} queries"))
             .with_hint("keep a part of it as a materialized view"));
     }
     let outer = binder.ctes.len();
@@ -40,7 +41,9 @@ pub(super) fn define(binder: &mut Binder, with: &ast::With) -> Result<()> {
         let name = folded(&alias.name);
         let placed = |error| at_word(error, &alias.name);
         if binder.ctes[outer..].iter().any(|other| other.name == name) {
-            return Err(placed(Code::DuplicateAlias.error(format!("WITH has two queries called \"{name}\""))));
+            return Err(placed(
+                Code::DuplicateAlias.error(format!("WITH has two queries called \"{name}\"")),
+            ));
         }
         let rows = if *recursive {
             binder.ctes.push(Cte { name: name.clone(), rows: None, reads: 0 });
@@ -80,17 +83,29 @@ pub(super) fn read(binder: &mut Binder, name: &str) -> Result<Option<Bound>> {
 }
 
 /// `plan` with new columns, so that it can stand beside another use of itself.
-pub(super) fn with_own_columns(binder: &mut Binder, plan: LogicalPlan, names: Vec<String>) -> Bound {
+pub(super) fn with_own_columns(
+    binder: &mut Binder,
+    plan: LogicalPlan,
+    names: Vec<String>,
+) -> Bound {
     let own = names.iter().map(|name| binder.names.column(name));
     let outputs = algebra::columns(plan.schema()).into_iter().zip(own).collect();
     Bound::new(algebra::project(plan, outputs), names)
 }
 
 /// A query of a `WITH RECURSIVE`, whose own name is the last CTE in scope.
-fn perhaps_recursive(binder: &mut Binder, alias: &ast::TableAlias, written: &ast::Query) -> Result<Bound> {
+fn perhaps_recursive(
+    binder: &mut Binder,
+    alias: &ast::TableAlias,
+    written: &ast::Query,
+) -> Result<Bound> {
     let (left, quantifier, right) = match written.body.as_ref() {
-        SetExpr::Query(inner) if query::is_bare(written) => return perhaps_recursive(binder, alias, inner),
-        SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } if query::is_bare(written) => {
+        SetExpr::Query(inner) if query::is_bare(written) => {
+            return perhaps_recursive(binder, alias, inner);
+        }
+        SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right }
+            if query::is_bare(written) =>
+        {
             (left, set_quantifier, right)
         }
         _ => return query::query(binder, written).and_then(|rows| renamed(rows, alias)),
@@ -105,20 +120,32 @@ fn perhaps_recursive(binder: &mut Binder, alias: &ast::TableAlias, written: &ast
         binder.ctes[own].reads = 0;
         let next = query::body(binder, right, Ending::default())?;
         match binder.ctes[own].reads {
-            0 => return set_operations::combined(binder, first, (&SetOperator::Union, quantifier), next),
+            0 => {
+                return set_operations::combined(
+                    binder,
+                    first,
+                    (&SetOperator::Union, quantifier),
+                    next,
+                );
+            }
             1 => {}
-            _ => return Err(Code::BadRecursion.error("a recursive query can read itself only once")),
+            _ => {
+                return Err(Code::BadRecursion.error("a recursive query can read itself only once"));
+            }
         }
         let common = set_operations::common_types(&last_round, &next, &SetOperator::Union)?;
         if common != types {
-            types = common.into_iter().zip(&types).map(|(common, old)| widened(common, old)).collect();
+            types =
+                common.into_iter().zip(&types).map(|(common, old)| widened(common, old)).collect();
             continue;
         }
         let names = first.names.clone();
-        let columns = Vec::from_iter((0..types.len()).map(|at| Column::from_name(format!("c{at}"))));
+        let columns =
+            Vec::from_iter((0..types.len()).map(|at| Column::from_name(format!("c{at}"))));
         let mut term = |rows: Bound| -> Result<Arc<LogicalPlan>> {
             let rows = set_operations::as_types(binder, rows, &types)?;
-            let outputs = algebra::columns(rows.schema()).into_iter().zip(columns.clone()).collect();
+            let outputs =
+                algebra::columns(rows.schema()).into_iter().zip(columns.clone()).collect();
             Ok(Arc::new(algebra::project(rows, outputs)))
         };
         let static_term = term(first)?;
@@ -131,7 +158,9 @@ fn perhaps_recursive(binder: &mut Binder, alias: &ast::TableAlias, written: &ast
         });
         return Ok(with_own_columns(binder, plan, names));
     }
-    Err(Code::TypeMismatch.error("the types of a recursive query do not settle").with_hint("add a CAST"))
+    Err(Code::TypeMismatch
+        .error("the types of a recursive query do not settle")
+        .with_hint("add a CAST"))
 }
 
 /// A decimal that has grown once would grow in every round, so it gets all its digits at once.
@@ -140,14 +169,18 @@ fn widened(common: DataType, old: &DataType) -> DataType {
         (DataType::Decimal128(_, scale), DataType::Decimal128(_, before)) if scale > before => {
             DataType::Decimal128(types::MAX_DIGITS, (*scale).max(18))
         }
-        (DataType::Decimal128(_, scale), _) if common != *old => DataType::Decimal128(types::MAX_DIGITS, *scale),
+        (DataType::Decimal128(_, scale), _) if common != *old => {
+            DataType::Decimal128(types::MAX_DIGITS, *scale)
+        }
         _ => common,
     }
 }
 
 /// The rows that the last round of a recursive query gave.
 fn work_table(name: &str, types: &[DataType]) -> Result<LogicalPlan> {
-    let schema = types::schema(types.iter().enumerate().map(|(at, data_type)| (format!("c{at}"), data_type.clone())));
+    let schema = types::schema(
+        types.iter().enumerate().map(|(at, data_type)| (format!("c{at}"), data_type.clone())),
+    );
     let source = provider_as_source(Arc::new(CteWorkTable::new(name, schema)));
     let scan = TableScanBuilder::new(TableReference::bare(name), source).build();
     scan.map(LogicalPlan::TableScan).map_err(from_datafusion)

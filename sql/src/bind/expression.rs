@@ -39,7 +39,9 @@ fn bound(binder: &mut Binder, expr: &ast::Expr) -> Result<Typed> {
         Sql::Nested(inner) => expression(binder, inner),
         Sql::Identifier(word) => access::name(binder, std::slice::from_ref(word)),
         Sql::CompoundIdentifier(words) => access::name(binder, words),
-        Sql::CompoundFieldAccess { root, access_chain } => access::chain(binder, root, access_chain),
+        Sql::CompoundFieldAccess { root, access_chain } => {
+            access::chain(binder, root, access_chain)
+        }
 
         Sql::Value(value) => literals::literal(binder, value),
         Sql::TypedString(ast::TypedString { data_type, value, uses_odbc_syntax: _ }) => {
@@ -48,10 +50,19 @@ fn bound(binder: &mut Binder, expr: &ast::Expr) -> Result<Typed> {
         Sql::Interval(interval) => literals::interval(binder, interval),
         Sql::Cast { kind, expr, data_type, array, format } => {
             refuse(&[(*array, "CAST ... ARRAY"), (format.is_some(), "CAST ... FORMAT")])?;
-            literals::cast(binder, expr, data_type, matches!(kind, CastKind::TryCast | CastKind::SafeCast))
+            literals::cast(
+                binder,
+                expr,
+                data_type,
+                matches!(kind, CastKind::TryCast | CastKind::SafeCast),
+            )
         }
-        Sql::Array(array) => expressions(binder, &array.elem).and_then(|items| literals::array(binder, items)),
-        Sql::Tuple(values) => expressions(binder, values).and_then(|values| literals::row(binder, values)),
+        Sql::Array(array) => {
+            expressions(binder, &array.elem).and_then(|items| literals::array(binder, items))
+        }
+        Sql::Tuple(values) => {
+            expressions(binder, values).and_then(|values| literals::row(binder, values))
+        }
         Sql::Struct { values, fields } => literals::written_struct(binder, values, fields),
         Sql::Dictionary(entries) => {
             let values = expressions(binder, entries.iter().map(|entry| entry.value.as_ref()))?;
@@ -60,17 +71,27 @@ fn bound(binder: &mut Binder, expr: &ast::Expr) -> Result<Typed> {
         }
 
         Sql::UnaryOp { op, expr } => operators::unary(binder, op, expr),
-        Sql::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => logic(binder, expr, op),
+        Sql::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
+            logic(binder, expr, op)
+        }
         Sql::BinaryOp { left, op, right } => operators::binary(binder, left, op, right),
         Sql::Like { negated, any, expr: value, pattern, escape_char }
         | Sql::ILike { negated, any, expr: value, pattern, escape_char } => {
             refuse(&[(*any, "LIKE ANY")])?;
-            let names = if matches!(expr, Sql::Like { .. }) { ("LIKE", "__like") } else { ("ILIKE", "__ilike") };
+            let names = if matches!(expr, Sql::Like { .. }) {
+                ("LIKE", "__like")
+            } else {
+                ("ILIKE", "__ilike")
+            };
             operators::pattern(binder, names, *negated, [value, pattern], escape_char.as_ref())
         }
-        Sql::SimilarTo { negated, expr, pattern, escape_char } => {
-            operators::pattern(binder, ("SIMILAR", "__similar"), *negated, [expr, pattern], escape_char.as_ref())
-        }
+        Sql::SimilarTo { negated, expr, pattern, escape_char } => operators::pattern(
+            binder,
+            ("SIMILAR", "__similar"),
+            *negated,
+            [expr, pattern],
+            escape_char.as_ref(),
+        ),
 
         Sql::IsNull(value) => comparisons::is_null(binder, value, false),
         Sql::IsNotNull(value) => comparisons::is_null(binder, value, true),
@@ -80,9 +101,15 @@ fn bound(binder: &mut Binder, expr: &ast::Expr) -> Result<Typed> {
         Sql::IsNotFalse(value) => is_truth(binder, value, Some(false), true),
         Sql::IsUnknown(value) => is_truth(binder, value, None, false),
         Sql::IsNotUnknown(value) => is_truth(binder, value, None, true),
-        Sql::IsDistinctFrom(left, right) => comparisons::comparison(binder, left, Operator::IsDistinctFrom, right),
-        Sql::IsNotDistinctFrom(left, right) => comparisons::comparison(binder, left, Operator::IsNotDistinctFrom, right),
-        Sql::Between { expr, negated, low, high } => comparisons::between(binder, [expr, low, high], *negated),
+        Sql::IsDistinctFrom(left, right) => {
+            comparisons::comparison(binder, left, Operator::IsDistinctFrom, right)
+        }
+        Sql::IsNotDistinctFrom(left, right) => {
+            comparisons::comparison(binder, left, Operator::IsNotDistinctFrom, right)
+        }
+        Sql::Between { expr, negated, low, high } => {
+            comparisons::between(binder, [expr, low, high], *negated)
+        }
         Sql::InList { expr, list, negated } => comparisons::in_list(binder, expr, list, *negated),
         Sql::InSubquery { expr, subquery, negated } => {
             let test = comparisons::any_row(binder, expr, Operator::Eq, subquery)?;
@@ -92,15 +119,22 @@ fn bound(binder: &mut Binder, expr: &ast::Expr) -> Result<Typed> {
             let test = comparisons::any_element(binder, expr, Operator::Eq, array_expr)?;
             Ok(Typed::test(not_if(*negated, test)))
         }
-        Sql::AnyOp { left, compare_op, right, is_some: _ } => comparisons::quantified(binder, left, compare_op, right, false),
-        Sql::AllOp { left, compare_op, right } => comparisons::quantified(binder, left, compare_op, right, true),
+        Sql::AnyOp { left, compare_op, right, is_some: _ } => {
+            comparisons::quantified(binder, left, compare_op, right, false)
+        }
+        Sql::AllOp { left, compare_op, right } => {
+            comparisons::quantified(binder, left, compare_op, right, true)
+        }
 
         Sql::Case { case_token: _, end_token: _, operand, conditions, else_result } => {
             case(binder, operand.as_deref(), conditions, else_result.as_deref())
         }
         Sql::Exists { subquery, negated } => {
             let rows = query::subquery(binder, subquery)?.plan;
-            Ok(Typed::test(Expr::Exists(Exists::new(algebra::subquery(unselected(rows)), *negated))))
+            Ok(Typed::test(Expr::Exists(Exists::new(
+                algebra::subquery(unselected(rows)),
+                *negated,
+            ))))
         }
         Sql::Subquery(subquery) => {
             let bound = query::subquery(binder, subquery)?;
@@ -112,7 +146,9 @@ fn bound(binder: &mut Binder, expr: &ast::Expr) -> Result<Typed> {
         }
 
         Sql::Function(function) => calls::call(binder, function),
-        Sql::AtTimeZone { timestamp, time_zone } => call(binder, "timezone", &[Some(time_zone), Some(timestamp)]),
+        Sql::AtTimeZone { timestamp, time_zone } => {
+            call(binder, "timezone", &[Some(time_zone), Some(timestamp)])
+        }
         Sql::Extract { field, syntax: _, expr } => {
             let field = match field {
                 DateTimeField::Custom(word) => word.value.to_lowercase(),
@@ -131,11 +167,17 @@ fn bound(binder: &mut Binder, expr: &ast::Expr) -> Result<Typed> {
         Sql::Substring { expr, substring_from, substring_for, special: _, shorthand } => {
             let first = Sql::value(ast::Value::Number("1".into(), false));
             let from = substring_from.as_deref().or(substring_for.as_ref().map(|_| &first));
-            call(binder, if *shorthand { "substr" } else { "substring" }, &[Some(expr), from, substring_for.as_deref()])
+            call(
+                binder,
+                if *shorthand { "substr" } else { "substring" },
+                &[Some(expr), from, substring_for.as_deref()],
+            )
         }
-        Sql::Overlay { expr, overlay_what, overlay_from, overlay_for } => {
-            call(binder, "overlay", &[Some(expr), Some(overlay_what), Some(overlay_from), overlay_for.as_deref()])
-        }
+        Sql::Overlay { expr, overlay_what, overlay_from, overlay_for } => call(
+            binder,
+            "overlay",
+            &[Some(expr), Some(overlay_what), Some(overlay_from), overlay_for.as_deref()],
+        ),
         Sql::Trim { trim_where, trim_what, expr, trim_characters } => {
             let mut args = vec![Some(expr.as_ref()), trim_what.as_deref()];
             args.extend(trim_characters.iter().flatten().map(Some));
@@ -192,11 +234,20 @@ fn logic(binder: &mut Binder, mut chain: &ast::Expr, connective: &BinaryOperator
     let name = connective.to_string();
     let operands = [chain].into_iter().chain(operands.into_iter().rev());
     let tests = operands.map(|operand| test(binder, operand, &name)).collect::<Result<_>>()?;
-    Ok(Typed::test(if *connective == BinaryOperator::And { algebra::all_of(tests) } else { algebra::any_of(tests) }))
+    Ok(Typed::test(if *connective == BinaryOperator::And {
+        algebra::all_of(tests)
+    } else {
+        algebra::any_of(tests)
+    }))
 }
 
 /// `IS TRUE`, `IS FALSE`, or with no `truth` `IS UNKNOWN`.
-fn is_truth(binder: &mut Binder, value: &ast::Expr, truth: Option<bool>, is_negated: bool) -> Result<Typed> {
+fn is_truth(
+    binder: &mut Binder,
+    value: &ast::Expr,
+    truth: Option<bool>,
+    is_negated: bool,
+) -> Result<Typed> {
     let op = if is_negated { Operator::IsDistinctFrom } else { Operator::IsNotDistinctFrom };
     let truth = lit(datafusion::common::ScalarValue::Boolean(truth));
     Ok(Typed::test(algebra::compared(test(binder, value, "IS")?, op, truth)))

@@ -23,7 +23,9 @@ pub(super) fn bare_word(binder: &mut Binder, word: &str) -> Result<Option<Typed>
         "localtimestamp" => now(binder, &types::TIMESTAMP)?,
         "current_date" => now(binder, &DataType::Date32)?,
         "current_time" | "localtime" => now(binder, &types::TIME)?,
-        "current_user" | "session_user" | "user" => calls::function(binder, "current_user", Vec::new())?,
+        "current_user" | "session_user" | "user" => {
+            calls::function(binder, "current_user", Vec::new())?
+        }
         "current_schema" | "current_catalog" => session_value(binder, word)?,
         _ => return Ok(None),
     }))
@@ -42,8 +44,12 @@ pub(super) fn form(binder: &mut Binder, name: &str, written: &[&ast::Expr]) -> R
             let array = unnested(binder, array)?;
             return calls::rows_of(binder, name, array);
         }
-        (_, [array, ast::Expr::Lambda(lambda)]) => return over_elements(binder, name, array, lambda),
-        ("if" | "nvl2", _) => conditionally(binder, "IF", |binder| expressions(binder, written.iter().copied()))?,
+        (_, [array, ast::Expr::Lambda(lambda)]) => {
+            return over_elements(binder, name, array, lambda);
+        }
+        ("if" | "nvl2", _) => {
+            conditionally(binder, "IF", |binder| expressions(binder, written.iter().copied()))?
+        }
         _ => expressions(binder, written.iter().copied())?,
     };
     match (name, &args[..]) {
@@ -62,11 +68,16 @@ pub(super) fn form(binder: &mut Binder, name: &str, written: &[&ast::Expr]) -> R
             let fields = args.chunks(2).map(field).collect::<Result<_>>()?;
             literals::make_struct(binder, fields)
         }
-        ("get_field", [value, names @ ..]) if !names.is_empty() => {
-            names.iter().try_fold(value.clone(), |value, name| access::field(value, &constant_name(name)?))
-        }
+        ("get_field", [value, names @ ..]) if !names.is_empty() => names
+            .iter()
+            .try_fold(value.clone(), |value, name| access::field(value, &constant_name(name)?)),
         ("current_database", []) => session_value(binder, name),
-        (_, []) if let Some(value) = bare_word(binder, if name == "today" { "current_date" } else { name })? => Ok(value),
+        (_, [])
+            if let Some(value) =
+                bare_word(binder, if name == "today" { "current_date" } else { name })? =>
+        {
+            Ok(value)
+        }
         _ => Err(calls::no_signature(name, &args)),
     }
 }
@@ -105,16 +116,27 @@ pub(super) fn flattened(binder: &mut Binder, array: Typed) -> Result<Typed> {
 }
 
 /// A function that takes a lambda, as a subquery on the array's elements.
-fn over_elements(binder: &mut Binder, name: &str, array: &ast::Expr, lambda: &ast::LambdaFunction) -> Result<Typed> {
+fn over_elements(
+    binder: &mut Binder,
+    name: &str,
+    array: &ast::Expr,
+    lambda: &ast::LambdaFunction,
+) -> Result<Typed> {
     let ast::LambdaFunction { params, body, syntax: _ } = lambda;
     let [ast::LambdaFunctionParameter { name: element, data_type: None }] = &params[..] else {
         return Err(unsupported("a lambda with several parameters, or with a type,"));
     };
-    let rows = format!("\"{ELEMENTS}\"(\"{HIDDEN}array\") WITH ORDINALITY AS \"{HIDDEN}u\"({element}, \"{HIDDEN}n\")");
+    let rows = format!(
+        "\"{ELEMENTS}\"(\"{HIDDEN}array\") WITH ORDINALITY AS \"{HIDDEN}u\"({element}, \"{HIDDEN}n\")"
+    );
     let order = format!("ORDER BY \"{HIDDEN}n\"");
     let value = match name.rsplit('_').next() {
-        Some("transform") => format!("coalesce((SELECT array_agg($2 {order}) FROM {rows}), '{{}}')"),
-        Some("filter") => format!("coalesce((SELECT array_agg({element} {order}) FROM {rows} WHERE $2), '{{}}')"),
+        Some("transform") => {
+            format!("coalesce((SELECT array_agg($2 {order}) FROM {rows}), '{{}}')")
+        }
+        Some("filter") => {
+            format!("coalesce((SELECT array_agg({element} {order}) FROM {rows} WHERE $2), '{{}}')")
+        }
         Some("first") => format!("(SELECT {element} FROM {rows} WHERE $2 {order} LIMIT 1)"),
         Some("match") => format!("true IN (SELECT $2 FROM {rows})"),
         _ => return Err(unsupported(format!("a lambda in {name}"))),

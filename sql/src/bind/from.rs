@@ -61,7 +61,18 @@ pub(super) fn from(binder: &mut Binder, items: &[ast::TableWithJoins]) -> Result
 pub(super) fn item(binder: &mut Binder, item: &TableFactor, before: &Scope) -> Result<Source> {
     let lateral = Clause::of_rows("FROM");
     match item {
-        TableFactor::Table { name, alias, args, with_hints, version, with_ordinality, partitions, json_path, sample, index_hints } => {
+        TableFactor::Table {
+            name,
+            alias,
+            args,
+            with_hints,
+            version,
+            with_ordinality,
+            partitions,
+            json_path,
+            sample,
+            index_hints,
+        } => {
             refuse(&[
                 (!with_hints.is_empty() || !index_hints.is_empty(), "a table hint"),
                 (version.is_some(), "AS OF"),
@@ -74,23 +85,53 @@ pub(super) fn item(binder: &mut Binder, item: &TableFactor, before: &Scope) -> R
             match args {
                 None => table(binder, name)?.aliased(alias.as_ref()),
                 Some(args) => binder.within(before.clone(), lateral, |binder| {
-                    table_functions::call(binder, name, &calls::values_of(&args.args)?, *with_ordinality, alias.as_ref())
+                    table_functions::call(
+                        binder,
+                        name,
+                        &calls::values_of(&args.args)?,
+                        *with_ordinality,
+                        alias.as_ref(),
+                    )
                 }),
             }
         }
-        TableFactor::Function { lateral: _, name, args, with_ordinality, alias } => binder.within(before.clone(), lateral, |binder| {
-            table_functions::call(binder, name, &calls::values_of(args)?, *with_ordinality, alias.as_ref())
-        }),
-        TableFactor::UNNEST { alias, array_exprs, with_offset, with_offset_alias, with_ordinality } => {
-            let numbering = table_functions::Numbering::new(*with_ordinality, *with_offset, with_offset_alias.as_ref())?;
+        TableFactor::Function { lateral: _, name, args, with_ordinality, alias } => {
             binder.within(before.clone(), lateral, |binder| {
-                table_functions::unnest(binder, &Vec::from_iter(array_exprs), numbering, alias.as_ref())
+                table_functions::call(
+                    binder,
+                    name,
+                    &calls::values_of(args)?,
+                    *with_ordinality,
+                    alias.as_ref(),
+                )
+            })
+        }
+        TableFactor::UNNEST {
+            alias,
+            array_exprs,
+            with_offset,
+            with_offset_alias,
+            with_ordinality,
+        } => {
+            let numbering = table_functions::Numbering::new(
+                *with_ordinality,
+                *with_offset,
+                with_offset_alias.as_ref(),
+            )?;
+            binder.within(before.clone(), lateral, |binder| {
+                table_functions::unnest(
+                    binder,
+                    &Vec::from_iter(array_exprs),
+                    numbering,
+                    alias.as_ref(),
+                )
             })
         }
         TableFactor::Derived { lateral: is_lateral, subquery, alias, sample } => {
             refuse(&[(sample.is_some(), "TABLESAMPLE")])?;
             let rows = match is_lateral {
-                true => binder.within(before.clone(), lateral, |binder| query::query(binder, subquery))?,
+                true => binder
+                    .within(before.clone(), lateral, |binder| query::query(binder, subquery))?,
                 false => query::query(binder, subquery)?,
             };
             Source::of(rows).aliased(alias.as_ref())
@@ -98,7 +139,9 @@ pub(super) fn item(binder: &mut Binder, item: &TableFactor, before: &Scope) -> R
         TableFactor::NestedJoin { table_with_joins, alias } => {
             joins::joined(binder, table_with_joins, before)?.aliased(alias.as_ref())
         }
-        TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => Err(unsupported("PIVOT or UNPIVOT")),
+        TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => {
+            Err(unsupported("PIVOT or UNPIVOT"))
+        }
         other => Err(unsupported(viewmill_change::text::shortened(format!("FROM {other}")))),
     }
     .map_err(|error| at(error, item))
@@ -110,7 +153,11 @@ pub(super) fn table(binder: &mut Binder, name: &ast::ObjectName) -> Result<Sourc
     let (path, mut relation) = match template::marked(name) {
         Marked::Local(number) => {
             let local = &binder.locals[number];
-            return Ok(Source::of(ctes::with_own_columns(binder, local.plan.clone(), local.names.clone())));
+            return Ok(Source::of(ctes::with_own_columns(
+                binder,
+                local.plan.clone(),
+                local.names.clone(),
+            )));
         }
         Marked::Written(name) => {
             let path = Path::new(&name)?;
@@ -132,7 +179,12 @@ pub(super) fn table(binder: &mut Binder, name: &ast::ObjectName) -> Result<Sourc
     let hidden = binder.relations.hidden_columns(&relation);
     let has_file_name = relation.is_external && binder.names_files;
     if has_file_name {
-        let fields = relation.schema.fields().iter().cloned().chain([Field::new(FILE_NAME, DataType::Utf8, true).into()]);
+        let fields = relation.schema.fields().iter().cloned().chain([Field::new(
+            FILE_NAME,
+            DataType::Utf8,
+            true,
+        )
+        .into()]);
         relation.schema = Arc::new(Schema::new(Vec::from_iter(fields)));
     }
     let names = Vec::from_iter(relation.schema.fields().iter().map(|field| field.name().clone()));
@@ -142,7 +194,11 @@ pub(super) fn table(binder: &mut Binder, name: &ast::ObjectName) -> Result<Sourc
     if let Some((hidden, refusal)) = hidden {
         let refusal = Rc::new(refusal);
         // A file's name may hold the value of a hidden partition column.
-        for column in scope.columns.iter_mut().filter(|column| hidden.contains(&column.name) || column.name == FILE_NAME) {
+        for column in scope
+            .columns
+            .iter_mut()
+            .filter(|column| hidden.contains(&column.name) || column.name == FILE_NAME)
+        {
             column.refusal = Some(refusal.clone());
         }
     }
@@ -151,7 +207,10 @@ pub(super) fn table(binder: &mut Binder, name: &ast::ObjectName) -> Result<Sourc
     }
     if !key.is_empty() {
         let all = plan.schema().columns();
-        scope.keys.push(Rc::new((all.iter().filter(|column| key.contains(&column.name)).cloned().collect(), all)));
+        scope.keys.push(Rc::new((
+            all.iter().filter(|column| key.contains(&column.name)).cloned().collect(),
+            all,
+        )));
     }
     Ok(Source { plan, scope: scope.called(path.0) })
 }

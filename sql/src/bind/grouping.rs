@@ -33,7 +33,9 @@ pub(super) struct Keys {
 }
 
 fn too_many() -> Error {
-    Code::Limit.error(format!("a GROUP BY may have at most {MAX_SETS} sets, of {MAX_KEYS_IN_SETS} keys in all"))
+    Code::Limit.error(format!(
+        "a GROUP BY may have at most {MAX_SETS} sets, of {MAX_KEYS_IN_SETS} keys in all"
+    ))
 }
 
 impl Keys {
@@ -43,7 +45,12 @@ impl Keys {
     }
 
     /// Those of `clause`, unless the query has no `GROUP BY`.
-    pub fn new(binder: &mut Binder, clause: &GroupByExpr, items: &[Item], input: &DFSchemaRef) -> Result<Option<Self>> {
+    pub fn new(
+        binder: &mut Binder,
+        clause: &GroupByExpr,
+        items: &[Item],
+        input: &DFSchemaRef,
+    ) -> Result<Option<Self>> {
         let mut keys = Self::none(input);
         let (written, modifiers) = match clause {
             GroupByExpr::Expressions(written, _) if written.is_empty() => return Ok(None),
@@ -67,32 +74,50 @@ impl Keys {
             [.., other] => return Err(unsupported(format!("GROUP BY ... {other}"))),
         };
         let written = whole.as_ref().map_or(&written[..], std::slice::from_ref);
-        keys.sets = binder.in_clause(Clause::of_rows("GROUP BY"), |binder| keys.product(binder, written, items))?;
+        keys.sets = binder.in_clause(Clause::of_rows("GROUP BY"), |binder| {
+            keys.product(binder, written, items)
+        })?;
         Ok(Some(keys))
     }
 
     fn add(&mut self, binder: &mut Binder, key: Expr) -> usize {
         self.keys.iter().position(|(other, _)| *other == key).unwrap_or_else(|| {
-            let column = key.try_as_col().cloned().unwrap_or_else(|| binder.names.column(&algebra::display(&key)));
+            let column = key
+                .try_as_col()
+                .cloned()
+                .unwrap_or_else(|| binder.names.column(&algebra::display(&key)));
             self.keys.push((key, column));
             self.keys.len() - 1
         })
     }
 
     /// Each way to take one set from each of `elements`.
-    fn product(&mut self, binder: &mut Binder, elements: &[ast::Expr], items: &[Item]) -> Result<Sets> {
+    fn product(
+        &mut self,
+        binder: &mut Binder,
+        elements: &[ast::Expr],
+        items: &[Item],
+    ) -> Result<Sets> {
         let mut sets = vec![Vec::new()];
         for element in elements {
             let own = self.sets_of(binder, element, items).map_err(|error| at(error, element))?;
             if sets.len() * own.len() > MAX_SETS {
                 return Err(too_many());
             }
-            sets = sets.iter().flat_map(|set| own.iter().map(move |more| [&set[..], more].concat())).collect();
+            sets = sets
+                .iter()
+                .flat_map(|set| own.iter().map(move |more| [&set[..], more].concat()))
+                .collect();
         }
         Ok(sets)
     }
 
-    fn sets_of(&mut self, binder: &mut Binder, element: &ast::Expr, items: &[Item]) -> Result<Sets> {
+    fn sets_of(
+        &mut self,
+        binder: &mut Binder,
+        element: &ast::Expr,
+        items: &[Item],
+    ) -> Result<Sets> {
         let mut parts = |written: &[Vec<ast::Expr>]| -> Result<Vec<Sets>> {
             written.iter().map(|part| self.product(binder, part, items)).collect()
         };
@@ -102,7 +127,9 @@ impl Keys {
                 let parts = parts(written)?.concat();
                 (0..=parts.len()).rev().map(|count| parts[..count].concat()).collect()
             }
-            ast::Expr::Cube(written) if written.len() > MAX_SETS.ilog2() as usize => return Err(too_many()),
+            ast::Expr::Cube(written) if written.len() > MAX_SETS.ilog2() as usize => {
+                return Err(too_many());
+            }
             ast::Expr::Cube(written) => {
                 let parts = parts(written)?.concat();
                 let set = |mask: usize| {
@@ -113,9 +140,15 @@ impl Keys {
             }
             ast::Expr::Tuple(keys) => self.product(binder, keys, items)?,
             // Inside GROUPING SETS, the parser takes these for calls.
-            ast::Expr::Function(call) if let name @ ("rollup" | "cube") = super::calls::name_of(call).as_str() => {
-                let parts = super::calls::plain_arguments(call)?.into_iter().map(|part| vec![part.clone()]).collect();
-                let element = if name == "cube" { ast::Expr::Cube(parts) } else { ast::Expr::Rollup(parts) };
+            ast::Expr::Function(call)
+                if let name @ ("rollup" | "cube") = super::calls::name_of(call).as_str() =>
+            {
+                let parts = super::calls::plain_arguments(call)?
+                    .into_iter()
+                    .map(|part| vec![part.clone()])
+                    .collect();
+                let element =
+                    if name == "cube" { ast::Expr::Cube(parts) } else { ast::Expr::Rollup(parts) };
                 self.sets_of(binder, &element, items)?
             }
             key => {
@@ -136,7 +169,9 @@ impl Keys {
         let each = |part: Expr| {
             let key = self.keys.iter().find(|(key, _)| *key == part);
             // A constant key is not the same constant inside another expression.
-            if let Some((_, column)) = key.filter(|_| is_whole_literal || part.as_literal().is_none()) {
+            if let Some((_, column)) =
+                key.filter(|_| is_whole_literal || part.as_literal().is_none())
+            {
                 return Ok(Transformed::new(column.clone().into(), true, TreeNodeRecursion::Jump));
             }
             let mut read = Vec::from_iter(part.try_as_col().cloned());
@@ -157,12 +192,20 @@ impl Keys {
 
     /// Fails unless each group has one value of `column`. A primary key's other columns become keys.
     fn require(&mut self, column: Column, scope: &Scope) -> Result<()> {
-        let place = |column: &Column| self.keys.iter().position(|(key, _)| key.try_as_col() == Some(column));
+        let place = |column: &Column| {
+            self.keys.iter().position(|(key, _)| key.try_as_col() == Some(column))
+        };
         if !self.input.has_column(&column) || place(&column).is_some() {
             return Ok(());
         }
-        let is_in_every_set = |key: &Column| place(key).is_some_and(|at| self.sets.iter().all(|set| set.contains(&at)));
-        if scope.keys.iter().any(|table| table.1.contains(&column) && table.0.iter().all(is_in_every_set)) {
+        let is_in_every_set = |key: &Column| {
+            place(key).is_some_and(|at| self.sets.iter().all(|set| set.contains(&at)))
+        };
+        if scope
+            .keys
+            .iter()
+            .any(|table| table.1.contains(&column) && table.0.iter().all(is_in_every_set))
+        {
             for set in &mut self.sets {
                 set.push(self.keys.len());
             }
@@ -171,7 +214,8 @@ impl Keys {
         }
         let named = scope.columns.iter().find(|named| named.column == column);
         let name = named.map_or(algebra::shown_name(&column.name), |named| &named.name);
-        let error = Code::Grouping.error(format!("column \"{name}\" must be in GROUP BY, or inside an aggregate"));
+        let error = Code::Grouping
+            .error(format!("column \"{name}\" must be in GROUP BY, or inside an aggregate"));
         let start = column.spans().first().map(|span| span.start);
         Err(start.into_iter().fold(error, |error, start| error.near(start.line, start.column)))
     }
@@ -200,14 +244,27 @@ impl Keys {
             return Err(too_many());
         }
         let mut numbers = Vec::new();
-        let mut grouped = Groups { keys: keys.clone(), sets: has_sets.then_some(sets), calls }.over(input);
+        let mut grouped =
+            Groups { keys: keys.clone(), sets: has_sets.then_some(sets), calls }.over(input);
         let id = Column::from_name(Aggregate::INTERNAL_GROUPING_ID);
         for (given, column) in groupings {
-            let bit = |value: &Expr| keys.iter().rev().position(|(key, _)| key == value).map(|bit| lit(bit as i64));
+            let bit = |value: &Expr| {
+                keys.iter().rev().position(|(key, _)| key == value).map(|bit| lit(bit as i64))
+            };
             let bits = given.iter().map(bit).collect::<Option<Vec<_>>>();
-            let bits = bits.ok_or_else(|| Code::Grouping.error("GROUPING takes only keys of the GROUP BY").naming("grouping"))?;
+            let bits = bits.ok_or_else(|| {
+                Code::Grouping.error("GROUPING takes only keys of the GROUP BY").naming("grouping")
+            })?;
             let own = Expr::Column(id.clone());
-            let own = if has_sets { algebra::cast(own.clone(), &algebra::type_of(&own, grouped.schema()), &DataType::Int64) } else { lit(0i64) };
+            let own = if has_sets {
+                algebra::cast(
+                    own.clone(),
+                    &algebra::type_of(&own, grouped.schema()),
+                    &DataType::Int64,
+                )
+            } else {
+                lit(0i64)
+            };
             let number = algebra::call("__grouping", [vec![own], bits].concat(), DataType::Int64);
             numbers.push((algebra::cast(number, &DataType::Int64, &DataType::Int32), column));
         }
@@ -225,7 +282,8 @@ impl Keys {
 /// Whether `value` reads an aggregate, a window function or a set, which come after the grouping.
 fn is_computed_later(binder: &mut Binder, value: &Expr) -> bool {
     let level = binder.level();
-    let calls = level.aggregates.iter().chain(&level.windows).chain(&level.sets).map(|(_, column)| column);
+    let calls =
+        level.aggregates.iter().chain(&level.windows).chain(&level.sets).map(|(_, column)| column);
     let later = Vec::from_iter(calls.chain(level.groupings.iter().map(|(_, column)| column)));
     algebra::reads(value).iter().any(|column| later.contains(column))
 }
@@ -233,7 +291,9 @@ fn is_computed_later(binder: &mut Binder, value: &Expr) -> bool {
 /// A key: a position in the select list, an input's column, a result's name, or an expression.
 fn key_value(binder: &mut Binder, written: &ast::Expr, items: &[Item]) -> Result<Expr> {
     let is_input = match items::unbracketed(written) {
-        ast::Expr::Identifier(word) => scope::find(&binder.level().scope.columns, &folded(word))?.is_some(),
+        ast::Expr::Identifier(word) => {
+            scope::find(&binder.level().scope.columns, &folded(word))?.is_some()
+        }
         _ => false,
     };
     let item = if is_input { None } else { items::meant(written, items, "GROUP BY")? };
@@ -242,10 +302,16 @@ fn key_value(binder: &mut Binder, written: &ast::Expr, items: &[Item]) -> Result
         None => expression(binder, written)?,
     };
     if is_computed_later(binder, &value.expr) {
-        let is_set = binder.level().sets.iter().any(|(_, column)| algebra::reads(&value.expr).contains(&column));
+        let is_set = binder
+            .level()
+            .sets
+            .iter()
+            .any(|(_, column)| algebra::reads(&value.expr).contains(&column));
         return Err(match is_set {
             true => unsupported("a set-returning function in GROUP BY").with_hint("put it in FROM"),
-            false => Code::Grouping.error("an aggregate or a window function is not allowed in GROUP BY"),
+            false => {
+                Code::Grouping.error("an aggregate or a window function is not allowed in GROUP BY")
+            }
         });
     }
     Ok(settled(binder, value)?.expr)

@@ -7,7 +7,9 @@ use super::expression::{expression, trim_name};
 use super::scope::Named;
 use super::typed::{Typed, settled};
 use super::{Binder, access, at, at_word, calls, forms};
-use crate::ast::{self, AccessExpr, ExcludeSelectItem, SelectItem, SelectItemQualifiedWildcardKind, Value};
+use crate::ast::{
+    self, AccessExpr, ExcludeSelectItem, SelectItem, SelectItemQualifiedWildcardKind, Value,
+};
 use crate::name::folded;
 use crate::{refuse, unsupported};
 
@@ -24,7 +26,9 @@ pub(super) struct Item {
 
 impl Item {
     pub fn new(binder: &mut Binder, name: String, value: Typed) -> Result<Self> {
-        let untyped = Some(value.clone()).filter(|value| crate::types::is_open(&value.data_type) && value.expr.as_literal().is_some());
+        let untyped = Some(value.clone()).filter(|value| {
+            crate::types::is_open(&value.data_type) && value.expr.as_literal().is_some()
+        });
         Ok(Self { name, value: settled(binder, value)?, untyped })
     }
 }
@@ -36,7 +40,10 @@ pub(super) fn select_list(binder: &mut Binder, written: &[SelectItem]) -> Result
             items.push(Item::new(binder, name, value)?);
         }
         if items.len() > MAX_COLUMNS {
-            return Err(at(Code::Limit.error(format!("a query may have at most {MAX_COLUMNS} columns")), item));
+            return Err(at(
+                Code::Limit.error(format!("a query may have at most {MAX_COLUMNS} columns")),
+                item,
+            ));
         }
     }
     Ok(items)
@@ -60,7 +67,9 @@ fn values(binder: &mut Binder, item: &SelectItem) -> Result<Vec<(String, Typed)>
             let name = natural_name(expr, &binder.subquery_name);
             Ok(vec![(name.map_or("?column?".into(), |(name, _)| name), value)])
         }
-        SelectItem::ExprWithAlias { expr, alias } => Ok(vec![(folded(alias), expression(binder, expr)?)]),
+        SelectItem::ExprWithAlias { expr, alias } => {
+            Ok(vec![(folded(alias), expression(binder, expr)?)])
+        }
         SelectItem::ExprWithAliases { .. } => Err(unsupported("several aliases for one value")),
         SelectItem::Wildcard(options) => {
             let columns = binder.level().scope.columns.clone();
@@ -69,7 +78,10 @@ fn values(binder: &mut Binder, item: &SelectItem) -> Result<Vec<(String, Typed)>
             }
             star(binder, of_columns(&columns, 0), options)
         }
-        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
+        SelectItem::QualifiedWildcard(
+            SelectItemQualifiedWildcardKind::ObjectName(name),
+            options,
+        ) => {
             let words = Vec::from_iter(name.0.iter().filter_map(|part| part.as_ident()).cloned());
             let path = Vec::from_iter(words.iter().map(folded));
             for (depth, level) in binder.levels.iter().rev().enumerate() {
@@ -78,8 +90,13 @@ fn values(binder: &mut Binder, item: &SelectItem) -> Result<Vec<(String, Typed)>
                     return star(binder, columns, options);
                 }
             }
-            let no_table = || Code::UndefinedRelation.error(format!("there is no table \"{}\" in FROM", path.join(".")));
-            let value = access::name(binder, &words).map_err(|error| if error.is(Code::UndefinedColumn) { no_table() } else { error })?;
+            let no_table = || {
+                Code::UndefinedRelation
+                    .error(format!("there is no table \"{}\" in FROM", path.join(".")))
+            };
+            let value = access::name(binder, &words).map_err(|error| {
+                if error.is(Code::UndefinedColumn) { no_table() } else { error }
+            })?;
             of_fields(binder, value).and_then(|fields| star(binder, fields, options))
         }
         SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::Expr(expr), options) => {
@@ -94,30 +111,57 @@ type Starred = Vec<(String, Result<Typed>)>;
 
 fn of_columns(columns: &[Named], depth: usize) -> Starred {
     let value = |named: &Named| named.check().map(|()| access::column_value(named, depth, None));
-    columns.iter().filter(|named| named.is_in_star).map(|named| (named.name.clone(), value(named))).collect()
+    columns
+        .iter()
+        .filter(|named| named.is_in_star)
+        .map(|named| (named.name.clone(), value(named)))
+        .collect()
 }
 
 fn of_fields(binder: &mut Binder, value: Typed) -> Result<Starred> {
     Ok(access::fields(binder, value)?.into_iter().map(|(name, value)| (name, Ok(value))).collect())
 }
 
-fn star(binder: &mut Binder, mut values: Starred, options: &ast::WildcardAdditionalOptions) -> Result<Vec<(String, Typed)>> {
-    let ast::WildcardAdditionalOptions { wildcard_token: _, opt_ilike, opt_exclude, opt_except, opt_replace, opt_rename, opt_alias } = options;
-    refuse(&[(opt_ilike.is_some(), "* ILIKE"), (opt_rename.is_some(), "* RENAME"), (opt_alias.is_some(), "an alias for *")])?;
+fn star(
+    binder: &mut Binder,
+    mut values: Starred,
+    options: &ast::WildcardAdditionalOptions,
+) -> Result<Vec<(String, Typed)>> {
+    let ast::WildcardAdditionalOptions {
+        wildcard_token: _,
+        opt_ilike,
+        opt_exclude,
+        opt_except,
+        opt_replace,
+        opt_rename,
+        opt_alias,
+    } = options;
+    refuse(&[
+        (opt_ilike.is_some(), "* ILIKE"),
+        (opt_rename.is_some(), "* RENAME"),
+        (opt_alias.is_some(), "an alias for *"),
+    ])?;
     let excluded = match opt_exclude {
         Some(ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),
         Some(ExcludeSelectItem::Multiple(names)) => names,
         None => &[],
     };
     refuse(&[(excluded.iter().any(|name| name.0.len() > 1), "a table's name in EXCLUDE")])?;
-    let excepted = opt_except.iter().flat_map(|except| [&except.first_element].into_iter().chain(&except.additional_elements));
+    let excepted = opt_except
+        .iter()
+        .flat_map(|except| [&except.first_element].into_iter().chain(&except.additional_elements));
     let require = |values: &Starred, word: &ast::Ident| {
         let name = folded(word);
         if values.iter().any(|(other, _)| *other == name) {
             return Ok(name);
         }
         let known = values.iter().filter(|(_, value)| value.is_ok()).map(|(name, _)| name);
-        Err(at_word(Code::UndefinedColumn.error(format!("column \"{name}\" does not exist")).suggesting(&name, known), word))
+        Err(at_word(
+            Code::UndefinedColumn
+                .error(format!("column \"{name}\" does not exist"))
+                .suggesting(&name, known),
+            word,
+        ))
     };
     for word in excluded.iter().filter_map(|name| name.0[0].as_ident()).chain(excepted) {
         let name = require(&values, word)?;
@@ -151,10 +195,16 @@ fn natural_name(expr: &ast::Expr, subquery: &str) -> Option<(String, bool)> {
         }
         Sql::Function(call) => firm(&folded(call.name.0.last()?.as_ident()?)),
         Sql::Nested(inner) => natural_name(inner),
-        Sql::Cast { expr, data_type, .. } => natural_name(expr).filter(|(_, is_firm)| *is_firm).or(Some((crate::types::column_name(data_type), false))),
+        Sql::Cast { expr, data_type, .. } => natural_name(expr)
+            .filter(|(_, is_firm)| *is_firm)
+            .or(Some((crate::types::column_name(data_type), false))),
         Sql::TypedString(typed) => Some((crate::types::column_name(&typed.data_type), false)),
         Sql::Interval(_) => Some(("interval".into(), false)),
-        Sql::Case { else_result, .. } => else_result.as_deref().and_then(natural_name).filter(|(_, is_firm)| *is_firm).or(Some(("case".into(), false))),
+        Sql::Case { else_result, .. } => else_result
+            .as_deref()
+            .and_then(natural_name)
+            .filter(|(_, is_firm)| *is_firm)
+            .or(Some(("case".into(), false))),
         Sql::Subquery(_) => firm(subquery),
         Sql::Exists { negated: false, .. } => firm("exists"),
         Sql::Array(_) => firm("array"),
@@ -179,17 +229,22 @@ pub(super) fn unbracketed(expr: &ast::Expr) -> &ast::Expr {
 pub(super) fn meant(key: &ast::Expr, items: &[Item], clause: &str) -> Result<Option<usize>> {
     let position = |digits: String| match digits.parse::<i64>().map(usize::try_from) {
         Ok(Ok(position @ 1..)) if position <= items.len() => Ok(Some(position - 1)),
-        Ok(_) => Err(Code::BadColumnReference.error(format!("{clause} position {digits} is not in the select list"))),
+        Ok(_) => Err(Code::BadColumnReference
+            .error(format!("{clause} position {digits} is not in the select list"))),
         Err(_) => Err(Code::Syntax.error(format!("a constant in {clause} must be a position"))),
     };
     match unbracketed(key) {
-        ast::Expr::Value(value) if let Value::Number(digits, _) = &value.value => position(digits.clone()),
+        ast::Expr::Value(value) if let Value::Number(digits, _) = &value.value => {
+            position(digits.clone())
+        }
         ast::Expr::Identifier(word) => {
             let name = folded(word);
             let mut named = items.iter().enumerate().filter(|(_, item)| item.name == name);
             let Some((at, first)) = named.next() else { return Ok(None) };
             match named.any(|(_, other)| other.value.expr != first.value.expr) {
-                true => Err(Code::AmbiguousColumn.error(format!("{clause} \"{name}\" is ambiguous"))),
+                true => {
+                    Err(Code::AmbiguousColumn.error(format!("{clause} \"{name}\" is ambiguous")))
+                }
                 false => Ok(Some(at)),
             }
         }

@@ -15,18 +15,31 @@ use crate::name::folded;
 use crate::{algebra, refuse, unsupported};
 
 /// A table with its joins. `before` has the names of the items to its left.
-pub(super) fn joined(binder: &mut Binder, written: &ast::TableWithJoins, before: &Scope) -> Result<Source> {
+pub(super) fn joined(
+    binder: &mut Binder,
+    written: &ast::TableWithJoins,
+    before: &Scope,
+) -> Result<Source> {
     let mut left = from::item(binder, &written.relation, before)?;
     for ast::Join { relation, global, join_operator } in &written.joins {
         refuse(&[(*global, "GLOBAL JOIN")])?;
         let placed = |error| at(error, relation);
-        let right = from::item(binder, relation, &before.clone().beside(left.scope.clone()).map_err(placed)?)?;
+        let right = from::item(
+            binder,
+            relation,
+            &before.clone().beside(left.scope.clone()).map_err(placed)?,
+        )?;
         left = join(binder, left, right, join_operator).map_err(placed)?;
     }
     Ok(left)
 }
 
-fn join(binder: &mut Binder, left: Source, right: Source, operator: &JoinOperator) -> Result<Source> {
+fn join(
+    binder: &mut Binder,
+    left: Source,
+    right: Source,
+    operator: &JoinOperator,
+) -> Result<Source> {
     use JoinOperator::*;
     let (kind, constraint) = match operator {
         CrossJoin(JoinConstraint::None) => (JoinType::Inner, None),
@@ -39,21 +52,32 @@ fn join(binder: &mut Binder, left: Source, right: Source, operator: &JoinOperato
         AsOf { .. } => return Err(unsupported("ASOF JOIN")),
         _ => return Err(unsupported("this kind of join")),
     };
-    let (left, right) = if matches!(operator, RightSemi(_) | RightAnti(_)) { (right, left) } else { (left, right) };
+    let (left, right) =
+        if matches!(operator, RightSemi(_) | RightAnti(_)) { (right, left) } else { (left, right) };
     let mut scope = left.scope.clone().beside(right.scope.clone())?;
     let mut tests = Vec::new();
     let names = match constraint {
         None => Vec::new(),
         Some(JoinConstraint::None) => {
-            return Err(Code::Syntax.error("a JOIN needs ON or USING").with_hint("or write CROSS JOIN"));
+            return Err(Code::Syntax
+                .error("a JOIN needs ON or USING")
+                .with_hint("or write CROSS JOIN"));
         }
         Some(JoinConstraint::On(on)) => {
-            tests.push(binder.within(scope.clone(), Clause::of_rows("a join's condition"), |binder| test(binder, on, "ON"))?);
+            tests.push(binder.within(
+                scope.clone(),
+                Clause::of_rows("a join's condition"),
+                |binder| test(binder, on, "ON"),
+            )?);
             Vec::new()
         }
-        Some(JoinConstraint::Using(names)) => names.iter().map(column_name).collect::<Result<_>>()?,
+        Some(JoinConstraint::Using(names)) => {
+            names.iter().map(column_name).collect::<Result<_>>()?
+        }
         Some(JoinConstraint::Natural) => {
-            let is_shared = |name: &String| right.scope.columns.iter().any(|other| other.is_in_star && other.name == *name);
+            let is_shared = |name: &String| {
+                right.scope.columns.iter().any(|other| other.is_in_star && other.name == *name)
+            };
             left.scope.columns.iter().map(|column| column.name.clone()).filter(is_shared).collect()
         }
     };
@@ -63,7 +87,8 @@ fn join(binder: &mut Binder, left: Source, right: Source, operator: &JoinOperato
         if merged.iter().any(|other| other.name == *name) {
             return Err(Code::DuplicateColumn.error(format!("column \"{name}\" is in USING twice")));
         }
-        let pair = [join_column(&left.scope, name, "left")?, join_column(&right.scope, name, "right")?];
+        let pair =
+            [join_column(&left.scope, name, "left")?, join_column(&right.scope, name, "right")?];
         let mut sides = comparable(binder, pair.to_vec(), "=")?;
         tests.push(algebra::compared(sides.remove(0), Operator::Eq, sides.remove(0)));
         let data_type = shared_type(&pair, "USING")?;
@@ -71,7 +96,10 @@ fn join(binder: &mut Binder, left: Source, right: Source, operator: &JoinOperato
         let value = match kind {
             JoinType::Right => converted(binder, other, &data_type)?,
             JoinType::Full => {
-                let either = vec![converted(binder, own, &data_type)?, converted(binder, other, &data_type)?];
+                let either = vec![
+                    converted(binder, own, &data_type)?,
+                    converted(binder, other, &data_type)?,
+                ];
                 algebra::call("coalesce", either, data_type.clone())
             }
             _ => converted(binder, own, &data_type)?,

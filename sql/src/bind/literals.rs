@@ -33,11 +33,16 @@ pub(super) fn literal(binder: &mut Binder, written: &ValueWithSpan) -> Result<Ty
         Value::DollarQuotedString(text) => quoted(&text.value),
         Value::HexStringLiteral(digits) => {
             let padding = if digits.len() % 2 == 1 { "0" } else { "" };
-            let bytes = converted(binder, quoted(&format!("\\x{padding}{digits}")), &DataType::Binary)?;
+            let bytes =
+                converted(binder, quoted(&format!("\\x{padding}{digits}")), &DataType::Binary)?;
             Typed::new(bytes, DataType::Binary)
         }
         Value::Placeholder(id) => parameter(binder, id)?,
-        other => return Err(unsupported(viewmill_change::text::shortened(format!("the literal {other}")))),
+        other => {
+            return Err(unsupported(viewmill_change::text::shortened(format!(
+                "the literal {other}"
+            ))));
+        }
     })
 }
 
@@ -46,7 +51,8 @@ fn parameter(binder: &mut Binder, id: &str) -> Result<Typed> {
     let index = parameters::index(id).expect("the parser checked it");
     let known = binder.parameters.get(index).ok_or_else(|| parameters::no_value(index))?;
     let field = known.clone().map(|data_type| Arc::new(Field::new("", data_type, true)));
-    let data_type = known.clone().filter(|known| *known != DataType::Utf8).unwrap_or(DataType::Null);
+    let data_type =
+        known.clone().filter(|known| *known != DataType::Utf8).unwrap_or(DataType::Null);
     Ok(Typed::new(Expr::Placeholder(Placeholder { id: id.into(), field }), data_type))
 }
 
@@ -67,12 +73,22 @@ pub(super) fn number(binder: &mut Binder, written: &str) -> Result<Typed> {
 }
 
 pub(super) fn interval(binder: &mut Binder, written: &ast::Interval) -> Result<Typed> {
-    let ast::Interval { value, leading_field, leading_precision, last_field, fractional_seconds_precision } = written;
+    let ast::Interval {
+        value,
+        leading_field,
+        leading_precision,
+        last_field,
+        fractional_seconds_precision,
+    } = written;
     let has_precision = leading_precision.is_some() || fractional_seconds_precision.is_some();
     refuse(&[(has_precision, "the precision of an interval")])?;
     let value = expression(binder, value)?;
     let Some(unit) = last_field.as_ref().or(leading_field.as_ref()) else {
-        let text = if value.data_type.is_numeric() { cast_to(binder, value, &DataType::Utf8)? } else { value };
+        let text = if value.data_type.is_numeric() {
+            cast_to(binder, value, &DataType::Utf8)?
+        } else {
+            value
+        };
         return cast_to(binder, text, &types::INTERVAL);
     };
     let unit = match (leading_field, last_field) {
@@ -100,16 +116,27 @@ fn check_castable(value: &Typed, to: &DataType) -> Result<()> {
     if value.is_untyped() || viewmill_change::can_cast(&value.data_type, to) {
         return Ok(());
     }
-    Err(Code::CannotCast.error(format!("{} cannot be cast to {}", value.type_name(), types::name(to))))
+    Err(Code::CannotCast.error(format!(
+        "{} cannot be cast to {}",
+        value.type_name(),
+        types::name(to)
+    )))
 }
 
 /// A cast as it is written. With `or_null`, a value that does not fit gives NULL.
-pub(super) fn cast(binder: &mut Binder, value: &ast::Expr, written: &ast::DataType, or_null: bool) -> Result<Typed> {
+pub(super) fn cast(
+    binder: &mut Binder,
+    value: &ast::Expr,
+    written: &ast::DataType,
+    or_null: bool,
+) -> Result<Typed> {
     let mut to = crate::types::from_sql(written)?;
     let value = match (value, &to) {
         // Each element is cast by itself, so they need no type in common.
         (ast::Expr::Array(array), DataType::List(item))
-            if !or_null && !array.elem.is_empty() && !array.elem.iter().any(|item| matches!(item, ast::Expr::Array(_))) =>
+            if !or_null
+                && !array.elem.is_empty()
+                && !array.elem.iter().any(|item| matches!(item, ast::Expr::Array(_))) =>
         {
             let mut items = Vec::new();
             for element in expressions(binder, &array.elem)? {
@@ -120,8 +147,14 @@ pub(super) fn cast(binder: &mut Binder, value: &ast::Expr, written: &ast::DataTy
         _ => expression(binder, value)?,
     };
     // A DECIMAL with no size does not round a value that has more places than the usual.
-    if let ast::DataType::Numeric(ExactNumberInfo::None) | ast::DataType::Decimal(ExactNumberInfo::None) = written {
-        let own = if value.given().text().is_some() { literal_type(&value.given(), &to) } else { value.data_type.clone() };
+    if let ast::DataType::Numeric(ExactNumberInfo::None)
+    | ast::DataType::Decimal(ExactNumberInfo::None) = written
+    {
+        let own = if value.given().text().is_some() {
+            literal_type(&value.given(), &to)
+        } else {
+            value.data_type.clone()
+        };
         if let (DataType::Decimal128(_, own), DataType::Decimal128(_, usual)) = (own, &mut to) {
             *usual = own.max(*usual);
         }
@@ -154,7 +187,11 @@ pub(super) fn array(binder: &mut Binder, items: Vec<Typed>) -> Result<Typed> {
     }
     let element = shared_type(&items, "ARRAY")?;
     let items = all_converted(binder, items, &element)?;
-    calls::function(binder, "make_array", items.into_iter().map(|item| Typed::new(item, element.clone())).collect())
+    calls::function(
+        binder,
+        "make_array",
+        items.into_iter().map(|item| Typed::new(item, element.clone())).collect(),
+    )
 }
 
 /// A struct of these fields. One that is only NULL takes its type from what the struct meets.
@@ -162,7 +199,8 @@ pub(super) fn make_struct(binder: &mut Binder, fields: Vec<(String, Typed)>) -> 
     refuse(&[(fields.is_empty(), "a row with no fields")])?;
     let mut values = Vec::<(String, Expr, DataType)>::new();
     for (name, value) in fields {
-        let value = if value.expr == lit(ScalarValue::Null) { value } else { settled(binder, value)? };
+        let value =
+            if value.expr == lit(ScalarValue::Null) { value } else { settled(binder, value)? };
         values.push((name, value.expr, value.data_type));
     }
     let (expr, data_type) = algebra::make_struct(values);
@@ -171,7 +209,8 @@ pub(super) fn make_struct(binder: &mut Binder, fields: Vec<(String, Typed)>) -> 
 
 /// A row, whose fields are named after their positions.
 pub(super) fn row(binder: &mut Binder, values: Vec<Typed>) -> Result<Typed> {
-    let named = values.into_iter().enumerate().map(|(position, value)| (format!("c{position}"), value));
+    let named =
+        values.into_iter().enumerate().map(|(position, value)| (format!("c{position}"), value));
     make_struct(binder, named.collect())
 }
 

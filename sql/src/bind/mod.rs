@@ -186,7 +186,11 @@ impl Binder<'_> {
     }
 
     /// Runs `work` in another clause of the current query.
-    fn in_clause<T>(&mut self, clause: Clause, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    fn in_clause<T>(
+        &mut self,
+        clause: Clause,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let before = std::mem::replace(&mut self.level().clause, clause);
         let outcome = work(self);
         self.level().clause = before;
@@ -197,7 +201,9 @@ impl Binder<'_> {
     fn copy(&mut self, value: &Typed) -> Result<Typed> {
         self.copied_parts += algebra::size(&value.expr);
         if self.copied_parts > MAX_COPIED_PARTS {
-            let message = format!("the query has over {MAX_COPIED_PARTS} parts once those that it repeats are written out");
+            let message = format!(
+                "the query has over {MAX_COPIED_PARTS} parts once those that it repeats are written out"
+            );
             return Err(Code::Limit.error(message));
         }
         Ok(value.clone())

@@ -46,16 +46,22 @@ fn operator(binder: &mut Binder, symbol: &str, name: &str, operands: Vec<Typed>)
 
 pub(super) fn unary(binder: &mut Binder, op: &UnaryOperator, operand: &ast::Expr) -> Result<Typed> {
     let name = match (op, operand) {
-        (UnaryOperator::Not, _) => return Ok(Typed::test(not_if(true, test(binder, operand, "NOT")?))),
+        (UnaryOperator::Not, _) => {
+            return Ok(Typed::test(not_if(true, test(binder, operand, "NOT")?)));
+        }
         // The least BIGINT has no positive twin.
-        (UnaryOperator::Minus, ast::Expr::Value(value)) if let Value::Number(digits, false) = &value.value => {
+        (UnaryOperator::Minus, ast::Expr::Value(value))
+            if let Value::Number(digits, false) = &value.value =>
+        {
             return literals::number(binder, &format!("-{digits}"));
         }
         (UnaryOperator::Plus, _) => {
             let value = expression(binder, operand)?;
             return match value.data_type {
                 DataType::Null => literals::cast_to(binder, value, &DataType::Float64),
-                _ if value.data_type.is_numeric() || value.data_type == types::INTERVAL => Ok(value),
+                _ if value.data_type.is_numeric() || value.data_type == types::INTERVAL => {
+                    Ok(value)
+                }
                 _ => Err(no_operator(None, "+", &value)),
             };
         }
@@ -70,7 +76,12 @@ pub(super) fn unary(binder: &mut Binder, op: &UnaryOperator, operand: &ast::Expr
     operator(binder, &op.to_string(), name, operands)
 }
 
-pub(super) fn binary(binder: &mut Binder, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Result<Typed> {
+pub(super) fn binary(
+    binder: &mut Binder,
+    left: &ast::Expr,
+    op: &BinaryOperator,
+    right: &ast::Expr,
+) -> Result<Typed> {
     if let Some(op) = comparison_of(op) {
         return comparisons::comparison(binder, left, op, right);
     }
@@ -110,7 +121,13 @@ fn of_values(binder: &mut Binder, left: Typed, op: &BinaryOperator, right: Typed
 }
 
 /// Beside a time, an operand with no type is a time of the same type if it can be, or else an interval.
-pub(super) fn arithmetic(binder: &mut Binder, symbol: &str, name: &str, left: Typed, right: Typed) -> Result<Typed> {
+pub(super) fn arithmetic(
+    binder: &mut Binder,
+    symbol: &str,
+    name: &str,
+    left: Typed,
+    right: Typed,
+) -> Result<Typed> {
     let mut operands = vec![left, right];
     let open = operands.iter().position(Typed::is_untyped);
     if let Some(open) = open.filter(|open| operands[1 - open].data_type.is_temporal()) {
@@ -120,7 +137,10 @@ pub(super) fn arithmetic(binder: &mut Binder, symbol: &str, name: &str, left: Ty
             let mut given = [Given::of(&known), Given::of(&known)];
             given[open] = Given::of(&guess);
             let fits = resolve(name, &given).is_some_and(|(_, typing)| typing.takes[open] == guess);
-            if is_tried && fits && let Ok(value) = converted(binder, operands[open].clone(), &guess) {
+            if is_tried
+                && fits
+                && let Ok(value) = converted(binder, operands[open].clone(), &guess)
+            {
                 operands[open] = Typed::new(value, guess);
                 break;
             }

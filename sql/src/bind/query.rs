@@ -12,7 +12,18 @@ use crate::ast::{self, LimitClause, SetExpr};
 use crate::{algebra, refuse, template, unsupported};
 
 pub(super) fn query(binder: &mut Binder, query: &ast::Query) -> Result<Bound> {
-    let ast::Query { with, body: written, order_by, limit_clause, fetch, locks, for_clause, settings, format_clause, pipe_operators } = query;
+    let ast::Query {
+        with,
+        body: written,
+        order_by,
+        limit_clause,
+        fetch,
+        locks,
+        for_clause,
+        settings,
+        format_clause,
+        pipe_operators,
+    } = query;
     refuse(&[
         (!locks.is_empty(), "FOR UPDATE or FOR SHARE"),
         (for_clause.is_some(), "FOR"),
@@ -23,14 +34,17 @@ pub(super) fn query(binder: &mut Binder, query: &ast::Query) -> Result<Bound> {
         (fetch.as_ref().is_some_and(|fetch| fetch.with_ties), "FETCH ... WITH TIES"),
         (fetch.as_ref().is_some_and(|fetch| fetch.percent), "FETCH ... PERCENT"),
     ])?;
-    let mut ending = Ending { order: order_by.as_ref().map(|order| &order.kind), ..Ending::default() };
+    let mut ending =
+        Ending { order: order_by.as_ref().map(|order| &order.kind), ..Ending::default() };
     match limit_clause {
         Some(LimitClause::LimitOffset { limit, offset, limit_by }) => {
             refuse(&[(!limit_by.is_empty(), "LIMIT ... BY")])?;
             ending.limit = limit.as_ref();
             ending.offset = offset.as_ref().map(|offset| &offset.value);
         }
-        Some(LimitClause::OffsetCommaLimit { .. }) => return Err(unsupported("LIMIT with a comma")),
+        Some(LimitClause::OffsetCommaLimit { .. }) => {
+            return Err(unsupported("LIMIT with a comma"));
+        }
         None => {}
     }
     let one = ast::Expr::value(ast::Value::Number("1".into(), false));
@@ -40,7 +54,10 @@ pub(super) fn query(binder: &mut Binder, query: &ast::Query) -> Result<Bound> {
         return Err(Code::Syntax.error("LIMIT and FETCH cannot be combined").naming("fetch"));
     }
     let outer = binder.ctes.len();
-    let bound = with.iter().try_for_each(|with| ctes::define(binder, with)).and_then(|()| body(binder, written, ending));
+    let bound = with
+        .iter()
+        .try_for_each(|with| ctes::define(binder, with))
+        .and_then(|()| body(binder, written, ending));
     binder.ctes.truncate(outer);
     bound
 }
@@ -63,18 +80,25 @@ pub(super) fn body(binder: &mut Binder, body: &SetExpr, ending: Ending) -> Resul
     let bound = match body {
         SetExpr::Select(select) => return select::select(binder, select, ending),
         // Brackets around a plain query do not hide its tables from the ORDER BY after them.
-        SetExpr::Query(inner) if ending.order.is_some() && is_bare(inner) => return self::body(binder, &inner.body, ending),
+        SetExpr::Query(inner) if ending.order.is_some() && is_bare(inner) => {
+            return self::body(binder, &inner.body, ending);
+        }
         SetExpr::Query(inner) => query(binder, inner)?,
         SetExpr::SetOperation { left, op, set_quantifier, right } => {
             let first = self::body(binder, left, Ending::default())?;
             let second = self::body(binder, right, Ending::default())?;
-            set_operations::combined(binder, first, (op, set_quantifier), second).map_err(|error| at(error, right.as_ref()))?
+            set_operations::combined(binder, first, (op, set_quantifier), second)
+                .map_err(|error| at(error, right.as_ref()))?
         }
         SetExpr::Values(ast::Values { explicit_row: _, value_keyword: _, rows }) => {
-            binder.within(Scope::default(), Clause::of_rows("VALUES"), |binder| values(binder, rows))?
+            binder.within(Scope::default(), Clause::of_rows("VALUES"), |binder| {
+                values(binder, rows)
+            })?
         }
         SetExpr::Table(table) => {
-            let name = Vec::from_iter(table.schema_name.iter().chain(&table.table_name).map(ast::Ident::new));
+            let name = Vec::from_iter(
+                table.schema_name.iter().chain(&table.table_name).map(ast::Ident::new),
+            );
             let from = vec![template::alone(template::table(name.into()))];
             query(binder, &template::select(vec![template::star()], from, None))?
         }
@@ -100,7 +124,8 @@ fn values(binder: &mut Binder, rows: &[ast::Parens<Vec<ast::Expr>>]) -> Result<B
     let mut written = vec![Vec::new(); width];
     for row in rows {
         if row.len() != width || width == 0 {
-            let error = Code::Syntax.error("the rows of VALUES must all have the same number of values");
+            let error =
+                Code::Syntax.error("the rows of VALUES must all have the same number of values");
             return Err(row.first().into_iter().fold(error, at));
         }
         for (column, value) in written.iter_mut().zip(expressions(binder, row.iter())?) {
@@ -111,13 +136,19 @@ fn values(binder: &mut Binder, rows: &[ast::Parens<Vec<ast::Expr>>]) -> Result<B
     let mut typed = Vec::new();
     let mut cells = Vec::new();
     for (position, column) in written.into_iter().enumerate() {
-        let data_type = shared_type(&column, "VALUES").map_err(|error| at(error, &rows[rows.len() - 1][position]))?;
+        let data_type = shared_type(&column, "VALUES")
+            .map_err(|error| at(error, &rows[rows.len() - 1][position]))?;
         cells.push(all_converted(binder, column, &data_type)?);
         typed.push((binder.names.column(&names[position]), data_type));
     }
     if cells.iter().flatten().all(|cell| cell.as_literal().is_some()) {
-        let values = (0..rows.len()).map(|row| cells.iter().map(|column| column[row].clone()).collect()).collect();
-        return Ok(Bound::new(LogicalPlan::Values(Values { schema: algebra::schema(typed), values }), names));
+        let values = (0..rows.len())
+            .map(|row| cells.iter().map(|column| column[row].clone()).collect())
+            .collect();
+        return Ok(Bound::new(
+            LogicalPlan::Values(Values { schema: algebra::schema(typed), values }),
+            names,
+        ));
     }
     // Values that must be computed are an array for each column, unnested side by side.
     let mut arrays = Vec::new();

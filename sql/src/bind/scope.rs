@@ -18,13 +18,22 @@ pub(super) struct Named {
     pub column: Column,
     pub data_type: DataType,
     pub is_in_star: bool,
+    /// It holds a series in `FROM`, and is also what `value` means where nothing else has that name.
+    pub is_series: bool,
     /// The error for using it, if the reader has not been granted it.
     pub refusal: Option<Rc<Error>>,
 }
 
 impl Named {
     pub fn new(name: &str, (column, data_type): (Column, DataType)) -> Self {
-        Self { name: name.into(), column, data_type, is_in_star: true, refusal: None }
+        Self {
+            name: name.into(),
+            column,
+            data_type,
+            is_in_star: true,
+            is_series: false,
+            refusal: None,
+        }
     }
 
     /// Fails if the reader may not use it.
@@ -54,7 +63,10 @@ impl Scope {
     /// The columns of `schema` under these `names`, with no table's name before them.
     pub fn of(names: &[String], schema: &DFSchema) -> Self {
         let columns = names.iter().zip(algebra::typed_columns(schema));
-        Self { columns: columns.map(|(name, column)| Named::new(name, column)).collect(), ..Self::default() }
+        Self {
+            columns: columns.map(|(name, column)| Named::new(name, column)).collect(),
+            ..Self::default()
+        }
     }
 
     /// The same columns as those of one table, called `path`.
@@ -89,7 +101,8 @@ impl Scope {
     pub fn beside(mut self, other: Self) -> Result<Self> {
         let is_taken = |table: &&Table| self.tables.iter().any(|own| own.path == table.path);
         if let Some(table) = other.tables.iter().find(is_taken) {
-            let message = format!("table name \"{}\" is given more than once", table.path.join("."));
+            let message =
+                format!("table name \"{}\" is given more than once", table.path.join("."));
             return Err(Code::DuplicateAlias.error(message).with_hint("give each an alias"));
         }
         self.columns.extend(other.columns);
@@ -105,14 +118,14 @@ impl Scope {
 
     /// The table that `path` means. A schema that only one of the two names has is passed over.
     pub fn table(&self, path: &[String]) -> Result<Option<&Table>> {
-        let fits = |table: &&Table| table.path.iter().rev().zip(path.iter().rev()).all(|(a, b)| a == b);
+        let fits =
+            |table: &&Table| table.path.iter().rev().zip(path.iter().rev()).all(|(a, b)| a == b);
         let exact = self.tables.iter().find(|table| table.path == path && path.len() > 1);
         let mut tables = self.tables.iter().filter(fits);
         match (exact, tables.next(), tables.next()) {
             (Some(table), ..) | (None, Some(table), None) => Ok(Some(table)),
-            (None, Some(_), Some(_)) => {
-                Err(Code::DuplicateAlias.error(format!("table name \"{}\" is ambiguous", path.join("."))))
-            }
+            (None, Some(_), Some(_)) => Err(Code::DuplicateAlias
+                .error(format!("table name \"{}\" is ambiguous", path.join(".")))),
             (None, None, _) => Ok(None),
         }
     }
@@ -127,6 +140,12 @@ pub(super) fn find<'a>(columns: &'a [Named], name: &str) -> Result<Option<&'a Na
             .with_hint("put its table's name before it, or give one of the two an alias")),
         (found, _) => Ok(found),
     }
+}
+
+/// The one of `columns` that `name` means as the second name of a series, if there is just one.
+pub(super) fn find_series<'a>(columns: &'a [Named], name: &str) -> Option<&'a Named> {
+    let mut series = columns.iter().filter(|column| column.is_series && name == "value");
+    series.next().filter(|_| series.next().is_none())
 }
 
 /// The names among `columns` that the reader may be told of.

@@ -16,7 +16,12 @@ use crate::algebra::{self, Output};
 use crate::ast::{self, OrderByKind};
 use crate::refuse;
 
-const RESULT: Clause = Clause { name: "the select list", takes_aggregates: true, takes_windows: true, takes_sets: true };
+const RESULT: Clause = Clause {
+    name: "the select list",
+    takes_aggregates: true,
+    takes_windows: true,
+    takes_sets: true,
+};
 const HAVING: Clause = Clause { name: "HAVING", takes_windows: false, takes_sets: false, ..RESULT };
 const QUALIFY: Clause = Clause { name: "QUALIFY", takes_sets: false, ..RESULT };
 
@@ -89,7 +94,8 @@ pub(super) fn select(binder: &mut Binder, select: &ast::Select, ending: Ending) 
         let mut plan = algebra::filter(source.plan, tests);
         binder.level().named_windows = windows::named(named_window)?;
         let items = items::select_list(binder, projection)?;
-        binder.level().aliases = items.iter().map(|item| (item.name.clone(), item.value.clone())).collect();
+        binder.level().aliases =
+            items.iter().map(|item| (item.name.clone(), item.value.clone())).collect();
         let mut keys = Keys::new(binder, group_by, &items, plan.schema())?;
         let mut selected = Selection::new(binder, &items, distinct.as_ref(), ending.order)?;
         if keys.is_some() || !binder.level().aggregates.is_empty() {
@@ -103,17 +109,34 @@ pub(super) fn select(binder: &mut Binder, select: &ast::Select, ending: Ending) 
         }
         if let Some(mut keys) = keys {
             let calls = level.windows.iter_mut().chain(&mut level.sets).map(|(call, _)| call);
-            for expr in selected.values.iter_mut().chain(&mut having_tests).chain(&mut qualify_tests).chain(calls) {
+            for expr in selected
+                .values
+                .iter_mut()
+                .chain(&mut having_tests)
+                .chain(&mut qualify_tests)
+                .chain(calls)
+            {
                 *expr = keys.regrouped(std::mem::take(expr), &level.scope)?;
             }
             plan = keys.planned(binder, plan)?;
         }
         let level = binder.level();
-        let is_later = |test: &Expr| level.windows.iter().chain(&level.sets).any(|(_, column)| algebra::reads(test).contains(&column));
+        let is_later = |test: &Expr| {
+            level
+                .windows
+                .iter()
+                .chain(&level.sets)
+                .any(|(_, column)| algebra::reads(test).contains(&column))
+        };
         if having_tests.iter().any(is_later) {
-            return Err(Code::Windowing.error("a window function or a set is not allowed in HAVING").naming("having"));
+            return Err(Code::Windowing
+                .error("a window function or a set is not allowed in HAVING")
+                .naming("having"));
         }
-        plan = windows::planned(algebra::filter(plan, having_tests), std::mem::take(&mut level.windows));
+        plan = windows::planned(
+            algebra::filter(plan, having_tests),
+            std::mem::take(&mut level.windows),
+        );
         let plan = with_sets(plan, std::mem::take(&mut level.sets));
         Ok((algebra::filter(plan, qualify_tests), items, selected))
     })?;
@@ -126,9 +149,15 @@ pub(super) fn ended(binder: &mut Binder, body: Bound, ending: Ending) -> Result<
         return Ok(body);
     }
     let named = body.names.iter().zip(body.values());
-    let items = Vec::from_iter(named.map(|(name, value)| Item { name: name.clone(), value, untyped: None }));
+    let items = Vec::from_iter(named.map(|(name, value)| Item {
+        name: name.clone(),
+        value,
+        untyped: None,
+    }));
     let scope = Scope::of(&body.names, body.plan.schema());
-    let selected = binder.within(scope, Clause::of_rows("this ORDER BY"), |binder| Selection::new(binder, &items, None, ending.order))?;
+    let selected = binder.within(scope, Clause::of_rows("this ORDER BY"), |binder| {
+        Selection::new(binder, &items, None, ending.order)
+    })?;
     let mut bound = finish(binder, body.plan, items, selected, ending)?;
     if ending.order.is_none() {
         bound.order = body.order;
@@ -136,8 +165,14 @@ pub(super) fn ended(binder: &mut Binder, body: Bound, ending: Ending) -> Result<
     Ok(bound)
 }
 
-fn clause_test(binder: &mut Binder, written: Option<&ast::Expr>, clause: Clause) -> Result<Vec<Expr>> {
-    binder.in_clause(clause, |binder| written.into_iter().map(|written| test(binder, written, clause.name)).collect())
+fn clause_test(
+    binder: &mut Binder,
+    written: Option<&ast::Expr>,
+    clause: Clause,
+) -> Result<Vec<Expr>> {
+    binder.in_clause(clause, |binder| {
+        written.into_iter().map(|written| test(binder, written, clause.name)).collect()
+    })
 }
 
 /// The result's names that an input has too, for a column that the groups do not have.
@@ -145,7 +180,10 @@ fn shadowing(binder: &mut Binder, items: &[Item], keys: Option<&Keys>) -> Vec<St
     let scope = &binder.level().scope;
     let is_lost = |item: &&Item| {
         scope::find(&scope.columns, &item.name).ok().flatten().is_some_and(|named| {
-            let is_decided = scope.keys.iter().any(|table| table.1.contains(&named.column) && table.0.iter().all(|key| keys.is_some_and(|keys| keys.reads(key))));
+            let is_decided = scope.keys.iter().any(|table| {
+                table.1.contains(&named.column)
+                    && table.0.iter().all(|key| keys.is_some_and(|keys| keys.reads(key)))
+            });
             !is_decided && !keys.is_some_and(|keys| keys.reads(&named.column))
         })
     };
@@ -156,7 +194,9 @@ fn shadowing(binder: &mut Binder, items: &[Item], keys: Option<&Keys>) -> Vec<St
 fn with_sets(mut plan: LogicalPlan, mut sets: Vec<Output>) -> LogicalPlan {
     while !sets.is_empty() {
         let waiting = Vec::from_iter(sets.iter().map(|(_, column)| column.clone()));
-        let is_ready = |(array, _): &mut Output| algebra::reads(array).iter().all(|column| !waiting.contains(column));
+        let is_ready = |(array, _): &mut Output| {
+            algebra::reads(array).iter().all(|column| !waiting.contains(column))
+        };
         let ready = Vec::from_iter(sets.extract_if(.., is_ready));
         let arrays = ready.iter().map(|(_, column)| column.clone()).collect();
         plan = algebra::unnest(algebra::extend(plan, ready), arrays);
@@ -165,18 +205,26 @@ fn with_sets(mut plan: LogicalPlan, mut sets: Vec<Output>) -> LogicalPlan {
 }
 
 impl Selection {
-    fn new(binder: &mut Binder, items: &[Item], distinct: Option<&ast::Distinct>, order: Option<&OrderByKind>) -> Result<Self> {
+    fn new(
+        binder: &mut Binder,
+        items: &[Item],
+        distinct: Option<&ast::Distinct>,
+        order: Option<&OrderByKind>,
+    ) -> Result<Self> {
         let values = items.iter().map(|item| item.value.expr.clone()).collect();
         let mut selected = Self { values, order: Vec::new(), distinct: Distinct::No };
         match order {
             Some(OrderByKind::All(options)) => {
-                selected.order.extend((0..items.len()).map(|at| (at, aggregates::directed(options, Expr::default()))));
+                selected.order.extend(
+                    (0..items.len()).map(|at| (at, aggregates::directed(options, Expr::default()))),
+                );
             }
             Some(OrderByKind::Expressions(keys)) => {
                 for key in keys {
                     let place = selected.place(binder, &key.expr, items, "ORDER BY")?;
                     if place >= items.len() && distinct == Some(&ast::Distinct::Distinct) {
-                        let message = "with DISTINCT, each key of ORDER BY must be in the select list";
+                        let message =
+                            "with DISTINCT, each key of ORDER BY must be in the select list";
                         return Err(at(Code::BadColumnReference.error(message), key));
                     }
                     if selected.order.iter().all(|(other, _)| *other != place) {
@@ -190,11 +238,17 @@ impl Selection {
             None | Some(ast::Distinct::All) => Distinct::No,
             Some(ast::Distinct::Distinct) => Distinct::All,
             Some(ast::Distinct::On(keys)) => {
-                let places = keys.iter().map(|key| selected.place(binder, key, items, "DISTINCT ON"));
+                let places =
+                    keys.iter().map(|key| selected.place(binder, key, items, "DISTINCT ON"));
                 let mut places = places.collect::<Result<Vec<_>>>()?;
                 places.sort_unstable();
                 places.dedup();
-                if selected.order.iter().take(places.len()).any(|(place, _)| !places.contains(place)) {
+                if selected
+                    .order
+                    .iter()
+                    .take(places.len())
+                    .any(|(place, _)| !places.contains(place))
+                {
                     let message = "ORDER BY must begin with the keys of DISTINCT ON";
                     return Err(at(Code::BadColumnReference.error(message), &keys[0]));
                 }
@@ -205,13 +259,21 @@ impl Selection {
     }
 
     /// Where the value of a key is, once it has been added if need be.
-    fn place(&mut self, binder: &mut Binder, key: &ast::Expr, items: &[Item], clause: &str) -> Result<usize> {
+    fn place(
+        &mut self,
+        binder: &mut Binder,
+        key: &ast::Expr,
+        items: &[Item],
+        clause: &str,
+    ) -> Result<usize> {
         let value = match items::meant(key, items, clause)? {
             Some(at) => items[at].value.expr.clone(),
             None => expression(binder, key).and_then(|value| settled(binder, value))?.expr,
         };
         // Two calls of random() are two values, so a position means its own.
-        if value.is_volatile() && let Some(at) = items::meant(key, items, clause)? {
+        if value.is_volatile()
+            && let Some(at) = items::meant(key, items, clause)?
+        {
             return Ok(at);
         }
         Ok(self.values.iter().position(|other| *other == value).unwrap_or_else(|| {
@@ -222,7 +284,13 @@ impl Selection {
 }
 
 /// The steps from the select list on.
-fn finish(binder: &mut Binder, input: LogicalPlan, items: Vec<Item>, selected: Selection, ending: Ending) -> Result<Bound> {
+fn finish(
+    binder: &mut Binder,
+    input: LogicalPlan,
+    items: Vec<Item>,
+    selected: Selection,
+    ending: Ending,
+) -> Result<Bound> {
     let Selection { values, order, distinct } = selected;
     let mut outputs = Vec::<Output>::new();
     let mut taken = std::collections::HashSet::<Column>::new();
@@ -234,7 +302,8 @@ fn finish(binder: &mut Binder, input: LogicalPlan, items: Vec<Item>, selected: S
         outputs.push((value, column));
     }
     let columns = Vec::from_iter(outputs.iter().map(|(_, column)| column.clone()));
-    let mut keys = Vec::from_iter(order.iter().map(|(at, key)| key.with_expr(columns[*at].clone().into())));
+    let mut keys =
+        Vec::from_iter(order.iter().map(|(at, key)| key.with_expr(columns[*at].clone().into())));
     let mut plan = algebra::project(input, outputs);
     match distinct {
         Distinct::No => {}
@@ -242,14 +311,19 @@ fn finish(binder: &mut Binder, input: LogicalPlan, items: Vec<Item>, selected: S
         Distinct::On(places) => {
             let within = keys.split_off(places.len().min(keys.len()));
             let partition = places.iter().map(|&at| columns[at].clone().into()).collect();
-            plan = algebra::numbered(plan, (partition, within), (0, 1), binder.names.column("number"));
+            plan =
+                algebra::numbered(plan, (partition, within), (0, 1), binder.names.column("number"));
         }
     }
     let skip = count(binder, ending.offset, "OFFSET")?;
     let fetch = count(binder, ending.limit, "LIMIT")?;
     let plan = algebra::limit(algebra::sort(plan, keys), skip, fetch);
     let shown = |(column, key): &(usize, SortExpr)| {
-        (*column < items.len()).then_some(SortKey { column: *column, descending: !key.asc, nulls_first: key.nulls_first })
+        (*column < items.len()).then_some(SortKey {
+            column: *column,
+            descending: !key.asc,
+            nulls_first: key.nulls_first,
+        })
     };
     Ok(Bound {
         plan: algebra::select(plan, columns[..items.len()].to_vec()),
@@ -259,12 +333,17 @@ fn finish(binder: &mut Binder, input: LogicalPlan, items: Vec<Item>, selected: S
     })
 }
 
-fn count(binder: &mut Binder, written: Option<&ast::Expr>, clause: &'static str) -> Result<Option<Expr>> {
+fn count(
+    binder: &mut Binder,
+    written: Option<&ast::Expr>,
+    clause: &'static str,
+) -> Result<Option<Expr>> {
     let Some(written) = written else { return Ok(None) };
     let count = binder.within(Scope::default(), Clause::of_rows(clause), |binder| {
         let count = expression(binder, written)?;
         let count = whole_number(binder, count, clause)?;
-        let varies = algebra::has(&count, |part| algebra::subquery_of(part).is_some()) || count.contains_outer();
+        let varies = algebra::has(&count, |part| algebra::subquery_of(part).is_some())
+            || count.contains_outer();
         refuse(&[(varies, &format!("a subquery or a column in {clause}"))]).map(|()| count)
     });
     count.map(Some).map_err(|error| at(error, written))

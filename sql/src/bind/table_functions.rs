@@ -20,7 +20,11 @@ const ARGUMENTS: Clause = Clause::of_rows("the arguments of a function in FROM")
 pub(super) struct Numbering(Option<(String, i64)>);
 
 impl Numbering {
-    pub fn new(with_ordinality: bool, with_offset: bool, name: Option<&ast::Ident>) -> Result<Self> {
+    pub fn new(
+        with_ordinality: bool,
+        with_offset: bool,
+        name: Option<&ast::Ident>,
+    ) -> Result<Self> {
         refuse(&[(with_ordinality && with_offset, "WITH ORDINALITY beside WITH OFFSET")])?;
         let offset = with_offset.then(|| (name.map_or("offset".into(), folded), 0));
         Ok(Self(offset.or(with_ordinality.then(|| ("ordinality".into(), 1)))))
@@ -51,7 +55,9 @@ pub(super) fn call(
         } else if name.starts_with("__") || catalog::named(&name).is_empty() {
             // A metric view that is not alone in its FROM, or that the reader may not know of.
             let named = binder.relations.resolve(&crate::name::Path::new(written)?).err();
-            return Err(named.filter(|error| !error.is(Code::UndefinedRelation)).unwrap_or_else(|| calls::unknown(&name)));
+            return Err(named
+                .filter(|error| !error.is(Code::UndefinedRelation))
+                .unwrap_or_else(|| calls::unknown(&name)));
         }
         let args = expressions(binder, args.iter().copied())?;
         match calls::array_or_value(binder, &name, args)? {
@@ -62,7 +68,12 @@ pub(super) fn call(
     rows(binder, &name, vec![array], numbering, alias)
 }
 
-pub(super) fn unnest(binder: &mut Binder, args: &[&ast::Expr], numbering: Numbering, alias: Option<&TableAlias>) -> Result<Source> {
+pub(super) fn unnest(
+    binder: &mut Binder,
+    args: &[&ast::Expr],
+    numbering: Numbering,
+    alias: Option<&TableAlias>,
+) -> Result<Source> {
     let arrays = binder.within(Scope::default(), ARGUMENTS, |binder| {
         args.iter().map(|array| forms::unnested(binder, array)).collect::<Result<Vec<_>>>()
     })?;
@@ -72,21 +83,34 @@ pub(super) fn unnest(binder: &mut Binder, args: &[&ast::Expr], numbering: Number
     rows(binder, "unnest", arrays, numbering, alias)
 }
 
-fn rows(binder: &mut Binder, function: &str, arrays: Vec<Typed>, numbering: Numbering, alias: Option<&TableAlias>) -> Result<Source> {
+fn rows(
+    binder: &mut Binder,
+    function: &str,
+    arrays: Vec<Typed>,
+    numbering: Numbering,
+    alias: Option<&TableAlias>,
+) -> Result<Source> {
     // `generate_series(1, 3) AS n` names the column too.
-    let name = alias.filter(|_| arrays.len() == 1).map_or(function.into(), |alias| folded(&alias.name));
+    let name =
+        alias.filter(|_| arrays.len() == 1).map_or(function.into(), |alias| folded(&alias.name));
     let mut names = vec![name.clone(); arrays.len()];
-    let outputs = arrays.into_iter().map(|array| (array.expr, binder.names.column(&name))).collect();
+    let outputs =
+        arrays.into_iter().map(|array| (array.expr, binder.names.column(&name))).collect();
     let mut plan = algebra::project(algebra::one_row(), outputs);
     let width = names.len();
     if let Some((name, first)) = numbering.0 {
         let mut lengths = vec![Typed::literal(0i64)];
         for array in Bound::new(plan.clone(), names.clone()).values() {
-            lengths.push(calls::function(binder, "array_length", vec![array, Typed::literal(1i64)])?);
+            lengths.push(calls::function(
+                binder,
+                "array_length",
+                vec![array, Typed::literal(1i64)],
+            )?);
         }
         let longest = calls::function(binder, "greatest", lengths)?;
         let end = operators::arithmetic(binder, "+", "__add", longest, Typed::literal(first))?;
-        let numbers = calls::function(binder, "range", vec![Typed::new(lit(first), DataType::Int64), end])?;
+        let numbers =
+            calls::function(binder, "range", vec![Typed::new(lit(first), DataType::Int64), end])?;
         plan = algebra::extend(plan, vec![(numbers.expr, binder.names.column(&name))]);
         names.push(name);
     }
@@ -95,25 +119,43 @@ fn rows(binder: &mut Binder, function: &str, arrays: Vec<Typed>, numbering: Numb
     let mut values = rows.values();
     let given_names = alias.map_or(0, |alias| alias.columns.len());
     // With more names than columns, they are for the fields of an array of structs.
-    if width == 1 && given_names > values.len() && matches!(values[0].data_type, DataType::Struct(_)) {
+    if width == 1
+        && given_names > values.len()
+        && matches!(values[0].data_type, DataType::Struct(_))
+    {
         let mut named = access::fields(binder, values.remove(0))?;
         named.extend(rows.names[1..].iter().cloned().zip(values));
-        let outputs = named.iter().map(|(name, value)| (value.expr.clone(), binder.names.column(name))).collect();
-        rows = Bound::new(algebra::project(rows.plan, outputs), named.into_iter().map(|(name, _)| name).collect());
+        let outputs = named
+            .iter()
+            .map(|(name, value)| (value.expr.clone(), binder.names.column(name)))
+            .collect();
+        rows = Bound::new(
+            algebra::project(rows.plan, outputs),
+            named.into_iter().map(|(name, _)| name).collect(),
+        );
     }
-    let source = Source::of(rows);
+    let mut source = Source::of(rows);
+    source.scope.columns[0].is_series =
+        given_names == 0 && ["generate_series", "range"].contains(&function);
     Source { scope: source.scope.called(vec![function.into()]), ..source }.aliased(alias)
 }
 
 /// `TUMBLE(table, time, size)` or `HOP(table, time, slide, size)`: each row once for each window
 /// that holds it, with `window_start` and `window_end`.
-fn time_windows(binder: &mut Binder, kind: &str, args: &[&ast::Expr], alias: Option<&TableAlias>) -> Result<Source> {
+fn time_windows(
+    binder: &mut Binder,
+    kind: &str,
+    args: &[&ast::Expr],
+    alias: Option<&TableAlias>,
+) -> Result<Source> {
     let usage = || {
         Code::UndefinedFunction
             .error(format!("{} cannot take these arguments", kind.to_uppercase()))
             .with_hint("write TUMBLE(table, time, size) or HOP(table, time, slide, size)")
     };
-    let (("tumble", &[table, time, size @ slide]) | ("hop", &[table, time, slide, size])) = (kind, args) else {
+    let (("tumble", &[table, time, size @ slide]) | ("hop", &[table, time, slide, size])) =
+        (kind, args)
+    else {
         return Err(usage());
     };
     let words = match table {
@@ -126,16 +168,19 @@ fn time_windows(binder: &mut Binder, kind: &str, args: &[&ast::Expr], alias: Opt
     let (starts, ends) = binder.within(scope.clone(), ARGUMENTS, |binder| {
         let args = expressions(binder, [time, slide, size])?;
         let size = args[2].clone();
-        let starts = calls::function(binder, "hop_starts", args).map_err(|error| if error.is(Code::UndefinedFunction) { usage() } else { error })?;
+        let starts = calls::function(binder, "hop_starts", args)
+            .map_err(|error| if error.is(Code::UndefinedFunction) { usage() } else { error })?;
         let DataType::List(item) = &starts.data_type else { unreachable!("it gives an array") };
         let start = Typed::new(start.clone().into(), item.data_type().clone());
         Ok((starts.expr, operators::arithmetic(binder, "+", "__add", start, size)?))
     })?;
-    let started = algebra::unnest(algebra::extend(plan, vec![(starts, start.clone())]), vec![start.clone()]);
+    let started =
+        algebra::unnest(algebra::extend(plan, vec![(starts, start.clone())]), vec![start.clone()]);
     scope.columns.push(Named::new("window_start", (start, ends.data_type.clone())));
     scope.columns.push(Named::new("window_end", (end.clone(), ends.data_type)));
     // A row is now in several windows, so its key no longer decides a row.
     scope.keys.clear();
     let path = scope.tables.remove(0).path;
-    Source { plan: algebra::extend(started, vec![(ends.expr, end)]), scope: scope.called(path) }.aliased(alias)
+    Source { plan: algebra::extend(started, vec![(ends.expr, end)]), scope: scope.called(path) }
+        .aliased(alias)
 }

@@ -82,7 +82,8 @@ pub(super) fn settled(binder: &mut Binder, value: Typed) -> Result<Typed> {
 /// `value` as the condition of `clause`.
 pub(super) fn condition(binder: &mut Binder, value: Typed, clause: &str) -> Result<Expr> {
     if !value.is_untyped() && value.data_type != DataType::Boolean {
-        let message = format!("the argument of {clause} must be BOOLEAN, not {}", value.type_name());
+        let message =
+            format!("the argument of {clause} must be BOOLEAN, not {}", value.type_name());
         return Err(Code::TypeMismatch.error(message));
     }
     converted(binder, value, &DataType::Boolean)
@@ -116,6 +117,10 @@ pub(super) fn unmatched(values: &[Typed], construct: &str) -> Error {
     Code::TypeMismatch.error(message).with_hint("add a CAST")
 }
 
-pub(super) fn all_converted(binder: &mut Binder, values: Vec<Typed>, to: &DataType) -> Result<Vec<Expr>> {
+pub(super) fn all_converted(
+    binder: &mut Binder,
+    values: Vec<Typed>,
+    to: &DataType,
+) -> Result<Vec<Expr>> {
     values.into_iter().map(|value| converted(binder, value, to)).collect()
 }

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::WindowFunctionParams;
-use datafusion::logical_expr::{Expr, LogicalPlan, WindowFrame, WindowFrameBound, WindowFrameUnits};
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, WindowFrame, WindowFrameBound, WindowFrameUnits,
+};
 use viewmill_change::{Code, Result, types};
 use viewmill_plan::catalog::{common_type, converts_implicitly, literal_type};
 use viewmill_plan::function::Retractable;
@@ -38,7 +40,8 @@ pub(super) fn named(defined: &[ast::NamedWindowDefinition]) -> Result<NamedWindo
 }
 
 fn find<'a>(windows: &'a NamedWindows, name: &ast::Ident) -> Result<&'a WindowSpec> {
-    let unknown = || Code::UndefinedObject.error(format!("window \"{}\" does not exist", folded(name)));
+    let unknown =
+        || Code::UndefinedObject.error(format!("window \"{}\" does not exist", folded(name)));
     windows.get(&folded(name)).ok_or_else(|| at_word(unknown(), name))
 }
 
@@ -51,7 +54,8 @@ fn extended(windows: &NamedWindows, spec: &WindowSpec) -> Result<WindowSpec> {
         || !order_by.is_empty() && !base.order_by.is_empty()
         || window_frame.is_some() && base.window_frame.is_some();
     if overrides {
-        let message = format!("a window cannot override the clauses of window \"{}\"", folded(name));
+        let message =
+            format!("a window cannot override the clauses of window \"{}\"", folded(name));
         return Err(at_word(Code::Windowing.error(message), name));
     }
     Ok(WindowSpec {
@@ -65,14 +69,18 @@ fn extended(windows: &NamedWindows, spec: &WindowSpec) -> Result<WindowSpec> {
 pub(super) fn call(binder: &mut Binder, name: &str, written: &ast::Function) -> Result<Typed> {
     let clause = binder.level().clause;
     if !clause.takes_windows {
-        return Err(Code::Windowing.error(format!("a window function is not allowed in {}", clause.name)));
+        return Err(
+            Code::Windowing.error(format!("a window function is not allowed in {}", clause.name))
+        );
     }
     let spec = match written.over.as_ref().expect("it has OVER") {
         WindowType::NamedWindow(name) => find(&binder.level().named_windows, name)?.clone(),
         WindowType::WindowSpec(spec) => extended(&binder.level().named_windows, spec)?,
     };
-    let inside = Clause { name: "a window function", takes_windows: false, takes_sets: false, ..clause };
-    let call = binder.in_clause(inside, |binder| bound(binder, name, &Parts::of(written)?, &spec))?;
+    let inside =
+        Clause { name: "a window function", takes_windows: false, takes_sets: false, ..clause };
+    let call =
+        binder.in_clause(inside, |binder| bound(binder, name, &Parts::of(written)?, &spec))?;
     let known = binder.level().windows.iter().find(|(other, _)| *other == call.expr);
     let column = known.map(|(_, column)| column.clone()).unwrap_or_else(|| {
         let column = binder.names.column(name);
@@ -101,7 +109,8 @@ fn bound(binder: &mut Binder, name: &str, parts: &Parts, spec: &WindowSpec) -> R
     for key in expressions(binder, &spec.partition_by)? {
         partition_by.push(settled(binder, key)?.expr);
     }
-    let (order_by, key_types): (Vec<_>, Vec<_>) = aggregates::sort_keys(binder, &spec.order_by)?.into_iter().unzip();
+    let (order_by, key_types): (Vec<_>, Vec<_>) =
+        aggregates::sort_keys(binder, &spec.order_by)?.into_iter().unzip();
     let params = WindowFunctionParams {
         args,
         partition_by,
@@ -115,7 +124,11 @@ fn bound(binder: &mut Binder, name: &str, parts: &Parts, spec: &WindowSpec) -> R
 }
 
 /// The arguments of a function that is not an aggregate as it takes them, and the type of its result.
-fn typed_arguments(binder: &mut Binder, name: &str, args: Vec<Typed>) -> Result<(Vec<Expr>, DataType)> {
+fn typed_arguments(
+    binder: &mut Binder,
+    name: &str,
+    args: Vec<Typed>,
+) -> Result<(Vec<Expr>, DataType)> {
     use DataType::{Float64, Int64};
     let values = Vec::from_iter(args.iter().step_by(2).map(Typed::given));
     let typing = match (name, args.len(), common_type(&values)) {
@@ -134,27 +147,42 @@ fn typed_arguments(binder: &mut Binder, name: &str, args: Vec<Typed>) -> Result<
     Ok((calls::arguments(binder, args, &takes)?, returns))
 }
 
-fn frame(binder: &mut Binder, written: Option<&ast::WindowFrame>, key_types: &[DataType]) -> Result<WindowFrame> {
+fn frame(
+    binder: &mut Binder,
+    written: Option<&ast::WindowFrame>,
+    key_types: &[DataType],
+) -> Result<WindowFrame> {
     use ast::WindowFrameBound::{CurrentRow, Following, Preceding};
     let unbounded = || ScalarValue::Int64(None);
     let Some(ast::WindowFrame { units, start_bound, end_bound }) = written else {
         let start = WindowFrameBound::Preceding(unbounded());
-        return Ok(WindowFrame::new_bounds(WindowFrameUnits::Range, start, WindowFrameBound::CurrentRow));
+        return Ok(WindowFrame::new_bounds(
+            WindowFrameUnits::Range,
+            start,
+            WindowFrameBound::CurrentRow,
+        ));
     };
     let units = WindowFrameUnits::from(*units);
     let end_bound = end_bound.as_ref().unwrap_or(&CurrentRow);
     let is_backward = matches!(
         (start_bound, end_bound),
-        (Following(None), _) | (_, Preceding(None)) | (CurrentRow | Following(_), Preceding(_)) | (Following(_), CurrentRow)
+        (Following(None), _)
+            | (_, Preceding(None))
+            | (CurrentRow | Following(_), Preceding(_))
+            | (Following(_), CurrentRow)
     );
     if is_backward {
-        return Err(Code::Windowing.error(format!("a frame cannot run from {start_bound} to {end_bound}")));
+        return Err(
+            Code::Windowing.error(format!("a frame cannot run from {start_bound} to {end_bound}"))
+        );
     } else if units == WindowFrameUnits::Groups && key_types.is_empty() {
         return Err(Code::Windowing.error("a GROUPS frame needs an ORDER BY"));
     }
     let mut bound = |written: &ast::WindowFrameBound| {
         let mut distance = |by: &Option<Box<ast::Expr>>| match by {
-            Some(by) => offset(binder, by, units, key_types).map_err(|error| at(error, by.as_ref())),
+            Some(by) => {
+                offset(binder, by, units, key_types).map_err(|error| at(error, by.as_ref()))
+            }
             None => Ok(unbounded()),
         };
         match written {
@@ -167,8 +195,14 @@ fn frame(binder: &mut Binder, written: Option<&ast::WindowFrame>, key_types: &[D
 }
 
 /// How far a frame's end is from its row. In a `RANGE`, it keeps a type of its own.
-fn offset(binder: &mut Binder, written: &ast::Expr, units: WindowFrameUnits, key_types: &[DataType]) -> Result<ScalarValue> {
-    let by = binder.in_clause(Clause::of_rows("a window's frame"), |binder| expression(binder, written))?;
+fn offset(
+    binder: &mut Binder,
+    written: &ast::Expr,
+    units: WindowFrameUnits,
+    key_types: &[DataType],
+) -> Result<ScalarValue> {
+    let by = binder
+        .in_clause(Clause::of_rows("a window's frame"), |binder| expression(binder, written))?;
     let (by, data_type) = match (units, key_types) {
         (WindowFrameUnits::Range, [key]) => {
             let to = match &by.data_type {
@@ -178,20 +212,30 @@ fn offset(binder: &mut Binder, written: &ast::Expr, units: WindowFrameUnits, key
                 own if own.is_decimal() => own.clone(),
                 _ => DataType::Int64,
             };
-            if !(key.is_temporal() || key.is_numeric()) || !converts_implicitly(&by.data_type, &to) {
-                return Err(unsupported(format!("a RANGE of {} over {}", by.type_name(), types::name(key))));
+            if !(key.is_temporal() || key.is_numeric()) || !converts_implicitly(&by.data_type, &to)
+            {
+                return Err(unsupported(format!(
+                    "a RANGE of {} over {}",
+                    by.type_name(),
+                    types::name(key)
+                )));
             }
             (converted(binder, by, &to)?, to)
         }
         (WindowFrameUnits::Range, _) => {
-            return Err(Code::Windowing.error("a RANGE with an offset needs just one key in ORDER BY"));
+            return Err(
+                Code::Windowing.error("a RANGE with an offset needs just one key in ORDER BY")
+            );
         }
         _ => (whole_number(binder, by, "a frame's offset")?, DataType::Int64),
     };
     if by.any_column_refs() {
         return Err(Code::BadColumnReference.error("a frame's offset cannot read a column"));
     }
-    refuse(&[(algebra::has(&by, |part| matches!(part, Expr::Placeholder(_)) || part.contains_outer()), "a frame's offset that is not a constant")])?;
+    refuse(&[(
+        algebra::has(&by, |part| matches!(part, Expr::Placeholder(_)) || part.contains_outer()),
+        "a frame's offset that is not a constant",
+    )])?;
     let value = algebra::constant(&by)?;
     let zero = ScalarValue::new_zero(&data_type).map_err(viewmill_plan::from_datafusion)?;
     let is_negative = algebra::constant(&by.lt(Expr::Literal(zero, None)))? == true.into();
@@ -206,12 +250,15 @@ fn offset(binder: &mut Binder, written: &ast::Expr, units: WindowFrameUnits, key
 /// The columns of `input` and then those of `calls`, with one step for each partitioning and order.
 pub(super) fn planned(mut input: LogicalPlan, mut calls: Vec<Output>) -> LogicalPlan {
     let keys = |call: &Expr| match call {
-        Expr::WindowFunction(call) => Some((call.params.partition_by.clone(), call.params.order_by.clone())),
+        Expr::WindowFunction(call) => {
+            Some((call.params.partition_by.clone(), call.params.order_by.clone()))
+        }
         _ => None,
     };
     while let Some((first, _)) = calls.first() {
         let own = keys(first);
-        input = algebra::window(input, calls.extract_if(.., |(call, _)| keys(call) == own).collect());
+        input =
+            algebra::window(input, calls.extract_if(.., |(call, _)| keys(call) == own).collect());
     }
     input
 }

@@ -7,8 +7,8 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Column, DFSchema, NullEquality};
 use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{
-    Aggregate, Expr, Filter, Join, JoinType, LogicalPlan, ScalarUDF, Sort, Window, WindowFrameUnits,
-    WindowUDF,
+    Aggregate, Expr, Filter, Join, JoinType, LogicalPlan, ScalarUDF, Sort, Window,
+    WindowFrameUnits, WindowUDF,
 };
 use viewmill_change::{Result, types};
 use viewmill_plan::function::{Evaluated, Over};
@@ -98,7 +98,9 @@ impl Adapter<'_> {
         let mut as_columns = |left: Expr, right: Expr| {
             (self.column(left, &mut left_more), self.column(right, &mut right_more))
         };
-        let mut keys = Vec::from_iter(step.on.iter().map(|(left, right)| as_columns(left.clone(), right.clone())));
+        let mut keys = Vec::from_iter(
+            step.on.iter().map(|(left, right)| as_columns(left.clone(), right.clone())),
+        );
         let mut tests = Vec::new();
         for test in step.filter.iter().flat_map(algebra::conjuncts) {
             match algebra::null_safe_key(test, schemas) {
@@ -108,15 +110,23 @@ impl Adapter<'_> {
         }
         let is_null_safe = keys.len() > step.on.len();
         if is_null_safe {
-            tests.splice(..0, keys[..step.on.len()].iter().map(|(left, _)| left.clone().is_not_null()));
+            tests.splice(
+                ..0,
+                keys[..step.on.len()].iter().map(|(left, _)| left.clone().is_not_null()),
+            );
         }
         let left = extended(Arc::unwrap_or_clone(step.left), left_more)?;
         let right = extended(Arc::unwrap_or_clone(step.right), right_more)?;
-        let both = algebra::schema([left.schema(), right.schema()].into_iter().flat_map(|side| algebra::typed_columns(side)));
+        let both = algebra::schema(
+            [left.schema(), right.schema()]
+                .into_iter()
+                .flat_map(|side| algebra::typed_columns(side)),
+        );
         let test = compiled(algebra::all_of(tests), &both, Scalar::test)?;
         // DataFusion gives the column of a mark this name, whatever the plan says.
         let given_mark = mark.as_ref().map(|_| Column::new(Some(self.names.name("join")), "mark"));
-        let mut joined = algebra::join_with(left, right, (kind, given_mark.clone()), keys, vec![test]);
+        let mut joined =
+            algebra::join_with(left, right, (kind, given_mark.clone()), keys, vec![test]);
         if let LogicalPlan::Join(join) = &mut joined
             && is_null_safe
         {
@@ -173,7 +183,12 @@ impl Adapter<'_> {
     }
 }
 
-fn prepared(call: &WindowFunction, returns: DataType, windowing: Windowing, args: Vec<Expr>) -> Expr {
+fn prepared(
+    call: &WindowFunction,
+    returns: DataType,
+    windowing: Windowing,
+    args: Vec<Expr>,
+) -> Expr {
     let over = Over { name: call.fun.name().into(), returns, windowing: Some(Arc::new(windowing)) };
     let params = WindowFunctionParams { args, ..algebra::over(Vec::new(), Vec::new()) };
     Expr::from(WindowFunction { fun: Arc::new(WindowUDF::from(over)).into(), params })
@@ -183,7 +198,9 @@ fn prepared(call: &WindowFunction, returns: DataType, windowing: Windowing, args
 fn tells_ties_apart(call: &WindowFunction) -> bool {
     match call.fun.name() {
         "rank" | "dense_rank" | "percent_rank" | "cume_dist" => false,
-        "count" | "sum" | "avg" | "min" | "max" => call.params.window_frame.units == WindowFrameUnits::Rows,
+        "count" | "sum" | "avg" | "min" | "max" => {
+            call.params.window_frame.units == WindowFrameUnits::Rows
+        }
         _ => true,
     }
 }
@@ -202,13 +219,19 @@ fn evaluated(value: Expr, schema: &DFSchema) -> Result<Expr> {
 }
 
 /// `source` as one call on the columns that it reads, unless it is a column or a literal.
-fn compiled(source: Expr, schema: &DFSchema, translate: fn(&Expr, &DFSchema) -> Result<Scalar>) -> Result<Expr> {
+fn compiled(
+    source: Expr,
+    schema: &DFSchema,
+    translate: fn(&Expr, &DFSchema) -> Result<Scalar>,
+) -> Result<Expr> {
     if matches!(source, Expr::Column(_) | Expr::Literal(..)) {
         return Ok(source);
     }
     let read = std::collections::BTreeSet::from_iter(algebra::reads(&source));
     let args = Vec::from_iter(read.iter().map(|&column| Expr::Column(column.clone())));
-    let input = algebra::schema(read.into_iter().cloned().zip(args.iter().map(|arg| type_of(arg, schema))));
-    let compiled = translate(&source, &input)?.compile(&Scalar::schema(&types::of(input.as_arrow())))?;
+    let input =
+        algebra::schema(read.into_iter().cloned().zip(args.iter().map(|arg| type_of(arg, schema))));
+    let compiled =
+        translate(&source, &input)?.compile(&Scalar::schema(&types::of(input.as_arrow())))?;
     Ok(ScalarUDF::from(Evaluated { source, compiled: Arc::new(compiled) }).call(args))
 }

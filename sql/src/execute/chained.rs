@@ -23,20 +23,27 @@ use futures::{StreamExt, TryStreamExt};
 pub(super) struct ChainUnions;
 
 impl PhysicalOptimizerRule for ChainUnions {
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        let chain = |step: Arc<dyn ExecutionPlan>| {
-            if step.downcast_ref::<UnionExec>().is_none() {
-                return Ok(Transformed::no(step));
-            }
-            let properties = PlanProperties::new(
-                EquivalenceProperties::new(step.schema()),
-                Partitioning::UnknownPartitioning(1),
-                EmissionType::Incremental,
-                Boundedness::Bounded,
-            );
-            let inputs = step.children().into_iter().cloned().collect();
-            Ok(Transformed::yes(Arc::new(Chained { inputs, properties: Arc::new(properties) }) as _))
-        };
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let chain =
+            |step: Arc<dyn ExecutionPlan>| {
+                if step.downcast_ref::<UnionExec>().is_none() {
+                    return Ok(Transformed::no(step));
+                }
+                let properties = PlanProperties::new(
+                    EquivalenceProperties::new(step.schema()),
+                    Partitioning::UnknownPartitioning(1),
+                    EmissionType::Incremental,
+                    Boundedness::Bounded,
+                );
+                let inputs = step.children().into_iter().cloned().collect();
+                Ok(Transformed::yes(
+                    Arc::new(Chained { inputs, properties: Arc::new(properties) }) as _
+                ))
+            };
         Ok(plan.transform_up(chain)?.data)
     }
 
@@ -81,7 +88,10 @@ impl ExecutionPlan for Chained {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(
+        self: Arc<Self>,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(Arc::new(Self { inputs, properties: self.properties.clone() }))
     }
 

@@ -176,7 +176,9 @@ impl Direct {
             for (step, seen) in self.steps.iter().zip(&mut seen) {
                 rows = match step {
                     _ if rows.is_empty() => break,
-                    Step::Filter(test) => rows.filter(test.evaluate(&rows, run.parameters)?[0].as_boolean()),
+                    Step::Filter(test) => {
+                        rows.filter(test.evaluate(&rows, run.parameters)?[0].as_boolean())
+                    }
                     Step::Project(exprs) => {
                         rows.with_columns(exprs.evaluate(&rows, run.parameters)?)
                     }

@@ -37,7 +37,10 @@ pub(super) fn drive_joins(
     fetch: Fetch,
 ) -> Result<LogicalPlan> {
     // A part of a recursive query cannot run by itself.
-    if plan.exists(|step| Ok(matches!(step, LogicalPlan::RecursiveQuery(_)))).map_err(from_datafusion)? {
+    if plan
+        .exists(|step| Ok(matches!(step, LogicalPlan::RecursiveQuery(_))))
+        .map_err(from_datafusion)?
+    {
         return Ok(plan);
     }
     let drive = |node| match node {

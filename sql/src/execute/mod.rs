@@ -48,7 +48,8 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(5);
 
 static STATE: LazyLock<SessionState> = LazyLock::new(|| {
     // One partition keeps rows in their stored order, and a short query cheap to plan.
-    let config = SessionConfig::from(function::settings().as_ref().clone()).with_target_partitions(1);
+    let config =
+        SessionConfig::from(function::settings().as_ref().clone()).with_target_partitions(1);
     // The first of DataFusion's rules picks the side of a join that is hashed, and the second makes
     // one step of an aggregate's two. Neither moves or changes an expression.
     SessionStateBuilder::new()
@@ -71,7 +72,12 @@ impl Executor {
         Ok(Self(Some(runtime.build()?)))
     }
 
-    pub(crate) fn run(&self, mut plan: LogicalPlan, run: &Run, fetch: Fetch) -> Result<Vec<ChangeBatch>> {
+    pub(crate) fn run(
+        &self,
+        mut plan: LogicalPlan,
+        run: &Run,
+        fetch: Fetch,
+    ) -> Result<Vec<ChangeBatch>> {
         if let Some(table) = run.written {
             plan = driven::drive_joins(plan, table, (self, run), fetch)?;
         }

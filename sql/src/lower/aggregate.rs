@@ -37,7 +37,9 @@ impl Lowering<'_> {
             };
             let mut scalars = all.iter().map(key).collect::<Result<Vec<_>>>()?;
             let id = repeats.checked_shl(all.len() as u32).unwrap_or(0) | mask;
-            scalars.push(Scalar::literal(&ScalarValue::from(id).cast_to(&declared[all.len()]).map_err(from_datafusion)?)?);
+            scalars.push(Scalar::literal(
+                &ScalarValue::from(id).cast_to(&declared[all.len()]).map_err(from_datafusion)?,
+            )?);
             scalars.extend((0..node.aggr_expr.len()).map(|call| Scalar::Column(keys.len() + call)));
             grouped(input.clone(), &keys, &node.aggr_expr, schema)?.then(Step::Project(scalars))
         };

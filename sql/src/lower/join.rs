@@ -44,7 +44,11 @@ impl Lowering<'_> {
         let is_inner = node.join_type == JoinType::Inner;
         let condition = match is_inner || tests.is_empty() {
             true => None,
-            false => Some(moved(algebra::all_of(tests.iter().copied().cloned().collect()), &both, &places)?),
+            false => Some(moved(
+                algebra::all_of(tests.iter().copied().cloned().collect()),
+                &both,
+                &places,
+            )?),
         };
         let (types, shown) = match kind {
             JoinKind::Pairs { .. } => ([&left.types[..], &right.types].concat(), places),
@@ -86,7 +90,9 @@ fn moved(test: Expr, schema: &DFSchema, places: &[usize]) -> Result<Scalar> {
     let placed = DFSchema::try_from(Scalar::schema(&vec![arrow::datatypes::DataType::Null; width]));
     let placed = placed.map_err(from_datafusion)?;
     let test = algebra::substituted(test, |column| {
-        Some(Expr::Column(placed.qualified_field(places[schema.maybe_index_of_column(column)?]).into()))
+        Some(Expr::Column(
+            placed.qualified_field(places[schema.maybe_index_of_column(column)?]).into(),
+        ))
     });
     Scalar::test(&test, &placed)
 }

@@ -140,8 +140,7 @@ impl Lowering<'_> {
         };
         let plan = match logical {
             LogicalPlan::TableScan(scan) => {
-                let relation = Provider::unread(scan)
-                    .ok_or_else(|| refusal("WITH RECURSIVE"))?;
+                let relation = Provider::unread(scan).ok_or_else(|| refusal("WITH RECURSIVE"))?;
                 let (columns, append_only) =
                     self.catalog.layout(relation.id, &scanned_columns(scan))?;
                 let node = Node::Scan { relation: relation.id, name: relation.name, columns };
@@ -153,7 +152,10 @@ impl Lowering<'_> {
             }
             LogicalPlan::Values(values) => {
                 let none = DFSchema::empty();
-                let rows = values.values.iter().map(|row| row.iter().map(|value| Scalar::new(value, &none)).collect());
+                let rows = values
+                    .values
+                    .iter()
+                    .map(|row| row.iter().map(|value| Scalar::new(value, &none)).collect());
                 Plan {
                     node: Node::Values { rows: rows.collect::<Result<_>>()? },
                     types: declared.clone(),
@@ -178,7 +180,9 @@ impl Lowering<'_> {
                 node.inputs.iter().map(|input| self.lower(input)).collect::<Result<_>>()?,
                 &declared,
             )?,
-            LogicalPlan::RecursiveQuery(_) => return Err(refusal("WITH RECURSIVE").naming("recursive")),
+            LogicalPlan::RecursiveQuery(_) => {
+                return Err(refusal("WITH RECURSIVE").naming("recursive"));
+            }
             other => unreachable!("the binder makes no {}", other.display()),
         };
         retyped(plan, &declared)

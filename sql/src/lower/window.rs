@@ -33,13 +33,23 @@ impl Lowering<'_> {
     pub(super) fn window(&self, node: &Window, test: Option<&Expr>) -> Result<Plan> {
         let schema = node.input.schema();
         let planned = |((call, _), column): ((Expr, _), usize)| match call {
-            Expr::WindowFunction(call) => (column, *call, node.schema.field(column).data_type().clone()),
+            Expr::WindowFunction(call) => {
+                (column, *call, node.schema.field(column).data_type().clone())
+            }
             _ => unreachable!("a window has only calls"),
         };
-        let calls = Vec::from_iter(window_calls(node).into_iter().zip(schema.fields().len()..).map(planned));
+        let calls = Vec::from_iter(
+            window_calls(node).into_iter().zip(schema.fields().len()..).map(planned),
+        );
         let first = &calls[0].1.params;
         let bound = test.and_then(|test| bound(&calls, test, &node.schema));
-        windowed(self.lower(&node.input)?, schema, (&first.partition_by, &first.order_by), &calls, bound)
+        windowed(
+            self.lower(&node.input)?,
+            schema,
+            (&first.partition_by, &first.order_by),
+            &calls,
+            bound,
+        )
     }
 }
 
@@ -109,7 +119,9 @@ fn windowed(
         }
     }
     let mut shown = columns.add_inputs(input.types.len());
-    let mut lower = |(_, call, result): &Planned| WindowCall::bound(call, result.clone(), |value| columns.add_expr(value));
+    let mut lower = |(_, call, result): &Planned| {
+        WindowCall::bound(call, result.clone(), |value| columns.add_expr(value))
+    };
     let calls = calls.iter().map(&mut lower).collect::<Result<Vec<_>>>()?;
     if columns.scalars.len() == partition.len() {
         // A row needs at least one column of its own to be stored.

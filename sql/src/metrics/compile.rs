@@ -7,7 +7,8 @@ use viewmill_change::{Code, Column, Result};
 use super::scope::Scope;
 use super::yaml::{Map, Node};
 use super::{
-    About, Catalog, Hole, Item, MetricView, Parameter, Table, Window, Windowed, has, is_aggregate, named,
+    About, Catalog, Hole, Item, MetricView, Parameter, Table, Window, Windowed, has, is_aggregate,
+    named,
 };
 use crate::ast::{Expr, SelectItem, SelectItemQualifiedWildcardKind};
 use crate::name::folded;
@@ -357,7 +358,9 @@ _ => return Err(range.fault(format!("it cannot be {text}")).with_hint("it takes 
         } else if has(&field.expr, |part| {
             super::call_name(part)
                 .and_then(|name| viewmill_plan::catalog::named(&name).first())
-                .is_some_and(|function| function.volatility == datafusion::logical_expr::Volatility::Volatile)
+                .is_some_and(|function| {
+                    function.volatility == datafusion::logical_expr::Volatility::Volatile
+                })
         }) {
             return Err(order.fault("the field must not be volatile"));
         }

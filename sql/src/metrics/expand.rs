@@ -37,7 +37,11 @@ struct Expander<'a> {
 }
 
 /// Binds `query`, with the metric views that it reads written out.
-pub(crate) fn bind(query: &ast::Query, catalog: &dyn Catalog, parameters: &[Option<DataType>]) -> Result<Definition> {
+pub(crate) fn bind(
+    query: &ast::Query,
+    catalog: &dyn Catalog,
+    parameters: &[Option<DataType>],
+) -> Result<Definition> {
     let mut query = query.clone();
     let Locals { tables, views, .. } = expand(&mut query, catalog)?;
     let definition = crate::bind::query(&query, catalog, &tables, parameters)?;
@@ -127,8 +131,8 @@ impl Expander<'_> {
         };
         let Marked::No = template::marked(name) else { return Ok(()) };
         let path = Path::new(name)?;
-        let is_candidate = joins.is_empty()
-            && !(path.0.len() == 1 && self.ctes.contains(&path.0[0]));
+        let is_candidate =
+            joins.is_empty() && !(path.0.len() == 1 && self.ctes.contains(&path.0[0]));
         let Some((id, view)) = is_candidate.then(|| self.catalog.metric_view(&path)).flatten()
         else {
             return Ok(());

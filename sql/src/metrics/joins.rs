@@ -10,9 +10,9 @@ use super::expand::Writer;
 use super::scope::Scope;
 use super::yaml::Node;
 use super::{Catalog, Hole, Matching, Table};
+use crate::algebra::AT_MOST_ONE;
 use crate::ast::{self, BinaryOperator, Expr, Ident, JoinConstraint, JoinOperator, TableWithJoins};
 use crate::template;
-use crate::algebra::AT_MOST_ONE;
 use crate::{Definition, Path, Script, Statement};
 
 const MAX_TABLES: usize = 48;

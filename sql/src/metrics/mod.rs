@@ -19,9 +19,9 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use viewmill_change::{RelationId, Result};
 
+use crate::ast::{self, Expr, Ident, visit_expressions};
 use crate::definition::{Definition, Views};
 use crate::name::Path;
-use crate::ast::{self, Expr, Ident, visit_expressions};
 use crate::template;
 
 pub use about::About;

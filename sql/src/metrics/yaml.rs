@@ -41,8 +41,10 @@ impl Loader<'_> {
     fn node(&mut self, depth: usize) -> Result<Option<Node>> {
         let Some(next) = self.events.next() else { return Ok(None) };
         let hint = "put a value in quotes if it starts with a backtick or holds ': '";
-        let (event, span) =
-            next.map_err(|error| { let (line, column) = (error.marker().line(), error.marker().col() + 1); at_line(line, error.info()).unplaced().near(line as u64, column as u64).with_hint(hint) })?;
+        let (event, span) = next.map_err(|error| {
+            let (line, column) = (error.marker().line(), error.marker().col() + 1);
+            at_line(line, error.info()).unplaced().near(line as u64, column as u64).with_hint(hint)
+        })?;
         let (line, before) = (span.start.line(), self.bytes);
         self.bytes += 1;
         if depth > MAX_DEPTH || self.bytes > MAX_BYTES {
@@ -159,7 +161,7 @@ impl Node {
             let node = Node {
                 path: format!("{}{}{name}", self.path, if self.path.is_empty() { "" } else { "." }),
                 line: key.line,
- column: key.column,
+                column: key.column,
                 value: value.value.clone(),
             };
             if !known.contains(&name.as_str()) {
@@ -174,7 +176,12 @@ impl Node {
         }
         Ok(Map {
             entries,
-            node: Node { value: Value::Null, line: self.line, column: self.column, path: self.path.clone() },
+            node: Node {
+                value: Value::Null,
+                line: self.line,
+                column: self.column,
+                path: self.path.clone(),
+            },
         })
     }
 

@@ -12,8 +12,8 @@ use viewmill_change::types;
 
 use super::joins::{self, Inputs};
 use crate::algebra::{
-    self, Groups, Output, can_fail, conjuncts, is_over, is_trivial, reads, size, substituted, type_of,
-    with_inputs,
+    self, Groups, Output, can_fail, conjuncts, is_over, is_trivial, reads, size, substituted,
+    type_of, with_inputs,
 };
 
 /// The most parts that a test may gain by taking in the values that a projection computes for it.
@@ -83,7 +83,9 @@ fn passed_through(step: &LogicalPlan) -> Option<HashMap<Column, Expr>> {
             groups.keys.into_iter().filter(is_exact).collect()
         }
         LogicalPlan::Window(step) => {
-            let Expr::WindowFunction(call) = algebra::bare(&step.window_expr[0]) else { return None };
+            let Expr::WindowFunction(call) = algebra::bare(&step.window_expr[0]) else {
+                return None;
+            };
             let keys = call.params.partition_by.iter().filter_map(Expr::try_as_col);
             keys.cloned().map(algebra::kept).filter(is_exact).collect()
         }
@@ -145,14 +147,18 @@ fn one_sided(
     on: Vec<Expr>,
     tests: Vec<Expr>,
 ) -> LogicalPlan {
-    let only = |side: &LogicalPlan, test: &Expr| !test.is_volatile() && is_over(test, side.schema());
+    let only =
+        |side: &LogicalPlan, test: &Expr| !test.is_volatile() && is_over(test, side.schema());
     let (mut for_left, held) = split(tests, |test| only(&left, test).then(|| test.clone()));
-    let (mut for_right, mut on): (Vec<_>, Vec<_>) = on.into_iter().partition(|test| only(&right, test));
+    let (mut for_right, mut on): (Vec<_>, Vec<_>) =
+        on.into_iter().partition(|test| only(&right, test));
     if kind.0 == JoinType::LeftSemi {
         for_left.extend(on.extract_if(.., |test| only(&left, test)));
     }
     // A right row can only match a left row that has passed these.
-    let both = algebra::schema([left.schema(), right.schema()].into_iter().flat_map(|side| algebra::typed_columns(side)));
+    let both = algebra::schema(
+        [left.schema(), right.schema()].into_iter().flat_map(|side| algebra::typed_columns(side)),
+    );
     let mut implied = joins::implied(&[&for_left[..], &on].concat(), &both);
     implied.retain(|test| only(&right, test));
     for_right.extend(implied);

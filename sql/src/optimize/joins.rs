@@ -30,13 +30,21 @@ pub(super) fn factored(test: Expr) -> Vec<Expr> {
     if branches.len() == 1 {
         return vec![test];
     }
-    let is_shared = |part: &&Expr| !can_fail(part) && !part.is_volatile() && branches.iter().all(|parts| parts.contains(part));
+    let is_shared = |part: &&Expr| {
+        !can_fail(part) && !part.is_volatile() && branches.iter().all(|parts| parts.contains(part))
+    };
     let shared = Vec::from_iter(branches[0].iter().copied().filter(is_shared));
     if shared.is_empty() {
         return vec![test];
     }
     let rest = |parts: &Vec<&Expr>| {
-        all_of(parts.iter().filter(|part| !shared.contains(part)).map(|part| (*part).clone()).collect())
+        all_of(
+            parts
+                .iter()
+                .filter(|part| !shared.contains(part))
+                .map(|part| (*part).clone())
+                .collect(),
+        )
     };
     let rest = any_of(branches.iter().map(rest).collect());
     shared.into_iter().cloned().chain([rest]).collect()
@@ -113,7 +121,11 @@ pub(super) fn implied(tests: &[Expr], schema: &DFSchema) -> Vec<Expr> {
     for test in tests.iter().filter(|_| !partners.is_empty()) {
         let mut class = reads(test);
         class.dedup();
-        if class.len() != 1 || can_fail(test) || test.is_volatile() || size(test) > MAX_IMPLIED_PARTS {
+        if class.len() != 1
+            || can_fail(test)
+            || test.is_volatile()
+            || size(test) > MAX_IMPLIED_PARTS
+        {
             continue;
         }
         let mut next = 0;
@@ -141,14 +153,20 @@ pub(super) fn keyed(
     // A key is computed for every row of its side, so none may have a test that protects it.
     let is_key = |value: &Expr, side: &LogicalPlan| {
         let is_guarded = || tests.iter().any(|test| is_over(test, side.schema()));
-        value.any_column_refs() && is_over(value, side.schema()) && !(can_fail(value) && is_guarded())
+        value.any_column_refs()
+            && is_over(value, side.schema())
+            && !(can_fail(value) && is_guarded())
     };
     let mut keys = Vec::new();
     let mut rest = Vec::new();
     for test in &tests {
         match equality(test) {
-            Some((a, b)) if is_key(a, &left) && is_key(b, &right) => keys.push((a.clone(), b.clone())),
-            Some((b, a)) if is_key(a, &left) && is_key(b, &right) => keys.push((a.clone(), b.clone())),
+            Some((a, b)) if is_key(a, &left) && is_key(b, &right) => {
+                keys.push((a.clone(), b.clone()))
+            }
+            Some((b, a)) if is_key(a, &left) && is_key(b, &right) => {
+                keys.push((a.clone(), b.clone()))
+            }
             _ => rest.push(test.clone()),
         }
     }
@@ -187,12 +205,15 @@ impl Inputs {
         if self.plans.is_empty() {
             self.plans.push(algebra::one_row());
         }
-        let all = algebra::schema(self.plans.iter().flat_map(|plan| algebra::typed_columns(plan.schema())));
+        let all = algebra::schema(
+            self.plans.iter().flat_map(|plan| algebra::typed_columns(plan.schema())),
+        );
         let mut owners = HashMap::new();
         for (at, plan) in self.plans.iter().enumerate() {
             owners.extend(plan.schema().columns().into_iter().map(|column| (column, at)));
         }
-        let inputs_of = |test: &Expr| BTreeSet::from_iter(reads(test).into_iter().map(|column| owners[column]));
+        let inputs_of =
+            |test: &Expr| BTreeSet::from_iter(reads(test).into_iter().map(|column| owners[column]));
         self.tests.extend(tests);
         let implied = implied(&self.tests, &all);
         let mut own = vec![Vec::new(); self.plans.len()];
@@ -217,14 +238,20 @@ impl Inputs {
         let mut done = BTreeSet::from([0]);
         while !waiting.is_empty() {
             let has_key = |at: usize| {
-                let is_pair = |a: &Expr, b: &Expr| inputs_of(a).is_subset(&done) && inputs_of(b) == [at].into();
+                let is_pair = |a: &Expr, b: &Expr| {
+                    inputs_of(a).is_subset(&done) && inputs_of(b) == [at].into()
+                };
                 let tests = shared.iter().filter(|(_, inputs)| inputs.contains(&at));
-                tests.filter_map(|(test, _)| sides(test)).any(|(a, b)| is_pair(a, b) || is_pair(b, a))
+                tests
+                    .filter_map(|(test, _)| sides(test))
+                    .any(|(a, b)| is_pair(a, b) || is_pair(b, a))
             };
-            let (at, next) = waiting.remove(waiting.iter().position(|(at, _)| has_key(*at)).unwrap_or(0));
+            let (at, next) =
+                waiting.remove(waiting.iter().position(|(at, _)| has_key(*at)).unwrap_or(0));
             done.insert(at);
             let ready = shared.extract_if(.., |(_, inputs)| inputs.is_subset(&done));
-            joined = keyed(joined, next, (JoinType::Inner, None), ready.map(|(test, _)| test).collect());
+            joined =
+                keyed(joined, next, (JoinType::Inner, None), ready.map(|(test, _)| test).collect());
         }
         algebra::filter(joined, volatile)
     }

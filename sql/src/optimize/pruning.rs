@@ -136,5 +136,10 @@ fn written_out(outputs: &[Output], inner: &Projection) -> Option<Vec<Output>> {
         }
     }
     let value = |column: &Column| Some(algebra::bare(given[column]).clone());
-    Some(outputs.iter().map(|(expr, column)| (substituted(expr.clone(), value), column.clone())).collect())
+    Some(
+        outputs
+            .iter()
+            .map(|(expr, column)| (substituted(expr.clone(), value), column.clone()))
+            .collect(),
+    )
 }

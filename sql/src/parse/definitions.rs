@@ -104,7 +104,7 @@ impl Reader<'_> {
                     if_not_exists,
                     must_exist: false,
                     yaml_start: self.start_of_text(),
- yaml: self.value()?,
+                    yaml: self.value()?,
                 })
             }
             Kind::View | Kind::MaterializedView => {
@@ -173,7 +173,7 @@ impl Reader<'_> {
                 if_not_exists: false,
                 must_exist: true,
                 yaml_start: self.start_of_text(),
- yaml: self.value()?,
+                yaml: self.value()?,
             }));
         }
         let _ = self.sees("EXTERNAL TABLE") && self.takes("EXTERNAL");
@@ -233,7 +233,7 @@ impl Reader<'_> {
         let mut set_key =
             |names: Vec<String>| match std::mem::replace(primary_key, names).is_empty() {
                 true => Ok(()),
-                false => Err(Code::BadStatement.error("a table can have only one PRIMARY KEY")),
+                false => Err(Code::BadTable.error("a table can have only one PRIMARY KEY")),
             };
         if self.takes("CONSTRAINT") {
             self.name()?;
@@ -260,7 +260,10 @@ impl Reader<'_> {
             } else if self.takes("DEFAULT") {
                 // Above the precedence of `NOT NULL`, which may follow.
                 let floor = crate::sqlparser::dialect::Precedence::Is;
-                let floor = crate::sqlparser::dialect::Dialect::prec_value(&super::Viewmill::default(), floor);
+                let floor = crate::sqlparser::dialect::Dialect::prec_value(
+                    &super::Viewmill::default(),
+                    floor,
+                );
                 default =
                     Some(Expression(Box::new(self.0.parse_subexpr(floor).map_err(from_parser)?)));
             } else if self.takes("COMMENT") {

@@ -16,11 +16,7 @@ pub fn located(error: Error, text: &str, line: u64, column: u64) -> Error {
     let mut script = Script { rest: text, start: Location::new(line, column) };
     let tokens = Script::take(&mut script).map(|(tokens, _)| tokens).unwrap_or_default();
     let found = match error.word() {
-        Some(word) => {
-            let from = error.position().map_or((0, 0), |(line, column)| (line.into(), column.into()));
-            let is_later = |token: &&TokenWithSpan| (token.span.start.line, token.span.start.column) >= from;
-            tokens.iter().filter(is_later).find(|token| spells(&token.token, word))
-        }
+        Some(word) => named_word(word, error.position().unwrap_or_default(), &tokens),
         None => quoted_name(&error, &tokens),
     };
     match found.map(|token| token.span.start) {
@@ -29,11 +25,28 @@ pub fn located(error: Error, text: &str, line: u64, column: u64) -> Error {
     }
 }
 
+/// An operator stands before the operand that its error points at, and another word after the start
+/// of its clause.
+fn named_word<'a>(
+    word: &str,
+    (line, column): (u32, u32),
+    tokens: &'a [TokenWithSpan],
+) -> Option<&'a TokenWithSpan> {
+    let place = Location::new(line.into(), column.into());
+    let is_operator = !word.starts_with(char::is_alphabetic)
+        || ["in", "like", "ilike", "similar"].contains(&word.to_lowercase().as_str());
+    let mut alike = tokens.iter().filter(|token| spells(&token.token, word));
+    let before = alike.clone().rfind(|token| token.span.start <= place).filter(|_| is_operator);
+    before.or_else(|| alike.find(|token| token.span.start >= place))
+}
+
 fn quoted_name<'a>(error: &Error, tokens: &'a [TokenWithSpan]) -> Option<&'a TokenWithSpan> {
     let names = Vec::from_iter(error.message().split('"').skip(1).step_by(2));
     names.into_iter().rev().find_map(|name| {
         let last_part = name.rsplit('.').next().unwrap_or(name);
-        let mut alike = tokens.iter().filter(|token| spells(&token.token, name) || spells(&token.token, last_part));
+        let mut alike = tokens
+            .iter()
+            .filter(|token| spells(&token.token, name) || spells(&token.token, last_part));
         if error.is(Code::DuplicateColumn) { alike.next_back() } else { alike.next() }
     })
 }

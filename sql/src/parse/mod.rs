@@ -13,9 +13,9 @@ use viewmill_change::{Code, Error, Result};
 
 use crate::dialect::Viewmill;
 use crate::name::Path;
-use crate::statement::Statement;
 use crate::sqlparser::parser::{Parser, ParserError};
 use crate::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use crate::statement::Statement;
 pub use locating::located;
 
 /// The longest statement.
@@ -53,8 +53,8 @@ impl<'a> Script<'a> {
             let window =
                 &self.rest[..self.rest.floor_char_boundary(reach.min(MAX_STATEMENT_BYTES))];
             let mut tokens = Vec::new();
-            let outcome =
-                Tokenizer::new(&Viewmill::default(), window).tokenize_with_location_into_buf(&mut tokens);
+            let outcome = Tokenizer::new(&Viewmill::default(), window)
+                .tokenize_with_location_into_buf(&mut tokens);
             let end = tokens.iter().position(|token| token.token == Token::SemiColon);
             match (end, outcome) {
                 (None, _) if reach > MAX_STATEMENT_BYTES => {
@@ -114,7 +114,7 @@ impl<'a> Iterator for Script<'a> {
                 let parsed = parameter_count(&tokens).and_then(|parameters| {
                     Ok(Parsed { statement: parse(tokens)?, text, line, column, parameters })
                 });
-                return Some(parsed.map_err(|error| error.near(line, column)));
+                return Some(parsed.map_err(|error| located(error, text, line, column)));
             }
         }
         None
@@ -124,7 +124,8 @@ impl<'a> Iterator for Script<'a> {
 impl Path {
     /// Reads a name as SQL would.
     pub fn parse(text: &str) -> Result<Self> {
-        match Script::new(&format!("DESCRIBE TABLE {text}")).collect::<Result<Vec<_>>>().as_deref() {
+        match Script::new(&format!("DESCRIBE TABLE {text}")).collect::<Result<Vec<_>>>().as_deref()
+        {
             Ok([Parsed { statement: Statement::Describe(path), .. }]) => Ok(path.clone()),
             _ => Err(Code::Syntax.error(format!("{text} is not a valid name"))),
         }
@@ -180,10 +181,7 @@ fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
 }
 
 /// Reads all of `text` as one part of a statement.
-fn part<T>(
-    text: &str,
-    read: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
-) -> Result<T> {
+fn part<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> Result<T> {
     let mut tokens = Tokenizer::new(&Viewmill::default(), text)
         .tokenize_with_location()
         .map_err(|error| syntax_error(&error.message))?;

@@ -113,7 +113,9 @@ pub(super) fn prepare(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             ) => {
                 level.operators += 1;
             }
-            (Token::Word(word), _) if word.value.eq_ignore_ascii_case("isnull") => level.operators += 1,
+            (Token::Word(word), _) if word.value.eq_ignore_ascii_case("isnull") => {
+                level.operators += 1
+            }
             (Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_), _) => {}
             // A comparison sits beside the chain of ANDs and ORs, not in it.
             (Token::Eq | Token::Period, _) if !matches!(rest.get(2).map(|t| &t.token), Some(t) if *t == token.token) =>
@@ -142,16 +144,20 @@ pub(super) fn prepare(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
 }
 
 /// Whether the token has become a part of the last one in `out`.
-fn is_absorbed(TokenWithSpan { token, span }: &TokenWithSpan, out: &mut [TokenWithSpan]) -> Result<bool> {
+fn is_absorbed(
+    TokenWithSpan { token, span }: &TokenWithSpan,
+    out: &mut [TokenWithSpan],
+) -> Result<bool> {
     match (token, out.last_mut()) {
         (Token::Word(word), _) if word.value.contains(HIDDEN) => {
             let error = Code::Syntax.error("a name cannot hold the character U+0001");
             return Err(error.near(span.start.line, span.start.column));
         }
         // A literal goes on in one that starts on a later line.
-        (Token::SingleQuotedString(more), Some(TokenWithSpan { token: Token::SingleQuotedString(text), span: before }))
-            if before.end.line < span.start.line =>
-        {
+        (
+            Token::SingleQuotedString(more),
+            Some(TokenWithSpan { token: Token::SingleQuotedString(text), span: before }),
+        ) if before.end.line < span.start.line => {
             text.push_str(more);
             before.end = span.end;
         }

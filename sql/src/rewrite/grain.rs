@@ -61,7 +61,8 @@ fn cast_from<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<&'a Expr> {
         Expr::ScalarFunction(call) if call.name() == "__cast" => &call.args[0],
         _ => return None,
     };
-    let is_time = |expr: &Expr| matches!(type_of(expr, schema), DataType::Date32 | DataType::Timestamp(..));
+    let is_time =
+        |expr: &Expr| matches!(type_of(expr, schema), DataType::Date32 | DataType::Timestamp(..));
     (is_time(expr) && is_time(inner)).then_some(inner)
 }
 
@@ -142,8 +143,7 @@ pub(super) fn blurred_operand<'a>(
             within(floor(&bare, schema).1).then_some(&call.args[1])
         }
         _ => cast_from(expr, schema).filter(|_| {
-            type_of(expr, schema) == DataType::Date32
-                && within(Some(Grain::Micros(DAY_MICROS)))
+            type_of(expr, schema) == DataType::Date32 && within(Some(Grain::Micros(DAY_MICROS)))
         }),
     }
 }

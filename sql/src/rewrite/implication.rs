@@ -85,14 +85,16 @@ fn one_implies(known: &Expr, wanted: &Expr) -> bool {
         _ if known == wanted => true,
         (Expr::BinaryExpr(pair), Expr::IsNotNull(value)) if is_comparison(pair.op) => {
             !matches!(pair.op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom)
-                && [&pair.left, &pair.right]
-                    .iter()
-                    .any(|side| uncast(side) == value.as_ref())
+                && [&pair.left, &pair.right].iter().any(|side| uncast(side) == value.as_ref())
         }
         (Expr::InList(list), Expr::IsNotNull(value)) => {
             !list.list.is_empty() && uncast(&list.expr) == value.as_ref()
         }
-        (Expr::ScalarFunction(like), Expr::IsNotNull(value)) if ["__like", "__ilike"].contains(&like.name()) => like.args[0] == **value,
+        (Expr::ScalarFunction(like), Expr::IsNotNull(value))
+            if ["__like", "__ilike"].contains(&like.name()) =>
+        {
+            like.args[0] == **value
+        }
         _ => bound(known).zip(bound(wanted)).is_some_and(|(known, wanted)| {
             let passes = |a: &&ScalarValue| {
                 wanted
@@ -123,11 +125,7 @@ fn within(known: &[&Expr], wanted: &Expr, depth: usize) -> bool {
         || depth > 0
             && match (&all[..], &any[..]) {
                 ([_, _, ..], _) => all.iter().all(|part| within(known, part, depth - 1)),
-                (_, [_, _, ..])
-                    if any.iter().any(|part| within(known, part, depth - 1)) =>
-                {
-                    true
-                }
+                (_, [_, _, ..]) if any.iter().any(|part| within(known, part, depth - 1)) => true,
                 _ => known.iter().any(in_each_case),
             }
 }

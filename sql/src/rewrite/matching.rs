@@ -72,11 +72,8 @@ impl Classes {
 /// Two columns that `test` makes the same in every way.
 fn equality<'a>(test: &'a Expr, shape: &Shape) -> Option<(&'a Column, &'a Column)> {
     let Expr::BinaryExpr(pair) = test else { return None };
-    let (a, b, data_type) = (
-        pair.left.try_as_col()?,
-        pair.right.try_as_col()?,
-        type_of(&pair.left, &shape.schema),
-    );
+    let (a, b, data_type) =
+        (pair.left.try_as_col()?, pair.right.try_as_col()?, type_of(&pair.left, &shape.schema));
     let is_inner = shape.leaves.iter().all(|leaf| leaf.on.is_none() || !leaf.is_in(test));
     (pair.op == Operator::Eq
         && a != b
@@ -251,12 +248,7 @@ fn paired<'a>(
         );
     }
     Ok(Match {
-        tests: canonical
-            .tests
-            .iter()
-            .filter(|test| !implies(&kept, test))
-            .cloned()
-            .collect(),
+        tests: canonical.tests.iter().filter(|test| !implies(&kept, test)).cloned().collect(),
         others: (0..query.leaves.len()).filter(|at| !pairing.contains(&Some(*at))).collect(),
         firsts: classes.0,
         equal,

@@ -165,9 +165,7 @@ impl Rewriter<'_> {
         starts: bool,
         is_shown: bool,
     ) -> datafusion::common::Result<Transformed<LogicalPlan>> {
-        use LogicalPlan::{
-            Aggregate, Filter, Join, Limit, Projection, Sort, SubqueryAlias,
-        };
+        use LogicalPlan::{Aggregate, Filter, Join, Limit, Projection, Sort, SubqueryAlias};
         if (starts || matches!(node, Aggregate(_) | Limit(_)))
             && let Some(plan) = self.answer(&node, is_shown)
         {

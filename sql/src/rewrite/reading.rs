@@ -107,7 +107,8 @@ impl Reading<'_> {
                 if !is_same(grain::floor(operand, schema)) {
                     return None;
                 }
-                let blurred = algebra::cast(stored.clone(), &type_of(key, schema), &type_of(operand, schema));
+                let blurred =
+                    algebra::cast(stored.clone(), &type_of(key, schema), &type_of(operand, schema));
                 with_children(expr, |child| {
                     Ok(if child == operand { blurred.clone() } else { child.clone() })
                 })
@@ -195,7 +196,8 @@ impl Reading<'_> {
                 })
             })
             .collect::<Result<_, _>>()?;
-        let calls = grouping.calls.iter().map(|call| self.rolled_up(call)).collect::<Result<_, _>>()?;
+        let calls =
+            grouping.calls.iter().map(|call| self.rolled_up(call)).collect::<Result<_, _>>()?;
         Ok(Computed {
             grouping: Some(Regrouping { keys, calls }),
             having: grouping.having.clone(),
@@ -242,16 +244,20 @@ impl Reading<'_> {
                     .iter()
                     .find(|(expr, _)| called(expr).as_ref() == Some(&stored))
                     .map(|(_, value)| value.clone());
-                let is_float = wanted.args.first().is_some_and(|arg| {
-                    type_of(arg, &self.found.query.schema).is_floating()
-                });
+                let is_float = wanted
+                    .args
+                    .first()
+                    .is_some_and(|arg| type_of(arg, &self.found.query.schema).is_floating());
                 let rolled = match (&wanted.aggregate, value, call) {
                     (
                         Array { limit: Some(_), .. } | Aggregate::String { limit: Some(_), .. },
                         ..,
                     ) => self.merged(at, &wanted),
                     (
-                        Array { .. } | Aggregate::String { .. } | Aggregate::Percentile { .. } | Aggregate::Mode,
+                        Array { .. }
+                        | Aggregate::String { .. }
+                        | Aggregate::Percentile { .. }
+                        | Aggregate::Mode,
                         ..,
                     ) => None,
                     _ if wanted.distinct && !matches!(wanted.aggregate, Min | Max) => None,

@@ -16,11 +16,11 @@ use viewmill_plan::GroupPart;
 
 use super::implication::{implies, pins};
 use super::matching::shown;
+use super::reading::{Computed, Conditions, Reading, Regrouping, called};
 use super::shape::{Grouping, Shape, group_column};
 use super::{Reason, Rewritable};
 use crate::algebra::{self, Groups, HIDDEN, type_of};
 use crate::relation::{self, Relation};
-use super::reading::{Computed, Conditions, Reading, Regrouping, called};
 
 const VIEW: &str = "view";
 
@@ -195,8 +195,7 @@ impl Match<'_> {
             wanted.having.iter().filter(|_| is_exact).map(|test| query.inlined(test)),
         );
         let known = Vec::from_iter(having.iter().chain(&query.tests));
-        let is_needless =
-            |test: &Expr| implies(&known, test) && (is_exact || !has_aggregate(test));
+        let is_needless = |test: &Expr| implies(&known, test) && (is_exact || !has_aggregate(test));
         match kept.having.iter().map(|test| view.inlined(test)).find(|test| !is_needless(test)) {
             Some(test) => Err(format!(
                 "it keeps only the groups where {}, and the query needs others",
@@ -241,7 +240,13 @@ impl Match<'_> {
             && matches!(node.get_skip_type(), Ok(SkipType::Literal(0)))
     }
 
-    fn assemble(&self, relation: Relation, mut tests: Vec<Expr>, ons: Conditions, result: Computed) -> LogicalPlan {
+    fn assemble(
+        &self,
+        relation: Relation,
+        mut tests: Vec<Expr>,
+        ons: Conditions,
+        result: Computed,
+    ) -> LogicalPlan {
         let mut plan = relation::scan(VIEW, relation, None);
         for (at, on) in ons {
             let leaf = &self.query.leaves[at];
@@ -250,7 +255,9 @@ impl Match<'_> {
             plan = match on {
                 None => algebra::join(plan, rows, JoinType::Inner, Vec::new()),
                 Some(on) => {
-                    let ready = tests.extract_if(.., |test| algebra::is_over(test, plan.schema())).collect();
+                    let ready = tests
+                        .extract_if(.., |test| algebra::is_over(test, plan.schema()))
+                        .collect();
                     algebra::join(algebra::filter(plan, ready), rows, JoinType::Left, on)
                 }
             };
@@ -261,15 +268,25 @@ impl Match<'_> {
         }
         plan = algebra::filter(plan, result.having);
         let top = match &self.query.node {
-            LogicalPlan::Limit(limit) if let LogicalPlan::Sort(sort) = limit.input.as_ref() && self.query.top.is_some() => Some((limit, sort)),
+            LogicalPlan::Limit(limit)
+                if let LogicalPlan::Sort(sort) = limit.input.as_ref()
+                    && self.query.top.is_some() =>
+            {
+                Some((limit, sort))
+            }
             _ => None,
         };
         let schema = self.query.node.schema();
         let outputs = result.outputs.into_iter().zip(schema.fields());
-        let outputs = outputs.map(|(value, field)| converted(value, &plan, field.data_type())).collect();
+        let outputs =
+            outputs.map(|(value, field)| converted(value, &plan, field.data_type())).collect();
         plan = algebra::project_as(plan, outputs, schema);
         let Some((limit, sort)) = top else { return plan };
-        algebra::limit(algebra::sort(plan, sort.expr.clone()), limit.skip.as_deref().cloned(), limit.fetch.as_deref().cloned())
+        algebra::limit(
+            algebra::sort(plan, sort.expr.clone()),
+            limit.skip.as_deref().cloned(),
+            limit.fetch.as_deref().cloned(),
+        )
     }
 
     /// The query's groups, under the names of the [`group_column`]s.
@@ -279,12 +296,18 @@ impl Match<'_> {
         let grouped = Groups {
             keys: keys.into_iter().enumerate().map(|(at, key)| (key, name("key", at))).collect(),
             sets: wanted.sets.clone(),
-            calls: calls.iter().enumerate().map(|(at, (call, _))| (call.clone(), name("call", at))).collect(),
+            calls: calls
+                .iter()
+                .enumerate()
+                .map(|(at, (call, _))| (call.clone(), name("call", at)))
+                .collect(),
         }
         .over(rows);
         let mut values = algebra::columns(grouped.schema());
         let first_call = values.len() - calls.len();
-        for ((value, call), (_, is_count)) in values[first_call..].iter_mut().zip(&wanted.calls).zip(calls) {
+        for ((value, call), (_, is_count)) in
+            values[first_call..].iter_mut().zip(&wanted.calls).zip(calls)
+        {
             *value = converted(value.clone(), &grouped, &type_of(call, &self.query.schema));
             if is_count {
                 *value = algebra::call("coalesce", vec![value.clone(), lit(0i64)], DataType::Int64);

@@ -117,19 +117,19 @@ pub(super) fn normal(expr: Expr, schema: &DFSchema) -> Expr {
     };
     let order = |part: Expr| {
         Ok(Transformed::yes(match part {
-            Expr::Between(range) if !range.negated && algebra::size(&range.expr) <= MAX_COPIED_NODES => compared(
-                *range.expr.clone(),
-                Operator::GtEq,
-                *range.low,
-            )
-            .and(compared(*range.expr, Operator::LtEq, *range.high)),
+            Expr::Between(range)
+                if !range.negated && algebra::size(&range.expr) <= MAX_COPIED_NODES =>
+            {
+                compared(*range.expr.clone(), Operator::GtEq, *range.low).and(compared(
+                    *range.expr,
+                    Operator::LtEq,
+                    *range.high,
+                ))
+            }
             Expr::BinaryExpr(pair) => compared(*pair.left, pair.op, *pair.right),
             Expr::ScalarFunction(mut call)
                 if ["__add", "__multiply"].contains(&call.name())
-                    && call
-                        .args
-                        .iter()
-                        .all(|arg| type_of(arg, schema).is_numeric()) =>
+                    && call.args.iter().all(|arg| type_of(arg, schema).is_numeric()) =>
             {
                 call.args.sort_by_cached_key(rank);
                 Expr::ScalarFunction(call)
@@ -321,7 +321,10 @@ impl Shape {
         let Some(Grouping { keys, calls, .. }) = &self.grouping else { return expr.clone() };
         normal(
             with_columns(expr, |column| {
-                keys.iter().chain(calls).nth(column.name.strip_prefix(HIDDEN)?.strip_prefix('g')?.parse().ok()?).cloned()
+                keys.iter()
+                    .chain(calls)
+                    .nth(column.name.strip_prefix(HIDDEN)?.strip_prefix('g')?.parse().ok()?)
+                    .cloned()
             }),
             &self.schema,
         )

@@ -28,7 +28,8 @@ fn visit(step: LogicalPlan, is_tested: bool, is_risky: bool) -> LogicalPlan {
             if is_risky { algebra::limit(input, None, Some(lit(i64::MAX))) } else { input }
         }
         step => {
-            let is_tested = is_tested || matches!(step, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
+            let is_tested =
+                is_tested || matches!(step, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
             let exprs = match &step {
                 LogicalPlan::Aggregate(step) => step.group_expr.clone(),
                 other => other.expressions(),

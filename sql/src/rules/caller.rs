@@ -9,7 +9,10 @@ use crate::algebra::{self, folded, is_call, rewritten, rewritten_plan, with_expr
 const FUNCTIONS: [&str; 2] = ["current_user", "is_member"];
 
 /// `caller` gives the reader's name and then its roles. With none, a call is refused.
-pub(super) fn bind(plan: LogicalPlan, caller: &dyn Fn() -> Option<Vec<String>>) -> Result<LogicalPlan> {
+pub(super) fn bind(
+    plan: LogicalPlan,
+    caller: &dyn Fn() -> Option<Vec<String>>,
+) -> Result<LogicalPlan> {
     let mut called = None;
     algebra::visit_plan(&plan, |part| {
         called = called.or(FUNCTIONS.into_iter().find(|name| is_call(part, name)));

@@ -33,10 +33,13 @@ fn at(expr: Expr, micros: i64) -> Expr {
 impl Clock {
     pub(super) fn rewrite(self, step: LogicalPlan) -> Result<LogicalPlan> {
         let step = match (self, step) {
-            (Clock::At(micros), step) => return Ok(with_expressions(step, |expr| at(expr, micros))),
+            (Clock::At(micros), step) => {
+                return Ok(with_expressions(step, |expr| at(expr, micros)));
+            }
             (_, LogicalPlan::Filter(step)) if has_now(&step.predicate) => {
                 let tests = algebra::conjuncts(&step.predicate).into_iter();
-                let tests = tests.map(|test| bound(test, step.input.schema()).unwrap_or(test.clone()));
+                let tests =
+                    tests.map(|test| bound(test, step.input.schema()).unwrap_or(test.clone()));
                 let tests = tests.collect();
                 algebra::filter(Arc::unwrap_or_clone(step.input), tests)
             }
@@ -108,7 +111,9 @@ fn micros(time: Expr, schema: &DFSchema) -> Option<Expr> {
 
 /// How far `limit` is from `now()`, in microseconds, if that is always the same.
 fn offset(limit: &Expr) -> Option<i64> {
-    let shifts = |part: &Expr| ["now", "__add", "__subtract", "__cast"].iter().any(|name| is_call(part, name));
+    let shifts = |part: &Expr| {
+        ["now", "__add", "__subtract", "__cast"].iter().any(|name| is_call(part, name))
+    };
     if has(limit, |part| has_now(part) && !shifts(part)) {
         return None;
     }

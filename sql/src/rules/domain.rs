@@ -6,7 +6,8 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{
-    Aggregate, Expr, FetchType, Join, JoinType, Limit, LogicalPlan, Operator, SkipType, Volatility, lit,
+    Aggregate, Expr, FetchType, Join, JoinType, Limit, LogicalPlan, Operator, SkipType, Volatility,
+    lit,
 };
 use viewmill_change::{Result, types};
 use viewmill_plan::from_datafusion;
@@ -120,8 +121,10 @@ impl Domain {
         // The outer rows are computed once more for the domain, and must come out the same.
         let is_volatile = |plan: &LogicalPlan| algebra::calls(plan, Volatility::Volatile);
         if domain.width() > 0 && is_volatile(rows) && is_volatile(&optimize(domain.plan.clone())) {
-            return Err(unsupported("a subquery that is correlated with the result of a volatile function")
-                .with_hint("store those rows in a table first"));
+            return Err(unsupported(
+                "a subquery that is correlated with the result of a volatile function",
+            )
+            .with_hint("store those rows in a table first"));
         }
         Ok(Self { plan: algebra::distinct(domain.plan), may_widen: !can_fail(subquery), ..domain })
     }
@@ -198,7 +201,8 @@ impl Domain {
                 self.output(input, self.all_bound(&step.expr), schema, self.carried())
             }
             LogicalPlan::Filter(step) => {
-                let mut tests = Vec::from_iter(algebra::conjuncts(&step.predicate).into_iter().cloned());
+                let mut tests =
+                    Vec::from_iter(algebra::conjuncts(&step.predicate).into_iter().cloned());
                 let input = match self.substituted(&step.input, &mut tests) {
                     Some(input) => input,
                     None => self.push(&step.input, names)?,
@@ -241,7 +245,9 @@ impl Domain {
                 let Expr::BinaryExpr(pair) = test else { return None };
                 let (_, inner) = [(&pair.left, &pair.right), (&pair.right, &pair.left)]
                     .into_iter()
-                    .find(|(outer, inner)| self.position(outer) == Some(at) && !inner.contains_outer())?;
+                    .find(|(outer, inner)| {
+                        self.position(outer) == Some(at) && !inner.contains_outer()
+                    })?;
                 (pair.op == Operator::Eq).then(|| (place, inner.as_ref().clone()))
             })
         };
@@ -251,7 +257,12 @@ impl Domain {
         }
         let own = tests.extract_if(.., |test| !test.contains_outer()).collect();
         let values = found.into_iter().map(|(_, inner)| inner).collect();
-        Some(self.output(filter(input.clone(), own), columns(input.schema()), input.schema(), values))
+        Some(self.output(
+            filter(input.clone(), own),
+            columns(input.schema()),
+            input.schema(),
+            values,
+        ))
     }
 
     /// The keys and calls for each value of the domain that has rows, then that value.
@@ -265,9 +276,13 @@ impl Domain {
         let bound = |(expr, column): Output| (self.bound(&expr), column);
         let own = keys.iter().chain(&calls).map(|(_, column)| column.clone());
         let shown = own.chain(self.plan.schema().columns()).collect();
-        let keys = algebra::carried(self.plan.schema()).into_iter().chain(keys.into_iter().map(bound));
+        let keys =
+            algebra::carried(self.plan.schema()).into_iter().chain(keys.into_iter().map(bound));
         let calls = calls.into_iter().map(bound).collect();
-        Ok(algebra::select(algebra::aggregate(self.push(input, names)?, keys.collect(), calls), shown))
+        Ok(algebra::select(
+            algebra::aggregate(self.push(input, names)?, keys.collect(), calls),
+            shown,
+        ))
     }
 
     fn aggregate(&self, step: &Aggregate, names: &mut Names) -> Result<LogicalPlan> {
@@ -282,7 +297,12 @@ impl Domain {
         let (values, tests) = self.apart(self.plan.clone(), names);
         let carried = columns(values.schema());
         let results = defaulted(&step.aggr_expr, columns(&step.schema));
-        Ok(self.output(join(values, grouped, JoinType::Left, tests), results, &step.schema, carried))
+        Ok(self.output(
+            join(values, grouped, JoinType::Left, tests),
+            results,
+            &step.schema,
+            carried,
+        ))
     }
 
     /// `plan` with new names for its carried columns, and the tests that they equal another's.
@@ -338,7 +358,8 @@ impl Domain {
     fn full_join(&self, step: &Join, tests: Vec<Expr>, names: &mut Names) -> Result<LogicalPlan> {
         let (right, same) = self.apart(self.push(&step.right, names)?, names);
         let others = columns(right.schema()).split_off(step.right.schema().fields().len());
-        let joined = join(self.push(&step.left, names)?, right, JoinType::Full, [tests, same].concat());
+        let joined =
+            join(self.push(&step.left, names)?, right, JoinType::Full, [tests, same].concat());
         let either = |(own, other): (Expr, Expr)| {
             let data_type = type_of(&own, self.plan.schema());
             algebra::call("coalesce", vec![own, other], data_type)

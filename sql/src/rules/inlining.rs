@@ -26,7 +26,8 @@ fn write_out(
 ) -> Result<LogicalPlan> {
     let replace = |step: LogicalPlan| {
         let LogicalPlan::TableScan(scan) = &step else { return Ok(step) };
-        let Some((definition, is_opaque)) = Provider::unread(scan).and_then(|relation| view(relation.id))
+        let Some((definition, is_opaque)) =
+            Provider::unread(scan).and_then(|relation| view(relation.id))
         else {
             return Ok(step);
         };
@@ -36,11 +37,13 @@ fn write_out(
         }
         let given = algebra::typed_columns(input.schema());
         // A column that the view has lost since this query was planned is one that it does not use.
-        let column = |field: &arrow::datatypes::FieldRef| {
-            match definition.names.iter().position(|name| name == field.name()) {
-                Some(at) => algebra::cast(given[at].0.clone().into(), &given[at].1, field.data_type()),
-                None => algebra::null(field.data_type()),
-            }
+        let column = |field: &arrow::datatypes::FieldRef| match definition
+            .names
+            .iter()
+            .position(|name| name == field.name())
+        {
+            Some(at) => algebra::cast(given[at].0.clone().into(), &given[at].1, field.data_type()),
+            None => algebra::null(field.data_type()),
         };
         let exprs = step.schema().fields().iter().map(column).collect();
         Ok(algebra::project_as(input, exprs, step.schema()))

@@ -16,7 +16,8 @@ pub(super) fn rewrite(step: LogicalPlan) -> Result<LogicalPlan> {
     Ok(match step {
         LogicalPlan::Aggregate(step) => grouped(step),
         LogicalPlan::Join(mut join) => {
-            let pair = |(left, right)| (key(left, join.left.schema()), key(right, join.right.schema()));
+            let pair =
+                |(left, right)| (key(left, join.left.schema()), key(right, join.right.schema()));
             join.on = join.on.into_iter().map(pair).collect();
             LogicalPlan::Join(join)
         }
@@ -30,7 +31,8 @@ pub(super) fn rewrite(step: LogicalPlan) -> Result<LogicalPlan> {
             for (call, _) in &mut calls {
                 if let Expr::WindowFunction(call) = call {
                     let params = &mut call.params;
-                    params.partition_by = params.partition_by.drain(..).map(|value| key(value, schema)).collect();
+                    params.partition_by =
+                        params.partition_by.drain(..).map(|value| key(value, schema)).collect();
                     params.order_by = sort_keys(std::mem::take(&mut params.order_by), schema);
                     guard(params.args.iter_mut(), params.filter.as_deref());
                 }
@@ -66,7 +68,8 @@ fn grouped(step: Aggregate) -> LogicalPlan {
         if types::contains(&type_of(value, input), |part| *part == types::INTERVAL) {
             let least = Column::from_name(format!("least{HIDDEN}k{at}"));
             groups.calls.push((algebra::aggregate_call("min", value.clone()), least.clone()));
-            shown[at].0 = case(vec![(Expr::Column(column.clone()).is_not_null(), least.into())], None);
+            shown[at].0 =
+                case(vec![(Expr::Column(column.clone()).is_not_null(), least.into())], None);
         }
         *value = key(std::mem::take(value), input);
     }
@@ -95,7 +98,8 @@ fn limited(limit: Limit) -> Result<LogicalPlan> {
     Ok(match (limit.input.as_ref(), skip, fetch) {
         (input, _, FetchType::Literal(Some(0))) => algebra::no_rows(input.schema().clone()),
         (LogicalPlan::Sort(sort), SkipType::Literal(skip), FetchType::Literal(fetch)) => {
-            let mut sort = Sort { fetch: fetch.map(|fetch| fetch.saturating_add(skip)), ..sort.clone() };
+            let mut sort =
+                Sort { fetch: fetch.map(|fetch| fetch.saturating_add(skip)), ..sort.clone() };
             settle_ties(&mut sort.expr, sort.input.schema());
             LogicalPlan::Limit(Limit { input: Arc::new(LogicalPlan::Sort(sort)), ..limit })
         }

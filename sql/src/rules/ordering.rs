@@ -113,8 +113,10 @@ fn with_order(plan: &LogicalPlan) -> Option<(LogicalPlan, Vec<SortExpr>)> {
                 let column = match shown {
                     Some((_, column)) => column.clone(),
                     None => {
-                        let name = |number: usize| Column::from_name(format!("order{HIDDEN}o{number}"));
-                        let is_free = |column: &Column| outputs.iter().all(|(_, other)| other != column);
+                        let name =
+                            |number: usize| Column::from_name(format!("order{HIDDEN}o{number}"));
+                        let is_free =
+                            |column: &Column| outputs.iter().all(|(_, other)| other != column);
                         let column = (0..).map(name).find(is_free)?;
                         outputs.push((key.expr.clone(), column.clone()));
                         column

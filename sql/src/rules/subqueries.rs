@@ -31,7 +31,8 @@ fn has_subquery(expr: &Expr) -> bool {
 
 fn rewrite(step: LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
     let has_own = step.expressions().iter().any(has_subquery);
-    let is_lateral = matches!(&step, LogicalPlan::Join(join) if is_correlated(&join.right, join.left.schema()));
+    let is_lateral =
+        matches!(&step, LogicalPlan::Join(join) if is_correlated(&join.right, join.left.schema()));
     if !has_own && !is_lateral {
         return Ok(step);
     }
@@ -46,14 +47,22 @@ fn rewrite(step: LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
         LogicalPlan::Join(join) if is_lateral && has_own => {
             // The condition of a left join only chooses among the rows of its right side.
             let as_outer = |part: Expr| match part {
-                Expr::Column(column) if let Ok((_, field)) = join.left.schema().qualified_field_from_column(&column) => {
+                Expr::Column(column)
+                    if let Ok((_, field)) =
+                        join.left.schema().qualified_field_from_column(&column) =>
+                {
                     Expr::OuterReferenceColumn(field.clone(), column)
                 }
                 other => other,
             };
-            let tests = algebra::join_tests(&join).into_iter().map(|test| algebra::rewritten(test, as_outer));
+            let tests = algebra::join_tests(&join)
+                .into_iter()
+                .map(|test| algebra::rewritten(test, as_outer));
             let right = rewrite(filter(join.right.as_ref().clone(), tests.collect()), names)?;
-            return rewrite(algebra::join(owned(join.left), right, join.join_type, Vec::new()), names);
+            return rewrite(
+                algebra::join(owned(join.left), right, join.join_type, Vec::new()),
+                names,
+            );
         }
         LogicalPlan::Join(join) if is_lateral => domain::lateral(&join, names)?,
         LogicalPlan::Join(join) => {
@@ -67,7 +76,8 @@ fn rewrite(step: LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
         LogicalPlan::Filter(step) => {
             // The rows so far may be computed twice, so a test that is left to chance comes last.
             let waits = |test: &Expr| has_subquery(test) || test.is_volatile();
-            let (mut hard, plain): (Vec<_>, _) = conjuncts(&step.predicate).into_iter().cloned().partition(waits);
+            let (mut hard, plain): (Vec<_>, _) =
+                conjuncts(&step.predicate).into_iter().cloned().partition(waits);
             hard.sort_by_key(Expr::is_volatile);
             let mut outer = Outer::new(filter(owned(step.input), plain), names);
             for test in hard {
@@ -83,7 +93,8 @@ fn rewrite(step: LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
         LogicalPlan::Aggregate(step) => {
             let mut outer = Outer::new(step.input.as_ref().clone(), names);
             let Groups { keys, sets, calls } = Groups::of(&step);
-            let groups = Groups { keys: outer.replace_all(keys)?, sets, calls: outer.replace_all(calls)? };
+            let groups =
+                Groups { keys: outer.replace_all(keys)?, sets, calls: outer.replace_all(calls)? };
             groups.over(outer.plan)
         }
         LogicalPlan::Window(step) => {
@@ -107,7 +118,9 @@ fn on_one_side(test: Expr, sides: &mut [LogicalPlan; 2], names: &mut Names) -> R
         };
         let side = match (uses(&sides[0]), uses(&sides[1])) {
             (true, true) => {
-                return Err(unsupported("a subquery on both sides of an outer join, in its condition,"));
+                return Err(unsupported(
+                    "a subquery on both sides of an outer join, in its condition,",
+                ));
             }
             (_, right) => &mut sides[usize::from(right)],
         };
@@ -116,7 +129,8 @@ fn on_one_side(test: Expr, sides: &mut [LogicalPlan; 2], names: &mut Names) -> R
         *side = outer.plan;
         Ok(value)
     };
-    let replaced = test.transform_up(|part| replace(part).map(Transformed::yes).map_err(to_datafusion));
+    let replaced =
+        test.transform_up(|part| replace(part).map(Transformed::yes).map_err(to_datafusion));
     Ok(replaced.map_err(from_datafusion)?.data)
 }
 
@@ -126,6 +140,8 @@ struct Outer<'a> {
     plan: LogicalPlan,
     /// Some of `rows` are no longer in `plan`.
     is_filtered: bool,
+    /// Each scalar subquery that has been joined, with its guards and its value.
+    scalars: Vec<(Arc<LogicalPlan>, Vec<Expr>, Expr)>,
     names: &'a mut Names,
 }
 
@@ -141,7 +157,7 @@ struct Opened {
 
 impl<'a> Outer<'a> {
     fn new(rows: LogicalPlan, names: &'a mut Names) -> Self {
-        Self { plan: rows.clone(), rows, is_filtered: false, names }
+        Self { plan: rows.clone(), rows, is_filtered: false, scalars: Vec::new(), names }
     }
 
     fn join(&mut self, right: Opened, kind: JoinType, more: Vec<Expr>) {
@@ -159,8 +175,15 @@ impl<'a> Outer<'a> {
             }
             Expr::SetComparison(test) => {
                 let (value, right) = self.operands(&test, &[])?;
-                let matches = algebra::rows_compared(value.into_iter().zip(right.values.clone()).collect(), test.op);
-                self.join(right, JoinType::LeftSemi, conjuncts(&matches).into_iter().cloned().collect());
+                let matches = algebra::rows_compared(
+                    value.into_iter().zip(right.values.clone()).collect(),
+                    test.op,
+                );
+                self.join(
+                    right,
+                    JoinType::LeftSemi,
+                    conjuncts(&matches).into_iter().cloned().collect(),
+                );
             }
             other => {
                 let test = self.replace(other, &[])?;
@@ -182,9 +205,21 @@ impl<'a> Outer<'a> {
             return Ok(expr);
         }
         let mut guards = guards.to_vec();
-        let differs = |test: &Expr, truth: bool| algebra::compared(test.clone(), Operator::IsDistinctFrom, lit(truth));
+        let differs = |test: &Expr, truth: bool| {
+            algebra::compared(test.clone(), Operator::IsDistinctFrom, lit(truth))
+        };
         Ok(match expr {
-            Expr::ScalarSubquery(query) => self.scalar(&query.subquery, &guards)?,
+            Expr::ScalarSubquery(query) => {
+                let known = self.scalars.iter().find(|(other, theirs, _)| {
+                    *other == query.subquery && guards.starts_with(theirs)
+                });
+                if let Some((_, _, value)) = known {
+                    return Ok(value.clone());
+                }
+                let value = self.scalar(&query.subquery, &guards)?;
+                self.scalars.push((query.subquery, guards, value.clone()));
+                value
+            }
             Expr::Exists(test) => {
                 let right = self.open(&test.subquery.subquery, &guards)?;
                 algebra::not_if(test.negated, self.exists(right, None))
@@ -226,14 +261,16 @@ impl<'a> Outer<'a> {
             Expr::AggregateFunction(mut call) if let Some(test) = call.params.filter.clone() => {
                 call.params.filter = None;
                 let test = self.replace(*test, &guards)?;
-                let mut replaced = self.replace(Expr::AggregateFunction(call), std::slice::from_ref(&test))?;
+                let mut replaced =
+                    self.replace(Expr::AggregateFunction(call), std::slice::from_ref(&test))?;
                 if let Expr::AggregateFunction(call) = &mut replaced {
                     call.params.filter = Some(Box::new(test));
                 }
                 replaced
             }
             other => {
-                let each = |part| self.replace(part, &guards).map(Transformed::yes).map_err(to_datafusion);
+                let each =
+                    |part| self.replace(part, &guards).map(Transformed::yes).map_err(to_datafusion);
                 other.map_children(each).map_err(from_datafusion)?.data
             }
         })
@@ -249,7 +286,14 @@ impl<'a> Outer<'a> {
         }
         let fields = test.subquery.subquery.schema().fields();
         let field = |at: usize| algebra::field(value.clone(), at, fields[at].data_type().clone());
-        Ok((if fields.len() == 1 { vec![value.clone()] } else { (0..fields.len()).map(field).collect() }, right))
+        Ok((
+            if fields.len() == 1 {
+                vec![value.clone()]
+            } else {
+                (0..fields.len()).map(field).collect()
+            },
+            right,
+        ))
     }
 
     /// `value op ANY (subquery)`: true for a match; otherwise NULL if a NULL could have hidden one.
@@ -273,16 +317,28 @@ impl<'a> Outer<'a> {
     fn exists(&mut self, right: Opened, test: Option<Expr>) -> Expr {
         let mark = self.names.column("exists");
         let tests = right.condition.into_iter().chain(test.iter().flat_map(conjuncts).cloned());
-        let (own, shared): (Vec<_>, Vec<_>) = tests.partition(|test| is_over(test, right.plan.schema()));
+        let (own, shared): (Vec<_>, Vec<_>) =
+            tests.partition(|test| is_over(test, right.plan.schema()));
         let left = std::mem::take(&mut self.plan);
         let right = filter(right.plan, own);
         self.plan = if shared.is_empty() {
             let count = self.names.column("count");
-            let counted = algebra::aggregate(right, Vec::new(), vec![(aggregate_call("count", lit(1i64)), count.clone())]);
-            let some = algebra::project(counted, vec![(Expr::Column(count).gt(lit(0i64)), mark.clone())]);
+            let counted = algebra::aggregate(
+                right,
+                Vec::new(),
+                vec![(aggregate_call("count", lit(1i64)), count.clone())],
+            );
+            let some =
+                algebra::project(counted, vec![(Expr::Column(count).gt(lit(0i64)), mark.clone())]);
             algebra::join(left, some, JoinType::Inner, Vec::new())
         } else {
-            algebra::join_with(left, right, (JoinType::LeftMark, Some(mark.clone())), Vec::new(), shared)
+            algebra::join_with(
+                left,
+                right,
+                (JoinType::LeftMark, Some(mark.clone())),
+                Vec::new(),
+                shared,
+            )
         };
         Expr::Column(mark)
     }
@@ -298,18 +354,28 @@ impl<'a> Outer<'a> {
             (value, whole @ LogicalPlan::Aggregate(all)) if all.group_expr.is_empty() => {
                 (Some((value, &all.schema)), whole, all.input.as_ref(), all.aggr_expr.clone())
             }
-            _ => (None, subquery, subquery, vec![aggregate_call("min", only.clone()), aggregate_call("count", lit(1i64))]),
+            _ => (
+                None,
+                subquery,
+                subquery,
+                vec![aggregate_call("min", only.clone()), aggregate_call("count", lit(1i64))],
+            ),
         };
         let domain = self.domain(whole, guards)?;
-        let named = calls.iter().map(|call| (call.clone().unalias(), self.names.column("value"))).collect();
+        let named =
+            calls.iter().map(|call| (call.clone().unalias(), self.names.column("value"))).collect();
         let grouped = domain.group(input, Vec::new(), named, self.names)?;
         let right = self.aliased(grouped, &domain);
         let results = domain::defaulted(&calls, right.values.clone());
         let kind = if right.condition.is_empty() { JoinType::Inner } else { JoinType::Left };
         self.join(right, kind, Vec::new());
         Ok(match total {
-            Some((value, schema)) => domain::rebased(value.clone(), schema, &results, self.rows.schema()),
-            None => algebra::call("__single", results, subquery.schema().field(0).data_type().clone()),
+            Some((value, schema)) => {
+                domain::rebased(value.clone(), schema, &results, self.rows.schema())
+            }
+            None => {
+                algebra::call("__single", results, subquery.schema().field(0).data_type().clone())
+            }
         })
     }
 
@@ -343,9 +409,14 @@ impl<'a> Outer<'a> {
             let (outward, own): (Vec<_>, _) = tests.partition(Expr::contains_outer);
             let plan = self.renamed(filter(filtered.input.as_ref().clone(), own));
             let new = columns(plan.schema());
-            let rebased = |expr| domain::rebased(expr, filtered.input.schema(), &new, self.rows.schema());
+            let rebased =
+                |expr| domain::rebased(expr, filtered.input.schema(), &new, self.rows.schema());
             let values = values.into_iter().map(rebased).collect();
-            return Ok(Opened { plan, values, condition: outward.into_iter().map(rebased).collect() });
+            return Ok(Opened {
+                plan,
+                values,
+                condition: outward.into_iter().map(rebased).collect(),
+            });
         }
         let domain = self.domain(subquery, guards)?;
         let pushed = domain.push(subquery, self.names)?;

@@ -77,6 +77,9 @@ impl Insert {
     fn selected(&self, query: &ast::Query, target: &mut Target) -> Result<Vec<ChangeBatch>> {
         let rows = (target.query)(&Select(Box::new(query.clone())), None)?;
         let given = target.filled(&self.columns, rows.schema().fields().len())?;
+        for (&position, field) in given.iter().zip(rows.schema().fields()) {
+            target.check_type(position, field.data_type())?;
+        }
         rows.batches()
             .iter()
             .map(|batch| target.completed(&given, &ChangeBatch::inserts(batch)))
@@ -163,7 +166,8 @@ fn evaluated(cells: &[Expr], position: usize, target: &mut Target) -> Result<Arr
         false => cast_or_null(&texts, &column.data_type).map_err(|error| column.blame(error))?,
     };
     // A literal that could not be read is left to a query, which says why.
-    let is_hard = |row: &usize| literals[*row].is_none() || texts.is_valid(*row) && values.is_null(*row);
+    let is_hard =
+        |row: &usize| literals[*row].is_none() || texts.is_valid(*row) && values.is_null(*row);
     let hard = Vec::from_iter((0..cells.len()).filter(is_hard));
     let (mut parts, mut places) =
         (vec![values], Vec::from_iter((0..cells.len()).map(|row| (0, row))));
@@ -222,9 +226,9 @@ impl Conflict {
         };
         named.sort_by_key(|position| target.key.iter().position(|key| key == position));
         if named != target.key || (named.is_empty() && self.update.is_some()) {
-            return Err(
-                Code::BadColumnReference.error("ON CONFLICT must name the columns of the primary key").naming("conflict")
-            );
+            return Err(Code::BadColumnReference
+                .error("ON CONFLICT must name the columns of the primary key")
+                .naming("conflict"));
         }
         if named.is_empty() {
             return Ok(Edit::adding(added));

@@ -142,6 +142,9 @@ impl Merge {
         let rows = (target.query)(&Select(template::select(items, from, filter)), excluded)?;
 
         let all_types = types::of(rows.schema());
+        for &(position, place) in assigned.iter().flatten() {
+            target.check_type(position, &all_types[place])?;
+        }
         let mut touched =
             KeyTable::new(&identity.iter().map(|&at| all_types[at].clone()).collect::<Vec<_>>())?;
         let mut edit = Edit::default();

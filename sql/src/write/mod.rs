@@ -55,6 +55,15 @@ impl Edit {
     }
 }
 
+/// Whether a value is cast to its column's type unasked. A number becomes a time or a truth, and the
+/// reverse, only by a cast that is written.
+fn can_assign(from: &DataType, to: &DataType) -> bool {
+    let is_no_number =
+        |data_type: &DataType| data_type.is_temporal() || *data_type == DataType::Boolean;
+    can_cast(from, to)
+        && !(from.is_numeric() && is_no_number(to) || is_no_number(from) && to.is_numeric())
+}
+
 /// Whether a column's whole value is the word `DEFAULT`.
 fn is_default(value: &ast::Expr) -> bool {
     let ast::Expr::Identifier(word) = value else { return false };
@@ -82,11 +91,14 @@ impl Write {
     pub fn reads_no_other(&self) -> bool {
         let (clauses, test, source) = match self.form.as_ref() {
             Form::Insert(insert) => {
-                let update = insert.conflict.as_ref().map_or(&[][..], |conflict| conflict.update.as_slice());
+                let update =
+                    insert.conflict.as_ref().map_or(&[][..], |conflict| conflict.update.as_slice());
                 (update, &None, &insert.source)
             }
             Form::Merge(merge) => match &merge.source {
-                merge::Source::Where(others, test) if others.is_empty() => (&merge.clauses[..], test, &None),
+                merge::Source::Where(others, test) if others.is_empty() => {
+                    (&merge.clauses[..], test, &None)
+                }
                 _ => return false,
             },
         };
@@ -172,15 +184,26 @@ impl Target<'_> {
             .unwrap_or(ast::Expr::value(ast::Value::Null))
     }
 
+    /// Fails if the column takes no value of type `given`. A NULL comes as text, so all take that.
+    fn check_type(&self, position: usize, given: &DataType) -> Result<()> {
+        let column = self.column(position);
+        if *given == DataType::Utf8 || can_assign(given, &column.data_type) {
+            return Ok(());
+        }
+        let message = format!(
+            "it is {}, but the value is {}",
+            types::name(&column.data_type),
+            types::name(given)
+        );
+        Err(column.blame(Code::TypeMismatch.error(message).with_hint("add a CAST")))
+    }
+
     fn convert(&self, position: usize, values: &ArrayRef) -> Result<ArrayRef> {
         let column = self.column(position);
         if values.logical_null_count() == values.len() {
             return Ok(new_null_array(&column.data_type, values.len()));
         }
-        if !can_cast(values.data_type(), &column.data_type) {
-            let (given, wanted) = (types::name(values.data_type()), types::name(&column.data_type));
-            return Err(column.blame(Code::TypeMismatch.error(format!("it is {wanted}, but the value is {given}"))));
-        }
+        self.check_type(position, values.data_type())?;
         cast(values, &column.data_type).map_err(|error| column.blame(error))
     }
 }

@@ -104,6 +104,7 @@ EXPRESSIONS = [
     "- {span}",
     *(f"date_trunc({{unit}}, {{{value}}})" for value in ("ts", "tz", "span", "time")),
     *(f"date_trunc('{unit}', {{ts}})" for unit in UNITS),
+    "date({ts})",
     ("date_trunc({unit}, {date})", "date_trunc({unit}, {date}::timestamp)"),
     *(f"date_trunc('{unit}', {{changing}}::timestamptz, {{zone}})" for unit in ("hour", "day", "month")),
     "date_bin({stride}, {ts}, {recent})",

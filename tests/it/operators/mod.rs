@@ -12,7 +12,9 @@ use std::sync::Arc;
 use rand::prelude::*;
 use viewmill_change::{ChangeBatch, RelationId, Result};
 use viewmill_dataflow::{Dataflow, Round, Transport};
-use viewmill_sql::{Catalog, Definition, Path, Relation, Relations, Script, Statement, ViewPlan, Views};
+use viewmill_sql::{
+    Catalog, Definition, Path, Relation, Relations, Script, Statement, ViewPlan, Views,
+};
 
 use crate::results::cells;
 use model::Tables;
