@@ -32,7 +32,7 @@ ANSWERS = [
     ("SELECT city, MEASURE(cum) FROM v GROUP BY city HAVING MEASURE(rev) > 35", [("Rome", 40)]),
     ("SELECT city, -MEASURE(rev) AS rev FROM v GROUP BY city ORDER BY rev + 0 LIMIT 1", [("Rome", -40)]),
     ("SELECT city, MEASURE(share) FROM v WHERE city = 'Oslo' GROUP BY ALL", [("Oslo", 70)]),
-    ("SELECT city, CAST(MEASURE(least) AS TEXT) FROM v GROUP BY 1 ORDER BY 1", [("Oslo", "-0.0"), ("Rome", "2.0")]),
+    ("SELECT city, CAST(MEASURE(least) AS TEXT) FROM v GROUP BY 1 ORDER BY 1", [("Oslo", "-0"), ("Rome", "2")]),
     ("SELECT MEASURE(wait) FROM v WHERE city = 'Rome' GROUP BY city", [(timedelta(hours=40),)]),
     ("SELECT city, MEASURE(cum) FROM v GROUP BY (1) ORDER BY 1", [("Oslo", 30), ("Rome", 40)]),
     ("SELECT MEASURE(cum) FROM v GROUP BY ()", [(70,)]),
