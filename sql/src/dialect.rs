@@ -165,6 +165,7 @@ impl Dialect for Viewmill {
         supports_group_by_with_modifier,
         supports_insert_table_alias,
         supports_lambda_functions,
+        supports_named_fn_args_with_assignment_operator,
         supports_nested_comments,
         supports_notnull_operator,
         supports_numeric_literal_underscores,

@@ -9,6 +9,7 @@ use crate::sqlparser::parser::{Parser, ParserError};
 
 /// These stand before a name that we write, and no name in a statement can equal them.
 const WRITTEN: &str = "\u{1}written";
+const ASSIGNED: &str = "\u{1}value";
 const STORED: &str = "\u{1}stored";
 
 fn parsed<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> T {
@@ -64,6 +65,12 @@ pub(crate) fn select(
     if let ast::SetExpr::Select(select) = query.body.as_mut() {
         (select.projection, select.from, select.selection) = (items, from, filter);
     }
+    query
+}
+
+/// `query LIMIT 0`.
+pub(crate) fn with_no_rows(mut query: Box<ast::Query>) -> Box<ast::Query> {
+    query.limit_clause = parsed("SELECT 1 LIMIT 0", |parser| parser.parse_query()).limit_clause;
     query
 }
 
@@ -166,6 +173,15 @@ pub(crate) fn stored_column(table: &Ident, name: &str) -> Expr {
 /// The words of a column's name, and whether it is a [`stored_column`].
 pub(crate) fn without_stored_mark(words: &[Ident]) -> (&[Ident], bool) {
     if words[0].value == STORED { (&words[1..], true) } else { (words, false) }
+}
+
+/// A value that a write stores. It is of one row, so it takes no aggregate, window function or set.
+pub(crate) fn assigned(value: Expr, number: usize) -> SelectItem {
+    item(value, &format!("{ASSIGNED}{number}"))
+}
+
+pub(crate) fn is_assigned(alias: &Ident) -> bool {
+    alias.value.starts_with(ASSIGNED)
 }
 
 /// Whether some expression in `node` has `name` as a part of a column's name.

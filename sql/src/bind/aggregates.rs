@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
+use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
 use datafusion::logical_expr::{Expr, SortExpr};
 use viewmill_change::{Code, Result};
@@ -205,6 +206,10 @@ fn bound(binder: &mut Binder, name: &str, parts: &Parts) -> Result<Typed> {
         let limit = expression(binder, limit)?;
         args.push(whole_number(binder, limit, "LIMIT")?);
     }
+    if ours.is_none() && !matches!(args[2], Expr::Literal(ScalarValue::Float64(Some(0.0..=1.0)), _))
+    {
+        return Err(Code::BadOption.error(format!("{shown} needs a constant fraction from 0 to 1")));
+    }
     // A parameter is a constant only once it has its value.
     if let Some(ours) = &ours
         && !args[1..].iter().any(|arg| has(arg, |part| matches!(part, Expr::Placeholder(_))))
@@ -232,21 +237,27 @@ fn bound(binder: &mut Binder, name: &str, parts: &Parts) -> Result<Typed> {
 
 /// How many levels out the query is that `call` belongs to: the innermost whose columns it reads.
 fn depth_of(binder: &Binder, call: &Expr) -> Result<usize> {
-    let mut outer = Vec::new();
-    algebra::visit(call, |part| {
-        if let Expr::OuterReferenceColumn(_, column) = part {
-            outer.push(column);
+    let level_of =
+        |column: &Column| binder.levels.iter().rev().position(|level| level.scope.has(column));
+    let mut depths = Vec::new();
+    algebra::visit(call, |part| match part {
+        Expr::OuterReferenceColumn(_, column) => depths.push(level_of(column)),
+        _ if let Some(subquery) = algebra::subquery_of(part) => {
+            algebra::visit_plan(subquery, |inner| {
+                if let Expr::OuterReferenceColumn(_, column) = inner {
+                    // With no level here, it is of a query inside the call.
+                    depths.extend(level_of(column).map(Some));
+                }
+            })
         }
+        _ => {}
     });
-    if outer.is_empty() || call.any_column_refs() {
+    if depths.is_empty() || depths.contains(&Some(0)) || call.any_column_refs() {
         return Ok(0);
     }
     let has_subquery = has(call, |part| algebra::subquery_of(part).is_some());
     refuse(&[(has_subquery, "a subquery in an aggregate of only an outer query's columns")])?;
-    let depths = outer
-        .iter()
-        .map(|column| binder.levels.iter().rev().position(|level| level.scope.has(column)));
-    let depths = depths.collect::<Option<Vec<_>>>();
+    let depths = depths.into_iter().collect::<Option<Vec<_>>>();
     let nested = || Code::Grouping.error("an aggregate is not allowed in an aggregate's arguments");
     depths.and_then(|depths| depths.into_iter().min()).ok_or_else(nested)
 }

@@ -88,6 +88,7 @@ pub(super) fn call(binder: &mut Binder, call: &ast::Function) -> Result<Typed> {
     } else if is_aggregate || name == "nth_value" {
         return aggregates::call(binder, &name, call);
     } else if is_window_function(&name) {
+        refuse(&[(!call.within_group.is_empty(), "a rank WITHIN GROUP")])?;
         return Err(Code::WrongKind.error(format!("the window function {name} needs OVER")));
     }
     let is_form = FORMS.iter().any(|(names, ..)| names.contains(&name.as_str()));

@@ -6,7 +6,9 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Column, TableReference};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{LogicalPlan, RecursiveQuery, TableScanBuilder, Volatility};
+use datafusion::logical_expr::{
+    JoinType, LogicalPlan, RecursiveQuery, TableScanBuilder, Volatility,
+};
 use viewmill_change::{Code, Result, types};
 use viewmill_plan::from_datafusion;
 
@@ -139,13 +141,26 @@ fn perhaps_recursive(
                 common.into_iter().zip(&types).map(|(common, old)| widened(common, old)).collect();
             continue;
         }
+        check_recursion(&next.plan, &name)?;
+        let is_distinct = *quantifier != SetQuantifier::All;
+        let has_intervals =
+            types.iter().any(|own| types::contains(own, |part| *part == types::INTERVAL));
+        crate::refuse(&[(
+            is_distinct && has_intervals,
+            "an interval in a recursive UNION that removes duplicates",
+        )])?;
         let names = first.names.clone();
         let columns =
             Vec::from_iter((0..types.len()).map(|at| Column::from_name(format!("c{at}"))));
         let mut term = |rows: Bound| -> Result<Arc<LogicalPlan>> {
             let rows = set_operations::as_types(binder, rows, &types)?;
-            let outputs =
-                algebra::columns(rows.schema()).into_iter().zip(columns.clone()).collect();
+            let as_key =
+                |value| if is_distinct { algebra::key(value, rows.schema()) } else { value };
+            let outputs = algebra::columns(rows.schema())
+                .into_iter()
+                .map(as_key)
+                .zip(columns.clone())
+                .collect();
             Ok(Arc::new(algebra::project(rows, outputs)))
         };
         let static_term = term(first)?;
@@ -154,13 +169,32 @@ fn perhaps_recursive(
             schema: static_term.schema().clone(),
             static_term,
             recursive_term: term(next)?,
-            is_distinct: *quantifier != SetQuantifier::All,
+            is_distinct,
         });
         return Ok(with_own_columns(binder, plan, names));
     }
     Err(Code::TypeMismatch
         .error("the types of a recursive query do not settle")
         .with_hint("add a CAST"))
+}
+
+/// Whether `step` reads the last round's rows. It fails if they go into a step that gives rows even
+/// for none, as the query would then never end.
+fn check_recursion(step: &LogicalPlan, name: &str) -> Result<bool> {
+    let inputs = step.inputs().into_iter().map(|input| check_recursion(input, name));
+    let reads = inputs.collect::<Result<Vec<_>>>()?;
+    let place = match (step, &reads[..]) {
+        (LogicalPlan::TableScan(scan), _) => return Ok(scan.table_name.table() == name),
+        (LogicalPlan::Aggregate(step), [true]) if !step.aggr_expr.is_empty() => "in an aggregate",
+        (LogicalPlan::Join(step), &[left, right])
+            if left && matches!(step.join_type, JoinType::Right | JoinType::Full)
+                || right && matches!(step.join_type, JoinType::Left | JoinType::Full) =>
+        {
+            "on the padded side of an outer join"
+        }
+        _ => return Ok(reads.contains(&true)),
+    };
+    Err(Code::BadRecursion.error(format!("a recursive query cannot read itself {place}")))
 }
 
 /// A decimal that has grown once would grow in every round, so it gets all its digits at once.

@@ -28,6 +28,8 @@ type Sets = Vec<Vec<usize>>;
 pub(super) struct Keys {
     keys: Vec<Output>,
     sets: Sets,
+    /// The items of the select list that are keys by their position or name.
+    named: Vec<usize>,
     /// The columns of the rows before they are grouped.
     input: DFSchemaRef,
 }
@@ -41,7 +43,7 @@ fn too_many() -> Error {
 impl Keys {
     /// One group of all the rows.
     pub fn none(input: &DFSchemaRef) -> Self {
-        Self { keys: Vec::new(), sets: vec![Vec::new()], input: input.clone() }
+        Self { keys: Vec::new(), sets: vec![Vec::new()], named: Vec::new(), input: input.clone() }
     }
 
     /// Those of `clause`, unless the query has no `GROUP BY`.
@@ -77,6 +79,11 @@ impl Keys {
         keys.sets = binder.in_clause(Clause::of_rows("GROUP BY"), |binder| {
             keys.product(binder, written, items)
         })?;
+        let is_repeated = |at: &usize| {
+            keys.named.iter().any(|other| other != at && items[*other].value == items[*at].value)
+        };
+        let is_unclear = keys.sets.len() > 1 && keys.named.iter().any(is_repeated);
+        crate::refuse(&[(is_unclear, "one value under two names in the sets of a GROUP BY")])?;
         Ok(Some(keys))
     }
 
@@ -152,7 +159,8 @@ impl Keys {
                 self.sets_of(binder, &element, items)?
             }
             key => {
-                let key = key_value(binder, key, items)?;
+                let (key, item) = key_value(binder, key, items)?;
+                self.named.extend(item);
                 vec![vec![self.add(binder, key)]]
             }
         })
@@ -289,7 +297,11 @@ fn is_computed_later(binder: &mut Binder, value: &Expr) -> bool {
 }
 
 /// A key: a position in the select list, an input's column, a result's name, or an expression.
-fn key_value(binder: &mut Binder, written: &ast::Expr, items: &[Item]) -> Result<Expr> {
+fn key_value(
+    binder: &mut Binder,
+    written: &ast::Expr,
+    items: &[Item],
+) -> Result<(Expr, Option<usize>)> {
     let is_input = match items::unbracketed(written) {
         ast::Expr::Identifier(word) => {
             scope::find(&binder.level().scope.columns, &folded(word))?.is_some()
@@ -314,5 +326,5 @@ fn key_value(binder: &mut Binder, written: &ast::Expr, items: &[Item]) -> Result
             }
         });
     }
-    Ok(settled(binder, value)?.expr)
+    Ok((settled(binder, value)?.expr, item))
 }

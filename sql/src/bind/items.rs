@@ -1,17 +1,18 @@
 //! The select list: its stars, and the names of its columns.
 
 use arrow::datatypes::DataType;
+use datafusion::logical_expr::Expr;
 use viewmill_change::{Code, Result};
 
 use super::expression::{expression, trim_name};
 use super::scope::Named;
 use super::typed::{Typed, settled};
-use super::{Binder, access, at, at_word, calls, forms};
+use super::{Binder, Clause, access, at, at_word, calls, forms};
 use crate::ast::{
     self, AccessExpr, ExcludeSelectItem, SelectItem, SelectItemQualifiedWildcardKind, Value,
 };
 use crate::name::folded;
-use crate::{refuse, unsupported};
+use crate::{refuse, template, unsupported};
 
 /// The most columns in one result.
 const MAX_COLUMNS: usize = 10_000;
@@ -26,9 +27,8 @@ pub(super) struct Item {
 
 impl Item {
     pub fn new(binder: &mut Binder, name: String, value: Typed) -> Result<Self> {
-        let untyped = Some(value.clone()).filter(|value| {
-            crate::types::is_open(&value.data_type) && value.expr.as_literal().is_some()
-        });
+        let is_given = matches!(value.expr, Expr::Literal(..) | Expr::Placeholder(_));
+        let untyped = (is_given && crate::types::is_open(&value.data_type)).then(|| value.clone());
         Ok(Self { name, value: settled(binder, value)?, untyped })
     }
 }
@@ -66,6 +66,16 @@ fn values(binder: &mut Binder, item: &SelectItem) -> Result<Vec<(String, Typed)>
             let value = expression(binder, expr)?;
             let name = natural_name(expr, &binder.subquery_name);
             Ok(vec![(name.map_or("?column?".into(), |(name, _)| name), value)])
+        }
+        SelectItem::ExprWithAlias { alias, .. } if alias.quote_style == Some('\'') => {
+            let error = Code::Syntax.error("syntax error: a quoted literal cannot stand here");
+            Err(at_word(error.with_hint("put an alias in double quotes"), alias))
+        }
+        SelectItem::ExprWithAlias { expr, alias } if template::is_assigned(alias) => {
+            let value = binder.in_clause(Clause::of_rows("a column's new value"), |binder| {
+                expression(binder, expr)
+            })?;
+            Ok(vec![(alias.value.clone(), value)])
         }
         SelectItem::ExprWithAlias { expr, alias } => {
             Ok(vec![(folded(alias), expression(binder, expr)?)])

@@ -24,11 +24,7 @@ pub(super) fn joined(
     for ast::Join { relation, global, join_operator } in &written.joins {
         refuse(&[(*global, "GLOBAL JOIN")])?;
         let placed = |error| at(error, relation);
-        let right = from::item(
-            binder,
-            relation,
-            &before.clone().beside(left.scope.clone()).map_err(placed)?,
-        )?;
+        let right = from::item(binder, relation, &before.clone().and(left.scope.clone()))?;
         left = join(binder, left, right, join_operator).map_err(placed)?;
     }
     Ok(left)

@@ -146,6 +146,12 @@ pub(super) fn cast(
         }
         _ => expression(binder, value)?,
     };
+    // The brackets of an array's type say nothing of its depth, which is the value's own.
+    if matches!(to, DataType::List(_)) {
+        for _ in depth_of(&to)..written_depth(&value) {
+            to = types::list(to);
+        }
+    }
     // A DECIMAL with no size does not round a value that has more places than the usual.
     if let ast::DataType::Numeric(ExactNumberInfo::None)
     | ast::DataType::Decimal(ExactNumberInfo::None) = written
@@ -174,6 +180,26 @@ pub(super) fn cast(
     match crate::types::max_chars(written).or(is_one_char.then_some(1)) {
         Some(length) => calls::function(binder, "left", vec![cast, Typed::literal(length as i64)]),
         None => Ok(cast),
+    }
+}
+
+/// How many arrays a value of this type has inside each other.
+fn depth_of(data_type: &DataType) -> usize {
+    if let DataType::List(item) = data_type { 1 + depth_of(item.data_type()) } else { 0 }
+}
+
+/// Likewise for a value, which may be the text of an array.
+fn written_depth(value: &Typed) -> usize {
+    /// PostgreSQL's limit.
+    const MAX_DEPTH: usize = 6;
+    match value.given().text() {
+        Some(text) => text
+            .chars()
+            .filter(|c| !c.is_whitespace())
+            .take(MAX_DEPTH)
+            .take_while(|c| *c == '{')
+            .count(),
+        None => depth_of(&value.data_type),
     }
 }
 

@@ -85,6 +85,16 @@ pub(super) fn binary(
     if let Some(op) = comparison_of(op) {
         return comparisons::comparison(binder, left, op, right);
     }
+    // JSON is held as text, and joining two texts is not what was meant.
+    let is_json = |operand: &ast::Expr| {
+        matches!(
+            super::items::unbracketed(operand),
+            ast::Expr::Cast { data_type: ast::DataType::JSON | ast::DataType::JSONB, .. }
+        )
+    };
+    if *op == BinaryOperator::StringConcat && (is_json(left) || is_json(right)) {
+        return Err(at(unsupported("|| of JSON").naming("||"), right));
+    }
     let first = expression(binder, left)?;
     let second = expression(binder, right)?;
     of_values(binder, first, op, second).map_err(|error| at(error, right))

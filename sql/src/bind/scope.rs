@@ -98,17 +98,22 @@ impl Scope {
     }
 
     /// The names of both, which must not have two tables of one name.
-    pub fn beside(mut self, other: Self) -> Result<Self> {
+    pub fn beside(self, other: Self) -> Result<Self> {
         let is_taken = |table: &&Table| self.tables.iter().any(|own| own.path == table.path);
         if let Some(table) = other.tables.iter().find(is_taken) {
             let message =
                 format!("table name \"{}\" is given more than once", table.path.join("."));
             return Err(Code::DuplicateAlias.error(message).with_hint("give each an alias"));
         }
+        Ok(self.and(other))
+    }
+
+    /// The names of both, whether they clash or not.
+    pub fn and(mut self, other: Self) -> Self {
         self.columns.extend(other.columns);
         self.tables.extend(other.tables);
         self.keys.extend(other.keys);
-        Ok(self)
+        self
     }
 
     pub fn has(&self, column: &Column) -> bool {

@@ -6,6 +6,7 @@ mod locating;
 mod partitions;
 mod refreshes;
 mod requests;
+mod spellings;
 mod statements;
 mod tokens;
 

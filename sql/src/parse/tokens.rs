@@ -1,9 +1,9 @@
 //! What must be settled before parsing: the limit on nesting, hyphens in a catalog's name, a null
-//! clause that stands last in a call, and a literal that spans lines.
+//! clause that stands last in a call, and other [`spellings`].
 
 use viewmill_change::{Code, Result};
 
-use crate::algebra::HIDDEN;
+use super::spellings;
 use crate::sqlparser::keywords::Keyword;
 use crate::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
@@ -67,7 +67,7 @@ pub(super) fn prepare(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             rest = &rest[length..];
             continue;
         }
-        if is_absorbed(token, &mut out)? {
+        if !spellings::keeps(token, &mut out)? {
             rest = &rest[1..];
             continue;
         }
@@ -77,10 +77,6 @@ pub(super) fn prepare(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
                 outer.push(std::mem::replace(&mut level, Level { is_case, ..Level::default() }));
             }
             (_, END) if !level.is_case => {}
-            (_, EXCLUDE) if matches!(keyword(out.last()), ROW | PRECEDING | FOLLOWING) => {
-                let error = crate::unsupported("EXCLUDE in a window's frame");
-                return Err(error.near(token.span.start.line, token.span.start.column));
-            }
             (Token::RParen | Token::RBracket | Token::RBrace, _) | (_, END) => {
                 let null_clause = matches!(keyword(out.iter().rev().nth(1)), IGNORE | RESPECT);
                 if let Some(at) =
@@ -141,29 +137,6 @@ pub(super) fn prepare(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
         rest = &rest[if is_bare { 3 } else { 1 }..];
     }
     Ok(out)
-}
-
-/// Whether the token has become a part of the last one in `out`.
-fn is_absorbed(
-    TokenWithSpan { token, span }: &TokenWithSpan,
-    out: &mut [TokenWithSpan],
-) -> Result<bool> {
-    match (token, out.last_mut()) {
-        (Token::Word(word), _) if word.value.contains(HIDDEN) => {
-            let error = Code::Syntax.error("a name cannot hold the character U+0001");
-            return Err(error.near(span.start.line, span.start.column));
-        }
-        // A literal goes on in one that starts on a later line.
-        (
-            Token::SingleQuotedString(more),
-            Some(TokenWithSpan { token: Token::SingleQuotedString(text), span: before }),
-        ) if before.end.line < span.start.line => {
-            text.push_str(more);
-            before.end = span.end;
-        }
-        _ => return Ok(false),
-    }
-    Ok(true)
 }
 
 fn is_sink(token: Option<&TokenWithSpan>) -> bool {

@@ -303,6 +303,12 @@ impl<'a> Outer<'a> {
         let compared = algebra::rows_compared(pairs.clone(), test.op);
         let matches = self.exists(right.clone(), Some(compared.clone()));
         let unknown = match &pairs[..] {
+            [(value, other)]
+                if right.condition.is_empty() && is_over(other, right.plan.schema()) =>
+            {
+                let [all, known] = self.counted(right.plan, [lit(1i64), other.clone()]);
+                all.clone().gt(known).or(value.clone().is_null().and(all.gt(lit(0i64))))
+            }
             [(value, other)] => {
                 let has_null = self.exists(right.clone(), Some(other.clone().is_null()));
                 has_null.or(value.clone().is_null().and(self.exists(right, None)))
@@ -315,32 +321,34 @@ impl<'a> Outer<'a> {
 
     /// Whether the subquery has a row that passes `test`.
     fn exists(&mut self, right: Opened, test: Option<Expr>) -> Expr {
-        let mark = self.names.column("exists");
         let tests = right.condition.into_iter().chain(test.iter().flat_map(conjuncts).cloned());
         let (own, shared): (Vec<_>, Vec<_>) =
             tests.partition(|test| is_over(test, right.plan.schema()));
-        let left = std::mem::take(&mut self.plan);
         let right = filter(right.plan, own);
-        self.plan = if shared.is_empty() {
-            let count = self.names.column("count");
-            let counted = algebra::aggregate(
-                right,
-                Vec::new(),
-                vec![(aggregate_call("count", lit(1i64)), count.clone())],
-            );
-            let some =
-                algebra::project(counted, vec![(Expr::Column(count).gt(lit(0i64)), mark.clone())]);
-            algebra::join(left, some, JoinType::Inner, Vec::new())
-        } else {
-            algebra::join_with(
-                left,
-                right,
-                (JoinType::LeftMark, Some(mark.clone())),
-                Vec::new(),
-                shared,
-            )
-        };
+        if shared.is_empty() {
+            let [count] = self.counted(right, [lit(1i64)]);
+            return count.gt(lit(0i64));
+        }
+        let mark = self.names.column("exists");
+        let left = std::mem::take(&mut self.plan);
+        self.plan = algebra::join_with(
+            left,
+            right,
+            (JoinType::LeftMark, Some(mark.clone())),
+            Vec::new(),
+            shared,
+        );
         Expr::Column(mark)
+    }
+
+    /// For each of `values`, the number of `rows` in which it is not NULL.
+    fn counted<const N: usize>(&mut self, rows: LogicalPlan, values: [Expr; N]) -> [Expr; N] {
+        let calls =
+            values.map(|value| (aggregate_call("count", value), self.names.column("count")));
+        let counts = algebra::aggregate(rows, Vec::new(), calls.to_vec());
+        self.plan =
+            algebra::join(std::mem::take(&mut self.plan), counts, JoinType::Inner, Vec::new());
+        calls.map(|(_, count)| Expr::Column(count))
     }
 
     fn scalar(&mut self, subquery: &LogicalPlan, guards: &[Expr]) -> Result<Expr> {

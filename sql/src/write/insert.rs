@@ -113,7 +113,7 @@ impl Target<'_> {
             with_ordinality: false,
         };
         let select = template::select(
-            vec![template::item(*default.0.clone(), "value")],
+            vec![template::assigned(*default.0.clone(), 0)],
             vec![template::alone(each)],
             None,
         );
@@ -198,16 +198,10 @@ fn evaluated(cells: &[Expr], position: usize, target: &mut Target) -> Result<Arr
         parts.push(target.convert(position, &value)?);
     }
     for rows in computed.chunks(VALUES_PER_QUERY) {
-        let items =
-            rows.iter().map(|&row| template::item(cells[row].clone(), &row.to_string())).collect();
+        let items = rows.iter().map(|&row| template::assigned(cells[row].clone(), row)).collect();
         let results = (target.query)(&Select(template::select(items, Vec::new(), None)), None)?;
-        let results = results
-            .batches()
-            .iter()
-            .find(|batch| batch.num_rows() == 1)
-            .filter(|_| results.len() == 1);
-        let results = results
-            .ok_or_else(|| Code::Cardinality.error("a value in VALUES must be one value"))?;
+        let results = results.batches().iter().find(|batch| batch.num_rows() == 1);
+        let results = results.expect("values with no FROM give one row");
         for (&row, value) in rows.iter().zip(results.columns()) {
             places[row] = (parts.len(), 0);
             parts.push(target.convert(position, value)?);

@@ -27,6 +27,8 @@ pub(super) struct Merge {
 pub(super) enum Source {
     /// `FROM others WHERE test`: every pairing is a match.
     Where(Vec<TableWithJoins>, Option<Expr>),
+    /// `DELETE ... USING others WHERE test`: a row goes if it has any match.
+    Using(Vec<TableWithJoins>, Option<Expr>),
     /// `USING source ON test`.
     On(TableFactor, Expr),
 }
@@ -94,6 +96,7 @@ impl Merge {
         // What tells the table's rows apart, where a join could pair one of them twice.
         let (table, identity) = match (&self.source, target.key) {
             (Source::Where(others, _), _) if others.is_empty() => (written, Vec::new()),
+            (Source::Using(..), _) => (written, Vec::new()),
             (_, []) => {
                 values.push(column(&alias, "__row"));
                 (extended(written, alias.clone(), "row_number() OVER ()", "__row"), vec![width])
@@ -103,6 +106,19 @@ impl Merge {
         let (from, filter, choice) = match &self.source {
             Source::Where(others, test) => {
                 ([vec![alone(table)], others.clone()].concat(), test.clone(), None)
+            }
+            Source::Using(others, test) => {
+                let one = || vec![item(expr("1", []), "one")];
+                // In the subquery, a name that the table has too would be the others'. Bound side by
+                // side, such a name is found to be ambiguous.
+                let joined = template::select(
+                    one(),
+                    [vec![alone(table.clone())], others.clone()].concat(),
+                    test.clone(),
+                );
+                (target.query)(&Select(template::with_no_rows(joined)), None)?;
+                let subquery = template::select(one(), others.clone(), test.clone());
+                (vec![alone(table)], Some(Expr::Exists { subquery, negated: false }), None)
             }
             Source::On(source, on) => {
                 let (from, choice) = self.joined(table, source, on, &values[identity[0]])?;
@@ -137,7 +153,7 @@ impl Merge {
         let items = values
             .into_iter()
             .enumerate()
-            .map(|(at, value)| item(value, &format!("__value{at}")))
+            .map(|(at, value)| template::assigned(value, at))
             .collect();
         let rows = (target.query)(&Select(template::select(items, from, filter)), excluded)?;
 

@@ -164,7 +164,11 @@ impl Target<'_> {
         let mut positions = self.positions(names)?;
         if count > positions.len() || !names.is_empty() && count < positions.len() {
             return Err(Code::Syntax
-                .error(format!("there are {count} values for {} columns", positions.len())));
+                .error(format!(
+                    "the number of values is {count}, and that of the columns {}",
+                    positions.len()
+                ))
+                .naming("values"));
         }
         positions.truncate(count);
         Ok(positions)

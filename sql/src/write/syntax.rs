@@ -71,8 +71,16 @@ fn assignments(given: Vec<ast::Assignment>) -> Result<Action> {
                 names.extend(column_names(&tuple)?);
                 values.extend(parts);
             }
+            (AssignmentTarget::Tuple(_), Expr::Tuple(_)) => {
+                return Err(Code::Syntax
+                    .error("SET has not as many values as columns")
+                    .naming("set"));
+            }
             _ => return Err(unsupported("SET of several columns from one value")),
         }
+    }
+    if let Some(at) = (1..names.len()).find(|&at| names[..at].contains(&names[at])) {
+        return Err(Code::Syntax.error(format!("column \"{}\" is set twice", names[at])));
     }
     Ok(Action::Update(names, values))
 }
@@ -220,18 +228,12 @@ fn delete(given: ast::Delete) -> Result<(TableFactor, Form)> {
         (returning.is_some() || output.is_some(), "RETURNING"),
         (!order_by.is_empty() || limit.is_some(), "ORDER BY or LIMIT on a write"),
     ])?;
-    let test = match using {
-        Some(others) => {
-            let one = vec![template::item(template::expr("1", []), "one")];
-            Some(Expr::Exists {
-                subquery: template::select(one, others, selection),
-                negated: false,
-            })
-        }
-        None => selection,
+    let source = match using {
+        Some(others) => Source::Using(others, selection),
+        None => Source::Where(Vec::new(), selection),
     };
     let TableWithJoins { relation, .. } = from.remove(0);
-    Ok(one_clause(relation, Source::Where(Vec::new(), test), Action::Delete))
+    Ok(one_clause(relation, source, Action::Delete))
 }
 
 fn merge(given: ast::Merge) -> Result<(TableFactor, Form)> {
