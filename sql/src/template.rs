@@ -9,7 +9,7 @@ use crate::sqlparser::parser::{Parser, ParserError};
 
 /// These stand before a name that we write, and no name in a statement can equal them.
 const WRITTEN: &str = "\u{1}written";
-const ASSIGNED: &str = "\u{1}value";
+const ASSIGNED: &str = "\u{1}assigned";
 const STORED: &str = "\u{1}stored";
 
 fn parsed<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> T {

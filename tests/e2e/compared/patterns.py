@@ -9,9 +9,10 @@ def words(text):
     return texts(*text.split())
 
 
+LIKE_PATTERNS = r"% _ ___ abc a% %c %b% a_c a\%c a\_c a\\c \a% %b_a% %_c%c a%%c _é_ %É_ is i_ a.c"
 SAMPLES = {
     "text": texts("", "abc", "ABC", "abcabc", "a%c", "a_c", "a\\c", "a\nc", "éÉ😀", "İſ"),
-    "like": texts("", *r"% _ ___ abc a% %c %b% a_c a\%c a\_c a\\c \a% %b_a% %_c%c a%%c _é_ %É_ is i_ a.c".split()),
+    "like": texts("", *LIKE_PATTERNS.split()),
     "escaped": words(r"a#%c a#_c a\c a%%c aé_c A_C"),
     "escape": texts("", "#", "%", "é", "##"),
     "similar": words(

@@ -17,7 +17,10 @@ MOMENTS = quoted(
     "0011-03-04 05:06:07.25 BC",
     "9999-12-31 23:59:59",
 )
-UNITS = "microseconds milliseconds second minute hour day week month quarter year decade century millennium".split()
+UNITS = [
+    *("microseconds", "milliseconds", "second", "minute", "hour", "day", "week"),
+    *("month", "quarter", "year", "decade", "century", "millennium"),
+]
 FIELDS = [*UNITS, "dow", "isodow", "doy", "isoyear", "epoch", "timezone", "timezone_hour"]
 
 SAMPLES = {

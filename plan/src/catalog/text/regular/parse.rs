@@ -98,7 +98,10 @@ impl<'a> Parser<'a> {
 
     /// `text` without the leading white space and `#` comments that the option `x` allows.
     fn unspaced(&self, mut text: &'a str) -> &'a str {
-        while self.options.is_spaced {
+        if !self.options.is_spaced {
+            return text;
+        }
+        loop {
             text = text.trim_start_matches(|c: char| {
                 c.is_whitespace() && !matches!(c, '\u{85}' | '\u{A0}' | '\u{2007}' | '\u{202F}')
             });
