@@ -21,8 +21,31 @@ use crate::algebra::{
 use crate::unsupported;
 
 pub(super) fn remove(plan: LogicalPlan, watch: Watch) -> Result<LogicalPlan> {
-    let mut names = Names::new("s");
-    algebra::rewritten_plan(plan, |step| watch().and_then(|()| rewrite(step, &mut names)))
+    removed(plan, &mut Names::new("s"), watch)
+}
+
+fn removed(step: LogicalPlan, names: &mut Names, watch: Watch) -> Result<LogicalPlan> {
+    watch()?;
+    let step = algebra::try_with_inputs(step, |input| removed(input, names, watch))?;
+    // The copies of one subquery stay equal, so that the step joins it only once.
+    let mut done = Vec::<(Arc<LogicalPlan>, Arc<LogicalPlan>)>::new();
+    let each = |inner: LogicalPlan| {
+        let LogicalPlan::Subquery(mut inner) = inner else {
+            unreachable!("it is given subqueries")
+        };
+        inner.subquery = match done.iter().find(|(before, _)| *before == inner.subquery) {
+            Some((_, after)) => after.clone(),
+            None => {
+                let after = removed(inner.subquery.as_ref().clone(), names, watch);
+                let after = Arc::new(after.map_err(to_datafusion)?);
+                done.push((inner.subquery, after.clone()));
+                after
+            }
+        };
+        Ok(Transformed::yes(LogicalPlan::Subquery(inner)))
+    };
+    let step = step.map_subqueries(each).map_err(from_datafusion)?.data;
+    rewrite(step, names)
 }
 
 fn has_subquery(expr: &Expr) -> bool {
