@@ -122,9 +122,22 @@ fn rewrite(step: LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
         }
         LogicalPlan::Window(step) => {
             let mut outer = Outer::new(step.input.as_ref().clone(), names);
-            let calls = outer.replace_all(algebra::window_calls(&step))?;
-            // Each call has its own copy of a subquery among the window's keys, so each needs a step.
-            calls.into_iter().fold(outer.plan, |rows, call| algebra::window(rows, vec![call]))
+            let mut calls = algebra::window_calls(&step);
+            // The calls go on sharing their keys, and so one order among tied rows.
+            let mut shared = None;
+            for (call, _) in &mut calls {
+                if let (Expr::WindowFunction(call), Some((partition, order))) =
+                    (&mut *call, shared.clone())
+                {
+                    call.params.partition_by = partition;
+                    call.params.order_by = order;
+                }
+                *call = outer.replace(std::mem::take(call), &[])?;
+                if let Expr::WindowFunction(call) = call {
+                    shared = Some((call.params.partition_by.clone(), call.params.order_by.clone()));
+                }
+            }
+            algebra::window(outer.plan, calls)
         }
         _ => return Err(unsupported("a subquery in LIMIT or OFFSET")),
     };
