@@ -70,6 +70,12 @@ fn in_scope<'a>(scope: &'a Scope, parts: &[String]) -> Result<Option<(&'a Named,
             return Err(no_column(&parts[..=length], scope::known_names(&table.columns)));
         }
     }
+    // Unless a struct has that name, the first part is a table of an outer query.
+    if parts.len() > 1
+        && !scope.columns.iter().any(|named| named.name == parts[0] && has_fields(&named))
+    {
+        return Ok(None);
+    }
     let named = scope::find(&scope.columns, &parts[0])?;
     Ok(named.filter(|named| parts.len() == 1 || has_fields(named)).map(|named| (named, 1)))
 }
