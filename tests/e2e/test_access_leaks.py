@@ -154,6 +154,18 @@ def test_a_name_that_had_policies_stays_closed(guarded, admin, ana, schema, poli
     assert ana.column(IDS) == ana.column("SELECT * FROM above") == ["1", "2"]
 
 
+def test_a_mask_does_not_open_a_name_that_hid_rows(admin, ana, schema):
+    admin(STAFF + TABLE + ROWS + f"GRANT SELECT ON SCHEMA {schema} TO ana")
+    for step in ("DROP TABLE t;" + TABLE + MASK, "DROP MASKING POLICY m ON t", MASK):
+        admin(step)
+        with denied():
+            ana(IDS)
+    admin(ROWS)
+    assert ana.column("SELECT count(*) FROM t") == ["1"]
+    admin("DROP TABLE t;" + TABLE + MASK + "DROP ALL ROW ACCESS POLICIES ON t")
+    assert ana.column("SELECT count(*) FROM t") == ["2"]
+
+
 def test_a_closed_names_lifetime(admin, ana, schema):
     admin(STAFF + TABLE + ROWS + f"GRANT SELECT ON SCHEMA {schema} TO ana")
     admin("BEGIN; DROP TABLE t;" + TABLE)

@@ -74,8 +74,15 @@ pub(crate) enum Change {
     Principal(UserId, Option<Principal>),
     Grants(Target, UserId, Grants),
     Policy(PolicyKey, Option<Policy>),
-    /// Whether a relation with this name is closed while it has no policy.
-    Protected(Name, bool),
+    /// A relation with this name is closed while its own policies come to less.
+    Protected(Name, Option<Protection>),
+}
+
+/// The most that a relation's policies hide, from less to more.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Protection {
+    Masks,
+    Rows,
 }
 
 pub(crate) struct Access {
@@ -85,7 +92,7 @@ pub(crate) struct Access {
     grants: BTreeMap<(Target, UserId), Grants>,
     policies: BTreeMap<PolicyKey, Policy>,
     /// These names have had policies, which admin has not dropped.
-    protected: BTreeSet<Name>,
+    protected: BTreeMap<Name, Protection>,
     /// Each user has one under their present password. These are not stored.
     logins: BTreeMap<UserId, Login>,
     /// It comes from the environment, and is not stored.
@@ -101,7 +108,7 @@ impl Access {
             last_id: UserId::ADMIN,
             grants,
             policies,
-            protected: BTreeSet::new(),
+            protected: BTreeMap::new(),
             logins: BTreeMap::new(),
             admin_verifier: None,
         };
@@ -139,8 +146,8 @@ impl Access {
             Change::Grants(target, id, grants) => drop(self.grants.insert((target, id), grants)),
             Change::Policy(key, None) => drop(self.policies.remove(&key)),
             Change::Policy(key, Some(policy)) => drop(self.policies.insert(key, policy)),
-            Change::Protected(name, true) => _ = self.protected.insert(name),
-            Change::Protected(name, false) => _ = self.protected.remove(&name),
+            Change::Protected(name, Some(least)) => _ = self.protected.insert(name, least),
+            Change::Protected(name, None) => _ = self.protected.remove(&name),
         }
     }
 
@@ -171,7 +178,10 @@ impl Access {
             .grants
             .iter()
             .map(|((target, id), grants)| Change::Grants(target.clone(), *id, grants.clone()));
-        let protected = self.protected.iter().map(|name| Change::Protected(name.clone(), true));
+        let protected = self
+            .protected
+            .iter()
+            .map(|(name, least)| Change::Protected(name.clone(), Some(*least)));
         principals.chain(grants).chain(protected).chain(
             self.policies
                 .iter()
@@ -260,6 +270,11 @@ impl Access {
         self.policies
             .range((id, false, String::new())..)
             .take_while(move |((relation, ..), _)| *relation == id)
+    }
+
+    fn protection_of(&self, id: RelationId) -> Option<Protection> {
+        let kind = |is_mask: bool| if is_mask { Protection::Masks } else { Protection::Rows };
+        self.policies_on(id).map(|((_, is_mask, _), _)| kind(*is_mask)).max()
     }
 
     /// The row access policies that are granted to a user, if the relation has any at all, and the masks that bind the user.

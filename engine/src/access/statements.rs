@@ -11,7 +11,7 @@ use viewmill_sql::{
 };
 
 use super::masks::masked;
-use super::{Access, Change, Grants, Policy, Principal, Target, UserId, Verifier};
+use super::{Access, Change, Grants, Policy, Principal, Protection, Target, UserId, Verifier};
 use crate::Session;
 use crate::epochs::State;
 use crate::journal::Record;
@@ -182,7 +182,9 @@ impl Reader<'_> {
         let principals =
             create.principals.iter().map(|name| state.access.find(name)).collect::<Result<_>>()?;
         let (columns, title) = (entry.plain_columns(), entry.title());
-        let protection = Change::Protected(entry.name.clone(), true);
+        let own = if key.1 { Protection::Masks } else { Protection::Rows };
+        let before = state.access.protected.get(&entry.name).copied();
+        let protection = Change::Protected(entry.name.clone(), before.max(Some(own)));
         drop(state);
         let rows = Rows::new(
             Column::schema(&[&columns[..], &[Column::new(ROW_NUMBER, DataType::Int64)]].concat()),
@@ -346,10 +348,18 @@ impl Session {
                 let id = state.catalog.find(table, &self.schema)?;
                 let mut changes =
                     state.access.drop_policies(id, name.as_ref(), *is_mask, *if_exists)?;
-                let leaves_none = changes.len() == state.access.policies_on(id).count();
                 // To drop a policy that is not there, with IF EXISTS, opens nothing.
-                if leaves_none && (name.is_none() || !changes.is_empty()) {
-                    changes.push(Change::Protected(state.catalog.entries[&id].name.clone(), false));
+                if name.is_some() && changes.is_empty() {
+                    return Ok(changes);
+                }
+                let own = state.catalog.entries[&id].name.clone();
+                let leaves_none = changes.len() == state.access.policies_on(id).count();
+                let hid_rows = state.access.protected.get(&own) == Some(&Protection::Rows);
+                if !is_mask && name.is_none() {
+                    let left = (!leaves_none).then_some(Protection::Masks);
+                    changes.push(Change::Protected(own, left));
+                } else if leaves_none && !hid_rows {
+                    changes.push(Change::Protected(own, None));
                 }
                 Ok(changes)
             }
