@@ -33,6 +33,20 @@ fn references(plan: &LogicalPlan, outer: &DFSchema) -> Vec<Column> {
     found
 }
 
+/// The references of `plan` to the queries around the one whose rows are `outer`.
+fn further_references(plan: &LogicalPlan, outer: &DFSchema) -> Vec<Expr> {
+    let mut found = Vec::new();
+    algebra::visit_plan(plan, |part| {
+        if let Expr::OuterReferenceColumn(_, column) = part
+            && !outer.has_column(column)
+            && !found.contains(part)
+        {
+            found.push(part.clone());
+        }
+    });
+    found
+}
+
 pub(super) fn is_correlated(plan: &LogicalPlan, outer: &DFSchema) -> bool {
     !references(plan, outer).is_empty()
 }
@@ -98,7 +112,6 @@ pub(super) struct Domain {
     plan: LogicalPlan,
     /// Each of its columns, as a value of the outer rows.
     outer: Vec<Expr>,
-    outer_schema: DFSchema,
     /// The subquery cannot fail, so it does no harm to run it for more values than these.
     may_widen: bool,
 }
@@ -107,9 +120,15 @@ impl Domain {
     /// The distinct values of `rows` that `subquery` uses.
     pub fn new(rows: &LogicalPlan, subquery: &LogicalPlan, names: &mut Names) -> Result<Self> {
         check_size(rows)?;
+        let may_widen = !can_fail(subquery);
+        let mut values =
+            Vec::from_iter(references(subquery, rows.schema()).into_iter().map(Expr::Column));
+        if !may_widen {
+            // A value of a query further out must not reach the subquery unless one of `rows` does.
+            values.extend(further_references(subquery, rows.schema()));
+        }
         let mut outer = Vec::new();
-        for column in references(subquery, rows.schema()) {
-            let value = Expr::Column(column);
+        for value in values {
             let data_type = type_of(&value, rows.schema());
             // A subquery can tell equal intervals apart, and so can their text.
             if types::contains(&data_type, |part| *part == types::INTERVAL) {
@@ -126,13 +145,12 @@ impl Domain {
             )
             .with_hint("store those rows in a table first"));
         }
-        Ok(Self { plan: algebra::distinct(domain.plan), may_widen: !can_fail(subquery), ..domain })
+        Ok(Self { plan: algebra::distinct(domain.plan), may_widen, ..domain })
     }
 
     fn over(rows: LogicalPlan, outer: Vec<Expr>, names: &mut Names) -> Self {
-        let outer_schema = rows.schema().as_ref().clone();
         let renamed = outer.iter().map(|value| (value.clone(), names.column("outer"))).collect();
-        Self { plan: project(rows, renamed), outer, outer_schema, may_widen: false }
+        Self { plan: project(rows, renamed), outer, may_widen: false }
     }
 
     pub fn width(&self) -> usize {
@@ -150,7 +168,14 @@ impl Domain {
 
     fn position(&self, expr: &Expr) -> Option<usize> {
         let Expr::OuterReferenceColumn(_, column) = expr else { return None };
-        self.outer.iter().position(|outer| outer.try_as_col() == Some(column))
+        self.outer.iter().position(|outer| outer == expr || outer.try_as_col() == Some(column))
+    }
+
+    /// Whether `plan` refers to one of its columns.
+    fn is_used_by(&self, plan: &LogicalPlan) -> bool {
+        let mut is_found = false;
+        algebra::visit_plan(plan, |part| is_found |= self.position(part).is_some());
+        is_found
     }
 
     /// `expr` with the carried columns in place of its outer references.
@@ -188,7 +213,7 @@ impl Domain {
         if self.outer.is_empty() {
             return Ok(plan.clone());
         }
-        if !is_correlated(plan, &self.outer_schema) {
+        if !self.is_used_by(plan) {
             return Ok(join(plan.clone(), self.plan.clone(), JoinType::Inner, Vec::new()));
         }
         Ok(match plan {
@@ -237,7 +262,7 @@ impl Domain {
     /// Where `tests` equate each outer column with an inner value, those values are the domain, and
     /// no join is needed. The subquery then also runs for values that no outer row has.
     fn substituted(&self, input: &LogicalPlan, tests: &mut Vec<Expr>) -> Option<LogicalPlan> {
-        if !self.may_widen || is_correlated(input, &self.outer_schema) {
+        if !self.may_widen || self.is_used_by(input) {
             return None;
         }
         let equated = |at: usize| {
@@ -341,11 +366,11 @@ impl Domain {
             (JoinType::Right, _) => (&step.right, &step.left, (JoinType::Left, None)),
             kind => (&step.left, &step.right, kind),
         };
-        if kind.0 == JoinType::Inner && !is_correlated(kept, &self.outer_schema) {
+        if kind.0 == JoinType::Inner && !self.is_used_by(kept) {
             std::mem::swap(&mut kept, &mut other);
         }
         let mut other = other.as_ref().clone();
-        if is_correlated(&other, &self.outer_schema) {
+        if self.is_used_by(&other) {
             let (apart, same) = self.apart(self.push(&other, names)?, names);
             other = apart;
             tests.extend(same);
