@@ -6,7 +6,7 @@ use chrono::{Datelike, NaiveDate};
 pub(crate) const SECOND_MICROS: i64 = 1_000_000;
 pub(crate) const MINUTE_MICROS: i64 = 60 * SECOND_MICROS;
 pub(crate) const HOUR_MICROS: i64 = 60 * MINUTE_MICROS;
-pub(crate) const DAY_MICROS: i64 = 24 * HOUR_MICROS;
+pub const DAY_MICROS: i64 = 24 * HOUR_MICROS;
 
 const CYCLE_YEARS: i64 = 400;
 const CYCLE_DAYS: i64 = 146_097;

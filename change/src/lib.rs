@@ -25,6 +25,7 @@ pub mod zone;
 
 pub use bag::Bag;
 pub use batch::{BATCH_ROWS, ChangeBatch, MAX_DIFF};
+pub use calendar::DAY_MICROS;
 pub use cast::{can_cast, cast, cast_or_null, interval_in_unit};
 pub use column::Column;
 pub use convert::{convert, convert_or_null};

@@ -8,17 +8,21 @@ mod compare;
 mod evaluate;
 mod failure;
 pub mod function;
+mod manual;
 mod node;
 pub mod ranking;
 mod scalar;
+mod settings;
 mod window;
 
 pub use accumulator::{Aggregator, Faults, MAX_ARRAY_ELEMENTS};
 pub use aggregate::{Aggregate, Call, SortKey, Statistic};
 pub use evaluate::Compiled;
 pub use failure::{from_datafusion, to_datafusion};
+pub use manual::{FORMS, WINDOW_FUNCTIONS, manual};
 pub use node::{GroupPart, Grouping, JoinKind, Joining, Node, Plan, Step};
 pub use scalar::Scalar;
+pub use settings::settings;
 pub use window::{Bound, CompiledWindow, Ranks, WindowCall, Windowing};
 
 /// How much an operator holds.

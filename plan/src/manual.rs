@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::function::Signature;
-use super::{Function, sections};
+use crate::catalog::function::Signature;
+use crate::catalog::{Function, sections};
 use crate::function::AGGREGATES;
 
 /// A function's names, its parameters, and its line in the manual.
@@ -119,4 +119,20 @@ fn catalog_row(entries: &[&Function]) -> (String, String) {
         Vec::from_iter(entries.iter().map(call)).join("<br>"),
         with_aliases(&Vec::from_iter(docs).join(" "), &aliases),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::manual;
+
+    /// `VIEWMILL_WRITE_DOCS=1` writes the page.
+    #[test]
+    fn the_manual_is_made_from_the_catalog() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/functions.md");
+        if std::env::var_os("VIEWMILL_WRITE_DOCS").is_some() {
+            std::fs::write(path, manual()).unwrap();
+        }
+        let is_current = std::fs::read_to_string(path).unwrap() == manual();
+        assert!(is_current, "run this test with VIEWMILL_WRITE_DOCS=1");
+    }
 }

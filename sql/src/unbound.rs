@@ -4,19 +4,13 @@ use std::fmt;
 
 use viewmill_change::Column;
 
-use crate::relation::FILE_NAME;
-use crate::{ast, template};
+use crate::ast;
 
 /// A query that has not been planned.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Select(pub(crate) Box<ast::Query>);
 
 impl Select {
-    /// Whether it names the column that holds each row's file.
-    pub fn names_files(&self) -> bool {
-        template::mentions(&self.0, FILE_NAME)
-    }
-
     pub fn syntax(&self) -> &ast::Query {
         &self.0
     }

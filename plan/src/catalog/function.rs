@@ -40,7 +40,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub(super) fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Kind::Bool => "boolean",
             Kind::Int2 => "smallint",
@@ -106,7 +106,7 @@ pub struct Typing {
 pub type TypingRule = fn(&[Given]) -> Option<Typing>;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Signature {
+pub(crate) enum Signature {
     Listed {
         takes: &'static [Kind],
         returns: Kind,
@@ -124,7 +124,7 @@ pub struct Function {
     /// A name that starts with `__` is what an operator or a clause is bound to, and cannot be called.
     pub name: &'static str,
     pub aliases: &'static [&'static str],
-    pub(super) signature: Signature,
+    pub(crate) signature: Signature,
     pub(crate) kernel: Kernel,
     /// Some value of its arguments makes it fail, so it may only run on the rows that reach it.
     pub can_fail: bool,

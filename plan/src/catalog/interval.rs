@@ -2,9 +2,7 @@
 //! a fraction of a day into time at 24 hours a day.
 
 use arrow::datatypes::IntervalMonthDayNano;
-use viewmill_change::{Code, Error};
-
-const DAY_MICROS: i64 = 86_400_000_000;
+use viewmill_change::{Code, DAY_MICROS, Error};
 
 /// An interval in microseconds, if it has a fixed length.
 pub fn micros(interval: IntervalMonthDayNano) -> Option<i64> {

@@ -11,10 +11,9 @@ mod conditional;
 mod conversion;
 pub(crate) mod decimal;
 mod format;
-mod function;
+pub(crate) mod function;
 pub mod interval;
 pub(crate) mod lent;
-mod manual;
 mod math;
 mod resolve;
 mod text;
@@ -27,12 +26,11 @@ use std::sync::LazyLock;
 pub use arguments::{Arguments, spread};
 pub use decimal::quotient_type;
 pub use function::{Function, Given, Typing};
-pub use manual::{FORMS, WINDOW_FUNCTIONS, manual};
 pub use resolve::resolve;
 pub use typing::{common_type, converts_implicitly, is_lossless, literal_type};
 
 /// The headings of the manual, each with its entries.
-fn sections() -> impl Iterator<Item = &'static (&'static str, &'static [Function])> {
+pub(crate) fn sections() -> impl Iterator<Item = &'static (&'static str, &'static [Function])> {
     [
         conditional::SECTIONS,
         arithmetic::SECTIONS,
@@ -108,16 +106,5 @@ mod tests {
         for name in names() {
             assert!(named(name).iter().any(|function| function.doc.ends_with('.')), "{name}");
         }
-    }
-
-    /// `VIEWMILL_WRITE_DOCS=1` writes the page.
-    #[test]
-    fn the_manual_is_made_from_the_catalog() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/functions.md");
-        if std::env::var_os("VIEWMILL_WRITE_DOCS").is_some() {
-            std::fs::write(path, manual()).unwrap();
-        }
-        let is_current = std::fs::read_to_string(path).unwrap() == manual();
-        assert!(is_current, "run this test with VIEWMILL_WRITE_DOCS=1");
     }
 }

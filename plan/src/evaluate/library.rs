@@ -13,7 +13,7 @@ use viewmill_change::{Result, convert};
 
 use super::{Compiled, Part};
 use crate::catalog::spread;
-use crate::{Scalar, from_datafusion, function};
+use crate::{Scalar, from_datafusion};
 
 pub(super) struct Library {
     expr: Arc<dyn PhysicalExpr>,
@@ -42,7 +42,7 @@ impl Library {
         let schema =
             Scalar::schema(&Vec::from_iter(computed.iter().map(|input| input.data_type.clone())));
         let mut properties = ExecutionProps::new();
-        properties.config_options = Some(function::settings());
+        properties.config_options = Some(crate::settings());
         let plan = || {
             let input = DFSchema::try_from(schema.clone())?;
             let context = PhysicalPlanningContext::default();

@@ -9,9 +9,7 @@ mod over;
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion_common::config::ConfigOptions;
 use datafusion_expr::{AggregateUDF, Signature, Volatility};
-use viewmill_change::types;
 
 pub(crate) use aggregate::AGGREGATES;
 pub use aggregate::Retractable;
@@ -19,19 +17,6 @@ pub use applied::Applied;
 pub use evaluated::Evaluated;
 pub use merging::Merging;
 pub use over::Over;
-
-static SETTINGS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(|| {
-    let mut settings = ConfigOptions::default();
-    settings.execution.time_zone = Some(types::UTC.into());
-    // Our plans take every column to be nullable, where DataFusion works out that some are not.
-    settings.execution.skip_physical_aggregate_schema_check = true;
-    Arc::new(settings)
-});
-
-/// The settings that DataFusion's kernels and its executor run under.
-pub fn settings() -> Arc<ConfigOptions> {
-    SETTINGS.clone()
-}
 
 /// One of our aggregates, or the one of DataFusion's that a one-off query may use.
 pub fn aggregate(name: &str) -> Option<Arc<AggregateUDF>> {

@@ -12,7 +12,7 @@ use arrow::datatypes::{
     TimestampMicrosecondType,
 };
 use bytes::Buf;
-use viewmill_change::{Code, Column, Error, Result, cast, one_nan, types};
+use viewmill_change::{Code, Column, DAY_MICROS, Error, Result, cast, one_nan, types};
 
 use super::types::{BASES, Base, SHIFT_DAYS, SHIFT_MICROS, Type};
 
@@ -150,7 +150,6 @@ fn raw(pg: Type, cells: &[Cell], binary: bool) -> Result<ArrayRef> {
     values.ok_or_else(invalid)
 }
 
-const DAY_MICROS: i64 = 86_400_000_000;
 /// Past this are PostgreSQL's infinities, and days that cannot be printed.
 const MAX_DAYS: u32 = 90_000_000;
 

@@ -3,8 +3,9 @@
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 use viewmill_change::{Code, Error, Result};
-use viewmill_plan::catalog::{self, FORMS, Function, Typing, WINDOW_FUNCTIONS};
+use viewmill_plan::catalog::{self, Function, Typing};
 use viewmill_plan::function::Retractable;
+use viewmill_plan::{FORMS, WINDOW_FUNCTIONS};
 
 use super::expression::{conditionally, expression, expressions};
 use super::typed::{Typed, converted, unmatched};

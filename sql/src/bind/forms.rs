@@ -36,7 +36,7 @@ fn session_value(binder: &Binder, name: &str) -> Result<Typed> {
     value.ok_or_else(|| unsupported(format!("{name} in a view or a policy")))
 }
 
-/// A call of one of [`viewmill_plan::catalog::FORMS`].
+/// A call of one of [`viewmill_plan::FORMS`].
 pub(super) fn form(binder: &mut Binder, name: &str, written: &[&ast::Expr]) -> Result<Typed> {
     let args = match (name, written) {
         ("grouping", [_, ..]) => return aggregates::grouping(binder, written),

@@ -24,7 +24,7 @@ use datafusion::prelude::SessionConfig;
 use futures::FutureExt;
 use tokio::runtime::Runtime;
 use viewmill_change::{ChangeBatch, Code, Error, RelationId, Result};
-use viewmill_plan::{from_datafusion, function};
+use viewmill_plan::from_datafusion;
 
 use crate::STACK_BYTES;
 use crate::relation::{Opener, Provider, Supply};
@@ -49,7 +49,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(5);
 static STATE: LazyLock<SessionState> = LazyLock::new(|| {
     // One partition keeps rows in their stored order, and a short query cheap to plan.
     let config =
-        SessionConfig::from(function::settings().as_ref().clone()).with_target_partitions(1);
+        SessionConfig::from(viewmill_plan::settings().as_ref().clone()).with_target_partitions(1);
     // The first of DataFusion's rules picks the side of a join that is hashed, and the second makes
     // one step of an aggregate's two. Neither moves or changes an expression.
     SessionStateBuilder::new()

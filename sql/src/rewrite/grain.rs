@@ -5,10 +5,9 @@ use arrow::datatypes::DataType;
 use chrono::{DateTime, Datelike};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, Operator};
+use viewmill_change::DAY_MICROS;
 
 use crate::algebra::type_of;
-
-const DAY_MICROS: i64 = 86_400_000_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Grain {

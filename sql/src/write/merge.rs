@@ -40,6 +40,18 @@ pub(super) struct Clause {
     pub action: Action,
 }
 
+impl Clause {
+    pub fn names_no_relation(&self) -> bool {
+        let stop = |_: &ast::ObjectName| ControlFlow::Break(());
+        if let Action::Update(_, values) | Action::Insert(_, values) = &self.action
+            && ast::visit_relations(values, stop).is_break()
+        {
+            return false;
+        }
+        ast::visit_relations(&self.test, stop).is_continue()
+    }
+}
+
 /// Each with the columns that it names, and their values.
 #[derive(Clone, Debug)]
 pub(super) enum Action {

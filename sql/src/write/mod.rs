@@ -103,12 +103,8 @@ impl Write {
             },
         };
         let stop = |_: &ast::ObjectName| ControlFlow::Break(());
-        let is_alone = |clause: &merge::Clause| match &clause.action {
-            merge::Action::Update(_, values) | merge::Action::Insert(_, values) => ast::visit_relations(values, stop).is_continue(),
-            merge::Action::Delete => true,
-        } && ast::visit_relations(&clause.test, stop).is_continue();
         self.with.is_none()
-            && clauses.iter().all(is_alone)
+            && clauses.iter().all(merge::Clause::names_no_relation)
             && ast::visit_relations(test, stop).is_continue()
             && ast::visit_relations(source, stop).is_continue()
     }

@@ -1,9 +1,6 @@
 """Times to and from text: to_char, to_date and to_timestamp."""
 
-
-def quoted(*texts):
-    return ["NULL", *(f"'{text}'" for text in texts)]
-
+from .time import quoted
 
 MOMENTS = quoted(
     "2025-03-04 05:06:07.012345",

@@ -16,7 +16,7 @@ use super::{limits, maps};
 use crate::catalog::arguments::{Arguments, spread};
 use crate::catalog::function::{Given, Typing};
 use crate::from_datafusion;
-use crate::function::settings;
+use crate::settings;
 
 static STOCK: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
     let scalar = datafusion_functions::all_default_functions();

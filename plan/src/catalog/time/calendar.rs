@@ -6,12 +6,13 @@
 
 use viewmill_change::{Code, Error};
 
+pub(super) use viewmill_change::DAY_MICROS;
+
 use crate::catalog::interval::Span;
 
 pub(super) const SECOND_MICROS: i64 = 1_000_000;
 pub(super) const MINUTE_MICROS: i64 = 60 * SECOND_MICROS;
 pub(super) const HOUR_MICROS: i64 = 60 * MINUTE_MICROS;
-pub(super) const DAY_MICROS: i64 = 24 * HOUR_MICROS;
 
 /// The earliest date, from which Julian days are counted.
 pub(super) const FIRST_DAY: i64 = -2_440_588;

@@ -1,0 +1,18 @@
+//! The settings that DataFusion's kernels and its executor run under.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion_common::config::ConfigOptions;
+use viewmill_change::types;
+
+static SETTINGS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(|| {
+    let mut settings = ConfigOptions::default();
+    settings.execution.time_zone = Some(types::UTC.into());
+    // Our plans take every column to be nullable, where DataFusion works out that some are not.
+    settings.execution.skip_physical_aggregate_schema_check = true;
+    Arc::new(settings)
+});
+
+pub fn settings() -> Arc<ConfigOptions> {
+    SETTINGS.clone()
+}
