@@ -3,7 +3,7 @@
 
 use arrow::datatypes::DataType;
 
-use crate::{BATCH_ROWS, ChangeBatch, Error, ErrorCounts, Result, RowSet, text};
+use crate::{BATCH_BYTES, BATCH_ROWS, ChangeBatch, Error, ErrorCounts, FailingRow, Result, RowSet};
 
 /// This many small batches in a row are joined into one.
 const MAX_SMALL_BATCHES: usize = 32;
@@ -27,7 +27,7 @@ impl Bag {
     pub fn update(&mut self, changes: &ChangeBatch, mut missing: impl FnMut(usize, i64)) {
         self.total = changes.diffs().iter().fold(self.total, |sum, diff| sum.wrapping_add(*diff));
         if self.counted.is_none() && changes.diffs().iter().all(|&diff| diff > 0) {
-            return self.append(changes.clone());
+            return self.append(changes);
         }
         self.counted().update(changes, |row, before, after| {
             if (before < 0) != (after < 0) {
@@ -62,14 +62,35 @@ impl Bag {
         })
     }
 
-    fn append(&mut self, changes: ChangeBatch) {
-        let is_small = |batch: &&ChangeBatch| batch.len() < BATCH_ROWS / MAX_SMALL_BATCHES;
-        self.appended.extend(Some(changes).filter(|changes| !changes.is_empty()));
-        let start = self.appended.len() - self.appended.iter().rev().take_while(is_small).count();
-        if self.appended.len() - start >= MAX_SMALL_BATCHES
-            && let Ok(joined) = ChangeBatch::concat(&self.appended[start..])
+    fn append(&mut self, changes: &ChangeBatch) {
+        self.appended.extend(changes.pieces(usize::MAX));
+        let Some(start) = self.appended.len().checked_sub(MAX_SMALL_BATCHES) else {
+            return;
+        };
+        let last = &self.appended[start..];
+        if last.iter().all(|batch| batch.len() < BATCH_ROWS / MAX_SMALL_BATCHES)
+            && last.iter().all(|batch| batch.bytes() < BATCH_BYTES / MAX_SMALL_BATCHES)
+            && let Ok(joined) = ChangeBatch::concat(last)
         {
-            self.appended.splice(start.., [joined]);
+            self.appended.truncate(start);
+            self.appended.push(joined);
+        }
+    }
+
+    /// Undoes `changes`, which must be the last that it was given.
+    pub fn take_back(&mut self, changes: &[ChangeBatch]) {
+        if self.counted.is_some() {
+            return changes.iter().for_each(|batch| self.update(&batch.negated(), |_, _| {}));
+        }
+        let diffs = changes.iter().flat_map(|batch| batch.diffs().iter());
+        self.total = diffs.fold(self.total, |sum, diff| sum.wrapping_sub(*diff));
+        let mut rows: usize = changes.iter().map(ChangeBatch::len).sum();
+        while rows > 0 {
+            let last = self.appended.pop().expect("the changes were appended");
+            if last.len() > rows {
+                self.appended.push(last.slice(0, last.len() - rows));
+            }
+            rows = rows.saturating_sub(last.len());
         }
     }
 
@@ -96,7 +117,6 @@ impl Bag {
 }
 
 fn missing(changes: &ChangeBatch, row: usize) -> Error {
-    let values: Vec<String> =
-        changes.columns().iter().map(|column| text::excerpt(column, row)).collect();
-    Error::missing_row().at(format_args!("row ({})", values.join(", ")))
+    let row = FailingRow::new(changes.columns(), row);
+    Error::missing_row().at(format_args!("row ({})", row.values.join(", "))).with_row(row)
 }

@@ -1,5 +1,6 @@
 //! Arrow columns with a diff for each row: the only thing that flows between stages.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -11,10 +12,8 @@ use arrow::compute::{FilterBuilder, concat, take_arrays};
 use arrow::datatypes::{Int64Type, SchemaRef};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Result, ipc};
-
-/// The most rows that a stage makes at once, so that its columns stay in the processor's cache.
-pub const BATCH_ROWS: usize = 8192;
+use crate::size::widest_value;
+use crate::{BATCH_BYTES, Result, column_bytes, ipc, rows_that_fit};
 
 /// The largest size of one record's diff. Below it, no count of records can overflow a total.
 pub const MAX_DIFF: i64 = i32::MAX as i64;
@@ -57,8 +56,17 @@ impl ChangeBatch {
 
     /// The memory that the rows take, leaving out any other part of the buffers they share.
     pub fn bytes(&self) -> usize {
-        let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(0);
-        self.columns.iter().map(size).sum::<usize>() + size_of_val(&self.diffs[..])
+        self.bytes_of(0..self.len())
+    }
+
+    fn bytes_of(&self, rows: Range<usize>) -> usize {
+        let columns = self.columns.iter().map(|column| column_bytes(column, rows.clone()));
+        columns.sum::<usize>() + rows.len() * size_of::<i64>()
+    }
+
+    /// At least the bytes of any one row. It costs one pass over the offsets of each column of texts.
+    pub fn widest_row(&self) -> usize {
+        self.columns.iter().map(|column| widest_value(column)).sum::<usize>() + size_of::<i64>()
     }
 
     /// The same diffs on other columns.
@@ -84,6 +92,24 @@ impl ChangeBatch {
     /// Slices of at most `rows` rows.
     pub fn chunks(&self, rows: usize) -> impl Iterator<Item = Self> + '_ {
         (0..self.len()).step_by(rows).map(move |at| self.slice(at, rows.min(self.len() - at)))
+    }
+
+    /// Slices of at most `rows` rows and [`BATCH_BYTES`], or of one row that is wider.
+    pub fn pieces(&self, rows: usize) -> impl Iterator<Item = Self> + '_ {
+        let mut start = 0;
+        std::iter::from_fn(move || {
+            let mut len = rows.min(self.len() - start);
+            while len > 1 && self.bytes_of(start..start + len) > BATCH_BYTES {
+                len = len.div_ceil(2);
+            }
+            let piece = match len {
+                0 => return None,
+                _ if len == self.len() => self.clone(),
+                _ => self.slice(start, len),
+            };
+            start += len;
+            Some(piece)
+        })
     }
 
     /// The rows for which `keep` is true.
@@ -120,13 +146,13 @@ impl ChangeBatch {
     pub fn repeated(self) -> impl Iterator<Item = Result<Self>> + Send {
         let mut whole = self.diffs.iter().all(|&diff| diff == 1).then(|| self.clone());
         let rows = if whole.is_some() { 0 } else { self.len() as u32 };
+        let room = if whole.is_some() { 0 } else { rows_that_fit(self.widest_row()) };
         let diffs = self.diffs.clone();
         let mut copies = (0..rows)
             .flat_map(move |row| std::iter::repeat_n(row, diffs[row as usize].max(0) as usize));
         std::iter::from_fn(move || {
             whole.take().map(Ok).or_else(|| {
-                let indices =
-                    UInt32Array::from(copies.by_ref().take(BATCH_ROWS).collect::<Vec<_>>());
+                let indices = UInt32Array::from(copies.by_ref().take(room).collect::<Vec<_>>());
                 let once = |taken: Self| Self::new(taken.columns, vec![1; indices.len()]);
                 (!indices.is_empty()).then(|| self.take(&indices).map(once))
             })

@@ -1,11 +1,11 @@
 //! One error type, whose message names the object and the fault and whose hint gives the remedy.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::fmt;
 
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
+
+use crate::FailingRow;
 
 /// The result of anything that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -90,6 +90,9 @@ pub enum Code {
     BadDefinition,
     BadGrant,
     BadEscapeUse,
+    IdleTimeout,
+    DiskFull,
+    Terminated,
 }
 
 impl Code {
@@ -171,12 +174,16 @@ impl Code {
             Code::BadTable => "42P16",
             Code::BadDefinition => "42P17",
             Code::BadGrant => "0LP01",
+            Code::IdleTimeout => "25P03",
+            Code::DiskFull => "53100",
+            Code::Terminated => "57P01",
         }
     }
 
     /// An error of this kind.
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error { code: self, message: message.into(), hint: None, position: None, word: None }
+        let message = message.into();
+        Error { code: self, message, hint: None, position: None, word: None, row: None }
     }
 }
 
@@ -190,6 +197,8 @@ pub struct Error {
     /// The word of the statement that it is about, which is near its position.
     #[serde(skip)]
     word: Option<Box<str>>,
+    #[serde(default)]
+    row: Option<Box<FailingRow>>,
 }
 
 impl Error {
@@ -216,6 +225,27 @@ impl Error {
     /// The line and column in the SQL text, counted from 1.
     pub fn position(&self) -> Option<(u32, u32)> {
         self.position
+    }
+
+    /// A row that makes a view fail. It is not in the message, as not every reader may see it.
+    pub fn row(&self) -> Option<&FailingRow> {
+        self.row.as_deref().filter(|row| !row.values.is_empty())
+    }
+
+    /// Says which row it belongs to. The only group of a total is a row with no values.
+    #[doc(hidden)]
+    pub fn with_row(self, row: FailingRow) -> Self {
+        Self { row: Some(Box::new(row)), ..self }
+    }
+
+    /// The same error, naming no row.
+    pub fn without_row(self) -> Self {
+        Self { row: None, ..self }
+    }
+
+    /// What stays the same about it, however it is worded.
+    pub(crate) fn identity(&self) -> (Code, Option<&FailingRow>) {
+        (self.code, self.row.as_deref())
     }
 
     /// Sets the position, unless it is known already or this one is not.
@@ -354,61 +384,4 @@ pub fn nearest<S: AsRef<str>>(wrong: &str, names: impl IntoIterator<Item = S>) -
         .filter(|(distance, _)| *distance <= wrong.len().div_ceil(3))
         .min_by(|a, b| (a.0, a.1.as_ref()).cmp(&(b.0, b.1.as_ref())))
         .map(|(_, name)| name)
-}
-
-/// A collection of errors that can be retracted like rows.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ErrorCounts(BTreeMap<Error, i64>);
-
-impl ErrorCounts {
-    /// Adds `error`, or with a negative `diff` retracts it.
-    pub fn add(&mut self, error: Error, diff: i64) {
-        match self.0.entry(error) {
-            Entry::Occupied(entry) if *entry.get() == -diff => drop(entry.remove()),
-            Entry::Occupied(mut entry) => *entry.get_mut() += diff,
-            Entry::Vacant(entry) if diff != 0 => drop(entry.insert(diff)),
-            Entry::Vacant(_) => {}
-        }
-    }
-
-    /// Adds all of `other`.
-    pub fn absorb(&mut self, other: ErrorCounts) {
-        other.0.into_iter().for_each(|(error, diff)| self.add(error, diff));
-    }
-
-    /// Takes out the errors whose counts are negative.
-    pub fn take_retractions(&mut self) -> ErrorCounts {
-        Self(self.0.extract_if(.., |_, count| *count < 0).collect())
-    }
-
-    /// Has each of `retractions` cancel its equal, or else an error with its code, or else any.
-    /// Returns those that found none. All its own counts must be positive.
-    pub fn cancel(&mut self, mut retractions: ErrorCounts) -> ErrorCounts {
-        for (error, count) in &mut retractions.0 {
-            *count += self.take_up_to(error, -*count);
-        }
-        let mut left = ErrorCounts::default();
-        for (error, mut count) in retractions.0 {
-            while count < 0 {
-                let mut alike = self.0.range(error.code.error("")..).map(|(other, _)| other);
-                let nearest = alike.next().filter(|other| other.code == error.code);
-                let Some(other) = nearest.or(self.0.keys().next()).cloned() else { break };
-                count += self.take_up_to(&other, -count);
-            }
-            left.add(error, count);
-        }
-        left
-    }
-
-    /// Removes at most `most` copies of `error`, and says how many it removed.
-    fn take_up_to(&mut self, error: &Error, most: i64) -> i64 {
-        let taken = self.0.get(error).map_or(0, |count| most.min(*count));
-        self.add(error.clone(), -taken);
-        taken
-    }
-
-    /// Fails with the first error that stands.
-    pub fn check(&self) -> Result<()> {
-        self.0.keys().next().map_or(Ok(()), |error| Err(error.clone()))
-    }
 }

@@ -13,7 +13,7 @@ use arrow::row::{RowConverter, Rows, SortField};
 
 use crate::index::{Index, VACANT};
 use crate::word_index::WordIndex;
-use crate::{Code, Result, types, warm};
+use crate::{Code, Result, cut_to_fit, types, warm};
 
 /// A key's number in a [`KeyTable`].
 pub type Slot = u32;
@@ -44,6 +44,8 @@ struct Arena {
     bytes: Vec<u8>,
     spans: Vec<(usize, usize)>,
     dead_bytes: usize,
+    /// The length of the longest key that it has ever held.
+    widest: usize,
 }
 
 impl Arena {
@@ -174,6 +176,7 @@ impl KeyTable {
                     index.find(tag, |slot| arena.get(slot) == key.data()).unwrap_or_else(|| {
                         let start = arena.bytes.len();
                         arena.bytes.extend_from_slice(key.data());
+                        arena.widest = arena.widest.max(key.data().len());
                         let slot = claim(free, &mut arena.spans, (start, arena.bytes.len()));
                         index.insert(tag, slot);
                         slot
@@ -244,6 +247,30 @@ impl KeyTable {
                 crate::decode_rows(converter, rows)
             }
         }
+    }
+
+    /// About the bytes of the key in `slot`.
+    #[inline]
+    pub fn key_bytes(&self, slot: Slot) -> usize {
+        match &self.keys {
+            Keys::Words { .. } => size_of::<u64>(),
+            Keys::Bytes { arena, .. } => arena.get(slot).len(),
+        }
+    }
+
+    /// At least the [`Self::key_bytes`] of any key.
+    pub fn widest(&self) -> usize {
+        match &self.keys {
+            Keys::Words { .. } => size_of::<u64>(),
+            Keys::Bytes { arena, .. } => arena.widest,
+        }
+    }
+
+    /// Cuts `slots` into runs whose keys each go in one batch.
+    pub fn cut<'a>(&self, slots: &'a [Slot]) -> Vec<&'a [Slot]> {
+        cut_to_fit(slots, self.widest(), |slots| {
+            slots.iter().map(|&slot| self.key_bytes(slot)).collect()
+        })
     }
 
     /// The slots that hold a key, in order.

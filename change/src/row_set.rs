@@ -4,7 +4,7 @@
 
 use arrow::datatypes::DataType;
 
-use crate::{BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot, warm};
+use crate::{ChangeBatch, KeyTable, Result, Slot, warm};
 
 /// The sum of a stream of changes.
 pub struct RowSet {
@@ -56,7 +56,7 @@ impl RowSet {
             let counts: Vec<i64> = slots.iter().map(|&slot| self.counts[slot as usize]).collect();
             ChangeBatch::new(self.rows.keys(slots), counts)
         };
-        slots.chunks(BATCH_ROWS).map(batch).collect()
+        self.rows.cut(&slots).into_iter().map(batch).collect()
     }
 
     /// Takes out every row.
