@@ -1,20 +1,25 @@
-"""Clusters of real processes: their results, their meeting, and the loss of one."""
+"""Clusters of real processes: their results, their meeting, their secret, and the loss of one."""
 
+import hmac
 import json
 import random
+import signal
 import socket
+import ssl
 import struct
+import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count, islice
+from unittest.mock import patch
 
 import psycopg
 import pytest
 
 from members import HOST, Members, assert_ends
-from product import PATIENCE_SECONDS, command, eventually, run
+from product import PATIENCE_SECONDS, command, environment, eventually, run, tls_flags
 from refusal import refused
 
 SHOPS = 40
@@ -36,6 +41,10 @@ CREATE SINK sums_out FROM sums WITH (connector = 'file', path = 'sums');
 DUE = {False: "2001-01-01 00:00:00", True: "2201-01-01 00:00:00"}
 COUNT = "CREATE TABLE t (n INT); CREATE MATERIALIZED VIEW v AS SELECT COUNT(*) AS n FROM t; "
 ONE_COUNT = COUNT + "INSERT INTO t VALUES (1), (2), (3); SELECT * FROM v"
+SECRET = "a secret of the tests"
+UNPROVED = "it did not prove the same VIEWMILL_CLUSTER_SECRET"
+# A process that has sent nothing for this long is lost.
+SILENCE_SECONDS = 10
 
 
 def script(source=""):
@@ -147,7 +156,7 @@ def test_run_gives_one_machines_results(cluster, tmp_path, size, workers):
 
 def test_serve_keeps_views_subscribers_and_sinks_fresh(cluster, tmp_path):
     orders, members = Orders(), cluster(2, 2)
-    server = members.serve(script())
+    server = members.serve(script(), "--in-memory")
     db, seen = server.connect(), []
     db.execute(orders.change(1500))
     with server.request("GET", "/v1/views/tops/changes") as response:
@@ -162,11 +171,12 @@ def test_serve_keeps_views_subscribers_and_sinks_fresh(cluster, tmp_path):
 
 
 def test_rows_leave_and_errors_heal_on_every_process(cluster):
-    server = cluster(2).serve("""
+    sql = """
         CREATE TABLE t (id INT, until TIMESTAMPTZ);
         CREATE MATERIALIZED VIEW live AS SELECT id FROM t WHERE until > now();
         CREATE MATERIALIZED VIEW shares AS SELECT id, DIV(6, COUNT(*) - 2) AS share FROM t GROUP BY id;
-    """)
+    """
+    server = cluster(2).serve(sql, "--in-memory")
     db = server.connect()
     db.execute("INSERT INTO t VALUES " + ", ".join(f"({key}, now() + INTERVAL '1 day')" for key in range(20)))
     changes = server.connect().cursor().stream("SUBSCRIBE live")
@@ -190,7 +200,7 @@ def test_processes_start_in_any_order_and_say_whom_they_wait_for(cluster, order)
         members.worker(index) if index else members.run(ONE_COUNT)
         if missing := ", ".join(map(members.name, sorted(order[turn:]))):
             for member in members.started.values():
-                member.says(f"note: waiting for {missing}\n")
+                member.says(f"waiting for {missing}\n")
     assert finish(members) == [{"n": 3}]
 
 
@@ -222,25 +232,46 @@ def test_a_different_number_of_peers_is_refused_on_both_sides(cluster):
 
 @contextmanager
 def call(members, index):
-    """A connection to a process that is waiting, and the words of its greeting."""
+    """A connection to a process that is waiting, and its greeting."""
     members.started[index].says("waiting for")
     with socket.create_connection((HOST, members.ports[index]), PATIENCE_SECONDS) as caller:
-        with caller.makefile() as lines:
-            words = lines.readline().split()
-        yield caller, words
+        with caller.makefile("rb") as lines:
+            greeting = lines.readline()
+        yield caller, greeting
+
+
+def amended(greeting, words):
+    """The greeting with other words at some places. Place 2 has the index of its process."""
+    return b" ".join(words.get(place, word) for place, word in enumerate(greeting.split())) + b"\n"
+
+
+def proof(secret, role, transcript):
+    """A frame with a proof, as it is sent without TLS."""
+    return struct.pack("<I", 32) + hmac.digest(b"viewmill " + secret.encode(), role + transcript, "sha256")
+
+
+def prove(caller, heard, said, secret):
+    """Plays a caller to the end of the handshake, and returns the answer to its proof."""
+    caller.sendall(said + proof(secret, b"caller", said + heard))
+    with caller.makefile("rb") as answer:
+        return answer.read(36)
+
+
+def with_secret(secret):
+    """The workers and runs that are started in the block have it."""
+    return patch("members.environment", partial(environment, {"VIEWMILL_CLUSTER_SECRET": secret}))
 
 
 @pytest.mark.parametrize(
     ("place", "word", "complaint"),
-    [(1, "99.0.0", "runs version 99.0.0, and this one {}"), (5, "7", "runs another build of version {}")],
+    [(1, b"99.0.0", "runs version 99.0.0, and this one {}"), (5, b"7", "runs another build of version {}")],
     ids=["version", "hash"],
 )
 def test_another_build_is_refused(cluster, place, word, complaint):
     members, version = cluster(2), command("--version").stdout.split()[1]
     first = members.run(ONE_COUNT)
-    with call(members, 0) as (caller, words):
-        words[2], words[place] = "1", word
-        caller.sendall(" ".join(words).encode() + b"\n")
+    with call(members, 0) as (caller, heard):
+        prove(caller, heard, amended(heard, {2: b"1", place: word}), "")
         assert_ends(first, 1, f"{members.name(1)} {complaint.format(version)}")
 
 
@@ -270,6 +301,8 @@ def test_an_address_that_is_in_use_is_named(cluster):
         ("run --peers {0},127.0.0.1:65536", 'has "127.0.0.1:65536"'),
         ("run --peers {0},{1},", 'has ""'),
         ("run --peers {0},{1},{0}", "has {0} twice"),
+        ("run --peers {0},0.0.0.0:1", "set VIEWMILL_CLUSTER_SECRET"),
+        ("worker --peers {0},{1} --index 1 --tls-cert certificate.pem", "--tls-key"),
         ("worker --peers {0},{1} --index 2", "--index must be from 1 to 1"),
         ("worker --peers {0},{1} --index 0", "--index"),
         ("worker --peers {0},{1}", "--index"),
@@ -294,8 +327,133 @@ def test_stray_clients_change_nothing(cluster, waiting):
         for resets in (False, True):
             with call(members, waiting) as (caller, _):
                 caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
+        members.started[waiting].says(f"turned away a caller from {HOST}: it is not a Viewmill peer")
         starts[1 - waiting]()
         assert finish(members) == [{"n": 3}]
+
+
+def test_more_silent_callers_than_are_kept_do_not_stop_the_meeting(cluster):
+    members = cluster(2)
+    members.run(ONE_COUNT).says("waiting for")
+    with ExitStack() as strays:
+        for _ in range(550):
+            strays.enter_context(socket.create_connection((HOST, members.ports[0]), PATIENCE_SECONDS))
+        members.worker(1)
+        assert finish(members) == [{"n": 3}]
+
+
+@pytest.mark.parametrize("other", ["another secret", ""], ids=["wrong", "none"])
+def test_a_worker_without_the_secret_is_turned_away_and_displaces_no_one(cluster, other):
+    members = cluster(3)
+    with with_secret(SECRET):
+        first, real = members.run(ONE_COUNT), members.worker(1)
+    first.says(f"waiting for {members.name(2)}\n")
+    # It claims the place of one that has been met, and its --workers would end the meeting if it were believed.
+    elsewhere = [members.addresses[0], *cluster(2).addresses]
+    with with_secret(other):
+        impostor = members.start(1, "worker", "--index", "1", "--workers", "7", "--peers", ",".join(elsewhere))
+    members.started[1] = real
+    first.says(f"turned away a caller from {HOST}: {UNPROVED}")
+    impostor.says(f"could not meet {members.name(0)}: {UNPROVED}")
+    assert impostor.process.poll() is None
+    with with_secret(SECRET):
+        members.worker(2)
+    assert finish(members) == [{"n": 3}]
+    assert all(SECRET not in member.stderr for member in members.started.values())
+
+
+def test_a_proof_is_answered_only_if_it_is_right_and_holds_only_once(cluster):
+    members = cluster(3)
+    with with_secret(SECRET):
+        first = members.run(ONE_COUNT)
+    refusal = struct.pack("<I", 32) + bytes(32)
+    with call(members, 0) as (caller, heard):
+        said = amended(heard, {2: b"1"})
+        assert SECRET.encode() not in heard
+        assert prove(caller, heard, said, SECRET) == proof(SECRET, b"called", said + heard)
+    with call(members, 0) as (caller, _):
+        assert prove(caller, heard, said, SECRET) == refusal
+    with call(members, 0) as (caller, heard):
+        assert prove(caller, heard, said, "a guess") == refusal
+    first.says(UNPROVED)
+
+
+def test_a_worker_does_not_trust_a_first_process_that_sends_its_proof_back(cluster):
+    members = cluster(2)
+    with socket.create_server((HOST, members.ports[0])) as impostor, with_secret(SECRET):
+        impostor.settimeout(PATIENCE_SECONDS)
+        worker = members.worker(1)
+        with impostor.accept()[0] as caller, caller.makefile("rb") as heard:
+            caller.sendall(amended(heard.readline(), {2: b"0"}))
+            caller.sendall(heard.read(36))
+            worker.says(f"could not meet {members.name(0)}: {UNPROVED}")
+    with with_secret(SECRET):
+        members.run(ONE_COUNT)
+    assert finish(members) == [{"n": 3}]
+
+
+def own_certificate(folder, name):
+    (folder / name).mkdir()
+    return tls_flags(folder / name)
+
+
+def start_with_tls(members, index, sql=None):
+    """Each process has a certificate of its own, which no one vouches for."""
+    words = ["worker", "--index", str(index)] if index else ["run", "--format", "json", "-c", sql]
+    with with_secret(SECRET):
+        return members.start(index, *words, *members.flags(), *own_certificate(members.folder, f"tls-{index}"))
+
+
+def test_rows_cross_tls(cluster):
+    members = cluster(3)
+    sql = """
+        CREATE TABLE t (n BIGINT, body TEXT);
+        CREATE MATERIALIZED VIEW v AS SELECT n, MAX(body) AS body FROM t GROUP BY n;
+        INSERT INTO t SELECT n, repeat('x', 500) FROM generate_series(1, 20000) AS g(n);
+        SELECT COUNT(*) AS n, MIN(length(body)) AS shortest FROM v
+    """
+    for index in range(3):
+        start_with_tls(members, index, sql)
+    assert finish(members) == [{"n": 20000, "shortest": 500}]
+
+
+def test_a_worker_without_tls_is_turned_away(cluster):
+    members = cluster(2)
+    first = start_with_tls(members, 0, ONE_COUNT)
+    with with_secret(SECRET):
+        plain = members.worker(1)
+    first.says("only this process has --tls-cert")
+    plain.says("only it has --tls-cert")
+    plain.kill()
+    start_with_tls(members, 1)
+    assert finish(members) == [{"n": 3}]
+
+
+def test_a_proof_holds_only_in_its_own_tls_session(cluster, tmp_path):
+    """A proxy that ends TLS stands between the two, and passes on all that they say."""
+    members, proxied = cluster(2), cluster(2)
+    first = start_with_tls(members, 0, ONE_COUNT)
+    _, certificate, _, key = own_certificate(tmp_path, "proxy")
+    as_server, as_client = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    as_server.load_cert_chain(certificate, key)
+    as_client.check_hostname, as_client.verify_mode = False, ssl.CERT_NONE
+    with ExitStack() as stack:
+        proxy = stack.enter_context(socket.create_server((HOST, proxied.ports[0])))
+        proxy.settimeout(PATIENCE_SECONDS)
+        first.says("waiting for")
+        worker = start_with_tls(proxied, 1)
+        to_worker = stack.enter_context(proxy.accept()[0])
+        to_first, greeting = stack.enter_context(call(members, 0))
+        with to_worker.makefile("rb") as lines:
+            to_first.sendall(lines.readline())
+        to_worker.sendall(greeting)
+        to_worker = stack.enter_context(as_server.wrap_socket(to_worker, server_side=True))
+        to_first = stack.enter_context(as_client.wrap_socket(to_first))
+        for source, target in [(to_worker, to_first), (to_first, to_worker)]:
+            with source.makefile("rb") as frames:
+                target.sendall(frames.read(36))
+        first.says(UNPROVED)
+        worker.says(UNPROVED)
 
 
 @pytest.mark.parametrize(
@@ -304,7 +462,7 @@ def test_stray_clients_change_nothing(cluster, waiting):
 )
 def test_a_lost_process_stops_the_others(cluster, size, lost, is_busy):
     members, written = cluster(size), []
-    db = members.serve(COUNT).connect()
+    db = members.serve(COUNT, "--in-memory").connect()
 
     def write():
         with pytest.raises(psycopg.OperationalError):
@@ -321,6 +479,70 @@ def test_a_lost_process_stops_the_others(cluster, size, lost, is_busy):
             members.started[0].process.kill()
     for writer in writers:
         writer.result()
+
+
+@pytest.mark.parametrize(("size", "frozen"), [(2, 0), (2, 1), (3, 2)])
+def test_a_frozen_process_is_named(cluster, size, frozen):
+    members = cluster(size)
+    members.serve(COUNT, "--in-memory")
+    members.started[frozen].process.send_signal(signal.SIGSTOP)
+    started = time.monotonic()
+    for index in set(range(size)) - {frozen}:
+        assert_ends(
+            members.started[index], 1, f"error: the cluster has lost {members.name(frozen)}: it has been silent"
+        )
+    assert time.monotonic() - started < 3 * SILENCE_SECONDS
+
+
+def test_a_frozen_worker_holds_up_no_query_or_signal_for_ever(cluster):
+    members = cluster(2)
+    server = members.serve(COUNT, "--in-memory")
+    db = server.connect()
+    members.started[1].process.send_signal(signal.SIGSTOP)
+    assert db.execute("SELECT 1").fetchall() == [(1,)]
+    server.stop()
+    assert f"has lost {members.name(1)}" in server.stderr
+
+
+def test_neither_a_quiet_cluster_nor_a_paused_one_raises_an_alarm(cluster):
+    quiet, paused = cluster(2), cluster(2)
+    servers = [members.serve(COUNT, "--in-memory") for members in (quiet, paused)]
+    for member in paused.started.values():
+        member.process.send_signal(signal.SIGSTOP)
+    time.sleep(SILENCE_SECONDS + 3)
+    # The first to wake has heard nothing for longer than the limit, by any clock.
+    for member in paused.started.values():
+        member.process.send_signal(signal.SIGCONT)
+        time.sleep(2)
+    for members, server in zip((quiet, paused), servers, strict=True):
+        assert server.sql("INSERT INTO t VALUES (1); SELECT n FROM v") == [(1,)]
+        members.stop()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
+def test_a_waiting_worker_ends_cleanly_at_a_signal(cluster, number):
+    worker = cluster(2).worker(1)
+    worker.says("waiting for")
+    worker.process.send_signal(number)
+    assert_ends(worker, 0, "stopping at a signal")
+
+
+def test_a_worker_that_is_stopped_alone_is_lost_to_the_first(cluster):
+    members = cluster(2)
+    server, worker = members.serve(COUNT, "--in-memory"), members.started[1]
+    worker.process.terminate()
+    assert_ends(worker, 0, "stopping at a signal")
+    assert_ends(server, 1, f"has lost {members.name(1)}")
+
+
+def test_a_signal_to_every_process_at_once_ends_them_in_order(cluster):
+    members = cluster(3)
+    members.serve(COUNT, "--in-memory")
+    for index in (1, 2):
+        members.started[index].says("the cluster has met")
+    for index in (1, 2):
+        members.started[index].process.terminate()
+    members.stop()
 
 
 def test_a_run_that_fails_lets_its_workers_go(cluster):

@@ -1,10 +1,15 @@
-//! Workers in several processes. Once the processes have met, their sockets are timely's.
+//! Workers in several processes. Once the processes have met, their links are timely's.
 
+mod greeting;
+mod handshake;
+mod link;
 mod meeting;
 mod relay;
+mod tls;
 mod watched;
 
 use std::any::Any;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -28,6 +33,10 @@ pub struct Cluster {
     pub peers: Vec<String>,
     /// Which of them this is. The first has the engine.
     pub index: usize,
+    /// What each process must prove that it has. It is needed unless all peers are on loopback.
+    pub secret: Option<Vec<u8>>,
+    /// This process's certificate and key. If one process has them, all must, and they use TLS.
+    pub tls: Option<Arc<rustls::ServerConfig>>,
     /// Is told whom this process is waiting for.
     pub on_wait: Arc<dyn Fn(&str) + Send + Sync>,
     /// Is told when the cluster cannot go on. No call that needs the workers returns after that,
@@ -38,12 +47,22 @@ pub struct Cluster {
 /// What timely needs to start this process's workers.
 pub(crate) type Network = (Vec<AllocatorBuilder>, Box<dyn Any + Send>);
 
+/// Whether an address is surely this machine's own. No name but `localhost` is taken to be.
+fn is_loopback(peer: &str) -> bool {
+    match peer.parse::<SocketAddr>() {
+        Ok(address) => address.ip().to_canonical().is_loopback(),
+        Err(_) => {
+            peer.rsplit_once(':').is_some_and(|(host, _)| host.eq_ignore_ascii_case("localhost"))
+        }
+    }
+}
+
 impl Cluster {
     fn name(&self, process: usize) -> String {
         format!("process {process} at {}", self.peers[process])
     }
 
-    /// Finds what is wrong with `peers` or `index`, with no use of the network.
+    /// Finds what is wrong with `peers`, `index` or `secret`, with no use of the network.
     pub fn check(&self) -> Result<()> {
         let repeats = |at: &usize| self.peers[..*at].contains(&self.peers[*at]);
         let lacks_port = |peer: &&String| {
@@ -58,20 +77,32 @@ impl Cluster {
             format!("--peers has {} twice", self.peers[at])
         } else if self.index >= self.peers.len() {
             format!("--index must be from 1 to {}, for these --peers", self.peers.len() - 1)
+        } else if self.secret.is_none()
+            && let Some(peer) = self.peers.iter().find(|peer| !is_loopback(peer))
+        {
+            let message = format!("the peer {peer} is not on loopback, and there is no secret");
+            let hint = "set VIEWMILL_CLUSTER_SECRET to the same random text for every process";
+            return Err(Code::BadOption.error(message).with_hint(hint));
         } else {
             return Ok(());
         };
         Err(Code::BadOption.error(fault))
     }
 
-    /// Waits for the other processes. Until `is_closing`, a socket that ends is a loss.
+    /// Waits for the other processes. Until `is_closing`, a link that ends is a loss.
     pub(crate) fn connect(&self, workers: usize, is_closing: &Arc<AtomicBool>) -> Result<Network> {
         self.check()?;
-        let watch = |(process, socket): (usize, Option<_>)| {
-            socket.map(|socket| Watched::new(socket, self, process, is_closing.clone())).transpose()
-        };
-        let sockets = meeting::meet(self, workers)?.into_iter().enumerate().map(watch);
-        let (sockets, hooks) = (sockets.collect::<Result<_, _>>()?, Hooks::default());
+        let cluster = Arc::new(self.clone());
+        let mut sockets = Vec::new();
+        for (process, link) in meeting::meet(self, workers)?.into_iter().enumerate() {
+            sockets.push(link.map(|link| Watched {
+                link,
+                cluster: cluster.clone(),
+                process,
+                is_closing: is_closing.clone(),
+            }));
+        }
+        let hooks = Hooks::default();
         let local = ProcessBuilder::new_typed_vector(workers, hooks.refill.clone(), None);
         let (builders, threads) =
             initialize_networking_from_sockets(local, sockets, self.index, workers, hooks)?;
