@@ -7,7 +7,7 @@
  * @typedef {{name: string, type: string, label?: string, comment?: string, format?: import("./format.js").Formatter}} Column
  * @typedef {{column: number, descending: boolean, nulls_first?: boolean}} SortKey
  * @typedef {{columns: Column[], rows: Row[], count?: number, warnings?: string[], isCut?: boolean}} Answer
- * @typedef {{user: string, epoch: number, epoch_p99_seconds: number, memory_bytes: number, memory_limit_bytes: number | null, objects: Relation[]}} Status
+ * @typedef {{user: string, epoch: number, error: string | null, epoch_p99_seconds: number, memory_bytes: number, memory_limit_bytes: number | null, objects: Relation[]}} Status
  *
  * @typedef {object} Relation A table, view or sink.
  * @property {number} id
@@ -25,6 +25,8 @@
  * @property {number} state_rows
  * @property {number} state_bytes
  * @property {number | null} lag_records
+ * @property {number} cpu_seconds
+ * @property {number | null} progress How much of a build is done, from 0 to 1.
  * @property {string} status
  * @property {string | null} error
  */

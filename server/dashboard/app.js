@@ -4,7 +4,7 @@
 import { HOME, Refusal, status } from "./api.js";
 import { Chart } from "./chart.js";
 import { Console, mayHoldSecret } from "./console.js";
-import { byId, bytes, counted, duration, element, say } from "./dom.js";
+import { byId, bytes, counted, duration, element, progressed, say } from "./dom.js";
 import { CHOICES, Explorer } from "./explorer.js";
 import { Graph } from "./graph.js";
 import { Follower } from "./live.js";
@@ -182,13 +182,17 @@ function absence() {
 /** Says whether the rows on the page are the current ones, and if not, why. */
 function showFreshness() {
   const relation = selected();
-  const trouble = relation ? (relation.error ?? pane?.failure ?? "") : absence();
-  const isStale = isOffline || trouble !== "";
+  const condition = relation?.kind === "materialized view" && !isOffline ? relation.status : "";
+  // A view cannot be read until its first build ends, which is no trouble.
+  const failure = condition === "building" ? "" : (pane?.failure ?? "");
+  const trouble = relation ? (relation.error ?? failure) : absence();
+  const isStale = isOffline || trouble !== "" || condition === "suspended";
   const isLive = !isStale && Boolean(pane?.feed || relation?.kind === "sink");
   const pill = byId("freshness");
-  const behind = { waiting: "Awaits refresh", inactive: "Inactive" }[relation?.kind === "materialized view" ? relation.status : ""];
-  say(pill, isStale ? "Not live" : !isLive ? "Loading" : behind ?? (pane?.feed === "poll" ? "Polling" : "Live"));
-  pill.className = `pill ${isStale ? "bad" : isLive && !behind ? "good" : ""}`;
+  const behind = { waiting: "Awaits refresh", inactive: "Inactive" }[condition];
+  const notable = { building: progressed("Building", relation?.progress ?? null), suspended: "Suspended" }[condition];
+  say(pill, notable ?? (isStale ? "Not live" : !isLive ? "Loading" : behind ?? (pane?.feed === "poll" ? "Polling" : "Live")));
+  pill.className = `pill ${isStale ? "bad" : isLive && !behind && !notable ? "good" : ""}`;
   pill.title = pane?.feed === "poll" ? "This is too large to follow, or has no stream of changes that you may read, so its first rows are read again every few seconds or sooner." : "";
   say(byId("trouble"), isOffline ? "" : trouble);
   byId("relation").classList.toggle("stale", isStale);
@@ -215,7 +219,7 @@ async function poll() {
     graph.sample(null);
   } else {
     [latest, lastHeard] = [answer, new Date()];
-    say(byId("offline"), "");
+    say(byId("offline"), answer.error ? `The server is not healthy: ${answer.error}` : "");
     showFigures(answer);
     graph.sample(answer.objects);
     // The stream may have died without a word.

@@ -1,7 +1,7 @@
 // The dataflow, left to right. Each relation stands one layer after the last that it reads, and an
 // edge that passes over a layer gets a lane there, so that it never runs behind a node.
 
-import { bytes, compact, element, say } from "./dom.js";
+import { bytes, compact, duration, element, progressed, say } from "./dom.js";
 
 /**
  * @import { Relation } from "./api.js"
@@ -25,7 +25,8 @@ const isUncounted = ({ sql, changes, state_rows: rows }) => sql === "" && change
 function state(relation) {
   const { kind, is_metric: isMetric, status, state_rows: rows, state_bytes: size, lag_records: lag, changes } = relation;
   if (kind === "view") return isMetric ? "measures by any field" : "computed when read";
-  if (isUncounted(relation)) return status;
+  if (status === "building") return progressed(status, relation.progress);
+  if (status === "suspended" || isUncounted(relation)) return status;
   if (kind === "sink") return `${status} · ${compact(changes)} sent`;
   const held = `${compact(rows)} ${rows === 1 ? "row" : "rows"} · ${bytes(size)}`;
   return kind === "table" ? `${held}${lag === null ? "" : ` · lag ${compact(lag)}`}` : `${status === "waiting" || status === "inactive" ? `${status} · ` : ""}state ${held}`;
@@ -74,9 +75,11 @@ export class Graph {
       const fault = relation.error === null ? "" : `${relation.status}: ${cause(relation)}`;
       const texts = [caption(relation), relation.name, relation.kind === "view" || isUncounted(relation) || rate === null ? "" : `${compact(rate < 10 ? Number(rate.toFixed(1)) : Math.round(rate))}/s`, state(relation), fault];
       texts.forEach((text, index) => say(/** @type {HTMLElement} */ (node.children[index]), text));
-      node.title = `${relation.name}\n${fault}`.trim();
+      const cost = relation.cpu_seconds > 0 ? `${duration(relation.cpu_seconds * 1000)} of processor time` : "";
+      node.title = [relation.name, cost, fault].filter(Boolean).join("\n");
       node.ariaCurrent = String(relation === selected);
       node.classList.toggle("failing", fault !== "");
+      node.classList.toggle("building", relation.status === "building");
     }
     for (const { from, to, path } of this.#edges) {
       path.classList.toggle("busy", Boolean(this.#rate(from)));

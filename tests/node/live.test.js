@@ -188,6 +188,32 @@ test("the page is live behind a password", async (t) => {
   await eventually(() => cells(page), [NORTH]);
 });
 
+test("a build shows its progress, a suspended view its cause, and an unhealthy server its own", async (t) => {
+  const server = await startServer(t);
+  await server.sql(SHOP);
+  const page = await openPage(t, browser, server.url);
+  await shows(page, "#freshness", /^Live$/);
+  // A real build would be over too soon, so the server's status is amended on its way.
+  let [view, whole] = [{ status: "building", progress: 0.425 }, {}];
+  await page.route("**/v1/status", async (route) => {
+    const status = await (await fetch(`${server.url}v1/status`)).json();
+    Object.assign(status.objects.find(({ name }) => name === "best"), view);
+    await route.fulfill({ json: { ...status, ...whole } });
+  });
+  await shows(page, "#freshness", "Building 42%");
+  await shows(page, ".node.building .state", "building 42%");
+
+  view = { status: "suspended", error: "it took too much memory" };
+  await shows(page, "#freshness.bad", "Suspended");
+  await shows(page, "#trouble", "it took too much memory");
+  await shows(page, ".node.failing .fault", "suspended: it took too much memory");
+
+  [view, whole] = [{}, { error: "the disk is full" }];
+  await shows(page, "#offline", "not healthy: the disk is full");
+  await shows(page, "#freshness", /^Live$/);
+  await page.unrouteAll({ behavior: "wait" });
+});
+
 test("the demo opens on its leaderboard, where leaders are struck out", async (t) => {
   const server = await startServer(t, { command: "demo" });
   const page = await openPage(t, browser, server.url);

@@ -11,7 +11,7 @@ export async function startServer(test, { command = "serve", http = "127.0.0.1:0
   assert.ok(binary, "set VIEWMILL_BIN to the path of the viewmill binary");
   const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("VIEWMILL_"));
   const env = { ...Object.fromEntries(inherited), ...(password ? { VIEWMILL_ADMIN_PASSWORD: password } : {}) };
-  const child = spawn(binary, [command, "--workers", "2", "--pg", "127.0.0.1:0", "--http", http], { env, stdio: ["ignore", "pipe", "pipe"] });
+  const child = spawn(binary, [command, "--in-memory", "--workers", "2", "--pg", "127.0.0.1:0", "--http", http], { env, stdio: ["ignore", "pipe", "pipe"] });
   let log = "";
   child.stderr.on("data", (part) => (log += part));
   await once(child, "spawn");
