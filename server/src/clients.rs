@@ -1,14 +1,15 @@
 //! The clients that are being served, so that one's statement can be cancelled and all can be stopped.
 
 use std::collections::HashMap;
-use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use viewmill_change::{Code, Error, Result};
 use viewmill_engine::Interrupt;
+
+use crate::backend::{Backend, LOOK_INTERVAL};
 
 /// How long clients get to hear that the server is stopping.
 const STOP_TIME: Duration = Duration::from_secs(5);
@@ -16,20 +17,22 @@ const STOP_TIME: Duration = Duration::from_secs(5);
 #[derive(Clone, Default)]
 pub(crate) struct Clients(Arc<Registry>);
 
-/// The key that cancels its statement, the means to, and its socket.
-type Client = (i32, Interrupt, Option<TcpStream>);
+struct Entry {
+    interrupt: Interrupt,
+    /// An HTTP request has none.
+    backend: Option<Arc<Backend>>,
+}
 
 #[derive(Default)]
 struct Registry {
-    entries: Mutex<HashMap<i32, Client>>,
-    last_id: AtomicI32,
+    entries: Mutex<HashMap<u64, Entry>>,
+    next_id: AtomicU64,
     is_stopping: AtomicBool,
 }
 
 /// A client's place among the others, until it is dropped.
 pub(crate) struct Ticket {
-    pub id: i32,
-    pub secret: i32,
+    id: u64,
     clients: Clients,
 }
 
@@ -37,17 +40,17 @@ pub(crate) fn stopping() -> Error {
     Code::Stopping.error("the server is stopping")
 }
 
+pub(crate) fn client_has_gone() -> Error {
+    Code::Cancelled.error("the client has gone")
+}
+
 impl Clients {
-    /// A `socket` is closed for reading at the stop, which wakes its thread.
-    pub fn enter(&self, interrupt: &Interrupt, socket: Option<TcpStream>) -> Result<Ticket> {
-        let (id, secret) = (
-            self.0.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1) & i32::MAX,
-            rand::random(),
-        );
+    pub fn enter(&self, interrupt: &Interrupt, backend: Option<Arc<Backend>>) -> Result<Ticket> {
+        let id = self.0.next_id.fetch_add(1, Ordering::Relaxed);
         let mut entries = self.0.entries.lock();
         self.check()?;
-        entries.insert(id, (secret, interrupt.clone(), socket));
-        Ok(Ticket { id, secret, clients: self.clone() })
+        entries.insert(id, Entry { interrupt: interrupt.clone(), backend });
+        Ok(Ticket { id, clients: self.clone() })
     }
 
     pub fn check(&self) -> Result<()> {
@@ -58,13 +61,29 @@ impl Clients {
         self.0.entries.lock().len()
     }
 
-    pub fn cancel(&self, id: i32, secret: i32) {
-        if let Some((_, interrupt, _)) =
-            self.0.entries.lock().get(&id).filter(|(own, ..)| *own == secret)
-        {
-            interrupt.set(Some(
-                Code::Cancelled.error("the statement was cancelled at the client's request"),
-            ));
+    pub fn cancel(&self, pid: i32, secret: i32) {
+        for Entry { interrupt, backend } in self.0.entries.lock().values() {
+            if backend.as_ref().is_some_and(|own| own.pid == pid && own.secret == secret) {
+                interrupt.set(Some(
+                    Code::Cancelled.error("the statement was cancelled at the client's request"),
+                ));
+            }
+        }
+    }
+
+    /// Cancels the statements of PostgreSQL clients that have gone. It never returns.
+    pub async fn watch(&self) {
+        loop {
+            tokio::time::sleep(LOOK_INTERVAL).await;
+            self.look_at_backends();
+        }
+    }
+
+    fn look_at_backends(&self) {
+        for Entry { interrupt, backend } in self.0.entries.lock().values() {
+            if let Some(backend) = backend {
+                backend.look(interrupt);
+            }
         }
     }
 
@@ -72,9 +91,11 @@ impl Clients {
         self.0.is_stopping.store(true, Ordering::SeqCst);
         let started = Instant::now();
         while self.count() > 0 && started.elapsed() < STOP_TIME {
-            for (_, interrupt, socket) in self.0.entries.lock().values() {
+            for Entry { interrupt, backend } in self.0.entries.lock().values() {
                 interrupt.set(Some(stopping()));
-                let _ = socket.as_ref().map(|socket| socket.shutdown(Shutdown::Read));
+                if let Some(backend) = backend {
+                    backend.terminate();
+                }
             }
             tokio::time::sleep(STOP_TIME / 250).await;
         }

@@ -1,9 +1,11 @@
 //! The PostgreSQL protocol, HTTP and the dashboard, over an engine's [`Service`].
 
+mod backend;
 mod clients;
 mod http;
 mod logins;
 mod pg;
+mod signals;
 mod tls;
 
 use std::io::ErrorKind;
@@ -17,6 +19,9 @@ use viewmill_change::{Code, Error, Result};
 use viewmill_engine::Service;
 
 use clients::Clients;
+use signals::Signals;
+pub use signals::on_stop_signal;
+pub use tls::load_tls;
 
 const ADMIN: &str = "admin";
 /// The most that one `COPY` or HTTP request may load.
@@ -86,7 +91,7 @@ impl Server {
             tls: config
                 .tls
                 .as_ref()
-                .map(|(certificates, key)| tls::load(certificates, key))
+                .map(|(certificates, key)| load_tls(certificates, key))
                 .transpose()?,
             pg: bind(&config.pg, "--pg", has_password)?,
             http: bind(&config.http, "--http", has_password)?,
@@ -123,6 +128,7 @@ impl Server {
             ready(addresses.0, addresses.1);
             tokio::select! {
                 _ = accepting => {}
+                () = context.clients.watch() => {}
                 () = signals.next() => {}
             }
             // A second one does not wait for the sinks.
@@ -146,23 +152,6 @@ fn runtime(max_connections: usize) -> Result<Runtime> {
         .max_blocking_threads(2 * max_connections)
         .thread_stack_size(viewmill_sql::STACK_BYTES);
     Ok(runtime.thread_name("http").enable_all().build()?)
-}
-
-struct Signals([tokio::signal::unix::Signal; 2]);
-
-impl Signals {
-    fn new() -> Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
-    }
-
-    async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
 }
 
 /// The next connection. A failure, such as too many open files, only makes it wait.

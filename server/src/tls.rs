@@ -1,4 +1,4 @@
-//! The certificate and key that both ports answer with.
+//! The certificate and key that both ports, and a cluster's processes, answer with.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use viewmill_change::{Code, Result};
 
 /// Both are PEM files. The first holds the server's certificate and then those that vouch for it.
-pub(crate) fn load(certificates: &Path, key: &Path) -> Result<Arc<ServerConfig>> {
+pub fn load_tls(certificates: &Path, key: &Path) -> Result<Arc<ServerConfig>> {
     let fault = |flag: &str, path: &Path, cause: &dyn std::fmt::Display| {
         Code::BadOption.error(format!("{flag} {}: {cause}", path.display()))
     };

@@ -11,7 +11,7 @@ use viewmill_change::text::{Printer, json_object};
 use viewmill_change::{Error, Result};
 use viewmill_engine::{Changes, Interrupt, Subscription};
 
-use super::{Answer, Caller, Shared, error_json, typed, with_client};
+use super::{Address, Answer, Caller, Shared, error_json, typed, with_client};
 
 /// How often a subscription with no changes looks whether it is still wanted.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -22,11 +22,13 @@ const PART_BYTES: usize = 256 << 10;
 pub(super) async fn follow(
     State(context): Shared,
     Extension(login): Caller,
+    Extension(address): Address,
     Path(name): Path<String>,
 ) -> Answer {
     let path = viewmill_sql::Path::parse(&name)?;
     let (subscription, warnings) =
-        with_client(&context, login.clone(), move |client| client.subscribe(&path)).await?;
+        with_client(&context, login.clone(), address, move |client| client.subscribe(&path))
+            .await?;
     crate::check_no_diff(subscription.schema())?;
     let ((parts, mut sent), interrupt) = (channel(1), Interrupt::new(login));
     let ticket = context.clients.enter(&interrupt, None)?;
@@ -55,7 +57,7 @@ fn stream(
         interrupt.check()?;
         let received = subscription.recv_timeout(PATIENCE)?;
         // The login may have ended during the wait.
-        interrupt.login.check()?;
+        interrupt.check_alive()?;
         match received {
             Some(changes) => event(&changes, &std::mem::take(&mut warnings), send)?,
             None if last_sent.elapsed() > MAX_SILENCE => send(":\n\n".into()),

@@ -13,13 +13,17 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use viewmill_change::{Code, Result};
 use viewmill_engine::Login;
 
-use super::{Failure, Shared, blocking};
+use super::{Address, Failure, Shared, blocking, probes};
 use crate::{Config, Context};
 
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or("?"))
+}
+
+pub(super) fn authorization(headers: &HeaderMap) -> Option<String> {
+    text(headers, "authorization").map(String::from)
 }
 
 fn is_loopback(host: &str) -> bool {
@@ -57,7 +61,7 @@ fn check_caller(config: &Config, request: &Request, is_listed: bool) -> Result<(
 }
 
 /// The user whose name and password the request has. With none, it is admin if admin needs none.
-async fn log_in(
+pub(super) async fn log_in(
     context: &Arc<Context>,
     address: IpAddr,
     authorization: Option<String>,
@@ -93,7 +97,7 @@ async fn log_in(
 
 pub(super) async fn check(
     State(context): Shared,
-    Extension(address): Extension<IpAddr>,
+    Extension(address): Address,
     mut request: Request,
     next: Next,
 ) -> Response {
@@ -103,14 +107,12 @@ pub(super) async fn check(
         })
     };
     let listed = request.headers().get(header::ORIGIN).filter(is_listed).cloned();
-    let authorization = text(request.headers(), "authorization").map(String::from);
+    let authorization = authorization(request.headers());
     let mut response = match check_caller(&context.config, &request, listed.is_some()) {
         Err(error) => Failure::from(error).into_response(),
         Ok(()) if request.method() == Method::OPTIONS => StatusCode::NO_CONTENT.into_response(),
-        Ok(()) if ["/healthz", "/readyz"].contains(&request.uri().path()) => {
-            next.run(request).await
-        }
-        Ok(()) => match log_in(&context, address, authorization).await {
+        Ok(()) if probes::PATHS.contains(&request.uri().path()) => next.run(request).await,
+        Ok(()) => match log_in(&context, address.ip(), authorization).await {
             Ok(user) => {
                 request.extensions_mut().insert(user);
                 next.run(request).await

@@ -15,7 +15,7 @@ use viewmill_format::{
     DIFF_FIELD, Decoder, EPOCH_FIELD, Format, Inference, OP_FIELD, Part, Reading, TextOptions,
 };
 
-use super::{Answer, Caller, Failure, Shared, json_response, read_body, with_client};
+use super::{Address, Answer, Caller, Failure, Shared, json_response, read_body, with_client};
 use crate::{MAX_LOAD_BYTES, no_column, too_much_to_load};
 
 /// What messages call the body.
@@ -24,6 +24,7 @@ const NAME: &str = "body";
 pub(super) async fn load(
     State(context): Shared,
     Extension(login): Caller,
+    Extension(address): Address,
     Path(name): Path<String>,
     Query(given): Query<BTreeMap<String, String>>,
     headers: HeaderMap,
@@ -69,7 +70,7 @@ pub(super) async fn load(
     let work = move |client: &mut Client| {
         apply(client, &path, file, format, text).map_err(|error| client.load_error(&path, error))
     };
-    let (count, epoch) = with_client(&context, login, work).await?;
+    let (count, epoch) = with_client(&context, login, address, work).await?;
     Ok(json_response(&json!({"count": count, "epoch": epoch})))
 }
 

@@ -1,12 +1,15 @@
 //! The HTTP routes. Whatever touches the engine runs on a blocking thread.
 
 mod changes;
+mod connections;
 mod dashboard;
 mod guard;
 mod load;
+mod probes;
 mod sql;
 mod status;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,33 +20,31 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Router, middleware};
 use futures::StreamExt;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
 use viewmill_change::{Code, Error, Result};
 use viewmill_engine::{Client, Interrupt, Login};
 
-use crate::{Context, GREETING_TIME, too_many_clients};
+use crate::clients::{client_has_gone, stopping};
+use crate::{Context, too_many_clients};
 
-/// Connections past the limit that are let in far enough to hear why not.
-const SPARE_CONNECTIONS: usize = 32;
+pub(crate) use connections::accept;
+
 /// The longest pause in a request's body.
 const BODY_PAUSE: Duration = Duration::from_secs(60);
 
 type Shared = State<Arc<Context>>;
 type Caller = Extension<Login>;
+type Address = Extension<SocketAddr>;
 type Answer = Result<Response, Failure>;
 
-pub(crate) async fn accept(listener: tokio::net::TcpListener, context: &Arc<Context>) {
-    let routes = dashboard::routes()
+fn routes(context: &Arc<Context>) -> Router {
+    dashboard::routes()
         .route("/v1/sql", post(sql::run))
         .route("/v1/tables/{name}", post(load::load))
         .route("/v1/views/{name}/changes", get(changes::follow))
         .route("/v1/status", get(status::status))
         .route("/metrics", get(status::metrics))
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(status::ready))
+        .merge(probes::routes())
         .fallback(async || {
             Failure::with(
                 StatusCode::NOT_FOUND,
@@ -57,43 +58,16 @@ pub(crate) async fn accept(listener: tokio::net::TcpListener, context: &Arc<Cont
             )
         })
         .layer(middleware::from_fn_with_state(context.clone(), guard::check))
-        .with_state(context.clone());
+        .with_state(context.clone())
+}
+
+/// The routes of a connection past the limit: the probes, and a refusal for all else.
+fn spare_routes(context: &Arc<Context>) -> Router {
     let busy = too_many_clients(&context.config);
-    let refusal = Router::new().fallback(async move || Failure::from(busy));
-    let [sockets, served] = [SPARE_CONNECTIONS, 0]
-        .map(|spare| Arc::new(Semaphore::new(context.config.max_connections + spare)));
-    while let Ok(socket) = sockets.clone().acquire_owned().await {
-        let stream = crate::next_connection(&listener).await;
-        let permit = served.clone().try_acquire_owned();
-        let (Ok(peer), tls) =
-            (stream.peer_addr(), context.tls.clone().map(tokio_rustls::TlsAcceptor::from))
-        else {
-            continue;
-        };
-        let routes =
-            TowerToHyperService::new(if permit.is_ok() { routes.clone() } else { refusal.clone() });
-        let routes = hyper::service::service_fn(move |mut request: hyper::Request<_>| {
-            request.extensions_mut().insert(peer.ip());
-            hyper::service::Service::call(&routes, request)
-        });
-        tokio::spawn(async move {
-            let mut http = hyper::server::conn::http1::Builder::new();
-            http.timer(TokioTimer::new())
-                .header_read_timeout(GREETING_TIME)
-                .keep_alive(permit.is_ok());
-            match tls {
-                None => drop(http.serve_connection(TokioIo::new(stream), routes).await),
-                Some(tls) => {
-                    if let Ok(Ok(stream)) =
-                        tokio::time::timeout(GREETING_TIME, tls.accept(stream)).await
-                    {
-                        let _ = http.serve_connection(TokioIo::new(stream), routes).await;
-                    }
-                }
-            }
-            drop((socket, permit));
-        });
-    }
+    probes::routes()
+        .route_layer(middleware::from_fn_with_state(context.clone(), guard::check))
+        .fallback(async move || Failure::from(busy))
+        .with_state(context.clone())
 }
 
 struct Failure(StatusCode, Box<Error>);
@@ -111,7 +85,9 @@ impl From<Error> for Failure {
             "42501" => StatusCode::FORBIDDEN,
             "42P01" => StatusCode::NOT_FOUND,
             "40001" | "23505" => StatusCode::CONFLICT,
-            "08006" | "53200" | "53300" | "57P01" | "58030" => StatusCode::SERVICE_UNAVAILABLE,
+            "08006" | "53100" | "53200" | "53300" | "57P01" | "58030" => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             "XX000" | "XX001" => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,
         };
@@ -177,7 +153,7 @@ struct Attendance(Interrupt);
 
 impl Drop for Attendance {
     fn drop(&mut self) {
-        self.0.set(Some(Code::Cancelled.error("the client has gone")));
+        self.0.set(Some(client_has_gone()));
     }
 }
 
@@ -185,16 +161,18 @@ async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let done = tokio::task::spawn_blocking(move || Error::catch(work));
-    done.await.unwrap_or_else(|_| Err(crate::clients::stopping()))
+    done.await.unwrap_or_else(|_| Err(stopping()))
 }
 
 /// Does `work` in a session of its own.
 async fn with_client<T: Send + 'static>(
     context: &Context,
     login: Login,
+    address: SocketAddr,
     work: impl FnOnce(&mut Client) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let mut client = context.service.client(login);
+    client.introduce(viewmill_sql::DEFAULT_CATALOG, Some(address));
     let (_attendance, ticket) =
         (Attendance(client.interrupt().clone()), context.clients.enter(client.interrupt(), None)?);
     blocking(move || {

@@ -14,7 +14,7 @@ use viewmill_engine::{Client, Outcome, Prepared, Rows, Status};
 use viewmill_format::TextEncoder;
 use viewmill_sql::MAX_STATEMENT_BYTES;
 
-use super::{Answer, Caller, Shared, read_body, typed, with_client};
+use super::{Address, Answer, Caller, Shared, read_body, typed, with_client};
 
 pub(super) const ARROW_STREAM: &str = "application/vnd.apache.arrow.stream";
 
@@ -23,6 +23,7 @@ type Parts = Box<dyn Iterator<Item = Result<Vec<u8>>> + Send>;
 pub(super) async fn run(
     State(context): Shared,
     Extension(login): Caller,
+    Extension(address): Address,
     Query(options): Query<HashMap<String, String>>,
     headers: HeaderMap,
     body: Body,
@@ -36,7 +37,7 @@ pub(super) async fn run(
     })
     .await?;
     let sql = String::from_utf8(sql).map_err(|_| Code::BadText.error("the SQL is not UTF-8"))?;
-    let outcome = with_client(&context, login, move |client| script(client, &sql)).await?;
+    let outcome = with_client(&context, login, address, move |client| script(client, &sql)).await?;
     let (epoch, warnings) = (outcome.epoch, outcome.warnings.clone());
     let rows =
         outcome.rows.clone().unwrap_or_else(|| Rows::new(types::schema::<String>([]), Vec::new()));

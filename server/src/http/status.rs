@@ -1,29 +1,18 @@
-//! How the server is doing: for the dashboard, for Prometheus and for a readiness probe.
+//! How the server is doing: for the dashboard and for Prometheus.
 
 use axum::extract::{Extension, State};
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use viewmill_change::types;
 use viewmill_engine::{Activity, Object};
 use viewmill_sql::{Kind, Path};
 
-use super::{Answer, Caller, Shared, blocking, json_response, typed};
+use super::{Answer, Caller, Shared, blocking, json_response, probes, typed};
 
 /// The upper bounds of the epoch latency's buckets, in seconds.
 const BUCKETS: [f64; 10] = [0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0];
 
-pub(super) async fn ready(State(context): Shared) -> Response {
-    match context.service.behind() {
-        0 => "ready\n".into_response(),
-        count => {
-            (StatusCode::SERVICE_UNAVAILABLE, format!("sources that have not caught up: {count}\n"))
-                .into_response()
-        }
-    }
-}
-
 pub(super) async fn status(State(context): Shared, Extension(login): Caller) -> Answer {
+    let is_admin = login.user.is_admin();
     let overview = blocking(move || context.service.overview(login.user)).await?;
     let object = |(object, activity): &(Object, Activity)| {
         let columns = object.columns.iter().map(|definition| json!({"name": definition.column.name, "type": types::name(&definition.column.data_type)}));
@@ -43,13 +32,16 @@ pub(super) async fn status(State(context): Shared, Extension(login): Caller) -> 
             "state_rows": activity.state_rows,
             "state_bytes": activity.state_bytes,
             "lag_records": activity.lag_records,
-            "status": activity.status,
+            "cpu_seconds": activity.cpu_seconds,
+            "progress": activity.progress,
+            "status": activity.status.to_string(),
             "error": activity.error,
         })
     };
     Ok(json_response(&json!({
         "user": overview.user,
         "epoch": overview.epoch,
+        "error": overview.health.as_ref().map(|error| probes::cause(error, is_admin)),
         "epoch_p99_seconds": overview.stats.epoch_latency(0.99).as_secs_f64(),
         "memory_bytes": overview.memory_bytes,
         "memory_limit_bytes": overview.memory_limit,
@@ -65,27 +57,28 @@ pub(super) async fn metrics(State(context): Shared, Extension(login): Caller) ->
         out += &format!("# HELP viewmill_{name} {help}\n# TYPE viewmill_{name} {kind}\n");
         out.extend(samples.iter().map(|(rest, value)| format!("viewmill_{name}{rest} {value}\n")));
     };
-    let each = |value: fn(Kind, &Activity) -> Option<u64>| {
+    let each = |value: &dyn Fn(Kind, &Activity) -> Option<f64>| {
         let label = |object: &Object| {
             object.name.to_string().replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
         };
         Vec::from_iter(overview.objects.iter().filter_map(|(object, activity)| {
-            Some((format!("{{name=\"{}\"}}", label(object)), value(object.kind, activity)? as f64))
+            Some((format!("{{name=\"{}\"}}", label(object)), value(object.kind, activity)?))
         }))
     };
+    let is_healthy = overview.health.is_none();
     let one = |value: u64| vec![(String::new(), value as f64)];
     family(
         "records_total",
         "counter",
         "Records that a table has taken.",
-        each(|kind, activity| (kind == Kind::Table).then_some(activity.changes)),
+        each(&|kind, activity| (kind == Kind::Table).then_some(activity.changes as f64)),
     );
     family(
         "changes_total",
         "counter",
         "Changes that a view has made or a sink has been sent.",
-        each(|kind, activity| {
-            matches!(kind, Kind::MaterializedView | Kind::Sink).then_some(activity.changes)
+        each(&|kind, activity| {
+            matches!(kind, Kind::MaterializedView | Kind::Sink).then_some(activity.changes as f64)
         }),
     );
     family(
@@ -98,31 +91,46 @@ pub(super) async fn metrics(State(context): Shared, Extension(login): Caller) ->
         "lag_records",
         "gauge",
         "Records that a source has yet to read.",
-        each(|_, activity| activity.lag_records),
+        each(&|_, activity| activity.lag_records.map(|records| records as f64)),
     );
     family(
         "state_rows",
         "gauge",
         "Rows in a table or in a view's operators.",
-        each(|kind, activity| {
+        each(&|kind, activity| {
             matches!(kind, Kind::Table | Kind::MaterializedView)
-                .then_some(activity.state_rows as u64)
+                .then_some(activity.state_rows as f64)
         }),
     );
     family(
         "state_bytes",
         "gauge",
         "Bytes in a table or in a view's operators.",
-        each(|kind, activity| {
+        each(&|kind, activity| {
             matches!(kind, Kind::Table | Kind::MaterializedView)
-                .then_some(activity.state_bytes as u64)
+                .then_some(activity.state_bytes as f64)
         }),
     );
     family(
         "errors",
         "gauge",
-        "1 while a table, view or sink has an error.",
-        each(|_, activity| Some(activity.error.is_some().into())),
+        "1 while a table, view or sink has an error, and for every table while the server is not healthy.",
+        each(&|kind, activity| {
+            let has_error = activity.error.is_some() || (kind == Kind::Table && !is_healthy);
+            Some(f64::from(u8::from(has_error)))
+        }),
+    );
+    family(
+        "healthy",
+        "gauge",
+        "1 while the server can take a write and run an epoch.",
+        one(u64::from(is_healthy)),
+    );
+    family(
+        "cpu_seconds_total",
+        "counter",
+        "Processor time that a view's operators have taken.",
+        each(&|kind, activity| (kind == Kind::MaterializedView).then_some(activity.cpu_seconds)),
     );
     family("epoch", "gauge", "The latest epoch.", one(overview.epoch));
     family("memory_bytes", "gauge", "The process's resident memory.", one(overview.memory_bytes));

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use pgwire::messages::PgWireFrontendMessage as Message;
 use pgwire::messages::response::{
@@ -9,7 +10,7 @@ use pgwire::messages::response::{
 };
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 use tokio::sync::Semaphore;
-use viewmill_change::{Error, Result};
+use viewmill_change::{Code, Error, Result};
 use viewmill_engine::{Client, Prepared, Status};
 
 use super::execute::Answer;
@@ -17,6 +18,7 @@ use super::extended::{Portal, Statement};
 use super::startup;
 use super::stream::{Formats, Until};
 use super::wire::{Wire, c_string, violation};
+use crate::backend::Backend;
 use crate::clients::Ticket;
 use crate::{ADMIN, Context, GREETING_TIME, too_many_clients};
 
@@ -40,7 +42,7 @@ pub(super) struct Connection<'a> {
     pub wire: &'a mut Wire,
     pub context: &'a Context,
     pub client: Client,
-    pub id: i32,
+    backend: Arc<Backend>,
     pub database: String,
     pub statements: HashMap<String, Rc<Statement>>,
     /// Cursors too.
@@ -67,42 +69,57 @@ pub(super) fn serve(
     wire.socket.set_read_timeout(None)?;
     let mut client = context.service.client(login);
     startup::configure(&mut client, &greeting)?;
-    let ticket =
-        ticket.insert(context.clients.enter(client.interrupt(), Some(wire.socket.try_clone()?))?);
+    let database = greeting.parameters.get("database").map_or(ADMIN.into(), String::clone);
+    let backend = Arc::new(Backend::new(client.pid(), wire.socket.try_clone()?));
+    // The engine must not keep the socket open through this.
+    let terminated = Arc::downgrade(&backend);
+    client.on_terminate(move || {
+        if let Some(backend) = terminated.upgrade() {
+            backend.terminate();
+        }
+    });
+    client.introduce(&database, wire.socket.peer_addr().ok());
+    *ticket = Some(context.clients.enter(client.interrupt(), Some(backend.clone()))?);
     for name in REPORTED_SETTINGS {
         wire.send(ParameterStatus::new(name.into(), client.setting(name)?))?;
     }
     wire.send(ParameterStatus::new("session_authorization".into(), client.user_name()?))?;
-    wire.send(BackendKeyData::new(ticket.id, SecretKey::I32(ticket.secret)))?;
-    let database = greeting.parameters.get("database").map_or(ADMIN.into(), String::clone);
+    wire.send(BackendKeyData::new(backend.pid, SecretKey::I32(backend.secret)))?;
     let (statements, portals, recent) = Default::default();
-    Connection {
+    let mut connection = Connection {
         wire,
         context,
         client,
-        id: ticket.id,
+        backend,
         database,
         statements,
         portals,
         recent,
         sql: "".into(),
-    }
-    .run()
+    };
+    let outcome = connection.run();
+    // A terminated connection is woken by the end of its input, which is not the cause to report.
+    outcome.map_err(|error| connection.client.interrupt().check_alive().err().unwrap_or(error))
 }
 
 impl Connection<'_> {
+    /// An error from here is fatal. An open transaction is rolled back when the client is dropped.
     fn run(&mut self) -> Result<()> {
         self.ready()?;
         // After an error in the extended protocol, all is ignored up to the next Sync.
         let (mut is_skipping, mut is_idle) = (false, true);
+        let mut messages = 0;
         loop {
+            self.backend.note_idle();
             let kind = self.wire.peek()?;
             // A cancel that comes between a statement's messages is meant for that statement.
             if std::mem::replace(&mut is_idle, matches!(kind, b'Q' | b'S' | b'E')) {
                 self.client.interrupt().set(None);
             }
+            messages += 1;
+            self.backend.note_busy(messages);
             self.context.clients.check()?;
-            self.client.interrupt().login.check()?;
+            self.client.interrupt().check_alive()?;
             let outcome = match self.wire.receive() {
                 Ok(Message::Terminate(_)) => return Ok(()),
                 Ok(_) if is_skipping && kind != b'S' => continue,
@@ -112,7 +129,7 @@ impl Connection<'_> {
             let outcome = outcome.and_then(|()| if ends { self.client.sync() } else { Ok(()) });
             is_skipping = outcome.is_err() && !ends;
             if let Err(error) = outcome {
-                if self.wire.is_broken || self.context.clients.check().is_err() {
+                if self.must_end() {
                     return Err(error);
                 }
                 self.client.fail();
@@ -122,8 +139,32 @@ impl Connection<'_> {
             }
             if ends {
                 self.ready()?;
+                self.limit_idle_transaction()?;
             }
         }
+    }
+
+    /// Whether a statement's failure ends the connection too.
+    fn must_end(&self) -> bool {
+        self.wire.is_broken
+            || self.context.clients.check().is_err()
+            || self.client.interrupt().check_alive().is_err_and(|error| error.is(Code::Terminated))
+    }
+
+    /// Fails if a transaction is open, and the client then stays silent for longer than it may.
+    fn limit_idle_transaction(&mut self) -> Result<()> {
+        if !matches!(self.client.status(), Status::Open | Status::Failed) {
+            return Ok(());
+        }
+        let Some(timeout) = self.client.idle_timeout() else { return Ok(()) };
+        self.backend.note_idle();
+        if self.wire.wait(timeout)? {
+            return Ok(());
+        }
+        let message = format!(
+            "the connection was ended after its idle_in_transaction_session_timeout of {timeout:?}"
+        );
+        Err(Code::IdleTimeout.error(message).with_hint("its transaction has been rolled back"))
     }
 
     fn obey(&mut self, message: Message) -> Result<()> {
@@ -156,6 +197,7 @@ impl Connection<'_> {
                 TransactionStatus::Idle
             }
         };
+        self.client.note_idle();
         self.wire.send(ReadyForQuery::new(status)).and_then(|()| self.wire.flush())
     }
 

@@ -1,9 +1,9 @@
 //! Runs one statement: in the engine, against `pg_catalog`, or on the connection's own cursors.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow::array::ArrayRef;
-use viewmill_change::{OptionList, Result};
+use viewmill_change::{Code, OptionList, Result};
 use viewmill_engine::{Prepared, Status};
 use viewmill_sql::{AccessStatement, Kind, Output, PartitionChange, Request, Statement};
 
@@ -59,7 +59,8 @@ fn tag(statement: &Statement, count: usize) -> String {
         | Statement::Resume { .. }
         | Statement::RefreshExternal { .. }
         | Statement::AlterPartitions { .. } => on("ALTER", Kind::Table),
-        Statement::Begin { .. } => "BEGIN".into(),
+        Statement::Begin(_) => "BEGIN".into(),
+        Statement::SetTransaction(_) | Statement::SetSessionModes(_) => "SET".into(),
         Statement::Commit => "COMMIT".into(),
         Statement::Rollback | Statement::RollbackTo(_) => "ROLLBACK".into(),
         Statement::Savepoint(_) => "SAVEPOINT".into(),
@@ -79,10 +80,12 @@ impl Connection<'_> {
     ) -> Result<Answer> {
         match &prepared.statement {
             Statement::Request(request) => {
+                self.client.note_running(prepared);
                 self.client.check_usable()?;
                 return self.request(prepared, request, parameters, more);
             }
             Statement::Query(select) if catalog::is_for(select) => {
+                self.client.note_running(prepared);
                 self.client.check_usable()?;
                 return Ok(Answer::Rows(Stream::of(&catalog::answer(self, select, parameters)?)));
             }
@@ -133,6 +136,29 @@ impl Connection<'_> {
         }
     }
 
+    /// Takes rows from a cursor. A wait for a subscription's changes ends with no rows at the
+    /// `FETCH`'s own `timeout`, or with an error at `statement_timeout`, whichever is first.
+    fn fetch(&mut self, cursor: &str, count: usize, timeout: Option<Duration>) -> Result<Stream> {
+        let Some(Portal { state: State::Run(Answer::Rows(rows)), .. }) =
+            self.portals.get_mut(cursor)
+        else {
+            return Err(no_portal(cursor));
+        };
+        let limit = self.client.statement_timeout();
+        let limit = limit.filter(|&limit| timeout.is_none_or(|timeout| limit < timeout));
+        let started = Instant::now();
+        let fetched = rows.fetch(self.wire, self.client.interrupt(), count, limit.or(timeout))?;
+        match limit {
+            Some(limit) if fetched.waiting() == 0 && started.elapsed() >= limit => {
+                let message =
+                    format!("the statement was cancelled after its statement_timeout of {limit:?}");
+                let hint = "to get no rows instead, give the FETCH a shorter timeout of its own";
+                Err(Code::Cancelled.error(message).with_hint(hint))
+            }
+            _ => Ok(fetched),
+        }
+    }
+
     fn request(
         &mut self,
         prepared: &Prepared,
@@ -166,17 +192,7 @@ impl Connection<'_> {
             }
             Request::Fetch { cursor, count, returns_rows, options } => {
                 let timeout = fetch_timeout(options.clone())?;
-                let Some(Portal { state: State::Run(Answer::Rows(rows)), .. }) =
-                    self.portals.get_mut(cursor)
-                else {
-                    return Err(no_portal(cursor));
-                };
-                let rows = rows.fetch(
-                    self.wire,
-                    self.client.interrupt(),
-                    count.unwrap_or(usize::MAX),
-                    timeout,
-                )?;
+                let rows = self.fetch(cursor, count.unwrap_or(usize::MAX), timeout)?;
                 return Ok(if *returns_rows {
                     Answer::Rows(rows)
                 } else {

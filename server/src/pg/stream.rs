@@ -17,7 +17,9 @@ use super::types::{Type, modifier};
 use super::wire::{Wire, c_string, violation};
 
 /// How often a subscription with no changes looks whether it is still wanted.
-const PATIENCE: Duration = Duration::from_millis(200);
+const PATIENCE: Duration = Duration::from_millis(100);
+/// How long one `FETCH` goes on gathering a subscription's changes.
+const GATHER_TIME: Duration = Duration::from_millis(200);
 
 /// Whether each value is binary. One flag stands for all, and none is all text.
 #[derive(Clone)]
@@ -169,11 +171,14 @@ impl Stream {
                     )?);
                 }
                 None if left.is_zero() => break,
-                None => interrupt.check().and_then(|()| wire.check_open())?,
+                None => {}
+            }
+            if self.batches.is_empty() {
+                interrupt.check()?;
             }
         }
         // The login may have ended during the wait.
-        interrupt.login.check()?;
+        interrupt.check_alive()?;
         Ok(self.batches.pop_front().map(|batch| {
             if batch.num_rows() > limit {
                 self.batches.push_front(batch.slice(limit, batch.num_rows() - limit));
@@ -198,7 +203,7 @@ impl Stream {
             (count, timeout) = (count - batch.num_rows(), Some(Duration::ZERO));
             fetched.batches.push_back(batch);
             // Changes may come as fast as they are taken.
-            if self.batches.is_empty() && started.elapsed() > PATIENCE {
+            if self.batches.is_empty() && started.elapsed() > GATHER_TIME {
                 break;
             }
         }

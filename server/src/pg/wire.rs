@@ -3,6 +3,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::{BufMut, BytesMut};
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
@@ -86,6 +87,26 @@ impl Wire {
         Ok(())
     }
 
+    /// Says whether any input came within `timeout`.
+    pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        let started = Instant::now();
+        while self.input.is_empty() {
+            let left = timeout.saturating_sub(started.elapsed());
+            if left.is_zero() {
+                return Ok(false);
+            }
+            self.socket.set_read_timeout(Some(left))?;
+            let outcome = self.read_more();
+            self.socket.set_read_timeout(None)?;
+            if let Err(error) = outcome
+                && error.kind() != ErrorKind::WouldBlock
+            {
+                return Err(self.broken(error.into()));
+            }
+        }
+        Ok(true)
+    }
+
     /// The type of the next message.
     pub fn peek(&mut self) -> Result<u8> {
         self.fill(1).map(|()| self.input[0])
@@ -126,20 +147,6 @@ impl Wire {
             Ok(None) => Err(self.broken(violation("a message is cut short"))),
             Err(cause) => Err(self.broken(violation(cause))),
         }
-    }
-
-    /// Fails if the client has gone, without waiting.
-    pub fn check_open(&mut self) -> Result<()> {
-        self.socket.set_nonblocking(true)?;
-        let outcome = if self.input.len() < BUFFER_BYTES { self.read_more() } else { Ok(()) };
-        self.socket.set_nonblocking(false)?;
-        outcome.or_else(|error| {
-            if error.kind() == ErrorKind::WouldBlock {
-                Ok(())
-            } else {
-                Err(self.broken(error.into()))
-            }
-        })
     }
 
     pub fn send(&mut self, message: impl Message) -> Result<()> {

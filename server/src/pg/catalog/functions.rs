@@ -233,7 +233,7 @@ impl Interpreter<'_> {
             ("current_setting", [name]) => {
                 name.text().map(|name| connection.client.setting(&name)).transpose()?.into()
             }
-            ("pg_backend_pid", []) => Value::Int(connection.id.into()),
+            ("pg_backend_pid", []) => Value::Int(connection.client.pid().into()),
             ("pg_is_in_recovery", []) | ("pg_relation_is_publishable", [_]) => false.into(),
             ("pg_type_is_visible" | "pg_collation_is_visible" | "pg_function_is_visible", [_]) => {
                 true.into()

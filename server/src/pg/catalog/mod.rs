@@ -29,7 +29,7 @@ use tables::Snapshot;
 use value::Value;
 
 /// The functions that tell of the session, which make a query with no table one of ours.
-const SESSION_FUNCTIONS: [&str; 14] = [
+const SESSION_FUNCTIONS: [&str; 13] = [
     "version",
     "current_schema",
     "current_schemas",
@@ -39,12 +39,13 @@ const SESSION_FUNCTIONS: [&str; 14] = [
     "session_user",
     "user",
     "current_setting",
-    "pg_backend_pid",
     "pg_is_in_recovery",
     "to_regclass",
     "format_type",
     "pg_get_viewdef",
 ];
+/// Only the engine has these functions, and `pg_stat_activity`.
+const ENGINE_FUNCTIONS: [&str; 3] = ["is_member", "pg_cancel_backend", "pg_terminate_backend"];
 /// The most expressions that one query may evaluate, and the most rows that it may join.
 const MAX_STEPS: usize = 100_000_000;
 const MAX_ROWS: usize = 500_000;
@@ -75,7 +76,8 @@ fn too_big() -> Error {
     Code::Limit.error("the query on pg_catalog is too big").with_hint("query information_schema")
 }
 
-/// Whether the query reads `pg_catalog`, or only asks about the session.
+/// Whether the query reads `pg_catalog`, or only asks about the session, and needs nothing that only
+/// the engine has.
 pub(super) fn is_for(select: &Select) -> bool {
     let (query, mut has_tables) = (select.syntax(), false);
     let is_qualified = |name: &ast::ObjectName| {
@@ -103,13 +105,22 @@ pub(super) fn is_for(select: &Select) -> bool {
         _ => ControlFlow::Continue(()),
     };
     let needs_engine = |expr: &ast::Expr| match expr {
-        ast::Expr::Function(call) if last_name(&call.name) == "is_member" => ControlFlow::Break(()),
+        ast::Expr::Function(call) if ENGINE_FUNCTIONS.contains(&last_name(&call.name).as_str()) => {
+            ControlFlow::Break(())
+        }
         _ => ControlFlow::Continue(()),
     };
-    reads.is_break()
-        || !has_tables
-            && ast::visit_expressions(query, asks).is_break()
-            && ast::visit_expressions(query, needs_engine).is_continue()
+    let reads_activity = |name: &ast::ObjectName| {
+        if last_name(name) == "pg_stat_activity" {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    };
+    let is_ours = reads.is_break() || !has_tables && ast::visit_expressions(query, asks).is_break();
+    is_ours
+        && ast::visit_relations(query, reads_activity).is_continue()
+        && ast::visit_expressions(query, needs_engine).is_continue()
 }
 
 /// The columns of the answer. One with no value to go by is TEXT.
