@@ -71,3 +71,10 @@ materialization:
 $$;
 
 CREATE SINK regions_out FROM regions WITH (connector = 'null');
+
+CREATE SCHEMA demo;
+
+CREATE TABLE demo.written (
+  id BIGINT PRIMARY KEY, shop TEXT NOT NULL, item TEXT NOT NULL,
+  amount DECIMAL(10,2) NOT NULL, status TEXT NOT NULL, placed TIMESTAMPTZ NOT NULL
+);

@@ -2,16 +2,22 @@
 
 mod cluster;
 mod demo;
+mod logging;
 mod output;
 mod report;
 mod run;
 mod serve;
 mod setup;
+mod storage;
 
+use std::backtrace::Backtrace;
 use std::io::Write;
+use std::panic::PanicHookInfo;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use logging::{LogFlags, Style, say};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -22,6 +28,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+
+    #[command(flatten)]
+    log: LogFlags,
 }
 
 #[derive(Subcommand)]
@@ -38,14 +47,27 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// A panic of the coordinator ends the process. Any other, such as a library's on a damaged file,
+/// is caught and becomes the error of the statement, view or source that met it.
+fn report_panic(panic: &PanicHookInfo<'_>) {
+    if std::thread::current().name() == Some("coordinator") {
+        say(&format!("the coordinator {panic}\nbacktrace:\n{}", Backtrace::force_capture()));
+    } else {
+        tracing::debug!("a thread {panic}");
+    }
+}
+
 fn main() -> ExitCode {
-    let command = Arguments::parse().command;
-    // The engine reports a library's panic, as on a damaged file, as an error that names the place.
-    std::panic::set_hook(Box::new(|_| {}));
+    let matches = Arguments::command().get_matches();
+    let Arguments { command, log } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let (_, given) = matches.subcommand().expect("a subcommand is required");
+    log.start(if matches!(command, Command::Run(_)) { Style::Plain } else { Style::Timed });
+    std::panic::set_hook(Box::new(report_panic));
     let outcome = viewmill::Error::catch(|| match command {
-        Command::Run(run) => run.run(),
-        Command::Serve(serve) => serve.run(false),
-        Command::Demo(serve) => serve.run(true),
+        Command::Run(run) => run.run(given),
+        Command::Serve(serve) => serve.run(given, false),
+        Command::Demo(serve) => serve.run(given, true),
         Command::Worker(worker) => worker.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -56,7 +78,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            say(&format!("error: {error}"));
             ExitCode::FAILURE
         }
     }

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 use viewmill::Engine;
 
+use crate::logging::say;
+
 const REDRAW: Duration = Duration::from_millis(100);
 
 pub struct Report {
@@ -19,11 +21,11 @@ pub struct Report {
     thread: JoinHandle<()>,
 }
 
-pub fn print_warnings(engine: &Engine) {
-    engine
-        .warnings()
-        .iter()
-        .for_each(|warning| eprintln!("warning: {}", crate::output::harmless(warning)));
+/// Moves the warnings that the engine has gathered to the log.
+pub fn log_warnings(engine: &Engine) {
+    for warning in engine.warnings() {
+        tracing::warn!("{warning}");
+    }
 }
 
 impl Report {
@@ -49,7 +51,7 @@ impl Report {
     /// Takes the bar away while `print` writes.
     pub fn pause<T>(&self, print: impl FnOnce() -> T) -> T {
         self.bar.suspend(|| {
-            print_warnings(&self.engine);
+            log_warnings(&self.engine);
             print()
         })
     }
@@ -59,25 +61,25 @@ impl Report {
         drop(self.stop);
         let _ = self.thread.join();
         self.bar.finish_and_clear();
-        print_warnings(&self.engine);
+        log_warnings(&self.engine);
         if stats.skipped_records > 0 {
             let plural = if stats.skipped_records == 1 { "" } else { "s" };
-            eprintln!("warning: skipped {} bad record{plural}", stats.skipped_records);
+            tracing::warn!("skipped {} bad record{plural}", stats.skipped_records);
         }
         if with_stats {
             let [median, p99, longest] =
                 [0.5, 0.99, 1.0].map(|fraction| stats.epoch_latency(fraction).as_secs_f64() * 1e3);
-            eprintln!(
+            let peak = peak_bytes()
+                .map_or("not known on this system".into(), |bytes| HumanBytes(bytes).to_string());
+            say(&format!(
                 "records: {}\nepochs: {}\nseconds: {seconds:.3}",
                 stats.records, stats.epochs
-            );
-            eprintln!("records a second: {:.0}", stats.records as f64 / seconds);
-            eprintln!("epoch latency: p50 {median:.3} ms, p99 {p99:.3} ms, max {longest:.3} ms");
-            eprintln!(
-                "peak memory: {}",
-                peak_bytes().map_or("not known on this system".into(), |bytes| HumanBytes(bytes)
-                    .to_string())
-            );
+            ));
+            say(&format!("records a second: {:.0}", stats.records as f64 / seconds));
+            say(&format!(
+                "epoch latency: p50 {median:.3} ms, p99 {p99:.3} ms, max {longest:.3} ms"
+            ));
+            say(&format!("peak memory: {peak}"));
         }
     }
 }
@@ -102,7 +104,7 @@ impl Recovery {
             bar.set_position(read);
             let second = bar.elapsed().as_secs();
             if bar.is_hidden() && last_second.swap(second, Ordering::Relaxed) < second {
-                eprintln!("note: recovering {name}: {} of {}", HumanBytes(read), HumanBytes(total));
+                tracing::info!("recovering {name}: {} of {}", HumanBytes(read), HumanBytes(total));
             }
         }
     }
@@ -111,7 +113,7 @@ impl Recovery {
         let (bytes, seconds) = (self.bar.position(), self.bar.elapsed().as_secs_f64());
         self.bar.finish_and_clear();
         if has_succeeded && bytes > 0 {
-            eprintln!("note: recovered {} from {} in {seconds:.2} s", HumanBytes(bytes), self.name);
+            tracing::info!("recovered {} from {} in {seconds:.2} s", HumanBytes(bytes), self.name);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::ArgMatches;
 use clap::builder::FalseyValueParser;
 use viewmill::{Engine, Result};
 
@@ -36,9 +37,10 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, given: &ArgMatches) -> Result<()> {
+        let storage = self.engine.storage.resolve(given, None);
         let scripts = self.scripts()?;
-        self.engine.with_engine(|engine| self.run_on(engine, &scripts))
+        self.engine.with_engine(&storage, |engine| self.run_on(engine, &scripts))
     }
 
     fn run_on(&self, engine: &Engine, scripts: &[Script]) -> Result<()> {

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
+use clap::ArgMatches;
 use clap::builder::RangedU64ValueParser;
 use viewmill::Result;
 use viewmill_engine::Service;
@@ -12,14 +12,13 @@ use viewmill_server::{Config, Server};
 
 use crate::demo;
 use crate::output::{Format, Output};
-use crate::report::print_warnings;
+use crate::report::log_warnings;
 use crate::setup::{EngineFlags, Script};
-
-const WARNING_INTERVAL: Duration = Duration::from_millis(250);
+use crate::storage::{SERVER_FOLDER, Storage};
 
 #[derive(clap::Args)]
 pub struct Serve {
-    /// SQL files, run in order before clients are served
+    /// SQL files, run in order before clients are served. A statement that the last start ran is passed over
     #[arg(value_name = "FILE.sql")]
     files: Vec<PathBuf>,
 
@@ -38,12 +37,6 @@ pub struct Serve {
     #[arg(long, value_name = "ORIGIN", env = "VIEWMILL_ALLOW_ORIGIN", value_delimiter = ',')]
     allow_origin: Vec<String>,
 
-    /// A certificate chain in PEM form. With it, both ports take only TLS
-    #[arg(long, value_name = "FILE", env = "VIEWMILL_TLS_CERT", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// The certificate's private key in PEM form
-    #[arg(long, value_name = "FILE", env = "VIEWMILL_TLS_KEY", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
     /// The most connections on each port
     #[arg(long, value_name = "N", env = "VIEWMILL_MAX_CONNECTIONS", default_value = "256", value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000))]
     max_connections: usize,
@@ -54,59 +47,73 @@ fn address(text: &str) -> Result<String, &'static str> {
     has_port.then(|| text.into()).ok_or("write HOST:PORT")
 }
 
-fn log(event: &str) {
-    // Whoever started it may have stopped reading.
-    let _ = writeln!(std::io::stderr(), "access: {event}");
-}
-
 impl Serve {
-    pub fn run(self, with_shop: bool) -> Result<()> {
-        let shop = with_shop.then(|| Script::new("demo", Ok(demo::SQL.into())));
-        let scripts = shop
-            .into_iter()
-            .chain(self.files.iter().map(|path| Script::read(path)))
-            .collect::<Result<Vec<_>>>()?;
+    /// `given` is what the flags were parsed from.
+    pub fn run(self, given: &ArgMatches, with_shop: bool) -> Result<()> {
+        let usual_folder = if with_shop { None } else { Some(SERVER_FOLDER) };
+        let storage = self.engine.storage.resolve(given, usual_folder);
+        let has_open_shop = with_shop && !storage.is_safe_mode;
+        let scripts = if storage.is_safe_mode { Vec::new() } else { self.scripts(with_shop)? };
         let password =
             std::env::var("VIEWMILL_ADMIN_PASSWORD").ok().filter(|password| !password.is_empty());
-        let scheme = if self.tls_cert.is_some() { "https" } else { "http" };
+        let tls = self.engine.tls.files();
+        let scheme = if tls.is_some() { "https" } else { "http" };
         let server = Server::bind(Config {
             pg: self.pg,
             http: self.http,
             has_password: password.is_some(),
-            tls: self.tls_cert.zip(self.tls_key),
+            tls,
             origins: self.allow_origin,
             max_connections: self.max_connections,
         })?;
-        self.engine.with_engine(|engine| {
-            let mut output = Output::new(Format::Table, false);
-            let service = Arc::new(Service::new(engine.clone(), password.as_deref(), log));
-            if self.engine.data_dir.is_none() {
-                eprintln!(
-                    "note: tables and views are kept in memory only; --data-dir makes them last"
-                );
+        self.engine.with_engine(&storage, |engine| {
+            let service = Arc::new(Service::new(engine.clone(), password.as_deref()));
+            log_storage(&storage);
+            // These arose as the folder was opened. The service logs later ones itself.
+            log_warnings(engine);
+            // A start with no script must not make the folder forget the last one.
+            if !scripts.is_empty() {
+                let mut output = Output::new(Format::Table, false);
+                Script::run_all(&scripts, service.script_session(), |rows| output.print(&rows))?;
             }
-            let watched = engine.clone();
-            std::thread::spawn(move || {
-                loop {
-                    print_warnings(&watched);
-                    std::thread::sleep(WARNING_INTERVAL);
-                }
-            });
-            Script::run_all(&scripts, engine.session(), |rows| output.print(&rows))?;
-            if with_shop {
-                demo::open_shop(engine)?;
+            if has_open_shop {
+                demo::open_shop(engine);
             }
             service.start()?;
-            let outcome = server.serve(service, |pg, http| {
+            server.serve(service, |pg, http| {
                 // Whoever started it may have stopped reading.
                 let _ = writeln!(std::io::stdout(), "viewmill ready pg={pg} http={http}");
-                if with_shop {
+                if has_open_shop {
                     let psql = format!("psql -h {} -p {} -U admin", pg.ip(), pg.port());
-                    eprintln!("Open {scheme}://{http}/ to watch the shop, or connect with: {psql}");
+                    tracing::info!(
+                        "open {scheme}://{http}/ to watch the shop, or connect with: {psql}"
+                    );
                 }
-            });
-            print_warnings(engine);
-            outcome
+            })
         })
+    }
+
+    /// All are read first, so that a missing file is found before any work is done.
+    fn scripts(&self, with_shop: bool) -> Result<Vec<Script>> {
+        let mut scripts = Vec::new();
+        if with_shop {
+            scripts.push(Script::new("demo", Ok(demo::SQL.into()))?);
+        }
+        for path in &self.files {
+            scripts.push(Script::read(path)?);
+        }
+        Ok(scripts)
+    }
+}
+
+fn log_storage(storage: &Storage) {
+    match &storage.folder {
+        Some(folder) => tracing::info!("tables and views are kept in {}", folder.display()),
+        None => {
+            tracing::info!("tables and views are kept in memory only; --data-dir makes them last")
+        }
+    }
+    if storage.is_safe_mode {
+        tracing::warn!("safe mode: scripts are not run, and no view, source or sink is started");
     }
 }

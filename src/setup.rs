@@ -1,4 +1,4 @@
-//! What `run`, `serve` and `demo` share: the engine's flags, and scripts.
+//! What the subcommands share: the engine's flags, and scripts.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,14 @@ use clap::builder::RangedU64ValueParser;
 use viewmill::{Engine, Error, Options, Result, Rows, Session};
 use viewmill_engine::{MAX_WORKERS, usual_memory_limit};
 
+use crate::logging::say;
 use crate::report::Recovery;
+use crate::storage::{Storage, StorageFlags};
+
+/// Ends the process as a flag that cannot be parsed does.
+pub fn refuse_usage(message: &str) -> ! {
+    clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("{message}\n")).exit()
+}
 
 #[derive(clap::Args)]
 pub struct WorkerCount {
@@ -17,17 +24,38 @@ pub struct WorkerCount {
 }
 
 #[derive(clap::Args)]
+pub struct TlsFlags {
+    /// A certificate chain in PEM form. With it, clients and a cluster's peers must use TLS
+    #[arg(long, value_name = "FILE", env = "VIEWMILL_TLS_CERT", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key in PEM form
+    #[arg(long, value_name = "FILE", env = "VIEWMILL_TLS_KEY", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+impl TlsFlags {
+    /// The files of the certificate and of its key.
+    pub fn files(&self) -> Option<(PathBuf, PathBuf)> {
+        self.tls_cert.clone().zip(self.tls_key.clone())
+    }
+}
+
+#[derive(clap::Args)]
 pub struct EngineFlags {
     #[command(flatten)]
     count: WorkerCount,
 
-    /// Each process of a cluster, this one first. The others run `viewmill worker`
+    /// Each process of a cluster, this one first. The others run `viewmill worker`. Beyond loopback, VIEWMILL_CLUSTER_SECRET must be set
     #[arg(long, value_name = "HOST:PORT,...", env = "VIEWMILL_PEERS", value_delimiter = ',')]
     peers: Vec<String>,
 
-    /// The folder in which tables, views and positions last [default: none, so memory only]
-    #[arg(long, value_name = "DIR", env = "VIEWMILL_DATA_DIR")]
-    pub data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub tls: TlsFlags,
+
+    #[command(flatten)]
+    pub storage: StorageFlags,
+
     /// The most source records in one epoch [default: adaptive]
     #[arg(long, value_name = "N", env = "VIEWMILL_EPOCH_ROWS", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     epoch_rows: Option<usize>,
@@ -39,8 +67,12 @@ pub struct EngineFlags {
 
 impl EngineFlags {
     /// Does `work` on the engine, and then lets a cluster's other processes go.
-    pub fn with_engine(&self, work: impl FnOnce(&Engine) -> Result<()>) -> Result<()> {
-        let engine = self.open()?;
+    pub fn with_engine(
+        &self,
+        storage: &Storage,
+        work: impl FnOnce(&Engine) -> Result<()>,
+    ) -> Result<()> {
+        let engine = self.open(storage)?;
         let outcome = work(&engine);
         if !self.peers.is_empty() {
             engine.dismiss_peers();
@@ -48,14 +80,25 @@ impl EngineFlags {
         outcome
     }
 
-    fn open(&self) -> Result<Engine> {
-        let options = self.count.workers.into_iter().fold(Options::default(), Options::workers);
-        let cluster = (!self.peers.is_empty()).then(|| crate::cluster::member(&self.peers, 0));
-        let options = cluster.into_iter().fold(options, Options::cluster);
-        let options = self.epoch_rows.into_iter().fold(options, Options::epoch_rows);
-        let limit = self.memory_limit.map(|size| size.0).or_else(usual_memory_limit);
-        let options = limit.into_iter().fold(options, Options::memory_limit);
-        let Some(folder) = &self.data_dir else {
+    fn open(&self, storage: &Storage) -> Result<Engine> {
+        let mut options = Options::default().safe_mode(storage.is_safe_mode).on_failure(|error| {
+            // Nothing may be served from state that is half changed.
+            say(&format!("error: {error}"));
+            std::process::exit(1);
+        });
+        if let Some(workers) = self.count.workers {
+            options = options.workers(workers);
+        }
+        if !self.peers.is_empty() {
+            options = options.cluster(crate::cluster::member(&self.peers, 0, &self.tls)?);
+        }
+        if let Some(rows) = self.epoch_rows {
+            options = options.epoch_rows(rows);
+        }
+        if let Some(bytes) = self.memory_limit.map(|size| size.0).or_else(usual_memory_limit) {
+            options = options.memory_limit(bytes);
+        }
+        let Some(folder) = &storage.folder else {
             return Engine::open(options);
         };
         let recovery = Recovery::start(folder);
