@@ -6,21 +6,23 @@ use std::sync::Arc;
 
 use viewmill_change::{Code, Error, Result};
 
+use crate::disk::{Disk, code_of};
 use crate::frame::{Kind, Reader, Writer};
-use crate::log::log_name;
-use crate::{Disk, Log};
+use crate::log::{Log, log_name};
 
 const VERSION: u64 = 1;
 const FORMAT: &str = "FORMAT";
 const FORMAT_WORDS: &str = "viewmill data folder, version ";
 /// Ends the name of a file that is not whole yet.
-const DRAFT: &str = ".draft";
+pub(crate) const DRAFT: &str = ".draft";
+/// Begins the name of a file that lists the views which a replay passes over.
+pub(crate) const SKIPPED: &str = "skipped";
 
 fn checkpoint_name(number: u64) -> String {
     format!("checkpoint-{number:010}")
 }
 
-fn number(name: &str, kind: &str) -> Option<u64> {
+pub(crate) fn number(name: &str, kind: &str) -> Option<u64> {
     name.strip_prefix(kind)?.strip_prefix('-')?.parse().ok()
 }
 
@@ -38,8 +40,11 @@ impl DataFolder {
         Self(disk)
     }
 
-    fn on<T>(&self, name: &str, work: impl FnOnce() -> io::Result<T>) -> Result<T> {
-        work().map_err(|error| Error::from(error).at(self.0.path().join(name).display()))
+    /// Does `work`, and names the file in its error.
+    pub(crate) fn on<T>(&self, name: &str, work: impl FnOnce() -> io::Result<T>) -> Result<T> {
+        work().map_err(|cause| {
+            code_of(&cause).error(cause.to_string()).at(self.0.path().join(name).display())
+        })
     }
 
     fn damaged(&self, name: &str, fault: impl std::fmt::Display) -> Error {
@@ -49,11 +54,11 @@ impl DataFolder {
             .with_hint("nothing has been changed; restore the folder from a backup")
     }
 
-    fn names(&self) -> Result<Vec<String>> {
+    pub(crate) fn names(&self) -> Result<Vec<String>> {
         self.on("", || self.0.names())
     }
 
-    fn create(&self, name: &str, number: u64) -> Result<Writer> {
+    pub(crate) fn create(&self, name: &str, number: u64) -> Result<Writer> {
         let file = self.on(name, || self.0.append(name))?;
         self.on(name, || file.truncate(0))?;
         Ok(Writer { file: file.into(), number, length: 0, synced: 0 })
@@ -160,12 +165,13 @@ impl DataFolder {
             file.truncate(length).and_then(|()| file.sync()).and_then(|()| self.0.sync())
         })?;
         self.remove_before(first)?;
+        self.remove_where(|name| name.ends_with(DRAFT))?;
         let writer = Writer { file: file.into(), number: last, length, synced: length };
         Ok((Log::new(self.0.clone(), writer, done + length - checkpoint_bytes), checkpoint_bytes))
     }
 
     /// None if the file is whole, and otherwise where its last whole group ends.
-    fn replay(
+    pub(crate) fn replay(
         &self,
         name: &str,
         number: u64,
@@ -203,28 +209,41 @@ impl DataFolder {
         }
     }
 
-    /// Removes what checkpoint `first` has replaced, and any draft.
+    /// Removes what checkpoint `first` has replaced. Later drafts may be in use, and stay.
     fn remove_before(&self, first: u64) -> Result<()> {
-        let is_old = |name: &String| {
-            number(name, "log").or(number(name, "checkpoint")).is_some_and(|number| number < first)
-                || name.ends_with(DRAFT)
-        };
-        self.names()?
-            .into_iter()
-            .filter(is_old)
-            .try_for_each(|name| self.on(&name, || self.0.remove(&name)))
+        self.remove_where(|name| {
+            let name = name.strip_suffix(DRAFT).unwrap_or(name);
+            let is_old = |kind: &str| number(name, kind).is_some_and(|number| number < first);
+            is_old("log") || is_old("checkpoint") || is_old(SKIPPED)
+        })
+    }
+
+    fn remove_where(&self, is_unwanted: impl Fn(&str) -> bool) -> Result<()> {
+        for name in self.names()? {
+            if is_unwanted(&name) {
+                self.on(&name, || self.0.remove(&name))?;
+            }
+        }
+        Ok(())
     }
 }
 
+/// Ends the present log, and goes on in the one that follows a checkpoint.
+type Turn = Box<dyn FnOnce() -> Result<()> + Send>;
+
 impl Log {
     /// Makes the files for a checkpoint, and returns it with what starts the log after it. That is
-    /// to be called at the moment whose state the checkpoint is to hold.
-    pub fn checkpoint(&self) -> Result<(Checkpoint, impl FnOnce() -> Result<()>)> {
-        self.check().and_then(|()| self.save())?;
-        let (folder, number) = (DataFolder(self.disk.clone()), self.number() + 1);
+    /// to be called at the moment whose state the checkpoint is to hold. If it fails, the checkpoint
+    /// must be dropped. Only one checkpoint may be under way at a time.
+    pub fn checkpoint(self: &Arc<Self>) -> Result<(Checkpoint, Turn)> {
+        self.save()?;
+        let folder = DataFolder(self.disk.clone());
+        let number = self.number() + 1;
         let next = folder.create(&log_name(number), number)?;
         folder.on("", || self.disk.sync())?;
-        Ok((folder.checkpoint(number)?, move || self.turn(next)))
+        let log = self.clone();
+        let turn: Turn = Box::new(move || log.turn(next));
+        Ok((folder.checkpoint(number)?, turn))
     }
 }
 

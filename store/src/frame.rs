@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use crate::DiskFile;
 
 const MAGIC: [u8; 3] = *b"VMF";
-pub(crate) const HEADER_BYTES: usize = 28;
+const HEADER_BYTES: usize = 28;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -61,10 +61,8 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub fn write(&mut self, kind: Kind, record: &[u8]) -> io::Result<()> {
-        /// A longer record is not copied to save a system call.
-        const MAX_JOINED_BYTES: usize = 64 << 10;
-        let mut frame = [
+    fn header(&self, kind: Kind, record: &[u8], offset: u64) -> Vec<u8> {
+        let mut header = [
             &MAGIC[..],
             &[kind as u8],
             &(record.len() as u64).to_le_bytes(),
@@ -72,11 +70,30 @@ impl Writer {
             &crc32fast::hash(record).to_le_bytes(),
         ]
         .concat();
-        frame.extend(header_sum(&frame, self.number, self.length));
+        header.extend(header_sum(&header, self.number, offset));
+        header
+    }
+
+    /// Adds at least `bytes` of frames that hold no record, and that any reader passes over.
+    pub fn pad(&mut self, bytes: usize) -> io::Result<()> {
+        let mut frames = Vec::with_capacity(bytes + HEADER_BYTES);
+        while frames.len() < bytes {
+            let offset = self.length + frames.len() as u64;
+            frames.extend_from_slice(&self.header(Kind::Synced, &[], offset));
+        }
+        self.file.write(&frames)?;
+        self.length += frames.len() as u64;
+        Ok(())
+    }
+
+    pub fn write(&mut self, kind: Kind, record: &[u8]) -> io::Result<()> {
+        /// A longer record is not copied to save a system call.
+        const MAX_JOINED_BYTES: usize = 64 << 10;
+        let header = self.header(kind, record, self.length);
         if record.len() > MAX_JOINED_BYTES {
-            self.file.write(&frame).and_then(|()| self.file.write(record))?;
+            self.file.write(&header).and_then(|()| self.file.write(record))?;
         } else {
-            self.file.write(&[&frame[..], record].concat())?;
+            self.file.write(&[&header[..], record].concat())?;
         }
         self.length += (HEADER_BYTES + record.len()) as u64;
         Ok(())

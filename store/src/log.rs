@@ -1,33 +1,64 @@
 //! The log that is being written. Writing does not sync. Whoever needs that asks for it, and one
 //! sync serves all who are waiting.
 //!
-//! After a failed write nothing more is written, but what came before can still be synced. After a
-//! failed sync, nothing that was not synced before ever counts as saved.
+//! A write that fails is taken back, and the next one simply tries again. Until the file has been
+//! cut and the cut has been synced, nothing more is appended. Otherwise the end of a later group
+//! could complete the first records of the refused one, at once or after a power cut.
+//!
+//! After a failed sync the log is lost: nothing that was not synced before ever counts as saved.
+//!
+//! The locks are taken in the order `tail`, `syncing`, `status`.
 
+use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 use viewmill_change::{Code, Error, Result};
 
-use crate::Disk;
+use crate::disk::{Disk, DiskFile, code_of};
 use crate::frame::{Kind, Writer};
+
+/// A disk that takes this much has room again.
+const PROBE_BYTES: usize = 64 << 10;
 
 pub struct Log {
     pub(crate) disk: Arc<dyn Disk>,
+    /// It is held by the one who is writing.
     tail: Mutex<Tail>,
-    /// Held by the one who is syncing.
-    syncing: Mutex<()>,
+    /// It is held by the one who is syncing. The system reports a failure to only one of two syncs.
+    syncing: ReentrantMutex<()>,
+    /// It is never held while the disk is used.
+    status: Mutex<Status>,
+    /// Whether every group is synced and the log is not lost. It is changed only under `status`.
+    is_saved: AtomicBool,
 }
 
 struct Tail {
     writer: Writer,
+    /// Whether the file may have bytes after those that are kept.
+    is_torn: bool,
+}
+
+struct Status {
+    file: Arc<dyn DiskFile>,
+    number: u64,
+    /// The bytes of the file that will not be taken back, and those of them that are synced.
+    kept: u64,
+    synced: u64,
     /// The groups that this process has written, and those of them that are synced.
     groups: u64,
     saved: u64,
     /// The bytes that have been logged since the last checkpoint began.
     bytes: u64,
     refusal: Option<Error>,
-    is_lost: bool,
+    loss: Option<Error>,
+}
+
+impl Status {
+    fn check(&self) -> Result<()> {
+        self.loss.clone().map_or(Ok(()), Err)
+    }
 }
 
 pub(crate) fn log_name(number: u64) -> String {
@@ -36,118 +67,214 @@ pub(crate) fn log_name(number: u64) -> String {
 
 impl Log {
     pub(crate) fn new(disk: Arc<dyn Disk>, writer: Writer, bytes: u64) -> Self {
+        let status = Status {
+            file: writer.file.clone(),
+            number: writer.number,
+            kept: writer.length,
+            synced: writer.synced,
+            groups: 0,
+            saved: 0,
+            bytes,
+            refusal: None,
+            loss: None,
+        };
         Self {
             disk,
-            tail: Mutex::new(Tail {
-                writer,
-                groups: 0,
-                saved: 0,
-                bytes,
-                refusal: None,
-                is_lost: false,
-            }),
-            syncing: Mutex::new(()),
+            tail: Mutex::new(Tail { writer, is_torn: false }),
+            syncing: ReentrantMutex::new(()),
+            status: Mutex::new(status),
+            is_saved: AtomicBool::new(true),
         }
     }
 
-    fn refuse(&self, tail: &mut Tail, cause: std::io::Error) -> Error {
-        let error = Code::Io.error(format!("nothing more can be saved: {cause}")).at(self
-            .disk
-            .path()
-            .join(log_name(tail.writer.number))
-            .display());
-        tail.refusal
-            .get_or_insert(error.with_hint("make room on the disk or mend it, and then restart"))
-            .clone()
-    }
-
-    /// Fails once a write or a sync has failed.
+    /// Fails once the log is lost. It waits for no write and no sync.
     pub fn check(&self) -> Result<()> {
-        self.tail.lock().refusal.clone().map_or(Ok(()), Err)
+        self.status.lock().check()
     }
 
-    /// Has every later write and [`Self::save`] fail, as memory holds what the log does not.
-    pub fn abandon(&self, cause: Error) {
-        let mut tail = self.tail.lock();
-        tail.refusal.get_or_insert(cause);
-        tail.is_lost = true;
+    /// Why the log is lost, or else the disk's last refusal to write, until a group is written or
+    /// [`Self::probe`] finds room. It waits for no write and no sync.
+    pub fn refusal(&self) -> Option<Error> {
+        let status = self.status.lock();
+        status.loss.as_ref().or(status.refusal.as_ref()).cloned()
     }
 
-    /// Adds records that count all together or not at all.
+    /// The bytes that have been logged since the last checkpoint began.
+    pub fn bytes(&self) -> u64 {
+        self.status.lock().bytes
+    }
+
+    pub(crate) fn number(&self) -> u64 {
+        self.status.lock().number
+    }
+
+    /// Adds records that count all together or not at all. After an error, none of them ever does.
     pub fn write(&self, group: impl Iterator<Item = Result<Vec<u8>>>) -> Result<()> {
         let mut group = group.peekable();
-        while let Some(record) = group.next() {
-            let is_last = group.peek().is_none();
-            let mut tail = self.tail.lock();
-            tail.refusal.clone().map_or(Ok(()), Err)?;
-            let record = record.inspect_err(|error| tail.refusal = Some(error.clone()))?;
-            if let Err(cause) =
-                tail.writer.write(if is_last { Kind::Last } else { Kind::Part }, &record)
-            {
-                return Err(self.refuse(&mut tail, cause));
-            }
-            (tail.groups, tail.bytes) = (
-                tail.groups + u64::from(is_last),
-                tail.bytes + (crate::frame::HEADER_BYTES + record.len()) as u64,
-            );
+        if group.peek().is_none() {
+            return Ok(());
         }
+        let mut tail = self.tail.lock();
+        self.append(&mut tail, |writer| {
+            while let Some(record) = group.next() {
+                let kind = if group.peek().is_some() { Kind::Part } else { Kind::Last };
+                writer.write(kind, &record?).map_err(|cause| self.refuse(&cause))?;
+            }
+            Ok(())
+        })?;
+        tail.is_torn = false;
+        let mut status = self.status.lock();
+        let added = tail.writer.length - status.kept;
+        status.kept += added;
+        status.bytes += added;
+        status.groups += 1;
+        status.refusal = None;
+        self.is_saved.store(false, Ordering::Release);
         Ok(())
     }
 
     /// Returns once every group that has been written is on disk.
     pub fn save(&self) -> Result<()> {
-        let wanted = self.tail.lock().groups;
-        let is_settled = |tail: &Tail| match &tail.refusal {
-            Some(refusal) if tail.is_lost => Err(refusal.clone()),
-            _ => Ok(tail.saved >= wanted),
+        if self.is_saved.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        let wanted = self.status.lock().groups;
+        let is_done = || {
+            let status = self.status.lock();
+            status.check().map(|()| status.saved >= wanted)
         };
-        if is_settled(&self.tail.lock())? {
+        if is_done()? {
             return Ok(());
         }
         let _syncing = self.syncing.lock();
-        let tail = self.tail.lock();
-        if is_settled(&tail)? {
+        if is_done()? {
             return Ok(());
         }
-        let (file, length, groups) = (tail.writer.file.clone(), tail.writer.length, tail.groups);
-        drop(tail);
-        let (outcome, mut tail) = (file.sync(), self.tail.lock());
-        if let Err(cause) = outcome {
-            // The system may go on showing pages that it will never write.
-            let _ = file.truncate(tail.writer.synced);
-            tail.is_lost = true;
-            return Err(self.refuse(&mut tail, cause));
-        }
-        (tail.writer.synced, tail.saved) = (length, groups);
-        if tail.refusal.is_none()
-            && let Err(cause) = tail.writer.write(Kind::Synced, &[])
-        {
-            self.refuse(&mut tail, cause);
+        self.sync()?;
+        // A write that is under way is not waited for. The frame after its own sync tells of this one.
+        if let Some(mut tail) = self.tail.try_lock() {
+            // The groups are saved even if the disk has no room to say so.
+            let _ = self.mark(&mut tail, Kind::Synced);
         }
         Ok(())
     }
 
-    /// The bytes that have been logged since the last checkpoint began.
-    pub fn bytes(&self) -> u64 {
-        self.tail.lock().bytes
+    /// If the disk has refused a write, tries whether it has room now. That ends the refusal.
+    pub fn probe(&self) -> Result<()> {
+        if self.refusal().is_none() {
+            return Ok(());
+        }
+        let mut tail = self.tail.lock();
+        self.append(&mut tail, |writer| {
+            writer.pad(PROBE_BYTES).map_err(|cause| self.refuse(&cause))
+        })?;
+        self.take_back(&mut tail)?;
+        self.status.lock().refusal = None;
+        Ok(())
     }
 
-    pub(crate) fn number(&self) -> u64 {
-        self.tail.lock().writer.number
-    }
-
-    /// Ends this log and goes on in `next`, which is on disk already. No group may be half written.
+    /// Ends this log and goes on in `next`, which is on disk already. If the end cannot be written,
+    /// this log goes on.
     pub(crate) fn turn(&self, next: Writer) -> Result<()> {
-        let (_syncing, mut tail) = (self.syncing.lock(), self.tail.lock());
-        tail.refusal.clone().map_or(Ok(()), Err)?;
-        if let Err(cause) = tail.writer.write(Kind::End, &[]) {
-            return Err(self.refuse(&mut tail, cause));
-        } else if let Err(cause) = tail.writer.file.sync() {
-            let _ = tail.writer.file.truncate(tail.writer.synced);
-            tail.is_lost = true;
-            return Err(self.refuse(&mut tail, cause));
-        }
-        (tail.writer, tail.saved, tail.bytes) = (next, tail.groups, 0);
+        let mut tail = self.tail.lock();
+        assert_eq!(next.number, tail.writer.number + 1, "one checkpoint is under way at a time");
+        let _syncing = self.syncing.lock();
+        self.mark(&mut tail, Kind::End)?;
+        self.sync()?;
+        let mut status = self.status.lock();
+        status.file = next.file.clone();
+        status.number = next.number;
+        status.kept = 0;
+        status.synced = 0;
+        status.bytes = 0;
+        tail.writer = next;
         Ok(())
+    }
+
+    /// Gives `work` the number of the log, and keeps out writes and turns until it returns.
+    pub(crate) fn while_paused(&self, work: impl FnOnce(u64) -> Result<()>) -> Result<()> {
+        let tail = self.tail.lock();
+        work(tail.writer.number)
+    }
+
+    /// Adds a frame that has no record.
+    fn mark(&self, tail: &mut Tail, kind: Kind) -> Result<()> {
+        self.append(tail, |writer| writer.write(kind, &[]).map_err(|cause| self.refuse(&cause)))?;
+        tail.is_torn = false;
+        self.status.lock().kept = tail.writer.length;
+        Ok(())
+    }
+
+    /// Has `write` add frames, and takes them back if it fails. Otherwise the tail is left torn, for
+    /// the caller to keep them or take them back. So a panic in `write` keeps nothing either.
+    fn append(&self, tail: &mut Tail, write: impl FnOnce(&mut Writer) -> Result<()>) -> Result<()> {
+        self.check()?;
+        self.take_back(tail)?;
+        tail.writer.synced = self.status.lock().synced;
+        tail.is_torn = true;
+        let outcome = write(&mut tail.writer);
+        if outcome.is_err() {
+            // If this fails too, the tail stays torn, and the next write begins by trying again.
+            let _ = self.take_back(tail);
+        }
+        outcome
+    }
+
+    /// Cuts a torn tail off the file, for good.
+    fn take_back(&self, tail: &mut Tail) -> Result<()> {
+        if !tail.is_torn {
+            return Ok(());
+        }
+        let _syncing = self.syncing.lock();
+        // A log that is lost has been cut shorter already.
+        self.check()?;
+        let kept = self.status.lock().kept;
+        tail.writer.file.truncate(kept).map_err(|cause| self.refuse(&cause))?;
+        self.sync()?;
+        tail.writer.length = kept;
+        tail.is_torn = false;
+        Ok(())
+    }
+
+    /// Syncs all that is kept, or else loses the log.
+    fn sync(&self) -> Result<()> {
+        let _syncing = self.syncing.lock();
+        let status = self.status.lock();
+        status.check()?;
+        let file = status.file.clone();
+        let kept = status.kept;
+        let groups = status.groups;
+        drop(status);
+
+        let outcome = file.sync();
+        let mut status = self.status.lock();
+        let Err(cause) = outcome else {
+            status.synced = kept;
+            status.saved = groups;
+            self.is_saved.store(status.groups == groups, Ordering::Release);
+            return Ok(());
+        };
+        let error = Code::Io
+            .error(format!("nothing more can be saved: {cause}"))
+            .at(self.disk.path().join(log_name(status.number)).display())
+            .with_hint("make room on the disk or mend it, and then restart");
+        status.loss = Some(error.clone());
+        self.is_saved.store(false, Ordering::Release);
+        let synced = status.synced;
+        drop(status);
+        // The system may go on showing pages that it will never write.
+        let _ = file.truncate(synced);
+        Err(error)
+    }
+
+    /// Notes that the disk has refused a write, and returns the error for it.
+    fn refuse(&self, cause: &io::Error) -> Error {
+        let mut status = self.status.lock();
+        let error = code_of(cause)
+            .error(format!("the log cannot be written: {cause}"))
+            .at(self.disk.path().join(log_name(status.number)).display())
+            .with_hint("make room on the disk or mend it; writes are then taken again");
+        status.refusal = Some(error.clone());
+        error
     }
 }
