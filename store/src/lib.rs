@@ -1,19 +1,32 @@
-//! The rows of tables, a transaction's private changes to them, and the data folder with its log
-//! and checkpoints. It knows nothing of SQL or connectors.
+//! The rows of tables, the versions and copies of them that readers use, a transaction's private
+//! changes, and the data folder with its log and checkpoints. It knows nothing of SQL or connectors.
 
+mod batch_list;
+mod counted;
 mod disk;
 mod folder;
 mod frame;
+mod gather;
 mod keyed;
+mod keyed_rows;
+mod layer;
+mod layers;
 mod log;
 mod overlay;
 mod partitioned;
 mod partitions;
+mod read_copy;
+mod segments;
+mod shape;
+mod skipped;
 mod table;
+mod version;
 
 pub use disk::{Disk, DiskFile, LocalDisk};
 pub use folder::{Checkpoint, DataFolder};
 pub use log::Log;
 pub use overlay::Overlay;
 pub use partitions::Partitions;
+pub use read_copy::ReadCopy;
 pub use table::Table;
+pub use version::Version;

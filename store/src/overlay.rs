@@ -1,17 +1,19 @@
 //! A transaction's changes to one table. Nobody else sees them, and at commit they are checked
 //! against the table as it is then: each row removed must still be there, and each key added free.
 
+use std::sync::Arc;
+
 use arrow::array::ArrayRef;
-use arrow::compute::not;
-use arrow::datatypes::DataType;
+use arrow::compute::{not, or};
 use viewmill_change::{Bag, ChangeBatch, Code, Error, Result, consolidate};
 
-use crate::Table;
 use crate::keyed::Keyed;
-use crate::table::Rows;
+use crate::keyed_rows::KeyedRows;
+use crate::shape::Shape;
+use crate::version::Version;
 
 pub struct Overlay {
-    types: Vec<DataType>,
+    shape: Arc<Shape>,
     changes: Changes,
 }
 
@@ -25,8 +27,10 @@ enum Changes {
 }
 
 /// The first of `rows` whose key a stored row has that is not `removed`.
-fn first_taken(rows: &ChangeBatch, stored: &Keyed, removed: &Keyed) -> Option<usize> {
-    (stored.has(rows).values() & &!removed.has(rows).values()).set_indices().next()
+fn first_taken(rows: &ChangeBatch, stored: &KeyedRows, removed: &Keyed) -> Result<Option<usize>> {
+    let is_stored = stored.has(rows)?;
+    let is_removed = removed.rows().has(rows)?;
+    Ok(is_stored.values().set_indices().find(|&row| !is_removed.value(row)))
 }
 
 fn conflict() -> Error {
@@ -36,106 +40,118 @@ fn conflict() -> Error {
 }
 
 impl Overlay {
-    pub fn new(table: &Table) -> Result<Self> {
-        let (types, keyed) =
-            (table.types(), || Keyed::new(&table.types(), &table.key).map(Box::new));
-        let changes = match table.rows {
-            Rows::Keyed(_) => Changes::Keyed { removed: keyed()?, added: keyed()? },
-            _ => Changes::Counted(Box::new(Bag::new(&types)?)),
+    pub fn new(table: &Version) -> Result<Self> {
+        let shape = table.shape().clone();
+        let changes = match table.keyed() {
+            Some(_) => Changes::Keyed {
+                removed: Box::new(Keyed::new(&shape)?),
+                added: Box::new(Keyed::new(&shape)?),
+            },
+            None => Changes::Counted(Box::new(Bag::new(&shape.types)?)),
         };
-        Ok(Self { types, changes })
+        Ok(Self { shape, changes })
     }
 
     /// Fails if `table` has been altered since the transaction first wrote it.
-    fn check_shape(&self, table: &Table) -> Result<()> {
-        if self.types == table.types() { Ok(()) } else { Err(conflict()) }
+    fn check_shape(&self, table: &Version) -> Result<()> {
+        if self.shape.types == table.shape().types { Ok(()) } else { Err(conflict()) }
     }
 
     /// Removes rows that the transaction sees, and then adds others. After an error it must be dropped.
     pub fn edit(
         &mut self,
-        table: &Table,
+        table: &Version,
         removing: &[ChangeBatch],
         adding: &[ChangeBatch],
     ) -> Result<()> {
         self.check_shape(table)?;
         for rows in adding {
-            let mut violations = table
-                .columns
-                .iter()
-                .zip(rows.columns())
-                .flat_map(|(column, values)| column.violations(values));
-            violations.next().map_or(Ok(()), |(_, error)| Err(error))?;
+            for (column, values) in table.shape().columns.iter().zip(rows.columns()) {
+                if let Some((_, error)) = column.violations(values).into_iter().next() {
+                    return Err(error);
+                }
+            }
             table.check_fit(rows)?;
         }
-        match (&mut self.changes, &table.rows) {
-            (Changes::Keyed { removed, added }, Rows::Keyed(stored)) => {
+        match (&mut self.changes, table.keyed()) {
+            (Changes::Keyed { removed, added }, Some(stored)) => {
                 for rows in removing {
-                    let stored_rows = rows.filter(&not(&added.has(rows))?);
+                    let stored_rows = rows.filter(&not(&added.rows().has(rows)?)?);
                     added.upsert(&rows.negated())?;
                     removed.upsert(&stored_rows)?;
                 }
                 for rows in adding {
-                    let taken = first_taken(rows, stored, removed)
-                        .map_or_else(|| added.insert(rows), |row| Ok(Some(row)))?;
-                    taken.map_or(Ok(()), |row| Err(table.duplicate(rows, row)))?;
+                    let mut taken = first_taken(rows, stored, removed)?;
+                    if taken.is_none() {
+                        taken = added.insert(rows)?;
+                    }
+                    if let Some(row) = taken {
+                        return Err(table.shape().duplicate(rows, row));
+                    }
                 }
             }
-            (Changes::Counted(net), _) => {
-                let changes =
-                    removing.iter().map(ChangeBatch::negated).chain(adding.iter().cloned());
-                changes.for_each(|changes| net.update(&changes, |_, _| {}));
+            (Changes::Counted(net), None) => {
+                for rows in removing {
+                    net.update(&rows.negated(), |_, _| {});
+                }
+                for rows in adding {
+                    net.update(rows, |_, _| {});
+                }
             }
             _ => return Err(conflict()),
         }
         Ok(())
     }
 
-    /// As [`Table::scan`], as the transaction sees the table.
+    /// As [`Version::scan`], as the transaction sees the table. `stored` is the table's rows, with
+    /// all columns, as fetched for `keys`.
     pub fn scan(
         &self,
-        table: &Table,
+        table: &Version,
+        stored: Vec<ChangeBatch>,
         columns: &[usize],
         keys: Option<&[ArrayRef]>,
     ) -> Result<Vec<ChangeBatch>> {
         self.check_shape(table)?;
-        let mut rows = table.scan(&Vec::from_iter(0..self.types.len()), keys)?;
         match &self.changes {
-            Changes::Counted(net) => rows = consolidate(&[rows, net.batches()].concat())?,
+            Changes::Counted(net) => {
+                let mut rows = stored;
+                rows.extend(net.batches());
+                Ok(consolidate(&rows)?.iter().map(|rows| rows.project(columns)).collect())
+            }
             Changes::Keyed { removed, added } => {
-                for batch in &mut rows {
-                    *batch = batch.filter(&not(&arrow::compute::or(
-                        &removed.has(batch),
-                        &added.has(batch),
-                    )?)?);
+                let mut seen = Vec::with_capacity(stored.len());
+                for rows in stored {
+                    let is_hidden = or(&removed.rows().has(&rows)?, &added.rows().has(&rows)?)?;
+                    seen.push(rows.project(columns).filter(&not(&is_hidden)?));
                 }
-                rows.extend(keys.map_or_else(|| Ok(added.batches()), |keys| added.look_up(keys))?);
+                seen.extend(added.rows().scan(columns, keys)?);
+                Ok(seen)
             }
         }
-        Ok(rows.iter().map(|rows| rows.project(columns)).collect())
     }
 
-    /// The records that commit the transaction, or a conflict.
-    pub fn records(&self, table: &mut Table) -> Result<Vec<ChangeBatch>> {
+    /// The records that commit the transaction to `table`, which must be the latest version.
+    /// The conflicts of a table with an index are found here. For any other, the records must also
+    /// pass `Table::check_counted`.
+    pub fn records(&self, table: &Version) -> Result<Vec<ChangeBatch>> {
         self.check_shape(table)?;
-        match (&self.changes, &mut table.rows) {
-            (Changes::Keyed { removed, added }, Rows::Keyed(stored)) => {
-                let (mut records, adding) = (Vec::new(), added.batches());
-                for rows in removed.batches().iter().map(ChangeBatch::negated) {
+        match (&self.changes, table.keyed()) {
+            (Changes::Keyed { removed, added }, Some(stored)) => {
+                let mut records = Vec::new();
+                for rows in removed.rows().batches().iter().map(ChangeBatch::negated) {
                     stored.check_removals(&rows).map_err(|_| conflict())?;
-                    records.push(rows.filter(&not(&added.has(&rows))?));
+                    records.push(rows.filter(&not(&added.rows().has(&rows)?)?));
                 }
-                let is_taken = |rows: &ChangeBatch| first_taken(rows, stored, removed).is_some();
-                if adding.iter().any(is_taken) {
-                    Err(conflict())
-                } else {
-                    Ok([records, adding].concat())
+                for rows in added.rows().batches() {
+                    if first_taken(&rows, stored, removed)?.is_some() {
+                        return Err(conflict());
+                    }
+                    records.push(rows);
                 }
+                Ok(records)
             }
-            (Changes::Counted(net), Rows::Counted(..) | Rows::Forgotten { .. }) => {
-                let records = net.batches();
-                table.check_counted(&records).map_err(|_| conflict()).map(|()| records)
-            }
+            (Changes::Counted(net), None) => Ok(net.batches()),
             _ => Err(conflict()),
         }
     }

@@ -2,12 +2,11 @@
 //! Each costs the partitions that it touches, whatever the others hold.
 
 use arrow::array::BooleanArray;
-use viewmill_change::partition::{Key, Place, Zone};
-use viewmill_change::{ChangeBatch, Code, Envelope, Result};
+use viewmill_change::partition::{Key, Place};
+use viewmill_change::{ChangeBatch, Result};
 
-use crate::partitions::Part;
-use crate::table::Rows;
-use crate::{Partitions, Table};
+use crate::partitions::{Part, Partitions};
+use crate::table::{Rows, Table};
 
 impl Table {
     pub fn partitions(&self) -> Option<&Partitions> {
@@ -17,19 +16,6 @@ impl Table {
     /// The rows that it has must be in these partitions already.
     pub fn set_partitions(&mut self, partitions: Partitions) {
         self.partitions = Some(partitions);
-    }
-
-    /// Fails if one of `records` fits no partition.
-    pub fn check_fit(&self, records: &ChangeBatch) -> Result<()> {
-        let Some(partitions) = &self.partitions else { return Ok(()) };
-        // A delete by key has no other values.
-        let matters = |row: usize| self.envelope() != Envelope::Upsert || records.diffs()[row] > 0;
-        let misfit = partitions
-            .scheme
-            .misfits(records.columns())?
-            .into_iter()
-            .find(|(row, _)| matters(*row));
-        misfit.map_or(Ok(()), |(_, error)| Err(error))
     }
 
     /// As [`Self::apply`]. A record for an expired partition is only counted, though it still
@@ -78,55 +64,12 @@ impl Table {
         Ok(routes.split(records)?.into_iter().filter_map(numbered).collect())
     }
 
-    /// `changes` under the numbers of their partitions. It fails if one is gone.
-    pub(crate) fn locate(&self, changes: &ChangeBatch) -> Result<Vec<(Part, ChangeBatch)>> {
-        let Some(partitions) = &self.partitions else { return Ok(vec![(0, changes.clone())]) };
-        let numbered = |(place, rows)| match place {
-            Place::In(key) if let Some(part) = partitions.numbers.get(&key) => Ok((*part, rows)),
-            _ => Err(Code::MissingRow.error("the partition of a row is gone")),
-        };
-        partitions
-            .scheme
-            .route(changes.columns())?
-            .split(changes)?
-            .into_iter()
-            .map(numbered)
-            .collect()
-    }
-
     fn rows_in(&self, part: Part, columns: &[usize]) -> Vec<ChangeBatch> {
         match &self.rows {
-            Rows::Keyed(rows) => rows.scan_part(part, columns),
-            Rows::Counted(bags, _) => bags
-                .get(&part)
-                .iter()
-                .flat_map(|bag| bag.batches())
-                .map(|rows| rows.project(columns))
-                .collect(),
-            _ => Vec::new(),
+            Rows::Forgotten { .. } => Vec::new(),
+            Rows::Counted(rows, _) => rows.scan_part(part, columns),
+            Rows::Keyed(keyed) => keyed.rows().segments.scan_part(part, columns),
         }
-    }
-
-    /// The partitions for one of whose groups in the zones `judge` is true, or with `wholly` for all.
-    pub fn select(
-        &self,
-        judge: &dyn Fn(&[Zone], usize) -> Vec<bool>,
-        wholly: bool,
-    ) -> Result<Vec<&Key>> {
-        let Some(partitions) = &self.partitions else { return Ok(Vec::new()) };
-        let keys = Vec::from_iter(partitions.keys());
-        let ((zones, owners), mut is_chosen) =
-            (partitions.scheme.zones(&keys)?, vec![wholly; keys.len()]);
-        for (verdict, owner) in judge(&zones, owners.len()).into_iter().zip(owners) {
-            is_chosen[owner] =
-                if wholly { is_chosen[owner] && verdict } else { is_chosen[owner] || verdict };
-        }
-        Ok(keys
-            .into_iter()
-            .zip(is_chosen)
-            .filter(|(_, is_chosen)| *is_chosen)
-            .map(|(key, _)| key)
-            .collect())
     }
 
     /// Some `columns` of the rows in some partitions.
@@ -138,26 +81,26 @@ impl Table {
     }
 
     fn number(&self, key: &Key) -> Option<Part> {
-        self.partitions.as_ref()?.numbers.get(key).copied()
+        self.partitions.as_ref()?.part(key)
     }
 
     /// A partition's rows, and the bytes that they take.
     pub fn partition_size(&self, key: &Key) -> (i64, usize) {
-        let size = |part: Part| match &self.rows {
-            Rows::Keyed(rows) => Some(rows.part_size(part)),
-            Rows::Counted(bags, _) => bags.get(&part).map(|bag| (bag.total(), bag.bytes())),
-            _ => None,
-        };
-        self.number(key).and_then(size).unwrap_or_default()
+        match (&self.rows, self.number(key)) {
+            (Rows::Counted(rows, _), Some(part)) => rows.part_size(part),
+            (Rows::Keyed(keyed), Some(part)) => keyed.rows().segments.part_size(part),
+            _ => (0, 0),
+        }
     }
 
     /// Empties partitions, which then go unless they `stay`. Returns the changes that this makes.
     pub fn remove_partitions(&mut self, keys: &[Key], stay: bool) -> Result<Vec<ChangeBatch>> {
-        let (mut changes, all) = (Vec::new(), Vec::from_iter(0..self.width()));
+        let mut changes = Vec::new();
         for (key, part) in
             Vec::from_iter(keys.iter().filter_map(|key| Some((key, self.number(key)?))))
         {
-            for rows in self.rows_in(part, &all).iter().map(ChangeBatch::negated) {
+            let removed = self.rows_in(part, &self.shape.all);
+            for rows in removed.iter().map(ChangeBatch::negated) {
                 let is_sound = self.check().is_ok();
                 match &mut self.rows {
                     Rows::Keyed(stored) => drop(stored.upsert(&rows)?),
@@ -167,13 +110,12 @@ impl Table {
                 }
                 changes.push(rows);
             }
-            if let Rows::Counted(bags, _) = &mut self.rows {
-                bags.remove(&part);
+            if let Rows::Counted(rows, _) = &mut self.rows {
+                rows.remove(part);
             }
-            self.partitions
-                .iter_mut()
-                .filter(|_| !stay)
-                .for_each(|partitions| partitions.remove(key));
+            if !stay && let Some(partitions) = &mut self.partitions {
+                partitions.remove(key);
+            }
         }
         Ok(changes)
     }

@@ -3,14 +3,17 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-use viewmill_change::partition::{Expiry, Key, Point, Scheme};
-use viewmill_change::{Code, Result};
+use imbl::OrdMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use viewmill_change::partition::{Expiry, Key, Place, Point, Scheme, Zone};
+use viewmill_change::{ChangeBatch, Code, Result};
 
 /// A partition's number. A table with no partitions has all its rows under 0.
 pub(crate) type Part = u64;
 
-/// This is part of the stored format.
+type Numbers = OrdMap<Key, Part>;
+
+/// This is part of the stored format. A clone costs the same however many partitions there are.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Partitions {
     pub scheme: Scheme,
@@ -19,10 +22,24 @@ pub struct Partitions {
     pub needs_filter: bool,
     /// How many records came for a partition that had expired.
     pub late_records: u64,
-    pub(crate) numbers: BTreeMap<Key, Part>,
+    #[serde(serialize_with = "write_numbers", deserialize_with = "read_numbers")]
+    numbers: Numbers,
     last_number: Part,
     /// Nothing expires before this time.
     deadline: Option<i64>,
+}
+
+fn write_numbers<S: Serializer>(numbers: &Numbers, serializer: S) -> Result<S::Ok, S::Error> {
+    let stored: BTreeMap<&Key, &Part> = numbers.iter().collect();
+    stored.serialize(serializer)
+}
+
+fn read_numbers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Numbers, D::Error> {
+    let mut numbers = Numbers::new();
+    for (key, part) in BTreeMap::<Key, Part>::deserialize(deserializer)? {
+        numbers.insert(key, part);
+    }
+    Ok(numbers)
 }
 
 impl Partitions {
@@ -85,9 +102,43 @@ impl Partitions {
         names.iter().map(find).filter(|key| key.is_ok() || !if_exists).collect()
     }
 
+    /// The partitions for one of whose groups in the zones `judge` is true, or with `wholly` for all.
+    pub fn select(
+        &self,
+        judge: &dyn Fn(&[Zone], usize) -> Vec<bool>,
+        wholly: bool,
+    ) -> Result<Vec<&Key>> {
+        let keys = Vec::from_iter(self.keys());
+        let (zones, owners) = self.scheme.zones(&keys)?;
+        let mut is_chosen = vec![wholly; keys.len()];
+        for (verdict, owner) in judge(&zones, owners.len()).into_iter().zip(owners) {
+            is_chosen[owner] =
+                if wholly { is_chosen[owner] && verdict } else { is_chosen[owner] || verdict };
+        }
+        let chosen = keys.into_iter().zip(is_chosen).filter(|(_, is_chosen)| *is_chosen);
+        Ok(chosen.map(|(key, _)| key).collect())
+    }
+
+    /// The number of a partition, if it exists.
+    pub(crate) fn part(&self, key: &Key) -> Option<Part> {
+        self.numbers.get(key).copied()
+    }
+
+    /// `changes` under the numbers of their partitions. It fails if one is gone.
+    pub(crate) fn locate(&self, changes: &ChangeBatch) -> Result<Vec<(Part, ChangeBatch)>> {
+        let mut located = Vec::new();
+        for (place, rows) in self.scheme.route(changes.columns())?.split(changes)? {
+            match place {
+                Place::In(key) if let Some(part) = self.part(&key) => located.push((part, rows)),
+                _ => return Err(Code::MissingRow.error("the partition of a row is gone")),
+            }
+        }
+        Ok(located)
+    }
+
     /// Adds the partition if it is new.
     pub(crate) fn number(&mut self, key: &Key) -> Part {
-        self.numbers.get(key).copied().unwrap_or_else(|| {
+        self.part(key).unwrap_or_else(|| {
             self.last_number += 1;
             self.numbers.insert(key.clone(), self.last_number);
             self.look_again();

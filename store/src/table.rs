@@ -1,22 +1,19 @@
 //! One table's rows. It turns records into changes, so that nothing after it needs an envelope.
+//! One thread writes it, and the others read its [`Version`]s.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::sync::Arc;
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::DataType;
-use viewmill_change::{
-    Bag, ChangeBatch, Code, Column, Envelope, Error, ErrorCounts, Result, RowSet, as_key, text,
-};
+use arrow::array::{ArrayRef, BooleanArray};
+use viewmill_change::{ChangeBatch, Column, Envelope, ErrorCounts, Result, RowSet};
 
-use crate::Partitions;
+use crate::counted::Counted;
 use crate::keyed::Keyed;
-use crate::partitions::Part;
+use crate::partitions::{Part, Partitions};
+use crate::shape::Shape;
+use crate::version::{Contents, SharedRows, Version};
 
 pub struct Table {
-    pub(crate) columns: Vec<Column>,
-    pub(crate) key: Vec<usize>,
-    envelope: Envelope,
+    pub(crate) shape: Arc<Shape>,
     pub(crate) rows: Rows,
     pub(crate) partitions: Option<Partitions>,
     /// The rows that were retracted without being there, and the keys that repeat.
@@ -29,7 +26,7 @@ pub(crate) enum Rows {
         lost: bool,
     },
     /// With a primary key, also each key's count: diffs may break it for a while, so it is watched.
-    Counted(BTreeMap<Part, Bag>, Option<RowSet>),
+    Counted(Counted, Option<Box<RowSet>>),
     Keyed(Keyed),
 }
 
@@ -40,43 +37,29 @@ impl Table {
         envelope: Envelope,
         retain: bool,
     ) -> Result<Self> {
-        let types: Vec<DataType> = columns.iter().map(|column| column.data_type.clone()).collect();
+        let shape = Arc::new(Shape::new(columns, key, envelope));
         let rows = match envelope {
             _ if !retain => Rows::Forgotten { lost: false },
-            Envelope::Upsert => Rows::Keyed(Keyed::new(&types, key)?),
+            Envelope::Upsert => Rows::Keyed(Keyed::new(&shape)?),
+            _ if key.is_empty() => Rows::Counted(Counted::new(&shape)?, None),
             _ => {
-                let key_types: Vec<DataType> =
-                    key.iter().map(|&column| types[column].clone()).collect();
-                Rows::Counted(
-                    [(0, Bag::new(&types)?)].into(),
-                    (!key.is_empty()).then(|| RowSet::new(&key_types)).transpose()?,
-                )
+                let keys = RowSet::new(&shape.key_types())?;
+                Rows::Counted(Counted::new(&shape)?, Some(Box::new(keys)))
             }
         };
-        Ok(Self {
-            columns: columns.to_vec(),
-            key: key.to_vec(),
-            envelope,
-            rows,
-            partitions: None,
-            errors: ErrorCounts::default(),
-        })
+        Ok(Self { shape, rows, partitions: None, errors: ErrorCounts::default() })
     }
 
     /// A table like this one, with no rows.
     pub fn emptied(&self) -> Result<Self> {
-        let table = Self::new(&self.columns, &self.key, self.envelope, self.retains())?;
+        let table = Self::new(&self.shape.columns, self.key(), self.envelope(), self.retains())?;
         Ok(Self { partitions: self.partitions.clone(), ..table })
     }
 
     /// This table with one more column, given its rows with that column.
     pub fn widened(&self, column: Column, rows: Vec<ChangeBatch>) -> Result<Self> {
-        let mut table = Self::new(
-            &[&self.columns[..], &[column]].concat(),
-            &self.key,
-            self.envelope,
-            self.retains(),
-        )?;
+        let columns = [&self.shape.columns[..], &[column]].concat();
+        let mut table = Self::new(&columns, self.key(), self.envelope(), self.retains())?;
         table.partitions = self.partitions.clone();
         if let Rows::Forgotten { lost } = self.rows {
             table.rows = Rows::Forgotten { lost };
@@ -85,43 +68,59 @@ impl Table {
         Ok(table)
     }
 
+    /// The table as it is now. It takes constant time, whatever the rows and the partitions.
+    pub fn version(&self) -> Version {
+        let rows = match &self.rows {
+            Rows::Forgotten { lost } => SharedRows::Forgotten { lost: *lost },
+            Rows::Counted(rows, _) => {
+                rows.version().map_or(SharedRows::Hashed, SharedRows::Appended)
+            }
+            Rows::Keyed(keyed) => SharedRows::Keyed(keyed.rows().version()),
+        };
+        Version::new(Contents {
+            shape: self.shape.clone(),
+            partitions: self.partitions.clone(),
+            rows,
+            count: self.count(),
+            total: self.total(),
+        })
+    }
+
     pub fn width(&self) -> usize {
-        self.columns.len()
+        self.shape.columns.len()
     }
 
     pub fn key(&self) -> &[usize] {
-        &self.key
+        &self.shape.key
     }
 
     pub fn envelope(&self) -> Envelope {
-        self.envelope
+        self.shape.envelope
     }
 
     /// The rows that it stores, and their bytes.
     pub fn size(&self) -> (usize, usize) {
-        match &self.rows {
-            Rows::Forgotten { .. } => (0, 0),
-            Rows::Counted(bags, keys) => (
-                self.count(),
-                bags.values().map(Bag::bytes).chain(keys.iter().map(RowSet::bytes)).sum(),
-            ),
-            Rows::Keyed(rows) => rows.size(),
-        }
+        let bytes = match &self.rows {
+            Rows::Forgotten { .. } => 0,
+            Rows::Counted(rows, keys) => rows.bytes() + keys.as_deref().map_or(0, RowSet::bytes),
+            Rows::Keyed(keyed) => keyed.bytes(),
+        };
+        (self.count(), bytes)
     }
 
     /// About how many rows it has.
     pub fn count(&self) -> usize {
         match &self.rows {
             Rows::Forgotten { .. } => 0,
-            Rows::Counted(bags, _) => bags.values().map(Bag::rows).sum(),
-            Rows::Keyed(rows) => rows.count(),
+            Rows::Counted(rows, _) => rows.count(),
+            Rows::Keyed(keyed) => keyed.rows().count,
         }
     }
 
     /// How many rows it has, counting each copy.
     pub fn total(&self) -> i64 {
         match &self.rows {
-            Rows::Counted(bags, _) => bags.values().map(Bag::total).sum(),
+            Rows::Counted(rows, _) => rows.total(),
             _ => self.count() as i64,
         }
     }
@@ -159,96 +158,45 @@ impl Table {
 
     /// Applies `records`, which are all in one partition of a table with no index.
     pub(crate) fn count_in(&mut self, part: Part, records: &ChangeBatch) -> Result<()> {
-        let types = self.types();
-        let Rows::Counted(bags, keys) = &mut self.rows else { return Ok(()) };
-        let rows = match bags.entry(part) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Bag::new(&types)?),
-        };
-        rows.update_checked(records, &mut self.errors);
-        let values: Vec<ArrayRef> =
-            records.project(&self.key).columns().iter().map(as_key).collect();
-        keys.iter_mut().for_each(|keys| {
-            keys.update(&records.with_columns(values.clone()), |row, before, after| {
-                if (before > 1) != (after > 1) {
-                    self.errors.add(
-                        duplicate(&self.columns, &self.key, records, row),
-                        if after > 1 { 1 } else { -1 },
-                    );
-                }
-            });
+        let Rows::Counted(rows, keys) = &mut self.rows else { return Ok(()) };
+        rows.update(part, records, &mut self.errors)?;
+        let Some(keys) = keys else { return Ok(()) };
+        keys.update(&records.with_columns(self.shape.key_of(records)), |row, before, after| {
+            if (before > 1) != (after > 1) {
+                self.errors.add(self.shape.duplicate(records, row), if after > 1 { 1 } else { -1 });
+            }
         });
         Ok(())
     }
 
-    /// Fails unless consolidated `changes` to a table with an index retract only rows that it has,
-    /// and add at most one row for each key.
-    pub fn check_keyed(&self, changes: &[ChangeBatch]) -> Result<()> {
-        let Rows::Keyed(stored) = &self.rows else {
-            return Ok(());
-        };
-        let mut added = Keyed::new(&self.types(), &self.key)?;
-        for batch in changes {
-            let side = |sign: i64| {
-                batch.filter(
-                    &batch
-                        .diffs()
-                        .iter()
-                        .map(|diff| diff.signum() == sign)
-                        .collect::<Vec<_>>()
-                        .into(),
-                )
-            };
-            stored.check_removals(&side(-1))?;
-            added.insert(&side(1))?.map_or(Ok(()), |row| Err(self.duplicate(&side(1), row)))?;
-        }
-        Ok(())
-    }
-
     /// Fails if consolidated `changes` to a table with no index retract a row that it does not have.
+    /// It hashes the partitions that it looks in, so later versions do not have the rows.
     pub fn check_counted(&mut self, changes: &[ChangeBatch]) -> Result<()> {
-        let is_counted = matches!(self.rows, Rows::Counted(..));
-        for batch in
-            changes.iter().filter(|batch| is_counted && batch.diffs().iter().any(|&diff| diff < 0))
-        {
+        let Rows::Counted(rows, _) = &mut self.rows else { return Ok(()) };
+        for batch in changes.iter().filter(|batch| batch.diffs().iter().any(|&diff| diff < 0)) {
             let is_retraction = Vec::from_iter(batch.diffs().iter().map(|&diff| diff < 0));
-            for (part, rows) in self.locate(&batch.filter(&is_retraction.into()))? {
-                if let Rows::Counted(bags, _) = &mut self.rows {
-                    bags.get_mut(&part).ok_or_else(Error::missing_row)?.check_removals(&[rows])?;
-                }
+            let retractions = batch.filter(&BooleanArray::from(is_retraction));
+            let located = match &self.partitions {
+                Some(partitions) => partitions.locate(&retractions)?,
+                None => vec![(0, retractions)],
+            };
+            for (part, retractions) in located {
+                rows.check_removals(part, retractions)?;
             }
         }
         Ok(())
     }
 
-    pub(crate) fn types(&self) -> Vec<DataType> {
-        self.columns.iter().map(|column| column.data_type.clone()).collect()
-    }
-
-    pub(crate) fn duplicate(&self, rows: &ChangeBatch, row: usize) -> Error {
-        duplicate(&self.columns, &self.key, rows, row)
-    }
-
     /// Some `columns` of the rows, with their counts. Given `keys`, it may leave out the other rows.
     pub fn scan(&self, columns: &[usize], keys: Option<&[ArrayRef]>) -> Result<Vec<ChangeBatch>> {
-        let rows = match (&self.rows, keys) {
-            (Rows::Keyed(rows), None) => return Ok(rows.scan(columns)),
-            (Rows::Keyed(rows), Some(keys)) => rows.look_up(keys)?,
-            (Rows::Counted(bags, _), _) => bags.values().flat_map(Bag::batches).collect(),
-            (Rows::Forgotten { .. }, _) => Vec::new(),
-        };
-        Ok(rows.iter().map(|rows| rows.project(columns)).collect())
+        match &self.rows {
+            Rows::Forgotten { .. } => Ok(Vec::new()),
+            Rows::Counted(rows, _) => Ok(rows.scan(columns)),
+            Rows::Keyed(keyed) => keyed.rows().scan(columns, keys),
+        }
     }
 
     pub fn batches(&self) -> Result<Vec<ChangeBatch>> {
-        self.scan(&Vec::from_iter(0..self.columns.len()), None)
+        self.scan(&self.shape.all, None)
     }
-}
-
-/// The error for the key of `row`, which another row has.
-fn duplicate(columns: &[Column], key: &[usize], rows: &ChangeBatch, row: usize) -> Error {
-    let names: Vec<&str> = key.iter().map(|&column| columns[column].name.as_str()).collect();
-    let values: Vec<ArrayRef> =
-        rows.project(key).slice(row, 1).columns().iter().map(as_key).collect();
-    Code::DuplicateKey.error(format!("duplicate key {}", text::describe(&names, &values, 0)))
 }

@@ -1,0 +1,181 @@
+//! Reads the rows of a table with a key, as they are now or as they were in a version.
+//!
+//! All versions share the table's one index, which knows only the present. Where it points into a
+//! segment that a version has, the row has not changed since, and that is the answer. The other
+//! keys are looked for among the version's rows that have died since. A version indexes those when
+//! it first needs them, so each costs it once, and the writer nothing.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray};
+use parking_lot::{Mutex, RwLock};
+use viewmill_change::{BATCH_ROWS, Bag, ChangeBatch, KeyTable, Result, as_key};
+
+use crate::segments::{Place, Segments, Tick};
+use crate::shape::Shape;
+
+pub(crate) const NOWHERE: Place = (Tick::MAX, 0);
+
+/// The present place of each key's row.
+pub(crate) struct Index {
+    pub keys: KeyTable,
+    /// The place for each slot of `keys`.
+    pub places: Vec<Place>,
+    /// Every death that the index reflects had an earlier tick than this, and its segment lists it.
+    pub died_before: Tick,
+    /// Every key that has been deleted went at an earlier tick than this.
+    pub deleted_before: Tick,
+}
+
+/// The rows of a version that have died since it was taken, by key.
+struct Displaced {
+    keys: KeyTable,
+    places: Vec<Place>,
+    /// It has the rows that died at earlier ticks than this.
+    before: Tick,
+}
+
+pub(crate) struct KeyedRows {
+    pub shape: Arc<Shape>,
+    pub segments: Segments,
+    pub index: Arc<RwLock<Index>>,
+    pub count: usize,
+    displaced: Mutex<Option<Box<Displaced>>>,
+}
+
+impl KeyedRows {
+    pub fn new(shape: &Arc<Shape>) -> Result<Self> {
+        let keys = KeyTable::new(&shape.key_types())?;
+        let index = Index { keys, places: Vec::new(), died_before: 0, deleted_before: 0 };
+        Ok(Self {
+            shape: shape.clone(),
+            segments: Segments::default(),
+            index: Arc::new(RwLock::new(index)),
+            count: 0,
+            displaced: Mutex::new(None),
+        })
+    }
+
+    /// The rows as they are now, whatever is written later. It takes constant time.
+    pub fn version(&self) -> Self {
+        Self {
+            shape: self.shape.clone(),
+            segments: self.segments.clone(),
+            index: self.index.clone(),
+            count: self.count,
+            displaced: Mutex::new(None),
+        }
+    }
+
+    /// The place of each key's row, if it has one. The keys have been through `as_key`.
+    fn find(&self, keys: &[ArrayRef]) -> Result<Vec<Option<Place>>> {
+        let rows = keys[0].len();
+        if rows <= BATCH_ROWS {
+            return self.find_batch(keys);
+        }
+        // The writer waits for the index, so it is let go after each batch.
+        let mut found = Vec::with_capacity(rows);
+        for start in (0..rows).step_by(BATCH_ROWS) {
+            let length = BATCH_ROWS.min(rows - start);
+            let batch: Vec<ArrayRef> = keys.iter().map(|key| key.slice(start, length)).collect();
+            found.extend(self.find_batch(&batch)?);
+        }
+        Ok(found)
+    }
+
+    fn find_batch(&self, keys: &[ArrayRef]) -> Result<Vec<Option<Place>>> {
+        let now = self.segments.now();
+        let index = self.index.read();
+        let mut found = Vec::with_capacity(keys[0].len());
+        let mut may_be_displaced = false;
+        for slot in index.keys.find(keys, keys[0].len()) {
+            let place = slot.map(|slot| index.places[slot as usize]);
+            may_be_displaced |= match place {
+                Some((segment, _)) => segment >= now,
+                None => index.deleted_before > now,
+            };
+            found.push(place.filter(|&(segment, _)| segment < now));
+        }
+        let died_before = index.died_before;
+        drop(index);
+        if may_be_displaced && died_before > now {
+            self.find_displaced(keys, died_before, &mut found)?;
+        }
+        Ok(found)
+    }
+
+    /// Fills in `found` for the keys whose rows died between this version and `died_before`.
+    fn find_displaced(
+        &self,
+        keys: &[ArrayRef],
+        died_before: Tick,
+        found: &mut [Option<Place>],
+    ) -> Result<()> {
+        let mut kept = self.displaced.lock();
+        let mut displaced = match kept.take() {
+            Some(displaced) => displaced,
+            None => Box::new(Displaced {
+                keys: KeyTable::new(&self.shape.key_types())?,
+                places: Vec::new(),
+                before: self.segments.now(),
+            }),
+        };
+        if displaced.before < died_before {
+            self.catch_up(&mut displaced, died_before)?;
+        }
+        let slots = displaced.keys.find(keys, found.len());
+        for (place, slot) in found.iter_mut().zip(slots) {
+            if let Some(slot) = slot {
+                *place = Some(displaced.places[slot as usize]);
+            }
+        }
+        *kept = Some(displaced);
+        Ok(())
+    }
+
+    fn catch_up(&self, displaced: &mut Displaced, died_before: Tick) -> Result<()> {
+        let places = self.segments.died(displaced.before..died_before);
+        let mut slots = Vec::with_capacity(places.len());
+        for batch in self.segments.gather(&places, &self.shape.key)? {
+            let keys: Vec<ArrayRef> = batch.columns().iter().map(as_key).collect();
+            slots.extend(displaced.keys.insert(&keys, batch.len()));
+        }
+        displaced.places.resize(displaced.keys.slot_count(), NOWHERE);
+        for (slot, place) in slots.into_iter().zip(places) {
+            displaced.places[slot as usize] = place;
+        }
+        displaced.before = died_before;
+        Ok(())
+    }
+
+    /// Whether the key of each of `rows` has a row here.
+    pub fn has(&self, rows: &ChangeBatch) -> Result<BooleanArray> {
+        let found = self.find(&self.shape.key_of(rows))?;
+        let flags: Vec<bool> = found.iter().map(Option::is_some).collect();
+        Ok(BooleanArray::from(flags))
+    }
+
+    /// Some `columns` of the rows that have one of `keys`, each once, or with None of all rows.
+    pub fn scan(&self, columns: &[usize], keys: Option<&[ArrayRef]>) -> Result<Vec<ChangeBatch>> {
+        let Some(keys) = keys else { return Ok(self.segments.scan(columns)) };
+        let keys: Vec<ArrayRef> = keys.iter().map(as_key).collect();
+        let mut places: Vec<Place> = self.find(&keys)?.into_iter().flatten().collect();
+        places.sort_unstable();
+        places.dedup();
+        self.segments.gather(&places, columns)
+    }
+
+    pub fn batches(&self) -> Vec<ChangeBatch> {
+        self.segments.scan(&self.shape.all)
+    }
+
+    /// Fails unless each of `retractions` is exactly a row that is here.
+    pub fn check_removals(&self, retractions: &ChangeBatch) -> Result<()> {
+        let keys = self.shape.key_of(retractions);
+        let mut present = Bag::new(&self.shape.types)?;
+        for rows in self.scan(&self.shape.all, Some(&keys[..]))? {
+            present.update(&rows, |_, _| {});
+        }
+        present.check_removals(std::slice::from_ref(retractions))
+    }
+}

@@ -1,0 +1,176 @@
+//! A table at one moment, which any thread can read while the table goes on changing.
+//!
+//! A version shares the table's segments and batches, so taking one costs the same whatever the
+//! table holds. For as long as it is held, it keeps in memory those that the table has since let go.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray};
+use viewmill_change::partition::Key;
+use viewmill_change::{ChangeBatch, Envelope, Result};
+
+use crate::batch_list::BatchList;
+use crate::counted::Appended;
+use crate::keyed::Keyed;
+use crate::keyed_rows::KeyedRows;
+use crate::partitions::Partitions;
+use crate::shape::Shape;
+
+/// The table at one moment. It is cheap to clone.
+#[derive(Clone)]
+pub struct Version(Arc<Contents>);
+
+pub(crate) struct Contents {
+    pub shape: Arc<Shape>,
+    pub partitions: Option<Partitions>,
+    pub rows: SharedRows,
+    pub count: usize,
+    pub total: i64,
+}
+
+pub(crate) enum SharedRows {
+    /// `retain = false`. `lost` is whether any rows have passed.
+    Forgotten {
+        lost: bool,
+    },
+    Appended(Appended),
+    /// Only the table itself has the rows.
+    Hashed,
+    Keyed(KeyedRows),
+}
+
+const HASHED: &str = "a version is scanned only if it has its rows";
+
+impl Version {
+    pub(crate) fn new(contents: Contents) -> Self {
+        Self(Arc::new(contents))
+    }
+
+    pub(crate) fn shape(&self) -> &Arc<Shape> {
+        &self.0.shape
+    }
+
+    /// Its rows, if the table has an index.
+    pub(crate) fn keyed(&self) -> Option<&KeyedRows> {
+        match &self.0.rows {
+            SharedRows::Keyed(rows) => Some(rows),
+            _ => None,
+        }
+    }
+
+    pub fn width(&self) -> usize {
+        self.0.shape.columns.len()
+    }
+
+    pub fn key(&self) -> &[usize] {
+        &self.0.shape.key
+    }
+
+    pub fn envelope(&self) -> Envelope {
+        self.0.shape.envelope
+    }
+
+    pub fn partitions(&self) -> Option<&Partitions> {
+        self.0.partitions.as_ref()
+    }
+
+    /// About how many rows it has.
+    pub fn count(&self) -> usize {
+        self.0.count
+    }
+
+    /// How many rows it has, counting each copy.
+    pub fn total(&self) -> i64 {
+        self.0.total
+    }
+
+    pub fn retains(&self) -> bool {
+        !matches!(self.0.rows, SharedRows::Forgotten { .. })
+    }
+
+    /// Whether the table has kept every row that it had been given.
+    pub fn is_whole(&self) -> bool {
+        !matches!(self.0.rows, SharedRows::Forgotten { lost: true })
+    }
+
+    /// False where the rows are only in the table itself, because it has no index and a retraction
+    /// has had it hash them, or those of one partition. The three scans panic then.
+    pub fn has_rows(&self) -> bool {
+        !matches!(self.0.rows, SharedRows::Hashed)
+    }
+
+    /// Some `columns` of the rows, with their counts. Given `keys`, it may leave out the other rows.
+    pub fn scan(&self, columns: &[usize], keys: Option<&[ArrayRef]>) -> Result<Vec<ChangeBatch>> {
+        match &self.0.rows {
+            SharedRows::Forgotten { .. } => Ok(Vec::new()),
+            SharedRows::Appended(lists) => {
+                Ok(lists.values().flat_map(|list| list.scan(columns)).collect())
+            }
+            SharedRows::Hashed => panic!("{HASHED}"),
+            SharedRows::Keyed(rows) => rows.scan(columns, keys),
+        }
+    }
+
+    /// Some `columns` of every row. A segment is read only when its batch is taken.
+    pub fn scan_lazily(&self, columns: &[usize]) -> Box<dyn Iterator<Item = ChangeBatch> + Send> {
+        match &self.0.rows {
+            SharedRows::Forgotten { .. } => Box::new(std::iter::empty()),
+            SharedRows::Appended(lists) => {
+                let lists: Vec<BatchList> = lists.values().cloned().collect();
+                let columns = columns.to_vec();
+                Box::new(lists.into_iter().flat_map(move |list| list.scan(&columns)))
+            }
+            SharedRows::Hashed => panic!("{HASHED}"),
+            SharedRows::Keyed(rows) => rows.segments.scan_lazily(columns),
+        }
+    }
+
+    /// Some `columns` of the rows in some partitions.
+    pub fn scan_partitions(&self, keys: &[&Key], columns: &[usize]) -> Vec<ChangeBatch> {
+        let mut batches = Vec::new();
+        for part in keys.iter().filter_map(|key| self.partitions()?.part(key)) {
+            match &self.0.rows {
+                SharedRows::Forgotten { .. } => {}
+                SharedRows::Appended(lists) => {
+                    if let Some(list) = lists.get(&part) {
+                        batches.extend(list.scan(columns));
+                    }
+                }
+                SharedRows::Hashed => panic!("{HASHED}"),
+                SharedRows::Keyed(rows) => batches.extend(rows.segments.scan_part(part, columns)),
+            }
+        }
+        batches
+    }
+
+    /// Fails if one of `records` fits no partition.
+    pub fn check_fit(&self, records: &ChangeBatch) -> Result<()> {
+        let Some(partitions) = self.partitions() else { return Ok(()) };
+        for (row, error) in partitions.scheme.misfits(records.columns())? {
+            // A delete by key has no other values.
+            if self.envelope() != Envelope::Upsert || records.diffs()[row] > 0 {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails unless consolidated `changes` to a table with an index retract only rows that it has,
+    /// and add at most one row for each key.
+    pub fn check_keyed(&self, changes: &[ChangeBatch]) -> Result<()> {
+        let Some(stored) = self.keyed() else { return Ok(()) };
+        let mut added = Keyed::new(self.shape())?;
+        for batch in changes {
+            let side = |sign: i64| {
+                let is_on_side = batch.diffs().iter().map(|diff| diff.signum() == sign);
+                batch.filter(&BooleanArray::from(Vec::from_iter(is_on_side)))
+            };
+            stored.check_removals(&side(-1))?;
+            let additions = side(1);
+            if let Some(row) = added.insert(&additions)? {
+                return Err(self.shape().duplicate(&additions, row));
+            }
+        }
+        Ok(())
+    }
+}
