@@ -15,6 +15,7 @@ mod run;
 mod sinks;
 mod sources;
 mod tpch;
+mod versions;
 
 /// The seeds of a property test: the first `quick`, or those of `VIEWMILL_SEEDS=FIRST..END`.
 fn seeds(quick: u64) -> std::ops::Range<u64> {
