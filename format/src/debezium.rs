@@ -4,15 +4,14 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef};
 use arrow::compute::interleave;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use viewmill_change::text::{Printer, shortened};
+use viewmill_change::text::shortened;
 use viewmill_change::{ChangeBatch, Code, Error, KeyTable, Result, as_key};
 
-use crate::json::{Members, invalid};
-use crate::objects::{Json, Objects};
-use crate::{Codec, Decoded, Field, Records, Rejected, meaning};
+use crate::members::{Members, invalid};
+use crate::{Decoded, Rejected, meaning};
 
 /// What Viewmill's own events have as `source.connector`.
 pub const CONNECTOR: &str = "viewmill";
@@ -188,67 +187,5 @@ impl Decoded {
         }
         self.changes = self.changes.with_columns(filled).filter(&keep.into());
         Ok(())
-    }
-}
-
-/// Events in a format that has columns, such as Parquet.
-pub(crate) struct Events {
-    pub codec: Box<dyn Codec>,
-    pub objects: Objects,
-}
-
-impl Events {
-    const NAMES: [&str; 4] = ["op", "after", "before", "source"];
-
-    /// What the codec is to be asked for.
-    pub fn fields() -> Vec<Field> {
-        Self::NAMES
-            .map(|name| Field {
-                name: name.into(),
-                required: Self::NAMES[..2].contains(&name),
-                unused: false,
-                is_text: false,
-            })
-            .into()
-    }
-}
-
-impl Codec for Events {
-    fn read(&mut self, limit: usize) -> Result<Records> {
-        let Records { columns, places, faults, .. } = self.codec.read(limit)?;
-        let given = Self::NAMES
-            .into_iter()
-            .zip(&columns)
-            .filter_map(|(name, values)| Some((name, values.as_ref()?)));
-        let given = given
-            .map(|(name, values)| Ok((name, values, Printer::new(values)?)))
-            .collect::<Result<Vec<_>>>()?;
-        let mut faults = faults.into_iter().peekable();
-        for (row, place) in places.into_iter().enumerate() {
-            let mut json = String::new();
-            for (name, values, printer) in &given {
-                json.extend([if json.is_empty() { "{\"" } else { ",\"" }, name, "\":"]);
-                match values
-                    .as_string_opt::<i32>()
-                    .filter(|texts| *name != "op" && texts.is_valid(row))
-                {
-                    Some(texts) => json.push_str(texts.value(row)),
-                    None => printer.json(row, &mut json)?,
-                }
-            }
-            json.push('}');
-            let value = faults
-                .next_if(|(bad, _)| *bad == row)
-                .map_or(Ok(Some(Json { bytes: json.as_bytes(), is_plain: true })), |(_, error)| {
-                    Err(error)
-                });
-            self.objects.add(place, value, None);
-            self.objects.keep(json.as_bytes());
-        }
-        Ok(self.objects.finish())
-    }
-
-    fn lines(&self) -> Option<u64> {
-        self.codec.lines()
     }
 }

@@ -8,7 +8,7 @@ use viewmill_change::{BATCH_ROWS, Error, Result};
 
 use crate::columnar::Columnar;
 use crate::csv::Csv;
-use crate::debezium::Events;
+use crate::events::Events;
 use crate::json::{JsonFile, Lines};
 use crate::objects::Objects;
 use crate::{Codec, Decoded, Format, Reading};

@@ -9,7 +9,8 @@ use serde_json::value::RawValue;
 use viewmill_change::{BATCH_ROWS, Code, Column, Error, Result, types};
 
 use crate::csv::Csv;
-use crate::json::{Lines, Members, cell};
+use crate::json::Lines;
+use crate::members::{Members, cell};
 use crate::{Codec, Field, Format, TextOptions, columnar, spelling};
 
 /// How many records are looked at, over all files.

@@ -10,7 +10,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use viewmill_change::{Code, Error, Result, text, types};
 
-use crate::json::{Members, cell, invalid};
+use crate::members::{Members, cell, invalid};
 
 /// How many of a unit there are in a second.
 pub(crate) type Unit = i64;

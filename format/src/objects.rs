@@ -10,8 +10,8 @@ use serde_json::value::RawValue;
 use viewmill_change::{Code, Envelope, Error, Result};
 
 use crate::debezium::{self, Event};
-use crate::json::{Members, cell, invalid};
 use crate::meaning::Meaning;
+use crate::members::{Members, cell, invalid};
 use crate::{BATCH_BYTES, Field, Reading, Records};
 
 const MAX_CACHED_SCHEMAS: usize = 64;

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Decimal128Type, DecimalType, Float64Type, Int64
 use serde_json::value::RawValue;
 use viewmill_change::{Code, Result, convert_or_null, one_nan, parsed, types};
 
-use crate::json::{Members, cell};
+use crate::members::{Members, cell};
 use crate::{TextOptions, spelling};
 
 /// How far from 1970 a date or timestamp may be.
