@@ -92,21 +92,12 @@ pub enum GroupPart {
 }
 
 impl GroupPart {
-    /// Its name as a column of the view.
+    /// Its name as a column of a scan. Names are only compared, and none is ever read back as a part.
     pub fn name(self) -> String {
         match self {
             Self::Key(at) => format!("\u{1}key {at}"),
             Self::Value(at) => format!("\u{1}value {at}"),
             Self::State(at, limit) => format!("\u{1}state {at} {limit}"),
-        }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        match Vec::from_iter(name.strip_prefix('\u{1}')?.split(' '))[..] {
-            ["key", at] => at.parse().ok().map(Self::Key),
-            ["value", at] => at.parse().ok().map(Self::Value),
-            ["state", at, limit] => Some(Self::State(at.parse().ok()?, limit.parse().ok()?)),
-            _ => None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What a kernel is given, and the means to write one as a plain function of one row's values.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -14,8 +15,14 @@ use arrow::datatypes::{
 };
 use viewmill_change::{Code, Result};
 
+use crate::running::check_watch;
+
 /// The most bytes of text in one column of a batch, which Arrow's offsets set.
 const MAX_COLUMN_BYTES: usize = i32::MAX as usize;
+/// The most rows that a kernel takes between two looks at its statement's watch.
+const MAX_STRIDE_ROWS: usize = 1024;
+/// About the most bytes of text, or elements of arrays, in those rows.
+const MAX_STRIDE_LENGTH: usize = 64 << 10;
 
 /// The arguments of one call for a batch of rows, already of the types that its signature asks for.
 pub struct Arguments<'a> {
@@ -45,6 +52,15 @@ impl<'a> Arguments<'a> {
         Column { values: T::open(array), nulls: array.nulls(), step: usize::from(array.len() > 1) }
     }
 
+    /// The rows in short runs, with an error in the place of the next once the statement is to stop.
+    pub(crate) fn strides(&self) -> impl Iterator<Item = Result<Range<usize>>> + use<> {
+        let rows = self.rows;
+        let row_length: usize = self.values.iter().map(mean_length).sum();
+        let stride = (MAX_STRIDE_LENGTH / row_length.max(1)).clamp(1, MAX_STRIDE_ROWS);
+        let starts = (0..rows).step_by(stride);
+        starts.map(move |start| check_watch().map(|()| start..rows.min(start + stride)))
+    }
+
     /// The result, from what `value` gives for each row. None is NULL.
     pub fn each<R: Output>(
         &self,
@@ -52,14 +68,17 @@ impl<'a> Arguments<'a> {
     ) -> Result<ArrayRef> {
         let mut results = Vec::with_capacity(self.rows);
         let mut bytes = 0;
-        for row in 0..self.rows {
-            let result = value(row)?;
-            bytes += result.as_ref().map_or(0, R::bytes);
-            if bytes > MAX_COLUMN_BYTES {
-                let message = format!("{}: the results of one batch have over 2 GiB", self.name);
-                return Err(Code::Limit.error(message));
+        for stride in self.strides() {
+            for row in stride? {
+                let result = value(row)?;
+                bytes += result.as_ref().map_or(0, R::bytes);
+                if bytes > MAX_COLUMN_BYTES {
+                    let message =
+                        format!("{}: the results of one batch have over 2 GiB", self.name);
+                    return Err(Code::Limit.error(message));
+                }
+                results.push(result);
             }
-            results.push(result);
         }
         R::array(results, self.returns)
     }
@@ -99,6 +118,17 @@ impl<'a> Arguments<'a> {
             _ => Ok(None),
         })
     }
+}
+
+/// The mean length of the texts, bytes or arrays in `values`. Any other value has none.
+fn mean_length(values: &ArrayRef) -> usize {
+    let offsets = match values.data_type() {
+        DataType::Utf8 => values.as_string::<i32>().value_offsets(),
+        DataType::Binary => values.as_binary::<i32>().value_offsets(),
+        DataType::List(_) => values.as_list::<i32>().value_offsets(),
+        _ => return 0,
+    };
+    (offsets[values.len()] - offsets[0]) as usize / values.len().max(1)
 }
 
 /// `values` with one value for each of `rows`, if it is a constant.

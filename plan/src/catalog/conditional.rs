@@ -11,6 +11,7 @@ use viewmill_change::Result;
 use super::function::Kind::{Any, Array as List, Bool, Element, Int8, Text};
 use super::{Arguments, Function, spread};
 use crate::compare::{comparator, compare};
+use crate::running::check_watch;
 
 pub(super) static SECTIONS: &[(&str, &[Function])] = &[(
     "Conditions",
@@ -82,6 +83,7 @@ fn any(call: &Arguments) -> Result<ArrayRef> {
         let elements = lists.value(0);
         let mut found = BooleanArray::from(vec![false; call.rows]);
         for at in 0..elements.len() {
+            check_watch()?;
             found = or_kleene(&found, &compare(&values, op, &elements.slice(at, 1))?)?;
         }
         return Ok(Arc::new(found));

@@ -133,6 +133,8 @@ pub struct Function {
     /// The kernel gives an array, and a call in SQL gives one row for each element of that.
     pub gives_rows: bool,
     pub volatility: Volatility,
+    /// It can only be called by a statement that a session runs, and not by a stored definition.
+    pub needs_session: bool,
     /// One sentence for the manual. Of the entries with one name, only the first needs it.
     pub doc: &'static str,
 }
@@ -169,6 +171,7 @@ impl Function {
             is_strict: true,
             gives_rows: false,
             volatility: Volatility::Immutable,
+            needs_session: false,
             doc: "",
         }
     }
@@ -193,6 +196,11 @@ impl Function {
             }
             _ => self.can_fail,
         }
+    }
+
+    /// Whether a call does something besides giving a value, so that it matters which rows reach it.
+    pub fn has_effect(&self) -> bool {
+        self.needs_session && self.volatility == Volatility::Volatile
     }
 
     pub const fn doc(self, doc: &'static str) -> Self {
@@ -225,6 +233,10 @@ impl Function {
     /// It gives the same value only within one statement.
     pub const fn stable(self) -> Self {
         Self { volatility: Volatility::Stable, ..self }
+    }
+
+    pub const fn of_session(self) -> Self {
+        Self { needs_session: true, ..self }
     }
 
     /// Its last parameter may be given any number of times, from once on.

@@ -16,6 +16,7 @@ pub mod interval;
 pub(crate) mod lent;
 mod math;
 mod resolve;
+mod sessions;
 mod text;
 pub(crate) mod time;
 mod typing;
@@ -40,6 +41,7 @@ pub(crate) fn sections() -> impl Iterator<Item = &'static (&'static str, &'stati
         time::SECTIONS,
         array::SECTIONS,
         clauses::SECTIONS,
+        sessions::SECTIONS,
         conversion::SECTIONS,
         lent::SECTIONS,
     ]

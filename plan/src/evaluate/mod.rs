@@ -20,6 +20,7 @@ use viewmill_change::{Result, convert};
 
 use crate::catalog::{Arguments, Function, spread};
 use crate::compare::compare;
+use crate::running::check_watch;
 pub(crate) use compile::compile;
 use library::Library;
 
@@ -137,6 +138,7 @@ impl Compiled {
             Part::Coalesce(choices) => self.coalesce(choices, rows)?,
             Part::Kernel(function, args) => {
                 let values = all(args)?;
+                check_watch()?;
                 let is_constant = function.volatility != Volatility::Volatile
                     && values.iter().all(|value| value.len() == 1);
                 (function.kernel)(&Arguments {

@@ -13,7 +13,7 @@ use datafusion_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
 };
 
-use crate::{Compiled, to_datafusion};
+use crate::{Compiled, check_watch, to_datafusion};
 
 pub struct Evaluated {
     /// What was compiled. Two that were compiled from equal expressions are equal.
@@ -60,6 +60,10 @@ impl ScalarUDFImpl for Evaluated {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        check_watch().map_err(to_datafusion)?;
+        if let Expr::Literal(value, _) = &self.source {
+            return Ok(ColumnarValue::Scalar(value.clone()));
+        }
         let columns = call.args.into_iter().map(|column| column.into_array(call.number_rows));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let values = self.compiled.evaluate_columns(&columns, call.number_rows);

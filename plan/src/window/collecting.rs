@@ -11,11 +11,13 @@ use arrow::compute::take;
 use arrow::datatypes::Field;
 use viewmill_change::{Code, KeyTable, Result, as_key};
 
-use crate::MAX_ARRAY_ELEMENTS;
 use crate::accumulator::{Joined, Move, as_bytes, moves, passing};
+use crate::{MAX_ARRAY_ELEMENTS, check_watch};
 
 /// The most values in all the frames of one call together. They can grow as the square of the rows.
 const MAX_COLLECTED_VALUES: usize = 100_000_000;
+/// How many frames are collected between two looks at the statement's watch.
+const MAX_UNWATCHED_FRAMES: usize = 256;
 
 /// The values that each frame collects.
 pub(super) struct Collected {
@@ -41,7 +43,7 @@ impl Collected {
         let mut copies = if distinct { Some(Copies::new(values)?) } else { None };
         let mut shown: BTreeSet<u32> = BTreeSet::new();
         let mut rows: Vec<u32> = Vec::new();
-        let mut lengths = Vec::with_capacity(frames.len());
+        let mut lengths: Vec<usize> = Vec::with_capacity(frames.len());
         for step in moves {
             match step {
                 Move::Enter(row) => {
@@ -58,6 +60,9 @@ impl Collected {
                 Move::Read(frame_count) => {
                     check_size(shown.len(), rows.len() + shown.len() * frame_count as usize)?;
                     for _ in 0..frame_count {
+                        if lengths.len().is_multiple_of(MAX_UNWATCHED_FRAMES) {
+                            check_watch()?;
+                        }
                         rows.extend(&shown);
                         lengths.push(shown.len());
                     }
@@ -83,7 +88,10 @@ impl Collected {
         let delimiter =
             |row: usize| if delimiters.is_valid(row) { delimiters.value(row) } else { &[] };
         let mut results = Joined::new(&self.values);
-        for ends in self.offsets.windows(2) {
+        for (frame, ends) in self.offsets.windows(2).enumerate() {
+            if frame.is_multiple_of(MAX_UNWATCHED_FRAMES) {
+                check_watch()?;
+            }
             results.push(&self.rows[ends[0] as usize..ends[1] as usize], delimiter)?;
         }
         Ok(results.finish())

@@ -1,5 +1,7 @@
 //! The calls of one window, each resolved to its function and its frame, and run over sorted rows.
 
+use std::ops::Range;
+
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, new_empty_array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
@@ -12,7 +14,7 @@ use super::layout::Layout;
 use super::picking::Candidates;
 use super::{Ranks, WindowCall, Windowing, numbering};
 use crate::function::Retractable;
-use crate::{Aggregator, Scalar, SortKey, from_datafusion};
+use crate::{Aggregator, Scalar, SortKey, check_watch, from_datafusion};
 
 /// The most rows that are evaluated at once. Rows, and their defaults after them, count in 32 bits.
 const MAX_WINDOW_ROWS: usize = i32::MAX as usize;
@@ -64,6 +66,7 @@ impl CompiledWindow {
         let layout = Layout::new(partition_keys, &order, rows.num_rows())?;
         let mut results = Vec::new();
         for each in &self.calls {
+            check_watch()?;
             results.push(convert(&each.evaluate(rows, &layout)?, &each.call.result)?);
         }
         Ok(results)
@@ -179,7 +182,10 @@ impl CompiledCall {
             None => None,
         };
         let passes = filter.as_ref().map(|filter| filter.as_boolean());
-        let frames = || self.frame.ranges(rows.columns(), layout);
+        let frames = || -> Result<Vec<Range<u32>>> {
+            let frames = self.frame.ranges(rows.columns(), layout)?;
+            check_watch().map(|()| frames)
+        };
         match &self.function {
             Function::Ranks(kind) => numbering::ranks(*kind, layout),
             Function::PercentRank => numbering::percent_rank(layout),

@@ -102,9 +102,11 @@ pub(super) fn build(
     let mut offsets = Vec::with_capacity(call.rows + 1);
     let mut nulls = NullBufferBuilder::new(call.rows);
     offsets.push(0);
-    for row in 0..call.rows {
-        nulls.append(fill(row, &mut elements)?);
-        offsets.push(elements.copied.len() as i32);
+    for stride in call.strides() {
+        for row in stride? {
+            nulls.append(fill(row, &mut elements)?);
+            offsets.push(elements.copied.len() as i32);
+        }
     }
     lists(OffsetBuffer::new(offsets.into()), make_array(elements.copied.freeze()), nulls.finish())
 }
@@ -119,11 +121,13 @@ pub(super) fn build_integers(
     let mut offsets = Vec::with_capacity(call.rows + 1);
     let mut nulls = NullBufferBuilder::new(call.rows);
     offsets.push(0);
-    for row in 0..call.rows {
-        let before = integers.len();
-        nulls.append(fill(row, &mut integers));
-        budget.spend(integers.len() - before, size_of::<i32>())?;
-        offsets.push(integers.len() as i32);
+    for stride in call.strides() {
+        for row in stride? {
+            let before = integers.len();
+            nulls.append(fill(row, &mut integers));
+            budget.spend(integers.len() - before, size_of::<i32>())?;
+            offsets.push(integers.len() as i32);
+        }
     }
     lists(OffsetBuffer::new(offsets.into()), Arc::new(Int32Array::from(integers)), nulls.finish())
 }

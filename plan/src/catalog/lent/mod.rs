@@ -1,6 +1,7 @@
 //! The functions that PostgreSQL lacks and DataFusion lends. Each means what it means there.
 
 mod borrowing;
+mod distance;
 mod limits;
 mod maps;
 
@@ -36,7 +37,9 @@ static NUMBERS_AND_TEXT: &[Function] = &[
     lent!("contains", "text, text" => "boolean", "Whether the second text occurs in the first."),
     lent!("ends_with", "text, text" => "boolean", "Whether the first text ends with the second."),
     lent!("find_in_set", "text, text" => "integer", "The position of the first text among the comma-separated parts of the second, or 0."),
-    lent!("levenshtein", "text, text" => "integer", "How many characters must be added, dropped or changed to make one text of the other."),
+    Function::ruled("levenshtein", ("text, text", "integer"), |given| borrowing::typing("levenshtein", given), distance::levenshtein)
+        .takes_nulls()
+        .doc("How many characters must be added, dropped or changed to make one text of the other."),
     lent!("substr_index" | "substring_index", "text, text, bigint" => "text", "What precedes the n-th delimiter or, for a negative n, what follows the n-th from the end."),
     lent!("digest", "text or bytea, text" => "bytea", "The hash by `md5`, `sha224`, `sha256`, `sha384`, `sha512`, `blake2s`, `blake2b` or `blake3`."),
 ];

@@ -9,11 +9,14 @@ use arrow::datatypes::{DataType, Field};
 use viewmill_change::{Code, Error, Result};
 
 use crate::catalog::arguments::{Arguments, Column, Input};
+use crate::running::check_watch;
 
 /// The most bytes in one result, as in PostgreSQL.
 const MAX_VALUE_BYTES: usize = (1 << 30) - 1;
 /// The most elements in the arrays of one batch.
 const MAX_ELEMENTS: usize = 1 << 27;
+/// A text that is repeated to more bytes than this is written under the statement's watch.
+const MAX_UNWATCHED_BYTES: usize = 16 << 10;
 
 /// The bytes of a value that is either a text or bytes.
 #[derive(Clone, Copy)]
@@ -111,6 +114,9 @@ impl Writer {
         self.data.extend_from_slice(piece.as_bytes());
         while self.data.len() < from + bytes {
             let written = self.data.len() - from;
+            if written > MAX_UNWATCHED_BYTES {
+                check_watch()?;
+            }
             self.data.extend_from_within(from..from + written.min(bytes - written));
         }
         Ok(())
@@ -149,9 +155,11 @@ pub(super) fn write_each(
     mut write: impl FnMut(usize, &mut Writer) -> Result<bool>,
 ) -> Result<ArrayRef> {
     let mut out = Writer::new(call.rows);
-    for row in 0..call.rows {
-        let is_valid = write(row, &mut out)?;
-        out.end_value(is_valid)?;
+    for stride in call.strides() {
+        for row in stride? {
+            let is_valid = write(row, &mut out)?;
+            out.end_value(is_valid)?;
+        }
     }
     out.finish(call.returns)
 }
@@ -242,9 +250,11 @@ pub(super) fn write_arrays(
     mut write: impl FnMut(usize, &mut ArrayWriter) -> Result<bool>,
 ) -> Result<ArrayRef> {
     let mut out = ArrayWriter::new(call.rows);
-    for row in 0..call.rows {
-        let is_valid = write(row, &mut out)?;
-        out.end_array(is_valid);
+    for stride in call.strides() {
+        for row in stride? {
+            let is_valid = write(row, &mut out)?;
+            out.end_array(is_valid);
+        }
     }
     out.finish()
 }

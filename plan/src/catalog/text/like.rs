@@ -16,6 +16,7 @@ use viewmill_change::{Code, Result};
 
 use super::case::to_lower;
 use super::columns::{Optional, Raw};
+use super::gives_up_on;
 use crate::catalog::arguments::Arguments;
 use crate::catalog::function::{Function, Kind::*};
 
@@ -212,6 +213,9 @@ impl Pattern {
             value = &value[finder.find(value)?..];
             if let Some(after) = self.strip_front(value, segment) {
                 return Some(after);
+            }
+            if gives_up_on(value.len()) {
+                return None;
             }
             value = self.unit.split_first(value)?.1;
         }

@@ -30,3 +30,10 @@ pub(super) static SECTIONS: &[(&str, &[Function])] = &[
     ("Bytes", bytes::FUNCTIONS),
     ("Encodings and hashes", encoding::FUNCTIONS),
 ];
+
+/// Whether a search that has `bytes` of one text before it is to end, as its statement has been
+/// stopped. Some searches pass over a text once for each place in it, which only a long text makes slow.
+fn gives_up_on(bytes: usize) -> bool {
+    const MAX_UNWATCHED_BYTES: usize = 2 << 10;
+    bytes > MAX_UNWATCHED_BYTES && crate::running::is_stopped()
+}

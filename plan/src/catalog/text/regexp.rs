@@ -193,18 +193,20 @@ fn all_matches(call: &Arguments) -> Result<ArrayRef> {
     let mut out = ArrayWriter::new(call.rows);
     let mut offsets = vec![0];
     let mut matches = 0;
-    for row in 0..call.rows {
-        if let Some(Subject { text, source, flags }) = subjects.get(row) {
-            let (options, is_global) = Options::from_flags(flags)?;
-            let pattern = patterns.get(source, options, Need::Groups)?;
-            for span in pattern.matches(text, 0).take(if is_global { usize::MAX } else { 1 }) {
-                pattern.divide(text, span, &mut groups);
-                push_groups(text, pattern, &groups, &mut out)?;
-                out.end_array(true);
-                matches += 1;
+    for stride in call.strides() {
+        for row in stride? {
+            if let Some(Subject { text, source, flags }) = subjects.get(row) {
+                let (options, is_global) = Options::from_flags(flags)?;
+                let pattern = patterns.get(source, options, Need::Groups)?;
+                for span in pattern.matches(text, 0).take(if is_global { usize::MAX } else { 1 }) {
+                    pattern.divide(text, span, &mut groups);
+                    push_groups(text, pattern, &groups, &mut out)?;
+                    out.end_array(true);
+                    matches += 1;
+                }
             }
+            offsets.push(matches);
         }
-        offsets.push(matches);
     }
     arrays_of(out.finish()?, offsets, None)
 }

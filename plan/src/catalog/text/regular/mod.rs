@@ -28,6 +28,8 @@ use self::groups::Division;
 pub(super) use self::options::Options;
 use self::scan::{Budget, Scanner};
 use self::tree::Greed;
+use super::gives_up_on;
+use crate::running::check_watch;
 
 /// The most memory that the automata of one pattern may take.
 const MAX_COMPILED_BYTES: usize = 32 << 20;
@@ -81,6 +83,7 @@ pub(super) struct Pattern {
 
 impl Pattern {
     fn compile(key: Key) -> Result<Self> {
+        check_watch()?;
         let (tree, groups) = parse::parse(&key.source, key.options)?;
         let is_simple = tree.is_simple();
         let mut source = String::new();
@@ -109,7 +112,7 @@ impl Pattern {
     /// The matches that start at `from` or later, and do not overlap.
     pub fn matches(&self, text: &str, mut from: usize) -> impl Iterator<Item = Range<usize>> {
         std::iter::from_fn(move || {
-            if from > text.len() {
+            if from > text.len() || gives_up_on(text.len() - from) {
                 return None;
             }
             let mut span = self.search.search(&Input::new(text).range(from..))?.range();

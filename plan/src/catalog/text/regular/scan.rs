@@ -14,6 +14,7 @@ use viewmill_change::Result;
 
 use super::tree::Greed;
 use super::{MAX_COMPILED_BYTES, too_complex};
+use crate::catalog::text::gives_up_on;
 
 /// The most scanners of one pattern.
 const MAX_SCANNERS: usize = 512;
@@ -103,6 +104,9 @@ impl Scanner {
     /// Shows `visit` the far end of each match, from the nearest on, until it returns false.
     /// The positions may start over once.
     fn scan(&self, text: &[u8], from: usize, to: usize, mut visit: impl FnMut(usize) -> bool) {
+        if gives_up_on(from.abs_diff(to)) {
+            return;
+        }
         if self.run_dfa(text, from, to, &mut visit).is_none() {
             self.run_nfa(text, from, to, &mut visit);
         }

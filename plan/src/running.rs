@@ -1,0 +1,148 @@
+//! The statement that this thread is computing for. Kernels are plain functions, which run deep
+//! inside DataFusion's operators, so this is how they learn that they are to stop, and how they reach
+//! the server's sessions.
+//!
+//! A view's workers compute for no statement. There, nothing is watched and there is no session.
+
+use std::cell::{Cell, OnceCell};
+use std::ptr;
+use std::time::{Duration, Instant};
+
+use viewmill_change::{Code, Error, Result};
+
+/// How long a statement computes before its watch is asked again.
+pub const WATCH_INTERVAL: Duration = Duration::from_millis(5);
+
+/// The sessions of a server, as one of them sees them.
+pub trait Backends {
+    /// The number of the session that runs the statement.
+    fn own_pid(&self) -> i32;
+
+    /// Signals the session `pid`, and says whether there is one. It fails if that is not allowed.
+    fn signal(&self, pid: i32, signal: Signal) -> Result<bool>;
+}
+
+/// What one session can do to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// Ends the statement that it is running.
+    Cancel,
+    /// Ends the session.
+    Terminate,
+}
+
+struct Statement<'a> {
+    watch: &'a dyn Fn() -> Result<()>,
+    backends: Option<&'a dyn Backends>,
+    last_asked: Cell<Instant>,
+    failure: OnceCell<Error>,
+}
+
+impl Statement<'_> {
+    /// Asks the watch, unless it has failed already or was asked less than `interval` ago.
+    fn check(&self, interval: Duration) -> Result<()> {
+        if let Some(failure) = self.failure.get() {
+            return Err(failure.clone());
+        }
+        let now = Instant::now();
+        if now - self.last_asked.get() < interval {
+            return Ok(());
+        }
+        self.last_asked.set(now);
+        (self.watch)().map_err(|error| self.failure.get_or_init(|| error).clone())
+    }
+}
+
+thread_local! {
+    /// Null, or the address of the `Statement` of a call of `watched` that has not returned.
+    static CURRENT: Cell<*const ()> = const { Cell::new(ptr::null()) };
+}
+
+/// Puts an earlier value back in `CURRENT` when it is dropped, as it also is by a panic.
+struct Restore(*const ());
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        CURRENT.set(self.0);
+    }
+}
+
+/// Runs `work` for a statement. Once `watch` fails, its error is the result, whatever `work` gives.
+pub fn watched<T>(
+    watch: &dyn Fn() -> Result<()>,
+    backends: Option<&dyn Backends>,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let last_asked = Cell::new(Instant::now());
+    let statement = Statement { watch, backends, last_asked, failure: OnceCell::new() };
+    let outcome = {
+        let _restore = Restore(CURRENT.replace(ptr::from_ref(&statement).cast()));
+        work()
+    };
+    statement.failure.into_inner().map_or(outcome, Err)
+}
+
+/// Shows `look` the current statement. Meanwhile there is none, so a watch is never asked from
+/// within itself.
+fn with_statement<T>(look: impl FnOnce(&Statement) -> T) -> Option<T> {
+    let address = CURRENT.get().cast::<Statement>();
+    // SAFETY: only `watched` stores an address, that of its own local, and it takes that back before
+    // the local goes. So that call is still below this one on this thread. `look` must accept any
+    // lifetimes, and so cannot keep a reference.
+    let statement = unsafe { address.as_ref() }?;
+    let _restore = Restore(CURRENT.replace(ptr::null()));
+    Some(look(statement))
+}
+
+/// Fails if the statement is to stop. It costs a reading of the clock, so a loop calls it once for
+/// many rows.
+pub fn check_watch() -> Result<()> {
+    with_statement(|statement| statement.check(WATCH_INTERVAL)).unwrap_or(Ok(()))
+}
+
+/// Likewise, however lately the watch was asked.
+pub(crate) fn check_watch_now() -> Result<()> {
+    with_statement(|statement| statement.check(Duration::ZERO)).unwrap_or(Ok(()))
+}
+
+/// Whether a loop that has no way to fail is to give up. It may then give any value, as [`watched`]
+/// returns the watch's error in the place of the result.
+pub(crate) fn is_stopped() -> bool {
+    check_watch().is_err()
+}
+
+/// Has `ask` use the sessions of the statement's server.
+pub(crate) fn with_backends<T>(ask: impl FnOnce(&dyn Backends) -> Result<T>) -> Result<T> {
+    with_statement(|statement| statement.backends.map(ask)).flatten().unwrap_or_else(|| {
+        Err(Code::Unsupported.error("a function of the session cannot be used here"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cancelled() -> Result<()> {
+        Err(Code::Cancelled.error("cancelled"))
+    }
+
+    #[test]
+    fn a_failed_watch_is_the_result_although_the_work_goes_on() {
+        let outcome = watched(&cancelled, None, || {
+            while !is_stopped() {}
+            Ok(())
+        });
+        assert!(outcome.unwrap_err().is(Code::Cancelled));
+    }
+
+    #[test]
+    fn a_statement_ends_with_its_work_even_in_a_panic() {
+        let outcome = watched(&|| Ok(()), None, || {
+            let inner = Error::catch::<()>(|| watched(&cancelled, None, || panic!("a fault")));
+            assert!(inner.is_err());
+            check_watch_now()
+        });
+        assert!(outcome.is_ok());
+        assert!(CURRENT.get().is_null());
+    }
+}
