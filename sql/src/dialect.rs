@@ -4,7 +4,7 @@ use std::any::TypeId;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use crate::ast::{Expr, UnaryOperator};
+use crate::ast::{Expr, UnaryOperator, Value};
 use crate::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use crate::sqlparser::keywords::Keyword;
 use crate::sqlparser::parser::{Parser, ParserError};
@@ -34,14 +34,73 @@ impl Viewmill {
             Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, Precedence::PgOther),
             Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, Precedence::PgOther),
             _ if opens_query(parser) => return parser.parse_query().map(Expr::Subquery),
-            _ => {
-                self.is_delegating.set(true);
-                return parser.parse_prefix();
-            }
+            // The stock parser would read `:name` as a parameter.
+            Token::Colon => return parser.expected_ref("an expression", parser.peek_token_ref()),
+            _ => return self.plain_operand(parser),
         };
         parser.advance_token();
         Ok(Expr::UnaryOp { op, expr: Box::new(parser.parse_subexpr(self.prec_value(above))?) })
     }
+
+    /// An operand as the stock parser reads it, unless that takes a column or a call for the type of
+    /// a literal.
+    fn plain_operand(&self, parser: &mut Parser) -> Result<Expr, ParserError> {
+        let mut is_misread = false;
+        let operand = parser.try_parse(|parser| {
+            let start = parser.index();
+            self.is_delegating.set(true);
+            let operand = parser.parse_prefix()?;
+            is_misread = is_false_literal(&operand, parser, start);
+            // An error takes the parser back to the start.
+            if is_misread { Err(ParserError::ParserError(String::new())) } else { Ok(operand) }
+        });
+        if is_misread { name_or_call(parser) } else { operand }
+    }
+}
+
+/// Whether `operand`, which was read from the token at `start` on, only looks like `DATE '2025-03-19'`.
+///
+/// The stock parser takes any name for a type, with `(a, b)` as its modifiers and `[1]` as its size,
+/// and much that is no string for the value. So it finds such a literal in `ys[xs[1]:2]`, in
+/// `SELECT date "day"` and in `SELECT interval FROM t`.
+fn is_false_literal(operand: &Expr, parser: &Parser, start: usize) -> bool {
+    match operand {
+        Expr::TypedString(literal) => match &literal.value.value {
+            Value::DoubleQuotedString(_) => true,
+            Value::Placeholder(name) => !name.starts_with('$'),
+            _ => false,
+        },
+        Expr::Interval(interval) => {
+            let tokens = (start..parser.index()).map(|at| &parser.token_at(at).token);
+            // `INTERVAL n DAY` and `INTERVAL -1 DAY` are known by their units.
+            let has_unit = interval.leading_field.is_some();
+            match tokens.filter(|token| !matches!(token, Token::Whitespace(_))).nth(1) {
+                Some(Token::Word(word)) => {
+                    !has_unit || matches!(word.keyword, Keyword::AS | Keyword::FROM)
+                }
+                Some(Token::Minus | Token::Plus) => !has_unit,
+                _ => false,
+            }
+        }
+        _ => false,
+    }
+}
+
+/// Reads the next word and its arguments, if it has any, with a parser that cannot see what follows.
+/// They have passed for a type, so the arguments have no brackets of their own.
+fn name_or_call(parser: &mut Parser) -> Result<Expr, ParserError> {
+    let mut tokens = vec![parser.next_token()];
+    let mut is_open = parser.peek_token_ref().token == Token::LParen;
+    while is_open {
+        let next = parser.next_token();
+        is_open = !matches!(next.token, Token::RParen | Token::EOF);
+        tokens.push(next);
+    }
+    let dialect = Viewmill::default();
+    let mut alone = Parser::new(&dialect).with_tokens_with_locations(tokens);
+    let operand = alone.parse_expr()?;
+    alone.expect_token(&Token::EOF)?;
+    Ok(operand)
 }
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
