@@ -144,7 +144,7 @@ impl CreatePolicy {
             Rule::Mask(_, Mask::Custom(value)) => (*value.0.clone(), None),
             Rule::Mask(..) => return None,
         };
-        Some(Select(template::select(
+        Some(Select::new(template::select(
             vec![template::item(value, "value")],
             vec![template::alone(table)],
             test,

@@ -46,7 +46,9 @@ pub use lineage::Restriction;
 pub use lower::ViewPlan;
 pub use metrics::{Catalog, Item, MetricView};
 pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path};
-pub use parse::{MAX_STATEMENT_BYTES, Parsed, Script, holds_statement, located};
+pub use parse::{
+    MAX_STATEMENT_BYTES, Parsed, Script, canonical_text, holds_statement, located, without_secrets,
+};
 pub use planner::Query;
 pub use plans::Plans;
 pub use refresh::{Cadence, PartitionChange, Partitions, Refresh, Storage, ViewChange};
@@ -56,10 +58,11 @@ pub use rows::Rows;
 pub use sieve::Sieve;
 pub use statement::{
     CreateConnection, CreateExternalTable, CreateMetricView, CreateSink, CreateTable, CreateView,
-    Kind, Output, Request, Statement,
+    Isolation, Kind, Modes, Output, Request, Statement,
 };
 pub use stored::SEMANTICS;
 pub use unbound::{ColumnDefinition, Expression, Select};
+pub use viewmill_plan::{Backends, Signal};
 pub use write::{Edit, Target, Write};
 
 /// Room to plan or run the deepest statement that the parser lets through.

@@ -18,6 +18,10 @@ pub(crate) fn key_type(relation: &Relation, column: &str) -> Option<DataType> {
     Some(relation.schema.field_with_name(column).ok()?.data_type().clone())
 }
 
+pub(crate) fn key_types(relation: &Relation) -> Option<Vec<DataType>> {
+    relation.key.iter().map(|column| key_type(relation, column)).collect()
+}
+
 /// A column, seen through the conversions that keep different values apart.
 pub(crate) fn as_column(expr: &Expr) -> Option<&Column> {
     match uncast(expr) {
@@ -65,18 +69,23 @@ pub(crate) fn key_choices(test: &Expr, relation: &Relation) -> Option<Vec<Vec<Ex
     relation.key.iter().map(|column| allowed(test, column)).collect()
 }
 
-/// Every key that can be made of `choices`.
-pub(crate) fn combined(choices: &[ArrayRef], relation: &Relation) -> Option<Vec<ArrayRef>> {
+/// Every key that can be made of `choices`, as columns of the key's `types`.
+pub(crate) fn combined(choices: &[ArrayRef], types: &[DataType]) -> Option<Vec<ArrayRef>> {
     let count = choices.iter().try_fold(1usize, |count, values| count.checked_mul(values.len()));
-    let (count, mut stride) = (count.filter(|&count| count <= MAX_KEYS)?, 1);
-    let column = |(values, name): (&ArrayRef, &String)| {
-        let picks = UInt32Array::from_iter_values(
-            (0..count).map(|key| (key / stride % values.len()) as u32),
-        );
+    let count = count.filter(|&count| count <= MAX_KEYS)?;
+    let mut stride = 1;
+    let mut columns = Vec::with_capacity(choices.len());
+    for (values, data_type) in choices.iter().zip(types) {
+        let column = if values.len() == count {
+            values.clone()
+        } else {
+            let picks = (0..count).map(|key| (key / stride % values.len()) as u32);
+            take(values, &UInt32Array::from_iter_values(picks), None).ok()?
+        };
+        columns.push(convert_or_null(&column, data_type).ok()?.0);
         stride *= values.len();
-        Some(convert_or_null(&take(values, &picks, None).ok()?, &key_type(relation, name)?).ok()?.0)
-    };
-    choices.iter().zip(&relation.key).map(column).collect()
+    }
+    Some(columns)
 }
 
 /// The keys that `test` allows, if it names them all by literals.
@@ -85,5 +94,6 @@ pub(crate) fn constant_keys(test: &Expr, relation: &Relation) -> Option<Vec<Arra
         let literals = values.iter().map(|value| value.as_literal().cloned());
         ScalarValue::iter_to_array(literals.collect::<Option<Vec<_>>>()?).ok()
     };
-    combined(&key_choices(test, relation)?.iter().map(array).collect::<Option<Vec<_>>>()?, relation)
+    let choices = key_choices(test, relation)?.iter().map(array).collect::<Option<Vec<_>>>()?;
+    combined(&choices, &key_types(relation)?)
 }

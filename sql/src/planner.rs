@@ -1,10 +1,13 @@
 //! The stages that a query goes through, in their order, to run once or to be kept as a view.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::{LogicalPlan, Volatility};
 use viewmill_change::{ChangeBatch, RelationId, Result, convert};
+use viewmill_plan::watched;
 
 use crate::algebra::{HIDDEN, calls};
 use crate::definition::{Definition, Views};
@@ -20,6 +23,8 @@ use crate::unbound::Select;
 pub struct Query {
     plan: LogicalPlan,
     direct: Option<Direct>,
+    /// They are listed when they are first asked for, and a prepared statement asks at each run.
+    scans: OnceLock<Vec<Scan>>,
     pub schema: SchemaRef,
     pub choices: Choices,
     /// It calls nothing that could give another value over the same rows.
@@ -37,7 +42,8 @@ impl Definition {
         catalog: &dyn Catalog,
         parameters: &[Option<DataType>],
     ) -> Result<Self> {
-        metrics::bind(&select.0, catalog, parameters)
+        // Planning computes the calls of constants, which may take long.
+        watched(&|| catalog.watch(), None, || metrics::bind(&select.0, catalog, parameters))
     }
 
     /// Each relation that the query names, with the columns of it that matter.
@@ -73,14 +79,21 @@ impl Definition {
     ) -> Result<Query> {
         let watch = || catalog.watch();
         let is_steady = !calls(&plan, Volatility::Stable) && !calls(&plan, Volatility::Volatile);
-        let plan = rules::prepare(plan, clock, &watch)?;
+        let plan = watched(&watch, None, || rules::prepare(plan, clock, &watch))?;
         let (plan, choices) = match catalog.tuning() {
             Tuning::Off => (plan, Choices::default()),
             tuning => rewrite::apply(plan, catalog, tuning == Tuning::Explained)?,
         };
-        let plan = rules::finish(plan, &watch)?;
+        let plan = watched(&watch, None, || rules::finish(plan, &watch))?;
         let direct = Direct::new(&plan, parameters);
-        Ok(Query { schema: self.schema(), direct, plan, choices, is_steady })
+        Ok(Query {
+            schema: self.schema(),
+            direct,
+            scans: OnceLock::new(),
+            plan,
+            choices,
+            is_steady,
+        })
     }
 
     /// Plans it to be kept as a view.
@@ -92,7 +105,12 @@ impl Definition {
 
 impl Query {
     pub fn scans(&self) -> Vec<Scan> {
-        execute::scans(&self.plan)
+        self.scan_list().to_vec()
+    }
+
+    /// The same with no copy, for what is checked at each run.
+    pub fn scan_list(&self) -> &[Scan] {
+        self.scans.get_or_init(|| execute::scans(&self.plan))
     }
 
     /// Whether it only filters and computes the rows of one relation.
@@ -102,7 +120,7 @@ impl Query {
 
     /// The tables and materialized views that it reads.
     pub fn relations(&self) -> Vec<RelationId> {
-        self.scans().iter().map(|scan| scan.relation).collect()
+        self.scan_list().iter().map(|scan| scan.relation).collect()
     }
 
     /// The plan, a line for each step.
@@ -116,10 +134,12 @@ impl Query {
             Some(direct) => direct.run(run, fetch)?,
             None => executor.run(self.plan.clone(), run, fetch)?,
         };
-        let conform = |batch: &ChangeBatch| {
+        let conform = |batch: &ChangeBatch| -> Result<RecordBatch> {
             let columns = batch.columns().iter().zip(self.schema.fields());
             let columns = columns.map(|(column, field)| convert(column, field.data_type()));
-            batch.with_columns(columns.collect::<Result<_>>()?).rows(&self.schema)
+            let columns = columns.collect::<Result<Vec<_>>>()?;
+            let options = RecordBatchOptions::new().with_row_count(Some(batch.len()));
+            Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
         };
         Ok(Rows::new(self.schema.clone(), rows.iter().map(conform).collect::<Result<_>>()?))
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use viewmill_change::Result;
+use viewmill_plan::watched;
 
 use crate::{Catalog, Definition, Query, Select, Summaries};
 
@@ -41,14 +42,14 @@ impl<V: PartialEq> Plans<V> {
         catalog: &(impl Catalog + Summaries),
         now_micros: i64,
     ) -> Result<Arc<Query>> {
-        let parameters: Vec<DataType> =
-            values.iter().map(|value| value.data_type().clone()).collect();
+        let types = || values.iter().map(|value| value.data_type());
         let fits = |kept: &Kept<V>| {
-            kept.version == version && kept.parameters == parameters && kept.select == *select
+            kept.version == version && types().eq(&kept.parameters) && kept.select == *select
         };
         let kept = match self.0.iter().position(fits) {
             Some(at) => &self.0[at],
             None => {
+                let parameters: Vec<DataType> = types().cloned().collect();
                 let known: Vec<_> = parameters.iter().cloned().map(Some).collect();
                 let definition = Definition::with_parameters(select, catalog, &known)?;
                 let reusable = definition.reusable(catalog, &parameters).map(Arc::new);
@@ -62,7 +63,11 @@ impl<V: PartialEq> Plans<V> {
         };
         match &kept.reusable {
             Some(query) => Ok(query.clone()),
-            None => kept.definition.clone().bound(values)?.once(catalog, now_micros).map(Arc::new),
+            None => {
+                let bound =
+                    watched(&|| catalog.watch(), None, || kept.definition.clone().bound(values))?;
+                bound.once(catalog, now_micros).map(Arc::new)
+            }
         }
     }
 }

@@ -48,6 +48,8 @@ pub enum ViewChange {
     Swap(Path),
     Set(OptionList),
     Cadence(Cadence),
+    /// Computes it again from its inputs.
+    Rebuild,
 }
 
 #[derive(Clone, Debug)]

@@ -15,7 +15,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use viewmill_change::{ChangeBatch, Error, RelationId, Result, types};
-use viewmill_plan::{Scalar, to_datafusion};
+use viewmill_plan::{GroupPart, Scalar, to_datafusion};
 
 use crate::algebra::{self, HIDDEN};
 use crate::name::Path;
@@ -38,6 +38,11 @@ pub trait Relations {
     /// The value of a function such as `current_schema`. A view has no session.
     fn session_value(&self, _function: &str) -> Option<String> {
         None
+    }
+
+    /// Whether a session is to run the statement, as one that has a current database is.
+    fn has_session(&self) -> bool {
+        self.session_value("current_database").is_some()
     }
 
     /// Fails once the statement has been cancelled or has run for too long.
@@ -74,6 +79,8 @@ pub const FILE_NAME: &str = "_file_name";
 #[derive(Debug)]
 pub(crate) struct Provider {
     pub relation: Relation,
+    /// Where the groups of a view are read and not its rows, what each of the relation's columns is.
+    pub parts: Option<Vec<GroupPart>>,
     pub rows: Option<Supply>,
 }
 
@@ -107,13 +114,28 @@ impl Provider {
         let provider = provider.downcast_ref::<Provider>()?;
         provider.rows.is_none().then(|| provider.relation.clone())
     }
+
+    /// What each column of `scan` is, if it reads the groups of a view.
+    pub fn scanned_parts(scan: &TableScan) -> Option<Vec<GroupPart>> {
+        let provider = source_as_provider(&scan.source).ok()?;
+        let parts = provider.downcast_ref::<Provider>()?.parts.as_ref()?;
+        Some(match &scan.projection {
+            Some(places) => places.iter().map(|&at| parts[at]).collect(),
+            None => parts.clone(),
+        })
+    }
+
+    /// A step that reads every column, each named with `qualifier` before it.
+    pub fn into_step(self, qualifier: &str) -> LogicalPlan {
+        let source = provider_as_source(Arc::new(self));
+        let scan = TableScanBuilder::new(TableReference::bare(qualifier), source).build();
+        LogicalPlan::TableScan(scan.expect("a relation's columns have different names"))
+    }
 }
 
 /// A step that reads every column of `relation`, each named with `qualifier` before it.
 pub(crate) fn scan(qualifier: &str, relation: Relation, rows: Option<Supply>) -> LogicalPlan {
-    let source = provider_as_source(Arc::new(Provider { relation, rows }));
-    let scan = TableScanBuilder::new(TableReference::bare(qualifier), source).build();
-    LogicalPlan::TableScan(scan.expect("a relation's columns have different names"))
+    Provider { relation, parts: None, rows }.into_step(qualifier)
 }
 
 /// A plan that only reads `rows`, as the columns of `schema`.

@@ -96,9 +96,10 @@ pub enum Statement {
         table: Path,
         skip: bool,
     },
-    Begin {
-        read_only: bool,
-    },
+    Begin(Modes),
+    SetTransaction(Modes),
+    /// `SET SESSION CHARACTERISTICS AS TRANSACTION`.
+    SetSessionModes(Modes),
     Commit,
     Rollback,
     Savepoint(String),
@@ -121,6 +122,22 @@ pub enum Statement {
     /// Of one setting, or of all.
     Reset(Option<String>),
     Request(Request),
+}
+
+/// What a transaction sees of those that commit while it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    /// Each of its statements sees those that committed before that statement.
+    ReadCommitted,
+    /// All its statements read one snapshot.
+    RepeatableRead,
+}
+
+/// The modes of a transaction. Each is None if the statement does not name it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Modes {
+    pub read_only: Option<bool>,
+    pub isolation: Option<Isolation>,
 }
 
 /// A statement that only a client's connection can serve.

@@ -1,16 +1,21 @@
 //! The parts of statements that are kept as they were written, to be bound when they are used.
 
 use std::fmt;
+use std::sync::Arc;
 
 use viewmill_change::Column;
 
 use crate::ast;
 
-/// A query that has not been planned.
+/// A query that has not been planned. Its copies share one tree, and so are found equal at once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Select(pub(crate) Box<ast::Query>);
+pub struct Select(pub(crate) Arc<ast::Query>);
 
 impl Select {
+    pub(crate) fn new(query: Box<ast::Query>) -> Self {
+        Self(Arc::from(query))
+    }
+
     pub fn syntax(&self) -> &ast::Query {
         &self.0
     }

@@ -98,6 +98,12 @@ pub(crate) fn can_fail(expr: &Expr) -> bool {
     has(expr, is_fallible)
 }
 
+/// Whether it does something besides giving a value, as `pg_terminate_backend` does. It must then be
+/// computed for just the rows that reach it, whether or not its value is used.
+pub(crate) fn has_effect(expr: &Expr) -> bool {
+    has(expr, |part| Applied::of(part).is_some_and(|(call, _)| call.function.has_effect()))
+}
+
 /// Whether the plan calls a function of this volatility.
 pub(crate) fn calls(plan: &LogicalPlan, volatility: Volatility) -> bool {
     let mut is_found = false;

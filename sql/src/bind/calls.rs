@@ -189,6 +189,10 @@ pub(super) fn applied(
     (function, typing): (&'static Function, Typing),
     args: Vec<Typed>,
 ) -> Result<Typed> {
+    if function.needs_session && !binder.relations.has_session() {
+        let name = function.name;
+        return Err(unsupported(format!("{name} in a view or a policy")).naming(name));
+    }
     let args = arguments(binder, args, &typing.takes)?;
     let call = algebra::applied(function, args, typing.takes.first(), typing.returns.clone());
     Ok(Typed::new(call, typing.returns))

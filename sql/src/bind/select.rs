@@ -304,7 +304,15 @@ fn finish(
     let columns = Vec::from_iter(outputs.iter().map(|(_, column)| column.clone()));
     let mut keys =
         Vec::from_iter(order.iter().map(|(at, key)| key.with_expr(columns[*at].clone().into())));
-    let mut plan = algebra::project(input, outputs);
+    // A call that has an effect is made only for the rows that pass the LIMIT, as in PostgreSQL.
+    let has_late_values = matches!(distinct, Distinct::No)
+        && (ending.limit.is_some() || ending.offset.is_some())
+        && outputs.iter().any(|(value, _)| algebra::has_effect(value));
+    let (mut plan, late_values) = if has_late_values {
+        (with_sort_keys(input, &mut outputs, &order), Some(outputs))
+    } else {
+        (algebra::project(input, outputs), None)
+    };
     match distinct {
         Distinct::No => {}
         Distinct::All => plan = algebra::distinct(plan),
@@ -317,7 +325,10 @@ fn finish(
     }
     let skip = count(binder, ending.offset, "OFFSET")?;
     let fetch = count(binder, ending.limit, "LIMIT")?;
-    let plan = algebra::limit(algebra::sort(plan, keys), skip, fetch);
+    plan = algebra::limit(algebra::sort(plan, keys), skip, fetch);
+    if let Some(outputs) = late_values {
+        plan = algebra::project(plan, outputs);
+    }
     let shown = |(column, key): &(usize, SortExpr)| {
         (*column < items.len()).then_some(SortKey {
             column: *column,
@@ -331,6 +342,23 @@ fn finish(
         names: items.iter().map(|item| item.name.clone()).collect(),
         untyped: items.into_iter().map(|item| item.untyped).collect(),
     })
+}
+
+/// `input` with those of `outputs` that are sorted by. Each of those becomes a read of its column.
+fn with_sort_keys(
+    input: LogicalPlan,
+    outputs: &mut [Output],
+    order: &[(usize, SortExpr)],
+) -> LogicalPlan {
+    let mut computed = Vec::new();
+    for (place, _) in order {
+        let (value, column) = &mut outputs[*place];
+        if value.try_as_col() != Some(&*column) {
+            let key = std::mem::replace(value, Expr::Column(column.clone()));
+            computed.push((key, column.clone()));
+        }
+    }
+    algebra::extend(input, computed)
 }
 
 fn count(

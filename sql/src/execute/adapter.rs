@@ -8,7 +8,7 @@ use datafusion::common::{Column, DFSchema, NullEquality};
 use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{
     Aggregate, Expr, Filter, Join, JoinType, LogicalPlan, ScalarUDF, Sort, Window,
-    WindowFrameUnits, WindowUDF,
+    WindowFrameUnits, WindowUDF, lit,
 };
 use viewmill_change::{Result, types};
 use viewmill_plan::function::{Evaluated, Over};
@@ -122,7 +122,14 @@ impl Adapter<'_> {
                 .into_iter()
                 .flat_map(|side| algebra::typed_columns(side)),
         );
-        let test = compiled(algebra::all_of(tests), &both, Scalar::test)?;
+        let mut test = algebra::all_of(tests);
+        // A join can go through many pairs and give no row. Its test is then all that asks the watch,
+        // so that is a call even if it is a column or a literal.
+        let gives_pairs =
+            matches!(kind, JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full);
+        if !gives_pairs || test != lit(true) {
+            test = as_call(test, &both, Scalar::test)?;
+        }
         // DataFusion gives the column of a mark this name, whatever the plan says.
         let given_mark = mark.as_ref().map(|_| Column::new(Some(self.names.name("join")), "mark"));
         let mut joined =
@@ -227,6 +234,14 @@ fn compiled(
     if matches!(source, Expr::Column(_) | Expr::Literal(..)) {
         return Ok(source);
     }
+    as_call(source, schema, translate)
+}
+
+fn as_call(
+    source: Expr,
+    schema: &DFSchema,
+    translate: fn(&Expr, &DFSchema) -> Result<Scalar>,
+) -> Result<Expr> {
     let read = std::collections::BTreeSet::from_iter(algebra::reads(&source));
     let args = Vec::from_iter(read.iter().map(|&column| Expr::Column(column.clone())));
     let input =

@@ -1,20 +1,21 @@
 //! A query that only filters, computes and limits the rows of one relation. Its expressions are
-//! compiled once and run on the caller's thread, which is what makes a look-up or a write by key short.
+//! compiled once and its scan is made once, which is what makes a look-up or a write by key short.
 //!
 //! The parameters travel as further columns, so a query that has them must find its rows by key.
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::{concat, take};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::concat;
+use arrow::datatypes::DataType;
+use crossbeam::atomic::AtomicCell;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, SkipType};
-use viewmill_change::{ChangeBatch, Result, types};
+use viewmill_change::{ChangeBatch, Code, Result, types};
+use viewmill_plan::catalog::spread;
 use viewmill_plan::{Compiled, Scalar};
 
 use super::{Fetch, Run, Scan};
-use crate::relation::{Provider, Relation, scanned_columns};
-use crate::sieve::Sieve;
+use crate::relation::Provider;
 use crate::{algebra, lookup, parameters};
 
 const MAX_PARAMETERS: usize = 64;
@@ -26,11 +27,14 @@ pub(crate) struct Direct {
 }
 
 struct Source {
-    relation: Relation,
-    columns: Vec<String>,
+    /// What is fetched, but for its keys.
+    scan: Scan,
+    /// A copy of that, which each run takes, gives its own keys, and leaves for the next.
+    spare_scan: AtomicCell<Option<Box<Scan>>>,
+    column_types: Vec<DataType>,
+    key_types: Vec<DataType>,
     /// The values that each column of the key may have.
     keys: Option<Vec<Expressions>>,
-    sieve: Option<Sieve>,
 }
 
 enum Step {
@@ -42,7 +46,8 @@ enum Step {
 /// Expressions over some columns and then the parameters.
 struct Expressions {
     compiled: Vec<Compiled>,
-    schema: SchemaRef,
+    /// How many of the parameters they need, which is none if they read none.
+    parameters: usize,
 }
 
 impl Expressions {
@@ -68,24 +73,67 @@ impl Expressions {
                 .compile(&schema)
                 .ok()
         };
-        Some(Self { compiled: exprs.iter().map(compile).collect::<Option<_>>()?, schema })
+        let reads_parameter =
+            |expr: &Expr| algebra::has(expr, |part| parameters::planned(part).is_some());
+        Some(Self {
+            compiled: exprs.iter().map(compile).collect::<Option<_>>()?,
+            parameters: if exprs.iter().any(reads_parameter) { parameters.len() } else { 0 },
+        })
     }
 
-    fn evaluate(&self, rows: &ChangeBatch, parameters: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
-        let spread = |value: &ArrayRef| match rows.len() {
-            1 => Ok(value.clone()),
-            count => Ok(take(value, &UInt32Array::from_value(0, count), None)?),
+    /// Each one's values for `count` rows that have these `columns`.
+    fn evaluate(
+        &self,
+        columns: &[ArrayRef],
+        count: usize,
+        parameters: &[ArrayRef],
+    ) -> Result<Vec<ArrayRef>> {
+        let over = |input: &[ArrayRef]| -> Result<Vec<ArrayRef>> {
+            self.compiled.iter().map(|expr| expr.evaluate_columns(input, count)).collect()
         };
-        let columns = rows
-            .columns()
-            .iter()
-            .cloned()
-            .map(Ok)
-            .chain(parameters.iter().map(spread))
-            .take(self.schema.fields().len());
-        let input: RecordBatch =
-            rows.with_columns(columns.collect::<Result<_>>()?).rows(&self.schema)?;
-        self.compiled.iter().map(|expr| expr.evaluate(&input)).collect()
+        if self.parameters == 0 {
+            return over(columns);
+        }
+        let mut input = Vec::with_capacity(columns.len() + self.parameters);
+        input.extend_from_slice(columns);
+        for value in parameters.iter().take(self.parameters) {
+            input.push(spread(value, count)?);
+        }
+        over(&input)
+    }
+}
+
+impl Source {
+    fn fetch(&self, parameters: &[ArrayRef], fetch: Fetch) -> Result<Vec<ChangeBatch>> {
+        let mut scan = self.spare_scan.take().unwrap_or_else(|| Box::new(self.scan.clone()));
+        scan.keys = self.wanted_keys(parameters);
+        let fetched = fetch(std::slice::from_ref(&*scan));
+        scan.keys = None;
+        self.spare_scan.store(Some(scan));
+        let batches = fetched?.remove(0);
+        let is_as_planned = |batch: &ChangeBatch| {
+            let given = batch.columns().iter().map(|column| column.data_type());
+            batch.is_empty() || given.eq(&self.column_types)
+        };
+        if !batches.iter().all(is_as_planned) {
+            let error =
+                Code::Conflict.error("the columns have changed since the query was planned");
+            return Err(error.with_hint("run it again"));
+        }
+        Ok(batches)
+    }
+
+    /// None if all rows are to be read.
+    fn wanted_keys(&self, parameters: &[ArrayRef]) -> Option<Vec<ArrayRef>> {
+        let mut choices = Vec::with_capacity(self.key_types.len());
+        for allowed in self.keys.as_ref()? {
+            let mut values = allowed.evaluate(&[], 1, parameters).ok()?;
+            choices.push(match values.len() {
+                1 => values.remove(0),
+                _ => concat(&Vec::from_iter(values.iter().map(AsRef::as_ref))).ok()?,
+            });
+        }
+        lookup::combined(&choices, &self.key_types)
     }
 }
 
@@ -115,8 +163,13 @@ impl Direct {
                     let keys: Option<Vec<_>> =
                         choices.and_then(|choices| choices.iter().map(compile).collect());
                     (keys.is_some() || parameters.is_empty()).then_some(())?;
-                    let sieve = filter.map(|filter| Sieve::new(filter, &scan.projected_schema));
-                    break Some(Source { relation, columns: scanned_columns(scan), keys, sieve });
+                    break Some(Source {
+                        scan: Scan::new(scan, &relation, filter),
+                        spare_scan: AtomicCell::new(None),
+                        column_types: types::of(scan.projected_schema.as_arrow()),
+                        key_types: lookup::key_types(&relation)?,
+                        keys,
+                    });
                 }
                 LogicalPlan::SubqueryAlias(_) => {}
                 LogicalPlan::Filter(node) => {
@@ -144,30 +197,14 @@ impl Direct {
     }
 
     pub fn run(&self, run: &Run, fetch: Fetch) -> Result<Vec<ChangeBatch>> {
-        let one_row = ChangeBatch::new(Vec::new(), vec![1]);
         let input = match &self.source {
-            None => vec![one_row],
-            Some(Source { relation, columns, keys, sieve }) => {
-                let choices = |values: &Expressions| {
-                    let values = values.evaluate(&one_row, run.parameters).ok()?;
-                    concat(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>()).ok()
-                };
-                let keys = keys.as_ref().and_then(|keys| {
-                    lookup::combined(
-                        &keys.iter().map(choices).collect::<Option<Vec<_>>>()?,
-                        relation,
-                    )
-                });
-                fetch(&[Scan {
-                    relation: relation.id,
-                    columns: columns.clone(),
-                    keys,
-                    key_columns: relation.key.clone(),
-                    sieve: sieve.clone(),
-                }])?
-                .remove(0)
-            }
+            None => vec![ChangeBatch::new(Vec::new(), vec![1])],
+            Some(source) => source.fetch(run.parameters, fetch)?,
         };
+        run.compute(|| self.apply_steps(input, run))
+    }
+
+    fn apply_steps(&self, input: Vec<ChangeBatch>, run: &Run) -> Result<Vec<ChangeBatch>> {
         let (mut output, mut seen, mut is_full) =
             (Vec::new(), vec![0usize; self.steps.len()], false);
         for rows in input.into_iter().flat_map(ChangeBatch::repeated) {
@@ -177,11 +214,18 @@ impl Direct {
                 rows = match step {
                     _ if rows.is_empty() => break,
                     Step::Filter(test) => {
-                        rows.filter(test.evaluate(&rows, run.parameters)?[0].as_boolean())
+                        let passes = test.evaluate(rows.columns(), rows.len(), run.parameters)?;
+                        let passes = passes[0].as_boolean();
+                        if passes.true_count() == rows.len() {
+                            continue;
+                        }
+                        rows.filter(passes)
                     }
-                    Step::Project(exprs) => {
-                        rows.with_columns(exprs.evaluate(&rows, run.parameters)?)
-                    }
+                    Step::Project(exprs) => rows.with_columns(exprs.evaluate(
+                        rows.columns(),
+                        rows.len(),
+                        run.parameters,
+                    )?),
                     Step::Limit { skip, count } => {
                         let [start, end] = [*skip, skip.saturating_add(*count)]
                             .map(|bound| bound.saturating_sub(*seen));

@@ -104,14 +104,7 @@ fn drive_join(
         Ok(arrow::compute::concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     };
     let keys = Some(relation.key.iter().enumerate().map(key).collect::<Result<_>>()?);
-    let matches = fetch(&[Scan {
-        relation: table,
-        columns: scanned_columns(&scan),
-        keys,
-        key_columns: relation.key.clone(),
-        sieve: None,
-    }])?
-    .remove(0);
+    let matches = fetch(&[Scan { keys, ..Scan::new(&scan, &relation, None) }])?.remove(0);
     let fill = |node| match node {
         LogicalPlan::TableScan(scan) => {
             Ok(Transformed::yes(filled(scan, relation.clone(), matches.clone().into())))

@@ -1,5 +1,5 @@
 //! Runs a query once. All its rows are fetched in one call, so that they are of one epoch, and
-//! DataFusion's operators then work on them away from the workers.
+//! DataFusion's operators then work on them, on the caller's thread.
 
 mod adapter;
 mod chained;
@@ -7,13 +7,12 @@ mod direct;
 mod driven;
 mod scan;
 mod series;
+mod threads;
+mod watching;
 
-use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use crossbeam::channel::RecvTimeoutError;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
@@ -21,16 +20,14 @@ use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFin
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
-use futures::FutureExt;
-use tokio::runtime::Runtime;
-use viewmill_change::{ChangeBatch, Code, Error, RelationId, Result};
-use viewmill_plan::from_datafusion;
+use viewmill_change::{ChangeBatch, Error, RelationId, Result};
+use viewmill_plan::{Backends, from_datafusion, watched};
 
-use crate::STACK_BYTES;
 use crate::relation::{Opener, Provider, Supply};
 pub(crate) use direct::Direct;
 pub(crate) use scan::scans;
 pub use scan::{Fetch, Scan};
+use threads::{SortThreads, block_on};
 
 /// What one running of a query is given.
 pub struct Run<'a> {
@@ -40,11 +37,18 @@ pub struct Run<'a> {
     pub written: Option<RelationId>,
     /// Is asked of each scan before any is fetched. Where it answers, what is fetched is not used.
     pub open: &'a dyn Fn(&Scan) -> Result<Option<Opener>>,
-    /// Called now and then. Its error ends the query.
+    /// Is called every few milliseconds, on the caller's thread. Its error ends the query.
     pub watch: &'a dyn Fn() -> Result<()>,
+    /// The sessions that `pg_cancel_backend` and the like act on.
+    pub backends: &'a dyn Backends,
 }
 
-const WATCH_INTERVAL: Duration = Duration::from_millis(5);
+impl Run<'_> {
+    /// Runs `work`, whose operators and kernels can then reach the watch and the sessions.
+    fn compute<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        watched(self.watch, Some(self.backends), work)
+    }
+}
 
 static STATE: LazyLock<SessionState> = LazyLock::new(|| {
     // One partition keeps rows in their stored order, and a short query cheap to plan.
@@ -58,18 +62,18 @@ static STATE: LazyLock<SessionState> = LazyLock::new(|| {
             Arc::new(chained::ChainUnions),
             Arc::new(JoinSelection::new()),
             Arc::new(CombinePartialFinalAggregate::new()),
+            Arc::new(watching::WatchOperators),
         ])
         .build()
 });
 
-/// The threads that run one-off queries.
-pub struct Executor(Option<Runtime>);
+/// Runs one-off queries, each on its caller's thread, whose stack must have room to plan it.
+pub struct Executor(SortThreads);
 
 impl Executor {
-    pub fn new(threads: usize) -> Result<Self> {
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        runtime.worker_threads(threads).thread_stack_size(STACK_BYTES).thread_name("query");
-        Ok(Self(Some(runtime.build()?)))
+    /// A large sort is helped by up to `workers` threads.
+    pub fn new(workers: usize) -> Result<Self> {
+        SortThreads::new(workers).map(Self)
     }
 
     pub(crate) fn run(
@@ -101,31 +105,15 @@ impl Executor {
             })
         });
         let plan = adapter::adapt(plan.map_err(from_datafusion)?.data, run.watch)?;
-        // A channel, as `block_on` panics where the caller is itself inside an executor.
-        let (sender, result) = crossbeam::channel::bounded(1);
-        let task = self.0.as_ref().expect("it is only taken when dropped").spawn(async move {
-            let _ = sender.send(AssertUnwindSafe(batches(plan)).catch_unwind().await);
-        });
-        let outcome = loop {
-            match result.recv_timeout(WATCH_INTERVAL) {
-                Err(RecvTimeoutError::Timeout) => (run.watch)().inspect_err(|_| task.abort())?,
-                done => {
-                    break done.map_err(|_| Code::Internal.error("the query's thread was lost"))?;
-                }
-            }
-        };
-        let batches = Error::catch(|| Ok(outcome.unwrap_or_else(|panic| resume_unwind(panic))))?;
-        Ok(batches.map_err(from_datafusion)?.iter().map(ChangeBatch::inserts).collect())
+        let sorts = plan.exists(|step| Ok(matches!(step, LogicalPlan::Sort(_))));
+        let compute =
+            || Error::catch(|| run.compute(|| block_on(batches(plan))?.map_err(from_datafusion)));
+        let rows = if sorts.map_err(from_datafusion)? { self.0.lend(compute)? } else { compute()? };
+        Ok(rows.iter().map(ChangeBatch::inserts).collect())
     }
 }
 
 async fn batches(plan: LogicalPlan) -> datafusion::common::Result<Vec<RecordBatch>> {
     let physical = DefaultPhysicalPlanner::default().create_physical_plan(&plan, &*STATE).await?;
     datafusion::physical_plan::collect(physical, STATE.task_ctx()).await
-}
-
-impl Drop for Executor {
-    fn drop(&mut self) {
-        self.0.take().into_iter().for_each(Runtime::shutdown_background);
-    }
 }

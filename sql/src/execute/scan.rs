@@ -6,6 +6,7 @@ use arrow::array::ArrayRef;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use viewmill_change::{ChangeBatch, RelationId, Result};
+use viewmill_plan::GroupPart;
 
 use crate::lookup;
 use crate::relation::{Provider, Relation, Supply, scanned_columns};
@@ -16,11 +17,27 @@ use crate::sieve::Sieve;
 pub struct Scan {
     pub relation: RelationId,
     pub columns: Vec<String>,
+    /// Where given, a view's saved groups are wanted and not its rows. There is a part for each column.
+    pub parts: Option<Vec<GroupPart>>,
     /// Where given, only rows with these keys are wanted, though others do no harm.
     pub keys: Option<Vec<ArrayRef>>,
     pub key_columns: Vec<String>,
     /// Likewise, only rows that pass this.
     pub sieve: Option<Sieve>,
+}
+
+impl Scan {
+    /// What `step` reads of `relation` under `filter`, with no keys yet.
+    pub(super) fn new(step: &TableScan, relation: &Relation, filter: Option<&Expr>) -> Self {
+        Self {
+            relation: relation.id,
+            columns: scanned_columns(step),
+            parts: Provider::scanned_parts(step),
+            keys: None,
+            key_columns: relation.key.clone(),
+            sieve: filter.map(|filter| Sieve::new(filter, &step.projected_schema)),
+        }
+    }
 }
 
 /// Gives the rows of each scan, with their counts.
@@ -34,13 +51,12 @@ pub(crate) fn scans(plan: &LogicalPlan) -> Vec<Scan> {
 
 fn list_scans(plan: &LogicalPlan, filter: Option<&Expr>, scans: &mut Vec<Scan>) {
     match plan {
-        LogicalPlan::TableScan(scan) => scans.extend(Provider::unread(scan).map(|relation| Scan {
-            relation: relation.id,
-            columns: scanned_columns(scan),
-            keys: filter.and_then(|filter| lookup::constant_keys(filter, &relation)),
-            key_columns: relation.key,
-            sieve: filter.map(|filter| Sieve::new(filter, &scan.projected_schema)),
-        })),
+        LogicalPlan::TableScan(scan) => {
+            if let Some(relation) = Provider::unread(scan) {
+                let keys = filter.and_then(|filter| lookup::constant_keys(filter, &relation));
+                scans.push(Scan { keys, ..Scan::new(scan, &relation, filter) });
+            }
+        }
         LogicalPlan::Filter(node) => list_scans(&node.input, Some(&node.predicate), scans),
         other => other.inputs().into_iter().for_each(|input| list_scans(input, None, scans)),
     }
@@ -48,6 +64,6 @@ fn list_scans(plan: &LogicalPlan, filter: Option<&Expr>, scans: &mut Vec<Scan>) 
 
 /// `scan`, reading `rows`, which have its columns.
 pub(super) fn filled(scan: TableScan, relation: Relation, rows: Supply) -> LogicalPlan {
-    let source = provider_as_source(Arc::new(Provider { relation, rows: Some(rows) }));
+    let source = provider_as_source(Arc::new(Provider { relation, parts: None, rows: Some(rows) }));
     LogicalPlan::TableScan(TableScan { source, ..scan })
 }

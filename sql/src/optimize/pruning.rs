@@ -7,7 +7,9 @@ use std::sync::Arc;
 use datafusion::common::Column;
 use datafusion::logical_expr::{Expr, Limit, LogicalPlan, Projection, TableScan, Values};
 
-use crate::algebra::{self, Groups, Output, is_trivial, reads, size, substituted, with_inputs};
+use crate::algebra::{
+    self, Groups, Output, has_effect, is_trivial, reads, size, substituted, with_inputs,
+};
 use crate::relation::Provider;
 
 /// Projections are not merged into an expression of more parts than this.
@@ -38,7 +40,7 @@ fn exactly(plan: LogicalPlan, wanted: &Wanted) -> LogicalPlan {
 /// `plan` with those of its columns that are `wanted`, and perhaps some others.
 fn at_least(plan: LogicalPlan, wanted: &Wanted) -> LogicalPlan {
     let only = |mut outputs: Vec<Output>| {
-        outputs.retain(|(_, column)| wanted.contains(column));
+        outputs.retain(|(value, column)| wanted.contains(column) || has_effect(value));
         outputs
     };
     let mut places = Vec::new();
@@ -122,8 +124,12 @@ fn merged(input: LogicalPlan, outputs: Vec<Output>) -> LogicalPlan {
     }
 }
 
-/// `outputs` over the input of `inner`, unless one of its values would then be computed twice.
+/// `outputs` over the input of `inner`, unless one of its values has an effect or would then be
+/// computed twice.
 fn written_out(outputs: &[Output], inner: &Projection) -> Option<Vec<Output>> {
+    if inner.expr.iter().any(has_effect) {
+        return None;
+    }
     let given = HashMap::<_, _>::from_iter(inner.schema.columns().into_iter().zip(&inner.expr));
     let mut used = HashSet::new();
     for (value, _) in outputs {

@@ -2,9 +2,9 @@
 
 use viewmill_change::{Code, Column, OptionList, Result};
 
-use super::from_parser;
 use super::partitions::infer_grains;
 use super::statements::Reader;
+use super::{from_parser, refuse_session_calls};
 use crate::sqlparser::tokenizer::Token;
 use crate::{
     ColumnDefinition, CreateConnection, CreateExternalTable, CreateMetricView, CreateSink,
@@ -264,8 +264,9 @@ impl Reader<'_> {
                     &super::Viewmill::default(),
                     floor,
                 );
-                default =
-                    Some(Expression(Box::new(self.0.parse_subexpr(floor).map_err(from_parser)?)));
+                let value = self.0.parse_subexpr(floor).map_err(from_parser)?;
+                refuse_session_calls(&value, "a DEFAULT")?;
+                default = Some(Expression(Box::new(value)));
             } else if self.takes("COMMENT") {
                 self.value()?;
             } else if !self.takes("NULL") {

@@ -4,20 +4,26 @@ mod access;
 mod definitions;
 mod locating;
 mod partitions;
+mod pieces;
 mod refreshes;
 mod requests;
+mod secrets;
 mod spellings;
 mod statements;
 mod tokens;
 
+use std::ops::ControlFlow;
+
 use viewmill_change::{Code, Error, Result};
 
 use crate::dialect::Viewmill;
-use crate::name::Path;
+use crate::name::{Path, folded};
 use crate::sqlparser::parser::{Parser, ParserError};
 use crate::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use crate::statement::Statement;
 pub use locating::located;
+pub use pieces::canonical_text;
+pub use secrets::without_secrets;
 
 /// The longest statement.
 pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
@@ -198,8 +204,32 @@ fn part<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>)
     reader.end().map(|()| part)
 }
 
+/// An expression of a metric view.
 pub(crate) fn expression(text: &str) -> Result<crate::ast::Expr> {
-    part(text, |parser| parser.parse_expr())
+    let expr = part(text, |parser| parser.parse_expr())?;
+    refuse_session_calls(&expr, "a metric view")?;
+    Ok(expr)
+}
+
+/// Fails if `expr` calls a function of the session. It is kept in `place` as it was written, and would
+/// be run with the rights of whoever came to use it.
+fn refuse_session_calls(expr: &crate::ast::Expr, place: &str) -> Result<()> {
+    let search = crate::ast::visit_expressions(expr, |part| {
+        if let crate::ast::Expr::Function(call) = part
+            && let Some(word) = call.name.0.last().and_then(|last| last.as_ident())
+            && let Some(function) = viewmill_plan::catalog::named(&folded(word)).first()
+            && function.needs_session
+        {
+            return ControlFlow::Break(function.name);
+        }
+        ControlFlow::Continue(())
+    });
+    match search {
+        ControlFlow::Break(name) => {
+            Err(crate::unsupported(format!("{name} in {place}")).naming(name))
+        }
+        ControlFlow::Continue(()) => Ok(()),
+    }
 }
 
 pub(crate) fn query(text: &str) -> Result<Box<crate::ast::Query>> {

@@ -222,7 +222,7 @@ impl Reader<'_> {
                     self.0.parse_expr().map_err(from_parser)?,
                     template::alone(template::table(table.to_ast())),
                 );
-                Partitions::Within(Select(template::select(
+                Partitions::Within(Select::new(template::select(
                     vec![template::star()],
                     vec![from],
                     Some(test),

@@ -102,6 +102,7 @@ impl Reader<'_> {
             }
             _ if self.takes("SWAP WITH") => ViewChange::Swap(self.path()?),
             _ if self.takes("SET OPTIONS") || self.takes("SET") => ViewChange::Set(self.options()?),
+            _ if self.takes("REBUILD") => ViewChange::Rebuild,
             _ if self.takes("REFRESH") => ViewChange::Cadence(self.cadence()?),
             _ => return Err(self.refusal("ALTER MATERIALIZED VIEW ...")),
         };

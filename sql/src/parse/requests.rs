@@ -61,7 +61,7 @@ impl Reader<'_> {
                 columns.iter().map(column).collect()
             };
             let from = template::alone(template::table(table.to_ast()));
-            Output::Query(Select(template::select(items, vec![from], None)))
+            Output::Query(Select::new(template::select(items, vec![from], None)))
         };
         self.expect("TO")?;
         self.expect("STDOUT").map_err(no_file)?;

@@ -58,6 +58,7 @@ pub(super) fn keeps(token: &TokenWithSpan, out: &mut Vec<TokenWithSpan>) -> Resu
     Ok(true)
 }
 
-fn is(token: &Token, keyword: &str) -> bool {
+/// Whether `token` is the unquoted word `keyword`.
+pub(super) fn is(token: &Token, keyword: &str) -> bool {
     matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(keyword))
 }

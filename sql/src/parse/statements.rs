@@ -6,7 +6,7 @@ use super::from_parser;
 use crate::name::folded;
 use crate::sqlparser::parser::Parser;
 use crate::sqlparser::tokenizer::Token;
-use crate::{Kind, PartitionChange, Path, Select, Statement, Write, unsupported};
+use crate::{Isolation, Kind, Modes, PartitionChange, Path, Select, Statement, Write, unsupported};
 
 pub(super) struct Reader<'a>(pub Parser<'a>);
 
@@ -72,7 +72,7 @@ impl Reader<'_> {
     }
 
     pub fn query(&mut self) -> Result<Select> {
-        self.0.parse_query().map(Select).map_err(from_parser)
+        self.0.parse_query().map(Select::new).map_err(from_parser)
     }
 
     /// One or more, with commas between.
@@ -159,10 +159,12 @@ impl Reader<'_> {
                 Statement::Explain { select, runs }
             }
             _ if self.takes("BEGIN") || self.takes("START TRANSACTION") => {
-                Statement::Begin { read_only: self.transaction()? }
+                let _ = self.takes("TRANSACTION") || self.takes("WORK");
+                Statement::Begin(self.modes()?)
             }
             _ if self.takes("COMMIT") || self.takes("END") => {
-                self.transaction().map(|_| Statement::Commit)?
+                self.transaction_end("COMMIT ...")?;
+                Statement::Commit
             }
             _ if self.takes("SAVEPOINT") => Statement::Savepoint(self.name()?),
             _ if self.takes("RELEASE SAVEPOINT") || self.takes("RELEASE") => {
@@ -172,7 +174,8 @@ impl Reader<'_> {
                 Statement::RollbackTo(self.name()?)
             }
             _ if self.takes("ROLLBACK") || self.takes("ABORT") => {
-                self.transaction().map(|_| Statement::Rollback)?
+                self.transaction_end("ROLLBACK ...")?;
+                Statement::Rollback
             }
             _ if self.takes("REFRESH MATERIALIZED VIEW") => self.refresh()?,
             _ if self.takes("CALL") => self.call()?,
@@ -206,30 +209,47 @@ impl Reader<'_> {
         })
     }
 
-    /// Reads a transaction's modes, and says whether it is READ ONLY.
-    fn transaction(&mut self) -> Result<bool> {
-        let (mut read_only, usual) = (
-            false,
-            [
-                "TRANSACTION",
-                "WORK",
-                "ISOLATION LEVEL READ COMMITTED",
-                "ISOLATION LEVEL READ UNCOMMITTED",
-                "READ WRITE",
-                "NOT DEFERRABLE",
-                ",",
-            ],
-        );
+    /// Reads the rest of the statement as a transaction's modes. Of two of one kind, the last holds.
+    fn modes(&mut self) -> Result<Modes> {
+        let mut modes = Modes::default();
         while self.end().is_err() {
             if self.takes("READ ONLY") {
-                read_only = true;
-            } else if !usual.iter().any(|phrase| self.takes(phrase)) {
-                return Err(self
-                    .refusal("in a transaction,")
-                    .with_hint("transactions are READ COMMITTED"));
+                modes.read_only = Some(true);
+            } else if self.takes("READ WRITE") {
+                modes.read_only = Some(false);
+            } else if self.takes("ISOLATION LEVEL") {
+                modes.isolation = Some(self.isolation()?);
+            } else if !self.takes("NOT DEFERRABLE") && !self.takes(",") {
+                return Err(self.refusal("in a transaction,"));
             }
         }
-        Ok(read_only)
+        Ok(modes)
+    }
+
+    /// Likewise after `SET`, which must name one.
+    fn set_modes(&mut self) -> Result<Modes> {
+        if self.end().is_ok() {
+            return Err(self.expected("ISOLATION LEVEL, READ ONLY or READ WRITE"));
+        }
+        self.modes()
+    }
+
+    fn isolation(&mut self) -> Result<Isolation> {
+        if self.takes("READ COMMITTED") || self.takes("READ UNCOMMITTED") {
+            Ok(Isolation::ReadCommitted)
+        } else if self.takes("REPEATABLE READ") {
+            Ok(Isolation::RepeatableRead)
+        } else if self.sees("SERIALIZABLE") {
+            Err(self.refusal("ISOLATION LEVEL").with_hint("use REPEATABLE READ or READ COMMITTED"))
+        } else {
+            Err(self.expected("READ COMMITTED or REPEATABLE READ"))
+        }
+    }
+
+    /// Reads what follows `COMMIT` or `ROLLBACK`.
+    fn transaction_end(&mut self, context: &str) -> Result<()> {
+        let _ = self.takes("TRANSACTION") || self.takes("WORK");
+        self.end().map_err(|_| self.refusal(context))
     }
 
     fn drop(&mut self) -> Result<Statement> {
@@ -243,22 +263,11 @@ impl Reader<'_> {
 
     fn set(&mut self) -> Result<Statement> {
         self.takes("SESSION");
-        for (phrase, name) in [
-            ("CHARACTERISTICS AS TRANSACTION", "default_transaction_read_only"),
-            ("TRANSACTION", "transaction_read_only"),
-        ] {
-            if self.takes(phrase) {
-                let names_mode = (0..8).any(|at| {
-                    ["ONLY", "WRITE"].contains(
-                        &self.0.peek_nth_token_ref(at).token.to_string().to_uppercase().as_str(),
-                    )
-                });
-                let (name, value) = match self.transaction()? {
-                    _ if !names_mode => ("transaction_isolation", "read committed"),
-                    read_only => (name, if read_only { "on" } else { "off" }),
-                };
-                return Ok(Statement::Set { name: name.into(), value: value.into() });
-            }
+        if self.takes("CHARACTERISTICS AS TRANSACTION") {
+            return self.set_modes().map(Statement::SetSessionModes);
+        }
+        if self.takes("TRANSACTION") {
+            return self.set_modes().map(Statement::SetTransaction);
         }
         if self.sees("LOCAL") {
             return Err(self.refusal("SET"));

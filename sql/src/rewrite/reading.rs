@@ -13,7 +13,7 @@ use super::matching::shown;
 use super::rollup::{Match, stored_column};
 use super::{Reason, grain};
 use crate::algebra::{self, aggregate_call, type_of};
-use crate::relation::Relation;
+use crate::relation::{Provider, Relation};
 
 /// An aggregate call apart from its name's spelling.
 #[derive(Clone, PartialEq)]
@@ -60,7 +60,7 @@ pub(super) struct Reading<'a> {
     /// Where the groups themselves are read: the calls that their operator has, with its input's types.
     pub groups: Option<(&'a [viewmill_plan::Call], &'a [DataType])>,
     /// The further columns that are to be read of them.
-    pub states: Vec<(String, DataType)>,
+    pub states: Vec<(GroupPart, DataType)>,
 }
 
 /// What is worked out from the rows, once they are joined and filtered.
@@ -336,38 +336,36 @@ impl Reading<'_> {
             types.to_vec(),
         )
         .ok()?;
-        let column = (GroupPart::State(at, limit).name(), merging.state_type().clone());
-        self.states.extend((!self.states.contains(&column)).then(|| column.clone()));
-        Some(AggregateUDF::from(merging).call(vec![stored_column(column.0)]))
+        let part = GroupPart::State(at, limit);
+        let column = (part, merging.state_type().clone());
+        if !self.states.contains(&column) {
+            self.states.push(column);
+        }
+        Some(AggregateUDF::from(merging).call(vec![stored_column(part.name())]))
     }
 
     /// The view as it is to be scanned.
-    pub fn relation(&self, relation: Relation) -> Relation {
+    pub fn provider(&self, relation: Relation) -> Provider {
         let (Some((calls, input)), Some(grouping)) = (self.groups, &self.found.view.grouping)
         else {
-            return relation;
+            return Provider { relation, parts: None, rows: None };
         };
-        let keys = Vec::from_iter(
-            (0..grouping.keys.len()).map(|at| (GroupPart::Key(at).name(), input[at].clone())),
+        let mut columns = Vec::from_iter(
+            (0..grouping.keys.len()).map(|at| (GroupPart::Key(at), input[at].clone())),
         );
-        let value = |(at, call): (usize, &viewmill_plan::Call)| {
-            Some((
-                GroupPart::Value(at).name(),
-                call.aggregate.result_type(call.args.first().map(|&arg| &input[arg])).ok()?,
-            ))
-        };
-        let schema = types::schema(
-            keys.iter()
-                .cloned()
-                .chain(calls.iter().enumerate().filter_map(value))
-                .chain(self.states.clone()),
-        );
-        Relation {
-            schema,
-            key: keys.into_iter().map(|(name, _)| name).collect(),
-            is_unique: false,
-            ..relation
+        let key = Vec::from_iter(columns.iter().map(|(part, _)| part.name()));
+        for (at, call) in calls.iter().enumerate() {
+            let argument = call.args.first().map(|&arg| &input[arg]);
+            if let Ok(data_type) = call.aggregate.result_type(argument) {
+                columns.push((GroupPart::Value(at), data_type));
+            }
         }
+        columns.extend_from_slice(&self.states);
+        let parts = Vec::from_iter(columns.iter().map(|(part, _)| *part));
+        let schema =
+            types::schema(columns.into_iter().map(|(part, data_type)| (part.name(), data_type)));
+        let relation = Relation { schema, key, is_unique: false, ..relation };
+        Provider { relation, parts: Some(parts), rows: None }
     }
 }
 

@@ -20,7 +20,7 @@ use super::reading::{Computed, Conditions, Reading, Regrouping, called};
 use super::shape::{Grouping, Shape, group_column};
 use super::{Reason, Rewritable};
 use crate::algebra::{self, Groups, HIDDEN, type_of};
-use crate::relation::{self, Relation};
+use crate::relation::{Provider, Relation};
 
 const VIEW: &str = "view";
 
@@ -158,8 +158,8 @@ impl Match<'_> {
             return Err("its LIMIT keeps only some rows, and the query may need others".into());
         }
         let (ons, result) = (reading.conditions()?, reading.result(is_exact)?);
-        let relation = reading.relation(relation().ok_or("it has been dropped")?);
-        Ok(self.assemble(relation, tests, ons, result))
+        let view = reading.provider(relation().ok_or("it has been dropped")?);
+        Ok(self.assemble(view, tests, ons, result))
     }
 
     pub fn is_other(&self, column: &Column) -> bool {
@@ -242,12 +242,12 @@ impl Match<'_> {
 
     fn assemble(
         &self,
-        relation: Relation,
+        view: Provider,
         mut tests: Vec<Expr>,
         ons: Conditions,
         result: Computed,
     ) -> LogicalPlan {
-        let mut plan = relation::scan(VIEW, relation, None);
+        let mut plan = view.into_step(VIEW);
         for (at, on) in ons {
             let leaf = &self.query.leaves[at];
             let named = algebra::columns(leaf.plan.schema()).into_iter().zip(leaf.columns());

@@ -75,7 +75,7 @@ impl Insert {
     }
 
     fn selected(&self, query: &ast::Query, target: &mut Target) -> Result<Vec<ChangeBatch>> {
-        let rows = (target.query)(&Select(Box::new(query.clone())), None)?;
+        let rows = (target.query)(&Select(Arc::new(query.clone())), None)?;
         let given = target.filled(&self.columns, rows.schema().fields().len())?;
         for (&position, field) in given.iter().zip(rows.schema().fields()) {
             target.check_type(position, field.data_type())?;
@@ -117,7 +117,7 @@ impl Target<'_> {
             vec![template::alone(each)],
             None,
         );
-        let rows = (self.query)(&Select(select), None)?;
+        let rows = (self.query)(&Select::new(select), None)?;
         let values = concat(
             &rows.batches().iter().map(|batch| batch.column(0).as_ref()).collect::<Vec<_>>(),
         )?;
@@ -199,7 +199,8 @@ fn evaluated(cells: &[Expr], position: usize, target: &mut Target) -> Result<Arr
     }
     for rows in computed.chunks(VALUES_PER_QUERY) {
         let items = rows.iter().map(|&row| template::assigned(cells[row].clone(), row)).collect();
-        let results = (target.query)(&Select(template::select(items, Vec::new(), None)), None)?;
+        let results =
+            (target.query)(&Select::new(template::select(items, Vec::new(), None)), None)?;
         let results = results.batches().iter().find(|batch| batch.num_rows() == 1);
         let results = results.expect("values with no FROM give one row");
         for (&row, value) in rows.iter().zip(results.columns()) {

@@ -128,7 +128,7 @@ impl Merge {
                     [vec![alone(table.clone())], others.clone()].concat(),
                     test.clone(),
                 );
-                (target.query)(&Select(template::with_no_rows(joined)), None)?;
+                (target.query)(&Select::new(template::with_no_rows(joined)), None)?;
                 let subquery = template::select(one(), others.clone(), test.clone());
                 (vec![alone(table)], Some(Expr::Exists { subquery, negated: false }), None)
             }
@@ -167,7 +167,7 @@ impl Merge {
             .enumerate()
             .map(|(at, value)| template::assigned(value, at))
             .collect();
-        let rows = (target.query)(&Select(template::select(items, from, filter)), excluded)?;
+        let rows = (target.query)(&Select::new(template::select(items, from, filter)), excluded)?;
 
         let all_types = types::of(rows.schema());
         for &(position, place) in assigned.iter().flatten() {

@@ -6,6 +6,7 @@ mod merge;
 mod syntax;
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::DataType;
@@ -113,12 +114,11 @@ impl Write {
     pub fn evaluate(&self, target: &mut Target) -> Result<Edit> {
         let inner = &mut *target.query;
         let mut query = |select: &Select, excluded: Option<&Rows>| {
+            let Some(outer) = &self.with else { return inner(select, excluded) };
             let mut select = select.clone();
-            match (&mut select.0.with, &self.with) {
-                (Some(own), Some(outer)) => {
-                    drop(own.cte_tables.splice(..0, outer.cte_tables.clone()))
-                }
-                (own, outer) => *own = own.take().or(outer.clone()),
+            match &mut Arc::make_mut(&mut select.0).with {
+                Some(own) => drop(own.cte_tables.splice(..0, outer.cte_tables.clone())),
+                none => *none = Some(outer.clone()),
             }
             inner(&select, excluded)
         };
