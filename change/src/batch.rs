@@ -97,8 +97,9 @@ impl ChangeBatch {
     /// Slices of at most `rows` rows and [`BATCH_BYTES`], or of one row that is wider.
     pub fn pieces(&self, rows: usize) -> impl Iterator<Item = Self> + '_ {
         let mut start = 0;
+        let mut most = rows;
         std::iter::from_fn(move || {
-            let mut len = rows.min(self.len() - start);
+            let mut len = most.min(self.len() - start);
             while len > 1 && self.bytes_of(start..start + len) > BATCH_BYTES {
                 len = len.div_ceil(2);
             }
@@ -108,6 +109,7 @@ impl ChangeBatch {
                 _ => self.slice(start, len),
             };
             start += len;
+            most = rows.min(2 * len);
             Some(piece)
         })
     }

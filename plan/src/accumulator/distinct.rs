@@ -3,16 +3,15 @@
 //!
 //! State: distinct pairs. Work for one change: constant.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::datatypes::{DataType, UInt32Type};
-use hashbrown::HashMap;
 use viewmill_change::{ChangeBatch, Error, KeyTable, Result, Slot, as_key};
 
 use super::{Accumulator, Faults, Move};
 use crate::StateSize;
-use crate::ranking::Leaders;
+use crate::ranking::{Leaders, Reading};
 
 pub(super) struct Distinct {
     /// Keyed by the group's slot, then the value.
@@ -22,13 +21,61 @@ pub(super) struct Distinct {
     groups: Vec<[u32; 2]>,
     /// The group of each pair, so that a few groups can be saved without decoding all.
     owners: Vec<Slot>,
+    /// This is worked out when groups are saved, and lasts until the next change.
+    members: OnceLock<Members>,
     behind: Box<dyn Accumulator>,
+}
+
+/// All pairs in the order of their groups.
+struct Members {
+    pairs: Vec<Slot>,
+    /// Where each group's pairs start, and where the last one's end.
+    starts: Vec<usize>,
 }
 
 impl Distinct {
     pub fn new(types: &[DataType], behind: Box<dyn Accumulator>) -> Result<Self> {
         let pairs = KeyTable::new(&[&[DataType::UInt32], types].concat())?;
-        Ok(Self { pairs, counts: Vec::new(), groups: Vec::new(), owners: Vec::new(), behind })
+        Ok(Self {
+            pairs,
+            counts: Vec::new(),
+            groups: Vec::new(),
+            owners: Vec::new(),
+            members: OnceLock::new(),
+            behind,
+        })
+    }
+
+    fn sort_members(&self) -> Members {
+        let mut starts = vec![0];
+        for (group, [above, below]) in self.groups.iter().enumerate() {
+            starts.push(starts[group] + (above + below) as usize);
+        }
+        let mut next = starts.clone();
+        let mut pairs = vec![0; self.pairs.len()];
+        for pair in self.pairs.slots() {
+            let place = &mut next[self.owners[pair as usize] as usize];
+            pairs[*place] = pair;
+            *place += 1;
+        }
+        Members { pairs, starts }
+    }
+
+    /// The pairs of one group.
+    fn members(&self, slot: Slot) -> &[Slot] {
+        if self.groups[slot as usize] == [0; 2] {
+            return &[];
+        }
+        let Members { pairs, starts } = self.members.get_or_init(|| self.sort_members());
+        &pairs[starts[slot as usize]..starts[slot as usize + 1]]
+    }
+
+    /// A list of values and counts for each of `lists` of pairs.
+    fn saved(&self, lists: &[&[Slot]]) -> ArrayRef {
+        let pairs = lists.concat();
+        let counts: Vec<i64> = pairs.iter().map(|&pair| self.counts[pair as usize]).collect();
+        let values = ChangeBatch::new(self.pairs.keys(&pairs).split_off(1), counts);
+        Leaders::from_lengths(lists.iter().map(|list| list.len()), values).into_lists()
     }
 }
 
@@ -39,6 +86,7 @@ impl Accumulator for Distinct {
     }
 
     fn update(&mut self, slots: &[Slot], changes: &ChangeBatch) {
+        self.members = OnceLock::new();
         let mut columns: Vec<ArrayRef> = vec![Arc::new(UInt32Array::from(slots.to_vec()))];
         columns.extend(changes.columns().iter().map(as_key));
         let pairs = self.pairs.insert(&columns, slots.len());
@@ -111,17 +159,31 @@ impl Accumulator for Distinct {
     }
 
     fn save(&mut self, slots: &[Slot]) -> ArrayRef {
-        let positions: HashMap<Slot, usize> = slots.iter().copied().zip(0..).collect();
-        let mut members = vec![Vec::new(); slots.len()];
-        for pair in self.pairs.slots() {
-            if let Some(&position) = positions.get(&self.owners[pair as usize]) {
-                members[position].push(pair);
+        self.saved(&Vec::from_iter(slots.iter().map(|&slot| self.members(slot))))
+    }
+
+    fn save_in_pieces(&mut self, slot: Slot) -> Vec<ArrayRef> {
+        let pairs = self.members(slot);
+        if pairs.is_empty() {
+            return vec![self.saved(&[pairs])];
+        }
+        self.pairs.cut(pairs).into_iter().map(|piece| self.saved(&[piece])).collect()
+    }
+
+    fn widest(&self, reading: Reading) -> usize {
+        match reading {
+            Reading::State(_) => self.pairs.len() * self.pairs.widest(),
+            Reading::Result | Reading::FarEnd => 0,
+        }
+    }
+
+    fn add_bytes(&mut self, slots: &[Slot], reading: Reading, totals: &mut [usize]) {
+        if let Reading::State(_) = reading {
+            for (total, &slot) in totals.iter_mut().zip(slots) {
+                let sizes = self.members(slot).iter().map(|&pair| self.pairs.key_bytes(pair));
+                *total = total.saturating_add(sizes.sum());
             }
         }
-        let pairs = members.concat();
-        let counts: Vec<i64> = pairs.iter().map(|&pair| self.counts[pair as usize]).collect();
-        let values = ChangeBatch::new(self.pairs.keys(&pairs).split_off(1), counts);
-        Leaders::from_lengths(members.iter().map(Vec::len), values).into_lists()
     }
 
     fn merge(&mut self, slots: &[Slot], saved: &ArrayRef) -> Result<()> {

@@ -22,6 +22,7 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
 use viewmill_change::{ChangeBatch, Error, Result, Slot};
 
+use crate::ranking::Reading;
 use crate::{Aggregate, Call, StateSize};
 pub(crate) use joining::{Joined, as_bytes};
 pub use ordered::MAX_ARRAY_ELEMENTS;
@@ -39,6 +40,19 @@ trait Accumulator: Send + Sync {
     fn is_blank(&mut self, slot: Slot) -> bool;
     /// The state, as one value for each of `slots`.
     fn save(&mut self, slots: &[Slot]) -> ArrayRef;
+    /// One group's state as one value or more, each of which goes in one batch. They add up.
+    fn save_in_pieces(&mut self, slot: Slot) -> Vec<ArrayRef> {
+        vec![self.save(&[slot])]
+    }
+
+    /// At least what `add_bytes` adds for any one group. A cell of a fixed size counts for nothing.
+    fn widest(&self, _reading: Reading) -> usize {
+        0
+    }
+
+    /// Adds about the bytes that reading each of `slots` would give to its place in `totals`.
+    fn add_bytes(&mut self, _slots: &[Slot], _reading: Reading, _totals: &mut [usize]) {}
+
     /// As `save`, with only enough for a result of `limit` values.
     fn summary(&mut self, slots: &[Slot], _limit: usize) -> ArrayRef {
         self.save(slots)
@@ -185,6 +199,22 @@ impl Aggregator {
     /// The state, as one value for each of `slots`. It holds no hash and no `arrow-row` bytes.
     pub fn save(&mut self, slots: &[Slot]) -> ArrayRef {
         self.accumulator.save(slots)
+    }
+
+    /// One group's state as one value or more, each of which goes in one batch. They add up.
+    pub fn save_in_pieces(&mut self, slot: Slot) -> Vec<ArrayRef> {
+        self.accumulator.save_in_pieces(slot)
+    }
+
+    /// At least what [`Self::add_bytes`] adds for any one group.
+    pub fn widest(&self, reading: Reading) -> usize {
+        self.accumulator.widest(reading)
+    }
+
+    /// Adds about the bytes that reading each of `slots` would give to its place in `totals`. A
+    /// group that gives more than goes in one batch must be read by itself.
+    pub fn add_bytes(&mut self, slots: &[Slot], reading: Reading, totals: &mut [usize]) {
+        self.accumulator.add_bytes(slots, reading, totals);
     }
 
     /// As [`Self::save`], with only enough for a result of `limit` values.

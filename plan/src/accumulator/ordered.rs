@@ -5,23 +5,29 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ListArray, UInt32Array, make_comparator};
+use arrow::array::{ArrayRef, ListArray, UInt32Array, make_comparator, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
-use arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, take};
+use arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, cast, take};
 use arrow::datatypes::{DataType, Field};
-use viewmill_change::{ChangeBatch, Code, Error, Result, Slot, as_key, types};
+use viewmill_change::{ChangeBatch, Code, Error, Result, Slot, as_key, column_bytes, types};
 
 use super::joining::Joined;
 use super::percentile::{Between, Percentile};
 use super::{Accumulator, Faults, Move, slide};
-use crate::ranking::{Cut, Leaders, Ranking};
+use crate::ranking::{Cut, Leaders, Ranking, Reading};
 use crate::{Aggregate, Call, SortKey, StateSize};
 
 /// The most values in one group's `ARRAY_AGG` or `STRING_AGG`.
 pub const MAX_ARRAY_ELEMENTS: usize = 10_000_000;
 
+/// The most bytes in one group's `ARRAY_AGG` or `STRING_AGG`.
+const MAX_COLLECTED_BYTES: usize = 1 << 30;
+/// A group whose entries have fewer bytes than this is sure to be within that, however it is packed.
+const LARGE_GROUP_BYTES: usize = MAX_COLLECTED_BYTES / 16;
+
 pub(super) struct Ordered {
     aggregate: Aggregate,
+    value_type: DataType,
     ranking: Ranking,
     /// The input columns that entries are sorted by. The last one is the value.
     order: Vec<SortKey>,
@@ -76,6 +82,7 @@ impl Ordered {
         let cut = Cut { limit: limit.unwrap_or(usize::MAX), distinct: call.distinct };
         Ok(Self {
             aggregate: call.aggregate.clone(),
+            value_type: types[value].clone(),
             ranking: Ranking::new(fields, cut.limit, append_only)?,
             order,
             keys,
@@ -168,6 +175,67 @@ impl Ordered {
     fn keyed(&self, changes: &ChangeBatch) -> Vec<ArrayRef> {
         let (keys, rest) = changes.columns().split_at(self.keys);
         keys.iter().map(as_key).chain(rest.iter().cloned()).collect()
+    }
+
+    /// The bytes that stand between two values in a result.
+    fn delimiter_bytes(&self) -> usize {
+        match &self.aggregate {
+            Aggregate::String { delimiter, .. } => delimiter.len(),
+            _ => 0,
+        }
+    }
+
+    /// How far `reading` goes into a group, and the bytes that it adds to each row.
+    fn extent(&self, reading: Reading) -> (Cut, usize) {
+        match reading {
+            Reading::Result | Reading::FarEnd => (self.cut, self.delimiter_bytes()),
+            Reading::State(limit) => {
+                let whole = self.ranking.whole();
+                (Cut { limit: limit.min(whole.limit), ..whole }, 0)
+            }
+        }
+    }
+
+    fn is_large(&mut self, slot: Slot) -> bool {
+        if self.widest(Reading::Result) <= LARGE_GROUP_BYTES {
+            return false;
+        }
+        let mut bytes = [0];
+        self.add_bytes(&[slot], Reading::Result, &mut bytes);
+        bytes[0] > LARGE_GROUP_BYTES
+    }
+
+    /// The result of a group whose entries may be too much for one column.
+    fn large_result(&mut self, slot: Slot, faults: &mut Faults) -> Result<ArrayRef> {
+        let mut leaders = self.ranking.first_shared(slot, self.cut)?;
+        let mut values = leaders.entries.columns().last().expect("the value is a column").clone();
+        if matches!(self.aggregate, Aggregate::Array { .. } | Aggregate::String { .. }) {
+            self.check_collected(&leaders, &values)?;
+            values = cast(&values, &self.value_type)?;
+        }
+        leaders.entries = leaders.entries.with_columns(vec![values]);
+        Ok(cast(&self.values(leaders, faults), &self.result_type())?)
+    }
+
+    /// Fails if one group collects too many of `values`, or too many bytes of them.
+    fn check_collected(&self, leaders: &Leaders, values: &ArrayRef) -> Result<()> {
+        let mut faults = Faults::new();
+        let (_, entries) = self.copies(leaders, &mut faults);
+        if let Some((_, error)) = faults.pop() {
+            return Err(error);
+        }
+        let bytes = |&entry: &u32| {
+            column_bytes(values, entry as usize..entry as usize + 1) + self.delimiter_bytes()
+        };
+        if entries.values().iter().map(bytes).sum::<usize>() > MAX_COLLECTED_BYTES {
+            let error = Code::Limit.error("a group collects more than 1 GiB of values");
+            return Err(error.with_hint("give it a LIMIT"));
+        }
+        Ok(())
+    }
+
+    fn result_type(&self) -> DataType {
+        self.aggregate.result_type(Some(&self.value_type)).expect("the call was checked")
     }
 
     /// The result of each group, given its first entries.
@@ -270,6 +338,14 @@ impl Accumulator for Ordered {
     }
 
     fn results(&mut self, slots: &[Slot], faults: &mut Faults) -> ArrayRef {
+        if let [slot] = *slots
+            && self.is_large(slot)
+        {
+            return self.large_result(slot, faults).unwrap_or_else(|error| {
+                faults.push((0, error));
+                new_null_array(&self.result_type(), 1)
+            });
+        }
         let leaders = self.ranking.first(slots, self.cut);
         self.values(leaders, faults)
     }
@@ -288,6 +364,26 @@ impl Accumulator for Ordered {
 
     fn save(&mut self, slots: &[Slot]) -> ArrayRef {
         self.ranking.save(slots)
+    }
+
+    fn save_in_pieces(&mut self, slot: Slot) -> Vec<ArrayRef> {
+        self.ranking.save_in_pieces(slot)
+    }
+
+    fn widest(&self, reading: Reading) -> usize {
+        let (cut, beside) = self.extent(reading);
+        cut.limit.saturating_mul(self.ranking.widest() + beside)
+    }
+
+    fn add_bytes(&mut self, slots: &[Slot], reading: Reading, totals: &mut [usize]) {
+        let (cut, beside) = self.extent(reading);
+        let sizes = match reading {
+            Reading::FarEnd => vec![self.ranking.widest(); slots.len()],
+            _ => self.ranking.bytes(slots, cut, &|_| beside),
+        };
+        for (total, bytes) in totals.iter_mut().zip(sizes) {
+            *total = total.saturating_add(bytes);
+        }
     }
 
     fn summary(&mut self, slots: &[Slot], limit: usize) -> ArrayRef {

@@ -190,6 +190,13 @@ impl<E: Entry> Heads<E> {
         }
     }
 
+    /// The group's entries in order, but for the first `skipped`, which cost nothing to pass over.
+    pub fn after(&mut self, slot: Slot, skipped: usize) -> impl Iterator<Item = &(E, i64)> {
+        let group = self.groups[slot as usize];
+        let tail = self.tails.get_mut(group.tail as usize).into_iter().flat_map(|tail| tail.all());
+        self.pool[group.head()].iter().chain(tail).take(self.kept).skip(skipped)
+    }
+
     #[inline]
     pub fn last(&mut self, slot: Slot) -> Option<&(E, i64)> {
         let group = self.groups[slot as usize];

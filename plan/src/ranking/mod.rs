@@ -7,6 +7,10 @@
 //! Rows of narrow values are kept as [`words`] until one comes that has no such form. All then
 //! become `arrow-row` bytes, as other rows are from the start.
 //!
+//! A reader first asks how many bytes some groups would give, and reads only as many as go in one
+//! batch. A group that is larger than a batch is read by itself: in pages, or whole in the shared
+//! layout.
+//!
 //! State: the distinct rows, or only N for each group if the input can only grow.
 //! Work for one change: amortised logarithmic in the group's size at worst. Reading a group costs N.
 
@@ -21,7 +25,9 @@ use arrow::array::{ArrayRef, new_null_array};
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
-use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Result, Slot, types};
+use viewmill_change::{
+    BATCH_BYTES, BATCH_ROWS, ChangeBatch, Code, Result, Slot, rows_that_fit, shared, types,
+};
 
 use crate::StateSize;
 pub use leaders::Leaders;
@@ -43,6 +49,16 @@ impl Cut {
     }
 }
 
+/// What an aggregate is about to read of some groups, which decides how far into each it goes.
+#[derive(Clone, Copy)]
+pub enum Reading {
+    Result,
+    /// The result of the opposite order.
+    FarEnd,
+    /// The state, with enough for a result of this many values.
+    State(usize),
+}
+
 /// Rows by group, sorted by all their columns.
 pub struct Ranking {
     fields: Vec<(DataType, SortOptions)>,
@@ -53,6 +69,8 @@ pub struct Ranking {
     limit: usize,
     /// How many entries of a group can ever be read.
     kept: usize,
+    /// The length of the longest row that it has ever held as bytes.
+    longest: usize,
 }
 
 fn is_fixed_width(data_type: &DataType) -> bool {
@@ -90,7 +108,7 @@ impl Ranking {
         };
         let kept = if append_only { limit } else { usize::MAX };
         let groups = packed::groups(width, limit, kept);
-        Ok(Self { fields, converter, width, groups, slot_count: 0, limit, kept })
+        Ok(Self { fields, converter, width, groups, slot_count: 0, limit, kept, longest: 0 })
     }
 
     /// Makes room for slots below `slot_count`.
@@ -115,6 +133,7 @@ impl Ranking {
         }
         let rows = self.converter.convert_columns(changes.columns());
         let rows = rows.expect("the columns have their types");
+        self.longest = rows.lengths().fold(self.longest, usize::max);
         self.groups.update(slots, Packed::Bytes(&rows), changes.diffs());
     }
 
@@ -143,9 +162,69 @@ impl Ranking {
         self.decode(found)
     }
 
-    /// How many of `slots`, from the first, can be read whole for about `entries`. At least one.
-    pub fn fitting(&self, slots: &[Slot], entries: usize) -> usize {
-        self.groups.fitting(slots, entries)
+    /// The cut that covers all that can be read of a group, with each entry once.
+    pub fn whole(&self) -> Cut {
+        Cut { limit: self.kept, distinct: true }
+    }
+
+    /// As [`Self::first`], for one group of any size. Its columns are in the [`shared`] layout.
+    pub fn first_shared(&mut self, slot: Slot, cut: Cut) -> Result<Leaders> {
+        let mut pages = Vec::new();
+        let mut read = 0;
+        let mut wanted = cut.limit;
+        loop {
+            let page = self.page(slot, read, 0);
+            let mut taken = 0;
+            while taken < page.len() && wanted > 0 {
+                wanted = wanted.saturating_sub(cut.weight(page.diffs()[taken]));
+                taken += 1;
+            }
+            pages.push(shared::batch(&page.slice(0, taken))?);
+            read += taken;
+            if taken == 0 || wanted == 0 {
+                return Ok(Leaders::from_lengths([read], ChangeBatch::concat(&pages)?));
+            }
+        }
+    }
+
+    /// The entries of one group that follow its first `skipped`: as many as go in one batch if each
+    /// is given `beside` more bytes. There are none only at the group's end.
+    pub fn page(&mut self, slot: Slot, skipped: usize, beside: usize) -> ChangeBatch {
+        let found = self.groups.page(slot, skipped, beside);
+        self.decode(found).entries
+    }
+
+    /// How many of `slots`, from the first, go whole in one batch if each entry is given `beside`
+    /// more bytes. With none, the first must be read in pages.
+    pub fn fitting(&mut self, slots: &[Slot], beside: usize) -> usize {
+        let count = self.groups.fitting(slots, rows_that_fit(beside));
+        if rows_that_fit(self.widest() + beside) == BATCH_ROWS {
+            return count;
+        }
+        let mut total = 0;
+        for (at, &slot) in slots[..count].iter().enumerate() {
+            total += self.bytes(&[slot], self.whole(), &|_| beside)[0];
+            if total > BATCH_BYTES {
+                return at;
+            }
+        }
+        count
+    }
+
+    /// About the bytes of each group's rows up to `cut`, if each row is given `beside` more. Unless
+    /// the cut is distinct, every copy of a row counts.
+    pub fn bytes(
+        &mut self,
+        slots: &[Slot],
+        cut: Cut,
+        beside: &dyn Fn(Slot) -> usize,
+    ) -> Vec<usize> {
+        self.groups.bytes(slots, cut, beside)
+    }
+
+    /// At least what any one row counts for in [`Self::bytes`].
+    pub fn widest(&self) -> usize {
+        self.groups.entry_bytes() + self.longest
     }
 
     fn decode(&self, found: Found) -> Leaders {
@@ -173,7 +252,21 @@ impl Ranking {
 
     /// Each group's entries, as one list.
     pub fn save(&mut self, slots: &[Slot]) -> ArrayRef {
-        self.first(slots, Cut { limit: self.kept, distinct: true }).into_lists()
+        self.first(slots, self.whole()).into_lists()
+    }
+
+    /// One group's entries as one list or more, each of which goes in one batch.
+    pub fn save_in_pieces(&mut self, slot: Slot) -> Vec<ArrayRef> {
+        let mut pieces = Vec::new();
+        let mut saved = 0;
+        loop {
+            let page = self.page(slot, saved, 0);
+            if page.is_empty() && !pieces.is_empty() {
+                return pieces;
+            }
+            saved += page.len();
+            pieces.push(Leaders::from_lengths([page.len()], page).into_lists());
+        }
     }
 
     /// Adds what [`Self::save`] gave.

@@ -1,7 +1,7 @@
 //! [`Heads`] whatever the size of its entries, a batch at a time.
 
 use arrow::row::Rows;
-use viewmill_change::Slot;
+use viewmill_change::{BATCH_BYTES, BATCH_ROWS, Slot};
 
 use super::Cut;
 use super::entry::{Entry, Long};
@@ -65,7 +65,13 @@ pub(super) trait Groups: Send + Sync {
     fn update(&mut self, slots: &[Slot], rows: Packed, diffs: &[i64]);
     fn first(&mut self, slots: &[Slot], cut: Cut) -> Found;
     fn last(&mut self, slots: &[Slot]) -> Found;
+    /// One batch of a group's entries, from the one after `skipped`.
+    fn page(&mut self, slot: Slot, skipped: usize, beside: usize) -> Found;
+    /// How many of `slots`, from the first, have no more than `entries` together.
     fn fitting(&self, slots: &[Slot], entries: usize) -> usize;
+    fn bytes(&mut self, slots: &[Slot], cut: Cut, beside: &dyn Fn(Slot) -> usize) -> Vec<usize>;
+    /// The bytes of an entry, apart from those on the heap.
+    fn entry_bytes(&self) -> usize;
     fn is_empty(&mut self, slot: Slot) -> bool;
     fn size(&self) -> StateSize;
 }
@@ -124,13 +130,49 @@ impl<E: Entry> Groups for (Heads<E>, Width) {
         found
     }
 
+    fn page(&mut self, slot: Slot, skipped: usize, beside: usize) -> Found {
+        let (heads, width) = self;
+        let mut found = Found::new(1);
+        let mut bytes = 0;
+        for (entry, count) in heads.after(slot, skipped).take(BATCH_ROWS) {
+            bytes += size_of::<E>() + entry.heap_bytes() + beside;
+            if bytes > BATCH_BYTES && !found.counts.is_empty() {
+                break;
+            }
+            found.add(*width, entry, *count);
+        }
+        found.end_group();
+        found
+    }
+
     fn fitting(&self, slots: &[Slot], entries: usize) -> usize {
         let mut total = 0;
-        let is_full = |&slot: &Slot| {
+        let overflows = |&slot: &Slot| {
             total += self.0.len(slot);
-            total >= entries
+            total > entries
         };
-        slots.iter().position(is_full).map_or(slots.len(), |at| at + 1)
+        slots.iter().position(overflows).unwrap_or(slots.len())
+    }
+
+    fn bytes(&mut self, slots: &[Slot], cut: Cut, beside: &dyn Fn(Slot) -> usize) -> Vec<usize> {
+        self.0.warm(slots);
+        let mut sizes = Vec::with_capacity(slots.len());
+        for &slot in slots {
+            let row_bytes = size_of::<E>() + beside(slot);
+            let mut wanted = cut.limit;
+            let mut total = 0usize;
+            self.0.read(slot, cut, |entry, count| {
+                let copies = cut.weight(count).min(wanted);
+                wanted -= copies;
+                total = total.saturating_add(copies.saturating_mul(row_bytes + entry.heap_bytes()));
+            });
+            sizes.push(total);
+        }
+        sizes
+    }
+
+    fn entry_bytes(&self) -> usize {
+        size_of::<E>()
     }
 
     fn is_empty(&mut self, slot: Slot) -> bool {
