@@ -1,6 +1,8 @@
 //! All that passes between the coordinator and the workers. It is serde data, so that a worker may
 //! be in another process.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use viewmill_change::{ChangeBatch, Epoch, Error, ErrorCounts, RelationId};
 use viewmill_plan::{GroupPart, Plan, StateSize};
@@ -16,6 +18,10 @@ pub(crate) enum Command {
     Drop(RelationId),
     Rename(RelationId, RelationId),
     Run(Work),
+    /// Asks for the rows that a view which has just failed had before the round.
+    Recall(RelationId),
+    /// The round is over, so what its views emitted will not be needed to undo it.
+    Forget,
     /// With keys, only the rows of those groups or partitions. With parts, those of its last
     /// operator's groups in the place of its columns.
     Read(RelationId, Option<ChangeBatch>, Option<Vec<GroupPart>>),
@@ -25,30 +31,64 @@ pub(crate) enum Command {
     Leave,
 }
 
-/// One worker's share of an epoch.
+/// One worker's share of a round.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Work {
+    /// Timely's timestamp, which rises with every command to run.
     pub epoch: Epoch,
     pub now_micros: i64,
     pub inputs: Vec<(RelationId, ChangeBatch)>,
+    /// Views that have failed. With any, this follows up the last round, and its input is the
+    /// opposite of what they passed on in it.
+    pub undone: Vec<RelationId>,
     /// The views to run, each after those that it reads.
-    pub views: Vec<RelationId>,
-    /// The views whose changes are wanted back.
-    pub watched: Vec<RelationId>,
+    pub views: Vec<Task>,
+}
+
+/// A view to run.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Task {
+    pub view: RelationId,
+    /// Its changes are wanted back.
+    pub is_watched: bool,
 }
 
 /// Every command gets one from each worker. Only the parts that it asks for are filled.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Reply {
     pub changes: Vec<(RelationId, ChangeBatch)>,
-    pub errors: Vec<(RelationId, ErrorCounts)>,
-    /// How many changes each view made, and the sum of their diffs.
-    pub emitted: Vec<(RelationId, u64, i64)>,
-    pub deadlines: Vec<(RelationId, i64)>,
+    pub reports: Vec<(RelationId, Report)>,
+    /// What the worker keeps so that the round can be undone.
+    pub kept_bytes: usize,
     pub state: Vec<Saved>,
     pub sizes: Vec<StateSize>,
-    /// The command was refused, and changed nothing.
+    /// The command failed, and the worker goes on.
     pub refusal: Option<Error>,
+}
+
+/// What came of running a view.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Report {
+    /// How many changes it passed on.
+    pub emitted: u64,
+    /// The sum of their diffs.
+    pub growth: i64,
+    pub errors: ErrorCounts,
+    pub deadline: Option<i64>,
+    pub cpu: Duration,
+    pub failure: Option<Error>,
+}
+
+impl Report {
+    /// Adds the report of another worker, or of a follow-up.
+    pub fn absorb(&mut self, other: Report) {
+        self.emitted += other.emitted;
+        self.growth = self.growth.wrapping_add(other.growth);
+        self.errors.absorb(other.errors);
+        self.deadline = self.deadline.into_iter().chain(other.deadline).min();
+        self.cpu += other.cpu;
+        self.failure = self.failure.take().or(other.failure);
+    }
 }
 
 /// A part of one operator's state. It holds only values, so any number of workers can load it.

@@ -1,37 +1,63 @@
-//! The engine's handle on the workers. It gives them all the same commands in the same order, and
-//! the next only once each has answered the last.
+//! The engine's handle on the workers, and the sums of what they report about each view.
+//!
+//! A view that fails in a round fails alone, and is removed. By then its readers may have taken part
+//! of its changes, from the workers on which it had not failed. A *follow-up* gives them the
+//! opposite of that part, and so leaves them as if the view had not changed. More views may fail in
+//! a follow-up, and then there is another.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use arrow::array::ArrayRef;
-use crossbeam::channel::{Receiver, Sender, bounded};
 use serde::{Deserialize, Serialize};
-use timely::communication::WorkerGuards;
 use viewmill_change::{
-    BATCH_ROWS, ChangeBatch, Code, Epoch, Error, ErrorCounts, RelationId, Result, as_key,
+    BATCH_ROWS, ChangeBatch, Epoch, Error, ErrorCounts, RelationId, Result, as_key, consolidate,
 };
 use viewmill_plan::{GroupPart, Plan, StateSize};
 
-use crate::cluster::{Cluster, Network};
-use crate::command::{Command, Reply, Saved, Work};
-use crate::errors::ViewErrors;
+use crate::cluster::Cluster;
+use crate::command::{Command, Reply, Report, Saved, Task, Work};
+use crate::meter::Watch;
+use crate::pool::Pool;
+use crate::view::unknown_view;
 use crate::{Transport, exchange, worker};
 
-/// The changes of one epoch, by relation.
+/// The workers may keep this much of a round until the next, which spares a small round a command.
+const MAX_KEPT_BYTES: usize = 4 << 20;
+/// A batch is dealt out among the workers in shares of at least this many rows.
+const MIN_SHARE_ROWS: usize = 1024;
+
+/// The changes of one round, by relation.
 pub type Outputs = BTreeMap<RelationId, Vec<ChangeBatch>>;
 
-/// One epoch of work.
+/// Some changes, and the views to take them through.
 pub struct Round {
-    pub epoch: Epoch,
     /// The time that `now()` stands for. It never goes back.
     pub now_micros: i64,
     pub inputs: Outputs,
-    /// The views to run, each after those that it reads.
+    /// The views to run, each after those that it reads. One that does not exist is passed over.
     pub views: Vec<RelationId>,
-    /// The views whose changes [`Dataflow::finish`] returns.
+    /// The views whose changes are returned.
     pub watched: Vec<RelationId>,
+}
+
+/// What came of a round.
+#[derive(Debug, Default)]
+pub struct Finished {
+    /// The changes of the watched views that did not fail.
+    pub changes: Outputs,
+    pub failures: Vec<Failure>,
+}
+
+/// A view that could not go on. It has been removed, and the round has not reached its readers.
+#[derive(Debug)]
+pub struct Failure {
+    pub view: RelationId,
+    pub cause: Error,
+    /// The view's rows before the round, if they were asked for and can be trusted. They cannot if
+    /// the operator that holds them failed half way; a refusal by the [`Watch`] never does that.
+    pub rows: Option<Vec<ChangeBatch>>,
 }
 
 /// All that a view needs to go on from where it was.
@@ -44,120 +70,66 @@ pub struct ViewState {
 
 /// The running workers.
 pub struct Dataflow {
-    /// One for each worker of this process.
-    queues: Vec<Sender<Vec<(usize, Command)>>>,
-    /// Those of all processes.
-    workers: usize,
-    /// The replies that have yet to be taken.
-    awaited: usize,
-    is_closing: Arc<AtomicBool>,
-    replies: Receiver<Result<Reply>>,
-    threads: Option<WorkerGuards<()>>,
-    stop: Arc<AtomicBool>,
-    /// Each view's own failing rows.
-    errors: HashMap<RelationId, ViewErrors>,
+    pool: Pool,
+    views: HashMap<RelationId, Summary>,
+    /// A view's cost is kept after it fails, until it is removed.
+    costs: HashMap<RelationId, Cost>,
     deadlines: HashMap<RelationId, i64>,
-    emitted: HashMap<RelationId, u64>,
-    rows: HashMap<RelationId, i64>,
-    /// Why the workers stopped, if they did.
-    failure: Option<Error>,
+    /// How many rounds and follow-ups have been run.
+    epoch: Epoch,
     next_worker: usize,
 }
 
+/// What is known of a view without asking the workers.
+struct Summary {
+    inputs: Vec<RelationId>,
+    /// The rows that make its own operators fail.
+    errors: ErrorCounts,
+    rows: i64,
+}
+
+#[derive(Default)]
+struct Cost {
+    emitted: u64,
+    cpu: Duration,
+}
+
+/// One worker's share of a round's inputs.
+type Share = Vec<(RelationId, ChangeBatch)>;
+
 impl Dataflow {
-    /// Starts the workers. Each calls `on_epoch` when it has finished its share of one.
-    pub fn start(transport: Transport, on_epoch: Arc<dyn Fn() + Send + Sync>) -> Result<Self> {
+    /// Starts the workers.
+    pub fn start(transport: Transport, watch: Watch) -> Result<Self> {
         let network = transport.try_build().map_err(worker::not_started)?;
-        Self::on(network, 1, Arc::default(), on_epoch)
+        Pool::start(network, 1, Arc::default(), watch).map(Self::on)
     }
 
     /// As [`Self::start`], in the first process of a cluster. It waits for the others.
-    pub fn lead(
-        cluster: &Cluster,
-        workers: usize,
-        on_epoch: Arc<dyn Fn() + Send + Sync>,
-    ) -> Result<Self> {
+    pub fn lead(cluster: &Cluster, workers: usize, watch: Watch) -> Result<Self> {
         let is_closing = Arc::default();
-        Self::on(cluster.connect(workers, &is_closing)?, cluster.peers.len(), is_closing, on_epoch)
+        let network = cluster.connect(workers, &is_closing)?;
+        Pool::start(network, cluster.peers.len(), is_closing, watch).map(Self::on)
     }
 
-    fn on(
-        (builders, network): Network,
-        processes: usize,
-        is_closing: Arc<AtomicBool>,
-        on_epoch: Arc<dyn Fn() + Send + Sync>,
-    ) -> Result<Self> {
-        let workers = builders.len() * processes;
-        let (senders, queues) = builders.iter().map(|_| bounded(1)).unzip();
-        let (reply, replies) = bounded(workers + builders.len());
-        let stop = Arc::new(AtomicBool::new(false));
-        let links = worker::Links { queues, reply, stop: stop.clone(), on_epoch };
-        let run = move |worker: &mut timely::worker::Worker| worker::serve(worker, &links);
-        let threads = timely::execute::execute_from(builders, network, Default::default(), run);
-        let threads = Some(threads.map_err(worker::not_started)?);
-        Ok(Self {
-            queues: senders,
-            workers,
-            awaited: 0,
-            is_closing,
-            replies,
-            threads,
-            stop,
-            errors: HashMap::new(),
+    fn on(pool: Pool) -> Self {
+        Self {
+            pool,
+            views: HashMap::new(),
+            costs: HashMap::new(),
             deadlines: HashMap::new(),
-            emitted: HashMap::new(),
-            rows: HashMap::new(),
-            failure: None,
+            epoch: 0,
             next_worker: 0,
-        })
-    }
-
-    /// Gives each command to its worker.
-    fn send(&mut self, commands: impl IntoIterator<Item = (usize, Command)>) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), Err)?;
-        let mut shares = Vec::from_iter(self.queues.iter().map(|_| Vec::new()));
-        for (worker, command) in commands {
-            shares[worker % self.queues.len()].push((worker, command));
-            self.awaited += 1;
         }
-        for (queue, share) in self.queues.iter().zip(shares).filter(|(_, share)| !share.is_empty())
-        {
-            // A worker that has gone has left its reason among the replies.
-            let _ = queue.send(share);
-        }
-        Ok(())
-    }
-
-    fn gather(&mut self) -> Result<Vec<Reply>> {
-        self.failure.clone().map_or(Ok(()), Err)?;
-        let gone = |_| Err(Code::Internal.error("the workers have stopped"));
-        let count = std::mem::take(&mut self.awaited);
-        let replies = (0..count).map(|_| self.replies.recv().unwrap_or_else(gone));
-        let replies = replies.collect::<Result<Vec<_>>>();
-        let replies = replies.inspect_err(|error| self.failure = Some(error.clone()))?;
-        replies.iter().find_map(|reply| reply.refusal.clone()).map_or(Ok(replies), Err)
-    }
-
-    fn ask(&mut self, command: impl FnMut(usize) -> Command) -> Result<Vec<Reply>> {
-        self.send((0..self.workers).map(command).enumerate())?;
-        self.gather()
     }
 
     /// Ends the workers, and so a cluster's other processes.
     pub fn stop(&mut self) {
-        if self.workers > self.queues.len() {
-            _ = self.gather();
-            self.is_closing.store(true, Ordering::SeqCst);
-            _ = self.ask(|_| Command::Leave);
-        }
-        self.failure.get_or_insert_with(|| Code::Stopping.error("the workers have stopped"));
-        self.stop.store(true, Ordering::SeqCst);
-        self.queues.clear();
-        if let Some(threads) = self.threads.take() {
-            threads.guards().iter().for_each(|guard| guard.thread().unpark());
-            // Timely panics if a process is lost while they take their leave.
-            _ = Error::catch(|| Ok(threads.join()));
-        }
+        self.pool.stop();
+    }
+
+    /// Why the workers are lost, if they are. Until then, a call that fails leaves them running.
+    pub fn failure(&self) -> Option<&Error> {
+        self.pool.failure()
     }
 
     /// Adds a view. A new one has no rows until its first round; one with `state` emits nothing
@@ -168,50 +140,53 @@ impl Dataflow {
         plan: &Plan,
         state: Option<ViewState>,
     ) -> Result<()> {
-        let mut shares = vec![state.as_ref().map(|_| Vec::new()); self.workers];
-        for (turn, saved) in state.iter().flat_map(|state| &state.operators).enumerate() {
-            let placed = match saved.keys {
-                Saved::ANYWHERE => vec![(turn % self.workers, saved.rows.clone())],
-                keys => exchange::split(&saved.rows, keys, self.workers)?,
-            };
-            for (worker, rows) in placed {
-                shares[worker].get_or_insert_default().push(Saved { rows, ..*saved });
-            }
+        let inputs = plan.scans().into_iter().map(|(relation, _)| relation).collect();
+        let mut summary = Summary { inputs, errors: ErrorCounts::default(), rows: 0 };
+        let mut shares = vec![None; self.pool.workers];
+        if let Some(ViewState { operators, errors, rows }) = state {
+            let placed = Error::catch(|| place(operators, self.pool.workers))?;
+            shares = placed.into_iter().map(Some).collect();
+            summary.errors = errors;
+            summary.rows = rows;
         }
         let create = |index: usize| Command::Create {
             view,
             plan: plan.clone(),
             state: shares[index].take(),
         };
-        if let Err(error) = self.ask(create) {
-            self.remove(view)?;
+        if let Err(error) = self.pool.ask_all(create) {
+            self.dismantle(view)?;
             return Err(error);
         }
-        self.rows.insert(view, state.as_ref().map_or(0, |state| state.rows));
-        self.errors
-            .insert(view, state.map(|state| ViewErrors::load(state.errors)).unwrap_or_default());
+        self.views.insert(view, summary);
         Ok(())
     }
 
+    /// Drops a view, if it exists.
     pub fn remove(&mut self, view: RelationId) -> Result<()> {
-        self.errors.remove(&view);
-        self.deadlines.remove(&view);
-        self.emitted.remove(&view);
-        self.rows.remove(&view);
-        self.ask(|_| Command::Drop(view)).map(drop)
+        self.costs.remove(&view);
+        self.dismantle(view)
     }
 
-    /// Drops `old`, and gives its id to `new`.
+    fn dismantle(&mut self, view: RelationId) -> Result<()> {
+        self.views.remove(&view);
+        self.deadlines.remove(&view);
+        self.pool.ask_all(|_| Command::Drop(view)).map(drop)
+    }
+
+    /// Drops `old` if it exists, and gives its id to `new`. Their costs are added up.
     pub fn replace(&mut self, new: RelationId, old: RelationId) -> Result<()> {
-        let (errors, deadline) = (self.errors.remove(&new), self.deadlines.remove(&new));
-        let emitted = self.emitted(old) + self.emitted.remove(&new).unwrap_or(0);
-        self.remove(old)?;
-        self.emitted.insert(old, emitted);
-        let rows = self.rows.remove(&new);
-        self.rows.extend(rows.map(|rows| (old, rows)));
-        self.errors.extend(errors.map(|errors| (old, errors)));
-        self.deadlines.extend(deadline.map(|deadline| (old, deadline)));
-        self.ask(|_| Command::Rename(new, old)).map(drop)
+        let summary = self.views.remove(&new).ok_or_else(|| unknown_view(new))?;
+        self.views.insert(old, summary);
+        self.deadlines.remove(&old);
+        if let Some(deadline) = self.deadlines.remove(&new) {
+            self.deadlines.insert(old, deadline);
+        }
+        let added = self.costs.remove(&new).unwrap_or_default();
+        let cost = self.costs.entry(old).or_default();
+        cost.emitted += added.emitted;
+        cost.cpu += added.cpu;
+        self.pool.ask_all(|_| Command::Rename(new, old)).map(drop)
     }
 
     /// The next time at which a view will change with no input.
@@ -219,69 +194,129 @@ impl Dataflow {
         self.deadlines.values().copied().min()
     }
 
-    /// Starts an epoch and returns at once. The next call must be [`Self::finish`].
-    pub fn begin(&mut self, round: Round) -> Result<()> {
-        const MIN_SHARE_ROWS: usize = 1024;
-        let Round { epoch, now_micros, inputs, views, watched } = round;
-        self.deadlines.retain(|view, _| !views.contains(view));
-        let mut shares = vec![Vec::new(); self.workers];
+    /// Runs a round to its end. A view that fails in it is among the result's failures, with its
+    /// rows if it `needs_rows`. The call itself fails only if the workers are lost.
+    pub fn run(
+        &mut self,
+        round: Round,
+        needs_rows: &dyn Fn(RelationId) -> bool,
+    ) -> Result<Finished> {
+        self.failure().cloned().map_or(Ok(()), Err)?;
+        let Round { now_micros, inputs, views, watched } = round;
+        let watched: HashSet<RelationId> = watched.into_iter().collect();
+        let mut all = Vec::new();
+        let mut reports: HashMap<RelationId, Report> = HashMap::new();
+        for view in views {
+            if self.views.contains_key(&view) && reports.insert(view, Report::default()).is_none() {
+                all.push(Task { view, is_watched: watched.contains(&view) });
+            }
+        }
+
+        let mut finished = Finished::default();
+        let mut shares = self.deal(inputs);
+        let mut tasks = all.clone();
+        let mut undone = Vec::new();
+        let mut kept_bytes = 0;
+        let mut followed_up = HashSet::new();
+        while !tasks.is_empty() {
+            self.epoch += 1;
+            let epoch = self.epoch;
+            let replies = self.pool.ask_all(|worker| {
+                let inputs = std::mem::take(&mut shares[worker]);
+                let views = tasks.clone();
+                Command::Run(Work { epoch, now_micros, inputs, undone: undone.clone(), views })
+            })?;
+            kept_bytes += replies.iter().map(|reply| reply.kept_bytes).sum::<usize>();
+            gather(replies, &tasks, &mut reports, &mut finished.changes);
+
+            undone.clear();
+            for &Task { view, .. } in &tasks {
+                let report = &reports[&view];
+                let Some(cause) = report.failure.clone() else { continue };
+                let rows = if needs_rows(view) { self.recall(view)? } else { None };
+                self.dismantle(view)?;
+                finished.changes.remove(&view);
+                finished.failures.push(Failure { view, cause, rows });
+                if report.emitted > 0 {
+                    undone.push(view);
+                }
+            }
+            tasks = self.readers(&undone, &all);
+            followed_up.extend(tasks.iter().map(|task| task.view));
+        }
+
+        if kept_bytes > MAX_KEPT_BYTES {
+            self.pool.ask_all(|_| Command::Forget)?;
+        }
+        for view in followed_up {
+            cancel_out(view, &mut finished.changes);
+        }
+        for (view, report) in reports {
+            self.record(view, report);
+        }
+        Ok(finished)
+    }
+
+    /// Divides `inputs` evenly among the workers.
+    fn deal(&mut self, inputs: Outputs) -> Vec<Share> {
+        let mut shares = vec![Share::new(); self.pool.workers];
         for (relation, batches) in inputs {
             for batch in batches {
                 let rows = batch.len().div_ceil(shares.len()).clamp(MIN_SHARE_ROWS, BATCH_ROWS);
-                for chunk in batch.chunks(rows) {
+                for piece in batch.pieces(rows) {
                     self.next_worker = (self.next_worker + 1) % shares.len();
-                    shares[self.next_worker].push((relation, chunk));
+                    shares[self.next_worker].push((relation, piece));
                 }
             }
         }
-        let run = |inputs| {
-            Command::Run(Work {
-                epoch,
-                now_micros,
-                inputs,
-                views: views.clone(),
-                watched: watched.clone(),
-            })
+        shares
+    }
+
+    /// The rows that a failed view had before the round, if every worker can still tell.
+    fn recall(&mut self, view: RelationId) -> Result<Option<Vec<ChangeBatch>>> {
+        match self.pool.ask_all(|_| Command::Recall(view)) {
+            Ok(replies) => Ok(Some(rows_of(replies))),
+            Err(_) => self.failure().cloned().map_or(Ok(None), Err),
+        }
+    }
+
+    /// Those of `tasks` that have not failed and that read one of `views`, directly or not.
+    fn readers(&self, views: &[RelationId], tasks: &[Task]) -> Vec<Task> {
+        let mut readers = Vec::new();
+        if views.is_empty() {
+            return readers;
+        }
+        let mut changed: HashSet<RelationId> = views.iter().copied().collect();
+        for &task in tasks {
+            if let Some(summary) = self.views.get(&task.view)
+                && summary.inputs.iter().any(|input| changed.contains(input))
+            {
+                changed.insert(task.view);
+                readers.push(task);
+            }
+        }
+        readers
+    }
+
+    /// Takes in all that the workers reported of a view in one round.
+    fn record(&mut self, view: RelationId, report: Report) {
+        let cost = self.costs.entry(view).or_default();
+        cost.cpu += report.cpu;
+        let Some(summary) = self.views.get_mut(&view) else {
+            return;
         };
-        self.send(shares.into_iter().map(run).enumerate())
+        cost.emitted += report.emitted;
+        summary.rows = summary.rows.wrapping_add(report.growth);
+        summary.errors.settle(report.errors);
+        match report.deadline {
+            Some(deadline) => self.deadlines.insert(view, deadline),
+            None => self.deadlines.remove(&view),
+        };
     }
 
-    /// Waits for the epoch, and returns the changes of its watched views.
-    pub fn finish(&mut self) -> Result<Outputs> {
-        let mut outputs = Outputs::new();
-        let mut epoch_errors = BTreeMap::<RelationId, ErrorCounts>::new();
-        for reply in self.gather()? {
-            for (view, batch) in reply.changes {
-                outputs.entry(view).or_default().push(batch);
-            }
-            for (view, deadline) in reply.deadlines {
-                self.deadlines
-                    .entry(view)
-                    .and_modify(|first| *first = deadline.min(*first))
-                    .or_insert(deadline);
-            }
-            for (view, count, growth) in reply.emitted {
-                self.rows.insert(view, self.rows(view).wrapping_add(growth));
-                *self.emitted.entry(view).or_default() += count;
-            }
-            for (view, errors) in reply.errors {
-                epoch_errors.entry(view).or_default().absorb(errors);
-            }
-        }
-        for (view, errors) in epoch_errors {
-            self.errors.entry(view).or_default().absorb(errors);
-        }
-        Ok(outputs)
-    }
-
-    /// Fails while a row makes one of the view's own operators fail.
+    /// Fails while a row makes one of the view's own operators fail. [`Error::row`] names one.
     pub fn check(&self, view: RelationId) -> Result<()> {
-        self.errors.get(&view).map_or(Ok(()), ViewErrors::check)
-    }
-
-    /// The views for which [`Self::check`] fails.
-    pub fn failing(&self) -> impl Iterator<Item = RelationId> {
-        self.errors.iter().filter(|(_, errors)| errors.check().is_err()).map(|(view, _)| *view)
+        self.views.get(&view).map_or(Ok(()), |summary| summary.errors.check())
     }
 
     /// The view's rows, each with its count. They are incomplete while [`Self::check`] fails.
@@ -298,36 +333,37 @@ impl Dataflow {
         parts: Option<&[GroupPart]>,
     ) -> Result<Vec<ChangeBatch>> {
         let read = |keys| Command::Read(view, keys, parts.map(Vec::from));
-        let replies = match keys {
-            None => self.ask(|_| read(None))?,
-            Some(keys) => {
-                let keys =
-                    ChangeBatch::new(keys.iter().map(as_key).collect(), vec![1; keys[0].len()]);
-                let shares = exchange::split(&keys, keys.columns().len(), self.workers)?;
-                self.send(shares.into_iter().map(|(worker, keys)| (worker, read(Some(keys)))))?;
-                self.gather()?
-            }
+        let Some(keys) = keys else {
+            return self.pool.ask_all(|_| read(None)).map(rows_of);
         };
-        Ok(replies.into_iter().flat_map(|reply| reply.changes).map(|(_, rows)| rows).collect())
+        let shares = Error::catch(|| {
+            let rows = ChangeBatch::new(keys.iter().map(as_key).collect(), vec![1; keys[0].len()]);
+            exchange::split(&rows, keys.len(), self.pool.workers)
+        })?;
+        let commands = shares.into_iter().map(|(worker, keys)| (worker, read(Some(keys))));
+        self.pool.ask_each(commands).map(rows_of)
     }
 
+    /// How many rows the view has, counting each copy.
     pub fn rows(&self, view: RelationId) -> i64 {
-        self.rows.get(&view).copied().unwrap_or(0)
+        self.views.get(&view).map_or(0, |summary| summary.rows)
     }
 
     /// How many changes the view has made.
     pub fn emitted(&self, view: RelationId) -> u64 {
-        self.emitted.get(&view).copied().unwrap_or(0)
+        self.costs.get(&view).map_or(0, |cost| cost.emitted)
+    }
+
+    /// The processor time that all the workers have spent on the view's rounds.
+    pub fn cpu(&self, view: RelationId) -> Duration {
+        self.costs.get(&view).map_or(Duration::ZERO, |cost| cost.cpu)
     }
 
     pub fn save(&mut self, view: RelationId) -> Result<ViewState> {
-        let replies = self.ask(|_| Command::Save(view))?;
+        let replies = self.pool.ask_all(|_| Command::Save(view))?;
+        let summary = self.views.get(&view).ok_or_else(|| unknown_view(view))?;
         let operators = replies.into_iter().flat_map(|reply| reply.state).collect();
-        Ok(ViewState {
-            operators,
-            rows: self.rows(view),
-            errors: self.errors.get(&view).map(ViewErrors::save).unwrap_or_default(),
-        })
+        Ok(ViewState { operators, rows: summary.rows, errors: summary.errors.clone() })
     }
 
     /// What each of the view's operators with state holds on all workers: one for each distinct
@@ -336,13 +372,59 @@ impl Dataflow {
         let add = |totals: Vec<StateSize>, sizes| {
             totals.into_iter().zip(sizes).map(|(a, b)| a + b).collect()
         };
-        let replies = self.ask(|_| Command::Measure(view))?;
+        let replies = self.pool.ask_all(|_| Command::Measure(view))?;
         Ok(replies.into_iter().map(|reply| reply.sizes).reduce(add).unwrap_or_default())
     }
 }
 
-impl Drop for Dataflow {
-    fn drop(&mut self) {
-        self.stop();
+/// Each worker's share of a view's saved state.
+fn place(operators: Vec<Saved>, workers: usize) -> Result<Vec<Vec<Saved>>> {
+    let mut shares = vec![Vec::new(); workers];
+    for (turn, saved) in operators.into_iter().enumerate() {
+        if saved.keys == Saved::ANYWHERE {
+            shares[turn % workers].push(saved);
+            continue;
+        }
+        for (worker, rows) in exchange::split(&saved.rows, saved.keys, workers)? {
+            shares[worker].push(Saved { rows, ..saved });
+        }
     }
+    Ok(shares)
+}
+
+/// Adds the workers' replies for `tasks` to the round's `reports` and `changes`.
+fn gather(
+    replies: Vec<Reply>,
+    tasks: &[Task],
+    reports: &mut HashMap<RelationId, Report>,
+    changes: &mut Outputs,
+) {
+    // A follow-up's deadline takes the place of the one before.
+    for task in tasks {
+        reports.entry(task.view).or_default().deadline = None;
+    }
+    for reply in replies {
+        for (view, batch) in reply.changes {
+            changes.entry(view).or_default().push(batch);
+        }
+        for (view, report) in reply.reports {
+            reports.entry(view).or_default().absorb(report);
+        }
+    }
+}
+
+/// Leaves out the changes of a view that a follow-up took back, so that no sink is sent them.
+fn cancel_out(view: RelationId, changes: &mut Outputs) {
+    let Some(batches) = changes.remove(&view) else {
+        return;
+    };
+    // Rows that cannot be compared stay as they came, and still add up to the same.
+    let remaining = Error::catch(|| consolidate(&batches)).unwrap_or(batches);
+    if !remaining.is_empty() {
+        changes.insert(view, remaining);
+    }
+}
+
+fn rows_of(replies: Vec<Reply>) -> Vec<ChangeBatch> {
+    replies.into_iter().flat_map(|reply| reply.changes).map(|(_, rows)| rows).collect()
 }

@@ -1,18 +1,24 @@
 //! The timely workers that keep views, each by following its plan.
 //!
-//! This crate never reads a clock, a file or SQL text. Its workers take one command at a time, so
-//! every read falls between two epochs and no operator needs history.
+//! This crate never reads a file or SQL text, and no result of it depends on a clock. Its workers
+//! take one command at a time, so every read falls between two rounds and no operator needs history.
 
 mod cluster;
 mod command;
 mod coordinator;
-mod errors;
 mod exchange;
+mod meter;
 mod operators;
+mod pool;
 mod render;
+mod router;
+mod shard;
+mod view;
 mod worker;
 
 pub use cluster::Cluster;
 pub use command::Saved;
-pub use coordinator::{Dataflow, Outputs, Round, ViewState};
+pub use coordinator::{Dataflow, Failure, Finished, Outputs, Round, ViewState};
+pub use meter::Watch;
+pub use router::Router;
 pub use timely::CommunicationConfig as Transport;

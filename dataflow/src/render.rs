@@ -1,148 +1,62 @@
-//! Turns a plan into one worker's dataflow. Timely's and differential's generics stay in this file.
+//! Turns a plan into one worker's dataflow. Timely's and differential's streams stay in this file.
+//!
+//! No failure of ours may unwind through timely, which would end the worker and all its views. So
+//! each operator is called under the view's meter.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
 use differential_dataflow::{AsCollection, Collection};
-use timely::container::CapacityContainerBuilder;
 use timely::dataflow::channels::pact::{Exchange, Pipeline};
 use timely::dataflow::operators::{Capability, Concatenate, Operator, Probe};
-use timely::dataflow::{InputHandle, ProbeHandle, Scope, Stream};
+use timely::dataflow::{Scope, Stream};
 use timely::worker::Worker;
-use viewmill_change::{ChangeBatch, Epoch, Error, ErrorCounts, RelationId, Result};
-use viewmill_plan::{GroupPart, JoinKind, Node, Plan, StateSize, Step};
+use viewmill_change::{ChangeBatch, Epoch, Error, Result};
+use viewmill_plan::{JoinKind, Node, Plan, Step};
 
 use crate::command::Saved;
 use crate::exchange::{self, Packet};
+use crate::meter::{Meter, Watch};
 use crate::operators::{
     Aggregate, Combine, InnerJoin, Join, Map, Output, Stateful, StoredRows, Timed, Window,
 };
+use crate::view::{Input, Shared, View};
 
 type Changes<'scope> = Collection<'scope, Epoch, Vec<ChangeBatch>>;
 type Packets<'scope> = Stream<'scope, Epoch, Vec<Packet>>;
-type Input = InputHandle<Epoch, CapacityContainerBuilder<Vec<ChangeBatch>>>;
-type Shared<T> = Rc<RefCell<T>>;
 
-/// One worker's part of a view.
-#[derive(Default)]
-pub(crate) struct View {
-    dataflow: usize,
-    scans: Vec<(RelationId, Vec<usize>, Input)>,
-    /// Each gets one row with no columns in the view's first epoch, on the first worker.
-    seeds: Vec<Input>,
-    needs_seed: bool,
-    /// Each gets the time in every epoch, on every worker.
-    ticks: Vec<Input>,
-    probe: ProbeHandle<Epoch>,
-    /// Each operator with state, and the number of key columns that place its rows.
-    operators: Vec<(Shared<dyn Stateful>, usize)>,
-    /// What turns the rows of the last of them into the view's.
-    ending: Option<Rc<Map>>,
-    epoch: Shared<EpochOutput>,
+/// Adds a view's dataflow to the worker, with the worker's share of its `state` if it has any.
+pub(crate) fn build(
+    worker: &mut Worker,
+    plan: &Plan,
+    state: Option<Vec<Saved>>,
+    watch: Watch,
+) -> Result<View> {
+    let mut view = View::new(worker, state.is_some(), watch);
+    let built = worker.dataflow(|scope| {
+        let mut renderer = Renderer { view: &mut view, scope, rendered: HashMap::new() };
+        Error::catch(|| renderer.result(plan))
+    });
+    match built.and_then(|()| Error::catch(|| view.load(state.unwrap_or_default()))) {
+        Ok(()) => Ok(view),
+        Err(error) => {
+            view.dismantle(worker);
+            Err(error)
+        }
+    }
 }
 
-#[derive(Default)]
-struct EpochOutput {
-    changes: Vec<ChangeBatch>,
-    errors: ErrorCounts,
-    /// An operator could not go on.
-    failure: Option<Error>,
-}
-
-impl View {
-    pub fn build(worker: &mut Worker, plan: &Plan, state: Option<Vec<Saved>>) -> Result<Self> {
-        let needs_seed = state.is_none() && worker.index() == 0;
-        let mut view =
-            View { dataflow: worker.next_dataflow_index(), needs_seed, ..View::default() };
-        let built = worker.dataflow(|scope| {
-            Renderer { view: &mut view, scope, rendered: HashMap::new() }.result(plan)
-        });
-        let load = |saved: Saved| {
-            view.operators[saved.operator].0.borrow_mut().load(saved.part, &saved.rows)
-        };
-        match built.and_then(|()| state.into_iter().flatten().try_for_each(load)) {
-            Ok(()) => Ok(view),
-            Err(error) => {
-                view.dismantle(worker);
-                Err(error)
-            }
+/// Has `logic` take one batch, if the view may go on.
+fn metered(meter: &Rc<Meter>, logic: impl FnOnce(&mut Output)) -> Output {
+    let mut out = Output::metered(meter);
+    meter.guard(|| {
+        if out.may_go_on() {
+            logic(&mut out);
         }
-    }
-
-    pub fn dismantle(self, worker: &mut Worker) {
-        worker.drop_dataflow(self.dataflow);
-    }
-
-    pub fn reads(&self, relation: RelationId) -> bool {
-        self.scans.iter().any(|(scanned, ..)| *scanned == relation)
-    }
-
-    /// Gives the view all of its input for `epoch`.
-    pub fn feed(
-        &mut self,
-        epoch: Epoch,
-        now_micros: i64,
-        changes: &HashMap<RelationId, Vec<ChangeBatch>>,
-    ) {
-        let send = |input: &mut Input, mut batches: Vec<ChangeBatch>| {
-            input.advance_to(epoch);
-            input.send_batch(&mut batches);
-            input.advance_to(epoch + 1);
-        };
-        for (relation, columns, input) in &mut self.scans {
-            let batches = changes.get(relation).into_iter().flatten();
-            send(input, batches.map(|batch| batch.project(columns)).collect());
-        }
-        let seed =
-            std::mem::take(&mut self.needs_seed).then(|| ChangeBatch::new(Vec::new(), vec![1]));
-        self.seeds.iter_mut().for_each(|input| send(input, seed.iter().cloned().collect()));
-        self.ticks.iter_mut().for_each(|input| send(input, vec![Timed::tick(now_micros)]));
-    }
-
-    pub fn deadline(&self) -> Option<i64> {
-        self.operators.iter().filter_map(|(state, _)| state.borrow_mut().deadline()).min()
-    }
-
-    pub fn is_running(&self, epoch: Epoch) -> bool {
-        self.probe.less_equal(&epoch)
-    }
-
-    /// The changes to the view's rows and to its errors since the last call.
-    pub fn take_output(&self) -> Result<(Vec<ChangeBatch>, ErrorCounts)> {
-        let EpochOutput { changes, errors, failure } = self.epoch.take();
-        failure.map_or(Ok((changes, errors)), Err)
-    }
-
-    pub fn rows(
-        &self,
-        keys: Option<&ChangeBatch>,
-        parts: Option<&[GroupPart]>,
-    ) -> Result<Vec<ChangeBatch>> {
-        let (last, _) = self.operators.last().expect("every view stores its rows");
-        if let Some(parts) = parts {
-            return Ok(last.borrow_mut().groups(keys, parts));
-        }
-        let rows = last.borrow_mut().rows(keys)?;
-        let Some(ending) = &self.ending else {
-            return Ok(rows);
-        };
-        let mut out = Output::default();
-        rows.iter().for_each(|batch| ending.apply(batch, &mut out));
-        Ok(out.into_batches())
-    }
-
-    pub fn save(&self) -> Vec<Saved> {
-        let save = |(operator, (state, keys)): (usize, &(Shared<dyn Stateful>, usize))| {
-            let (parts, keys) = (state.borrow_mut().save(), *keys);
-            parts.into_iter().map(move |(part, rows)| Saved { operator, part, keys, rows })
-        };
-        self.operators.iter().enumerate().flat_map(save).collect()
-    }
-
-    pub fn measure(&self) -> Vec<StateSize> {
-        self.operators.iter().map(|(state, _)| state.borrow().measure()).collect()
-    }
+        Ok(())
+    });
+    out
 }
 
 struct Renderer<'a, 'scope> {
@@ -159,24 +73,34 @@ impl<'scope> Renderer<'_, 'scope> {
             Node::Window { windowing, .. } => windowing.bound.is_some(),
             other => matches!(other, Node::Aggregate { .. }),
         };
-        let mut changes = self.render(plan)?;
-        match &plan.node {
-            _ if has_rows(plan) => {}
+        let held = match &plan.node {
+            _ if has_rows(plan) => self.render(plan)?,
             Node::Map { input, steps } if has_rows(input) => {
-                self.view.ending = Some(Rc::new(Map::new(steps, &input.types)?));
+                self.view.ending = Some(Rc::new(Map::over(input, steps)?));
+                self.render(input)?
             }
             _ => {
                 let rows = StoredRows::new(&plan.types)?;
+                let changes = self.render(plan)?;
                 let packets = self.packets(changes, 0);
-                changes = match plan.append_only {
-                    true => self.stateful(rows, vec![packets], None),
-                    false => self.stateful(rows, vec![packets], Some(plan.types.len())),
-                };
+                let keys = if plan.append_only { None } else { Some(plan.types.len()) };
+                self.stateful(rows, vec![packets], keys)
             }
-        }
-        let epoch = self.view.epoch.clone();
-        let keep = self.each(changes.inner, move |batch, _: &mut Vec<()>| {
-            epoch.borrow_mut().changes.push(batch)
+        };
+        let meter = self.view.meter.clone();
+        let emitted = self.view.emitted.clone();
+        let ending = self.view.ending.clone();
+        let keep = self.each(held.inner, move |batch: ChangeBatch, _: &mut Vec<()>| {
+            let mut emitted = emitted.borrow_mut();
+            match &ending {
+                Some(ending) => {
+                    let mut out = metered(&meter, |out| ending.apply(&batch, out));
+                    emitted.errors.absorb(std::mem::take(&mut out.errors));
+                    emitted.changes.extend(out.into_batches());
+                }
+                None => emitted.changes.push(batch.clone()),
+            }
+            emitted.held.push(batch);
         });
         keep.probe_with(&self.view.probe);
         Ok(())
@@ -207,7 +131,7 @@ impl<'scope> Renderer<'_, 'scope> {
                 })
             }
             Node::Map { input, steps } => {
-                let (map, input) = (Map::new(steps, &input.types)?, self.render(input)?);
+                let (map, input) = (Map::over(input, steps)?, self.render(input)?);
                 self.stateless(input, move |batch, out| map.apply(&batch, out))
             }
             Node::Aggregate { input, grouping } => {
@@ -216,7 +140,8 @@ impl<'scope> Renderer<'_, 'scope> {
                 let mut packets = vec![self.packets(changes, Aggregate::CHANGES)];
                 if self.scope.peers() > 1 && aggregate.is_small() {
                     let combine = Rc::new(RefCell::new(Combine::new(grouping, input)?));
-                    packets = vec![self.operate(combine, self.scope.concatenate(packets))];
+                    let changes = self.scope.concatenate(packets);
+                    packets = vec![self.operate(combine, changes)];
                 }
                 if grouping.keys.is_empty() {
                     let seed = self.seed();
@@ -285,11 +210,11 @@ impl<'scope> Renderer<'_, 'scope> {
         changes: Changes<'scope>,
         logic: impl Fn(ChangeBatch, &mut Output) + 'static,
     ) -> Changes<'scope> {
-        let epoch = self.view.epoch.clone();
+        let meter = self.view.meter.clone();
+        let emitted = self.view.emitted.clone();
         let made = self.each(changes.inner, move |batch, made| {
-            let mut out = Output::default();
-            logic(batch, &mut out);
-            epoch.borrow_mut().errors.absorb(std::mem::take(&mut out.errors));
+            let mut out = metered(&meter, |out| logic(batch, out));
+            emitted.borrow_mut().errors.absorb(std::mem::take(&mut out.errors));
             made.extend(out.into_batches());
         });
         made.as_collection()
@@ -313,58 +238,80 @@ impl<'scope> Renderer<'_, 'scope> {
         let operator: Shared<dyn Stateful> = Rc::new(RefCell::new(operator));
         self.view.operators.push((operator.clone(), keys.unwrap_or(Saved::ANYWHERE)));
         let mut packets = self.scope.concatenate(inputs);
-        let (workers, epoch) = (self.scope.peers(), self.view.epoch.clone());
+        let workers = self.scope.peers();
+        let meter = self.view.meter.clone();
         if let Some(keys) = keys.filter(|_| workers > 1) {
-            packets = self.each(packets, move |Packet { worker, port, batch, .. }, packets| {
-                if port == Timed::TICK {
-                    return packets.push(Packet::new(worker, port, batch));
+            packets = self.each(packets, move |packet: Packet, shares: &mut Vec<Packet>| {
+                if packet.port == Timed::TICK {
+                    return shares.push(packet);
                 }
-                match exchange::split(&batch, keys, workers) {
-                    Ok(shares) => packets.extend(
-                        shares.into_iter().map(|(worker, batch)| Packet::new(worker, port, batch)),
-                    ),
-                    Err(error) => epoch.borrow_mut().failure = Some(error),
-                }
+                meter.guard(|| {
+                    for (worker, batch) in exchange::split(&packet.batch, keys, workers)? {
+                        shares.push(Packet::new(worker, packet.port, batch));
+                    }
+                    Ok(())
+                });
             });
         }
-        self.each(self.operate(operator, packets), |packet, batches| batches.push(packet.batch))
-            .as_collection()
+        let emitted = self.operate(operator, packets);
+        self.each(emitted, |packet, batches| batches.push(packet.batch)).as_collection()
     }
 
-    /// Gives `operator` each packet as it comes, and tells it when the epoch has no more.
+    /// Gives `operator` each packet as it comes, and tells it when the round has no more. While it
+    /// then has more to emit, it is called again, each time after the operators that follow it.
     fn operate(
-        &self,
+        &mut self,
         operator: Shared<dyn crate::operators::Operator>,
         packets: Packets<'scope>,
     ) -> Packets<'scope> {
-        let (worker, epoch) = (self.scope.index(), self.view.epoch.clone());
+        let scope = self.scope;
+        let worker = scope.index();
+        let meter = self.view.meter.clone();
+        let emitted = self.view.emitted.clone();
+        // The view keeps the flag of its last operator, which is the one that holds its rows.
+        let is_torn = Rc::new(Cell::new(false));
+        self.view.is_torn = is_torn.clone();
         let by_worker = Exchange::new(|packet: &Packet| packet.worker as u64);
-        packets.unary_frontier(by_worker, "Operate", |_, _| {
+        packets.unary_frontier(by_worker, "Operate", |_, info| {
+            let activator = scope.activator_for(info.address);
             let mut open: Option<Capability<Epoch>> = None;
             move |(input, frontier), output| {
-                let (mut operator, mut out) = (operator.borrow_mut(), Output::default());
-                let mut outcome = Ok(());
+                let mut arrived: Vec<Packet> = Vec::new();
                 input.for_each(|time, packets| {
                     open = open.take().or_else(|| time.retain_least(0));
-                    for Packet { port, batch, .. } in packets.drain(..) {
-                        outcome =
-                            outcome.clone().and_then(|()| operator.receive(port, batch, &mut out));
-                    }
+                    arrived.append(packets);
                 });
                 let Some(time) = open.take() else {
                     return;
                 };
-                let complete = !frontier.less_equal(time.time());
-                if complete {
-                    outcome = outcome.and_then(|()| operator.finish(&mut out));
-                }
-                let mut epoch = epoch.borrow_mut();
-                epoch.errors.absorb(out.errors);
-                epoch.failure = epoch.failure.take().or(outcome.err());
+                let is_complete = !frontier.less_equal(time.time());
+                let mut has_more = false;
+                let mut out = Output::metered(&meter);
+                meter.guard(|| {
+                    let mut operator = operator.borrow_mut();
+                    is_torn.set(true);
+                    for Packet { port, batch, .. } in arrived {
+                        if out.may_go_on() {
+                            operator.receive(port, batch, &mut out)?;
+                        }
+                    }
+                    if is_complete && !out.is_stopped() {
+                        operator.finish(&mut out)?;
+                        has_more = operator.has_more();
+                    }
+                    is_torn.set(false);
+                    Ok(())
+                });
+                emitted.borrow_mut().errors.absorb(out.errors);
                 let packet = |(port, batch)| Packet::new(worker, port, batch);
                 let mut packets: Vec<Packet> = out.batches.into_iter().map(packet).collect();
                 output.session(&time).give_container(&mut packets);
-                open = (!complete).then_some(time);
+                if has_more {
+                    activator.activate();
+                }
+                if has_more || !is_complete {
+                    open = Some(time);
+                }
             }
         })
     }

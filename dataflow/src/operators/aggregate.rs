@@ -4,10 +4,12 @@
 //! State: groups, and what their aggregates keep. Work for one change: a hash look-up and each
 //! aggregate's own.
 
+use std::collections::VecDeque;
+
 use arrow::array::{ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, make_comparator};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
-use viewmill_change::{BATCH_ROWS, ChangeBatch, Error, ErrorCounts, Result, Slot, text};
+use viewmill_change::{ChangeBatch, Error, ErrorCounts, FailingRow, Result, Slot, text};
 use viewmill_plan::{Faults, GroupPart, Grouping, Plan, StateSize};
 
 use super::groups::Groups;
@@ -17,7 +19,7 @@ pub(crate) struct Aggregate {
     groups: Groups,
     key_names: Vec<String>,
     /// The groups that this epoch has touched, and their results before it.
-    touched: Vec<(Vec<Slot>, Results)>,
+    touched: VecDeque<(Vec<Slot>, Results)>,
     touched_count: usize,
 }
 
@@ -27,6 +29,17 @@ struct Results {
     present: BooleanBuffer,
     /// The groups of which nothing is left.
     blank: Vec<Slot>,
+}
+
+impl Results {
+    /// Those of `len` groups, from the one at `start`. It does not say which are blank.
+    fn slice(&self, start: usize, len: usize) -> Self {
+        Self {
+            columns: self.columns.iter().map(|column| column.slice(start, len)).collect(),
+            present: self.present.slice(start, len),
+            blank: Vec::new(),
+        }
+    }
 }
 
 impl Aggregate {
@@ -41,7 +54,7 @@ impl Aggregate {
         Ok(Self {
             groups: Groups::new(grouping, input)?,
             key_names: grouping.keys.clone(),
-            touched: Vec::new(),
+            touched: VecDeque::new(),
             touched_count: 0,
         })
     }
@@ -92,12 +105,12 @@ impl Aggregate {
         faults.dedup_by_key(|(position, _)| *position);
         for (position, mut error) in faults {
             present.set_bit(position, false);
+            let key = self.groups.keys.keys(&slots[position..=position]);
             if !self.key_names.is_empty() {
-                let key = self.groups.keys.keys(&slots[position..=position]);
                 error =
                     error.at(format_args!("group {}", text::describe(&self.key_names, &key, 0)));
             }
-            errors.add(error, diff);
+            errors.add(error.with_row(FailingRow::new(&key, 0)), diff);
         }
         Results { columns, present: present.finish(), blank }
     }
@@ -105,6 +118,43 @@ impl Aggregate {
     fn rows_of(keys: &[ArrayRef], results: Results, keep: BooleanBuffer, diff: i64) -> ChangeBatch {
         let rows = ChangeBatch::new([keys, &results.columns].concat(), vec![diff; keep.len()]);
         rows.filter(&BooleanArray::new(keep, None))
+    }
+
+    /// Ends the epoch for some touched groups, and emits how they differ from their `old` results.
+    fn emit_changes(&mut self, slots: &[Slot], old: Results, out: &mut Output) -> Result<()> {
+        self.groups.warm(slots);
+        for &slot in slots {
+            let group = &mut self.groups.groups[slot as usize];
+            (group.known, group.touched) = (true, false);
+        }
+        let mut new = self.results(slots, &mut out.errors, 1);
+        let mut changed = &old.present ^ &new.present;
+        for (old, new) in old.columns.iter().zip(&new.columns) {
+            if changed.count_set_bits() < slots.len() {
+                changed = &changed | &differs(old, new)?;
+            }
+        }
+        let keys = self.groups.keys.keys(slots);
+        for slot in std::mem::take(&mut new.blank) {
+            self.groups.keys.remove(slot);
+            self.groups.groups[slot as usize].known = false;
+        }
+        for (results, diff) in [(old, -1), (new, 1)] {
+            let keep = &results.present & &changed;
+            out.emit(Self::rows_of(&keys, results, keep, diff));
+        }
+        Ok(())
+    }
+
+    /// The present rows of the groups in `slots`.
+    fn present_rows(&mut self, slots: &[Slot]) -> Vec<ChangeBatch> {
+        let mut batches = Vec::new();
+        for slots in self.groups.cut_results(slots) {
+            let results = self.results(slots, &mut ErrorCounts::default(), 0);
+            let keep = results.present.clone();
+            batches.push(Self::rows_of(&self.groups.keys.keys(slots), results, keep, 1));
+        }
+        batches
     }
 }
 
@@ -125,9 +175,9 @@ impl Operator for Aggregate {
     fn receive(&mut self, port: u8, batch: ChangeBatch, out: &mut Output) -> Result<()> {
         let slots = self.groups.slots(&batch);
         let first_touched = self.touch(&slots);
-        if !first_touched.is_empty() {
-            let old = self.results(&first_touched, &mut out.errors, -1);
-            self.touched.push((first_touched, old));
+        for slots in self.groups.cut_results(&first_touched) {
+            let old = self.results(slots, &mut out.errors, -1);
+            self.touched.push_back((slots.to_vec(), old));
         }
         match port {
             Self::CHANGES => self.groups.update(&slots, &batch),
@@ -139,27 +189,17 @@ impl Operator for Aggregate {
 
     fn finish(&mut self, out: &mut Output) -> Result<()> {
         self.touched_count = 0;
-        for (slots, old) in std::mem::take(&mut self.touched) {
-            self.groups.warm(&slots);
-            for &slot in &slots {
-                let group = &mut self.groups.groups[slot as usize];
-                (group.known, group.touched) = (true, false);
-            }
-            let mut new = self.results(&slots, &mut out.errors, 1);
-            let mut changed = &old.present ^ &new.present;
-            for (old, new) in old.columns.iter().zip(&new.columns) {
-                if changed.count_set_bits() < slots.len() {
-                    changed = &changed | &differs(old, new)?;
+        while let Some((slots, old)) = self.touched.pop_front() {
+            // The groups may have grown, so that their new results need more batches than the old.
+            let mut done = 0;
+            for piece in self.groups.cut_results(&slots) {
+                if out.is_stopped() {
+                    let rest = old.slice(done, slots.len() - done);
+                    self.touched.push_front((slots[done..].to_vec(), rest));
+                    return Ok(());
                 }
-            }
-            let keys = self.groups.keys.keys(&slots);
-            for slot in std::mem::take(&mut new.blank) {
-                self.groups.keys.remove(slot);
-                self.groups.groups[slot as usize].known = false;
-            }
-            for (results, diff) in [(old, -1), (new, 1)] {
-                let keep = &results.present & &changed;
-                out.emit(Self::rows_of(&keys, results, keep, diff));
+                self.emit_changes(piece, old.slice(done, piece.len()), out)?;
+                done += piece.len();
             }
         }
         Ok(())
@@ -183,16 +223,24 @@ impl Stateful for Aggregate {
 
     fn groups(&mut self, keys: Option<&ChangeBatch>, parts: &[GroupPart]) -> Vec<ChangeBatch> {
         let slots = super::wanted_slots(&self.groups.keys, keys);
-        slots.chunks(BATCH_ROWS).map(|slots| self.groups.parts(slots, parts)).collect()
+        let pieces = self.groups.cut(&slots, parts);
+        pieces.into_iter().map(|slots| self.groups.parts(slots, parts)).collect()
     }
 
     fn rows(&mut self, keys: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
         let slots = super::wanted_slots(&self.groups.keys, keys);
-        let rows = |slots: &[Slot]| {
-            let results = self.results(slots, &mut ErrorCounts::default(), 0);
-            let keep = results.present.clone();
-            Self::rows_of(&self.groups.keys.keys(slots), results, keep, 1)
-        };
-        Ok(slots.chunks(BATCH_ROWS).map(rows).collect())
+        Ok(self.present_rows(&slots))
+    }
+
+    fn rows_before(&mut self, emitted: &[ChangeBatch]) -> Result<Vec<ChangeBatch>> {
+        let mut untouched = self.groups.keys.slots();
+        untouched.retain(|&slot| !self.groups.groups[slot as usize].touched);
+        let mut rows = self.present_rows(&untouched);
+        // Nothing has been emitted yet for the groups that are still touched.
+        for (slots, old) in std::mem::take(&mut self.touched) {
+            let keep = old.present.clone();
+            rows.push(Self::rows_of(&self.groups.keys.keys(&slots), old, keep, 1));
+        }
+        super::difference(rows, emitted)
     }
 }

@@ -40,7 +40,7 @@ impl Combine {
 impl Operator for Combine {
     fn receive(&mut self, _: u8, batch: ChangeBatch, out: &mut Output) -> Result<()> {
         if self.resting_epochs > 0 || batch.len() < MIN_BATCH_ROWS {
-            out.batches.push((Aggregate::CHANGES, batch));
+            out.emit_to(Aggregate::CHANGES, batch);
         } else {
             let slots = self.groups.slots(&batch);
             self.groups.update(&slots, &batch);
@@ -55,8 +55,9 @@ impl Operator for Combine {
             if std::mem::take(&mut self.rows) < MIN_ROWS_PER_GROUP * self.groups.keys.len() {
                 self.resting_epochs = REST_EPOCHS;
             }
-            out.batches
-                .extend(self.groups.save().into_iter().map(|groups| (Aggregate::COMBINED, groups)));
+            for groups in self.groups.save() {
+                out.emit_to(Aggregate::COMBINED, groups);
+            }
             self.groups = Groups::new(&self.grouping, &self.input)?;
         }
         Ok(())

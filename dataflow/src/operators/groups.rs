@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
-use viewmill_change::{BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot, warm};
+use viewmill_change::{ChangeBatch, KeyTable, Result, Slot, cut_to_fit, warm};
+use viewmill_plan::ranking::Reading;
 use viewmill_plan::{Aggregator, Faults, GroupPart, Grouping, Plan, StateSize};
 
 pub(super) struct Groups {
@@ -104,24 +105,87 @@ impl Groups {
         )
     }
 
-    /// A row for each group: its key and each call's state, with its row count as the diff.
+    /// Cuts `slots` into runs for each of which the keys and these `parts` go in one batch.
+    pub fn cut<'a>(&mut self, slots: &'a [Slot], parts: &[GroupPart]) -> Vec<&'a [Slot]> {
+        let mut readings = Vec::new();
+        for part in parts {
+            let (call, reading) = match *part {
+                GroupPart::Key(_) => continue,
+                GroupPart::Value(call) => (call, Reading::Result),
+                GroupPart::State(call, limit) => (call, Reading::State(limit)),
+            };
+            match self.calls[call] {
+                Source::Aggregator(at) => readings.push((at, reading)),
+                Source::FarEnd(at) => readings.push((at, Reading::FarEnd)),
+                Source::RowCount => {}
+            }
+        }
+        let widths = readings.iter().map(|&(at, reading)| self.aggregators[at].widest(reading));
+        let widest = widths.fold(self.keys.widest(), usize::saturating_add);
+        cut_to_fit(slots, widest, |slots| {
+            let mut totals = Vec::from_iter(slots.iter().map(|&slot| self.keys.key_bytes(slot)));
+            for &(at, reading) in &readings {
+                self.aggregators[at].add_bytes(slots, reading, &mut totals);
+            }
+            totals
+        })
+    }
+
+    /// As [`Self::cut`], for [`Self::results`].
+    pub fn cut_results<'a>(&mut self, slots: &'a [Slot]) -> Vec<&'a [Slot]> {
+        let values = Vec::from_iter((0..self.calls.len()).map(GroupPart::Value));
+        self.cut(slots, &values)
+    }
+
+    /// A row for each group: its key and each call's state, with its row count as the diff. A group
+    /// that is too large for one batch has several rows, which add up.
     pub fn save(&mut self) -> Vec<ChangeBatch> {
-        // Finding the values of some groups may take a pass over all, so there are few batches.
-        const MAX_BATCHES: usize = 16;
         let slots = self.keys.slots();
-        let save = |slots: &[Slot]| {
-            let mut columns = self.keys.keys(slots);
+        let states = (0..self.calls.len()).map(|call| GroupPart::State(call, usize::MAX));
+        let mut batches = Vec::new();
+        for slots in self.cut(&slots, &Vec::from_iter(states)) {
+            if let [slot] = *slots {
+                batches.extend(self.save_in_pieces(slot));
+                continue;
+            }
             let states = Vec::from_iter(self.aggregators.iter_mut().map(|state| state.save(slots)));
-            columns.extend(self.calls.iter().filter_map(|source| match *source {
-                Source::RowCount => None,
-                Source::Aggregator(at) | Source::FarEnd(at) => Some(states[at].clone()),
-            }));
-            ChangeBatch::new(
-                columns,
-                slots.iter().map(|&slot| self.groups[slot as usize].rows).collect::<Vec<_>>(),
-            )
+            let rows = slots.iter().map(|&slot| self.groups[slot as usize].rows).collect();
+            batches.push(self.saved(slots, &states, rows));
+        }
+        batches
+    }
+
+    /// One group's rows. The first has its row count, and an aggregator that has run out of pieces
+    /// gives the state of an empty group.
+    fn save_in_pieces(&mut self, slot: Slot) -> Vec<ChangeBatch> {
+        let mut pieces: Vec<Vec<ArrayRef>> =
+            self.aggregators.iter_mut().map(|state| state.save_in_pieces(slot)).collect();
+        let count = pieces.iter().map(Vec::len).max().unwrap_or(1);
+        let slot_count = self.keys.slot_count();
+        for (aggregator, pieces) in self.aggregators.iter_mut().zip(&mut pieces) {
+            if pieces.len() < count {
+                // One slot past the last is a group that has never had a row.
+                aggregator.grow(slot_count + 1);
+                pieces.resize(count, aggregator.save(&[slot_count as Slot]));
+                aggregator.grow(slot_count);
+            }
+        }
+        let batch = |piece: usize| {
+            let states = Vec::from_iter(pieces.iter().map(|pieces| pieces[piece].clone()));
+            let rows = if piece == 0 { self.groups[slot as usize].rows } else { 0 };
+            self.saved(&[slot], &states, vec![rows])
         };
-        slots.chunks(BATCH_ROWS.max(slots.len().div_ceil(MAX_BATCHES))).map(save).collect()
+        (0..count).map(batch).collect()
+    }
+
+    /// The saved form of some groups, given the state of each aggregator and their row counts.
+    fn saved(&self, slots: &[Slot], states: &[ArrayRef], rows: Vec<i64>) -> ChangeBatch {
+        let mut columns = self.keys.keys(slots);
+        columns.extend(self.calls.iter().filter_map(|source| match *source {
+            Source::RowCount => None,
+            Source::Aggregator(at) | Source::FarEnd(at) => Some(states[at].clone()),
+        }));
+        ChangeBatch::new(columns, rows)
     }
 
     /// A column for each aggregate.

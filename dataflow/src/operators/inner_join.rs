@@ -1,37 +1,83 @@
 //! Inner joins. No row needs to know of its matches, so each side keeps only a ranking of the rest
 //! of its rows for each key: a change is appended there, and is sorted in when its key is read.
 //!
-//! An epoch's right changes meet the old left rows, and then its left changes meet the new right
-//! rows, so each pair is counted once.
+//! It makes its pairs a batch at a time, and pauses whenever its output is full. So a join that
+//! explodes under a SUM never holds more than a few batches of them.
 //!
 //! State: both inputs. Work for one change: that of a ranking, and the other side's rows with the
 //! same key.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, UInt32Array};
 use arrow::datatypes::DataType;
-use viewmill_change::{BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot, consolidate};
-use viewmill_plan::ranking::{Cut, Ranking};
+use viewmill_change::{ChangeBatch, KeyTable, Result, Slot};
+use viewmill_plan::ranking::{Leaders, Ranking};
 use viewmill_plan::{Joining, SortKey, StateSize, Step};
 
+use super::arrivals::Arrivals;
 use super::pairs::{known_keys, paired};
 use super::{Map, Operator, Output, Stateful};
-
-const ALL: Cut = Cut { limit: usize::MAX, distinct: true };
 
 pub(crate) struct InnerJoin {
     null_safe: Vec<bool>,
     condition: Option<Map>,
     keys: KeyTable,
     sides: [Side; 2],
+    arrivals: Arrivals,
+    probe: Option<Probe>,
 }
 
 struct Side {
     rows: Ranking,
     /// The sum of the rows' counts.
     total: i64,
-    waiting: Vec<ChangeBatch>,
+}
+
+/// A batch that has been stored, and is meeting the other side's rows.
+struct Probe {
+    side: usize,
+    batch: ChangeBatch,
+    widest_row: usize,
+    cursor: Cursor,
+}
+
+/// Reads the rows that a side has for some keys, a batch at a time.
+struct Cursor {
+    slots: Vec<Slot>,
+    /// How many of the keys have been read whole.
+    done: usize,
+    /// How many rows of the next key have been read.
+    rows_read: usize,
+}
+
+impl Cursor {
+    fn new(slots: Vec<Slot>) -> Self {
+        Self { slots, done: 0, rows_read: 0 }
+    }
+
+    fn is_done(&self) -> bool {
+        self.done == self.slots.len()
+    }
+
+    /// The next rows, with room for `beside` more bytes each, and the places of their keys.
+    fn read(&mut self, rows: &mut Ranking, beside: usize) -> (Range<usize>, Leaders) {
+        let start = self.done;
+        let slots = &self.slots[start..];
+        let count = if self.rows_read == 0 { rows.fitting(slots, beside) } else { 0 };
+        if count > 0 {
+            self.done += count;
+            return (start..self.done, rows.first(&slots[..count], rows.whole()));
+        }
+        let page = rows.page(slots[0], self.rows_read, beside);
+        self.rows_read += page.len();
+        if page.is_empty() {
+            self.done += 1;
+            self.rows_read = 0;
+        }
+        (start..start + 1, Leaders::from_lengths([page.len()], page))
+    }
 }
 
 impl InnerJoin {
@@ -40,7 +86,7 @@ impl InnerJoin {
         let side = |types: &[DataType]| -> Result<Side> {
             let field = |of: &DataType| (of.clone(), SortKey::ascending(0).options());
             let rows = Ranking::new(types[key_count..].iter().map(field).collect(), 1, false)?;
-            Ok(Side { rows, total: 0, waiting: Vec::new() })
+            Ok(Side { rows, total: 0 })
         };
         let condition = |test| Map::new(&[Step::Filter(test)], &[left, right].concat());
         Ok(Self {
@@ -48,6 +94,8 @@ impl InnerJoin {
             condition: joining.condition.clone().map(condition).transpose()?,
             keys: KeyTable::new(&left[..key_count])?,
             sides: [side(left)?, side(right)?],
+            arrivals: Arrivals::default(),
+            probe: None,
         })
     }
 
@@ -56,47 +104,56 @@ impl InnerJoin {
         let (keys, rest) = batch.columns().split_at(self.null_safe.len());
         let slots = self.keys.insert(keys, batch.len());
         self.sides.iter_mut().for_each(|side| side.rows.grow(self.keys.slot_count()));
-        let Side { rows, total, .. } = &mut self.sides[side];
+        let Side { rows, total } = &mut self.sides[side];
         rows.update(&slots, &batch.with_columns(rest.to_vec()));
         *total = batch.diffs().iter().fold(*total, |sum, diff| sum.wrapping_add(*diff));
         slots
     }
 
-    fn apply(&mut self, side: usize, batch: &ChangeBatch, out: &mut Output) -> Result<()> {
-        let (slots, mut done) = (self.store(side, batch), 0);
-        while done < slots.len() {
-            let others = &mut self.sides[1 - side].rows;
-            let count = others.fitting(&slots[done..], BATCH_ROWS);
-            let found = others.first(&slots[done..done + count], ALL);
-            let own = match found.groups().all(|matches| matches.len() == 1) {
-                true => None,
-                false => Some(UInt32Array::from_iter_values(
-                    found.groups().zip(0..).flat_map(|(matches, row)| matches.map(move |_| row)),
-                )),
-            };
-            let rows = batch.slice(done, count);
-            for (other, start) in found.entries.chunks(BATCH_ROWS).zip((0..).step_by(BATCH_ROWS)) {
-                let own = match &own {
-                    Some(own) => rows.take(&own.slice(start, other.len()))?,
-                    None => rows.slice(start, other.len()),
-                };
-                let keys = &own.columns()[..self.null_safe.len()];
-                let other = other.with_columns([keys, other.columns()].concat());
-                match (paired(side, &own, &other, out), &self.condition) {
-                    (Some(pairs), Some(condition)) => condition.apply(&pairs, out),
-                    (pairs, _) => pairs.into_iter().for_each(|pairs| out.emit(pairs)),
-                }
-            }
-            done += count;
+    /// The batch that was paused, or else the next one that has arrived.
+    fn next_probe(&mut self) -> Result<Option<Probe>> {
+        if self.probe.is_some() {
+            return Ok(self.probe.take());
         }
-        let mut emptied = slots;
-        for side in [side, 1 - side] {
-            emptied.retain(|&slot| self.sides[side].rows.is_empty(slot));
+        let fans_out = [1, 0].map(|other: usize| self.sides[other].total > self.keys.len() as i64);
+        let Some((side, batch)) = self.arrivals.take(fans_out)? else {
+            return Ok(None);
+        };
+        let cursor = Cursor::new(self.store(side, &batch));
+        Ok(Some(Probe { side, widest_row: batch.widest_row(), batch, cursor }))
+    }
+
+    /// Makes the probe's next batch of pairs, and emits those that pass.
+    fn meet(&mut self, probe: &mut Probe, out: &mut Output) -> Result<()> {
+        let others = &mut self.sides[1 - probe.side].rows;
+        let (rows, found) = probe.cursor.read(others, probe.widest_row);
+        if found.entries.is_empty() {
+            return Ok(());
         }
-        emptied.sort_unstable();
-        emptied.dedup();
-        emptied.into_iter().for_each(|slot| self.keys.remove(slot));
+        let mut own = probe.batch.slice(rows.start, rows.len());
+        if found.groups().any(|matches| matches.len() != 1) {
+            let copies =
+                found.groups().zip(0..).flat_map(|(matches, row)| matches.map(move |_| row));
+            own = own.take(&UInt32Array::from_iter_values(copies))?;
+        }
+        let keys = &own.columns()[..self.null_safe.len()];
+        let other = found.entries.with_columns([keys, found.entries.columns()].concat());
+        match (paired(probe.side, &own, &other, out), &self.condition) {
+            (Some(pairs), Some(condition)) => condition.apply(&pairs, out),
+            (Some(pairs), None) => out.emit(pairs),
+            (None, _) => {}
+        }
         Ok(())
+    }
+
+    /// Forgets those of the keys in `slots` that have no row left, after a change to `side`.
+    fn forget_emptied(&mut self, side: usize, mut slots: Vec<Slot>) {
+        for side in [side, 1 - side] {
+            slots.retain(|&slot| self.sides[side].rows.is_empty(slot));
+        }
+        slots.sort_unstable();
+        slots.dedup();
+        slots.into_iter().for_each(|slot| self.keys.remove(slot));
     }
 }
 
@@ -106,21 +163,25 @@ impl Operator for InnerJoin {
             Some(known) => batch.filter(&known),
             None => batch,
         };
-        self.sides[usize::from(side)].waiting.push(batch);
+        self.arrivals.add(side, batch);
         Ok(())
     }
 
     fn finish(&mut self, out: &mut Output) -> Result<()> {
-        for side in [1, 0] {
-            let mut batches = std::mem::take(&mut self.sides[side].waiting);
-            // A change and its opposite would each meet every match, for nothing.
-            let fans_out = self.sides[1 - side].total > self.keys.len() as i64;
-            if fans_out && batches.iter().any(|batch| batch.diffs().iter().any(|&diff| diff < 0)) {
-                batches = consolidate(&batches)?;
+        while !out.is_full() && out.may_go_on() {
+            let Some(mut probe) = self.next_probe()? else { break };
+            self.meet(&mut probe, out)?;
+            if probe.cursor.is_done() {
+                self.forget_emptied(probe.side, probe.cursor.slots);
+            } else {
+                self.probe = Some(probe);
             }
-            batches.iter().try_for_each(|batch| self.apply(side, batch, out))?;
         }
         Ok(())
+    }
+
+    fn has_more(&self) -> bool {
+        self.probe.is_some() || !self.arrivals.is_empty()
     }
 }
 
@@ -129,17 +190,19 @@ impl Stateful for InnerJoin {
     fn save(&mut self) -> Vec<(u8, ChangeBatch)> {
         let mut parts = Vec::new();
         for (side, part) in self.sides.iter_mut().zip(0..) {
-            for slots in self.keys.slots().chunks(BATCH_ROWS) {
-                let found = side.rows.first(slots, ALL);
+            let mut cursor = Cursor::new(self.keys.slots());
+            while !cursor.is_done() {
+                let (read, found) = cursor.read(&mut side.rows, 0);
+                let groups = found.groups().zip(&cursor.slots[read]);
                 let owners =
-                    found.groups().zip(slots).flat_map(|(rows, &slot)| rows.map(move |_| slot));
-                let owners = Vec::from_iter(owners);
-                for (rows, owners) in
-                    found.entries.chunks(BATCH_ROWS).zip(owners.chunks(BATCH_ROWS))
-                {
+                    Vec::from_iter(groups.flat_map(|(rows, &slot)| rows.map(move |_| slot)));
+                let mut start = 0;
+                for owners in self.keys.cut(&owners) {
+                    let rows = found.entries.slice(start, owners.len());
                     let matches: ArrayRef = Arc::new(Int64Array::from_value(0, rows.len()));
                     let columns = [&self.keys.keys(owners), rows.columns(), &[matches]].concat();
                     parts.push((part, rows.with_columns(columns)));
+                    start += owners.len();
                 }
             }
         }

@@ -1,8 +1,7 @@
 //! Outer, semi and anti joins. Each side keeps its distinct rows in a list for each key, and with
 //! each row the number of its matches, whose passing through zero changes what stands for it.
 //!
-//! An epoch's right changes meet the old left rows, and then its left changes meet the new right
-//! rows, so each pair is counted once.
+//! It makes its pairs a batch at a time, and pauses whenever its output is full.
 //!
 //! State: both inputs. Work for one change: the other side's rows with the same key.
 
@@ -10,9 +9,12 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, UInt32Array, new_null_array};
 use arrow::datatypes::{DataType, Int64Type, UInt32Type};
-use viewmill_change::{BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot, consolidate, warm};
+use viewmill_change::{
+    BATCH_BYTES, BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot, rows_that_fit, warm,
+};
 use viewmill_plan::{JoinKind, Joining, StateSize, Step};
 
+use super::arrivals::Arrivals;
 use super::pairs::{known_keys, ordered, paired};
 use super::{Map, Operator, Output, Stateful};
 
@@ -26,13 +28,27 @@ pub(crate) struct Join {
     /// For each key, the first row of each side.
     firsts: Vec<[Slot; 2]>,
     sides: [Side; 2],
+    arrivals: Arrivals,
+    probe: Option<Probe>,
+}
+
+/// A batch that is meeting the other side's rows, and will be stored once it has met them all.
+struct Probe {
+    side: usize,
+    batch: ChangeBatch,
+    widest_row: usize,
+    /// Each row's key, and its matches so far.
+    keys: Vec<Slot>,
+    matches: Vec<i64>,
+    /// The next pair: a row of the batch, and a stored row or [`NONE`] for the first with its key.
+    row: usize,
+    other: Slot,
 }
 
 struct Side {
     types: Vec<DataType>,
     rows: KeyTable,
     entries: Vec<Entry>,
-    waiting: Vec<ChangeBatch>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,12 +65,7 @@ const VACANT: Entry = Entry { count: 0, matches: 0, key: NONE, previous: NONE, n
 
 impl Side {
     fn new(types: &[DataType]) -> Result<Self> {
-        Ok(Self {
-            types: types.to_vec(),
-            rows: KeyTable::new(types)?,
-            entries: Vec::new(),
-            waiting: Vec::new(),
-        })
+        Ok(Self { types: types.to_vec(), rows: KeyTable::new(types)?, entries: Vec::new() })
     }
 
     fn stored(&self, slots: &[Slot]) -> ChangeBatch {
@@ -72,6 +83,7 @@ impl Join {
                 &[Step::Filter(test.clone()), Step::Project(vec![number])],
                 &[left, right, &[DataType::UInt32]].concat(),
             )
+            .map(Map::with_numbered_rows)
         };
         Ok(Self {
             joining: joining.clone(),
@@ -79,6 +91,8 @@ impl Join {
             keys: KeyTable::new(&left[..joining.null_safe.len()])?,
             firsts: Vec::new(),
             sides: [Side::new(left)?, Side::new(right)?],
+            arrivals: Arrivals::default(),
+            probe: None,
         })
     }
 
@@ -109,7 +123,15 @@ impl Join {
         keys
     }
 
-    fn apply(&mut self, side: usize, mut batch: ChangeBatch, out: &mut Output) -> Result<()> {
+    /// The batch that was paused, or else the next one that has arrived.
+    fn next_probe(&mut self, out: &mut Output) -> Result<Option<Probe>> {
+        if self.probe.is_some() {
+            return Ok(self.probe.take());
+        }
+        let fans_out = [1, 0].map(|other: usize| self.sides[other].rows.len() > self.keys.len());
+        let Some((side, mut batch)) = self.arrivals.take(fans_out)? else {
+            return Ok(None);
+        };
         if let Some(known) = known_keys(&batch, &self.joining.null_safe) {
             // A NULL key never matches, so its row need not be stored.
             if self.tracks(side) {
@@ -125,44 +147,56 @@ impl Join {
                 |entry| entry.count as u64,
             );
         }
-        let (mut matches, mut rows, mut others) = (vec![0; batch.len()], Vec::new(), Vec::new());
-        for (row, &key) in keys.iter().enumerate() {
-            let mut other = self.firsts[key as usize][1 - side];
+        let matches = vec![0; batch.len()];
+        let widest_row = batch.widest_row();
+        Ok(Some(Probe { side, batch, widest_row, keys, matches, row: 0, other: NONE }))
+    }
+
+    /// The probe's next batch of pairs: its own rows, and the stored rows at the same places.
+    fn next_pairs(&self, probe: &mut Probe) -> (Vec<u32>, Vec<Slot>) {
+        let stored = &self.sides[1 - probe.side];
+        let is_wide = rows_that_fit(probe.widest_row + stored.rows.widest()) < BATCH_ROWS;
+        let mut rows = Vec::new();
+        let mut others = Vec::new();
+        let mut bytes = 0;
+        let mut other = probe.other;
+        for (row, &key) in probe.keys.iter().enumerate().skip(probe.row) {
+            if other == NONE {
+                other = self.firsts[key as usize][1 - probe.side];
+            }
             while other != NONE {
+                if rows.len() == BATCH_ROWS || bytes >= BATCH_BYTES {
+                    probe.row = row;
+                    probe.other = other;
+                    return (rows, others);
+                }
+                if is_wide {
+                    bytes += probe.widest_row + stored.rows.key_bytes(other);
+                }
                 rows.push(row as u32);
                 others.push(other);
-                other = self.sides[1 - side].entries[other as usize].next;
-                if rows.len() == BATCH_ROWS {
-                    self.meet(
-                        side,
-                        &batch,
-                        std::mem::take(&mut rows),
-                        std::mem::take(&mut others),
-                        &mut matches,
-                        out,
-                    )?;
-                }
+                other = stored.entries[other as usize].next;
             }
         }
-        self.meet(side, &batch, rows, others, &mut matches, out)?;
+        probe.row = probe.keys.len();
+        (rows, others)
+    }
+
+    /// Emits what stands for each row of a probe that has met all its matches, and stores them.
+    fn end_probe(&mut self, probe: Probe, out: &mut Output) {
+        let Probe { side, batch, keys, matches, .. } = probe;
         for matched in [false, true].into_iter().filter(|_| self.tracks(side)) {
             let chosen: Vec<bool> = matches.iter().map(|&count| (count != 0) == matched).collect();
             self.emit_alone(side, batch.filter(&chosen.into()), matched, out);
         }
         self.store(side, &batch, &keys, &matches);
-        Ok(())
     }
 
-    /// Pairs each of `rows` of the batch with the stored row at the same place in `others`.
-    fn meet(
-        &mut self,
-        side: usize,
-        batch: &ChangeBatch,
-        rows: Vec<u32>,
-        others: Vec<Slot>,
-        matches: &mut [i64],
-        out: &mut Output,
-    ) -> Result<()> {
+    /// Makes the probe's next batch of pairs, and counts and emits those that pass.
+    fn meet(&mut self, probe: &mut Probe, out: &mut Output) -> Result<()> {
+        let (rows, others) = self.next_pairs(probe);
+        let side = probe.side;
+        let Probe { batch, matches, .. } = probe;
         let rows = UInt32Array::from(rows);
         let mut passed = UInt32Array::from_iter_values(0..rows.len() as u32);
         let emits_pairs = matches!(self.joining.kind, JoinKind::Pairs { .. });
@@ -252,22 +286,25 @@ impl Join {
 
 impl Operator for Join {
     fn receive(&mut self, side: u8, batch: ChangeBatch, _: &mut Output) -> Result<()> {
-        self.sides[usize::from(side)].waiting.push(batch);
+        self.arrivals.add(side, batch);
         Ok(())
     }
 
     fn finish(&mut self, out: &mut Output) -> Result<()> {
-        for side in [1, 0] {
-            let mut batches = std::mem::take(&mut self.sides[side].waiting);
-            // A change and its opposite would each meet every match, for nothing. Finding them
-            // costs about as much as one match each.
-            let fans_out = self.sides[1 - side].rows.len() > self.keys.len();
-            if fans_out && batches.iter().any(|batch| batch.diffs().iter().any(|&diff| diff < 0)) {
-                batches = consolidate(&batches)?;
+        while !out.is_full() && out.may_go_on() {
+            let Some(mut probe) = self.next_probe(out)? else { break };
+            self.meet(&mut probe, out)?;
+            if probe.row == probe.keys.len() {
+                self.end_probe(probe, out);
+            } else {
+                self.probe = Some(probe);
             }
-            batches.into_iter().try_for_each(|batch| self.apply(side, batch, out))?;
         }
         Ok(())
+    }
+
+    fn has_more(&self) -> bool {
+        self.probe.is_some() || !self.arrivals.is_empty()
     }
 }
 
@@ -275,7 +312,7 @@ impl Stateful for Join {
     fn save(&mut self) -> Vec<(u8, ChangeBatch)> {
         let mut parts = Vec::new();
         for (side, part) in self.sides.iter().zip(0..) {
-            for slots in side.rows.slots().chunks(BATCH_ROWS) {
+            for slots in side.rows.cut(&side.rows.slots()) {
                 let matches = slots.iter().map(|&slot| side.entries[slot as usize].matches);
                 let (rows, matches) =
                     (side.stored(slots), Arc::new(Int64Array::from_iter_values(matches)));

@@ -3,16 +3,22 @@
 //! One bad row fails a whole batch, so a batch that fails is halved until the bad rows stand alone.
 //! A row's error then depends on that row only, and its retraction cancels the error.
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
-use viewmill_change::{ChangeBatch, Error, Result, convert};
-use viewmill_plan::{Compiled, Scalar, Step};
+use viewmill_change::{
+    BATCH_BYTES, ChangeBatch, Error, FailingRow, RelationId, Result, convert, rows_that_fit,
+};
+use viewmill_plan::{Compiled, Node, Plan, Scalar, Step};
 
 use super::Output;
 
 pub(crate) struct Map {
     stages: Vec<(SchemaRef, Stage)>,
+    /// How many of the input's columns, from the first, name a row that fails.
+    naming_columns: usize,
+    /// The relation and its columns, if the input is a scan.
+    scanned: Option<(RelationId, Vec<usize>)>,
 }
 
 enum Stage {
@@ -24,6 +30,7 @@ enum Stage {
 
 impl Map {
     pub fn new(steps: &[Step], types: &[DataType]) -> Result<Self> {
+        let naming_columns = types.len();
         let mut types = types.to_vec();
         let stage = |step: &Step| {
             let schema = Scalar::schema(&types);
@@ -40,34 +47,72 @@ impl Map {
             };
             Ok((schema, stage))
         };
-        Ok(Self { stages: steps.iter().map(stage).collect::<Result<_>>()? })
+        let stages = steps.iter().map(stage).collect::<Result<_>>()?;
+        Ok(Self { stages, naming_columns, scanned: None })
+    }
+
+    /// One whose input is the output of a plan.
+    pub fn over(input: &Plan, steps: &[Step]) -> Result<Self> {
+        let mut map = Self::new(steps, &input.types)?;
+        if let Node::Scan { relation, columns, .. } = &input.node {
+            map.scanned = Some((*relation, columns.clone()));
+        }
+        Ok(map)
+    }
+
+    /// Says that the input's last column is no part of the row, and may differ in its retraction.
+    pub fn with_numbered_rows(self) -> Self {
+        Self { naming_columns: self.naming_columns - 1, ..self }
     }
 
     pub fn apply(&self, batch: &ChangeBatch, out: &mut Output) {
         let mut parts = Vec::new();
         self.isolate(batch, &mut parts, out);
-        match (parts.len() > 1).then(|| ChangeBatch::concat(&parts)) {
-            Some(Ok(whole)) => out.emit(whole),
-            _ => parts.into_iter().for_each(|part| out.emit(part)),
+        if parts.len() > 1
+            && parts.iter().map(ChangeBatch::bytes).sum::<usize>() <= BATCH_BYTES
+            && let Ok(whole) = ChangeBatch::concat(&parts)
+        {
+            parts = vec![whole];
         }
+        parts.into_iter().for_each(|part| out.add_counted(0, part));
     }
 
     fn isolate(&self, batch: &ChangeBatch, parts: &mut Vec<ChangeBatch>, out: &mut Output) {
-        match Error::catch(|| self.evaluate(batch)) {
-            Ok(rows) => parts.extend(rows),
-            Err(error) if batch.len() == 1 => out.errors.add(error, batch.diffs()[0]),
-            Err(_) => {
-                for half in batch.chunks(batch.len().div_ceil(2)) {
-                    self.isolate(&half, parts, out);
-                }
+        let sound_parts = parts.len();
+        let Err(error) = Error::catch(|| self.evaluate(0, batch.clone(), parts, out)) else {
+            return;
+        };
+        parts.truncate(sound_parts);
+        if batch.len() == 1 {
+            return out.errors.add(error.with_row(self.failing_row(batch)), batch.diffs()[0]);
+        }
+        for half in batch.chunks(batch.len().div_ceil(2)) {
+            if out.may_go_on() {
+                self.isolate(&half, parts, out);
             }
         }
     }
 
-    /// Nothing once no row is left, so that a constant that fails needs a row to do so.
-    fn evaluate(&self, batch: &ChangeBatch) -> Result<Option<ChangeBatch>> {
-        let mut batch = batch.clone();
-        for (schema, stage) in &self.stages {
+    /// Names the only row of `batch`.
+    fn failing_row(&self, batch: &ChangeBatch) -> FailingRow {
+        let mut row = FailingRow::new(&batch.columns()[..self.naming_columns], 0);
+        if let Some((relation, columns)) = &self.scanned {
+            row.relation = Some(*relation);
+            row.columns.clone_from(columns);
+        }
+        row
+    }
+
+    /// Takes `batch` through the stages from the `first` on, and adds what is left of it to `parts`.
+    /// It stops once no row is left, so that a constant that fails needs a row to do so.
+    fn evaluate(
+        &self,
+        first: usize,
+        mut batch: ChangeBatch,
+        parts: &mut Vec<ChangeBatch>,
+        out: &mut Output,
+    ) -> Result<()> {
+        for (at, (schema, stage)) in self.stages.iter().enumerate().skip(first) {
             if batch.is_empty() {
                 break;
             }
@@ -79,7 +124,18 @@ impl Map {
                 Stage::Project(columns) => batch.with_columns(
                     columns.iter().map(|c| c.evaluate(&rows)).collect::<Result<_>>()?,
                 ),
-                Stage::Unnest { columns, keep_null } => unnest(&batch, columns, *keep_null)?,
+                Stage::Unnest { columns, keep_null } => {
+                    // Each element gets a copy of its row's other columns.
+                    let mut others = Vec::from_iter(0..batch.columns().len());
+                    others.retain(|column| !columns.contains(column));
+                    let room = rows_that_fit(batch.project(&others).widest_row());
+                    for places in element_places(&batch, columns, *keep_null).chunks(room) {
+                        if out.may_go_on() {
+                            self.evaluate(at + 1, unnest(&batch, columns, places)?, parts, out)?;
+                        }
+                    }
+                    return Ok(());
+                }
                 Stage::Repeat(column) => {
                     let copies = batch.columns()[*column].as_primitive::<Int64Type>();
                     let diffs = copies
@@ -93,33 +149,42 @@ impl Map {
                 }
             };
         }
-        Ok(Some(batch).filter(|batch| !batch.is_empty()))
+        if !batch.is_empty() {
+            out.count(&batch);
+            parts.push(batch);
+        }
+        Ok(())
     }
 }
 
-fn unnest(batch: &ChangeBatch, columns: &[usize], keep_null: bool) -> Result<ChangeBatch> {
-    let list = |column: usize| batch.columns()[column].as_list::<i32>();
-    let length = |column: usize, row: usize| match list(column).is_valid(row) {
-        true => list(column).value_length(row) as u32,
-        false => 0,
-    };
+fn list_length(lists: &ListArray, row: usize) -> u32 {
+    if lists.is_valid(row) { lists.value_length(row) as u32 } else { 0 }
+}
+
+/// Each row that unnesting `columns` gives: its row in `batch`, and its place in that row's arrays.
+fn element_places(batch: &ChangeBatch, columns: &[usize], keep_null: bool) -> Vec<(usize, u32)> {
+    let lists = Vec::from_iter(columns.iter().map(|&at| batch.columns()[at].as_list::<i32>()));
     let mut places = Vec::new();
     for row in 0..batch.len() {
-        let longest = columns
+        let lengths = lists
             .iter()
-            .map(|&c| length(c, row).max((keep_null && list(c).is_null(row)).into()))
-            .max();
-        places.extend((0..longest.unwrap_or(0)).map(|element| (row, element)));
+            .map(|list| list_length(list, row).max(u32::from(keep_null && list.is_null(row))));
+        places.extend((0..lengths.max().unwrap_or(0)).map(|element| (row, element)));
     }
+    places
+}
+
+fn unnest(batch: &ChangeBatch, columns: &[usize], places: &[(usize, u32)]) -> Result<ChangeBatch> {
     let rows = UInt32Array::from_iter_values(places.iter().map(|&(row, _)| row as u32));
     let column = |(column, values): (usize, &ArrayRef)| {
         if !columns.contains(&column) {
             return take(values, &rows, None);
         }
-        let start = |row: usize| list(column).offsets()[row] as u32;
-        let elements =
-            places.iter().map(|&(row, at)| (at < length(column, row)).then(|| start(row) + at));
-        take(list(column).values(), &elements.collect::<UInt32Array>(), None)
+        let lists = values.as_list::<i32>();
+        let elements = places.iter().map(|&(row, at)| {
+            (at < list_length(lists, row)).then(|| lists.offsets()[row] as u32 + at)
+        });
+        take(lists.values(), &elements.collect::<UInt32Array>(), None)
     };
     Ok(ChangeBatch::from_arrays(
         batch.arrays().iter().enumerate().map(column).collect::<Result<_, _>>()?,

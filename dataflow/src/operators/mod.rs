@@ -2,17 +2,20 @@
 //! operator's state and its work for one change.
 
 mod aggregate;
+mod arrivals;
 mod combine;
 mod groups;
 mod inner_join;
 mod join;
 mod map;
+mod output;
 mod pairs;
 mod stored_rows;
 mod timed;
 mod window;
+mod window_calls;
 
-use viewmill_change::{ChangeBatch, ErrorCounts, KeyTable, Result, Slot};
+use viewmill_change::{ChangeBatch, KeyTable, Result, Slot, consolidate};
 use viewmill_plan::{GroupPart, StateSize};
 
 pub(crate) use aggregate::Aggregate;
@@ -20,38 +23,27 @@ pub(crate) use combine::Combine;
 pub(crate) use inner_join::InnerJoin;
 pub(crate) use join::Join;
 pub(crate) use map::Map;
+pub(crate) use output::Output;
 pub(crate) use stored_rows::StoredRows;
 pub(crate) use timed::Timed;
 pub(crate) use window::Window;
 
-/// What an operator emits: changes to its rows, and changes to its errors.
-#[derive(Default)]
-pub(crate) struct Output {
-    /// Each with the port of the next operator that it is for.
-    pub batches: Vec<(u8, ChangeBatch)>,
-    pub errors: ErrorCounts,
-}
-
-impl Output {
-    pub fn emit(&mut self, batch: ChangeBatch) {
-        if !batch.is_empty() {
-            self.batches.push((0, batch));
-        }
-    }
-
-    pub fn into_batches(self) -> Vec<ChangeBatch> {
-        self.batches.into_iter().map(|(_, batch)| batch).collect()
-    }
-}
-
-/// An operator that sees one epoch at a time. A bad row is an error in its output; an error that
-/// it returns stops the workers.
+/// An operator that sees one round at a time. A bad row is an error in its output; an error that it
+/// returns is its view's failure.
+///
+/// Once its output [is stopped](Output::is_stopped) it may return early, and is then given nothing
+/// more. If it holds its view's rows, it must still be able to tell [`Stateful::rows_before`].
 pub(crate) trait Operator {
     fn receive(&mut self, port: u8, batch: ChangeBatch, out: &mut Output) -> Result<()>;
 
-    /// Ends an epoch in which it received something.
+    /// Ends a round in which it received something.
     fn finish(&mut self, _out: &mut Output) -> Result<()> {
         Ok(())
+    }
+
+    /// Whether `finish` has paused because its output was full, and must be called again.
+    fn has_more(&self) -> bool {
+        false
     }
 }
 
@@ -78,6 +70,21 @@ pub(crate) trait Stateful: Operator {
     fn rows(&mut self, _keys: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
         unreachable!("a view's rows are stored after an operator that cannot give them")
     }
+
+    /// The sum of all that it emitted before the changes that it has `emitted` last. It is asked
+    /// once, of an operator that ends a failed view, and perhaps in the middle of a round.
+    fn rows_before(&mut self, _emitted: &[ChangeBatch]) -> Result<Vec<ChangeBatch>> {
+        unreachable!("a view's rows are stored after an operator that cannot give them")
+    }
+}
+
+/// `rows` less `changes`.
+fn difference(mut rows: Vec<ChangeBatch>, changes: &[ChangeBatch]) -> Result<Vec<ChangeBatch>> {
+    if changes.is_empty() {
+        return Ok(rows);
+    }
+    rows.extend(changes.iter().map(ChangeBatch::negated));
+    consolidate(&rows)
 }
 
 /// The slots of those of `keys` that are in `table`, each once, or with none given every slot.

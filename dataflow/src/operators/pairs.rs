@@ -2,7 +2,7 @@
 
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::buffer::NullBuffer;
-use viewmill_change::{ChangeBatch, Code};
+use viewmill_change::{ChangeBatch, Code, FailingRow};
 
 use super::Output;
 
@@ -34,7 +34,7 @@ pub(super) fn paired(
     let diffs = Vec::from_iter(diffs);
     if diffs.iter().any(|diff| diff.unsigned_abs() > MAX_PAIR_COPIES) {
         let error = Code::Limit.error("a join has over 2^48 copies of one row");
-        out.errors.add(error.with_hint("create the view again"), 1);
+        out.errors.add(error.with_hint("create the view again").with_row(FailingRow::default()), 1);
         return None;
     }
     Some(ChangeBatch::new(ordered(side, own.columns(), other.columns()), diffs))

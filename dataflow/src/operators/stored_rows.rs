@@ -42,4 +42,9 @@ impl Stateful for StoredRows {
     fn rows(&mut self, _: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
         Ok(self.0.batches())
     }
+
+    fn rows_before(&mut self, emitted: &[ChangeBatch]) -> Result<Vec<ChangeBatch>> {
+        self.0.take_back(emitted);
+        Ok(self.0.batches())
+    }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, Int64Array};
 use arrow::datatypes::{DataType, Int64Type};
-use viewmill_change::{BATCH_ROWS, ChangeBatch, Result};
+use viewmill_change::{ChangeBatch, Result, rows_that_fit};
 use viewmill_plan::ranking::{Cut, Ranking};
 use viewmill_plan::{SortKey, StateSize};
 
@@ -92,10 +92,10 @@ impl Operator for Timed {
             let first = self.first(limit);
             let due = self.emit_due(&first, out);
             self.schedule(&due.negated());
-            if due.len() < limit {
+            if due.len() < limit || out.is_stopped() {
                 return Ok(());
             }
-            limit = BATCH_ROWS.min(limit * 4);
+            limit = rows_that_fit(self.waiting.widest()).min(limit * 4);
         }
     }
 }
@@ -103,8 +103,16 @@ impl Operator for Timed {
 impl Stateful for Timed {
     /// The time is given twice, as the input has two columns of times.
     fn save(&mut self) -> Vec<(u8, ChangeBatch)> {
-        let all = self.first(usize::MAX);
-        vec![(0, all.with_columns([&all.columns()[..1], all.columns()].concat()))]
+        let mut parts = Vec::new();
+        let mut saved = 0;
+        loop {
+            let page = self.waiting.page(0, saved, 0);
+            if page.is_empty() {
+                return parts;
+            }
+            saved += page.len();
+            parts.push((0, page.with_columns([&page.columns()[..1], page.columns()].concat())));
+        }
     }
 
     fn load(&mut self, _: u8, saved: &ChangeBatch) -> Result<()> {

@@ -1,23 +1,27 @@
 //! Rankings and window functions. Each partition's rows are kept in order. A partition that an
 //! epoch touches is worked out before and after it, and the difference is emitted.
 //!
+//! Partitions are read as many at once as go in one batch. One that is larger is read by itself, in
+//! the shared layout, and its rows are cut into batches as they are emitted.
+//!
 //! State: the rows, or only N for each partition of a row-number top-N whose input can only grow.
 //! Work for one change: that of a ranking, and once an epoch the rows up to the bound, or with no
 //! bound the whole partition.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, UInt32Array, make_comparator};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::DataType;
 use viewmill_change::{
-    BATCH_ROWS, ChangeBatch, Code, Error, KeyTable, Result, Slot, consolidate, convert,
+    BATCH_BYTES, ChangeBatch, Code, Error, FailingRow, KeyTable, Result, Slot, consolidate,
+    convert, cut_to_fit, shared,
 };
 use viewmill_plan::ranking::{Cut, Leaders, Ranking};
-use viewmill_plan::{
-    Bound, CompiledWindow, Plan, Ranks, Scalar, SortKey, StateSize, WindowCall, Windowing,
-};
+use viewmill_plan::{Bound, Plan, Ranks, SortKey, StateSize, WindowCall, Windowing};
 
+use super::window_calls::WindowCalls;
 use super::{Operator, Output, Stateful};
 
 /// The most rows of one partition that a window function is run over.
@@ -32,6 +36,8 @@ pub(crate) struct Window {
     order_count: usize,
     bound: Bound,
     calls: Calls,
+    /// The types of the output.
+    types: Vec<DataType>,
     /// The partitions that this epoch has touched: those that had rows, and the new ones.
     touched: [Vec<Slot>; 2],
     is_touched: Vec<bool>,
@@ -42,7 +48,7 @@ pub(crate) struct Window {
 enum Calls {
     /// Only ranks, or nothing, which are counted here as the rows are read. Each has its type.
     Ranks(Vec<(Ranks, DataType)>),
-    General(CompiledWindow, SchemaRef),
+    General(WindowCalls),
 }
 
 /// The rows that were read of some partitions.
@@ -54,6 +60,8 @@ struct Picked {
     /// Each row's row number, rank and dense rank.
     ranks: Vec<[usize; 3]>,
     partitions: Vec<Range<usize>>,
+    /// They are those of one large partition, and were read in the shared layout.
+    is_shared: bool,
 }
 
 impl Window {
@@ -66,13 +74,12 @@ impl Window {
             .copied()
             .chain(rest)
             .map(|key| (input.types[key.column].clone(), key.options()));
+        let mut types = input.types.clone();
+        types.extend(calls.iter().map(|call| call.result.clone()));
         let as_ranks = |call: &WindowCall| Some((Ranks::named(&call.name)?, call.result.clone()));
         let calls = match calls.iter().map(as_ranks).collect() {
             Some(ranks) => Calls::Ranks(ranks),
-            None => {
-                let schema = Scalar::schema(&input.types);
-                Calls::General(CompiledWindow::new(windowing, &schema)?, schema)
-            }
+            None => Calls::General(WindowCalls::new(windowing, &input.types)?),
         };
         Ok(Self {
             keys: KeyTable::new(&input.types[..*partition_keys])?,
@@ -85,6 +92,7 @@ impl Window {
             order_count: order.len(),
             bound,
             calls,
+            types,
             touched: Default::default(),
             is_touched: Vec::new(),
             old: Output::default(),
@@ -98,36 +106,87 @@ impl Window {
         slots
     }
 
+    /// At least the bytes of any partition's rows up to `cut`, each with its key.
+    fn widest(&self, cut: Cut) -> usize {
+        cut.limit.saturating_mul(self.ranking.widest() + self.keys.widest())
+    }
+
+    /// About the bytes of each partition's rows up to `cut`, each with its key.
+    fn bytes(&mut self, slots: &[Slot], cut: Cut) -> Vec<usize> {
+        let keys = &self.keys;
+        self.ranking.bytes(slots, cut, &|slot| keys.key_bytes(slot))
+    }
+
+    /// Cuts `slots` into runs whose rows up to `cut` go in one batch.
+    fn runs<'a>(&mut self, slots: &'a [Slot], cut: Cut) -> Vec<&'a [Slot]> {
+        let widest = self.widest(cut);
+        cut_to_fit(slots, widest, |slots| self.bytes(slots, cut))
+    }
+
     /// Emits the rows of the partitions in `slots`, and their errors, `sign` times.
     fn emit(&mut self, slots: &[Slot], sign: i64, out: &mut Output) -> Result<()> {
         // Ties may run past any number of rows, so a partition is read further until they end.
-        let mut limit =
+        let limit =
             self.bound.last.saturating_add(usize::from(self.bound.ranks != Ranks::RowNumber));
+        let mut cut = Cut { limit, distinct: false };
         let mut slots = slots.to_vec();
         while !slots.is_empty() {
-            let leaders = self.ranking.first(&slots, Cut { limit, distinct: false });
-            let (mut picked, mut unfinished) = (Picked::default(), Vec::new());
-            let differs = self.peer_edges(&leaders)?;
-            for (&slot, entries) in slots.iter().zip(leaders.groups()) {
-                let start = picked.entries.len();
-                match self.pick(entries, leaders.entries.diffs(), &differs, limit, &mut picked) {
-                    Ok(true) => picked.partitions.push(start..picked.entries.len()),
-                    outcome => {
-                        picked.entries.truncate(start);
-                        outcome.map_or_else(
-                            |error| out.errors.add(error, sign),
-                            |_| unfinished.push(slot),
-                        );
-                    }
+            let mut unfinished = Vec::new();
+            for run in self.runs(&slots, cut) {
+                if out.is_stopped() {
+                    return Ok(());
                 }
-                picked.slots.resize(picked.entries.len(), slot);
-                picked.diffs.truncate(picked.entries.len());
-                picked.ranks.truncate(picked.entries.len());
+                unfinished.extend(self.emit_run(run, cut, sign, out)?);
             }
-            self.compute(&leaders, picked, sign, out)?;
-            (slots, limit) = (unfinished, limit.saturating_mul(4));
+            slots = unfinished;
+            cut.limit = cut.limit.saturating_mul(4);
         }
         Ok(())
+    }
+
+    /// As [`Self::emit`], for one run. Returns the partitions that must be read past `cut`.
+    fn emit_run(
+        &mut self,
+        slots: &[Slot],
+        cut: Cut,
+        sign: i64,
+        out: &mut Output,
+    ) -> Result<Vec<Slot>> {
+        let is_shared = slots.len() == 1
+            && self.widest(cut) > BATCH_BYTES
+            && self.bytes(slots, cut)[0] > BATCH_BYTES;
+        let leaders = match is_shared {
+            true => self.ranking.first_shared(slots[0], cut)?,
+            false => self.ranking.first(slots, cut),
+        };
+        let mut picked = Picked { is_shared, ..Picked::default() };
+        let mut unfinished = Vec::new();
+        let differs = self.peer_edges(&leaders)?;
+        for (&slot, entries) in slots.iter().zip(leaders.groups()) {
+            let start = picked.entries.len();
+            match self.pick(entries, leaders.entries.diffs(), &differs, cut.limit, &mut picked) {
+                Ok(true) => picked.partitions.push(start..picked.entries.len()),
+                outcome => {
+                    picked.entries.truncate(start);
+                    match outcome {
+                        Ok(_) => unfinished.push(slot),
+                        Err(error) => out.errors.add(self.blame(slot, error), sign),
+                    }
+                }
+            }
+            picked.slots.resize(picked.entries.len(), slot);
+            picked.diffs.truncate(picked.entries.len());
+            picked.ranks.truncate(picked.entries.len());
+        }
+        if !picked.entries.is_empty() {
+            self.compute(&leaders, picked, sign, out)?;
+        }
+        Ok(unfinished)
+    }
+
+    /// Makes `error` that of a partition, so that it is retracted with it.
+    fn blame(&self, slot: Slot, error: Error) -> Error {
+        error.with_row(FailingRow::new(&self.keys.keys(&[slot]), 0))
     }
 
     /// For each entry, whether its sort keys differ from those of the one before.
@@ -194,7 +253,11 @@ impl Window {
             true => leaders.entries.clone(),
             false => leaders.entries.take(&UInt32Array::from(picked.entries))?,
         };
-        let mut columns = [&self.keys.keys(&picked.slots), entries.columns()].concat();
+        let keys = match picked.is_shared {
+            true => self.shared_keys(picked.slots[0], entries.len())?,
+            false => self.keys.keys(&picked.slots),
+        };
+        let mut columns = [&keys, entries.columns()].concat();
         let diffs: Vec<i64> = picked.diffs.iter().map(|diff| diff * sign).collect();
         match &self.calls {
             Calls::Ranks(calls) => {
@@ -203,42 +266,76 @@ impl Window {
                     let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(numbers));
                     columns.push(convert(&numbers, result)?);
                 }
-                out.emit(ChangeBatch::new(columns, diffs));
+                let rows = ChangeBatch::new(columns, diffs);
+                match picked.is_shared {
+                    true => self.emit_shared(&rows, out)?,
+                    false => out.emit(rows),
+                }
             }
-            Calls::General(calls, schema) => {
+            Calls::General(calls) => {
                 let all = ChangeBatch::new(columns, diffs);
-                if let Ok(results) = Error::catch(|| calls.evaluate_sorted(&all.rows(schema)?)) {
-                    out.emit(all.with_columns([all.columns(), &results].concat()));
+                if !picked.is_shared
+                    && let Ok(rows) = calls.over_partitions(&all)
+                {
+                    out.emit(rows);
                     return Ok(());
                 }
-                // An error belongs to its own partition, so that it is retracted with it.
-                for partition in
-                    picked.partitions.into_iter().filter(|partition| !partition.is_empty())
-                {
-                    let rows = all.slice(partition.start, partition.len());
-                    match Error::catch(|| calls.evaluate(&rows.rows(schema)?)) {
-                        Ok(results) => {
-                            out.emit(rows.with_columns([rows.columns(), &results].concat()))
-                        }
-                        Err(error) => out.errors.add(error, sign),
+                let all = shared::batch(&all)?;
+                for partition in picked.partitions {
+                    if partition.is_empty() || out.is_stopped() {
+                        continue;
+                    }
+                    let slot = picked.slots[partition.start];
+                    match calls.over_shared_partition(&all.slice(partition.start, partition.len()))
+                    {
+                        Ok(rows) => self.emit_shared(&rows, out)?,
+                        Err(error) => out.errors.add(self.blame(slot, error), sign),
                     }
                 }
             }
         }
         Ok(())
     }
+
+    /// One partition's key for each of its `rows`, in the shared layout.
+    fn shared_keys(&self, slot: Slot, rows: usize) -> Result<Vec<ArrayRef>> {
+        let key = shared::batch(&ChangeBatch::new(self.keys.keys(&[slot]), vec![1]))?;
+        Ok(key.take(&UInt32Array::from_value(0, rows))?.columns().to_vec())
+    }
+
+    fn emit_shared(&self, rows: &ChangeBatch, out: &mut Output) -> Result<()> {
+        for batch in shared::plain_batches(rows, &self.types) {
+            if out.is_stopped() {
+                break;
+            }
+            out.emit(batch?);
+        }
+        Ok(())
+    }
+
+    /// The present rows of the partitions in `slots`.
+    fn present_rows(&mut self, slots: &[Slot]) -> Result<Vec<ChangeBatch>> {
+        let mut out = Output::default();
+        self.emit(slots, 1, &mut out)?;
+        Ok(out.into_batches())
+    }
 }
 
+/// Rows are worked out aside, and nothing is kept or emitted until all of them are there. So if the
+/// view is stopped meanwhile, `touched` and `old` still tell what its rows were.
 impl Operator for Window {
-    fn receive(&mut self, _: u8, batch: ChangeBatch, _: &mut Output) -> Result<()> {
+    fn receive(&mut self, _: u8, batch: ChangeBatch, out: &mut Output) -> Result<()> {
         let slots = self.slots(&batch);
         let mut first_touched = slots.clone();
         first_touched.retain(|&slot| !std::mem::replace(&mut self.is_touched[slot as usize], true));
         let (new, known): (Vec<_>, Vec<_>) =
             first_touched.into_iter().partition(|&slot| self.ranking.is_empty(slot));
-        let mut old = std::mem::take(&mut self.old);
+        let mut old = out.aside();
         self.emit(&known, -1, &mut old)?;
-        self.old = old;
+        if out.is_stopped() {
+            return Ok(());
+        }
+        self.old.absorb(old);
         self.touched[0].extend(known);
         self.touched[1].extend(new);
         self.ranking
@@ -247,30 +344,50 @@ impl Operator for Window {
     }
 
     fn finish(&mut self, out: &mut Output) -> Result<()> {
-        let (mut both, [known, new]) =
-            (std::mem::take(&mut self.old), std::mem::take(&mut self.touched));
-        known.chunks(EMITTED_PARTITIONS).try_for_each(|slots| self.emit(slots, 1, &mut both))?;
-        new.chunks(EMITTED_PARTITIONS).try_for_each(|slots| self.emit(slots, 1, out))?;
+        let [known, new] = std::mem::take(&mut self.touched);
+        let mut changed = out.aside();
+        let mut added = out.aside();
+        known.chunks(EMITTED_PARTITIONS).try_for_each(|slots| self.emit(slots, 1, &mut changed))?;
+        new.chunks(EMITTED_PARTITIONS).try_for_each(|slots| self.emit(slots, 1, &mut added))?;
+        if out.is_stopped() {
+            self.touched = [known, new];
+            return Ok(());
+        }
         for slot in known.into_iter().chain(new) {
             self.is_touched[slot as usize] = false;
             if self.ranking.is_empty(slot) {
                 self.keys.remove(slot);
             }
         }
+        out.absorb(added);
+        let mut both = std::mem::take(&mut self.old);
+        both.absorb(changed);
         out.errors.absorb(std::mem::take(&mut both.errors));
-        consolidate(&both.into_batches())?.into_iter().for_each(|changes| out.emit(changes));
+        for changes in consolidate(&both.into_batches())? {
+            out.add_counted(0, changes);
+        }
         Ok(())
     }
 }
 
 impl Stateful for Window {
+    /// A row for each partition, with a list of its entries. A large partition has several.
     fn save(&mut self) -> Vec<(u8, ChangeBatch)> {
         let slots = self.keys.slots();
-        let save = |slots: &[Slot]| {
-            let columns = [self.keys.keys(slots), vec![self.ranking.save(slots)]].concat();
-            (0, ChangeBatch::new(columns, vec![1; slots.len()]))
-        };
-        slots.chunks(BATCH_ROWS).map(save).collect()
+        let whole = self.ranking.whole();
+        let mut parts = Vec::new();
+        for run in self.runs(&slots, whole) {
+            let pieces = match *run {
+                [slot] => self.ranking.save_in_pieces(slot),
+                _ => vec![self.ranking.save(run)],
+            };
+            let keys = self.keys.keys(run);
+            for lists in pieces {
+                let columns = [keys.as_slice(), &[lists]].concat();
+                parts.push((0, ChangeBatch::new(columns, vec![1; run.len()])));
+            }
+        }
+        parts
     }
 
     fn load(&mut self, _: u8, saved: &ChangeBatch) -> Result<()> {
@@ -285,10 +402,16 @@ impl Stateful for Window {
     }
 
     fn rows(&mut self, keys: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
-        let mut out = Output::default();
-        super::wanted_slots(&self.keys, keys)
-            .chunks(BATCH_ROWS)
-            .try_for_each(|slots| self.emit(slots, 1, &mut out))?;
-        Ok(out.into_batches())
+        let slots = super::wanted_slots(&self.keys, keys);
+        self.present_rows(&slots)
+    }
+
+    fn rows_before(&mut self, emitted: &[ChangeBatch]) -> Result<Vec<ChangeBatch>> {
+        let touched: HashSet<Slot> = self.touched.iter().flatten().copied().collect();
+        let mut untouched = self.keys.slots();
+        untouched.retain(|slot| !touched.contains(slot));
+        let mut rows = self.present_rows(&untouched)?;
+        rows.extend(self.old.batches.iter().map(|(_, old)| old.negated()));
+        super::difference(rows, emitted)
     }
 }

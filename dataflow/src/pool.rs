@@ -1,0 +1,103 @@
+//! The workers' threads, and the channels to them. They all get the same commands in the same order,
+//! and the next only once each has answered the last.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crossbeam::channel::{Receiver, Sender, bounded};
+use timely::communication::WorkerGuards;
+use viewmill_change::{Code, Error, Result};
+
+use crate::cluster::Network;
+use crate::command::{Command, Reply};
+use crate::meter::Watch;
+use crate::worker;
+
+pub(crate) struct Pool {
+    /// One for each worker of this process.
+    queues: Vec<Sender<Vec<(usize, Command)>>>,
+    /// The number of workers in all processes.
+    pub workers: usize,
+    is_closing: Arc<AtomicBool>,
+    replies: Receiver<Result<Reply>>,
+    threads: Option<WorkerGuards<()>>,
+    stop: Arc<AtomicBool>,
+    /// Why the workers stopped, if they did.
+    failure: Option<Error>,
+}
+
+impl Pool {
+    pub fn start(
+        (builders, network): Network,
+        processes: usize,
+        is_closing: Arc<AtomicBool>,
+        watch: Watch,
+    ) -> Result<Self> {
+        let workers = builders.len() * processes;
+        let (senders, queues) = builders.iter().map(|_| bounded(1)).unzip();
+        let (reply, replies) = bounded(workers + builders.len());
+        let stop = Arc::new(AtomicBool::new(false));
+        let links = worker::Links { queues, reply, stop: stop.clone(), watch };
+        let run = move |worker: &mut timely::worker::Worker| worker::serve(worker, &links);
+        let threads = timely::execute::execute_from(builders, network, Default::default(), run);
+        let threads = Some(threads.map_err(worker::not_started)?);
+        Ok(Self { queues: senders, workers, is_closing, replies, threads, stop, failure: None })
+    }
+
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    /// Gives each command to its worker, and waits for all their replies. It fails if one of them
+    /// refuses, or if the workers are lost.
+    pub fn ask_each(
+        &mut self,
+        commands: impl IntoIterator<Item = (usize, Command)>,
+    ) -> Result<Vec<Reply>> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let mut shares = Vec::from_iter(self.queues.iter().map(|_| Vec::new()));
+        let mut awaited = 0;
+        for (worker, command) in commands {
+            shares[worker % self.queues.len()].push((worker, command));
+            awaited += 1;
+        }
+        for (queue, share) in self.queues.iter().zip(shares) {
+            if !share.is_empty() {
+                // A worker that has gone has left its reason among the replies.
+                let _ = queue.send(share);
+            }
+        }
+        let gone = |_| Err(Code::Internal.error("the workers have stopped"));
+        let replies = (0..awaited).map(|_| self.replies.recv().unwrap_or_else(gone));
+        let replies = replies.collect::<Result<Vec<_>>>();
+        let replies = replies.inspect_err(|error| self.failure = Some(error.clone()))?;
+        replies.iter().find_map(|reply| reply.refusal.clone()).map_or(Ok(replies), Err)
+    }
+
+    /// As [`Self::ask_each`], with a command for every worker.
+    pub fn ask_all(&mut self, command: impl FnMut(usize) -> Command) -> Result<Vec<Reply>> {
+        self.ask_each((0..self.workers).map(command).enumerate())
+    }
+
+    /// Ends the workers, and so a cluster's other processes.
+    pub fn stop(&mut self) {
+        if self.workers > self.queues.len() {
+            self.is_closing.store(true, Ordering::SeqCst);
+            _ = self.ask_all(|_| Command::Leave);
+        }
+        self.failure.get_or_insert_with(|| Code::Stopping.error("the workers have stopped"));
+        self.stop.store(true, Ordering::SeqCst);
+        self.queues.clear();
+        if let Some(threads) = self.threads.take() {
+            threads.guards().iter().for_each(|guard| guard.thread().unpark());
+            // Timely panics if a process is lost while they take their leave.
+            _ = Error::catch(|| Ok(threads.join()));
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,181 @@
+//! One worker's part of every view, and what each command does to it.
+//!
+//! Each view is a dataflow of its own. Its changes reach the views that read it on the worker that
+//! made them, with no exchange and without waiting to hear whether it failed on another worker. So
+//! each worker keeps what it passed on until the round is over, in case that must be taken back.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use timely::worker::Worker;
+use viewmill_change::{ChangeBatch, Error, RelationId, Result};
+
+use crate::command::{Command, Reply, Report, Task, Work};
+use crate::meter::{Watch, thread_time};
+use crate::render;
+use crate::view::{Emitted, View, unknown_view};
+
+pub(crate) struct Shard {
+    watch: Watch,
+    views: HashMap<RelationId, View>,
+    /// What each view has emitted in the last round and its follow-ups.
+    trails: HashMap<RelationId, Trail>,
+}
+
+#[derive(Default)]
+struct Trail {
+    /// The changes that the view's readers were given.
+    passed: Vec<ChangeBatch>,
+    /// The changes of the operator that holds its rows.
+    held: Vec<ChangeBatch>,
+}
+
+impl Shard {
+    pub fn new(watch: Watch) -> Self {
+        Self { watch, views: HashMap::new(), trails: HashMap::new() }
+    }
+
+    /// Carries out a command. `stop` frees a worker that waits for a peer which has gone.
+    pub fn obey(&mut self, command: Command, worker: &mut Worker, stop: &AtomicBool) -> Reply {
+        // A view's panic in a round is caught by its meter. Any other is timely's, and ends the worker.
+        if let Command::Run(work) = command {
+            return self.run(work, worker, stop);
+        }
+        Error::catch(|| self.answer(command, worker))
+            .unwrap_or_else(|error| Reply { refusal: Some(error), ..Reply::default() })
+    }
+
+    fn answer(&mut self, command: Command, worker: &mut Worker) -> Result<Reply> {
+        let mut reply = Reply::default();
+        match command {
+            Command::Create { view, plan, state } => {
+                let built = render::build(worker, &plan, state, self.watch.clone())?;
+                self.install(view, built, worker);
+            }
+            Command::Drop(view) => {
+                if let Some(dropped) = self.views.remove(&view) {
+                    dropped.dismantle(worker);
+                }
+                if let Some(trail) = self.trails.get_mut(&view) {
+                    trail.held.clear();
+                }
+            }
+            Command::Rename(from, to) => {
+                let view = self.views.remove(&from).ok_or_else(|| unknown_view(from))?;
+                self.install(to, view, worker);
+            }
+            Command::Recall(view) => {
+                let held = self.trails.get(&view).map_or(&[][..], |trail| &trail.held[..]);
+                let rows = self.view(view)?.rows_before(held)?;
+                reply.changes = rows.into_iter().map(|rows| (view, rows)).collect();
+            }
+            Command::Forget => self.trails = HashMap::new(),
+            Command::Read(view, keys, parts) => {
+                let rows = self.view(view)?.rows(keys.as_ref(), parts.as_deref())?;
+                reply.changes = rows.into_iter().map(|rows| (view, rows)).collect();
+            }
+            Command::Save(view) => reply.state = self.view(view)?.save(),
+            Command::Measure(view) => reply.sizes = self.view(view)?.measure(),
+            Command::Leave => {}
+            Command::Run(_) => unreachable!("a round is run apart from the other commands"),
+        }
+        Ok(reply)
+    }
+
+    fn view(&self, id: RelationId) -> Result<&View> {
+        self.views.get(&id).ok_or_else(|| unknown_view(id))
+    }
+
+    fn install(&mut self, id: RelationId, view: View, worker: &mut Worker) {
+        if let Some(replaced) = self.views.insert(id, view) {
+            replaced.dismantle(worker);
+        }
+    }
+
+    fn run(&mut self, work: Work, worker: &mut Worker, stop: &AtomicBool) -> Reply {
+        let started = thread_time();
+        let mut changes: HashMap<RelationId, Vec<ChangeBatch>> = HashMap::new();
+        for (relation, batch) in work.inputs {
+            changes.entry(relation).or_default().push(batch);
+        }
+        if work.undone.is_empty() {
+            self.trails = HashMap::new();
+        }
+        for view in work.undone {
+            let passed = self.trails.remove(&view).unwrap_or_default().passed;
+            changes.insert(view, passed.iter().map(ChangeBatch::negated).collect());
+        }
+        let mut reply = Reply::default();
+        for wave in self.waves(&work.views) {
+            for task in &wave {
+                let view = self.views.get_mut(&task.view).expect("the view was created");
+                view.feed(task.view, work.epoch, work.now_micros, &changes);
+            }
+            for task in wave {
+                let view = &self.views[&task.view];
+                let is_busy = || view.is_running(work.epoch) && !stop.load(Ordering::SeqCst);
+                worker.step_or_park_while(None, is_busy);
+                let passed = self.report(task, &mut reply);
+                changes.entry(task.view).or_default().extend(passed);
+            }
+        }
+        share_out(thread_time().saturating_sub(started), &mut reply.reports);
+        reply
+    }
+
+    /// Groups the views so that each reads only those of earlier groups. A group runs together.
+    fn waves(&self, tasks: &[Task]) -> Vec<Vec<Task>> {
+        let mut waves: Vec<Vec<Task>> = Vec::new();
+        let mut wave_of: HashMap<RelationId, usize> = HashMap::new();
+        for &task in tasks {
+            let inputs = self.views[&task.view].inputs();
+            let latest = inputs.filter_map(|input| wave_of.get(&input).copied()).max();
+            let wave = latest.map_or(0, |latest| latest + 1);
+            if wave == waves.len() {
+                waves.push(Vec::new());
+            }
+            waves[wave].push(task);
+            wave_of.insert(task.view, wave);
+        }
+        waves
+    }
+
+    /// Adds a view that has run to the reply, and returns the changes for its readers.
+    fn report(&mut self, task: Task, reply: &mut Reply) -> Vec<ChangeBatch> {
+        let view = &self.views[&task.view];
+        let Emitted { mut changes, held, errors } = view.emitted.take();
+        let deadline = view.deadline();
+        let failure = view.meter.failure().cloned();
+        if failure.is_some() {
+            changes.clear();
+        }
+        let mut report =
+            Report { errors, deadline, failure, cpu: view.meter.busy(), ..Report::default() };
+        for batch in &changes {
+            report.emitted += batch.len() as u64;
+            report.growth =
+                batch.diffs().iter().fold(report.growth, |sum, diff| sum.wrapping_add(*diff));
+            if task.is_watched {
+                reply.changes.push((task.view, batch.clone()));
+            }
+        }
+        reply.reports.push((task.view, report));
+        reply.kept_bytes += changes.iter().chain(&held).map(ChangeBatch::bytes).sum::<usize>();
+        let trail = self.trails.entry(task.view).or_default();
+        trail.passed.extend_from_slice(&changes);
+        trail.held.extend(held);
+        changes
+    }
+}
+
+/// Divides the processor time of a round among its views, in proportion to how long each was busy.
+/// Reading the thread's time around each operator instead would cost more than a small change does.
+fn share_out(cpu: Duration, reports: &mut [(RelationId, Report)]) {
+    // Even a view with no input takes some time to step through.
+    let weight = |report: &Report| (report.cpu + Duration::from_micros(1)).as_secs_f64();
+    let total: f64 = reports.iter().map(|(_, report)| weight(report)).sum();
+    for (_, report) in reports {
+        report.cpu = cpu.mul_f64(weight(report) / total);
+    }
+}

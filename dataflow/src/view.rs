@@ -1,0 +1,181 @@
+//! One worker's part of one view: the ends of its dataflow, and its operators' state.
+//!
+//! The last operator with state holds the view's rows. After it there may be one map, the *ending*,
+//! which a read applies again.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use timely::container::CapacityContainerBuilder;
+use timely::dataflow::{InputHandle, ProbeHandle};
+use timely::worker::Worker;
+use viewmill_change::{ChangeBatch, Code, Epoch, Error, ErrorCounts, RelationId, Result};
+use viewmill_plan::{GroupPart, StateSize};
+
+use crate::command::Saved;
+use crate::meter::{Meter, Watch};
+use crate::operators::{Map, Output, Stateful, Timed};
+
+pub(crate) type Input = InputHandle<Epoch, CapacityContainerBuilder<Vec<ChangeBatch>>>;
+pub(crate) type Shared<T> = Rc<RefCell<T>>;
+
+pub(crate) struct View {
+    dataflow: usize,
+    pub scans: Vec<(RelationId, Vec<usize>, Input)>,
+    /// Each gets one row with no columns in the view's first round, on the first worker.
+    pub seeds: Vec<Input>,
+    needs_seed: bool,
+    /// Each gets the time in every round, on every worker.
+    pub ticks: Vec<Input>,
+    pub probe: ProbeHandle<Epoch>,
+    /// Each operator with state, and the number of key columns that place its rows.
+    pub operators: Vec<(Shared<dyn Stateful>, usize)>,
+    /// The last of them has failed half way through a change, so its rows cannot be trusted.
+    pub is_torn: Rc<Cell<bool>>,
+    pub ending: Option<Rc<Map>>,
+    pub meter: Rc<Meter>,
+    pub emitted: Shared<Emitted>,
+}
+
+/// What has come out of a view since this was last taken.
+#[derive(Default)]
+pub(crate) struct Emitted {
+    pub changes: Vec<ChangeBatch>,
+    /// The changes as they were before the ending.
+    pub held: Vec<ChangeBatch>,
+    pub errors: ErrorCounts,
+}
+
+pub(crate) fn unknown_view(id: RelationId) -> Error {
+    Code::Internal.error(format!("internal error: view {id} is not on the workers"))
+}
+
+impl View {
+    /// One that is about to be rendered as the worker's next dataflow.
+    pub fn new(worker: &Worker, is_loaded: bool, watch: Watch) -> Self {
+        Self {
+            dataflow: worker.next_dataflow_index(),
+            scans: Vec::new(),
+            seeds: Vec::new(),
+            needs_seed: !is_loaded && worker.index() == 0,
+            ticks: Vec::new(),
+            probe: ProbeHandle::default(),
+            operators: Vec::new(),
+            is_torn: Rc::default(),
+            ending: None,
+            meter: Rc::new(Meter::new(watch)),
+            emitted: Rc::default(),
+        }
+    }
+
+    pub fn dismantle(self, worker: &mut Worker) {
+        worker.drop_dataflow(self.dataflow);
+    }
+
+    /// The relations that it reads.
+    pub fn inputs(&self) -> impl Iterator<Item = RelationId> {
+        self.scans.iter().map(|(relation, ..)| *relation)
+    }
+
+    /// Gives the view all of its input for `epoch`.
+    pub fn feed(
+        &mut self,
+        id: RelationId,
+        epoch: Epoch,
+        now_micros: i64,
+        changes: &HashMap<RelationId, Vec<ChangeBatch>>,
+    ) {
+        let send = |input: &mut Input, mut batches: Vec<ChangeBatch>| {
+            input.advance_to(epoch);
+            input.send_batch(&mut batches);
+            input.advance_to(epoch + 1);
+        };
+        self.meter.start_round(id);
+        for (relation, columns, input) in &mut self.scans {
+            let mut scanned = Vec::new();
+            if let Some(batches) = changes.get(relation) {
+                self.meter.guard(|| {
+                    scanned = batches.iter().map(|batch| batch.project(columns)).collect();
+                    Ok(())
+                });
+            }
+            send(input, scanned);
+        }
+        let seed =
+            std::mem::take(&mut self.needs_seed).then(|| ChangeBatch::new(Vec::new(), vec![1]));
+        self.seeds.iter_mut().for_each(|input| send(input, seed.iter().cloned().collect()));
+        self.ticks.iter_mut().for_each(|input| send(input, vec![Timed::tick(now_micros)]));
+    }
+
+    pub fn is_running(&self, epoch: Epoch) -> bool {
+        self.probe.less_equal(&epoch)
+    }
+
+    /// The next time at which it will change with no input.
+    pub fn deadline(&self) -> Option<i64> {
+        let mut deadline = None;
+        if !self.ticks.is_empty() {
+            self.meter.guard(|| {
+                let operators = self.operators.iter();
+                deadline = operators.filter_map(|(state, _)| state.borrow_mut().deadline()).min();
+                Ok(())
+            });
+        }
+        deadline
+    }
+
+    fn holder(&self) -> &Shared<dyn Stateful> {
+        &self.operators.last().expect("every view stores its rows").0
+    }
+
+    /// The view's rows, given those of the operator that holds them.
+    fn ended(&self, rows: Vec<ChangeBatch>) -> Vec<ChangeBatch> {
+        let Some(ending) = &self.ending else {
+            return rows;
+        };
+        let mut out = Output::default();
+        rows.iter().for_each(|batch| ending.apply(batch, &mut out));
+        out.into_batches()
+    }
+
+    pub fn rows(
+        &self,
+        keys: Option<&ChangeBatch>,
+        parts: Option<&[GroupPart]>,
+    ) -> Result<Vec<ChangeBatch>> {
+        let mut holder = self.holder().borrow_mut();
+        match parts {
+            Some(parts) => Ok(holder.groups(keys, parts)),
+            None => Ok(self.ended(holder.rows(keys)?)),
+        }
+    }
+
+    /// Its rows as they were before the changes that were `held` since. It must not run again.
+    pub fn rows_before(&self, held: &[ChangeBatch]) -> Result<Vec<ChangeBatch>> {
+        if self.is_torn.get() {
+            return Err(Code::Internal.error("the view's rows were left half changed"));
+        }
+        let rows = self.holder().borrow_mut().rows_before(held)?;
+        Ok(self.ended(rows))
+    }
+
+    pub fn save(&self) -> Vec<Saved> {
+        let save = |(operator, (state, keys)): (usize, &(Shared<dyn Stateful>, usize))| {
+            let (parts, keys) = (state.borrow_mut().save(), *keys);
+            parts.into_iter().map(move |(part, rows)| Saved { operator, part, keys, rows })
+        };
+        self.operators.iter().enumerate().flat_map(save).collect()
+    }
+
+    pub fn load(&self, state: Vec<Saved>) -> Result<()> {
+        for saved in state {
+            self.operators[saved.operator].0.borrow_mut().load(saved.part, &saved.rows)?;
+        }
+        Ok(())
+    }
+
+    pub fn measure(&self) -> Vec<StateSize> {
+        self.operators.iter().map(|(state, _)| state.borrow().measure()).collect()
+    }
+}
