@@ -76,7 +76,7 @@ def send(producer: Producer, op: str, number: int, shop: str, item: str, cents: 
 def main(viewmill: str) -> None:
     with ExitStack() as stack:
         address, script = stack.enter_context(broker()), Path(__file__).with_name("pipeline.sql")
-        serve = viewmill, "serve", script, "--pg", "127.0.0.1:0", "--http", "127.0.0.1:0"
+        serve = viewmill, "serve", script, "--in-memory", "--pg", "127.0.0.1:0", "--http", "127.0.0.1:0"
         server = stack.enter_context(running(*serve, stdout=subprocess.PIPE, env=os.environ | {"BROKERS": address}))
         if not (server.stdout and server.stdout.readline()):
             sys.exit("viewmill did not start")

@@ -8,7 +8,7 @@ from typing import Any
 import psycopg
 import pytest
 
-pytest.register_assert_rewrite("broker", "oracle", "product", "refusal", "topics")
+pytest.register_assert_rewrite("broker", "builds", "oracle", "pending", "product", "refusal", "topics")
 
 from broker import Broker, Cluster
 from oracle import Postgres
@@ -53,6 +53,25 @@ def postgres(postgres_server: Postgres) -> Iterator[psycopg.Connection[Any]]:
     """A connection to an empty database of a real PostgreSQL."""
     with postgres_server.new_database() as connection:
         yield connection
+
+
+@pytest.fixture
+def connect_to_postgres(postgres: psycopg.Connection[Any]) -> Iterator[Callable[..., psycopg.Connection[Any]]]:
+    """Opens further connections to the database of `postgres`, as `Server.connect` does."""
+    opened: list[psycopg.Connection[Any]] = []
+
+    def connect(**options: Any) -> psycopg.Connection[Any]:
+        opened.append(psycopg.connect(postgres.info.dsn, autocommit=True, **options))
+        return opened[-1]
+
+    yield connect
+    # PostgreSQL would go on with the query of a client that has left.
+    postgres.execute("""
+        SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE datname = current_database() AND pid <> pg_backend_pid()
+    """)
+    for connection in opened:
+        connection.close()
 
 
 @pytest.fixture(scope="session")

@@ -102,7 +102,10 @@ class Reply:
 
 
 class Server:
-    """`viewmill serve`, on free ports, from its ready line on. `script` is SQL, saved in `folder`."""
+    """`viewmill serve`, on free ports, from its ready line on. `script` is SQL, saved in `folder`.
+
+    With no `--data-dir` it runs in memory, unless `default_folder` leaves the choice to the product.
+    """
 
     def __init__(
         self,
@@ -111,7 +114,10 @@ class Server:
         *flags: str,
         env: Variables = None,
         subcommand: str = "serve",
+        default_folder: bool = False,
     ) -> None:
+        if subcommand == "serve" and "--data-dir" not in flags and not default_folder:
+            flags = (*flags, "--in-memory")
         self.folder = folder
         self.password = (env or {}).get("VIEWMILL_ADMIN_PASSWORD")
         self.certificate = flags[flags.index("--tls-cert") + 1] if "--tls-cert" in flags else None
@@ -156,6 +162,18 @@ class Server:
     @property
     def stderr(self) -> str:
         return self._log.read_text()
+
+    @property
+    def processor_seconds(self) -> float:
+        """What its threads have used, which unlike the time of day does not depend on the machine's load."""
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most memory that has been resident."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
     def _open(self, **options: Any) -> psycopg.Connection[Any]:
         usual = {"user": "admin", "password": self.password, "dbname": "viewmill", "autocommit": True}

@@ -101,7 +101,8 @@ def test_the_only_user_is_admin(server):
 def test_beyond_loopback_it_refuses_before_binding(flag, other, env):
     # The port is taken, so a server with no such check would fail to bind rather than listen.
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        done = command("serve", flag, f"0.0.0.0:{taken.getsockname()[1]}", other, "127.0.0.1:0", env=env)
+        address = f"0.0.0.0:{taken.getsockname()[1]}"
+        done = command("serve", "--in-memory", flag, address, other, "127.0.0.1:0", env=env)
     assert (done.returncode, done.stdout) == (1, "")
     assert flag in done.stderr and "VIEWMILL_ADMIN_PASSWORD" in done.stderr
     assert "cannot listen" not in done.stderr

@@ -6,7 +6,8 @@ import time
 import psycopg
 import pytest
 
-from product import basic, command, eventually, tls_flags
+from log_lines import logged
+from product import ANY_PORTS, basic, command, eventually, tls_flags
 from readers import Http, Simple, denied, new_user, password
 from refusal import assert_refused
 
@@ -84,7 +85,7 @@ def test_bad_tls_files_stop_the_start(tmp_path):
         (["--tls-cert", certificate, "--tls-key", certificate], 1, "certificate.pem"),
         (["--tls-cert", certificate, "--tls-key", other_key], 1, "key"),
     ):
-        done = command("serve", "--pg", "127.0.0.1:0", "--http", "127.0.0.1:0", *flags, cwd=tmp_path)
+        done = command("serve", "--in-memory", *ANY_PORTS, *flags, cwd=tmp_path)
         assert (done.returncode, done.stdout) == (status, "") and word in done.stderr, done.stderr
 
 
@@ -92,8 +93,7 @@ def test_the_log_has_logins_refusals_and_changes_but_no_secrets(serve):
     server = serve(SHOP, env=ADMIN | BO)
 
     def is_logged(*words):
-        lines = [line for line in server.stderr.splitlines() if line.startswith("access:")]
-        return any(all(word in line for word in words) for line in lines)
+        return any(line.target == "access" for line in logged(server, *words))
 
     session = Simple(server, "ana")
     failure(server, "stranger", "a guess")

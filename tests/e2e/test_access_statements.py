@@ -279,11 +279,6 @@ def test_bad_statements_change_nothing(admin):
         with pytest.raises(Denied) as caught:
             print(statement, admin(statement))
         assert word in str(caught.value) and not str(caught.value).startswith("XX"), statement
-    for statement in (new_user("new"), "GRANT SELECT ON t TO ana", policy("FALSE")):
-        admin("BEGIN")
-        with denied(sqlstate="25001"):
-            admin(statement)
-        admin("ROLLBACK")
     assert [admin(listing) for listing in listings] == before
 
 

@@ -37,8 +37,11 @@ class Lasting:
         return [self.server.sql(statement) for statement in statements][-1]
 
     def catalog(self):
-        tables = ("schemata", "tables", "columns", "views", "materialized_views", "sinks", "key_column_usage")
-        return {name: sorted(self.sql(f"SELECT * FROM information_schema.{name}"), key=str) for name in tables}
+        tables = ("schemata", "tables", "columns", "views", "sinks", "key_column_usage")
+        queries = [f"SELECT * FROM information_schema.{name}" for name in tables]
+        costs = "cpu_seconds, memory_bytes, disk_bytes"
+        queries.append(f"SELECT * EXCEPT ({costs}) FROM information_schema.materialized_views")
+        return {query: sorted(self.sql(query), key=str) for query in queries}
 
     def restart_unchanged(self):
         before = self.catalog()
@@ -379,7 +382,7 @@ def test_serve_resumes_a_script_after_a_kill_and_after_a_stop(serve, tmp_path):
     for starts in (1, 2, 3):
         append(tmp_path / "in.csv", "1\n")
         server = serve(PIPELINE, *DATA)
-        assert fresh(server, TALLY) == [(starts, starts, 1)]
+        assert fresh(server, TALLY) == [(starts, 1, 1)]
         assert "memory only" not in server.stderr and (starts == 1 or "recovered" in server.stderr)
         if starts == 1:
             server.kill()

@@ -1,15 +1,15 @@
 """A data folder that is shared, torn, damaged, too new or full, and the secrets that it must not hold."""
 
-import resource
-import shlex
 import shutil
 
 import psycopg
 import pytest
 
-from product import binary, command, eventually, run
+from product import command, eventually, run
 from refusal import refused
 from topics import comes_to, fresh, numbered
+
+pytest_plugins = "full_disk"
 
 DATA = ("--data-dir", "data")
 SCRIPT = "CREATE TABLE t (n INT, word TEXT); CREATE MATERIALIZED VIEW v AS SELECT ARRAY_AGG(n ORDER BY n) AS ns FROM t;"
@@ -129,32 +129,12 @@ def test_a_folder_of_other_files_is_refused(tmp_path):
     assert_start_refused(tmp_path, "not empty", "notes.draft")
 
 
-@pytest.fixture
-def fill_disk(tmp_path, monkeypatch):
-    """`fill_disk(server, size)` has its writes past that size of file fail. With None, those of later servers."""
-    launcher, program = tmp_path / "launcher", shlex.quote(binary())
-
-    def launch(blocks):
-        launcher.write_text(f"#!/bin/sh\ntrap '' XFSZ\nulimit -f {blocks}\nexec {program} \"$@\"\n")
-        launcher.chmod(0o755)
-
-    def fill(server, size):
-        if server:
-            resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (size, size))
-        else:
-            launch(size // 512 if size else "unlimited")
-
-    fill(None, None)
-    monkeypatch.setenv("VIEWMILL_BIN", str(launcher))
-    return fill
-
-
 def test_a_full_disk_refuses_writes_and_shows_nothing_unsaved(fill_disk, serve, tmp_path):
     server = serve(SCRIPT + "CREATE SINK s FROM v WITH (connector = 'file', path = 'out')", *DATA)
     subscriber, saved = server.connect(), []
     subscriber.execute("DECLARE changes CURSOR FOR SUBSCRIBE t")
     fill_disk(server, 40_000)
-    with refused("5", "log-0000000000", "room"):
+    with refused("53100", "log-0000000000", "room"):
         for n in range(100):
             server.sql(f"INSERT INTO t VALUES ({n}, REPEAT(MD5('{n}'), 100))")
             saved.append(n)
@@ -168,8 +148,10 @@ def test_a_full_disk_refuses_writes_and_shows_nothing_unsaved(fill_disk, serve, 
     # One FETCH may end before it has all that waits.
     eventually(fetch, saved)
     assert fetch() == saved
+    # A smaller write might have fitted where that one did not.
+    fill_disk(server, 16_384)
     for statement in ("DELETE FROM t", "CHECKPOINT", "CREATE TABLE late (n INT)"):
-        with refused("5", "room"):
+        with refused("53100", "room"):
             server.sql(statement)
     assert server.http("POST", "/v1/tables/t", '{"n": 100}').status >= 500
     server.kill()
@@ -177,7 +159,7 @@ def test_a_full_disk_refuses_writes_and_shows_nothing_unsaved(fill_disk, serve, 
     fill_disk(None, 16_384)
     server = serve(None, *DATA)
     assert server.sql("SELECT * FROM v") == [(saved,)]
-    with refused("5", "room"):
+    with refused("53100", "room"):
         server.sql("DELETE FROM t")
     server.kill()
 

@@ -11,6 +11,8 @@ from product import ANY_PORTS, command, eventually
 from shop import SHOP
 from wire import Wire
 
+SERVE = ("serve", "--in-memory")
+
 
 def test_the_script_runs_before_the_ready_line(serve, tmp_path):
     (tmp_path / "a.csv").write_text("n\n20\n22\n")
@@ -23,7 +25,7 @@ def test_the_script_runs_before_the_ready_line(serve, tmp_path):
 
 def test_a_failing_script_is_not_served(tmp_path):
     (tmp_path / "bad.sql").write_text("CREATE TABLE t (n INT);\nSELECT * FROM nothing;")
-    done = command("serve", "bad.sql", *ANY_PORTS, cwd=tmp_path)
+    done = command(*SERVE, "bad.sql", *ANY_PORTS, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (1, "")
     assert "bad.sql:2:" in done.stderr
 
@@ -32,8 +34,8 @@ def test_a_failing_script_is_not_served(tmp_path):
 def test_a_busy_port_names_its_flag(flag, other):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        by_flag = command("serve", flag, address, other, "127.0.0.1:0")
-        by_variable = command("serve", other, "127.0.0.1:0", env={f"VIEWMILL_{flag[2:].upper()}": address})
+        by_flag = command(*SERVE, flag, address, other, "127.0.0.1:0")
+        by_variable = command(*SERVE, other, "127.0.0.1:0", env={f"VIEWMILL_{flag[2:].upper()}": address})
     for done in (by_flag, by_variable):
         assert (done.returncode, done.stdout) == (1, "")
         assert address in done.stderr and flag in done.stderr and other not in done.stderr
@@ -41,14 +43,14 @@ def test_a_busy_port_names_its_flag(flag, other):
 
 @pytest.mark.parametrize("flags", [("--memory-limit", "lots"), ("--max-connections", "0"), ("--format", "csv")])
 def test_wrong_usage(flags):
-    done = command("serve", *flags, *ANY_PORTS)
+    done = command(*SERVE, *flags, *ANY_PORTS)
     assert done.returncode == 2 and flags[0] in done.stderr
 
 
 @pytest.mark.parametrize("flag, other", [("--pg", "--http"), ("--http", "--pg")])
 @pytest.mark.parametrize("address", ["nonsense", "127.0.0.1:65536"])
 def test_an_address_needs_a_port(flag, other, address):
-    done = command("serve", flag, address, other, "127.0.0.1:0")
+    done = command(*SERVE, flag, address, other, "127.0.0.1:0")
     assert done.returncode == 2 and flag in done.stderr and "HOST:PORT" in done.stderr
 
 

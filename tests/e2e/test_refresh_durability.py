@@ -25,7 +25,7 @@ def restarted(request, serve):
         columns = {
             "partitions": "* EXCEPT (total_bytes)",
             "task_runs": "*",
-            "materialized_views": "*",
+            "materialized_views": "* EXCEPT (cpu_seconds, memory_bytes, disk_bytes)",
             "tables": "*",
         }
         return {name: own.lines(f"SELECT {some} FROM information_schema.{name}") for name, some in columns.items()}
