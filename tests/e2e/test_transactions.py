@@ -11,7 +11,7 @@ from psycopg.pq import TransactionStatus
 
 from metrics import metrics
 from product import eventually
-from refusal import refused
+from refusal import assert_refused, refused
 from shop import SHOP
 from wire import Wire
 
@@ -69,6 +69,22 @@ def test_one_message_is_one_transaction(db):
     assert ids(db) == [1, 2, 3]
     with refused("42P01"):
         db.execute("SELECT * FROM more")
+
+
+@pytest.mark.parametrize("by_http", [False, True], ids=["postgresql", "http"])
+@pytest.mark.parametrize("was_failing", [False, True], ids=["made to fail", "already failing"])
+def test_a_message_that_ends_by_reading_a_failing_view_changes_nothing(server, db, was_failing, by_http):
+    db.execute("CREATE MATERIALIZED VIEW shares AS SELECT id, 90 / amount AS share FROM orders")
+    if was_failing:
+        db.execute("UPDATE orders SET amount = 0 WHERE id = 3")
+    message = f"INSERT INTO orders VALUES (4, 'north', '', {int(was_failing)}); SELECT * FROM shares"
+    if by_http:
+        assert_refused(server.http("POST", "/v1/sql", message), 400, "22012")
+    else:
+        with refused("22012"):
+            db.execute(message)
+    assert ids(db) == [1, 2, 3]
+    assert db.execute(NORTH).fetchall() == [(38,)]
 
 
 def test_savepoints(db):
