@@ -21,4 +21,6 @@ def begin(description: str | None, threads: str = "Viewmill's dataflow threads")
     check(os.access(arguments.binary, os.X_OK), f"{arguments.binary} is not a program")
     for name in [name for name in os.environ if name.startswith(("VIEWMILL_", "PG"))]:
         del os.environ[name]
+    # Or a server's log would have a line for each definition, in the midst of the table.
+    os.environ["VIEWMILL_LOG_LEVEL"] = "warn"
     return arguments

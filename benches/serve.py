@@ -180,9 +180,13 @@ def start_postgresql(programs: Path) -> Iterator[Database]:
 
 
 @contextmanager
-def start_viewmill(binary: Path, folder: Path, workers: int | None) -> Iterator[tuple[Database, str]]:
-    """Also gives the address of its metrics."""
+def start_viewmill(
+    binary: Path, folder: Path, workers: int | None, in_memory: bool = True
+) -> Iterator[tuple[Database, str]]:
+    """Also gives the address of its metrics. Unless it is in memory, it has its default data folder in `folder`."""
     flags = ["--pg", f"{HOST}:0", "--http", f"{HOST}:0", *([f"--workers={workers}"] if workers else [])]
+    if in_memory:
+        flags.append("--in-memory")
     with running([binary.resolve(), "serve", *flags], cwd=folder, stdout=subprocess.PIPE) as process:
         assert process.stdout
         ready = re.match(r"viewmill ready pg=\S+:(\d+) http=(\S+)", process.stdout.readline().decode())
@@ -428,8 +432,8 @@ def measure(viewmill: Database, postgresql: Database, metrics: str, pgbench: Pat
 
     rounds = [[look_up(each, pgbench, folder, size) for each in (viewmill, postgresql)] for _ in range(size.rounds)]
     ours, theirs = map(median, zip(*rounds))
-    ratio = ours / theirs
-    print_row("Prepared look-up of one group", ms(ours), ms(theirs), f"{ratio:.1f}x the time", "At most 3x", ratio <= 3)
+    ratio, title = ours / theirs, "Prepared look-up of one group"
+    print_row(title, ms(ours), ms(theirs), f"{ratio:.2f}x the time", "At most 1.2x", ratio <= 1.2)
 
     edits = changes(size)
     ours, by_view = change_and_read(viewmill, postgresql, edits, size)
