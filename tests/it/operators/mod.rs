@@ -1,17 +1,21 @@
 //! Each operator against a naive model, after every epoch of seeded inserts, updates and deletes:
 //! on 1 and 3 workers, under the serialising allocator, and across saves and loads.
 
+mod errors;
+mod failures;
 mod model;
 mod ranking;
+mod router;
 mod rows;
 mod state_size;
+mod wide;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rand::prelude::*;
 use viewmill_change::{ChangeBatch, RelationId, Result};
-use viewmill_dataflow::{Dataflow, Round, Transport};
+use viewmill_dataflow::{Dataflow, Finished, Outputs, Round, Transport};
 use viewmill_sql::{
     Catalog, Definition, Path, Relation, Relations, Script, Statement, ViewPlan, Views,
 };
@@ -22,16 +26,21 @@ use rows::Row;
 
 const T: RelationId = 1;
 const U: RelationId = 2;
+/// The ids of the views that other views may read, as `v` and `w`.
+const V: RelationId = 3;
+const W: RelationId = 4;
 
-/// The tables `t` and `u`, both of [`Row`].
-struct TwoTables {
+/// The tables `t` and `u` and the views `v` and `w`, all of [`Row`].
+struct FourRelations {
     append_only: bool,
 }
 
-impl Relations for TwoTables {
+impl Relations for FourRelations {
     fn resolve(&self, path: &Path) -> Result<Relation> {
+        let ids = [("t", T), ("u", U), ("v", V), ("w", W)];
+        let (_, id) = ids.into_iter().find(|(name, _)| path.0 == [*name]).unwrap();
         Ok(Relation {
-            id: if path.0 == ["t"] { T } else { U },
+            id,
             name: path.to_string(),
             schema: rows::schema(),
             key: Vec::new(),
@@ -49,22 +58,53 @@ impl Relations for TwoTables {
     }
 }
 
-impl Views for TwoTables {}
+impl Views for FourRelations {}
 
-impl Catalog for TwoTables {}
+impl Catalog for FourRelations {}
 
 fn plan(sql: &str, append_only: bool) -> ViewPlan {
     let Statement::Query(select) = Script::new(sql).next().unwrap().unwrap().statement else {
         panic!("{sql}")
     };
-    let catalog = TwoTables { append_only };
+    let catalog = FourRelations { append_only };
     Definition::new(&select, &catalog)
         .and_then(|view| view.kept(&catalog))
         .unwrap_or_else(|error| panic!("{sql}: {error}"))
 }
 
 fn start(transport: Transport) -> Dataflow {
-    Dataflow::start(transport, Arc::new(|| {})).unwrap()
+    Dataflow::start(transport, Arc::new(|_, _| Ok(()))).unwrap()
+}
+
+/// Runs a round in which all `views` are watched, and the rows of each that fails are wanted.
+fn attempt(
+    dataflow: &mut Dataflow,
+    inputs: Outputs,
+    views: &[RelationId],
+    now_seconds: i64,
+) -> Finished {
+    let now_micros = now_seconds * 1_000_000;
+    let round = Round { now_micros, inputs, views: views.to_vec(), watched: views.to_vec() };
+    dataflow.run(round, &|_| true).unwrap()
+}
+
+/// Runs a round in which no view may fail, and returns their changes.
+fn run(
+    dataflow: &mut Dataflow,
+    inputs: Outputs,
+    views: &[RelationId],
+    now_seconds: i64,
+) -> Outputs {
+    let Finished { changes, failures } = attempt(dataflow, inputs, views, now_seconds);
+    if let Some(failure) = failures.first() {
+        panic!("view {} failed: {}", failure.view, failure.cause);
+    }
+    changes
+}
+
+/// The input of a round that changes one table.
+fn input(table: RelationId, changes: &[(Row, i64)]) -> Outputs {
+    [(table, vec![rows::batch(changes)])].into()
 }
 
 type Counts = BTreeMap<String, i64>;
@@ -76,6 +116,17 @@ fn add(counts: &mut Counts, batches: &[ChangeBatch]) {
         }
     }
     counts.retain(|_, count| *count != 0);
+}
+
+fn counts(batches: &[ChangeBatch]) -> Counts {
+    let mut counts = Counts::new();
+    add(&mut counts, batches);
+    counts
+}
+
+/// The sum of one view's `changes`.
+fn changes_of(view: RelationId, changes: &Outputs) -> Counts {
+    counts(changes.get(&view).map_or(&[], Vec::as_slice))
 }
 
 /// Changes `table`, and returns the changes.
@@ -128,25 +179,16 @@ fn follow_the_model(seed: u64, transports: [Transport; 2], append_only: bool) {
     ids.iter().zip(&plans).for_each(|(&id, view)| dataflow.create(id, &view.plan, None).unwrap());
     let (mut random, mut tables) = (StdRng::seed_from_u64(seed), Tables::default());
     let (mut emitted, mut compared) = (vec![Counts::new(); views.len()], vec![0; views.len()]);
-    for epoch in 1..=24 {
+    for epoch in 1..=24_usize {
         // One big epoch is combined before the exchange, and gives the groups tails of several runs.
         let most_added = if epoch == 14 { 3000 } else { 12 };
         let t = change(&mut tables.t, most_added, append_only, &mut random);
         let u = change(&mut tables.u, 2, append_only, &mut random);
         tables.now_seconds += random.random_range(0..4);
         let inputs = [(T, vec![rows::batch(&t)]), (U, vec![rows::batch(&u)])].into();
-        dataflow
-            .begin(Round {
-                epoch,
-                now_micros: tables.now_seconds * 1_000_000,
-                inputs,
-                views: ids.clone(),
-                watched: ids.clone(),
-            })
-            .unwrap();
-        let outputs = dataflow.finish().unwrap();
+        let outputs = run(&mut dataflow, inputs, &ids, tables.now_seconds);
         if epoch % 5 == 0 {
-            let mut restored = start(transports[epoch as usize / 5 % 2].clone());
+            let mut restored = start(transports[epoch / 5 % 2].clone());
             for (&id, view) in ids.iter().zip(&plans) {
                 let saved = bincode::serialize(&(&view.plan, dataflow.save(id).unwrap())).unwrap();
                 let (plan, state) = bincode::deserialize(&saved).unwrap();

@@ -20,6 +20,11 @@ pub struct Row {
     pub at: Option<i64>,
 }
 
+/// A row with only these columns filled.
+pub fn of(k: i64, i: i64, s: &str) -> Row {
+    Row { k: Some(k), i: Some(i), f: None, s: Some(s.into()), b: None, at: None }
+}
+
 pub fn schema() -> SchemaRef {
     use DataType::{Boolean, Float64, Int64, Utf8};
     types::schema([

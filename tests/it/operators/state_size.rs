@@ -1,9 +1,9 @@
 //! Pins the state that each operator's header promises.
 
-use viewmill_dataflow::{Round, Transport};
+use viewmill_dataflow::Transport;
 
 use super::rows::{self, Row};
-use super::{T, U, plan, start};
+use super::{T, U, plan, run, start};
 
 const GROUPS: i64 = 10;
 const ROWS: i64 = 5000;
@@ -12,7 +12,7 @@ const ROWS: i64 = 5000;
 fn held(sql: &str, append_only: bool, diffs: &[i64]) -> Vec<usize> {
     let mut dataflow = start(Transport::Process(2));
     dataflow.create(9, &plan(sql, append_only).plan, None).unwrap();
-    let step = |(epoch, &diff): (u64, &i64)| {
+    let step = |&diff: &i64| {
         let row = |i| {
             (
                 Row {
@@ -28,19 +28,10 @@ fn held(sql: &str, append_only: bool, diffs: &[i64]) -> Vec<usize> {
         };
         let changes = rows::batch(&(0..ROWS).map(row).collect::<Vec<_>>());
         let inputs = [(T, vec![changes.clone()]), (U, vec![changes])].into();
-        dataflow
-            .begin(Round {
-                epoch,
-                now_micros: 4000 * 1_000_000,
-                inputs,
-                views: vec![9],
-                watched: Vec::new(),
-            })
-            .unwrap();
-        dataflow.finish().unwrap();
+        run(&mut dataflow, inputs, &[9], 4000);
         dataflow.measure(9).unwrap().iter().map(|size| size.rows).sum()
     };
-    (1..).zip(diffs).map(step).collect()
+    diffs.iter().map(step).collect()
 }
 
 #[test]
