@@ -1,0 +1,25 @@
+//! Definitions, names, grants and policies, as one immutable value. A [`Catalog`] holds no rows,
+//! threads or handles, so any thread can plan against one while the next is being made.
+
+pub mod access;
+mod catalog;
+mod closed;
+mod connections;
+mod connector;
+mod edit;
+mod entry;
+pub mod properties;
+mod refresh_policy;
+mod rights;
+mod schema;
+mod stored;
+
+pub use catalog::Catalog;
+pub use connections::REGISTRY_OPTIONS;
+pub use connector::{Connector, redacted, storage};
+pub use edit::Edit;
+pub use entry::{Body, Entry, Materialized, SinkDefinition, TableDefinition, definitions};
+pub use refresh_policy::{Consistency, RefreshPolicy};
+pub use rights::Rights;
+pub use schema::{Names, Schema, default_schema, schema_at};
+pub use stored::{Defined, defined, refused};

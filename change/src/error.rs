@@ -90,6 +90,8 @@ pub enum Code {
     BadDefinition,
     BadGrant,
     BadEscapeUse,
+    /// A statement was worked out against a snapshot that no longer holds, and can start over.
+    Stale,
     IdleTimeout,
     DiskFull,
     Terminated,
@@ -113,7 +115,7 @@ impl Code {
             Code::FailedTransaction => "25P02",
             Code::HasDependants => "2BP01",
             Code::UndefinedSchema => "3F000",
-            Code::Conflict => "40001",
+            Code::Conflict | Code::Stale => "40001",
             Code::BadStatement => "42000",
             Code::Syntax => "42601",
             Code::UndefinedColumn => "42703",
@@ -307,6 +309,13 @@ impl Error {
     #[doc(hidden)]
     pub fn at(mut self, place: impl fmt::Display) -> Self {
         self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    /// Puts more words after the message.
+    #[doc(hidden)]
+    pub fn followed_by(mut self, words: impl fmt::Display) -> Self {
+        self.message = format!("{}{words}", self.message);
         self
     }
 

@@ -4,12 +4,11 @@
 use std::collections::HashMap;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use viewmill_catalog::Schema;
+use viewmill_catalog::access::UserId;
 use viewmill_change::text::Printer;
 use viewmill_change::{Epoch, RelationId, Result};
 use viewmill_sql::{Rows, Select};
-
-use crate::access::UserId;
-use crate::catalog::Schema;
 
 const MAX_BYTES: usize = 64 << 20;
 const MAX_RESULT_BYTES: usize = 8 << 20;

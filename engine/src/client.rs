@@ -2,87 +2,28 @@
 //! with the statements of one message as a transaction.
 
 use std::cell::RefCell;
+use std::net::SocketAddr;
 use std::path::Path as FilePath;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, SchemaRef};
-use parking_lot::Mutex;
+use viewmill_catalog::access::UserId;
 use viewmill_change::{ChangeBatch, Column, Envelope, Epoch, Error, Result};
 use viewmill_sql::{
-    ColumnDefinition, Definition, Edit, Parsed, Path, Plans, Privilege, Rows, Script, Select,
-    Statement, Target,
+    ColumnDefinition, Definition, Edit, Path, Privilege, Rows, Select, Statement, Target,
 };
 
-use crate::engine::guarded;
-use crate::reads::{Reader, Running, Version};
-use crate::{Login, Outcome, Session, Status, Subscription, UserId};
-
-/// Ends a session's running statement from another thread, or when its login ends.
-#[derive(Clone, Default)]
-pub struct Interrupt {
-    reason: Arc<Mutex<Option<Error>>>,
-    pub login: Login,
-}
-
-impl Interrupt {
-    pub fn new(login: Login) -> Self {
-        Self { reason: Arc::default(), login }
-    }
-
-    /// With none, statements may run again.
-    pub fn set(&self, reason: Option<Error>) {
-        *self.reason.lock() = reason;
-    }
-
-    pub fn check(&self) -> Result<()> {
-        self.login.check()?;
-        self.reason.lock().clone().map_or(Ok(()), Err)
-    }
-}
-
-/// A statement that has been parsed.
-pub struct Prepared {
-    pub statement: Statement,
-    /// The greatest `n` of its parameters `$n`.
-    pub parameters: usize,
-    pub(crate) text: String,
-    pub(crate) line: u64,
-    pub(crate) column: u64,
-    pub(crate) plans: Option<Mutex<Plans<Version>>>,
-}
-
-impl Prepared {
-    pub(crate) fn new(Parsed { statement, text, line, column, parameters }: Parsed) -> Self {
-        Self { statement, parameters, text: text.into(), line, column, plans: None }
-    }
-
-    /// The statements of `sql`, if all can be parsed.
-    pub fn all(sql: &str) -> Result<Vec<Self>> {
-        guarded(|| Script::new(sql).map(|parsed| parsed.map(Self::new)).collect())
-    }
-
-    /// Has it keep its plans, as it is to run many times.
-    pub fn reused(self) -> Self {
-        Self { plans: Some(Mutex::default()), ..self }
-    }
-
-    /// `error`, pointing at the word of this statement that it is about.
-    pub(crate) fn located(&self, error: Error) -> Error {
-        viewmill_sql::located(error, &self.text, self.line, self.column)
-    }
-
-    /// A query that is part of this statement.
-    pub fn part(&self, select: &Select) -> Self {
-        Self {
-            statement: Statement::Query(select.clone()),
-            text: String::new(),
-            plans: None,
-            ..*self
-        }
-    }
-}
+use crate::backends::{Backend, Phase};
+use crate::commands::stale;
+use crate::environment::guarded;
+use crate::interrupt::{Deadline, Interrupt};
+use crate::query::{self, Reader, Running};
+use crate::session::{self, Appending, Outcome, Prepared, Session, Status};
+use crate::snapshot::Snapshot;
+use crate::sources::follow_sources;
+use crate::subscription::Subscription;
 
 /// What a table does with the rows that are loaded into it.
 #[derive(Clone, Copy, PartialEq)]
@@ -97,13 +38,60 @@ pub enum Loading {
 
 pub struct Client {
     session: Session,
+    backend: Arc<Backend>,
     /// It may have made a source that is yet to be followed.
     has_defined: bool,
 }
 
 impl Client {
-    pub(crate) fn new(session: Session) -> Self {
-        Self { session, has_defined: false }
+    pub(crate) fn new(mut session: Session) -> Self {
+        let backend = session.shared.backends.enter(&session.interrupt);
+        session.pid = backend.pid;
+        Self { session, backend, has_defined: false }
+    }
+
+    /// Its number in `pg_stat_activity`.
+    pub fn pid(&self) -> i32 {
+        self.backend.pid
+    }
+
+    /// Tells `pg_stat_activity` where it has come from.
+    pub fn introduce(&self, database: &str, address: Option<SocketAddr>) {
+        let mut activity = self.backend.activity.lock();
+        activity.database = Some(database.into());
+        activity.address = address;
+    }
+
+    /// `wake` is called once `pg_terminate_backend` has ended its session.
+    pub fn on_terminate(&self, wake: impl Fn() + Send + Sync + 'static) {
+        self.backend.wake.get_or_init(|| Box::new(wake));
+    }
+
+    /// Shows the statement as running. [`Self::run`] does so by itself.
+    pub fn note_running(&self, prepared: &Prepared) {
+        // A part of a statement has no text, and the whole has been noted.
+        if !prepared.text.is_empty() {
+            self.backend.note_running(&prepared.text);
+        }
+    }
+
+    pub fn note_idle(&self) {
+        let phase = match self.status() {
+            Status::Idle | Status::Implicit => Phase::Idle,
+            Status::Open => Phase::InTransaction,
+            Status::Failed => Phase::InFailedTransaction,
+        };
+        self.backend.note_idle(phase, &self.session.settings.application_name);
+    }
+
+    /// The one that the client has set, if it has.
+    pub fn statement_timeout(&self) -> Option<Duration> {
+        self.session.settings.own_timeout()
+    }
+
+    /// How long it may be idle in a transaction.
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        self.session.settings.idle_timeout.limit
     }
 
     pub fn interrupt(&self) -> &Interrupt {
@@ -136,20 +124,21 @@ impl Client {
                 .execute(&format!("USE {}", Path::parse(value)?.quoted()))
                 .map(drop);
         }
-        self.session.settings.set(name, value).map(|()| self.session.settings.keep())
+        self.session.set(name, value)?;
+        self.session.initial_settings = self.session.settings.clone();
+        self.note_idle();
+        Ok(())
     }
 
     pub fn reset(&mut self) -> Result<()> {
-        self.session.transaction.leave(&self.session.engine.0, "DISCARD ALL")?;
-        if !std::mem::take(&mut self.session.temporary).is_empty() {
-            self.session.engine.0.state.lock().catalog.version += 1;
-        }
+        self.session.leave_transaction("DISCARD ALL", &self.session.running().deadline)?;
+        self.session.temporary.clear();
         self.session.reset(None)
     }
 
     /// With `more`, further statements of the same message follow.
     fn enter(&mut self, more: bool) {
-        *self.session.engine.0.last_request.lock() = Some(Instant::now());
+        *self.session.shared.last_request.lock() = Some(Instant::now());
         if !self.session.transaction.is_explicit() {
             self.session.transaction.status = if more { Status::Implicit } else { Status::Idle };
         }
@@ -163,6 +152,7 @@ impl Client {
         more: bool,
     ) -> Result<Outcome> {
         self.enter(more || matches!(prepared.statement, Statement::Query(_)));
+        self.note_running(prepared);
         self.session.ends_message = !more;
         self.has_defined |= matches!(
             prepared.statement,
@@ -178,28 +168,27 @@ impl Client {
 
     /// Rolls back what the transaction has done, and has an explicit one refuse all but its end.
     pub fn fail(&mut self) {
-        self.session.transaction.fail(&self.session.engine.0);
+        self.session.fail();
     }
 
     /// Rolls back whatever is open, and starts the sources that were made before it.
     pub fn end(&mut self) {
-        self.session.transaction.status = Status::Idle;
-        self.fail();
+        self.session.roll_back();
         let _ = self.sync();
     }
 
     /// Ends a message. Unless a `BEGIN` is open, its writes are committed and its sources started.
     pub fn sync(&mut self) -> Result<()> {
-        let shared = self.session.engine.0.clone();
         if self.session.transaction.is_explicit() {
             return Ok(());
         }
-        let has_written = self.session.transaction.has_work();
-        guarded(|| self.session.transaction.leave(&shared, "")).inspect_err(|_| self.fail())?;
-        if has_written {
-            shared.save()?;
+        let deadline = Deadline::new(self.interrupt().clone(), self.statement_timeout());
+        guarded(|| self.session.leave_transaction("", &deadline)).inspect_err(|_| self.fail())?;
+        if std::mem::take(&mut self.has_defined) {
+            follow_sources(&self.session.shared)
+        } else {
+            Ok(())
         }
-        if std::mem::take(&mut self.has_defined) { shared.follow_sources() } else { Ok(()) }
     }
 
     /// The type of each parameter: the `given` one, or else that of its place, or else TEXT.
@@ -208,9 +197,12 @@ impl Client {
         prepared: &Prepared,
         given: Vec<Option<DataType>>,
     ) -> Vec<DataType> {
-        let (types, running) = (RefCell::new(given), self.session.running());
-        let reader = match (&prepared.statement, self.session.reader(&running)) {
-            (Statement::Write(write), reader) => reader.for_write(write).unwrap_or(reader),
+        let types = RefCell::new(given);
+        let running = self.session.running();
+        let snapshot =
+            self.session.snapshot().unwrap_or_else(|_| self.session.shared.published.durable());
+        let reader = match (&prepared.statement, self.session.reader(&snapshot, &running)) {
+            (Statement::Write(write), reader) => session::writer(reader, write).unwrap_or(reader),
             (_, reader) => reader,
         };
         let mut query = |select: &Select, excluded: Option<&Rows>| {
@@ -230,7 +222,7 @@ impl Client {
                 query(select, None).map(drop)
             }
             Statement::Write(write) => {
-                let (_, columns, key) = reader.target(&write.table)?;
+                let (_, columns, key) = session::target(&reader, &write.table)?;
                 write
                     .evaluate(&mut Target {
                         columns: &columns,
@@ -257,36 +249,52 @@ impl Client {
             plans: prepared.plans.as_ref(),
             ..self.session.running()
         };
-        let schema = guarded(|| match &prepared.statement {
+        running.waits_for_sources.set(false);
+        let describe = |session: &mut Session| match &prepared.statement {
             Statement::Query(select) => {
-                running.tuning.set(self.session.tuning());
-                Ok(Some(self.session.reader(&running).plan(select)?.schema.clone()))
+                let snapshot = session.snapshot()?;
+                let reader = session.reader(&snapshot, &running);
+                running.tuning.set(session.settings.preferences.tuning(&reader));
+                Ok(Some(reader.plan(select)?.schema.clone()))
             }
             Statement::Explain { .. } => {
                 Ok(Some(viewmill_change::types::schema([("plan", DataType::Utf8)])))
             }
-            other => Ok(self.session.answer(other, &running)?.map(|rows| rows.schema().clone())),
-        });
+            other => {
+                session.authorize(other)?;
+                Ok(session.answer(other, &running)?.map(|rows| rows.schema().clone()))
+            }
+        };
+        let schema = guarded(|| self.session.attempt(&running, describe));
         schema.map_err(|error| prepared.located(self.session.reported(error)))
+    }
+
+    /// Has `look` at the catalog as this client's next query would.
+    fn with_reader<T>(&self, look: impl FnOnce(&Reader) -> Result<T>) -> Result<T> {
+        let snapshot = self.session.snapshot()?;
+        look(&self.session.reader(&snapshot, &self.session.running()))
+            .map_err(|error| self.session.reported(error))
     }
 
     /// The columns that a subscription to the relation has.
     pub fn followed_columns(&self, path: &Path) -> Result<SchemaRef> {
-        let state = self.session.engine.0.state.lock();
-        let id = state
-            .find_followed(self.session.user, path, &self.session.schema)
-            .map_err(|error| self.session.reported(error))?;
-        Ok(state.catalog.get(id)?.schema())
+        self.with_reader(|reader| {
+            Ok(reader.catalog().get(query::find_followed(reader, path)?)?.schema())
+        })
     }
 
     /// Also gives a warning for each source under the relation that is not being read.
     pub fn subscribe(&mut self, path: &Path) -> Result<(Subscription, Vec<String>)> {
-        self.interrupt().login.check()?;
+        self.interrupt().check_alive()?;
         self.check_usable().and_then(|()| self.sync())?;
         let running = self.session.running();
-        let reader = self.session.reader(&running);
-        reader.wait_for_sources()?;
-        guarded(|| reader.subscribe(&self.session.engine.0, path))
+        let subscribe = |session: &mut Session| {
+            let snapshot = session.snapshot()?;
+            let reader = session.reader(&snapshot, &running).committed();
+            reader.wait_for_sources()?;
+            query::subscribe(&reader, &session.shared, path)
+        };
+        guarded(|| self.session.attempt(&running, subscribe))
             .map_err(|error| self.session.reported(error))
     }
 
@@ -296,16 +304,19 @@ impl Client {
 
     /// It fails once the user has been dropped.
     pub fn user_name(&self) -> Result<String> {
-        self.session.engine.0.state.lock().access.name(self.session.user).map(String::from)
+        self.session
+            .shared
+            .published
+            .durable()
+            .catalog
+            .access
+            .name(self.session.user)
+            .map(String::from)
     }
 
-    fn check_write(&self, path: &Path, privileges: &[Privilege]) -> Result<()> {
-        self.session.engine.0.state.lock().check_write(
-            self.session.user,
-            path,
-            &self.session.schema,
-            privileges,
-        )
+    /// What its next query would see.
+    pub(crate) fn snapshot(&self) -> Result<Arc<Snapshot>> {
+        self.session.snapshot()
     }
 
     /// The columns and envelope of a table that is about to be loaded, and where its key is.
@@ -314,14 +325,11 @@ impl Client {
         path: &Path,
     ) -> Result<(Vec<ColumnDefinition>, Vec<usize>, Envelope)> {
         self.check_usable().and_then(|()| self.session.check_writable())?;
-        self.check_write(path, &[Privilege::Insert])
-            .map_err(|error| self.session.reported(error))?;
-        let (id, columns, key) = self.session.reader(&self.session.running()).target(path)?;
-        Ok((
-            columns,
-            key,
-            self.session.engine.0.state.lock().catalog.table_mut(id)?.rows.envelope(),
-        ))
+        self.with_reader(|reader| {
+            reader.catalog().check_write(reader.user, path, reader.schema, &[Privilege::Insert])?;
+            let (id, columns, key) = session::target(reader, path)?;
+            Ok((columns, key, reader.version(id)?.envelope()))
+        })
     }
 
     /// The error of a load into the table at `path`, with nothing of the columns that the user may not see.
@@ -331,7 +339,7 @@ impl Client {
 
     /// Fails if memory is near its limit.
     pub fn check_memory(&self) -> Result<()> {
-        self.session.engine.0.check_memory().map_err(|error| self.session.reported(error))
+        self.session.shared.check_memory().map_err(|error| self.session.reported(error))
     }
 
     /// Gives a table `rows`, which have the `columns`, whole or not at all.
@@ -344,7 +352,8 @@ impl Client {
         more: bool,
     ) -> Result<Epoch> {
         self.enter(more);
-        let (shared, running) = (self.session.engine.0.clone(), self.session.running());
+        let running = self.session.running();
+        let catalog = self.session.snapshot()?.catalog.clone();
         let complete = |target: &mut Target| {
             let given = target
                 .positions(&Vec::from_iter(columns.iter().map(|column| column.name.clone())))?;
@@ -356,7 +365,7 @@ impl Client {
         let retracts = rows.iter().flat_map(|rows| rows.diffs()).any(|&diff| diff < 0);
         // One who may not replace a row can still add rows with new keys.
         let loading = if retracts
-            || self.check_write(path, &[Privilege::Update]).is_ok()
+            || catalog.check_write(self.user(), path, self.schema(), &[Privilege::Update]).is_ok()
             || rows.iter().flat_map(|rows| rows.diffs()).any(|&diff| diff > 1)
         {
             loading
@@ -371,33 +380,50 @@ impl Client {
         let needed = Vec::from_iter(
             needed.into_iter().filter(|(_, is_needed)| *is_needed).map(|(privilege, _)| privilege),
         );
-        let apply = |session: &mut Session| {
-            session.interrupt.login.check()?;
-            shared.state.lock().check_write(session.user, path, &session.schema, &needed)?;
-            let (id, edit) = session.reader(&running).edit(path, complete)?;
-            match loading {
-                Loading::Inserts => session.transaction.stage(&mut shared.state.lock(), id, edit),
-                _ => {
-                    let mut state = shared.state.lock();
-                    if retracts {
-                        state
-                            .catalog
-                            .table_mut(id)?
-                            .rows
-                            .check_counted(&viewmill_change::consolidate(&edit.added)?)?;
-                    }
-                    state.append(id, edit.added, loading == Loading::Diffs).map(drop)
-                }
-            }
+        let evaluate = |reader: Reader| {
+            reader.running.check()?;
+            reader.catalog().check_write(reader.user, path, reader.schema, &needed)?;
+            session::edit(&reader, path, complete)
         };
-        let epoch = guarded(|| self.session.writing(apply))
-            .map_err(|error| self.session.reported(error))
-            .map(|()| self.epoch())?;
-        shared.save().map(|()| epoch)
+        let load = |session: &mut Session| {
+            if loading == Loading::Inserts {
+                session.write_with(path, &running, evaluate)?;
+                return session.shared.published.save();
+            }
+            session.check_writable()?;
+            let snapshot = session.snapshot()?;
+            let added = evaluate(session.reader(&snapshot, &running))?.added;
+            let id = snapshot.catalog.find(path, &session.schema)?;
+            let width = snapshot.catalog.entries[&id].columns.len();
+            let changes = |columns: &[ColumnDefinition]| match columns.len() == width {
+                true => Ok(added.clone()),
+                false => Err(stale()),
+            };
+            let appending =
+                if loading == Loading::Diffs { Appending::Exactly } else { Appending::ByKey };
+            session::append(
+                &session.shared,
+                id,
+                &changes,
+                appending,
+                Some(Error::missing_row()),
+                &|| running.check(),
+            )
+            .map(drop)
+        };
+        guarded(|| self.session.attempt(&running, load))
+            .map_err(|error| self.session.reported(error))?;
+        Ok(self.epoch())
     }
 
-    /// The last epoch that has ended.
+    /// The last epoch that readers are shown.
     pub fn epoch(&self) -> Epoch {
-        self.session.engine.0.counters.epoch()
+        self.session.shared.published.durable().epoch
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.session.shared.backends.leave(self.backend.pid);
     }
 }

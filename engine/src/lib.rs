@@ -1,59 +1,58 @@
-//! The engine: the catalog, epochs, reads and writes. It joins the other crates, and knows nothing
-//! of protocols or terminals.
+//! The engine. It joins the other crates, and knows nothing of protocols or terminals.
 //!
-//! Locks are taken in this order: the turn to change the catalog; `writers`, which lets one write
-//! or definition run at a time, from planning to commit; a source's own, or the one
-//! that lets one checkpoint be taken at a time; and `state`, which is held
-//! to seal an epoch or to take snapshots, and never while a query runs.
+//! One thread, the [`coordinator`], owns all that changes: the log, the tables, the dataflow, builds
+//! and outlets. Everyone else sends it [`commands`], and reads the [`snapshot`]s that it publishes.
+//! The modules below are in layers, and each uses only those of its own group or an earlier one.
 
-mod access;
-mod cache;
-mod catalog;
-mod checkpoints;
-mod client;
-mod connectors;
-mod definitions;
-mod describe;
-mod drops;
-mod engine;
-mod epochs;
-mod explain;
-mod health;
-mod journal;
-mod lakes;
+// Values and handles.
+mod condition;
+mod environment;
+mod feed;
+mod interrupt;
+mod lake_state;
+mod listing;
 mod memory;
-mod metric_views;
-mod names;
 mod options;
-mod outlets;
-mod partitions;
-mod queries;
-mod reads;
-mod recovery;
-mod redefine;
+mod outlet;
 mod refresh;
-mod service;
-mod session;
-mod settings;
-mod sinks;
-mod sources;
 mod stats;
 mod subscription;
-mod tables;
-mod transaction;
-mod upgrades;
-mod views;
-mod writes;
 
-pub use access::{Login, UserId, Verifier};
-pub use client::{Client, Interrupt, Loading, Prepared};
+// What passes to and from the coordinator, and the coordinator itself.
+mod commands;
+mod coordinator;
+mod journal;
+mod snapshot;
+
+// What sessions share, and the threads that work beside them.
+mod backends;
+mod cache;
+mod guard;
+mod keeper;
+mod shared;
+mod sources;
+mod turns;
+
+// Statements.
+mod ddl;
+mod query;
+mod session;
+
+// The public faces.
+mod client;
+mod engine;
+mod service;
+
+pub use client::{Client, Loading};
+pub use condition::Condition;
 pub use engine::Engine;
+pub use interrupt::{Interrupt, Login};
 pub use memory::usual_memory_limit;
 pub use options::{MAX_WORKERS, Options, usual_workers};
 pub use service::{Activity, Object, Overview, Service};
-pub use session::{Outcome, Session};
+pub use session::{Outcome, Prepared, Session, Status};
 pub use stats::Stats;
 pub use subscription::{Changes, Subscription};
-pub use transaction::Status;
+pub use viewmill_catalog::access::{UserId, Verifier};
 pub use viewmill_dataflow::Cluster;
 pub use viewmill_sql::Rows;

@@ -7,17 +7,16 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 use parking_lot::Mutex;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-use viewmill_change::{Code, RelationId, Result};
+use viewmill_catalog::Catalog;
+use viewmill_change::{Code, Error, RelationId};
 use viewmill_plan::StateSize;
-
-use crate::engine::Shared;
-use crate::epochs::State;
 
 /// The share of the limit at which growth is refused. The rest is for the epoch in flight.
 const NEAR: f64 = 0.9;
 const READING_LIFE: Duration = Duration::from_millis(10);
-/// The wait between two measurements of the states, as a multiple of the time that one takes.
-const MEASURE_SPACING: u32 = 50;
+
+/// What each table and view holds.
+pub(crate) type Sizes = BTreeMap<RelationId, StateSize>;
 
 /// Most of what the machine or the container has.
 pub fn usual_memory_limit() -> Option<u64> {
@@ -53,77 +52,21 @@ impl Memory {
     pub fn is_tight(&self) -> bool {
         self.limit.is_some_and(|limit| self.resident() as f64 > limit as f64 * NEAR)
     }
-}
 
-#[derive(Default)]
-pub(crate) struct Sizes {
-    pub by_relation: BTreeMap<RelationId, StateSize>,
-    /// The epoch and the catalog's version that they are of, and when they may be measured again.
-    taken: Option<((u64, u64), Instant)>,
-}
-
-impl State {
-    /// Brings [`State::sizes`] up to date, unless that would take a noticeable share of the time.
-    pub fn measure(&mut self) -> Result<()> {
-        let now = (self.epoch, self.catalog.version);
-        if self
-            .sizes
-            .taken
-            .is_some_and(|(then, due)| then == now || then.1 == now.1 && Instant::now() < due)
-        {
-            return Ok(());
-        }
-        self.settle()?;
-        let (started, mut by_relation) = (Instant::now(), BTreeMap::new());
-        for (&id, entry) in &self.catalog.entries {
-            if let Some((rows, bytes)) = entry
-                .table()
-                .map(|table| table.rows.size())
-                .or(entry.lake().map(|table| table.kept.size()))
-            {
-                by_relation.insert(id, StateSize { rows, bytes });
-            } else if entry.materialized().is_some() {
-                let (rows, bytes) = self.gate(id).map(|gate| gate.size()).unwrap_or_default();
-                by_relation.insert(
-                    id,
-                    self.dataflow
-                        .measure(id)?
-                        .into_iter()
-                        .fold(StateSize { rows, bytes }, |a, b| a + b),
-                );
-            }
-        }
-        self.sizes = Sizes {
-            by_relation,
-            taken: Some((now, started + started.elapsed() * MEASURE_SPACING)),
-        };
-        Ok(())
-    }
-
-    /// Fails, naming the largest states, if memory is near its limit.
-    pub fn check_memory(&mut self) -> Result<()> {
+    /// The error for work that is refused while memory is tight. It names the largest states.
+    pub fn refusal(&self, sizes: &Sizes, catalog: &Catalog) -> Error {
         const NAMED: usize = 3;
-        let Some(limit) = self.memory.limit.filter(|_| self.memory.is_tight()) else {
-            return Ok(());
-        };
-        self.measure()?;
-        let mut sizes = Vec::from_iter(&self.sizes.by_relation);
+        let mut sizes = Vec::from_iter(sizes.iter().filter(|(id, _)| catalog.is_named(**id)));
         sizes.sort_by_key(|(_, size)| std::cmp::Reverse(size.bytes));
-        let named = sizes.into_iter().take(NAMED).map(|(id, size)| {
-            format!("{} ({})", self.catalog.entries[id].title(), ByteSize(size.bytes as u64))
-        });
-        let largest = named
-            .reduce(|a, b| format!("{a}, {b}"))
-            .map_or(String::new(), |list| format!("; the largest states are {list}"));
-        let message = format!("memory is near its limit of {}{largest}", ByteSize(limit));
-        Err(Code::OutOfMemory
+        let mut message =
+            format!("memory is near its limit of {}", ByteSize(self.limit.unwrap_or(0)));
+        for (place, (id, size)) in sizes.into_iter().take(NAMED).enumerate() {
+            message += if place == 0 { "; the largest states are " } else { ", " };
+            message +=
+                &format!("{} ({})", catalog.entries[id].title(), ByteSize(size.bytes as u64));
+        }
+        Code::OutOfMemory
             .error(message)
-            .with_hint("drop or delete what is not needed, ask for less, or raise --memory-limit"))
-    }
-}
-
-impl Shared {
-    pub fn check_memory(&self) -> Result<()> {
-        if self.memory.is_tight() { self.state.lock().check_memory() } else { Ok(()) }
+            .with_hint("drop or delete what is not needed, ask for less, or raise --memory-limit")
     }
 }

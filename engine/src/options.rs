@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use viewmill_change::{Error, Result};
 use viewmill_dataflow::Cluster;
 use viewmill_store::Disk;
 
@@ -26,6 +27,9 @@ pub struct Options {
     pub(crate) data_dir: Option<PathBuf>,
     pub(crate) disk: Option<Arc<dyn Disk>>,
     pub(crate) on_recovery: Arc<dyn Fn(u64, u64) + Send + Sync>,
+    pub(crate) is_safe_mode: bool,
+    pub(crate) on_failure: Arc<dyn Fn(Error) + Send + Sync>,
+    pub(crate) operator_faults: Option<Arc<dyn Fn() -> Result<()> + Send + Sync>>,
     clock: Arc<dyn Fn() -> SystemTime + Send + Sync>,
 }
 
@@ -39,6 +43,9 @@ impl Default for Options {
             data_dir: None,
             disk: None,
             on_recovery: Arc::new(|_, _| {}),
+            is_safe_mode: false,
+            on_failure: Arc::new(|_| {}),
+            operator_faults: None,
             clock: Arc::new(SystemTime::now),
         }
     }
@@ -88,6 +95,30 @@ impl Options {
     /// Is told, while the data folder is opened, how many of its bytes have been read and their total.
     pub fn on_recovery(mut self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         self.on_recovery = Arc::new(progress);
+        self
+    }
+
+    /// Opens the data folder's tables and catalog, but runs no view, source or sink, so that one
+    /// which keeps the folder from opening can be dropped.
+    pub fn safe_mode(mut self, is_on: bool) -> Self {
+        self.is_safe_mode = is_on;
+        self
+    }
+
+    /// Is told if the engine breaks one of its own invariants. From then on every call fails, and
+    /// the data folder must be opened again.
+    pub fn on_failure(mut self, report: impl Fn(Error) + Send + Sync + 'static) -> Self {
+        self.on_failure = Arc::new(report);
+        self
+    }
+
+    /// Is asked as the views' operators work. An error or a panic in it is the operator's own.
+    #[doc(hidden)]
+    pub fn operator_faults(
+        mut self,
+        fault: impl Fn() -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.operator_faults = Some(Arc::new(fault));
         self
     }
 

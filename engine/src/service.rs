@@ -1,26 +1,41 @@
 //! An engine as a server holds it: its sources are followed, and it can say what it has and how
-//! each thing is doing.
+//! each thing is doing. All of that comes from a snapshot, so it never waits for long work.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
 
-use viewmill_change::{Epoch, RelationId, Result};
-use viewmill_plan::SortKey;
+use viewmill_catalog::access::{UserId, Verifier};
+use viewmill_catalog::{Body, Catalog, Entry};
+use viewmill_change::{Code, Epoch, Error, RelationId, Result};
+use viewmill_plan::{SortKey, StateSize};
 use viewmill_sql::{ColumnDefinition, Kind, Name};
 
-use crate::catalog::Body;
-use crate::epochs::State;
-use crate::sources::Feed;
-use crate::{Client, Engine, Login, Session, Stats, UserId, Verifier};
+use crate::client::Client;
+use crate::commands::Command;
+use crate::condition::Condition;
+use crate::engine::Engine;
+use crate::feed::Feed;
+use crate::interrupt::{Login, to_the_end};
+use crate::lake_state::Follower;
+use crate::session::{Freshness, Session, Timeout};
+use crate::shared::log_access;
+use crate::snapshot::Snapshot;
+use crate::sources::follow_sources;
+use crate::stats::Stats;
 
 /// How long a client's query or write may take, unless it sets `statement_timeout`.
 const STATEMENT_TIMEOUT: &str = "5min";
+/// How long a stop waits for an epoch or a source. All that was acknowledged is on disk anyway.
+const STOP_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Service {
     engine: Engine,
+    /// It comes from the environment, and is not stored.
+    admin_verifier: Option<Verifier>,
     /// The sources that were there at the start.
     first_sources: OnceLock<Vec<Weak<Feed>>>,
-    first_lakes: OnceLock<Vec<Weak<AtomicBool>>>,
+    first_lakes: OnceLock<Vec<Weak<Follower>>>,
 }
 
 /// A table, view or sink.
@@ -45,7 +60,10 @@ pub struct Activity {
     pub state_rows: usize,
     pub state_bytes: usize,
     pub lag_records: Option<u64>,
-    pub status: &'static str,
+    pub cpu_seconds: f64,
+    /// From 0 to 1, while it is being built.
+    pub progress: Option<f64>,
+    pub status: Condition,
     pub error: Option<String>,
 }
 
@@ -56,211 +74,276 @@ pub struct Overview {
     pub stats: Stats,
     pub memory_bytes: u64,
     pub memory_limit: Option<u64>,
+    /// Why the server cannot take a write or run an epoch.
+    pub health: Option<Error>,
 }
 
 impl Service {
-    /// From now on the engine's sources may grow, and one that stops fails no query.
-    /// `log` is told of logins, refusals and changes to access.
-    pub fn new(engine: Engine, admin_password: Option<&str>, log: fn(&str)) -> Self {
-        engine.0.access_log.get_or_init(|| log);
-        let mut state = engine.0.state.lock();
-        (state.is_serving, state.access.admin_verifier) = (true, admin_password.map(Verifier::new));
-        drop(state);
-        Self { engine, first_sources: OnceLock::new(), first_lakes: OnceLock::new() }
+    /// From now on the engine's sources may grow, one that stops fails no query, and warnings go to the log.
+    pub fn new(engine: Engine, admin_password: Option<&str>) -> Self {
+        let shared = &engine.0;
+        shared.environment.counters.start_logging();
+        shared.admin_has_password.store(admin_password.is_some(), Ordering::Relaxed);
+        // If the coordinator has stopped, every later call says so.
+        let _ = shared
+            .coordinator
+            .call(&to_the_end, Command::Serve)
+            .and_then(|()| shared.published.save());
+        Self {
+            engine,
+            admin_verifier: admin_password.map(Verifier::new),
+            first_sources: OnceLock::new(),
+            first_lakes: OnceLock::new(),
+        }
     }
 
     pub fn engine(&self) -> &Engine {
         &self.engine
     }
 
+    fn snapshot(&self) -> Arc<Snapshot> {
+        self.engine.0.published.durable()
+    }
+
+    /// A session for the script that the server starts with. It passes over what the last start's
+    /// script had too, and the script ends when it is closed.
+    pub fn script_session(&self) -> Session {
+        Session::for_start_script(self.engine.0.clone())
+    }
+
     /// Starts to follow the sources that have been made so far.
     pub fn start(&self) -> Result<()> {
-        self.engine.0.follow_sources()?;
-        let state = self.engine.0.state.lock();
-        let lakes = state
-            .catalog
-            .entries
-            .values()
-            .filter_map(|entry| entry.lake())
-            .filter(|table| table.kept.cover.is_some());
+        follow_sources(&self.engine.0)?;
+        let snapshot = self.engine.0.published.latest();
+        let is_followed = !self.engine.0.environment.options.is_safe_mode;
+        let lakes =
+            snapshot.lakes.values().filter(|table| is_followed && table.kept.cover.is_some());
         self.first_lakes
-            .get_or_init(|| lakes.map(|table| Arc::downgrade(&table.has_caught_up)).collect());
-        let followed = state.feeds().into_iter().filter(|(_, feed)| feed.follower.get().is_some());
+            .get_or_init(|| lakes.map(|table| Arc::downgrade(&table.follower)).collect());
+        let followed =
+            snapshot.feeds().into_iter().filter(|(_, feed)| feed.follower.get().is_some());
         self.first_sources
             .get_or_init(|| followed.map(|(_, feed)| Arc::downgrade(&feed)).collect());
         Ok(())
     }
 
-    /// How many of the first sources have not yet been read to their ends. It never waits for an epoch.
+    /// How many of the first sources have not yet been read to their ends.
     pub fn behind(&self) -> usize {
-        self.first_sources
-            .get()
-            .into_iter()
-            .flatten()
-            .filter_map(Weak::upgrade)
-            .filter(|feed| !feed.tally.figures.lock().has_caught_up)
-            .count()
-            + self
-                .first_lakes
-                .get()
-                .into_iter()
-                .flatten()
-                .filter_map(Weak::upgrade)
-                .filter(|is_current| !is_current.load(Ordering::Relaxed))
-                .count()
+        let feeds = self.first_sources.get().into_iter().flatten().filter_map(Weak::upgrade);
+        let lakes = self.first_lakes.get().into_iter().flatten().filter_map(Weak::upgrade);
+        feeds.filter(|feed| !feed.tally.figures.lock().has_caught_up).count()
+            + lakes.filter(|follower| !follower.has_caught_up.load(Ordering::Relaxed)).count()
+    }
+
+    /// Fails while the server cannot take a write or run an epoch.
+    pub fn health(&self) -> Result<()> {
+        let shared = &self.engine.0;
+        shared.published.check()?;
+        if let Some(refusal) = shared.published.folder.refusal() {
+            return Err(refusal);
+        } else if shared.environment.memory.is_tight() {
+            return Err(shared
+                .environment
+                .memory
+                .refusal(&shared.published.sizes.load(), &self.snapshot().catalog));
+        }
+        Ok(())
     }
 
     /// The user with this name, if there is one, and what a login is checked against. None needs no check.
     pub fn login(&self, name: &str) -> (Option<Login>, Option<Verifier>) {
-        self.engine.0.state.lock().access.login(name)
+        let snapshot = self.snapshot();
+        let access = &snapshot.catalog.access;
+        match access.names.get(name).map(|id| (*id, &access.principals[id].verifier)) {
+            Some((UserId::ADMIN, _)) => (Some(Login::default()), self.admin_verifier.clone()),
+            Some((id, Some(verifier))) => {
+                (snapshot.logins.get(&id).cloned(), Some(verifier.clone()))
+            }
+            _ => (None, Some(Verifier::decoy(name))),
+        }
     }
 
+    /// Whether anybody has a password.
     pub fn has_passwords(&self) -> bool {
-        self.engine.0.state.lock().access.has_passwords()
+        self.admin_verifier.is_some() || self.snapshot().catalog.access.has_passwords()
     }
 
     pub fn log_access(&self, event: std::fmt::Arguments) {
-        self.engine.0.log_access(event)
+        log_access(event);
     }
 
     pub fn client(&self, login: Login) -> Client {
-        let mut client = Client::new(Session::new(self.engine.clone(), login));
-        for (name, value) in [("freshness", "epoch"), ("statement_timeout", STATEMENT_TIMEOUT)] {
-            client.configure(name, value).expect("these are settings");
-        }
-        client
+        let mut session = Session::new(self.engine.0.clone(), login);
+        session.settings.freshness = Freshness::Epoch;
+        session.settings.usual_timeout =
+            Timeout::parse("", STATEMENT_TIMEOUT).expect("it is a time");
+        session.initial_settings = session.settings.clone();
+        Client::new(session)
     }
 
-    /// The schemas that the user may know of, and what of that is in them.
-    pub fn catalog(&self, user: UserId) -> (Vec<(String, String)>, Vec<Object>) {
-        let state = self.engine.0.state.lock();
-        (
-            state
-                .catalog
-                .schemas
-                .iter()
-                .filter(|schema| state.sees_schema(user, schema))
-                .cloned()
-                .collect(),
-            state.objects(user).collect(),
-        )
+    /// The schemas that the client may know of, and what of that is in them.
+    pub fn catalog(&self, client: &Client) -> Result<(Vec<(String, String)>, Vec<Object>)> {
+        let catalog = &client.snapshot()?.catalog.clone();
+        let schemas =
+            catalog.schemas.iter().filter(|schema| catalog.sees_schema(client.user(), schema));
+        Ok((schemas.cloned().collect(), objects(catalog, client.user())))
     }
 
     pub fn overview(&self, user: UserId) -> Result<Overview> {
-        let (mut state, memory) = (self.engine.0.state.lock(), &self.engine.0.memory);
-        state.measure()?;
-        let shown = |id: RelationId| match state.activity(id) {
+        let shared = &self.engine.0;
+        let sizes = shared.sizes();
+        let snapshot = self.snapshot();
+        let catalog = &snapshot.catalog;
+        let shown = |id: RelationId| match activity(
+            &snapshot,
+            id,
+            sizes.get(&id).copied().unwrap_or_default(),
+        ) {
             activity if user.is_admin() => activity,
-            activity if state.sees_whole(user, id) => Activity {
+            activity if catalog.sees_whole(user, id) => Activity {
                 error: activity.error.as_ref().map(|_| "admin is shown the cause".into()),
                 ..activity
             },
-            _ => Activity {
-                changes: 0,
-                state_rows: 0,
-                state_bytes: 0,
-                lag_records: None,
-                status: "fresh",
-                error: None,
-            },
+            _ => Activity::of(Condition::Fresh),
         };
-        let objects = state
-            .objects(user)
-            .map(|object| (shown(object.id), object))
-            .map(|(activity, object)| (object, activity))
-            .collect();
+        let mut objects = Vec::from_iter(objects(catalog, user).into_iter().map(|object| {
+            let activity = shown(object.id);
+            (object, activity)
+        }));
+        // A new view has no name until it is built, so nobody else may know of it.
+        for build in snapshot
+            .builds
+            .iter()
+            .filter(|build| user.is_admin() && !catalog.entries.contains_key(&build.id))
+        {
+            let activity = Activity {
+                progress: Some(build.progress),
+                cpu_seconds: build.cpu.as_secs_f64(),
+                ..Activity::of(Condition::Building)
+            };
+            objects.push((object(catalog, user, build.id, &build.entry), activity));
+        }
+        let health = self.health().err();
         Ok(Overview {
-            user: state.access.name(user)?.into(),
-            epoch: state.epoch,
+            user: catalog.access.name(user)?.into(),
+            epoch: snapshot.epoch,
             objects,
             stats: if user.is_admin() { self.engine.stats() } else { Stats::default() },
-            memory_bytes: memory.resident(),
-            memory_limit: memory.limit,
+            memory_bytes: shared.environment.memory.resident(),
+            memory_limit: shared.environment.memory.limit,
+            health: health.map(|error| {
+                if user.is_admin() {
+                    error
+                } else {
+                    error.without_hint().reworded(|_| "admin is shown the cause".into())
+                }
+            }),
         })
     }
 
     /// Stops reading the sources, delivers all changes so far, and ends the sinks and subscriptions.
     pub fn stop(&self) -> Result<()> {
-        self.engine.0.is_stopping.store(true, Ordering::Relaxed);
-        let feeds = self.engine.0.state.lock().feeds();
-        let _writers = self.engine.0.writers.lock();
-        let _sources: Vec<_> = feeds.iter().map(|(_, feed)| feed.source.lock()).collect();
-        self.engine.finish()
+        let shared = &self.engine.0;
+        shared.is_stopping.store(true, Ordering::Relaxed);
+        let started = Instant::now();
+        let watch = || match shared.published.busy_time().min(started.elapsed()) < STOP_WAIT {
+            true => Ok(()),
+            false => Err(Code::Cancelled
+                .error("an epoch was still running at the stop, and runs again at the next start")),
+        };
+        let feeds = shared.published.latest().feeds();
+        let _sources = Vec::from_iter(feeds.iter().map(|(_, feed)| feed.source(&watch)));
+        match self.engine.finish(&watch) {
+            Err(error) if error.is(Code::Cancelled) && shared.is_durable() => {
+                shared.warn(error.to_string())
+            }
+            outcome => outcome?,
+        }
+        Ok(())
     }
 }
 
-impl State {
-    fn objects(&self, user: UserId) -> impl Iterator<Item = Object> {
-        let is_shown = move |id: &RelationId| {
-            self.catalog.entries[id].kind() != Kind::Connection && self.rights(user, *id).is_any()
-        };
-        self.catalog.names.values().copied().filter(is_shown).map(move |id| {
-            let (entry, rights) = (&self.catalog.entries[&id], self.rights(user, id));
-            let listed = Vec::from_iter(
-                (0..entry.columns.len()).filter(|&at| rights.lists(&entry.columns[at].column.name)),
-            );
-            let place = |at: usize| listed.binary_search(&at).ok();
-            let order = entry.materialized().into_iter().flat_map(|view| &view.kept.order);
-            Object {
-                id,
-                name: entry.name.clone(),
-                kind: entry.kind(),
-                is_metric: entry.metric_view().is_some(),
-                sql: if user.is_admin() { entry.sql.clone() } else { String::new() },
-                columns: listed.iter().map(|&at| entry.columns[at].clone()).collect(),
-                key: entry
-                    .key()
-                    .and_then(|key| key.into_iter().map(place).collect())
-                    .unwrap_or_default(),
-                order: order
-                    .map_while(|key| Some(SortKey { column: place(key.column)?, ..*key }))
-                    .collect(),
-                reads: entry.reads.keys().copied().filter(is_shown).collect(),
-                connector: entry.connector().and_then(|connector| connector.kind(&self.catalog)),
-            }
-        })
-    }
-
-    fn activity(&self, id: RelationId) -> Activity {
-        let (entry, size) = (
-            &self.catalog.entries[&id],
-            self.sizes.by_relation.get(&id).copied().unwrap_or_default(),
-        );
-        let failure = self.check(id).err().map(|error| ("failing", error.message().to_string()));
-        let (changes, usual, trouble) = match &entry.body {
-            Body::Table(table) => (
-                table.intake.records,
-                if table.feed.is_some() { "running" } else { "fresh" },
-                table.trouble().map(|(status, cause)| (status, cause.to_string())).or(failure),
-            ),
-            Body::Lake(table) => (
-                table.kept.records,
-                "running",
-                entry.trouble().map(|(status, cause)| (status, cause.to_string())),
-            ),
-            Body::Sink(_) => {
-                let sent = self
-                    .outlets
-                    .iter()
-                    .find(|outlet| outlet.is_sink(id))
-                    .map_or(0, |outlet| outlet.sent);
-                (sent, "running", self.sink_error(id).map(|cause| ("stalled", cause)))
-            }
-            _ => (
-                self.dataflow.emitted(id),
-                self.view_status(id).0,
-                failure.or_else(|| Some(("stale", self.halts(id).pop()?))),
-            ),
-        };
-        Activity {
-            changes,
-            state_rows: size.rows,
-            state_bytes: size.bytes,
-            lag_records: entry
-                .table()
-                .and_then(|table| Some(table.feed.as_ref()?.tally.figures.lock().lag_records)),
-            status: trouble.as_ref().map_or(usual, |(status, _)| status),
-            error: trouble.map(|(_, cause)| cause),
+impl Activity {
+    /// One with no figures.
+    fn of(status: Condition) -> Self {
+        Self {
+            changes: 0,
+            state_rows: 0,
+            state_bytes: 0,
+            lag_records: None,
+            cpu_seconds: 0.0,
+            progress: None,
+            status,
+            error: None,
         }
+    }
+}
+
+fn is_shown(catalog: &Catalog, user: UserId, id: RelationId) -> bool {
+    catalog.entries.get(&id).is_some_and(|entry| entry.kind() != Kind::Connection)
+        && catalog.rights(user, id).is_any()
+}
+
+fn objects(catalog: &Catalog, user: UserId) -> Vec<Object> {
+    let shown = catalog.names.values().filter(|id| is_shown(catalog, user, **id));
+    shown.map(|id| object(catalog, user, *id, &catalog.entries[id])).collect()
+}
+
+fn object(catalog: &Catalog, user: UserId, id: RelationId, entry: &Entry) -> Object {
+    let rights = catalog.rights(user, id);
+    let listed = Vec::from_iter(
+        (0..entry.columns.len()).filter(|&at| rights.lists(&entry.columns[at].column.name)),
+    );
+    let place = |at: usize| listed.binary_search(&at).ok();
+    let order = entry.materialized().into_iter().flat_map(|view| &view.kept.order);
+    Object {
+        id,
+        name: entry.name.clone(),
+        kind: entry.kind(),
+        is_metric: entry.metric_view().is_some(),
+        sql: if user.is_admin() { entry.sql.clone() } else { String::new() },
+        columns: listed.iter().map(|&at| entry.columns[at].clone()).collect(),
+        key: entry.key().and_then(|key| key.into_iter().map(place).collect()).unwrap_or_default(),
+        order: order
+            .map_while(|key| Some(SortKey { column: place(key.column)?, ..*key }))
+            .collect(),
+        reads: entry.reads.keys().copied().filter(|id| is_shown(catalog, user, *id)).collect(),
+        connector: entry.connector().and_then(|connector| catalog.connector_kind(connector)),
+    }
+}
+
+fn activity(snapshot: &Snapshot, id: RelationId, size: StateSize) -> Activity {
+    let failure =
+        snapshot.check(id).err().map(|error| (Condition::Failing, error.message().to_string()));
+    let halt = snapshot.trouble(id).map(|(condition, cause)| (condition, cause.to_string()));
+    let view = snapshot.views.get(&id);
+    let (changes, usual, trouble) = match &snapshot.catalog.entries[&id].body {
+        Body::Table(_) if snapshot.feed(id).is_some() => {
+            (snapshot.tables[&id].records, Condition::Running, halt.or(failure))
+        }
+        Body::Table(_) => (snapshot.tables[&id].records, Condition::Fresh, failure),
+        Body::Lake(_) => (snapshot.lakes[&id].kept.records, Condition::Running, halt),
+        Body::Sink(_) => {
+            let stall = snapshot
+                .check_sink(id)
+                .err()
+                .map(|error| (Condition::Stalled, error.message().into()));
+            (snapshot.sinks.get(&id).map_or(0, |sink| sink.sent), Condition::Running, stall)
+        }
+        _ => {
+            let trouble = failure.or_else(|| Some((Condition::Stale, snapshot.halts(id).pop()?)));
+            (view.map_or(0, |view| view.emitted), snapshot.view_status(id).0, trouble)
+        }
+    };
+    let is_plain = !matches!(usual, Condition::Building | Condition::Suspended);
+    Activity {
+        changes,
+        state_rows: size.rows,
+        state_bytes: size.bytes,
+        lag_records: snapshot.feed(id).map(|feed| feed.tally.figures.lock().lag_records),
+        cpu_seconds: view.map_or(0.0, |view| view.cpu.as_secs_f64()),
+        progress: snapshot.build(id).map(|build| build.progress),
+        status: trouble.as_ref().filter(|_| is_plain).map_or(usual, |(condition, _)| *condition),
+        error: trouble.map(|(_, cause)| cause),
     }
 }

@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, unbounded};
-use viewmill_change::{ChangeBatch, Code, Epoch, Error, Result, consolidate};
-
-use crate::access::Clearance;
+use viewmill_catalog::access::UserId;
+use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result, consolidate};
 
 /// How much may wait for a subscriber. This bounds its queue, with `EPOCH_BYTES` for each entry.
 const MAX_WAITING_BYTES: usize = 256 << 20;
@@ -32,6 +31,17 @@ pub struct Changes {
 struct Link {
     waiting_bytes: AtomicUsize,
     ended: OnceLock<Error>,
+}
+
+/// What a user's subscription was allowed on.
+pub(crate) struct Clearance {
+    pub user: UserId,
+    /// The version of the last catalog under which the user had this `standing`.
+    pub version: u64,
+    pub standing: Vec<String>,
+    /// The tables that its policies look in, which must not change after the epoch.
+    pub look_ups: Vec<RelationId>,
+    pub epoch: Epoch,
 }
 
 /// The engine's end.

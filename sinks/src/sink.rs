@@ -49,10 +49,15 @@ pub struct Sink {
     thread: Option<JoinHandle<()>>,
 }
 
-/// Lets a source wait for a sink that is slower.
+/// Lets a source wait for a sink that is slower, and anyone ask how it is doing.
 pub struct Watch(Arc<Shared>);
 
 impl Watch {
+    /// Fails while the sink cannot deliver.
+    pub fn check(&self) -> Result<()> {
+        self.0.status.lock().failure.clone().map_or(Ok(()), Err)
+    }
+
     pub fn wait_until(&self, deadline: Instant) {
         self.0.changed.wait_while_until(
             &mut self.0.status.lock(),
@@ -124,19 +129,12 @@ impl Sink {
 
     /// Fails while the sink cannot deliver.
     pub fn check(&self) -> Result<()> {
-        self.shared.status.lock().failure.clone().map_or(Ok(()), Err)
+        self.watch().check()
     }
 
     /// Delivers all that waits, up to the first failure, and stops.
     pub fn close(&mut self) -> Result<()> {
         self.stop(Ending::Close)
-    }
-
-    /// Begins to close it, and returns its thread, which can then be waited for under no lock.
-    pub fn start_closing(&mut self) -> Option<std::thread::JoinHandle<()>> {
-        self.check().ok()?;
-        self.update(|status| status.ending = Some(Ending::Close));
-        self.thread.take()
     }
 
     fn stop(&mut self, ending: Ending) -> Result<()> {

@@ -9,7 +9,9 @@ use viewmill_change::Code;
 /// The code for a failure of the disk. A full one has its own, since making room mends it.
 pub(crate) fn code_of(cause: &io::Error) -> Code {
     match cause.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Code::DiskFull,
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+            Code::DiskFull
+        }
         _ => Code::Io,
     }
 }

@@ -94,7 +94,14 @@ fn on_two_processes() {
             _ = writeln!(std::io::stderr(), "{error}");
             std::process::exit(1)
         });
-        let cluster = Cluster { peers, index: 0, on_wait: Arc::new(|_| {}), on_loss };
+        let cluster = Cluster {
+            peers,
+            index: 0,
+            on_wait: Arc::new(|_| {}),
+            on_loss,
+            secret: None,
+            tls: None,
+        };
         let engine = Engine::open(Options::default().workers(2).cluster(cluster)).unwrap();
         case(&engine);
         engine.dismiss_peers();

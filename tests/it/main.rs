@@ -14,6 +14,7 @@ mod results;
 mod run;
 mod sinks;
 mod sources;
+mod statement_texts;
 mod tpch;
 mod versions;
 

@@ -2,14 +2,16 @@
 //! All of it follows from the epochs' input and time, so a replay of the log gives the same again.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use viewmill_catalog::RefreshPolicy;
 use viewmill_change::partition::{Key, Point};
 use viewmill_change::{ChangeBatch, Error, Result};
 use viewmill_sql::Cadence;
 
+use super::Gate;
 use super::gate::overlap;
-use super::{Gate, Policy};
 
 /// How many runs are remembered, and how many of each one's partitions by name.
 const MAX_RUNS: usize = 1000;
@@ -25,7 +27,7 @@ pub(crate) struct Refresher {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Agenda {
     pub queue: VecDeque<Task>,
-    pub runs: VecDeque<Run>,
+    pub runs: VecDeque<Arc<Run>>,
     pub last_job: u64,
     last_run: u64,
     pub scheduled_at: Option<i64>,
@@ -126,12 +128,12 @@ impl Agenda {
 
 impl Refresher {
     /// Whether the view shows its last refresh, and not its query's rows.
-    pub fn is_held(&self, policy: &Policy) -> bool {
+    pub fn is_held(&self, policy: &RefreshPolicy) -> bool {
         self.gate.is_some() && (policy.holds() || policy.is_deferred && !self.agenda.has_begun)
     }
 
     /// When the next automatic refresh starts, and what it is.
-    pub fn automatic(&self, policy: &Policy) -> Option<(i64, Order)> {
+    pub fn automatic(&self, policy: &RefreshPolicy) -> Option<(i64, Order)> {
         let (gate, agenda) = (self.gate.as_ref().filter(|_| !policy.is_inactive)?, &self.agenda);
         let allowed = agenda
             .last_automatic_at
@@ -151,7 +153,7 @@ impl Refresher {
     }
 
     /// The next time at which it needs an epoch.
-    pub fn deadline(&self, policy: &Policy) -> Option<i64> {
+    pub fn deadline(&self, policy: &RefreshPolicy) -> Option<i64> {
         let expiry = self.gate.as_ref().and_then(|gate| gate.shown.partitions()?.deadline());
         let run = if self.agenda.queue.is_empty() {
             self.automatic(policy).map(|(time, _)| time)
@@ -164,7 +166,7 @@ impl Refresher {
     /// Does one epoch's work, and returns the changes that are published. `health` is that of the view's query.
     pub fn step(
         &mut self,
-        policy: &Policy,
+        policy: &RefreshPolicy,
         now: i64,
         health: impl FnOnce() -> Result<()>,
     ) -> Result<Vec<ChangeBatch>> {
@@ -193,7 +195,7 @@ impl Refresher {
     }
 
     /// The partitions that a refresh covers, oldest first.
-    fn covered(&self, order: &Order, policy: &Policy) -> VecDeque<Key> {
+    fn covered(&self, order: &Order, policy: &RefreshPolicy) -> VecDeque<Key> {
         let Some(gate) = &self.gate else { return VecDeque::new() };
         let mut keys =
             if order.is_forced { Vec::from_iter(gate.partitions()) } else { gate.due().collect() };
@@ -218,7 +220,7 @@ impl Refresher {
     fn run(
         &mut self,
         mut task: Task,
-        policy: &Policy,
+        policy: &RefreshPolicy,
         now: i64,
         health: Result<()>,
     ) -> Result<Vec<ChangeBatch>> {
@@ -257,7 +259,7 @@ impl Refresher {
         // No two have the same time, so that it gives their order.
         let time = agenda.runs.back().map_or(now, |last| now.max(last.time + 1));
         agenda.runs.drain(..agenda.runs.len().saturating_sub(MAX_RUNS - 1));
-        agenda.runs.push_back(Run {
+        agenda.runs.push_back(Arc::new(Run {
             number: agenda.last_run,
             job: task.job,
             order: task.order,
@@ -266,7 +268,7 @@ impl Refresher {
             partition_count,
             changes: changes.iter().map(ChangeBatch::len).sum(),
             error,
-        });
+        }));
         Ok(changes)
     }
 }

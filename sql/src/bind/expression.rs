@@ -214,9 +214,16 @@ pub(super) fn trim_name(side: Option<&TrimWhereField>) -> &'static str {
 
 /// The rows of an `EXISTS` without the steps that cannot change whether there are any.
 fn unselected(rows: LogicalPlan) -> LogicalPlan {
-    use LogicalPlan::{Projection, Sort};
+    let keeps_some = |step: &LogicalPlan| match step {
+        LogicalPlan::Projection(_) | LogicalPlan::Sort(_) => true,
+        LogicalPlan::Aggregate(step) => {
+            let groups = algebra::Groups::of(step);
+            groups.calls.is_empty() && groups.sets.is_none() && !groups.keys.is_empty()
+        }
+        _ => false,
+    };
     let mut rows = &rows;
-    while matches!(rows, Projection(_) | Sort(_)) {
+    while keeps_some(rows) {
         rows = rows.inputs()[0];
     }
     rows.clone()

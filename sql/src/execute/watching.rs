@@ -1,5 +1,8 @@
 //! Asks the statement's watch between any two batches that pass from one operator to the next.
 //! DataFusion's operators never ask, and one that takes in a cross join gives nothing for a long time.
+//!
+//! It also keeps from each operator what DataFusion has inferred of its input's order. That takes a
+//! constant to be still one after an outer join, and would leave out a sort or split a group for it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,7 +11,7 @@ use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
@@ -26,7 +29,7 @@ impl PhysicalOptimizerRule for WatchOperators {
         _: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let watch = |step: Arc<dyn ExecutionPlan>| {
-            Ok(Transformed::yes(Arc::new(Watched(step)) as Arc<dyn ExecutionPlan>))
+            Ok(Transformed::yes(Arc::new(Watched::new(step)) as Arc<dyn ExecutionPlan>))
         };
         Ok(plan.transform_up(watch)?.data)
     }
@@ -42,7 +45,23 @@ impl PhysicalOptimizerRule for WatchOperators {
 
 /// Gives its operator's batches as they are, until the watch fails.
 #[derive(Debug)]
-struct Watched(Arc<dyn ExecutionPlan>);
+struct Watched {
+    operator: Arc<dyn ExecutionPlan>,
+    properties: Arc<PlanProperties>,
+}
+
+impl Watched {
+    fn new(operator: Arc<dyn ExecutionPlan>) -> Self {
+        let own = operator.properties();
+        let properties = Arc::new(PlanProperties::new(
+            EquivalenceProperties::new(operator.schema()),
+            own.partitioning.clone(),
+            own.emission_type,
+            own.boundedness,
+        ));
+        Self { operator, properties }
+    }
+}
 
 impl DisplayAs for Watched {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
@@ -56,11 +75,11 @@ impl ExecutionPlan for Watched {
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
-        self.0.properties()
+        &self.properties
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.0]
+        vec![&self.operator]
     }
 
     fn apply_expressions(
@@ -74,7 +93,7 @@ impl ExecutionPlan for Watched {
         self: Arc<Self>,
         mut inputs: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self(inputs.remove(0))))
+        Ok(Arc::new(Self::new(inputs.remove(0))))
     }
 
     fn execute(
@@ -82,7 +101,7 @@ impl ExecutionPlan for Watched {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let batches = self.0.execute(partition, context)?;
+        let batches = self.operator.execute(partition, context)?;
         let schema = batches.schema();
         let batches = batches.map(|batch| check_watch().map_err(to_datafusion).and(batch));
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))

@@ -149,7 +149,7 @@ pub(super) fn answer(
     let parameters = parameters.iter().map(value).collect::<Result<_>>()?;
     let interpreter = Interpreter {
         connection,
-        snapshot: Snapshot::new(connection),
+        snapshot: Snapshot::new(connection)?,
         parameters,
         steps: Cell::new(0),
     };

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use viewmill_change::Result;
 use viewmill_engine::Object;
 use viewmill_sql::{DEFAULT_CATALOG, Kind};
 
@@ -134,9 +135,9 @@ fn table<T, const N: usize>(
 }
 
 impl Snapshot {
-    pub fn new(connection: &Connection) -> Self {
+    pub fn new(connection: &Connection) -> Result<Self> {
         let ((schemas, objects), mut classes) =
-            (connection.context.service.catalog(connection.client.user()), Vec::new());
+            (connection.context.service.catalog(&connection.client)?, Vec::new());
         for object in objects.into_iter().filter(|object| object.kind != Kind::Sink).map(Rc::new) {
             let (oid, schema) = (
                 FIRST_OID + 2 * object.id as i64,
@@ -174,7 +175,7 @@ impl Snapshot {
             "search_path",
             "statement_timeout",
         ];
-        Self {
+        Ok(Self {
             classes,
             schema: schema_name(&current.0, &current.1),
             schemas: schemas.iter().map(|(catalog, schema)| schema_name(catalog, schema)).collect(),
@@ -185,7 +186,7 @@ impl Snapshot {
                 .filter_map(|name| Some((name, client.setting(name).ok()?)))
                 .collect(),
             made: RefCell::default(),
-        }
+        })
     }
 
     pub fn class(&self, oid: i64) -> Option<&Class> {

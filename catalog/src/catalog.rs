@@ -1,0 +1,275 @@
+//! What exists, under which names, and what depends on what.
+//!
+//! An entry that has no name is *pending*: a transaction has made it, and has not committed. Only
+//! that transaction's own copy of the catalog names it, so nobody else can find it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use viewmill_change::{Code, RelationId, Result};
+use viewmill_sql::{DEFAULT_CATALOG, Kind, Name, Path};
+
+use crate::access::{Access, Change};
+use crate::entry::Entry;
+use crate::schema::{Names, Schema, default_schema, schema_of};
+
+static LAST_VERSION: AtomicU64 = AtomicU64::new(0);
+
+#[derive(Clone)]
+pub struct Catalog {
+    pub schemas: BTreeSet<Schema>,
+    pub names: BTreeMap<Name, RelationId>,
+    /// An entry that has not changed is shared with earlier catalogs.
+    pub entries: BTreeMap<RelationId, Arc<Entry>>,
+    pub access: Arc<Access>,
+    /// The materialized views, each after those that it reads.
+    pub order: Vec<RelationId>,
+    /// Each one's stage, and its place in that order. A view reads gates only of earlier stages.
+    pub places: BTreeMap<RelationId, (usize, usize)>,
+    pub stages: usize,
+    /// The materialized views that read the clock.
+    pub timed: Vec<RelationId>,
+    pub lakes: Vec<RelationId>,
+    pub has_metric_views: bool,
+    /// No two catalogs that differ have the same, so it can be the key of a plan.
+    pub version: u64,
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        Self {
+            schemas: [default_schema()].into(),
+            names: BTreeMap::new(),
+            entries: BTreeMap::new(),
+            access: Arc::default(),
+            order: Vec::new(),
+            places: BTreeMap::new(),
+            stages: 0,
+            timed: Vec::new(),
+            lakes: Vec::new(),
+            has_metric_views: false,
+            version: 0,
+        }
+    }
+}
+
+impl Catalog {
+    /// A version that no catalog has had.
+    pub fn new_version() -> u64 {
+        LAST_VERSION.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub fn copy_names(&self) -> Names {
+        (self.names.clone(), self.schemas.clone())
+    }
+
+    pub fn set_names(&mut self, names: Names) {
+        (self.names, self.schemas) = names;
+        self.version = Self::new_version();
+    }
+
+    pub fn change_access(&mut self, change: Change) {
+        Arc::make_mut(&mut self.access).apply(change);
+        self.version = Self::new_version();
+    }
+
+    pub fn get(&self, id: RelationId) -> Result<&Entry> {
+        match self.entries.get(&id) {
+            Some(entry) => Ok(entry),
+            None => Err(Code::UndefinedRelation.error("a table or view has just been dropped")),
+        }
+    }
+
+    /// Whether `other` has the very same definition under this id, or lacks one as this does.
+    pub fn agrees_on(&self, other: &Self, id: RelationId) -> bool {
+        self.entries.get(&id).map(Arc::as_ptr) == other.entries.get(&id).map(Arc::as_ptr)
+    }
+
+    pub fn check_schema(&self, schema: &Schema) -> Result<()> {
+        if self.schemas.contains(schema) {
+            return Ok(());
+        }
+        let name = if schema.0 == DEFAULT_CATALOG {
+            schema.1.clone()
+        } else {
+            format!("{}.{}", schema.0, schema.1)
+        };
+        Err(Code::UndefinedSchema
+            .error(format!("schema \"{name}\" does not exist"))
+            .with_hint("make it with CREATE SCHEMA"))
+    }
+
+    /// What `path` names, in the `current` schema if it names none.
+    pub fn find(&self, path: &Path, current: &Schema) -> Result<RelationId> {
+        let name = path.complete(current);
+        self.names.get(&name).copied().ok_or_else(|| {
+            let error =
+                Code::UndefinedRelation.error(format!("relation \"{path}\" does not exist"));
+            let elsewhere: Vec<String> = self
+                .names
+                .keys()
+                .filter(|other| other.name == name.name)
+                .map(Name::to_string)
+                .collect();
+            match elsewhere.is_empty() {
+                true => error.suggesting(&name.name, self.names.keys().map(|other| &other.name)),
+                false => error.with_hint(format!("write {}", elsewhere.join(" or "))),
+            }
+        })
+    }
+
+    /// As [`Self::find`]. For reading, a bare name also finds the only relation anywhere that has it.
+    pub fn find_readable(&self, path: &Path, current: &Schema) -> Result<RelationId> {
+        let id = self.find(path, current).or_else(|error| {
+            let mut alike = self.names.iter().filter(|(name, _)| path.0 == [name.name.as_str()]);
+            alike.next().filter(|_| alike.next().is_none()).map(|(_, id)| *id).ok_or(error)
+        })?;
+        match &self.entries[&id] {
+            other if !other.is_relation() => {
+                Err(Code::WrongKind.error(format!("{} cannot be read", other.title())))
+            }
+            _ => Ok(id),
+        }
+    }
+
+    /// What has the `name` that a new thing of `kind` is to have. It is an error unless `tolerated`.
+    pub fn taken(&self, name: &Name, kind: Kind, tolerated: bool) -> Result<Option<RelationId>> {
+        self.check_schema(&schema_of(name))?;
+        match self.names.get(name).map(|id| (*id, &self.entries[id])) {
+            Some((_, other)) if !tolerated || other.kind() != kind => {
+                let hint = if other.kind() == kind && kind != Kind::Table {
+                    "use CREATE OR REPLACE, or DROP it first"
+                } else {
+                    "DROP it first"
+                };
+                Err(Code::AlreadyExists
+                    .error(format!("{} already exists", other.title()))
+                    .with_hint(hint))
+            }
+            found => Ok(found.map(|(id, _)| id)),
+        }
+    }
+
+    /// The table that `path` names, if users may write it.
+    pub fn find_writable(&self, path: &Path, current: &Schema) -> Result<RelationId> {
+        let id = self.find(path, current)?;
+        let entry = &self.entries[&id];
+        if entry.stored_table()?.connector.is_some() {
+            let message = format!("{} has a connector, so it cannot be written", entry.title());
+            return Err(Code::WrongKind.error(message));
+        }
+        Ok(id)
+    }
+
+    /// Adds or replaces an entry. This gives it no name.
+    pub fn put(&mut self, id: RelationId, entry: Entry) {
+        self.entries.insert(id, Arc::new(entry));
+        self.sort();
+    }
+
+    /// Removes an entry, with its name, grants and policies.
+    pub fn remove(&mut self, id: RelationId) {
+        self.names.retain(|_, other| *other != id);
+        self.entries.remove(&id);
+        if self.access.mentions(id) {
+            Arc::make_mut(&mut self.access).forget(id);
+        }
+        self.sort();
+    }
+
+    /// Works out again all that follows from the entries.
+    fn sort(&mut self) {
+        self.version = Self::new_version();
+        self.has_metric_views = self.entries.values().any(|entry| entry.metric_view().is_some());
+        self.lakes = self.entries.keys().copied().filter(|id| self.entries[id].is_lake()).collect();
+        self.order = self.upstream(self.entries.keys().copied());
+        self.order.retain(|id| self.entries[id].materialized().is_some());
+        (self.places, self.timed, self.stages) = Default::default();
+        // The first stage that can read each view.
+        let mut readable = BTreeMap::<RelationId, usize>::new();
+        for (place, &id) in self.order.iter().enumerate() {
+            let view = self.entries[&id].materialized().expect("only these are in the order");
+            let stages = view.inputs.iter().filter_map(|input| readable.get(input).copied());
+            let stage = stages.max().unwrap_or(0);
+            readable.insert(id, stage + usize::from(view.policy.has_gate));
+            self.places.insert(id, (stage, place));
+            self.stages = self.stages.max(stage + 1);
+            if view.timed {
+                self.timed.push(id);
+            }
+        }
+    }
+
+    /// `ids` and all that they read, each after what it reads.
+    pub fn upstream(&self, ids: impl IntoIterator<Item = RelationId>) -> Vec<RelationId> {
+        self.upstream_until(ids, |_| false)
+    }
+
+    /// As [`Self::upstream`], without looking under those at which it `ends`.
+    pub fn upstream_until(
+        &self,
+        ids: impl IntoIterator<Item = RelationId>,
+        ends: impl Fn(RelationId) -> bool,
+    ) -> Vec<RelationId> {
+        let (mut order, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut stack: Vec<(RelationId, bool)> = ids.into_iter().map(|id| (id, false)).collect();
+        stack.reverse();
+        while let Some((id, expanded)) = stack.pop() {
+            if expanded {
+                order.push(id);
+            } else if let Some(entry) = self.entries.get(&id).filter(|_| seen.insert(id)) {
+                stack.push((id, true));
+                stack.extend(entry.reads.keys().filter(|_| !ends(id)).map(|&read| (read, false)));
+            }
+        }
+        order
+    }
+
+    /// The metric view whose materialization it is.
+    pub fn owner(&self, id: RelationId) -> Option<RelationId> {
+        let entry = &self.entries[&id];
+        entry
+            .reads
+            .keys()
+            .copied()
+            .find(|owner| self.entries.get(owner).is_some_and(|owner| owner.owns(&entry.name)))
+    }
+
+    /// Whether it is neither pending nor dropped.
+    pub fn is_named(&self, id: RelationId) -> bool {
+        self.entries.get(&id).is_some_and(|entry| self.names.get(&entry.name) == Some(&id))
+    }
+
+    /// The entries whose definitions name `id`.
+    pub fn dependants(&self, id: RelationId) -> impl Iterator<Item = (RelationId, &Entry)> {
+        self.entries
+            .iter()
+            .filter(move |(other, entry)| entry.reads.contains_key(&id) && self.is_named(**other))
+            .map(|(id, entry)| (*id, &**entry))
+    }
+
+    /// All that reads one of `ids`, directly or not and with a name or not, each after what it reads.
+    pub fn downstream(&self, ids: &[RelationId]) -> Vec<RelationId> {
+        let mut reached = BTreeSet::from_iter(ids.iter().copied());
+        let mut found = Vec::new();
+        if ids.is_empty() {
+            return found;
+        }
+        for id in self.upstream(self.entries.keys().copied()) {
+            if self.entries[&id].reads.keys().any(|read| reached.contains(read))
+                && reached.insert(id)
+            {
+                found.push(id);
+            }
+        }
+        found
+    }
+
+    /// The lake tables among `ids` and under them.
+    pub fn lakes_under(&self, ids: impl IntoIterator<Item = RelationId>) -> Vec<RelationId> {
+        let mut under = if self.lakes.is_empty() { Vec::new() } else { self.upstream(ids) };
+        under.retain(|id| self.lakes.contains(id));
+        under
+    }
+}

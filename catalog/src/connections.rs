@@ -1,0 +1,63 @@
+//! A connector's options together with those of the connection that it names.
+
+use viewmill_change::{Code, OptionList, Result};
+use viewmill_lake::Stores;
+
+use crate::catalog::Catalog;
+use crate::connector::Connector;
+use crate::entry::Body;
+
+pub const REGISTRY_OPTIONS: [&str; 4] =
+    ["schema_registry", "schema_registry_user", "schema_registry_password", "schema_registry_ca"];
+
+impl Catalog {
+    /// The options of the connector's connection, if it has one.
+    pub fn shared_options(&self, connector: &Connector) -> Option<&OptionList> {
+        match &self.entries.get(&connector.connection?)?.body {
+            Body::Connection(shared) => Some(shared),
+            _ => None,
+        }
+    }
+
+    /// Fails if its connection is to Kafka and it to an object store, or the other way round.
+    pub fn check_connection(&self, connector: &Connector) -> Result<()> {
+        let Some((id, shared)) = connector.connection.zip(self.shared_options(connector)) else {
+            return Ok(());
+        };
+        if Stores::is_meant(shared) == connector.lake.is_some() {
+            return Ok(());
+        }
+        let wanted = if connector.lake.is_some() { "an object store" } else { "Kafka" };
+        Err(Code::WrongKind.error(format!("{} is not to {wanted}", self.entries[&id].title())))
+    }
+
+    /// The options that stand, with the connection's under them.
+    pub fn options(&self, connector: &Connector) -> OptionList {
+        let (mut all, own) = (OptionList::default(), connector.own_options());
+        if let Some(shared) = self.shared_options(connector) {
+            all.overlay(shared);
+            all.set("connector".into(), "kafka".into());
+            for name in REGISTRY_OPTIONS.into_iter().filter(|_| {
+                !own.get("format").is_some_and(|format| format.eq_ignore_ascii_case("avro"))
+            }) {
+                all.text(name);
+            }
+        }
+        let mut options = OptionList::default();
+        [all, own].iter().for_each(|layer| options.overlay(layer));
+        options
+    }
+
+    /// One option's value in lower case, for showing.
+    pub fn option_word(&self, connector: &Connector, name: &str) -> Option<String> {
+        self.options(connector).get(name).map(str::to_lowercase)
+    }
+
+    /// What it is connected to, for showing.
+    pub fn connector_kind(&self, connector: &Connector) -> Option<String> {
+        match connector.lake {
+            Some(_) => Some("lake".into()),
+            None => self.option_word(connector, "connector"),
+        }
+    }
+}

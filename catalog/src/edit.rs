@@ -1,0 +1,108 @@
+//! What a transaction does to names and access. Its edits are private until it commits, and each of
+//! its statements sees them applied to the newest catalog. If another transaction has since done
+//! something that they cannot follow, that is a conflict.
+
+use viewmill_change::{Code, Error, RelationId, Result};
+
+use crate::access::Change;
+use crate::catalog::Catalog;
+use crate::schema::{Schema, schema_of};
+
+#[derive(Clone)]
+pub enum Edit {
+    /// Gives an entry the name that its definition has.
+    Name(RelationId),
+    /// Takes an entry's name. It is removed at the commit, unless it has been given another.
+    Unname(RelationId),
+    AddSchema(Schema),
+    DropSchema(Schema),
+    /// Sets something that was as `before` says when the change was worked out.
+    Access {
+        before: Box<Change>,
+        after: Box<Change>,
+    },
+}
+
+fn conflict(what: impl std::fmt::Display) -> Error {
+    Code::Conflict
+        .error(format!("another transaction {what} first"))
+        .with_hint("run the transaction again")
+}
+
+impl Catalog {
+    /// The edits that make `changes` to access, in turn.
+    pub fn access_edits(&self, changes: Vec<Change>) -> Vec<Edit> {
+        let mut access = self.access.as_ref().clone();
+        let mut edits = Vec::new();
+        for after in changes {
+            let before = Box::new(access.present(&after));
+            access.apply(after.clone());
+            edits.push(Edit::Access { before, after: Box::new(after) });
+        }
+        edits
+    }
+
+    pub fn edited(&self, edits: &[Edit]) -> Result<Self> {
+        let mut catalog = self.clone();
+        catalog.version = Self::new_version();
+        for edit in edits {
+            catalog.edit(edit)?;
+        }
+        for (name, id) in &catalog.names {
+            let entry = &catalog.entries[id];
+            if !catalog.schemas.contains(&schema_of(name)) {
+                return Err(conflict(format_args!("changed the schema of {}", entry.title())));
+            } else if entry
+                .reads
+                .keys()
+                .any(|read| self.entries.contains_key(read) && !catalog.is_named(*read))
+            {
+                return Err(conflict(format_args!("changed what {} depends on", entry.title())));
+            }
+        }
+        for change in catalog.access.outside(&catalog.schemas) {
+            catalog.change_access(change);
+        }
+        Ok(catalog)
+    }
+
+    fn edit(&mut self, edit: &Edit) -> Result<()> {
+        match edit {
+            Edit::Name(id) => {
+                let gone = || conflict("dropped or replaced what this one's definitions read");
+                let entry = self.entries.get(id).ok_or_else(gone)?;
+                if self.names.insert(entry.name.clone(), *id).is_some_and(|other| other != *id) {
+                    return Err(conflict(format_args!("took the name \"{}\"", entry.name)));
+                }
+            }
+            Edit::Unname(id) => {
+                if !self.names.values().any(|other| other == id) {
+                    return Err(conflict("dropped what this one drops"));
+                }
+                self.names.retain(|_, other| other != id);
+            }
+            Edit::AddSchema(schema) => {
+                if !self.schemas.insert(schema.clone()) {
+                    return Err(conflict(format_args!("made schema \"{}\"", schema.1)));
+                }
+            }
+            Edit::DropSchema(schema) => {
+                self.schemas.remove(schema);
+                for change in self.access.outside(&self.schemas) {
+                    self.change_access(change);
+                }
+            }
+            Edit::Access { before, after } => {
+                let has_relation = after.relation().is_none_or(|id| self.entries.contains_key(&id));
+                if !has_relation
+                    || self.access.present(after) != **before
+                    || !self.access.admits(after)
+                {
+                    return Err(conflict("changed the same users, grants or policies"));
+                }
+                self.change_access(after.as_ref().clone());
+            }
+        }
+        Ok(())
+    }
+}

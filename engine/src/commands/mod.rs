@@ -1,0 +1,203 @@
+//! All that the coordinator can be asked to do. It takes one command at a time, in the order of
+//! their arrival, and publishes a snapshot that shows a change before it answers.
+
+mod alteration;
+mod reply;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use crossbeam::channel::Sender;
+use viewmill_catalog::{Catalog, Edit};
+use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result};
+use viewmill_dataflow::Outputs;
+use viewmill_ingest::{Marks, Origin};
+use viewmill_lake::Lake;
+use viewmill_plan::StateSize;
+use viewmill_sinks::{Setting, Sink};
+
+pub(crate) use alteration::{
+    Alteration, Effect, Filter, PartitionEdit, take_properties, unpartitioned,
+};
+pub(crate) use reply::{Claim, Reply, closed};
+
+use crate::feed::{Intake, Rejections};
+use crate::interrupt::Watch;
+use crate::journal::{Digest, Record};
+use crate::lake_state::{Cover, FileChanges};
+use crate::refresh::{Agenda, Order};
+use crate::snapshot::{Request, Snapshot};
+use crate::subscription::{Clearance, Subscription};
+
+pub(crate) enum Command {
+    Commit(Box<Commit>, Reply<Changed>),
+    Alter(Box<Alteration>, Reply<Changed>),
+    /// Removes those of a transaction's entries that it has left with no name.
+    Discard(Vec<RelationId>),
+    /// It is answered as soon as it is logged, so that the source decodes while the epoch runs.
+    Ingest(Box<Ingest>, Reply<()>),
+    /// Puts rows in the place of those that an `append` table has from one file.
+    ReplaceFile(Box<Replacement>, Reply<()>),
+    ChangeFiles(Box<LakeStep>, Reply<()>),
+    /// With `waits`, it is answered once every run of these refreshes is done.
+    Refresh {
+        orders: Vec<(RelationId, Order)>,
+        waits: bool,
+        reply: Reply<()>,
+    },
+    /// Runs the epochs that have fallen due. Its answer also shows that earlier commands are done.
+    Tick(Reply<()>),
+    /// Gives the rows that the newest snapshot lacks, or with a pin those of that moment.
+    Read {
+        requests: Vec<Request>,
+        basis: Arc<Catalog>,
+        pin: Option<Arc<Pin>>,
+        reply: Reply<Fetched>,
+    },
+    Pin(Reply<Arc<Pin>>),
+    /// It is stale unless `basis` has the relation and the access that there are now.
+    Subscribe {
+        relation: RelationId,
+        basis: Arc<Catalog>,
+        clearance: Option<Clearance>,
+        reply: Reply<Subscription>,
+    },
+    Inspect(Inspection),
+    /// Gives the records of everything as it is now. A checkpoint's `turn` starts the next log at that moment.
+    Save {
+        turn: Option<Turn>,
+        reply: Reply<Vec<Record>>,
+    },
+    /// From now on sources may grow, and one that stops fails no query.
+    Serve(Reply<()>),
+    /// Delivers all changes, and ends the sinks and subscriptions.
+    Close(Reply<()>),
+    /// Ends the workers and the coordinator.
+    Stop(Reply<()>),
+}
+
+pub(crate) type Turn = Box<dyn FnOnce() -> Result<()> + Send>;
+
+/// Asks for something that is too large or too costly to be in every snapshot.
+pub(crate) enum Inspection {
+    /// Brings the published sizes up to date, unless that would take a noticeable share of the time.
+    Sizes(Reply<()>),
+    Operators(RelationId, Reply<OperatorSizes>),
+    /// Of one table or view, or of all.
+    Partitions(Option<RelationId>, Reply<Vec<PartitionFacts>>),
+    Agendas(Reply<Vec<(RelationId, Agenda)>>),
+    Rejections(Reply<Vec<(RelationId, Rejections)>>),
+    Marks(RelationId, Reply<Marks>),
+}
+
+/// One transaction.
+#[derive(Default)]
+pub(crate) struct Commit {
+    /// What `records` were checked against. If one of their tables has changed since, it is stale.
+    pub basis: Arc<Snapshot>,
+    pub records: Outputs,
+    /// The error if a table with no key lacks a row that is retracted. With none, the table fails instead.
+    pub on_missing_row: Option<Error>,
+    pub edits: Vec<Edit>,
+    /// The statements of `serve`'s script that this carries out, and whether those are all that it has.
+    pub statements: Vec<Digest>,
+    pub is_whole_script: bool,
+}
+
+pub(crate) struct Changed {
+    pub epoch: Epoch,
+    /// The sinks that were dropped, each with its title. They have yet to deliver their last changes.
+    pub dropped_sinks: Vec<(String, Sink)>,
+}
+
+pub(crate) struct Ingest {
+    pub table: RelationId,
+    pub records: Vec<(Origin, ChangeBatch)>,
+    /// How far the source has got with them.
+    pub intake: Intake,
+}
+
+pub(crate) struct Replacement {
+    pub table: RelationId,
+    pub origin: Origin,
+    pub rows: Vec<ChangeBatch>,
+    pub intake: Intake,
+}
+
+/// Brings what a lake table keeps up to a listing. It is passed over if the table no longer has
+/// this `lake`, or what it covers is no longer as `before`.
+pub(crate) struct LakeStep {
+    pub table: RelationId,
+    pub lake: Arc<Lake>,
+    pub before: Option<Cover>,
+    pub changes: FileChanges,
+    /// When the listing was taken, and its digest.
+    pub matched: (Instant, u64),
+}
+
+/// The moment that a `REPEATABLE READ` transaction sees. While it is held, the coordinator keeps
+/// the later changes of every relation whose rows the snapshot lacks.
+pub(crate) struct Pin(pub Arc<Snapshot>);
+
+impl Pin {
+    /// The error for a relation that can no longer be seen as it was.
+    pub fn lost() -> Error {
+        Code::Conflict
+            .error("a table or view has been altered since this transaction's first query")
+            .with_hint("run the transaction again")
+    }
+}
+
+pub(crate) struct Fetched {
+    pub snapshot: Arc<Snapshot>,
+    /// For each request, its rows, or None if the snapshot has them. Under a pin they need consolidating.
+    pub rows: Vec<Option<Vec<ChangeBatch>>>,
+}
+
+pub(crate) struct OperatorSizes {
+    /// As `Dataflow::measure` gives them.
+    pub operators: Vec<StateSize>,
+    pub gate: Option<StateSize>,
+}
+
+pub(crate) struct PartitionFacts {
+    pub relation: RelationId,
+    pub name: String,
+    pub bounds: (Option<String>, Option<String>),
+    pub rows: i64,
+    pub bytes: usize,
+    pub expires_at: Option<i64>,
+    /// These two are a view's only.
+    pub refreshed_at: Option<i64>,
+    pub waiting_changes: Option<usize>,
+}
+
+/// The error for work that was done against a snapshot which no longer holds. The session does
+/// the statement again.
+pub(crate) fn stale() -> Error {
+    Code::Stale.error("other statements kept changing what this one uses").with_hint("run it again")
+}
+
+/// The way to the coordinator.
+pub(crate) struct Handle {
+    pub commands: Sender<Command>,
+    /// What a sink is told of the data folder.
+    pub sink_setting: Setting,
+}
+
+impl Handle {
+    /// Sends a command and waits for its outcome. If `watch` fails first, nothing comes of it.
+    pub fn call<T>(&self, watch: Watch, command: impl FnOnce(Reply<T>) -> Command) -> Result<T> {
+        let (reply, awaited) = reply::pair();
+        self.commands.send(command(reply)).map_err(|_| closed())?;
+        awaited.wait(watch)
+    }
+
+    pub fn inspect<T>(
+        &self,
+        watch: Watch,
+        inspection: impl FnOnce(Reply<T>) -> Inspection,
+    ) -> Result<T> {
+        self.call(watch, |reply| Command::Inspect(inspection(reply)))
+    }
+}

@@ -1,0 +1,458 @@
+//! Turns commits and alterations into records. An alteration that has views to build is a *job*
+//! until they have caught up, and other commands go on between its slices.
+
+use std::sync::Arc;
+
+use viewmill_catalog::Materialized;
+use viewmill_change::{ChangeBatch, RelationId, Result};
+use viewmill_dataflow::Outputs;
+
+use super::apply::Ready;
+use super::build::{Build, Pinned};
+use super::saving::table_records;
+use super::tables::Refill;
+use super::validation::{self, Edited};
+use super::{Coordinator, partitions};
+use crate::commands::{Alteration, Changed, Commit, Effect, Replacement, Reply, stale};
+use crate::feed::Intake;
+use crate::journal::{Input, Record, Swap, definition_record};
+use crate::lake_state::{FileChanges, spread};
+use crate::outlet::Outlet;
+use crate::snapshot::BuildState;
+
+pub(super) struct Job {
+    alteration: Alteration,
+    reply: Reply<Changed>,
+    pub builds: Vec<Build>,
+    /// What it reads has been given other rows, with no changes to say so.
+    pub is_stale: bool,
+    /// The version of the last catalog under which it was found to hold.
+    checked_version: u64,
+}
+
+impl Coordinator {
+    pub(super) fn commit_transaction(&mut self, commit: Commit) -> Result<Changed> {
+        let Commit { basis, records: writes, on_missing_row, edits, statements, is_whole_script } =
+            commit;
+        let mut records = Vec::new();
+        let mut removed = Vec::new();
+        if !edits.is_empty() || !statements.is_empty() || is_whole_script {
+            let edited = validation::edited(&self.now.catalog, &edits, &[])?;
+            records.push(self.clock());
+            records.extend(edited.records);
+            removed = edited.removed;
+        }
+        if !statements.is_empty() || is_whole_script {
+            records.push(Record::Script { statements, is_whole: is_whole_script });
+        }
+        for (id, batches) in &writes {
+            if self.now.changed_at.get(id) != basis.changed_at.get(id)
+                || !self.now.catalog.agrees_on(&basis.catalog, *id)
+            {
+                return Err(stale());
+            }
+            if let Some(error) = &on_missing_row {
+                self.tables.get(*id)?.rows.check_counted(batches).map_err(|_| error.clone())?;
+            }
+        }
+        let count: usize = writes.values().flatten().map(ChangeBatch::len).sum();
+        if !writes.is_empty() {
+            records.push(self.next_epoch(Input { records: writes, ..Input::default() }));
+        }
+        let changed = self.commit_removing(records, removed, Ready::default())?;
+        self.environment.counters.stats.lock().records += count as u64;
+        Ok(changed)
+    }
+
+    /// Commits `records`, and in the same group removes some entries.
+    fn commit_removing(
+        &mut self,
+        mut records: Vec<Record>,
+        removed: Vec<RelationId>,
+        mut ready: Ready,
+    ) -> Result<Changed> {
+        // The records that keep the folder from opening come before their view's removal in the log.
+        if self.environment.options.is_safe_mode && !removed.is_empty() {
+            self.journal.folder.needed_log("safe mode")?.skip_views(&removed)?;
+        }
+        records.extend(removed.iter().copied().map(Record::Removal));
+        if !records.is_empty() {
+            self.commit(records, &mut ready)?;
+        }
+        if !removed.is_empty() {
+            self.release_lakes();
+        }
+        Ok(Changed { epoch: self.now.epoch, dropped_sinks: ready.dropped_sinks })
+    }
+
+    /// Removes those of `ids` that have no name, with the pending entries that read them.
+    pub(super) fn discard(&mut self, ids: &[RelationId]) {
+        let catalog = self.now.catalog.clone();
+        let mut doomed = ids.to_vec();
+        doomed.retain(|id| catalog.entries.contains_key(id) && !catalog.is_named(*id));
+        doomed.extend(catalog.downstream(&doomed));
+        for id in catalog.upstream(doomed.iter().copied()).into_iter().rev() {
+            if doomed.contains(&id) {
+                self.impose(|| Record::Removal(id));
+            }
+        }
+        self.release_lakes();
+    }
+
+    /// Lets go of what lake tables have kept for views that are gone.
+    fn release_lakes(&mut self) {
+        let catalog = self.now.catalog.clone();
+        for &id in &catalog.lakes {
+            let mut views = catalog.entries.values().filter_map(|entry| entry.materialized());
+            let is_read = views.any(|view| view.inputs.contains(&id))
+                || self.jobs.iter().flat_map(|job| &job.builds).any(|build| build.reads(id));
+            if !is_read && self.now.lakes[&id].kept.cover.is_some() {
+                self.impose(|| Record::Files(id, FileChanges::default()));
+            }
+        }
+    }
+
+    pub(super) fn alter(&mut self, alteration: Alteration, reply: Reply<Changed>) {
+        if alteration.swaps.is_empty() {
+            return self.change(reply, |own| {
+                own.catch_up()?;
+                own.carry_out(alteration, &[])
+            });
+        }
+        let checked_version = self.now.catalog.version;
+        let mut job =
+            Job { alteration, reply, builds: Vec::new(), is_stale: false, checked_version };
+        match self.start_builds(&mut job) {
+            Ok(()) => {
+                self.jobs.push_back(job);
+                self.show_builds();
+            }
+            Err(error) => self.end_job(job, Err(error)),
+        }
+    }
+
+    fn start_builds(&mut self, job: &mut Job) -> Result<()> {
+        self.environment.check_full_mode()?;
+        self.catch_up()?;
+        self.check(&job.alteration)?;
+        self.check_memory()?;
+        for (id, entry) in &job.alteration.entries {
+            if job.alteration.swaps.iter().any(|(other, _)| other == id) {
+                job.builds.push(
+                    self.start_build(*id, entry.materialized().expect("only these are built"))?,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn check(&self, alteration: &Alteration) -> Result<()> {
+        validation::check_basis(alteration, &self.now.catalog)?;
+        validation::check_swaps(alteration, &self.now, &self.outlets)
+    }
+
+    fn start_build(&mut self, id: RelationId, view: &Materialized) -> Result<Build> {
+        let mut pinned = Vec::new();
+        for &relation in &view.inputs {
+            let used = view.used_columns(relation);
+            let version = self.now.tables.get(&relation).map(|table| &table.rows);
+            let (count, batches) = match version.filter(|version| version.has_rows()) {
+                Some(version) => (version.count(), version.scan_lazily(&used)),
+                None => {
+                    let rows = self.rows(relation, &used)?;
+                    (rows.iter().map(ChangeBatch::len).sum(), Box::new(rows.into_iter()) as _)
+                }
+            };
+            let width = used.last().map_or(0, |last| last + 1);
+            let batches = Box::new(batches.map(move |batch| spread(&batch, &used, width)));
+            pinned.push(Pinned { relation, count, batches });
+        }
+        Build::start(id, view, pinned, &mut self.views)
+    }
+
+    /// Builds a view that is in the catalog with no pause, and returns its staged dataflow.
+    pub(super) fn compute(&mut self, id: RelationId) -> Result<RelationId> {
+        let catalog = self.now.catalog.clone();
+        let mut build =
+            self.start_build(id, catalog.get(id)?.materialized().expect("only these are built"))?;
+        loop {
+            build.step(&mut self.views, &self.budget, self.now.now_micros, None)?;
+            if build.is_done() {
+                return Ok(build.staged);
+            }
+        }
+    }
+
+    /// Gives the next job one slice of each of its builds, and carries it out if they are done.
+    pub(super) fn step_job(&mut self) {
+        let caught_up = self.catch_up();
+        let Some(mut job) = self.jobs.pop_front() else { return };
+        match caught_up.and_then(|()| self.step_builds(&mut job)) {
+            Ok(()) if !job.builds.iter().all(Build::is_done) => {
+                self.jobs.push_back(job);
+                self.show_builds();
+            }
+            Ok(()) if job.reply.begin() => {
+                let outcome = self.carry_out(std::mem::take(&mut job.alteration), &job.builds);
+                self.end_job(job, outcome);
+            }
+            Ok(()) => self.end_job(job, Err(stale())),
+            Err(error) => self.end_job(job, Err(error)),
+        }
+    }
+
+    fn step_builds(&mut self, job: &mut Job) -> Result<()> {
+        if job.is_stale || job.reply.claim.is_withdrawn() {
+            return Err(stale());
+        }
+        if job.checked_version != self.now.catalog.version {
+            self.check(&job.alteration)?;
+            job.checked_version = self.now.catalog.version;
+        }
+        for build in &mut job.builds {
+            build.step(
+                &mut self.views,
+                &self.budget,
+                self.now.now_micros,
+                Some(&job.reply.claim),
+            )?;
+        }
+        if job.builds.iter().all(Build::is_done) { Ok(()) } else { self.check_memory() }
+    }
+
+    fn end_job(&mut self, job: Job, outcome: Result<Changed>) {
+        if outcome.is_err() {
+            for build in &job.builds {
+                // Only lost workers could make it fail, and that ends the coordinator.
+                let _ = self.views.dataflow.remove(build.staged);
+            }
+        }
+        self.release_lakes();
+        self.show_builds();
+        job.reply.send(outcome);
+    }
+
+    fn show_builds(&mut self) {
+        let mut builds = Vec::new();
+        for job in &self.jobs {
+            for build in &job.builds {
+                let entry = match self.now.build(build.view) {
+                    Some(earlier) => earlier.entry.clone(),
+                    None => {
+                        let found = job.alteration.entries.iter().find(|(id, _)| *id == build.view);
+                        Arc::new(found.expect("it has an entry").1.clone())
+                    }
+                };
+                let cpu = self.views.dataflow.cpu(build.staged);
+                builds.push(BuildState { id: build.view, entry, progress: build.progress(), cpu });
+            }
+        }
+        self.now.builds = Arc::new(builds);
+        self.publish();
+    }
+
+    /// Logs and applies an alteration, whose `builds` have caught up.
+    fn carry_out(&mut self, alteration: Alteration, builds: &[Build]) -> Result<Changed> {
+        self.check(&alteration)?;
+        let redefined = validation::redefined(&alteration);
+        let Alteration { entries, swaps, edits, mut effects, statements, .. } = alteration;
+        let mut ready = Ready::default();
+        ready.built.extend(builds.iter().map(|build| (build.view, build.staged)));
+        let mut records = vec![self.clock()];
+        let mut catalog = self.now.catalog.as_ref().clone();
+        for (id, entry) in entries {
+            records.push(definition_record(id, &entry));
+            catalog.put(id, entry.clone());
+            ready.entries.insert(id, entry);
+        }
+        let Edited { records: of_edits, removed } =
+            validation::edited(&catalog, &edits, &redefined)?;
+        records.extend(of_edits);
+        if !statements.is_empty() {
+            records.push(Record::Script { statements, is_whole: false });
+        }
+        for effect in &mut effects {
+            self.add_records(effect, &mut records, &mut ready)?;
+        }
+        if !swaps.is_empty() {
+            records.push(self.swap_record(swaps, Outputs::new(), self.now.now_micros));
+        }
+        let changed = self.commit_removing(records, removed, ready)?;
+        for effect in effects {
+            self.set_going(effect)?;
+        }
+        // A view that has been mended lets its sinks have what they held.
+        self.views.needs_epoch |= self.outlets.all.iter().any(Outlet::is_holding);
+        // What has fallen due by the change is tried again if the disk is full.
+        let _ = self.catch_up();
+        Ok(changed)
+    }
+
+    fn swap_record(
+        &self,
+        mut views: Vec<(RelationId, Swap)>,
+        outward: Outputs,
+        now_micros: i64,
+    ) -> Record {
+        for (id, swap) in &mut views {
+            // What its gate has been given is not known, but what the gate shows is.
+            if *swap == Swap::Rebuilt && self.now.is_suspended(*id) && self.now.gate(*id).is_some()
+            {
+                *swap = Swap::Replaced;
+            }
+        }
+        Record::Swap { epoch: self.now.epoch + 2, now_micros, views, outward }
+    }
+
+    /// Adds the records of what an effect does to the state that lasts.
+    fn add_records(
+        &mut self,
+        effect: &mut Effect,
+        records: &mut Vec<Record>,
+        ready: &mut Ready,
+    ) -> Result<()> {
+        let needs_views = matches!(
+            effect,
+            Effect::Policy(..) | Effect::OpenSink { .. } | Effect::RedirectSink(..)
+        );
+        if needs_views {
+            self.environment.check_full_mode()?;
+        }
+        match effect {
+            Effect::NewTable { id, partitions, marks, .. } => {
+                let intake = Intake { marks: std::mem::take(marks), ..Intake::default() };
+                records.push(Record::Table { id: *id, intake, is_whole: true });
+                records.extend(
+                    partitions.take().map(|partitions| Record::Partitions(*id, partitions)),
+                );
+            }
+            Effect::Widen { id, rows, changed_at } => {
+                if self.now.changed_at.get(id) != changed_at.as_ref() {
+                    return Err(stale());
+                }
+                let added =
+                    ready.entries[id].columns.last().expect("it has been added").column.clone();
+                let table = self.tables.get(*id)?;
+                let widened = table.rows.widened(added, std::mem::take(rows))?;
+                records.extend(table_records(*id, &widened, &table.intake)?);
+                ready.tables.insert(*id, widened);
+            }
+            Effect::Empty(ids) => {
+                let mut refills = Vec::new();
+                for &id in ids.iter() {
+                    if self.outlets.of(id).next().is_some() {
+                        self.now.check_whole(id)?;
+                    }
+                    refills.push(self.tables.get(id)?.emptied(id)?);
+                }
+                self.add_refills(refills, records, ready)?;
+            }
+            Effect::Partitions(id, edit) => {
+                let title = self.now.catalog.get(*id)?.title();
+                let outcome = partitions::edit(*id, self.tables.get(*id)?, edit);
+                match outcome.map_err(|error| error.at(title))? {
+                    partitions::Outcome::Set(partitions) => {
+                        records.push(Record::Partitions(*id, partitions))
+                    }
+                    partitions::Outcome::Remove(removal) => {
+                        records.push(
+                            self.next_epoch(Input { removals: vec![removal], ..Input::default() }),
+                        );
+                    }
+                }
+            }
+            Effect::Policy(id, order) => {
+                self.now.check_whole(*id)?;
+                let old = self.now.policy(*id).expect("it is a view").clone();
+                records.push(Record::FormerPolicy(*id, Box::new(old)));
+                let refreshes = Vec::from_iter(order.take().map(|order| (*id, order)));
+                records.push(self.next_epoch(Input { refreshes, ..Input::default() }));
+            }
+            Effect::OpenSink { id, is_null, key } => {
+                self.now
+                    .check_followable(ready.entries[id].sink().expect("it is a sink").relation)?;
+                records.push(Record::OpenSink {
+                    id: *id,
+                    identity: rand::random(),
+                    is_null: *is_null,
+                    key: key.take(),
+                });
+            }
+            Effect::Lake(..) | Effect::StartSink(..) | Effect::RedirectSink(..) => {}
+        }
+        Ok(())
+    }
+
+    /// Does the part of an effect that a recovery does in its own way, once all the records are read.
+    pub(super) fn set_going(&mut self, effect: Effect) -> Result<()> {
+        match effect {
+            Effect::NewTable { id, feed, .. } => {
+                self.tables.get(id)?.feed = feed;
+                self.tables.show(id, &mut self.now);
+            }
+            Effect::Lake(id, lake) => {
+                let table = Arc::make_mut(&mut self.now.lakes[&id]);
+                table.lake = lake.into();
+                table.kept.matched = None;
+                table.follower.wake();
+            }
+            Effect::StartSink(id, prepared) => {
+                let setting = self.sink_setting();
+                if let Some(sink) = self.outlets.sink(id) {
+                    sink.start(*prepared, setting, true)?;
+                }
+            }
+            Effect::RedirectSink(id, prepared) => {
+                if let Some(sink) = self.outlets.sink(id) {
+                    sink.redirect(*prepared);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn replace_file(&mut self, replacement: Replacement) -> Result<()> {
+        self.catch_up()?;
+        let refill = self.tables.get(replacement.table)?.with_file_replaced(replacement)?;
+        let mut records = vec![self.clock()];
+        let mut ready = Ready::default();
+        self.add_refills(vec![refill], &mut records, &mut ready)?;
+        self.commit(records, &mut ready)
+    }
+
+    /// Adds the records that give tables other rows at one epoch, by computing their views again.
+    fn add_refills(
+        &mut self,
+        refills: Vec<Refill>,
+        records: &mut Vec<Record>,
+        ready: &mut Ready,
+    ) -> Result<()> {
+        let is_refilled = |id: &RelationId| refills.iter().any(|refill| refill.id == *id);
+        let mut views = Vec::new();
+        for &id in &self.now.catalog.order {
+            let inputs =
+                &self.now.catalog.entries[&id].materialized().expect("it is in the order").inputs;
+            if inputs.iter().any(is_refilled) && !self.views.suspended.contains_key(&id) {
+                for input in inputs
+                    .iter()
+                    .filter(|input| !is_refilled(input) && !self.now.is_suspended(**input))
+                {
+                    self.now.check_whole(*input)?;
+                }
+                views.push((id, Swap::Rebuilt));
+            }
+        }
+        let mut outward = Outputs::new();
+        for Refill { id, rows, intake, difference } in refills {
+            records.extend(table_records(id, &rows, &intake)?);
+            ready.tables.insert(id, rows);
+            // In safe mode the sinks are not there to be asked.
+            let is_followed =
+                self.environment.options.is_safe_mode || self.outlets.of(id).next().is_some();
+            outward.insert(id, if is_followed { difference } else { Vec::new() });
+        }
+        records.push(self.swap_record(views, outward, self.now.now_micros));
+        Ok(())
+    }
+}

@@ -1,0 +1,441 @@
+//! What each record does. The same code runs for a change that has just been logged and in a
+//! recovery, so the two cannot come to differ.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use viewmill_catalog::access::Change;
+use viewmill_catalog::{Body, Catalog, Entry};
+use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result, consolidate};
+use viewmill_dataflow::{Saved, ViewState};
+use viewmill_sinks::Sink;
+use viewmill_store::Table;
+
+use super::Coordinator;
+use super::tables::retracted_bytes;
+use crate::interrupt::Login;
+use crate::journal::{Input, Record, Swap, defined_entry};
+use crate::lake_state::{FileChanges, LakeState, spread};
+use crate::outlet::{Outlet, SavedOutlet, Target};
+use crate::refresh::Refresher;
+
+/// What has been made already of a group's records, so that it need not be made from them. In a
+/// recovery there is nothing.
+#[derive(Default)]
+pub(super) struct Ready {
+    pub entries: BTreeMap<RelationId, Entry>,
+    pub tables: BTreeMap<RelationId, Table>,
+    /// The staged dataflow that has been built for each view.
+    pub built: BTreeMap<RelationId, RelationId>,
+    /// The tables that were ready, and so have their rows.
+    filled: BTreeSet<RelationId>,
+    /// The state of the view that is being read.
+    operators: Vec<Saved>,
+    /// The sinks that the group has dropped, each with its title.
+    pub dropped_sinks: Vec<(String, Sink)>,
+}
+
+fn out_of_place() -> Error {
+    Code::Damaged.error("a record does not fit those before it")
+}
+
+impl Coordinator {
+    pub(super) fn apply(&mut self, record: Record, ready: &mut Ready) -> Result<()> {
+        match record {
+            Record::Epoch { epoch, now_micros, input } => self.play(epoch, now_micros, input)?,
+            Record::Swap { epoch, now_micros, views, outward } => {
+                self.now.now_micros = now_micros;
+                let input = Input { outward, ..self.swap(epoch - 1, views, ready)? };
+                self.play(epoch, now_micros, input)?;
+            }
+            Record::Clock { epoch, now_micros, last_id } => {
+                self.now.epoch = epoch;
+                self.now.now_micros = now_micros;
+                self.environment.pass_id(last_id);
+            }
+            Record::Runs(runs) => self.journal.runs = runs.into(),
+            Record::Script { statements, is_whole } => {
+                if is_whole {
+                    self.journal.script.clear();
+                }
+                self.journal.script.extend(statements);
+            }
+            Record::Names(names) => self.catalog_mut().set_names(names),
+            Record::Access(change) => self.change_access(*change),
+            Record::Definition { id, .. } => {
+                let entry = ready
+                    .entries
+                    .remove(&id)
+                    .unwrap_or_else(|| defined_entry(record, &self.now.catalog));
+                self.define(id, entry)?;
+            }
+            Record::Removal(id) => self.remove(id, ready)?,
+            Record::Table { id, intake, is_whole } => {
+                let rows = match ready.tables.remove(&id) {
+                    Some(rows) => {
+                        ready.filled.insert(id);
+                        rows
+                    }
+                    None => empty_table(self.now.catalog.get(id)?, is_whole)?,
+                };
+                self.journal.folder.waste(self.tables.get(id)?.rows.size().1);
+                self.tables.put(id, rows, intake);
+                self.tables.show(id, &mut self.now);
+                self.break_history(id);
+            }
+            Record::Rows(id, _) if ready.filled.contains(&id) => {}
+            Record::Rows(id, rows) => {
+                self.tables.get(id)?.rows.apply(rows)?;
+                self.tables.show(id, &mut self.now);
+            }
+            Record::Intake(id, intake) => {
+                self.tables.get(id)?.intake.absorb(intake);
+                self.tables.show(id, &mut self.now);
+            }
+            Record::Partitions(id, partitions) => {
+                self.tables.set_partitions(id, *partitions)?;
+                self.tables.show(id, &mut self.now);
+            }
+            Record::Files(id, files) => drop(self.keep_files(id, files)?),
+            Record::Operator(_) if self.environment.options.is_safe_mode => {}
+            Record::Operator(saved) => ready.operators.push(saved),
+            Record::View(id, ..)
+            | Record::Agenda(id, _)
+            | Record::Gate(id, _)
+            | Record::Suspended { id, .. }
+            | Record::FormerPolicy(id, _)
+                if self.views.skips(id) =>
+            {
+                ready.operators.clear();
+            }
+            Record::View(id, errors, rows) => {
+                let state =
+                    ViewState { operators: std::mem::take(&mut ready.operators), errors, rows };
+                self.load_view(id, state)?;
+            }
+            Record::Agenda(id, agenda) => {
+                self.now.policy(id).ok_or_else(out_of_place)?;
+                self.views.refreshers.insert(id, Refresher { gate: None, agenda: *agenda });
+                self.views.show(id, &mut self.now);
+            }
+            Record::Gate(id, saved) => {
+                self.views.load_gate(id, saved, &self.now).ok_or_else(out_of_place)??;
+                self.views.show(id, &mut self.now);
+            }
+            Record::Suspended { id, suspension, .. } => self.suspend(id, *suspension)?,
+            Record::FormerPolicy(id, old) => {
+                if let Err(cause) = self.views.follow_policy(id, &old, &self.now) {
+                    self.fail(id, cause, None, None)?;
+                }
+                self.views.show(id, &mut self.now);
+                self.copies.remove(id, &mut self.now);
+            }
+            Record::Sink { .. }
+            | Record::OpenSink { .. }
+            | Record::Backlog(..)
+            | Record::Delivered(..)
+                if self.environment.options.is_safe_mode => {}
+            Record::Sink { id, identity, is_null, outlet } => {
+                let outlet = self.sink_outlet(id, identity, is_null, outlet)?;
+                self.outlets.add(outlet, None, &mut self.now);
+            }
+            Record::OpenSink { id, identity, is_null, key } => {
+                self.open_sink(id, identity, is_null, key)?
+            }
+            Record::Backlog(id, waiting) => {
+                let sink = self.outlets.sink(id).ok_or_else(out_of_place)?;
+                for (epoch, changes) in waiting.load()? {
+                    sink.send(epoch, changes);
+                }
+            }
+            Record::Delivered(id, epoch) => {
+                self.outlets.sink(id).ok_or_else(out_of_place)?.restore(epoch)
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn catalog_mut(&mut self) -> &mut Catalog {
+        Arc::make_mut(&mut self.now.catalog)
+    }
+
+    /// A user's login ends with the password that it was made with.
+    fn change_access(&mut self, change: Change) {
+        if let Change::Principal(id, new) = &change {
+            let before =
+                self.now.catalog.access.principals.get(id).and_then(|old| old.verifier.as_ref());
+            let after = new.as_ref().and_then(|new| new.verifier.as_ref());
+            if before != after {
+                let logins = Arc::make_mut(&mut self.now.logins);
+                if let Some(login) = logins.remove(id) {
+                    login.end(match new {
+                        Some(_) => "this user's password has changed; log in again",
+                        None => "this user has been dropped",
+                    });
+                }
+                if after.is_some() {
+                    logins.insert(*id, Login::new(*id));
+                }
+            }
+        }
+        self.now.access_changes += 1;
+        self.catalog_mut().change_access(change);
+    }
+
+    /// Adds or replaces a definition. What is there already keeps its rows.
+    fn define(&mut self, id: RelationId, entry: Entry) -> Result<()> {
+        self.environment.pass_id(id);
+        match &entry.body {
+            Body::Table(_) if !self.tables.all.contains_key(&id) => {
+                self.tables.put(id, empty_table(&entry, true)?, Default::default());
+                self.tables.show(id, &mut self.now);
+            }
+            Body::Lake(_) if !self.now.lakes.contains_key(&id) => {
+                self.now.lakes.insert(id, Arc::new(LakeState::unopened()?));
+            }
+            _ => {}
+        }
+        let is_materialized = entry.materialized().is_some();
+        self.catalog_mut().put(id, entry);
+        if is_materialized {
+            self.views.show(id, &mut self.now);
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, id: RelationId, ready: &mut Ready) -> Result<()> {
+        let entry = self.now.catalog.entries.get(&id).cloned().ok_or_else(out_of_place)?;
+        if let Some(sink) = self.outlets.take_sink(id).filter(|_| self.now.sequence > 0) {
+            match self.now.check_sink(id) {
+                Ok(()) => ready.dropped_sinks.push((entry.title(), sink)),
+                // One that is failing is not waited for.
+                Err(error) => {
+                    let error = error.at(entry.title());
+                    self.environment
+                        .counters
+                        .warn(format!("dropped with changes undelivered: {error}"));
+                }
+            }
+        }
+        let dropped = Code::UndefinedRelation.error(format!("{} was dropped", entry.title()));
+        self.outlets.end_subscribers(id, &dropped, &mut self.now);
+        self.break_history(id);
+        let mut freed = self.tables.remove(id).map_or(0, |table| table.rows.size().1);
+        if let Some(table) = self.now.lakes.remove(&id) {
+            freed += table.kept.size().1;
+            table.follower.wake();
+        }
+        if entry.materialized().is_some() {
+            freed += self.state_bytes(id);
+            self.views.refreshers.remove(&id);
+            self.views.suspended.remove(&id);
+            self.views.disconnect(id)?;
+        }
+        self.journal.folder.waste(freed);
+        let now = &mut self.now;
+        now.tables.remove(&id);
+        now.views.remove(&id);
+        now.sinks.remove(&id);
+        now.irregular.remove(&id);
+        now.changed_at.remove(&id);
+        self.catalog_mut().remove(id);
+        Ok(())
+    }
+
+    /// About what a checkpoint holds of a view.
+    fn state_bytes(&mut self, id: RelationId) -> usize {
+        if !self.journal.folder.is_durable() || !self.views.is_running(id) {
+            return 0;
+        }
+        let sizes = self.views.dataflow.measure(id).unwrap_or_default();
+        self.views.gate(id).map_or(0, |gate| gate.size().1)
+            + sizes.iter().map(|size| size.bytes).sum::<usize>()
+    }
+
+    /// The relation's next changes will not follow from its earlier ones, so all that adds them up lets go.
+    pub(super) fn break_history(&mut self, id: RelationId) {
+        self.copies.remove(id, &mut self.now);
+        self.pins.lose(id);
+        for job in &mut self.jobs {
+            job.is_stale |= job.builds.iter().any(|build| build.reads(id));
+        }
+    }
+
+    /// Changes what a lake table keeps for its views, and returns the changes that this makes to its rows.
+    pub(super) fn keep_files(
+        &mut self,
+        id: RelationId,
+        files: FileChanges,
+    ) -> Result<Vec<ChangeBatch>> {
+        let table = Arc::make_mut(self.now.lakes.get_mut(&id).ok_or_else(out_of_place)?);
+        if files.cover.is_none() {
+            self.journal.folder.waste(table.kept.size().1);
+            *table.follower.trouble.lock() = None;
+        }
+        let changes = table.kept.apply(files);
+        self.journal.folder.waste(retracted_bytes(&changes));
+        Ok(changes)
+    }
+
+    /// State that cannot be loaded costs only its own view.
+    fn load_view(&mut self, id: RelationId, state: ViewState) -> Result<()> {
+        let catalog = self.now.catalog.clone();
+        let view = catalog.get(id)?.materialized().ok_or_else(out_of_place)?;
+        self.views.disconnect(id)?;
+        if let Err(cause) = self.views.dataflow.create(id, &view.kept.plan, Some(state)) {
+            return self.fail(id, cause, None, None);
+        }
+        self.views.connect(id, &catalog);
+        self.views.show(id, &mut self.now);
+        Ok(())
+    }
+
+    fn sink_outlet(
+        &self,
+        id: RelationId,
+        identity: u64,
+        is_null: bool,
+        saved: SavedOutlet,
+    ) -> Result<Outlet> {
+        let definition = self.now.catalog.get(id)?.sink().ok_or_else(out_of_place)?;
+        let target = Target::Sink(id, Sink::new(identity, is_null, self.sink_setting()));
+        Outlet::new(definition.relation, &definition.columns, saved, target)
+    }
+
+    fn open_sink(
+        &mut self,
+        id: RelationId,
+        identity: u64,
+        is_null: bool,
+        key: Option<Vec<usize>>,
+    ) -> Result<()> {
+        let relation = self.now.catalog.get(id)?.sink().ok_or_else(out_of_place)?.relation;
+        let entry = self.now.catalog.get(relation)?;
+        let columns = entry.layout(&entry.column_names())?;
+        let rows = match self.rows(relation, &columns) {
+            Ok(rows) => rows,
+            Err(cause) if self.now.views.contains_key(&relation) => {
+                // The sink has been given nothing, whatever others have.
+                self.fail(relation, cause, None, None)?;
+                Vec::new()
+            }
+            Err(error) => return Err(error),
+        };
+        let outlet = self.sink_outlet(id, identity, is_null, SavedOutlet::fresh(columns, key))?;
+        self.outlets.add(outlet, Some(rows), &mut self.now);
+        Ok(())
+    }
+
+    /// Has new dataflows take the places of `views`, and returns the differences for their readers.
+    /// Each has the rows that follow from its inputs' old ones, and takes their differences in that epoch.
+    fn swap(
+        &mut self,
+        epoch: Epoch,
+        views: Vec<(RelationId, Swap)>,
+        ready: &mut Ready,
+    ) -> Result<Input> {
+        let failed = self.meet_foreseen(epoch)?;
+        let mut built = Vec::new();
+        for (id, swap) in views {
+            if !failed.contains(&id) && !self.views.skips(id) {
+                let staged = ready.built.remove(&id).map_or_else(|| self.compute(id), Ok);
+                built.push((id, swap, staged));
+            }
+        }
+        let mut input = Input::default();
+        for (id, swap, staged) in built {
+            match staged.and_then(|staged| self.take_place(id, swap, staged)) {
+                Ok(difference) if swap == Swap::Replaced => {
+                    drop(input.shown.insert(id, difference))
+                }
+                // Even an empty one would count as a cause for a refresh.
+                Ok(difference) if difference.is_empty() => {}
+                Ok(difference) => drop(input.changes.insert(id, difference)),
+                Err(cause) => {
+                    let rows = match swap {
+                        Swap::Fresh => Some(Vec::new()),
+                        _ if self.needs_rows(id) => self.views.own_rows(id).ok(),
+                        _ => None,
+                    };
+                    self.fail(id, cause, rows, Some(epoch))?;
+                }
+            }
+            self.now.changed_at.insert(id, epoch + 1);
+            self.break_history(id);
+        }
+        Ok(input)
+    }
+
+    /// Gives `id` to the `staged` dataflow. Returns new minus old, in the columns that are used.
+    fn take_place(
+        &mut self,
+        id: RelationId,
+        swap: Swap,
+        staged: RelationId,
+    ) -> Result<Vec<ChangeBatch>> {
+        let catalog = self.now.catalog.clone();
+        let view = catalog.get(id)?.materialized().ok_or_else(out_of_place)?;
+        let width = view.layout.len();
+        let keeps_gate = swap == Swap::Rebuilt && view.policy.has_gate;
+        let used = match swap {
+            Swap::Fresh => None,
+            _ if keeps_gate => Some(Vec::from_iter(0..width)),
+            _ => self.used_by_others(id),
+        };
+        let projected = |rows: &[ChangeBatch], used: &[usize]| {
+            Vec::from_iter(rows.iter().map(|rows| rows.project(used)))
+        };
+        // All that can fail comes first.
+        let before = match &used {
+            None => Ok(Vec::new()),
+            Some(used) if keeps_gate => self.views.own_rows(id).map(|rows| projected(&rows, used)),
+            Some(used) => self.rows(id, used),
+        };
+        let needs_rows = used.is_some() || view.policy.has_gate;
+        let after = if needs_rows { self.views.dataflow.read(staged) } else { Ok(Vec::new()) };
+        let (before, after) = match (before, after) {
+            (Ok(before), Ok(after)) => (before, after),
+            (Err(cause), _) | (_, Err(cause)) => {
+                return self.views.dataflow.remove(staged).and(Err(cause));
+            }
+        };
+        if swap != Swap::Fresh {
+            let freed = self.state_bytes(id);
+            self.journal.folder.waste(freed);
+        }
+        self.views.dataflow.replace(staged, id)?;
+        self.views.connect(id, &catalog);
+        self.views.show(id, &mut self.now);
+        if !keeps_gate {
+            self.views.open_gate(id, &after, false, &self.now)?;
+            self.views.show(id, &mut self.now);
+        }
+        let Some(used) = used else { return Ok(Vec::new()) };
+        let after = if view.policy.has_gate && !keeps_gate {
+            self.rows(id, &used)?
+        } else {
+            projected(&after, &used)
+        };
+        let changes = Vec::from_iter(before.iter().map(ChangeBatch::negated).chain(after));
+        Ok(consolidate(&changes)?.iter().map(|batch| spread(batch, &used, width)).collect())
+    }
+
+    /// The columns of a view that other views and outlets read, unless there are no such readers.
+    pub(super) fn used_by_others(&self, id: RelationId) -> Option<Vec<usize>> {
+        let views = self.now.catalog.entries.values().filter_map(|entry| entry.materialized());
+        let views =
+            views.filter(|view| view.inputs.contains(&id)).map(|view| view.used_columns(id));
+        let users =
+            Vec::from_iter(views.chain(self.outlets.of(id).map(|outlet| outlet.columns.clone())));
+        (!users.is_empty()).then(|| BTreeSet::from_iter(users.concat()).into_iter().collect())
+    }
+}
+
+fn empty_table(entry: &Entry, is_whole: bool) -> Result<Table> {
+    let table = entry.stored_table()?;
+    let mut rows = Table::new(&entry.plain_columns(), &table.key, table.envelope, table.retains)?;
+    if !is_whole {
+        rows.forget();
+    }
+    Ok(rows)
+}

@@ -1,0 +1,150 @@
+//! Computes one view out of sight. Its inputs' rows are pinned at an epoch and taken in slices, while
+//! their later changes queue behind them. With the queue empty, it is as fresh as any view.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use viewmill_catalog::Materialized;
+use viewmill_change::{BATCH_ROWS, ChangeBatch, RelationId, Result};
+use viewmill_dataflow::{Outputs, Round};
+
+use super::budget::Budget;
+use super::views::Views;
+use crate::commands::Claim;
+
+/// A slice is sized to take about this long, which is what a command waits for.
+const SLICE_TIME: Duration = Duration::from_millis(4);
+/// Each input starts with a small slice, as nothing is known of how much work its rows make.
+const FIRST_SLICE_ROWS: usize = 256;
+const MAX_SLICE_ROWS: usize = 16 * BATCH_ROWS;
+
+/// The rows that one input had when the build began.
+pub(super) struct Pinned {
+    pub relation: RelationId,
+    pub count: usize,
+    pub batches: Box<dyn Iterator<Item = ChangeBatch> + Send>,
+}
+
+pub(super) struct Build {
+    /// The view whose place it is to take.
+    pub view: RelationId,
+    /// What the workers know it by until then.
+    pub staged: RelationId,
+    inputs: BTreeSet<RelationId>,
+    /// The rest of a batch that the last slice had no room for.
+    rest: Option<(RelationId, ChangeBatch)>,
+    pinned: VecDeque<Pinned>,
+    queued: VecDeque<(RelationId, ChangeBatch)>,
+    /// The rows that have queued since the last slice. The next takes as many more, so it always gains.
+    arrived_rows: usize,
+    slice_rows: usize,
+    done_rows: usize,
+    total_rows: usize,
+}
+
+impl Build {
+    pub fn start(
+        id: RelationId,
+        view: &Materialized,
+        mut pinned: Vec<Pinned>,
+        views: &mut Views,
+    ) -> Result<Self> {
+        // A join's small side goes first. Each of its rows would otherwise meet many of the other's.
+        pinned.sort_by_key(|input| input.count);
+        Ok(Self {
+            view: id,
+            staged: views.stage(&view.kept.plan)?,
+            inputs: view.inputs.clone(),
+            rest: None,
+            total_rows: pinned.iter().map(|input| input.count).sum(),
+            pinned: pinned.into(),
+            queued: VecDeque::new(),
+            arrived_rows: 0,
+            slice_rows: FIRST_SLICE_ROWS,
+            done_rows: 0,
+        })
+    }
+
+    pub fn reads(&self, relation: RelationId) -> bool {
+        self.inputs.contains(&relation)
+    }
+
+    /// Keeps those of an epoch's changes that it reads.
+    pub fn queue(&mut self, changes: &Outputs) {
+        for input in &self.inputs {
+            for batch in changes.get(input).into_iter().flatten() {
+                self.arrived_rows += batch.len();
+                self.total_rows += batch.len();
+                self.queued.push_back((*input, batch.clone()));
+            }
+        }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.rest.is_none() && self.pinned.is_empty() && self.queued.is_empty()
+    }
+
+    pub fn progress(&self) -> f64 {
+        self.done_rows as f64 / self.total_rows.max(self.done_rows).max(1) as f64
+    }
+
+    /// Runs one slice. An error is the failure of one of its operators, which are then gone.
+    pub fn step(
+        &mut self,
+        views: &mut Views,
+        budget: &Budget,
+        now_micros: i64,
+        claim: Option<&Claim>,
+    ) -> Result<()> {
+        let started = Instant::now();
+        let pinned_inputs = self.pinned.len();
+        let room = self.slice_rows + std::mem::take(&mut self.arrived_rows);
+        let (inputs, rows) = self.take(room);
+        budget.begin_round(&inputs, claim);
+        let round = Round { now_micros, inputs, views: vec![self.staged], watched: Vec::new() };
+        if let Some(failure) = views.dataflow.run(round, &|_| false)?.failures.pop() {
+            return Err(failure.cause);
+        }
+        self.done_rows += rows;
+        let fitting = (rows as f64 * SLICE_TIME.div_duration_f64(started.elapsed())) as usize;
+        self.slice_rows = match claim {
+            // Nobody is waiting for a turn.
+            None => MAX_SLICE_ROWS,
+            Some(_) if self.pinned.len() < pinned_inputs => FIRST_SLICE_ROWS,
+            // One slow slice, as when a hash table grows, says little of the next.
+            Some(_) => {
+                fitting.clamp(self.slice_rows / 2, 2 * self.slice_rows).clamp(16, MAX_SLICE_ROWS)
+            }
+        };
+        Ok(())
+    }
+
+    /// The next rows, of which there are at most `room`, and their number. It stops at the end of a pinned input.
+    fn take(&mut self, room: usize) -> (Outputs, usize) {
+        let mut inputs = Outputs::new();
+        let mut rows = 0;
+        while rows < room
+            && let Some((relation, batch)) = self.next_batch()
+        {
+            let fitting = batch.len().min(room - rows);
+            if fitting < batch.len() {
+                self.rest = Some((relation, batch.slice(fitting, batch.len() - fitting)));
+            }
+            inputs.entry(relation).or_default().push(batch.slice(0, fitting));
+            rows += fitting;
+        }
+        (inputs, rows)
+    }
+
+    fn next_batch(&mut self) -> Option<(RelationId, ChangeBatch)> {
+        if self.rest.is_some() {
+            return self.rest.take();
+        }
+        let Some(input) = self.pinned.front_mut() else { return self.queued.pop_front() };
+        let next = input.batches.next().map(|batch| (input.relation, batch));
+        if next.is_none() {
+            self.pinned.pop_front();
+        }
+        next
+    }
+}

@@ -1,0 +1,295 @@
+//! The one thread that changes anything. It takes a command, logs the records that it comes to,
+//! applies them, and publishes a snapshot. Between commands it gives builds their slices.
+//!
+//! Nothing is changed before it is logged, so a refused command leaves no trace. A record that is in
+//! the log must then apply. If it cannot, or anything here panics, the engine ends.
+
+mod alter;
+mod apply;
+mod budget;
+mod build;
+mod copies;
+mod epoch;
+mod outlets;
+mod partitions;
+mod pins;
+mod reads;
+mod recovery;
+mod saving;
+mod tables;
+mod validation;
+mod views;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use crossbeam::channel::{Receiver, RecvTimeoutError, unbounded};
+use viewmill_change::{Code, Epoch, Error, RelationId, Result};
+use viewmill_dataflow::{Dataflow, Transport};
+use viewmill_sinks::Setting;
+use viewmill_sql::STACK_BYTES;
+
+use self::alter::Job;
+use self::apply::Ready;
+use self::budget::Budget;
+use self::copies::Copies;
+use self::outlets::Outlets;
+use self::pins::Pins;
+use self::tables::Tables;
+use self::views::Views;
+use crate::commands::{Command, Handle, Reply};
+use crate::environment::Environment;
+use crate::journal::{Digest, Journal, Record, Suspension};
+use crate::snapshot::{Published, Snapshot};
+
+/// Rows that fall due this close together share an epoch. A read never waits for it.
+const MIN_REST: Duration = Duration::from_millis(10);
+/// The clock may be set, or room made on the disk, while it waits.
+const MAX_REST: Duration = Duration::from_secs(1);
+
+pub(crate) struct Coordinator {
+    environment: Arc<Environment>,
+    published: Arc<Published>,
+    /// The next snapshot. Each part below keeps its own share of it up to date.
+    now: Snapshot,
+    journal: Journal,
+    tables: Tables,
+    views: Views,
+    outlets: Outlets,
+    /// The alterations whose views are being built. They take turns.
+    jobs: VecDeque<Job>,
+    copies: Copies,
+    pins: Pins,
+    budget: Arc<Budget>,
+    /// In a recovery, the suspensions that the log has for epochs which are yet to be played.
+    foreseen: BTreeMap<Epoch, Vec<(RelationId, Suspension)>>,
+    /// The epoch and catalog that the published sizes are of, and when they may be measured again.
+    measured: Option<((Epoch, u64), Instant)>,
+    /// The latest snapshot waits for a sync.
+    needs_sync: bool,
+}
+
+/// A coordinator that has been started.
+pub(crate) struct Started {
+    pub handle: Handle,
+    pub thread: JoinHandle<()>,
+    /// The statements that `serve`'s script had at the last start.
+    pub last_script: std::collections::BTreeSet<Digest>,
+}
+
+impl Coordinator {
+    pub fn new(environment: Arc<Environment>, published: Arc<Published>) -> Result<Self> {
+        let budget = Arc::new(Budget::new(environment.clone()));
+        let options = &environment.options;
+        let dataflow = match (&options.cluster, options.workers) {
+            (Some(cluster), workers) => Dataflow::lead(cluster, workers, budget.watch()),
+            (None, 1) => Dataflow::start(Transport::Thread, budget.watch()),
+            (None, workers) => Dataflow::start(Transport::Process(workers), budget.watch()),
+        }?;
+        Ok(Self {
+            now: Snapshot::default(),
+            journal: Journal::new(published.folder.clone()),
+            tables: Tables::default(),
+            views: Views::new(dataflow, environment.clone()),
+            outlets: Outlets::default(),
+            jobs: VecDeque::new(),
+            copies: Copies::default(),
+            pins: Pins::default(),
+            budget,
+            foreseen: BTreeMap::new(),
+            measured: None,
+            needs_sync: false,
+            environment,
+            published,
+        })
+    }
+
+    pub fn start(mut self) -> Result<Started> {
+        self.publish();
+        let (commands, inbox) = unbounded();
+        let handle = Handle { commands, sink_setting: self.sink_setting() };
+        let last_script = self.journal.script.clone();
+        let thread = std::thread::Builder::new().name("coordinator".into()).stack_size(STACK_BYTES);
+        let thread = thread.spawn(move || {
+            if let Err(cause) = Error::catch(|| Ok(self.serve(&inbox))) {
+                let error =
+                    Code::Internal.error(format!("the engine has stopped: {}", cause.message()));
+                let error = self.published.failure.get_or_init(|| error);
+                (self.environment.options.on_failure)(error.clone());
+            }
+        })?;
+        Ok(Started { handle, thread, last_script })
+    }
+
+    fn serve(&mut self, inbox: &Receiver<Command>) {
+        let mut looked_at = Instant::now();
+        loop {
+            let next_look = looked_at + self.rest();
+            let first = match inbox.recv_deadline(if self.jobs.is_empty() {
+                next_look
+            } else {
+                Instant::now()
+            }) {
+                Ok(command) => Some(command),
+                Err(RecvTimeoutError::Timeout) => None,
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
+            // Those that come meanwhile wait for one slice of a build, so that neither starves.
+            for command in first.into_iter().chain(inbox.try_iter().take(inbox.len())) {
+                if let Command::Stop(reply) = command {
+                    self.views.dataflow.stop();
+                    return reply.send(Ok(()));
+                }
+                // Whoever commits has the log synced, which saves waking another thread.
+                let is_commit = matches!(command, Command::Commit(..));
+                self.work(!is_commit, |coordinator| coordinator.obey(command));
+            }
+            if !self.jobs.is_empty() {
+                self.work(true, Self::step_job);
+            }
+            if Instant::now() >= next_look {
+                self.work(true, Self::look_around);
+                looked_at = Instant::now();
+            }
+        }
+    }
+
+    /// How long it may go without looking at the clock.
+    fn rest(&self) -> Duration {
+        let Some(deadline) = self.now.deadline else { return MAX_REST };
+        let micros = deadline.saturating_sub(self.environment.now_micros(self.now.now_micros));
+        Duration::from_micros(micros.max(0) as u64).clamp(MIN_REST, MAX_REST)
+    }
+
+    fn work(&mut self, asks_for_sync: bool, work: impl FnOnce(&mut Self)) {
+        *self.published.busy_since.lock() = Some(Instant::now());
+        work(self);
+        *self.published.busy_since.lock() = None;
+        if let Some(error) = self.views.dataflow.failure() {
+            panic!("the workers are lost: {error}");
+        }
+        if std::mem::take(&mut self.needs_sync) && asks_for_sync {
+            self.journal.folder.ask_for_sync();
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Commit(commit, reply) => {
+                self.change(reply, |own| own.commit_transaction(*commit))
+            }
+            Command::Alter(alteration, reply) => self.alter(*alteration, reply),
+            Command::Discard(ids) => {
+                self.discard(&ids);
+                self.publish();
+            }
+            Command::Ingest(ingest, reply) => self.ingest(*ingest, reply),
+            Command::ReplaceFile(file, reply) => self.change(reply, |own| own.replace_file(*file)),
+            Command::ChangeFiles(step, reply) => self.change(reply, |own| own.change_files(*step)),
+            Command::Refresh { orders, waits, reply } => {
+                self.change(reply, |own| own.refresh(orders, waits))
+            }
+            Command::Tick(reply) => reply.look(|| {
+                let outcome = self.catch_up();
+                self.publish();
+                outcome
+            }),
+            Command::Read { requests, basis, pin, reply } => {
+                reply.look(|| self.read(&requests, &basis, pin.as_ref()))
+            }
+            Command::Pin(reply) => reply.look(|| self.pin()),
+            Command::Subscribe { relation, basis, clearance, reply } => {
+                self.change(reply, |own| own.subscribe(relation, &basis, clearance));
+            }
+            Command::Inspect(inspection) => self.inspect(inspection),
+            Command::Save { turn, reply } => self.change(reply, |own| saving::save(own, turn)),
+            Command::Serve(reply) => self.change(reply, |own| {
+                own.now.is_serving = true;
+                Ok(())
+            }),
+            Command::Close(reply) => self.change(reply, Self::close),
+            Command::Stop(_) => unreachable!("it ends the loop"),
+        }
+    }
+
+    /// Does `work` unless its command has been withdrawn, and publishes before it answers.
+    fn change<T>(&mut self, reply: Reply<T>, work: impl FnOnce(&mut Self) -> Result<T>) {
+        reply.change(|| {
+            let outcome = work(self);
+            self.publish();
+            outcome
+        });
+    }
+
+    /// Does what no command asks for.
+    fn look_around(&mut self) {
+        // With the disk full this is tried again, and readers hear of it meanwhile.
+        let _ = self.catch_up();
+        self.copies.drop_unread(&mut self.now, self.environment.memory.is_tight());
+        self.pins.forget_ended();
+        self.publish();
+    }
+
+    /// Logs `records` as one group, and then applies them. After an error nothing has changed.
+    fn commit(&mut self, records: Vec<Record>, ready: &mut Ready) -> Result<()> {
+        self.journal.write(&records)?;
+        self.apply_logged(records, ready);
+        Ok(())
+    }
+
+    /// Applies a record that cannot be refused, even with the disk full.
+    fn impose(&mut self, record: impl Fn() -> Record) {
+        self.journal.write_later(record());
+        self.apply_logged(vec![record()], &mut Ready::default());
+    }
+
+    fn apply_logged(&mut self, records: Vec<Record>, ready: &mut Ready) {
+        for record in records {
+            if let Err(error) = self.apply(record, ready) {
+                panic!("a logged record could not be applied: {error}");
+            }
+        }
+        self.outlets.review_subscribers(&self.now);
+    }
+
+    /// The record that leads every group but an epoch's own.
+    fn clock(&self) -> Record {
+        let last_id = self.environment.last_id();
+        Record::Clock { epoch: self.now.epoch, now_micros: self.now.now_micros, last_id }
+    }
+
+    /// The next time at which something changes with no input.
+    fn deadline(&self) -> Option<i64> {
+        self.tables.deadline().into_iter().chain(self.views.deadline(&self.now)).min()
+    }
+
+    fn publish(&mut self) -> Arc<Snapshot> {
+        // What cannot be logged now stays overdue.
+        let _ = self.journal.write_overdue();
+        self.now.sequence += 1;
+        self.now.groups = self.journal.groups;
+        self.now.deadline = self.deadline();
+        let snapshot = Arc::new(self.now.clone());
+        self.needs_sync |= self.published.offer(snapshot.clone());
+        snapshot
+    }
+
+    fn sink_setting(&self) -> Setting {
+        let published = Arc::downgrade(&self.published);
+        let saved = move || {
+            let Some(published) = published.upgrade() else { return Ok(()) };
+            // A destination must not hear of this run before the log has, with its first group.
+            match published.folder.refusal() {
+                Some(refusal) if published.latest().groups == 0 => Err(refusal),
+                _ => published.save(),
+            }
+        };
+        Setting {
+            runs: self.journal.runs.clone(),
+            folder: self.journal.folder.path.clone(),
+            saved: Arc::new(saved),
+        }
+    }
+}

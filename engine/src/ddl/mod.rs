@@ -1,0 +1,172 @@
+//! Works out what a `CREATE`, `ALTER` or `DROP` does to the catalog of one snapshot. Nothing here
+//! changes the engine: each statement comes to an [`Alteration`], which its session submits.
+
+mod access;
+mod alter_view;
+mod connections;
+mod drops;
+mod lakes;
+mod metric_views;
+mod redefine;
+mod sinks;
+mod tables;
+mod upgrades;
+mod views;
+
+use std::path::Path as FilePath;
+use std::sync::Arc;
+
+use viewmill_catalog::{Catalog, Edit, schema_at};
+use viewmill_change::{ChangeBatch, Code, RelationId, Result};
+use viewmill_sql::{CreateView, Kind, Path, Statement};
+
+pub(crate) use alter_view::refresh;
+pub(crate) use lakes::{lake_entry, refresh_external};
+pub(crate) use upgrades::upgrade_views;
+pub(crate) use views::has_same_columns;
+
+use crate::commands::Alteration;
+use crate::query::Reader;
+
+/// One statement, and what it is worked out against.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub reader: Reader<'a>,
+    pub sql: &'a str,
+    /// What its relative paths start from.
+    pub folder: &'a FilePath,
+    /// It is in a script on a data folder, which may have been run before.
+    pub may_repeat: bool,
+    /// That script has repeated a definition that the data folder holds.
+    pub is_resumed: bool,
+    pub submit: &'a dyn Fn(Alteration) -> Result<()>,
+}
+
+impl<'a> Context<'a> {
+    fn catalog(&self) -> &'a Arc<Catalog> {
+        &self.reader.snapshot.catalog
+    }
+
+    fn alteration(&self) -> Alteration {
+        Alteration::on(self.catalog())
+    }
+
+    fn new_id(&self) -> RelationId {
+        self.reader.shared.environment.new_id()
+    }
+
+    fn find(&self, path: &Path) -> Result<RelationId> {
+        self.catalog().find(path, self.reader.schema)
+    }
+
+    fn warn(&self, warnings: impl IntoIterator<Item = String>) {
+        self.reader.running.warnings.borrow_mut().extend(warnings);
+    }
+
+    /// Submits an alteration that adds readers of `relations`. A source decodes only the columns that
+    /// are read, so none may be under way meanwhile.
+    fn submit_reading(
+        &self,
+        alteration: Alteration,
+        relations: impl Iterator<Item = RelationId>,
+    ) -> Result<()> {
+        let pruned = relations.filter(|id| self.reader.snapshot.is_pruned(*id)).collect();
+        let _turn = self.reader.shared.turns.take(pruned, &|| self.reader.running.check())?;
+        (self.submit)(alteration)
+    }
+}
+
+/// If a rollback could not undo the statement, words for what it does. Any other only adds pending
+/// entries and edits, which nobody else sees before the commit.
+pub(crate) fn lasting(statement: &Statement, reader: &Reader) -> Option<&'static str> {
+    let exists = |path: &Path| reader.catalog().find(path, reader.schema).is_ok();
+    let has_written = !reader.overlays.is_empty();
+    match &statement {
+        Statement::CreateView(view) if view.or_replace && exists(&view.path) => {
+            Some("replacing a view")
+        }
+        Statement::CreateConnection(create) if create.or_replace && exists(&create.path) => {
+            Some("replacing a connection")
+        }
+        Statement::CreateMetricView(view) if view.or_replace && exists(&view.path) => {
+            Some("replacing a view")
+        }
+        // Its first refresh would miss what the transaction has written.
+        Statement::CreateView(CreateView { storage, .. })
+            if has_written && (storage.cadence.is_some() || !storage.properties.is_empty()) =>
+        {
+            Some("creating a view with a refresh policy after a write")
+        }
+        Statement::CreateMetricView(view)
+            if has_written && view.yaml.to_lowercase().contains("relaxed") =>
+        {
+            Some("creating a view with a refresh policy after a write")
+        }
+        Statement::CreateExternalTable(create) if create.or_replace && exists(&create.path) => {
+            Some("replacing an external table")
+        }
+        Statement::CreateSink(_) => Some("CREATE SINK"),
+        Statement::AddColumn { .. }
+        | Statement::SetOptions { .. }
+        | Statement::AlterPartitions { .. }
+        | Statement::AlterView { .. }
+        | Statement::Resume { .. } => Some("ALTER"),
+        _ => None,
+    }
+}
+
+/// Runs a definition. `CREATE TABLE AS` also returns the rows that its transaction is to write.
+pub(crate) fn run(
+    context: &Context,
+    statement: Statement,
+) -> Result<Option<(RelationId, Vec<ChangeBatch>)>> {
+    let committed = &Context { reader: context.reader.committed(), ..*context };
+    match statement {
+        Statement::CreateTable(create) => return tables::create(context, create),
+        Statement::AddColumn { table, column, if_not_exists } => {
+            tables::add_column(committed, &table, column, if_not_exists)
+        }
+        Statement::SetOptions { table, options } => tables::set_options(committed, &table, options),
+        Statement::AlterPartitions { table, change } => {
+            tables::alter_partitions(committed, &table, change)
+        }
+        Statement::Resume { table, skip } => tables::resume(committed, &table, skip),
+        Statement::CreateExternalTable(create) => lakes::create(committed, create),
+        Statement::CreateView(create) => views::create(committed, create),
+        Statement::CreateMetricView(create) => metric_views::create(committed, create),
+        Statement::AlterView { view, change } => alter_view::alter(committed, &view, change),
+        Statement::CreateSink(create) => sinks::create(committed, create),
+        Statement::CreateConnection(create) => connections::create(committed, create),
+        Statement::Access(statement) => access::change(committed, &statement),
+        Statement::CreateSchema { path, if_not_exists } => {
+            create_schema(committed, &path, if_not_exists)
+        }
+        Statement::Drop { kind: Kind::Schema, paths, if_exists, cascade, .. } => {
+            drops::drop_schemas(committed, &paths, if_exists, cascade)
+        }
+        Statement::Drop { kind, paths, if_exists, cascade, is_external } => {
+            for id in
+                paths.iter().filter(|_| is_external).filter_map(|path| context.find(path).ok())
+            {
+                context.catalog().get(id)?.lake()?;
+            }
+            drops::drop_named(committed, kind, &paths, if_exists, cascade)
+        }
+        other => unreachable!("{other:?} is not a definition"),
+    }?;
+    Ok(None)
+}
+
+fn create_schema(context: &Context, path: &Path, if_not_exists: bool) -> Result<()> {
+    let schema = schema_at(path, context.reader.schema)?;
+    if schema.1 != "information_schema" && !context.catalog().schemas.contains(&schema) {
+        (context.submit)(Alteration {
+            edits: vec![Edit::AddSchema(schema)],
+            ..context.alteration()
+        })
+    } else if if_not_exists {
+        Ok(())
+    } else {
+        Err(Code::DuplicateSchema.error(format!("schema \"{path}\" already exists")))
+    }
+}

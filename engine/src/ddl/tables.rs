@@ -1,0 +1,312 @@
+//! Making and altering tables.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use viewmill_catalog::properties::{no_effect, take_hints};
+use viewmill_catalog::{Body, Connector, Entry, TableDefinition, definitions, redacted, storage};
+use viewmill_change::partition::{Expiry, Scheme};
+use viewmill_change::{ChangeBatch, Code, Column, OptionList, RelationId, Result, Secrets};
+use viewmill_ingest::FileSource;
+use viewmill_sql::{
+    ColumnDefinition, CreateTable, Kind, PartitionChange, Partitions as Which, Path, Rows, Select,
+    Storage, Target,
+};
+use viewmill_store::{Partitions, Table};
+
+use super::connections::layered;
+use super::{Context, lakes};
+use crate::commands::{Effect, Filter, PartitionEdit, take_properties};
+use crate::feed::{Recipe, Tally};
+use crate::interrupt::to_the_end;
+use crate::query::Reader;
+use crate::snapshot::Request;
+use crate::sources::recipe;
+
+/// The options that the rows so far, or the source's position, depend on.
+const FIXED_OPTIONS: [&str; 6] = ["connector", "envelope", "format", "retain", "start", "topic"];
+
+/// Also returns the rows of its query, if it has one.
+pub(super) fn create(
+    context: &Context,
+    create: CreateTable,
+) -> Result<Option<(RelationId, Vec<ChangeBatch>)>> {
+    let reader = &context.reader;
+    let CreateTable {
+        path,
+        if_not_exists,
+        columns: mut declared,
+        primary_key,
+        mut options,
+        storage: Storage { division, mut properties, hints, .. },
+        query,
+    } = create;
+    let name = path.complete(reader.schema);
+    if context.catalog().taken(&name, Kind::Table, if_not_exists)?.is_some() {
+        return Ok(None);
+    }
+    let (sql, has_connector) = (
+        redacted(context.sql, &options),
+        ["connector", "connection", "path", "brokers"]
+            .iter()
+            .any(|name| options.get(name).is_some()),
+    );
+    let connector = has_connector
+        .then(|| layered(context, Connector::default(), options.clone()))
+        .transpose()?;
+    let (envelope, _, retain) = storage(&mut options, has_connector, !primary_key.is_empty())?;
+    let mut columns: Vec<Column> =
+        declared.iter().map(|definition| definition.column.clone()).collect();
+    Column::check_distinct(&columns)?;
+    let (mut feed, mut first_rows, mut marks) = (None, Vec::new(), Default::default());
+    if let Some(connector) = connector.clone() {
+        if query.is_some() || declared.iter().any(|definition| definition.default.is_some()) {
+            return Err(Code::Unsupported
+                .error("a table with a connector takes no DEFAULT and no AS query"));
+        }
+        reader.shared.environment.check_full_mode()?;
+        let recipe = Recipe {
+            options: context.catalog().options(&connector),
+            connector,
+            columns,
+            primary_key: primary_key.clone(),
+            marks,
+            may_grow: reader.snapshot.is_serving,
+        };
+        let made =
+            feed.insert(Arc::new(recipe.feed(Tally::new(&reader.shared.environment.counters))?));
+        let mut source = made.source(&to_the_end)?;
+        (columns, marks) = (source.columns().to_vec(), source.marks()?);
+        declared = definitions(columns.clone());
+    } else {
+        options.finish()?;
+        if let Some(query) = &query {
+            if !columns.is_empty() {
+                return Err(Code::Unsupported
+                    .error("CREATE TABLE AS takes its columns from the query")
+                    .with_hint("create the table, then INSERT"));
+            }
+            reader.wait_for_sources()?;
+            let rows = reader.run(&*reader.plan(query)?, None)?;
+            reader.shared.check_memory()?;
+            columns = Column::of(rows.schema());
+            (declared, first_rows) = (
+                definitions(columns.clone()),
+                rows.batches().iter().map(ChangeBatch::inserts).collect(),
+            );
+        }
+    }
+    if columns.is_empty() {
+        return Err(
+            Code::BadStatement.error("a table needs columns, or a connector to infer them from")
+        );
+    }
+    let key = Column::make_key(&mut columns, &primary_key)?;
+    declared
+        .iter_mut()
+        .zip(&columns)
+        .for_each(|(definition, column)| definition.column = column.clone());
+    (0..declared.len()).try_for_each(|at| defaults(reader, &declared, at, 1).map(drop))?;
+    // This finds a type that cannot be stored or be a key.
+    Table::new(&columns, &key, envelope, retain)?;
+    if division.is_some() && !retain {
+        return Err(Code::BadOption.error(
+            "retain = false cannot go with PARTITION BY, which needs the rows to remove them",
+        ));
+    }
+    let partitions = division
+        .map(|division| Partitions::new(Scheme::new(division, &columns)?, Expiry::default()))
+        .transpose()?;
+    let partitions = take_properties(&mut properties, partitions)?.map(Box::new);
+    context.warn(hints.into_iter().map(no_effect).chain(take_hints(&mut properties)));
+    properties.finish()?;
+    let reads = connector.as_ref().map(Connector::reads).unwrap_or_default();
+    let body = Body::Table(TableDefinition { key, envelope, retains: retain, connector });
+    let entry = Entry { columns: declared, reads, ..Entry::new(name, &sql, body) };
+    let id = context.new_id();
+    (context.submit)(context.alteration().put(id, entry).with(Effect::NewTable {
+        id,
+        partitions,
+        marks,
+        feed,
+    }))?;
+    Ok((!first_rows.is_empty()).then_some((id, first_rows)))
+}
+
+fn defaults(
+    reader: &Reader,
+    columns: &[ColumnDefinition],
+    position: usize,
+    count: usize,
+) -> Result<ArrayRef> {
+    let mut query = |select: &Select, _: Option<&Rows>| reader.run(&*reader.plan(select)?, None);
+    Target { columns, key: &[], query: &mut query, parameter: &|_, _| None }
+        .defaults(position, count)
+}
+
+/// Views find columns by position, and the new one is last, so they are not disturbed.
+pub(super) fn add_column(
+    context: &Context,
+    path: &Path,
+    added: ColumnDefinition,
+    if_not_exists: bool,
+) -> Result<()> {
+    let reader = &context.reader;
+    let watch = || reader.running.check();
+    let id = context.find(path)?;
+    let mut entry = context.catalog().get(id)?.clone();
+    if entry.stored_table()?.connector.is_some() && added.default.is_some() {
+        return Err(Code::Unsupported.error("a table with a connector takes no DEFAULT"));
+    } else if entry.columns.iter().any(|other| other.column.name == added.column.name) {
+        let error =
+            Code::DuplicateColumn.error(format!("column \"{}\" already exists", added.column.name));
+        return if if_not_exists { Ok(()) } else { Err(error) };
+    }
+    let last = entry.columns.len();
+    entry.columns.push(added.clone());
+    entry.sql = format!("{};\n{}", entry.sql, context.sql);
+    defaults(reader, &entry.columns, last, 1)?;
+    // Neither writers nor the source may change the rows while they are copied.
+    let _turn = reader.shared.turns.take(vec![id], &watch)?;
+    let feed = reader.snapshot.feed(id);
+    let source = feed.map(|feed| feed.source(&watch)).transpose()?;
+    let (snapshot, old_rows) =
+        reader.shared.read_latest(Request::whole(id, Vec::from_iter(0..last)), &watch)?;
+    let mut rows = Vec::new();
+    for batch in old_rows.into_iter().filter(|batch| !batch.is_empty()) {
+        let values = defaults(reader, &entry.columns, last, batch.len())?;
+        if let Some((_, error)) = added.column.violations(&values).into_iter().next() {
+            return Err(error);
+        }
+        rows.push(batch.with_columns([batch.columns(), &[values]].concat()));
+    }
+    let successor = feed
+        .map(|feed| recipe(reader.shared, id, &entry, context.catalog(), &watch)?.successor(feed))
+        .transpose()?;
+    let widen = Effect::Widen { id, rows, changed_at: snapshot.changed_at.get(&id).copied() };
+    (context.submit)(context.alteration().put(id, entry).with(widen))?;
+    if let Some((mut source, successor)) = source.zip(successor) {
+        *source = successor;
+    }
+    Ok(())
+}
+
+pub(super) fn set_options(context: &Context, path: &Path, mut given: OptionList) -> Result<()> {
+    let id = context.find(path)?;
+    let mut entry = context.catalog().get(id)?.clone();
+    if entry.is_lake() {
+        return lakes::set_options(context, id, given);
+    }
+    let reader = &context.reader;
+    let partitions = reader.snapshot.table(id)?.rows.partitions().cloned();
+    entry.amend(&redacted(context.sql, &given));
+    let mut alteration = context.alteration();
+    let properties = PartitionEdit::Properties(given.clone());
+    if take_properties(&mut given, partitions)?.is_some() {
+        alteration.effects.push(Effect::Partitions(id, properties));
+    }
+    context.warn(take_hints(&mut given));
+    let mut options = OptionList::default();
+    options.overlay(&given);
+    let Some(connector) = entry.connector().filter(|_| !options.is_empty()).cloned() else {
+        given
+            .finish()
+            .map_err(|error| error.at(format_args!("table \"{path}\" has no connector")))?;
+        return (context.submit)(alteration.put(id, entry));
+    };
+    if let Some(name) = FIXED_OPTIONS.into_iter().find(|name| options.get(name).is_some()) {
+        return Err(Code::Unsupported
+            .error(format!("option \"{name}\" cannot be changed"))
+            .with_hint("drop the table and create it again"));
+    }
+    let has_path = options.get("path").is_some();
+    let connector = layered(context, connector, options)?;
+    entry.reads = connector.reads();
+    entry.body = Body::Table(TableDefinition {
+        connector: Some(connector.clone()),
+        ..entry.stored_table()?.clone()
+    });
+    let watch = || reader.running.check();
+    let mut replaced = None;
+    if let Some(feed) = reader.snapshot.feed(id) {
+        let source = feed.source(&watch)?;
+        replaced = Some((
+            source,
+            recipe(reader.shared, id, &entry, context.catalog(), &watch)?.successor(feed)?,
+        ));
+    }
+    if has_path {
+        check_path(&connector)?;
+    }
+    (context.submit)(alteration.put(id, entry))?;
+    if let Some((mut source, successor)) = replaced {
+        *source = successor;
+    }
+    Ok(())
+}
+
+/// Fails if the path that was last given leads nowhere.
+fn check_path(connector: &Connector) -> Result<()> {
+    let mut secrets = Secrets::default();
+    connector
+        .paths(&mut secrets)?
+        .last()
+        .map_or(Ok(()), |(base, path)| FileSource::check_path(base, path))
+        .map_err(|error| secrets.hide(error))
+}
+
+pub(super) fn resume(context: &Context, path: &Path, skip: bool) -> Result<()> {
+    let reader = &context.reader;
+    reader.shared.environment.check_full_mode()?;
+    let feed = reader.snapshot.table(context.find(path)?)?.feed.as_ref();
+    let feed =
+        feed.ok_or_else(|| Code::WrongKind.error(format!("table \"{path}\" has no connector")))?;
+    let mut source = feed.source(&|| reader.running.check())?;
+    let mut figures = feed.tally.figures.lock();
+    // After a restart, the record that stopped it has not been met again yet.
+    if figures.stopped.take().is_none()
+        && !(skip && reader.shared.is_durable() && !figures.has_been_read)
+    {
+        context.warn([format!("table \"{path}\" has not stopped")]);
+        return Ok(());
+    }
+    drop(figures);
+    source.resume(skip);
+    if let Some(follower) = feed.follower.get() {
+        follower.unpark();
+    }
+    Ok(())
+}
+
+pub(super) fn alter_partitions(
+    context: &Context,
+    path: &Path,
+    change: PartitionChange,
+) -> Result<()> {
+    let reader = &context.reader;
+    let id = context.find(path)?;
+    let entry = context.catalog().get(id)?;
+    entry.stored_table().map_err(|error| error.at(entry.title()))?;
+    if !matches!(change, PartitionChange::Add { .. }) {
+        reader.wait_for_tables_under([id])?;
+    }
+    let filter = match &change {
+        PartitionChange::Drop { which: Which::Within(select), .. } => filter_of(reader, select)?,
+        _ => Filter::None,
+    };
+    let _turn = reader.shared.turns.take(vec![id], &|| reader.running.check())?;
+    let edit = PartitionEdit::Statement { change, filter, is_lenient: context.is_resumed };
+    // The entry comes along so that a write which was checked against the old partitions is checked again.
+    (context.submit)(context.alteration().put(id, entry.clone()).with(Effect::Partitions(id, edit)))
+}
+
+fn filter_of(reader: &Reader, select: &Select) -> Result<Filter> {
+    let query = reader.plan(select)?;
+    match query.scans().pop() {
+        None => Ok(Filter::None),
+        Some(scan) if query.is_direct() => Ok(scan.sieve.map_or(Filter::All, Filter::Some)),
+        Some(_) => {
+            Err(Code::Unsupported.error("a subquery in DROP PARTITIONS WHERE is not supported"))
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What a table has taken in from its source. These types are part of the stored format.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde_bytes::ByteBuf;
+use viewmill_change::Error;
+use viewmill_change::partition::Key;
+use viewmill_ingest::{Marks, Origin};
+
+/// How many of a table's latest skipped records are kept, and how many of their bytes in all.
+const MAX_REJECTED: usize = 10_000;
+const MAX_REJECTED_BYTES: usize = 64 << 20;
+
+/// Each item is a file, and how many rows in a row came from it.
+pub(crate) type Runs = Vec<(Origin, usize)>;
+
+/// What a table has taken in, or a further part of that.
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Intake {
+    pub records: u64,
+    /// Where the rows came from, as runs in their order, if a file's rows can be replaced.
+    pub origins: Runs,
+    /// The same for each partition, in a table that has them.
+    #[serde(default)]
+    pub partition_origins: BTreeMap<Key, Runs>,
+    pub marks: Marks,
+    pub rejected: Rejections,
+}
+
+impl Intake {
+    pub fn absorb(&mut self, later: Self) {
+        self.records += later.records;
+        let extend = |runs: &mut Runs, later: Runs| {
+            for (origin, count) in later {
+                match runs.last_mut() {
+                    Some((last, rows)) if *last == origin => *rows += count,
+                    _ => runs.push((origin, count)),
+                }
+            }
+        };
+        extend(&mut self.origins, later.origins);
+        for (key, runs) in later.partition_origins {
+            extend(self.partition_origins.entry(key).or_default(), runs);
+        }
+        for (name, mark) in later.marks {
+            if mark.is_empty() {
+                self.marks.remove(&name)
+            } else {
+                self.marks.insert(name, mark)
+            };
+        }
+        self.rejected.absorb(later.rejected);
+    }
+}
+
+/// How many records were skipped, and the latest of them, each with the cause.
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Rejections {
+    pub count: u64,
+    pub latest: VecDeque<(Error, ByteBuf)>,
+    bytes: usize,
+}
+
+impl Rejections {
+    pub fn one(cause: Error, record: Vec<u8>) -> Self {
+        Self { count: 1, bytes: record.len(), latest: [(cause, record.into())].into() }
+    }
+
+    pub fn absorb(&mut self, later: Self) {
+        (self.count, self.bytes) = (self.count + later.count, self.bytes + later.bytes);
+        self.latest.extend(later.latest);
+        while self.latest.len() > MAX_REJECTED || self.bytes > MAX_REJECTED_BYTES {
+            self.bytes -= self.latest.pop_front().map_or(0, |(_, bytes)| bytes.len());
+        }
+    }
+}

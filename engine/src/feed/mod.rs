@@ -1,0 +1,101 @@
+//! A table's source, and what it is made from.
+
+mod intake;
+mod tally;
+
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+
+use parking_lot::{FairMutex, FairMutexGuard};
+use viewmill_catalog::{Catalog, Connector, Entry, storage};
+use viewmill_change::{Column, OptionList, Result};
+use viewmill_ingest::{FileSource, KafkaSource, Marks, Shape, Source};
+
+pub(crate) use intake::{Intake, Rejections, Runs};
+pub(crate) use tally::{Reporter, Tally};
+
+use crate::interrupt::{PATIENCE, Watch};
+
+pub(crate) struct Feed {
+    source: FairMutex<Box<dyn Source>>,
+    pub tally: Tally,
+    /// The thread that follows it.
+    pub follower: Arc<OnceLock<Thread>>,
+}
+
+impl Feed {
+    /// Waits until nobody else is reading the source.
+    pub fn source(&self, watch: Watch) -> Result<FairMutexGuard<'_, Box<dyn Source>>> {
+        loop {
+            match self.source.try_lock_for(PATIENCE) {
+                Some(source) => return Ok(source),
+                None => watch()?,
+            }
+        }
+    }
+}
+
+/// All that a source is made from.
+pub(crate) struct Recipe {
+    pub connector: Connector,
+    pub options: OptionList,
+    pub columns: Vec<Column>,
+    pub primary_key: Vec<String>,
+    pub marks: Marks,
+    pub may_grow: bool,
+}
+
+impl Recipe {
+    /// For a table that exists, whose source has got as far as `marks`.
+    pub fn of(entry: &Entry, catalog: &Catalog, marks: Marks) -> Self {
+        let connector = entry.connector().cloned().unwrap_or_default();
+        let key = entry.key().unwrap_or_default();
+        Self {
+            options: catalog.options(&connector),
+            connector,
+            columns: entry.plain_columns(),
+            primary_key: key.iter().map(|&at| entry.columns[at].column.name.clone()).collect(),
+            marks,
+            may_grow: true,
+        }
+    }
+
+    fn source(self, tally: &Tally, follower: &Arc<OnceLock<Thread>>) -> Result<Box<dyn Source>> {
+        let (mut options, mut secrets) = self.options.resolved()?;
+        let paths = self.connector.paths(&mut secrets)?;
+        tally.figures.lock().secrets.extend(secrets);
+        let make = || -> Result<Box<dyn Source>> {
+            let is_kafka = options
+                .choice("connector", &[("file", false), ("kafka", true)])?
+                .ok_or_else(|| options.missing("connector"))?;
+            let (envelope, debezium, retains) =
+                storage(&mut options, true, !self.primary_key.is_empty())?;
+            let shape = Shape {
+                columns: self.columns,
+                primary_key: &self.primary_key,
+                envelope,
+                debezium,
+                retains,
+                may_grow: self.may_grow,
+                marks: &self.marks,
+                fence: tally.fence.clone(),
+            };
+            Ok(if is_kafka {
+                Box::new(KafkaSource::new(options, shape, follower.clone())?)
+            } else {
+                Box::new(FileSource::new(options, paths, shape, &tally.reporter())?)
+            })
+        };
+        make().map_err(|error| tally.hide(error))
+    }
+
+    pub fn feed(self, tally: Tally) -> Result<Feed> {
+        let follower = Arc::default();
+        Ok(Feed { source: FairMutex::new(self.source(&tally, &follower)?), tally, follower })
+    }
+
+    /// A source to take the place of the one that `feed` has.
+    pub fn successor(self, feed: &Feed) -> Result<Box<dyn Source>> {
+        self.source(&feed.tally, &feed.follower)
+    }
+}

@@ -1,0 +1,100 @@
+//! How one source is doing. Its thread writes this, and anyone may look.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use parking_lot::Mutex;
+use viewmill_change::{ChangeBatch, Error, Result, Secrets};
+use viewmill_format::Rejected;
+
+use super::Rejections;
+use crate::condition::Condition;
+use crate::stats::Counters;
+
+/// How many of a table's skipped records are reported one by one.
+const REPORTED_SKIPS: u64 = 5;
+
+/// One source's progress, as a part of the engine's.
+pub(crate) struct Tally {
+    counters: Arc<Counters>,
+    pub figures: Mutex<Figures>,
+    pub fence: viewmill_format::Fence,
+}
+
+#[derive(Default)]
+pub(crate) struct Figures {
+    read_bytes: u64,
+    found_bytes: u64,
+    pub lag_records: u64,
+    skipped: u64,
+    /// The records that were skipped since the table last took them.
+    pub rejected: Rejections,
+    pub secrets: Secrets,
+    /// Why it has stopped, until it is resumed.
+    pub stopped: Option<Error>,
+    /// Why it is not being read for the moment.
+    pub delay: Option<(Condition, Error)>,
+    pub has_been_read: bool,
+    /// It has once been read to its end.
+    pub has_caught_up: bool,
+}
+
+pub(crate) type Stored<'a> = &'a dyn Fn(&[ArrayRef]) -> Result<Vec<ChangeBatch>>;
+
+/// A source's tally, with a way to look its table's rows up.
+pub(crate) struct Reporter<'a>(pub &'a Tally, pub Stored<'a>);
+
+impl Tally {
+    pub fn new(counters: &Arc<Counters>) -> Self {
+        Self { counters: counters.clone(), figures: Mutex::default(), fence: Default::default() }
+    }
+
+    /// Why the source is not being read, if it is not.
+    pub fn trouble(&self) -> Option<(Condition, Error)> {
+        let figures = self.figures.lock();
+        match &figures.stopped {
+            Some(cause) => Some((Condition::Stopped, cause.clone())),
+            None => figures.delay.clone(),
+        }
+    }
+
+    /// For a source that is not reading records.
+    pub fn reporter(&self) -> Reporter<'_> {
+        Reporter(self, &|_| Ok(Vec::new()))
+    }
+
+    pub fn hide(&self, error: Error) -> Error {
+        self.figures.lock().secrets.hide(error)
+    }
+}
+
+impl viewmill_ingest::Progress for Reporter<'_> {
+    fn bytes(&self, read: u64, found: u64) {
+        let (mut own, mut stats) = (self.0.figures.lock(), self.0.counters.stats.lock());
+        stats.read_bytes = stats.read_bytes + read - std::mem::replace(&mut own.read_bytes, read);
+        stats.found_bytes =
+            stats.found_bytes + found - std::mem::replace(&mut own.found_bytes, found);
+    }
+
+    fn lag(&self, records: u64) {
+        self.0.figures.lock().lag_records = records;
+    }
+
+    fn skipped(&self, Rejected { cause, bytes, .. }: Rejected) {
+        let (cause, mut own) = (self.0.hide(cause), self.0.figures.lock());
+        self.0.counters.stats.lock().skipped_records += 1;
+        own.skipped += 1;
+        if own.skipped <= REPORTED_SKIPS {
+            self.0.counters.warn(format!("skipped {cause}"));
+        }
+        own.rejected.absorb(Rejections::one(cause, bytes));
+    }
+
+    fn warn(&self, warning: String) {
+        self.0.counters.warn(self.0.figures.lock().secrets.hide_in(warning));
+    }
+
+    fn stored(&self, keys: &[ArrayRef]) -> Result<Vec<ChangeBatch>> {
+        self.1(keys)
+    }
+}

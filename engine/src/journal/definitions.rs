@@ -1,0 +1,89 @@
+//! A catalog's entry as a record, and back.
+
+use viewmill_catalog::{Body, Catalog, Entry, Materialized, TableDefinition, definitions};
+use viewmill_change::{Code, Column, RelationId};
+use viewmill_sql::{ColumnDefinition, Expression, Script, Statement};
+
+use super::records::{Record, Stored};
+
+pub(crate) fn definition_record(id: RelationId, entry: &Entry) -> Record {
+    let body = Box::new(match &entry.body {
+        Body::Table(table) => Stored::Table {
+            key: table.key.clone(),
+            envelope: table.envelope,
+            retain: table.retains,
+            connector: table.connector.clone(),
+        },
+        Body::Lake(connector) => Stored::Lake(connector.clone()),
+        Body::View(_) | Body::Metrics(_) | Body::Broken(_) => Stored::View,
+        Body::Materialized(view) => Stored::Materialized {
+            kept: view.kept.clone(),
+            layout: view.layout.clone(),
+            policy: Box::new(view.policy.clone()),
+            semantics: view.semantics,
+            fault: view.fault.clone().map(Box::new),
+        },
+        Body::Sink(sink) => Stored::Sink(sink.clone()),
+        Body::Connection(options) => Stored::Connection(options.clone()),
+    });
+    Record::Definition {
+        id,
+        name: entry.name.clone(),
+        sql: entry.sql.clone(),
+        columns: entry.plain_columns(),
+        reads: entry.reads.clone(),
+        bindings: entry.bindings.clone(),
+        body,
+    }
+}
+
+/// The entry that a [`Record::Definition`] holds. A view is bound against `catalog`.
+pub(crate) fn defined_entry(record: Record, catalog: &Catalog) -> Entry {
+    let Record::Definition { name, sql, columns, reads, bindings, body, .. } = record else {
+        unreachable!("it is given a definition")
+    };
+    let columns = match *body {
+        Stored::Table { connector: None, .. } => with_defaults(columns, &sql),
+        _ => definitions(columns),
+    };
+    let unbound = Body::Broken(Code::Internal.error("it has not been bound"));
+    let mut entry = Entry { columns, reads, bindings, ..Entry::new(name, &sql, unbound) };
+    match *body {
+        Stored::Table { key, envelope, retain, connector } => {
+            entry.body = Body::Table(TableDefinition { key, envelope, retains: retain, connector });
+        }
+        Stored::View => entry.define(catalog.bind_stored(&entry)),
+        Stored::Materialized { kept, layout, policy, semantics, fault } => {
+            let view = Materialized::new(catalog.bind_stored_query(&entry), kept, layout, *policy);
+            let fault = fault.map(|fault| *fault);
+            entry.body = Body::Materialized(Box::new(Materialized { semantics, fault, ..view }));
+        }
+        Stored::Lake(connector) => entry.body = Body::Lake(connector),
+        Stored::Sink(definition) => entry.body = Body::Sink(definition),
+        Stored::Connection(options) => entry.body = Body::Connection(options),
+    }
+    entry
+}
+
+/// `columns` with the defaults that the statements in `sql` gave them.
+fn with_defaults(columns: Vec<Column>, sql: &str) -> Vec<ColumnDefinition> {
+    let mut declared = Vec::new();
+    // A column whose statement cannot be parsed may have had a default, for which NULL would be wrong.
+    let mut unknown = None;
+    for parsed in Script::new(sql) {
+        match parsed.map(|parsed| parsed.statement) {
+            Ok(Statement::CreateTable(create)) => declared.extend(create.columns),
+            Ok(Statement::AddColumn { column, .. }) => declared.push(column),
+            Err(_) if sql.to_lowercase().contains("default") => unknown = Some(Expression::lost()),
+            _ => {}
+        }
+    }
+    let default = |column: &Column| {
+        let found = declared.iter().find(|other| other.column.name == column.name);
+        found.map_or(unknown.clone(), |other| other.default.clone())
+    };
+    columns
+        .into_iter()
+        .map(|column| ColumnDefinition { default: default(&column), column })
+        .collect()
+}

@@ -1,0 +1,190 @@
+//! What the log and the checkpoints hold. Each change is a group of records, which is logged and
+//! only then applied, by the same code that applies it in a recovery.
+//!
+//! These types are the stored format, which `docs/data-folder.md` describes. A field may be added
+//! with a default; none may be renamed or given another meaning.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use viewmill_catalog::access::Change;
+use viewmill_catalog::{Connector, Names, RefreshPolicy, SinkDefinition};
+use viewmill_change::partition::Key;
+use viewmill_change::{
+    ChangeBatch, Column, Envelope, Epoch, Error, ErrorCounts, OptionList, RelationId,
+};
+use viewmill_dataflow::{Outputs, Saved};
+use viewmill_sinks::Waiting;
+use viewmill_sql::{Bindings, Name, ViewPlan};
+use viewmill_store::Partitions;
+
+use crate::feed::Intake;
+use crate::lake_state::FileChanges;
+use crate::outlet::SavedOutlet;
+use crate::refresh::{Agenda, Order, SavedGate};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Record {
+    Epoch {
+        epoch: Epoch,
+        now_micros: i64,
+        input: Input,
+    },
+    Clock {
+        epoch: Epoch,
+        now_micros: i64,
+        last_id: RelationId,
+    },
+    /// Each time that the folder was opened: a random number, and the first epoch of that time.
+    Runs(Vec<(u64, Epoch)>),
+    /// The names that have been committed. What has none at the end of the log is dropped.
+    Names(Names),
+    Definition {
+        id: RelationId,
+        name: Name,
+        sql: String,
+        columns: Vec<Column>,
+        reads: BTreeMap<RelationId, Vec<String>>,
+        bindings: Bindings,
+        body: Box<Stored>,
+    },
+    /// Empties a table, whose `Rows` follow.
+    Table {
+        id: RelationId,
+        intake: Intake,
+        is_whole: bool,
+    },
+    Rows(RelationId, ChangeBatch),
+    /// How far a source has got with the epoch in the same group, if there is one.
+    Intake(RelationId, Intake),
+    /// A part of the state of the next `View`.
+    Operator(Saved),
+    /// With its errors, and the number of its rows.
+    View(RelationId, ErrorCounts, i64),
+    Sink {
+        id: RelationId,
+        identity: u64,
+        is_null: bool,
+        outlet: SavedOutlet,
+    },
+    Backlog(RelationId, Waiting),
+    Delivered(RelationId, Option<Epoch>),
+    Removal(RelationId),
+    /// A table's partitions, which its rows are in.
+    Partitions(RelationId, Box<Partitions>),
+    /// A view's refreshes. If it has a gate, the parts of that follow.
+    Agenda(RelationId, Box<Agenda>),
+    Gate(RelationId, SavedGate),
+    /// What a lake table keeps for its views changes, and they see no difference.
+    Files(RelationId, FileChanges),
+    Access(Box<Change>),
+    /// Views are computed from what they read, and take the places of those with their ids. That
+    /// has the number before `epoch`, in which their dependants get the differences.
+    Swap {
+        epoch: Epoch,
+        now_micros: i64,
+        views: Vec<(RelationId, Swap)>,
+        /// The differences of tables that were given other rows, for their sinks and subscribers.
+        outward: Outputs,
+    },
+    /// A view's operators have failed for good, in an epoch or between two.
+    Suspended {
+        id: RelationId,
+        epoch: Option<Epoch>,
+        suspension: Box<Suspension>,
+    },
+    /// A view's definition has just been given another refresh policy than this one.
+    FormerPolicy(RelationId, Box<RefreshPolicy>),
+    /// A new sink is given its relation's rows. No two may share the `key`.
+    OpenSink {
+        id: RelationId,
+        identity: u64,
+        is_null: bool,
+        key: Option<Vec<usize>>,
+    },
+    /// Statements of the script that `serve` starts with have run. If it `is_whole`, no others count.
+    Script {
+        statements: Vec<Digest>,
+        is_whole: bool,
+    },
+}
+
+/// Stands for one statement of a script.
+pub(crate) type Digest = ByteBuf;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Swap {
+    /// There was no view with this id.
+    Fresh,
+    /// It gets a new gate if its policy has one, and its readers get the difference at once.
+    Replaced,
+    /// It keeps its gate, and the difference waits there as any change does.
+    Rebuilt,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Suspension {
+    pub cause: Error,
+    /// The rows that its dependants and sinks have been given, if it has any and they are known.
+    pub rows: Option<Vec<ChangeBatch>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Stored {
+    Table {
+        key: Vec<usize>,
+        envelope: Envelope,
+        retain: bool,
+        connector: Option<Connector>,
+    },
+    View,
+    Materialized {
+        kept: ViewPlan,
+        layout: Vec<Column>,
+        #[serde(default)]
+        policy: Box<RefreshPolicy>,
+        #[serde(default = "first_semantics")]
+        semantics: u32,
+        /// It is logged, and not found again, because it decides what sinks and refreshes do in a replay.
+        #[serde(default)]
+        fault: Option<Box<Error>>,
+    },
+    Sink(SinkDefinition),
+    Connection(OptionList),
+    Lake(Connector),
+}
+
+/// The release that recorded no version of the semantics had this one.
+fn first_semantics() -> u32 {
+    1
+}
+
+/// What an epoch starts from.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Input {
+    /// What tables take under their envelopes.
+    pub records: Outputs,
+    /// The changes of views that have been built again.
+    pub changes: Outputs,
+    /// Changes that only sinks and subscribers are to see.
+    pub outward: Outputs,
+    /// The changes of views that have been replaced, which pass no gate.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub shown: Outputs,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removals: Vec<Removal>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refreshes: Vec<(RelationId, Order)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<(RelationId, FileChanges)>,
+}
+
+/// Some partitions of a table that an epoch empties.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Removal {
+    pub table: RelationId,
+    pub keys: Vec<Key>,
+    /// They are truncated, and not dropped.
+    pub stay: bool,
+}

@@ -1,0 +1,89 @@
+//! What a lake table keeps for the views over it: the columns that they use, file by file. That is
+//! how the rows of a file can be retracted once the file is gone.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+use viewmill_change::ChangeBatch;
+
+#[derive(Clone, Default)]
+pub(crate) struct Kept {
+    /// None while no view reads the table.
+    pub cover: Option<Cover>,
+    /// By URI.
+    pub files: OrdMap<String, Arc<File>>,
+    /// When the listing that it last matched was taken, and that listing's digest.
+    pub matched: Option<(Instant, u64)>,
+    pub records: u64,
+}
+
+/// This and the types below are part of the stored format.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cover {
+    /// The places in the table's changes that hold values, in order.
+    pub columns: Vec<usize>,
+    /// It differs where the same files would be read otherwise.
+    pub signature: String,
+    /// That of a Delta or Iceberg table.
+    pub version: Option<i64>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct File {
+    pub version: String,
+    pub rows: Vec<ChangeBatch>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct FileChanges {
+    pub cover: Option<Cover>,
+    /// A file with no rows given is gone. Any other is new, or takes the place of its old self.
+    pub files: Vec<(String, Option<File>)>,
+}
+
+impl Kept {
+    /// Returns the changes that this makes to the table's rows.
+    pub fn apply(&mut self, FileChanges { cover, files }: FileChanges) -> Vec<ChangeBatch> {
+        let (mut retracted, mut added) = (Vec::new(), Vec::new());
+        for (uri, file) in files {
+            retracted.extend(
+                self.files.remove(&uri).iter().flat_map(|old| &old.rows).map(ChangeBatch::negated),
+            );
+            added.extend(file.iter().flat_map(|file| file.rows.clone()));
+            self.files.extend(file.map(|file| (uri, Arc::new(file))));
+        }
+        if cover.is_none() {
+            *self = Self::default();
+        }
+        self.cover = cover;
+        self.records += added.iter().map(|rows| rows.len() as u64).sum::<u64>();
+        [retracted, added].concat()
+    }
+
+    /// Whether it keeps all these places of the table's changes.
+    pub fn covers(&self, columns: &[usize]) -> bool {
+        self.cover.as_ref().is_some_and(|cover| columns.iter().all(|at| cover.columns.contains(at)))
+    }
+
+    /// What gives it again, a file at a time.
+    pub fn save(&self) -> impl Iterator<Item = FileChanges> {
+        let files =
+            self.files.iter().map(|(uri, file)| vec![(uri.clone(), Some(File::clone(file)))]);
+        [Vec::new()]
+            .into_iter()
+            .chain(files)
+            .map(|files| FileChanges { cover: self.cover.clone(), files })
+    }
+
+    pub fn batches(&self) -> impl Iterator<Item = &ChangeBatch> {
+        self.files.values().flat_map(|file| &file.rows)
+    }
+
+    /// Its rows, and the bytes that they take.
+    pub fn size(&self) -> (usize, usize) {
+        self.batches()
+            .fold((0, 0), |(rows, bytes), batch| (rows + batch.len(), bytes + batch.bytes()))
+    }
+}

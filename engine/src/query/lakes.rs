@@ -1,0 +1,170 @@
+//! A statement's reads of lake tables.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use futures::{StreamExt, TryStreamExt};
+use viewmill_catalog::access::UserId;
+use viewmill_catalog::definitions;
+use viewmill_change::{Code, Column, Error, RelationId, Result};
+use viewmill_lake::{FILE_NAME, Judge, Lake, Listing, Scan as LakeScan};
+use viewmill_sql::{Opener, Query, Scan};
+
+use super::fetch::check_filter;
+use super::{Reader, concealed};
+use crate::commands::{Alteration, stale};
+use crate::sources::{sync_lake, watched};
+
+/// Names the table in an error of its files, of which only admin hears the cause.
+fn blaming(title: String, user: UserId) -> impl Fn(Error) -> Error + Clone {
+    move |error| if user.is_admin() { error.at(&title) } else { concealed(error) }
+}
+
+impl Reader<'_> {
+    /// The table's title, files and columns, if it is a lake table.
+    fn lake_table(&self, id: RelationId) -> Option<(String, Arc<Lake>, Vec<Column>)> {
+        let (entry, lake) = match self.temporary.get(&id) {
+            Some((entry, lake)) => (entry, lake),
+            None => (self.catalog().get(id).ok()?, &self.snapshot.lakes.get(&id)?.lake),
+        };
+        Some((entry.title(), lake.clone(), entry.plain_columns()))
+    }
+
+    fn listing(&self, id: RelationId, lake: &Arc<Lake>) -> Result<Arc<Listing>> {
+        let listings = &mut self.running.lakes.listings.borrow_mut();
+        let (known, lake) = (listings.get(&id).cloned().or_else(|| lake.cached()), lake.clone());
+        let listing = known
+            .map_or_else(|| watched(&|| self.running.check(), move || lake.list(false)), Ok)?;
+        Ok(listings.entry(id).or_insert(listing).clone())
+    }
+
+    /// Gives a Delta or Iceberg table the columns that its writer has added. This snapshot is then stale.
+    pub fn follow_schema(&self, id: RelationId) -> Result<()> {
+        self.running.lakes.is_named.set(true);
+        match self.lake_table(id).filter(|(_, lake, _)| lake.follows_schema()) {
+            Some((title, lake, _)) => {
+                let listing = self.listing(id, &lake).map_err(|error| error.at(title))?;
+                if self.add_lake_columns(id, listing.columns())? { Err(stale()) } else { Ok(()) }
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn lake_scan(&self, scan: &Scan) -> Result<Option<(String, Arc<LakeScan>)>> {
+        let Some((title, lake, columns)) = self.lake_table(scan.relation) else { return Ok(None) };
+        let plan = || {
+            let listing = self.listing(scan.relation, &lake)?;
+            if let Some(partitions) = lake.required_filter(&listing) {
+                check_filter(scan.sieve.as_ref(), &partitions, "require_hive_partition_filter")?;
+            }
+            let column = |name: &String| match columns.iter().find(|column| column.name == *name) {
+                None if name == FILE_NAME => Ok(Column::new(FILE_NAME, DataType::Utf8)),
+                found => found.cloned().ok_or_else(|| {
+                    Code::UndefinedColumn.error(format!("it has no column \"{name}\""))
+                }),
+            };
+            // What is skipped shows in the bytes read, which would tell of the values in hidden rows.
+            let is_guarded = self.guard(scan.relation)?.is_some();
+            let judge = scan.sieve.clone().filter(|_| !is_guarded).map(|sieve| {
+                Box::new(move |zones: &[_], groups| sieve.may_pass(zones, groups)) as Judge
+            });
+            LakeScan::new(
+                lake.clone(),
+                listing,
+                &columns,
+                scan.columns.iter().map(column).collect::<Result<_>>()?,
+                judge,
+            )
+        };
+        let scan = plan().map_err(|error| {
+            if self.user.is_admin() || error.is(Code::BadStatement) {
+                error.at(&title)
+            } else {
+                concealed(error)
+            }
+        })?;
+        Ok(Some((title, Arc::new(scan))))
+    }
+
+    /// The bytes that a scan would read, if it is of a lake table.
+    pub fn estimate_lake(&self, scan: &Scan) -> Result<Option<u64>> {
+        self.lake_scan(scan)?
+            .map(|(title, scan)| scan.estimate().map_err(blaming(title, self.user)))
+            .transpose()
+    }
+
+    pub fn open_lake(&self, scan: &Scan) -> Result<Option<Opener>> {
+        if !self.temporary.contains_key(&scan.relation)
+            && !self.snapshot.lakes.contains_key(&scan.relation)
+        {
+            return Ok(None);
+        }
+        let guard = self.guard(scan.relation)?;
+        let wide = guard.as_ref().map_or_else(|| Ok(scan.clone()), |guard| guard.widen(scan))?;
+        let Some((title, files)) =
+            self.lake_scan(&Scan { sieve: scan.sieve.clone(), ..wide.clone() })?
+        else {
+            return Ok(None);
+        };
+        let (reads, blame) = (&self.running.lakes, blaming(title, self.user));
+        if self.running.max_bytes.get().is_some() {
+            reads
+                .expected_bytes
+                .set(reads.expected_bytes.get() + files.clone().estimate().map_err(&blame)?);
+            self.running.check_bytes(reads.expected_bytes.get())?;
+        }
+        reads.scans.borrow_mut().push(files.clone());
+        let open =
+            move || files.clone().stream().map_ok(|(_, rows)| rows).map_err(blame.clone()).boxed();
+        let Some(guard) = guard else { return Ok(Some(Arc::new(open))) };
+        // A policy may run a query of its own, so the rows that pass are gathered here first.
+        let (mut shown, warnings) = (Vec::new(), self.running.warnings.borrow().len());
+        for rows in futures::executor::block_on_stream(open()) {
+            self.running.check().and_then(|()| self.shared.check_memory())?;
+            shown.extend(self.screen(&guard, scan, &wide, vec![rows?])?);
+        }
+        shown.retain(|_| self.running.warnings.borrow().len() == warnings);
+        Ok(Some(Arc::new(move || futures::stream::iter(shown.clone()).map(Ok).boxed())))
+    }
+
+    /// Brings the views that rewrite has chosen up to the listings that the query would have read.
+    /// Returns each lake table under them, with the digest that it must then have.
+    pub fn sync_chosen(&self, query: &Query) -> Result<Vec<(RelationId, u64)>> {
+        if query.choices.used.is_empty() {
+            return Ok(Vec::new());
+        }
+        let lakes = self.catalog().lakes_under(query.choices.used.iter().copied());
+        let sync = |(id, (_, lake, _)): (RelationId, (String, Arc<Lake>, _))| {
+            let listing = self.listing(id, &lake)?;
+            sync_lake(self.shared, id, Some(listing.clone()), None, &|| self.running.check())
+                .map(|()| (id, listing.digest))
+        };
+        lakes.into_iter().filter_map(|id| Some((id, self.lake_table(id)?))).map(sync).collect()
+    }
+
+    /// Gives a lake table those of `found` that it lacks, after its others, and says whether there were
+    /// any. One that follows its own schema takes just those, unless a view finds its columns by position.
+    pub fn add_lake_columns(&self, id: RelationId, found: &[Column]) -> Result<bool> {
+        let catalog = self.catalog();
+        let table = self.snapshot.lake(id)?;
+        let old = catalog.get(id)?;
+        let mut entry = old.clone();
+        let is_free = table.kept.cover.is_none()
+            && catalog.entries.values().all(|other| !other.reads.contains_key(&id));
+        if is_free && table.lake.follows_schema() {
+            entry.columns.clear();
+        }
+        let names = entry.column_names();
+        let added =
+            found.iter().filter(|column| !names.contains(&column.name) && column.name != FILE_NAME);
+        entry.columns.extend(definitions(added.cloned()));
+        if entry.columns.is_empty() || entry.plain_columns() == old.plain_columns() {
+            return Ok(false);
+        }
+        let altered = self
+            .shared
+            .alter(Alteration::on(&self.snapshot.catalog).put(id, entry), &|| self.running.check());
+        self.shared.published.save()?;
+        altered.map(|_| true)
+    }
+}

@@ -1,0 +1,184 @@
+//! What the planner is told of tables and views, which is only what the reader may know.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use viewmill_catalog::Body;
+use viewmill_change::{Code, Envelope, Error, RelationId, Result};
+use viewmill_sql::{
+    Candidate, Catalog, Definition, MetricView, Path, Privilege, Relation, Relations, Summaries,
+    Tuning, Views,
+};
+
+use super::system::SystemTable;
+use super::{Reader, rewrite};
+use crate::guard::EXCLUDED;
+
+impl Relations for Reader<'_> {
+    fn resolve(&self, path: &Path) -> Result<Relation> {
+        let relation = |id, schema, key| Relation {
+            id,
+            name: path.to_string(),
+            schema,
+            key,
+            is_unique: false,
+            is_view: false,
+            is_external: false,
+        };
+        if let Some(rows) = self.excluded.filter(|_| path.0 == ["excluded"]) {
+            return Ok(relation(EXCLUDED, rows.schema().clone(), Vec::new()));
+        }
+        if let Some((id, entry)) = self.temporary_table(path) {
+            return Ok(entry.relation(id));
+        }
+        if let Some(table) = SystemTable::named(path, self) {
+            return Ok(relation(table.id(), table.schema(self)?, Vec::new()));
+        }
+        let id = self.catalog().find_for(self.user, path, self.schema, Some(Privilege::Select))?;
+        let entry = self.catalog().get(id)?;
+        if entry.is_lake() {
+            self.follow_schema(id).map_err(|error| self.told(error))?;
+        }
+        entry.check_definition().map_err(|error| self.told(error))?;
+        if entry.metric_view().is_some() {
+            let error = Code::WrongKind.error(format!(
+                "metric view \"{path}\" cannot be joined, or read other than alone in a FROM"
+            ));
+            return Err(error.with_hint("query it in a CTE, and join that"));
+        }
+        let relation = Relation { name: path.to_string(), ..entry.relation(id) };
+        self.guarded(relation)
+    }
+
+    fn written(&self, path: &Path) -> Result<Relation> {
+        let id = self.catalog().find_for(self.user, path, self.schema, None)?;
+        let relation = Relation { name: path.to_string(), ..self.catalog().get(id)?.relation(id) };
+        self.guarded(relation)
+    }
+
+    fn hidden_columns(&self, relation: &Relation) -> Option<(Vec<String>, Error)> {
+        if self.user.is_admin() {
+            return None;
+        }
+        let rights = self.catalog().rights(self.user, relation.id);
+        if rights.has(Privilege::Select) {
+            return None;
+        }
+        let names = relation.schema.fields().iter().map(|field| field.name().clone());
+        let lacking =
+            format_args!("SELECT on every column of \"{}\" that this reads", relation.name);
+        let refusal = self
+            .catalog()
+            .refusal(self.user, lacking)
+            .with_hint("SHOW GRANTS lists those that may be named");
+        Some((names.filter(|name| !rights.reads(name)).collect(), refusal))
+    }
+
+    fn watch(&self) -> Result<()> {
+        self.running.check()
+    }
+
+    fn session_value(&self, function: &str) -> Option<String> {
+        match function {
+            "current_schema" => Some(self.schema.1.clone()),
+            "current_database" | "current_catalog" => Some(self.schema.0.clone()),
+            _ => None,
+        }
+    }
+
+    fn layout(&self, id: RelationId, columns: &[String]) -> Result<(Vec<usize>, bool)> {
+        if SystemTable::with_id(id).is_some() {
+            return Err(Code::Unsupported
+                .error("a materialized view cannot read information_schema or pg_stat_activity"));
+        }
+        let entry = self.catalog().get(id)?;
+        entry.check_definition()?;
+        Ok((
+            entry.layout(columns)?,
+            self.snapshot.tables.get(&id).is_some_and(|table| {
+                table.rows.envelope() == Envelope::Append && table.rows.partitions().is_none()
+            }),
+        ))
+    }
+}
+
+impl Views for Reader<'_> {
+    fn caller(&self) -> Option<Vec<String>> {
+        self.catalog().access.caller(self.caller)
+    }
+
+    fn plain_view(&self, id: RelationId) -> Option<Definition> {
+        match &self.catalog().entries.get(&id)?.body {
+            Body::View(definition) => Some(definition.clone()),
+            _ => None,
+        }
+    }
+
+    /// A materialized view is computed afresh if it reads a table that the transaction has written, if
+    /// it was made after the transaction's pinned moment, or if the reader's policies cannot be applied
+    /// to its rows. Its own policies need those rows.
+    fn inlined(&self, id: RelationId) -> Option<Definition> {
+        if let Some(definition) = self.plain_view(id) {
+            return Some(definition);
+        }
+        let catalog = self.catalog();
+        let guard = self.guard(id).ok()?;
+        let view = catalog
+            .entries
+            .get(&id)?
+            .materialized()
+            .filter(|_| guard.as_ref().is_none_or(|guard| !guard.has_own))?;
+        let under = || catalog.upstream_until([id], |id| self.snapshot.departs_from_query(id));
+        let is_behind =
+            !self.overlays.is_empty() && under().iter().any(|id| self.overlays.contains_key(id));
+        let is_newer = self.pin.is_some_and(|pin| !pin.0.catalog.agrees_on(catalog, id))
+            && !self.snapshot.departs_from_query(id);
+        // The row that makes it fail may be one that this reader does not have.
+        let is_unreadable =
+            guard.is_some_and(|guard| !guard.is_exact() || self.snapshot.check(id).is_err());
+        if is_behind || is_newer || is_unreadable { view.definition.clone().ok() } else { None }
+    }
+
+    fn is_opaque(&self, id: RelationId) -> bool {
+        let catalog = self.catalog();
+        !self.user.is_admin()
+            && !catalog
+                .upstream([id])
+                .into_iter()
+                .all(|id| catalog.rights(self.user, id).has(Privilege::Select))
+    }
+}
+
+impl Catalog for Reader<'_> {
+    fn metric_view(&self, path: &Path) -> Option<(RelationId, Arc<MetricView>)> {
+        if !self.catalog().has_metric_views {
+            return None;
+        }
+        let id =
+            self.catalog().find_for(self.user, path, self.schema, Some(Privilege::Select)).ok()?;
+        Some((id, self.metrics_of(id)?))
+    }
+}
+
+impl Summaries for Reader<'_> {
+    fn tuning(&self) -> Tuning {
+        self.running.tuning.get()
+    }
+
+    fn candidates(&self, relations: &BTreeSet<RelationId>) -> Vec<Candidate> {
+        rewrite::candidates(self, relations)
+    }
+
+    fn relation(&self, id: RelationId) -> Option<Relation> {
+        self.guarded(self.catalog().get(id).ok()?.relation(id)).ok()
+    }
+}
+
+impl Reader<'_> {
+    /// `relation` with only the key that the reader's policies leave to a query.
+    fn guarded(&self, relation: Relation) -> Result<Relation> {
+        let Some(guard) = self.guard(relation.id)? else { return Ok(relation) };
+        let key = guard.free_key(relation.key.clone());
+        Ok(Relation { is_unique: relation.is_unique && key == relation.key, key, ..relation })
+    }
+}

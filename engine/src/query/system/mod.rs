@@ -1,0 +1,153 @@
+//! The catalog and the engine's state as rows: `information_schema`, `pg_stat_activity`, `SHOW` and `DESCRIBE`.
+
+mod access;
+mod activity;
+mod metrics;
+mod relations;
+mod views;
+
+use arrow::datatypes::SchemaRef;
+use viewmill_catalog::{Entry, Schema};
+use viewmill_change::{RelationId, Result};
+use viewmill_sql::{Kind, Path, Rows};
+
+pub(crate) use access::list_access;
+pub(crate) use metrics::describe_metric_view;
+pub(crate) use relations::{describe, partitions_of};
+
+use super::Reader;
+use crate::commands::{Inspection, Reply};
+use crate::guard::EXCLUDED;
+use crate::listing::Listing;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SystemTable {
+    Schemata,
+    Tables,
+    Columns,
+    Views,
+    MaterializedViews,
+    Sources,
+    Sinks,
+    RejectedRecords,
+    TableConstraints,
+    KeyColumnUsage,
+    Partitions,
+    TaskRuns,
+    Activity,
+}
+
+/// Stored views know these by their places, so a new one goes last.
+const TABLES: [(SystemTable, &str, &str); 13] = [
+    (SystemTable::Schemata, "information_schema", "schemata"),
+    (SystemTable::Tables, "information_schema", "tables"),
+    (SystemTable::Columns, "information_schema", "columns"),
+    (SystemTable::Views, "information_schema", "views"),
+    (SystemTable::MaterializedViews, "information_schema", "materialized_views"),
+    (SystemTable::Sources, "information_schema", "sources"),
+    (SystemTable::Sinks, "information_schema", "sinks"),
+    (SystemTable::RejectedRecords, "information_schema", "rejected_records"),
+    (SystemTable::TableConstraints, "information_schema", "table_constraints"),
+    (SystemTable::KeyColumnUsage, "information_schema", "key_column_usage"),
+    (SystemTable::Partitions, "information_schema", "partitions"),
+    (SystemTable::TaskRuns, "information_schema", "task_runs"),
+    (SystemTable::Activity, "pg_catalog", "pg_stat_activity"),
+];
+
+/// One who lists a system table, for its rows or only for its columns.
+struct Lister<'a> {
+    reader: &'a Reader<'a>,
+    wants_rows: bool,
+}
+
+impl<'a> Lister<'a> {
+    /// Those that are `wanted` of what the user has some grant on.
+    fn entries(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<(RelationId, &'a Entry)> {
+        let catalog = self.reader.catalog();
+        let user = self.reader.user;
+        let named = catalog
+            .names
+            .values()
+            .filter(|_| self.wants_rows)
+            .map(|id| (*id, &*catalog.entries[id]));
+        named
+            .filter(|(id, entry)| {
+                wanted(entry) && (user.is_admin() || catalog.rights(user, *id).is_any())
+            })
+            .collect()
+    }
+
+    fn inspect<T>(&self, inspection: impl FnOnce(Reply<Vec<T>>) -> Inspection) -> Result<Vec<T>> {
+        if !self.wants_rows {
+            return Ok(Vec::new());
+        }
+        let found =
+            self.reader.shared.coordinator.inspect(&|| self.reader.running.check(), inspection)?;
+        self.reader.shared.published.save()?;
+        Ok(found)
+    }
+}
+
+impl SystemTable {
+    /// As in PostgreSQL, a bare name finds a table of `pg_catalog`.
+    pub fn named(path: &Path, reader: &Reader) -> Option<Self> {
+        let name = path.complete(reader.schema);
+        let is_it = |(_, schema, table): &&(Self, &str, &str)| {
+            name.name == *table
+                && (name.schema == *schema || *schema == "pg_catalog" && path.0.len() == 1)
+        };
+        TABLES.iter().find(is_it).map(|(table, ..)| *table)
+    }
+
+    pub fn with_id(id: RelationId) -> Option<Self> {
+        TABLES.get((EXCLUDED - id).checked_sub(1)? as usize).map(|(table, ..)| *table)
+    }
+
+    pub fn id(self) -> RelationId {
+        EXCLUDED
+            - 1
+            - TABLES.iter().position(|(table, ..)| *table == self).expect("each is listed") as u64
+    }
+
+    pub fn schema(self, reader: &Reader) -> Result<SchemaRef> {
+        Ok(self.list(&Lister { reader, wants_rows: false })?.schema().clone())
+    }
+
+    pub fn rows(self, reader: &Reader) -> Result<Rows> {
+        self.list(&Lister { reader, wants_rows: true })
+    }
+
+    fn list(self, lister: &Lister) -> Result<Rows> {
+        Ok(match self {
+            Self::Schemata => relations::schemata(lister),
+            Self::Tables => relations::tables(lister),
+            Self::Columns => relations::columns(lister),
+            Self::Views => views::plain(lister),
+            Self::MaterializedViews => views::materialized(lister),
+            Self::Sources => relations::sources(lister),
+            Self::Sinks => relations::sinks(lister),
+            Self::RejectedRecords => relations::rejected_records(lister)?,
+            Self::TableConstraints => relations::keys(lister, false),
+            Self::KeyColumnUsage => relations::keys(lister, true),
+            Self::Partitions => relations::partitions(lister, None)?,
+            Self::TaskRuns => views::runs(lister)?,
+            Self::Activity => activity::backends(lister),
+        })
+    }
+}
+
+/// The names of one kind, in one schema or in all.
+pub(crate) fn show(reader: &Reader, kind: Kind, schema: Option<Schema>) -> Result<Rows> {
+    if kind == Kind::Schema {
+        return SystemTable::Schemata.rows(reader);
+    }
+    schema.iter().try_for_each(|schema| reader.catalog().check_schema_for(reader.user, schema))?;
+    let is_inside = |entry: &Entry| {
+        schema.as_ref().is_none_or(|(catalog, schema)| {
+            entry.name.catalog == *catalog && entry.name.schema == *schema
+        })
+    };
+    let entries = Lister { reader, wants_rows: true }
+        .entries(|entry| entry.kind() == kind && is_inside(entry));
+    Ok(Listing::of(entries).text("name", |item| item.1.name.clone()).rows())
+}

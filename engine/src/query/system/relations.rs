@@ -1,0 +1,235 @@
+//! The system tables about schemas, tables, sources and sinks.
+
+use viewmill_catalog::Entry;
+use viewmill_change::{Envelope, RelationId, Result, types};
+use viewmill_sql::{ColumnDefinition, Kind, Rows};
+
+use super::Lister;
+use crate::commands::{Inspection, unpartitioned};
+use crate::condition::Condition;
+use crate::listing::Listing;
+use crate::query::Reader;
+
+fn yes_or_no(truth: bool) -> &'static str {
+    if truth { "YES" } else { "NO" }
+}
+
+fn column_details<T>(
+    listing: Listing<T>,
+    definition: impl Fn(&T) -> &ColumnDefinition,
+) -> Listing<T> {
+    listing
+        .text("column_name", |item| definition(item).column.name.clone())
+        .text("data_type", |item| match &definition(item).column {
+            column if let Some(length) = column.max_chars => format!("VARCHAR({length})"),
+            column => types::name(&column.data_type),
+        })
+        .text("is_nullable", |item| yes_or_no(!definition(item).column.not_null))
+        .maybe("column_default", |item| definition(item).default.as_ref().map(ToString::to_string))
+}
+
+/// The columns of a relation that the reader may know of.
+pub(crate) fn describe(reader: &Reader, id: RelationId, entry: &Entry) -> Rows {
+    let rights = reader.catalog().rights(reader.user, id);
+    let key = entry.key().unwrap_or_default();
+    let listed = entry.columns.iter().enumerate().filter(|item| rights.lists(&item.1.column.name));
+    column_details(Listing::of(listed), |item| item.1)
+        .text("is_key", |item| yes_or_no(key.contains(&item.0)))
+        .rows()
+}
+
+fn expired_records(reader: &Reader, id: RelationId) -> Option<i64> {
+    let partitions = reader.snapshot.tables.get(&id)?.rows.partitions()?;
+    reader.user.is_admin().then_some(partitions.late_records as i64)
+}
+
+pub(super) fn schemata(lister: &Lister) -> Rows {
+    let catalog = lister.reader.catalog();
+    Listing::of(
+        catalog.schemas.iter().filter(|schema| catalog.sees_schema(lister.reader.user, schema)),
+    )
+    .text("catalog_name", |schema| schema.0.clone())
+    .text("schema_name", |schema| schema.1.clone())
+    .rows()
+}
+
+pub(super) fn tables(lister: &Lister) -> Rows {
+    Listing::of(lister.entries(Entry::is_relation))
+        .named(|item| item.1)
+        .text("table_type", |(_, entry)| match entry.kind() {
+            Kind::Table if entry.is_lake() => "EXTERNAL".into(),
+            Kind::Table => "BASE TABLE".into(),
+            other => other.to_string().to_uppercase(),
+        })
+        .number("expired_records", |item| expired_records(lister.reader, item.0))
+        .rows()
+}
+
+pub(super) fn columns(lister: &Lister) -> Rows {
+    let mut items = Vec::new();
+    for (id, entry) in lister.entries(|_| true) {
+        let rights = lister.reader.catalog().rights(lister.reader.user, id);
+        let listed =
+            entry.columns.iter().filter(|definition| rights.lists(&definition.column.name));
+        items.extend(listed.zip(1..).map(|(column, at)| (entry, column, at)));
+    }
+    column_details(Listing::of(items).named(|item| item.0), |item| item.1)
+        .number("ordinal_position", |item| Some(item.2))
+        .rows()
+}
+
+/// The primary keys, or with `by_column` each of their columns.
+pub(super) fn keys(lister: &Lister, by_column: bool) -> Rows {
+    let mut items = Vec::new();
+    for (id, entry) in lister.entries(|entry| entry.kind() == Kind::Table) {
+        let rights = lister.reader.catalog().rights(lister.reader.user, id);
+        let key = entry
+            .key()
+            .filter(|key| key.iter().all(|&at| rights.lists(&entry.columns[at].column.name)));
+        let parts = key.into_iter().flatten().zip(1..).map(|(column, at)| (entry, column, at));
+        items.extend(parts.take(if by_column { usize::MAX } else { 1 }));
+    }
+    let listing = Listing::of(items)
+        .text("constraint_schema", |item| item.0.name.schema.clone())
+        .text("constraint_name", |item| format!("{}_pkey", item.0.name.name))
+        .named(|item| item.0);
+    if !by_column {
+        return listing.text("constraint_type", |_| "PRIMARY KEY").rows();
+    }
+    listing
+        .text("column_name", |item| item.0.columns[item.1].column.name.clone())
+        .number("ordinal_position", |item| Some(item.2))
+        .rows()
+}
+
+pub(super) fn sources(lister: &Lister) -> Rows {
+    let Reader { snapshot, user, .. } = *lister.reader;
+    let catalog = &snapshot.catalog;
+    let is_debezium = |entry: &Entry| {
+        entry
+            .connector()
+            .and_then(|connector| catalog.option_word(connector, "envelope"))
+            .is_some_and(|word| word == "debezium")
+    };
+    let is_off = lister.reader.shared.environment.options.is_safe_mode;
+    Listing::of(lister.entries(|entry| {
+        user.is_admin() && entry.kind() == Kind::Table && entry.connector().is_some()
+    }))
+    .text("name", |item| item.1.name.clone())
+    .maybe("connector", |item| catalog.connector_kind(item.1.connector()?))
+    .text("envelope", |item| match item.1.table().map(|table| table.envelope) {
+        Some(Envelope::Append) => "append",
+        Some(Envelope::Diff) | None => "diff",
+        Some(Envelope::Upsert) if is_debezium(item.1) => "debezium",
+        Some(Envelope::Upsert) => "upsert",
+    })
+    .text("status", |item| match snapshot.trouble(item.0) {
+        Some((condition, _)) => condition,
+        None if is_off => Condition::Paused,
+        None => Condition::Running,
+    })
+    .number("records", |item| match snapshot.lakes.get(&item.0) {
+        Some(table) => Some(table.kept.records as i64),
+        None => Some(snapshot.tables.get(&item.0)?.records as i64),
+    })
+    .number("lag_records", |item| {
+        Some(snapshot.feed(item.0)?.tally.figures.lock().lag_records as i64)
+    })
+    .maybe("error", |item| match snapshot.trouble(item.0) {
+        Some((_, cause)) => Some(cause.to_string()),
+        None => Some(snapshot.check(item.0).err()?.message().into()),
+    })
+    .number("skipped_records", |item| Some(snapshot.tables.get(&item.0)?.skipped_records as i64))
+    .number("expired_records", |item| expired_records(lister.reader, item.0))
+    .rows()
+}
+
+pub(super) fn sinks(lister: &Lister) -> Rows {
+    let snapshot = lister.reader.snapshot;
+    let catalog = &snapshot.catalog;
+    Listing::of(lister.entries(|entry| entry.kind() == Kind::Sink))
+        .text("name", |item| item.1.name.clone())
+        .maybe("relation", |item| Some(catalog.entries[&item.1.sink()?.relation].name.to_string()))
+        .maybe("connector", |item| catalog.option_word(item.1.connector()?, "connector"))
+        .text("status", |item| {
+            if snapshot.check_sink(item.0).is_ok() {
+                Condition::Running
+            } else {
+                Condition::Stalled
+            }
+        })
+        .maybe("error", |item| Some(snapshot.check_sink(item.0).err()?.message().into()))
+        .rows()
+}
+
+pub(super) fn rejected_records(lister: &Lister) -> Result<Rows> {
+    let catalog = lister.reader.catalog();
+    if !lister.reader.user.is_admin() {
+        return Err(catalog.refusal(
+            lister.reader.user,
+            format_args!("SELECT on rejected_records, which is only admin's"),
+        ));
+    }
+    let rejections = lister.inspect(Inspection::Rejections)?;
+    let mut items = Vec::new();
+    for (id, entry) in lister.entries(|_| true) {
+        let own = rejections
+            .iter()
+            .filter(|(table, _)| *table == id)
+            .flat_map(|(_, rejections)| &rejections.latest);
+        items.extend(own.map(|(cause, bytes)| (entry, cause, &bytes[..])));
+    }
+    Ok(Listing::of(items)
+        .text("name", |item| item.0.name.clone())
+        .text("error", |item| item.1.message().to_string())
+        .maybe("text", |item| String::from_utf8(item.2.to_vec()).ok())
+        .bytes("record", |item| item.2)
+        .rows())
+}
+
+/// `SHOW PARTITIONS`.
+pub(crate) fn partitions_of(reader: &Reader, id: RelationId) -> Result<Rows> {
+    let catalog = reader.catalog();
+    let entry = catalog.get(id)?;
+    if !catalog.sees_whole(reader.user, id) {
+        return Err(catalog.refusal(
+            reader.user,
+            format_args!("SELECT on every row and column of \"{}\"", entry.name),
+        ));
+    }
+    let rows = reader.snapshot.gate(id).map(|gate| &gate.shown).or(reader
+        .snapshot
+        .tables
+        .get(&id)
+        .map(|table| &table.rows));
+    if rows.is_none_or(|rows| rows.partitions().is_none()) {
+        return Err(unpartitioned().at(entry.title()));
+    }
+    partitions(&Lister { reader, wants_rows: true }, Some(id))
+}
+
+/// The partitions of one table or view, or with the relations' names those of all.
+pub(super) fn partitions(lister: &Lister, only: Option<RelationId>) -> Result<Rows> {
+    let facts = lister.inspect(|reply| Inspection::Partitions(only, reply))?;
+    let mut items = Vec::new();
+    for (id, entry) in lister.entries(|_| true) {
+        if lister.reader.catalog().sees_whole(lister.reader.user, id) {
+            // They come in the order of their relations' ids.
+            let own = &facts[facts.partition_point(|facts| facts.relation < id)..];
+            items.extend(
+                own.iter().take_while(|facts| facts.relation == id).map(|facts| (entry, facts)),
+            );
+        }
+    }
+    let listing = Listing::of(items);
+    Ok(if only.is_some() { listing } else { listing.named(|item| item.0) }
+        .text("partition_name", |(_, facts)| facts.name.clone())
+        .maybe("lower_bound", |(_, facts)| facts.bounds.0.clone())
+        .maybe("upper_bound", |(_, facts)| facts.bounds.1.clone())
+        .number("total_rows", |(_, facts)| Some(facts.rows))
+        .number("total_bytes", |(_, facts)| Some(facts.bytes as i64))
+        .time("expires_at", |(_, facts)| facts.expires_at)
+        .time("last_refresh_time", |(_, facts)| facts.refreshed_at)
+        .number("waiting_changes", |(_, facts)| Some(facts.waiting_changes? as i64))
+        .rows())
+}

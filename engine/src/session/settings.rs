@@ -1,0 +1,227 @@
+//! A session's settings: Viewmill's own, and those of PostgreSQL that drivers set or ask for.
+
+use std::time::Duration;
+
+use viewmill_change::{Code, OptionList, Result, duration, text};
+use viewmill_sql::Isolation;
+
+use crate::query::Preferences;
+
+/// The settings that can be given only the value that they have. Any further spellings follow it.
+const FIXED: [(&str, &[&str]); 14] = [
+    ("bytea_output", &["hex"]),
+    ("client_encoding", &["UTF8", "UTF-8", "UNICODE"]),
+    ("datestyle", &["ISO, MDY", "ISO"]),
+    ("default_table_access_method", &["heap"]),
+    ("integer_datetimes", &["on"]),
+    ("intervalstyle", &["postgres"]),
+    ("lock_timeout", &["0"]),
+    ("max_identifier_length", &["255"]),
+    ("max_index_keys", &["32"]),
+    ("server_encoding", &["UTF8"]),
+    ("server_version", &["15.0"]),
+    ("server_version_num", &["150000"]),
+    ("standard_conforming_strings", &["on"]),
+    ("timezone", &["UTC", "Etc/UTC", "GMT"]),
+];
+
+const CHANGEABLE: [&str; 12] = [
+    "application_name",
+    "array_nulls",
+    "cache",
+    "client_min_messages",
+    "default_transaction_isolation",
+    "default_transaction_read_only",
+    "extra_float_digits",
+    "freshness",
+    "idle_in_transaction_session_timeout",
+    "maximum_bytes",
+    "rewrite",
+    "statement_timeout",
+];
+
+pub(super) const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
+const ARRAY_NULLS: [(&str, bool); 2] = [("allow", false), ("error", true)];
+const FRESHNESS: [(&str, Freshness); 2] =
+    [("source", Freshness::Source), ("epoch", Freshness::Epoch)];
+const MESSAGES: [(&str, Messages); 3] =
+    [("notice", Messages::Notice), ("warning", Messages::Warning), ("error", Messages::Error)];
+const FLOAT_DIGITS: [(&str, u8); 3] = [("1", 1), ("2", 2), ("3", 3)];
+pub(super) const ISOLATION: [(&str, Isolation); 3] = [
+    ("read committed", Isolation::ReadCommitted),
+    ("repeatable read", Isolation::RepeatableRead),
+    ("read uncommitted", Isolation::ReadCommitted),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Freshness {
+    /// A query first reads the sources to their ends.
+    Source,
+    Epoch,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Messages {
+    Notice,
+    Warning,
+    Error,
+}
+
+#[derive(Clone)]
+pub(crate) struct Timeout {
+    written: String,
+    pub limit: Option<Duration>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub application_name: String,
+    pub preferences: Preferences,
+    pub freshness: Freshness,
+    pub isolation: Isolation,
+    pub is_read_only: bool,
+    /// The session's own. It binds every statement.
+    pub statement_timeout: Option<Timeout>,
+    /// Where the session has none, this binds its queries and writes, but not its builds.
+    pub usual_timeout: Timeout,
+    pub idle_timeout: Timeout,
+    messages: Messages,
+    float_digits: u8,
+}
+
+/// The value whose word is `given`.
+pub(super) fn choice<T: Copy>(name: &str, given: &str, choices: &[(&str, T)]) -> Result<T> {
+    let word = match given.to_ascii_lowercase().as_str() {
+        "true" => "on",
+        "false" => "off",
+        _ => given,
+    };
+    let found = choices.iter().find(|(listed, _)| listed.eq_ignore_ascii_case(word));
+    found.map(|(_, value)| *value).ok_or_else(|| {
+        let words = Vec::from_iter(choices.iter().map(|(word, _)| *word));
+        OptionList::invalid(name, given, &format!("one of {}", words.join(", ")))
+    })
+}
+
+pub(super) fn word_for<T: PartialEq>(value: T, choices: &[(&str, T)]) -> String {
+    choices.iter().find(|(_, listed)| *listed == value).expect("every value has a word").0.into()
+}
+
+/// The spellings of a fixed setting's value.
+fn fixed(name: &str) -> Result<&'static [&'static str]> {
+    let unknown = || {
+        let known = FIXED.map(|(known, _)| known).into_iter().chain(CHANGEABLE);
+        Code::BadOption.error(format!("unknown setting \"{name}\"")).suggesting(name, known)
+    };
+    FIXED
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(name))
+        .map(|(_, values)| *values)
+        .ok_or_else(unknown)
+}
+
+impl Timeout {
+    pub fn parse(name: &str, value: &str) -> Result<Self> {
+        let invalid =
+            || OptionList::invalid(name, value, "a time such as '30s' or '5min', or 0 for none");
+        let limit = duration(value).ok_or_else(invalid)?;
+        Ok(Self { written: value.into(), limit: (!limit.is_zero()).then_some(limit) })
+    }
+
+    fn none() -> Self {
+        Self { written: "0".into(), limit: None }
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            application_name: String::new(),
+            preferences: Preferences {
+                rewrites: true,
+                uses_cache: true,
+                maximum_bytes: None,
+                refuses_null_elements: false,
+            },
+            freshness: Freshness::Source,
+            isolation: Isolation::ReadCommitted,
+            is_read_only: false,
+            statement_timeout: None,
+            usual_timeout: Timeout::none(),
+            idle_timeout: Timeout::none(),
+            messages: Messages::Notice,
+            float_digits: 1,
+        }
+    }
+}
+
+impl Settings {
+    pub fn query_timeout(&self) -> &Timeout {
+        self.statement_timeout.as_ref().unwrap_or(&self.usual_timeout)
+    }
+
+    pub fn own_timeout(&self) -> Option<Duration> {
+        self.statement_timeout.as_ref()?.limit
+    }
+
+    pub fn get(&self, name: &str) -> Result<String> {
+        Ok(match name.to_ascii_lowercase().as_str() {
+            "application_name" => self.application_name.clone(),
+            "array_nulls" => word_for(self.preferences.refuses_null_elements, &ARRAY_NULLS),
+            "cache" => word_for(self.preferences.uses_cache, &SWITCH),
+            "client_min_messages" => word_for(self.messages, &MESSAGES),
+            "default_transaction_isolation" => word_for(self.isolation, &ISOLATION),
+            "default_transaction_read_only" => word_for(self.is_read_only, &SWITCH),
+            "extra_float_digits" => word_for(self.float_digits, &FLOAT_DIGITS),
+            "freshness" => word_for(self.freshness, &FRESHNESS),
+            "idle_in_transaction_session_timeout" => self.idle_timeout.written.clone(),
+            "maximum_bytes" => self.preferences.maximum_bytes.unwrap_or(0).to_string(),
+            "rewrite" => word_for(self.preferences.rewrites, &SWITCH),
+            "statement_timeout" => self.query_timeout().written.clone(),
+            _ => fixed(name)?[0].into(),
+        })
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let name = &name.to_ascii_lowercase();
+        match name.as_str() {
+            "application_name" => self.application_name = text::shortened(value.into()),
+            "array_nulls" => {
+                self.preferences.refuses_null_elements = choice(name, value, &ARRAY_NULLS)?
+            }
+            "cache" => self.preferences.uses_cache = choice(name, value, &SWITCH)?,
+            "client_min_messages" => self.messages = choice(name, value, &MESSAGES)?,
+            "default_transaction_isolation" => self.isolation = choice(name, value, &ISOLATION)?,
+            "default_transaction_read_only" => self.is_read_only = choice(name, value, &SWITCH)?,
+            "extra_float_digits" => self.float_digits = choice(name, value, &FLOAT_DIGITS)?,
+            "freshness" => self.freshness = choice(name, value, &FRESHNESS)?,
+            "idle_in_transaction_session_timeout" => {
+                self.idle_timeout = Timeout::parse(name, value)?
+            }
+            "maximum_bytes" => {
+                let invalid = |_| {
+                    OptionList::invalid(
+                        name,
+                        value,
+                        "a number of bytes such as 1000000 or '1GiB', or 0 for no limit",
+                    )
+                };
+                let bytes = value.parse::<bytesize::ByteSize>().map_err(invalid)?.0;
+                self.preferences.maximum_bytes = (bytes > 0).then_some(bytes);
+            }
+            "rewrite" => self.preferences.rewrites = choice(name, value, &SWITCH)?,
+            "statement_timeout" => self.statement_timeout = Some(Timeout::parse(name, value)?),
+            _ => choice(name, value, &Vec::from_iter(fixed(name)?.iter().map(|word| (*word, ()))))?,
+        }
+        Ok(())
+    }
+
+    /// Gives one setting the value that it has in `initial`.
+    pub fn reset(&mut self, name: &str, initial: &Self) -> Result<()> {
+        if name.eq_ignore_ascii_case("statement_timeout") {
+            self.statement_timeout = initial.statement_timeout.clone();
+            return Ok(());
+        }
+        self.set(name, &initial.get(name)?)
+    }
+}
