@@ -301,7 +301,11 @@ impl Coordinator {
                 *swap = Swap::Replaced;
             }
         }
-        Record::Swap { epoch: self.now.epoch + 2, now_micros, views, outward }
+        // A view can fail as it is swapped in, or as its difference flows on. So that the log can say
+        // which, each has an epoch. A new view has no difference.
+        let are_new = outward.is_empty() && views.iter().all(|(_, swap)| *swap == Swap::Fresh);
+        let epoch = self.now.epoch + if are_new { 1 } else { 2 };
+        Record::Swap { epoch, now_micros, views, outward }
     }
 
     /// Adds the records of what an effect does to the state that lasts.

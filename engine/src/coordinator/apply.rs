@@ -42,10 +42,13 @@ fn out_of_place() -> Error {
 impl Coordinator {
     pub(super) fn apply(&mut self, record: Record, ready: &mut Ready) -> Result<()> {
         match record {
-            Record::Epoch { epoch, now_micros, input } => self.play(epoch, now_micros, input)?,
+            Record::Epoch { epoch, now_micros, input } => {
+                let time = self.play(epoch, now_micros, input)?;
+                self.environment.counters.end_epoch(time);
+            }
             Record::Swap { epoch, now_micros, views, outward } => {
                 self.now.now_micros = now_micros;
-                let input = Input { outward, ..self.swap(epoch - 1, views, ready)? };
+                let input = Input { outward, ..self.swap(self.now.epoch + 1, views, ready)? };
                 self.play(epoch, now_micros, input)?;
             }
             Record::Clock { epoch, now_micros, last_id } => {
@@ -360,7 +363,7 @@ impl Coordinator {
                     self.fail(id, cause, rows, Some(epoch))?;
                 }
             }
-            self.now.changed_at.insert(id, epoch + 1);
+            self.now.changed_at.insert(id, epoch);
             self.break_history(id);
         }
         Ok(input)

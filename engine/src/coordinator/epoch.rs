@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use viewmill_change::partition::Place;
 use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result};
@@ -127,8 +127,8 @@ impl Coordinator {
         Ok(())
     }
 
-    /// Runs an epoch that is in the log.
-    pub(super) fn play(&mut self, epoch: Epoch, now_micros: i64, input: Input) -> Result<()> {
+    /// Runs an epoch that is in the log, and says how long its views took.
+    pub(super) fn play(&mut self, epoch: Epoch, now_micros: i64, input: Input) -> Result<Duration> {
         let Input { records, changes: rebuilt, outward, shown, removals, refreshes, files } = input;
         self.meet_foreseen(epoch)?;
         self.pins.forget_ended();
@@ -168,9 +168,9 @@ impl Coordinator {
             self.run_stage(&mut flight, stage)?;
             self.pass_gates(&mut flight, stage)?;
         }
-        self.environment.counters.end_epoch(started.elapsed());
+        let time = started.elapsed();
         self.send_out(flight.changes, outward);
-        Ok(())
+        Ok(time)
     }
 
     fn placed(
