@@ -402,12 +402,12 @@ impl Coordinator {
                 return self.views.dataflow.remove(staged).and(Err(cause));
             }
         };
-        if swap != Swap::Fresh {
-            let freed = self.state_bytes(id);
-            self.journal.folder.waste(freed);
-        }
+        let freed = if swap == Swap::Fresh { 0 } else { self.state_bytes(id) };
         self.views.dataflow.replace(staged, id)?;
         self.views.connect(id, &catalog);
+        // The log does not have the new state, so each recovery builds it again until a checkpoint does.
+        let built = self.state_bytes(id);
+        self.journal.folder.waste(freed + built);
         self.views.show(id, &mut self.now);
         if !keeps_gate {
             self.views.open_gate(id, &after, false, &self.now)?;

@@ -65,6 +65,8 @@ pub(crate) struct Coordinator {
     budget: Arc<Budget>,
     /// In a recovery, the suspensions that the log has for epochs which are yet to be played.
     foreseen: BTreeMap<Epoch, Vec<(RelationId, Suspension)>>,
+    /// In a recovery, the views that have failed where the log does not say that they did.
+    unforeseen: BTreeMap<RelationId, Error>,
     /// The epoch and catalog that the published sizes are of, and when they may be measured again.
     measured: Option<((Epoch, u64), Instant)>,
     /// The latest snapshot waits for a sync.
@@ -99,6 +101,7 @@ impl Coordinator {
             pins: Pins::default(),
             budget,
             foreseen: BTreeMap::new(),
+            unforeseen: BTreeMap::new(),
             measured: None,
             needs_sync: false,
             environment,

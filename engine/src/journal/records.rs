@@ -80,7 +80,7 @@ pub(crate) enum Record {
     Files(RelationId, FileChanges),
     Access(Box<Change>),
     /// Views are computed from what they read, and take the places of those with their ids. That
-    /// has the number before `epoch`, in which their dependants get the differences.
+    /// counts as the next epoch. Their dependants get the differences in `epoch`.
     Swap {
         epoch: Epoch,
         now_micros: i64,

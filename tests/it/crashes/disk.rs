@@ -71,6 +71,11 @@ impl Simulated {
         self
     }
 
+    /// The number of steps so far.
+    pub fn steps(&self) -> usize {
+        self.0.lock().unwrap().steps
+    }
+
     pub fn has_failed(&self) -> bool {
         let state = self.0.lock().unwrap();
         state.failure.is_some_and(|(step, _)| state.steps >= step)

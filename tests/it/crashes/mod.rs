@@ -1,6 +1,8 @@
 //! A script is run once for each write, sync, rename and removal that it causes, and that one fails.
 //! What is recovered must be the model's state after the last acknowledged statement, or the next.
 
+mod bank;
+mod concurrent;
 mod disk;
 
 use std::collections::BTreeMap;
