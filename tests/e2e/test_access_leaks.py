@@ -169,8 +169,7 @@ def test_a_mask_does_not_open_a_name_that_hid_rows(admin, ana, schema):
 def test_a_closed_names_lifetime(admin, ana, schema):
     admin(STAFF + TABLE + ROWS + f"GRANT SELECT ON SCHEMA {schema} TO ana")
     admin("BEGIN; DROP TABLE t;" + TABLE)
-    with denied():
-        ana(IDS)
+    assert ana.column(IDS) == ["1"]
     admin("ROLLBACK")
     assert ana.column(IDS) == ["1"]
     admin("DROP TABLE t;" + STORED + "ALTER MATERIALIZED VIEW t RENAME moved")

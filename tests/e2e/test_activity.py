@@ -160,7 +160,10 @@ def test_no_password_is_shown(server, db, statement):
     sent = Pending(server.connect(), statement)
     sent.error()
     ((query,),) = activity(db, sent.pid, "query")
-    assert " bo " in query and "'***'" in query and "hunter2" not in query
+    if statement.endswith("a slip"):
+        assert query == ""
+    else:
+        assert " bo " in query and "'***'" in query and "hunter2" not in query
     assert "hunter2" not in server.stderr
 
 

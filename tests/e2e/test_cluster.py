@@ -156,7 +156,7 @@ def test_run_gives_one_machines_results(cluster, tmp_path, size, workers):
 
 def test_serve_keeps_views_subscribers_and_sinks_fresh(cluster, tmp_path):
     orders, members = Orders(), cluster(2, 2)
-    server = members.serve(script(), "--in-memory")
+    server = members.serve(script())
     db, seen = server.connect(), []
     db.execute(orders.change(1500))
     with server.request("GET", "/v1/views/tops/changes") as response:
@@ -176,7 +176,7 @@ def test_rows_leave_and_errors_heal_on_every_process(cluster):
         CREATE MATERIALIZED VIEW live AS SELECT id FROM t WHERE until > now();
         CREATE MATERIALIZED VIEW shares AS SELECT id, DIV(6, COUNT(*) - 2) AS share FROM t GROUP BY id;
     """
-    server = cluster(2).serve(sql, "--in-memory")
+    server = cluster(2).serve(sql)
     db = server.connect()
     db.execute("INSERT INTO t VALUES " + ", ".join(f"({key}, now() + INTERVAL '1 day')" for key in range(20)))
     changes = server.connect().cursor().stream("SUBSCRIBE live")
@@ -462,7 +462,7 @@ def test_a_proof_holds_only_in_its_own_tls_session(cluster, tmp_path):
 )
 def test_a_lost_process_stops_the_others(cluster, size, lost, is_busy):
     members, written = cluster(size), []
-    db = members.serve(COUNT, "--in-memory").connect()
+    db = members.serve(COUNT).connect()
 
     def write():
         with pytest.raises(psycopg.OperationalError):
@@ -484,7 +484,7 @@ def test_a_lost_process_stops_the_others(cluster, size, lost, is_busy):
 @pytest.mark.parametrize(("size", "frozen"), [(2, 0), (2, 1), (3, 2)])
 def test_a_frozen_process_is_named(cluster, size, frozen):
     members = cluster(size)
-    members.serve(COUNT, "--in-memory")
+    members.serve(COUNT)
     members.started[frozen].process.send_signal(signal.SIGSTOP)
     started = time.monotonic()
     for index in set(range(size)) - {frozen}:
@@ -496,7 +496,7 @@ def test_a_frozen_process_is_named(cluster, size, frozen):
 
 def test_a_frozen_worker_holds_up_no_query_or_signal_for_ever(cluster):
     members = cluster(2)
-    server = members.serve(COUNT, "--in-memory")
+    server = members.serve(COUNT)
     db = server.connect()
     members.started[1].process.send_signal(signal.SIGSTOP)
     assert db.execute("SELECT 1").fetchall() == [(1,)]
@@ -506,7 +506,7 @@ def test_a_frozen_worker_holds_up_no_query_or_signal_for_ever(cluster):
 
 def test_neither_a_quiet_cluster_nor_a_paused_one_raises_an_alarm(cluster):
     quiet, paused = cluster(2), cluster(2)
-    servers = [members.serve(COUNT, "--in-memory") for members in (quiet, paused)]
+    servers = [members.serve(COUNT) for members in (quiet, paused)]
     for member in paused.started.values():
         member.process.send_signal(signal.SIGSTOP)
     time.sleep(SILENCE_SECONDS + 3)
@@ -529,7 +529,7 @@ def test_a_waiting_worker_ends_cleanly_at_a_signal(cluster, number):
 
 def test_a_worker_that_is_stopped_alone_is_lost_to_the_first(cluster):
     members = cluster(2)
-    server, worker = members.serve(COUNT, "--in-memory"), members.started[1]
+    server, worker = members.serve(COUNT), members.started[1]
     worker.process.terminate()
     assert_ends(worker, 0, "stopping at a signal")
     assert_ends(server, 1, f"has lost {members.name(1)}")
@@ -537,7 +537,7 @@ def test_a_worker_that_is_stopped_alone_is_lost_to_the_first(cluster):
 
 def test_a_signal_to_every_process_at_once_ends_them_in_order(cluster):
     members = cluster(3)
-    members.serve(COUNT, "--in-memory")
+    members.serve(COUNT)
     for index in (1, 2):
         members.started[index].says("the cluster has met")
     for index in (1, 2):
