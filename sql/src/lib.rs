@@ -47,7 +47,8 @@ pub use lower::ViewPlan;
 pub use metrics::{Catalog, Item, MetricView};
 pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path};
 pub use parse::{
-    MAX_STATEMENT_BYTES, Parsed, Script, canonical_text, holds_statement, located, without_secrets,
+    MAX_STATEMENT_BYTES, Parsed, Script, canonical_text, holds_statement, located, query_of_sink,
+    without_secrets,
 };
 pub use planner::Query;
 pub use plans::Plans;
@@ -58,7 +59,7 @@ pub use rows::Rows;
 pub use sieve::Sieve;
 pub use statement::{
     CreateConnection, CreateExternalTable, CreateMetricView, CreateSink, CreateTable, CreateView,
-    Isolation, Kind, Modes, Output, Request, Statement,
+    Isolation, Kind, Modes, Output, Request, Resumption, SinkInput, Statement,
 };
 pub use stored::SEMANTICS;
 pub use unbound::{ColumnDefinition, Expression, Select};

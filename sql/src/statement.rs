@@ -71,6 +71,8 @@ pub enum Statement {
     AddColumn {
         table: Path,
         column: ColumnDefinition,
+        /// The key of its `METADATA`, if it has one.
+        metadata: Option<String>,
         if_not_exists: bool,
     },
     SetOptions {
@@ -91,11 +93,15 @@ pub enum Statement {
     ShowPartitions(Path),
     Write(Write),
     Truncate(Vec<Path>),
-    /// `ALTER TABLE ... RESUME [SKIP]`.
+    /// `ALTER TABLE ... RESUME [SKIP | SNAPSHOT]`.
     Resume {
         table: Path,
-        skip: bool,
+        how: Resumption,
     },
+    /// `ALTER TABLE ... CLEAR REJECTED`.
+    ClearRejected(Path),
+    /// `ALTER SINK ... RESUME`.
+    ResumeSink(Path),
     Begin(Modes),
     SetTransaction(Modes),
     /// `SET SESSION CHARACTERISTICS AS TRANSACTION`.
@@ -122,6 +128,17 @@ pub enum Statement {
     /// Of one setting, or of all.
     Reset(Option<String>),
     Request(Request),
+}
+
+/// How a source goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resumption {
+    /// It tries again where it stopped.
+    Retry,
+    /// It passes over the record that stopped it.
+    Skip,
+    /// It is read afresh, and what it gives replaces the table's rows.
+    Snapshot,
 }
 
 /// What a transaction sees of those that commit while it runs.
@@ -202,6 +219,8 @@ pub struct CreateTable {
     /// None where they are to be inferred.
     pub columns: Vec<ColumnDefinition>,
     pub primary_key: Vec<String>,
+    /// The name and the key of each `METADATA` column.
+    pub metadata: Vec<(String, String)>,
     pub options: OptionList,
     pub storage: Storage,
     pub query: Option<Select>,
@@ -238,8 +257,17 @@ pub struct CreateSink {
     pub path: Path,
     pub or_replace: bool,
     pub if_not_exists: bool,
-    pub from: Path,
+    pub input: SinkInput,
     pub options: OptionList,
+}
+
+/// What a sink writes the changes of.
+#[derive(Clone, Debug)]
+pub enum SinkInput {
+    /// `FROM relation`.
+    Relation(Path),
+    /// `AS query`.
+    Query(Select),
 }
 
 #[derive(Clone, Debug)]

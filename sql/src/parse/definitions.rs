@@ -4,12 +4,20 @@ use viewmill_change::{Code, Column, OptionList, Result};
 
 use super::partitions::infer_grains;
 use super::statements::Reader;
-use super::{from_parser, refuse_session_calls};
+use super::{from_parser, refuse_session_calls, sinks};
 use crate::sqlparser::tokenizer::Token;
 use crate::{
     ColumnDefinition, CreateConnection, CreateExternalTable, CreateMetricView, CreateSink,
-    CreateTable, CreateView, Expression, Kind, Statement, Storage, types, unsupported,
+    CreateTable, CreateView, Expression, Kind, Resumption, Statement, Storage, types, unsupported,
 };
+
+/// What a list of columns says besides each column's definition.
+#[derive(Default)]
+struct Roles {
+    primary_key: Vec<String>,
+    /// The name and the key of each `METADATA` column.
+    metadata: Vec<(String, String)>,
+}
 
 impl Reader<'_> {
     /// Where the text of the next literal starts, after its opening quote.
@@ -67,10 +75,10 @@ impl Reader<'_> {
             }
             Kind::Schema => Statement::CreateSchema { path, if_not_exists },
             Kind::Table => {
-                let (mut columns, mut primary_key) = (Vec::new(), Vec::new());
+                let (mut columns, mut roles) = (Vec::new(), Roles::default());
                 if self.takes("(") {
                     columns.extend(
-                        self.list(|reader| reader.element(&mut primary_key))?.into_iter().flatten(),
+                        self.list(|reader| reader.element(&mut roles))?.into_iter().flatten(),
                     );
                     self.expect(")")?;
                 }
@@ -79,7 +87,7 @@ impl Reader<'_> {
                     if self.takes("WITH") {
                         self.more_options(&mut options)?;
                     } else if self.sees("PRIMARY KEY") {
-                        self.element(&mut primary_key)?;
+                        self.element(&mut roles)?;
                     } else if !self.storage_clause(&mut storage)? {
                         break;
                     }
@@ -90,7 +98,8 @@ impl Reader<'_> {
                     path,
                     if_not_exists,
                     columns,
-                    primary_key,
+                    primary_key: roles.primary_key,
+                    metadata: roles.metadata,
                     options,
                     storage,
                     query,
@@ -141,15 +150,13 @@ impl Reader<'_> {
                 })
             }
             Kind::Sink => {
-                self.expect("FROM")?;
-                let from = self.path()?;
-                self.expect("WITH")?;
+                let (input, options) = sinks::input_and_options(self)?;
                 Statement::CreateSink(CreateSink {
                     path,
                     or_replace,
                     if_not_exists,
-                    from,
-                    options: self.options()?,
+                    input,
+                    options,
                 })
             }
         })
@@ -176,6 +183,14 @@ impl Reader<'_> {
                 yaml: self.value()?,
             }));
         }
+        if self.takes("SINK") {
+            let sink = self.path()?;
+            self.expect("RESUME").map_err(|_| {
+                self.refusal("ALTER SINK ...")
+                    .with_hint("CREATE OR REPLACE gives a sink or a connection new options")
+            })?;
+            return Ok(Statement::ResumeSink(sink));
+        }
         let _ = self.sees("EXTERNAL TABLE") && self.takes("EXTERNAL");
         self.expect("TABLE").map_err(|_| {
             self.refusal("ALTER")
@@ -193,14 +208,24 @@ impl Reader<'_> {
             return Ok(Statement::SetOptions { table, options: self.options()? });
         }
         if self.takes("RESUME") {
-            return Ok(Statement::Resume { table, skip: self.takes("SKIP") });
+            let how = match () {
+                _ if self.takes("SKIP") => Resumption::Skip,
+                _ if self.takes("SNAPSHOT") => Resumption::Snapshot,
+                _ => Resumption::Retry,
+            };
+            return Ok(Statement::Resume { table, how });
+        }
+        if self.takes("CLEAR") {
+            self.expect("REJECTED")?;
+            return Ok(Statement::ClearRejected(table));
         }
         self.expect("ADD").map_err(|_| self.refusal("ALTER TABLE ..."))?;
         self.takes("COLUMN");
-        let (if_not_exists, mut key) = (self.takes("IF NOT EXISTS"), Vec::new());
-        match self.element(&mut key)? {
-            Some(column) if key.is_empty() => {
-                Ok(Statement::AddColumn { table, column, if_not_exists })
+        let (if_not_exists, mut roles) = (self.takes("IF NOT EXISTS"), Roles::default());
+        match self.element(&mut roles)? {
+            Some(column) if roles.primary_key.is_empty() => {
+                let metadata = roles.metadata.pop().map(|(_, key)| key);
+                Ok(Statement::AddColumn { table, column, metadata, if_not_exists })
             }
             _ => Err(unsupported("adding a PRIMARY KEY")),
         }
@@ -215,21 +240,23 @@ impl Reader<'_> {
 
     /// An external table's columns, if they are given.
     fn plain_columns(&mut self) -> Result<Vec<Column>> {
-        let (mut columns, mut key) = (Vec::new(), Vec::new());
+        let (mut columns, mut roles) = (Vec::new(), Roles::default());
         if self.takes("(") {
-            columns.extend(self.list(|reader| reader.element(&mut key))?.into_iter().flatten());
+            columns.extend(self.list(|reader| reader.element(&mut roles))?.into_iter().flatten());
             self.expect(")")?;
         }
         let has_default = columns.iter().any(|column| column.default.is_some());
         crate::refuse(&[
-            (!key.is_empty(), "a PRIMARY KEY on an external table"),
+            (!roles.primary_key.is_empty(), "a PRIMARY KEY on an external table"),
+            (!roles.metadata.is_empty(), "a METADATA column in an external table"),
             (has_default, "a DEFAULT on an external table"),
         ])?;
         Ok(columns.into_iter().map(|definition| definition.column).collect())
     }
 
     /// A column, or a `PRIMARY KEY (...)`.
-    fn element(&mut self, primary_key: &mut Vec<String>) -> Result<Option<ColumnDefinition>> {
+    fn element(&mut self, roles: &mut Roles) -> Result<Option<ColumnDefinition>> {
+        let Roles { primary_key, metadata } = roles;
         let mut set_key =
             |names: Vec<String>| match std::mem::replace(primary_key, names).is_empty() {
                 true => Ok(()),
@@ -267,6 +294,13 @@ impl Reader<'_> {
                 let value = self.0.parse_subexpr(floor).map_err(from_parser)?;
                 refuse_session_calls(&value, "a DEFAULT")?;
                 default = Some(Expression(Box::new(value)));
+            } else if self.takes("METADATA") {
+                let key = if self.takes("FROM") { self.value()? } else { name.clone() };
+                if metadata.iter().any(|(other, _)| *other == name) {
+                    let message = format!("column \"{name}\" has METADATA twice");
+                    return Err(Code::Syntax.error(message));
+                }
+                metadata.push((name.clone(), key));
             } else if self.takes("COMMENT") {
                 self.value()?;
             } else if !self.takes("NULL") {

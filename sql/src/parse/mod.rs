@@ -8,6 +8,7 @@ mod pieces;
 mod refreshes;
 mod requests;
 mod secrets;
+mod sinks;
 mod spellings;
 mod statements;
 mod tokens;
@@ -24,6 +25,7 @@ use crate::statement::Statement;
 pub use locating::located;
 pub use pieces::canonical_text;
 pub use secrets::without_secrets;
+pub use sinks::query_of_sink;
 
 /// The longest statement.
 pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
@@ -178,13 +180,20 @@ fn parameter_count(tokens: &[TokenWithSpan]) -> Result<usize> {
 }
 
 fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
-    let tokens = tokens::prepare(tokens)?;
+    read_all(tokens::prepare(tokens)?, |reader| reader.statement())
+}
+
+/// Fails unless `read` takes all of `tokens`, which have been prepared.
+fn read_all<T>(
+    tokens: Vec<TokenWithSpan>,
+    read: impl FnOnce(&mut statements::Reader) -> Result<T>,
+) -> Result<T> {
     let dialect = Viewmill::default();
     let parser = Parser::new(&dialect).with_recursion_limit(4 * tokens::MAX_DEPTH);
     let mut reader = statements::Reader(parser.with_tokens_with_locations(tokens));
-    let statement = reader.statement()?;
+    let found = read(&mut reader)?;
     reader.end()?;
-    Ok(statement)
+    Ok(found)
 }
 
 /// Reads all of `text` as one part of a statement.
