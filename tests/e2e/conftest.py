@@ -1,6 +1,5 @@
 """The servers that tests use."""
 
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("broker", "builds", "oracle", "pending", "product", "refusal", "topics")
 
-from broker import Broker, Cluster
+from broker import Broker, ReplicatedCluster
 from oracle import Postgres
 from product import Server
 from registry import Registry
@@ -75,22 +74,35 @@ def connect_to_postgres(postgres: psycopg.Connection[Any]) -> Iterator[Callable[
 
 
 @pytest.fixture(scope="session")
-def broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
-    """Shared by all tests, so none may stop it. KAFKA_BOOTSTRAP names a cluster to use instead."""
-    if address := os.environ.get("KAFKA_BOOTSTRAP"):
-        yield Cluster(address)
-        return
+def broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
+    """Shared by all tests, so none may stop it. Its session is long, so that a busy machine does not end it."""
+    started = Broker(tmp_path_factory.mktemp("broker"), {"broker.session.timeout.ms": "60000"})
+    yield started
+    started.kill()
+
+
+@pytest.fixture(scope="session")
+def spare_broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
+    """The process behind `own_broker`, which passes from test to test because Java is slow to start."""
     started = Broker(tmp_path_factory.mktemp("broker"))
     yield started
-    started.stop()
+    started.kill()
 
 
 @pytest.fixture
-def own_broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
-    """One that a test may stop."""
-    started = Broker(tmp_path_factory.mktemp("broker"))
+def own_broker(spare_broker: Broker) -> Broker:
+    """One with no topics, which a test may stop and need not start again."""
+    spare_broker.start()
+    spare_broker.delete_every_topic()
+    return spare_broker
+
+
+@pytest.fixture(scope="module")
+def replicated(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ReplicatedCluster]:
+    """Three brokers for the tests of one file. A test starts again those that it has stopped."""
+    started = ReplicatedCluster(tmp_path_factory.mktemp("replicated"))
     yield started
-    started.stop()
+    started.kill(*started.nodes)
 
 
 @pytest.fixture
