@@ -60,7 +60,7 @@ class Postgres:
         assert made.returncode == 0, made.stderr
 
         line = [programs() / "postgres", "-D", data, f"--port={self.port}", "--listen_addresses=127.0.0.1"]
-        line += ["--unix_socket_directories=", "--timezone=UTC", "--jit=off", "--fsync=off"]
+        line += ["--unix_socket_directories=", "--timezone=UTC", "--jit=off", "--fsync=off", "--wal_level=logical"]
         line += ["--log_min_messages=fatal", f"--statement_timeout={PATIENCE_SECONDS}s"]
         self._log = self._folder / "log"
         with self._log.open("wb") as log:

@@ -1,0 +1,51 @@
+"""What Debezium sent for known changes to PostgreSQL, MySQL and MongoDB. `record.py` makes the files.
+
+Each database has a folder. `rows.json` holds the rows of its tables at the end, as the database's own text. Each
+`FORM.tsv` holds what one connector wrote, whose settings are under that name in `record.py`. A line is a message:
+its table (or `transaction`), partition, headers, key and value, with nothing for a null. The bytes are Connect's,
+except that a schema is given by its line in `schemas.jsonl`, counted from 0.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+FOLDER = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Recorded:
+    partition: int
+    headers: dict[str, str]
+    key: str | None
+    value: str | None
+
+    @property
+    def payload(self) -> Any:
+        """The value, parsed and without its schema. None for a tombstone."""
+        value = json.loads(self.value or "null")
+        return value["payload"] if value and "schema" in value else value
+
+
+def messages(database: str, form: str, table: str) -> list[Recorded]:
+    """One topic's, by partition and offset."""
+    schemas = (FOLDER / database / "schemas.jsonl").read_text().splitlines()
+
+    def whole(text: str) -> str | None:
+        return re.sub(r'^\{"schema":(\d+)', lambda found: '{"schema":' + schemas[int(found[1])], text) or None
+
+    found = []
+    for line in (FOLDER / database / f"{form}.tsv").read_text().splitlines():
+        name, partition, headers, key, value = line.split("\t")
+        if name == table:
+            headers = {header: whole(text) for header, text in json.loads(headers).items()}
+            found.append(Recorded(int(partition), headers, whole(key), whole(value)))
+    assert found, f"{database}/{form}.tsv has nothing of {table}"
+    return found
+
+
+def rows(database: str, table: str) -> list[dict[str, str | None]]:
+    """In the order of their ids."""
+    return json.loads((FOLDER / database / "rows.json").read_text())[table]
