@@ -13,11 +13,29 @@ use viewmill_change::{
 };
 use viewmill_format::{CONNECTOR, DIFF_FIELD, EPOCH_FIELD, OP_FIELD};
 
+use crate::order;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Envelope {
+    Append,
     Diff,
     Upsert,
     Debezium,
+}
+
+impl Envelope {
+    /// Whether a record takes the place of the last one with its key, and does not add to it.
+    pub fn replaces_by_key(self) -> bool {
+        matches!(self, Self::Upsert | Self::Debezium)
+    }
+}
+
+/// The order of an epoch's records, beyond that retractions come first.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Order {
+    Any,
+    /// The same in every process.
+    ByValue,
 }
 
 pub(crate) struct Wrapper {
@@ -28,7 +46,8 @@ pub(crate) struct Wrapper {
     pub key: Option<Vec<usize>>,
 }
 
-/// Some records, and the change that each stands for.
+/// Some records, and the change that each stands for. Under `append`, a record is to be written as
+/// many times as its diff says.
 pub(crate) struct Wrapped {
     pub records: RecordBatch,
     pub changes: ChangeBatch,
@@ -50,6 +69,7 @@ impl Wrapper {
     ) -> Result<Self> {
         let names: Vec<String> = rows.fields().iter().map(|field| field.name().clone()).collect();
         let envelopes = [
+            ("append", Envelope::Append),
             ("diff", Envelope::Diff),
             ("upsert", Envelope::Upsert),
             ("debezium", Envelope::Debezium),
@@ -71,12 +91,12 @@ impl Wrapper {
             options.missing("key").with_hint("this envelope needs it unless the relation has a primary key or shows its GROUP BY")
         };
         let key = match envelope {
-            Envelope::Diff if key.is_some() && !for_messages => {
+            Envelope::Append | Envelope::Diff if key.is_some() && !for_messages => {
                 return Err(
                     Code::BadOption.error("option \"key\" needs the upsert or debezium envelope")
                 );
             }
-            Envelope::Diff => key,
+            Envelope::Append | Envelope::Diff => key,
             _ => Some(key.or(own_key.map(Vec::from)).ok_or_else(no_key)?),
         };
         let added = match envelope {
@@ -110,7 +130,7 @@ impl Wrapper {
 
     pub fn unpromised_key(&self, own_key: Option<&[usize]>) -> Option<Vec<usize>> {
         self.key.clone().filter(|key| {
-            self.envelope != Envelope::Diff
+            self.envelope.replaces_by_key()
                 && !own_key.is_some_and(|own| own.iter().all(|at| key.contains(at)))
         })
     }
@@ -119,10 +139,36 @@ impl Wrapper {
         self.key.iter().flatten().map(|&at| as_key(&changes.columns()[at])).collect()
     }
 
+    /// The sum of an epoch's changes. Rows that are only appended need no adding up.
+    fn net(&self, epoch: Epoch, changes: &[ChangeBatch]) -> Result<Vec<ChangeBatch>> {
+        if self.envelope != Envelope::Append {
+            return consolidate(changes);
+        }
+        let retracts = |batch: &ChangeBatch| batch.diffs().iter().any(|&diff| diff < 0);
+        if !changes.iter().any(retracts) {
+            return Ok(changes.to_vec());
+        }
+        let net = consolidate(changes)?;
+        if net.iter().any(retracts) {
+            return Err(Code::WrongState
+                .error(format!("epoch {epoch} removes a row, which envelope = 'append' cannot say"))
+                .with_hint("drop the sink, and create it with another envelope"));
+        }
+        Ok(net)
+    }
+
     /// Under `upsert` and `debezium`, a retraction whose key gets a new row has no record of its own.
-    pub fn wrap(&self, epoch: Epoch, changes: &[ChangeBatch]) -> Result<Vec<Wrapped>> {
-        let all = consolidate(changes)?;
-        let key = self.key.as_ref().filter(|_| self.envelope != Envelope::Diff);
+    pub fn wrap(
+        &self,
+        epoch: Epoch,
+        changes: &[ChangeBatch],
+        order: Order,
+    ) -> Result<Vec<Wrapped>> {
+        let mut all = self.net(epoch, changes)?;
+        if order == Order::ByValue {
+            all = order::by_value(&all)?;
+        }
+        let key = self.key.as_ref().filter(|_| self.envelope.replaces_by_key());
         // For each key, where its old row is, and whether it has a new one.
         let (mut slots, mut old, mut is_put) =
             (vec![Vec::new(); all.len()], Vec::new(), Vec::new());
@@ -188,6 +234,7 @@ impl Wrapper {
         let (mut columns, is_put) =
             (changes.columns().to_vec(), |row: usize| changes.diffs()[row] > 0);
         match self.envelope {
+            Envelope::Append => {}
             Envelope::Diff => {
                 columns.extend([number(epoch)].into_iter().chain(changes.arrays().pop()))
             }

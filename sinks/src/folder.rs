@@ -12,8 +12,9 @@ use std::time::Duration;
 use viewmill_change::{Code, Epoch, Error, OptionList, Result};
 use viewmill_format::{Encoder, Format};
 
-use crate::envelope::Wrapper;
-use crate::{Committed, Delivery, Destination};
+use crate::backlog::Delivery;
+use crate::destination::{Committed, Delivered, Destination};
+use crate::envelope::{Envelope, Order, Wrapper};
 
 const RECORD: &str = ".sink";
 const UNFINISHED: &str = ".unfinished";
@@ -118,10 +119,15 @@ impl Folder {
             self.escape_formulas,
         )?;
         for (epoch, changes) in epochs {
-            self.wrapper
-                .wrap(*epoch, changes)?
-                .iter()
-                .try_for_each(|wrapped| encoder.write(&wrapped.records))?;
+            for wrapped in self.wrapper.wrap(*epoch, changes, Order::Any)? {
+                if self.wrapper.envelope == Envelope::Append {
+                    for copies in wrapped.changes.repeated() {
+                        encoder.write(&copies?.rows(&self.wrapper.schema)?)?;
+                    }
+                } else {
+                    encoder.write(&wrapped.records)?;
+                }
+            }
         }
         encoder.finish()?;
         if self.is_durable {
@@ -153,12 +159,13 @@ impl Destination for Folder {
         )
     }
 
-    fn open(&mut self, sink: u64, _: u64, _: bool) -> Result<Option<Committed>> {
+    fn open(&mut self, sink: u64, _: u64, _: Delivered) -> Result<Option<Committed>> {
         self.blamed(|folder| folder.recover(sink))
     }
 
-    fn write(&mut self, epochs: &[Delivery], committed: Committed) -> Result<()> {
-        self.blamed(|folder| folder.commit(epochs, committed))
+    fn write(&mut self, epochs: &[Delivery], goal: Committed) -> Result<Option<Committed>> {
+        self.blamed(|folder| folder.commit(epochs, goal))?;
+        Ok(Some(goal))
     }
 
     fn spacing(&self) -> Duration {

@@ -1,30 +1,33 @@
 //! Sinks: a relation's changes, delivered once each on a thread of their own. It knows nothing of
 //! sources or SQL.
 //!
-//! A destination commits whole epochs, and with them the number of the last. After any failure,
-//! and after a restart, the sink asks for that number and goes on after it.
+//! A destination commits changes together with a record of how far they go. After any failure,
+//! and after a restart, the sink asks for that record and goes on from there.
 
 mod backlog;
+mod destination;
 mod envelope;
 mod folder;
-mod progress;
+mod order;
 mod sink;
 mod topic;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
-use serde::{Deserialize, Serialize};
-use viewmill_change::{ChangeBatch, Epoch, OptionList, Result, Secrets};
+use viewmill_change::{ChangeBatch, Epoch, Error, OptionList, Result, Secrets};
 
 pub use backlog::{Delivery, Waiting};
 pub use sink::{Sink, Watch};
 
-use envelope::Wrapper;
+use destination::Destination;
+use envelope::{Envelope, Wrapper};
 use folder::Folder;
 use topic::Producer;
+
+/// Takes a sink's identity, and the cause of its stall or else None.
+type Report = dyn Fn(u64, Option<&Error>) + Send + Sync;
 
 /// What the engine's sinks have in common.
 #[derive(Clone)]
@@ -36,31 +39,8 @@ pub struct Setting {
     pub folder: Option<PathBuf>,
     /// Returns once all that the sinks have been sent is on disk.
     pub saved: Arc<dyn Fn() -> Result<()> + Send + Sync>,
-}
-
-/// What a destination keeps of its last commit.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-struct Committed {
-    sink: u64,
-    run: u64,
-    epoch: Epoch,
-}
-
-trait Destination: Send {
-    /// Fails, before a new sink is made, if its changes could not go here.
-    fn claim(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    /// Readies it for the sink, and shuts out any earlier writer. Unless the sink `is_new`, it
-    /// returns the last commit.
-    fn open(&mut self, sink: u64, run: u64, is_new: bool) -> Result<Option<Committed>>;
-
-    /// Commits all of `epochs` or none.
-    fn write(&mut self, epochs: &[Delivery], committed: Committed) -> Result<()>;
-
-    /// The least time from one commit to the next, so that small epochs share one.
-    fn spacing(&self) -> Duration;
+    /// Called when a sink stalls, when the cause changes, and when it goes on.
+    pub report: Arc<Report>,
 }
 
 /// A sink whose options have been checked, and which has touched nothing yet.
@@ -68,6 +48,7 @@ pub struct Prepared {
     /// The `null` sink has none.
     destination: Option<Box<dyn Destination>>,
     secrets: Secrets,
+    is_append: bool,
     /// The columns that must tell the rows apart, where the relation does not promise it.
     pub unpromised_key: Option<Vec<usize>>,
 }
@@ -88,6 +69,7 @@ impl Prepared {
             let connector = connector.ok_or_else(|| options.missing("connector"))?;
             let wrapper = Wrapper::new(&mut options, schema, key, connector == "kafka")?;
             let unpromised_key = wrapper.unpromised_key(key);
+            let is_append = wrapper.envelope == Envelope::Append;
             let destination: Option<Box<dyn Destination>> = match connector {
                 "file" => Some(Box::new(Folder::new(
                     &mut options,
@@ -98,14 +80,20 @@ impl Prepared {
                 "kafka" => Some(Box::new(Producer::new(&mut options, wrapper)?)),
                 _ => None,
             };
-            options.finish().map(|()| (destination, unpromised_key))
+            options.finish().map(|()| (destination, is_append, unpromised_key))
         };
-        let (destination, unpromised_key) = prepare().map_err(|error| secrets.hide(error))?;
-        Ok(Self { destination, secrets, unpromised_key })
+        let (destination, is_append, unpromised_key) =
+            prepare().map_err(|error| secrets.hide(error))?;
+        Ok(Self { destination, secrets, is_append, unpromised_key })
     }
 
     pub fn is_null(&self) -> bool {
         self.destination.is_none()
+    }
+
+    /// Whether it writes bare rows, and so has no way to take one back.
+    pub fn is_append(&self) -> bool {
+        self.is_append
     }
 
     /// Fails if a new sink could not have the destination.

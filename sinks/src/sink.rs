@@ -8,7 +8,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use viewmill_change::{ChangeBatch, Code, Epoch, Error, Result, Secrets};
 
 use crate::backlog::{Backlog, Waiting};
-use crate::{Committed, Destination, Prepared, Setting};
+use crate::destination::{Committed, Delivered, Destination, START_OVER, lost_record};
+use crate::{Prepared, Setting};
 
 /// After a failure the sink rests for a time that doubles between these.
 const MIN_REST: Duration = Duration::from_millis(100);
@@ -28,7 +29,18 @@ struct Status {
     failure: Option<Error>,
     /// It takes the place of the destination in use.
     next: Option<Prepared>,
+    /// It must not touch its destination until it is resumed.
+    is_held: bool,
+    /// The user has told it to go on, and its thread has yet to hear of that.
+    is_resumed: bool,
     ending: Option<Ending>,
+}
+
+impl Status {
+    /// Whether the sink's thread has been told something that it should act on at once.
+    fn has_orders(&self) -> bool {
+        self.ending.is_some() || self.next.is_some() || self.is_resumed
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,6 +92,32 @@ impl Sink {
         self.update(|status| status.next = Some(prepared));
     }
 
+    /// Keeps it from its destination, which the original of a copied data folder may be using.
+    /// This must come before [`Self::start`].
+    pub fn hold(&mut self) {
+        if self.is_null {
+            return;
+        }
+        let cause = Code::WrongState
+            .error(
+                "the data folder is a copy, or has moved, and the original may still be delivering",
+            )
+            .with_hint("once the original has stopped, take over with ALTER SINK ... RESUME");
+        self.update(|status| {
+            status.is_held = true;
+            status.failure = Some(cause);
+        });
+    }
+
+    /// Has it take its destination over, and try again at once.
+    pub fn resume(&mut self) {
+        self.update(|status| {
+            status.is_held = false;
+            status.is_resumed = true;
+            status.failure = None;
+        });
+    }
+
     fn update(&self, change: impl FnOnce(&mut Status)) {
         change(&mut self.shared.status.lock());
         self.shared.changed.notify_all();
@@ -94,7 +132,8 @@ impl Sink {
                 shared: self.shared.clone(),
                 setting,
                 identity: self.identity,
-                is_new,
+                delivered: if is_new { Delivered::Nothing } else { Delivered::Unknown },
+                reported: None,
                 is_open: false,
                 last_epoch: None,
             };
@@ -159,10 +198,21 @@ struct Courier {
     shared: Arc<Shared>,
     setting: Setting,
     identity: u64,
-    /// Nothing can have been committed yet.
-    is_new: bool,
+    delivered: Delivered,
+    /// The stall that the engine was last told of.
+    reported: Option<Error>,
     is_open: bool,
     last_epoch: Option<Epoch>,
+}
+
+/// How one attempt to deliver some epochs went, short of failing.
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Finished,
+    /// Some of them were committed.
+    Advanced,
+    /// Nothing was committed, and the destination wants another try.
+    Repeat,
 }
 
 impl Courier {
@@ -170,17 +220,21 @@ impl Courier {
         let (shared, mut rest, mut due) = (self.shared.clone(), MIN_REST, Instant::now());
         let (mut destination, mut secrets) = (None, Secrets::default());
         let mut status = shared.status.lock();
+        if status.is_held {
+            self.report(&mut status);
+            shared
+                .changed
+                .wait_while(&mut status, |status| status.is_held && status.ending.is_none());
+            if status.is_held {
+                return;
+            }
+        }
         loop {
             shared.changed.wait_while(&mut status, |status| {
-                self.is_open
-                    && status.backlog.is_empty()
-                    && status.ending.is_none()
-                    && status.next.is_none()
+                self.is_open && status.backlog.is_empty() && !status.has_orders()
             });
             let can_wait = |status: &mut Status| {
-                status.ending.is_none()
-                    && status.next.is_none()
-                    && (status.failure.is_some() || !status.backlog.is_behind())
+                !status.has_orders() && (status.failure.is_some() || !status.backlog.is_behind())
             };
             shared.changed.wait_while_until(&mut status, can_wait, due);
             if let Some(next) = status.next.take() {
@@ -192,41 +246,76 @@ impl Courier {
             else {
                 return;
             };
+            if std::mem::take(&mut status.is_resumed) {
+                destination.resume();
+                self.is_open = false;
+                rest = MIN_REST;
+            }
             let outcome = MutexGuard::unlocked(&mut status, || {
                 Error::catch(|| {
                     self.deliver(destination, first.as_ref(), ending == Some(Ending::Close))
                 })
             });
-            status.failure = outcome.err().map(|error| secrets.hide(error));
-            if status.failure.is_some() {
-                (self.is_open, due, rest) = (false, Instant::now() + rest, MAX_REST.min(rest * 2));
-            } else if first.is_some() {
-                status.backlog.pop();
-                (due, rest) = (Instant::now() + destination.spacing(), MIN_REST);
+            let mut is_over = false;
+            match outcome {
+                Ok(Step::Repeat) => self.is_open = false,
+                Ok(Step::Advanced) => {
+                    status.failure = None;
+                    rest = MIN_REST;
+                }
+                Ok(Step::Finished) => {
+                    status.failure = None;
+                    if first.is_some() {
+                        status.backlog.pop();
+                        (due, rest) = (Instant::now() + destination.spacing(), MIN_REST);
+                    }
+                    is_over = ending.is_some() && first.is_none();
+                }
+                Err(error) => {
+                    status.failure = Some(secrets.hide(error));
+                    self.is_open = false;
+                    (due, rest) = (Instant::now() + rest, MAX_REST.min(rest * 2));
+                    // An attempt that began before the user's remedy is not the last.
+                    is_over =
+                        status.ending.is_some() && !status.is_resumed && status.next.is_none();
+                }
             }
             shared.changed.notify_all();
-            if status.ending.is_some()
-                && (status.failure.is_some() || ending.is_some() && first.is_none())
-            {
+            self.report(&mut status);
+            if is_over {
                 return;
             }
         }
     }
 
+    /// Tells the engine if the sink has stalled, has another cause, or has gone on.
+    fn report(&mut self, status: &mut MutexGuard<'_, Status>) {
+        if status.failure != self.reported {
+            self.reported.clone_from(&status.failure);
+            MutexGuard::unlocked(status, || {
+                (self.setting.report)(self.identity, self.reported.as_ref())
+            });
+        }
+    }
+
+    /// Makes at most one commit of the epochs that are `waiting`.
     fn deliver(
         &mut self,
         destination: &mut dyn Destination,
         waiting: Option<&Waiting>,
         is_closing: bool,
-    ) -> Result<()> {
+    ) -> Result<Step> {
         let run = self.setting.runs.last().map_or(0, |(run, _)| *run);
         if !self.is_open {
-            let committed = destination.open(self.identity, run, self.is_new)?;
+            if self.shared.status.lock().delivered.is_some() {
+                self.delivered = Delivered::Something;
+            }
+            let committed = destination.open(self.identity, run, self.delivered)?;
             self.accept(committed)?;
             self.is_open = true;
         }
-        let (mut epochs, delivered) =
-            (waiting.map_or(Ok(Vec::new()), Waiting::load)?, self.shared.status.lock().delivered);
+        let mut epochs = waiting.map_or(Ok(Vec::new()), Waiting::load)?;
+        let delivered = self.shared.status.lock().delivered;
         self.last_epoch = epochs.last().map(|(epoch, _)| *epoch).or(self.last_epoch);
         epochs.retain(|(epoch, changes)| {
             Some(*epoch) > delivered && changes.iter().any(|batch| !batch.is_empty())
@@ -234,37 +323,39 @@ impl Courier {
         // A relation that never had a row still gets a file, which gives its columns.
         let empty =
             self.last_epoch.filter(|_| is_closing && waiting.is_none() && delivered.is_none());
-        if let Some(epoch) = epochs.last().map(|(epoch, _)| *epoch).or(empty) {
-            (self.setting.saved)()?;
-            self.is_new = false;
-            destination.write(&epochs, Committed { sink: self.identity, run, epoch })?;
-            self.shared.status.lock().delivered = Some(epoch);
-        }
-        Ok(())
+        let Some(epoch) = epochs.last().map(|(epoch, _)| *epoch).or(empty) else {
+            return Ok(Step::Finished);
+        };
+        (self.setting.saved)()?;
+        self.delivered = Delivered::Unknown;
+        let goal = Committed { sink: self.identity, run, epoch, part: None };
+        let Some(committed) = destination.write(&epochs, goal)? else {
+            return Ok(Step::Repeat);
+        };
+        let reached = committed.whole_epoch();
+        self.shared.status.lock().delivered = reached;
+        Ok(if reached == Some(epoch) { Step::Finished } else { Step::Advanced })
     }
 
     /// Fails unless the destination's last commit is one that this engine's history has had.
     fn accept(&self, committed: Option<Committed>) -> Result<()> {
-        let (mut status, runs) = (self.shared.status.lock(), &self.setting.runs);
+        let runs = &self.setting.runs;
         let is_ours = |committed: Committed| {
             runs.iter().position(|(run, _)| *run == committed.run).is_some_and(|at| {
                 runs.get(at + 1).is_none_or(|(_, first)| committed.epoch < *first)
             })
         };
-        let fault = match committed.map(|committed| committed.epoch) {
-            _ if committed.is_some_and(|committed| !is_ours(committed)) => {
-                "the destination is ahead of the data folder, which may be an older copy"
-            }
-            epoch if epoch < status.delivered => {
-                "the destination has lost its record of what was delivered"
-            }
-            epoch => {
-                status.delivered = epoch;
-                return Ok(());
-            }
-        };
-        Err(Code::WrongState
-            .error(fault)
-            .with_hint("drop the sink and create it again, with a destination that is empty"))
+        if committed.is_some_and(|committed| !is_ours(committed)) {
+            return Err(Code::WrongState
+                .error("the destination is ahead of the data folder, which may be an older copy")
+                .with_hint(START_OVER));
+        }
+        let reached = committed.and_then(|committed| committed.whole_epoch());
+        let mut status = self.shared.status.lock();
+        if reached < status.delivered {
+            return Err(lost_record());
+        }
+        status.delivered = reached;
+        Ok(())
     }
 }
