@@ -6,13 +6,13 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from broker import free_port, java
+from broker import free_port
+from kafka_node import java
 from product import PATIENCE_SECONDS, eventually
 
+CONNECTOR = Path(__file__).parents[2] / "examples/pipeline/connector.json"
 # The configuration that the manual gives.
-DOCUMENTED: dict[str, str] = json.loads((Path(__file__).parents[2] / "examples/pipeline/connector.json").read_text())[
-    "config"
-]
+DOCUMENTED: dict[str, str] = json.loads(CONNECTOR.read_text())["config"]
 
 
 def postgres_connector(database: Any, prefix: str) -> dict[str, str]:
@@ -85,9 +85,7 @@ class Connect:
             return False
 
     def add(self, name: str, config: dict[str, str]) -> None:
-        """Starts a connector, with the topics that it makes given one replica and, unless it says, one partition."""
-        topics = {"topic.creation.default.replication.factor": "1", "topic.creation.default.partitions": "1"}
-        status, answer = self._request("POST", "/connectors", {"name": name, "config": topics | config})
+        status, answer = self._request("POST", "/connectors", {"name": name, "config": config})
         assert status == 201, answer
         self._connectors[name] = config
         eventually(lambda: self.is_running(name))

@@ -29,21 +29,24 @@ from recorded import FOLDER
 
 Settings = dict[str, str]
 
-CONVERTERS = {name: value for name, value in DOCUMENTED.items() if ".converter" in name}
+# What the documented configuration has that is not for PostgreSQL alone.
+GENERAL = {name: value for name, value in DOCUMENTED.items() if "converter" in name or "topic.creation" in name}
 NO_SCHEMAS = {"key.converter.schemas.enable": "false", "value.converter.schemas.enable": "false"}
-FLATTENED = {"transforms": "flat", "transforms.flat.type": "io.debezium.transforms.ExtractNewRecordState"}
+NO_TRANSACTIONS = {"provide.transaction.metadata": "false"}
+FLATTENED = NO_TRANSACTIONS | {
+    "transforms": "flat",
+    "transforms.flat.type": "io.debezium.transforms.ExtractNewRecordState",
+}
+AS_TEXT = {"decimal.handling.mode": "string", "time.precision.mode": "isostring"}
+REWRITE = {"transforms.flat.delete.tombstone.handling.mode": "rewrite"}
 # For each form, the tables that it has and how its settings differ from the documented ones.
 FORMS: dict[str, tuple[str, Settings]] = {
     "schema": (".*", {}),
-    "bare": (".*", NO_SCHEMAS),
-    "text": (
-        "types|edges",
-        NO_SCHEMAS
-        | {"decimal.handling.mode": "string", "time.precision.mode": "isostring", "interval.handling.mode": "string"},
-    ),
+    "bare": ("types|edges|items|members", NO_SCHEMAS | NO_TRANSACTIONS | {"interval.handling.mode": "numeric"}),
+    "text": ("types|edges", NO_SCHEMAS | NO_TRANSACTIONS | AS_TEXT),
     "split": ("notes|items|accounts|transfers", NO_SCHEMAS | {"topic.creation.default.partitions": "3"}),
     "flat": ("notes|items", FLATTENED),
-    "rewritten": ("notes|items", NO_SCHEMAS | FLATTENED | {"transforms.flat.delete.tombstone.handling.mode": "rewrite"}),
+    "rewritten": ("notes|items", NO_SCHEMAS | FLATTENED | REWRITE),
 }
 MONGODB_POM = """<project><modelVersion>4.0.0</modelVersion>
 <groupId>viewmill</groupId><artifactId>mongodb</artifactId><version>0</version>
@@ -74,7 +77,9 @@ class Recorder:
     def wait_for(self, connector: str, topic: str, count: int) -> None:
         eventually(lambda: self.connect.is_running(connector) and len(self.read(topic)) >= count)
 
-    def play(self, script: str, execute: Callable[[str], Any], schema: str, connector: Callable[[str], Settings]) -> None:
+    def play(
+        self, script: str, execute: Callable[[str], Any], schema: str, connector: Callable[[str], Settings]
+    ) -> None:
         """Runs a script under a connector of each form. The rows of the table `steps` show how far each has come."""
         before, after = (FOLDER / script).read_text().split("-- The connectors start here.")
         for statement in [*before.split(";\n")[:-1], "CREATE TABLE steps (id INT PRIMARY KEY)"]:
@@ -91,11 +96,19 @@ class Recorder:
             self.connect.remove(form)
 
     def snapshot_again(self, execute: Callable[[str], Any], schema: str, connector: Callable[[str], Settings]) -> None:
-        """The form `again`: a connector is replaced by a new one, and changes are made while there is none."""
+        """The form `again`: a connector is replaced by a new one, and changes are made while there is none.
+
+        The new one then takes an incremental snapshot of one row.
+        """
+        execute("CREATE TABLE signals (id VARCHAR(64) PRIMARY KEY, type VARCHAR(32), data VARCHAR(2048))")
         for table in ("shelves", "stock"):
             execute(f"CREATE TABLE {table} (id INT PRIMARY KEY, shop TEXT, n INT)")
             execute(f"INSERT INTO {table} VALUES (1, 'a', 1), (2, 'a', 2), (3, 'b', 3), (4, 'b', 4)")
-        common = NO_SCHEMAS | {"topic.prefix": "again", "table.include.list": rf"{schema}\.(shelves|stock)"}
+        common = NO_SCHEMAS | {
+            "topic.prefix": "again",
+            "table.include.list": rf"{schema}\.(shelves|stock|signals)",
+            "signal.data.collection": f"{schema}.signals",
+        }
         self.connect.add("first", connector("first") | common)
         self.wait_for("first", f"again.{schema}.stock", 4)
         execute("INSERT INTO stock VALUES (5, 'c', 5)")
@@ -108,6 +121,10 @@ class Recorder:
         self.wait_for("second", f"again.{schema}.stock", 8)
         execute("INSERT INTO stock VALUES (6, 'c', 6)")
         self.wait_for("second", f"again.{schema}.stock", 9)
+        condition = {"data-collection": f"{schema}.stock", "filter": "id = 3"}
+        request = json.dumps({"data-collections": [f"{schema}.stock"], "additional-conditions": [condition]})
+        execute(f"INSERT INTO signals VALUES ('once', 'execute-snapshot', '{request}')")
+        self.wait_for("second", f"again.{schema}.stock", 10)
         self.connect.remove("second")
 
     def save(self, database: str, forms: list[str], rows: dict[str, list[dict[str, Any]]]) -> None:
@@ -151,7 +168,8 @@ def postgres(stack: ExitStack, scratch: Path) -> None:
     arguments = (lambda sql: must(database, sql), "public", lambda name: postgres_connector(database, name))
     recorder.play("postgres.sql", *arguments)
     recorder.snapshot_again(*arguments)
-    rows, listed = {}, "SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename <> 'steps' ORDER BY 1"
+    rows = {}
+    listed = "SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename NOT IN ('steps', 'signals')"
     for (table,) in must(database, listed).rows:
         answer = must(database, f"SELECT * FROM {table} ORDER BY id")
         rows[table] = [dict(zip(answer.names, row, strict=True)) for row in answer.rows]
@@ -174,7 +192,7 @@ def mysql(stack: ExitStack, scratch: Path) -> None:
     recorder, server_ids = Recorder(stack, scratch), iter(range(2, 100))
 
     def connector(name: str) -> Settings:
-        return CONVERTERS | {
+        return GENERAL | {
             "connector.class": "io.debezium.connector.mysql.MySqlConnector",
             "database.hostname": "127.0.0.1",
             "database.port": str(port),
@@ -191,7 +209,7 @@ def mysql(stack: ExitStack, scratch: Path) -> None:
     recorder.play("mysql.sql", cursor.execute, "shop", connector)
     recorder.snapshot_again(cursor.execute, "shop", connector)
     rows = {}
-    cursor.execute("SHOW TABLES WHERE Tables_in_shop <> 'steps'")
+    cursor.execute("SHOW TABLES WHERE Tables_in_shop NOT IN ('steps', 'signals')")
     for (table,) in cursor.fetchall():
         cursor.execute(f"SELECT * FROM {table} ORDER BY id")
         names = [column[0] for column in cursor.description]
@@ -222,7 +240,7 @@ def mongodb(stack: ExitStack, scratch: Path) -> None:
             "mongodb.connection.string": f"mongodb://127.0.0.1:{port}/?replicaSet=one",
             "topic.prefix": form,
         }
-        recorder.connect.add(form, CONVERTERS | settings | FORMS[form][1])
+        recorder.connect.add(form, GENERAL | settings | FORMS[form][1])
         recorder.wait_for(form, f"{form}.shop.items", 2)
     items.insert_one({"_id": 3, "shop": "a", "n": 1 << 40})
     items.update_one({"_id": 1}, {"$set": {"n": 10}})
