@@ -1,9 +1,13 @@
 //! Rows in Avro's binary form. Every field may be null.
+//!
+//! Kafka Connect's `AvroConverter` knows Avro's logical types for decimals, dates and milliseconds.
+//! It has none for microseconds, so those also get the `connect.name` that Debezium gives them.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Fields, Float32Type, Float64Type, Int16Type, Int32Type,
-    Int64Type, Time64MicrosecondType, TimestampMicrosecondType,
+    Int64Type, Time32MillisecondType, Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
+    TimestampMillisecondType,
 };
 use num_bigint::BigInt;
 use serde_json::{Value, json};
@@ -11,14 +15,20 @@ use viewmill_change::text::Printer;
 use viewmill_change::{Code, Result, types};
 
 /// The schema of a record called `name`.
+///
+/// A record inside it is named by its field's path, as `viewmill.value_fields.a.b_record` is for
+/// `a.b`. Schemas are compatible only if their records' names match, so no name may depend on
+/// which other columns there are.
 pub(crate) fn schema_text(name: &str, fields: &Fields) -> Result<String> {
-    Ok(record(name, fields)?.to_string())
+    Ok(record("viewmill", name, &format!("viewmill.{name}_fields"), fields)?.to_string())
 }
 
-fn record(name: &str, fields: &Fields) -> Result<Value> {
-    let field = |(at, field): (usize, &arrow::datatypes::FieldRef)| {
+/// `path` is the namespace of the records that are its fields.
+fn record(namespace: &str, name: &str, path: &str, fields: &Fields) -> Result<Value> {
+    let mut written = Vec::new();
+    for field in fields {
         let own = field.name();
-        if own.starts_with(|c: char| c.is_ascii_digit())
+        if !own.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
             || !own.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         {
             let error =
@@ -27,17 +37,19 @@ fn record(name: &str, fields: &Fields) -> Result<Value> {
                 error.with_hint("rename it with AS, in ASCII letters, digits and underscores")
             );
         }
-        Ok(
-            json!({"name": own, "type": nullable(&format!("{name}_{at}"), field.data_type())?, "default": null}),
-        )
-    };
-    Ok(
-        json!({"type": "record", "name": name, "namespace": "viewmill", "fields": fields.iter().enumerate().map(field).collect::<Result<Vec<_>>>()?}),
-    )
+        let schema = nullable(path, own, field.data_type())?;
+        written.push(json!({"name": own, "type": schema, "default": null}));
+    }
+    Ok(json!({"type": "record", "name": name, "namespace": namespace, "fields": written}))
 }
 
-fn nullable(name: &str, data_type: &DataType) -> Result<Value> {
+/// The schema of the field `name` of the record at `path`.
+fn nullable(path: &str, name: &str, data_type: &DataType) -> Result<Value> {
     let logical = |base: &str, logical: &str| json!({"type": base, "logicalType": logical});
+    let micros = |logical: &str, named: &str| {
+        let named = format!("io.debezium.time.{named}");
+        json!({"type": "long", "logicalType": logical, "connect.name": named, "connect.version": 1})
+    };
     let schema = match data_type {
         DataType::Boolean => json!("boolean"),
         DataType::Int16 => json!({"type": "int", "connect.type": "int16"}),
@@ -51,15 +63,20 @@ fn nullable(name: &str, data_type: &DataType) -> Result<Value> {
         DataType::Utf8 => json!("string"),
         DataType::Binary => json!("bytes"),
         DataType::Date32 => logical("int", "date"),
-        DataType::Time64(_) => logical("long", "time-micros"),
-        DataType::Timestamp(_, None) => logical("long", "local-timestamp-micros"),
-        DataType::Timestamp(_, Some(_)) => logical("long", "timestamp-micros"),
+        DataType::Time32(_) => logical("int", "time-millis"),
+        DataType::Time64(_) => micros("time-micros", "MicroTime"),
+        // Connect does not know `local-timestamp-millis`, and takes every timestamp for one in UTC.
+        DataType::Timestamp(TimeUnit::Millisecond, _) => logical("long", "timestamp-millis"),
+        DataType::Timestamp(_, None) => micros("local-timestamp-micros", "MicroTimestamp"),
+        DataType::Timestamp(_, Some(_)) => micros("timestamp-micros", "MicroTimestamp"),
         // Avro's own duration has no sign and only milliseconds.
         DataType::Interval(_) => logical("string", "interval"),
         DataType::List(item) => {
-            json!({"type": "array", "items": nullable(name, item.data_type())?})
+            json!({"type": "array", "items": nullable(path, name, item.data_type())?})
         }
-        DataType::Struct(fields) => record(name, fields)?,
+        DataType::Struct(fields) => {
+            record(path, &format!("{name}_record"), &format!("{path}.{name}"), fields)?
+        }
         other => {
             return Err(Code::Unsupported
                 .error(format!("{} cannot be written as Avro", types::name(other))));
@@ -107,6 +124,12 @@ fn value(values: &ArrayRef, row: usize, out: &mut Vec<u8>) -> Result<()> {
         DataType::Utf8 => bytes(values.as_string::<i32>().value(row).as_bytes(), out),
         DataType::Binary => bytes(values.as_binary::<i32>().value(row), out),
         DataType::Date32 => long(values.as_primitive::<Date32Type>().value(row).into(), out),
+        DataType::Time32(_) => {
+            long(values.as_primitive::<Time32MillisecondType>().value(row).into(), out)
+        }
+        DataType::Timestamp(TimeUnit::Millisecond, _) => {
+            long(values.as_primitive::<TimestampMillisecondType>().value(row), out)
+        }
         DataType::Time64(_) => long(values.as_primitive::<Time64MicrosecondType>().value(row), out),
         DataType::Timestamp(..) => {
             long(values.as_primitive::<TimestampMicrosecondType>().value(row), out)
