@@ -184,16 +184,18 @@ def test_a_transaction_that_times_out_is_named_and_sent_again(own_broker, serve)
     topic = topic_name()
     server = serve(ONE_ROW + sink(own_broker.options(topic), '"kafka.transaction.timeout.ms" = 2000'))
     eventually(lambda: numbers(own_broker, topic), [1])
-    with server.connect() as db:
-        # The sink has just looked at its topic when the broker freezes, so it goes straight to a transaction.
+    db, last = server.connect(), 1
+    # The freeze may meet the sink as it looks at its topic, before any transaction. Then this tries again.
+    while "a transaction timed out" not in server.stderr:
+        assert last < 12, server.stderr
         time.sleep(1.1)
-        db.execute("INSERT INTO t VALUES (2, 'b')")
+        db.execute(f"INSERT INTO t VALUES ({last + 1}, 'b')")
         time.sleep(0.3)
         with own_broker.frozen():
-            db.execute("INSERT INTO t VALUES (3, 'c')")
+            db.execute(f"INSERT INTO t VALUES ({last + 2}, 'c')")
             time.sleep(3)
-    eventually(lambda: numbers(own_broker, topic), [1, 2, 3])
-    assert "a transaction timed out" in server.stderr
+        last += 2
+        eventually(lambda: numbers(own_broker, topic), list(range(1, last + 1)))
 
 
 @pytest.mark.parametrize("is_hidden", [False, True], ids=["known", "hidden"])
