@@ -1,15 +1,22 @@
-"""As much of the Confluent schema registry as a client uses, on loopback. fastavro does the Avro."""
+"""As much of the Confluent schema registry's documented API as its clients use, on loopback.
+
+Unlike the real one, it gives a Protobuf schema back as it was registered, whether as text or compiled.
+"""
 
 import base64
 import io
 import json
 import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import avro.schema
 import fastavro
+from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 
 from broker import free_port
 
@@ -22,6 +29,8 @@ class Registry:
     def __init__(self) -> None:
         self.login: tuple[str, str] | None = None
         self.tls: ssl.SSLContext | None = None
+        # Whether a posted Avro schema must be able to read its subject's latest, as by default in the real one.
+        self.checks_compatibility = False
         self.schemas: list[dict[str, Any]] = []
         self.subjects: dict[str, list[int]] = {}
         self.requests: list[str] = []
@@ -81,14 +90,32 @@ class Registry:
                 at = len(ids) if version == "latest" else int(version)
                 return 200, {"subject": subject, "version": at, "id": ids[at - 1]} | self.schemas[ids[at - 1] - 1]
             case "POST", ["subjects", subject, "versions"]:
-                schema = json.loads(json.loads(body)["schema"])
-                fastavro.parse_schema(schema)
-                return 200, {"id": self.register(subject, schema)}
+                entry = posted(body)
+                if "schemaType" not in entry:
+                    fastavro.parse_schema(json.loads(entry["schema"]))
+                    if self.checks_compatibility and not self._reads_latest(subject, entry["schema"]):
+                        return 409, {"error_code": 409, "message": "Schema is incompatible with an earlier schema"}
+                return 200, {"id": self._add(subject, entry)}
+            case "POST", ["subjects", subject]:
+                for at, number in enumerate(self.subjects.get(subject, []), 1):
+                    if self.schemas[number - 1] == posted(body):
+                        return 200, {"subject": subject, "version": at, "id": number} | self.schemas[number - 1]
+                return 404, {"error_code": 40403, "message": "Schema not found"}
         return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
 
+    def _reads_latest(self, subject: str, schema: str) -> bool:
+        if not (ids := self.subjects.get(subject)):
+            return True
+        reader, writer = avro.schema.parse(schema), avro.schema.parse(self.schemas[ids[-1] - 1]["schema"])
+        verdict = ReaderWriterCompatibilityChecker().get_compatibility(reader, writer)
+        return verdict.compatibility is SchemaCompatibilityType.compatible
+
     def register(self, subject: str, schema: Any, **more: Any) -> int:
-        """The schema's id. `more` may hold `references` or a `schemaType`."""
-        entry = {"schema": json.dumps(schema)} | more
+        """The schema's id. `more` may hold `references` or a `schemaType`. Protobuf's schema is its text."""
+        text = schema if more.get("schemaType") == "PROTOBUF" else json.dumps(schema)
+        return self._add(subject, {"schema": text} | more)
+
+    def _add(self, subject: str, entry: dict[str, Any]) -> int:
         with self._lock:
             if entry not in self.schemas:
                 self.schemas.append(entry)
@@ -108,7 +135,33 @@ class Registry:
         return value
 
 
+def posted(body: bytes) -> dict[str, Any]:
+    """A request's schema as the registry keeps it: Avro's has no type, and JSON's spacing does not count."""
+    given = json.loads(body)
+    entry = {name: given[name] for name in ("schema", "schemaType", "references") if given.get(name)}
+    if entry.get("schemaType") == "AVRO":
+        del entry["schemaType"]
+    if entry.get("schemaType") != "PROTOBUF":
+        entry["schema"] = json.dumps(json.loads(entry["schema"]))
+    return entry
+
+
 def framed(number: int, schema: Any, value: Any) -> bytes:
     out = io.BytesIO()
     fastavro.schemaless_writer(out, schema, value)
     return b"\0" + number.to_bytes(4) + out.getvalue()
+
+
+def certify(folder: Path) -> tuple[ssl.SSLContext, Path]:
+    """A server's context for 127.0.0.1, and the PEM file of the new authority that signed its certificate."""
+    folder.mkdir()
+    new = "openssl req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1"
+    leaf = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    for command in (
+        f"{new} -subj /CN={folder.name} -keyout ca.key -out ca.pem",
+        f"{new} -subj /CN=127.0.0.1 -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key {leaf}",
+    ):
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    return context, folder / "ca.pem"
