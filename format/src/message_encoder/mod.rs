@@ -78,7 +78,7 @@ impl MessageEncoder {
             let empty = in_millis(&new_empty_array(field.data_type()), false)?;
             fields.push(Field::new(field.name(), empty.data_type().clone(), true));
         }
-        self.schema = describe(self.spelling, &self.part, &fields.into())?;
+        self.schema = describe(self.spelling, &self.part, &Fields::from(fields))?;
         self.is_in_millis = true;
         Ok(self)
     }
