@@ -11,7 +11,7 @@ use viewmill_change::{Code, RelationId, Result};
 use viewmill_sql::{DEFAULT_CATALOG, Kind, Name, Path};
 
 use crate::access::{Access, Change};
-use crate::entry::Entry;
+use crate::entry::{Entry, QUERY_SUFFIX};
 use crate::schema::{Names, Schema, default_schema, schema_of};
 
 static LAST_VERSION: AtomicU64 = AtomicU64::new(0);
@@ -226,14 +226,45 @@ impl Catalog {
         order
     }
 
-    /// The metric view whose materialization it is.
+    /// The metric view whose materialization it is, or the sink whose query it keeps.
     pub fn owner(&self, id: RelationId) -> Option<RelationId> {
         let entry = &self.entries[&id];
+        if let Some(name) = entry.name.name.strip_suffix(QUERY_SUFFIX)
+            && let Some(sink) = self.names.get(&Name { name: name.into(), ..entry.name.clone() })
+            && self.entries.get(sink).is_some_and(|sink| sink.query_view() == Some(id))
+        {
+            return Some(*sink);
+        }
         entry
             .reads
             .keys()
             .copied()
             .find(|owner| self.entries.get(owner).is_some_and(|owner| owner.owns(&entry.name)))
+    }
+
+    /// Fails if the view keeps a sink's query, and so changes only with that sink.
+    pub fn check_not_of_sink(&self, id: RelationId) -> Result<()> {
+        match self.owner(id).map(|owner| &self.entries[&owner]) {
+            Some(owner) if owner.sink().is_some() => Err(Code::HasDependants
+                .error(format!("{} belongs to {}", self.entries[&id].title(), owner.title()))
+                .with_hint("replace or drop the sink")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if a sink with the `append` envelope follows the relation, which is to lose rows.
+    pub fn check_may_shrink(&self, id: RelationId) -> Result<()> {
+        let mut readers = self.downstream(&[id]).into_iter().map(|reader| &self.entries[&reader]);
+        match readers.find(|entry| entry.sink().is_some_and(|sink| sink.is_append)) {
+            Some(sink) => Err(Code::HasDependants
+                .error(format!(
+                    "{} could lose rows, which {} cannot take back under envelope = 'append'",
+                    self.entries[&id].title(),
+                    sink.title()
+                ))
+                .with_hint("drop the sink first")),
+            None => Ok(()),
+        }
     }
 
     /// Whether it is neither pending nor dropped.

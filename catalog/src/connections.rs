@@ -33,13 +33,26 @@ impl Catalog {
 
     /// The options that stand, with the connection's under them.
     pub fn options(&self, connector: &Connector) -> OptionList {
+        self.merged_options(connector, |format| format != "csv")
+    }
+
+    /// As [`Self::options`], for a sink, which has a use for a registry only in Avro.
+    pub fn sink_options(&self, connector: &Connector) -> OptionList {
+        self.merged_options(connector, |format| format == "avro")
+    }
+
+    /// The connection's registry is left out unless the format `takes_registry`.
+    fn merged_options(
+        &self,
+        connector: &Connector,
+        takes_registry: fn(&str) -> bool,
+    ) -> OptionList {
         let (mut all, own) = (OptionList::default(), connector.own_options());
         if let Some(shared) = self.shared_options(connector) {
             all.overlay(shared);
             all.set("connector".into(), "kafka".into());
-            for name in REGISTRY_OPTIONS.into_iter().filter(|_| {
-                !own.get("format").is_some_and(|format| format.eq_ignore_ascii_case("avro"))
-            }) {
+            let format = own.get("format").unwrap_or("json").to_lowercase();
+            for name in REGISTRY_OPTIONS.into_iter().filter(|_| !takes_registry(&format)) {
                 all.text(name);
             }
         }

@@ -15,6 +15,9 @@ pub struct Connector {
     /// Only an external table has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lake: Option<Layout>,
+    /// The name and the key of each of a table's `METADATA` columns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub metadata: Vec<(String, String)>,
 }
 
 impl Connector {

@@ -13,6 +13,9 @@ use viewmill_sql::{
 use crate::connector::Connector;
 use crate::refresh_policy::RefreshPolicy;
 
+/// After a sink's name, this gives the name of the view that keeps its query.
+pub const QUERY_SUFFIX: &str = "$query";
+
 #[derive(Clone)]
 pub struct Entry {
     pub name: Name,
@@ -45,6 +48,12 @@ pub struct SinkDefinition {
     /// The relation's columns and key when the sink was made.
     pub columns: Vec<Column>,
     pub key: Option<Vec<usize>>,
+    /// It was made `AS` a query, so the relation is a view that comes and goes with it.
+    #[serde(default)]
+    pub has_query: bool,
+    /// It writes bare rows, so the relation must never lose one.
+    #[serde(default)]
+    pub is_append: bool,
 }
 
 #[derive(Clone)]
@@ -182,6 +191,11 @@ impl Entry {
 
     pub fn sink(&self) -> Option<&SinkDefinition> {
         if let Body::Sink(sink) = &self.body { Some(sink) } else { None }
+    }
+
+    /// The view that keeps its query, if it is a sink that was made `AS` one.
+    pub fn query_view(&self) -> Option<RelationId> {
+        self.sink().filter(|sink| sink.has_query).map(|sink| sink.relation)
     }
 
     /// Its definition as a table that keeps its own rows. It fails for anything else.

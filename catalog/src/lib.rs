@@ -8,6 +8,7 @@ mod connections;
 mod connector;
 mod edit;
 mod entry;
+mod hints;
 pub mod properties;
 mod refresh_policy;
 mod rights;
@@ -18,7 +19,10 @@ pub use catalog::Catalog;
 pub use connections::REGISTRY_OPTIONS;
 pub use connector::{Connector, redacted, storage};
 pub use edit::Edit;
-pub use entry::{Body, Entry, Materialized, SinkDefinition, TableDefinition, definitions};
+pub use entry::{
+    Body, Entry, Materialized, QUERY_SUFFIX, SinkDefinition, TableDefinition, definitions,
+};
+pub use hints::with_name;
 pub use refresh_policy::{Consistency, RefreshPolicy};
 pub use rights::Rights;
 pub use schema::{Names, Schema, default_schema, schema_at};

@@ -169,7 +169,7 @@ pub(crate) fn prepare_sink(
 ) -> Result<Prepared> {
     let SinkDefinition { connector, columns, key, .. } = definition;
     Prepared::new(
-        catalog.options(connector),
+        catalog.sink_options(connector),
         connector.base(),
         &Column::schema(columns),
         key.as_deref(),

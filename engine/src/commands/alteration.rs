@@ -62,6 +62,10 @@ pub(crate) enum Effect {
     StartSink(RelationId, Box<Prepared>),
     /// Has a sink go on to the same destination with other options.
     RedirectSink(RelationId, Box<Prepared>),
+    /// Has a sink take its destination over, and try again at once.
+    ResumeSink(RelationId),
+    /// Lets go of the records that a table's source has skipped.
+    ClearRejected(RelationId),
 }
 
 pub(crate) enum PartitionEdit {

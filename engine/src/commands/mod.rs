@@ -21,7 +21,7 @@ pub(crate) use alteration::{
 };
 pub(crate) use reply::{Claim, Reply, closed};
 
-use crate::feed::{Intake, Rejections};
+use crate::feed::{Intake, RejectedPart};
 use crate::interrupt::Watch;
 use crate::journal::{Digest, Record};
 use crate::lake_state::{Cover, FileChanges};
@@ -34,8 +34,12 @@ pub(crate) enum Command {
     Alter(Box<Alteration>, Reply<Changed>),
     /// Removes those of a transaction's entries that it has left with no name.
     Discard(Vec<RelationId>),
-    /// It is answered as soon as it is logged, so that the source decodes while the epoch runs.
-    Ingest(Box<Ingest>, Reply<()>),
+    /// One epoch over one or more tables. It is answered as soon as it is logged, so that the sources
+    /// decode while the epoch runs.
+    Ingest(Vec<Ingest>, Reply<()>),
+    /// Ends the reading of a source afresh, in which some records may have been skipped. An `append`
+    /// table takes the records in the place of all its rows. For another, they are the difference.
+    Reload(Box<Ingest>, Vec<RejectedPart>, Reply<()>),
     /// Puts rows in the place of those that an `append` table has from one file.
     ReplaceFile(Box<Replacement>, Reply<()>),
     ChangeFiles(Box<LakeStep>, Reply<()>),
@@ -86,7 +90,7 @@ pub(crate) enum Inspection {
     /// Of one table or view, or of all.
     Partitions(Option<RelationId>, Reply<Vec<PartitionFacts>>),
     Agendas(Reply<Vec<(RelationId, Agenda)>>),
-    Rejections(Reply<Vec<(RelationId, Rejections)>>),
+    Rejections(Reply<Vec<(RelationId, Vec<RejectedPart>)>>),
     Marks(RelationId, Reply<Marks>),
 }
 
@@ -115,6 +119,12 @@ pub(crate) struct Ingest {
     pub records: Vec<(Origin, ChangeBatch)>,
     /// How far the source has got with them.
     pub intake: Intake,
+}
+
+impl Ingest {
+    pub fn count(&self) -> usize {
+        self.records.iter().map(|(_, batch)| batch.len()).sum()
+    }
 }
 
 pub(crate) struct Replacement {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use viewmill_catalog::Materialized;
-use viewmill_change::{ChangeBatch, RelationId, Result};
+use viewmill_change::{ChangeBatch, Envelope, RelationId, Result, consolidate};
 use viewmill_dataflow::Outputs;
 
 use super::apply::Ready;
@@ -13,8 +13,8 @@ use super::saving::table_records;
 use super::tables::Refill;
 use super::validation::{self, Edited};
 use super::{Coordinator, partitions};
-use crate::commands::{Alteration, Changed, Commit, Effect, Replacement, Reply, stale};
-use crate::feed::Intake;
+use crate::commands::{Alteration, Changed, Commit, Effect, Ingest, Replacement, Reply, stale};
+use crate::feed::{Intake, RejectedPart};
 use crate::journal::{Input, Record, Swap, definition_record};
 use crate::lake_state::{FileChanges, spread};
 use crate::outlet::Outlet;
@@ -317,7 +317,10 @@ impl Coordinator {
     ) -> Result<()> {
         let needs_views = matches!(
             effect,
-            Effect::Policy(..) | Effect::OpenSink { .. } | Effect::RedirectSink(..)
+            Effect::Policy(..)
+                | Effect::OpenSink { .. }
+                | Effect::RedirectSink(..)
+                | Effect::ResumeSink(_)
         );
         if needs_views {
             self.environment.check_full_mode()?;
@@ -382,6 +385,19 @@ impl Coordinator {
                     key: key.take(),
                 });
             }
+            Effect::ResumeSink(id) => {
+                self.now.catalog.get(*id)?;
+                if self.now.held_sinks.contains(&*id) {
+                    records.push(Record::Home {
+                        path: self.journal.home.clone().unwrap_or_default(),
+                        held_sinks: self.now.held_sinks.without(&*id).into_iter().collect(),
+                    });
+                }
+            }
+            Effect::ClearRejected(id) => {
+                self.tables.get(*id)?;
+                records.push(Record::ClearRejected(*id));
+            }
             Effect::Lake(..) | Effect::StartSink(..) | Effect::RedirectSink(..) => {}
         }
         Ok(())
@@ -411,6 +427,11 @@ impl Coordinator {
                     sink.redirect(*prepared);
                 }
             }
+            Effect::ResumeSink(id) => {
+                if let Some(sink) = self.outlets.sink(id) {
+                    sink.resume();
+                }
+            }
             _ => {}
         }
         Ok(())
@@ -423,6 +444,26 @@ impl Coordinator {
         let mut ready = Ready::default();
         self.add_refills(vec![refill], &mut records, &mut ready)?;
         self.commit(records, &mut ready)
+    }
+
+    /// Gives a table what its source holds now, with the source's new marks, at one epoch.
+    pub(super) fn reload(&mut self, ingest: Ingest, rejected: Vec<RejectedPart>) -> Result<()> {
+        self.catch_up()?;
+        let id = ingest.table;
+        let count = ingest.count();
+        let mut ready = Ready::default();
+        let mut records = vec![self.clock()];
+        records.extend(rejected.into_iter().map(|part| Record::Rejected(id, part)));
+        let table = self.tables.get(id)?;
+        if table.rows.envelope() == Envelope::Append {
+            let refill = table.reloaded(ingest)?;
+            self.add_refills(vec![refill], &mut records, &mut ready)?;
+        } else {
+            records.extend(self.ingest_records(vec![ingest])?);
+        }
+        self.commit(records, &mut ready)?;
+        self.environment.counters.stats.lock().records += count as u64;
+        Ok(())
     }
 
     /// Adds the records that give tables other rows at one epoch, by computing their views again.
@@ -448,7 +489,14 @@ impl Coordinator {
             }
         }
         let mut outward = Outputs::new();
-        for Refill { id, rows, intake, difference } in refills {
+        for Refill { id, rows, intake, mut difference } in refills {
+            if let Err(refusal) = self.now.catalog.check_may_shrink(id) {
+                difference = consolidate(&difference)?;
+                let retracts = difference.iter().flat_map(ChangeBatch::diffs).any(|diff| *diff < 0);
+                if retracts || !self.tables.get(id)?.rows.is_whole() {
+                    return Err(refusal);
+                }
+            }
             records.extend(table_records(id, &rows, &intake)?);
             ready.tables.insert(id, rows);
             // In safe mode the sinks are not there to be asked.

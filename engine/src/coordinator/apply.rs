@@ -83,6 +83,7 @@ impl Coordinator {
                 };
                 self.journal.folder.waste(self.tables.get(id)?.rows.size().1);
                 self.tables.put(id, rows, intake);
+                self.tables.get(id)?.keep_rejected(&self.journal.folder);
                 self.tables.show(id, &mut self.now);
                 self.break_history(id);
             }
@@ -93,7 +94,19 @@ impl Coordinator {
             }
             Record::Intake(id, intake) => {
                 self.tables.get(id)?.intake.absorb(intake);
+                self.tables.get(id)?.keep_rejected(&self.journal.folder);
                 self.tables.show(id, &mut self.now);
+            }
+            Record::Rejected(id, part) => {
+                self.tables.get(id)?.rejected.add_part(part, self.journal.folder.path.as_deref())
+            }
+            Record::ClearRejected(id) => {
+                self.tables.get(id)?.clear_rejected(&self.journal.folder);
+                self.tables.show(id, &mut self.now);
+            }
+            Record::Home { path, held_sinks } => {
+                self.journal.home = Some(path);
+                self.now.held_sinks = held_sinks.into_iter().collect();
             }
             Record::Partitions(id, partitions) => {
                 self.tables.set_partitions(id, *partitions)?;
@@ -239,6 +252,7 @@ impl Coordinator {
         now.tables.remove(&id);
         now.views.remove(&id);
         now.sinks.remove(&id);
+        now.held_sinks.remove(&id);
         now.irregular.remove(&id);
         now.changed_at.remove(&id);
         self.catalog_mut().remove(id);

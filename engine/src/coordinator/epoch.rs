@@ -50,12 +50,12 @@ impl Coordinator {
         Ok(())
     }
 
-    pub(super) fn ingest(&mut self, ingest: Ingest, reply: Reply<()>) {
+    pub(super) fn ingest(&mut self, ingests: Vec<Ingest>, reply: Reply<()>) {
         if !reply.begin() {
             return;
         }
-        let count: usize = ingest.records.iter().map(|(_, batch)| batch.len()).sum();
-        let logged = self.ingest_records(ingest).and_then(|records| {
+        let count: usize = ingests.iter().map(Ingest::count).sum();
+        let logged = self.ingest_records(ingests).and_then(|records| {
             self.journal.write(&records)?;
             Ok(records)
         });
@@ -70,15 +70,22 @@ impl Coordinator {
         }
     }
 
-    fn ingest_records(&mut self, ingest: Ingest) -> Result<Vec<Record>> {
-        let Ingest { table, records, mut intake } = ingest;
-        intake.absorb(self.tables.get(table)?.origins_of(&records)?);
-        let intake = Record::Intake(table, intake);
-        if records.is_empty() {
-            return Ok(vec![self.clock(), intake]);
+    pub(super) fn ingest_records(&mut self, ingests: Vec<Ingest>) -> Result<Vec<Record>> {
+        let mut group = Vec::new();
+        let mut input = Input::default();
+        for Ingest { table, records, mut intake } in ingests {
+            intake.absorb(self.tables.get(table)?.origins_of(&records)?);
+            group.push(Record::Intake(table, intake));
+            if !records.is_empty() {
+                input.records.insert(table, records.into_iter().map(|(_, batch)| batch).collect());
+            }
         }
-        let records = [(table, records.into_iter().map(|(_, batch)| batch).collect())].into();
-        Ok(vec![intake, self.next_epoch(Input { records, ..Input::default() })])
+        if input.records.is_empty() {
+            group.insert(0, self.clock());
+        } else {
+            group.push(self.next_epoch(input));
+        }
+        Ok(group)
     }
 
     pub(super) fn change_files(&mut self, step: LakeStep) -> Result<()> {

@@ -188,7 +188,10 @@ impl Coordinator {
                 self.discard(&ids);
                 self.publish();
             }
-            Command::Ingest(ingest, reply) => self.ingest(*ingest, reply),
+            Command::Ingest(ingests, reply) => self.ingest(ingests, reply),
+            Command::Reload(ingest, rejected, reply) => {
+                self.change(reply, |own| own.reload(*ingest, rejected))
+            }
             Command::ReplaceFile(file, reply) => self.change(reply, |own| own.replace_file(*file)),
             Command::ChangeFiles(step, reply) => self.change(reply, |own| own.change_files(*step)),
             Command::Refresh { orders, waits, reply } => {
@@ -289,10 +292,25 @@ impl Coordinator {
                 _ => published.save(),
             }
         };
+        let published = Arc::downgrade(&self.published);
+        let counters = self.environment.counters.clone();
+        let report = move |identity: u64, cause: Option<&Error>| {
+            let Some(snapshot) = published.upgrade().map(|published| published.latest()) else {
+                return;
+            };
+            let found = snapshot.sinks.iter().find(|(_, sink)| sink.identity == identity);
+            let Some((&id, _)) = found else { return };
+            let title = snapshot.catalog.entries[&id].title();
+            match cause.map(|cause| snapshot.naming(id, cause.clone())) {
+                Some(cause) => counters.warn(format!("{title} is stalled: {cause}")),
+                None => counters.inform(format_args!("{title} is delivering again")),
+            }
+        };
         Setting {
             runs: self.journal.runs.clone(),
             folder: self.journal.folder.path.clone(),
             saved: Arc::new(saved),
+            report: Arc::new(report),
         }
     }
 }

@@ -19,6 +19,7 @@ pub(super) struct Outlets {
 fn show(outlet: &Outlet, now: &mut Snapshot) {
     if let Target::Sink(id, sink) = &outlet.target {
         let state = SinkState {
+            identity: sink.identity,
             watch: sink.watch(),
             sent: outlet.sent,
             counts_keys: outlet.counts_keys(),

@@ -232,7 +232,7 @@ impl Coordinator {
                     .tables
                     .all
                     .iter()
-                    .map(|(id, table)| (*id, table.intake.rejected.clone()))
+                    .map(|(id, table)| (*id, table.rejected.parts()))
                     .collect())
             }),
             Inspection::Marks(id, reply) => {

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use serde_bytes::ByteBuf;
 use viewmill_change::{Code, Error, Result, cbor};
 use viewmill_store::{DataFolder, Disk};
 
@@ -17,6 +18,7 @@ use crate::outlet::{Outlet, Target, prepare_sink};
 
 impl Coordinator {
     pub fn recover(&mut self, disk: Arc<dyn Disk>) -> Result<()> {
+        let home = std::fs::canonicalize(disk.path()).unwrap_or_else(|_| disk.path().into());
         let folder = DataFolder::new(disk);
         let progress = self.environment.options.on_recovery.clone();
         self.views.skipped.extend(folder.skipped_views()?);
@@ -34,6 +36,7 @@ impl Coordinator {
         self.journal.folder.checkpoint_bytes.store(checkpoint_bytes, Ordering::Relaxed);
         self.journal.folder.log.get_or_init(|| Arc::new(log));
         self.settle_catalog();
+        self.settle_home(ByteBuf::from(home.into_os_string().into_encoded_bytes()));
         let runs = Vec::from_iter(
             self.journal.runs.iter().copied().chain([(rand::random(), self.now.epoch + 1)]),
         );
@@ -128,6 +131,25 @@ impl Coordinator {
         }
     }
 
+    /// A folder that was last opened elsewhere may be a copy, whose original still has the sinks'
+    /// destinations. So its sinks are held.
+    fn settle_home(&mut self, path: ByteBuf) {
+        if self.journal.home.as_ref() == Some(&path) {
+            return;
+        }
+        let catalog = self.now.catalog.clone();
+        let mut held_sinks = Vec::new();
+        for (id, entry) in &catalog.entries {
+            if self.journal.home.is_some()
+                && let Some(sink) = entry.sink()
+                && catalog.connector_kind(&sink.connector).as_deref() != Some("null")
+            {
+                held_sinks.push(*id);
+            }
+        }
+        self.impose(|| Record::Home { path: path.clone(), held_sinks: held_sinks.clone() });
+    }
+
     fn open_connectors(&mut self) -> Result<()> {
         let catalog = self.now.catalog.clone();
         let is_safe_mode = self.environment.options.is_safe_mode;
@@ -145,9 +167,8 @@ impl Coordinator {
             {
                 let table = self.tables.get(id)?;
                 let recipe = Recipe::of(entry, &catalog, table.intake.marks.clone());
-                table.feed = Some(Arc::new(
-                    recipe.feed(Tally::new(&self.environment.counters)).map_err(blame)?,
-                ));
+                let tally = Tally::new(&self.environment.counters, entry.name.clone());
+                table.feed = Some(Arc::new(recipe.feed(tally).map_err(blame)?));
                 self.tables.show(id, &mut self.now);
             }
         }
@@ -164,11 +185,11 @@ impl Coordinator {
             prepared.push((id, sink.map_err(|error| error.at(entry.title()))?));
         }
         for (id, prepared) in prepared {
-            self.outlets.sink(id).expect("it was just found").start(
-                prepared,
-                setting.clone(),
-                false,
-            )?;
+            let sink = self.outlets.sink(id).expect("it was just found");
+            if self.now.held_sinks.contains(&id) {
+                sink.hold();
+            }
+            sink.start(prepared, setting.clone(), false)?;
         }
         Ok(())
     }
@@ -193,7 +214,8 @@ impl Coordinator {
         let is_durable = self.journal.folder.is_durable();
         for &id in now.sinks.keys() {
             let sink = self.outlets.sink(id).expect("it has an outlet");
-            let closed = sink.close().and_then(|()| now.check_sink(id));
+            let closed = sink.close().map_err(|error| now.naming(id, error));
+            let closed = closed.and_then(|()| now.check_sink(id));
             let delivered = sink.save().0;
             match closed.map_err(|error| error.at(now.catalog.entries[&id].title())) {
                 // It goes on after the next start.

@@ -29,7 +29,11 @@ pub(super) fn save(coordinator: &mut Coordinator, turn: Option<Turn>) -> Result<
             }
         }
     }
-    let records = everything(coordinator, states)?;
+    let mut records = everything(coordinator, states)?;
+    // A backup is at home nowhere, so its sinks are held wherever it is opened.
+    let home = if turn.is_some() { coordinator.journal.home.clone() } else { None };
+    let held_sinks = coordinator.now.held_sinks.iter().copied().collect();
+    records.push(Record::Home { path: home.unwrap_or_default(), held_sinks });
     if let Some(turn) = turn {
         coordinator.journal.write_overdue()?;
         turn()?;
@@ -54,6 +58,8 @@ fn everything(
         records.push(definition_record(id, &catalog.entries[&id]));
         if let Some(table) = tables.all.get(&id) {
             records.extend(table_records(id, &table.rows, &table.intake)?);
+            records
+                .extend(table.rejected.parts().into_iter().map(|part| Record::Rejected(id, part)));
         } else if let Some(table) = now.lakes.get(&id) {
             records.extend(table.kept.save().map(|files| Record::Files(id, files)));
         } else if let Some(outlet) = outlets.all.iter().find(|outlet| outlet.is_sink(id)) {

@@ -10,8 +10,8 @@ use viewmill_dataflow::Outputs;
 use viewmill_ingest::Origin;
 use viewmill_store::{Partitions, Table};
 
-use crate::commands::Replacement;
-use crate::feed::{Feed, Intake, Runs};
+use crate::commands::{Ingest, Replacement};
+use crate::feed::{Feed, Intake, RejectedRecords, Runs};
 use crate::journal::{Folder, Removal};
 use crate::snapshot::{Snapshot, TableState};
 
@@ -25,6 +25,7 @@ pub(super) struct StoredTable {
     pub rows: Table,
     pub intake: Intake,
     pub feed: Option<Arc<Feed>>,
+    pub rejected: RejectedRecords,
 }
 
 /// Other rows for a table whose views cannot retract its present ones.
@@ -54,8 +55,9 @@ impl Tables {
         if rows.partitions().is_some() {
             self.partitioned.insert(id);
         }
-        let feed = self.all.remove(&id).and_then(|old| old.feed);
-        self.all.insert(id, StoredTable { rows, intake, feed });
+        let (feed, rejected) =
+            self.all.remove(&id).map(|old| (old.feed, old.rejected)).unwrap_or_default();
+        self.all.insert(id, StoredTable { rows, intake, feed, rejected });
     }
 
     pub fn set_partitions(&mut self, id: RelationId, partitions: Partitions) -> Result<()> {
@@ -73,7 +75,7 @@ impl Tables {
 
     /// Has the next snapshot show the table as it is now.
     pub fn show(&self, id: RelationId, now: &mut Snapshot) {
-        let StoredTable { rows, intake, feed } = &self.all[&id];
+        let StoredTable { rows, intake, feed, .. } = &self.all[&id];
         let state = TableState {
             rows: rows.version(),
             fault: rows.check().err(),
@@ -140,6 +142,17 @@ impl Tables {
 }
 
 impl StoredTable {
+    /// Puts away the skipped records that have come with its intake.
+    pub fn keep_rejected(&mut self, folder: &Folder) {
+        self.rejected.add(self.intake.rejected.take_latest(), folder.path.as_deref());
+    }
+
+    pub fn clear_rejected(&mut self, folder: &Folder) {
+        folder.waste(self.rejected.parts().iter().map(|part| part.bytes()).sum());
+        self.rejected = RejectedRecords::default();
+        self.intake.rejected = Default::default();
+    }
+
     /// What is to be noted of where `records` came from.
     pub fn origins_of(&self, records: &[(Origin, ChangeBatch)]) -> Result<Intake> {
         let mut intake = Intake::default();
@@ -195,6 +208,18 @@ impl StoredTable {
             },
             difference: self.rows.batches()?.iter().map(ChangeBatch::negated).collect(),
         })
+    }
+
+    /// What gives it the records of `ingest` in the place of all its rows.
+    pub fn reloaded(&self, ingest: Ingest) -> Result<Refill> {
+        let mut refill = self.emptied(ingest.table)?;
+        refill.intake.records += ingest.count() as u64;
+        refill.intake.absorb(ingest.intake);
+        refill.intake.absorb(self.origins_of(&ingest.records)?);
+        for (_, rows) in ingest.records {
+            refill.difference.extend(refill.rows.apply(rows)?);
+        }
+        Ok(refill)
     }
 
     /// What gives it other rows for one file.

@@ -25,6 +25,7 @@ fn find_view(reader: &Reader, path: &Path) -> Result<RelationId> {
 fn find_own_view(reader: &Reader, path: &Path) -> Result<RelationId> {
     let catalog = reader.catalog();
     let id = find_view(reader, path)?;
+    catalog.check_not_of_sink(id)?;
     let Some(owner) = catalog.owner(id) else { return Ok(id) };
     let message =
         format!("{} belongs to {}", catalog.entries[&id].title(), catalog.entries[&owner].title());

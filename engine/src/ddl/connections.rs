@@ -13,11 +13,11 @@ use crate::lake_state::open_lake;
 use crate::outlet::prepare_sink;
 use crate::sources::recipe;
 
-/// Has the paths of certificates and keys start from `base`.
+/// Has the paths of certificates, keys and Protobuf descriptors start from `base`.
 fn anchor(options: &mut OptionList, base: &FilePath) -> Result<()> {
     let base = std::path::absolute(FilePath::new(".").join(base))?;
     let is_path = |(name, value): &&(String, String)| {
-        (name.ends_with(".location") || name == "schema_registry_ca")
+        (name.ends_with(".location") || name == "schema_registry_ca" || name == "descriptor")
             && value != "probe"
             && options.is_written(name)
     };

@@ -26,6 +26,7 @@ pub(super) fn drop_named(
             .error(format!("{} is not a {kind}", other.title()))
             .with_hint(hint));
     }
+    ids.iter().try_for_each(|id| context.catalog().check_not_of_sink(*id))?;
     if let Some((id, owner)) = ids.iter().find_map(|id| Some((id, context.catalog().owner(*id)?))) {
         let message = format!(
             "{} belongs to {}",
@@ -85,6 +86,11 @@ fn drop_all(
 ) -> Result<Vec<Edit>> {
     let mut next = 0;
     while let Some(&id) = ids.get(next) {
+        if let Some(view) = context.catalog().entries[&id].query_view()
+            && !ids.contains(&view)
+        {
+            ids.push(view);
+        }
         for (other, dependant) in context
             .catalog()
             .dependants(id)

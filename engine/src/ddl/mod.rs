@@ -8,6 +8,7 @@ mod drops;
 mod lakes;
 mod metric_views;
 mod redefine;
+mod sink_needs;
 mod sinks;
 mod tables;
 mod upgrades;
@@ -110,7 +111,9 @@ pub(crate) fn lasting(statement: &Statement, reader: &Reader) -> Option<&'static
         | Statement::SetOptions { .. }
         | Statement::AlterPartitions { .. }
         | Statement::AlterView { .. }
-        | Statement::Resume { .. } => Some("ALTER"),
+        | Statement::Resume { .. }
+        | Statement::ClearRejected(_)
+        | Statement::ResumeSink(_) => Some("ALTER"),
         _ => None,
     }
 }
@@ -123,14 +126,16 @@ pub(crate) fn run(
     let committed = &Context { reader: context.reader.committed(), ..*context };
     match statement {
         Statement::CreateTable(create) => return tables::create(context, create),
-        Statement::AddColumn { table, column, if_not_exists } => {
-            tables::add_column(committed, &table, column, if_not_exists)
+        Statement::AddColumn { table, column, metadata, if_not_exists } => {
+            tables::add_column(committed, &table, column, metadata, if_not_exists)
         }
         Statement::SetOptions { table, options } => tables::set_options(committed, &table, options),
         Statement::AlterPartitions { table, change } => {
             tables::alter_partitions(committed, &table, change)
         }
-        Statement::Resume { table, skip } => tables::resume(committed, &table, skip),
+        Statement::Resume { table, how } => tables::resume(committed, &table, how),
+        Statement::ClearRejected(table) => tables::clear_rejected(committed, &table),
+        Statement::ResumeSink(sink) => sinks::resume(committed, &sink),
         Statement::CreateExternalTable(create) => lakes::create(committed, create),
         Statement::CreateView(create) => views::create(committed, create),
         Statement::CreateMetricView(create) => metric_views::create(committed, create),

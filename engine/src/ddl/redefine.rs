@@ -8,10 +8,11 @@ use viewmill_catalog::{Body, Catalog, Defined, Edit, Entry, defined};
 use viewmill_change::{Code, Column, Error, RelationId, Result};
 use viewmill_sql::{Kind, Script, Statement};
 
+use super::Context;
 use super::lakes::load_lakes;
+use super::sink_needs::check_sinks;
 use super::upgrades::upgrade_views;
 use super::views::{materialize, view_entry};
-use super::{Context, sinks};
 use crate::commands::Alteration;
 use crate::journal::Swap;
 use crate::query::Reader;
@@ -72,7 +73,7 @@ pub(super) fn redefine(context: &Context, id: RelationId, entry: Entry) -> Resul
         };
         match new.materialized() {
             Some(view) => {
-                sinks::check_keys(reader.snapshot, other, view)?;
+                check_sinks(reader.snapshot, other, view)?;
                 alteration.swaps.push((other, Swap::Rebuilt));
             }
             None => drop(drafted.insert(other)),

@@ -6,11 +6,11 @@ use arrow::array::ArrayRef;
 use viewmill_catalog::properties::{no_effect, take_hints};
 use viewmill_catalog::{Body, Connector, Entry, TableDefinition, definitions, redacted, storage};
 use viewmill_change::partition::{Expiry, Scheme};
-use viewmill_change::{ChangeBatch, Code, Column, OptionList, RelationId, Result, Secrets};
+use viewmill_change::{ChangeBatch, Code, Column, Error, OptionList, RelationId, Result, Secrets};
 use viewmill_ingest::FileSource;
 use viewmill_sql::{
-    ColumnDefinition, CreateTable, Kind, PartitionChange, Partitions as Which, Path, Rows, Select,
-    Storage, Target,
+    ColumnDefinition, CreateTable, Kind, PartitionChange, Partitions as Which, Path, Resumption,
+    Rows, Select, Storage, Target,
 };
 use viewmill_store::{Partitions, Table};
 
@@ -21,10 +21,23 @@ use crate::feed::{Recipe, Tally};
 use crate::interrupt::to_the_end;
 use crate::query::Reader;
 use crate::snapshot::Request;
-use crate::sources::recipe;
+use crate::sources::{Group, recipe, reload};
 
 /// The options that the rows so far, or the source's position, depend on.
-const FIXED_OPTIONS: [&str; 6] = ["connector", "envelope", "format", "retain", "start", "topic"];
+const FIXED_OPTIONS: [&str; 8] = [
+    "connector",
+    "envelope",
+    "format",
+    "retain",
+    "start",
+    "topic",
+    "topic_pattern",
+    "transaction_topic",
+];
+
+fn metadata_needs_connector(column: &str) -> Error {
+    Code::BadTable.error(format!("column \"{column}\" is METADATA, and the table has no connector"))
+}
 
 /// Also returns the rows of its query, if it has one.
 pub(super) fn create(
@@ -37,6 +50,7 @@ pub(super) fn create(
         if_not_exists,
         columns: mut declared,
         primary_key,
+        metadata,
         mut options,
         storage: Storage { division, mut properties, hints, .. },
         query,
@@ -51,9 +65,14 @@ pub(super) fn create(
             .iter()
             .any(|name| options.get(name).is_some()),
     );
-    let connector = has_connector
+    let mut connector = has_connector
         .then(|| layered(context, Connector::default(), options.clone()))
         .transpose()?;
+    if let Some(connector) = &mut connector {
+        connector.metadata = metadata;
+    } else if let Some((column, _)) = metadata.first() {
+        return Err(metadata_needs_connector(column));
+    }
     let (envelope, _, retain) = storage(&mut options, has_connector, !primary_key.is_empty())?;
     let mut columns: Vec<Column> =
         declared.iter().map(|definition| definition.column.clone()).collect();
@@ -73,8 +92,8 @@ pub(super) fn create(
             marks,
             may_grow: reader.snapshot.is_serving,
         };
-        let made =
-            feed.insert(Arc::new(recipe.feed(Tally::new(&reader.shared.environment.counters))?));
+        let tally = Tally::new(&reader.shared.environment.counters, name.clone());
+        let made = feed.insert(Arc::new(recipe.feed(tally)?));
         let mut source = made.source(&to_the_end)?;
         (columns, marks) = (source.columns().to_vec(), source.marks()?);
         declared = definitions(columns.clone());
@@ -149,6 +168,7 @@ pub(super) fn add_column(
     context: &Context,
     path: &Path,
     added: ColumnDefinition,
+    metadata: Option<String>,
     if_not_exists: bool,
 ) -> Result<()> {
     let reader = &context.reader;
@@ -161,6 +181,13 @@ pub(super) fn add_column(
         let error =
             Code::DuplicateColumn.error(format!("column \"{}\" already exists", added.column.name));
         return if if_not_exists { Ok(()) } else { Err(error) };
+    }
+    if let Some(key) = metadata {
+        let Body::Table(TableDefinition { connector: Some(connector), .. }) = &mut entry.body
+        else {
+            return Err(metadata_needs_connector(&added.column.name));
+        };
+        connector.metadata.push((added.column.name.clone(), key));
     }
     let last = entry.columns.len();
     entry.columns.push(added.clone());
@@ -255,27 +282,51 @@ fn check_path(connector: &Connector) -> Result<()> {
         .map_err(|error| secrets.hide(error))
 }
 
-pub(super) fn resume(context: &Context, path: &Path, skip: bool) -> Result<()> {
+/// The table that `path` names, which must have a source.
+fn find_source(context: &Context, path: &Path) -> Result<RelationId> {
+    let id = context.find(path)?;
+    match context.catalog().get(id)?.stored_table()?.connector {
+        Some(_) => Ok(id),
+        None => Err(Code::WrongKind.error(format!("table \"{path}\" has no connector"))),
+    }
+}
+
+/// Tables that are read together stop together, so the others of its group go on too.
+pub(super) fn resume(context: &Context, path: &Path, how: Resumption) -> Result<()> {
     let reader = &context.reader;
     reader.shared.environment.check_full_mode()?;
-    let feed = reader.snapshot.table(context.find(path)?)?.feed.as_ref();
-    let feed =
-        feed.ok_or_else(|| Code::WrongKind.error(format!("table \"{path}\" has no connector")))?;
-    let mut source = feed.source(&|| reader.running.check())?;
-    let mut figures = feed.tally.figures.lock();
-    // After a restart, the record that stopped it has not been met again yet.
-    if figures.stopped.take().is_none()
-        && !(skip && reader.shared.is_durable() && !figures.has_been_read)
-    {
-        context.warn([format!("table \"{path}\" has not stopped")]);
-        return Ok(());
+    let watch = || reader.running.check();
+    let id = find_source(context, path)?;
+    let feed = reader.snapshot.feed(id).expect("outside safe mode, a connector has its source");
+    let group = Group::of(reader.snapshot, id, feed);
+    let mut tables = group.lock(&watch)?;
+    let skip = how == Resumption::Skip;
+    if how == Resumption::Snapshot {
+        let own = tables.iter_mut().find(|table| table.id == id).expect("it is in its own group");
+        reload(reader.shared, own, &watch).map_err(|error| feed.tally.worded(error))?;
+    } else {
+        let figures = feed.tally.figures.lock();
+        // After a restart, the record that stopped it has not been met again yet.
+        if figures.stopped.is_none()
+            && !(skip && reader.shared.is_durable() && !figures.has_been_read)
+        {
+            context.warn([format!("table \"{path}\" has not stopped")]);
+            return Ok(());
+        }
     }
-    drop(figures);
-    source.resume(skip);
-    if let Some(follower) = feed.follower.get() {
-        follower.unpark();
+    for table in &mut tables {
+        table.feed.tally.figures.lock().stopped = None;
+        table.source.resume(skip && table.id == id);
+        if let Some(follower) = table.feed.follower.get() {
+            follower.unpark();
+        }
     }
     Ok(())
+}
+
+pub(super) fn clear_rejected(context: &Context, path: &Path) -> Result<()> {
+    let id = find_source(context, path)?;
+    (context.submit)(context.alteration().with(Effect::ClearRejected(id)))
 }
 
 pub(super) fn alter_partitions(

@@ -13,7 +13,7 @@ use viewmill_sql::Definition;
 
 use super::lakes::load_lakes;
 use super::redefine::on_draft;
-use super::sinks::check_keys;
+use super::sink_needs::check_sinks;
 use super::views::materialize;
 use crate::commands::Alteration;
 use crate::journal::Swap;
@@ -147,7 +147,7 @@ fn needs_build(
     if snapshot.is_suspended(id) || is_same && is_needless {
         return Ok(false);
     }
-    check_keys(snapshot, id, new)?;
+    check_sinks(snapshot, id, new)?;
     new.inputs.iter().try_for_each(|input| snapshot.check_whole(*input))?;
     Ok(true)
 }

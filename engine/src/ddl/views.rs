@@ -9,9 +9,10 @@ use viewmill_change::{Code, Column, RelationId, Result};
 use viewmill_plan::{Scalar, Step};
 use viewmill_sql::{Bindings, CreateView, Definition, Kind, Name, Select, Storage};
 
+use super::Context;
 use super::lakes::load_lakes;
 use super::redefine::redefine;
-use super::{Context, sinks};
+use super::sink_needs::check_sinks;
 use crate::journal::Swap;
 use crate::query::Reader;
 
@@ -25,7 +26,9 @@ pub(super) fn create(context: &Context, create: CreateView) -> Result<()> {
     let old = catalog.taken(&name, kind, or_replace || if_not_exists)?;
     if old.is_some() && if_not_exists {
         return Ok(());
-    } else if old.is_some_and(|old| {
+    }
+    old.map_or(Ok(()), |old| catalog.check_not_of_sink(old))?;
+    if old.is_some_and(|old| {
         catalog.entries[&old].metric_view().is_some() || catalog.owner(old).is_some()
     }) {
         return Err(Code::WrongKind
@@ -49,7 +52,7 @@ pub(super) fn create(context: &Context, create: CreateView) -> Result<()> {
         };
     };
     reader.shared.environment.check_full_mode()?;
-    sinks::check_keys(reader.snapshot, id, view)?;
+    check_sinks(reader.snapshot, id, view)?;
     load_lakes(reader, [view].into_iter())?;
     if view.policy.holds() && !view.policy.is_deferred {
         reader.wait_for_tables_under(entry.reads.keys().copied())?;

@@ -1,15 +1,12 @@
 //! What a table has taken in from its source. These types are part of the stored format.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
-use serde_bytes::ByteBuf;
 use viewmill_change::Error;
 use viewmill_change::partition::Key;
 use viewmill_ingest::{Marks, Origin};
 
-/// How many of a table's latest skipped records are kept, and how many of their bytes in all.
-const MAX_REJECTED: usize = 10_000;
-const MAX_REJECTED_BYTES: usize = 64 << 20;
+use super::rejected::{Rejection, rejection_bytes};
 
 /// Each item is a file, and how many rows in a row came from it.
 pub(crate) type Runs = Vec<(Origin, usize)>;
@@ -53,24 +50,29 @@ impl Intake {
     }
 }
 
-/// How many records were skipped, and the latest of them, each with the cause.
+/// How many records were skipped, and those of them that the table has yet to put away.
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Rejections {
     pub count: u64,
-    pub latest: VecDeque<(Error, ByteBuf)>,
-    bytes: usize,
+    latest: Vec<Rejection>,
+    /// About the memory that `latest` takes.
+    pub bytes: usize,
 }
 
 impl Rejections {
     pub fn one(cause: Error, record: Vec<u8>) -> Self {
-        Self { count: 1, bytes: record.len(), latest: [(cause, record.into())].into() }
+        let rejection: Rejection = (cause, record.into());
+        Self { count: 1, bytes: rejection_bytes(&rejection), latest: vec![rejection] }
     }
 
     pub fn absorb(&mut self, later: Self) {
         (self.count, self.bytes) = (self.count + later.count, self.bytes + later.bytes);
         self.latest.extend(later.latest);
-        while self.latest.len() > MAX_REJECTED || self.bytes > MAX_REJECTED_BYTES {
-            self.bytes -= self.latest.pop_front().map_or(0, |(_, bytes)| bytes.len());
-        }
+    }
+
+    /// Takes the records out, and leaves the count.
+    pub fn take_latest(&mut self) -> Vec<Rejection> {
+        self.bytes = 0;
+        std::mem::take(&mut self.latest)
     }
 }

@@ -1,6 +1,7 @@
 //! A table's source, and what it is made from.
 
 mod intake;
+mod rejected;
 mod tally;
 
 use std::sync::{Arc, OnceLock};
@@ -12,6 +13,7 @@ use viewmill_change::{Column, OptionList, Result};
 use viewmill_ingest::{FileSource, KafkaSource, Marks, Shape, Source};
 
 pub(crate) use intake::{Intake, Rejections, Runs};
+pub(crate) use rejected::{RejectedPart, RejectedRecords, Rejection};
 pub(crate) use tally::{Reporter, Tally};
 
 use crate::interrupt::{PATIENCE, Watch};
@@ -21,6 +23,8 @@ pub(crate) struct Feed {
     pub tally: Tally,
     /// The thread that follows it.
     pub follower: Arc<OnceLock<Thread>>,
+    /// Its `transaction_topic`, which never changes. It is read together only with sources that name the same.
+    pub transaction_topic: Option<String>,
 }
 
 impl Feed {
@@ -70,7 +74,10 @@ impl Recipe {
                 .ok_or_else(|| options.missing("connector"))?;
             let (envelope, debezium, retains) =
                 storage(&mut options, true, !self.primary_key.is_empty())?;
+            let table = tally.table.to_string();
             let shape = Shape {
+                table: &table,
+                metadata: &self.connector.metadata,
                 columns: self.columns,
                 primary_key: &self.primary_key,
                 envelope,
@@ -86,12 +93,14 @@ impl Recipe {
                 Box::new(FileSource::new(options, paths, shape, &tally.reporter())?)
             })
         };
-        make().map_err(|error| tally.hide(error))
+        make().map_err(|error| tally.worded(error))
     }
 
     pub fn feed(self, tally: Tally) -> Result<Feed> {
         let follower = Arc::default();
-        Ok(Feed { source: FairMutex::new(self.source(&tally, &follower)?), tally, follower })
+        let transaction_topic = self.options.clone().resolved()?.0.text("transaction_topic");
+        let source = FairMutex::new(self.source(&tally, &follower)?);
+        Ok(Feed { source, tally, follower, transaction_topic })
     }
 
     /// A source to take the place of the one that `feed` has.

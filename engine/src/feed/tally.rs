@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use parking_lot::Mutex;
+use viewmill_catalog::with_name;
 use viewmill_change::{ChangeBatch, Error, Result, Secrets};
 use viewmill_format::Rejected;
+use viewmill_sql::Name;
 
 use super::Rejections;
 use crate::condition::Condition;
@@ -17,6 +19,7 @@ const REPORTED_SKIPS: u64 = 5;
 /// One source's progress, as a part of the engine's.
 pub(crate) struct Tally {
     counters: Arc<Counters>,
+    pub table: Name,
     pub figures: Mutex<Figures>,
     pub fence: viewmill_format::Fence,
 }
@@ -35,6 +38,8 @@ pub(crate) struct Figures {
     /// Why it is not being read for the moment.
     pub delay: Option<(Condition, Error)>,
     pub has_been_read: bool,
+    /// It has given what its table never took, so it must be made again from the table's marks.
+    pub is_ahead: bool,
     /// It has once been read to its end.
     pub has_caught_up: bool,
 }
@@ -45,8 +50,13 @@ pub(crate) type Stored<'a> = &'a dyn Fn(&[ArrayRef]) -> Result<Vec<ChangeBatch>>
 pub(crate) struct Reporter<'a>(pub &'a Tally, pub Stored<'a>);
 
 impl Tally {
-    pub fn new(counters: &Arc<Counters>) -> Self {
-        Self { counters: counters.clone(), figures: Mutex::default(), fence: Default::default() }
+    pub fn new(counters: &Arc<Counters>, table: Name) -> Self {
+        Self {
+            counters: counters.clone(),
+            table,
+            figures: Mutex::default(),
+            fence: Default::default(),
+        }
     }
 
     /// Why the source is not being read, if it is not.
@@ -66,6 +76,16 @@ impl Tally {
     pub fn hide(&self, error: Error) -> Error {
         self.figures.lock().secrets.hide(error)
     }
+
+    /// The error with no secrets, and with the table's name in the statements that it suggests.
+    pub fn worded(&self, error: Error) -> Error {
+        self.hide(error).reworded(|text| with_name(text, &self.table))
+    }
+
+    /// The records that were skipped since this was last called.
+    pub fn take_rejected(&self) -> Rejections {
+        std::mem::take(&mut self.figures.lock().rejected)
+    }
 }
 
 impl viewmill_ingest::Progress for Reporter<'_> {
@@ -81,7 +101,7 @@ impl viewmill_ingest::Progress for Reporter<'_> {
     }
 
     fn skipped(&self, Rejected { cause, bytes, .. }: Rejected) {
-        let (cause, mut own) = (self.0.hide(cause), self.0.figures.lock());
+        let (cause, mut own) = (self.0.worded(cause), self.0.figures.lock());
         self.0.counters.stats.lock().skipped_records += 1;
         own.skipped += 1;
         if own.skipped <= REPORTED_SKIPS {
@@ -91,6 +111,7 @@ impl viewmill_ingest::Progress for Reporter<'_> {
     }
 
     fn warn(&self, warning: String) {
+        let warning = with_name(warning, &self.0.table);
         self.0.counters.warn(self.0.figures.lock().secrets.hide_in(warning));
     }
 

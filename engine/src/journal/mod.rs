@@ -7,6 +7,7 @@ mod records;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use serde_bytes::ByteBuf;
 use viewmill_change::{Epoch, Result, cbor};
 
 pub(crate) use definitions::{defined_entry, definition_record};
@@ -22,6 +23,8 @@ pub(crate) struct Journal {
     pub runs: Arc<[(u64, Epoch)]>,
     /// The statements of `serve`'s script that have run.
     pub script: BTreeSet<Digest>,
+    /// As in [`Record::Home`]. A folder that is new, or from a release that did not record it, has none.
+    pub home: Option<ByteBuf>,
     /// How many groups this process has logged.
     pub groups: u64,
     /// These have been applied already, as they cannot be refused. They lead the next group.
@@ -31,7 +34,7 @@ pub(crate) struct Journal {
 impl Journal {
     pub fn new(folder: Arc<Folder>) -> Self {
         let runs = if folder.is_durable() { [].into() } else { [(0, 0)].into() };
-        Self { folder, runs, script: BTreeSet::new(), groups: 0, overdue: Vec::new() }
+        Self { folder, runs, script: BTreeSet::new(), home: None, groups: 0, overdue: Vec::new() }
     }
 
     /// False with no data folder, and while that is being read.

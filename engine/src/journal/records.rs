@@ -19,7 +19,7 @@ use viewmill_sinks::Waiting;
 use viewmill_sql::{Bindings, Name, ViewPlan};
 use viewmill_store::Partitions;
 
-use crate::feed::Intake;
+use crate::feed::{Intake, RejectedPart};
 use crate::lake_state::FileChanges;
 use crate::outlet::SavedOutlet;
 use crate::refresh::{Agenda, Order, SavedGate};
@@ -107,6 +107,15 @@ pub(crate) enum Record {
     Script {
         statements: Vec<Digest>,
         is_whole: bool,
+    },
+    /// Adds to the skipped records that a table keeps. Its intake has counted them.
+    Rejected(RelationId, RejectedPart),
+    ClearRejected(RelationId),
+    /// Where the folder was last opened, which is empty in a backup, and the sinks that have not been
+    /// resumed since it was opened in a new place.
+    Home {
+        path: ByteBuf,
+        held_sinks: Vec<RelationId>,
     },
 }
 

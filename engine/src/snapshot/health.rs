@@ -1,7 +1,7 @@
 //! Whether a relation can be read, and what a reader should know of how old it may be.
 
 use viewmill_catalog::access::UserId;
-use viewmill_catalog::{Consistency, Entry, RefreshPolicy};
+use viewmill_catalog::{Consistency, Entry, RefreshPolicy, with_name};
 use viewmill_change::partition::Expiry;
 use viewmill_change::{Code, Error, RelationId, Result};
 use viewmill_sql::Kind;
@@ -192,9 +192,14 @@ impl Snapshot {
         let Some(sink) = self.sinks.get(&id) else {
             return Err(Code::WrongState.error("no sink runs in safe mode"));
         };
-        sink.watch.check()?;
+        sink.watch.check().map_err(|error| self.naming(id, error))?;
         self.check(definition.relation)?;
         sink.fault.clone().map_or(Ok(()), Err)
+    }
+
+    /// A sink's own error, with its name in the statements that it suggests.
+    pub fn naming(&self, id: RelationId, error: Error) -> Error {
+        error.reworded(|text| with_name(text, &self.catalog.entries[&id].name))
     }
 
     /// Fails unless the relation can give its current rows and then its changes.

@@ -46,6 +46,8 @@ pub(crate) struct Snapshot {
     pub lakes: OrdMap<RelationId, Arc<LakeState>>,
     pub views: OrdMap<RelationId, Arc<ViewState>>,
     pub sinks: OrdMap<RelationId, Arc<SinkState>>,
+    /// The sinks that touch nothing until they are resumed, as the data folder may be a copy.
+    pub held_sinks: OrdSet<RelationId>,
     /// Copies of the rows that only the coordinator has otherwise, for as long as clients read them.
     pub copies: OrdMap<RelationId, Arc<Copied>>,
     /// The last epoch that may have changed each table and view.
@@ -93,6 +95,7 @@ pub(crate) struct GateState {
 }
 
 pub(crate) struct SinkState {
+    pub identity: u64,
     pub watch: viewmill_sinks::Watch,
     pub sent: u64,
     /// Its relation does not promise its key, so it counts the rows under each.

@@ -1,8 +1,11 @@
 //! Reads the sources into epochs. Each decodes on its own thread, while the coordinator runs its last
 //! epoch. A query that must see a source's end reads it there itself, taking turns with that thread.
 
+mod group;
 mod lakes;
+mod position;
 mod reading;
+mod reload;
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -10,8 +13,10 @@ use std::time::{Duration, Instant};
 use viewmill_change::{Code, RelationId, Result};
 use viewmill_ingest::Pace;
 
+pub(crate) use group::Group;
 pub(crate) use lakes::{sync_lake, watched};
-pub(crate) use reading::recipe;
+pub(crate) use position::recipe;
+pub(crate) use reload::reload;
 
 use crate::condition::Condition;
 use crate::feed::Feed;
@@ -73,8 +78,11 @@ pub(crate) fn read_to_ends(
     outcome.and(shared.settle(&watch))?;
     if pace == Pace::Final {
         let snapshot = shared.published.latest();
-        for (id, sink) in &snapshot.sinks {
-            sink.watch.check().map_err(|error| error.at(snapshot.catalog.entries[id].title()))?;
+        // A copy of a data folder can be queried. Its held sinks are reported at the end.
+        for (id, sink) in snapshot.sinks.iter().filter(|(id, _)| !snapshot.held_sinks.contains(*id))
+        {
+            let title = snapshot.catalog.entries[id].title();
+            sink.watch.check().map_err(|error| snapshot.naming(*id, error).at(title))?;
         }
     }
     Ok(())
@@ -83,15 +91,17 @@ pub(crate) fn read_to_ends(
 fn read_to_end(
     shared: &Shared,
     id: RelationId,
-    feed: &Feed,
+    feed: &Arc<Feed>,
     pace: Pace,
     deadline: &Deadline,
 ) -> Result<()> {
-    let mut source = feed.source(&|| deadline.check())?;
+    let watch = || deadline.check();
+    let group = Group::of(&shared.published.latest(), id, feed);
+    let mut tables = group.lock(&watch)?;
     for turns in 0.. {
         deadline.check()?;
         shared.check_memory()?;
-        match reading::turn(shared, id, feed, &mut source, pace, turns) {
+        match reading::turn(shared, &mut tables, pace, turns, &watch) {
             Ok(Some(true)) => {}
             Err(error) if pace == Pace::Final => return Err(error),
             _ => break,
@@ -131,23 +141,27 @@ fn follow(shared: &Weak<Shared>, id: RelationId, feed: &Weak<Feed>) {
         // Two sessions may have started one each.
         let is_follower =
             feed.follower.get_or_init(std::thread::current).id() == std::thread::current().id();
-        let source = feed.source(&|| shared.check_running());
-        let (Ok(mut source), Ok(()), true) =
-            (source, shared.check_running().and(shared.published.check()), is_follower)
+        let watch = || shared.check_running();
+        let group = Group::of(&shared.published.latest(), id, &feed);
+        let (Ok(mut tables), Ok(()), true) =
+            (group.lock(&watch), shared.check_running().and(shared.published.check()), is_follower)
         else {
             return;
         };
         let started = Instant::now();
         let outcome =
             match shared.published.folder.refusal().or_else(|| shared.check_memory().err()) {
-                Some(cause) => reading::delay(&shared, id, &feed, Condition::Paused, cause),
-                None => reading::turn(&shared, id, &feed, &mut source, Pace::Following, turns),
+                Some(cause) => {
+                    reading::delay(&shared, id, &feed, Condition::Paused, &cause);
+                    Err(cause)
+                }
+                None => reading::turn(&shared, &mut tables, Pace::Following, turns, &watch),
             };
         let spacing = match &outcome {
             Err(error) if error.is(Code::Unreachable) => MAX_RETRY_REST,
             _ => (started.elapsed() * REST_SPACING).clamp(MAX_REST, 5 * MAX_REST),
         };
-        drop(source);
+        drop(tables);
         if outcome == Ok(Some(true)) {
             turns += 1;
             continue;
@@ -164,7 +178,7 @@ fn follow(shared: &Weak<Shared>, id: RelationId, feed: &Weak<Feed>) {
             (rest * 2).max(if outcome.is_err() { MAX_REST } else { MIN_REST }).min(spacing)
         };
         turns = 0;
-        drop((shared, feed));
+        drop((group, shared, feed));
         std::thread::park_timeout(rest);
     }
 }

@@ -1,15 +1,17 @@
-//! Reads one epoch from a source, and hands it to the coordinator.
+//! Reads one epoch from a source or a group of them, and hands it to the coordinator.
 
 use std::time::{Duration, Instant};
 
 use arrow::array::ArrayRef;
-use viewmill_catalog::{Catalog, Entry};
 use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Error, RelationId, Result};
-use viewmill_ingest::{Origin, Pace, Source, Taken};
+use viewmill_ingest::{Member, Origin, Pace, Taken, read_together};
 
-use crate::commands::{Command, Ingest, Inspection, Replacement};
+use super::group::{Locked, has_stopped, worded};
+use super::position::rewind;
+use super::reload::reload;
+use crate::commands::{Command, Ingest, Replacement};
 use crate::condition::Condition;
-use crate::feed::{Feed, Intake, Recipe, Reporter};
+use crate::feed::{Feed, Intake, Reporter};
 use crate::interrupt::{Watch, to_the_end};
 use crate::shared::Shared;
 use crate::snapshot::{Request, Snapshot};
@@ -20,19 +22,8 @@ const MAX_ADAPTIVE_ROWS: usize = 16 * BATCH_ROWS;
 const MAX_EPOCH_BYTES: usize = 256 << 20;
 /// The longest that one epoch waits for sinks that are behind.
 const MAX_SINK_WAIT: Duration = Duration::from_secs(1);
-
-/// What a source for this definition of the table would be made from, to go on where the table is.
-/// The caller holds the present source.
-pub(crate) fn recipe(
-    shared: &Shared,
-    id: RelationId,
-    entry: &Entry,
-    catalog: &Catalog,
-    watch: Watch,
-) -> Result<Recipe> {
-    let marks = shared.coordinator.inspect(watch, |reply| Inspection::Marks(id, reply))?;
-    Ok(Recipe::of(entry, catalog, marks))
-}
+/// The rest before a group is asked again for a transaction that is not whole yet.
+const TRANSACTION_REST: Duration = Duration::from_millis(1);
 
 /// For each column of a table, whether anything will look at it.
 fn used_columns(snapshot: &Snapshot, id: RelationId, width: usize) -> Vec<bool> {
@@ -61,41 +52,44 @@ fn wait_for_sinks(snapshot: &Snapshot, table: RelationId) {
 }
 
 /// Notes why the source is not read for the moment, and logs that once.
-pub(super) fn delay<T>(
+pub(super) fn delay(
     shared: &Shared,
     id: RelationId,
     feed: &Feed,
     condition: Condition,
-    cause: Error,
-) -> Result<T> {
+    cause: &Error,
+) {
     let before = feed.tally.figures.lock().delay.replace((condition, cause.clone()));
-    if before.is_none_or(|(earlier, _)| earlier != condition) {
-        shared.warn(format!(
-            "{} is {condition}: {cause}",
-            shared.published.latest().catalog.get(id)?.title()
-        ));
+    if before.is_none_or(|(earlier, _)| earlier != condition)
+        && let Ok(entry) = shared.published.latest().catalog.get(id)
+    {
+        shared.warn(format!("{} is {condition}: {cause}", entry.title()));
     }
-    Err(cause)
 }
 
-/// Reads one epoch, after `turns` others in a row, and says whether there is more. None means that
-/// there was nothing. An error stops the table, unless it is to be tried again.
+/// Reads one epoch from a group's `tables`, after `turns` others in a row, and says whether there is
+/// more. None means that there was nothing. An error stops them all, unless it is to be tried again.
 pub(super) fn turn(
     shared: &Shared,
-    id: RelationId,
-    feed: &Feed,
-    source: &mut Box<dyn Source>,
+    tables: &mut Vec<Locked>,
     pace: Pace,
     turns: u32,
+    watch: Watch,
 ) -> Result<Option<bool>> {
     let snapshot = shared.published.latest();
-    let is_stopped = feed.tally.figures.lock().stopped.is_some();
-    let Some(table) = snapshot.tables.get(&id).filter(|_| !is_stopped) else { return Ok(None) };
-    let used = used_columns(&snapshot, id, table.rows.width());
-    *feed.tally.fence.lock() = table.rows.partitions().map(|partitions| partitions.scheme.clone());
-    feed.tally.figures.lock().has_been_read = true;
-    wait_for_sinks(&snapshot, id);
-    let title = snapshot.catalog.entries[&id].title();
+    tables.retain(|table| snapshot.tables.contains_key(&table.id));
+    if tables.is_empty() || has_stopped(tables) {
+        return Ok(None);
+    }
+    let mut used = Vec::new();
+    for Locked { id, feed, .. } in tables.iter() {
+        let rows = &snapshot.tables[id].rows;
+        used.push(used_columns(&snapshot, *id, rows.width()));
+        *feed.tally.fence.lock() = rows.partitions().map(|partitions| partitions.scheme.clone());
+        feed.tally.figures.lock().has_been_read = true;
+        wait_for_sinks(&snapshot, *id);
+    }
+    let catalog = snapshot.catalog.clone();
     let is_serving = snapshot.is_serving;
     drop(snapshot);
     let grown = BATCH_ROWS.saturating_mul(2usize.saturating_pow(turns)).min(MAX_ADAPTIVE_ROWS);
@@ -106,76 +100,124 @@ pub(super) fn turn(
     });
     let mut is_refused = false;
     let outcome = Error::catch(|| {
-        if turns == 0 {
-            source.look(pace, &feed.tally.reporter())?;
+        for table in tables.iter_mut() {
+            rewind(shared, table)?;
+            if turns == 0 {
+                table.source.look(pace, &table.feed.tally.reporter())?;
+            }
         }
-        match read_epoch(shared, id, feed, source, &used, limit) {
+        let read = if tables[0].feed.transaction_topic.is_some() {
+            read_transactions(shared, tables, &used, limit, watch)
+        } else {
+            read_epoch(shared, &mut tables[0], &used[0], limit, watch)
+        };
+        match read {
             Ok(outcome) => outcome,
-            // The source has moved on, and the table has not.
+            // The sources have moved on, and the tables have not.
             Err(error) => {
-                is_refused = shared.published.folder.refusal().is_some();
-                let catalog = shared.published.latest().catalog.clone();
-                *source =
-                    recipe(shared, id, catalog.get(id)?, &catalog, &to_the_end)?.successor(feed)?;
+                is_refused =
+                    shared.published.folder.refusal().is_some() || error.is(Code::OutOfMemory);
+                for table in tables.iter_mut() {
+                    table.feed.tally.figures.lock().is_ahead = true;
+                    // If this fails, it is tried again before the source is next read.
+                    let _ = rewind(shared, table);
+                }
                 Err(error)
             }
         }
     });
     let error = match outcome {
         Ok(has_more) => {
-            if feed.tally.figures.lock().delay.take().is_some() {
-                shared.environment.counters.inform(format_args!("{title} is being read again"));
+            for Locked { id, feed, .. } in tables.iter() {
+                if feed.tally.figures.lock().delay.take().is_some() {
+                    let title = catalog.entries[id].title();
+                    shared.environment.counters.inform(format_args!("{title} is being read again"));
+                }
             }
             return Ok(has_more);
         }
-        Err(error) => feed.tally.hide(error),
+        Err(error) => worded(tables, &catalog, error),
     };
-    if is_serving && is_refused {
-        return delay(shared, id, feed, Condition::Paused, error);
-    } else if is_serving && error.is(Code::Unreachable) {
-        return delay(shared, id, feed, Condition::Retrying, error);
+    // A reader that has been cancelled is no fault of the sources.
+    watch()?;
+    if is_serving && (is_refused || error.is(Code::Unreachable)) {
+        let condition = if is_refused { Condition::Paused } else { Condition::Retrying };
+        for table in tables.iter() {
+            delay(shared, table.id, table.feed, condition, &error);
+        }
+        return Err(error);
     }
     // The records before the one that stops it reach the sinks first.
     let _ = shared.settle(&to_the_end);
-    shared.published.latest().catalog.get(id)?;
-    feed.tally.figures.lock().stopped = Some(error.clone());
-    shared.environment.counters.alert(format_args!("{title} has stopped: {error}"));
+    let latest = shared.published.latest();
+    if tables.iter().any(|table| !latest.tables.contains_key(&table.id)) {
+        // The others go on without the one that was dropped.
+        return Ok(Some(true));
+    }
+    for Locked { id, feed, .. } in tables.iter() {
+        feed.tally.figures.lock().stopped = Some(error.clone());
+        let title = catalog.entries[id].title();
+        shared.environment.counters.alert(format_args!("{title} has stopped: {error}"));
+    }
     Err(error)
+}
+
+/// The rows that a table of `width` columns has now. Given `keys`, it may leave out the others.
+fn present(
+    shared: &Shared,
+    id: RelationId,
+    width: usize,
+    keys: Option<&[ArrayRef]>,
+) -> Result<Vec<ChangeBatch>> {
+    let request =
+        Request { keys: keys.map(Vec::from), ..Request::whole(id, Vec::from_iter(0..width)) };
+    shared.read_latest(request, &to_the_end).map(|(_, rows)| rows)
+}
+
+/// The records that empty a table, and then give it `batch`.
+fn afresh(
+    shared: &Shared,
+    id: RelationId,
+    width: usize,
+    batch: ChangeBatch,
+) -> Result<Vec<(Origin, ChangeBatch)>> {
+    let old = present(shared, id, width, None)?;
+    Ok(old.iter().map(ChangeBatch::negated).chain([batch]).map(|batch| (0, batch)).collect())
+}
+
+/// How far the source has got, and what it has skipped, since this was last called.
+fn progress(table: &mut Locked) -> Result<Intake> {
+    let marks = table.source.marks()?;
+    Ok(Intake { marks, rejected: table.feed.tally.take_rejected(), ..Intake::default() })
 }
 
 /// The outer error is the coordinator's, which has not taken what was read. The inner is the source's own.
 fn read_epoch(
     shared: &Shared,
-    id: RelationId,
-    feed: &Feed,
-    source: &mut Box<dyn Source>,
+    table: &mut Locked,
     used: &[bool],
     limit: usize,
+    watch: Watch,
 ) -> Result<Result<Option<bool>>> {
+    let id = table.id;
     let mut records = Vec::<(Origin, ChangeBatch)>::new();
     let mut intake = Intake::default();
     let mut rows = 0;
     let mut bytes = 0;
-    let present = |keys: Option<&[ArrayRef]>| {
-        let request = Request {
-            keys: keys.map(Vec::from),
-            ..Request::whole(id, Vec::from_iter(0..used.len()))
-        };
-        shared.read_latest(request, &to_the_end).map(|(_, rows)| rows)
-    };
     loop {
         let stored = |keys: &[ArrayRef]| {
             let waiting = records.iter().map(|(_, batch)| batch.clone());
-            Ok(present(Some(keys))?.into_iter().chain(waiting).collect())
+            Ok(present(shared, id, used.len(), Some(keys))?.into_iter().chain(waiting).collect())
         };
-        let taken = source.read(used, limit - rows, &Reporter(&feed.tally, &stored));
-        let later = Intake {
-            marks: source.marks()?,
-            rejected: std::mem::take(&mut feed.tally.figures.lock().rejected),
-            ..Intake::default()
-        };
+        let taken = table.source.read(used, limit - rows, &Reporter(&table.feed.tally, &stored));
+        if matches!(taken, Ok(Some(Taken::Superseded))) {
+            send(shared, vec![Ingest { table: id, records, intake }])?;
+            reload(shared, table, watch)?;
+            return Ok(Ok(Some(true)));
+        }
+        let later = progress(table)?;
         if let Ok(Some(Taken::Replacement(origin, rows))) = taken {
-            send(shared, id, records, intake)?;
+            send(shared, vec![Ingest { table: id, records, intake }])?;
             let replacement = Box::new(Replacement { table: id, origin, rows, intake: later });
             shared
                 .coordinator
@@ -189,7 +231,9 @@ fn read_epoch(
             Ok(Some(Taken::Records(origin, batch))) => {
                 (rows, bytes) = (rows + batch.len(), bytes + batch.bytes());
                 // Bad records take time too.
-                let is_full = rows >= limit || bytes >= MAX_EPOCH_BYTES || batch.is_empty();
+                let is_full = rows >= limit
+                    || bytes + intake.rejected.bytes >= MAX_EPOCH_BYTES
+                    || batch.is_empty();
                 records.push((origin, batch));
                 if !is_full {
                     continue;
@@ -197,33 +241,94 @@ fn read_epoch(
                 Ok(Some(true))
             }
             Ok(Some(Taken::Afresh(batch))) => {
-                let old = present(None)?;
-                records = old
-                    .iter()
-                    .map(ChangeBatch::negated)
-                    .chain([batch])
-                    .map(|batch| (0, batch))
-                    .collect();
+                records = afresh(shared, id, used.len(), batch)?;
                 Ok(Some(true))
             }
             end => end.map(|_| (!records.is_empty()).then_some(false)),
         };
-        send(shared, id, records, intake)?;
+        send(shared, vec![Ingest { table: id, records, intake }])?;
         return Ok(outcome);
     }
 }
 
-/// Gives a table `records`, and with them notes how far its source has got.
-fn send(
+/// As [`read_epoch`], for the tables of a transaction group. They take whole transactions together.
+fn read_transactions(
     shared: &Shared,
-    table: RelationId,
-    mut records: Vec<(Origin, ChangeBatch)>,
-    intake: Intake,
-) -> Result<()> {
-    records.retain(|(_, batch)| !batch.is_empty());
-    if records.is_empty() && intake.marks.is_empty() && intake.rejected.count == 0 {
+    tables: &mut [Locked],
+    used: &[Vec<bool>],
+    limit: usize,
+    watch: Watch,
+) -> Result<Result<Option<bool>>> {
+    let (lists, outcome) = match take_transactions(shared, tables, used, limit) {
+        Ok(Some(lists)) => (lists, Ok(Some(true))),
+        end => (Vec::new(), end.map(|_| None)),
+    };
+    let is_waiting = !lists.is_empty() && lists.iter().all(Vec::is_empty);
+    let mut lists = lists.into_iter();
+    let mut ingests = Vec::new();
+    let mut superseded = Vec::new();
+    for (at, table) in tables.iter_mut().enumerate() {
+        let list = lists.next().unwrap_or_default();
+        // Its marks stay as they are until it has its new rows.
+        if matches!(list[..], [Taken::Superseded]) {
+            superseded.push(at);
+            continue;
+        }
+        let mut records = Vec::new();
+        for taken in list {
+            match taken {
+                Taken::Records(origin, batch) => records.push((origin, batch)),
+                Taken::Afresh(batch) => records = afresh(shared, table.id, used[at].len(), batch)?,
+                Taken::Superseded => superseded.push(at),
+                Taken::Replacement(..) => {
+                    return Err(Code::Internal.error("a topic has no files to replace"));
+                }
+            }
+        }
+        ingests.push(Ingest { table: table.id, records, intake: progress(table)? });
+    }
+    send(shared, ingests)?;
+    for at in superseded {
+        reload(shared, &mut tables[at], watch)?;
+    }
+    if is_waiting {
+        std::thread::sleep(TRANSACTION_REST);
+    }
+    Ok(outcome)
+}
+
+fn take_transactions(
+    shared: &Shared,
+    tables: &mut [Locked],
+    used: &[Vec<bool>],
+    limit: usize,
+) -> Result<Option<Vec<Vec<Taken>>>> {
+    let mut look_ups = Vec::new();
+    for (table, used) in tables.iter().zip(used) {
+        let id = table.id;
+        let width = used.len();
+        look_ups.push(move |keys: &[ArrayRef]| present(shared, id, width, Some(keys)));
+    }
+    let mut reporters = Vec::new();
+    for (table, look_up) in tables.iter().zip(&look_ups) {
+        let feed = table.feed;
+        reporters.push(Reporter(&feed.tally, look_up));
+    }
+    let mut members = Vec::new();
+    for ((table, used), progress) in tables.iter_mut().zip(used).zip(&reporters) {
+        members.push(Member { source: &mut **table.source, used, progress });
+    }
+    read_together(&mut members, limit)
+}
+
+/// Gives tables their records in one epoch, and with them notes how far their sources have got.
+fn send(shared: &Shared, mut ingests: Vec<Ingest>) -> Result<()> {
+    ingests.retain_mut(|Ingest { records, intake, .. }| {
+        records.retain(|(_, batch)| !batch.is_empty());
+        !records.is_empty() || !intake.marks.is_empty() || intake.rejected.count > 0
+    });
+    if ingests.is_empty() {
         return Ok(());
     }
-    let ingest = Box::new(Ingest { table, records, intake });
-    shared.coordinator.call(&to_the_end, |reply| Command::Ingest(ingest, reply))
+    shared.coordinator.call(&to_the_end, |reply| Command::Ingest(ingests, reply))
 }

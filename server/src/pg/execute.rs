@@ -57,8 +57,10 @@ fn tag(statement: &Statement, count: usize) -> String {
         Statement::AddColumn { .. }
         | Statement::SetOptions { .. }
         | Statement::Resume { .. }
+        | Statement::ClearRejected(_)
         | Statement::RefreshExternal { .. }
         | Statement::AlterPartitions { .. } => on("ALTER", Kind::Table),
+        Statement::ResumeSink(_) => on("ALTER", Kind::Sink),
         Statement::Begin(_) => "BEGIN".into(),
         Statement::SetTransaction(_) | Statement::SetSessionModes(_) => "SET".into(),
         Statement::Commit => "COMMIT".into(),

@@ -7,8 +7,12 @@ use viewmill_sql::{ColumnDefinition, Kind, Rows};
 use super::Lister;
 use crate::commands::{Inspection, unpartitioned};
 use crate::condition::Condition;
+use crate::feed::Rejection;
 use crate::listing::Listing;
 use crate::query::Reader;
+
+/// This much of the skipped records can be read even while memory is near its limit.
+const SMALL_LISTING_BYTES: usize = 16 << 20;
 
 fn yes_or_no(truth: bool) -> &'static str {
     if truth { "YES" } else { "NO" }
@@ -158,7 +162,7 @@ pub(super) fn sinks(lister: &Lister) -> Rows {
                 Condition::Stalled
             }
         })
-        .maybe("error", |item| Some(snapshot.check_sink(item.0).err()?.message().into()))
+        .maybe("error", |item| Some(snapshot.check_sink(item.0).err()?.to_string()))
         .rows()
 }
 
@@ -171,20 +175,30 @@ pub(super) fn rejected_records(lister: &Lister) -> Result<Rows> {
         ));
     }
     let rejections = lister.inspect(Inspection::Rejections)?;
-    let mut items = Vec::new();
+    let mut batches = Vec::new();
+    let mut bytes = 0;
     for (id, entry) in lister.entries(|_| true) {
-        let own = rejections
-            .iter()
-            .filter(|(table, _)| *table == id)
-            .flat_map(|(_, rejections)| &rejections.latest);
-        items.extend(own.map(|(cause, bytes)| (entry, cause, &bytes[..])));
+        let own = rejections.iter().filter(|(table, _)| *table == id).flat_map(|(_, parts)| parts);
+        for part in own {
+            lister.reader.running.check()?;
+            bytes += part.bytes();
+            if bytes > SMALL_LISTING_BYTES {
+                lister.reader.shared.check_memory()?;
+            }
+            let rows = rejected_rows(&entry.name.to_string(), part.load()?);
+            batches.extend_from_slice(rows.batches());
+        }
     }
-    Ok(Listing::of(items)
-        .text("name", |item| item.0.name.clone())
-        .text("error", |item| item.1.message().to_string())
-        .maybe("text", |item| String::from_utf8(item.2.to_vec()).ok())
-        .bytes("record", |item| item.2)
-        .rows())
+    Ok(Rows::new(rejected_rows("", Vec::new()).schema().clone(), batches))
+}
+
+fn rejected_rows(table: &str, records: Vec<Rejection>) -> Rows {
+    Listing::of(records)
+        .text("name", |_| table)
+        .text("error", |item| item.0.message().to_string())
+        .maybe("text", |item| String::from_utf8(item.1.to_vec()).ok())
+        .bytes("record", |item| &item.1[..])
+        .rows()
 }
 
 /// `SHOW PARTITIONS`.
