@@ -2,11 +2,13 @@
 
 import atexit
 import json
+import signal
 import socket
 import struct
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,7 +33,7 @@ from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from certificates import Authority
 from kafka_log import cut
-from kafka_node import Node
+from kafka_node import QUICK_START, Node
 from product import PATIENCE_SECONDS, eventually
 
 # A tombstone that a topic keeps for no longer than this is one that `Cluster.compact` waits to see purged.
@@ -268,7 +270,9 @@ class Broker(Cluster):
 
     SUPERUSER, PASSWORD = "ana", "open-sesame-7"
 
-    def __init__(self, folder: Path, settings: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, folder: Path, settings: Mapping[str, str] | None = None, java_flags: Sequence[str] = QUICK_START
+    ) -> None:
         self.folder, self.port = folder, free_port()
         super().__init__(f"127.0.0.1:{self.port}")
         self.ssl_address, self.sasl_address, controller = (f"127.0.0.1:{free_port()}" for _ in range(3))
@@ -307,7 +311,7 @@ class Broker(Cluster):
         }
         for name, module in modules.items():
             usual[f"listener.name.sasl_ssl.{name}.sasl.jaas.config"] = f"org.apache.kafka.common.security.{module};"
-        self._node = Node(folder, 1, self.port, usual | dict(settings or {}))
+        self._node = Node(folder, 1, self.port, usual | dict(settings or {}), java_flags)
         try:
             self.start()
             self._add_user(self.SUPERUSER, self.PASSWORD)
@@ -332,6 +336,15 @@ class Broker(Cluster):
     def restart(self) -> None:
         self.stop()
         self.start()
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """During the block its connections stay open, and nothing is answered."""
+        self._node.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._node.send_signal(signal.SIGCONT)
 
     def lose_tail(self, topic: str, partition: int, messages: int) -> None:
         """Restarts it without a partition's last offsets, as the unclean election of a replica that lags would."""

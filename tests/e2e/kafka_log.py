@@ -10,9 +10,8 @@ LENGTH, AFTER_LENGTH, CHECKSUM, ATTRIBUTES, LAST_OFFSET_DELTA, COUNT, RECORDS = 
 def cut(partition: Path, end: int) -> None:
     """Leaves the offsets below `end`. The broker must be stopped, and works the other files out again as it starts."""
     for path in list(partition.iterdir()):
-        if path.suffix in (".index", ".timeindex", ".txnindex", ".snapshot"):
-            path.unlink()
-        elif path.suffix == ".log" and int(path.stem) > end:
+        is_later = path.suffix == ".log" and int(path.stem) > end
+        if is_later or path.suffix in (".index", ".timeindex", ".txnindex", ".snapshot"):
             path.unlink()
         elif path.suffix == ".log":
             path.write_bytes(batches_below(path.read_bytes(), end))

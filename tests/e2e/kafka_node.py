@@ -1,10 +1,10 @@
-"""One process of Apache Kafka, which is both a broker and a controller, from the jars that `tests/run` installs."""
+"""One process of Apache Kafka, which is both a broker and a controller, from the jars that tests/install-kafka gets."""
 
 import os
 import shutil
 import socket
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -12,6 +12,8 @@ from product import PATIENCE_SECONDS
 
 JARS = Path(__file__).parents[2] / os.environ.get("CARGO_TARGET_DIR", "target") / "tmp/kafka/lib"
 CLUSTER_ID = "dmlld21pbGwtdGVzdHMtMQ"
+# These trade the speed of a long run for that of the start.
+QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 USUAL = {
     "process.roles": "broker,controller",
     "controller.listener.names": "CONTROLLER",
@@ -21,8 +23,9 @@ USUAL = {
     "group.initial.rebalance.delay.ms": "0",
     "num.network.threads": "1",
     "num.io.threads": "4",
-    # Only a topic that asks for it loses messages by their age, so a test may give them any old timestamp.
+    # Only a topic that asks for it loses messages by their age, and a test may give them any timestamp.
     "log.retention.ms": "-1",
+    "log.message.timestamp.after.max.ms": str(2**63 - 1),
     # What a real broker does every few minutes happens here within a second.
     "log.initial.task.delay.ms": "100",
     "log.retention.check.interval.ms": "500",
@@ -36,11 +39,11 @@ USUAL = {
 }
 
 
-def java(*arguments: str | Path) -> list[str]:
-    """The command that runs a class, or a source file, with the jars. Its flags are for a quick start."""
-    assert JARS.is_dir(), f"{JARS} is missing: run tests/run --install, with the same CARGO_TARGET_DIR"
-    flags = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
-    return ["java", *flags, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{JARS}/*", *map(str, arguments)]
+def java(*arguments: str | Path, flags: Sequence[str] = QUICK_START) -> list[str]:
+    """The command that runs a class, or a source file, with the jars."""
+    assert JARS.is_dir(), f"{JARS} is missing: run tests/install-kafka, with the same CARGO_TARGET_DIR"
+    usual = ["-Xmx512m", "-XX:-UsePerfData", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{JARS}/*"]
+    return ["java", *flags, *usual, *map(str, arguments)]
 
 
 class Node:
@@ -49,8 +52,10 @@ class Node:
     # The first folder that Kafka's tool formatted. Copying it saves starting Java for each of the others.
     _blank: ClassVar[Path | None] = None
 
-    def __init__(self, folder: Path, number: int, port: int, settings: Mapping[str, str]) -> None:
-        self.port, self.data = port, folder / "data"
+    def __init__(
+        self, folder: Path, number: int, port: int, settings: Mapping[str, str], flags: Sequence[str] = QUICK_START
+    ) -> None:
+        self.port, self.data, self._flags = port, folder / "data", flags
         self.process: subprocess.Popen[bytes] | None = None
         self._properties, self._log = folder / "server.properties", folder / "log"
         folder.mkdir(parents=True, exist_ok=True)
@@ -72,7 +77,7 @@ class Node:
         """Starts it, unless it runs, and does not wait."""
         if not self.is_running:
             with self._log.open("ab") as log:
-                line = java("kafka.Kafka", self._properties)
+                line = java("kafka.Kafka", self._properties, flags=self._flags)
                 self.process = subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def listens(self) -> bool:
@@ -85,6 +90,10 @@ class Node:
         if self.process:
             self.process.terminate()
             self.process.wait(PATIENCE_SECONDS)
+
+    def send_signal(self, number: int) -> None:
+        assert self.process
+        self.process.send_signal(number)
 
     def kill(self) -> None:
         if self.process:

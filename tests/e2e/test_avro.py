@@ -11,10 +11,9 @@ import fastavro
 import pytest
 
 from broker import topic_name
-from gateway import certify
 from product import command, eventually, run
 from refusal import refused
-from registry import framed
+from registry import certify, framed
 from topics import comes_to, fails, fresh, has_status, numbered, rejected
 
 

@@ -5,12 +5,9 @@ import time
 from collections import Counter
 
 import pytest
-from confluent_kafka import TopicPartition
-from confluent_kafka.admin import ConfigResource
 
-from broker import topic_name
-from gateway import Gateway
-from product import PATIENCE_SECONDS, eventually, run
+from broker import Broker, topic_name
+from product import eventually, run
 from refusal import refused
 from topics import fails, fresh, has_status, numbered, parsed
 
@@ -53,11 +50,38 @@ def test_debezium(broker):
         assert event["source"]["connector"] == "viewmill" and began - 60 < event["ts_ms"] / 1000 < time.time() + 60
 
 
-def test_the_progress_topic_is_compacted(broker):
-    topic, admin = topic_name(), broker.admin()
-    run(TABLE + sink(broker, topic))
-    (settings,) = admin.describe_configs([ConfigResource("topic", f"{topic}.viewmill-progress")]).values()
-    assert settings.result(PATIENCE_SECONDS)["cleanup.policy"].value == "compact"
+def test_a_sink_goes_on_from_a_progress_topic_that_has_been_compacted(broker, serve):
+    topic, data = topic_name(), ("--data-dir", "data")
+    progress = f"{topic}.viewmill-progress"
+    server = serve("CREATE TABLE t (n INT);" + sink(broker, topic), *data)
+    for n in range(1, 5):
+        server.sql(f"INSERT INTO t VALUES ({n})")
+        eventually(lambda: len(broker.read(topic)), n)
+    server.kill()
+    assert broker.topic_settings(progress)["cleanup.policy"] == "compact"
+    before = len(broker.read(progress))
+    broker.compact(progress)
+    assert len(broker.read(progress)) < before
+    server = serve(None, *data)
+    server.sql("INSERT INTO t VALUES (5)")
+    assert server.stop() == 0
+    assert [value["n"] for _, value in parsed(broker.read(topic))] == [1, 2, 3, 4, 5]
+
+
+def test_an_idle_sink_outlasts_its_transactional_id(serve, tmp_path, request):
+    settings = {
+        "transactional.id.expiration.ms": "1500",
+        "transaction.remove.expired.transaction.cleanup.interval.ms": "200",
+    }
+    broker, topic = Broker(tmp_path / "broker", settings), topic_name()
+    request.addfinalizer(broker.kill)
+    server = serve("CREATE TABLE t AS SELECT 1 AS n;" + sink(broker, topic))
+    eventually(lambda: broker.read(topic))
+    # The broker forgets an id by writing a tombstone for it.
+    eventually(lambda: broker.read("__transaction_state")[-1].value is None)
+    server.sql("INSERT INTO t VALUES (2)")
+    eventually(lambda: [value["n"] for _, value in parsed(broker.read(topic))], [1, 2])
+    has_status(server, "sinks", "running")
 
 
 @pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
@@ -101,9 +125,7 @@ def test_a_transaction_holds_whole_epochs(broker, serve):
     assert epochs == sorted(epochs) and set(Counter(epochs).values()) == {1500}
     # A transaction's marker takes an offset, so none may lie inside an epoch, and one must come last.
     assert all(messages[at + 1499].offset - messages[at].offset == 1499 for at in range(0, 18000, 1500))
-    consumer = broker.consumer()
-    assert consumer.get_watermark_offsets(TopicPartition(topic, 0), PATIENCE_SECONDS)[1] == messages[-1].offset + 2
-    consumer.close()
+    assert broker.offsets(topic)[1] == messages[-1].offset + 2
 
 
 def test_a_sink_waits_while_two_rows_share_its_key(broker, serve):
@@ -117,26 +139,27 @@ def test_a_sink_waits_while_two_rows_share_its_key(broker, serve):
     has_status(server, "sinks", "running")
 
 
-def test_a_slow_sink_slows_the_source(own_broker, serve):
-    gateway, count = Gateway(own_broker.port), 8000
-    own_broker.produce(own_broker.create_topic("in"), numbered(*range(count)))
-    gateway.takes_messages.clear()
+def test_a_slow_sink_slows_the_source(broker, own_broker, serve):
+    topic, count = broker.create_topic(), 8000
+    broker.produce(topic, numbered(0))
     script = f"""
-        CREATE TABLE t (n INT) WITH ({own_broker.options("in")});
+        CREATE TABLE t (n INT) WITH ({broker.options(topic)});
         CREATE MATERIALIZED VIEW wide AS SELECT n, REPEAT('x', 2000) AS padding FROM t;
-        CREATE SINK s FROM wide WITH (connector = 'kafka', brokers = '{gateway.address}', topic = 'out');
+        CREATE SINK s FROM wide WITH ({own_broker.options("out")});
     """
-    began, server = time.monotonic(), serve(script, "--epoch-rows", "100")
-    eventually(lambda: server.sql("SELECT COUNT(*) >= 2000 FROM t"), [(True,)])
-    time.sleep(2)
-    ((records,),) = server.sql("SELECT records FROM information_schema.sources")
-    # Past some 2,100 rows an epoch waits a second for the sink, unless that has given up for now.
-    has_given_up = server.sql("SELECT status FROM information_schema.sinks") == [("stalled",)]
-    assert records < 3000 + 100 * (time.monotonic() - began) or has_given_up
-    gateway.takes_messages.set()
+    server = serve(script, "--epoch-rows", "100")
+    eventually(lambda: own_broker.read("out"))
+    with own_broker.frozen():
+        began = time.monotonic()
+        broker.produce(topic, numbered(*range(1, count)))
+        eventually(lambda: server.sql("SELECT COUNT(*) >= 2000 FROM t"), [(True,)])
+        time.sleep(2)
+        ((records,),) = server.sql("SELECT records FROM information_schema.sources")
+        # Past some 2,100 rows an epoch waits a second for the sink, unless that has given up for now.
+        has_given_up = server.sql("SELECT status FROM information_schema.sinks") == [("stalled",)]
+        assert records < 3000 + 100 * (time.monotonic() - began) or has_given_up
     assert fresh(server, "SELECT COUNT(*) FROM t") == [(count,)]
     eventually(lambda: sorted(value["n"] for _, value in parsed(own_broker.read("out"))) == list(range(count)))
-    gateway.close()
 
 
 def test_a_row_too_large_for_a_message_fails_the_run_and_shows_none_of_its_epoch(broker):
