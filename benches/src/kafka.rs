@@ -1,33 +1,47 @@
-//! JSON from the broker that `KAFKA_BOOTSTRAP` names, against a bare consumer that only parses it.
+//! Orders from the broker that `KAFKA_BOOTSTRAP` names, against a bare consumer that only parses them.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use rand::prelude::*;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use viewmill::{Engine, Options};
 
+use crate::orders::{Form, Order};
 use crate::{Pair, workload};
 
-const MESSAGES: usize = 2_000_000;
 const PARTITIONS: i32 = 4;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(serde::Deserialize)]
-struct Order<'a> {
+struct Row<'a> {
     id: i64,
     shop: i64,
     item: &'a str,
     amount: i64,
 }
 
+/// What a consumer of Debezium's events needs of one. It passes over the rest.
+#[derive(serde::Deserialize)]
+struct Event<'a> {
+    op: &'a str,
+    #[serde(borrow)]
+    after: Row<'a>,
+}
+
+#[derive(serde::Deserialize)]
+struct Wrapped<'a> {
+    #[serde(borrow)]
+    payload: Event<'a>,
+}
+
 pub fn brokers() -> String {
     std::env::var("KAFKA_BOOTSTRAP")
-        .expect("KAFKA_BOOTSTRAP names a broker, as it does under benches/run")
+        .expect("KAFKA_BOOTSTRAP names a broker, as it does under benches/run kafka")
 }
 
 fn config() -> ClientConfig {
@@ -38,8 +52,8 @@ pub fn topic_name() -> String {
     format!("bench-{:016x}", rand::random::<u64>())
 }
 
-/// A new topic of orders, and each shop's sum and ten largest.
-fn fill() -> (String, Vec<Vec<i64>>) {
+/// A new topic of these orders.
+fn fill(form: Form, orders: &[Order]) -> String {
     let (topic, admin): (_, AdminClient<DefaultClientContext>) =
         (topic_name(), config().create().expect("the client starts"));
     let new = NewTopic::new(&topic, PARTITIONS, TopicReplication::Fixed(1));
@@ -47,26 +61,44 @@ fn fill() -> (String, Vec<Vec<i64>>) {
         .expect("the topic is made");
     let producer: BaseProducer =
         config().set("enable.idempotence", "true").create().expect("the client starts");
-    let (mut random, mut model) = (workload::random(), BTreeMap::new());
-    for id in 0..MESSAGES {
-        let (shop, amount) =
-            (workload::skewed_key(&mut random, 1000), random.random_range(0..1_000_000_000));
-        let value =
-            format!(r#"{{"id":{id},"shop":{shop},"item":"item {}","amount":{amount}}}"#, id % 5000);
-        while producer
-            .send(BaseRecord::<(), _>::to(&topic).partition(id as i32 % PARTITIONS).payload(&value))
-            .is_err()
-        {
+    for order in orders {
+        let (key, value) = form.message(order);
+        let mut record = BaseRecord::<String, String>::to(&topic)
+            .partition(order.id as i32 % PARTITIONS)
+            .payload(&value);
+        record.key = key.as_ref();
+        while let Err((error, unsent)) = producer.send(record) {
+            assert_eq!(error.rdkafka_error_code(), Some(RDKafkaErrorCode::QueueFull), "{error}");
+            record = unsent;
             producer.poll(Duration::from_millis(5));
         }
-        workload::add_to_top_ten(&mut model, shop, amount);
     }
     producer.flush(PATIENCE).expect("the messages are delivered");
-    (topic, model.into_values().collect())
+    topic
+}
+
+/// Each shop with the sum and the ten largest amounts of its orders, as they last were.
+fn expected(orders: &[Order]) -> Vec<Vec<i64>> {
+    let latest: BTreeMap<i64, &Order> = orders.iter().map(|order| (order.id, order)).collect();
+    let mut model = BTreeMap::new();
+    for order in latest.values() {
+        workload::add_to_top_ten(&mut model, order.shop, order.amount);
+    }
+    model.into_values().collect()
+}
+
+fn parse(form: Form, value: &[u8]) -> serde_json::Result<Row<'_>> {
+    let event: Event = match form {
+        Form::Json => return serde_json::from_slice(value),
+        Form::Debezium => serde_json::from_slice(value)?,
+        Form::DebeziumWithSchemas => serde_json::from_slice::<Wrapped>(value)?.payload,
+    };
+    std::hint::black_box(event.op);
+    Ok(event.after)
 }
 
 /// The consumer has the fetch settings that Viewmill's has, which are faster than the defaults.
-fn parse_all(topic: &str) -> i64 {
+fn parse_all(form: Form, topic: &str, messages: usize) -> i64 {
     let settings = [
         ("group.id", "bare"),
         ("receive.message.max.bytes", "2000000000"),
@@ -87,27 +119,36 @@ fn parse_all(topic: &str) -> i64 {
             .next()
             .expect("it goes on")
             .expect("a message arrives");
-        let Order { id, shop, item, amount } =
-            serde_json::from_slice(message.payload().unwrap_or_default()).expect("it is an order");
+        let Row { id, shop, item, amount } =
+            parse(form, message.payload().unwrap_or_default()).expect("it is an order");
         std::hint::black_box((id, shop, item));
         amount
     };
-    let sum = (0..MESSAGES).map(amount).sum();
+    let sum = (0..messages).map(amount).sum();
     // Closing is not timed on either side.
     std::thread::spawn(move || drop(consumer));
     sum
 }
 
-pub fn against_bare_consumer() -> Pair {
-    let ((topic, expected), rate) =
-        (fill(), |started: Instant| MESSAGES as f64 / started.elapsed().as_secs_f64() / 1e6);
+pub fn against_bare_consumer(form: Form) -> Pair {
+    let orders = form.orders();
+    let topic = fill(form, &orders);
+    let expected = expected(&orders);
+    let total: i64 = orders.iter().map(|order| order.amount).sum();
+    let rate = |started: Instant| orders.len() as f64 / started.elapsed().as_secs_f64() / 1e6;
+    let (key, envelope) = match form {
+        Form::Json => ("", "append"),
+        Form::Debezium | Form::DebeziumWithSchemas => ("PRIMARY KEY", "debezium"),
+    };
+    let sql = format!(
+        "CREATE TABLE t (id BIGINT {key}, shop BIGINT, item TEXT, amount BIGINT)
+         WITH (connector = 'kafka', brokers = '{}', topic = '{topic}', envelope = '{envelope}');
+         CREATE MATERIALIZED VIEW result AS
+         SELECT shop, SUM(amount), ARRAY_AGG(amount ORDER BY amount DESC LIMIT 10) FROM t GROUP BY shop",
+        brokers()
+    );
     let ours = || {
         let engine = Engine::open(Options::default().workers(1)).expect("the engine starts");
-        let sql = format!(
-"CREATE TABLE t (id BIGINT, shop BIGINT, item TEXT, amount BIGINT) WITH (connector = 'kafka', brokers = '{}', topic = '{topic}');
-             CREATE MATERIALIZED VIEW result AS SELECT shop, SUM(amount), ARRAY_AGG(amount ORDER BY amount DESC LIMIT 10) FROM t GROUP BY shop",
-brokers()
-);
         let started = Instant::now();
         engine.execute(&sql).expect("the SQL is valid");
         let (result, rate) = (workload::result(&engine), rate(started));
@@ -116,7 +157,7 @@ brokers()
     };
     let bare = || {
         let started = Instant::now();
-        assert_eq!(parse_all(&topic), expected.iter().map(|row| row[1]).sum::<i64>());
+        assert_eq!(parse_all(form, &topic, orders.len()), total);
         rate(started)
     };
     Pair::of("M/s", ours, bare)

@@ -1,14 +1,18 @@
 //! The benchmarks of `docs/performance.md`, printed as its table. An argument runs only those whose
-//! names hold it. The exit status is 1 if a target is missed; unequal results are a panic.
+//! names hold it, and `--kafka` before any runs those that need a broker instead of the engine's. The
+//! exit status is 1 if a target is missed; unequal results are a panic.
 
 mod baseline;
 mod kafka;
 mod memory;
+mod orders;
 mod scaling;
 mod throughput;
 mod workload;
 
 use std::process::ExitCode;
+
+use crate::orders::Form;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -44,6 +48,9 @@ impl Pair {
     }
 }
 
+/// A name, a target for the ratio, and what measures it.
+type Benchmark = (&'static str, Target, fn() -> Pair);
+
 fn main() -> ExitCode {
     use Target::{AtLeast, AtMost};
     use baseline::Job::{Join, Rows, Sums, TopTen};
@@ -54,8 +61,7 @@ fn main() -> ExitCode {
         memory::child(job, input);
         return ExitCode::SUCCESS;
     }
-    type Measure = fn() -> Pair;
-    let table: [(&str, Target, Measure); 14] = [
+    let engine: [Benchmark; 12] = [
         ("COUNT and SUM, 1,000 groups", AtLeast(2.5), || throughput::against_stock(Sums, 1000)),
         ("COUNT and SUM, a million groups", AtLeast(1.2), || {
             throughput::against_stock(Sums, 1_000_000)
@@ -74,13 +80,28 @@ fn main() -> ExitCode {
         ("One row by key, by append", AtMost(2.0), || scaling::change_by_key(false)),
         ("Peak memory, retain = false", AtMost(1.2), memory::appends),
         ("Peak memory, updates", AtMost(1.2), memory::updates),
-        ("JSON from Kafka", AtLeast(0.7), kafka::against_bare_consumer),
+    ];
+    let on_kafka: [Benchmark; 4] = [
+        ("JSON from Kafka", AtLeast(0.9), || kafka::against_bare_consumer(Form::Json)),
+        ("Debezium's JSON, no schemas", AtLeast(0.7), || {
+            kafka::against_bare_consumer(Form::Debezium)
+        }),
+        ("Debezium's JSON, with schemas", AtLeast(0.7), || {
+            kafka::against_bare_consumer(Form::DebeziumWithSchemas)
+        }),
         ("Peak memory, a slow Kafka sink", AtMost(1.5), memory::slow_sink),
     ];
+    match arguments.split_first() {
+        Some((flag, words)) if flag == "--kafka" => run(on_kafka, words),
+        _ => run(engine, &arguments),
+    }
+}
+
+fn run(table: impl IntoIterator<Item = Benchmark>, words: &[String]) -> ExitCode {
     println!("| Measure | Figure | Against | Ratio | Target |\n|---|---|---|---|---|");
     let mut all_met = true;
     for (name, target, measure) in table {
-        if arguments.iter().all(|wanted| name.contains(wanted.as_str())) {
+        if words.iter().all(|wanted| name.contains(wanted.as_str())) {
             let Pair { measured, reference, unit } = measure();
             let ratio = measured / reference;
             let (met, target) = match target {
