@@ -1,7 +1,7 @@
 # Untested: this file has never been run.
 #
-# Viewmill keeps examples/pipeline beside one Kafka broker. Send Debezium events to the topic
-# `orders` at localhost:9092, and read the topic `shops`. Set VIEWMILL_ADMIN_PASSWORD, and then:
+# Viewmill keeps examples/pipeline beside one Kafka broker, at localhost:9092. Point Kafka Connect at it, with
+# examples/pipeline/connector.json, and read the topic `shops`. Set VIEWMILL_ADMIN_PASSWORD, and then:
 #
 #   docker compose up --build
 
@@ -23,7 +23,7 @@ services:
         condition: service_healthy
 
   kafka:
-    image: apache/kafka:4.0.0
+    image: apache/kafka:4.4.0
     environment:
       KAFKA_NODE_ID: 1
       KAFKA_PROCESS_ROLES: broker,controller

@@ -1,8 +1,8 @@
 CREATE CONNECTION local WITH (type = 'kafka', brokers = env('BROKERS'));
 
--- The events carry no schema, so the table says how Debezium wrote the amounts.
+-- Debezium names a topic after its prefix, the schema and the table.
 CREATE TABLE orders (id BIGINT PRIMARY KEY, shop TEXT, item TEXT, amount DECIMAL(12,2))
-WITH (connector = 'kafka', connection = 'local', topic = 'orders', envelope = 'debezium', decimal_mode = 'precise');
+WITH (connector = 'kafka', connection = 'local', topic = 'shop.public.orders', envelope = 'debezium');
 
 CREATE MATERIALIZED VIEW shops AS
 SELECT shop, SUM(amount) AS revenue, ARRAY_AGG(item ORDER BY amount DESC LIMIT 2) AS biggest
