@@ -34,6 +34,7 @@ class Connect:
 
     def __init__(self, folder: Path, brokers: str) -> None:
         self.folder, self.port = folder, free_port()
+        self.process: subprocess.Popen[bytes] | None = None
         self._connectors: dict[str, dict[str, str]] = {}
         settings = {
             "bootstrap.servers": brokers,
@@ -52,6 +53,9 @@ class Connect:
         self.start()
 
     def start(self) -> None:
+        """Starts it, unless it runs."""
+        if self.process and self.process.poll() is None:
+            return
         line = java("org.apache.kafka.connect.cli.ConnectStandalone", self.folder / "connect.properties")
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
@@ -65,8 +69,9 @@ class Connect:
             raise
 
     def kill(self) -> None:
-        self.process.kill()
-        self.process.wait()
+        if self.process:
+            self.process.kill()
+            self.process.wait()
 
     def _request(self, method: str, path: str, body: Any = None) -> tuple[int, str]:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_SECONDS)
@@ -78,7 +83,7 @@ class Connect:
             connection.close()
 
     def _is_ready(self) -> bool:
-        assert self.process.poll() is None, (self.folder / "log").read_text()[-5000:]
+        assert self.process and self.process.poll() is None, (self.folder / "log").read_text()[-5000:]
         try:
             return self._request("GET", "/health")[0] == 200
         except ConnectionError:
@@ -102,3 +107,7 @@ class Connect:
         status, answer = self._request("DELETE", f"/connectors/{name}")
         assert status == 204, answer
         del self._connectors[name]
+
+    def remove_all(self) -> None:
+        for name in list(self._connectors):
+            self.remove(name)

@@ -8,7 +8,7 @@ except that a schema is given by its line in `schemas.jsonl`, counted from 0.
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,8 @@ FOLDER = Path(__file__).parent
 class Recorded:
     partition: int
     headers: dict[str, str]
-    key: str | None
-    value: str | None
+    key: bytes | None
+    value: bytes | None
 
     @property
     def payload(self) -> Any:
@@ -28,20 +28,24 @@ class Recorded:
         value = json.loads(self.value or "null")
         return value["payload"] if value and "schema" in value else value
 
+    def changed(self, **members: Any) -> "Recorded":
+        """The same message with these members in its value, which must have no schema."""
+        return replace(self, value=json.dumps(self.payload | members).encode())
+
 
 def messages(database: str, form: str, table: str) -> list[Recorded]:
     """One topic's, by partition and offset."""
     schemas = (FOLDER / database / "schemas.jsonl").read_text().splitlines()
 
-    def whole(text: str) -> str | None:
-        return re.sub(r'^\{"schema":(\d+)', lambda found: '{"schema":' + schemas[int(found[1])], text) or None
+    def whole(text: str) -> bytes | None:
+        text = re.sub(r'^\{"schema":(\d+)', lambda number: '{"schema":' + schemas[int(number[1])], text)
+        return text.encode() or None
 
     found = []
     for line in (FOLDER / database / f"{form}.tsv").read_text().splitlines():
         name, partition, headers, key, value = line.split("\t")
         if name == table:
-            headers = {header: whole(text) for header, text in json.loads(headers).items()}
-            found.append(Recorded(int(partition), headers, whole(key), whole(value)))
+            found.append(Recorded(int(partition), json.loads(headers), whole(key), whole(value)))
     assert found, f"{database}/{form}.tsv has nothing of {table}"
     return found
 
@@ -49,3 +53,9 @@ def messages(database: str, form: str, table: str) -> list[Recorded]:
 def rows(database: str, table: str) -> list[dict[str, str | None]]:
     """In the order of their ids."""
     return json.loads((FOLDER / database / "rows.json").read_text())[table]
+
+
+def statements(database: str) -> tuple[list[str], list[str]]:
+    """Those of its script that run before the connectors start, and those that run after."""
+    before, after = (FOLDER / f"{database}.sql").read_text().split("-- The connectors start here.")
+    return before.split(";\n")[:-1], after.split(";\n")[:-1]

@@ -1,4 +1,4 @@
--- What happens in MySQL while its events are recorded. A statement ends with its line.
+-- What happens in MySQL while Debezium watches. A statement ends at a semicolon that ends a line.
 
 -- Every common type. Each row is sent by the snapshot, and a copy of it from the log.
 CREATE TABLE types (

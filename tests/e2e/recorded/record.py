@@ -25,7 +25,7 @@ from broker import Broker, free_port
 from connect import DOCUMENTED, Connect, postgres_connector
 from oracle import Postgres, must
 from product import PATIENCE_SECONDS, eventually
-from recorded import FOLDER
+from recorded import FOLDER, statements
 
 Settings = dict[str, str]
 
@@ -51,7 +51,7 @@ FORMS: dict[str, tuple[str, Settings]] = {
 MONGODB_POM = """<project><modelVersion>4.0.0</modelVersion>
 <groupId>viewmill</groupId><artifactId>mongodb</artifactId><version>0</version>
 <dependencies><dependency>
-<groupId>io.debezium</groupId><artifactId>debezium-connector-mongodb</artifactId><version>3.7.1.Final</version>
+<groupId>io.debezium</groupId><artifactId>debezium-connector-mongodb</artifactId><version>3.6.1.Final</version>
 </dependency></dependencies></project>"""
 
 
@@ -78,18 +78,18 @@ class Recorder:
         eventually(lambda: self.connect.is_running(connector) and len(self.read(topic)) >= count)
 
     def play(
-        self, script: str, execute: Callable[[str], Any], schema: str, connector: Callable[[str], Settings]
+        self, database: str, execute: Callable[[str], Any], schema: str, connector: Callable[[str], Settings]
     ) -> None:
-        """Runs a script under a connector of each form. The rows of the table `steps` show how far each has come."""
-        before, after = (FOLDER / script).read_text().split("-- The connectors start here.")
-        for statement in [*before.split(";\n")[:-1], "CREATE TABLE steps (id INT PRIMARY KEY)"]:
+        """Runs its script under a connector of each form. The rows of the table `steps` show how far each has come."""
+        before, after = statements(database)
+        for statement in [*before, "CREATE TABLE steps (id INT PRIMARY KEY)"]:
             execute(statement)
         execute("INSERT INTO steps VALUES (1)")
         for form, (tables, settings) in FORMS.items():
             included = {"table.include.list": rf"{schema}\.({tables}|steps)"}
             self.connect.add(form, connector(form) | included | settings)
             self.wait_for(form, f"{form}.{schema}.steps", 1)
-        for statement in [*after.split(";\n")[:-1], "INSERT INTO steps VALUES (2)"]:
+        for statement in [*after, "INSERT INTO steps VALUES (2)"]:
             execute(statement)
         for form in FORMS:
             self.wait_for(form, f"{form}.{schema}.steps", 2)
@@ -146,7 +146,7 @@ class Recorder:
                 table = topic.rpartition(".")[2]
                 if topic.startswith(f"{form}.") and table in [*rows, "transaction", "message"]:
                     for message in self.read(topic):
-                        headers = json.dumps({name: short(value) for name, value in message.headers() or []})
+                        headers = json.dumps({name: value.decode() for name, value in message.headers() or []})
                         cells = [table, str(message.partition()), headers, short(message.key()), short(message.value())]
                         lines.append("\t".join(cells) + "\n")
             (folder / f"{form}.tsv").write_text("".join(lines))
@@ -166,7 +166,7 @@ def postgres(stack: ExitStack, scratch: Path) -> None:
     stack.callback(server.stop)
     database, recorder = server.new_database(), Recorder(stack, scratch)
     arguments = (lambda sql: must(database, sql), "public", lambda name: postgres_connector(database, name))
-    recorder.play("postgres.sql", *arguments)
+    recorder.play("postgres", *arguments)
     recorder.snapshot_again(*arguments)
     rows = {}
     listed = "SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename NOT IN ('steps', 'signals')"
@@ -206,7 +206,7 @@ def mysql(stack: ExitStack, scratch: Path) -> None:
             "bigint.unsigned.handling.mode": "precise",
         }
 
-    recorder.play("mysql.sql", cursor.execute, "shop", connector)
+    recorder.play("mysql", cursor.execute, "shop", connector)
     recorder.snapshot_again(cursor.execute, "shop", connector)
     rows = {}
     cursor.execute("SHOW TABLES WHERE Tables_in_shop NOT IN ('steps', 'signals')")
@@ -223,6 +223,7 @@ def mongodb(stack: ExitStack, scratch: Path) -> None:
 
     (scratch / "pom.xml").write_text(MONGODB_POM)
     line = ["mvn", "-B", "-q", "-f", scratch / "pom.xml", "dependency:copy-dependencies"]
+    line += ["-DexcludeGroupIds=org.apache.kafka,org.slf4j"]
     subprocess.run([*line, f"-DoutputDirectory={scratch / 'connect/plugins/mongodb'}"], check=True)
     port = free_port()
     (scratch / "mongodb").mkdir()
