@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("broker", "builds", "oracle", "pending", "product
 from broker import Broker, ReplicatedCluster
 from oracle import Postgres
 from product import Server
+from recorded.replay import Replay
 from registry import Registry
 
 
@@ -110,3 +111,9 @@ def registry() -> Iterator[Registry]:
     started = Registry()
     yield started
     started.stop()
+
+
+@pytest.fixture
+def replay(broker: Broker, registry: Registry, tmp_path: Path) -> Replay:
+    """Makes sources of the events that were recorded from Debezium."""
+    return Replay(broker, registry, tmp_path)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from broker import free_port
-from kafka_node import java
+from kafka_node import JARS, java
 from product import PATIENCE_SECONDS, eventually
 
 CONNECTOR = Path(__file__).parents[2] / "examples/pipeline/connector.json"
@@ -32,8 +32,8 @@ def postgres_connector(database: Any, prefix: str) -> dict[str, str]:
 class Connect:
     """A standalone worker. It starts at once, and after `kill` again with the same connectors and stored offsets."""
 
-    def __init__(self, folder: Path, brokers: str) -> None:
-        self.folder, self.port = folder, free_port()
+    def __init__(self, folder: Path, brokers: str, jars: Path = JARS) -> None:
+        self.folder, self.port, self._jars = folder, free_port(), jars
         self.process: subprocess.Popen[bytes] | None = None
         self._connectors: dict[str, dict[str, str]] = {}
         settings = {
@@ -42,13 +42,11 @@ class Connect:
             "plugin.discovery": "service_load",
             "key.converter": "org.apache.kafka.connect.json.JsonConverter",
             "value.converter": "org.apache.kafka.connect.json.JsonConverter",
-            # Where a connector that is not among the usual jars may be put.
-            "plugin.path": folder / "plugins",
             "offset.storage.file.filename": folder / "offsets",
             # What was sent since the last flush is sent again after a kill.
             "offset.flush.interval.ms": 2000,
         }
-        (folder / "plugins").mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / "connect.properties").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         self.start()
 
@@ -56,7 +54,9 @@ class Connect:
         """Starts it, unless it runs."""
         if self.process and self.process.poll() is None:
             return
-        line = java("org.apache.kafka.connect.cli.ConnectStandalone", self.folder / "connect.properties")
+        main = "org.apache.kafka.connect.cli.ConnectStandalone"
+        # Java takes the last class path that it is given.
+        line = java("-cp", f"{self._jars}/*", main, self.folder / "connect.properties")
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         try:

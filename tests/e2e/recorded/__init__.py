@@ -12,7 +12,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from oracle import Connection, must
+
 FOLDER = Path(__file__).parent
+# The protocol's number for the type.
+MONEY = 790
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,15 @@ def messages(database: str, form: str, table: str) -> list[Recorded]:
 def rows(database: str, table: str) -> list[dict[str, str | None]]:
     """In the order of their ids."""
     return json.loads((FOLDER / database / "rows.json").read_text())[table]
+
+
+def postgres_rows(database: Connection, table: str) -> list[dict[str, str | None]]:
+    """What `rows` gives, from a PostgreSQL that is running. Money is a plain number."""
+    described = must(database, f"SELECT * FROM {table} LIMIT 0")
+    columns = zip(described.names, described.types, strict=True)
+    selected = ", ".join(f"{name}::NUMERIC" if kind == MONEY else name for name, kind in columns)
+    answer = must(database, f"SELECT {selected} FROM {table} ORDER BY id")
+    return [dict(zip(answer.names, row, strict=True)) for row in answer.rows]
 
 
 def statements(database: str) -> tuple[list[str], list[str]]:

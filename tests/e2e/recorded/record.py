@@ -23,9 +23,10 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from broker import Broker, free_port
 from connect import DOCUMENTED, Connect, postgres_connector
+from kafka_node import JARS
 from oracle import Postgres, must
 from product import PATIENCE_SECONDS, eventually
-from recorded import FOLDER, statements
+from recorded import FOLDER, postgres_rows, statements
 
 Settings = dict[str, str]
 
@@ -48,9 +49,12 @@ FORMS: dict[str, tuple[str, Settings]] = {
     "flat": ("notes|items", FLATTENED),
     "rewritten": ("notes|items", NO_SCHEMAS | FLATTENED | REWRITE),
 }
+# This connector is of another release than the others, whose jars it cannot share.
 MONGODB_POM = """<project><modelVersion>4.0.0</modelVersion>
 <groupId>viewmill</groupId><artifactId>mongodb</artifactId><version>0</version>
 <dependencies><dependency>
+<groupId>org.apache.kafka</groupId><artifactId>connect-runtime</artifactId><version>4.3.0</version>
+</dependency><dependency>
 <groupId>io.debezium</groupId><artifactId>debezium-connector-mongodb</artifactId><version>3.6.1.Final</version>
 </dependency></dependencies></project>"""
 
@@ -58,10 +62,10 @@ MONGODB_POM = """<project><modelVersion>4.0.0</modelVersion>
 class Recorder:
     """A broker and a worker. Each form's connector is named after it, and so is the start of its topics' names."""
 
-    def __init__(self, stack: ExitStack, scratch: Path) -> None:
+    def __init__(self, stack: ExitStack, scratch: Path, jars: Path = JARS) -> None:
         self.broker = Broker(scratch / "broker")
         stack.callback(self.broker.stop)
-        self.connect = Connect(scratch / "connect", self.broker.address)
+        self.connect = Connect(scratch / "connect", self.broker.address, jars)
         stack.callback(self.connect.kill)
 
     def read(self, topic: str) -> list[Any]:
@@ -168,11 +172,8 @@ def postgres(stack: ExitStack, scratch: Path) -> None:
     arguments = (lambda sql: must(database, sql), "public", lambda name: postgres_connector(database, name))
     recorder.play("postgres", *arguments)
     recorder.snapshot_again(*arguments)
-    rows = {}
     listed = "SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename NOT IN ('steps', 'signals')"
-    for (table,) in must(database, listed).rows:
-        answer = must(database, f"SELECT * FROM {table} ORDER BY id")
-        rows[table] = [dict(zip(answer.names, row, strict=True)) for row in answer.rows]
+    rows = {table: postgres_rows(database, table) for (table,) in must(database, listed).rows}
     recorder.save("postgres", [*FORMS, "again"], rows)
 
 
@@ -223,8 +224,7 @@ def mongodb(stack: ExitStack, scratch: Path) -> None:
 
     (scratch / "pom.xml").write_text(MONGODB_POM)
     line = ["mvn", "-B", "-q", "-f", scratch / "pom.xml", "dependency:copy-dependencies"]
-    line += ["-DexcludeGroupIds=org.apache.kafka,org.slf4j"]
-    subprocess.run([*line, f"-DoutputDirectory={scratch / 'connect/plugins/mongodb'}"], check=True)
+    subprocess.run([*line, f"-DoutputDirectory={scratch / 'jars'}"], check=True)
     port = free_port()
     (scratch / "mongodb").mkdir()
     line = ["mongod", "--dbpath", scratch / "mongodb", "--bind_ip", "127.0.0.1", "--port", str(port)]
@@ -234,7 +234,7 @@ def mongodb(stack: ExitStack, scratch: Path) -> None:
     eventually(lambda: client.admin.command("hello")["isWritablePrimary"])
     items = client.shop["items"]
     items.insert_many([{"_id": 1, "shop": "a", "n": 1}, {"_id": 2, "shop": "b", "n": 2}])
-    recorder, forms = Recorder(stack, scratch), ["schema", "bare"]
+    recorder, forms = Recorder(stack, scratch, scratch / "jars"), ["schema", "bare"]
     for form in forms:
         settings = {
             "connector.class": "io.debezium.connector.mongodb.MongoDbConnector",

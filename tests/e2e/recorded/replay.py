@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import pytest
-
 import recorded
 from broker import Cluster
 from oracle import Connection, Row, must, same_value
@@ -59,11 +57,6 @@ class Replay:
             self.send(name, as_avro(recorded.messages(database, "schema", table), name, self.registry.url))
             return f"{self.broker.options(name)}, {self.registry.options}"
         return self.topic(recorded.messages(database, form, table))
-
-
-@pytest.fixture
-def replay(broker: Cluster, registry: Registry, tmp_path: Path) -> Replay:
-    return Replay(broker, registry, tmp_path)
 
 
 def table(columns: str, *options: str, name: str = "t") -> str:
