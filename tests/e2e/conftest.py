@@ -7,7 +7,9 @@ from typing import Any
 import psycopg
 import pytest
 
-pytest.register_assert_rewrite("broker", "builds", "oracle", "pending", "product", "refusal", "topics")
+pytest.register_assert_rewrite(
+    "broker", "builds", "connect", "oracle", "pending", "product", "recorded", "refusal", "topics"
+)
 
 from broker import Broker, ReplicatedCluster
 from oracle import Postgres

@@ -1,265 +1,223 @@
-"""Debezium's events, from topics and from files."""
+"""What Debezium sent from PostgreSQL and MySQL, replayed into topics and files. The databases' rows are the answers."""
 
-import base64
 import gzip
 import json
-import random
-from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
 
 import pytest
 
-from product import run
-from topics import fails, fresh, has_status, rejected
+import recorded
+from product import eventually, run
+from recorded.replay import ACCOUNTS, DEBEZIUM, ITEMS, NOTES, TRANSFERS, differences, plain_rows, table
+from topics import fails
 
-UNCHANGED = "__debezium_unavailable_value"
-COLUMNS = "id INT PRIMARY KEY, shop TEXT, n INT"
-ROW_SCHEMA = [{"field": "id", "type": "int32"}, {"field": "shop", "type": "string"}, {"field": "n", "type": "int32"}]
-
-
-def event(op, after=None, before=None):
-    return {"before": before, "after": after, "source": {"connector": "postgresql", "lsn": 7}, "op": op, "ts_ms": 1}
-
-
-def wrapped(payload, fields=ROW_SCHEMA):
-    images = [{"field": name, "type": "struct", "optional": True, "fields": fields} for name in ("before", "after")]
-    return {"schema": {"type": "struct", "fields": [*images, {"field": "op", "type": "string"}]}, "payload": payload}
-
-
-def row(key, n, shop="a"):
-    return {"id": key, "shop": shop, "n": n}
-
-
-def b64(data):
-    return base64.b64encode(data).decode()
-
-
-@pytest.fixture
-def from_topic(broker):
-    """`from_topic(messages, columns, *options)` is the statement for a table `t` that reads them."""
-
-    def table(messages, columns=COLUMNS, *options, partitions=1):
-        broker.produce(topic := broker.create_topic(None, partitions), messages)
-        listed = ", ".join([broker.options(topic), "envelope = 'debezium'", *options])
-        return f"CREATE TABLE t ({columns}) WITH ({listed});"
-
-    return table
-
-
-@pytest.fixture
-def from_file(tmp_path):
-    def table(messages, columns=COLUMNS, *options):
-        values = (message[1] if isinstance(message, tuple) else message for message in messages)
-        (path := tmp_path / "events.jsonl").write_text("".join(json.dumps(value) + "\n" for value in values))
-        listed = ", ".join([f"connector = 'file', path = '{path}', envelope = 'debezium'", *options])
-        return f"CREATE TABLE t ({columns}) WITH ({listed});"
-
-    return table
-
-
-@pytest.fixture(params=["from_topic", "from_file"])
-def table(request):
-    return request.getfixturevalue(request.param)
+DATABASES = ["postgres", "mysql"]
+SKIP = "on_error = 'skip'"
+UNAVAILABLE = "__debezium_unavailable_value"
+EVENTS = recorded.messages("postgres", "bare", "items")
+ITEM_ROWS = plain_rows("postgres", "items")
 
 
 def rows(statement, *flags):
     return run(statement + "SELECT * FROM t ORDER BY id", *flags)
 
 
-def history():
-    """A database's clean events, and its rows after each."""
-    chance, stored, events, states = random.Random(5), {}, [], []
-    for n in range(300):
-        key = chance.randrange(25)
-        before = stored.pop(key, None)
-        if before and chance.random() < 0.3:
-            events.append(({"id": key}, event("d", None, before)))
-        else:
-            stored[key] = row(key, n, chance.choice("abc"))
-            events.append(({"id": key}, event("u" if before else "c", stored[key], before)))
-        states.append(list(stored.values()))
-    return events, states
+def first(messages, op):
+    return next(message for message in messages if message.value and message.payload["op"] == op)
 
 
-EVENTS, STATES = history()
+@pytest.mark.parametrize("database", DATABASES)
+@pytest.mark.parametrize("form", ["schema", "bare", "split", "avro", "file"])
+def test_inserts_updates_deletes_and_a_change_of_key(replay, database, form):
+    statement = table(ITEMS, replay.recorded(database, form, "items"), DEBEZIUM)
+    assert rows(statement, "--epoch-rows", "3") == plain_rows(database, "items")
 
 
-def with_before(change):
-    return [(key, value | {"before": value["before"] and change(key, value)}) for key, value in EVENTS]
-
-
-STREAMS = {
-    "clean": EVENTS,
-    "wrapped_or_not": [(key, wrapped(value) if at % 3 else value) for at, (key, value) in enumerate(EVENTS)],
+WITH_SCHEMAS = recorded.messages("postgres", "schema", "items")
+DELIVERIES = {
     "each_twice": [message for message in EVENTS for _ in range(2)],
-    "replayed": EVENTS[:250] + EVENTS[180:],
-    "second_snapshot": [*EVENTS[:290], *(({"id": r["id"]}, event("r", r)) for r in STATES[289]), *EVENTS[290:]],
-    "tombstones": [m for key, value in EVENTS for m in [(key, value), (key, None)][: 1 + (value["op"] == "d")]],
-    "null_before": with_before(lambda key, value: key if value["op"] == "d" else None),
-    "key_only_before": with_before(lambda key, _: row(key["id"], None, None)),
-    "logical_messages": [m for message in EVENTS for m in (message, ({"prefix": "p"}, {"op": "m", "message": {}}))],
+    "repeated_after_a_crash": EVENTS[:-1] + EVENTS[3:],
+    "schemas_turned_on": EVENTS[:5] + WITH_SCHEMAS[5:],
+    "no_tombstones": [message for message in EVENTS if message.value],
+    "deletes_compacted_away": [message for message in EVENTS if not message.value or message.payload["op"] != "d"],
+    "no_before": [message.changed(before=None) if message.value else message for message in EVENTS],
+    "logical_message": [*EVENTS[:4], *recorded.messages("postgres", "schema", "message"), *EVENTS[4:]],
 }
 
 
-@pytest.mark.parametrize("stream", STREAMS)
-def test_the_view_is_that_of_the_clean_stream(table, stream):
-    script = f"""{table(STREAMS[stream])}
-        CREATE MATERIALIZED VIEW v AS
-        SELECT shop, SUM(n) AS total, ARRAY_AGG(n ORDER BY n DESC LIMIT 3) AS top FROM t GROUP BY shop;
-        SELECT * FROM v ORDER BY shop
+@pytest.mark.parametrize("delivery", DELIVERIES)
+def test_the_view_is_the_same_however_events_are_delivered(replay, delivery):
+    script = f"""{table(ITEMS, replay.topic(DELIVERIES[delivery]), DEBEZIUM)}
+        CREATE MATERIALIZED VIEW v AS SELECT SUM(n) AS total, ARRAY_AGG(n ORDER BY n DESC LIMIT 3) AS top FROM t;
+        SELECT * FROM v
     """
-    shops = {shop: sorted((r["n"] for r in STATES[-1] if r["shop"] == shop), reverse=True) for shop in "abc"}
-    expected = [{"shop": shop, "total": sum(numbers), "top": numbers[:3]} for shop, numbers in shops.items()]
-    assert run(script, "--epoch-rows", "37") == expected
+    numbers = sorted((row["n"] for row in ITEM_ROWS), reverse=True)
+    assert run(script, "--epoch-rows", "2") == [{"total": sum(numbers), "top": numbers[:3]}]
 
 
-def test_no_primary_key_is_refused(table):
-    assert "primary key" in fails(table([], "id INT, n INT")).lower()
+@pytest.mark.parametrize("database", DATABASES)
+@pytest.mark.parametrize("form, epoch_rows", [("schema", "1"), ("avro", "1000"), ("file", "1000")])
+def test_truncate(replay, database, form, epoch_rows):
+    statement = table(ITEMS, replay.recorded(database, form, "emptied"), DEBEZIUM)
+    assert rows(statement, "--epoch-rows", epoch_rows) == plain_rows(database, "emptied")
 
 
-def test_a_delete_with_no_before_has_the_message_key(from_topic):
-    messages = [({"id": key}, event("c", row(key, 0))) for key in (1, 2, 3)]
-    assert rows(from_topic([*messages, ({"id": 1}, event("d")), ({"id": 2}, None)])) == [row(3, 0)]
+def test_a_truncate_among_several_partitions_is_a_bad_record(replay):
+    source = replay.topic(recorded.messages("postgres", "schema", "emptied"), partitions=2)
+    fails(table(ITEMS, source, DEBEZIUM), "offset 2", "partitions")
 
 
-def test_key_changes(table):
-    messages = [
-        ({"id": 1}, event("c", row(1, 5))),
-        ({"id": 1}, event("d", None, {"id": 1})),
-        ({"id": 1}, None),
-        ({"id": 2}, event("c", row(2, 5))),
-        ({"id": 7}, event("c", row(7, 6))),
-        ({"id": 8}, event("u", row(8, 6), row(7, 6))),
-    ]
-    assert rows(table(messages)) == [row(2, 5), row(8, 6)]
+@pytest.mark.parametrize("form", ["schema", "split", "avro"])
+@pytest.mark.parametrize("epoch_rows", ["1", "1000"])
+def test_unchanged_large_values_stay_with_their_row_as_its_key_changes(replay, serve, postgres, form, epoch_rows):
+    server = serve(table(NOTES, replay.recorded("postgres", form, "notes"), DEBEZIUM), "--epoch-rows", epoch_rows)
+    assert differences(server, postgres, NOTES, recorded.rows("postgres", "notes")) == []
+
+
+def test_an_unchanged_value_with_no_stored_row_stops_the_source(replay):
+    update = first(recorded.messages("postgres", "schema", "notes"), "u")
+    statement = table("id INT PRIMARY KEY, body TEXT", replay.topic([update]), DEBEZIUM)
+    fails(statement, "offset 0", '"body"', "REPLICA IDENTITY")
+
+
+def test_an_unchanged_value_that_no_column_needs_is_no_fault(replay):
+    update = first(recorded.messages("postgres", "schema", "notes"), "u")
+    assert rows(table("id INT PRIMARY KEY, n INT", replay.topic([update]), DEBEZIUM)) == [{"id": 1, "n": 1}]
+
+
+@pytest.mark.parametrize("database", DATABASES)
+@pytest.mark.parametrize("form, options", [("flat", []), ("rewritten", []), ("rewritten", ["op_column = '__deleted'"])])
+def test_flattened_events(replay, database, form, options):
+    assert rows(table(ITEMS, replay.recorded(database, form, "items"), *options)) == plain_rows(database, "items")
+
+
+@pytest.mark.parametrize("form", ["flat", "rewritten"])
+def test_flattened_events_keep_unchanged_large_values(replay, serve, postgres, form):
+    columns = "id INT PRIMARY KEY, n INT, body TEXT, labels TEXT[], numbers INT[]"
+    server = serve(table(columns, replay.recorded("postgres", form, "notes")))
+    assert differences(server, postgres, columns, recorded.rows("postgres", "notes")) == []
+
+
+@pytest.mark.parametrize("form", ["schema", "bare", "avro"])
+@pytest.mark.parametrize("columns", [ITEMS, "id INT, shop TEXT, n INT"], ids=["upsert", "append"])
+def test_events_under_another_envelope_stop_the_source(replay, form, columns):
+    fails(table(columns, replay.recorded("postgres", form, "items"), SKIP), "offset 0", DEBEZIUM)
+
+
+def test_flattened_events_are_not_taken_for_whole_ones(replay):
+    fails(table(ITEMS, replay.recorded("postgres", "flat", "items"), DEBEZIUM, SKIP), "offset 0", "envelope = 'upsert'")
+
+
+def test_no_primary_key_is_refused(replay):
+    assert "primary key" in fails(table("id INT, n INT", replay.file(EVENTS), DEBEZIUM)).lower()
+
+
+@pytest.mark.parametrize("form", ["schema", "bare", "avro"])
+def test_a_key_that_is_not_the_messages_stops_the_source(replay, form):
+    source = replay.recorded("postgres", form, "items")
+    fails(table("id INT, shop TEXT, n INT PRIMARY KEY", source, DEBEZIUM, SKIP), "offset 0", "key", "id")
+
+
+@pytest.mark.parametrize("form", ["schema", "bare"])
+def test_a_delete_that_names_its_row_by_another_index_stops_the_source(replay, form):
+    """Debezium makes up the key 0 for it."""
+    source = replay.recorded("postgres", form, "members")
+    fails(table("id INT PRIMARY KEY, email TEXT, n INT", source, DEBEZIUM), "offset 4", "REPLICA IDENTITY")
+
+
+@pytest.mark.parametrize("database", DATABASES)
+@pytest.mark.parametrize("epoch_rows", ["1", "1000"])
+def test_a_second_snapshot_drops_the_rows_that_it_lacks_and_an_incremental_one_does_not(replay, database, epoch_rows):
+    statement = table(ITEMS, replay.recorded(database, "again", "stock"), DEBEZIUM)
+    assert rows(statement, "--epoch-rows", epoch_rows) == plain_rows(database, "stock")
+
+
+@pytest.mark.parametrize("database", DATABASES)
+def test_a_second_snapshot_of_one_row(replay, serve, database):
+    """Debezium marks that row as the first, and none as the last."""
+    server = serve(table(ITEMS, replay.recorded(database, "again", "shelves"), DEBEZIUM))
+    expected = [tuple(row.values()) for row in plain_rows(database, "shelves")]
+    eventually(lambda: server.sql("SELECT * FROM t"), expected)
+
+
+def test_a_second_snapshot_is_noticed_after_a_restart(replay, broker, tmp_path):
+    topic, messages = broker.create_topic(), recorded.messages("postgres", "again", "stock")
+    statement, flags = table(ITEMS, broker.options(topic), DEBEZIUM), ("--data-dir", str(tmp_path / "data"))
+    replay.send(topic, messages[:5])
+    assert [row["id"] for row in rows(statement, *flags)] == [1, 2, 3, 4, 5]
+    replay.send(topic, messages[5:])
+    assert rows(statement, *flags) == plain_rows("postgres", "stock")
+
+
+@pytest.mark.parametrize("database", DATABASES)
+def test_a_transaction_waits_for_its_last_event(replay, broker, serve, database):
+    """Its END, and its events in one topic, come long before those in the other."""
+    topics = {name: broker.create_topic(None, 3) for name in ("accounts", "transfers")}
+    topics["transaction"] = broker.create_topic()
+    messages = {name: recorded.messages(database, "split", name) for name in topics}
+    replay.send(topics["transaction"], messages["transaction"])
+    replay.send(topics["accounts"], messages["accounts"])
+    together = f"{DEBEZIUM}, transaction_topic = '{topics['transaction']}'"
+    sums = "SELECT balance AS n FROM accounts UNION ALL SELECT amount FROM transfers"
+    server = serve(
+        table(ACCOUNTS, broker.options(topics["accounts"]), together, name="accounts")
+        + table(TRANSFERS, broker.options(topics["transfers"]), together, name="transfers")
+        + f"CREATE MATERIALIZED VIEW total AS SELECT SUM(n) AS n FROM ({sums})",
+        "--epoch-rows",
+        "1",
+    )
+    eventually(lambda: server.sql("SELECT * FROM accounts ORDER BY id"), [(1, 100), (2, 100), (3, 100)])
+    changes = broker.create_topic()
+    server.sql(f"CREATE SINK s FROM total WITH ({broker.options(changes)})")
+    replay.send(topics["transfers"], messages["transfers"])
+    for name in ("accounts", "transfers"):
+        expected = [tuple(row.values()) for row in plain_rows(database, name)]
+        eventually(lambda name=name: server.sql(f"SELECT * FROM {name} ORDER BY id"), expected)
+    assert server.stop() == 0
+    assert [json.loads(message.value)["n"] for message in broker.read(changes)] == [300]
+
+
+def test_metadata_columns(replay):
+    columns = "id INT PRIMARY KEY, op TEXT METADATA, lsn BIGINT METADATA FROM 'source.lsn'"
+    latest = {event["after"]["id"]: event for message in EVENTS if (event := message.payload) and event["after"]}
+    events = [latest[row["id"]] for row in ITEM_ROWS]
+    expected = [{"id": event["after"]["id"], "op": event["op"], "lsn": event["source"]["lsn"]} for event in events]
+    assert rows(table(columns, replay.topic(EVENTS), DEBEZIUM)) == expected
+
+
+@pytest.mark.parametrize("form", ["schema", "bare"])
+def test_mongodb_is_refused_by_name(replay, form):
+    source = replay.recorded("mongodb", form, "items")
+    fails(table("_id INT PRIMARY KEY, shop TEXT, n BIGINT", source, DEBEZIUM, SKIP), "offset 0", "MongoDB")
+
+
+@pytest.mark.parametrize(
+    "damage, cause",
+    [
+        ({"op": "x"}, '"x"'),
+        ({"after": None}, '"after"'),
+        ({"op": "d", "after": None}, '"id"'),
+        ({"op": "c", "after": {"id": 7, "shop": UNAVAILABLE}}, "REPLICA IDENTITY"),
+        ({"before": {"id": 1}, "after": {"id": 2, "n": "many!"}}, '"n"'),
+    ],
+    ids=["odd_op", "no_after", "no_key", "placeholder", "half_a_key_change"],
+)
+def test_a_damaged_event_changes_nothing(replay, damage, cause):
+    source = replay.file([EVENTS[0], first(EVENTS, "u").changed(**damage)])
+    fails(table(ITEMS, source, DEBEZIUM), "events.jsonl:2", cause)
+    assert rows(table(ITEMS, source, DEBEZIUM, SKIP)) == [EVENTS[0].payload["after"]]
 
 
 @pytest.mark.parametrize("epoch_rows", ["1", "1000"])
-def test_truncate(table, epoch_rows):
-    events = [event("c", row(1, 1)), event("t"), event("c", row(2, 2)), event("t"), event("c", row(3, 3))]
-    assert rows(table(events), "--epoch-rows", epoch_rows) == [row(3, 3)]
+def test_an_update_whose_before_has_another_key_moves_the_row(replay, epoch_rows):
+    """Debezium sends a delete and an insert instead, but other tools write its format so."""
+    row = EVENTS[0].payload["after"]
+    moved = first(EVENTS, "u").changed(before={"id": row["id"]}, after={"id": 9, "shop": UNAVAILABLE, "n": 5})
+    statement = table(ITEMS, replay.file([EVENTS[0], moved]), DEBEZIUM)
+    assert rows(statement, "--epoch-rows", epoch_rows) == [row | {"id": 9, "n": 5}]
 
 
-def test_a_truncate_among_several_partitions_is_a_bad_record(from_topic):
-    fails(from_topic([event("t")], partitions=2), "offset 0", "partitions")
-
-
-@pytest.mark.parametrize("epoch_rows", ["1", "2", "1000"])
-def test_unchanged_large_values(table, epoch_rows):
-    full = {"id": 1, "n": 0, "words": "long", "data": b64(b"\1\2"), "tags": ["x"]}
-    lacking = {"id": 1, "words": UNCHANGED, "data": b64(UNCHANGED.encode()), "tags": [UNCHANGED]}
-    updates = [lacking | {"n": 1}, lacking | {"n": 2, "words": "new"}, lacking | {"n": 3}]
-    columns = "id INT PRIMARY KEY, n INT, words TEXT, data BYTEA, tags TEXT[]"
-    statement = table([event("c", full), *(event("u", update) for update in updates)], columns)
-    assert rows(statement, "--epoch-rows", epoch_rows) == [full | {"n": 3, "words": "new", "data": "\\x0102"}]
-
-
-def test_a_replayed_update_of_a_deleted_row_is_skipped_and_reported(table, serve):
-    update, delete = event("u", row(1, 2, UNCHANGED)), event("d", None, {"id": 1})
-    server = serve(table([event("c", row(1, 1)), update, delete, update, delete, event("c", row(2, 2))]))
-    ((record, error),) = rejected(server)
-    assert json.loads(record) == update and '"shop"' in error
-    assert server.sql("SELECT * FROM t") == [(2, "a", 2)]
-    has_status(server, "sources", "running")
-
-
-@pytest.mark.parametrize(
-    "bad, cause",
-    [
-        (row(1, 1), '"op"'),
-        (event("x", row(1, 1)), '"x"'),
-        (event("u"), '"after"'),
-        (event("d"), '"id"'),
-        (event("c", row(1, 1, UNCHANGED)), "REPLICA IDENTITY"),
-        (event("u", row(2, "many!"), row(9, 9)), '"n"'),
-    ],
-    ids=["plain_row", "odd_op", "no_after", "no_key", "placeholder", "half_a_key_change"],
-)
-def test_a_bad_event_changes_nothing(from_file, bad, cause):
-    events = [event("c", row(9, 9)), bad]
-    fails(from_file(events), "events.jsonl:2", cause)
-    assert rows(from_file(events, COLUMNS, "on_error = 'skip'")) == [row(9, 9)]
-
-
-def named(name, base, **parameters):
-    package = "org.apache.kafka.connect.data" if name == "Decimal" else "io.debezium"
-    return {"type": base, "name": f"{package}.{name}", "parameters": parameters}
-
-
-MOMENT = datetime.fromisoformat("2025-03-01 12:30:45.123")
-MILLIS = int(MOMENT.replace(tzinfo=UTC).timestamp()) * 1000 + 123
-# A column's type, its schema, the value in the event, and what that means.
-DESCRIBED = [
-    ("DECIMAL(12,2)", named("Decimal", "bytes", scale="2"), "MDk=", Decimal("123.45")),
-    ("DECIMAL(12,4)", named("Decimal", "bytes", scale="2"), "z8c=", Decimal("-123.45")),
-    ("DOUBLE", named("Decimal", "bytes", scale="3"), "MDk=", 12.345),
-    ("DECIMAL(9,3)", named("data.VariableScaleDecimal", "struct"), {"scale": 1, "value": "MDk="}, Decimal("1234.5")),
-    ("DECIMAL(12,2)", {"type": "string"}, "1234", Decimal(1234)),
-    ("DECIMAL(12,2)", {"type": "double"}, 0.1, Decimal("0.1")),
-    ("DATE", named("time.Date", "int32"), -1, date(1969, 12, 31)),
-    ("TIMESTAMP", named("time.Timestamp", "int64"), MILLIS, MOMENT),
-    ("TIMESTAMP", named("time.MicroTimestamp", "int64"), MILLIS * 1000, MOMENT),
-    ("TIMESTAMP", named("time.NanoTimestamp", "int64"), MILLIS * 10**6, MOMENT),
-    ("TIMESTAMP", named("time.MicroTimestamp", "int64"), -1, datetime.fromisoformat("1969-12-31 23:59:59.999999")),
-    (
-        "TIMESTAMPTZ",
-        named("time.ZonedTimestamp", "string"),
-        "2025-03-01T13:30:45.123+01:00",
-        MOMENT.replace(tzinfo=UTC),
-    ),
-    ("TIME", named("time.Time", "int32"), 3_600_001, time(1, 0, 0, 1000)),
-    ("TIME", named("time.MicroTime", "int64"), 3_600_001, time(0, 0, 3, 600001)),
-    ("INTERVAL", named("time.MicroDuration", "int64"), 90_000_000_001, timedelta(1, 3600, 1)),
-    ("INTERVAL", named("time.Interval", "string"), "P0Y0M3DT4H5M6.78S", timedelta(3, 14706.78)),
-    ("BYTEA", {"type": "bytes"}, "AP8=", b"\0\xff"),
-    ("TEXT", named("data.Json", "string"), '{"a": 1}', '{"a": 1}'),
-    ("DATE[]", {"type": "array", "items": named("time.Date", "int32")}, [1, None], [date(1970, 1, 2), None]),
-]
-
-
-def test_a_schema_says_what_values_mean(table, serve):
-    columns = ", ".join(f"c{at} {case[0]}" for at, case in enumerate(DESCRIBED))
-    fields = [case[1] | {"field": f"c{at}"} for at, case in enumerate(DESCRIBED)]
-    after = {f"c{at}": case[2] for at, case in enumerate(DESCRIBED)}
-    events = [wrapped(event("c", image), fields) for image in (after | {"id": 1}, dict.fromkeys(after) | {"id": 2})]
-    server = serve(table(events, f"id INT PRIMARY KEY, {columns}"))
-    expected = [(1, *(case[3] for case in DESCRIBED)), (2, *[None] * len(DESCRIBED))]
-    assert fresh(server, "SELECT * FROM t ORDER BY id") == expected
-
-
-@pytest.mark.parametrize(
-    "name, value, option, meant",
-    [
-        ("DECIMAL(12,2)", "z8c=", "decimal_mode = 'precise'", "-123.45"),
-        ("DECIMAL(12,2)", "1234", "decimal_mode = 'string'", "1234.00"),
-        ("TIMESTAMP", MILLIS // 1000, "timestamp_unit = 's'", "2025-03-01 12:30:45"),
-        ("TIMESTAMP", MILLIS, "timestamp_unit = 'ms'", "2025-03-01 12:30:45.123"),
-        ("TIMESTAMP", MILLIS * 10**6, "timestamp_unit = 'ns'", "2025-03-01 12:30:45.123"),
-        ("TIME", 61_000_000, "timestamp_unit = 'us'", "00:01:01"),
-    ],
-)
-def test_with_no_schema_an_option_says(from_file, name, value, option, meant):
-    events, columns = [event("c", {"id": 1, "v": value})], f"id INT PRIMARY KEY, v {name}"
-    fails(from_file(events, columns), '"v"', option.split()[0])
-    assert run(from_file(events, columns, option) + "SELECT v::TEXT AS v FROM t") == [{"v": meant}]
-
-
-def test_what_needs_neither_schema_nor_option(from_file):
-    after = {"id": 1, "day": 20148, "data": "AP8=", "a": 1.5, "b": "2.50"}
-    columns = "id INT PRIMARY KEY, day DATE, data BYTEA, a DECIMAL(4,2), b DECIMAL(4,2)"
-    expected = after | {"day": "2025-03-01", "data": "\\x00ff", "b": 2.5}
-    assert rows(from_file([event("c", after)], columns)) == [expected]
-
-
-@pytest.mark.parametrize("wrap", [wrapped, dict], ids=["wrapped", "bare"])
-def test_columns_are_inferred_from_a_packed_array_of_events(tmp_path, wrap):
-    events = [event("c", row(1, 1)), event("c", row(2, 2)), event("d", None, {"id": 1})]
-    (tmp_path / "a.json.gz").write_bytes(gzip.compress(json.dumps([*map(wrap, events)], indent=1).encode()))
-    options = f"connector = 'file', path = '{tmp_path}', envelope = 'debezium'"
-    assert rows(f"CREATE TABLE t (PRIMARY KEY (id)) WITH ({options});") == [row(2, 2)]
-
-
-@pytest.mark.parametrize("epoch_rows", ["1", "100"])
-def test_an_unchanged_value_moves_with_its_row_to_a_new_key(table, epoch_rows):
-    events = [event("c", row(1, 1, "big")), event("u", row(2, 5, UNCHANGED), {"id": 1})]
-    assert run(table(events) + "SELECT * FROM t", "--epoch-rows", epoch_rows) == [row(2, 5, "big")]
+@pytest.mark.parametrize("messages", [WITH_SCHEMAS, EVENTS], ids=["schema", "bare"])
+def test_columns_are_inferred_from_a_packed_array_of_events(tmp_path, messages):
+    events = [json.loads(message.value) for message in messages if message.value]
+    (tmp_path / "a.json.gz").write_bytes(gzip.compress(json.dumps(events, indent=1).encode()))
+    assert rows(table("PRIMARY KEY (id)", f"connector = 'file', path = '{tmp_path}'", DEBEZIUM)) == ITEM_ROWS

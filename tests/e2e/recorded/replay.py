@@ -76,6 +76,7 @@ def differences(
 ) -> list[Row]:
     """Where a table differs from a database's rows, once PostgreSQL has read their text into the same columns."""
     got = must(server.connect(), f"SET freshness = 'source'; SELECT * FROM {name} ORDER BY id")
+    assert server.sql("SELECT name, error FROM information_schema.sources WHERE status = 'stopped'") == []
     with postgres.transaction(force_rollback=True):
         must(postgres, f"CREATE TEMPORARY TABLE expected ({columns})")
         with postgres.cursor().copy(f"COPY expected ({', '.join(got.names)}) FROM STDIN".encode()) as copy:
