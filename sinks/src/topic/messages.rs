@@ -21,7 +21,7 @@ pub(super) struct Encoded {
 }
 
 impl Messages {
-    /// Takes `format`, `json_schema`, `key_format` and the registry's options.
+    /// Takes `format`, `json_schema`, `key_format`, `timestamp_unit` and the registry's options.
     pub fn new(options: &mut OptionList, topic: &str, wrapper: &Wrapper) -> Result<Self> {
         let formats = [("json", Spelling::Json), ("avro", Spelling::Avro)];
         let format = options.choice("format", &formats)?.unwrap_or(Spelling::Json);
@@ -48,14 +48,16 @@ impl Messages {
                 .error("key_format = 'raw' needs a key of one column")
                 .with_hint("name that column in the option key"));
         }
+        let unit = options.text("timestamp_unit");
         let mut keys = None;
         if let Some(key) = &wrapper.key {
             let schema: SchemaRef = wrapper.rows.project(key)?.into();
             let encoder =
                 MessageEncoder::new(key_format.unwrap_or(spelling), topic, "key", &schema)?;
-            keys = Some((schema, encoder));
+            keys = Some((schema, encoder.with_timestamp_unit(unit.as_deref())?));
         }
-        let values = MessageEncoder::new(spelling, topic, "value", &wrapper.schema)?;
+        let values = MessageEncoder::new(spelling, topic, "value", &wrapper.schema)?
+            .with_timestamp_unit(unit.as_deref())?;
         Ok(Self { registry, keys, values })
     }
 
