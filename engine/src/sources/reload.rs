@@ -150,12 +150,13 @@ fn gather_and_commit(shared: &Shared, table: &mut Locked, watch: Watch) -> Resul
 
 /// `RESUME SKIP` cannot reach a bad record here, as the source goes back to where it was.
 fn with_remedy(error: Error) -> Error {
-    if error.hint().is_some_and(|hint| !hint.contains("RESUME SKIP")) || error.is(Code::Unreachable)
-    {
-        return error;
+    const SKIP: &str = "ALTER TABLE ... RESUME SKIP";
+    const REMEDY: &str = "ALTER TABLE ... SET OPTIONS (on_error = 'skip'), and then ALTER TABLE ... RESUME SNAPSHOT,";
+    match error.hint().map(|hint| hint.contains("RESUME SNAPSHOT")) {
+        Some(false) => error.reworded(|text| text.replace(SKIP, REMEDY)),
+        None if !error.is(Code::Unreachable) && !error.is(Code::Io) => {
+            error.with_hint(format!("{REMEDY} passes bad records over"))
+        }
+        _ => error,
     }
-    error.with_hint(
-        "to pass over bad records, run ALTER TABLE ... SET OPTIONS (on_error = 'skip'), \
-         and then ALTER TABLE ... RESUME SNAPSHOT",
-    )
 }
