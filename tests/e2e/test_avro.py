@@ -12,6 +12,7 @@ import pytest
 
 from broker import topic_name
 from product import command, eventually, run
+from recorded.replay import DEBEZIUM, Replay, plain_rows
 from refusal import refused
 from registry import certify, framed
 from topics import comes_to, fails, fresh, has_status, numbered, rejected
@@ -25,6 +26,7 @@ def logical(base, name, /, **more):
     return {"type": base, "logicalType": name} | more
 
 
+SKIP = "on_error = 'skip'"
 NUMBER = record("row", n="int")
 MOMENT = datetime(2025, 3, 1, 12, 30, 45, 123000, UTC)
 # Each field's schema, the value written, and where it differs the value read.
@@ -95,7 +97,10 @@ def test_fields_come_and_go_and_each_schema_is_fetched_once(topic, registry):
         topic.table("(n BIGINT, old TEXT, new TEXT)") + "SELECT DISTINCT * FROM t ORDER BY n", "--epoch-rows", "50"
     )
     assert got == [{"n": 1, "old": "a", "new": None}, {"n": 2, "old": None, "new": "b"}]
-    assert sorted(registry.requests) == ["GET /schemas/ids/1", "GET /schemas/ids/2"]
+    by_id = [request for request in registry.requests if "/schemas/ids/" in request]
+    assert sorted(by_id) == ["GET /schemas/ids/1", "GET /schemas/ids/2"]
+    # The others are for the reader's schema, which may have defaults for the fields that each lacks.
+    assert len(registry.requests) <= 4
 
 
 def test_a_schema_that_refers_to_another(topic, registry):
@@ -114,29 +119,13 @@ def test_keys_and_tombstones(topic, registry, schema, spell):
     assert run(topic.table("(id INT PRIMARY KEY, n INT)") + "SELECT * FROM t") == [{"id": 2, "n": 2}]
 
 
-def test_debezium_with_inferred_columns(topic, serve):
-    row = record(
-        "Value",
-        id="int",
-        price=["null", logical("bytes", "decimal", precision=12, scale=2)],
-        at=["null", {"type": "long", "connect.name": "io.debezium.time.MicroTimestamp"}],
-        note=["null", "string"],
-    )
-    envelope = record("Envelope", before=["null", row], after=["null", "Value"], op="string")
-    first = {"id": 1, "price": Decimal("1.50"), "at": 1_000_001, "note": "long"}
-    events = [
-        ("r", None, first),
-        ("c", None, first | {"id": 2}),
-        ("u", None, first | {"price": Decimal("2.25"), "note": "__debezium_unavailable_value"}),
-        ("d", dict.fromkeys(first) | {"id": 2}, None),
-    ]
-    topic.send(*(topic.value({"op": op, "before": before, "after": after}, envelope) for op, before, after in events))
-    server = serve(topic.table("(PRIMARY KEY (id))", "envelope = 'debezium'"))
-    at = datetime.fromisoformat("1970-01-01 00:00:01.000001")
-    assert fresh(server, "SELECT * FROM t") == [(1, Decimal("2.25"), at, "long")]
+def test_debezium_with_inferred_columns(broker, registry, tmp_path):
+    options = Replay(broker, registry, tmp_path).recorded("postgres", "avro", "items")
+    got = run(f"CREATE TABLE t (PRIMARY KEY (id)) WITH ({options}, {DEBEZIUM}); SELECT * FROM t ORDER BY id")
+    assert got == plain_rows("postgres", "items")
 
 
-def test_bad_messages_are_kept_with_their_causes(topic, registry, serve):
+def test_bad_messages_are_kept_with_their_causes(topic, serve):
     good, chain = topic.value({"n": 1000}), None
     for _ in range(70):
         chain = {"n": 1, "next": chain}
@@ -144,13 +133,11 @@ def test_bad_messages_are_kept_with_their_causes(topic, registry, serve):
         b'{"n": 1}': "schema's id",
         good[:-1]: "Avro",
         good + b"\0": "follow",
-        framed(999, NUMBER, {"n": 1}): "999",
-        framed(registry.register("other", "message M {}", schemaType="PROTOBUF"), NUMBER, {"n": 1}): "PROTOBUF",
         topic.value({"n": "two"}, record("row", n="string")): '"n"',
         topic.value(chain, record("link", n="int", next=["null", "link"])): "64",
     }
     topic.send(*bad, good)
-    server = serve(topic.table())
+    server = serve(topic.table("(n INT)", SKIP))
     errors = dict(rejected(server))
     assert list(errors) == list(bad)
     for at, (message, cause) in enumerate(bad.items()):
@@ -166,7 +153,7 @@ def damaged(data, chance, start=0):
 def test_each_damaged_message_is_a_row_or_is_rejected(topic, serve):
     good, chance = topic.value(WRITTEN, WIDE), random.Random(3)
     topic.send(*(damaged(good, chance, 5) for _ in range(600)))
-    server = serve(topic.table(""))
+    server = serve(topic.table("", SKIP))
     ((count,),) = fresh(server, "SELECT COUNT(*) FROM t")
     assert server.sql("SELECT status, skipped_records FROM information_schema.sources") == [("running", 600 - count)]
 

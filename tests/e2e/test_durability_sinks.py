@@ -115,6 +115,7 @@ def test_a_newer_process_fences_the_older_ones_producer(serve, broker):
     eventually(lambda: in_topic(broker, topic), [1])
     older.sql("BACKUP TO 'copy'")
     newer = serve(None, *COPY)
+    newer.sql("ALTER SINK s RESUME")
     newer.sql("INSERT INTO t VALUES (2)")
     eventually(lambda: in_topic(broker, topic), [1, 2])
     older.sql("INSERT INTO t VALUES (99)")
@@ -175,7 +176,7 @@ def test_a_backup_overwrites_nothing(serve, tmp_path):
 def test_a_restored_sink_goes_on_if_nothing_was_delivered_since(serve, sink, tmp_path):
     create, delivered = sink
     assert serve(f"{TABLE} {create} INSERT INTO t VALUES (1); BACKUP TO 'copy'", *DATA).stop() == 0
-    run("INSERT INTO t VALUES (2)", *COPY, cwd=tmp_path)
+    run("ALTER SINK s RESUME; INSERT INTO t VALUES (2)", *COPY, cwd=tmp_path)
     assert delivered() == [1, 2]
 
 
@@ -183,8 +184,8 @@ def test_a_restored_sink_stalls_if_its_destination_is_ahead(serve, sink, tmp_pat
     create, delivered = sink
     run(f"{TABLE} {create} INSERT INTO t VALUES (1); BACKUP TO 'copy'; INSERT INTO t VALUES (2)", *DATA, cwd=tmp_path)
     # It still knows after its own epochs have passed the destination's, and after a restart.
-    for _ in range(2):
-        restored = serve(None, *COPY)
+    for script in "ALTER SINK s RESUME", None:
+        restored = serve(script, *COPY)
         for n in (3, 4):
             restored.sql(f"INSERT INTO t VALUES ({n})")
         has_error(restored, "ahead of the data folder")

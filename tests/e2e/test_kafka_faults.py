@@ -83,7 +83,7 @@ def test_what_expired_before_the_table_was_made_is_no_loss(broker):
     topic = broker.create_topic()
     broker.produce(topic, numbered(0, 1, 2))
     broker.expire(topic, 2)
-    assert run(table(broker.options(topic) + ", on_error = 'stop'") + "SELECT * FROM t") == numbered(2)
+    assert run(table(broker.options(topic)) + "SELECT * FROM t") == numbered(2)
 
 
 @pytest.mark.parametrize("on_error", ["stop", "skip"])
@@ -96,10 +96,9 @@ def test_offsets_that_expired_unread(broker, serve, on_error):
     broker.produce(topic, numbered(1, 2, 3, 4))
     broker.expire(topic, 4)
     server.sql(f"ALTER TABLE t SET OPTIONS (brokers = '{broker.address}')")
-    if on_error == "stop":
-        has_status(server, "sources", "stopped", topic, "partition 0", "expired")
-        comes_to(server, 0)
-        server.sql("ALTER TABLE t RESUME SKIP")
+    has_status(server, "sources", "stopped", topic, "partition 0", "expired")
+    comes_to(server, 0)
+    server.sql("ALTER TABLE t RESUME SKIP")
     comes_to(server, 0, 4)
     ((_, error),) = rejected(server)
     assert "expired" in error and topic in error
@@ -114,10 +113,9 @@ def test_a_topic_deleted_and_made_again(broker, serve, on_error, count):
     broker.delete_topic(topic)
     time.sleep(0.25)
     broker.produce(broker.create_topic(topic), numbered(*new))
-    if on_error == "stop":
-        has_status(server, "sources", "stopped", topic)
-        comes_to(server, 1, 2, 3)
-        server.sql("ALTER TABLE t RESUME SKIP")
+    has_status(server, "sources", "stopped", topic)
+    comes_to(server, 1, 2, 3)
+    server.sql("ALTER TABLE t RESUME SKIP")
     comes_to(server, 1, 2, 3, *new)
     ((_, error),) = rejected(server)
     assert topic in error
@@ -125,6 +123,7 @@ def test_a_topic_deleted_and_made_again(broker, serve, on_error, count):
 
 def test_dropping_a_sink_whose_broker_has_just_gone_holds_nothing_up(own_broker, serve):
     def answers_during_the_drop():
+        own_broker.start()
         topic, sinks = topic_name(), "SELECT * FROM information_schema.sinks"
         server = serve(f"CREATE TABLE t AS SELECT 1 AS n; CREATE SINK s FROM t WITH ({own_broker.options(topic)})")
         eventually(lambda: own_broker.read(topic))
@@ -138,7 +137,6 @@ def test_dropping_a_sink_whose_broker_has_just_gone_holds_nothing_up(own_broker,
             is_dropping = not dropping.done()
         dropping.result()
         assert server.sql(sinks) == []
-        own_broker.start()
         return is_dropping
 
     # If the sink gives its broker up before the queries have run, that shows nothing.

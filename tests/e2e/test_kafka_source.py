@@ -13,6 +13,7 @@ from refusal import refused
 from topics import becomes_ready, comes_to, fails, fresh, has_status, numbered, rejected
 
 KEYED = "id INT PRIMARY KEY, n INT"
+SKIP = "on_error = 'skip'"
 
 
 class Topic:
@@ -62,7 +63,8 @@ def test_fields_match_by_name(topic):
 def test_a_csv_message_is_one_record(topic):
     topic.send("1,tea", '2,"two\nlines, ""quoted"""\r\n', "3,", '4,""', "5", "6,a,b", "7,a\n8,b")
     words = ["tea", 'two\nlines, "quoted"', None, ""]
-    assert topic.rows("n INT, word TEXT", "format = 'csv'") == [{"n": n + 1, "word": w} for n, w in enumerate(words)]
+    rows = topic.rows("n INT, word TEXT", "format = 'csv'", SKIP)
+    assert rows == [{"n": n + 1, "word": w} for n, w in enumerate(words)]
 
 
 def test_text_options(topic):
@@ -116,7 +118,7 @@ def test_the_key_comes_from_the_message_key(topic, form):
 
 def test_a_key_of_two_columns(topic):
     columns = "a INT, b TEXT, n INT, PRIMARY KEY (a, b)"
-    topic.send(({"a": 1, "b": "x"}, {"n": 1}), ({"a": 9}, {"a": 1, "b": "y", "n": 2}), ({"b": "x", "a": 1}, None))
+    topic.send(({"a": 1, "b": "x"}, {"n": 1}), {"a": 1, "b": "y", "n": 2}, ({"b": "x", "a": 1}, None))
     assert topic.rows(columns) == [{"a": 1, "b": "y", "n": 2}]
     topic.send(("1", None))
     fails(topic.table(columns), "offset 3", "key")
@@ -204,11 +206,9 @@ def test_an_open_transaction_is_not_read_or_waited_for(topic, serve):
 
 
 def test_gaps_left_by_compaction(broker, serve):
-    topic = Topic(broker, 1, {"cleanup.policy": "compact", "segment.ms": "1", "min.cleanable.dirty.ratio": "0.01"})
-    for n, key in enumerate([1, 2, 2, 2, 3, 3, 3, 3]):
-        topic.send((str(key), {"n": n}))
-        time.sleep(0.01)
-    eventually(lambda: len(broker.read(topic.name)) < 8)
+    topic = Topic(broker, 1, {"cleanup.policy": "compact"})
+    topic.send(*((str(key), {"n": n}) for n, key in enumerate([1, 2, 2, 2, 3, 3, 3, 3])))
+    broker.compact(topic.name)
     assert [row["n"] for row in topic.rows(KEYED)] == [0, 3, 7]
     server = serve(topic.table(KEYED))
     becomes_ready(server)
@@ -233,29 +233,34 @@ BAD = {
     b'{"n": 1} {"n": 2}': "JSON",
     b"[1]": "object",
     b"": "",
-    b"\0\0\0\0\1\2": "schema's id",
     b'{"n": 1, "word": ' + b"[" * 200 + b"]" * 200 + b"}": "128",
 }
 
 
-def test_an_append_topic_skips_and_keeps_bad_records(topic, serve):
+def test_bad_records_are_skipped_and_kept_only_if_the_table_says_so(topic, serve):
     good = {"n": 5, "word": "good"}
     topic.send(*(message for bad in BAD for message in (good, bad)))
-    server = serve(topic.table("n INT, word TEXT"))
+    fails(topic.table("n INT, word TEXT"), "offset 1", "RESUME")
+    server = serve(topic.table("n INT, word TEXT", SKIP))
     errors = dict(rejected(server))
     assert list(errors) == list(BAD)
     for at, (bad, cause) in enumerate(BAD.items()):
         assert f'"{topic.name}", partition 0, offset {2 * at + 1}:' in errors[bad] and cause in errors[bad], errors[bad]
     assert server.sql("SELECT * FROM t") == [(5, "good")] * len(BAD)
-    done = command("run", "-c", topic.table("n INT, word TEXT"))
+    done = command("run", "-c", topic.table("n INT, word TEXT", SKIP))
     assert done.returncode == 0 and str(len(BAD)) in done.stderr.splitlines()[-1], done.stderr
+
+
+def test_a_message_that_needs_a_registry_is_never_skipped(topic):
+    topic.send(b"\0\0\0\0\1\2")
+    fails(topic.table("n INT", SKIP), "offset 0", "schema's id", "schema_registry")
 
 
 def test_an_overlong_record(broker):
     topic = Topic(broker, 1, {"max.message.bytes": str(32 << 20)})
     topic.send({"n": 1, "padding": "x" * (16 << 20)}, {"n": 2})
-    fails(topic.table("n INT", "on_error = 'stop'"), "offset 0", "16 MiB")
-    assert topic.rows() == numbered(2)
+    fails(topic.table(), "offset 0", "16 MiB")
+    assert topic.rows("n INT", SKIP) == numbered(2)
 
 
 def test_a_keyed_topic_stops_at_a_bad_record_until_it_is_skipped(broker, serve):

@@ -79,7 +79,7 @@ def test_a_files_row_that_fits_no_partition_stops_the_table_until_it_has_one(ser
 def test_a_message_that_fits_no_partition_is_kept_as_rejected(serve, broker):
     topic = broker.create_topic()
     broker.produce(topic, [{"n": 1}, {"n": 15}, {"n": 2}])
-    server = serve(f"CREATE TABLE t (n INT) {RANGES} WITH ({broker.options(topic)})")
+    server = serve(f"CREATE TABLE t (n INT) {RANGES} WITH ({broker.options(topic)}, on_error = 'skip')")
     ((record, error),) = rejected(server)
     assert json.loads(record) == {"n": 15} and "offset 1" in error and "partition" in error, error
     assert Schema(server).partitions("t") == {"low": 2}

@@ -1,5 +1,5 @@
-//! What needs librdkafka's mock cluster, and broken input for the decoders. The tests against a
-//! real broker are in `tests/e2e`.
+//! What needs librdkafka's mock cluster, and broken input for the decoders. The tests against
+//! Apache Kafka are in `tests/e2e`.
 
 use std::time::Duration;
 
@@ -112,7 +112,12 @@ fn every_broken_message_is_taken_or_kept_with_its_place() {
             &cluster,
             &topic,
             (0..MESSAGES).map(|_| {
-                (broken(b"{\"id\":7}", &mut random), broken(value.as_bytes(), &mut random))
+                // Few keys are broken, as one that is not the table's stops the source.
+                let mut key = b"{\"id\":7}".to_vec();
+                if random.random_bool(0.02) {
+                    key = broken(&key, &mut random);
+                }
+                (key, broken(value.as_bytes(), &mut random))
             }),
         );
         let (mode, brokers) = (
@@ -122,11 +127,15 @@ fn every_broken_message_is_taken_or_kept_with_its_place() {
         let create = format!(
             "DROP TABLE IF EXISTS t; CREATE TABLE t {COLUMNS} WITH (connector = 'kafka', brokers = '{brokers}', topic = '{topic}', {options}, on_error = 'skip', decimal_mode = '{mode}', timestamp_unit = 'ms')"
         );
-        let causes = lines(
-            &engine,
-            &format!("{create}; SELECT error FROM information_schema.rejected_records"),
-        )
-        .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        const CAUSES: &str = "SELECT error FROM information_schema.rejected_records";
+        let mut outcome = lines(&engine, &format!("{create}; {CAUSES}"));
+        // A message that seems to be for another table stops the source even under `skip`.
+        for _ in 0..MESSAGES {
+            let Err(error) = &outcome else { break };
+            assert!(error.message().contains("partition 0, offset "), "seed {seed}: {error}");
+            outcome = lines(&engine, &format!("ALTER TABLE t RESUME SKIP; {CAUSES}"));
+        }
+        let causes = outcome.unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         assert!(
             causes.len() > MESSAGES / 10
                 && causes
