@@ -20,7 +20,7 @@ use crate::outlet::prepare_sink;
 use crate::snapshot::Snapshot;
 
 /// The options that decide what a sink writes, and where.
-const OUTPUT_OPTIONS: [&str; 9] = [
+const OUTPUT_OPTIONS: [&str; 10] = [
     "connector",
     "envelope",
     "format",
@@ -29,6 +29,7 @@ const OUTPUT_OPTIONS: [&str; 9] = [
     "key_format",
     "op_column",
     "path",
+    "timestamp_unit",
     "topic",
 ];
 
