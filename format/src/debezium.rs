@@ -1,191 +1,182 @@
 //! Debezium's events. Each is an upsert or a delete by key, so one that is delivered twice does no
 //! harm, and `before` is only ever looked at for its key.
 
-use std::collections::BTreeSet;
-use std::sync::LazyLock;
-
-use arrow::array::{Array, ArrayRef};
-use arrow::compute::interleave;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use viewmill_change::text::shortened;
-use viewmill_change::{ChangeBatch, Code, Error, KeyTable, Result, as_key};
+use viewmill_change::{Code, Error, Result};
 
-use crate::members::{Members, invalid};
-use crate::{Decoded, Rejected, meaning};
+use crate::Message;
+use crate::members::invalid;
+use crate::tape::{Item, Object};
 
 /// What Viewmill's own events have as `source.connector`.
 pub const CONNECTOR: &str = "viewmill";
 
-pub(crate) enum Event<'a> {
-    Put {
-        before: Members<'a>,
-        after: Members<'a>,
-        is_update: bool,
-    },
-    Delete {
-        before: Members<'a>,
-    },
+/// The fields that Debezium's `ExtractNewRecordState` may add as it flattens an event into a row.
+pub(crate) const DELETED_FIELD: &str = "__deleted";
+pub(crate) const FLATTENED_OP_FIELD: &str = "__op";
+
+/// The snapshot that a row is a part of.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SnapshotRow {
+    /// It is equal within one snapshot of one table, and greater in a later one.
+    pub id: i64,
+    pub is_last: bool,
+}
+
+/// A transaction's id, and how many events it has for each table.
+pub(crate) type TransactionEnd = (String, Vec<(String, u64)>);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Op {
+    Put,
+    /// A row of a snapshot.
+    Read,
+    Delete,
     Truncate,
     /// A logical message, which is no row.
-    Nothing,
+    Message,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Event<'a> {
+    pub op: Op,
+    pub before: Option<Object<'a>>,
+    pub after: Option<Object<'a>>,
+    pub members: Object<'a>,
 }
 
 impl<'a> Event<'a> {
-    pub fn new(members: &Members<'a>) -> Result<Self> {
-        let image = |name| {
-            members
-                .given(name)
-                .map(|json| {
-                    serde_json::from_str(json)
-                        .map_err(|error| invalid(error).at(format_args!("\"{name}\"")))
-                })
-                .transpose()
-        };
-        let before = || Ok::<_, Error>(image("before")?.unwrap_or(Members(Vec::new())));
-        match members.given("op").map(|op| op.trim_matches('"')) {
-            Some(op @ ("c" | "r" | "u")) => {
-                let after = image("after")?
-                    .ok_or_else(|| Code::BadData.error("the event has no \"after\""))?;
-                Ok(Self::Put { before: before()?, after, is_update: op == "u" })
-            }
-            Some("d") => Ok(Self::Delete { before: before()? }),
-            Some("t") => Ok(Self::Truncate),
-            Some("m") => Ok(Self::Nothing),
+    pub fn new(members: Object<'a>) -> Result<Self> {
+        let op = match members.field("op").word() {
+            Some("c" | "u") => Op::Put,
+            Some("r") => Op::Read,
+            Some("d") => Op::Delete,
+            Some("t") => Op::Truncate,
+            Some("m") => Op::Message,
             Some(op) => {
-                Err(Code::BadData
-                    .error(format!("\"{}\" is no op of Debezium's", shortened(op.into()))))
+                let message = format!("\"{}\" is no op of Debezium's", shortened(op.into()));
+                return Err(Code::BadData.error(message));
             }
-            None => Err(Code::BadData
-                .error("the record has no \"op\", so it is no Debezium event")
-                .with_hint("for plain rows, set envelope = 'upsert'")),
-        }
-    }
-}
-
-pub(crate) fn is_ours(event: &Members) -> bool {
-    let source =
-        event.given("source").and_then(|source| serde_json::from_str::<Members>(source).ok());
-    source
-        .and_then(|source| source.given("connector"))
-        .is_some_and(|name| name.trim_matches('"') == CONNECTOR)
-}
-
-/// Whether `json` stands for a large value that PostgreSQL left out, as it did not change.
-pub(crate) fn is_unchanged(json: &str) -> bool {
-    const TEXT: &str = "__debezium_unavailable_value";
-    static FORMS: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let quoted = |text: &str| serde_json::Value::from(text).to_string();
-        // The last is the name-based UUID of the text.
-        let single = [
-            quoted(TEXT),
-            quoted(&BASE64_STANDARD.encode(TEXT)),
-            meaning::hex(TEXT.as_bytes()),
-            quoted("b68a35a7-17ad-35b3-af2a-ae46edb4545a"),
-        ];
-        let (map, arrays) =
-            (format!("{{\"{TEXT}\":\"{TEXT}\"}}"), single.clone().map(|form| format!("[{form}]")));
-        [
-            &single[..3],
-            &arrays,
-            &[serde_json::Value::from(TEXT.as_bytes()).to_string(), quoted(&map), map],
-        ]
-        .concat()
-    });
-    let squeezed = || json.bytes().filter(|byte| !byte.is_ascii_whitespace());
-    json.len() > TEXT.len()
-        && FORMS
-            .iter()
-            .any(|form| json == form || !json.starts_with('"') && squeezed().eq(form.bytes()))
-}
-
-/// A change that lacks some values.
-pub struct Unchanged {
-    pub(crate) columns: Vec<usize>,
-    /// Its key has changed, and the change before it deletes the old one.
-    pub(crate) has_moved: bool,
-    /// What becomes of it if there is no row to take them from.
-    pub(crate) otherwise: Rejected,
-}
-
-pub(crate) fn no_earlier_row(column: &str) -> Error {
-    Code::BadData.error(format!("column \"{column}\": the event leaves out an unchanged value, and no row with its key is stored"))
-        .with_hint("set REPLICA IDENTITY FULL on the database's table, or take a new snapshot")
-}
-
-impl Decoded {
-    /// Fills in the values that events left out. `earlier` is given their keys, and returns the
-    /// stored rows with them, followed by any records that are not stored yet.
-    pub fn fill(
-        &mut self,
-        key: &[usize],
-        earlier: impl FnOnce(&[ArrayRef]) -> Result<Vec<ChangeBatch>>,
-    ) -> Result<()> {
-        if self.unchanged.is_empty() {
-            return Ok(());
-        }
-        let keys =
-            |batch: &ChangeBatch| Vec::from_iter(batch.project(key).columns().iter().map(as_key));
-        let rows = |row: &Unchanged| {
-            row.otherwise.changes_before as u32 - u32::from(row.has_moved)
-                ..=row.otherwise.changes_before as u32
+            None => {
+                let message = "the record has no \"op\", so it is no Debezium event";
+                return Err(Code::WrongState.error(message).with_hint(
+                    "for plain rows and flattened events, create the table with envelope = 'upsert'",
+                ));
+            }
         };
-        let lacking = keys(&self.changes.take(&self.unchanged.iter().flat_map(rows).collect())?);
-        let mut table =
-            KeyTable::new(&Vec::from_iter(lacking.iter().map(|key| key.data_type().clone())))?;
-        table.insert(&lacking, lacking[0].len());
-        let columns = Vec::from_iter(
-            self.unchanged.iter().flat_map(|row| row.columns.clone()).collect::<BTreeSet<_>>(),
-        );
-        let batches = [earlier(&lacking)?, vec![self.changes.clone()]].concat();
-        let (own, rows) = (batches.len() - 1, self.changes.len());
-        // For each key, and for each row here, where each of `columns` has its value.
-        let mut latest: Vec<Option<Vec<(usize, usize)>>> = vec![None; table.slot_count()];
-        let mut picks = vec![Vec::from_iter((0..rows).map(|row| (own, row))); columns.len()];
-        let (mut unchanged, mut keep) =
-            (std::mem::take(&mut self.unchanged).into_iter().peekable(), vec![true; rows]);
-        let mut replaced = None;
-        for (number, batch) in batches.iter().enumerate() {
-            for (row, slot) in table.find(&keys(batch), batch.len()).into_iter().enumerate() {
-                let Some(latest) = slot.map(|slot| &mut latest[slot as usize]) else { continue };
-                let mut places = vec![(number, row); columns.len()];
-                if let Some(lacking) =
-                    unchanged.next_if(|next| number == own && next.otherwise.changes_before == row)
-                {
-                    let Some(old) = (if lacking.has_moved { &replaced } else { &*latest }) else {
-                        keep[row] = false;
-                        self.rejected.push(lacking.otherwise);
-                        continue;
-                    };
-                    for at in
-                        (0..columns.len()).filter(|at| lacking.columns.contains(&columns[*at]))
-                    {
-                        (places[at], picks[at][row]) = (old[at], old[at]);
-                    }
-                }
-                replaced = std::mem::replace(latest, (batch.diffs()[row] > 0).then_some(places));
-            }
+        let before = members.field("before").object();
+        let event = Self { op, before, after: members.field("after").object(), members };
+        if event.before.is_none() && event.after.is_none() && event.connector() == Some("mongodb") {
+            let message = "Debezium's events from MongoDB are not supported";
+            return Err(Code::WrongState.error(message).with_hint(
+                "flatten them with Debezium's ExtractNewDocumentState, and create the table with \
+                 envelope = 'upsert'",
+            ));
         }
-        let mut filled = self.changes.columns().to_vec();
-        for (&column, picks) in columns.iter().zip(picks) {
-            filled[column] = interleave(
-                &batches
-                    .iter()
-                    .map(|batch| batch.columns()[column].as_ref())
-                    .collect::<Vec<&dyn Array>>(),
-                &picks,
-            )?;
+        if matches!(op, Op::Put | Op::Read) && event.after.is_none() {
+            return Err(Code::BadData.error("the event has no object as its \"after\""));
         }
-        self.rejected.sort_by_key(|record| record.records_before);
-        let dropped = Vec::from_iter((0..rows).filter(|&row| !keep[row]));
-        for before in self
-            .rejected
-            .iter_mut()
-            .map(|record| &mut record.changes_before)
-            .chain(self.truncations.iter_mut().map(|(_, changes)| changes))
-        {
-            *before -= dropped.partition_point(|row| row < before);
-        }
-        self.changes = self.changes.with_columns(filled).filter(&keep.into());
-        Ok(())
+        Ok(event)
     }
+
+    fn source(self, name: &str) -> Item<'a> {
+        self.members.field("source").object().map_or(Item::Null, |source| source.field(name))
+    }
+
+    pub fn connector(self) -> Option<&'a str> {
+        self.source("connector").word()
+    }
+
+    pub fn is_ours(self) -> bool {
+        self.connector() == Some(CONNECTOR)
+    }
+
+    /// None unless it is a row of a whole snapshot. An incremental one may leave out any rows.
+    pub fn snapshot(self) -> Option<SnapshotRow> {
+        if self.op != Op::Read {
+            return None;
+        }
+        let is_last = match self.source("snapshot").word()? {
+            "true" | "first" | "first_in_data_collection" => false,
+            "last" | "last_in_data_collection" => true,
+            _ => return None,
+        };
+        Some(SnapshotRow { id: self.source("ts_ms").integer()?, is_last })
+    }
+
+    /// The id of its transaction, and its table as the transaction's END spells it.
+    pub fn transaction(self) -> Option<(String, String)> {
+        if matches!(self.op, Op::Read | Op::Message) {
+            return None;
+        }
+        let id = self.members.field("transaction").object()?.field("id").text().ok()??;
+        let parts: &[&str] = match self.connector() {
+            Some("postgresql") => &["schema", "table"],
+            _ => &["db", "schema", "table"],
+        };
+        let parts = parts.iter().filter_map(|name| self.source(name).text().ok()?);
+        Some((transaction_id(&id), Vec::from_iter(parts).join(".")))
+    }
+}
+
+/// PostgreSQL's ids are `txid:lsn`, where the LSN is that of the event and so differs within one
+/// transaction.
+fn transaction_id(id: &str) -> String {
+    let is_number = |text: &str| text.parse::<u64>().is_ok();
+    match id.split_once(':') {
+        Some((txid, lsn)) if is_number(txid) && (is_number(lsn) || lsn == "null") => txid.into(),
+        _ => id.into(),
+    }
+}
+
+/// Reads a message of the transaction topic. None unless it is an END.
+pub(crate) fn transaction_end(message: Item) -> Result<Option<TransactionEnd>> {
+    #[derive(serde::Deserialize)]
+    struct Collection {
+        data_collection: String,
+        event_count: u64,
+    }
+    let other = || {
+        Code::WrongState
+            .error("the message is not the BEGIN or END of a transaction of Debezium's")
+            .with_hint("set transaction_topic to the connector's PREFIX.transaction")
+    };
+    if message.is_null() {
+        return Ok(None);
+    }
+    let members = message.object().ok_or_else(other)?;
+    match members.field("status").word() {
+        Some("BEGIN") => return Ok(None),
+        Some("END") => {}
+        _ => return Err(other()),
+    }
+    let id = members.field("id").text()?.ok_or_else(other)?;
+    let collections: Vec<Collection> = match members.field("data_collections") {
+        Item::Json(json) => serde_json::from_str(json).map_err(invalid)?,
+        _ => Vec::new(),
+    };
+    let counts = collections.into_iter().map(|table| (table.data_collection, table.event_count));
+    Ok(Some((transaction_id(&id), counts.collect())))
+}
+
+/// Whether a message has one of the headers that Debezium adds.
+pub(crate) fn has_written(message: &Message) -> bool {
+    message.headers.iter().any(|(name, _)| name.starts_with("__debezium"))
+}
+
+/// Where in PostgreSQL's log a change is, from its event or from the row that was flattened out of it.
+pub(crate) fn lsn(event: Option<Event>, row: Option<Object>) -> Option<i64> {
+    match event {
+        Some(event) => event.source("lsn").integer(),
+        None => ["__lsn", "__source_lsn"].iter().find_map(|name| row?.field(name).integer()),
+    }
+}
+
+pub(crate) fn unordered_truncation() -> Error {
+    Code::WrongState
+        .error("a truncation has no order against the topic's other partitions")
+        .with_hint(
+            "give the topic one partition; or have Debezium take a new snapshot, then \
+             ALTER TABLE ... RESUME SNAPSHOT",
+        )
 }

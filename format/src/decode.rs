@@ -5,14 +5,20 @@ use std::cell::LazyCell;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray, new_null_array};
+use arrow::compute::is_not_null;
+use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{DataType, Int64Type};
 use viewmill_change::partition::Scheme;
 use viewmill_change::{
     ChangeBatch, Code, Column, Envelope, Error, MAX_DIFF, Result, convert, text, types,
 };
 
-use crate::debezium::{Unchanged, no_earlier_row};
-use crate::{DIFF_FIELD, Field, Format, OP_FIELD, Records, TextOptions, spelling, values};
+use crate::debezium::DELETED_FIELD;
+use crate::unchanged::{Lookup, Unfilled};
+use crate::{
+    DIFF_FIELD, Field, Format, Metadata, OP_FIELD, Records, SnapshotRow, TextOptions, spelling,
+    values,
+};
 
 /// A table's partitions as they are now. A record that fits none is bad.
 pub type Fence = Arc<parking_lot::Mutex<Option<Scheme>>>;
@@ -35,6 +41,8 @@ pub struct Reading {
     /// A bad record is passed over, so its bytes are wanted.
     pub skips_bad: bool,
     pub fence: Fence,
+    /// The columns, by their places, that come from a message and are never looked for in its record.
+    pub metadata: Vec<(usize, Metadata)>,
 }
 
 /// The good records of a batch, and why each of the others is bad.
@@ -46,8 +54,14 @@ pub struct Decoded {
     pub records: usize,
     /// For each record that empties the table, how many records and how many changes come before it.
     pub truncations: Vec<(usize, usize)>,
-    /// Until [`Self::fill`] is called, these changes have NULLs in the place of some values.
-    pub unchanged: Vec<Unchanged>,
+    /// For the rows of a whole (not incremental) snapshot, the record's number and the snapshot. A
+    /// run of equal values is given by its first alone.
+    pub snapshots: Vec<(usize, SnapshotRow)>,
+    /// After [`Self::fill`], the records that are rejected only because the delete of their old key
+    /// may be in another partition, and has not been read. They can be given again once it has.
+    pub early: Vec<usize>,
+    /// Until [`Self::fill`] is called, some changes have NULLs in the place of some values.
+    pub(crate) unfilled: Unfilled,
 }
 
 pub struct Rejected {
@@ -56,8 +70,9 @@ pub struct Rejected {
     pub changes_before: usize,
     pub cause: Error,
     pub bytes: Vec<u8>,
-    /// It is passed over even where a bad record stops the table.
-    pub is_harmless: bool,
+    /// It shows that the source is set up wrongly, or it is no unreadable record, so it stops the
+    /// source even under `on_error = 'skip'`. `RESUME SKIP` still passes it.
+    pub always_stops: bool,
 }
 
 /// Where `field` is among a header's `names`.
@@ -86,6 +101,7 @@ pub fn fit(
     column: &Column,
     options: &TextOptions,
 ) -> Result<(ArrayRef, Vec<(usize, Error)>)> {
+    let options = &*options.for_column(&column.name);
     let (typed, misfits) =
         values::typed(values, &column.data_type, options).map_err(|error| column.blame(error))?;
     let fault = |row: usize| {
@@ -103,7 +119,49 @@ pub fn fit(
     Ok((typed, misfits.into_iter().map(fault).collect()))
 }
 
+/// Checks a later file's type for a column against the one that was taken from the first file.
+fn check_inferred(column: &Column, given: &DataType) -> Result<()> {
+    let found = types::canonical(given);
+    if found == column.data_type
+        || found.is_nested()
+        || given.is_null()
+        || given.is_integer() && column.data_type.is_numeric()
+    {
+        return Ok(());
+    }
+    let message = format!(
+        "it is {} here, but {} in the first file",
+        types::name(&found),
+        types::name(&column.data_type)
+    );
+    Err(column.blame(Code::TypeMismatch.error(message)).with_hint("declare the columns"))
+}
+
+/// A column from its values that are `given` as a codec has them, and those that are `typed` already.
+fn merged(
+    given: Option<&ArrayRef>,
+    typed: Option<&ArrayRef>,
+    rows: usize,
+    column: &Column,
+    options: &TextOptions,
+) -> Result<(ArrayRef, Vec<(usize, Error)>)> {
+    let Some(given) = given else {
+        let nulls = || new_null_array(&column.data_type, rows);
+        return Ok((typed.cloned().unwrap_or_else(nulls), Vec::new()));
+    };
+    let (fitted, misfits) = fit(given, column, options)?;
+    match typed {
+        Some(typed) => Ok((zip(&is_not_null(typed)?, typed, &fitted)?, misfits)),
+        None => Ok((fitted, misfits)),
+    }
+}
+
 impl Reading {
+    pub(crate) fn metadata_of(&self, name: &str) -> Option<&Metadata> {
+        let found = self.metadata.iter().find(|(at, _)| self.columns[*at].name == name);
+        found.map(|(_, metadata)| metadata)
+    }
+
     /// What a codec is asked for. A column that is not `used` is not decoded, and has no type.
     pub(crate) fn fields(&self, used: &[bool]) -> Vec<Field> {
         let field = |(column, used): (&Column, &bool)| Field {
@@ -132,15 +190,18 @@ impl Reading {
         fields
     }
 
-    /// `place` words a record's place, given the codec's number for it.
+    /// `place` words a record's place, given the codec's number for it. `written` gives a record's
+    /// bytes, given how many come before it, if the caller has them.
     pub(crate) fn decode(
         &self,
         records: Records,
         used: &[bool],
         place: impl Fn(u64) -> String,
+        written: impl Fn(usize) -> Option<Vec<u8>>,
     ) -> Result<Decoded> {
         let Records {
             mut columns,
+            typed: ready,
             places,
             mut faults,
             bytes,
@@ -148,14 +209,14 @@ impl Reading {
             seconds,
             truncations,
             null_keys,
-            unchanged,
+            lookups,
+            snapshots,
         } = records;
         let rows = places.len();
-        let (bytes, given) = (
-            bytes.map(|mut bytes| bytes.finish()),
-            Vec::from_iter(columns.iter().flatten().cloned()),
-        );
-        let own = match columns.len() > self.columns.len() {
+        let bytes = bytes.map(|mut bytes| bytes.finish());
+        let all_given = columns.clone();
+        let has_own = columns.len() > self.columns.len();
+        let own = match has_own {
             true => columns.remove(self.envelope_place),
             false => self
                 .columns
@@ -175,27 +236,16 @@ impl Reading {
             .filter(|(_, sign)| *sign <= 0)
             .for_each(|(diff, sign)| *diff = sign);
         let mut typed = Vec::new();
-        for (position, (column, values)) in self.columns.iter().zip(columns).enumerate() {
+        for (position, (column, values)) in self.columns.iter().zip(&columns).enumerate() {
             if !used[position] {
                 typed.push(Arc::new(NullArray::new(rows)) as ArrayRef);
                 continue;
             }
-            let values = values.unwrap_or_else(|| new_null_array(&column.data_type, rows));
-            let found = types::canonical(values.data_type());
-            let alike = found == column.data_type
-                || values.data_type().is_null()
-                || values.data_type().is_integer() && column.data_type.is_numeric();
-            if self.inferred && !is_text && !alike && !found.is_nested() {
-                let message = format!(
-                    "it is {} here, but {} in the first file",
-                    types::name(&found),
-                    types::name(&column.data_type)
-                );
-                return Err(column
-                    .blame(Code::TypeMismatch.error(message))
-                    .with_hint("declare the columns"));
+            if let Some(values) = values.as_ref().filter(|_| self.inferred && !is_text) {
+                check_inferred(column, values.data_type())?;
             }
-            let (values, mut misfits) = fit(&values, column, &self.text)?;
+            let ready = ready.iter().find(|(at, _)| *at == position).map(|(_, values)| values);
+            let (values, mut misfits) = merged(values.as_ref(), ready, rows, column, &self.text)?;
             for (_, error) in misfits.iter_mut().filter(|_| self.inferred && self.format.is_text())
             {
                 let hint = "this type was inferred from the first records, so you may need to declare the columns";
@@ -206,9 +256,9 @@ impl Reading {
             // An upsert sink marks its records, and its key may be a group's, which can be NULL.
             let may_be_null = |row: usize| match self.key.contains(&position) {
                 true => values.is_null(row) && (from_sink || null_keys.binary_search(&row).is_ok()),
-                false => unchanged
-                    .binary_search_by_key(&(row, position), |&(row, column, _)| (row, column))
-                    .is_ok(),
+                false => lookups
+                    .binary_search_by_key(&row, |lookup| lookup.row)
+                    .is_ok_and(|at| lookups[at].columns.contains(&position)),
             };
             misfits.extend(
                 column.violations(&values).into_iter().filter(|(row, _)| !may_be_null(*row)),
@@ -242,43 +292,43 @@ impl Reading {
         }
         let kept = LazyCell::new(|| Vec::from_iter((0..rows).filter(|&row| keep[row])));
         let changes_before = |row: usize| kept.partition_point(|&other| other < row);
-        let reject = |row: usize, error: Error, is_harmless: bool| {
-            let values = || {
-                given.iter().map(|values| text::excerpt(values, row)).collect::<Vec<_>>().join(",")
-            };
-            let bytes = bytes
-                .as_ref()
-                .map_or_else(|| values().into(), |bytes| bytes.value(record_of(row)).into());
-            Rejected {
-                records_before: record_of(row),
-                changes_before: changes_before(row),
-                cause: error.at(place(places[row])),
-                bytes,
-                is_harmless,
-            }
+        let bytes_of = |row: usize| {
+            let record = record_of(row);
+            let kept = || bytes.as_ref().map(|bytes| bytes.value(record).to_vec());
+            written(record).or_else(kept).unwrap_or_else(|| {
+                let cell = |(at, given): (usize, &Option<ArrayRef>)| {
+                    let position = at - usize::from(has_own && at > self.envelope_place);
+                    let is_own = has_own && at == self.envelope_place;
+                    let ready = ready.iter().find(|(other, _)| !is_own && *other == position);
+                    let given =
+                        given.as_ref().filter(|given| given.is_valid(row) || ready.is_none());
+                    Some(text::excerpt(given.or(ready.map(|(_, values)| values))?, row))
+                };
+                Vec::from_iter(all_given.iter().enumerate().filter_map(cell)).join(",").into()
+            })
         };
-        // An update with no row to take from is one that was delivered again after the row's delete.
-        let lacking = |values: &[(usize, usize, bool)]| {
-            let (row, column, is_update) = values[0];
-            let otherwise = reject(row, no_earlier_row(&self.columns[column].name), is_update);
-            Unchanged {
-                has_moved: seconds.binary_search(&row).is_ok(),
-                columns: values.iter().map(|&(_, column, _)| column).collect(),
-                otherwise,
-            }
+        let reject = |row: usize, error: Error| Rejected {
+            records_before: record_of(row),
+            changes_before: changes_before(row),
+            always_stops: error.is(Code::WrongState),
+            cause: error.at(place(places[row])),
+            bytes: bytes_of(row),
         };
+        let mut unfilled = Unfilled::default();
+        for lookup in lookups.into_iter().filter(|lookup| keep[lookup.row]) {
+            let otherwise = reject(lookup.row, lookup.failure(&self.columns));
+            unfilled.lookups.push((Lookup { row: otherwise.changes_before, ..lookup }, otherwise));
+        }
         Ok(Decoded {
-            rejected: faults.into_iter().map(|(row, error)| reject(row, error, false)).collect(),
+            rejected: faults.into_iter().map(|(row, error)| reject(row, error)).collect(),
             records: rows - seconds.len(),
             truncations: truncations
                 .into_iter()
                 .map(|row| (record_of(row), changes_before(row)))
                 .collect(),
-            unchanged: unchanged
-                .chunk_by(|a, b| a.0 == b.0)
-                .filter(|values| keep[values[0].0])
-                .map(lacking)
-                .collect(),
+            snapshots,
+            early: Vec::new(),
+            unfilled,
             changes: match keep.iter().fold(true, |all, keep| all & keep) {
                 false => ChangeBatch::new(typed, diffs).filter(&BooleanArray::from(keep.clone())),
                 true => ChangeBatch::new(typed, diffs),
@@ -325,6 +375,7 @@ impl Reading {
                     {
                         -1
                     }
+                    Some("true") if self.op_column.as_deref() == Some(DELETED_FIELD) => -1,
                     Some("-U") => 0,
                     _ => 1,
                 };

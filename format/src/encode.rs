@@ -112,10 +112,10 @@ fn for_parquet(data_type: &DataType) -> DataType {
 impl Encoder {
     /// Fails if rows of `schema` cannot be written in `format`.
     pub fn check(format: Format, schema: &SchemaRef) -> Result<()> {
-        if format == Format::Avro {
-            crate::avro::schema_text("value", schema.fields()).map(drop)
-        } else {
-            Ok(())
+        match format {
+            Format::Avro => crate::avro::schema_text("value", schema.fields()).map(drop),
+            Format::Protobuf => Err(Format::no_protobuf_files()),
+            _ => Ok(()),
         }
     }
 
@@ -149,6 +149,7 @@ impl Encoder {
                     .map_err(from_parquet)?;
                 Output::Parquet(Box::new(writer), schema)
             }
+            Format::Protobuf => return Err(Format::no_protobuf_files()),
             Format::Avro => Output::Avro(ContainerWriter::new(file, schema)?),
             Format::Arrow => Output::Arrow(Box::new(FileWriter::try_new_buffered(file, schema)?)),
         }))

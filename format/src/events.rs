@@ -5,11 +5,13 @@ use arrow::array::{Array, AsArray};
 use viewmill_change::Result;
 use viewmill_change::text::Printer;
 
-use crate::objects::{Json, Objects};
+use crate::objects::Objects;
+use crate::parser::Parser;
 use crate::{Codec, Field, Records};
 
 pub(crate) struct Events {
     pub codec: Box<dyn Codec>,
+    pub parser: Parser,
     pub objects: Objects,
 }
 
@@ -53,15 +55,14 @@ impl Codec for Events {
                 }
             }
             json.push('}');
-            let value = faults
-                .next_if(|(bad, _)| *bad == row)
-                .map_or(Ok(Some(Json { bytes: json.as_bytes(), is_plain: true })), |(_, error)| {
-                    Err(error)
-                });
-            self.objects.add(place, value, None);
+            let record = match faults.next_if(|(bad, _)| *bad == row) {
+                Some((_, error)) => Err(error),
+                None => self.parser.json(json.as_bytes(), true),
+            };
+            self.objects.add(place, record);
             self.objects.keep(json.as_bytes());
         }
-        Ok(self.objects.finish())
+        self.objects.finish()
     }
 
     fn lines(&self) -> Option<u64> {

@@ -4,13 +4,15 @@ use std::fs::File;
 use std::io::{Read, Seek};
 
 use viewmill_change::text::Printer;
-use viewmill_change::{BATCH_ROWS, Error, Result};
+use viewmill_change::{BATCH_ROWS, Code, Error, Result};
 
+use crate::avro_file::AvroFile;
 use crate::columnar::Columnar;
 use crate::csv::Csv;
 use crate::events::Events;
 use crate::json::{JsonFile, Lines};
 use crate::objects::Objects;
+use crate::parser::Parser;
 use crate::{Codec, Decoded, Format, Reading};
 
 /// The bytes of a text file that are to be read.
@@ -38,8 +40,12 @@ impl Decoder {
         reading: &Reading,
         used: &[bool],
     ) -> Result<Self> {
+        if reading.text.key_format.is_some() {
+            return Err(Code::BadOption.error("option \"key_format\" does not apply to files"));
+        }
         let (fields, options) = (reading.fields(used), &reading.text);
         let objects = || Objects::new(&fields, reading);
+        let parser = || Parser::new(&fields, reading);
         let has_columns =
             reading.debezium && !matches!(reading.format, Format::Json | Format::Avro);
         let asked = has_columns.then(Events::fields);
@@ -70,18 +76,23 @@ impl Decoder {
                     )?;
                     Box::new(JsonFile {
                         lines,
+                        parser: parser(),
                         objects: objects(),
                         may_grow,
                         keeps_bytes: reading.skips_bad || reading.debezium,
                     })
                 }
-                (Format::Avro, _) => Box::new(crate::avro::FileCodec::open(file, fields, reading)?),
+                (Format::Avro, _) => Box::new(AvroFile::open(file, fields, reading)?),
+                (Format::Protobuf, _) => return Err(Format::no_protobuf_files()),
                 (format, _) => Box::new(Columnar::open(file, format, fields)?),
             })
         });
         let codec = codec.map_err(|error| error.at(&name))?;
-        let codec =
-            if has_columns { Box::new(Events { codec, objects: objects() }) } else { codec };
+        let codec = if has_columns {
+            Box::new(Events { codec, parser: parser(), objects: objects() })
+        } else {
+            codec
+        };
         Ok(Self { name, reading: reading.clone(), used: used.to_vec(), codec })
     }
 
@@ -92,7 +103,7 @@ impl Decoder {
             let records = self.codec.read(limit.min(BATCH_ROWS))?;
             let place = |place| format!("{}{separator}{place}", self.name);
             (!records.places.is_empty())
-                .then(|| self.reading.decode(records, &self.used, place))
+                .then(|| self.reading.decode(records, &self.used, place, |_| None))
                 .transpose()
         });
         decoded.map_err(|error| error.at(&self.name))

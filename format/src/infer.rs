@@ -66,7 +66,8 @@ impl Inference {
                 self.declare(crate::avro::Container::open(file)?.schema.columns()?);
                 Ok(())
             }
-            _ => {
+            Format::Protobuf => Err(Format::no_protobuf_files()),
+            Format::Parquet | Format::Arrow => {
                 self.declare(columns_of(columnar::schema(&file, format)?.as_ref())?);
                 Ok(())
             }
@@ -258,7 +259,7 @@ fn json_type(
         }
         (first, _) => widened(
             known,
-            match cell(value).ok().flatten() {
+            match cell(text).ok().flatten() {
                 Some(text) if options.null_text.as_deref() == Some(&text) => DataType::Null,
                 Some(text)
                     if first == b'"' && ["NaN", "Infinity", "-Infinity"].contains(&&*text) =>

@@ -1,11 +1,12 @@
-//! JSON lines as columns of text. A string gives its content, and any other value its own JSON.
+//! The records of a JSON file: its lines, or the elements of its one array.
 
 use std::io::{BufRead, Read};
 
 use viewmill_change::{Code, Result};
 
 use crate::members::{Members, Nesting};
-use crate::objects::{Json, Objects};
+use crate::objects::Objects;
+use crate::parser::Parser;
 use crate::{Codec, MAX_RECORD_BYTES, Records, too_long};
 
 /// The lines of a file that are not blank, or the elements of the one array that it holds.
@@ -115,6 +116,7 @@ impl Lines {
 
 pub(crate) struct JsonFile {
     pub lines: Lines,
+    pub parser: Parser,
     pub objects: Objects,
     pub may_grow: bool,
     pub keeps_bytes: bool,
@@ -130,15 +132,11 @@ impl Codec for JsonFile {
             && self.lines.advance()?
             && !(self.may_grow && self.lines.is_unfinished)
         {
-            self.objects.add(
-                self.lines.number,
-                Ok(Some(Json { bytes: &self.lines.bytes, is_plain: false })),
-                None,
-            );
+            self.objects.add(self.lines.number, self.parser.json(&self.lines.bytes, false));
             if self.keeps_bytes {
                 self.objects.keep(self.lines.bytes.trim_ascii_end());
             }
         }
-        Ok(self.objects.finish())
+        self.objects.finish()
     }
 }

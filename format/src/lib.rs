@@ -2,7 +2,11 @@
 //! when to read it.
 
 mod avro;
+mod avro_file;
+mod cells;
+mod checks;
 mod columnar;
+mod counts;
 mod csv;
 mod csv_header;
 mod csv_split;
@@ -11,26 +15,37 @@ mod decode;
 mod encode;
 mod events;
 mod file;
+mod framing;
 mod infer;
 mod json;
+mod keys;
 mod meaning;
 mod members;
+mod message_encoder;
 mod messages;
+mod metadata;
 mod objects;
 mod options;
 mod parquet_threads;
+mod parser;
+mod protobuf;
 mod registry;
 mod spelling;
+mod tape;
+mod unchanged;
 mod values;
 
 pub use columnar::parquet_footer;
-pub use debezium::CONNECTOR;
+pub use debezium::{CONNECTOR, SnapshotRow};
 pub use decode::{Decoded, Fence, Reading, Rejected, fit};
 pub use encode::{Encoder, TextEncoder};
 pub use file::{Decoder, Part};
 pub use infer::{Inference, columns_of};
-pub use messages::{Message, MessageDecoder, MessageEncoder};
+pub use message_encoder::{MessageEncoder, Spelling};
+pub use messages::MessageDecoder;
+pub use metadata::{Message, Metadata};
 pub use options::{Format, TextOptions, is_compressed};
+pub use protobuf::Protobuf;
 pub use registry::Registry;
 
 /// The longest line of JSON or record of CSV.
@@ -65,6 +80,9 @@ struct Field {
 struct Records {
     /// One for each field. None is all NULL.
     columns: Vec<Option<ArrayRef>>,
+    /// For some of the table's columns, by their places, the values that have the column's type
+    /// already. Those rows are NULL in `columns`.
+    typed: Vec<(usize, ArrayRef)>,
     /// Each record's line or row number.
     places: Vec<u64>,
     /// The records that could not be read, each with the cause.
@@ -79,8 +97,10 @@ struct Records {
     truncations: Vec<usize>,
     /// The rows whose keys may hold NULL.
     null_keys: Vec<usize>,
-    /// The row and column of each value that an event left out, and whether that was an update.
-    unchanged: Vec<(usize, usize, bool)>,
+    /// The rows that need the table's row with their key, in order.
+    lookups: Vec<unchanged::Lookup>,
+    /// The records at which a run of equal rows of a snapshot starts.
+    snapshots: Vec<(usize, SnapshotRow)>,
 }
 
 trait Codec: Send {

@@ -4,28 +4,37 @@
 
 use arrow::datatypes::{DataType, Field};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use chrono::{DateTime, NaiveTime};
 use num_bigint::BigInt;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use viewmill_change::{Code, Error, Result, text, types};
 
+use crate::TextOptions;
+use crate::counts::{Count, MICROS, MILLIS, NANOS, Unit};
 use crate::members::{Members, cell, invalid};
+use crate::options::{DecimalMode, of_column};
 
-/// How many of a unit there are in a second.
-pub(crate) type Unit = i64;
-pub(crate) const UNITS: [(&str, Unit); 4] =
-    [("s", 1), ("ms", MILLIS), ("us", MICROS), ("ns", NANOS)];
-pub(crate) const MILLIS: Unit = 1_000;
-pub(crate) const MICROS: Unit = 1_000_000;
-pub(crate) const NANOS: Unit = 1_000_000_000;
+/// What is known of how one column's values are written where there is no schema.
+#[derive(Clone, Copy)]
+pub(crate) struct Declaration {
+    debezium: bool,
+    decimal_mode: Option<DecimalMode>,
+    scale: Option<i64>,
+    unit: Option<Unit>,
+}
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum DecimalMode {
-    /// The bytes of the digits, with the scale left out.
-    Precise,
-    /// As text or as a number.
-    Written,
+impl Declaration {
+    /// Debezium picks each column's unit by its precision. So a unit that is given for all columns
+    /// only holds if the table `has_one_count`: one column that Debezium may write as a count.
+    pub fn new(column: &str, options: &TextOptions, debezium: bool, has_one_count: bool) -> Self {
+        let common_unit = options.timestamp_unit.filter(|_| has_one_count);
+        Self {
+            debezium,
+            decimal_mode: options.decimal_mode,
+            scale: of_column(&options.decimal_scales, column),
+            unit: of_column(&options.timestamp_units, column).or(common_unit),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,11 +47,10 @@ pub(crate) enum Meaning {
     UnknownDecimal,
     /// A `scale` and a `value`.
     ScaledDecimal,
-    Days,
-    Timestamp(Unit),
-    Time(Unit),
-    Interval(Unit),
-    /// A date or time of day that ends in `Z`.
+    Count(Count),
+    /// A time or a timestamp whose unit neither a schema nor an option gives.
+    UnknownCount,
+    /// A date, a time or a timestamp that ends in `Z`.
     Zulu,
     List(Box<Meaning>),
     Struct(Vec<(String, Meaning)>),
@@ -57,34 +65,43 @@ impl Meaning {
         Some(match prefixes.iter().find_map(|prefix| name.strip_prefix(prefix))? {
             "Decimal" => Self::decimal(number("connect.decimal.precision"), number("scale")?),
             "VariableScaleDecimal" => (Self::ScaledDecimal, DataType::Utf8),
-            "Date" => (Self::Days, DataType::Date32),
-            "Timestamp" => (Self::Timestamp(MILLIS), types::TIMESTAMP),
-            "MicroTimestamp" => (Self::Timestamp(MICROS), types::TIMESTAMP),
-            "NanoTimestamp" => (Self::Timestamp(NANOS), types::TIMESTAMP),
-            "Time" => (Self::Time(MILLIS), types::TIME),
-            "MicroTime" => (Self::Time(MICROS), types::TIME),
-            "NanoTime" => (Self::Time(NANOS), types::TIME),
-            "MicroDuration" | "Interval" => (Self::Interval(MICROS), types::INTERVAL),
-            "NanoDuration" => (Self::Interval(NANOS), types::INTERVAL),
+            "Date" => (Self::Count(Count::Days), DataType::Date32),
+            "Timestamp" => (Self::Count(Count::Timestamp(MILLIS)), types::TIMESTAMP),
+            "MicroTimestamp" => (Self::Count(Count::Timestamp(MICROS)), types::TIMESTAMP),
+            "NanoTimestamp" => (Self::Count(Count::Timestamp(NANOS)), types::TIMESTAMP),
+            "Time" => (Self::Count(Count::Time(MILLIS)), types::TIME),
+            "MicroTime" => (Self::Count(Count::Time(MICROS)), types::TIME),
+            "NanoTime" => (Self::Count(Count::Time(NANOS)), types::TIME),
+            "MicroDuration" | "Interval" => (Self::Count(Count::Interval(MICROS)), types::INTERVAL),
+            "NanoDuration" => (Self::Count(Count::Interval(NANOS)), types::INTERVAL),
             "ZonedTimestamp" => (Self::Plain, types::timestamptz()),
-            "IsoTimestamp" => (Self::Plain, types::TIMESTAMP),
+            "IsoTimestamp" => (Self::Zulu, types::TIMESTAMP),
             "ZonedTime" | "IsoTime" => (Self::Zulu, types::TIME),
             "IsoDate" => (Self::Zulu, DataType::Date32),
             _ => return None,
         })
     }
 
+    /// A decimal with more digits than a DECIMAL has is held as text, which loses none.
     pub fn decimal(precision: Option<i64>, scale: i64) -> (Self, DataType) {
         let most = i64::from(types::MAX_DIGITS);
-        let digits = precision
-            .filter(|&digits| scale >= 0 && digits >= scale)
-            .unwrap_or(most)
-            .clamp(1, most);
+        if precision.unwrap_or(0).max(scale) > most {
+            return (Self::Decimal(scale), DataType::Utf8);
+        }
+        let digits =
+            precision.filter(|&digits| scale >= 0 && digits >= scale).unwrap_or(most).max(1);
         (Self::Decimal(scale), DataType::Decimal128(digits as u8, scale.clamp(0, digits) as i8))
     }
 
     /// From a schema of Kafka Connect, with the type that holds its values.
     pub fn described(schema: &Value) -> (Self, DataType) {
+        let (meaning, data_type) = Self::described_part(schema);
+        let mut parts = schema["fields"].as_array().into_iter().flatten();
+        let is_mysql = parts.any(|part| part["name"].as_str().is_some_and(is_source_of_mysql));
+        (meaning, if is_mysql { with_mysql_times(&data_type) } else { data_type })
+    }
+
+    fn described_part(schema: &Value) -> (Self, DataType) {
         if let Some(named) =
             schema["name"].as_str().and_then(|name| Self::named(name, &schema["parameters"]))
         {
@@ -93,13 +110,13 @@ impl Meaning {
         match schema["type"].as_str().unwrap_or_default() {
             "bytes" => (Self::Bytes, DataType::Binary),
             "array" => {
-                let (meaning, data_type) = Self::described(&schema["items"]);
+                let (meaning, data_type) = Self::described_part(&schema["items"]);
                 (Self::list(meaning), types::list(data_type))
             }
             "struct" => {
                 let part = |field: &Value| {
                     let (name, (meaning, data_type)) =
-                        (field["field"].as_str().unwrap_or_default(), Self::described(field));
+                        (field["field"].as_str().unwrap_or_default(), Self::described_part(field));
                     ((name.to_string(), meaning), Field::new(name.to_lowercase(), data_type, true))
                 };
                 let (meanings, fields): (Vec<_>, Vec<_>) =
@@ -124,23 +141,32 @@ impl Meaning {
     }
 
     /// From a column's type, for an event with no schema.
-    pub fn declared(data_type: &DataType, mode: Option<DecimalMode>, debezium: bool) -> Self {
-        let inner = |field: &Field| Self::declared(field.data_type(), mode, debezium);
-        match (data_type, mode) {
+    pub fn declared(data_type: &DataType, declaration: Declaration) -> Self {
+        let Declaration { debezium, decimal_mode, scale, unit } = declaration;
+        let inner = |field: &Field| Self::declared(field.data_type(), declaration);
+        match (data_type, decimal_mode) {
             (DataType::List(item), _) => Self::list(inner(item)),
             (DataType::Struct(fields), _) => Self::structure(
                 fields.iter().map(|field| (field.name().clone(), inner(field))).collect(),
             ),
-            (DataType::Decimal128(_, scale), Some(DecimalMode::Precise)) => {
-                Self::Decimal((*scale).into())
+            _ if let Some(scale) = scale
+                && (data_type.is_numeric() || *data_type == DataType::Utf8) =>
+            {
+                Self::Decimal(scale)
             }
+            (DataType::Decimal128(..), Some(DecimalMode::Precise)) => Self::UnknownDecimal,
             _ if !debezium => Self::Plain,
             (_, Some(DecimalMode::Written)) if data_type.is_numeric() => Self::ScaledDecimal,
             _ if data_type.is_numeric() => Self::UnknownDecimal,
             (DataType::Binary, _) => Self::Bytes,
-            (DataType::Date32, _) => Self::Days,
-            (DataType::Time64(_), _) => Self::Zulu,
-            (DataType::Interval(_), _) => Self::Interval(MICROS),
+            (DataType::Date32, _) => Self::Count(Count::Days),
+            (DataType::Time64(_), _) => {
+                unit.map(Count::Time).map_or(Self::UnknownCount, Self::Count)
+            }
+            (DataType::Timestamp(..), _) => {
+                unit.map(Count::Timestamp).map_or(Self::UnknownCount, Self::Count)
+            }
+            (DataType::Interval(_), _) => Self::Count(Count::Interval(MICROS)),
             _ => Self::Plain,
         }
     }
@@ -163,36 +189,27 @@ impl Meaning {
             .map_or(&Self::Plain, |(_, meaning)| meaning)
     }
 
-    /// The text for a count of its units. None if it has no units, or the count is out of range.
-    pub fn count(&self, count: i64) -> Option<String> {
-        let split =
-            |unit: Unit| (count.div_euclid(unit), (count.rem_euclid(unit) * (NANOS / unit)) as u32);
-        Some(match *self {
-            Self::Days => {
-                DateTime::from_timestamp(count.checked_mul(86_400)?, 0)?.date_naive().to_string()
+    /// Whether `json` plainly has its plain spelling already.
+    #[inline]
+    pub fn leaves(&self, json: &str) -> bool {
+        match self {
+            Self::Plain => true,
+            Self::Zulu | Self::UnknownCount | Self::Count(Count::Timestamp(_)) => {
+                json.as_bytes().get("\"2025-03-01".len()) == Some(&b'T')
             }
-            Self::Timestamp(unit) => {
-                DateTime::from_timestamp(split(unit).0, split(unit).1)?.naive_utc().to_string()
-            }
-            Self::Time(unit) => NaiveTime::from_num_seconds_from_midnight_opt(
-                split(unit).0.try_into().ok()?,
-                split(unit).1,
-            )?
-            .to_string(),
-            Self::Interval(unit) => format!(
-                "{} days {} nanoseconds",
-                count / (86_400 * unit),
-                count % (86_400 * unit) * (NANOS / unit)
-            ),
-            _ => return None,
-        })
+            Self::ScaledDecimal => !json.starts_with('{'),
+            Self::Decimal(_) => !json.starts_with(['{', '"']),
+            // Base64 has no point.
+            Self::UnknownDecimal if json.starts_with('"') => json.contains('.'),
+            Self::UnknownDecimal => !json.starts_with('{'),
+            _ => false,
+        }
     }
 
     /// The text for a string that is not yet in its plain spelling.
     pub fn string(&self, text: &str) -> Option<String> {
         match self {
-            Self::Zulu | Self::Days => text.strip_suffix('Z').map(String::from),
-            Self::Interval(_) => {
+            Self::Count(Count::Interval(_)) => {
                 let (date, time) =
                     text.strip_prefix('P')?.split_once('T').unwrap_or((&text[1..], ""));
                 let date = date
@@ -207,18 +224,24 @@ impl Meaning {
                         .replace('S', " seconds"),
                 )
             }
+            Self::Zulu | Self::UnknownCount | Self::Count(_) => match text {
+                // Debezium writes PostgreSQL's infinities so under `time.precision.mode=isostring`.
+                "+5877611-06-21Z" | "+292278994-08-16T23:00:00Z" => Some("infinity".into()),
+                "-5877611-06-22Z" | "-292275055-05-16T23:00:00Z" => Some("-infinity".into()),
+                _ if text.contains('T') => None,
+                _ => text.strip_suffix('Z').map(String::from),
+            },
             _ => None,
         }
     }
 
-    /// `value` as JSON in the plain spelling. None if it has that already.
-    pub fn respelt(&self, value: &RawValue) -> Result<Option<String>> {
-        let json = value.get();
+    /// `json` in the plain spelling. None if it has that already.
+    pub fn respelt(&self, json: &str) -> Result<Option<String>> {
         let quoted = |text: String| Value::from(text).to_string();
         let part = |meaning: &Self, value: &RawValue| {
-            Ok(meaning.respelt(value)?.unwrap_or_else(|| value.get().into()))
+            Ok(meaning.respelt(value.get())?.unwrap_or_else(|| value.get().into()))
         };
-        let string = || Ok::<_, Error>(cell(value).map_err(invalid)?.unwrap_or_default());
+        let string = || Ok::<_, Error>(cell(json).map_err(invalid)?.unwrap_or_default());
         let bytes = |text: &str| {
             BASE64_STANDARD.decode(text).map_err(|_| {
                 Code::BadText.error(format!("{} is not base64", text::shortened(json.into())))
@@ -254,7 +277,7 @@ impl Meaning {
                 Some(decimal(&bytes(&value)?, scale)?)
             }
             (Self::Decimal(scale), b'"') => {
-                let hint = "if decimals are written as text, set decimal_mode = 'string'";
+                let hint = "if decimals are written as text, set decimal_mode = 'string' and no decimal_scale";
                 Some(decimal(&bytes(&string()?).map_err(|error| error.with_hint(hint))?, *scale)?)
             }
             (Self::UnknownDecimal, b'"')
@@ -265,35 +288,62 @@ impl Meaning {
                     "{} may be a decimal's bytes, and the event has no schema",
                     text::shortened(json.into())
                 ));
-                return Err(error.with_hint("set decimal_mode = 'precise' and declare the DECIMAL with its scale in the database, or set decimal_mode = 'string'"));
+                return Err(error.with_hint("if it is, give the column's scale in the database, as in decimal_scale = 'price = 2, rate = 6'; if it is text, set decimal_mode = 'string'; then ALTER TABLE ... RESUME"));
             }
             (Self::Bytes, b'"') if !json.starts_with(r#""\\x"#) => Some(hex(&bytes(&string()?)?)),
             (_, b'"') => self.string(&string()?).map(quoted),
-            (Self::Days | Self::Timestamp(_) | Self::Time(_) | Self::Interval(_), _) => {
-                Some(quoted(
-                    json.parse()
-                        .ok()
-                        .and_then(|count| self.count(count))
-                        .ok_or_else(|| out_of_range(json))?,
-                ))
+            (Self::Count(count), _) => match (json.parse(), count) {
+                (Ok(number), _) => Some(quoted(count.text(number))),
+                // Seconds may have a fraction, which is read with the other spellings of text.
+                (Err(_), Count::Timestamp(1) | Count::Time(1)) => None,
+                (Err(_), _) => {
+                    let json = text::shortened(json.into());
+                    return Err(
+                        Code::Overflow.error(format!("{json} is no count of a date or time"))
+                    );
+                }
+            },
+            (Self::UnknownCount, b'-' | b'0'..=b'9') => {
+                let json = text::shortened(json.into());
+                let message =
+                    format!("{json} is a count, and the event has no schema to give its unit");
+                return Err(Code::BadText.error(message).with_hint(
+                    "give each column's unit, as in timestamp_unit = 'placed = ms, paid = us', \
+                     then ALTER TABLE ... RESUME",
+                ));
             }
             _ => None,
         })
     }
 }
 
-pub(crate) fn out_of_range(count: impl ToString) -> Error {
-    Code::Overflow
-        .error(format!("{} is out of range for a date or time", text::shortened(count.to_string())))
+/// Whether `name` is that of the schema of the `source` in events from MySQL or MariaDB.
+pub(crate) fn is_source_of_mysql(name: &str) -> bool {
+    matches!(name, "io.debezium.connector.mysql.Source" | "io.debezium.connector.mariadb.Source")
+}
+
+/// The type with INTERVAL in the place of TIME, since MySQL's TIME runs to 838 hours either way.
+pub(crate) fn with_mysql_times(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Time64(_) => types::INTERVAL,
+        DataType::Struct(fields) => {
+            let parts = fields
+                .iter()
+                .map(|field| Field::new(field.name(), with_mysql_times(field.data_type()), true));
+            DataType::Struct(parts.collect())
+        }
+        other => other.clone(),
+    }
+}
+
+pub(crate) fn hex_digits(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
 }
 
 /// Bytes as a JSON string.
 pub(crate) fn hex(bytes: &[u8]) -> String {
-    let digits = bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)]));
-    r#""\\x"#.chars().chain(digits).chain(['"']).collect()
+    format!(r#""\\x{}""#, hex_digits(bytes))
 }
 
 /// A big-endian integer with `scale` digits after the point, as a JSON number.

@@ -1,5 +1,5 @@
-//! Takes a JSON object apart into its members, and leaves their values unparsed. Files, messages,
-//! envelopes and schemas are all read through this.
+//! Takes a JSON object apart into its members, and leaves their values unparsed. Nested values,
+//! and the samples from which columns are inferred, are read through this.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -14,7 +14,7 @@ use crate::not_utf8;
 pub(crate) struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
 
 #[derive(serde::Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+pub(crate) struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 impl<'de> Deserialize<'de> for Members<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -39,15 +39,8 @@ impl<'de> Visitor<'de> for Members<'de> {
 
 impl<'a> Members<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        if is_too_deep(bytes) {
-            return Err(Code::Limit.error(format!("the record is nested over {MAX_DEPTH} deep")));
-        }
+        check_depth(bytes)?;
         serde_json::from_str(str::from_utf8(bytes).map_err(|_| not_utf8())?).map_err(invalid)
-    }
-
-    /// The JSON of `name`, unless it is null.
-    pub fn given(&self, name: &str) -> Option<&'a str> {
-        self.get(name, &mut 0).map(RawValue::get).filter(|json| *json != "null")
     }
 
     /// The schema and the payload, if this is Kafka Connect's wrapper.
@@ -76,7 +69,14 @@ impl<'a> Members<'a> {
     }
 }
 
-const MAX_DEPTH: usize = 128;
+pub(crate) const MAX_DEPTH: usize = 128;
+
+pub(crate) fn check_depth(bytes: &[u8]) -> Result<()> {
+    if is_too_deep(bytes) {
+        return Err(Code::Limit.error(format!("the record is nested over {MAX_DEPTH} deep")));
+    }
+    Ok(())
+}
 
 fn is_too_deep(bytes: &[u8]) -> bool {
     let mut nesting = Nesting::default();
@@ -113,9 +113,9 @@ impl Nesting {
     }
 }
 
-/// A value as a cell of text, or None for null.
-pub(crate) fn cell(value: &RawValue) -> serde_json::Result<Option<Cow<'_, str>>> {
-    match value.get() {
+/// A JSON value as a cell of text, or None for null.
+pub(crate) fn cell(json: &str) -> serde_json::Result<Option<Cow<'_, str>>> {
+    match json {
         "null" => Ok(None),
         text if text.starts_with('"') && !text.contains('\\') => {
             Ok(Some(text[1..text.len() - 1].into()))

@@ -1,90 +1,105 @@
-//! Gathers JSON objects as columns of text, each taken out of Kafka Connect's wrapper and Debezium's
-//! envelope. Avro and CSV messages come through here as JSON too, so that all follow the same rules.
+//! Gathers records of JSON or Avro as columns, each taken out of its envelope and joined with its
+//! message's key and metadata. CSV and Protobuf messages come through here as JSON, so that all
+//! follow the same rules.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
-use std::sync::Arc;
+use arrow::datatypes::DataType;
+use viewmill_change::{Code, Envelope, Error, Result, types};
 
-use arrow::array::{ArrayRef, StringBuilder};
-use serde_json::value::RawValue;
-use viewmill_change::{Code, Envelope, Error, Result};
-
-use crate::debezium::{self, Event};
-use crate::meaning::Meaning;
-use crate::members::{Members, cell, invalid};
-use crate::{BATCH_BYTES, Field, Reading, Records};
-
-const MAX_CACHED_SCHEMAS: usize = 64;
-
-/// JSON, and whether its values have their plain spellings whatever the envelope.
-#[derive(Clone, Copy)]
-pub(crate) struct Json<'a> {
-    pub bytes: &'a [u8],
-    pub is_plain: bool,
-}
-
-/// An object, with what its values stand for. With None, the columns' types say.
-struct Object<'a> {
-    members: Members<'a>,
-    meaning: Option<Arc<Meaning>>,
-}
+use crate::cells::Cells;
+use crate::checks::{Checks, KeyColumn};
+use crate::debezium::{self, Event, Op};
+use crate::keys::KeyReader;
+use crate::meaning::{Declaration, Meaning};
+use crate::members::Members;
+use crate::metadata::Received;
+use crate::tape::{Item, Object, Payload};
+use crate::unchanged::{Lookup, Role, is_placeholder};
+use crate::{BATCH_BYTES, Field, Metadata, Reading, Records};
 
 struct Wanted {
     name: String,
-    /// Where it last was in an object.
-    guess: usize,
-    declared: Meaning,
+    /// Its place among the table's columns. The envelope's own field has none.
+    column: Option<usize>,
+    data_type: DataType,
+    metadata: Option<Metadata>,
     is_key: bool,
-    cells: StringBuilder,
+    /// Where it last was in a record.
+    guess: usize,
+    /// What a value with no schema means, in a record from anywhere and in one from Debezium.
+    declared: Meaning,
+    declared_by_debezium: Meaning,
+    cells: Cells,
+}
+
+/// A row to put or to delete, and where its values are.
+#[derive(Clone, Copy)]
+struct Change<'a> {
+    /// A tombstone has none.
+    row: Option<Object<'a>>,
+    meaning: Option<&'a Meaning>,
+    is_delete: bool,
+    key: Option<Payload<'a>>,
+    event: Option<Event<'a>>,
+    received: Option<Received<'a>>,
+    /// Debezium wrote the values, though it may have flattened the event.
+    is_from_debezium: bool,
 }
 
 pub(crate) struct Objects {
     /// None for a field that is not decoded.
     wanted: Vec<Option<Wanted>>,
-    key: Vec<String>,
+    checks: Checks,
     debezium: bool,
     upserts: bool,
-    unwraps: bool,
-    null_text: Option<String>,
-    schemas: HashMap<String, Arc<Meaning>>,
-    plain: Arc<Meaning>,
-    /// Why a truncation cannot be applied.
-    pub no_truncation: Option<Error>,
     records: Records,
     count: usize,
     bytes: usize,
+    spare: String,
 }
 
 impl Objects {
     pub fn new(fields: &[Field], reading: &Reading) -> Self {
-        let key = Vec::from_iter(reading.key.iter().map(|&at| reading.columns[at].name.clone()));
+        let is_counted = |data_type: &DataType| {
+            matches!(data_type, DataType::Timestamp(_, None) | DataType::Time64(_))
+        };
+        let counted = reading.columns.iter().filter(|column| {
+            reading.metadata_of(&column.name).is_none()
+                && types::contains(&column.data_type, is_counted)
+        });
+        let has_one_count = counted.count() <= 1;
         let wanted = |field: &Field| {
-            let column = reading.columns.iter().find(|column| column.name == field.name);
-            let declared = column.map_or(Meaning::Plain, |column| {
-                Meaning::declared(&column.data_type, reading.text.decimal_mode, reading.debezium)
-            });
-            (!field.unused).then(|| Wanted {
+            let column = reading.columns.iter().position(|column| column.name == field.name);
+            let is_op = reading.op_column.as_ref() == Some(&field.name);
+            let data_type = match column {
+                Some(at) if !is_op => reading.columns[at].data_type.clone(),
+                _ => DataType::Utf8,
+            };
+            let declared = |debezium| {
+                let declaration =
+                    Declaration::new(&field.name, &reading.text, debezium, has_one_count);
+                Meaning::declared(&data_type, declaration)
+            };
+            Wanted {
                 name: field.name.clone(),
+                column,
+                metadata: reading.metadata_of(&field.name).cloned(),
+                is_key: column.is_some_and(|at| reading.key.contains(&at)),
                 guess: 0,
-                declared,
-                is_key: key.contains(&field.name),
-                cells: StringBuilder::new(),
-            })
+                declared: declared(false),
+                declared_by_debezium: declared(true),
+                cells: Cells::new(data_type.clone(), &reading.text),
+                data_type,
+            }
         };
         Self {
-            wanted: fields.iter().map(wanted).collect(),
-            key,
+            wanted: fields.iter().map(|field| (!field.unused).then(|| wanted(field))).collect(),
+            checks: Checks::new(reading),
             debezium: reading.debezium,
             upserts: reading.envelope == Envelope::Upsert,
-            unwraps: reading.debezium
-                || fields.iter().all(|field| !["schema", "payload"].contains(&&*field.name)),
-            null_text: reading.text.null_text.clone(),
-            schemas: HashMap::new(),
-            plain: Arc::new(Meaning::Plain),
-            no_truncation: None,
             records: Records::default(),
             count: 0,
             bytes: 0,
+            spare: String::new(),
         }
     }
 
@@ -97,192 +112,273 @@ impl Objects {
         self.records.bytes.get_or_insert_default().append_value(bytes);
     }
 
-    pub fn finish(&mut self) -> Records {
+    pub fn finish(&mut self) -> Result<Records> {
         (self.count, self.bytes) = (0, 0);
-        let columns = self
-            .wanted
-            .iter_mut()
-            .map(|wanted| Some(Arc::new(wanted.as_mut()?.cells.finish()) as ArrayRef));
-        Records { columns: columns.collect(), ..std::mem::take(&mut self.records) }
+        let mut records = std::mem::take(&mut self.records);
+        for wanted in &mut self.wanted {
+            let Some(wanted) = wanted else {
+                records.columns.push(None);
+                continue;
+            };
+            let (texts, typed) = wanted.cells.finish(records.places.len())?;
+            records.columns.push(texts);
+            records.typed.extend(wanted.column.zip(typed));
+        }
+        Ok(records)
     }
 
-    /// Adds a record. A message with no `value` is a tombstone.
-    pub fn add(&mut self, place: u64, value: Result<Option<Json>>, key: Option<Result<Json>>) {
-        let first = self.records.places.len();
-        let outcome = value.and_then(|value| self.rows(value, key));
+    /// Adds a record of a file.
+    pub fn add(&mut self, place: u64, record: Result<Payload>) {
+        let first = self.records.signs.len();
+        let outcome = record.and_then(|record| self.changes(Some(record), None, None));
+        self.close(place, first, outcome);
+    }
+
+    /// Adds a message, which is a tombstone if it has no `value`. An error means that the registry
+    /// could not be asked.
+    pub fn add_message(
+        &mut self,
+        value: Result<(Option<Payload>, Received)>,
+        key: KeyReader,
+    ) -> Result<()> {
+        let first = self.records.signs.len();
+        match value.and_then(|(value, received)| self.changes(value, Some(received), Some(key))) {
+            Err(error) if error.is(Code::Unreachable) => return Err(error),
+            outcome => self.close(self.count as u64, first, outcome),
+        }
+        Ok(())
+    }
+
+    /// Ends a record whose rows start at `first`. Each record has a row, even if it changes nothing.
+    fn close(&mut self, place: u64, first: usize, outcome: Result<()>) {
         if self.records.signs.len() == first {
-            self.wanted.iter_mut().flatten().for_each(|wanted| wanted.cells.append_null());
             self.records.signs.push(0);
         }
-        self.records.faults.extend(outcome.err().map(|error| (first, error)));
+        if let Err(error) = outcome {
+            self.records.faults.push((first, error));
+        }
         self.records.seconds.extend(first + 1..self.records.signs.len());
         self.records.places.resize(self.records.signs.len(), place);
         self.count += 1;
     }
 
-    fn meaning(&mut self, schema: &RawValue) -> Result<Option<Arc<Meaning>>> {
-        if schema.get() == "null" {
-            return Ok(None);
-        } else if !self.schemas.contains_key(schema.get()) {
-            if self.schemas.len() == MAX_CACHED_SCHEMAS {
-                self.schemas.clear();
-            }
-            let (meaning, _) =
-                Meaning::described(&serde_json::from_str(schema.get()).map_err(invalid)?);
-            self.schemas.insert(schema.get().into(), Arc::new(meaning));
-        }
-        Ok(Some(self.schemas[schema.get()].clone()))
-    }
-
-    /// None if it is null.
-    fn object<'a>(&mut self, json: Json<'a>) -> Result<Option<Object<'a>>> {
-        if self.upserts && matches!(json.bytes.trim_ascii(), b"null" | b"") {
-            return Ok(None);
-        }
-        let members = Members::parse(json.bytes)?;
-        Ok(match members.wrapped().filter(|_| self.unwraps) {
-            Some((_, payload)) if payload.get() == "null" => None,
-            Some((schema, payload)) => Some(Object {
-                members: serde_json::from_str(payload.get()).map_err(invalid)?,
-                meaning: self.meaning(schema)?,
-            }),
-            None => Some(Object { members, meaning: json.is_plain.then(|| self.plain.clone()) }),
-        })
-    }
-
-    /// A message's key as an object. With one key column it may be just the value, as JSON or as bare text.
-    fn key<'a>(
+    fn changes(
         &mut self,
-        json: Json<'a>,
-        spare: &'a mut Option<Box<RawValue>>,
-    ) -> Result<Object<'a>> {
-        let (mut members, mut meaning) =
-            (Members::parse(json.bytes), json.is_plain.then(|| self.plain.clone()));
-        let mut value = None;
-        if let Some((schema, payload)) = members.as_ref().ok().and_then(Members::wrapped) {
-            (members, meaning, value) =
-                (Members::parse(payload.get().as_bytes()), self.meaning(schema)?, Some(payload));
+        value: Option<Payload>,
+        received: Option<Received>,
+        key: Option<KeyReader>,
+    ) -> Result<()> {
+        let Some(mut change) = self.opened(value, received)? else { return Ok(()) };
+        let columns = &self.checks.key;
+        let lacks_key = columns.iter().any(|column| column.of(change.row).is_null());
+        if let Some(key) = key.filter(|_| lacks_key || self.checks.checks_key) {
+            let known = columns.first().and_then(|column| column.of(change.row).integer());
+            change.key = key.read(known)?.filter(|key| !key.item.is_null());
         }
-        match (members, &self.key[..]) {
-            (Ok(members), _) => Ok(Object { members, meaning }),
-            (Err(_), [name]) => {
-                let text = str::from_utf8(json.bytes).map_err(|_| {
-                    Code::BadText.error("the message's key is neither JSON nor text")
-                })?;
-                let bare = serde_json::value::to_raw_value(text).map_err(invalid)?;
-                let value = value.or(serde_json::from_str(text).ok()).unwrap_or(spare.insert(bare));
-                let meaning = meaning.map(|meaning| {
-                    Arc::new(Meaning::Struct(vec![(name.clone(), (*meaning).clone())]))
-                });
-                Ok(Object { members: Members(vec![(name.clone().into(), value)]), meaning })
+        if let Some(key) = change.key {
+            if self.checks.checks_key {
+                self.checks.message_key(key.item, change.row)?;
+            } else if key.item.object().is_none() && columns.len() > 1 {
+                change.key = None;
             }
-            (Err(error), _) => Err(error.at("the message's key")),
         }
+        // A sink's key may be a group's, which can be NULL.
+        let is_named = |key: Payload| {
+            columns.iter().all(|column| KeyColumn::in_key(&column.name, key.item).is_some())
+        };
+        let may_be_null = lacks_key
+            && (change.key.is_some_and(is_named) || change.event.is_some_and(Event::is_ours));
+        if self.debezium && change.event.is_none() && !may_be_null {
+            // The delete before this tombstone has named the row.
+            return Ok(());
+        }
+        let before = change.event.and_then(|event| event.before).filter(|_| !change.is_delete);
+        let is_rekeyed = before.is_some_and(|before| self.has_other_key(before, change.row));
+        if is_rekeyed {
+            self.row(Change { row: before, is_delete: true, key: None, ..change }, false)?;
+        }
+        if may_be_null {
+            self.records.null_keys.push(self.records.signs.len());
+        }
+        self.row(change, is_rekeyed)
     }
 
-    fn rows(&mut self, value: Option<Json>, key: Option<Result<Json>>) -> Result<()> {
-        let object = value.map(|value| self.object(value)).transpose()?.flatten();
-        let (none, mut spare) = (Members(Vec::new()), None);
-        let meaning = object.as_ref().and_then(|object| object.meaning.as_deref());
-        let event = object
-            .as_ref()
-            .filter(|_| self.debezium)
-            .map(|object| Event::new(&object.members))
-            .transpose()?;
-        let (row, meaning, sign) = match (&event, &object) {
-            (Some(Event::Nothing), _) => return Ok(()),
-            (Some(Event::Truncate), _) => {
-                self.no_truncation.clone().map_or(Ok(()), Err)?;
-                self.records.truncations.push(self.records.signs.len());
-                return Ok(());
-            }
-            (Some(Event::Delete { before }), _) => {
-                (before, meaning.map(|meaning| meaning.field("before")), -1)
-            }
-            (Some(Event::Put { after, .. }), _) => {
-                (after, meaning.map(|meaning| meaning.field("after")), 1)
-            }
-            (None, Some(object)) => (&object.members, meaning, 1),
-            (None, None) if self.upserts => (&none, None, -1),
-            (None, None) => {
+    /// Takes a record out of its envelope. None if it changes no row by its key.
+    fn opened<'a>(
+        &mut self,
+        value: Option<Payload<'a>>,
+        received: Option<Received<'a>>,
+    ) -> Result<Option<Change<'a>>> {
+        let row = match value.map(|value| value.item) {
+            Some(Item::Object(row)) => Some(row),
+            None | Some(Item::Null) if self.upserts => None,
+            None => {
                 return Err(Code::BadData
                     .error("the message is a tombstone")
                     .with_hint("to delete by key, declare a PRIMARY KEY"));
             }
+            Some(other) => return Err(no_object(other)),
         };
-        let lacks_key = self.key.iter().any(|name| row.given(name).is_none());
-        let key = key.filter(|_| lacks_key).map(|key| self.key(key?, &mut spare)).transpose()?;
-        let in_key = |name: &String| key.as_ref().and_then(|key| key.members.get(name, &mut 0));
-        // A sink's key may be a group's, which can be NULL.
-        let may_be_null = lacks_key
-            && (self.key.iter().all(|name| in_key(name).is_some())
-                || self.debezium
-                    && object.as_ref().is_some_and(|object| debezium::is_ours(&object.members)));
-        if self.debezium && object.is_none() && !may_be_null {
-            // The delete before this tombstone has named the row.
-            return Ok(());
-        }
-        if let Some(Event::Put { before, .. }) = &event
-            && self.key.iter().all(|name| before.given(name).is_some())
-            && self
-                .key
-                .iter()
-                .any(|name| row.given(name).is_some_and(|new| Some(new) != before.given(name)))
-        {
-            self.row(before, meaning, None, -1, false)?;
-        }
-        self.records.null_keys.extend(may_be_null.then_some(self.records.signs.len()));
-        self.row(
+        let mut change = Change {
             row,
-            meaning,
-            key.as_ref(),
-            sign,
-            matches!(event, Some(Event::Put { is_update: true, .. })),
-        )
+            meaning: value.and_then(|value| value.meaning),
+            is_delete: row.is_none(),
+            key: None,
+            event: None,
+            received,
+            is_from_debezium: self.debezium
+                || received.is_some_and(|received| debezium::has_written(received.message)),
+        };
+        let Some(row) = row else { return Ok(Some(change)) };
+        if !self.debezium {
+            if received.is_some()
+                && let Some(deletes) = self.checks.flattened(row)?
+            {
+                change.is_delete = deletes;
+                change.is_from_debezium = true;
+            }
+            return Ok(Some(change));
+        }
+        let event = Event::new(row)?;
+        match event.op {
+            Op::Message => return Ok(None),
+            Op::Truncate if received.is_some_and(|received| !received.is_ordered) => {
+                return Err(debezium::unordered_truncation());
+            }
+            Op::Truncate => {
+                self.records.truncations.push(self.records.signs.len());
+                return Ok(None);
+            }
+            Op::Put | Op::Read | Op::Delete => {}
+        }
+        if let Some(snapshot) = event.snapshot()
+            && self.records.snapshots.last().is_none_or(|(_, last)| *last != snapshot)
+        {
+            self.records.snapshots.push((self.count, snapshot));
+        }
+        change.is_delete = event.op == Op::Delete;
+        change.row = if change.is_delete { event.before } else { event.after };
+        let image = if change.is_delete { "before" } else { "after" };
+        change.meaning = change.meaning.map(|meaning| meaning.field(image));
+        change.event = Some(event);
+        Ok(Some(change))
     }
 
-    /// Adds a row even if it fails.
-    fn row(
-        &mut self,
-        members: &Members,
-        meaning: Option<&Meaning>,
-        key: Option<&Object>,
-        sign: i64,
-        is_update: bool,
-    ) -> Result<()> {
-        let (row, mut outcome) = (self.records.signs.len(), Ok(()));
-        self.records.signs.push(sign);
-        for (column, wanted) in self.wanted.iter_mut().enumerate() {
-            let Some(Wanted { name, guess, declared, is_key, cells }) = wanted else { continue };
-            let (mut value, mut meaning) =
-                (members.get(name, guess).filter(|_| sign > 0 || *is_key), meaning);
-            if let Some(key) =
-                key.filter(|_| *is_key && value.is_none_or(|value| value.get() == "null"))
-            {
-                (value, meaning) = (key.members.get(name, &mut 0), key.meaning.as_deref());
+    /// Whether an update's `before` has a whole key, and it is not that of `after`.
+    fn has_other_key(&self, before: Object, after: Option<Object>) -> bool {
+        let differs = |column: &KeyColumn| match (column.of(Some(before)), column.of(after)) {
+            (_, Item::Null) => false,
+            (Item::Json(old), Item::Json(new)) => old != new,
+            (Item::Integer(old), Item::Integer(new)) => old != new,
+            (old, new) => old.text() != new.text(),
+        };
+        self.checks.key.iter().any(differs)
+            && self.checks.key.iter().all(|column| !column.of(Some(before)).is_null())
+    }
+
+    /// Adds a row even if it fails. With `is_rekeyed`, the row before it deletes its old key.
+    fn row(&mut self, change: Change, is_rekeyed: bool) -> Result<()> {
+        let row = self.records.signs.len();
+        self.records.signs.push(if change.is_delete { -1 } else { 1 });
+        let has_placeholders = self.debezium || self.upserts && change.received.is_some();
+        let mut unchanged = Vec::new();
+        let mut outcome = Ok(());
+        let mut has_any = false;
+        let mut lacks_any = false;
+        for wanted in self.wanted.iter_mut().flatten() {
+            if change.is_delete && !wanted.is_key {
+                continue;
             }
-            if self.debezium && value.is_some_and(|value| debezium::is_unchanged(value.get())) {
-                self.records.unchanged.push((row, column, is_update));
-                value = None;
+            let mut meaning = &Meaning::Plain;
+            let item =
+                if let Some((metadata, received)) = wanted.metadata.as_ref().zip(change.received) {
+                    let event = change.event.map(|event| event.members);
+                    metadata.item(&wanted.data_type, received, event, &mut self.spare)
+                } else {
+                    let found = change.row.and_then(|row| row.get(&wanted.name, &mut wanted.guess));
+                    has_any |= found.is_some() && wanted.column.is_some();
+                    lacks_any |= found.is_none() && wanted.column.is_some();
+                    let (item, described) = located(found, &wanted.name, wanted.is_key, &change);
+                    if has_placeholders && is_placeholder(item) {
+                        unchanged.extend(wanted.column);
+                        continue;
+                    }
+                    meaning = match described {
+                        Some(described) => described,
+                        None if change.is_from_debezium => &wanted.declared_by_debezium,
+                        None => &wanted.declared,
+                    };
+                    item
+                };
+            match wanted.cells.set(row, item, meaning) {
+                Ok(bytes) => self.bytes += bytes,
+                Err(error) if outcome.is_ok() => {
+                    outcome = Err(error.at(format_args!("column \"{}\"", wanted.name)));
+                }
+                Err(_) => {}
             }
-            let text = value.map_or(Ok(None), |value| {
-                text(value, meaning.map_or(&*declared, |meaning| meaning.field(name)))
-            });
-            let text = text.unwrap_or_else(|error| {
-                outcome = outcome.clone().and(Err(error.at(format_args!("column \"{name}\""))));
-                None
-            });
-            self.bytes += text.as_ref().map_or(0, |text| text.len());
-            cells.append_option(text.filter(|text| self.null_text.as_deref() != Some(text)));
+        }
+        if has_placeholders
+            && let Some(role) = self.role(&change, !unchanged.is_empty(), is_rekeyed)
+        {
+            self.records.lookups.push(Lookup { row, columns: unchanged, role });
+        }
+        if let Some(members) = change.row.filter(|_| !change.is_delete) {
+            if lacks_any || !has_any {
+                self.checks.not_an_event(members)?;
+            }
+            if !has_any && change.received.is_some() {
+                self.checks.fits_a_column(members)?;
+            }
         }
         outcome
     }
+
+    /// Why the row that has the change's key must be looked up, if it must.
+    fn role(&self, change: &Change, lacks_values: bool, is_rekeyed: bool) -> Option<Role> {
+        let lsn = || debezium::lsn(change.event, change.row);
+        if lacks_values {
+            let arrival = change.received.and_then(|received| Role::arrival(received, lsn()));
+            return Some(if is_rekeyed { Role::Rekeyed } else { arrival.unwrap_or(Role::Update) });
+        }
+        if !change.is_delete {
+            return None;
+        }
+        if let Some((event, before)) = change.event.zip(change.row)
+            && event.op == Op::Delete
+            && self.checks.may_be_by_other_index(before)
+            && event.connector() == Some("postgresql")
+        {
+            return Some(Role::Doubtful);
+        }
+        Role::departure(change.received?, lsn)
+    }
 }
 
-fn text<'a>(value: &'a RawValue, meaning: &Meaning) -> Result<Option<Cow<'a, str>>> {
-    match meaning.respelt(value)? {
-        None => cell(value).map_err(invalid),
-        Some(json) if json.starts_with('"') => serde_json::from_str(&json).map_err(invalid),
-        Some(json) => Ok(Some(json.into())),
+/// A column's value, from the row or else from the message's key, with the meaning that a schema gives it.
+fn located<'a>(
+    found: Option<Item<'a>>,
+    name: &str,
+    is_key: bool,
+    change: &Change<'a>,
+) -> (Item<'a>, Option<&'a Meaning>) {
+    let item = found.unwrap_or(Item::Null);
+    match change.key.filter(|_| is_key && item.is_null()) {
+        Some(Payload { item: Item::Object(key), meaning }) => {
+            (key.field(name), meaning.map(|meaning| meaning.field(name)))
+        }
+        Some(bare) => (bare.item, bare.meaning),
+        None => (item, change.meaning.map(|meaning| meaning.field(name))),
     }
+}
+
+fn no_object(item: Item) -> Error {
+    let json = match item {
+        Item::Json(json) => json,
+        Item::Null => "null",
+        _ => return Code::BadData.error("the value is not a record"),
+    };
+    Members::parse(json.as_bytes())
+        .err()
+        .unwrap_or_else(|| Code::BadData.error("the value is not a record"))
 }

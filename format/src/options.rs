@@ -1,14 +1,15 @@
 //! The formats, and the options of the text ones.
 
+use std::borrow::Cow;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use chrono::format::StrftimeItems;
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use viewmill_change::{Code, OptionList, Result};
+use viewmill_change::{Code, Error, OptionList, Result};
 
-use crate::meaning::{DecimalMode, UNITS, Unit};
+use crate::counts::{UNITS, Unit};
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Format {
@@ -18,15 +19,18 @@ pub enum Format {
     Parquet,
     Arrow,
     Avro,
+    /// Only messages have it.
+    Protobuf,
 }
 
 impl Format {
-    const NAMES: [(&str, Self); 5] = [
+    const NAMES: [(&str, Self); 6] = [
         ("csv", Self::Csv),
         ("json", Self::Json),
         ("parquet", Self::Parquet),
         ("arrow", Self::Arrow),
         ("avro", Self::Avro),
+        ("protobuf", Self::Protobuf),
     ];
 
     pub fn take(options: &mut OptionList) -> Result<Option<Self>> {
@@ -44,6 +48,10 @@ impl Format {
             "avro" => Some(Self::Avro),
             _ => None,
         }
+    }
+
+    pub(crate) fn no_protobuf_files() -> Error {
+        Code::Unsupported.error("format 'protobuf' is for Kafka's messages, and not for files")
     }
 
     pub fn is_text(self) -> bool {
@@ -76,7 +84,47 @@ impl Packing {
     }
 }
 
-/// How a text file is written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum DecimalMode {
+    /// The bytes of the digits, with the scale left out.
+    Precise,
+    /// As text or as a number.
+    Written,
+}
+
+/// How the keys of messages are read, where that is not told from their bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum KeyFormat {
+    /// As Java's serializer for the key column's type writes them.
+    Raw,
+    Ignored,
+}
+
+/// Reads an option that gives some columns a value each, as `'a = 2, b = 4'` does.
+fn by_column<T>(
+    name: &'static str,
+    text: &str,
+    example: &'static str,
+    read: impl Fn(&str) -> Option<T>,
+) -> Result<Vec<(String, T)>> {
+    let pair = |pair: &str| {
+        let (column, value) = pair.rsplit_once('=')?;
+        Some((column.trim().to_string(), read(value.trim())?))
+    };
+    let pairs: Option<Vec<_>> = text.split(',').map(pair).collect();
+    pairs.ok_or_else(|| OptionList::invalid(name, text, example))
+}
+
+fn of_unit(name: &str) -> Option<Unit> {
+    UNITS.iter().find(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, unit)| *unit)
+}
+
+/// The value that [`by_column`] has read for a column.
+pub(crate) fn of_column<T: Copy>(values: &[(String, T)], column: &str) -> Option<T> {
+    values.iter().find(|(name, _)| name.eq_ignore_ascii_case(column)).map(|(_, value)| *value)
+}
+
+/// How a text file or a message is written.
 #[derive(Clone, Debug, Default)]
 pub struct TextOptions {
     /// None is found from the file.
@@ -89,7 +137,12 @@ pub struct TextOptions {
     pub(crate) timestamp_format: Option<String>,
     pub(crate) encoding: Option<&'static Encoding>,
     pub(crate) decimal_mode: Option<DecimalMode>,
+    /// The scales of the decimals that come as bytes with no schema.
+    pub(crate) decimal_scales: Vec<(String, i64)>,
+    /// The unit of times that come as counts: for all columns, or else for each by its name.
     pub(crate) timestamp_unit: Option<Unit>,
+    pub(crate) timestamp_units: Vec<(String, Unit)>,
+    pub(crate) key_format: Option<KeyFormat>,
     /// Where it is not the double quote. The inner None is no quoting.
     quote: Option<Option<u8>>,
     /// A CSV record may have fewer fields than the header, or more, and may not have a line break.
@@ -126,6 +179,20 @@ impl TextOptions {
             Encoding::for_label(label.as_bytes())
                 .ok_or_else(|| OptionList::invalid("encoding", &label, wanted))
         };
+        let (mut timestamp_unit, mut timestamp_units) = (None, Vec::new());
+        if let Some(text) = options.text("timestamp_unit") {
+            timestamp_unit = of_unit(&text);
+            if timestamp_unit.is_none() {
+                let example = "'s', 'ms', 'us' or 'ns', or a list such as 'placed = ms, paid = us'";
+                timestamp_units = by_column("timestamp_unit", &text, example, of_unit)?;
+            }
+        }
+        let mut decimal_scales = Vec::new();
+        if let Some(text) = options.text("decimal_scale") {
+            let example = "a list such as 'price = 2, rate = 6'";
+            let scale = |scale: &str| scale.parse::<i16>().ok().map(i64::from);
+            decimal_scales = by_column("decimal_scale", &text, example, scale)?;
+        }
         let mut pattern = |name| match options.text(name) {
             Some(text) if !text.contains('%') || StrftimeItems::new(&text).parse().is_err() => {
                 Err(OptionList::invalid(
@@ -153,7 +220,11 @@ impl TextOptions {
                     ("double", DecimalMode::Written),
                 ],
             )?,
-            timestamp_unit: options.choice("timestamp_unit", &UNITS)?,
+            decimal_scales,
+            timestamp_unit,
+            timestamp_units,
+            key_format: options
+                .choice("key_format", &[("raw", KeyFormat::Raw), ("none", KeyFormat::Ignored)])?,
             given,
             ..Self::default()
         })
@@ -215,6 +286,14 @@ impl TextOptions {
         text.check(format).map(|()| text)
     }
 
+    /// The options as they apply to one column.
+    pub(crate) fn for_column(&self, name: &str) -> Cow<'_, Self> {
+        match of_column(&self.timestamp_units, name) {
+            Some(unit) => Cow::Owned(Self { timestamp_unit: Some(unit), ..self.clone() }),
+            None => Cow::Borrowed(self),
+        }
+    }
+
     pub(crate) fn quote(&self) -> Option<u8> {
         self.quote.unwrap_or(Some(b'"'))
     }
@@ -232,6 +311,12 @@ impl TextOptions {
     pub fn check(&self, format: Format) -> Result<()> {
         let unfit = match format {
             Format::Csv if self.decimal_mode == Some(DecimalMode::Precise) => Some("decimal_mode"),
+            Format::Csv | Format::Parquet | Format::Arrow if !self.decimal_scales.is_empty() => {
+                Some("decimal_scale")
+            }
+            Format::Parquet | Format::Arrow if !self.timestamp_units.is_empty() => {
+                Some("timestamp_unit")
+            }
             Format::Parquet | Format::Arrow => self
                 .decimal_mode
                 .map(|_| "decimal_mode")

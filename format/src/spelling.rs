@@ -5,7 +5,7 @@ use arrow::datatypes::DataType;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime};
 
 use crate::TextOptions;
-use crate::meaning::{MICROS, Meaning, Unit};
+use crate::counts::{Count, MICROS, Unit};
 
 /// Patterns with one reading, and the two with the day and month in either order.
 const DATES: [&str; 13] = [
@@ -56,12 +56,8 @@ fn counted(text: &str, data_type: &DataType, unit: Unit) -> Option<String> {
         .parse()
         .ok()?;
     let unit = if unit == 1 { MICROS } else { unit };
-    if matches!(data_type, DataType::Time64(_)) {
-        Meaning::Time(unit)
-    } else {
-        Meaning::Timestamp(unit)
-    }
-    .count(count)
+    let is_time = matches!(data_type, DataType::Time64(_));
+    Some(if is_time { Count::Time(unit) } else { Count::Timestamp(unit) }.text(count))
 }
 
 /// The option that would settle why `text` is not a `data_type`.
@@ -75,11 +71,17 @@ pub(crate) fn hint(
         _ if MISSING.contains(&text.trim().to_lowercase().as_str()) => {
             "if it stands for NULL, set null_text to it"
         }
+        DataType::Date32 | DataType::Timestamp(..) if text.ends_with("infinity") => {
+            "no date or timestamp is infinite here, so declare the column as TEXT and convert it in a view"
+        }
         DataType::Timestamp(..) | DataType::Time64(_) if text.trim().parse::<f64>().is_ok() => {
             match options.timestamp_unit {
                 None => "if it is a count, set timestamp_unit to 's', 'ms', 'us' or 'ns'",
                 Some(_) => "it is out of range in this timestamp_unit",
             }
+        }
+        DataType::Time64(_) if is_beyond_a_day(text) => {
+            "declare a time that may be negative or longer than a day, as MySQL's may, as INTERVAL"
         }
         DataType::Date32 => {
             "give its pattern, as in date_format = '%d/%m/%Y', with %y for a year of two digits"
@@ -94,6 +96,11 @@ pub(crate) fn hint(
         }
         _ => return None,
     })
+}
+
+fn is_beyond_a_day(text: &str) -> bool {
+    let Some((hours, _)) = text.split_once(':') else { return false };
+    hours.starts_with('-') || hours.parse::<u64>().is_ok_and(|hours| hours >= 24)
 }
 
 fn number(text: &str, data_type: &DataType, decimal_comma: bool) -> Option<String> {

@@ -9,12 +9,9 @@ use arrow::datatypes::{DataType, Decimal128Type, DecimalType, Float64Type, Int64
 use serde_json::value::RawValue;
 use viewmill_change::{Code, Result, convert_or_null, one_nan, parsed, types};
 
+use crate::counts::{MAX_DAYS, MAX_MICROS};
 use crate::members::{Members, cell};
 use crate::{TextOptions, spelling};
-
-/// How far from 1970 a date or timestamp may be.
-const MAX_DAYS: u64 = 90_000_000;
-const MAX_MICROS: u64 = MAX_DAYS * 86_400_000_000;
 
 type Fitted = (ArrayRef, Vec<usize>);
 
@@ -142,7 +139,7 @@ fn from_json(texts: &StringArray, to: &DataType, options: &TextOptions) -> Resul
                 misfits: &mut Vec<usize>| {
         let (rows, cells): (Vec<usize>, Vec<_>) = cells.unzip();
         let text = |(at, value): (usize, Option<_>)| {
-            cell(value?).map_err(|_| misfits.push(rows[at])).ok()?
+            cell(RawValue::get(value?)).map_err(|_| misfits.push(rows[at])).ok()?
         };
         let (values, bad) =
             from_text(&cells.into_iter().enumerate().map(text).collect(), to, &options)?;

@@ -67,6 +67,7 @@ impl<'a> RecordFile<'a> {
             inferred: are_inferred,
             skips_bad: false,
             fence: Default::default(),
+            metadata: Vec::new(),
         };
         let part = Part { bytes: Box::new(self.rewound()?), lines_before: None, may_grow: false };
         Ok((

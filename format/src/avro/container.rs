@@ -9,9 +9,6 @@ use viewmill_change::{Code, Result, text};
 
 use super::read::{block, cut_short, long};
 use super::{Schema, bad, schema_text, write, write_row};
-use crate::decode::locate;
-use crate::objects::{Json, Objects};
-use crate::{Codec, Field, Reading, Records};
 
 const MAGIC: &[u8; 4] = b"Obj\x01";
 const MAX_BLOCK_BYTES: u64 = 256 << 20;
@@ -94,8 +91,8 @@ impl Container {
         }
     }
 
-    /// Reads the next record, if there is one.
-    fn next(&mut self, json: &mut String) -> Result<bool> {
+    /// Has `take` read the next record from the start of its input, if there is one.
+    pub fn next(&mut self, take: impl FnOnce(&Schema, &mut &[u8]) -> Result<()>) -> Result<bool> {
         while self.left == 0 {
             if self.read < self.block.len() {
                 return Err(bad("a block has bytes after its last record"));
@@ -112,44 +109,10 @@ impl Container {
             }
         }
         let mut rest = &self.block[self.read..];
-        self.schema.read(&mut rest, json)?;
-        (self.read, self.left) = (self.block.len() - rest.len(), self.left - 1);
+        take(&self.schema, &mut rest)?;
+        self.read = self.block.len() - rest.len();
+        self.left -= 1;
         Ok(true)
-    }
-}
-
-pub(crate) struct FileCodec {
-    container: Container,
-    objects: Objects,
-    rows: u64,
-}
-
-impl FileCodec {
-    pub fn open(file: File, fields: &[Field], reading: &Reading) -> Result<Self> {
-        let container = Container::open(file)?;
-        let names =
-            Vec::from_iter(container.schema.columns()?.into_iter().map(|column| column.name));
-        fields
-            .iter()
-            .filter(|_| !reading.debezium)
-            .try_for_each(|field| locate(field, &names).map(drop))?;
-        Ok(Self { container, objects: Objects::new(fields, reading), rows: 0 })
-    }
-}
-
-impl Codec for FileCodec {
-    fn read(&mut self, limit: usize) -> Result<Records> {
-        let mut json = String::new();
-        while self.objects.has_room(limit) && self.container.next(&mut json)? {
-            self.rows += 1;
-            self.objects.add(
-                self.rows,
-                Ok(Some(Json { bytes: json.as_bytes(), is_plain: true })),
-                None,
-            );
-            self.objects.keep(json.as_bytes());
-        }
-        Ok(self.objects.finish())
     }
 }
 

@@ -7,9 +7,11 @@ use serde_json::Value;
 use viewmill_change::{Code, Column, Result, text, types};
 
 use super::{MAX_DEPTH, bad};
-use crate::meaning::{MICROS, MILLIS, Meaning, NANOS};
+use crate::counts::{Count, MICROS, MILLIS, NANOS};
+use crate::meaning::{Meaning, is_source_of_mysql, with_mysql_times};
 
 /// Nodes refer to each other by their places in [`Schema::nodes`].
+#[derive(Clone)]
 pub(super) enum Kind {
     Null,
     Boolean,
@@ -25,9 +27,20 @@ pub(super) enum Kind {
     Array(usize),
     Map(usize),
     Union(Vec<usize>),
-    Record(Vec<(String, usize)>),
+    Record(Vec<RecordField>),
+    /// The JSON of a reader's default, which takes no bytes of a record.
+    Constant(String),
 }
 
+#[derive(Clone)]
+pub(super) struct RecordField {
+    pub name: String,
+    pub node: usize,
+    pub aliases: Vec<String>,
+    pub default: Option<Value>,
+}
+
+#[derive(Clone)]
 pub(super) struct Node {
     pub kind: Kind,
     pub meaning: Meaning,
@@ -35,7 +48,7 @@ pub(super) struct Node {
     data_type: Option<DataType>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Schema {
     pub(super) nodes: Vec<Node>,
     pub(super) root: usize,
@@ -43,6 +56,10 @@ pub(crate) struct Schema {
 }
 
 fn logical(json: &Value) -> Option<(Meaning, DataType)> {
+    // Viewmill's sinks also give this a `connect.name`, which would lose the time zone.
+    if json["logicalType"] == "timestamp-micros" {
+        return Some((Meaning::Count(Count::Timestamp(MICROS)), types::timestamptz()));
+    }
     if let Some(named) = json["connect.name"]
         .as_str()
         .or(json["name"].as_str())
@@ -61,10 +78,10 @@ fn logical(json: &Value) -> Option<(Meaning, DataType)> {
         "decimal" => {
             Meaning::decimal(json["precision"].as_i64(), json["scale"].as_i64().unwrap_or(0))
         }
-        "date" => (Meaning::Days, DataType::Date32),
-        "time" => (Meaning::Time(unit()?), types::TIME),
-        "timestamp" => (Meaning::Timestamp(unit()?), types::timestamptz()),
-        "local-timestamp" => (Meaning::Timestamp(unit()?), types::TIMESTAMP),
+        "date" => (Meaning::Count(Count::Days), DataType::Date32),
+        "time" => (Meaning::Count(Count::Time(unit()?)), types::TIME),
+        "timestamp" => (Meaning::Count(Count::Timestamp(unit()?)), types::timestamptz()),
+        "local-timestamp" => (Meaning::Count(Count::Timestamp(unit()?)), types::TIMESTAMP),
         _ => return None,
     })
 }
@@ -120,10 +137,13 @@ impl Schema {
             Some("map") => (Kind::Map(self.node(&json["values"], namespace)?), None),
             Some("record" | "error") => {
                 let field = |field: &Value| {
-                    Ok((
-                        field["name"].as_str().ok_or_else(odd)?.into(),
-                        self.node(&field["type"], namespace)?,
-                    ))
+                    let aliases = field["aliases"].as_array().into_iter().flatten();
+                    Ok(RecordField {
+                        name: field["name"].as_str().ok_or_else(odd)?.into(),
+                        node: self.node(&field["type"], namespace)?,
+                        aliases: aliases.filter_map(Value::as_str).map(String::from).collect(),
+                        default: field.get("default").cloned(),
+                    })
                 };
                 (Kind::Record(list("fields")?.iter().map(field).collect::<Result<_>>()?), None)
             }
@@ -154,9 +174,30 @@ impl Schema {
         Ok(at)
     }
 
+    /// Adds a node that always has the value `json`.
+    pub(super) fn constant(&mut self, json: String) -> usize {
+        let kind = Kind::Constant(json);
+        self.nodes.push(Node { kind, meaning: Meaning::Plain, data_type: None });
+        self.nodes.len() - 1
+    }
+
+    /// The other branch, if the node at `at` is a union of null and one type.
+    pub(super) fn without_null(&self, at: usize) -> usize {
+        let Kind::Union(branches) = &self.nodes[at].kind else { return at };
+        let mut others = branches.iter().filter(|at| !matches!(self.nodes[**at].kind, Kind::Null));
+        match (others.next(), others.next()) {
+            (Some(only), None) => *only,
+            _ => at,
+        }
+    }
+
     /// The columns of a record, in lower case.
     pub fn columns(&self) -> Result<Vec<Column>> {
-        match self.data_type(self.root, &mut Vec::new(), &mut 100_000) {
+        let mut data_type = self.data_type(self.root, &mut Vec::new(), &mut 100_000);
+        if self.names.keys().any(|name| is_source_of_mysql(name)) {
+            data_type = with_mysql_times(&data_type);
+        }
+        match data_type {
             DataType::Struct(fields) => Ok(fields
                 .iter()
                 .map(|field| Column::new(field.name(), field.data_type().clone()))
@@ -179,16 +220,10 @@ impl Schema {
                 Kind::Record(fields) if !fields.is_empty() => DataType::Struct(
                     fields
                         .iter()
-                        .map(|(name, at)| Field::new(name.to_lowercase(), inner(*at), true))
+                        .map(|field| Field::new(field.name.to_lowercase(), inner(field.node), true))
                         .collect(),
                 ),
-                Kind::Union(branches) => match Vec::from_iter(
-                    branches.iter().filter(|at| !matches!(self.nodes[**at].kind, Kind::Null)),
-                )[..]
-                {
-                    [only] => inner(*only),
-                    _ => DataType::Utf8,
-                },
+                Kind::Union(_) if self.without_null(at) != at => inner(self.without_null(at)),
                 _ => DataType::Utf8,
             });
         path.pop();

@@ -129,6 +129,7 @@ fn apply(
         inferred: false,
         fence: Default::default(),
         skips_bad: false,
+        metadata: Vec::new(),
     };
     let part = Part { bytes: Box::new(file.try_clone()?), lines_before: None, may_grow: false };
     let (mut decoder, mut batches) =
