@@ -6,6 +6,7 @@ import json
 import pytest
 
 import recorded
+from broker import topic_name
 from product import eventually, run
 from recorded.replay import ACCOUNTS, DEBEZIUM, ITEMS, NOTES, TRANSFERS, differences, plain_rows, table
 from topics import fails
@@ -92,9 +93,8 @@ def test_flattened_events(replay, database, form, options):
 
 @pytest.mark.parametrize("form", ["flat", "rewritten"])
 def test_flattened_events_keep_unchanged_large_values(replay, serve, postgres, form):
-    columns = "id INT PRIMARY KEY, n INT, body TEXT, labels TEXT[], numbers INT[]"
-    server = serve(table(columns, replay.recorded("postgres", form, "notes")))
-    assert differences(server, postgres, columns, recorded.rows("postgres", "notes")) == []
+    server = serve(table(NOTES, replay.recorded("postgres", form, "notes")))
+    assert differences(server, postgres, NOTES, recorded.rows("postgres", "notes")) == []
 
 
 @pytest.mark.parametrize("form", ["schema", "bare", "avro"])
@@ -151,8 +151,9 @@ def test_a_second_snapshot_is_noticed_after_a_restart(replay, broker, tmp_path):
 @pytest.mark.parametrize("database", DATABASES)
 def test_a_transaction_waits_for_its_last_event(replay, broker, serve, database):
     """Its END, and its events in one topic, come long before those in the other."""
-    topics = {name: broker.create_topic(None, 3) for name in ("accounts", "transfers")}
-    topics["transaction"] = broker.create_topic()
+    prefix, schema = topic_name(), "public" if database == "postgres" else "shop"
+    topics = {name: broker.create_topic(f"{prefix}.{schema}.{name}", 3) for name in ("accounts", "transfers")}
+    topics["transaction"] = broker.create_topic(f"{prefix}.transaction")
     messages = {name: recorded.messages(database, "split", name) for name in topics}
     replay.send(topics["transaction"], messages["transaction"])
     replay.send(topics["accounts"], messages["accounts"])
@@ -172,6 +173,7 @@ def test_a_transaction_waits_for_its_last_event(replay, broker, serve, database)
     for name in ("accounts", "transfers"):
         expected = [tuple(row.values()) for row in plain_rows(database, name)]
         eventually(lambda name=name: server.sql(f"SELECT * FROM {name} ORDER BY id"), expected)
+    eventually(lambda: broker.read(changes))
     assert server.stop() == 0
     assert [json.loads(message.value)["n"] for message in broker.read(changes)] == [300]
 

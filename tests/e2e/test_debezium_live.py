@@ -17,7 +17,7 @@ import pytest
 
 import recorded
 from broker import topic_name
-from connect import Connect, postgres_connector
+from connect import CONNECTOR, Connect, postgres_connector
 from kafka_node import java
 from oracle import must
 from product import PATIENCE_SECONDS, eventually, run
@@ -66,6 +66,10 @@ def running(server):
 
 def comes_to_the_answer_of(postgres, server, query):
     eventually(lambda: running(server).sql(query), postgres.execute(query).fetchall())
+
+
+def test_the_manual_shows_the_configuration_that_is_tested():
+    assert CONNECTOR.read_text() in (Path(__file__).parents[2] / "docs/debezium.md").read_text()
 
 
 def test_the_documented_configuration_gives_the_tables_of_the_database(connect, kafka, postgres, serve):

@@ -29,6 +29,9 @@ UNSAID = {
 @pytest.mark.parametrize("form", ["schema", "avro", "file", "bare", "text"])
 def test_every_type(replay, serve, postgres, database, form):
     options = {"bare": [UNSAID[database]], "text": ["decimal_mode = 'string'"]}.get(form, [])
+    if (database, form) == ("mysql", "text"):
+        # A BIGINT UNSIGNED is sent as bytes even where decimals are text.
+        options.append("decimal_scale = 'huge = 0'")
     server = serve(table(TYPES[database], replay.recorded(database, form, "types"), DEBEZIUM, *options))
     assert differences(server, postgres, TYPES[database], recorded.rows(database, "types")) == []
 
@@ -118,3 +121,20 @@ def test_a_column_may_have_another_scale_than_in_the_database(replay, form, opti
     statement = table(columns, replay.recorded("mysql", form, "types"), DEBEZIUM, *options)
     got = run(statement + "SELECT price::TEXT AS price, moment::TEXT AS moment FROM t WHERE id = 1")
     assert got == [{"price": "12.3400", "moment": "2024-02-29 12:30:45"}]
+
+
+@pytest.mark.parametrize("form", ["schema", "avro"])
+def test_a_decimal_may_be_read_as_a_float(replay, form):
+    statement = table(
+        "id INT PRIMARY KEY, price DOUBLE, free DOUBLE", replay.recorded("postgres", form, "types"), DEBEZIUM
+    )
+    assert run(statement + "SELECT * FROM t WHERE id = 1") == [{"id": 1, "price": 12.34, "free": 3.14159}]
+
+
+@pytest.mark.parametrize("unit, per_second", [("s", 1), ("ms", 10**3), ("us", 10**6), ("ns", 10**9)])
+def test_each_unit_of_a_count(replay, unit, per_second):
+    event = recorded.messages("postgres", "bare", "types")[0].changed(after={"id": 1, "moment": -61 * per_second})
+    statement = table(
+        "id INT PRIMARY KEY, moment TIMESTAMP", replay.file([event]), DEBEZIUM, f"timestamp_unit = '{unit}'"
+    )
+    assert run(statement + "SELECT moment::TEXT AS moment FROM t") == [{"moment": "1969-12-31 23:58:59"}]
