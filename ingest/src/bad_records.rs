@@ -5,9 +5,12 @@ use viewmill_format::{Decoded, Rejected};
 
 use crate::{Origin, Progress, Taken};
 
+#[derive(Clone, Copy)]
 pub(crate) struct BadRecords {
-    pub skips_all: bool,
-    pub skips_next: bool,
+    /// Every record that cannot be read is passed over.
+    skips_all: bool,
+    /// How many more of any kind `RESUME SKIP` has allowed to be passed over.
+    pub skips: usize,
 }
 
 /// A batch up to its first bad record that stops the source.
@@ -16,10 +19,28 @@ pub(crate) struct Sifted {
     /// How many records that is, and why the next is bad.
     pub records: usize,
     pub stop: Option<Error>,
+    /// The next record is bad only as long as one in another partition has not been read.
+    pub is_early: bool,
     is_afresh: bool,
 }
 
 impl BadRecords {
+    pub fn new(skips_all: bool) -> Self {
+        Self { skips_all, skips: 0 }
+    }
+
+    /// Whether the record is passed over with no `RESUME SKIP`.
+    pub fn tolerates(&self, record: &Rejected) -> bool {
+        self.skips_all && !record.always_stops
+    }
+
+    /// Uses up one `RESUME SKIP`, if there has been one.
+    fn take_skip(&mut self) -> bool {
+        let has_one = self.skips > 0;
+        self.skips -= usize::from(has_one);
+        has_one
+    }
+
     pub fn sift(
         &mut self,
         mut decoded: Decoded,
@@ -27,10 +48,9 @@ impl BadRecords {
         progress: &dyn Progress,
     ) -> Result<Sifted> {
         decoded.fill(key, |keys| progress.stored(keys))?;
-        let (mut records, mut end, mut stop, mut skips_next) =
-            (decoded.records, decoded.changes.len(), None, std::mem::take(&mut self.skips_next));
+        let (mut records, mut end, mut stop) = (decoded.records, decoded.changes.len(), None);
         for record in decoded.rejected {
-            if !self.skips_all && !record.is_harmless && !std::mem::take(&mut skips_next) {
+            if !self.tolerates(&record) && !self.take_skip() {
                 (records, end, stop) =
                     (record.records_before, record.changes_before, Some(record.cause));
                 break;
@@ -46,21 +66,22 @@ impl BadRecords {
             changes: decoded.changes.slice(start.unwrap_or(0), end - start.unwrap_or(0)),
             records,
             stop,
+            is_early: decoded.early.contains(&records),
             is_afresh: start.is_some(),
         })
     }
 
-    /// Treats records that can no longer be read as a bad one.
+    /// Fails with `cause`, which is no unreadable record, unless `RESUME SKIP` has accepted it.
     pub fn lose(&mut self, cause: Error, progress: &dyn Progress) -> Result<()> {
-        if !self.skips_all && !std::mem::take(&mut self.skips_next) {
-            return Err(cause.with_hint("ALTER TABLE ... RESUME SKIP goes on without them"));
+        if !self.take_skip() {
+            return Err(cause);
         }
         progress.skipped(Rejected {
             records_before: 0,
             changes_before: 0,
-            cause,
+            cause: cause.without_hint(),
             bytes: Vec::new(),
-            is_harmless: false,
+            always_stops: true,
         });
         Ok(())
     }

@@ -80,6 +80,10 @@ impl FileSource {
         let retracts_deleted =
             options.choice("on_delete", &[("keep", false), ("retract", true)])?.unwrap_or(false);
         options.finish()?;
+        if let Some((name, _)) = shape.metadata.first() {
+            let message = format!("column \"{name}\": a file source has no METADATA columns");
+            return Err(Code::Unsupported.error(message));
+        }
         let can_replace = shape.envelope == Envelope::Append && shape.retains;
         if retracts_deleted && !can_replace {
             return Err(Code::BadOption
@@ -121,7 +125,7 @@ impl FileSource {
             displaced,
             skips: 0,
             by_extension,
-            bad: BadRecords { skips_all: reading.skips_bad, skips_next: false },
+            bad: BadRecords::new(reading.skips_bad),
             reading,
             can_replace,
             retracts_deleted,
@@ -231,16 +235,17 @@ impl FileSource {
         let (mut new, mut rows) = (Bookmark::new(bookmark.origin), Vec::new());
         let (mut opened, mut rejected) =
             (new.open(file, path, &self.reading, used, may_grow)?, Vec::new());
-        self.skips += usize::from(std::mem::take(&mut self.bad.skips_next));
+        self.skips += std::mem::take(&mut self.bad.skips);
         while let Some(decoded) = new.read(&mut opened, BATCH_ROWS)? {
             rows.push(decoded.changes);
-            rejected.extend(decoded.rejected);
-            match rejected.get(self.skips) {
-                _ if self.bad.skips_all => {
-                    rejected.drain(..).for_each(|record| progress.skipped(record))
+            for record in decoded.rejected {
+                if self.bad.tolerates(&record) {
+                    progress.skipped(record);
+                } else if rejected.len() < self.skips {
+                    rejected.push(record);
+                } else {
+                    return Err(record.cause);
                 }
-                Some(record) => return Err(record.cause.clone()),
-                None => {}
             }
         }
         rejected.into_iter().for_each(|record| progress.skipped(record));
@@ -262,6 +267,7 @@ impl FileSource {
         let records = decoded.records;
         self.read_records += records as u64;
         let mut sifted = self.bad.sift(decoded, &self.reading.key, progress)?;
+        self.bad.skips = 0;
         self.failure = sifted.stop.take();
         match self.failure {
             Some(_) => bookmark.step_back(records - sifted.records, opened, &path, &self.reading),
@@ -421,8 +427,21 @@ impl Source for FileSource {
     }
 
     fn resume(&mut self, skip: bool) {
-        (self.failure, self.bad.skips_next) = (None, skip);
+        self.failure = None;
+        self.bad.skips = usize::from(skip);
         self.waiting.clear();
+    }
+
+    fn start_afresh(&mut self, progress: &dyn Progress) -> Result<()> {
+        let bookmarks = std::mem::take(&mut self.bookmarks);
+        self.ended.extend(bookmarks.values().map(|bookmark| bookmark.origin));
+        self.ended.append(&mut self.displaced);
+        self.moved.clear();
+        self.open = None;
+        self.skips = 0;
+        self.resume(false);
+        // An unfinished last line is held back, until a later look says that the file is final.
+        self.look(Pace::Waited, progress)
     }
 }
 

@@ -4,9 +4,8 @@
 mod bad_records;
 mod bookmark;
 mod file_source;
-mod kafka_source;
+mod kafka;
 mod listing;
-mod partitions;
 mod shape;
 
 use std::collections::BTreeMap;
@@ -16,7 +15,7 @@ use viewmill_change::{ChangeBatch, Column, Result};
 use viewmill_format::Rejected;
 
 pub use file_source::FileSource;
-pub use kafka_source::{KafkaSource, check_kafka};
+pub use kafka::{KafkaSource, Member, check_kafka, read_together};
 pub use shape::Shape;
 
 /// Hears how a source is getting on.
@@ -55,6 +54,9 @@ pub enum Taken {
     Replacement(Origin, Vec<ChangeBatch>),
     /// The table is emptied, and then takes these records.
     Afresh(ChangeBatch),
+    /// What the table holds is out of date as a whole, as when Debezium has taken a second snapshot.
+    /// [`Source::start_afresh`] must follow.
+    Superseded,
 }
 
 pub trait Source: Send {
@@ -78,4 +80,19 @@ pub trait Source: Send {
 
     /// Has the next read try again, and with `skip` pass over one bad record.
     fn resume(&mut self, skip: bool);
+
+    /// Forgets the position and any stop. The reads that follow give all that the table should hold
+    /// from nothing, and None at the end that is noted now. Meanwhile [`Progress::stored`] answers
+    /// from those records, and the marks are asked for only at the end. To give that up, make a new
+    /// source from the old marks.
+    fn start_afresh(&mut self, progress: &dyn Progress) -> Result<()>;
+
+    /// It is equal for the sources that must be read by [`read_together`].
+    fn transaction_group(&self) -> Option<String> {
+        None
+    }
+
+    fn as_kafka(&mut self) -> Option<&mut KafkaSource> {
+        None
+    }
 }

@@ -3,7 +3,9 @@
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use viewmill_change::{Code, Column, Envelope, OptionList, Result, cbor};
-use viewmill_format::{DIFF_FIELD, EPOCH_FIELD, Fence, Format, OP_FIELD, Reading, TextOptions};
+use viewmill_format::{
+    DIFF_FIELD, EPOCH_FIELD, Fence, Format, Metadata, OP_FIELD, Reading, TextOptions,
+};
 
 use crate::Marks;
 
@@ -21,6 +23,10 @@ pub struct Shape<'a> {
     /// Empty for a new source. With any, making it looks at nothing outside.
     pub marks: &'a Marks,
     pub fence: Fence,
+    /// The name of each metadata column, and the key that it is filled from.
+    pub metadata: &'a [(String, String)],
+    /// The table's name, for warnings.
+    pub table: &'a str,
 }
 
 /// What was settled when the source was new.
@@ -36,7 +42,7 @@ struct Layout {
 pub(crate) struct Decoding {
     pub format: Option<Format>,
     pub text: TextOptions,
-    pub skips_bad: Option<bool>,
+    skips_bad: bool,
     op_column: Option<String>,
     layout: Option<Layout>,
 }
@@ -44,7 +50,8 @@ pub(crate) struct Decoding {
 impl Decoding {
     pub fn take(options: &mut OptionList, shape: &Shape) -> Result<Self> {
         let (format, text) = (Format::take(options)?, TextOptions::take(options)?);
-        let skips_bad = options.choice("on_error", &[("stop", false), ("skip", true)])?;
+        let skips_bad =
+            options.choice("on_error", &[("stop", false), ("skip", true)])?.unwrap_or(false);
         let op_column = options.text("op_column").map(|name| name.to_lowercase());
         if op_column.is_some() && (shape.envelope != Envelope::Upsert || shape.debezium) {
             return Err(Code::BadOption.error("option \"op_column\" needs the upsert envelope"));
@@ -110,6 +117,15 @@ impl Decoding {
         if columns.is_empty() {
             return Err(Code::BadData.error("no columns were found").with_hint("declare them"));
         }
+        let mut metadata = Vec::new();
+        for (name, key) in shape.metadata {
+            let Some(at) = columns.iter().position(|column| column.name == *name) else {
+                let message =
+                    format!("column \"{name}\" is the envelope's, so it cannot be metadata");
+                return Err(Code::BadStatement.error(message));
+            };
+            metadata.push((at, Metadata::parse(key, &columns[at], shape.debezium)?));
+        }
         let layout = layout.unwrap_or(Layout { format, envelope_place, inferred });
         let reading = Reading {
             format,
@@ -121,7 +137,8 @@ impl Decoding {
             envelope_place: layout.envelope_place.unwrap_or(columns.len()),
             columns,
             inferred: layout.inferred,
-            skips_bad: skips_bad.unwrap_or(false),
+            skips_bad,
+            metadata,
             fence: shape.fence,
         };
         Ok((reading, [(LAYOUT_MARK.into(), cbor::encode(&layout)?.into())].into()))
