@@ -26,7 +26,7 @@ PAGES = {path.name: path for path in [*REPOSITORY.glob("*.md"), *REPOSITORY.glob
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # Each of these has a test to itself, here or among the tests of its subject.
 SPECIAL = {"README.md", "connectors.md", "files.md", "lake-tables.md", "operations.md", "server.md", "tutorial.md"}
-SPECIAL |= {"debezium.md", "kafka.md", "kafka-sinks.md", "schemas.md"}
+SPECIAL |= {"kafka-sinks.md", "schemas.md"}
 
 
 def blocks(page: str) -> list[tuple[str, str]]:
