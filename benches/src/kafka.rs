@@ -97,7 +97,7 @@ fn parse(form: Form, value: &[u8]) -> serde_json::Result<Row<'_>> {
     Ok(event.after)
 }
 
-/// The consumer has the fetch settings that Viewmill's has, which are faster than the defaults.
+/// The consumer fetches again as soon as it has room, which is faster than librdkafka's defaults.
 fn parse_all(form: Form, topic: &str, messages: usize) -> i64 {
     let settings = [
         ("group.id", "bare"),
