@@ -67,11 +67,12 @@ impl Queue {
                 Some(_) => return at,
             }
         }
-        let is_through = |first: usize| {
-            let is_old = self.items[first].millis() < now_millis() - REPEAT_MILLIS;
-            is_drained && is_old && !ledger.is_replaying
-        };
-        first_repeat.filter(|first| !is_through(*first)).unwrap_or(self.items.len())
+        let is_old = self.items.back().is_some_and(|it| it.millis() < now_millis() - REPEAT_MILLIS);
+        let is_through = is_drained && is_old && !ledger.is_replaying && !ledger.is_behind();
+        match first_repeat {
+            Some(first) if !is_through => first,
+            _ => self.items.len(),
+        }
     }
 
     fn claim(&mut self, ledger: &Ledger, end: &End) -> Claim {
