@@ -9,6 +9,7 @@ mod run;
 mod serve;
 mod setup;
 mod storage;
+mod system;
 
 use std::backtrace::Backtrace;
 use std::io::Write;
@@ -18,9 +19,6 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use logging::{LogFlags, Style, say};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Always-fresh SQL views over change streams.
 #[derive(Parser)]
@@ -63,6 +61,7 @@ fn main() -> ExitCode {
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let (_, given) = matches.subcommand().expect("a subcommand is required");
     log.start(if matches!(command, Command::Run(_)) { Style::Plain } else { Style::Timed });
+    system::survive_file_limits();
     std::panic::set_hook(Box::new(report_panic));
     let outcome = viewmill::Error::catch(|| match command {
         Command::Run(run) => run.run(given),

@@ -96,7 +96,7 @@ impl EngineFlags {
             options = options.epoch_rows(rows);
         }
         if let Some(bytes) = self.memory_limit.map(|size| size.0).or_else(usual_memory_limit) {
-            options = options.memory_limit(bytes);
+            options = options.memory_limit(bytes).release_memory(crate::system::release_memory);
         }
         let Some(folder) = &storage.folder else {
             return Engine::open(options);

@@ -31,7 +31,6 @@ pub(crate) struct Backend {
 
 #[derive(Clone, Default)]
 pub(crate) struct BackendActivity {
-    pub database: Option<String>,
     pub address: Option<SocketAddr>,
     pub application_name: String,
     pub phase: Phase,

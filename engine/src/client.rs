@@ -56,10 +56,8 @@ impl Client {
     }
 
     /// Tells `pg_stat_activity` where it has come from.
-    pub fn introduce(&self, database: &str, address: Option<SocketAddr>) {
-        let mut activity = self.backend.activity.lock();
-        activity.database = Some(database.into());
-        activity.address = address;
+    pub fn introduce(&self, address: Option<SocketAddr>) {
+        self.backend.activity.lock().address = address;
     }
 
     /// `wake` is called once `pg_terminate_backend` has ended its session.

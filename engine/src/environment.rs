@@ -22,7 +22,7 @@ impl Environment {
     pub fn new(options: Options) -> Self {
         Self {
             counters: Arc::default(),
-            memory: Memory::new(options.memory_limit),
+            memory: Memory::new(options.memory_limit, options.release_memory),
             options,
             last_id: 0.into(),
             last_micros: 0.into(),

@@ -29,11 +29,18 @@ pub fn usual_memory_limit() -> Option<u64> {
 pub(crate) struct Memory {
     pub limit: Option<u64>,
     reading: Mutex<(System, Option<(Instant, u64)>)>,
+    release: fn(),
+    released_at: Mutex<Option<Instant>>,
 }
 
 impl Memory {
-    pub fn new(limit: Option<u64>) -> Self {
-        Self { limit, reading: Mutex::new((System::new(), None)) }
+    pub fn new(limit: Option<u64>, release: fn()) -> Self {
+        Self {
+            limit,
+            reading: Mutex::new((System::new(), None)),
+            release,
+            released_at: Mutex::default(),
+        }
     }
 
     pub fn resident(&self) -> u64 {
@@ -49,8 +56,20 @@ impl Memory {
         last.insert((Instant::now(), system.process(own).map_or(0, sysinfo::Process::memory))).1
     }
 
+    /// Whether memory is near the limit, even once the allocator has given back what is free.
     pub fn is_tight(&self) -> bool {
-        self.limit.is_some_and(|limit| self.resident() as f64 > limit as f64 * NEAR)
+        let Some(limit) = self.limit else { return false };
+        let is_near = || self.resident() as f64 > limit as f64 * NEAR;
+        if !is_near() {
+            return false;
+        }
+        let mut released_at = self.released_at.lock();
+        if released_at.is_none_or(|at| at.elapsed() > READING_LIFE) {
+            (self.release)();
+            *released_at = Some(Instant::now());
+            self.reading.lock().1 = None;
+        }
+        is_near()
     }
 
     /// The error for work that is refused while memory is tight. It names the largest states.

@@ -24,6 +24,7 @@ pub struct Options {
     pub(crate) cluster: Option<Cluster>,
     pub(crate) epoch_rows: Option<usize>,
     pub(crate) memory_limit: Option<u64>,
+    pub(crate) release_memory: fn(),
     pub(crate) data_dir: Option<PathBuf>,
     pub(crate) disk: Option<Arc<dyn Disk>>,
     pub(crate) on_recovery: Arc<dyn Fn(u64, u64) + Send + Sync>,
@@ -40,6 +41,7 @@ impl Default for Options {
             cluster: None,
             epoch_rows: None,
             memory_limit: None,
+            release_memory: || {},
             data_dir: None,
             disk: None,
             on_recovery: Arc::new(|_, _| {}),
@@ -75,6 +77,13 @@ impl Options {
     /// queries are refused. By default there is no limit.
     pub fn memory_limit(mut self, bytes: u64) -> Self {
         self.memory_limit = Some(bytes);
+        self
+    }
+
+    /// Is called near the memory limit, to have the allocator return its free pages to the system.
+    #[doc(hidden)]
+    pub fn release_memory(mut self, release: fn()) -> Self {
+        self.release_memory = release;
         self
     }
 

@@ -35,7 +35,7 @@ fn first_taken(rows: &ChangeBatch, stored: &KeyedRows, removed: &Keyed) -> Resul
 
 fn conflict() -> Error {
     Code::Conflict
-        .error("another transaction changed the same rows first")
+        .error("another transaction changed the same rows, or their table, first")
         .with_hint("run the transaction again")
 }
 

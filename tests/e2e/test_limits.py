@@ -126,10 +126,9 @@ def test_near_the_memory_limit_sources_pause_and_go_on_after_a_drop(serve, tmp_p
         return count() < written()
 
     eventually(count, 1)
-    # The allocator gives memory back in its own time, which can end a pause.
     eventually(holds_a_line_back)
     assert db.execute("DELETE FROM notes").rowcount == 1
-    assert server.http("GET", "/healthz").status == 200
+    assert server.http("GET", "/healthz").status == 503
     assert metrics(server)["memory_bytes"] < 300 * MIB
     db.execute("DROP TABLE ballast")
     eventually(count, written())

@@ -154,3 +154,23 @@ def test_the_later_of_two_conflicting_commits_fails_whole(serve, server, earlier
     assert names(server) == left
     server.kill()
     assert names(serve(None, *DATA)) == left
+
+
+@pytest.mark.parametrize("columns", ["COUNT(*) AS n", "'a' AS q, COUNT(*) AS n", "SUM(x) AS s, 'a' AS n"])
+@pytest.mark.parametrize("undo", ["SELECT 1", "ROLLBACK TO before"])
+def test_a_view_is_replaced_under_a_dependant_that_has_not_committed(serve, columns, undo):
+    script = """
+        CREATE TABLE t (x INT); INSERT INTO t VALUES (10), (20);
+        CREATE MATERIALIZED VIEW v AS SELECT COUNT(*) AS n, SUM(x) AS s FROM t"""
+    server = serve(script, "--data-dir", "data")
+    db = server.connect()
+    db.execute(f"BEGIN; SAVEPOINT before; CREATE MATERIALIZED VIEW above AS SELECT * FROM v; {undo}")
+    server.sql(f"CREATE OR REPLACE MATERIALIZED VIEW v AS SELECT {columns} FROM t")
+    server.sql("INSERT INTO t VALUES (30)")
+    if undo == "SELECT 1":
+        with refused("40001"):
+            db.execute("COMMIT")
+    server.kill()
+    server = serve(None, "--data-dir", "data")
+    assert server.sql("SELECT name FROM information_schema.materialized_views") == [("v",)]
+    assert server.sql("SELECT * FROM v") == server.sql(f"SET rewrite = off; SELECT {columns} FROM t")

@@ -5,7 +5,7 @@ import pytest
 from builds import view_state
 from contents import delivered, summed
 from log_lines import logged
-from product import eventually
+from product import command, eventually
 from refusal import refused
 
 LIMIT_MIB = 400
@@ -28,17 +28,6 @@ CREATE SINK s FROM pairs WITH (connector = 'file', path = 'out');
 EXPLOSION = "INSERT INTO hits SELECT i, 0 FROM generate_series(1, 10000) AS g(i)"
 
 
-def write(server, sql):
-    """The allocator gives memory back in its own time, and until then a write may be refused."""
-
-    def is_taken():
-        reply = server.http("POST", "/v1/sql", sql)
-        assert reply.status == 200 or reply.json()["error"]["code"] == "53200", reply.text
-        return reply.status == 200
-
-    eventually(is_taken, timeout=30)
-
-
 def assert_suspended(server):
     status, error = view_state(server, "pairs", "status, error")
     assert status == "suspended" and "memory" in error
@@ -56,7 +45,7 @@ def test_a_join_that_explodes_is_suspended_alone_until_it_is_rebuilt(serve, tmp_
     server.sql(EXPLOSION)
     assert_suspended(server)
     eventually(lambda: [line for line in logged(server, "pairs", "suspended") if line.level in ("WARN", "ERROR")])
-    write(server, "DELETE FROM hits WHERE id = -2; INSERT INTO hits VALUES (-3, 1)")
+    server.sql("DELETE FROM hits WHERE id = -2; INSERT INTO hits VALUES (-3, 1)")
     assert server.sql("SELECT * FROM counted") == [(10_002,)]
 
     if restart:
@@ -67,9 +56,9 @@ def test_a_join_that_explodes_is_suspended_alone_until_it_is_rebuilt(serve, tmp_
         assert_suspended(server)
         assert server.sql("SELECT * FROM counted") == [(10_002,)]
 
-    write(server, "DELETE FROM hits WHERE k = 0")
+    server.sql("DELETE FROM hits WHERE k = 0")
     assert view_state(server, "pairs") == ("suspended",)
-    write(server, "ALTER MATERIALIZED VIEW pairs REBUILD")
+    server.sql("ALTER MATERIALIZED VIEW pairs REBUILD")
     assert view_state(server, "pairs", "status, error") == ("fresh", None)
     expected = [(-3, -1, "one"), (-1, -1, "one")]
     assert server.sql("SELECT * FROM pairs ORDER BY hit") == expected
@@ -100,5 +89,28 @@ def test_a_view_that_explodes_as_it_is_built_is_not_made(serve):
         server.sql(PAIRS)
     assert view_state(server, "pairs") is None
     assert server.peak_bytes < 2 * LIMIT_MIB << 20
-    write(server, "INSERT INTO hits VALUES (-3, 1)")
+    server.sql("INSERT INTO hits VALUES (-3, 1)")
     assert server.sql("SELECT * FROM counted") == [(10_003,)]
+
+
+def test_an_explosion_that_safe_mode_let_through_keeps_the_sink(serve, tmp_path):
+    serve(TABLES + PAIRS + READERS, *FLAGS).kill()
+    server = serve(None, *FLAGS, "--safe-mode")
+    server.sql(EXPLOSION)
+    server.sql("DELETE FROM hits WHERE k = 0 OR id = -2")
+    server.kill()
+    server = serve(None, *FLAGS)
+    assert_suspended(server)
+    server.sql("ALTER MATERIALIZED VIEW pairs REBUILD")
+    eventually(lambda: summed(tmp_path / "out"), [(-1, -1, "one")])
+
+
+def test_a_view_that_fails_only_in_the_replay_is_not_left_behind_its_sink(serve, tmp_path):
+    server = serve(TABLES + PAIRS + "CREATE SINK s FROM pairs WITH (connector = 'null')", "--data-dir", "data")
+    server.sql("CHECKPOINT")
+    server.sql("INSERT INTO hits SELECT i, 0 FROM generate_series(1, 300) AS g(i)")
+    server.kill()
+    low = ("--data-dir", "data", "--memory-limit", "150MiB", "--workers", "1")
+    done = command("run", *low, "-c", "SELECT 1", cwd=tmp_path)
+    assert done.returncode == 1 and 'feeds sink "s"' in done.stderr and "--safe-mode" in done.stderr
+    assert serve(None, "--data-dir", "data").sql("SELECT * FROM counted") == [(302,)]

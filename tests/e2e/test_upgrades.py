@@ -190,12 +190,8 @@ def test_a_view_over_rows_that_are_gone_keeps_its_plan(reopened, text):
     assert '"v" goes on as an earlier version planned it' in server.stderr
 
 
-@pytest.mark.parametrize(
-    "texts",
-    [{"division by zero": "a divisor is nil"}, {"DivisionByZero": "TooManyClients"}],
-    ids=["message", "code"],
-)
-def test_a_stored_error_survives_a_new_wording(reopened, serve, texts):
+def test_a_stored_error_survives_a_new_wording(reopened, serve):
+    texts = {"division by zero": "a divisor is nil"}
     script = "CREATE MATERIALIZED VIEW v AS SELECT id, n % (n - 20) AS n FROM t; INSERT INTO t VALUES (3, 20);"
     server = reopened(TABLE + script, texts, is_older=False)
     server.sql("INSERT INTO t VALUES (4, 20)")

@@ -143,7 +143,7 @@ impl Pin {
     /// The error for a relation that can no longer be seen as it was.
     pub fn lost() -> Error {
         Code::Conflict
-            .error("a table or view has been altered since this transaction's first query")
+            .error("it has been altered since this transaction's first query")
             .with_hint("run the transaction again")
     }
 }

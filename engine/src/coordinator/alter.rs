@@ -41,6 +41,7 @@ impl Coordinator {
             records.push(self.clock());
             records.extend(edited.records);
             removed = edited.removed;
+            records.extend(removed.iter().copied().map(Record::Removal));
         }
         if !statements.is_empty() || is_whole_script {
             records.push(Record::Script { statements, is_whole: is_whole_script });
@@ -59,23 +60,22 @@ impl Coordinator {
         if !writes.is_empty() {
             records.push(self.next_epoch(Input { records: writes, ..Input::default() }));
         }
-        let changed = self.commit_removing(records, removed, Ready::default())?;
+        let changed = self.commit_removing(records, &removed, Ready::default())?;
         self.environment.counters.stats.lock().records += count as u64;
         Ok(changed)
     }
 
-    /// Commits `records`, and in the same group removes some entries.
+    /// Commits `records`, among which are the removals of some entries.
     fn commit_removing(
         &mut self,
-        mut records: Vec<Record>,
-        removed: Vec<RelationId>,
+        records: Vec<Record>,
+        removed: &[RelationId],
         mut ready: Ready,
     ) -> Result<Changed> {
         // The records that keep the folder from opening come before their view's removal in the log.
         if self.environment.options.is_safe_mode && !removed.is_empty() {
-            self.journal.folder.needed_log("safe mode")?.skip_views(&removed)?;
+            self.journal.folder.needed_log("safe mode")?.skip_views(removed)?;
         }
-        records.extend(removed.iter().copied().map(Record::Removal));
         if !records.is_empty() {
             self.commit(records, &mut ready)?;
         }
@@ -268,6 +268,8 @@ impl Coordinator {
         let Edited { records: of_edits, removed } =
             validation::edited(&catalog, &edits, &redefined)?;
         records.extend(of_edits);
+        // A pending view that was planned on a redefined one must be gone before that is swapped.
+        records.extend(removed.iter().copied().map(Record::Removal));
         if !statements.is_empty() {
             records.push(Record::Script { statements, is_whole: false });
         }
@@ -277,7 +279,7 @@ impl Coordinator {
         if !swaps.is_empty() {
             records.push(self.swap_record(swaps, Outputs::new(), self.now.now_micros));
         }
-        let changed = self.commit_removing(records, removed, ready)?;
+        let changed = self.commit_removing(records, &removed, ready)?;
         for effect in effects {
             self.set_going(effect)?;
         }

@@ -56,7 +56,14 @@ impl Coordinator {
                 self.now.now_micros = now_micros;
                 self.environment.pass_id(last_id);
             }
-            Record::Runs(runs) => self.journal.runs = runs.into(),
+            Record::Runs(runs) => {
+                self.journal.runs = runs.into();
+                self.unforeseen.begin_full_run();
+            }
+            Record::SafeRuns(runs) => {
+                self.journal.runs = runs.into();
+                self.unforeseen.is_in_safe_run = true;
+            }
             Record::Script { statements, is_whole } => {
                 if is_whole {
                     self.journal.script.clear();

@@ -15,7 +15,7 @@ use crate::commands::Claim;
 /// A slice is sized to take about this long, which is what a command waits for.
 const SLICE_TIME: Duration = Duration::from_millis(4);
 /// Each input starts with a small slice, as nothing is known of how much work its rows make.
-const FIRST_SLICE_ROWS: usize = 256;
+const FIRST_SLICE_ROWS: usize = 8;
 const MAX_SLICE_ROWS: usize = 16 * BATCH_ROWS;
 
 /// The rows that one input had when the build began.
@@ -113,7 +113,7 @@ impl Build {
             Some(_) if self.pinned.len() < pinned_inputs => FIRST_SLICE_ROWS,
             // One slow slice, as when a hash table grows, says little of the next.
             Some(_) => {
-                fitting.clamp(self.slice_rows / 2, 2 * self.slice_rows).clamp(16, MAX_SLICE_ROWS)
+                fitting.clamp(self.slice_rows / 4, 4 * self.slice_rows).clamp(1, MAX_SLICE_ROWS)
             }
         };
         Ok(())

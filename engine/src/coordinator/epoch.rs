@@ -333,7 +333,7 @@ impl Coordinator {
         } else {
             // The log does not have this, so only a checkpoint keeps the next recovery from meeting it.
             self.journal.folder.waste_all();
-            self.unforeseen.insert(id, suspension.cause.clone());
+            self.unforeseen.add(id, suspension.cause.clone());
         }
         self.suspend(id, suspension)
     }

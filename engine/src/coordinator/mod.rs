@@ -17,6 +17,7 @@ mod reads;
 mod recovery;
 mod saving;
 mod tables;
+mod unforeseen;
 mod validation;
 mod views;
 
@@ -38,6 +39,7 @@ use self::copies::Copies;
 use self::outlets::Outlets;
 use self::pins::Pins;
 use self::tables::Tables;
+use self::unforeseen::Unforeseen;
 use self::views::Views;
 use crate::commands::{Command, Handle, Reply};
 use crate::environment::Environment;
@@ -65,8 +67,7 @@ pub(crate) struct Coordinator {
     budget: Arc<Budget>,
     /// In a recovery, the suspensions that the log has for epochs which are yet to be played.
     foreseen: BTreeMap<Epoch, Vec<(RelationId, Suspension)>>,
-    /// In a recovery, the views that have failed where the log does not say that they did.
-    unforeseen: BTreeMap<RelationId, Error>,
+    unforeseen: Unforeseen,
     /// The epoch and catalog that the published sizes are of, and when they may be measured again.
     measured: Option<((Epoch, u64), Instant)>,
     /// The latest snapshot waits for a sync.
@@ -101,7 +102,7 @@ impl Coordinator {
             pins: Pins::default(),
             budget,
             foreseen: BTreeMap::new(),
-            unforeseen: BTreeMap::new(),
+            unforeseen: Unforeseen::default(),
             measured: None,
             needs_sync: false,
             environment,

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use viewmill_change::{BATCH_ROWS, ChangeBatch, RelationId, Result, consolidate};
+use viewmill_change::{BATCH_ROWS, ChangeBatch, RelationId, consolidate};
 use viewmill_dataflow::Outputs;
 
 use crate::commands::Pin;
@@ -72,13 +72,13 @@ impl Pins {
         }
     }
 
-    /// The relation's changes since the pinned moment.
-    pub fn changes_since(&self, pin: &Arc<Pin>, id: RelationId) -> Result<&[ChangeBatch]> {
+    /// The relation's changes since the pinned moment, unless they are lost.
+    pub fn changes_since(&self, pin: &Arc<Pin>, id: RelationId) -> Option<&[ChangeBatch]> {
         let own = self.0.iter().find(|(other, _)| other.as_ptr() == Arc::as_ptr(pin));
         match own.expect("a pin is kept while it is held").1.get(&id) {
-            None => Ok(&[]),
-            Some(Since::Changes { batches, .. }) => Ok(batches),
-            Some(Since::Lost) => Err(Pin::lost()),
+            None => Some(&[]),
+            Some(Since::Changes { batches, .. }) => Some(batches),
+            Some(Since::Lost) => None,
         }
     }
 }

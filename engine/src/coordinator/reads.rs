@@ -152,8 +152,11 @@ impl Coordinator {
 
     /// The present rows, and the opposite of their changes since the pinned moment.
     fn read_pinned(&mut self, request: &Request, pin: &Arc<Pin>) -> Result<Vec<ChangeBatch>> {
-        let Wanted::Columns(columns) = &request.wanted else { return Err(Pin::lost()) };
-        let mut since = self.pins.changes_since(pin, request.relation)?.to_vec();
+        let since = self.pins.changes_since(pin, request.relation);
+        let (Wanted::Columns(columns), Some(since)) = (&request.wanted, since) else {
+            return Err(Pin::lost().at(self.now.catalog.get(request.relation)?.title()));
+        };
+        let mut since = since.to_vec();
         if let Some(keys) = self.view_keys(request) {
             since = with_keys(&since, &self.index_of(request.relation)?, keys)?;
         }

@@ -29,7 +29,7 @@ impl Coordinator {
         for record in held {
             self.apply(record, &mut ready)?;
         }
-        self.check_unforeseen()?;
+        self.unforeseen.check(&self.now.catalog)?;
         self.suspend_skipped()?;
         self.journal.folder.checkpoint_bytes.store(checkpoint_bytes, Ordering::Relaxed);
         self.journal.folder.log.get_or_init(|| Arc::new(log));
@@ -37,7 +37,9 @@ impl Coordinator {
         let runs = Vec::from_iter(
             self.journal.runs.iter().copied().chain([(rand::random(), self.now.epoch + 1)]),
         );
-        self.impose(|| Record::Runs(runs.clone()));
+        let record =
+            if self.environment.options.is_safe_mode { Record::SafeRuns } else { Record::Runs };
+        self.impose(|| record(runs.clone()));
         self.open_connectors()?;
         // A view that reads the clock finds its next deadline by running, and held changes leave with an epoch.
         let needs_epoch =
@@ -74,24 +76,6 @@ impl Coordinator {
             return Ok(());
         }
         self.apply(record, ready)
-    }
-
-    /// A view that fails only in the replay has older rows than its sinks have been sent, so no rebuild
-    /// could tell them the difference. The folder stays as it is, and loses nothing if the cause is mended.
-    fn check_unforeseen(&mut self) -> Result<()> {
-        let catalog = &self.now.catalog;
-        for (id, cause) in std::mem::take(&mut self.unforeseen) {
-            let mut readers = catalog.downstream(&[id]).into_iter().map(|id| &catalog.entries[&id]);
-            if let Some(sink) = readers.find(|entry| entry.sink().is_some()) {
-                let view = catalog.entries[&id].title();
-                let error = cause
-                    .at(format!("{view}, which feeds {}, failed in the recovery", sink.title()));
-                return Err(
-                    error.with_hint("mend the cause, or start with --safe-mode and drop the sink")
-                );
-            }
-        }
-        Ok(())
     }
 
     /// A view was skipped for a removal that the log turns out not to have.

@@ -38,6 +38,8 @@ pub(crate) enum Record {
     },
     /// Each time that the folder was opened: a random number, and the first epoch of that time.
     Runs(Vec<(u64, Epoch)>),
+    /// The same, where the last time was in safe mode, so that no sink has had its epochs.
+    SafeRuns(Vec<(u64, Epoch)>),
     /// The names that have been committed. What has none at the end of the log is dropped.
     Names(Names),
     Definition {

@@ -130,7 +130,7 @@ impl Reader<'_> {
         let has_no_keys = keys.as_ref().is_some_and(|keys| keys[0].is_empty());
         if let Some(view) = entry.materialized() {
             if self.pin.is_some_and(|pin| !pin.0.catalog.agrees_on(self.catalog(), id)) {
-                return Err(Pin::lost());
+                return Err(Pin::lost().at(entry.title()));
             }
             let wanted = match &scan.parts {
                 _ if has_no_keys => return Ok(None),

@@ -165,7 +165,9 @@ impl<'a> Reader<'a> {
     pub fn version(&self, id: RelationId) -> Result<&'a Version> {
         let present = &self.snapshot.table(id)?.rows;
         match self.pin.and_then(|pin| pin.0.tables.get(&id)) {
-            Some(pinned) if pinned.rows.width() != present.width() => Err(Pin::lost()),
+            Some(pinned) if pinned.rows.width() != present.width() => {
+                Err(Pin::lost().at(self.catalog().get(id)?.title()))
+            }
             Some(pinned) => Ok(&pinned.rows),
             None => Ok(present),
         }

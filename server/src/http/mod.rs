@@ -172,7 +172,7 @@ async fn with_client<T: Send + 'static>(
     work: impl FnOnce(&mut Client) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let mut client = context.service.client(login);
-    client.introduce(viewmill_sql::DEFAULT_CATALOG, Some(address));
+    client.introduce(Some(address));
     let (_attendance, ticket) =
         (Attendance(client.interrupt().clone()), context.clients.enter(client.interrupt(), None)?);
     blocking(move || {

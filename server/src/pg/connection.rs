@@ -78,7 +78,7 @@ pub(super) fn serve(
             backend.terminate();
         }
     });
-    client.introduce(&database, wire.socket.peer_addr().ok());
+    client.introduce(wire.socket.peer_addr().ok());
     *ticket = Some(context.clients.enter(client.interrupt(), Some(backend.clone()))?);
     for name in REPORTED_SETTINGS {
         wire.send(ParameterStatus::new(name.into(), client.setting(name)?))?;

@@ -123,7 +123,8 @@ impl Domain {
         let may_widen = !can_fail(subquery);
         let mut values =
             Vec::from_iter(references(subquery, rows.schema()).into_iter().map(Expr::Column));
-        if !may_widen {
+        let has_one_row = matches!(rows, LogicalPlan::EmptyRelation(step) if step.produce_one_row);
+        if !may_widen && !has_one_row {
             // A value of a query further out must not reach the subquery unless one of `rows` does.
             values.extend(further_references(subquery, rows.schema()));
         }

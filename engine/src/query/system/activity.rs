@@ -1,6 +1,6 @@
 //! `pg_stat_activity`. As in PostgreSQL, a user sees that others are there, and not what they do.
 
-use viewmill_sql::{Rows, without_secrets};
+use viewmill_sql::{DEFAULT_CATALOG, Rows, without_secrets};
 
 use super::Lister;
 use crate::listing::Listing;
@@ -17,7 +17,7 @@ pub(super) fn backends(lister: &Lister) -> Rows {
         (backend, activity, is_shown)
     });
     Listing::of(items)
-        .maybe("datname", |(_, activity, _)| activity.database.clone())
+        .text("datname", |_| DEFAULT_CATALOG)
         .small_number("pid", |(backend, ..)| Some(backend.pid))
         .maybe("usename", |(backend, ..)| {
             reader.catalog().access.name(backend.user).ok().map(String::from)
