@@ -13,7 +13,7 @@ use super::views::Views;
 use crate::commands::Claim;
 
 /// A slice is sized to take about this long, which is what a command waits for.
-const SLICE_TIME: Duration = Duration::from_millis(4);
+const SLICE_TIME: Duration = Duration::from_millis(1);
 /// Each input starts with a small slice, as nothing is known of how much work its rows make.
 const FIRST_SLICE_ROWS: usize = 8;
 const MAX_SLICE_ROWS: usize = 16 * BATCH_ROWS;

@@ -1,6 +1,6 @@
 //! A statement that has been parsed.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use viewmill_change::{Error, Result};
@@ -13,6 +13,8 @@ pub struct Prepared {
     pub statement: Statement,
     /// The greatest `n` of its parameters `$n`.
     pub parameters: usize,
+    /// Whether a server answers it from its own `pg_catalog`, once that has been worked out.
+    pub is_for_server: OnceLock<bool>,
     pub(crate) text: Arc<str>,
     pub(crate) line: u64,
     pub(crate) column: u64,
@@ -21,7 +23,15 @@ pub struct Prepared {
 
 impl Prepared {
     pub(crate) fn new(Parsed { statement, text, line, column, parameters }: Parsed) -> Self {
-        Self { statement, parameters, text: text.into(), line, column, plans: None }
+        Self {
+            statement,
+            parameters,
+            text: text.into(),
+            line,
+            column,
+            plans: None,
+            is_for_server: OnceLock::new(),
+        }
     }
 
     /// The statements of `sql`, if all can be parsed.
@@ -41,6 +51,12 @@ impl Prepared {
 
     /// A query that is part of this statement.
     pub fn part(&self, select: &Select) -> Self {
-        Self { statement: Statement::Query(select.clone()), text: "".into(), plans: None, ..*self }
+        Self {
+            statement: Statement::Query(select.clone()),
+            text: "".into(),
+            plans: None,
+            is_for_server: OnceLock::new(),
+            ..*self
+        }
     }
 }

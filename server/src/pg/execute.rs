@@ -84,7 +84,7 @@ impl Connection<'_> {
                 self.client.check_usable()?;
                 return self.request(prepared, request, parameters, more);
             }
-            Statement::Query(select) if catalog::is_for(select) => {
+            Statement::Query(select) if catalog::is_for(prepared) => {
                 self.client.note_running(prepared);
                 self.client.check_usable()?;
                 return Ok(Answer::Rows(Stream::of(&catalog::answer(self, select, parameters)?)));
@@ -96,12 +96,9 @@ impl Connection<'_> {
             _ => {}
         }
         let outcome = self.client.run(prepared, parameters, more)?;
-        let warns = self.client.setting("client_min_messages")? != "error";
-        outcome
-            .warnings
-            .iter()
-            .filter(|_| warns)
-            .try_for_each(|warning| self.wire.warn(warning))?;
+        if !outcome.warnings.is_empty() && self.client.setting("client_min_messages")? != "error" {
+            outcome.warnings.iter().try_for_each(|warning| self.wire.warn(warning))?;
+        }
         Ok(outcome.rows.map_or_else(
             || Answer::Done(tag(&prepared.statement, outcome.count)),
             |rows| Answer::Rows(Stream::of(&rows)),

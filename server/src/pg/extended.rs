@@ -164,7 +164,7 @@ impl Connection<'_> {
         let types =
             Vec::from_iter(statement.parameters.iter().map(|(_, data_type)| data_type.clone()));
         match &prepared.statement {
-            Sql::Query(select) if catalog::is_for(select) => {
+            Sql::Query(select) if catalog::is_for(prepared) => {
                 Ok(Some(catalog::columns(self, select, types.len())?))
             }
             Sql::Request(Request::Subscribe(path)) => {
@@ -220,10 +220,7 @@ impl Connection<'_> {
         };
         let mut answer = self.execute(prepared, &values, more)?;
         if let (Answer::Rows(rows), Some(described)) = (&mut answer, statement.described.get()) {
-            rows.conform(
-                described,
-                matches!(&prepared.statement, Sql::Query(select) if catalog::is_for(select)),
-            )?;
+            rows.conform(described, catalog::is_for(prepared))?;
         }
         Ok(answer)
     }

@@ -20,8 +20,9 @@ use arrow::array::{
 };
 use arrow::datatypes::{DataType, SchemaRef};
 use viewmill_change::{ChangeBatch, Code, Error, Result, convert, types};
+use viewmill_engine::Prepared;
 use viewmill_engine::Rows;
-use viewmill_sql::{Select, ast};
+use viewmill_sql::{Select, Statement, ast};
 
 use super::connection::Connection;
 use super::encode::Encoder;
@@ -78,7 +79,12 @@ fn too_big() -> Error {
 
 /// Whether the query reads `pg_catalog`, or only asks about the session, and needs nothing that only
 /// the engine has.
-pub(super) fn is_for(select: &Select) -> bool {
+pub(super) fn is_for(prepared: &Prepared) -> bool {
+    let Statement::Query(select) = &prepared.statement else { return false };
+    *prepared.is_for_server.get_or_init(|| is_about_catalog(select))
+}
+
+fn is_about_catalog(select: &Select) -> bool {
     let (query, mut has_tables) = (select.syntax(), false);
     let is_qualified = |name: &ast::ObjectName| {
         name.0.len() == 2
