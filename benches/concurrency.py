@@ -3,6 +3,7 @@
 Viewmill has its default options, and so a data folder. The benchmark needs what serve.py needs.
 """
 
+import gc
 import os
 import random
 import tempfile
@@ -291,6 +292,8 @@ def measure_tenants(product: Product, size: Size, in_memory: bool) -> None:
 
 def main() -> None:
     arguments = begin(__doc__)
+    # A collection walks the model of 5 million rows, which would count as the server's delay.
+    gc.disable()
     product = Product(arguments.binary, arguments.workers)
     size = QUICK if arguments.quick else FULL
     print("| Measure | Viewmill | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")

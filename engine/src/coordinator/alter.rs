@@ -8,7 +8,7 @@ use viewmill_change::{ChangeBatch, RelationId, Result};
 use viewmill_dataflow::Outputs;
 
 use super::apply::Ready;
-use super::build::{Build, Pinned};
+use super::build::{Build, Pinned, SCRIPT_SLICE, SERVING_SLICE};
 use super::saving::table_records;
 use super::tables::Refill;
 use super::validation::{self, Edited};
@@ -209,12 +209,13 @@ impl Coordinator {
             self.check(&job.alteration)?;
             job.checked_version = self.now.catalog.version;
         }
+        let time = if self.now.is_serving { SERVING_SLICE } else { SCRIPT_SLICE };
         for build in &mut job.builds {
             build.step(
                 &mut self.views,
                 &self.budget,
                 self.now.now_micros,
-                Some(&job.reply.claim),
+                Some((&job.reply.claim, time)),
             )?;
         }
         if job.builds.iter().all(Build::is_done) { Ok(()) } else { self.check_memory() }

@@ -12,8 +12,10 @@ use super::budget::Budget;
 use super::views::Views;
 use crate::commands::Claim;
 
-/// A slice is sized to take about this long, which is what a command waits for.
-const SLICE_TIME: Duration = Duration::from_millis(1);
+/// A slice is sized to take about this long, which is what a server's client waits for.
+pub(super) const SERVING_SLICE: Duration = Duration::from_millis(1);
+/// Longer slices make a build about a third faster.
+pub(super) const SCRIPT_SLICE: Duration = Duration::from_millis(10);
 /// Each input starts with a small slice, as nothing is known of how much work its rows make.
 const FIRST_SLICE_ROWS: usize = 8;
 const MAX_SLICE_ROWS: usize = 16 * BATCH_ROWS;
@@ -88,31 +90,31 @@ impl Build {
         self.done_rows as f64 / self.total_rows.max(self.done_rows).max(1) as f64
     }
 
-    /// Runs one slice. An error is the failure of one of its operators, which are then gone.
+    /// Runs one slice, which for a statement with a `claim` is to take the time given with that. An error is the failure of one of its operators, which are then gone.
     pub fn step(
         &mut self,
         views: &mut Views,
         budget: &Budget,
         now_micros: i64,
-        claim: Option<&Claim>,
+        claim: Option<(&Claim, Duration)>,
     ) -> Result<()> {
         let started = Instant::now();
         let pinned_inputs = self.pinned.len();
         let room = self.slice_rows + std::mem::take(&mut self.arrived_rows);
         let (inputs, rows) = self.take(room);
-        budget.begin_round(&inputs, claim);
+        budget.begin_round(&inputs, claim.map(|(claim, _)| claim));
         let round = Round { now_micros, inputs, views: vec![self.staged], watched: Vec::new() };
         if let Some(failure) = views.dataflow.run(round, &|_| false)?.failures.pop() {
             return Err(failure.cause);
         }
         self.done_rows += rows;
-        let fitting = (rows as f64 * SLICE_TIME.div_duration_f64(started.elapsed())) as usize;
         self.slice_rows = match claim {
             // Nobody is waiting for a turn.
             None => MAX_SLICE_ROWS,
             Some(_) if self.pinned.len() < pinned_inputs => FIRST_SLICE_ROWS,
             // One slow slice, as when a hash table grows, says little of the next.
-            Some(_) => {
+            Some((_, time)) => {
+                let fitting = (rows as f64 * time.div_duration_f64(started.elapsed())) as usize;
                 fitting.clamp(self.slice_rows / 4, 4 * self.slice_rows).clamp(1, MAX_SLICE_ROWS)
             }
         };
