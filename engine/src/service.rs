@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use viewmill_catalog::access::{UserId, Verifier};
-use viewmill_catalog::{Body, Catalog, Entry};
+use viewmill_catalog::{Body, Catalog, Entry, Schema};
 use viewmill_change::{Code, Epoch, Error, RelationId, Result};
 use viewmill_plan::{SortKey, StateSize};
 use viewmill_sql::{ColumnDefinition, Kind, Name};
@@ -182,7 +182,7 @@ impl Service {
     }
 
     /// The schemas that the client may know of, and what of that is in them.
-    pub fn catalog(&self, client: &Client) -> Result<(Vec<(String, String)>, Vec<Object>)> {
+    pub fn catalog(&self, client: &Client) -> Result<(Vec<Schema>, Vec<Object>)> {
         let catalog = &client.snapshot()?.catalog.clone();
         let schemas =
             catalog.schemas.iter().filter(|schema| catalog.sees_schema(client.user(), schema));

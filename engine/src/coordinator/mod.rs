@@ -117,7 +117,11 @@ impl Coordinator {
         let last_script = self.journal.script.clone();
         let thread = std::thread::Builder::new().name("coordinator".into()).stack_size(STACK_BYTES);
         let thread = thread.spawn(move || {
-            if let Err(cause) = Error::catch(|| Ok(self.serve(&inbox))) {
+            let served = Error::catch(|| {
+                self.serve(&inbox);
+                Ok(())
+            });
+            if let Err(cause) = served {
                 let error =
                     Code::Internal.error(format!("the engine has stopped: {}", cause.message()));
                 let error = self.published.failure.get_or_init(|| error);

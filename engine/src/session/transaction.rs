@@ -55,8 +55,14 @@ pub(crate) struct Transaction {
     pub(super) ends_script: bool,
     pub(super) events: Vec<Event>,
     savepoints: Vec<Savepoint>,
-    /// The last draft, with the version of the catalog and the number of edits that it was made from.
-    draft: Mutex<Option<((u64, usize), Arc<Catalog>)>>,
+    draft: Mutex<Option<Draft>>,
+}
+
+/// The catalog as a transaction last saw it.
+struct Draft {
+    /// The version of the committed catalog, and the number of edits.
+    made_from: (u64, usize),
+    catalog: Arc<Catalog>,
 }
 
 /// How long each of a transaction's lists was.
@@ -93,8 +99,11 @@ impl Transaction {
         let key = (snapshot.catalog.version, self.edits.len());
         let mut draft = self.draft.lock();
         let catalog = match &*draft {
-            Some((made_from, catalog)) if *made_from == key => catalog.clone(),
-            _ => draft.insert((key, Arc::new(snapshot.catalog.edited(&self.edits)?))).1.clone(),
+            Some(Draft { made_from, catalog }) if *made_from == key => catalog.clone(),
+            _ => {
+                let catalog = Arc::new(snapshot.catalog.edited(&self.edits)?);
+                draft.insert(Draft { made_from: key, catalog }).catalog.clone()
+            }
         };
         Ok(Arc::new(snapshot.with_catalog(catalog)))
     }
