@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import recorded
 from broker import free_port, topic_name
 from product import Server, environment, eventually, run
 
@@ -26,7 +27,7 @@ PAGES = {path.name: path for path in [*REPOSITORY.glob("*.md"), *REPOSITORY.glob
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # Each of these has a test to itself, here or among the tests of its subject.
 SPECIAL = {"README.md", "connectors.md", "files.md", "lake-tables.md", "operations.md", "server.md", "tutorial.md"}
-SPECIAL |= {"kafka-sinks.md", "schemas.md"}
+SPECIAL |= {"kafka.md", "kafka-sinks.md", "schemas.md"}
 
 
 def blocks(page: str) -> list[tuple[str, str]]:
@@ -101,7 +102,9 @@ def test_files(tmp_path):
 
 def test_connectors(serve, broker):
     orders, shops = broker.create_topic(), topic_name()
-    broker.produce(orders, [{"op": "c", "after": {"id": 1, "shop": "north", "item": "mug", "amount": 8}}])
+    event = recorded.messages("postgres", "bare", "items")[0]
+    event = event.changed(after=event.payload["after"] | {"shop": "north", "item": "mug", "amount": 8})
+    broker.produce(orders, [(event.key, event.value)])
     swaps = {
         "localhost:9092": broker.address,
         "kafka.example.com:9093": f"127.0.0.1:{free_port()}",
