@@ -48,7 +48,7 @@ def test_a_record_that_fits_no_column_stops_the_source_until_it_is_skipped(broke
     server = serve(table("n INT, word TEXT", SKIP))
     has_status(server, "sources", "stopped", "offset 2", "number", "none of the table's columns")
     server.sql("ALTER TABLE t RESUME SKIP")
-    assert fresh(server, "SELECT n FROM t ORDER BY n") == [(1,), (3,), (None,)]
+    assert fresh(server, "SELECT n FROM t ORDER BY n NULLS LAST") == [(1,), (3,), (None,)]
 
 
 def test_a_record_fits_a_column_that_no_view_uses(broker, topic, table):

@@ -175,7 +175,7 @@ def test_a_bad_record_holds_its_transaction_back_in_every_table(broker, database
     eventually(lambda: state(server), STATES[1])
     database.send(2, to=COLUMNS)
     (event,) = STEPS[3]["transfers"]
-    spoilt = event.value.replace('"amount":90', '"amount":"ninety"')
+    spoilt = event.value.replace(b'"amount":90', b'"amount":"ninety"')
     broker.produce(database.topics["transfers"], [(event.key, spoilt)], partition=event.partition)
     database.send(3, to=["accounts"])
     database.send(2, 3, to=["transaction"])

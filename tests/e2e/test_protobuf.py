@@ -198,7 +198,7 @@ def test_indexes_count_the_types_that_the_text_spells_out(topic, registry, tmp_p
         header(second, 0, 1) + row(n=2).SerializeToString(),
         header(second) + outer(tags={"a": 3}).SerializeToString(),
     )
-    got = run(topic.table("(n INT, tags TEXT)", topic.registered) + "SELECT * FROM t ORDER BY n")
+    got = run(topic.table("(n INT, tags TEXT)", topic.registered) + "SELECT * FROM t ORDER BY n NULLS LAST")
     assert [(row["n"], json.loads(row["tags"] or "null")) for row in got] == [(1, None), (2, None), (None, {"a": 3})]
 
 
