@@ -1,6 +1,9 @@
 //! Debezium's events. Each is an upsert or a delete by key, so one that is delivered twice does no
 //! harm, and `before` is only ever looked at for its key.
 
+use std::cmp::Ordering;
+
+use serde::{Deserialize, Serialize};
 use viewmill_change::text::shortened;
 use viewmill_change::{Code, Error, Result};
 
@@ -11,15 +14,51 @@ use crate::tape::{Item, Object};
 /// What Viewmill's own events have as `source.connector`.
 pub const CONNECTOR: &str = "viewmill";
 
+/// The remedy when the events no longer tell what the database's table holds.
+pub const TAKE_SNAPSHOT: &str =
+    "have Debezium take a new snapshot, then ALTER TABLE ... RESUME SNAPSHOT";
+
 /// The fields that Debezium's `ExtractNewRecordState` may add as it flattens an event into a row.
 pub(crate) const DELETED_FIELD: &str = "__deleted";
 pub(crate) const FLATTENED_OP_FIELD: &str = "__op";
 
+/// It is equal within one snapshot, and greater in a later one. It is part of the stored format.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct SnapshotId {
+    /// Where the database's log was. After a restore, a later snapshot can have an earlier place.
+    place: (i64, i64),
+    /// When one of its rows was read. Each of the connector's threads has its own time.
+    millis: i64,
+}
+
+impl Ord for SnapshotId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        match self.place.cmp(&other.place) {
+            Ordering::Equal => Ordering::Equal,
+            by_place => self.millis.cmp(&other.millis).then(by_place),
+        }
+    }
+}
+
+impl PartialOrd for SnapshotId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for SnapshotId {
+    fn eq(&self, other: &Self) -> bool {
+        self.place == other.place
+    }
+}
+
+impl Eq for SnapshotId {}
+
 /// The snapshot that a row is a part of.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SnapshotRow {
-    /// It is equal within one snapshot of one table, and greater in a later one.
-    pub id: i64,
+    pub id: SnapshotId,
+    pub is_first: bool,
     pub is_last: bool,
 }
 
@@ -96,12 +135,35 @@ impl<'a> Event<'a> {
         if self.op != Op::Read {
             return None;
         }
-        let is_last = match self.source("snapshot").word()? {
-            "true" | "first" | "first_in_data_collection" => false,
-            "last" | "last_in_data_collection" => true,
+        let (is_first, is_last) = match self.source("snapshot").word()? {
+            "first" | "first_in_data_collection" => (true, false),
+            "true" => (false, false),
+            "last" | "last_in_data_collection" => (false, true),
             _ => return None,
         };
-        Some(SnapshotRow { id: self.source("ts_ms").integer()?, is_last })
+        let millis = self.source("ts_ms").integer()?;
+        let place = self.place_in_log().unwrap_or((millis, 0));
+        Some(SnapshotRow { id: SnapshotId { place, millis }, is_first, is_last })
+    }
+
+    /// PostgreSQL's position and transaction, or MySQL's file and position.
+    fn place_in_log(self) -> Option<(i64, i64)> {
+        if let Some(lsn) = self.source("lsn").integer() {
+            return Some((lsn, self.source("txId").integer().unwrap_or(0)));
+        }
+        let (_, file) = self.source("file").word()?.rsplit_once('.')?;
+        Some((file.parse().ok()?, self.source("pos").integer()?))
+    }
+
+    /// A checksum of the name of the database's table, if the event has that.
+    pub fn table(self) -> Option<u32> {
+        let source = self.members.field("source").object()?;
+        let mut checksum = crc32fast::Hasher::new();
+        // These are their usual places.
+        checksum.update(source.get("table", &mut 10)?.word()?.as_bytes());
+        let schema = source.get("schema", &mut 9).or_else(|| source.get("db", &mut 5));
+        checksum.update(schema.and_then(Item::word).unwrap_or_default().as_bytes());
+        Some(checksum.finalize())
     }
 
     /// The id of its transaction, and its table as the transaction's END spells it.
@@ -174,9 +236,12 @@ pub(crate) fn lsn(event: Option<Event>, row: Option<Object>) -> Option<i64> {
 
 pub(crate) fn unordered_truncation() -> Error {
     Code::WrongState
-        .error("a truncation has no order against the topic's other partitions")
-        .with_hint(
-            "give the topic one partition; or have Debezium take a new snapshot, then \
-             ALTER TABLE ... RESUME SNAPSHOT",
-        )
+        .error("a truncation has no order against the other partitions and topics of the table")
+        .with_hint(format!("{TAKE_SNAPSHOT}. One topic of one partition prevents this"))
+}
+
+pub(crate) fn partial_truncation() -> Error {
+    Code::WrongState
+        .error("a truncation is of only one of the database's tables that these events come from")
+        .with_hint(TAKE_SNAPSHOT)
 }

@@ -316,6 +316,10 @@ impl Reading {
         };
         let mut unfilled = Unfilled::default();
         for lookup in lookups.into_iter().filter(|lookup| keep[lookup.row]) {
+            for &column in &lookup.nulled {
+                let doubt = Lookup::doubt(&self.columns[column]).at(place(places[lookup.row]));
+                unfilled.doubts.push((unfilled.lookups.len(), column, doubt));
+            }
             let otherwise = reject(lookup.row, lookup.failure(&self.columns));
             unfilled.lookups.push((Lookup { row: otherwise.changes_before, ..lookup }, otherwise));
         }

@@ -71,7 +71,7 @@ impl Framing {
             return Err(Code::Limit.error(message));
         }
         if let Some(protobuf) = &mut self.protobuf {
-            protobuf.read(bytes, self.registry.as_mut(), spare)?;
+            protobuf.read(bytes, self.registry.as_mut(), topic, &self.fields, spare)?;
             return Ok(Body::Json { bytes: spare.as_bytes(), is_plain: true });
         }
         if self.encoding.is_none()
@@ -117,7 +117,8 @@ impl Framing {
                     schema = Arc::new(schema.resolved(&reader, &self.wanted)?);
                 }
                 let known = self.resolved.entry(topic.into()).or_default();
-                if known.len() == MAX_RESOLVED_SCHEMAS {
+                // A newer schema may be the reader's now, with defaults for the older ones.
+                if known.len() == MAX_RESOLVED_SCHEMAS || known.keys().all(|other| *other < id) {
                     known.clear();
                 }
                 known.insert(id, schema.clone());

@@ -4,12 +4,12 @@
 use arrow::datatypes::DataType;
 use viewmill_change::{Code, Result, types};
 
-use crate::Reading;
 use crate::framing::{Framing, framed};
 use crate::members::{cell, invalid};
 use crate::options::KeyFormat;
 use crate::parser::Parser;
 use crate::tape::{Item, Payload};
+use crate::{Habits, Reading};
 
 pub(crate) struct Keys {
     format: Option<KeyFormat>,
@@ -29,13 +29,13 @@ pub(crate) struct KeyReader<'a> {
 impl<'a> KeyReader<'a> {
     /// None if there is no key, or keys are ignored. `known` is the key that the row itself holds,
     /// if it is an integer.
-    pub fn read(self, known: Option<i64>) -> Result<Option<Payload<'a>>> {
+    pub fn read(self, known: Option<i64>, habits: &mut Habits) -> Result<Option<Payload<'a>>> {
         let Self { bytes, keys, framing } = self;
         let Some(bytes) = bytes else { return Ok(None) };
         let payload = match keys.format {
             Some(KeyFormat::Ignored) => return Ok(None),
             Some(KeyFormat::Raw) => raw(bytes, keys.only_type.as_ref()).map(Payload::plain),
-            None => keys.recognised(bytes, known, framing),
+            None => keys.recognised(bytes, known, habits, framing),
         };
         payload.map(Some).map_err(|error| error.at("the message's key"))
     }
@@ -59,15 +59,19 @@ impl Keys {
         &'a mut self,
         bytes: &'a [u8],
         known: Option<i64>,
+        habits: &mut Habits,
         framing: &mut Framing,
     ) -> Result<Payload<'a>> {
         let is_integer = self.only_type.as_ref().is_some_and(DataType::is_integer);
         let number = big_endian(bytes).filter(|_| is_integer);
         let as_number = |number| Ok(Payload::plain(Item::Integer(number)));
+        if known.is_some() {
+            habits.has_binary_keys = known == number;
+        }
         if let Some(number) = number {
             let may_be_text = bytes.iter().all(|byte| matches!(byte, b' '..=b'~'));
             let may_be_framed = framing.registry.is_some() && framed(bytes).is_some();
-            if known == Some(number) || !(may_be_text || may_be_framed) {
+            if habits.has_binary_keys || !(may_be_text || may_be_framed) {
                 return as_number(number);
             }
         }

@@ -14,7 +14,7 @@ use crate::objects::Objects;
 use crate::parser::Parser;
 use crate::tape::Payload;
 use crate::unchanged::MovedRows;
-use crate::{Decoded, Message, Metadata, Protobuf, Reading, Registry};
+use crate::{Decoded, Habits, Message, Metadata, Protobuf, Reading, Registry};
 
 pub struct MessageDecoder {
     reading: Reading,
@@ -24,6 +24,7 @@ pub struct MessageDecoder {
     /// Holds a record that had to be made into JSON.
     spare: String,
     moved: Arc<Mutex<MovedRows>>,
+    pub habits: Habits,
 }
 
 impl MessageDecoder {
@@ -37,6 +38,7 @@ impl MessageDecoder {
             keys: Keys::new(&reading),
             spare: String::new(),
             moved: Arc::default(),
+            habits: Habits::default(),
             reading,
         }
     }
@@ -60,8 +62,9 @@ impl MessageDecoder {
         is_ordered: bool,
         place: impl Fn(usize) -> String,
     ) -> Result<Decoded> {
-        let Self { reading, framing, parser, keys, spare, moved } = self;
+        let Self { reading, framing, parser, keys, spare, moved, habits } = self;
         let mut objects = Objects::new(&reading.fields(used), reading);
+        objects.habits = *habits;
         let text_for = |wanted: Metadata| {
             let takes_text = |(at, kind): &(usize, Metadata)| {
                 *kind == wanted && used[*at] && reading.columns[*at].data_type == DataType::Utf8
@@ -99,6 +102,7 @@ impl MessageDecoder {
             let key = KeyReader { bytes: message.key, keys: &mut *keys, framing: &mut *framing };
             objects.add_message(value.map(|value| (value, received)), key)?;
         }
+        *habits = objects.habits;
         let written = |record: usize| {
             let message = &messages[record];
             Some(message.value.or(message.key).unwrap_or_default().to_vec())

@@ -13,8 +13,8 @@ use crate::meaning::{Declaration, Meaning};
 use crate::members::Members;
 use crate::metadata::Received;
 use crate::tape::{Item, Object, Payload};
-use crate::unchanged::{Lookup, Role, is_placeholder};
-use crate::{BATCH_BYTES, Field, Metadata, Reading, Records};
+use crate::unchanged::{Lookup, Role, is_placeholder, lacks_placeholder};
+use crate::{BATCH_BYTES, Field, Habits, Metadata, Reading, Records};
 
 struct Wanted {
     name: String,
@@ -23,6 +23,8 @@ struct Wanted {
     data_type: DataType,
     metadata: Option<Metadata>,
     is_key: bool,
+    /// Debezium sends NULL for an unchanged value of its type.
+    lacks_placeholder: bool,
     /// Where it last was in a record.
     guess: usize,
     /// What a value with no schema means, in a record from anywhere and in one from Debezium.
@@ -45,10 +47,21 @@ struct Change<'a> {
     is_from_debezium: bool,
 }
 
+impl Change<'_> {
+    /// Whether it is an update from PostgreSQL, of a table without `REPLICA IDENTITY FULL`.
+    fn may_omit_values(&self) -> bool {
+        let Some(event) = self.event else { return false };
+        let is_update = event.members.field("op").word() == Some("u")
+            || self.received.is_some_and(|received| Role::arrival(received, None).is_some());
+        is_update && event.before.is_none() && event.connector() == Some("postgresql")
+    }
+}
+
 pub(crate) struct Objects {
     /// None for a field that is not decoded.
     wanted: Vec<Option<Wanted>>,
     checks: Checks,
+    pub habits: Habits,
     debezium: bool,
     upserts: bool,
     records: Records,
@@ -84,6 +97,7 @@ impl Objects {
                 column,
                 metadata: reading.metadata_of(&field.name).cloned(),
                 is_key: column.is_some_and(|at| reading.key.contains(&at)),
+                lacks_placeholder: reading.debezium && lacks_placeholder(&data_type),
                 guess: 0,
                 declared: declared(false),
                 declared_by_debezium: declared(true),
@@ -94,6 +108,7 @@ impl Objects {
         Self {
             wanted: fields.iter().map(|field| (!field.unused).then(|| wanted(field))).collect(),
             checks: Checks::new(reading),
+            habits: Habits::default(),
             debezium: reading.debezium,
             upserts: reading.envelope == Envelope::Upsert,
             records: Records::default(),
@@ -173,7 +188,7 @@ impl Objects {
         let lacks_key = columns.iter().any(|column| column.of(change.row).is_null());
         if let Some(key) = key.filter(|_| lacks_key || self.checks.checks_key) {
             let known = columns.first().and_then(|column| column.of(change.row).integer());
-            change.key = key.read(known)?.filter(|key| !key.item.is_null());
+            change.key = key.read(known, &mut self.habits)?.filter(|key| !key.item.is_null());
         }
         if let Some(key) = change.key {
             if self.checks.checks_key {
@@ -240,10 +255,16 @@ impl Objects {
             return Ok(Some(change));
         }
         let event = Event::new(row)?;
+        if let Some(table) = event.table().filter(|_| event.op != Op::Message) {
+            self.habits.note_table(table);
+        }
         match event.op {
             Op::Message => return Ok(None),
             Op::Truncate if received.is_some_and(|received| !received.is_ordered) => {
                 return Err(debezium::unordered_truncation());
+            }
+            Op::Truncate if self.habits.has_several_tables => {
+                return Err(debezium::partial_truncation());
             }
             Op::Truncate => {
                 self.records.truncations.push(self.records.signs.len());
@@ -282,6 +303,7 @@ impl Objects {
         self.records.signs.push(if change.is_delete { -1 } else { 1 });
         let has_placeholders = self.debezium || self.upserts && change.received.is_some();
         let mut unchanged = Vec::new();
+        let mut nulled = Vec::new();
         let mut outcome = Ok(());
         let mut has_any = false;
         let mut lacks_any = false;
@@ -299,9 +321,11 @@ impl Objects {
                     has_any |= found.is_some() && wanted.column.is_some();
                     lacks_any |= found.is_none() && wanted.column.is_some();
                     let (item, described) = located(found, &wanted.name, wanted.is_key, &change);
-                    if has_placeholders && is_placeholder(item) {
+                    if has_placeholders && !wanted.is_key && is_placeholder(item) {
                         unchanged.extend(wanted.column);
                         continue;
+                    } else if wanted.lacks_placeholder && found.is_some_and(Item::is_null) {
+                        nulled.extend(wanted.column);
                     }
                     meaning = match described {
                         Some(described) => described,
@@ -318,10 +342,10 @@ impl Objects {
                 Err(_) => {}
             }
         }
-        if has_placeholders
-            && let Some(role) = self.role(&change, !unchanged.is_empty(), is_rekeyed)
-        {
-            self.records.lookups.push(Lookup { row, columns: unchanged, role });
+        nulled.retain(|_| change.may_omit_values());
+        let lacks_values = !unchanged.is_empty() || !nulled.is_empty();
+        if has_placeholders && let Some(role) = self.role(&change, lacks_values, is_rekeyed) {
+            self.records.lookups.push(Lookup { row, columns: unchanged, nulled, role });
         }
         if let Some(members) = change.row.filter(|_| !change.is_delete) {
             if lacks_any || !has_any {

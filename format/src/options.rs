@@ -7,7 +7,7 @@ use std::path::Path;
 use chrono::format::StrftimeItems;
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use viewmill_change::{Code, Error, OptionList, Result};
+use viewmill_change::{Code, Column, Error, OptionList, Result};
 
 use crate::counts::{UNITS, Unit};
 
@@ -228,6 +228,20 @@ impl TextOptions {
             given,
             ..Self::default()
         })
+    }
+
+    /// Fails if an option gives a value to something that is none of the `columns`.
+    pub fn check_names(&self, columns: &[Column]) -> Result<()> {
+        let scales = self.decimal_scales.iter().map(|(name, _)| ("decimal_scale", name));
+        let units = self.timestamp_units.iter().map(|(name, _)| ("timestamp_unit", name));
+        let names = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
+        for (option, name) in scales.chain(units) {
+            if !names.iter().any(|column| column.eq_ignore_ascii_case(name)) {
+                let message = format!("option \"{option}\": the table has no column \"{name}\"");
+                return Err(Code::BadOption.error(message).suggesting(name, &names));
+            }
+        }
+        Ok(())
     }
 
     /// An external table's options, which may also have BigQuery's names. With `has_columns`, those

@@ -9,20 +9,24 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::compute::interleave;
+use arrow::datatypes::DataType;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use viewmill_change::{ChangeBatch, Code, Column, Error, KeyTable, Result, as_key};
 
 use crate::metadata::Received;
 use crate::tape::Item;
-use crate::{Decoded, Rejected, meaning};
+use crate::{Decoded, Rejected, TAKE_SNAPSHOT, meaning};
 
 pub(crate) const PLACEHOLDER: &str = "__debezium_unavailable_value";
 
 /// The most that is remembered of the rows whose keys have changed.
 const MAX_MOVED_BYTES: usize = 32 << 20;
+
+/// PostgreSQL keeps an array of fewer items in its row, where an update logs it.
+const LARGE_ARRAY_ITEMS: i32 = 32;
 
 /// Whether `item` stands for a value that was left out.
 #[inline]
@@ -33,6 +37,12 @@ pub(crate) fn is_placeholder(item: Item) -> bool {
         Item::Bytes(bytes) | Item::Decimal(bytes, _) => bytes == PLACEHOLDER.as_bytes(),
         _ => false,
     }
+}
+
+/// Whether this is one of the types of array that Debezium has no placeholder for.
+pub(crate) fn lacks_placeholder(data_type: &DataType) -> bool {
+    use DataType::{Binary, Date32, Int32, Int64, List, Utf8};
+    matches!(data_type, List(item) if !matches!(item.data_type(), Utf8 | Binary | Int32 | Int64 | Date32))
 }
 
 const MAP_PLACEHOLDER: &str = r#"{"__debezium_unavailable_value":"__debezium_unavailable_value"}"#;
@@ -118,19 +128,28 @@ pub(crate) struct Lookup {
     pub row: usize,
     /// The columns whose values it lacks.
     pub columns: Vec<usize>,
+    /// The columns whose NULL may stand for a value that it lacks.
+    pub nulled: Vec<usize>,
     pub role: Role,
 }
 
 impl Lookup {
+    /// Why the change cannot be applied if that row has a large array in one of the `nulled` columns.
+    pub fn doubt(column: &Column) -> Error {
+        let message = "the event has NULL for a large array, which Debezium also sends for one that \
+                       has not changed";
+        column.blame(Code::WrongState.error(message).with_hint(format!(
+            "set REPLICA IDENTITY FULL on the database's table, {TAKE_SNAPSHOT}"
+        )))
+    }
+
     /// Why the change cannot be applied if that row is not found.
     pub fn failure(&self, columns: &[Column]) -> Error {
-        const AFRESH: &str =
-            "have Debezium take a new snapshot, then ALTER TABLE ... RESUME SNAPSHOT";
-        let Some(&column) = self.columns.first() else {
+        let Some(&column) = self.columns.first().or(self.nulled.first()) else {
             let message = "the delete names its row by other columns than the primary key, as \
                            under REPLICA IDENTITY USING INDEX";
             return Code::WrongState.error(message).with_hint(format!(
-                "set REPLICA IDENTITY DEFAULT or FULL on the database's table, {AFRESH}"
+                "set REPLICA IDENTITY DEFAULT or FULL on the database's table, {TAKE_SNAPSHOT}"
             ));
         };
         let (code, cause) = match self.role {
@@ -142,7 +161,7 @@ impl Lookup {
         };
         let message = format!("the event leaves out an unchanged value, and {cause}");
         columns[column].blame(code.error(message).with_hint(format!(
-            "if the event is a repeat, ALTER TABLE ... RESUME SKIP; otherwise {AFRESH}. \
+            "if the event is a repeat, ALTER TABLE ... RESUME SKIP; otherwise {TAKE_SNAPSHOT}. \
              REPLICA IDENTITY FULL on the database's table prevents this"
         )))
     }
@@ -180,6 +199,8 @@ impl MovedRows {
 pub(crate) struct Unfilled {
     /// Each lookup, whose row is its place among the changes, and what becomes of it if it fails.
     pub lookups: Vec<(Lookup, Rejected)>,
+    /// For each of the lookups' `nulled` columns: the lookup's number, the column, and its doubt.
+    pub doubts: Vec<(usize, usize, Error)>,
     pub moved: Arc<Mutex<MovedRows>>,
 }
 
@@ -273,6 +294,11 @@ impl History {
         donors
     }
 
+    fn has_large_array(&self, (batch, row): Place, column: usize) -> bool {
+        let arrays = self.batches[batch].columns()[column].as_list::<i32>();
+        arrays.is_valid(row) && arrays.value_length(row) >= LARGE_ARRAY_ITEMS
+    }
+
     /// A column with its gaps filled. The changes whose values are not found lose their `is_whole`.
     fn column(
         &self,
@@ -340,8 +366,24 @@ impl Decoded {
         self.changes = self.changes.with_columns(filled);
         history.batches[history.own] = self.changes.clone();
 
+        let mut doubts = HashMap::new();
+        for (number, column, doubt) in std::mem::take(&mut self.unfilled.doubts) {
+            let Lookup { row, role, .. } = &lookups[number].0;
+            match donors[number] {
+                Some(donor) if history.has_large_array(donor, column) => {
+                    doubts.insert(*row, doubt);
+                }
+                None if matches!(role, Role::Arrival { .. }) => is_whole[*row] = false,
+                _ => {}
+            }
+        }
+
         for (Lookup { row, role, .. }, otherwise) in lookups {
             match (role, history.previous[row]) {
+                _ if let Some(cause) = doubts.remove(&row) => {
+                    is_whole[row] = false;
+                    self.rejected.push(Rejected { cause, always_stops: true, ..otherwise });
+                }
                 (Role::Departure(id), Some((batch, old)))
                     if batch != history.own || is_whole[old] =>
                 {

@@ -117,6 +117,7 @@ impl Decoding {
         if columns.is_empty() {
             return Err(Code::BadData.error("no columns were found").with_hint("declare them"));
         }
+        text.check_names(&columns)?;
         let mut metadata = Vec::new();
         for (name, key) in shape.metadata {
             let Some(at) = columns.iter().position(|column| column.name == *name) else {

@@ -1,14 +1,15 @@
 //! The callbacks of a client, through which librdkafka says why things fail and asks for tokens.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use parking_lot::Mutex;
-use rdkafka::ClientContext;
 use rdkafka::client::OAuthToken;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::DeliveryResult;
 use rdkafka::producer::ProducerContext;
+use rdkafka::{ClientContext, Message};
 
 use crate::oauth::Issuer;
 
@@ -20,6 +21,7 @@ pub struct Listener {
     /// Waiting longer will not help.
     pub(crate) is_hopeless: Mutex<bool>,
     undelivered: Mutex<Option<KafkaError>>,
+    last_offset: AtomicI64,
 }
 
 impl Listener {
@@ -30,6 +32,11 @@ impl Listener {
     /// The latest cause of a failure that it has heard since the last call.
     pub(crate) fn take_cause(&self) -> Option<String> {
         self.cause.lock().take()
+    }
+
+    /// The offset of the message that was last delivered.
+    pub fn last_offset(&self) -> i64 {
+        self.last_offset.load(Ordering::Relaxed)
     }
 
     /// Fails if a message could not be delivered.
@@ -65,8 +72,11 @@ impl ProducerContext for Listener {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        if let Err((error, _)) = result {
-            self.undelivered.lock().get_or_insert(error.clone());
+        match result {
+            Ok(message) => self.last_offset.store(message.offset(), Ordering::Relaxed),
+            Err((error, _)) => {
+                self.undelivered.lock().get_or_insert(error.clone());
+            }
         }
     }
 }

@@ -20,7 +20,7 @@ from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibi
 
 from broker import free_port
 
-Answer = tuple[int, dict[str, Any]]
+Answer = tuple[int, dict[str, Any] | list[int]]
 
 
 class Registry:
@@ -84,6 +84,8 @@ class Registry:
                 if 0 < int(number) <= len(self.schemas):
                     return 200, self.schemas[int(number) - 1]
                 return 404, {"error_code": 40403, "message": "Schema not found"}
+            case "GET", ["subjects", subject, "versions"] if subject in self.subjects:
+                return 200, list(range(1, len(self.subjects[subject]) + 1))
             case "GET", ["subjects", subject, "versions", version]:
                 if not (ids := self.subjects.get(subject)):
                     return 404, {"error_code": 40401, "message": "Subject not found"}

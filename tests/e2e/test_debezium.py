@@ -3,13 +3,14 @@
 import gzip
 import json
 
+import psycopg
 import pytest
 
 import recorded
 from broker import topic_name
-from product import eventually, run
+from product import command, eventually, run
 from recorded.replay import ACCOUNTS, DEBEZIUM, ITEMS, NOTES, TRANSFERS, differences, plain_rows, table
-from topics import fails
+from topics import fails, has_status
 
 DATABASES = ["postgres", "mysql"]
 SKIP = "on_error = 'skip'"
@@ -65,6 +66,16 @@ def test_truncate(replay, database, form, epoch_rows):
 def test_a_truncate_among_several_partitions_is_a_bad_record(replay):
     source = replay.topic(recorded.messages("postgres", "schema", "emptied"), partitions=2)
     fails(table(ITEMS, source, DEBEZIUM), "offset 2", "partitions")
+
+
+def test_a_truncate_of_one_of_a_topics_tables_stops_the_source(replay, broker, tmp_path):
+    topic, flags = broker.create_topic(), ("--data-dir", str(tmp_path / "data"))
+    statement = table(ITEMS, broker.options(topic), DEBEZIUM)
+    replay.send(topic, WITH_SCHEMAS)
+    assert rows(statement, *flags) == ITEM_ROWS
+    replay.send(topic, [first(recorded.messages("postgres", "schema", "emptied"), "t")])
+    done = command("run", "-c", statement, *flags)
+    assert done.returncode == 1 and "only one of the database's tables" in done.stderr, done.stderr
 
 
 @pytest.mark.parametrize("form", ["schema", "split", "avro"])
@@ -137,6 +148,21 @@ def test_a_second_snapshot_of_one_row(replay, serve, database):
     server = serve(table(ITEMS, replay.recorded(database, "again", "shelves"), DEBEZIUM))
     expected = [tuple(row.values()) for row in plain_rows(database, "shelves")]
     eventually(lambda: server.sql("SELECT * FROM t"), expected)
+
+
+@pytest.mark.parametrize("expired", [2, 5], ids=["part", "all"])
+def test_a_table_needs_a_whole_snapshot_once_messages_have_expired(replay, broker, serve, expired):
+    topic, messages = broker.create_topic(), recorded.messages("postgres", "again", "stock")
+    replay.send(topic, messages[:5])
+    broker.expire(topic, expired)
+    server = serve(table(ITEMS, broker.options(topic), DEBEZIUM))
+    has_status(server, "sources", "stopped", "expired", "RESUME SNAPSHOT")
+    with pytest.raises(psycopg.Error, match="no whole snapshot"):
+        server.sql("ALTER TABLE t RESUME SNAPSHOT")
+    replay.send(topic, messages[5:])
+    server.sql("ALTER TABLE t RESUME SNAPSHOT")
+    expected = [tuple(row.values()) for row in plain_rows("postgres", "stock")]
+    assert server.sql("SELECT * FROM t ORDER BY id") == expected
 
 
 def test_a_second_snapshot_is_noticed_after_a_restart(replay, broker, tmp_path):

@@ -22,6 +22,7 @@ from kafka_node import java
 from oracle import must
 from product import PATIENCE_SECONDS, eventually, run
 from recorded.replay import ACCOUNTS, DEBEZIUM, ITEMS, NOTES, POSTGRES_TYPES, TRANSFERS, differences, table
+from topics import has_status
 
 KILLS = int(os.environ.get("KILLS", "1"))
 SEED = int(os.environ.get("SEED", "1"))
@@ -109,6 +110,39 @@ def test_a_new_snapshot_replaces_the_rows_of_a_running_table(connect, kafka, pos
     comes_to_the_answer_of(postgres, server, query)
     must(postgres, "DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (3, 'b', 0)")
     comes_to_the_answer_of(postgres, server, query)
+
+
+def test_a_snapshot_by_several_threads_is_one_snapshot(connect, kafka, postgres):
+    must(postgres, f"CREATE TABLE t ({ITEMS}); INSERT INTO t SELECT n, 'a', n FROM generate_series(1, 900) n")
+    prefix = topic_name()
+    connect.add(prefix, postgres_connector(postgres, prefix) | {"snapshot.max.threads": "3"})
+    eventually(lambda: len(kafka.read(f"{prefix}.public.t")), 900)
+    statement = table(ITEMS, kafka.options(f"{prefix}.public.t"), DEBEZIUM)
+    assert run(statement + "SELECT id FROM t ORDER BY id") == [{"id": n} for n in range(1, 901)]
+
+
+def test_an_unchanged_array_that_is_sent_as_null_is_not_lost(connect, kafka, postgres, serve):
+    columns, prefix = "id INT PRIMARY KEY, n INT, vector REAL[]", topic_name()
+    large = "(SELECT ARRAY_AGG(random()) FROM generate_series(1, 1536))"
+    for name in ("plain", "whole"):
+        must(postgres, f"CREATE TABLE {name} ({columns}); INSERT INTO {name} VALUES (1, 0, {large}), (2, 0, '{{1}}')")
+    must(postgres, "ALTER TABLE whole REPLICA IDENTITY FULL")
+    connect.add(prefix, postgres_connector(postgres, prefix))
+    server = serve(
+        "".join(table(columns, kafka.options(f"{prefix}.public.{n}"), DEBEZIUM, name=n) for n in ("plain", "whole"))
+    )
+    sizes = "SELECT id, n, cardinality(vector) FROM {} ORDER BY id".format
+    comes_to_the_answer_of(postgres, server, sizes("whole"))
+    for change in ("n = 1", "vector = NULL"):
+        must(postgres, f"UPDATE whole SET {change}")
+        comes_to_the_answer_of(postgres, server, sizes("whole"))
+    must(postgres, "UPDATE plain SET vector = NULL WHERE id = 2")
+    comes_to_the_answer_of(postgres, server, sizes("plain"))
+    before = postgres.execute(sizes("plain")).fetchall()
+    must(postgres, "UPDATE plain SET n = 1")
+    server.sql("DROP TABLE whole")
+    has_status(server, "sources", "stopped", '"vector"', "REPLICA IDENTITY FULL")
+    assert server.sql(sizes("plain")) == before
 
 
 def test_connect_reads_each_type_of_a_sink(kafka):

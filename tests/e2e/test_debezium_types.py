@@ -138,3 +138,9 @@ def test_each_unit_of_a_count(replay, unit, per_second):
         "id INT PRIMARY KEY, moment TIMESTAMP", replay.file([event]), DEBEZIUM, f"timestamp_unit = '{unit}'"
     )
     assert run(statement + "SELECT moment::TEXT AS moment FROM t") == [{"moment": "1969-12-31 23:58:59"}]
+
+
+@pytest.mark.parametrize("option", ["decimal_scale = 'prise = 2'", "timestamp_unit = 'prise = ms'"])
+def test_an_option_for_a_column_that_is_not_there_is_refused(replay, option):
+    source = replay.file(recorded.messages("postgres", "bare", "types"))
+    fails(table("id INT PRIMARY KEY, price DECIMAL(12,2)", source, DEBEZIUM, option), 'no column "prise"')

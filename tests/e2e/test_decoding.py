@@ -93,6 +93,28 @@ def test_raw_keys(broker, topic, table, name, serializer, kept, deleted):
     assert run(table(f"id {name} PRIMARY KEY, n INT", "key_format = 'raw'") + ROWS) == [{"id": kept, "n": 1}]
 
 
+def test_a_tombstones_key_is_read_as_the_rows_keys_were(broker, topic, table, tmp_path):
+    """The bytes of the second key are the text of the first."""
+    statement, serialize = table("id INT PRIMARY KEY") + ROWS, IntegerSerializer()
+    kept, deleted, flags = 1234, int.from_bytes(b"1234"), ("--data-dir", str(tmp_path / "data"))
+    broker.produce(topic, [(serialize(key), {"id": key}) for key in (kept, deleted)])
+    assert run(statement, *flags) == [{"id": kept}, {"id": deleted}]
+    broker.produce(topic, [(serialize(deleted), None)])
+    assert run(statement, *flags) == [{"id": kept}]
+
+
+def test_a_running_source_follows_a_new_avro_schema(broker, topic, table, registry, serve):
+    old = record("row", field("n", "int"), field("name", "string"))
+    renamed, added = field("title", "string", aliases=["name"]), field("region", "string", default="eu")
+    new = record("row", field("n", "int"), renamed, added)
+    broker.produce(topic, [registry.encode(f"{topic}-value", old, {"n": 1, "name": "a"})])
+    server = serve(table("n INT, name TEXT, region TEXT", registry.options))
+    assert fresh(server, ROWS) == [(1, "a", None)]
+    later = [(new, {"n": 2, "title": "b", "region": "us"}), (old, {"n": 3, "name": "c"})]
+    broker.produce(topic, [registry.encode(f"{topic}-value", *message) for message in later])
+    assert fresh(server, ROWS) == [(1, "a", None), (2, "b", "us"), (3, "c", "eu")]
+
+
 def test_an_older_avro_record_has_the_readers_defaults_and_aliases(broker, topic, table, registry):
     old = record("row", field("n", "int"), field("title", "string"), field("part", record("part", field("a", "int"))))
     new = record(

@@ -99,6 +99,18 @@ def test_a_script_that_runs_twice_does_not_double_its_topic(broker):
     assert numbers(broker, topic) == [1]
 
 
+def test_of_two_sinks_that_find_a_topic_empty_only_one_writes(broker, serve):
+    topic = broker.create_topic()
+    server = serve(TABLE + "".join(f"CREATE SINK {name} FROM t WITH ({broker.options(topic)});" for name in "ab"))
+    # Each has made its claim, and has recorded that it has delivered nothing.
+    eventually(lambda: len(broker.read(progress(topic))), 4)
+    server.sql("INSERT INTO t VALUES (1, 'a')")
+    states = "SELECT status, error LIKE '%another sink''s changes%' FROM information_schema.sinks ORDER BY 1"
+    eventually(lambda: server.sql(states), [("running", None), ("stalled", True)])
+    server.sql("INSERT INTO t VALUES (2, 'b')")
+    eventually(lambda: numbers(broker, topic), [1, 2])
+
+
 @pytest.mark.parametrize("loss", ["deleted", "expired"])
 def test_no_row_is_repeated_when_the_progress_is_lost_before_a_checkpoint(broker, serve, loss):
     topic = topic_name()
@@ -269,6 +281,8 @@ def test_raw_keys_and_connects_wrapper(broker):
         ("key_format = 'raw', key = 'n, word'", "one column"),
         ("json_schema = true, format = 'avro'", "format = 'json'"),
         ("transactional_id = ''", "transactional_id"),
+        ("\"kafka.acks\" = '0'", "kafka.acks"),
+        ("\"kafka.partitioner\" = 'random'", "kafka.partitioner"),
     ],
 )
 def test_options_that_do_not_fit_are_refused(broker, options, word):

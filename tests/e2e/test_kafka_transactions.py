@@ -149,13 +149,24 @@ def test_a_table_that_joins_late_catches_up_and_then_keeps_step(database, serve)
     eventually(lambda: state(server), STATES[3])
 
 
+def test_a_table_with_no_topic_holds_the_others_up_only_once_it_has_events(broker, database, serve):
+    broker.delete_topic(database.topics["transfers"])
+    server = serve(database.tables())
+    eventually(lambda: state(server), STATES[0])
+    assert "is empty until Debezium makes the topic" in server.stderr
+    database.send(1, to=["transaction", "accounts"])
+    statuses = "SELECT DISTINCT status, error LIKE '%does not exist%' FROM information_schema.sources"
+    eventually(lambda: server.sql(statuses), [("retrying", True)])
+    assert state(server) == STATES[0]
+    broker.create_topic(database.topics["transfers"], 3)
+    database.send(1, to=["transfers"])
+    eventually(lambda: state(server), STATES[1])
+
+
 def test_events_whose_ends_have_expired(broker, database, serve):
-    database.send(1, 2, 3)
+    for number in 1, 2, 3:
+        database.send(number)
     broker.expire(database.topics["transaction"], 2)
-    # Nothing follows the first transaction in some partitions, so time must pass in the transaction topic.
-    later = recorded.messages("postgres", "split", "transaction")[-1]
-    soon = int(time.time() + 40) * 1000
-    broker.produce(database.topics["transaction"], [(later.key, later.value)], timestamp=soon)
     server = serve(database.tables())
     eventually(lambda: state(server), STATES[3])
 

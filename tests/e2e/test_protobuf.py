@@ -202,6 +202,15 @@ def test_indexes_count_the_types_that_the_text_spells_out(topic, registry, tmp_p
     assert [(row["n"], json.loads(row["tags"] or "null")) for row in got] == [(1, None), (2, None), (None, {"a": 3})]
 
 
+@pytest.mark.parametrize("column", ["name", "title"])
+def test_a_renamed_field_is_known_by_its_number(topic, tmp_path, column):
+    for n, name in enumerate(["name", "title"]):
+        row = compiled(tmp_path, f'syntax = "proto3"; message Row {{ int32 n = 1; string {name} = 2; }}', "Row")
+        topic.send(topic.framed(row(n=n, **{name: "tea"})))
+    got = run(topic.table(f"(n INT, {column} TEXT)", topic.registered) + "SELECT * FROM t ORDER BY n")
+    assert got == [{"n": 0, column: "tea"}, {"n": 1, column: "tea"}]
+
+
 def test_proto2_has_its_own_defaults_and_required_fields(topic, tmp_path):
     text = "message Row { required int32 n = 1; optional int32 a = 2 [default = 5]; optional int32 b = 3; }"
     row = compiled(tmp_path, f'syntax = "proto2"; {text}', "Row")

@@ -1,6 +1,6 @@
 //! Brings a writer's schema up to the reader's, which is the latest of its subject. A field that
 //! the table wants and the writer lacks is taken from the field that the reader gives as its alias,
-//! or else has the reader's default.
+//! or else has the reader's default. The table may also know a field by one of those aliases.
 
 use arrow::datatypes::DataType;
 use serde_json::Value;
@@ -51,18 +51,33 @@ impl Schema {
                 self.resolve(item, reader, *their_item, wanted.data_type())?;
             }
             (Kind::Record(mut fields), Kind::Record(their_fields), DataType::Struct(wanted)) => {
+                let is_wanted =
+                    |name: &str| wanted.iter().any(|it| it.name().eq_ignore_ascii_case(name));
                 let mut parts = Vec::new();
                 for wanted in wanted.iter() {
-                    let Some(their_at) = position(their_fields, wanted.name()) else { continue };
+                    let was_called = |field: &RecordField| {
+                        field.aliases.iter().any(|it| it.eq_ignore_ascii_case(wanted.name()))
+                    };
+                    let their_at = position(their_fields, wanted.name())
+                        .or_else(|| their_fields.iter().position(was_called));
+                    let Some(their_at) = their_at else { continue };
                     let theirs = &their_fields[their_at];
+                    // A column that has a field's old name gives way to one that has its new name.
+                    if !theirs.name.eq_ignore_ascii_case(wanted.name()) && is_wanted(&theirs.name) {
+                        continue;
+                    }
                     let aliased = || theirs.aliases.iter().find_map(|name| position(&fields, name));
                     if let Some(own) = position(&fields, &theirs.name).or_else(aliased) {
-                        fields[own].name.clone_from(&theirs.name);
+                        fields[own].name.clone_from(wanted.name());
                         parts.push((fields[own].node, theirs.node, wanted.data_type()));
                     } else if let Some(default) = theirs.default.as_ref().filter(|it| !it.is_null())
                     {
                         let node = self.constant(reader.default_json(theirs, default)?);
-                        fields.push(RecordField { node, ..theirs.clone() });
+                        fields.push(RecordField {
+                            node,
+                            name: wanted.name().clone(),
+                            ..theirs.clone()
+                        });
                     }
                 }
                 self.nodes[at].kind = Kind::Record(fields);

@@ -16,7 +16,9 @@ pub(super) fn in_millis(values: &ArrayRef, is_exact: bool) -> Result<ArrayRef> {
         if is_exact && micros % 1000 != 0 {
             let error = Code::BadData
                 .error("a key has microseconds, which timestamp_unit = 'ms' would drop from it");
-            return Err(error.with_hint("drop the sink, and create it with timestamp_unit = 'us' and an empty topic"));
+            return Err(error.with_hint(
+                "drop the sink, and create it with timestamp_unit = 'us' and an empty topic",
+            ));
         }
         Ok(micros.div_euclid(1000))
     };

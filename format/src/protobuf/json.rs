@@ -57,10 +57,23 @@ impl WellKnown {
     }
 }
 
-/// Replaces `json` with the message.
-pub(super) fn write(message: &DynamicMessage, json: &mut String) -> Result<()> {
+/// Replaces `json` with the message. It has the `renamed` fields under their other names too.
+pub(super) fn write(
+    message: &DynamicMessage,
+    renamed: &[(String, FieldDescriptor)],
+    json: &mut String,
+) -> Result<()> {
     json.clear();
-    write_message(message, 0, json)
+    write_message(message, 0, json)?;
+    for (name, field) in renamed {
+        json.pop();
+        json.push(',');
+        text::json_string(name, json);
+        json.push(':');
+        write_field(message, field, 0, json)?;
+        json.push('}');
+    }
+    Ok(())
 }
 
 fn write_message(message: &DynamicMessage, depth: usize, json: &mut String) -> Result<()> {

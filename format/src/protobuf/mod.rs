@@ -8,6 +8,7 @@ mod columns;
 mod imports;
 mod json;
 mod proto_file;
+mod renames;
 
 use std::path::Path;
 
@@ -16,7 +17,8 @@ use prost_reflect::{DynamicMessage, MessageDescriptor};
 use viewmill_change::{Code, Column, Error, OptionList, Result};
 
 pub(crate) use self::proto_file::ProtoFile;
-use crate::{Format, Registry};
+use self::renames::Renames;
+use crate::{Field, Format, Registry};
 
 /// The deepest value, where a message, a list and a map each count as a level.
 const MAX_DEPTH: usize = 64;
@@ -27,6 +29,7 @@ pub struct Protobuf {
     name: Option<String>,
     /// The file of the option `descriptor`, and the type in it that the topic holds.
     declared: Option<(ProtoFile, MessageDescriptor)>,
+    renames: Renames,
 }
 
 impl Protobuf {
@@ -60,7 +63,7 @@ impl Protobuf {
                 return Err(error.with_hint("set schema_registry, or descriptor to a .proto file"));
             }
         };
-        Ok(Some(Self { name, declared }))
+        Ok(Some(Self { name, declared, renames: Renames::default() }))
     }
 
     /// The columns that the descriptor calls for, if there is one.
@@ -69,13 +72,17 @@ impl Protobuf {
     }
 
     /// Replaces `json` with a message's value. A field that is absent has its default, unless the
-    /// schema tells absence apart, and then it is null.
+    /// schema tells absence apart, and then it is null. The table that reads the `topic` has the
+    /// `wanted` fields.
     pub(crate) fn read(
         &mut self,
         bytes: &[u8],
         registry: Option<&mut Registry>,
+        topic: Option<&str>,
+        wanted: &[Field],
         json: &mut String,
     ) -> Result<()> {
+        let mut renamed: &[_] = &[];
         let message = match (Frame::of(bytes)?, registry) {
             (Some(frame), Some(registry)) => {
                 let written = frame.registered_type(registry)?;
@@ -87,18 +94,21 @@ impl Protobuf {
                         Code::BadData.error(format!("the message is a {found}, not a {name}"))
                     );
                 }
+                if let Some(topic) = topic {
+                    renamed = self.renames.of(&frame, &written, topic, wanted, registry)?;
+                }
                 decode(written, frame.body)?
             }
             (frame, _) => self.decode_as_declared(bytes, frame)?,
         };
-        json::write(&message, json)
+        json::write(&message, renamed, json)
     }
 
     /// Replaces `json` with a framed key, whose type is its own and not the one that the options
     /// name.
     pub(crate) fn read_key(bytes: &[u8], registry: &mut Registry, json: &mut String) -> Result<()> {
         let frame = Frame::of(bytes)?.ok_or_else(not_framed)?;
-        json::write(&decode(frame.registered_type(registry)?, frame.body)?, json)
+        json::write(&decode(frame.registered_type(registry)?, frame.body)?, &[], json)
     }
 
     /// Nothing in a message names its type, so this looks for the signs of another one.

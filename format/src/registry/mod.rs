@@ -105,6 +105,21 @@ impl Registry {
         }
     }
 
+    /// The subject's Protobuf schemas that can be read, from the latest back.
+    pub(crate) fn protobuf_versions(&self, subject: &str) -> Result<Vec<ProtoFile>> {
+        let numbers = self.client.call(&versions(subject), None)?.unwrap_or_default();
+        let mut files = Vec::new();
+        for number in numbers.as_array().into_iter().flatten().rev().filter_map(Value::as_u64) {
+            let path = format!("{}/{number}", versions(subject));
+            let Some(answer) = self.client.call(&path, None)? else { continue };
+            match (Registered { client: &self.client, title: path, answer }).protobuf() {
+                Err(error) if error.is(Code::Unreachable) => return Err(error),
+                outcome => files.extend(outcome.ok()),
+            }
+        }
+        Ok(files)
+    }
+
     /// The columns of a subject's latest schema.
     pub fn columns(&self, subject: &str) -> Result<Vec<Column>> {
         let Some(latest) = Registered::latest(&self.client, subject)? else {

@@ -10,6 +10,8 @@ use viewmill_kafka::Topic;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Start {
     Earliest,
+    /// Offset 0, so that it is a loss if any message has expired.
+    Zero,
     Latest,
     Millis(i64),
     /// The offset that is nearest to this one.

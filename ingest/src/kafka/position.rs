@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use viewmill_change::{Result, cbor};
+use viewmill_format::SnapshotId;
 use viewmill_kafka::Fetched;
 
 /// Stands for the offset at which a partition begins, until its leader has been asked.
@@ -44,7 +45,7 @@ pub(super) struct Position {
     pub sound_millis: Vec<i64>,
     /// The id of the snapshot of Debezium's that the rows come from.
     #[serde(default)]
-    pub snapshot: Option<i64>,
+    pub snapshot: Option<SnapshotId>,
     /// The topic matched a pattern, and is known to be gone.
     #[serde(default)]
     pub is_deleted: bool,

@@ -181,7 +181,7 @@ impl Reader {
         self.scout = Some(scout);
         match self.selection {
             _ if !surveys.is_empty() => Ok(surveys),
-            Selection::Awaited if self.start.is_some() => Ok(surveys),
+            Selection::Awaited if self.streams.is_empty() => Ok(surveys),
             Selection::Pattern(_) if self.start.is_none() => Ok(surveys),
             Selection::Pattern(_) => Err(self.topic.failure("no topic's name matches the pattern")),
             _ => Err(self.topic.failure("it does not exist")),
@@ -209,6 +209,7 @@ impl Reader {
         for (number, extent) in survey.partitions.iter().enumerate() {
             offsets.push(match (start, extent) {
                 (Start::Earliest, _) => UNPLACED,
+                (Start::Zero, _) => 0,
                 (_, None) => return Err(self.no_leader(&survey.name, number)),
                 (Start::Near(offset), Some(extent)) => offset.max(extent.start).min(extent.end),
                 (Start::Millis(_), Some(extent)) if by_time[number] >= 0 => {

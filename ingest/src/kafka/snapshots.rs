@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::Offset;
 use viewmill_change::{BATCH_ROWS, Code, Result};
-use viewmill_format::Decoded;
+use viewmill_format::{Decoded, SnapshotId, TAKE_SNAPSHOT};
 use viewmill_kafka::Fetched;
 
 use super::options::Selection;
@@ -37,7 +37,7 @@ pub(super) fn foreign_snapshot<M: Borrow<Fetched>>(
     position: &mut Position,
     messages: &[M],
     decoded: &Decoded,
-) -> Option<i64> {
+) -> Option<SnapshotId> {
     let (record, first) = decoded.snapshots.first()?;
     if position.snapshot.is_none() {
         let row: &Fetched = messages[*record].borrow();
@@ -61,7 +61,7 @@ pub(super) fn foreign_snapshot<M: Borrow<Fetched>>(
 /// instead, as the other topics may no longer hold all their rows.
 pub(super) fn is_superseded(
     stream: &mut Stream,
-    id: i64,
+    id: SnapshotId,
     selection: &Selection,
     bad: &mut BadRecords,
     progress: &dyn Progress,
@@ -83,13 +83,14 @@ pub(super) fn is_superseded(
 
 /// The latest snapshot so far in one topic.
 struct Snapshot {
-    id: i64,
+    id: SnapshotId,
     /// The offset of its first row in each partition that has one.
     starts: BTreeMap<usize, i64>,
     /// The timestamp of its first row.
     first_millis: i64,
     /// How many messages those partitions have from there on.
     messages: usize,
+    has_first_row: bool,
     is_over: bool,
 }
 
@@ -114,11 +115,13 @@ impl Findings {
                 starts: BTreeMap::new(),
                 first_millis: i64::MAX,
                 messages: 0,
+                has_first_row: false,
                 is_over: false,
             });
             if latest.id != row.id {
                 continue;
             }
+            latest.has_first_row |= row.is_first;
             latest.is_over |= row.is_last;
             latest.starts.entry(partition).or_insert_with(|| {
                 first = *record;
@@ -147,6 +150,26 @@ impl Findings {
             !latest.is_over && !is_lone && self.changed_millis <= latest.first_millis
         })
     }
+}
+
+/// Fails if the topic's first messages have expired, and no whole snapshot has come since.
+fn check_head(stream: &Stream, latest: Option<&Snapshot>) -> Result<()> {
+    for (number, partition) in stream.partitions.iter().enumerate() {
+        let head = partition.extent.start;
+        let is_whole = |latest: &Snapshot| match latest.starts.get(&number) {
+            Some(&start) => start > head || latest.has_first_row,
+            None => true,
+        };
+        if head > 0 && !latest.is_some_and(is_whole) {
+            let message = format!(
+                "topic \"{}\", partition {number}: the messages before offset {head} have expired, \
+                 and no whole snapshot follows them, so rows would be missing",
+                stream.name
+            );
+            return Err(Code::WrongState.error(message).with_hint(TAKE_SNAPSHOT));
+        }
+    }
+    Ok(())
 }
 
 /// The first pass over the topics.
@@ -203,6 +226,8 @@ impl Search {
     fn finish(&self, reader: &mut Reader) -> Result<()> {
         let mut positions = Vec::new();
         for number in 0..reader.streams.len() {
+            let latest = self.findings.get(&number).and_then(|it| it.latest.as_ref());
+            check_head(&reader.streams[number], latest)?;
             let Stream { name, position: end, .. } = &reader.streams[number];
             let (name, end) = (name.clone(), end.clone());
             let mut position = Position::at(vec![UNPLACED; end.next.len()]);

@@ -5,8 +5,10 @@ use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use arrow::array::new_empty_array;
-use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Column, Envelope, Error, OptionList, Result};
-use viewmill_format::{Format, MessageDecoder, Protobuf, Registry};
+use viewmill_change::{
+    BATCH_ROWS, ChangeBatch, Code, Column, Envelope, Error, OptionList, Result, cbor,
+};
+use viewmill_format::{Format, Habits, MessageDecoder, Protobuf, Registry};
 use viewmill_kafka::{Committer, Topic};
 
 use super::asides::Asides;
@@ -19,6 +21,7 @@ use crate::bad_records::BadRecords;
 use crate::shape::Decoding;
 use crate::{Marks, Pace, Progress, Shape, Source, Taken};
 
+const HABITS_MARK: &str = "habits";
 /// How often the offsets are committed to a consumer group, if there is one.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long one read looks for a snapshot, as the engine rests after each that gives no records.
@@ -43,6 +46,7 @@ pub struct KafkaSource {
     phase: Phase,
     asides: Asides,
     first_marks: Marks,
+    marked_habits: Habits,
     committer: Option<Committer>,
     committed: Instant,
     /// Why the source stops, once the records before the cause have been taken.
@@ -80,10 +84,18 @@ impl KafkaSource {
                  one record",
             ));
         }
-        let (topic, selection) = Selection::take(&mut options)?;
+        let (topic, mut selection) = Selection::take(&mut options)?;
         let decoding = Decoding::take(&mut options, &shape)?;
-        let start = Start::take(&mut options)?;
+        let start = match Start::take(&mut options)? {
+            // A row that has not changed since the snapshot is in no later message.
+            Start::Earliest if shape.debezium => Start::Zero,
+            start => start,
+        };
         let mut membership = Membership::take(&mut options, &topic, &shape)?;
+        // Debezium makes no topic for a table with no rows, which must not hold up the others.
+        if membership.is_some() && !selection.is_pattern() && start != Start::Latest {
+            selection = Selection::Awaited;
+        }
         let format = decoding.known_format().unwrap_or(Format::Json);
         let registry = Registry::for_format(format, &mut options)?;
         let protobuf = Protobuf::for_format(format, &mut options, registry.is_some())?;
@@ -117,13 +129,15 @@ impl KafkaSource {
         {
             return Err(error);
         }
+        let mut decoder = MessageDecoder::new(reading, registry).with_protobuf(protobuf);
+        if let Some(mark) = marks.get(HABITS_MARK) {
+            decoder.habits = cbor::decode(mark)?;
+        }
         Ok(Self {
             reader,
-            bad: BadRecords::new(reading.skips_bad),
-            records: Records {
-                decoder: MessageDecoder::new(reading, registry).with_protobuf(protobuf),
-                headers,
-            },
+            bad: BadRecords::new(decoder.reading().skips_bad),
+            marked_habits: decoder.habits,
+            records: Records { decoder, headers },
             membership,
             phase: Phase::Usual,
             first_marks,
@@ -276,6 +290,10 @@ impl Source for KafkaSource {
     fn marks(&mut self) -> Result<Marks> {
         let mut marks = std::mem::take(&mut self.first_marks);
         self.reader.mark(&mut marks)?;
+        let habits = self.records.decoder.habits;
+        if std::mem::replace(&mut self.marked_habits, habits) != habits {
+            marks.insert(HABITS_MARK.into(), cbor::encode(&habits)?.into());
+        }
         if let Some(membership) = &mut self.membership {
             membership.mark(&mut marks)?;
         }

@@ -51,6 +51,8 @@ struct Session {
     topic_id: Option<String>,
     checked_at: Instant,
     last: Option<Committed>,
+    /// The sinks that had made a commit when it was opened.
+    writers: Vec<u64>,
 }
 
 /// Whether the topic that has the sink's earlier messages is gone.
@@ -77,6 +79,11 @@ fn is_same_topic(id: Option<&str>, now: Option<&TopicFacts>) -> bool {
     }
 }
 
+/// The sinks that have made a commit.
+fn writers(records: &BTreeMap<u64, Option<Record>>) -> Vec<u64> {
+    records.iter().filter(|(_, record)| record.is_some()).map(|(sink, _)| *sink).collect()
+}
+
 /// The value of one of librdkafka's settings that the sink needs to know too.
 fn whole_number(options: &OptionList, name: &str) -> Result<Option<u64>> {
     let parse = |text: &str| {
@@ -94,6 +101,7 @@ impl Producer {
             .into_iter()
             .find_map(|name| options.get(name).and_then(viewmill_change::duration));
         let topic = Topic::new(options)?;
+        setup::check_options(&topic)?;
         let transactional_id = options.text("transactional_id");
         if transactional_id.as_deref() == Some("") {
             return Err(OptionList::invalid("transactional_id", "", "a name that is not empty"));
@@ -147,10 +155,11 @@ impl Producer {
         Ok((client, records))
     }
 
-    /// Fails unless a sink that has no record can start from its first change. The `others` are the
+    /// Fails unless a sink that has no commit can start from its first change. The `others` are the
     /// records of the sinks that have used the topic.
     fn check_start(
         &self,
+        sink: u64,
         scout: &Scout,
         facts: Option<&TopicFacts>,
         delivered: Delivered,
@@ -177,7 +186,7 @@ impl Producer {
             Delivered::Unknown => contents != Contents::NeverWritten,
             Delivered::Something => true,
         };
-        if may_repeat {
+        if may_repeat && !others.contains_key(&sink) {
             return Err(lost_record().at(format_args!("topic \"{}\"", self.target.progress.name)));
         }
         Ok(())
@@ -208,7 +217,21 @@ impl Producer {
         };
         let committed = Committed { epoch, part, ..goal };
         let record = Record { committed, topic_id: session.topic_id.clone() };
-        client.commit(&progress::record_key(goal.sink), &record)?;
+        // Two sinks may both have found the topic empty. The first with a record keeps it.
+        let may_race = session.last.is_none() && !self.writer.wrapper.envelope.replaces_by_key();
+        if may_race {
+            // The record is then the last to be acknowledged.
+            client.drain()?;
+        }
+        client.record(&progress::record_key(goal.sink), &record)?;
+        if may_race {
+            let scout = Scout::new(&self.target.progress)?;
+            let reader = Reader::new(&self.target.progress, &scout, goal.sink)?;
+            if writers(&reader.records_before(client.last_offset())?) != session.writers {
+                return Ok(None);
+            }
+        }
+        client.end()?;
         session.last = Some(committed);
         Ok(session.last)
     }
@@ -225,11 +248,13 @@ impl Destination for Producer {
         }
         let (mut client, records) = self.take_over(sink, run, batch_bytes)?;
         let key = progress::record_key(sink);
+        let record = records.get(&sink).and_then(Option::as_ref);
+        if record.is_none() {
+            self.check_start(sink, &scout, facts.as_ref(), delivered, &records)?;
+        }
         if !records.contains_key(&sink) {
-            self.check_start(&scout, facts.as_ref(), delivered, &records)?;
             client.commit(&key, &None::<Record>)?;
         }
-        let record = records.get(&sink).and_then(Option::as_ref);
         let last = record.map(|record| record.committed);
         let is_deleted =
             record.is_some_and(|record| !is_same_topic(record.topic_id.as_deref(), facts.as_ref()));
@@ -247,7 +272,9 @@ impl Destination for Producer {
         self.deletion = Deletion::NotSeen;
         let partitions = facts.partitions.max(1);
         let checked_at = Instant::now();
-        self.session = Some(Session { client, scout, partitions, topic_id, checked_at, last });
+        let writers = writers(&records);
+        self.session =
+            Some(Session { client, scout, partitions, topic_id, checked_at, last, writers });
         Ok(last)
     }
 

@@ -6,11 +6,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use rdkafka::{Message, Offset};
 use serde::{Deserialize, Serialize};
-use viewmill_change::{Code, Result};
-use viewmill_kafka::{Scout, Topic};
+use viewmill_change::{Code, Error, Result};
+use viewmill_kafka::{PATIENCE, Scout, Topic};
 
 use crate::destination::Committed;
 
@@ -46,7 +47,7 @@ pub(super) struct Record {
 struct Found {
     /// This sink's last claim.
     claim: Option<Claim>,
-    /// The last record of each sink. If this sink has one, others may be left out.
+    /// The last record of each sink. If this sink has made a commit, others may be left out.
     records: BTreeMap<u64, Option<Record>>,
 }
 
@@ -82,7 +83,30 @@ impl<'a> Reader<'a> {
 
     /// The records as they were when `claim` was committed.
     pub fn records_at(&self, claim: Claim) -> Result<BTreeMap<u64, Option<Record>>> {
-        Ok(self.search(Some(claim), |found| found.records.contains_key(&self.sink))?.records)
+        let has_commit = |found: &Found| found.records.get(&self.sink).is_some_and(Option::is_some);
+        Ok(self.search(Some(claim), has_commit)?.records)
+    }
+
+    /// The records of all sinks, once the transactions that have one before `offset` have ended.
+    pub fn records_before(&self, offset: i64) -> Result<BTreeMap<u64, Option<Record>>> {
+        let started = Instant::now();
+        while self.scout.offsets(1, Offset::End)?[0] < offset {
+            if started.elapsed() > PATIENCE {
+                return Err(self.blocked());
+            }
+            std::thread::sleep(PATIENCE / 1000);
+        }
+        Ok(self.read(self.start, None)?.records)
+    }
+
+    fn blocked(&self) -> Error {
+        let message = format!(
+            "topic \"{}\": another producer has a transaction open in partition 0, behind which \
+             the sink's progress cannot be read",
+            self.topic.name
+        );
+        let hint = "the sink goes on once that transaction ends or times out";
+        Code::Unreachable.error(message).with_hint(hint)
     }
 
     /// Reads more and more of the topic's tail, until it has enough or has read everything.
@@ -124,14 +148,7 @@ impl<'a> Reader<'a> {
             Ok(()) => Ok(found),
             // The claim is committed and the brokers answer, yet what can be read ends before it.
             Err(_) if is_at_end && self.scout.offsets(1, Offset::End).is_ok() => {
-                let message = format!(
-                    "topic \"{}\": another producer has a transaction open in partition 0, \
-                     behind which the sink's progress cannot be read",
-                    self.topic.name
-                );
-                Err(Code::Unreachable
-                    .error(message)
-                    .with_hint("the sink goes on once that transaction ends or times out"))
+                Err(self.blocked())
             }
             Err(error) => Err(error),
         }

@@ -9,6 +9,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use viewmill_change::{Code, Result};
 use viewmill_kafka::{Listener, PATIENCE, Scout, Topic, TopicFacts};
 
+use super::progress::SUFFIX;
 use crate::envelope::{Envelope, Wrapper};
 
 /// A topic's configuration. It is empty if the ACLs hide it.
@@ -17,6 +18,22 @@ pub(super) type Settings = BTreeMap<String, String>;
 const POLICY: &str = "cleanup.policy";
 /// Stands for the broker's own default.
 const USUAL: i32 = -1;
+
+/// Refuses what would lose a sink's messages, or part the changes of one key.
+pub(super) fn check_options(topic: &Topic) -> Result<()> {
+    let setting = |name: &str| topic.setting(name).or(topic.setting(&format!("topic.{name}")));
+    let acks = setting("acks").or(setting("request.required.acks"));
+    let fault = if topic.name.ends_with(SUFFIX) {
+        format!("option \"topic\" may not end in {SUFFIX}, as sinks keep their progress there")
+    } else if acks.is_some_and(|acks| !matches!(acks, "all" | "-1")) {
+        "option \"kafka.acks\" must be 'all', as a sink writes in transactions".into()
+    } else if setting("partitioner") == Some("random") {
+        "option \"kafka.partitioner\" may not be 'random', as a key's changes need an order".into()
+    } else {
+        return Ok(());
+    };
+    Err(Code::BadOption.error(fault))
+}
 
 /// Makes the progress topic if it is missing, and fails if its records could expire.
 pub(super) fn provide_progress(topic: &Topic, scout: &Scout) -> Result<()> {

@@ -92,11 +92,26 @@ impl Client {
 
     /// Ends the transaction with a record in the progress topic.
     pub fn commit(&mut self, key: &str, value: &impl Serialize) -> Result<()> {
+        self.record(key, value)?;
+        self.end()
+    }
+
+    /// Adds a record in the progress topic, and waits until all that was sent is acknowledged.
+    pub fn record(&mut self, key: &str, value: &impl Serialize) -> Result<()> {
         let value = serde_json::to_vec(value).expect("it is plain data");
         let name = self.target.progress.name.clone();
         let record = BaseRecord::to(&name).partition(0).key(key.as_bytes()).payload(&value[..]);
         self.enqueue(record, key.len() + value.len())?;
-        self.drain()?;
+        self.drain()
+    }
+
+    /// The offset of the message that was last acknowledged.
+    pub fn last_offset(&self) -> i64 {
+        self.producer.context().last_offset()
+    }
+
+    /// Commits the transaction.
+    pub fn end(&mut self) -> Result<()> {
         self.producer.commit_transaction(PATIENCE).map_err(|error| self.explain(error))?;
         self.began = None;
         self.largest_bytes = None;

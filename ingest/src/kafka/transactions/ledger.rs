@@ -51,6 +51,8 @@ pub(super) struct Ledger {
     order: VecDeque<(i64, Id)>,
     /// The timestamp of the last END that was applied, or else of the first message.
     horizon_millis: Option<i64>,
+    /// The timestamp of the first message that was read, if there were others before it.
+    head_millis: Option<i64>,
     /// Connect is repeating transactions, and has not yet come to the last that it had sent.
     pub is_replaying: bool,
     /// The tables' cursors have been checked against the topic.
@@ -67,6 +69,7 @@ impl Ledger {
             offsets: HashMap::new(),
             order: VecDeque::new(),
             horizon_millis: None,
+            head_millis: None,
             is_replaying: false,
             is_checked: false,
         }
@@ -105,7 +108,11 @@ impl Ledger {
     pub fn has_passed(&self, millis: i64) -> bool {
         let is_empty = self.extent().is_some_and(|(next, end)| next >= end);
         let horizon = self.horizon_millis.or(is_empty.then_some(self.reader.surveyed_millis));
-        horizon.is_some_and(|horizon| millis < horizon - MAX_SKEW_MILLIS)
+        let settled = self.reader.surveyed_millis - MAX_SKEW_MILLIS;
+        let is_overtaken = |horizon: i64| {
+            millis < horizon - MAX_SKEW_MILLIS || is_empty && millis <= horizon && horizon < settled
+        };
+        horizon.is_some_and(is_overtaken) || self.head_millis.is_some_and(|head| millis < head)
     }
 
     /// Reads some more, unless enough is pending. A message that cannot be read is passed over if
@@ -126,6 +133,7 @@ impl Ledger {
         } else if self.reader.received.is_empty() {
             self.reader.receive(BATCH_ROWS)?;
         }
+        let is_first = self.horizon_millis.is_none();
         let mut count = 0;
         let mut outcome = Ok(None);
         while let Some(fetched) = self.reader.received.get(count) {
@@ -140,6 +148,9 @@ impl Ledger {
             }
             if !matches!(outcome, Ok(None)) {
                 break;
+            }
+            if is_first && count == 0 && offset > 0 {
+                self.head_millis = Some(millis);
             }
             self.horizon_millis.get_or_insert(millis);
             count += 1;

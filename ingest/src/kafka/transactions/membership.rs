@@ -35,7 +35,9 @@ pub(in crate::kafka) struct Membership {
     pub(super) ledger: Option<Ledger>,
     /// The table's ends have been noted, and the transaction topic's end is yet to be.
     pub has_looked: bool,
+    /// It has logged that some events were given up on, and that its topic does not exist.
     pub(super) has_warned: bool,
+    pub(super) has_missed_topic: bool,
     pub(super) table: String,
 }
 
@@ -66,6 +68,7 @@ impl Membership {
             ledger: None,
             has_looked: false,
             has_warned: false,
+            has_missed_topic: false,
             table: shape.table.into(),
         }))
     }
@@ -119,8 +122,8 @@ impl Membership {
     /// be called the same.
     fn reads(&self, reader: &Reader, collection: &str) -> bool {
         let has_topic = |name: &str| {
-            let mut rests = reader.streams.iter().filter_map(|it| it.name.strip_suffix(name));
-            rests.any(|rest| rest.ends_with('.'))
+            let topics = reader.streams.iter().map(|it| &it.name).chain([&reader.topic.name]);
+            topics.filter_map(|topic| topic.strip_suffix(name)).any(|rest| rest.ends_with('.'))
         };
         let is_namesake = || {
             let name = last_part(collection);

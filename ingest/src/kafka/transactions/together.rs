@@ -17,7 +17,7 @@ use crate::kafka::snapshots::{foreign_snapshot, is_superseded};
 use crate::kafka::source::KafkaSource;
 use crate::{Progress, Source, Taken};
 
-/// How long after an event its transaction topic may take to be made.
+/// How long a topic may take to be made, after its transaction has begun to arrive in another.
 const MAKING_MILLIS: i64 = 5000;
 
 /// A table of a transaction group, with what [`Source::read`] would be given for it.
@@ -123,6 +123,14 @@ impl<'a> Table<'a> {
         });
         self.membership.held.follow(self.reader);
         let has_any = outcome?;
+        if self.reader.streams.is_empty()
+            && !std::mem::replace(&mut self.membership.has_missed_topic, true)
+        {
+            self.progress.warn(format!(
+                "table {} is empty until Debezium makes the topic \"{}\", which does not exist",
+                self.membership.table, self.reader.topic.name
+            ));
+        }
         self.membership.hold(self.reader, &mut self.records.decoder)?;
         Ok(has_any)
     }
@@ -134,6 +142,9 @@ impl<'a> Table<'a> {
             return true;
         }
         let expected = membership.expected(self.reader, end);
+        if self.reader.streams.is_empty() {
+            return expected == 0;
+        }
         let presence = membership.held.plan_transaction(self.reader, ledger, end, expected, step);
         if presence == Presence::Overdue && !std::mem::replace(&mut membership.has_warned, true) {
             self.progress.warn(format!(
@@ -382,6 +393,14 @@ impl<'a> Group<'a> {
         self.ledger.reader.check_leaders()?;
         for table in &self.tables {
             table.reader.check_leaders()?;
+            if table.reader.streams.is_empty()
+                && let Some(end) = self.ledger.due().next()
+                && end.millis < table.reader.surveyed_millis - MAKING_MILLIS
+                && table.membership.expected(table.reader, end) > 0
+            {
+                let cause = "it does not exist, though a transaction has events for the table";
+                return Err(table.reader.topic.failure(cause));
+            }
             let oldest = table.membership.held.oldest_millis();
             if self.ledger.extent().is_none()
                 && oldest.is_some_and(|millis| is_bounded || millis < now_millis() - MAKING_MILLIS)
