@@ -84,7 +84,9 @@ class Registry:
                 if 0 < int(number) <= len(self.schemas):
                     return 200, self.schemas[int(number) - 1]
                 return 404, {"error_code": 40403, "message": "Schema not found"}
-            case "GET", ["subjects", subject, "versions"] if subject in self.subjects:
+            case "GET", ["subjects", subject, "versions"]:
+                if subject not in self.subjects:
+                    return 404, {"error_code": 40401, "message": "Subject not found"}
                 return 200, list(range(1, len(self.subjects[subject]) + 1))
             case "GET", ["subjects", subject, "versions", version]:
                 if not (ids := self.subjects.get(subject)):

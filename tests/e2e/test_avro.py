@@ -99,8 +99,8 @@ def test_fields_come_and_go_and_each_schema_is_fetched_once(topic, registry):
     assert got == [{"n": 1, "old": "a", "new": None}, {"n": 2, "old": None, "new": "b"}]
     by_id = [request for request in registry.requests if "/schemas/ids/" in request]
     assert sorted(by_id) == ["GET /schemas/ids/1", "GET /schemas/ids/2"]
-    # The others are for the reader's schema, which may have defaults for the fields that each lacks.
-    assert len(registry.requests) <= 4
+    # The others are for the reader's schema: once for each, and again for the older once the newer has come.
+    assert len(registry.requests) <= 5
 
 
 def test_a_schema_that_refers_to_another(topic, registry):

@@ -167,7 +167,10 @@ def test_each_message_is_read_with_its_writers_schema_which_is_fetched_once(topi
     table = topic.table("(n BIGINT, old TEXT, new TEXT)", topic.registered)
     got = run(table + "SELECT DISTINCT * FROM t ORDER BY n", "--epoch-rows", "50")
     assert got == [{"n": 1, "old": "a", "new": None}, {"n": 2, "old": None, "new": "b"}]
-    assert sorted(registry.requests) == ["GET /schemas/ids/1", "GET /schemas/ids/2"]
+    by_id = [request for request in registry.requests if "/schemas/ids/" in request]
+    assert sorted(by_id) == ["GET /schemas/ids/1", "GET /schemas/ids/2"]
+    # For each, the subject's list of versions and both of those show whether a field was renamed.
+    assert len(registry.requests) == 2 + 2 * 3
 
 
 def test_nested_types_keys_and_tombstones(topic, tmp_path):

@@ -79,7 +79,7 @@ impl Client {
             let said = &said[..said.floor_char_boundary(MAX_EXPLANATION_BYTES)];
             let cause = format!("{path} was answered with {status} {said}").trim_end().to_string();
             let found = match (status.as_u16(), answer["error_code"].as_u64()) {
-                (200, _) if answer.is_object() => Some(answer),
+                (200, _) if answer.is_object() || answer.is_array() => Some(answer),
                 (404, Some(40401..=40403)) => None,
                 (409, _) => {
                     return Err(self.failure(Code::WrongState, cause).with_hint(
