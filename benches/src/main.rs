@@ -12,6 +12,7 @@ mod workload;
 
 use std::process::ExitCode;
 
+use crate::Target::{AtLeast, AtMost};
 use crate::orders::Form;
 
 #[global_allocator]
@@ -52,7 +53,6 @@ impl Pair {
 type Benchmark = (&'static str, Target, fn() -> Pair);
 
 fn main() -> ExitCode {
-    use Target::{AtLeast, AtMost};
     use baseline::Job::{Join, Rows, Sums, TopTen};
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     if let [flag, job, input] = &arguments[..]
