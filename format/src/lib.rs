@@ -31,6 +31,7 @@ mod parquet_threads;
 mod parser;
 mod protobuf;
 mod registry;
+mod scan;
 mod spelling;
 mod tape;
 mod unchanged;

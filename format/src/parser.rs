@@ -3,17 +3,15 @@
 //! The wrapper repeats its schema in every message, and that is most of the bytes. A message that
 //! starts as an earlier one did is only compared that far, and its payload alone is parsed.
 
-use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 
-use serde::de::{DeserializeSeed, Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
-use viewmill_change::Result;
+use serde::de::IgnoredAny;
+use viewmill_change::{Code, Error, Result};
 
 use crate::meaning::Meaning;
-use crate::members::{Key, MAX_DEPTH, check_depth, invalid};
-use crate::tape::{Member, Payload, Span, Stored, Tape, is_part_of_event};
+use crate::members::{Members, check_depth, invalid};
+use crate::scan::Scanner;
+use crate::tape::{Member, Payload, Span, Stored, Tape};
 use crate::{Field, Reading, avro, not_utf8};
 
 const MAX_WRAPPERS: usize = 64;
@@ -157,114 +155,22 @@ impl Parser {
     /// Fills the tape from one JSON value with no space around it. No bytes at all are null.
     fn value(&mut self, bytes: &[u8]) -> Result<Stored> {
         let text = str::from_utf8(bytes).map_err(|_| not_utf8())?;
-        self.tape.clear();
-        self.tape.text.push_str(text);
-        let mut filler =
-            Filler { tape: &mut self.tape, text, has_events: self.has_events, may_be_deep: false };
-        let root = match bytes.first() {
-            None => Ok(Stored::Null),
-            Some(b'{') => {
-                let mut input = serde_json::Deserializer::from_str(text);
-                let root = input.deserialize_map(Outer(&mut filler));
-                root.and_then(|root| input.end().map(|()| root))
-            }
-            Some(_) => serde_json::from_str(text).map(|value| filler.raw(value)),
-        };
-        if filler.may_be_deep || root.is_err() {
+        let mut scanner = Scanner::new(&mut self.tape, text, self.has_events);
+        let root = scanner.whole();
+        if scanner.may_be_deep || root.is_none() {
             check_depth(bytes)?;
         }
-        root.map_err(invalid)
+        root.ok_or_else(|| fault(text))
     }
 }
 
-/// Fills a tape whose text starts with a copy of the JSON that is being parsed.
-struct Filler<'a> {
-    tape: &'a mut Tape,
-    text: &'a str,
-    has_events: bool,
-    /// Some array or object is long enough to be nested too deeply.
-    may_be_deep: bool,
-}
-
-impl Filler<'_> {
-    /// Where `part`, which is a slice of the JSON, is in the copy.
-    fn span(&self, part: &str) -> Span {
-        let start = part.as_ptr().addr() - self.text.as_ptr().addr();
-        Span(start, start + part.len())
-    }
-
-    fn name(&mut self, Key(name): Key) -> Span {
-        match name {
-            Cow::Borrowed(name) => self.span(name),
-            Cow::Owned(name) => self.tape.add_text(&name),
-        }
-    }
-
-    fn raw(&mut self, value: &RawValue) -> Stored {
-        let json = value.get();
-        self.may_be_deep |= json.len() > MAX_DEPTH && !json.starts_with('"');
-        if json == "null" { Stored::Null } else { Stored::Json(self.span(json)) }
-    }
-}
-
-/// Visits the record's own object.
-struct Outer<'f, 'a>(&'f mut Filler<'a>);
-
-impl<'de> Visitor<'de> for Outer<'_, '_> {
-    type Value = Stored;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Stored, A::Error> {
-        let filler = self.0;
-        while let Some(key) = map.next_key::<Key>()? {
-            let value = match filler.has_events && is_part_of_event(&key.0) {
-                true => map.next_value_seed(Inner(&mut *filler))?,
-                false => filler.raw(map.next_value()?),
-            };
-            let name = filler.name(key);
-            filler.tape.outer.push(Member { name, value });
-        }
-        Ok(Stored::Outer)
-    }
-}
-
-/// Visits a part of an event. MongoDB's rows are strings.
-struct Inner<'f, 'a>(&'f mut Filler<'a>);
-
-impl<'de> DeserializeSeed<'de> for Inner<'_, '_> {
-    type Value = Stored;
-
-    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Stored, D::Error> {
-        input.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Inner<'_, '_> {
-    type Value = Stored;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object as a part of a Debezium event")
-    }
-
-    fn visit_unit<E: serde::de::Error>(self) -> Result<Stored, E> {
-        Ok(Stored::Null)
-    }
-
-    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Stored, E> {
-        Ok(Stored::Text(self.0.tape.add_text(text)))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Stored, A::Error> {
-        let filler = self.0;
-        let start = filler.tape.inner.len();
-        while let Some(key) = map.next_key::<Key>()? {
-            let name = filler.name(key);
-            let value = filler.raw(map.next_value()?);
-            filler.tape.inner.push(Member { name, value });
-        }
-        Ok(Stored::Inner(Span(start, filler.tape.inner.len())))
-    }
+/// Says what is wrong with a `text` that the scanner has refused.
+fn fault(text: &str) -> Error {
+    let error = match text.starts_with('{') {
+        true => serde_json::from_str::<Members>(text).err(),
+        false => serde_json::from_str::<IgnoredAny>(text).err(),
+    };
+    error.map(invalid).unwrap_or_else(|| {
+        Code::BadData.error("the event's before, after, source or transaction is not an object")
+    })
 }

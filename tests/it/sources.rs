@@ -1,6 +1,9 @@
 //! File sources: envelopes, files as people save them, and bad input.
 
+use std::collections::BTreeMap;
+
 use rand::prelude::*;
+use serde::de::IgnoredAny;
 
 use crate::command::{Folder, Outcome};
 use crate::peer::DuckDb;
@@ -243,5 +246,32 @@ fn damaged_text_is_read_or_refused_but_never_panics() {
                 "seed {seed}: {error}"
             );
         }
+    }
+}
+
+#[test]
+fn a_line_of_json_is_taken_just_if_serde_json_takes_it() {
+    const MEMBERS: &str = r#""a":-10.25, "b" : "some wordé","c\n":"x\"y","d":[0,{"e":null}],"f":0,"g":true,"h":1e-3,"i":null"#;
+    for seed in crate::seeds(2) {
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut text = String::new();
+        let mut expected = String::from("id\n");
+        for id in 0..5000 {
+            let mut members = Vec::from_iter(MEMBERS.chars());
+            for _ in 0..id.min(random.random_range(1..3)) {
+                let at = random.random_range(0..members.len());
+                let other = "\",:{}[]\\01.-+eEn \t\x01".chars().choose(&mut random);
+                let replaced = at..at + random.random_range(0..2);
+                members.splice(replaced, other.filter(|_| random.random_bool(0.8)));
+            }
+            let line = format!("{{{},\"id\":{id}}}\n", String::from_iter(members));
+            if serde_json::from_str::<BTreeMap<String, IgnoredAny>>(&line).is_ok() {
+                expected += &format!("{id}\n");
+            }
+            text += &line;
+        }
+        assert!((500..4500).contains(&expected.lines().count()));
+        let outcome = read("t.jsonl", text, "(id INT)", ", on_error = 'skip'");
+        assert!(outcome.printed() == expected, "seed {seed}");
     }
 }

@@ -1,0 +1,179 @@
+//! Finds the members of a JSON object for a tape. Plain strings, plain numbers and the three words
+//! are nearly all of a record, and are passed over here. Every other value is left to `serde_json`,
+//! which takes about twice as long for a short one.
+
+use serde::de::IgnoredAny;
+
+use crate::members::{MAX_DEPTH, cell};
+use crate::tape::{Member, Span, Stored, Tape, is_part_of_event};
+
+/// Fills a tape whose text starts with a copy of the JSON. None from a method means that the JSON is
+/// invalid, or that a part of an event is no object, string or null.
+pub(crate) struct Scanner<'a> {
+    tape: &'a mut Tape,
+    text: &'a str,
+    at: usize,
+    has_events: bool,
+    /// Some array or object is long enough to be nested too deeply.
+    pub may_be_deep: bool,
+}
+
+/// Where the first quote, backslash or control character is in eight bytes. It is 8 if there is none.
+#[inline]
+fn first_special(bytes: [u8; 8]) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    let word = u64::from_le_bytes(bytes);
+    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word;
+    let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+    let found = (below(word, 0x20) | equal(b'"') | equal(b'\\')) & (ONES << 7);
+    found.trailing_zeros() as usize / 8
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(tape: &'a mut Tape, text: &'a str, has_events: bool) -> Self {
+        tape.clear();
+        tape.text.push_str(text);
+        Self { tape, text, at: 0, has_events, may_be_deep: false }
+    }
+
+    /// Reads all of the text, which is one value with no space around it.
+    pub fn whole(&mut self) -> Option<Stored> {
+        let root = match self.peek() {
+            None => Stored::Null,
+            Some(b'{') => self.object::<true>().map(|()| Stored::Outer)?,
+            Some(_) => self.value()?,
+        };
+        (self.at == self.text.len()).then_some(root)
+    }
+
+    #[inline]
+    fn rest(&self) -> &'a [u8] {
+        &self.text.as_bytes()[self.at..]
+    }
+
+    /// Passes over spaces, and gives the byte that follows them.
+    #[inline]
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.text.as_bytes().get(self.at)? {
+                b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    /// Passes over `byte`, if that comes next.
+    #[inline]
+    fn take(&mut self, byte: u8) -> bool {
+        let is_next = self.peek() == Some(byte);
+        self.at += usize::from(is_next);
+        is_next
+    }
+
+    /// Reads the object that starts here: the record's own, or else a part of an event.
+    fn object<const IS_OUTER: bool>(&mut self) -> Option<()> {
+        self.at += 1;
+        if self.take(b'}') {
+            return Some(());
+        }
+        loop {
+            let name = self.string()?;
+            self.take(b':').then_some(())?;
+            let is_part =
+                IS_OUTER && self.has_events && is_part_of_event(&self.tape.text[name.0..name.1]);
+            let value = if is_part { self.part()? } else { self.value()? };
+            let members = if IS_OUTER { &mut self.tape.outer } else { &mut self.tape.inner };
+            members.push(Member { name, value });
+            if !self.take(b',') {
+                return self.take(b'}').then_some(());
+            }
+        }
+    }
+
+    /// Reads a part of an event. MongoDB's rows are strings.
+    fn part(&mut self) -> Option<Stored> {
+        match self.peek()? {
+            b'{' => {
+                let start = self.tape.inner.len();
+                self.object::<false>()?;
+                Some(Stored::Inner(Span(start, self.tape.inner.len())))
+            }
+            b'"' => self.string().map(Stored::Text),
+            b'n' => self.value(),
+            _ => None,
+        }
+    }
+
+    /// Reads a string, and says where the tape has its text without quotes or escapes.
+    #[inline(always)]
+    fn string(&mut self) -> Option<Span> {
+        self.peek().filter(|&byte| byte == b'"')?;
+        let start = self.at;
+        if let Some(length) = plain_string(self.rest()) {
+            self.at += length;
+            return Some(Span(start + 1, self.at - 1));
+        }
+        self.at += self.any_value()?;
+        Some(self.tape.add_text(&cell(&self.text[start..self.at]).ok()??))
+    }
+
+    #[inline(always)]
+    fn value(&mut self) -> Option<Stored> {
+        let first = self.peek()?;
+        let (start, rest) = (self.at, self.rest());
+        let length = match first {
+            b'"' => plain_string(rest),
+            b'-' | b'0'..=b'9' => plain_number(rest),
+            b'n' if rest.starts_with(b"null") => {
+                self.at += "null".len();
+                return Some(Stored::Null);
+            }
+            b't' if rest.starts_with(b"true") => Some("true".len()),
+            b'f' if rest.starts_with(b"false") => Some("false".len()),
+            _ => None,
+        };
+        self.at += length.or_else(|| self.any_value())?;
+        Some(Stored::Json(Span(start, self.at)))
+    }
+
+    /// The length of the value that starts here.
+    #[inline(never)]
+    fn any_value(&mut self) -> Option<usize> {
+        let rest = &self.text[self.at..];
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+        values.next()?.ok()?;
+        self.may_be_deep |= values.byte_offset() > MAX_DEPTH && !rest.starts_with('"');
+        Some(values.byte_offset())
+    }
+}
+
+/// The length of the string that `bytes` start with, if it has no escapes.
+#[inline(always)]
+fn plain_string(bytes: &[u8]) -> Option<usize> {
+    let mut at = 1;
+    while let Some(&chunk) = bytes[at..].first_chunk() {
+        let special = first_special(chunk);
+        at += special;
+        if special < chunk.len() {
+            return (bytes[at] == b'"').then_some(at + 1);
+        }
+    }
+    at += bytes[at..].iter().position(|byte| matches!(byte, b'"' | b'\\' | 0..0x20))?;
+    (bytes[at] == b'"').then_some(at + 1)
+}
+
+/// The length of the number that `bytes` start with, if it is valid and has no exponent.
+#[inline(always)]
+fn plain_number(bytes: &[u8]) -> Option<usize> {
+    let digits = |from: usize| bytes[from..].iter().take_while(|it| it.is_ascii_digit()).count();
+    let start = usize::from(bytes[0] == b'-');
+    let whole = digits(start);
+    if whole == 0 || whole > 1 && bytes[start] == b'0' {
+        return None;
+    }
+    let mut end = start + whole;
+    if bytes.get(end) == Some(&b'.') {
+        end += 1 + Some(digits(end + 1)).filter(|&fraction| fraction > 0)?;
+    }
+    (!matches!(bytes.get(end), Some(b'e' | b'E'))).then_some(end)
+}
