@@ -166,3 +166,22 @@ fn a_write_by_key_fetches_only_its_rows() {
     engine.execute("DELETE FROM t WHERE 6 / v > 0 AND k IN (SELECT 3)").unwrap();
     assert_eq!(lines(&engine, "SELECT * FROM t").unwrap(), ["1|7", "2|0"]);
 }
+
+#[test]
+fn workers_that_are_slow_to_answer_do_not_shrink_a_builds_slices() {
+    const ROWS: usize = 20_000;
+    let calls = AtomicU64::new(0);
+    let delay = move || {
+        std::thread::sleep(Duration::from_millis(15));
+        match calls.fetch_add(1, Ordering::Relaxed) {
+            ..500 => Ok(()),
+            _ => Err(viewmill_change::Code::Limit.error("the build has taken too many slices")),
+        }
+    };
+    let engine = Engine::open(Options::default().workers(1).operator_faults(delay)).unwrap();
+    let sql = format!(
+        "CREATE TABLE t AS SELECT n FROM generate_series(1, {ROWS}) AS numbers (n);
+         CREATE MATERIALIZED VIEW v AS SELECT COUNT(*) FROM t; SELECT * FROM v"
+    );
+    assert_eq!(lines(&engine, &sql).unwrap(), [ROWS.to_string()]);
+}

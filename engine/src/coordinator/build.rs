@@ -40,6 +40,8 @@ pub(super) struct Build {
     /// The rows that have queued since the last slice. The next takes as many more, so it always gains.
     arrived_rows: usize,
     slice_rows: usize,
+    /// The cost of the cheapest slice so far, which is about what any costs, however few its rows.
+    least_cost: Duration,
     done_rows: usize,
     total_rows: usize,
 }
@@ -63,6 +65,7 @@ impl Build {
             queued: VecDeque::new(),
             arrived_rows: 0,
             slice_rows: FIRST_SLICE_ROWS,
+            least_cost: Duration::MAX,
             done_rows: 0,
         })
     }
@@ -90,7 +93,8 @@ impl Build {
         self.done_rows as f64 / self.total_rows.max(self.done_rows).max(1) as f64
     }
 
-    /// Runs one slice, which for a statement with a `claim` is to take the time given with that. An error is the failure of one of its operators, which are then gone.
+    /// Runs one slice, which for a statement with a `claim` is to take the time given with that.
+    /// An error is the failure of one of its operators, which are then gone.
     pub fn step(
         &mut self,
         views: &mut Views,
@@ -99,6 +103,7 @@ impl Build {
         claim: Option<(&Claim, Duration)>,
     ) -> Result<()> {
         let started = Instant::now();
+        let cpu_before = views.dataflow.cpu(self.staged);
         let pinned_inputs = self.pinned.len();
         let room = self.slice_rows + std::mem::take(&mut self.arrived_rows);
         let (inputs, rows) = self.take(room);
@@ -108,13 +113,18 @@ impl Build {
             return Err(failure.cause);
         }
         self.done_rows += rows;
+        // Fewer rows would not shorten the wait for a busy core or a distant worker.
+        let cost =
+            started.elapsed().min(views.dataflow.cpu(self.staged).saturating_sub(cpu_before));
+        self.least_cost = self.least_cost.min(cost);
         self.slice_rows = match claim {
             // Nobody is waiting for a turn.
             None => MAX_SLICE_ROWS,
             Some(_) if self.pinned.len() < pinned_inputs => FIRST_SLICE_ROWS,
             // One slow slice, as when a hash table grows, says little of the next.
             Some((_, time)) => {
-                let fitting = (rows as f64 * time.div_duration_f64(started.elapsed())) as usize;
+                let time = time.max(2 * self.least_cost);
+                let fitting = (rows as f64 * time.div_duration_f64(cost)) as usize;
                 fitting.clamp(self.slice_rows / 4, 4 * self.slice_rows).clamp(1, MAX_SLICE_ROWS)
             }
         };
