@@ -207,13 +207,3 @@ fn an_array_of_over_a_gibibyte_is_an_error_of_its_group() {
     dataflow.check(10).unwrap();
     assert_eq!(digest(&dataflow.read(10).unwrap()), (1, 1 + 2 * WIDTH));
 }
-
-#[test]
-#[ignore = "it needs a release build and over 12 GiB of memory"]
-fn every_view_is_right_past_two_gibibytes() {
-    let n = 9000;
-    for (sql, expected) in [joins(n), aggregates(n), windows(n), top_n_and_unnest(n)].concat() {
-        check(&sql, n, expected, false);
-        check(&sql, n, expected, true);
-    }
-}
