@@ -9,6 +9,7 @@ use prost_reflect::{
 };
 use viewmill_change::{Code, Result, text};
 
+use super::renames::Rename;
 use super::{MAX_DEPTH, bad};
 use crate::MAX_RECORD_BYTES;
 use crate::meaning::{decimal, hex};
@@ -58,11 +59,7 @@ impl WellKnown {
 }
 
 /// Replaces `json` with the message. It has the `renamed` fields under their other names too.
-pub(super) fn write(
-    message: &DynamicMessage,
-    renamed: &[(String, FieldDescriptor)],
-    json: &mut String,
-) -> Result<()> {
+pub(super) fn write(message: &DynamicMessage, renamed: &[Rename], json: &mut String) -> Result<()> {
     json.clear();
     write_message(message, 0, json)?;
     for (name, field) in renamed {

@@ -12,9 +12,12 @@ use crate::{Field, Registry};
 
 const MAX_KNOWN_TYPES: usize = 4096;
 
+/// A column's name, and the field that holds it.
+pub(super) type Rename = (String, FieldDescriptor);
+
 /// For each schema's id and type's place in it, the columns that its fields have under other names.
 #[derive(Default)]
-pub(super) struct Renames(HashMap<(u32, Vec<usize>), Vec<(String, FieldDescriptor)>>);
+pub(super) struct Renames(HashMap<(u32, Vec<usize>), Vec<Rename>>);
 
 fn field_called(message: &MessageDescriptor, name: &str) -> Option<FieldDescriptor> {
     message.fields().find(|field| field.name().eq_ignore_ascii_case(name))
@@ -29,7 +32,7 @@ impl Renames {
         topic: &str,
         wanted: &[Field],
         registry: &Registry,
-    ) -> Result<&[(String, FieldDescriptor)]> {
+    ) -> Result<&[Rename]> {
         let key = (frame.id, frame.indexes.clone());
         if !self.0.contains_key(&key) {
             if self.0.len() == MAX_KNOWN_TYPES {
@@ -46,7 +49,7 @@ fn find(
     topic: &str,
     wanted: &[Field],
     registry: &Registry,
-) -> Result<Vec<(String, FieldDescriptor)>> {
+) -> Result<Vec<Rename>> {
     let is_lacking =
         |field: &&Field| field.required && field_called(written, &field.name).is_none();
     let lacking = Vec::from_iter(wanted.iter().filter(is_lacking));
