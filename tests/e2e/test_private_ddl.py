@@ -174,3 +174,21 @@ def test_a_view_is_replaced_under_a_dependant_that_has_not_committed(serve, colu
     server = serve(None, "--data-dir", "data")
     assert server.sql("SELECT name FROM information_schema.materialized_views") == [("v",)]
     assert server.sql("SELECT * FROM v") == server.sql(f"SET rewrite = off; SELECT {columns} FROM t")
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "INSERT INTO gone VALUES (2); DROP TABLE gone CASCADE",
+        "DROP TABLE gone CASCADE; CREATE TABLE gone AS SELECT 2 AS n; DROP TABLE gone",
+        "DELETE FROM gone; CREATE SCHEMA s; CREATE TABLE s.t AS SELECT 2 AS n; DROP SCHEMA s CASCADE",
+    ],
+)
+def test_a_transaction_drops_a_table_that_it_has_written(serve, statements):
+    server = serve(None, "--data-dir", "data")
+    server.sql("CREATE TABLE kept (n INT); CREATE TABLE gone AS SELECT 1 AS n")
+    server.sql("CREATE MATERIALIZED VIEW counted AS SELECT COUNT(*) FROM gone")
+    server.sql(f"BEGIN; INSERT INTO kept VALUES (7); {statements}; COMMIT")
+    assert server.sql("SELECT * FROM kept") == [(7,)]
+    server.kill()
+    assert serve(None, "--data-dir", "data").sql("SELECT * FROM kept") == [(7,)]

@@ -32,8 +32,14 @@ pub(super) struct Job {
 
 impl Coordinator {
     pub(super) fn commit_transaction(&mut self, commit: Commit) -> Result<Changed> {
-        let Commit { basis, records: writes, on_missing_row, edits, statements, is_whole_script } =
-            commit;
+        let Commit {
+            basis,
+            records: mut writes,
+            on_missing_row,
+            edits,
+            statements,
+            is_whole_script,
+        } = commit;
         let mut records = Vec::new();
         let mut removed = Vec::new();
         if !edits.is_empty() || !statements.is_empty() || is_whole_script {
@@ -42,6 +48,8 @@ impl Coordinator {
             records.extend(edited.records);
             removed = edited.removed;
             records.extend(removed.iter().copied().map(Record::Removal));
+            // The transaction may have written to a table that it then dropped.
+            writes.retain(|id, _| !removed.contains(id));
         }
         if !statements.is_empty() || is_whole_script {
             records.push(Record::Script { statements, is_whole: is_whole_script });
