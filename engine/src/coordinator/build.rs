@@ -40,7 +40,8 @@ pub(super) struct Build {
     /// The rows that have queued since the last slice. The next takes as many more, so it always gains.
     arrived_rows: usize,
     slice_rows: usize,
-    /// The cost of the cheapest slice so far, which is about what any costs, however few its rows.
+    /// About what a slice costs, however few its rows. Each of the smallest measures it afresh, as
+    /// it grows where every change has a window's whole partition computed again.
     least_cost: Duration,
     done_rows: usize,
     total_rows: usize,
@@ -116,7 +117,8 @@ impl Build {
         // Fewer rows would not shorten the wait for a busy core or a distant worker.
         let cost =
             started.elapsed().min(views.dataflow.cpu(self.staged).saturating_sub(cpu_before));
-        self.least_cost = self.least_cost.min(cost);
+        let is_smallest = self.slice_rows <= FIRST_SLICE_ROWS;
+        self.least_cost = if is_smallest { cost } else { self.least_cost.min(cost) };
         self.slice_rows = match claim {
             // Nobody is waiting for a turn.
             None => MAX_SLICE_ROWS,
