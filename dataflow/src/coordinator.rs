@@ -189,9 +189,9 @@ impl Dataflow {
         self.pool.ask_all(|_| Command::Rename(new, old)).map(drop)
     }
 
-    /// The next time at which a view will change with no input.
-    pub fn deadline(&self) -> Option<i64> {
-        self.deadlines.values().copied().min()
+    /// The next time at which each view will change with no input, if there is one.
+    pub fn deadlines(&self) -> impl Iterator<Item = (RelationId, i64)> {
+        self.deadlines.iter().map(|(view, deadline)| (*view, *deadline))
     }
 
     /// Runs a round to its end. A view that fails in it is among the result's failures, with its

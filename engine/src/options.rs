@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use viewmill_change::{Error, Result};
+use viewmill_change::{BATCH_ROWS, Error, Result};
 use viewmill_dataflow::Cluster;
 use viewmill_store::Disk;
 
@@ -23,6 +23,7 @@ pub struct Options {
     pub(crate) workers: usize,
     pub(crate) cluster: Option<Cluster>,
     pub(crate) epoch_rows: Option<usize>,
+    pub(crate) large_write_rows: usize,
     pub(crate) memory_limit: Option<u64>,
     pub(crate) release_memory: fn(),
     pub(crate) data_dir: Option<PathBuf>,
@@ -40,6 +41,7 @@ impl Default for Options {
             workers: usual_workers(),
             cluster: None,
             epoch_rows: None,
+            large_write_rows: 4 * BATCH_ROWS,
             memory_limit: None,
             release_memory: || {},
             data_dir: None,
@@ -70,6 +72,13 @@ impl Options {
     /// The most records that a source puts in one epoch. By default, epochs grow with the backlog.
     pub fn epoch_rows(mut self, rows: usize) -> Self {
         self.epoch_rows = Some(rows);
+        self
+    }
+
+    /// A server applies a write of this many records in slices, between other commands.
+    #[doc(hidden)]
+    pub fn large_write_rows(mut self, rows: usize) -> Self {
+        self.large_write_rows = rows;
         self
     }
 

@@ -155,7 +155,14 @@ impl Shared {
     }
 
     /// Its sender must then have it saved.
-    pub fn commit(&self, commit: Commit, watch: Watch) -> Result<Epoch> {
+    pub fn commit(&self, mut commit: Commit, watch: Watch) -> Result<Epoch> {
+        for (id, records) in &commit.records {
+            if let Some(table) = commit.basis.tables.get(id)
+                && let Some(hashed) = table.rows.hashed_for(records, watch)?
+            {
+                commit.hashed.insert(*id, hashed);
+            }
+        }
         let changed =
             self.coordinator.call(watch, |reply| Command::Commit(Box::new(commit), reply))?;
         Ok(self.close_sinks(changed))

@@ -18,6 +18,9 @@ use crate::shape::Shape;
 /// The partitions that have only grown. A clone takes constant time.
 pub(crate) type Appended = OrdMap<Part, BatchList>;
 
+/// Some partitions of a version as bags, which its table can take in the place of their batches.
+pub struct Hashed(pub(crate) BTreeMap<Part, Bag>);
+
 pub(crate) struct Counted {
     shape: Arc<Shape>,
     /// No partition is in both this and `hashed`.
@@ -81,6 +84,16 @@ impl Counted {
     /// Fails unless a partition has all the rows that consolidated `retractions` name.
     pub fn check_removals(&mut self, part: Part, retractions: ChangeBatch) -> Result<()> {
         self.with_bag(part, |bag| bag.check_removals(&[retractions]))?
+    }
+
+    /// Takes bags that have been made of the partitions as they are now.
+    pub fn adopt(&mut self, hashed: Hashed) {
+        for (part, bag) in hashed.0 {
+            if let Some(list) = self.appended.remove(&part) {
+                self.count = self.count - list.count() + bag.rows();
+                self.hashed.insert(part, bag);
+            }
+        }
     }
 
     /// Gives `work` a partition as a bag, which it is from then on.

@@ -22,6 +22,7 @@ mod skipped;
 mod table;
 mod version;
 
+pub use counted::Hashed;
 pub use disk::{Disk, DiskFile, LocalDisk};
 pub use folder::{Checkpoint, DataFolder};
 pub use log::Log;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray};
 use viewmill_change::{ChangeBatch, Column, Envelope, ErrorCounts, Result, RowSet};
 
-use crate::counted::Counted;
+use crate::counted::{Counted, Hashed};
 use crate::keyed::Keyed;
 use crate::partitions::{Part, Partitions};
 use crate::shape::Shape;
@@ -167,6 +167,13 @@ impl Table {
             }
         });
         Ok(())
+    }
+
+    /// Takes what [`Version::hashed_for`] has made of the table as it is now.
+    pub fn adopt(&mut self, hashed: Hashed) {
+        if let Rows::Counted(rows, _) = &mut self.rows {
+            rows.adopt(hashed);
+        }
     }
 
     /// Fails if consolidated `changes` to a table with no index retract a row that it does not have.

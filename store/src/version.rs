@@ -3,14 +3,15 @@
 //! A version shares the table's segments and batches, so taking one costs the same whatever the
 //! table holds. For as long as it is held, it keeps in memory those that the table has since let go.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use viewmill_change::partition::Key;
-use viewmill_change::{ChangeBatch, Envelope, Result};
+use viewmill_change::{Bag, ChangeBatch, Envelope, Result};
 
 use crate::batch_list::BatchList;
-use crate::counted::Appended;
+use crate::counted::{Appended, Hashed};
 use crate::keyed::Keyed;
 use crate::keyed_rows::KeyedRows;
 use crate::partitions::Partitions;
@@ -141,6 +142,40 @@ impl Version {
             }
         }
         batches
+    }
+
+    /// Hashes the partitions that `changes` would be the first to retract from, so that the table's
+    /// own thread need not. `watch` can end that.
+    pub fn hashed_for(
+        &self,
+        changes: &[ChangeBatch],
+        watch: &dyn Fn() -> Result<()>,
+    ) -> Result<Option<Hashed>> {
+        let SharedRows::Appended(lists) = &self.0.rows else { return Ok(None) };
+        if self.envelope() == Envelope::Append {
+            return Ok(None);
+        }
+        let mut parts = BTreeSet::new();
+        let retracts =
+            |batch: &ChangeBatch| batch.diffs().iter().fold(0, |all, diff| all | diff) < 0;
+        for batch in changes.iter().filter(|batch| retracts(batch)) {
+            let located = match self.partitions() {
+                // The table itself reports a row that has no partition.
+                Some(partitions) => partitions.locate(batch).unwrap_or_default(),
+                None => vec![(0, batch.clone())],
+            };
+            parts.extend(located.iter().filter(|(_, rows)| retracts(rows)).map(|(part, _)| *part));
+        }
+        let mut bags = BTreeMap::new();
+        for (part, list) in parts.iter().filter_map(|part| lists.get_key_value(part)) {
+            let mut bag = Bag::new(&self.shape().types)?;
+            for rows in list.scan(&self.shape().all) {
+                watch()?;
+                bag.update(&rows, |_, _| {});
+            }
+            bags.insert(*part, bag);
+        }
+        Ok((!bags.is_empty()).then_some(Hashed(bags)))
     }
 
     /// Fails if one of `records` fits no partition.

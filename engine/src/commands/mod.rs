@@ -4,6 +4,7 @@
 mod alteration;
 mod reply;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -15,6 +16,7 @@ use viewmill_ingest::{Marks, Origin};
 use viewmill_lake::Lake;
 use viewmill_plan::StateSize;
 use viewmill_sinks::{Setting, Sink};
+use viewmill_store::Hashed;
 
 pub(crate) use alteration::{
     Alteration, Effect, Filter, PartitionEdit, take_properties, unpartitioned,
@@ -102,6 +104,8 @@ pub(crate) struct Commit {
     pub records: Outputs,
     /// The error if a table with no key lacks a row that is retracted. With none, the table fails instead.
     pub on_missing_row: Option<Error>,
+    /// The rows of the tables with no key that `records` are the first to retract from.
+    pub hashed: BTreeMap<RelationId, Hashed>,
     pub edits: Vec<Edit>,
     /// The statements of `serve`'s script that this carries out, and whether those are all that it has.
     pub statements: Vec<Digest>,

@@ -22,6 +22,10 @@ impl Claim {
         self.0.compare_exchange(WAITING, outcome, Ordering::SeqCst, Ordering::SeqCst).is_ok()
     }
 
+    pub fn is_waiting(&self) -> bool {
+        self.0.load(Ordering::SeqCst) == WAITING
+    }
+
     pub fn is_withdrawn(&self) -> bool {
         self.0.load(Ordering::SeqCst) == WITHDRAWN
     }

@@ -30,37 +30,62 @@ pub(super) struct Job {
     checked_version: u64,
 }
 
+impl Job {
+    pub fn is_built(&self) -> bool {
+        self.builds.iter().all(Build::is_done)
+    }
+}
+
+/// What a transaction that has been found to hold does apart from its writes.
+#[derive(Default)]
+pub(super) struct Checked {
+    pub records: Vec<Record>,
+    removed: Vec<RelationId>,
+}
+
+impl Checked {
+    pub fn has_edits(&self) -> bool {
+        !self.records.is_empty()
+    }
+}
+
 impl Coordinator {
-    pub(super) fn commit_transaction(&mut self, commit: Commit) -> Result<Changed> {
-        let Commit {
-            basis,
-            records: mut writes,
-            on_missing_row,
-            edits,
-            statements,
-            is_whole_script,
-        } = commit;
-        let mut records = Vec::new();
-        let mut removed = Vec::new();
-        if !edits.is_empty() || !statements.is_empty() || is_whole_script {
-            let edited = validation::edited(&self.now.catalog, &edits, &[])?;
-            records.push(self.clock());
-            records.extend(edited.records);
-            removed = edited.removed;
-            records.extend(removed.iter().copied().map(Record::Removal));
+    /// Fails if what the transaction relies on has changed.
+    pub(super) fn check_commit(&mut self, commit: &mut Commit) -> Result<Checked> {
+        let mut checked = Checked::default();
+        if !commit.edits.is_empty() {
+            let Edited { records, removed } =
+                validation::edited(&self.now.catalog, &commit.edits, &[])?;
+            checked = Checked { records, removed };
+            checked.records.extend(checked.removed.iter().copied().map(Record::Removal));
             // The transaction may have written to a table that it then dropped.
-            writes.retain(|id, _| !removed.contains(id));
+            commit.records.retain(|id, _| !checked.removed.contains(id));
         }
-        if !statements.is_empty() || is_whole_script {
-            records.push(Record::Script { statements, is_whole: is_whole_script });
+        if !commit.statements.is_empty() || commit.is_whole_script {
+            let statements = std::mem::take(&mut commit.statements);
+            checked.records.push(Record::Script { statements, is_whole: commit.is_whole_script });
         }
-        for (id, batches) in &writes {
-            if self.now.changed_at.get(id) != basis.changed_at.get(id)
-                || !self.now.catalog.agrees_on(&basis.catalog, *id)
+        for id in commit.records.keys() {
+            if self.now.changed_at.get(id) != commit.basis.changed_at.get(id)
+                || !self.now.catalog.agrees_on(&commit.basis.catalog, *id)
             {
                 return Err(stale());
             }
-            if let Some(error) = &on_missing_row {
+            if let Some(hashed) = commit.hashed.remove(id) {
+                self.tables.get(*id)?.rows.adopt(hashed);
+            }
+        }
+        Ok(checked)
+    }
+
+    pub(super) fn commit_transaction(&mut self, mut commit: Commit) -> Result<Changed> {
+        let Checked { mut records, removed } = self.check_commit(&mut commit)?;
+        if !records.is_empty() {
+            records.insert(0, self.clock());
+        }
+        let writes = commit.records;
+        if let Some(error) = &commit.on_missing_row {
+            for (id, batches) in &writes {
                 self.tables.get(*id)?.rows.check_counted(batches).map_err(|_| error.clone())?;
             }
         }
@@ -108,7 +133,7 @@ impl Coordinator {
     }
 
     /// Lets go of what lake tables have kept for views that are gone.
-    fn release_lakes(&mut self) {
+    pub(super) fn release_lakes(&mut self) {
         let catalog = self.now.catalog.clone();
         for &id in &catalog.lakes {
             let mut views = catalog.entries.values().filter_map(|entry| entry.materialized());
@@ -196,7 +221,7 @@ impl Coordinator {
         let caught_up = self.catch_up();
         let Some(mut job) = self.jobs.pop_front() else { return };
         match caught_up.and_then(|()| self.step_builds(&mut job)) {
-            Ok(()) if !job.builds.iter().all(Build::is_done) => {
+            Ok(()) if !job.is_built() || !self.hidden.all.is_empty() => {
                 self.jobs.push_back(job);
                 self.show_builds();
             }
@@ -226,7 +251,7 @@ impl Coordinator {
                 Some((&job.reply.claim, time)),
             )?;
         }
-        if job.builds.iter().all(Build::is_done) { Ok(()) } else { self.check_memory() }
+        if job.is_built() { Ok(()) } else { self.check_memory() }
     }
 
     fn end_job(&mut self, job: Job, outcome: Result<Changed>) {

@@ -12,6 +12,7 @@ use viewmill_sinks::Sink;
 use viewmill_store::Table;
 
 use super::Coordinator;
+use super::hidden::{Applied, HiddenWrites};
 use super::tables::retracted_bytes;
 use crate::interrupt::Login;
 use crate::journal::{Input, Record, Swap, defined_entry};
@@ -43,13 +44,24 @@ impl Coordinator {
     pub(super) fn apply(&mut self, record: Record, ready: &mut Ready) -> Result<()> {
         match record {
             Record::Epoch { epoch, now_micros, input } => {
-                let time = self.play(epoch, now_micros, input)?;
+                let time = self.play(epoch, now_micros, input, Applied::default())?;
+                self.environment.counters.end_epoch(time);
+            }
+            Record::Reserve { write, relations } => self.hidden.reserve(write, relations),
+            Record::Part { write, table, records } => {
+                let write = self.hidden.all.get_mut(&write).ok_or_else(out_of_place)?;
+                write.parts.push_back((table, records));
+            }
+            Record::Release(write) => drop(self.hidden.release(write)),
+            Record::Finish { write, epoch, now_micros } => {
+                let write = self.hidden.release(write).ok_or_else(out_of_place)?;
+                let time = self.finish_write(write, epoch, now_micros)?;
                 self.environment.counters.end_epoch(time);
             }
             Record::Swap { epoch, now_micros, views, outward } => {
                 self.now.now_micros = now_micros;
                 let input = Input { outward, ..self.swap(self.now.epoch + 1, views, ready)? };
-                self.play(epoch, now_micros, input)?;
+                self.play(epoch, now_micros, input, Applied::default())?;
             }
             Record::Clock { epoch, now_micros, last_id } => {
                 self.now.epoch = epoch;
@@ -58,10 +70,12 @@ impl Coordinator {
             }
             Record::Runs(runs) => {
                 self.journal.runs = runs.into();
+                self.hidden = HiddenWrites::default();
                 self.unforeseen.begin_full_run();
             }
             Record::SafeRuns(runs) => {
                 self.journal.runs = runs.into();
+                self.hidden = HiddenWrites::default();
                 self.unforeseen.is_in_safe_run = true;
             }
             Record::Script { statements, is_whole } => {

@@ -5,10 +5,11 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use viewmill_catalog::Materialized;
-use viewmill_change::{BATCH_ROWS, ChangeBatch, RelationId, Result};
+use viewmill_change::{ChangeBatch, RelationId, Result};
 use viewmill_dataflow::{Outputs, Round};
 
 use super::budget::Budget;
+use super::slices::{MAX_SLICE_ROWS, Slices};
 use super::views::Views;
 use crate::commands::Claim;
 
@@ -16,9 +17,6 @@ use crate::commands::Claim;
 pub(super) const SERVING_SLICE: Duration = Duration::from_millis(1);
 /// Longer slices make a build about a third faster.
 pub(super) const SCRIPT_SLICE: Duration = Duration::from_millis(10);
-/// Each input starts with a small slice, as nothing is known of how much work its rows make.
-const FIRST_SLICE_ROWS: usize = 8;
-const MAX_SLICE_ROWS: usize = 16 * BATCH_ROWS;
 
 /// The rows that one input had when the build began.
 pub(super) struct Pinned {
@@ -39,10 +37,7 @@ pub(super) struct Build {
     queued: VecDeque<(RelationId, ChangeBatch)>,
     /// The rows that have queued since the last slice. The next takes as many more, so it always gains.
     arrived_rows: usize,
-    slice_rows: usize,
-    /// About what a slice costs, however few its rows. Each of the smallest measures it afresh, as
-    /// it grows where every change has a window's whole partition computed again.
-    least_cost: Duration,
+    slices: Slices,
     done_rows: usize,
     total_rows: usize,
 }
@@ -65,8 +60,7 @@ impl Build {
             pinned: pinned.into(),
             queued: VecDeque::new(),
             arrived_rows: 0,
-            slice_rows: FIRST_SLICE_ROWS,
-            least_cost: Duration::MAX,
+            slices: Slices::default(),
             done_rows: 0,
         })
     }
@@ -106,7 +100,7 @@ impl Build {
         let started = Instant::now();
         let cpu_before = views.dataflow.cpu(self.staged);
         let pinned_inputs = self.pinned.len();
-        let room = self.slice_rows + std::mem::take(&mut self.arrived_rows);
+        let room = self.slices.rows + std::mem::take(&mut self.arrived_rows);
         let (inputs, rows) = self.take(room);
         budget.begin_round(&inputs, claim.map(|(claim, _)| claim));
         let round = Round { now_micros, inputs, views: vec![self.staged], watched: Vec::new() };
@@ -117,19 +111,13 @@ impl Build {
         // Fewer rows would not shorten the wait for a busy core or a distant worker.
         let cost =
             started.elapsed().min(views.dataflow.cpu(self.staged).saturating_sub(cpu_before));
-        let is_smallest = self.slice_rows <= FIRST_SLICE_ROWS;
-        self.least_cost = if is_smallest { cost } else { self.least_cost.min(cost) };
-        self.slice_rows = match claim {
+        match claim {
             // Nobody is waiting for a turn.
-            None => MAX_SLICE_ROWS,
-            Some(_) if self.pinned.len() < pinned_inputs => FIRST_SLICE_ROWS,
-            // One slow slice, as when a hash table grows, says little of the next.
-            Some((_, time)) => {
-                let time = time.max(2 * self.least_cost);
-                let fitting = (rows as f64 * time.div_duration_f64(cost)) as usize;
-                fitting.clamp(self.slice_rows / 4, 4 * self.slice_rows).clamp(1, MAX_SLICE_ROWS)
-            }
-        };
+            None => self.slices.rows = MAX_SLICE_ROWS,
+            // The next input's rows may make far more work.
+            Some(_) if self.pinned.len() < pinned_inputs => self.slices = Slices::default(),
+            Some((_, time)) => self.slices.adapt(rows, cost, time),
+        }
         Ok(())
     }
 

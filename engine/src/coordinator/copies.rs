@@ -90,6 +90,15 @@ impl Copies {
         }
     }
 
+    /// Drops the copies that would take long to bring up to `changes`.
+    pub fn drop_outgrown(&mut self, changes: &Outputs, now: &mut Snapshot) {
+        for (id, batches) in changes {
+            if batches.iter().map(ChangeBatch::len).sum::<usize>() > MAX_UNREAD_CHANGES {
+                self.remove(*id, now);
+            }
+        }
+    }
+
     pub fn drop_unread(&mut self, now: &mut Snapshot, is_memory_tight: bool) {
         self.0.retain(|id, demand| {
             if let Some(copy) = now.copies.get(id) {

@@ -12,6 +12,7 @@ use viewmill_dataflow::{Failure, Outputs, Round};
 
 use super::Coordinator;
 use super::apply::Ready;
+use super::hidden::{Applied, HiddenWrite};
 use super::views::Causes;
 use crate::commands::{Ingest, LakeStep, Reply};
 use crate::journal::{Input, Record, Suspension};
@@ -19,14 +20,16 @@ use crate::refresh::Order;
 
 /// An epoch on its way through the stages.
 #[derive(Default)]
-struct Flight {
+pub(super) struct Flight {
     /// The changes so far, as far as anything but the workers wants them.
-    changes: Outputs,
+    pub changes: Outputs,
     /// Those that have yet to reach their views' gates.
-    before_gates: Outputs,
+    pub before_gates: Outputs,
     /// The views that have yet to run, each under its stage and its place in the order.
-    due: BTreeSet<((usize, usize), RelationId)>,
-    causes: Causes,
+    pub due: BTreeSet<((usize, usize), RelationId)>,
+    pub causes: Causes,
+    /// It is a slice of a large write, which keeps the changes of all its views.
+    pub is_hidden: bool,
 }
 
 impl Coordinator {
@@ -43,7 +46,7 @@ impl Coordinator {
     /// Brings every table and view up to the present.
     pub(super) fn catch_up(&mut self) -> Result<()> {
         let now = self.environment.now_micros(self.now.now_micros);
-        while self.deadline().is_some_and(|deadline| deadline <= now) {
+        while self.deadline(&self.hidden.reserved).is_some_and(|deadline| deadline <= now) {
             self.seal(Input::default())?;
         }
         self.now.now_micros = self.now.now_micros.max(now);
@@ -134,17 +137,54 @@ impl Coordinator {
         Ok(())
     }
 
-    /// Runs an epoch that is in the log, and says how long its views took.
-    pub(super) fn play(&mut self, epoch: Epoch, now_micros: i64, input: Input) -> Result<Duration> {
+    /// Applies the rest of a large write, and then shows all of it at `epoch`.
+    pub(super) fn finish_write(
+        &mut self,
+        mut write: HiddenWrite,
+        epoch: Epoch,
+        now_micros: i64,
+    ) -> Result<Duration> {
+        self.meet_foreseen(epoch - 1)?;
+        while !write.is_applied() {
+            write.apply_slice(self, usize::MAX)?;
+        }
+        let mut applied = write.applied;
+        for Failure { view, cause, rows } in std::mem::take(&mut applied.failures) {
+            self.fail(view, cause, rows, Some(epoch - 1))?;
+        }
+        for &id in applied.changes.keys().chain(&applied.views) {
+            self.now.changed_at.insert(id, epoch);
+            if applied.views.contains(&id) {
+                self.views.show(id, &mut self.now);
+            } else {
+                self.tables.show(id, &mut self.now);
+            }
+        }
+        self.copies.drop_outgrown(&applied.changes, &mut self.now);
+        self.play(epoch, now_micros, Input::default(), applied)
+    }
+
+    /// Runs an epoch that is in the log, and says how long its views took. The views have taken
+    /// what is `applied` already.
+    pub(super) fn play(
+        &mut self,
+        epoch: Epoch,
+        now_micros: i64,
+        input: Input,
+        applied: Applied,
+    ) -> Result<Duration> {
         let Input { records, changes: rebuilt, outward, shown, removals, refreshes, files } = input;
         self.meet_foreseen(epoch)?;
         self.pins.forget_ended();
         self.views.needs_epoch = false;
         self.now.epoch = epoch;
         self.now.now_micros = now_micros;
-        let changes = self.tables.change(records, removals, &self.journal.folder, &mut self.now)?;
+        let reserved = &self.hidden.reserved;
+        let changes =
+            self.tables.change(records, removals, reserved, &self.journal.folder, &mut self.now)?;
         let started = Instant::now();
-        let mut flight = Flight { changes, ..Flight::default() };
+        let mut flight =
+            Flight { changes, before_gates: applied.before_gates, ..Flight::default() };
         for (id, order) in refreshes {
             if !self.views.skips(id) {
                 self.views.refreshers.entry(id).or_default().agenda.add(order, now_micros);
@@ -153,7 +193,8 @@ impl Coordinator {
         for (id, files) in files {
             flight.changes.insert(id, self.keep_files(id, files)?);
         }
-        flight.causes = self.causes(&flight.changes)?;
+        let written = applied.changes.iter().filter(|(id, _)| !applied.views.contains(id));
+        flight.causes = self.causes(written.chain(&flight.changes))?;
         // Views are rebuilt either for other rows in their tables or for another definition.
         let redefined = rebuilt.keys().filter(|_| outward.is_empty());
         flight.causes.origins.extend(outward.keys().chain(shown.keys()).chain(redefined));
@@ -166,18 +207,34 @@ impl Coordinator {
         for id in flight.changes.keys().chain(outward.keys()).chain(flight.before_gates.keys()) {
             self.now.changed_at.insert(*id, epoch);
         }
-        for (id, changes) in &flight.changes {
-            flight.due.extend(self.placed(self.views.router.reached(*id, Some(changes))));
-        }
-        let timed = self.now.catalog.timed.iter().copied().filter(|id| self.views.is_running(*id));
-        flight.due.extend(self.placed(timed));
+        self.route(&mut flight);
+        let is_free = |id: &RelationId| !self.hidden.reserved.contains(id);
+        let timed = self.now.catalog.timed.iter().copied().filter(is_free);
+        flight.due.extend(self.placed(timed.filter(|id| self.views.is_running(*id))));
         for stage in 0..self.now.catalog.stages {
-            self.run_stage(&mut flight, stage)?;
+            let (views, failures) = self.run_stage(&mut flight, stage)?;
+            for Failure { view, cause, rows } in failures {
+                self.fail(view, cause, rows, Some(epoch))?;
+            }
+            for id in views {
+                self.now.changed_at.insert(id, epoch);
+                self.views.show(id, &mut self.now);
+            }
             self.pass_gates(&mut flight, stage)?;
         }
         let time = started.elapsed();
+        for (id, earlier) in applied.changes {
+            flight.changes.entry(id).or_default().splice(..0, earlier);
+        }
         self.send_out(flight.changes, outward);
         Ok(time)
+    }
+
+    /// Makes the views due that the flight's changes can reach.
+    pub(super) fn route(&self, flight: &mut Flight) {
+        for (id, changes) in &flight.changes {
+            flight.due.extend(self.placed(self.views.router.reached(*id, Some(changes))));
+        }
     }
 
     fn placed(
@@ -187,14 +244,17 @@ impl Coordinator {
         views.into_iter().map(|id| (self.now.catalog.places[&id], id)).collect()
     }
 
-    fn causes(&self, changes: &Outputs) -> Result<Causes> {
+    fn causes<'a>(
+        &self,
+        changes: impl Iterator<Item = (&'a RelationId, &'a Vec<ChangeBatch>)>,
+    ) -> Result<Causes> {
         let mut causes = Causes::default();
         if self.views.refreshers.is_empty() {
             return Ok(causes);
         }
         let mut policies = self.views.refreshers.keys().filter_map(|id| self.now.policy(*id));
         let wants_extents = policies.any(|policy| !policy.excluded_refreshes.is_empty());
-        for (&id, batches) in changes.iter().filter(|(_, batches)| !batches.is_empty()) {
+        for (&id, batches) in changes.filter(|(_, batches)| !batches.is_empty()) {
             causes.origins.insert(id);
             let partitions = self.tables.all.get(&id).and_then(|table| table.rows.partitions());
             let Some(partitions) = partitions.filter(|_| wants_extents) else { continue };
@@ -210,8 +270,12 @@ impl Coordinator {
         Ok(causes)
     }
 
-    /// Runs those views of a stage that the epoch has reached.
-    fn run_stage(&mut self, flight: &mut Flight, stage: usize) -> Result<()> {
+    /// Runs those views of a stage that the epoch has reached, and returns them with their failures.
+    pub(super) fn run_stage(
+        &mut self,
+        flight: &mut Flight,
+        stage: usize,
+    ) -> Result<(Vec<RelationId>, Vec<Failure>)> {
         let followed = self.outlets.followed();
         let mut round = Round {
             now_micros: self.now.now_micros,
@@ -234,6 +298,7 @@ impl Coordinator {
                 self.placed(self.views.router.reached(id, None))
             };
             let is_watched = has_gate
+                || flight.is_hidden
                 || readers.iter().any(|((later, _), _)| *later > stage)
                 || followed.contains(&id)
                 || self.now.copies.contains_key(&id)
@@ -246,31 +311,24 @@ impl Coordinator {
             }
         }
         if round.views.is_empty() {
-            return Ok(());
+            return Ok(Default::default());
         }
         let views = round.views.clone();
         self.budget.begin_round(&round.inputs, None);
         let catalog = &self.now.catalog;
         let needs_rows = |id: RelationId| needs_rows(id, catalog, followed.contains(&id));
         let finished = self.views.dataflow.run(round, &needs_rows)?;
-        for Failure { view, cause, rows } in finished.failures {
-            self.fail(view, cause, rows, Some(self.now.epoch))?;
-        }
-        for id in views {
-            self.now.changed_at.insert(id, self.now.epoch);
-            self.views.show(id, &mut self.now);
-        }
         for (id, batches) in finished.changes {
             let has_gate = self.views.gate(id).is_some();
             let changes = if has_gate { &mut flight.before_gates } else { &mut flight.changes };
             changes.entry(id).or_default().extend(batches);
         }
-        Ok(())
+        Ok((views, finished.failures))
     }
 
     fn pass_gates(&mut self, flight: &mut Flight, stage: usize) -> Result<()> {
         let mut gated = self.placed(self.views.refreshers.keys().copied());
-        gated.retain(|((own, _), _)| *own == stage);
+        gated.retain(|((own, _), id)| *own == stage && !self.hidden.reserved.contains(id));
         gated.sort();
         for (_, id) in gated {
             let changes = flight.before_gates.remove(&id).unwrap_or_default();

@@ -1,5 +1,5 @@
 //! The one thread that changes anything. It takes a command, logs the records that it comes to,
-//! applies them, and publishes a snapshot. Between commands it gives builds their slices.
+//! applies them, and publishes a snapshot. Between commands it gives builds and large writes their slices.
 //!
 //! Nothing is changed before it is logged, so a refused command leaves no trace. A record that is in
 //! the log must then apply. If it cannot, or anything here panics, the engine ends.
@@ -10,18 +10,21 @@ mod budget;
 mod build;
 mod copies;
 mod epoch;
+mod hidden;
+mod large_writes;
 mod outlets;
 mod partitions;
 mod pins;
 mod reads;
 mod recovery;
 mod saving;
+mod slices;
 mod tables;
 mod unforeseen;
 mod validation;
 mod views;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -36,6 +39,8 @@ use self::alter::Job;
 use self::apply::Ready;
 use self::budget::Budget;
 use self::copies::Copies;
+use self::hidden::HiddenWrites;
+use self::large_writes::LargeWrites;
 use self::outlets::Outlets;
 use self::pins::Pins;
 use self::tables::Tables;
@@ -62,6 +67,8 @@ pub(crate) struct Coordinator {
     outlets: Outlets,
     /// The alterations whose views are being built. They take turns.
     jobs: VecDeque<Job>,
+    large_writes: LargeWrites,
+    hidden: HiddenWrites,
     copies: Copies,
     pins: Pins,
     budget: Arc<Budget>,
@@ -79,7 +86,7 @@ pub(crate) struct Started {
     pub handle: Handle,
     pub thread: JoinHandle<()>,
     /// The statements that `serve`'s script had at the last start.
-    pub last_script: std::collections::BTreeSet<Digest>,
+    pub last_script: BTreeSet<Digest>,
 }
 
 impl Coordinator {
@@ -98,6 +105,8 @@ impl Coordinator {
             views: Views::new(dataflow, environment.clone()),
             outlets: Outlets::default(),
             jobs: VecDeque::new(),
+            large_writes: LargeWrites::default(),
+            hidden: HiddenWrites::default(),
             copies: Copies::default(),
             pins: Pins::default(),
             budget,
@@ -135,11 +144,10 @@ impl Coordinator {
         let mut looked_at = Instant::now();
         loop {
             let next_look = looked_at + self.rest();
-            let first = match inbox.recv_deadline(if self.jobs.is_empty() {
-                next_look
-            } else {
-                Instant::now()
-            }) {
+            let can_build = |job: &Job| !job.is_built() || self.hidden.all.is_empty();
+            let has_work = self.large_writes.has_work() || self.jobs.iter().any(can_build);
+            let until = if has_work { Instant::now() } else { next_look };
+            let first = match inbox.recv_deadline(until) {
                 Ok(command) => Some(command),
                 Err(RecvTimeoutError::Timeout) => None,
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -150,18 +158,34 @@ impl Coordinator {
                     self.views.dataflow.stop();
                     return reply.send(Ok(()));
                 }
-                // Whoever commits has the log synced, which saves waking another thread.
-                let is_commit = matches!(command, Command::Commit(..));
-                self.work(!is_commit, |coordinator| coordinator.obey(command));
+                self.take(command);
+            }
+            if !self.large_writes.is_idle() {
+                self.work(true, large_writes::step);
             }
             if !self.jobs.is_empty() {
                 self.work(true, Self::step_job);
+            }
+            for command in std::mem::take(&mut self.large_writes.waiting) {
+                self.take(command);
             }
             if Instant::now() >= next_look {
                 self.work(true, Self::look_around);
                 looked_at = Instant::now();
             }
         }
+    }
+
+    /// Obeys a command, or keeps it until the large writes in its way have ended.
+    fn take(&mut self, command: Command) {
+        if !large_writes::must_wait(self, &command) {
+            // Whoever commits has the log synced, which saves waking another thread.
+            let is_commit = matches!(command, Command::Commit(..));
+            self.work(!is_commit, |coordinator| coordinator.obey(command));
+        } else if !self.large_writes.is_idle() {
+            self.large_writes.waiting.push_back(command);
+        }
+        // Otherwise the write was abandoned at the close, which is what the command's sender hears.
     }
 
     /// How long it may go without looking at the clock.
@@ -185,6 +209,9 @@ impl Coordinator {
 
     fn obey(&mut self, command: Command) {
         match command {
+            Command::Commit(commit, reply) if large_writes::is_large(self, &commit) => {
+                large_writes::start(self, *commit, reply)
+            }
             Command::Commit(commit, reply) => {
                 self.change(reply, |own| own.commit_transaction(*commit))
             }
@@ -271,9 +298,10 @@ impl Coordinator {
         Record::Clock { epoch: self.now.epoch, now_micros: self.now.now_micros, last_id }
     }
 
-    /// The next time at which something changes with no input.
-    fn deadline(&self) -> Option<i64> {
-        self.tables.deadline().into_iter().chain(self.views.deadline(&self.now)).min()
+    /// The next time at which something that is not `reserved` changes with no input.
+    fn deadline(&self, reserved: &BTreeSet<RelationId>) -> Option<i64> {
+        let views = self.views.deadline(&self.now, reserved);
+        self.tables.deadline(reserved).into_iter().chain(views).min()
     }
 
     fn publish(&mut self) -> Arc<Snapshot> {
@@ -281,7 +309,7 @@ impl Coordinator {
         let _ = self.journal.write_overdue();
         self.now.sequence += 1;
         self.now.groups = self.journal.groups;
-        self.now.deadline = self.deadline();
+        self.now.deadline = self.deadline(&BTreeSet::new());
         let snapshot = Arc::new(self.now.clone());
         self.needs_sync |= self.published.offer(snapshot.clone());
         snapshot

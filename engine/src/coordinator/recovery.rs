@@ -68,7 +68,8 @@ impl Coordinator {
             self.foreseen.entry(epoch).or_default().push((id, *suspension));
             return Ok(());
         }
-        let is_epoch = matches!(record, Record::Epoch { .. } | Record::Swap { .. });
+        let is_epoch =
+            matches!(record, Record::Epoch { .. } | Record::Swap { .. } | Record::Finish { .. });
         if is_epoch || matches!(record, Record::Clock { .. }) {
             for earlier in held.drain(..) {
                 self.apply(earlier, ready)?;
@@ -180,6 +181,7 @@ impl Coordinator {
 
     /// Fails if a change could not be delivered, or a table's records do not add up.
     pub(super) fn close(&mut self) -> Result<()> {
+        self.large_writes.abandon();
         let mut outcome = self.catch_up();
         let now = self.publish();
         let counters = self.environment.counters.clone();

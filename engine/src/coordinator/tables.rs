@@ -86,20 +86,14 @@ impl Tables {
         now.tables.insert(id, Arc::new(state));
     }
 
-    pub fn deadline(&self) -> Option<i64> {
-        self.partitioned.iter().filter_map(|id| self.all[id].rows.partitions()?.deadline()).min()
+    /// The next time at which a partition expires, of a table that is not `reserved`.
+    pub fn deadline(&self, reserved: &BTreeSet<RelationId>) -> Option<i64> {
+        let free = self.partitioned.difference(reserved);
+        free.filter_map(|id| self.all[id].rows.partitions()?.deadline()).min()
     }
 
-    /// Has the tables take their part of the epoch that `now` has begun, and returns the changes that this makes.
-    pub fn change(
-        &mut self,
-        records: Outputs,
-        removals: Vec<Removal>,
-        folder: &Folder,
-        now: &mut Snapshot,
-    ) -> Result<Outputs> {
-        let mut changes = Outputs::new();
-        self.expire(now.now_micros, &mut changes, folder)?;
+    /// Has tables take `records`, and adds the changes that this makes to `changes`.
+    pub fn apply(&mut self, records: Outputs, changes: &mut Outputs) -> Result<()> {
         for (id, batches) in records {
             let table = self.get(id)?;
             let changes = changes.entry(id).or_default();
@@ -108,6 +102,22 @@ impl Tables {
                 changes.extend(table.rows.apply(batch)?);
             }
         }
+        Ok(())
+    }
+
+    /// Has the tables take their part of the epoch that `now` has begun, and returns the changes that this makes.
+    pub fn change(
+        &mut self,
+        records: Outputs,
+        removals: Vec<Removal>,
+        reserved: &BTreeSet<RelationId>,
+        folder: &Folder,
+        now: &mut Snapshot,
+    ) -> Result<Outputs> {
+        let mut changes = Outputs::new();
+        let free = Vec::from_iter(self.partitioned.difference(reserved).copied());
+        self.expire(&free, now.now_micros, &mut changes, folder)?;
+        self.apply(records, &mut changes)?;
         for Removal { table: id, keys, stay } in removals {
             let table = self.get(id)?;
             let removed = table.rows.remove_partitions(&keys, stay)?;
@@ -118,17 +128,21 @@ impl Tables {
             changes.entry(id).or_default().extend(removed);
         }
         // A new partition may push out the oldest.
-        self.expire(now.now_micros, &mut changes, folder)?;
-        for id in
-            changes.keys().chain(self.partitioned.iter().filter(|id| !changes.contains_key(id)))
-        {
+        self.expire(&free, now.now_micros, &mut changes, folder)?;
+        for id in changes.keys().chain(free.iter().filter(|id| !changes.contains_key(id))) {
             self.show(*id, now);
         }
         Ok(changes)
     }
 
-    fn expire(&mut self, now_micros: i64, changes: &mut Outputs, folder: &Folder) -> Result<()> {
-        for id in &self.partitioned {
+    fn expire(
+        &mut self,
+        ids: &[RelationId],
+        now_micros: i64,
+        changes: &mut Outputs,
+        folder: &Folder,
+    ) -> Result<()> {
+        for id in ids {
             let table = self.all.get_mut(id).expect("only tables have partitions here");
             let expired = table.rows.expire(now_micros)?;
             if !expired.is_empty() {

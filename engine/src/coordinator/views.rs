@@ -126,12 +126,15 @@ impl Views {
         }
     }
 
-    pub fn deadline(&self, now: &Snapshot) -> Option<i64> {
+    /// The next time at which a view that is not `reserved` changes with no input.
+    pub fn deadline(&self, now: &Snapshot, reserved: &BTreeSet<RelationId>) -> Option<i64> {
         let refreshes = self
             .refreshers
             .iter()
-            .filter_map(|(id, refresher)| refresher.deadline(now.policy(*id)?));
-        refreshes.chain(self.dataflow.deadline()).chain(self.needs_epoch.then_some(i64::MIN)).min()
+            .filter_map(|(id, refresher)| Some((*id, refresher.deadline(now.policy(*id)?)?)));
+        let deadlines = refreshes.chain(self.dataflow.deadlines());
+        let free = deadlines.filter(|(id, _)| !reserved.contains(id)).map(|(_, time)| time);
+        free.chain(self.needs_epoch.then_some(i64::MIN)).min()
     }
 
     /// Has the next snapshot show the view as it is now.

@@ -119,7 +119,30 @@ pub(crate) enum Record {
         path: ByteBuf,
         held_sinks: Vec<RelationId>,
     },
+    /// A large write begins. Until it or the run ends, nothing else changes these relations.
+    Reserve {
+        write: WriteId,
+        relations: Vec<RelationId>,
+    },
+    /// Some of its records, which count only if its `Finish` follows.
+    Part {
+        write: WriteId,
+        table: RelationId,
+        records: ChangeBatch,
+    },
+    /// It has been refused or withdrawn.
+    Release(WriteId),
+    /// Its tables and views take its parts, which counts as the next epoch. Gates, sinks and
+    /// subscribers get the changes in `epoch`.
+    Finish {
+        write: WriteId,
+        epoch: Epoch,
+        now_micros: i64,
+    },
 }
+
+/// Tells apart the large writes of one run.
+pub(crate) type WriteId = u64;
 
 /// Stands for one statement of a script.
 pub(crate) type Digest = ByteBuf;
