@@ -5,11 +5,11 @@
 use std::cell::Cell;
 
 use arrow::datatypes::DataType;
-use viewmill_change::{Code, Envelope, Error, Result, text};
+use viewmill_change::{Code, Column, Envelope, Error, Result, text};
 
 use crate::debezium::{DELETED_FIELD, FLATTENED_OP_FIELD};
 use crate::tape::{Item, Object};
-use crate::{DIFF_FIELD, Metadata, Reading};
+use crate::{DIFF_FIELD, Habits, Metadata, Reading, ops};
 
 pub(crate) struct KeyColumn {
     pub name: String,
@@ -110,6 +110,28 @@ impl Checks {
             "declare the message's key as the PRIMARY KEY; or, if each row keeps its primary key \
              and its partition, set key_format = 'none', then ALTER TABLE ... RESUME",
         ))
+    }
+
+    /// Until a row has had the `op_column`, checks that none has its op under another name.
+    pub fn op_column(&self, row: Object, habits: &mut Habits) -> Result<()> {
+        let Some(name) = self.op_column.as_ref().filter(|_| !habits.has_had_op) else {
+            return Ok(());
+        };
+        habits.has_had_op = row.has(name);
+        let is_op = |(other, value): &(&str, Item)| {
+            value.word().and_then(ops::known_sign).is_some()
+                && Column::position(&self.names, other).is_none()
+        };
+        let Some((other, _)) = row.members().find(is_op).filter(|_| !habits.has_had_op) else {
+            return Ok(());
+        };
+        let other = text::shortened(other.into());
+        let message = format!(
+            "no record has had the op_column \"{name}\", and this one seems to have an op in \"{other}\""
+        );
+        Err(Code::WrongState.error(message).with_hint(format!(
+            "set op_column = '{other}' or, if that field is data, add it as a column; then ALTER TABLE ... RESUME"
+        )))
     }
 
     /// Checks a row that lacks some of the table's columns.

@@ -226,6 +226,14 @@ pub(crate) fn has_written(message: &Message) -> bool {
     message.headers.iter().any(|(name, _)| name.starts_with("__debezium"))
 }
 
+/// The name of the connector that wrote a message, if a header gives it.
+pub(crate) fn connector_of<'a>(message: &Message<'a>) -> Option<&'a [u8]> {
+    let is_name = |name: &str| name == "__debezium.context.connectorName";
+    let (_, value) = message.headers.iter().find(|(name, _)| is_name(name))?;
+    let value = value.as_deref()?;
+    Some(value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(value))
+}
+
 /// Where in PostgreSQL's log a change is, from its event or from the row that was flattened out of it.
 pub(crate) fn lsn(event: Option<Event>, row: Option<Object>) -> Option<i64> {
     match event {

@@ -13,11 +13,10 @@ use viewmill_change::{
     ChangeBatch, Code, Column, Envelope, Error, MAX_DIFF, Result, convert, text, types,
 };
 
-use crate::debezium::DELETED_FIELD;
-use crate::unchanged::{Lookup, Unfilled};
+use crate::unchanged::{Candidate, Lookup, Unfilled};
 use crate::{
-    DIFF_FIELD, Field, Format, Metadata, OP_FIELD, Records, SnapshotRow, TextOptions, spelling,
-    values,
+    DIFF_FIELD, Field, Format, Metadata, OP_FIELD, Records, SnapshotRow, TextOptions, ops,
+    spelling, values,
 };
 
 /// A table's partitions as they are now. A record that fits none is bad.
@@ -316,12 +315,16 @@ impl Reading {
         };
         let mut unfilled = Unfilled::default();
         for lookup in lookups.into_iter().filter(|lookup| keep[lookup.row]) {
-            for &column in &lookup.nulled {
-                let doubt = Lookup::doubt(&self.columns[column]).at(place(places[lookup.row]));
-                unfilled.doubts.push((unfilled.lookups.len(), column, doubt));
-            }
-            let otherwise = reject(lookup.row, lookup.failure(&self.columns));
-            unfilled.lookups.push((Lookup { row: otherwise.changes_before, ..lookup }, otherwise));
+            let row = lookup.row;
+            let record = Candidate {
+                records_before: record_of(row),
+                place: place(places[row]),
+                bytes: bytes_of(row),
+            };
+            unfilled.lookups.push((Lookup { row: changes_before(row), ..lookup }, record));
+        }
+        if !unfilled.lookups.is_empty() {
+            unfilled.columns.clone_from(&self.columns);
         }
         Ok(Decoded {
             rejected: faults.into_iter().map(|(row, error)| reject(row, error)).collect(),
@@ -371,19 +374,15 @@ impl Reading {
                 diffs.iter().enumerate().map(diff).collect()
             }
             (Envelope::Upsert, Some(own)) => {
-                let diff = |op: Option<&str>| match op.map(str::trim) {
-                    Some(op)
-                        if ["d", "-d", "delete"]
-                            .iter()
-                            .any(|delete| op.eq_ignore_ascii_case(delete)) =>
-                    {
-                        -1
-                    }
-                    Some("true") if self.op_column.as_deref() == Some(DELETED_FIELD) => -1,
-                    Some("-U") => 0,
-                    _ => 1,
-                };
-                convert(&own, &DataType::Utf8)?.as_string::<i32>().iter().map(diff).collect()
+                let name = self.op_column.as_deref().unwrap_or(OP_FIELD);
+                let mut diffs = Vec::with_capacity(rows);
+                for op in convert(&own, &DataType::Utf8)?.as_string::<i32>() {
+                    diffs.push(ops::sign(op, name).unwrap_or_else(|error| {
+                        faults.push((diffs.len(), error));
+                        0
+                    }));
+                }
+                diffs
             }
             _ => vec![1; rows],
         })

@@ -30,7 +30,7 @@ pub(crate) struct Framing {
     csv: Splitter<Cursor<Vec<u8>>>,
     /// The fields that a record holds, which leaves out the metadata columns.
     fields: Vec<Field>,
-    /// The struct that the table asks of an Avro record.
+    /// The struct that the table asks of an Avro or Protobuf record.
     wanted: DataType,
     /// For each topic and id, the writer's schema with the reader's defaults and aliases.
     resolved: HashMap<String, HashMap<u32, Arc<Schema>>>,
@@ -71,7 +71,7 @@ impl Framing {
             return Err(Code::Limit.error(message));
         }
         if let Some(protobuf) = &mut self.protobuf {
-            protobuf.read(bytes, self.registry.as_mut(), topic, &self.fields, spare)?;
+            protobuf.read(bytes, self.registry.as_mut(), topic, &self.wanted, spare)?;
             return Ok(Body::Json { bytes: spare.as_bytes(), is_plain: true });
         }
         if self.encoding.is_none()

@@ -12,6 +12,9 @@ pub struct Habits {
     /// The last row that held its own integer key had Java's bytes for it as its message's key. So
     /// a tombstone's key is no text, even if its bytes are all digits.
     pub(crate) has_binary_keys: bool,
+    /// A record has had the field that `op_column` names, so one that lacks it is a put.
+    #[serde(default)]
+    pub(crate) has_had_op: bool,
 }
 
 impl Habits {

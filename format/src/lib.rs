@@ -26,6 +26,7 @@ mod message_encoder;
 mod messages;
 mod metadata;
 mod objects;
+mod ops;
 mod options;
 mod parquet_threads;
 mod parser;

@@ -7,7 +7,7 @@ use viewmill_change::{Code, Envelope, Error, Result, types};
 
 use crate::cells::Cells;
 use crate::checks::{Checks, KeyColumn};
-use crate::debezium::{self, Event, Op};
+use crate::debezium::{self, Event, FLATTENED_OP_FIELD, Op};
 use crate::keys::KeyReader;
 use crate::meaning::{Declaration, Meaning};
 use crate::members::Members;
@@ -48,9 +48,17 @@ struct Change<'a> {
 }
 
 impl Change<'_> {
-    /// Whether it is an update from PostgreSQL, of a table without `REPLICA IDENTITY FULL`.
+    /// Whether it may be an update from PostgreSQL, of a table without `REPLICA IDENTITY FULL`.
     fn may_omit_values(&self) -> bool {
-        let Some(event) = self.event else { return false };
+        let Some(event) = self.event else {
+            let is_new =
+                |row: Object| matches!(row.field(FLATTENED_OP_FIELD).word(), Some("c" | "r"));
+            let is_moved = self.received.is_some_and(|it| Role::arrival(it, None).is_some());
+            let connector = self.received.and_then(|it| debezium::connector_of(it.message));
+            return self.is_from_debezium
+                && (is_moved || !self.row.is_some_and(is_new))
+                && connector.is_none_or(|name| name == b"postgresql");
+        };
         let is_update = event.members.field("op").word() == Some("u")
             || self.received.is_some_and(|received| Role::arrival(received, None).is_some());
         is_update && event.before.is_none() && event.connector() == Some("postgresql")
@@ -97,7 +105,9 @@ impl Objects {
                 column,
                 metadata: reading.metadata_of(&field.name).cloned(),
                 is_key: column.is_some_and(|at| reading.key.contains(&at)),
-                lacks_placeholder: reading.debezium && lacks_placeholder(&data_type),
+                lacks_placeholder: reading.envelope == Envelope::Upsert
+                    && !reading.text.has_full_identity
+                    && lacks_placeholder(&data_type),
                 guess: 0,
                 declared: declared(false),
                 declared_by_debezium: declared(true),
@@ -246,6 +256,7 @@ impl Objects {
         };
         let Some(row) = row else { return Ok(Some(change)) };
         if !self.debezium {
+            self.checks.op_column(row, &mut self.habits)?;
             if received.is_some()
                 && let Some(deletes) = self.checks.flattened(row)?
             {
@@ -255,7 +266,10 @@ impl Objects {
             return Ok(Some(change));
         }
         let event = Event::new(row)?;
-        if let Some(table) = event.table().filter(|_| event.op != Op::Message) {
+        if event.op != Op::Message
+            && !self.habits.has_several_tables
+            && let Some(table) = event.table()
+        {
             self.habits.note_table(table);
         }
         match event.op {

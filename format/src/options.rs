@@ -143,6 +143,8 @@ pub struct TextOptions {
     pub(crate) timestamp_unit: Option<Unit>,
     pub(crate) timestamp_units: Vec<(String, Unit)>,
     pub(crate) key_format: Option<KeyFormat>,
+    /// The database's table has `REPLICA IDENTITY FULL`, which a flattened event cannot show.
+    pub(crate) has_full_identity: bool,
     /// Where it is not the double quote. The inner None is no quoting.
     quote: Option<Option<u8>>,
     /// A CSV record may have fewer fields than the header, or more, and may not have a line break.
@@ -225,6 +227,7 @@ impl TextOptions {
             timestamp_units,
             key_format: options
                 .choice("key_format", &[("raw", KeyFormat::Raw), ("none", KeyFormat::Ignored)])?,
+            has_full_identity: options.choice("replica_identity", &[("full", ())])?.is_some(),
             given,
             ..Self::default()
         })

@@ -135,16 +135,17 @@ pub(crate) struct Lookup {
 
 impl Lookup {
     /// Why the change cannot be applied if that row has a large array in one of the `nulled` columns.
-    pub fn doubt(column: &Column) -> Error {
+    fn doubt(column: &Column) -> Error {
         let message = "the event has NULL for a large array, which Debezium also sends for one that \
                        has not changed";
         column.blame(Code::WrongState.error(message).with_hint(format!(
-            "set REPLICA IDENTITY FULL on the database's table, {TAKE_SNAPSHOT}"
+            "set REPLICA IDENTITY FULL on the database's table, {TAKE_SNAPSHOT}. If it has that, \
+             and the events are flattened, set replica_identity = 'full' here and RESUME"
         )))
     }
 
     /// Why the change cannot be applied if that row is not found.
-    pub fn failure(&self, columns: &[Column]) -> Error {
+    fn failure(&self, columns: &[Column]) -> Error {
         let Some(&column) = self.columns.first().or(self.nulled.first()) else {
             let message = "the delete names its row by other columns than the primary key, as \
                            under REPLICA IDENTITY USING INDEX";
@@ -194,13 +195,32 @@ impl MovedRows {
     }
 }
 
+/// A record that is rejected if its lookup fails.
+pub(crate) struct Candidate {
+    pub records_before: usize,
+    pub place: String,
+    pub bytes: Vec<u8>,
+}
+
+impl Candidate {
+    fn rejected(self, changes_before: usize, cause: Error) -> Rejected {
+        Rejected {
+            records_before: self.records_before,
+            changes_before,
+            always_stops: cause.is(Code::WrongState),
+            cause: cause.at(self.place),
+            bytes: self.bytes,
+        }
+    }
+}
+
 /// What [`Decoded::fill`] has yet to do.
 #[derive(Default)]
 pub(crate) struct Unfilled {
-    /// Each lookup, whose row is its place among the changes, and what becomes of it if it fails.
-    pub lookups: Vec<(Lookup, Rejected)>,
-    /// For each of the lookups' `nulled` columns: the lookup's number, the column, and its doubt.
-    pub doubts: Vec<(usize, usize, Error)>,
+    /// Each lookup, whose row is its place among the changes, and its record.
+    pub lookups: Vec<(Lookup, Candidate)>,
+    /// The table's, if there are lookups.
+    pub columns: Vec<Column>,
     pub moved: Arc<Mutex<MovedRows>>,
 }
 
@@ -261,7 +281,7 @@ impl History {
     /// For each lookup, the row from which it takes its values.
     fn donors(
         &mut self,
-        lookups: &[(Lookup, Rejected)],
+        lookups: &[(Lookup, Candidate)],
         rejected: &[Rejected],
         moved: &MovedRows,
     ) -> Vec<Option<Place>> {
@@ -367,45 +387,49 @@ impl Decoded {
         history.batches[history.own] = self.changes.clone();
 
         let mut doubts = HashMap::new();
-        for (number, column, doubt) in std::mem::take(&mut self.unfilled.doubts) {
-            let Lookup { row, role, .. } = &lookups[number].0;
-            match donors[number] {
-                Some(donor) if history.has_large_array(donor, column) => {
-                    doubts.insert(*row, doubt);
+        for ((Lookup { row, role, nulled, .. }, _), donor) in lookups.iter().zip(&donors) {
+            for &column in nulled {
+                match donor {
+                    Some(donor) if history.has_large_array(*donor, column) => {
+                        doubts.insert(*row, column);
+                    }
+                    None if matches!(role, Role::Arrival { .. }) => is_whole[*row] = false,
+                    _ => {}
                 }
-                None if matches!(role, Role::Arrival { .. }) => is_whole[*row] = false,
-                _ => {}
             }
         }
 
-        for (Lookup { row, role, .. }, otherwise) in lookups {
-            match (role, history.previous[row]) {
-                _ if let Some(cause) = doubts.remove(&row) => {
+        let columns = std::mem::take(&mut self.unfilled.columns);
+        for (lookup, record) in lookups {
+            let row = lookup.row;
+            let failure = || lookup.failure(&columns);
+            match (&lookup.role, history.previous[row]) {
+                _ if let Some(column) = doubts.remove(&row) => {
                     is_whole[row] = false;
-                    self.rejected.push(Rejected { cause, always_stops: true, ..otherwise });
+                    self.rejected.push(record.rejected(row, Lookup::doubt(&columns[column])));
                 }
                 (Role::Departure(id), Some((batch, old)))
                     if batch != history.own || is_whole[old] =>
                 {
                     let old = UInt32Array::from(vec![old as u32]);
-                    moved.remember(id, history.batches[batch].take(&old)?);
+                    moved.remember(*id, history.batches[batch].take(&old)?);
                 }
                 (Role::Doubtful, None) => {
                     is_whole[row] = false;
-                    self.rejected.push(otherwise);
+                    self.rejected.push(record.rejected(row, failure()));
                 }
                 _ if is_whole[row] => {}
                 (Role::Arrival { is_ordered: false, .. }, _) => {
-                    self.early.push(otherwise.records_before);
-                    self.rejected.push(otherwise);
+                    self.early.push(record.records_before);
+                    self.rejected.push(record.rejected(row, failure()));
                 }
                 // The batch ends with no such row either way. Connect's repeats after a crash do this.
                 (Role::Update | Role::Arrival { .. }, _) if history.is_deleted_later[row] => {}
                 (Role::Rekeyed, _) => {
                     is_whole[row - 1] = false;
-                    self.rejected.push(Rejected { changes_before: row - 1, ..otherwise });
+                    self.rejected.push(record.rejected(row - 1, failure()));
                 }
-                _ => self.rejected.push(otherwise),
+                _ => self.rejected.push(record.rejected(row, failure())),
             }
         }
         self.keep_only(is_whole);

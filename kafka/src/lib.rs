@@ -25,6 +25,9 @@ pub use topic::Topic;
 /// How long the brokers may take to answer, or to send what they have.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
+/// A sink keeps its progress in a topic that has this after the name of its own.
+pub const PROGRESS_SUFFIX: &str = ".viewmill-progress";
+
 /// The time of day as Kafka gives it, in milliseconds since 1970.
 pub fn now_millis() -> i64 {
     rdkafka::util::current_time_millis()

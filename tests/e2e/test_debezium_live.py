@@ -145,6 +145,27 @@ def test_an_unchanged_array_that_is_sent_as_null_is_not_lost(connect, kafka, pos
     assert server.sql(sizes("plain")) == before
 
 
+def test_an_unchanged_array_of_a_flattened_event_is_not_lost(connect, kafka, postgres, serve):
+    columns, prefix = "id INT PRIMARY KEY, n INT, vector REAL[]", topic_name()
+    large = "(SELECT ARRAY_AGG(random()) FROM generate_series(1, 1536))"
+    for name in ("plain", "whole"):
+        must(postgres, f"CREATE TABLE {name} ({columns}); INSERT INTO {name} VALUES (1, 0, {large})")
+    must(postgres, "ALTER TABLE whole REPLICA IDENTITY FULL")
+    flattened = {"transforms": "flat", "transforms.flat.type": "io.debezium.transforms.ExtractNewRecordState"}
+    connect.add(prefix, postgres_connector(postgres, prefix) | flattened)
+    whole = table(columns, kafka.options(f"{prefix}.public.whole"), "replica_identity = 'full'", name="whole")
+    server = serve(whole + table(columns, kafka.options(f"{prefix}.public.plain"), name="plain"))
+    sizes = "SELECT id, n, cardinality(vector) FROM {} ORDER BY id".format
+    for change in ("n = 0", "n = 1", "vector = NULL"):
+        must(postgres, f"UPDATE whole SET {change}")
+        comes_to_the_answer_of(postgres, server, sizes("whole"))
+    comes_to_the_answer_of(postgres, server, sizes("plain"))
+    must(postgres, "UPDATE plain SET n = 1")
+    server.sql("DROP TABLE whole")
+    has_status(server, "sources", "stopped", '"vector"', "REPLICA IDENTITY FULL")
+    assert server.sql(sizes("plain")) == [(1, 0, 1536)]
+
+
 def test_connect_reads_each_type_of_a_sink(kafka):
     topic = kafka.create_topic(config={"cleanup.policy": "compact"})
     run(f"""

@@ -115,6 +115,25 @@ def test_a_running_source_follows_a_new_avro_schema(broker, topic, table, regist
     assert fresh(server, ROWS) == [(1, "a", None), (2, "b", "us"), (3, "c", "eu")]
 
 
+def test_a_renamed_avro_field_fills_a_column_of_each_name(broker, topic, table, registry):
+    def row(*names, **more):
+        return record("row", field(*names, **more), field("part", record("part", field(*names, **more))))
+
+    old, new = row("name", "string"), row("title", "string", aliases=["name"])
+    messages = [(old, {"name": "a", "part": {"name": "b"}}), (new, {"title": "c", "part": {"title": "d"}})]
+    broker.produce(topic, [registry.encode(f"{topic}-value", *message) for message in messages])
+    statement = table("name TEXT, title TEXT, part STRUCT<name TEXT, title TEXT>", registry.options)
+    expected = [{"name": x, "title": x, "part": {"name": y, "title": y}} for x, y in ("ab", "cd")]
+    assert run(statement + ROWS) == expected
+
+
+def test_a_misspelt_op_column_stops_the_source(broker, topic, table):
+    broker.produce(topic, [(None, {"id": 1, "v": 1}), (None, {"id": 2, "v": 2}), (None, {"id": 1, "operation": "d"})])
+    columns = "id INT PRIMARY KEY, v INT"
+    fails(table(columns, "op_column = 'op'", "on_error = 'skip'"), "offset 2", "op_column = 'operation'")
+    assert run(table(columns, "op_column = 'operation'") + ROWS) == [{"id": 2, "v": 2}]
+
+
 def test_an_older_avro_record_has_the_readers_defaults_and_aliases(broker, topic, table, registry):
     old = record("row", field("n", "int"), field("title", "string"), field("part", record("part", field("a", "int"))))
     new = record(

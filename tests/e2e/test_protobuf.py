@@ -291,3 +291,16 @@ def test_a_schema_is_needed(topic, tmp_path):
     fails(topic.table("(n INT)", DESCRIPTOR), "main.proto", cwd=tmp_path)
     topic.send(compiled(tmp_path, NUMBER, "Row")(n=1).SerializeToString())
     assert run(topic.table("(n INT)", DESCRIPTOR) + "SELECT * FROM t", cwd=tmp_path) == numbered(1)
+
+
+@pytest.mark.parametrize("outer", ["item", "line"])
+@pytest.mark.parametrize("inner", ["name", "title"])
+def test_a_renamed_field_of_a_struct_is_known_by_its_number(topic, tmp_path, outer, inner):
+    for n, (field, name) in enumerate([("item", "name"), ("line", "title")]):
+        item = f"message Item {{ string {name} = 1; }}"
+        text = f"message Row {{ int32 n = 1; Item {field} = 2; repeated Item more = 3; {item} }}"
+        row = compiled(tmp_path, f'syntax = "proto3"; {text}', "Row")
+        topic.send(topic.framed(row(n=n, more=[{name: "pan"}], **{field: {name: "tea"}})))
+    table = topic.table(f"(n INT, {outer} STRUCT<{inner} TEXT>, more STRUCT<{inner} TEXT>[])", topic.registered)
+    expected = [{"n": n, outer: {inner: "tea"}, "more": [{inner: "pan"}]} for n in (0, 1)]
+    assert run(table + "SELECT * FROM t ORDER BY n") == expected

@@ -102,15 +102,19 @@ impl Schema {
                     for field in fields {
                         let at = self.branch(field.node, input)?;
                         let value = self.stored(at, input, 2, tape)?;
-                        let name = tape.add_text(&field.name);
-                        tape.inner.push(Member { name, value });
+                        for name in field.names() {
+                            let name = tape.add_text(name);
+                            tape.inner.push(Member { name, value });
+                        }
                     }
                     Stored::Inner(Span(start, tape.inner.len()))
                 }
                 None => self.stored(at, input, 1, tape)?,
             };
-            let name = tape.add_text(&field.name);
-            tape.outer.push(Member { name, value });
+            for name in field.names() {
+                let name = tape.add_text(name);
+                tape.outer.push(Member { name, value });
+            }
         }
         Ok(Stored::Outer)
     }
@@ -247,11 +251,16 @@ impl Schema {
             }
             Kind::Record(fields) => {
                 json.push('{');
-                for (index, field) in fields.iter().enumerate() {
-                    json.push_str(if index > 0 { "," } else { "" });
-                    text::json_string(&field.name, json);
-                    json.push(':');
-                    self.value(field.node, input, depth + 1, json)?;
+                let mut separator = "";
+                for field in fields {
+                    let start = *input;
+                    for name in field.names() {
+                        *input = start;
+                        json.push_str(std::mem::replace(&mut separator, ","));
+                        text::json_string(name, json);
+                        json.push(':');
+                        self.value(field.node, input, depth + 1, json)?;
+                    }
                 }
                 json.push('}');
             }

@@ -51,8 +51,6 @@ impl Schema {
                 self.resolve(item, reader, *their_item, wanted.data_type())?;
             }
             (Kind::Record(mut fields), Kind::Record(their_fields), DataType::Struct(wanted)) => {
-                let is_wanted =
-                    |name: &str| wanted.iter().any(|it| it.name().eq_ignore_ascii_case(name));
                 let mut parts = Vec::new();
                 for wanted in wanted.iter() {
                     let was_called = |field: &RecordField| {
@@ -62,13 +60,11 @@ impl Schema {
                         .or_else(|| their_fields.iter().position(was_called));
                     let Some(their_at) = their_at else { continue };
                     let theirs = &their_fields[their_at];
-                    // A column that has a field's old name gives way to one that has its new name.
-                    if !theirs.name.eq_ignore_ascii_case(wanted.name()) && is_wanted(&theirs.name) {
-                        continue;
-                    }
                     let aliased = || theirs.aliases.iter().find_map(|name| position(&fields, name));
-                    if let Some(own) = position(&fields, &theirs.name).or_else(aliased) {
-                        fields[own].name.clone_from(wanted.name());
+                    if let Some(own) = position(&fields, wanted.name()) {
+                        parts.push((fields[own].node, theirs.node, wanted.data_type()));
+                    } else if let Some(own) = position(&fields, &theirs.name).or_else(aliased) {
+                        fields[own].other_names.push(wanted.name().clone());
                         parts.push((fields[own].node, theirs.node, wanted.data_type()));
                     } else if let Some(default) = theirs.default.as_ref().filter(|it| !it.is_null())
                     {

@@ -38,6 +38,14 @@ pub(super) struct RecordField {
     pub node: usize,
     pub aliases: Vec<String>,
     pub default: Option<Value>,
+    /// The other names by which a table knows it. Its value is given under each.
+    pub other_names: Vec<String>,
+}
+
+impl RecordField {
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.name).chain(&self.other_names)
+    }
 }
 
 #[derive(Clone)]
@@ -143,6 +151,7 @@ impl Schema {
                         node: self.node(&field["type"], namespace)?,
                         aliases: aliases.filter_map(Value::as_str).map(String::from).collect(),
                         default: field.get("default").cloned(),
+                        other_names: Vec::new(),
                     })
                 };
                 (Kind::Record(list("fields")?.iter().map(field).collect::<Result<_>>()?), None)

@@ -61,19 +61,15 @@ impl WellKnown {
 /// Replaces `json` with the message. It has the `renamed` fields under their other names too.
 pub(super) fn write(message: &DynamicMessage, renamed: &[Rename], json: &mut String) -> Result<()> {
     json.clear();
-    write_message(message, 0, json)?;
-    for (name, field) in renamed {
-        json.pop();
-        json.push(',');
-        text::json_string(name, json);
-        json.push(':');
-        write_field(message, field, 0, json)?;
-        json.push('}');
-    }
-    Ok(())
+    write_message(message, renamed, 0, json)
 }
 
-fn write_message(message: &DynamicMessage, depth: usize, json: &mut String) -> Result<()> {
+fn write_message(
+    message: &DynamicMessage,
+    renamed: &[Rename],
+    depth: usize,
+    json: &mut String,
+) -> Result<()> {
     let descriptor = message.descriptor();
     if let Some(known) = WellKnown::of(&descriptor) {
         return write_well_known(known, message, depth, json);
@@ -81,20 +77,44 @@ fn write_message(message: &DynamicMessage, depth: usize, json: &mut String) -> R
     json.push('{');
     for (at, field) in descriptor.fields().enumerate() {
         json.push_str(if at > 0 { "," } else { "" });
-        text::json_string(field.name(), json);
-        json.push(':');
-        write_field(message, &field, depth, json).map_err(|error| match depth {
-            0 => error.at(format_args!("field \"{}\"", field.name())),
-            _ => error,
-        })?;
+        let own = renamed.iter().find(|rename| rename.field == field && !rename.has_other_name());
+        write_member(
+            message,
+            field.name(),
+            &field,
+            own.map_or(&[], |own| &own.inside),
+            depth,
+            json,
+        )?;
+    }
+    for Rename { name, field, inside } in renamed.iter().filter(|rename| rename.has_other_name()) {
+        json.push(',');
+        write_member(message, name, field, inside, depth, json)?;
     }
     json.push('}');
     Ok(())
 }
 
+fn write_member(
+    message: &DynamicMessage,
+    name: &str,
+    field: &FieldDescriptor,
+    renamed: &[Rename],
+    depth: usize,
+    json: &mut String,
+) -> Result<()> {
+    text::json_string(name, json);
+    json.push(':');
+    write_field(message, field, renamed, depth, json).map_err(|error| match depth {
+        0 => error.at(format_args!("field \"{}\"", field.name())),
+        _ => error,
+    })
+}
+
 fn write_field(
     message: &DynamicMessage,
     field: &FieldDescriptor,
+    renamed: &[Rename],
     depth: usize,
     json: &mut String,
 ) -> Result<()> {
@@ -108,13 +128,14 @@ fn write_field(
             return Ok(());
         }
     }
-    write_value(&message.get_field(field), field, depth + 1, json)
+    write_value(&message.get_field(field), field, renamed, depth + 1, json)
 }
 
 /// `value` is that of `field`, or one of its items.
 fn write_value(
     value: &Value,
     field: &FieldDescriptor,
+    renamed: &[Rename],
     depth: usize,
     json: &mut String,
 ) -> Result<()> {
@@ -143,12 +164,12 @@ fn write_value(
             }
             _ => put(number, json),
         },
-        Value::Message(message) => write_message(message, depth, json)?,
+        Value::Message(message) => write_message(message, renamed, depth, json)?,
         Value::List(items) => {
             json.push('[');
             for (at, item) in items.iter().enumerate() {
                 json.push_str(if at > 0 { "," } else { "" });
-                write_value(item, field, depth + 1, json)?;
+                write_value(item, field, renamed, depth + 1, json)?;
             }
             json.push(']');
         }
@@ -162,7 +183,7 @@ fn write_value(
                 json.push_str(if at > 0 { "," } else { "" });
                 put_key(key, json);
                 json.push(':');
-                write_value(item, value_field.as_ref().unwrap_or(field), depth + 1, json)?;
+                write_value(item, value_field.as_ref().unwrap_or(field), &[], depth + 1, json)?;
             }
             json.push('}');
         }
@@ -226,11 +247,11 @@ fn write_well_known(
             _ => json.push('0'),
         },
         WellKnown::Wrapper | WellKnown::JsonContainer => match message.descriptor().get_field(1) {
-            Some(field) => write_field(message, &field, depth, json)?,
+            Some(field) => write_field(message, &field, &[], depth, json)?,
             None => json.push_str("null"),
         },
         WellKnown::JsonValue => match message.fields().next() {
-            Some((field, value)) => write_value(value, &field, depth + 1, json)?,
+            Some((field, value)) => write_value(value, &field, &[], depth + 1, json)?,
             None => json.push_str("null"),
         },
     }

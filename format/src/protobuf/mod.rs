@@ -12,13 +12,14 @@ mod renames;
 
 use std::path::Path;
 
+use arrow::datatypes::DataType;
 use prost_reflect::prost::decode_length_delimiter;
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 use viewmill_change::{Code, Column, Error, OptionList, Result};
 
 pub(crate) use self::proto_file::ProtoFile;
 use self::renames::Renames;
-use crate::{Field, Format, Registry};
+use crate::{Format, Registry};
 
 /// The deepest value, where a message, a list and a map each count as a level.
 const MAX_DEPTH: usize = 64;
@@ -73,13 +74,13 @@ impl Protobuf {
 
     /// Replaces `json` with a message's value. A field that is absent has its default, unless the
     /// schema tells absence apart, and then it is null. The table that reads the `topic` has the
-    /// `wanted` fields.
+    /// fields of the struct `wanted`.
     pub(crate) fn read(
         &mut self,
         bytes: &[u8],
         registry: Option<&mut Registry>,
         topic: Option<&str>,
-        wanted: &[Field],
+        wanted: &DataType,
         json: &mut String,
     ) -> Result<()> {
         let mut renamed: &[_] = &[];
@@ -95,7 +96,7 @@ impl Protobuf {
                     );
                 }
                 if let Some(topic) = topic {
-                    renamed = self.renames.of(&frame, &written, topic, wanted, registry)?;
+                    renamed = self.renames.of(frame.id, &written, topic, wanted, registry)?;
                 }
                 decode(written, frame.body)?
             }

@@ -1,67 +1,114 @@
-//! Protobuf knows a field by its number, so a producer may rename it. A column that a message's own
-//! schema lacks is looked for in the other versions of its subject, which give the number.
+//! Protobuf knows a field by its number, so a producer may rename it. A column or a struct's field
+//! that a message's own schema lacks is looked for in the other versions of its subject, which give the number.
 
 use std::collections::HashMap;
 
+use arrow::datatypes::DataType;
 use prost_reflect::{FieldDescriptor, MessageDescriptor};
 use viewmill_change::Result;
 
-use super::Frame;
 use super::json::WellKnown;
-use crate::{Field, Registry};
+use crate::Registry;
 
 const MAX_KNOWN_TYPES: usize = 4096;
 
-/// A column's name, and the field that holds it.
-pub(super) type Rename = (String, FieldDescriptor);
+/// A field that the table knows by another name, or that has such fields inside it.
+pub(super) struct Rename {
+    pub name: String,
+    pub field: FieldDescriptor,
+    pub inside: Vec<Rename>,
+}
 
-/// For each schema's id and type's place in it, the columns that its fields have under other names.
+impl Rename {
+    pub fn has_other_name(&self) -> bool {
+        !self.field.name().eq_ignore_ascii_case(&self.name)
+    }
+}
+
+/// For each schema's id, the renames of those of its types that have been met.
 #[derive(Default)]
-pub(super) struct Renames(HashMap<(u32, Vec<usize>), Vec<Rename>>);
+pub(super) struct Renames(HashMap<u32, Vec<(MessageDescriptor, Vec<Rename>)>>);
+
+impl Renames {
+    /// What `written`, a type of the schema `id`, calls the fields of the struct `wanted`.
+    pub fn of(
+        &mut self,
+        id: u32,
+        written: &MessageDescriptor,
+        topic: &str,
+        wanted: &DataType,
+        registry: &Registry,
+    ) -> Result<&[Rename]> {
+        if self.0.len() == MAX_KNOWN_TYPES {
+            self.0.clear();
+        }
+        let known = self.0.entry(id).or_default();
+        let is_written =
+            |(other, _): &(MessageDescriptor, _)| other.full_name() == written.full_name();
+        if let Some(at) = known.iter().position(is_written) {
+            return Ok(&known[at].1);
+        }
+        let mut versions = Vec::new();
+        if lacks(written, wanted) {
+            for file in registry.protobuf_versions(&format!("{topic}-value"))? {
+                versions.extend(file.choose(Some(written.full_name())).ok());
+            }
+        }
+        known.push((written.clone(), find(written, wanted, &versions)));
+        Ok(&known[known.len() - 1].1)
+    }
+}
 
 fn field_called(message: &MessageDescriptor, name: &str) -> Option<FieldDescriptor> {
     message.fields().find(|field| field.name().eq_ignore_ascii_case(name))
 }
 
-impl Renames {
-    /// The `wanted` names that `written`, the type of the `frame`, has changed, each with its field.
-    pub fn of(
-        &mut self,
-        frame: &Frame,
-        written: &MessageDescriptor,
-        topic: &str,
-        wanted: &[Field],
-        registry: &Registry,
-    ) -> Result<&[Rename]> {
-        let key = (frame.id, frame.indexes.clone());
-        if !self.0.contains_key(&key) {
-            if self.0.len() == MAX_KNOWN_TYPES {
-                self.0.clear();
-            }
-            self.0.insert(key.clone(), find(written, topic, wanted, registry)?);
-        }
-        Ok(&self.0[&key])
+fn message_in(field: &FieldDescriptor) -> Option<MessageDescriptor> {
+    field.kind().as_message().filter(|_| !field.is_map()).cloned()
+}
+
+/// The fields that are wanted of a message, if it is read as a struct or as an item of an array of them.
+fn wanted_of<'a>(
+    message: &MessageDescriptor,
+    wanted: &'a DataType,
+) -> &'a [arrow::datatypes::FieldRef] {
+    match wanted {
+        DataType::List(item) => wanted_of(message, item.data_type()),
+        DataType::Struct(fields) if WellKnown::of(message).is_none() => fields,
+        _ => &[],
     }
+}
+
+fn lacks(written: &MessageDescriptor, wanted: &DataType) -> bool {
+    wanted_of(written, wanted).iter().any(|wanted| match field_called(written, wanted.name()) {
+        Some(field) => message_in(&field).is_some_and(|inner| lacks(&inner, wanted.data_type())),
+        None => true,
+    })
 }
 
 fn find(
     written: &MessageDescriptor,
-    topic: &str,
-    wanted: &[Field],
-    registry: &Registry,
-) -> Result<Vec<Rename>> {
-    let is_lacking =
-        |field: &&Field| field.required && field_called(written, &field.name).is_none();
-    let lacking = Vec::from_iter(wanted.iter().filter(is_lacking));
-    if lacking.is_empty() || WellKnown::of(written).is_some() {
-        return Ok(Vec::new());
+    wanted: &DataType,
+    versions: &[MessageDescriptor],
+) -> Vec<Rename> {
+    let mut renames = Vec::new();
+    for wanted in wanted_of(written, wanted) {
+        let by_number = || {
+            let other = versions.iter().find_map(|version| field_called(version, wanted.name()))?;
+            written.get_field(other.number())
+        };
+        let Some(field) = field_called(written, wanted.name()).or_else(by_number) else { continue };
+        let mut inside = Vec::new();
+        if let Some(inner) = message_in(&field) {
+            let inner_version =
+                |version: &MessageDescriptor| message_in(&version.get_field(field.number())?);
+            let versions = Vec::from_iter(versions.iter().filter_map(inner_version));
+            inside = find(&inner, wanted.data_type(), &versions);
+        }
+        let rename = Rename { name: wanted.name().clone(), field, inside };
+        if rename.has_other_name() || !rename.inside.is_empty() {
+            renames.push(rename);
+        }
     }
-    let files = registry.protobuf_versions(&format!("{topic}-value"))?;
-    let versions =
-        Vec::from_iter(files.iter().filter_map(|file| file.choose(Some(written.full_name())).ok()));
-    let renamed = |field: &Field| {
-        let other = versions.iter().find_map(|version| field_called(version, &field.name))?;
-        Some((field.name.clone(), written.get_field(other.number())?))
-    };
-    Ok(lacking.into_iter().filter_map(renamed).collect())
+    renames
 }

@@ -4,7 +4,7 @@ use arrow::array::{AsArray, StringArray};
 use arrow::datatypes::TimestampMicrosecondType;
 use regex::Regex;
 use viewmill_change::{Code, OptionList, Result, parsed, types};
-use viewmill_kafka::Topic;
+use viewmill_kafka::{PROGRESS_SUFFIX, Topic};
 
 /// Where the partitions are first read from.
 #[derive(Clone, Copy, PartialEq)]
@@ -70,7 +70,7 @@ impl Selection {
 
     /// Whether it is a pattern that takes this topic in. None takes in Kafka's or a sink's own.
     pub fn matches(&self, name: &str) -> bool {
-        let is_internal = name.starts_with("__") || name.ends_with(".viewmill-progress");
+        let is_internal = name.starts_with("__") || name.ends_with(PROGRESS_SUFFIX);
         matches!(self, Self::Pattern(pattern) if !is_internal && pattern.is_match(name))
     }
 }

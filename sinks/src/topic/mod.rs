@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use viewmill_change::{Code, Error, OptionList, Result};
-use viewmill_kafka::{Scout, Topic, TopicFacts};
+use viewmill_kafka::{PROGRESS_SUFFIX, Scout, Topic, TopicFacts};
 
 use self::messages::Messages;
 use self::pace::Pace;
@@ -109,7 +109,7 @@ impl Producer {
         let messages = Messages::new(options, &topic.name, &wrapper)?;
         let pace = Pace::new(linger.unwrap_or_default());
         let writer = Writer::new(wrapper, pace, messages, topic.name.clone(), timeout);
-        let progress = topic.beside(format!("{}{}", topic.name, progress::SUFFIX));
+        let progress = topic.beside(format!("{}{PROGRESS_SUFFIX}", topic.name));
         Ok(Self {
             target: Target { topic, progress, transactional_id, timeout },
             writer,

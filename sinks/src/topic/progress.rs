@@ -15,8 +15,6 @@ use viewmill_kafka::{PATIENCE, Scout, Topic};
 
 use crate::destination::Committed;
 
-pub(super) const SUFFIX: &str = ".viewmill-progress";
-
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Claim {
     pub run: u64,

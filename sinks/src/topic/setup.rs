@@ -7,9 +7,8 @@ use rdkafka::Offset;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode;
 use viewmill_change::{Code, Result};
-use viewmill_kafka::{Listener, PATIENCE, Scout, Topic, TopicFacts};
+use viewmill_kafka::{Listener, PATIENCE, PROGRESS_SUFFIX, Scout, Topic, TopicFacts};
 
-use super::progress::SUFFIX;
 use crate::envelope::{Envelope, Wrapper};
 
 /// A topic's configuration. It is empty if the ACLs hide it.
@@ -23,8 +22,10 @@ const USUAL: i32 = -1;
 pub(super) fn check_options(topic: &Topic) -> Result<()> {
     let setting = |name: &str| topic.setting(name).or(topic.setting(&format!("topic.{name}")));
     let acks = setting("acks").or(setting("request.required.acks"));
-    let fault = if topic.name.ends_with(SUFFIX) {
-        format!("option \"topic\" may not end in {SUFFIX}, as sinks keep their progress there")
+    let fault = if topic.name.ends_with(PROGRESS_SUFFIX) {
+        format!(
+            "option \"topic\" may not end in {PROGRESS_SUFFIX}, as sinks keep their progress there"
+        )
     } else if acks.is_some_and(|acks| !matches!(acks, "all" | "-1")) {
         "option \"kafka.acks\" must be 'all', as a sink writes in transactions".into()
     } else if setting("partitioner") == Some("random") {

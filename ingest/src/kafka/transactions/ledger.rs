@@ -108,11 +108,13 @@ impl Ledger {
     pub fn has_passed(&self, millis: i64) -> bool {
         let is_empty = self.extent().is_some_and(|(next, end)| next >= end);
         let horizon = self.horizon_millis.or(is_empty.then_some(self.reader.surveyed_millis));
-        let settled = self.reader.surveyed_millis - MAX_SKEW_MILLIS;
-        let is_overtaken = |horizon: i64| {
-            millis < horizon - MAX_SKEW_MILLIS || is_empty && millis <= horizon && horizon < settled
-        };
-        horizon.is_some_and(is_overtaken) || self.head_millis.is_some_and(|head| millis < head)
+        let has_expired = self.head_millis.is_some_and(|head| millis < head);
+        let Some(horizon) = horizon else { return has_expired };
+        // Once all has been read and nothing more has come for a while, no skew need be allowed for.
+        let is_quiet = is_empty && horizon < self.reader.surveyed_millis - MAX_SKEW_MILLIS;
+        let is_overtaken =
+            if is_quiet { millis <= horizon } else { millis < horizon - MAX_SKEW_MILLIS };
+        has_expired || is_overtaken
     }
 
     /// Reads some more, unless enough is pending. A message that cannot be read is passed over if
