@@ -1,6 +1,7 @@
-"""A pytest plugin with the places where a lake table can be: `local`, `s3` (MinIO), `azure` (Azurite) and `gcs`.
+"""A pytest plugin with the places where a lake table can be: `local`, `s3`, `azure` (Azurite) and `gcs`.
 
-Each test gets a bucket of its own. Everything listens on loopback, and every client has an endpoint and dummy keys.
+The S3 server is MinIO, or moto where that is missing. Each test gets a bucket of its own. Everything listens on
+loopback, and every client has an endpoint and dummy keys.
 """
 
 import base64
@@ -8,11 +9,12 @@ import http.client
 import json
 import os
 import shutil
+import signal
 import subprocess
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,7 @@ from store_fronts import Front, Gcs, Proxy
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 REPOSITORY = Path(__file__).parents[2]
+INSTALLED = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "tmp"
 AZURE_ACCOUNT = "dummy"
 GCS_ACCOUNT = {"private_key": "dummy-gcs-secret", "private_key_id": "", "client_email": "", "disable_oauth": True}
 SECRETS = {
@@ -38,7 +41,7 @@ SECRETS = {
 
 
 class Service:
-    """A store's process. It starts at once, and again on the same port and folder after `stop`."""
+    """A store's process. It starts at once, and again on the same port and folder after `stop`. `close` ends it."""
 
     HEALTH = "/"
 
@@ -63,7 +66,7 @@ class Service:
         try:
             eventually(self._answers)
         except BaseException:
-            self.stop()
+            self.close()
             raise
 
     def _answers(self) -> bool:
@@ -76,6 +79,9 @@ class Service:
             return False
 
     def stop(self) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.process.kill()
         self.process.wait()
 
@@ -83,13 +89,74 @@ class Service:
 class Minio(Service):
     HEALTH = "/minio/health/cluster"
 
+    @staticmethod
+    def program() -> str | None:
+        return shutil.which("minio") or shutil.which("minio", path=INSTALLED / "minio/bin")
+
     def command(self) -> tuple[list[str], dict[str, str]]:
-        installed = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "tmp/minio/bin"
-        program = shutil.which("minio") or shutil.which("minio", path=installed)
+        program = self.program()
         assert program, "MinIO is missing: run tests/run --install"
         variables = {f"MINIO_{name}": "off" for name in ("UPDATE", "BROWSER", "CALLHOME_ENABLE")}
         variables |= {"MINIO_ROOT_USER": SECRETS["S3_KEY"], "MINIO_ROOT_PASSWORD": SECRETS["S3_SECRET"]}
         return [program, "server", "data", "--address", f"127.0.0.1:{self.port}", "--quiet"], variables
+
+
+class Moto(Service):
+    """It checks each request's signature, as MinIO does. Its objects are in memory, so `stop` only closes its port."""
+
+    PROGRAM = """
+import json, os, signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.iam.models import iam_backends
+from moto.server import DomainDispatcherApplication, create_backend_app
+from threading import Thread
+from werkzeug.serving import make_server
+
+iam = iam_backends[DEFAULT_ACCOUNT_ID]["aws"]
+iam.create_user("us-east-1", "tests")
+policy = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "s3:*", "Resource": "*"}]}
+iam.put_user_policy("tests", "s3", json.dumps(policy))
+key = iam.create_access_key("tests")
+key.access_key_id, key.secret_access_key = os.environ["S3_KEY"], os.environ["S3_SECRET"]
+
+application = DomainDispatcherApplication(create_backend_app)
+while True:
+    with make_server("127.0.0.1", int(sys.argv[1]), application, threaded=True) as server:
+        Thread(target=server.serve_forever, args=[0.02]).start()
+        signal.sigwait([signal.SIGUSR1])
+        server.shutdown()
+    signal.sigwait([signal.SIGUSR1])
+"""
+    HEALTH = "/moto-api/"
+    _is_stopped = False
+
+    def command(self) -> tuple[list[str], dict[str, str]]:
+        python = INSTALLED / "moto/bin/python"
+        assert python.exists(), "neither MinIO nor moto is there: run tests/run --install"
+        variables = {name: SECRETS[name] for name in ("S3_KEY", "S3_SECRET")}
+        variables |= {"INITIAL_NO_AUTH_ACTION_COUNT": "0", "AWS_EC2_METADATA_DISABLED": "true"}
+        return [str(python), "-c", self.PROGRAM, str(self.port)], variables
+
+    def start(self) -> None:
+        if self._is_stopped:
+            self._switch()
+        else:
+            super().start()
+
+    def stop(self) -> None:
+        if not self._is_stopped:
+            self._switch()
+
+    def _switch(self) -> None:
+        self._is_stopped = not self._is_stopped
+        self.process.send_signal(signal.SIGUSR1)
+        eventually(self._answers, not self._is_stopped)
+
+
+def start_s3_server(folder: Path) -> Service:
+    return Minio(folder) if Minio.program() else Moto(folder)
 
 
 class Azurite(Service):
@@ -178,12 +245,27 @@ def new_bucket(tmp_path: Path) -> Path:
     return tmp_path / "buckets" / f"b{uuid.uuid4().hex[:12]}"
 
 
+@contextmanager
+def s3_bucket(server: Service, scratch: Path) -> Iterator[Cloud]:
+    client = fs.S3FileSystem(
+        endpoint_override=f"http://127.0.0.1:{server.port}",
+        region="us-east-1",
+        access_key=SECRETS["S3_KEY"],
+        secret_key=SECRETS["S3_SECRET"],
+        allow_bucket_creation=True,
+        allow_delayed_open=True,
+    )
+    with closing(Proxy(server.port)) as front:
+        settings = f"endpoint = '{front.url}', allow_http = true, region = 'us-east-1', "
+        settings += "access_key_id = env('S3_KEY'), secret_access_key = env('S3_SECRET')"
+        yield Served(client, "s3", "s3", front, new_bucket(scratch), settings)
+
+
 @pytest.fixture(scope="session")
-def minio(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Minio]:
+def s3_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Service]:
     """A test that stops it must start it again."""
-    started = Minio(tmp_path_factory.mktemp("minio"))
-    yield started
-    started.stop()
+    with closing(start_s3_server(tmp_path_factory.mktemp("s3"))) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")
@@ -199,19 +281,9 @@ def local(tmp_path: Path) -> Store:
 
 
 @pytest.fixture
-def s3(minio: Minio, tmp_path: Path) -> Iterator[Cloud]:
-    client = fs.S3FileSystem(
-        endpoint_override=f"http://127.0.0.1:{minio.port}",
-        region="us-east-1",
-        access_key=SECRETS["S3_KEY"],
-        secret_key=SECRETS["S3_SECRET"],
-        allow_bucket_creation=True,
-        allow_delayed_open=True,
-    )
-    with closing(Proxy(minio.port)) as front:
-        settings = f"endpoint = '{front.url}', allow_http = true, region = 'us-east-1', "
-        settings += "access_key_id = env('S3_KEY'), secret_access_key = env('S3_SECRET')"
-        yield Served(client, "s3", "s3", front, new_bucket(tmp_path), settings)
+def s3(s3_server: Service, tmp_path: Path) -> Iterator[Cloud]:
+    with s3_bucket(s3_server, tmp_path) as bucket:
+        yield bucket
 
 
 @pytest.fixture

@@ -148,12 +148,12 @@ def test_a_query_that_waits_for_the_store_can_be_cancelled(is_list, s3, lake):
         released.set()
 
 
-def test_a_store_that_goes_down_and_comes_back(minio, s3, lake):
+def test_a_store_that_goes_down_and_comes_back(s3_server, s3, lake):
     s3.put_all({"d/a": parquet(id=[1]), "d/b": parquet(id=[2])})
     script = s3.connection + s3.table("t", "PARQUET", "d", OFTEN) + "CREATE MATERIALIZED VIEW v AS SELECT id FROM t"
     server = lake(script, "--data-dir", "data")
     assert fresh(server, "SELECT COUNT(*) FROM v") == [(2,)]
-    minio.stop()
+    s3_server.stop()
     try:
         has_status(server, "sources", "retrying", s3.uri("d"))
         assert ids(server) == [1, 2]
@@ -164,7 +164,7 @@ def test_a_store_that_goes_down_and_comes_back(minio, s3, lake):
         has_status(server, "sources", "retrying", s3.uri("d"))
         assert ids(server) == [1, 2]
     finally:
-        minio.start()
+        s3_server.start()
     s3.put("d/c", parquet(id=[3]))
     s3.delete("d/a")
     heals(server, 2, 3)
