@@ -1,5 +1,6 @@
 //! `viewmill run`: the files and then `-c`, as one script in one session.
 
+use std::io::Read;
 use std::path::PathBuf;
 
 use clap::ArgMatches;
@@ -56,9 +57,13 @@ impl Run {
     /// All are read first, so that a missing file is found before any work is done.
     fn scripts(&self) -> Result<Vec<Script>> {
         if self.files.is_empty() && self.commands.is_empty() {
-            return Ok(vec![Script::new("stdin", std::io::read_to_string(std::io::stdin()))?]);
+            let mut bytes = Vec::new();
+            let read = std::io::stdin().read_to_end(&mut bytes);
+            return Ok(vec![Script::new("stdin", read.map(|_| bytes))?]);
         }
         let files = self.files.iter().map(|path| Script::read(path));
-        files.chain(self.commands.iter().map(|sql| Script::new("-c", Ok(sql.clone())))).collect()
+        files
+            .chain(self.commands.iter().map(|sql| Script::new("-c", Ok(sql.clone().into()))))
+            .collect()
     }
 }

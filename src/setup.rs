@@ -116,16 +116,17 @@ pub struct Script {
 
 impl Script {
     /// One whose paths are relative to the working directory.
-    pub fn new(name: &str, sql: std::io::Result<String>) -> Result<Self> {
+    pub fn new(name: &str, bytes: std::io::Result<Vec<u8>>) -> Result<Self> {
+        let bytes = bytes.map_err(|error| Error::from(error).at(name))?;
         Ok(Self {
-            sql: sql.map_err(|error| Error::from(error).at(name))?,
+            sql: viewmill_format::script_text(&bytes, name)?,
             folder: PathBuf::new(),
             name: name.into(),
         })
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let script = Self::new(&path.display().to_string(), std::fs::read_to_string(path))?;
+        let script = Self::new(&path.display().to_string(), std::fs::read(path))?;
         Ok(Self { folder: path.parent().map(PathBuf::from).unwrap_or_default(), ..script })
     }
 

@@ -58,6 +58,11 @@ impl Column {
         key.iter().map(position).collect()
     }
 
+    /// Whether a value of its type can break a rule.
+    pub fn has_rules(&self) -> bool {
+        self.not_null || self.max_chars.is_some()
+    }
+
     /// The rows of `values` that break a rule, each with the cause.
     pub fn violations(&self, values: &ArrayRef) -> Vec<(usize, Error)> {
         let mut found = Vec::new();

@@ -95,6 +95,8 @@ pub enum Code {
     IdleTimeout,
     DiskFull,
     Terminated,
+    BadCopy,
+    Untranslatable,
 }
 
 impl Code {
@@ -178,6 +180,8 @@ impl Code {
             Code::BadGrant => "0LP01",
             Code::IdleTimeout => "25P03",
             Code::DiskFull => "53100",
+            Code::BadCopy => "22P04",
+            Code::Untranslatable => "22P05",
             Code::Terminated => "57P01",
         }
     }
@@ -347,7 +351,8 @@ impl std::error::Error for Error {}
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Code::Io.error(error.to_string())
+        // A reader of ours passes its own error through the libraries above it.
+        error.downcast().unwrap_or_else(|error| Code::Io.error(error.to_string()))
     }
 }
 

@@ -76,7 +76,9 @@ impl OptionList {
             "customer_key",
         ];
         self.given.iter().filter(|(name, _)| {
-            (WORDS.iter().any(|word| name.contains(word)) || name.ends_with("token"))
+            (WORDS.iter().any(|word| name.contains(word))
+                || name.ends_with("token")
+                || name == "credential")
                 && !name.ends_with("_id")
                 && !self.from_environment.contains(name)
         })

@@ -140,7 +140,7 @@ fn interval(text: &str) -> Option<Cow<'_, str>> {
 }
 
 /// The elements of an array that is written `{1,"a b",NULL}`, or in square brackets.
-pub(crate) fn elements(text: &str) -> Option<Vec<Option<String>>> {
+pub fn elements(text: &str) -> Option<Vec<Option<String>>> {
     let text = text.trim();
     let inside = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
     let inside = inside.or_else(|| text.strip_prefix('[')?.strip_suffix(']'))?;

@@ -7,7 +7,9 @@ use std::path::Path as FilePath;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arrow::array::BooleanArray;
 use arrow::array::{ArrayRef, new_null_array};
+use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{DataType, SchemaRef};
 use viewmill_catalog::access::UserId;
 use viewmill_change::{ChangeBatch, Column, Envelope, Epoch, Error, Result};
@@ -340,12 +342,14 @@ impl Client {
         self.session.shared.check_memory().map_err(|error| self.session.reported(error))
     }
 
-    /// Gives a table `rows`, which have the `columns`, whole or not at all.
+    /// Gives a table `rows`, which have the `columns`, whole or not at all. `absent` may give for
+    /// each batch some columns, each with the rows that take its default.
     pub fn load(
         &mut self,
         path: &Path,
         columns: &[Column],
         rows: &[ChangeBatch],
+        absent: &[Vec<(usize, BooleanArray)>],
         loading: Loading,
         more: bool,
     ) -> Result<Epoch> {
@@ -355,10 +359,17 @@ impl Client {
         let complete = |target: &mut Target| {
             let given = target
                 .positions(&Vec::from_iter(columns.iter().map(|column| column.name.clone())))?;
-            rows.iter()
-                .map(|rows| target.completed(&given, rows))
-                .collect::<Result<_>>()
-                .map(Edit::adding)
+            let mut completed = Vec::new();
+            for (at, batch) in rows.iter().enumerate() {
+                let mut values = batch.columns().to_vec();
+                for (column, lacks) in absent.get(at).into_iter().flatten() {
+                    let defaults = target.defaults(given[*column], batch.len().max(1))?;
+                    values[*column] =
+                        zip(lacks, &defaults.slice(0, batch.len()), &values[*column])?;
+                }
+                completed.push(target.completed(&given, &batch.with_columns(values))?);
+            }
+            Ok(Edit::adding(completed))
         };
         let retracts = rows.iter().flat_map(|rows| rows.diffs()).any(|&diff| diff < 0);
         // One who may not replace a row can still add rows with new keys.

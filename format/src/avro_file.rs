@@ -1,14 +1,13 @@
 //! The records of an Avro file as columns.
 
-use std::fs::File;
-
-use viewmill_change::Result;
+use viewmill_change::{Column, Result};
 
 use crate::avro::Container;
-use crate::decode::locate;
+use crate::header::{Matched, match_fields};
 use crate::objects::Objects;
 use crate::parser::Parser;
-use crate::{Codec, Field, Reading, Records};
+use crate::shapes::{always_fits, check_shape};
+use crate::{Codec, Field, Habits, Input, Matching, Reading, Records};
 
 pub(crate) struct AvroFile {
     container: Container,
@@ -20,24 +19,44 @@ pub(crate) struct AvroFile {
 }
 
 impl AvroFile {
-    pub fn open(file: File, fields: &[Field], reading: &Reading) -> Result<Self> {
-        let container = Container::open(file)?;
-        let names =
-            Vec::from_iter(container.schema.columns()?.into_iter().map(|column| column.name));
+    /// Also gives the names of the file's fields, and how they match.
+    pub fn open(
+        input: &Input,
+        mut fields: Vec<Field>,
+        reading: &Reading,
+    ) -> Result<(Self, Vec<String>, Matched)> {
+        let container = Container::open(input.bytes())?;
+        let columns = container.schema.columns()?;
+        let names = container.schema.names();
+        let mut matched = Matched::default();
+        let mut reading = reading.clone();
         if !reading.debezium {
-            fields.iter().try_for_each(|field| locate(field, &names).map(drop))?;
+            matched = match_fields(&fields, &names, reading.matching, &reading.ignored)?;
+            // The header has settled what becomes of other fields.
+            reading.matching = Matching::Declared;
         }
-        Ok(Self {
+        for (field, place) in fields.iter_mut().zip(&matched.places) {
+            let Some(given) = place.map(|at| &columns[at].data_type) else { continue };
+            let column = Column::new(&field.name, field.data_type.clone());
+            matched.warnings.extend(check_shape(given, &column, Matching::Declared)?);
+            field.unused &= always_fits(given, &field.data_type);
+        }
+        let file = Self {
             container,
-            parser: Parser::new(fields, reading),
-            objects: Objects::new(fields, reading),
+            parser: Parser::new(&fields, &reading),
+            objects: Objects::new(&fields, &reading),
             keeps_bytes: reading.skips_bad || reading.debezium,
             rows: 0,
-        })
+        };
+        Ok((file, names, matched))
     }
 }
 
 impl Codec for AvroFile {
+    fn habits(&mut self) -> Option<&mut Habits> {
+        Some(&mut self.objects.habits)
+    }
+
     fn read(&mut self, limit: usize) -> Result<Records> {
         let mut json = String::new();
         while self.objects.has_room(limit) {

@@ -14,12 +14,15 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, DecimalType};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{DateTime, FixedOffset};
-use viewmill_change::{DAY_MICROS, Result, one_nan};
+use viewmill_change::{Code, DAY_MICROS, Result, one_nan, text};
 
 use crate::TextOptions;
 use crate::counts::{Count, MICROS};
+use crate::digits::loses_digits;
 use crate::meaning::Meaning;
+use crate::options::Exactness;
 use crate::tape::Item;
+use crate::values::takes_objects;
 
 enum Typed {
     /// The column takes all its values as text.
@@ -38,6 +41,8 @@ pub(crate) struct Cells {
     null_text: Option<String>,
     /// An option changes what JSON's values mean, so they all go by way of text.
     has_own_spelling: bool,
+    /// A number that a DOUBLE or a DECIMAL might change goes by way of text, where that is checked.
+    keeps_spelling: bool,
 }
 
 impl Cells {
@@ -58,6 +63,7 @@ impl Cells {
             texts: StringBuilder::new(),
             null_text: options.null_text.clone(),
             has_own_spelling: options.null_text.is_some() || options.decimal_comma,
+            keeps_spelling: options.exactness == Exactness::Spelling,
         }
     }
 
@@ -87,17 +93,47 @@ impl Cells {
     }
 
     fn set_plain(&mut self, row: usize, item: Item) -> Result<usize> {
-        let is_respelt = self.has_own_spelling && matches!(item, Item::Json(_));
-        if !is_respelt && let Some(bytes) = self.set_typed(row, item) {
+        let needs_text = match item {
+            Item::Json(json) => {
+                self.has_own_spelling || self.keeps_spelling && self.may_change(json)
+            }
+            _ => false,
+        };
+        if !needs_text && let Some(bytes) = self.set_typed(row, item) {
             return Ok(bytes);
         }
-        let text = item.text()?.filter(|text| self.null_text.as_deref() != Some(text.as_ref()));
+        let text = match item {
+            Item::Json(json) if json.starts_with('{') && !takes_objects(&self.data_type) => {
+                return Err(Code::BadText
+                    .error(format!(
+                        "{} is an object, and not an array",
+                        text::shortened(json.into())
+                    ))
+                    .with_hint("declare a map as STRUCT<key TEXT, value ...>[], or as TEXT"));
+            }
+            Item::Bytes(bytes) if self.data_type == DataType::Utf8 => {
+                let invalid = |_| {
+                    Code::BadText.error("the bytes are not UTF-8").with_hint("declare it as BYTEA")
+                };
+                Some(str::from_utf8(bytes).map_err(invalid)?.into())
+            }
+            _ => item.text()?,
+        };
+        let text = text.filter(|text| self.null_text.as_deref() != Some(text.as_ref()));
         let Some(text) = text else { return Ok(0) };
         if self.texts.len() < row {
             self.texts.append_nulls(row - self.texts.len());
         }
         self.texts.append_value(&text);
         Ok(text.len())
+    }
+
+    fn may_change(&self, json: &str) -> bool {
+        match self.typed {
+            Typed::Floats(_) => loses_digits(json, &self.data_type),
+            Typed::Decimals(..) => json.starts_with('"'),
+            _ => false,
+        }
     }
 
     /// None if the value must go by way of text.

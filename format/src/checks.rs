@@ -5,11 +5,11 @@
 use std::cell::Cell;
 
 use arrow::datatypes::DataType;
-use viewmill_change::{Code, Column, Envelope, Error, Result, text};
+use viewmill_change::{Code, Column, Envelope, Error, Result, nearest, text};
 
 use crate::debezium::{DELETED_FIELD, FLATTENED_OP_FIELD};
 use crate::tape::{Item, Object};
-use crate::{DIFF_FIELD, Habits, Metadata, Reading, ops};
+use crate::{DIFF_FIELD, Habits, Matching, Metadata, Reading, ops};
 
 pub(crate) struct KeyColumn {
     pub name: String,
@@ -72,7 +72,7 @@ impl Checks {
             op_column: reading.op_column.clone(),
             envelope: reading.envelope,
             debezium: reading.debezium,
-            inferred: reading.inferred,
+            inferred: reading.matching == Matching::Inferred,
             takes_whole: reading.metadata.iter().any(|(_, kind)| *kind == Metadata::Value),
         }
     }
@@ -112,15 +112,16 @@ impl Checks {
         ))
     }
 
-    /// Until a row has had the `op_column`, checks that none has its op under another name.
+    /// Until a row has had the `op_column`, checks that none is a delete by another field.
     pub fn op_column(&self, row: Object, habits: &mut Habits) -> Result<()> {
         let Some(name) = self.op_column.as_ref().filter(|_| !habits.has_had_op) else {
             return Ok(());
         };
         habits.has_had_op = row.has(name);
         let is_op = |(other, value): &(&str, Item)| {
-            value.word().and_then(ops::known_sign).is_some()
-                && Column::position(&self.names, other).is_none()
+            value.word().and_then(ops::known_sign) == Some(-1)
+                && (Column::position(&self.names, other).is_none()
+                    || nearest(name, [other]).is_some())
         };
         let Some((other, _)) = row.members().find(is_op).filter(|_| !habits.has_had_op) else {
             return Ok(());
@@ -130,7 +131,7 @@ impl Checks {
             "no record has had the op_column \"{name}\", and this one seems to have an op in \"{other}\""
         );
         Err(Code::WrongState.error(message).with_hint(format!(
-            "set op_column = '{other}' or, if that field is data, add it as a column; then ALTER TABLE ... RESUME"
+            "set op_column = '{other}' and ALTER TABLE ... RESUME; or, if that field is data, add it as a column"
         )))
     }
 
@@ -160,7 +161,7 @@ impl Checks {
             listed(self.names.iter().cloned()),
         );
         Err(Code::WrongState.error(message).with_hint(
-            "declare the columns by the fields' names, or pass over this record with \
+            "declare the columns by the fields' names, or have a source pass over this record with \
              ALTER TABLE ... RESUME SKIP",
         ))
     }
@@ -179,8 +180,7 @@ impl Checks {
         let is_log = self.envelope == Envelope::Append && self.takes_whole;
         if self.envelope != Envelope::Diff && !is_log && is_mark(DIFF_FIELD) && row.has(DIFF_FIELD)
         {
-            let remedy = "envelope = 'diff', or declare the column _diff";
-            return Err(other_envelope("has a \"_diff\"", remedy));
+            return Err(unread_diffs());
         }
         if !row.has(DELETED_FIELD) && !row.has(FLATTENED_OP_FIELD) {
             return Ok(None);
@@ -228,6 +228,10 @@ fn may_be_equal(one: Item, other: Item) -> bool {
 
 fn listed(parts: impl Iterator<Item = String>) -> String {
     text::shortened(Vec::from_iter(parts).join(", "))
+}
+
+pub(crate) fn unread_diffs() -> Error {
+    other_envelope("has a \"_diff\"", "envelope = 'diff', or declare the column _diff")
 }
 
 fn other_envelope(sign: &str, remedy: &str) -> Error {

@@ -2,23 +2,20 @@
 
 use std::fs::File;
 use std::io::{Read, Seek};
-use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::datatypes::{DataType, FieldRef, IntervalUnit, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
-use parquet::basic::Type;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
-use parquet::schema::types::TypePtr;
-use viewmill_change::{BATCH_ROWS, Code, Error, Result, types};
+use parquet::file::metadata::ParquetMetaDataReader;
+use viewmill_change::{BATCH_ROWS, Code, Column, Error, Result};
 
-use crate::decode::locate;
-use crate::{Codec, Field, Format, Records, parquet_threads};
+use crate::header::{Matched, match_fields};
+use crate::parquet_footer::{check_parquet_field, parquet_footer};
+use crate::shapes::{always_fits, check_shape};
+use crate::{Codec, Field, Format, Reading, Records, parquet_threads};
 
 type Batches = Box<dyn RecordBatchReader + Send>;
 
@@ -33,60 +30,40 @@ fn is_stream(mut file: &File) -> std::io::Result<bool> {
     Ok(start == [0xff; 4])
 }
 
-/// The file's batches, with `columns` only or with all.
-fn batches(file: File, format: Format, columns: Option<Vec<usize>>) -> Result<Batches> {
-    let open = || -> Result<Batches, Box<dyn std::error::Error>> {
-        if format == Format::Parquet {
-            let footer =
-                parquet_footer(ParquetMetaDataReader::new().parse_and_finish(&file)?.into())?;
-            if let Some(columns) = &columns
-                && parquet_threads::are_of_use(&footer, columns)
-            {
-                return Ok(Box::new(parquet_threads::read(file.try_clone()?, &footer, columns)?));
-            }
-            let reader =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(file.try_clone()?, footer);
-            let mask = columns.clone().map_or(ProjectionMask::all(), |roots| {
-                ProjectionMask::roots(reader.parquet_schema(), roots)
-            });
-            return Ok(Box::new(reader.with_projection(mask).with_batch_size(BATCH_ROWS).build()?));
-        }
-        Ok(match is_stream(&file)? {
-            true => Box::new(StreamReader::try_new(file.try_clone()?, columns.clone())?),
-            false => Box::new(FileReader::try_new_buffered(file.try_clone()?, columns.clone())?),
-        })
-    };
-    open().map_err(|cause| unreadable(format, cause))
+fn footer(file: &File) -> Result<ArrowReaderMetadata> {
+    let metadata = ParquetMetaDataReader::new().parse_and_finish(file);
+    metadata.and_then(parquet_footer).map_err(|cause| unreadable(Format::Parquet, cause))
 }
 
-/// Spark's and Hive's INT96 timestamps are asked for in microseconds, as nanoseconds wrap in 2262.
-pub fn parquet_footer(metadata: Arc<ParquetMetaData>) -> Result<ArrowReaderMetadata, ParquetError> {
-    let found = ArrowReaderMetadata::try_new(metadata, Default::default())?;
-    let stored = found.parquet_schema().root_schema().get_fields();
-    let field = |(field, stored): (&FieldRef, &TypePtr)| match field.data_type() {
-        DataType::Timestamp(_, zone)
-            if stored.is_primitive() && stored.get_physical_type() == Type::INT96 =>
-        {
-            field
-                .as_ref()
-                .clone()
-                .with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
-        }
-        _ => field.as_ref().clone(),
-    };
-    let wanted =
-        Schema::new(found.schema().fields().iter().zip(stored).map(field).collect::<Vec<_>>());
-    match wanted.fields() == found.schema().fields() {
-        true => Ok(found),
-        false => ArrowReaderMetadata::try_new(
-            found.metadata().clone(),
-            ArrowReaderOptions::new().with_schema(wanted.into()),
-        ),
+fn parquet_batches(
+    file: File,
+    footer: ArrowReaderMetadata,
+    columns: Vec<usize>,
+) -> Result<Batches, ParquetError> {
+    if parquet_threads::are_of_use(&footer, &columns) {
+        return Ok(Box::new(parquet_threads::read(file, &footer, &columns)?));
     }
+    let mask = ProjectionMask::roots(footer.parquet_schema(), columns);
+    let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer);
+    Ok(Box::new(reader.with_projection(mask).with_batch_size(BATCH_ROWS).build()?))
+}
+
+/// With no `columns`, the batches have all.
+fn arrow_batches(file: &File, columns: Option<Vec<usize>>) -> Result<Batches> {
+    let open = || -> Result<Batches, Box<dyn std::error::Error>> {
+        Ok(match is_stream(file)? {
+            true => Box::new(StreamReader::try_new(file.try_clone()?, columns)?),
+            false => Box::new(FileReader::try_new_buffered(file.try_clone()?, columns)?),
+        })
+    };
+    open().map_err(|cause| unreadable(Format::Arrow, cause))
 }
 
 pub(crate) fn schema(file: &File, format: Format) -> Result<SchemaRef> {
-    Ok(batches(file.try_clone()?, format, None)?.schema())
+    match format {
+        Format::Parquet => Ok(footer(file)?.schema().clone()),
+        _ => Ok(arrow_batches(file, None)?.schema()),
+    }
 }
 
 pub(crate) struct Columnar {
@@ -102,33 +79,42 @@ pub(crate) struct Columnar {
 }
 
 impl Columnar {
-    pub fn open(file: File, format: Format, fields: &[Field]) -> Result<Self> {
-        let names: Vec<String> =
-            schema(&file, format)?.fields().iter().map(|field| field.name().clone()).collect();
-        let found = fields
-            .iter()
-            .map(|field| Ok(locate(field, &names)?.filter(|_| !field.unused)))
-            .collect::<Result<Vec<_>>>()?;
-        let columns: Vec<usize> =
-            (0..names.len()).filter(|column| found.contains(&Some(*column))).collect();
-        let places = found
-            .iter()
-            .map(|found| columns.iter().position(|column| Some(*column) == *found))
-            .collect();
-        let is_stream = is_stream(&file)?;
-        let batches = batches(file.try_clone()?, format, Some(columns))?;
-        let lacks_months = |t: &DataType| *t == DataType::Interval(IntervalUnit::DayTime);
-        if let Some(field) = batches
-            .schema()
-            .fields()
-            .iter()
-            .find(|f| format == Format::Parquet && types::contains(f.data_type(), lacks_months))
-        {
-            let error = Code::Unsupported
-                .error(format!("column \"{}\": Parquet's INTERVAL is not supported", field.name()));
-            return Err(error.with_hint("write it as text"));
+    /// Also gives the names of the file's fields, and how they match.
+    pub fn open(
+        file: File,
+        fields: &[Field],
+        reading: &Reading,
+    ) -> Result<(Self, Vec<String>, Matched)> {
+        let format = reading.format;
+        let footer = (format == Format::Parquet).then(|| footer(&file)).transpose()?;
+        let schema = match &footer {
+            Some(footer) => footer.schema().clone(),
+            None => schema(&file, format)?,
+        };
+        let names = Vec::from_iter(schema.fields().iter().map(|field| field.name().clone()));
+        let mut matched = match_fields(fields, &names, reading.matching, &reading.ignored)?;
+        let mut found = matched.places.clone();
+        for (field, place) in fields.iter().zip(&mut found) {
+            // The envelope's own fields have no type to keep to.
+            let Some(at) = place.filter(|_| !field.data_type.is_null()) else { continue };
+            let given = schema.field(at).data_type();
+            footer.iter().try_for_each(|footer| check_parquet_field(footer, at))?;
+            let column = Column::new(&field.name, field.data_type.clone());
+            matched.warnings.extend(check_shape(given, &column, reading.matching)?);
+            if field.unused && always_fits(given, &field.data_type) {
+                *place = None;
+            }
         }
-        Ok(Self { format, batches, file, is_stream, places, rest: None, rows: 0 })
+        let columns = Vec::from_iter((0..names.len()).filter(|at| found.contains(&Some(*at))));
+        let place = |found: &Option<usize>| columns.binary_search(found.as_ref()?).ok();
+        let places = found.iter().map(place).collect();
+        let is_stream = is_stream(&file)?;
+        let batches = match footer {
+            Some(footer) => parquet_batches(file.try_clone()?, footer, columns)
+                .map_err(|cause| unreadable(format, cause))?,
+            None => arrow_batches(&file, Some(columns))?,
+        };
+        Ok((Self { format, batches, file, is_stream, places, rest: None, rows: 0 }, names, matched))
     }
 }
 

@@ -1,17 +1,18 @@
 //! CSV records as columns of text. As in PostgreSQL, an empty field is NULL and `""` is empty text.
 
-use std::io::{BufRead, Cursor, Read};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryBuilder, StringArray};
-use viewmill_change::{BATCH_ROWS, Code, Error, Result};
+use viewmill_change::{BATCH_ROWS, Code, Result};
 
-use crate::csv_header::Layout;
+use crate::csv_header::{Dialect, Layout};
 use crate::csv_split::Splitter;
-use crate::{BATCH_BYTES, Codec, Field, Records, TextOptions, not_utf8};
+use crate::options::EmptyRows;
+use crate::text::{Text, not_utf8};
+use crate::{BATCH_BYTES, CTRL_Z, Codec, Field, Records, TextOptions};
 
 pub(crate) struct Csv {
-    records: Splitter<Box<dyn BufRead + Send>>,
+    records: Splitter<Text>,
     pub layout: Layout,
     /// For each field that is decoded, its place in a record and whether it is text.
     wanted: Vec<Option<(usize, bool)>>,
@@ -19,78 +20,101 @@ pub(crate) struct Csv {
     may_grow: bool,
     /// For each field, about how many bytes a record had in the last batch.
     usual_bytes: Vec<f64>,
+    /// The splitter is at a record that has not been taken.
+    has_record: bool,
+    /// How many empty records come before that one. By default they are rows only if one follows.
+    empty_records: u64,
+    has_warned: bool,
 }
+
+/// A column that is being built, with the place of its field and whether that is text.
+type Building = Option<((usize, bool), BinaryBuilder)>;
 
 impl Csv {
     /// With no `fields`, the header is found by the shape of the rows.
     pub fn open(
-        mut text: Box<dyn BufRead + Send>,
+        mut text: Text,
         fields: &[Field],
         options: &TextOptions,
+        dialect: Option<Dialect>,
     ) -> Result<Self> {
-        const SAMPLE_BYTES: u64 = 1 << 20;
-        let mut sample = Vec::new();
-        text.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
-        let layout = Layout::find(&sample, fields, options);
-        let input: Box<dyn BufRead + Send> = Box::new(Cursor::new(sample).chain(text));
+        let layout = Layout::find(&mut text, fields, options, dialect)?;
         let mut records =
-            Splitter::new(input, layout.delimiter, options.quote(), options.skip_rows);
+            Splitter::new(text, layout.dialect.delimiter, options, options.skip_rows as u64);
         records.skips_spaces = layout.padded;
         for _ in 0..layout.leading_records {
             records.advance()?;
-            records
-                .check_quotes()
-                .map_err(|error| error.at(format_args!("line {}", records.line)))?;
+            let line = records.line;
+            records.check_quotes().map_err(|error| error.at(format_args!("line {line}")))?;
         }
-        let mut csv = Self {
+        Ok(Self {
             records,
             layout,
             wanted: Vec::new(),
             options: options.clone(),
             may_grow: false,
             usual_bytes: Vec::new(),
-        };
-        csv.choose(fields, options)?;
-        Ok(csv)
+            has_record: false,
+            empty_records: 0,
+            has_warned: false,
+        })
     }
 
     /// Goes on with `text`, which comes after `lines_before` lines.
-    pub fn jump(&mut self, text: Box<dyn BufRead + Send>, lines_before: u64) {
-        self.records =
-            Splitter::new(text, self.layout.delimiter, self.options.quote(), lines_before as usize);
+    pub fn jump(&mut self, text: Text, lines_before: u64) {
+        let delimiter = self.layout.dialect.delimiter;
+        self.records = Splitter::new(text, delimiter, &self.options, lines_before);
         self.records.skips_spaces = self.layout.padded;
     }
 
     pub fn with(mut self, may_grow: bool, keeps_bytes: bool) -> Self {
-        (self.may_grow, self.records.written) = (may_grow, keeps_bytes.then(Vec::new));
+        self.may_grow = may_grow;
+        self.records.written = keeps_bytes.then(Vec::new);
         self
     }
 
-    fn holds_back(&self) -> bool {
-        self.may_grow && self.records.is_unfinished
+    /// Has it decode, for each field that is wanted, the one at this place, which may be text.
+    pub fn choose(&mut self, wanted: impl Iterator<Item = Option<(usize, bool)>>) {
+        self.wanted = wanted.collect();
     }
 
-    pub fn choose(&mut self, fields: &[Field], options: &TextOptions) -> Result<()> {
-        let place = |(index, field): (usize, &Field)| {
-            let place = match options.no_header || self.layout.names.is_empty() {
-                true => (field.required || index < self.layout.names.len()).then_some(index),
-                false => crate::decode::locate(field, &self.layout.names)?,
-            };
-            Ok(place.filter(|_| !field.unused).map(|place| (place, field.is_text)))
-        };
-        self.wanted = fields.iter().enumerate().map(place).collect::<Result<_>>()?;
-        Ok(())
+    /// Moves to the next record that holds something, and counts the empty ones on the way.
+    fn advance(&mut self) -> Result<bool> {
+        let counts = self.options.empty_rows != Some(EmptyRows::Skip);
+        let has_one_column = self.layout.names.len() == 1;
+        loop {
+            let has_record = self.records.advance()? && !self.holds_back();
+            if counts && has_one_column {
+                self.empty_records += self.records.blank_lines;
+            }
+            let records = &self.records;
+            if !has_record {
+                return Ok(false);
+            } else if records.width() == 1 && records.field(0).0 == CTRL_Z {
+                continue;
+            } else if !records.is_blank_from(0)
+                || (0..records.width()).any(|at| records.field(at).1)
+            {
+                return Ok(true);
+            }
+            self.empty_records += u64::from(counts && (has_one_column || records.width() > 1));
+        }
     }
 
-    fn check_shape(&self) -> Result<()> {
-        let (found, wanted) = (self.records.width(), self.layout.names.len());
-        self.records.check_quotes()?;
-        if self.options.refuses_breaks
-            && (0..found).any(|at| self.records.field(at).0.contains(&b'\n'))
+    fn check_record(&self) -> Result<()> {
+        let found = self.records.width();
+        let wanted = self.layout.names.len();
+        if self.records.input.has_invalid
+            && let Some(at) = self.records.fields().position(|field| str::from_utf8(field).is_err())
         {
-            return Err(Code::BadText
-                .error("a value holds a line break, and allow_quoted_newlines is false"));
-        } else if found < self.layout.least_width && !self.options.allows_short
+            let name = self.layout.names.get(at).map_or("", String::as_str);
+            return Err(not_utf8().at(format_args!("column \"{name}\"")));
+        }
+        self.records.check_quotes()?;
+        if self.records.lines > self.records.line {
+            self.check_line_breaks()?;
+        }
+        if found < self.layout.least_width && !self.options.allows_short
             || !self.options.allows_long && !self.records.is_blank_from(wanted)
         {
             let error = Code::BadText.error(format!("the record has {found} fields, not {wanted}"));
@@ -99,25 +123,100 @@ impl Csv {
                 false => "a value that holds the delimiter needs double quotes; to pass over a title, set skip_rows",
             }));
         }
+        let header = &self.layout.header;
+        if (header.len() > 1 || self.records.is_marked && !header.is_empty())
+            && self
+                .records
+                .fields()
+                .zip(header)
+                .all(|(field, name)| field.trim_ascii() == name.as_bytes())
+        {
+            return Err(Code::BadText
+                .error("the record repeats the header, as where files have been joined")
+                .with_hint("read the files apart, or have bad records passed over"));
+        }
         Ok(())
     }
 
-    fn cell(&self, place: usize, is_text: bool) -> Result<Option<&[u8]>> {
+    /// Checks a record that takes several lines.
+    fn check_line_breaks(&self) -> Result<()> {
+        if self.options.refuses_breaks {
+            return Err(Code::BadText
+                .error("a value holds a line break, and allow_quoted_newlines is false"));
+        }
+        let breaks = (self.records.lines - self.records.line) as usize;
+        let tabs = self.records.fields().flatten().filter(|byte| **byte == b'\t').count();
+        // Many programs that write tab-separated files quote nothing.
+        if self.layout.dialect.delimiter == b'\t'
+            && !self.options.is_given("quote")
+            && tabs >= (breaks * (self.layout.names.len() - 1)).max(1)
+        {
+            return Err(Code::BadText
+                .error("a quote joins lines that each look like a whole record")
+                .with_hint(
+                    "if quotes mean nothing here, set quote = ''; otherwise set quote = '\"'",
+                ));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn cell(&self, place: usize, is_text: bool) -> Option<&[u8]> {
         let (bytes, quoted) =
             if place < self.records.width() { self.records.field(place) } else { (&[][..], false) };
         let bytes = if self.layout.padded && !quoted { bytes.trim_ascii() } else { bytes };
-        if !bytes.is_ascii() {
-            str::from_utf8(bytes).map_err(|_| not_utf8())?;
-        }
         let is_null =
             bytes.is_empty() || self.options.null_text.as_deref().map(str::as_bytes) == Some(bytes);
-        Ok((!is_null || quoted && is_text).then_some(bytes))
+        (!is_null || quoted && is_text).then_some(bytes)
+    }
+
+    /// Adds the record that the splitter is at, and says how many bytes that took.
+    fn take_record(&self, columns: &mut [Building], records: &mut Records) -> usize {
+        let outcome = self.check_record();
+        let is_valid = outcome.is_ok() || !self.records.input.has_invalid;
+        let mut bytes = 0;
+        for ((place, is_text), column) in columns.iter_mut().flatten() {
+            let cell = if is_valid { self.cell(*place, *is_text) } else { None };
+            bytes += cell.map_or(0, <[u8]>::len);
+            column.append_option(cell);
+        }
+        if let Err(fault) = outcome {
+            records.faults.push((records.places.len(), fault));
+        }
+        if let Some(written) = &self.records.written {
+            records.bytes.get_or_insert_default().append_value(written.trim_ascii_end());
+        }
+        records.places.push(self.records.line);
+        bytes
+    }
+
+    fn take_empty_record(&mut self, columns: &mut [Building], records: &mut Records) {
+        self.warn("is read as a row of NULLs", records);
+        columns.iter_mut().flatten().for_each(|(_, column)| column.append_null());
+        if self.records.written.is_some() {
+            records.bytes.get_or_insert_default().append_value("");
+        }
+        records.places.push(self.records.line - self.empty_records);
+        self.empty_records -= 1;
+    }
+
+    fn warn(&mut self, outcome: &str, records: &mut Records) {
+        if self.options.empty_rows.is_none() && !std::mem::replace(&mut self.has_warned, true) {
+            let line = self.records.line - self.empty_records;
+            records.warnings.push(format!(
+                "line {line} is empty, and {outcome}\nhint: set empty_rows to 'skip' or 'null'"
+            ));
+        }
     }
 }
 
 impl Codec for Csv {
     fn lines(&self) -> Option<u64> {
-        (!self.holds_back()).then(|| self.records.lines())
+        (!self.holds_back() && self.empty_records == 0).then_some(self.records.lines)
+    }
+
+    fn holds_back(&self) -> bool {
+        self.may_grow && self.records.is_unfinished
     }
 
     fn read(&mut self, limit: usize) -> Result<Records> {
@@ -130,33 +229,21 @@ impl Codec for Csv {
             wanted.map(|wanted| (wanted, BinaryBuilder::with_capacity(rows, room(bytes))))
         };
         let mut columns = Vec::from_iter(self.wanted.iter().zip(&self.usual_bytes).map(column));
-        let (mut records, mut bytes) = (Records::default(), 0);
-        while records.places.len() < limit
-            && bytes < BATCH_BYTES
-            && self.records.advance()?
-            && !self.holds_back()
-        {
-            if self.records.is_blank_from(0)
-                && (0..self.records.width()).all(|index| !self.records.field(index).1)
-            {
-                continue;
+        let mut records = Records::default();
+        let mut bytes = 0;
+        while records.places.len() < limit && bytes < BATCH_BYTES {
+            self.has_record = self.has_record || self.advance()?;
+            let takes_empty = self.has_record || self.options.empty_rows == Some(EmptyRows::Null);
+            if self.empty_records > 0 && takes_empty {
+                self.take_empty_record(&mut columns, &mut records);
+            } else if std::mem::take(&mut self.has_record) {
+                bytes += self.take_record(&mut columns, &mut records);
+            } else {
+                if self.empty_records > 0 {
+                    self.warn("is passed over, as no record follows it", &mut records);
+                }
+                break;
             }
-            let mut fault: Option<Error> = self.check_shape().err();
-            for ((place, is_text), column) in columns.iter_mut().flatten() {
-                let cell = self.cell(*place, *is_text).unwrap_or_else(|error| {
-                    fault.get_or_insert(
-                        error.at(format_args!("column \"{}\"", self.layout.names[*place])),
-                    );
-                    None
-                });
-                bytes += cell.map_or(0, <[u8]>::len);
-                column.append_option(cell);
-            }
-            records.faults.extend(fault.map(|fault| (records.places.len(), fault)));
-            if let Some(written) = &self.records.written {
-                records.bytes.get_or_insert_default().append_value(written.trim_ascii_end());
-            }
-            records.places.push(self.records.line);
         }
         for (column, usual) in columns.into_iter().zip(&mut self.usual_bytes) {
             let texts = column

@@ -2,21 +2,35 @@
 
 use std::cmp::Reverse;
 
-use viewmill_change::Column;
+use serde::{Deserialize, Serialize};
+use viewmill_change::{Column, Result};
 
 use crate::csv_split::Splitter;
+use crate::text::{Text, not_utf8};
 use crate::{Field, TextOptions};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// How far down the header may be.
 const SAMPLE_RECORDS: usize = 50;
+const SAMPLE_BYTES: usize = 1 << 20;
+
+/// What is found from a file's first records, and must not change as the file grows. A file source
+/// keeps it, so it is part of the stored format.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Dialect {
+    pub(crate) delimiter: u8,
+    /// How many records with something in them stand above the header.
+    titles: usize,
+}
 
 pub(crate) struct Layout {
-    pub delimiter: u8,
+    pub dialect: Dialect,
     /// The header, and the records above it.
     pub leading_records: usize,
     /// The header's line, if text stands above it.
     pub titled_at: Option<u64>,
+    /// The header's fields without the spaces around them, if there is a header.
+    pub header: Vec<String>,
     /// Empty for an empty file.
     pub names: Vec<String>,
     /// A record may end before the header's last fields if those have no names.
@@ -28,39 +42,47 @@ pub(crate) struct Layout {
 struct Record {
     number: usize,
     line: u64,
-    fields: Vec<String>,
+    /// One that is not valid text is None.
+    fields: Vec<Option<String>>,
 }
 
 impl Record {
+    fn is_filled(&self, at: usize) -> bool {
+        self.fields[at].as_ref().is_none_or(|field| !field.trim().is_empty())
+    }
+
     fn filled(&self) -> usize {
-        self.fields.iter().filter(|field| !field.trim().is_empty()).count()
+        (0..self.fields.len()).filter(|at| self.is_filled(*at)).count()
     }
 
     /// Whether it has too little in it to be the header of `width` columns.
     fn is_title(&self, width: usize) -> bool {
-        !self.fields[0].trim().is_empty() && self.filled() * 2 <= width
+        self.is_filled(0) && self.filled() * 2 <= width
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().flatten().map(|field| field.trim())
     }
 
     fn is_wordy(&self) -> bool {
-        self.fields.iter().all(|field| field.trim().parse::<f64>().is_err())
+        self.texts().all(|field| field.parse::<f64>().is_err())
     }
 
     fn names(&self) -> Vec<String> {
-        let name = |(at, field): (usize, &String)| match field.trim() {
+        let name = |(at, field): (usize, &str)| match field {
             "" => format!("column{}", at + 1),
             name => name.into(),
         };
-        self.fields.iter().enumerate().map(name).collect()
+        self.texts().enumerate().map(name).collect()
     }
 }
 
+/// The first records that have something in them.
 fn sample(text: &[u8], delimiter: u8, options: &TextOptions) -> Vec<Record> {
-    let (mut splitter, mut records) =
-        (Splitter::new(text, delimiter, options.quote(), options.skip_rows), Vec::new());
+    let mut splitter = Splitter::new(text, delimiter, options, options.skip_rows as u64);
+    let mut records = Vec::new();
     while records.len() < SAMPLE_RECORDS && splitter.advance().unwrap_or(false) {
-        let fields = (0..splitter.width())
-            .map(|at| String::from_utf8_lossy(splitter.field(at).0).into())
-            .collect();
+        let fields = splitter.fields().map(|field| String::from_utf8(field.into()).ok()).collect();
         records.push(Record { number: records.len(), line: splitter.line, fields });
     }
     records.retain(|record| record.filled() > 0);
@@ -74,23 +96,20 @@ fn usual_width(records: &[Record]) -> (usize, usize) {
     best.map_or((0, 0), |(count, width)| (width, count))
 }
 
-impl Layout {
-    pub fn find(text: &[u8], fields: &[Field], options: &TextOptions) -> Self {
-        let required: Vec<&Field> = fields.iter().filter(|field| field.required).collect();
-        let candidate = |delimiter: u8| {
+impl Dialect {
+    /// The one whose header names most of the `required` fields, and whose records then agree best.
+    fn find(text: &[u8], required: &[&Field], options: &TextOptions) -> Self {
+        let named = |record: &Record| {
+            let names = record.names();
+            required.iter().filter(|field| Column::position(&names, &field.name).is_some()).count()
+        };
+        let candidate = |&delimiter: &u8| {
             let records = sample(text, delimiter, options);
             let (width, agreeing) = usual_width(&records);
-            let named = |record: &Record| {
-                let names = record.names();
-                required
-                    .iter()
-                    .filter(|field| Column::position(&names, &field.name).is_some())
-                    .count()
-            };
             let could_be = (0..records.len()).take_while(|&at| {
                 at == 0 || options.may_have_title() && records[at - 1].is_title(width)
             });
-            let header = match required.is_empty() {
+            let titles = match required.is_empty() {
                 // With two columns, a title is as likely the header of one column that holds commas.
                 true => could_be.last().filter(|&at| {
                     at > 0
@@ -99,54 +118,75 @@ impl Layout {
                 }),
                 false => could_be.max_by_key(|&at| (named(&records[at]), Reverse(at))),
             };
-            let header = header.unwrap_or(0);
-            let matched = records.get(header).filter(|_| !options.no_header).map_or(0, named);
-            let splits = records.get(header).is_some_and(|header| header.fields.len() > 1);
-            let score = (matched, splits.then_some((width > 1, agreeing, Reverse(header), width)));
-            (score, delimiter, records, header)
+            let titles = titles.unwrap_or(0);
+            let matched = records.get(titles).filter(|_| !options.no_header).map_or(0, named);
+            let splits = records.get(titles).is_some_and(|header| header.fields.len() > 1);
+            let score = (matched, splits.then_some((width > 1, agreeing, Reverse(titles), width)));
+            (score, Self { delimiter, titles })
         };
-        let delimiters = options
-            .delimiter
-            .as_ref()
-            .map_or(&DELIMITERS[usize::from(options.decimal_comma)..], std::slice::from_ref);
-        let best = delimiters
-            .iter()
-            .rev()
-            .map(|&delimiter| candidate(delimiter))
-            .max_by_key(|found| found.0);
-        let (_, delimiter, records, header) = best.expect("there is a delimiter to try");
+        let delimiters = match &options.delimiter {
+            Some(given) => std::slice::from_ref(given),
+            None => &DELIMITERS[usize::from(options.decimal_comma)..],
+        };
+        let best = delimiters.iter().rev().map(candidate).max_by_key(|(score, _)| *score);
+        best.expect("there is a delimiter to try").1
+    }
+}
+
+impl Layout {
+    /// Looks at the start of `text`, and takes none of it. A `delimiter` that has been given since
+    /// the dialect was `settled` wins.
+    pub fn find(
+        text: &mut Text,
+        fields: &[Field],
+        options: &TextOptions,
+        settled: Option<Dialect>,
+    ) -> Result<Self> {
+        let text = text.peek(4 * SAMPLE_RECORDS, SAMPLE_BYTES)?;
+        let required = Vec::from_iter(fields.iter().filter(|field| field.required));
+        let dialect = match settled {
+            Some(settled) if options.delimiter.is_none_or(|given| given == settled.delimiter) => {
+                Dialect {
+                    titles: if options.may_have_title() { settled.titles } else { 0 },
+                    ..settled
+                }
+            }
+            _ => Dialect::find(text, &required, options),
+        };
         let mut layout = Self {
-            delimiter,
+            dialect,
             leading_records: 0,
             titled_at: None,
+            header: Vec::new(),
             names: Vec::new(),
             least_width: 0,
             padded: false,
         };
-        let Some(record) = records.get(header) else {
-            return layout;
-        };
+        let records = sample(text, dialect.delimiter, options);
+        let Some(record) = records.get(dialect.titles) else { return Ok(layout) };
+        // UTF-16 with no byte order mark is mostly valid UTF-8, with a NUL beside each letter.
+        if record.texts().any(|field| field.contains('\0'))
+            || options.has_header() && record.fields.contains(&None)
+        {
+            return Err(not_utf8().at(format_args!("line {}", record.line)));
+        }
         if options.no_header {
-            let width = record
-                .fields
-                .len()
-                .clamp(required.len(), if fields.is_empty() { usize::MAX } else { fields.len() });
+            let most = if fields.is_empty() { usize::MAX } else { fields.len() };
             let name = |at: usize| {
                 fields.get(at).map_or(format!("column{}", at + 1), |field| field.name.clone())
             };
-            return Self { names: (0..width).map(name).collect(), least_width: width, ..layout };
+            layout.least_width = record.fields.len().clamp(required.len(), most);
+            layout.names = (0..layout.least_width).map(name).collect();
+            return Ok(layout);
         }
-        layout.least_width = record
-            .fields
-            .iter()
-            .rposition(|field| !field.trim().is_empty())
-            .map_or(0, |last| last + 1);
+        let last_named = (0..record.fields.len()).rfind(|at| record.is_filled(*at));
+        layout.least_width = last_named.map_or(0, |last| last + 1);
+        layout.header = record.texts().take(layout.least_width).map(String::from).collect();
         layout.names = record.names()[..layout.least_width].to_vec();
         layout.leading_records = record.number + 1;
-        layout.titled_at = (header > 0).then_some(record.line);
-        layout.padded = record.fields.iter().filter(|field| field.trim() != field.as_str()).count()
-            * 2
-            >= record.fields.len();
-        layout
+        layout.titled_at = (dialect.titles > 0).then_some(record.line);
+        let spaced = record.fields.iter().flatten().filter(|field| field.trim() != *field).count();
+        layout.padded = spaced * 2 >= record.fields.len();
+        Ok(layout)
     }
 }

@@ -1,14 +1,14 @@
-//! CSV text as records of fields. A line with no quote is cut at its delimiters here, many bytes at
-//! a time, and `csv_core` takes the others.
+//! CSV text as records of fields. A line with no quote is cut at its delimiters many bytes at a
+//! time. Nothing is mended: a record whose quotes are wrong says so.
 
 use std::io::BufRead;
 
-use csv_core::{ReadFieldResult, ReaderBuilder};
 use viewmill_change::{Code, Result};
 
-use crate::{MAX_RECORD_BYTES, too_long};
+use crate::{MAX_RECORD_BYTES, TextOptions, too_long};
 
 const BLOCK_BYTES: usize = 64;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A bit for each byte of `block` that is `wanted`.
 fn places(block: &[u8; BLOCK_BYTES], wanted: u8) -> u64 {
@@ -18,23 +18,36 @@ fn places(block: &[u8; BLOCK_BYTES], wanted: u8) -> u64 {
     same.as_chunks().0.iter().rev().fold(0, |all, word| all << 8 | bits(word))
 }
 
+/// Where in a field the last byte was.
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Start,
+    Plain,
+    Quoted,
+    AfterEscape,
+    AfterQuote,
+}
+
 pub(crate) struct Splitter<R> {
-    input: R,
-    core: csv_core::Reader,
+    pub input: R,
     delimiter: u8,
     quote: Option<u8>,
+    escape: Option<u8>,
+    /// The record's fields, with one byte between each two.
     bytes: Vec<u8>,
-    /// The bytes between two fields in `bytes`.
-    gap: usize,
     /// Each field's end in `bytes`, and whether it had quotes.
     ends: Vec<(usize, bool)>,
     /// The line on which the record starts.
     pub line: u64,
-    /// Lines that `core` has not counted.
-    other_lines: u64,
+    /// How many lines have been taken.
+    pub lines: u64,
+    /// How many lines with nothing on them came before the record, or before the end.
+    pub blank_lines: u64,
     last_was_return: bool,
     /// What is wrong with the record's quotes.
     bad_quotes: Option<&'static str>,
+    /// The record follows a byte order mark, as where files have been joined.
+    pub is_marked: bool,
     /// Spaces before a field are padding.
     pub skips_spaces: bool,
     /// The text ended before the record's line did.
@@ -44,23 +57,20 @@ pub(crate) struct Splitter<R> {
 }
 
 impl<R: BufRead> Splitter<R> {
-    pub fn new(input: R, delimiter: u8, quote: Option<u8>, skipped_lines: usize) -> Self {
+    pub fn new(input: R, delimiter: u8, options: &TextOptions, lines_before: u64) -> Self {
         Self {
             input,
-            core: ReaderBuilder::new()
-                .delimiter(delimiter)
-                .quoting(quote.is_some())
-                .quote(quote.unwrap_or(0))
-                .build(),
             delimiter,
-            quote,
-            gap: 0,
-            bytes: vec![0; 1024],
+            quote: options.quote(),
+            escape: options.escape,
+            bytes: Vec::new(),
             ends: Vec::new(),
             line: 0,
-            other_lines: skipped_lines as u64,
+            lines: lines_before,
+            blank_lines: 0,
             last_was_return: false,
             bad_quotes: None,
+            is_marked: false,
             skips_spaces: false,
             is_unfinished: false,
             written: None,
@@ -69,87 +79,46 @@ impl<R: BufRead> Splitter<R> {
 
     /// Moves to the next record, if there is one.
     pub fn advance(&mut self) -> Result<bool> {
-        loop {
-            let Some(&byte) = self.input.fill_buf()?.first() else {
-                return Ok(false);
-            };
-            if byte != b'\n' && byte != b'\r' {
-                break;
+        self.blank_lines = 0;
+        self.is_marked = false;
+        let has_record = loop {
+            let text = self.input.fill_buf()?;
+            match text.first() {
+                None => break false,
+                Some(&byte @ (b'\n' | b'\r')) => {
+                    self.blank_lines += u64::from(byte == b'\r' || !self.last_was_return);
+                    self.last_was_return = byte == b'\r';
+                    self.input.consume(1);
+                }
+                Some(_) if text.starts_with(BYTE_ORDER_MARK) => {
+                    self.is_marked = true;
+                    self.input.consume(BYTE_ORDER_MARK.len());
+                }
+                Some(_) => break true,
             }
-            self.other_lines += u64::from(byte == b'\r' || !self.last_was_return);
-            self.last_was_return = byte == b'\r';
-            self.input.consume(1);
+        };
+        self.lines += self.blank_lines;
+        self.line = self.lines + 1;
+        if !has_record {
+            return Ok(false);
         }
         self.ends.clear();
         self.written.iter_mut().for_each(Vec::clear);
-        self.line = self.core.line() + self.other_lines;
         self.bad_quotes = None;
-        if !self.skips_spaces && self.take_plain_line()? {
-            return Ok(true);
+        self.is_unfinished = false;
+        if self.skips_spaces || !self.take_plain_line()? {
+            self.take_any_record()?;
         }
-        self.gap = 0;
-        let (mut filled, mut quoted, mut raw_bytes, mut last_two) = (0, None, 0, [0; 2]);
-        loop {
-            let buffered = self.input.fill_buf()?;
-            // A last line with no end gets one here. If the record goes on past it, a quote is open.
-            let (input, at_end) =
-                if buffered.is_empty() { (&b"\n"[..], true) } else { (buffered, false) };
-            if self.skips_spaces && quoted.is_none() && input[0] == b' ' && !self.ends.is_empty() {
-                self.input.consume(1);
-                continue;
-            }
-            let has_quotes = *quoted.get_or_insert(Some(input[0]) == self.quote);
-            let (result, read, written) = self.core.read_field(input, &mut self.bytes[filled..]);
-            self.last_was_return = read > 0 && input[read - 1] == b'\r';
-            input[read.saturating_sub(2)..read]
-                .iter()
-                .for_each(|&byte| last_two = [last_two[1], byte]);
-            self.written.iter_mut().for_each(|written| written.extend_from_slice(&input[..read]));
-            self.is_unfinished = at_end;
-            self.input.consume(if at_end { 0 } else { read });
-            (filled, raw_bytes) = (filled + written, raw_bytes + read);
-            if filled + self.ends.len() > MAX_RECORD_BYTES {
-                return Err(too_long(self.line).with_hint("look for a quote that is not closed"));
-            }
-            match result {
-                ReadFieldResult::OutputFull => self.bytes.resize(self.bytes.len() * 2, 0),
-                ReadFieldResult::InputEmpty if !at_end => {}
-                _ => {
-                    self.ends.push((filled, has_quotes));
-                    let value = self.field(self.width() - 1).0;
-                    // The value, with its own quotes doubled, in two more, and then one separator.
-                    let well_quoted = || {
-                        value.len()
-                            + value.iter().filter(|&&byte| Some(byte) == self.quote).count()
-                            + 3
-                            == raw_bytes
-                            && Some(last_two[0]) == self.quote
-                    };
-                    if result == ReadFieldResult::InputEmpty {
-                        self.bad_quotes = Some("a quote is never closed");
-                    } else if has_quotes && !well_quoted() {
-                        self.bad_quotes = Some("text follows a closing quote");
-                    }
-                    (quoted, raw_bytes) = (None, 0);
-                    if result != (ReadFieldResult::Field { record_end: false }) {
-                        self.other_lines += u64::from(self.last_was_return);
-                        return Ok(true);
-                    }
-                }
-            }
-        }
+        self.lines += 1;
+        Ok(true)
     }
 
     /// Takes the next line, if all of it is at hand and it has no quote.
     fn take_plain_line(&mut self) -> Result<bool> {
         let text = self.input.fill_buf()?;
         let end = memchr::memchr3(b'\n', b'\r', self.quote.unwrap_or(b'\n'), text);
-        // `csv_core` also drops a byte order mark.
-        let Some(end) = end.filter(|&end| {
-            Some(text[end]) != self.quote
-                && end < MAX_RECORD_BYTES
-                && !text.starts_with("\u{feff}".as_bytes())
-        }) else {
+        let Some(end) = end.filter(|&end| Some(text[end]) != self.quote && end < MAX_RECORD_BYTES)
+        else {
             return Ok(false);
         };
         let room = end.next_multiple_of(BLOCK_BYTES);
@@ -167,27 +136,85 @@ impl<R: BufRead> Splitter<R> {
         }
         self.ends.push((end, false));
         self.written.iter_mut().for_each(|written| written.extend_from_slice(&text[..=end]));
-        (self.gap, self.last_was_return, self.is_unfinished) = (1, text[end] == b'\r', false);
-        self.other_lines += 1;
+        self.last_was_return = text[end] == b'\r';
         self.input.consume(end + 1);
         Ok(true)
     }
 
-    /// How many lines have been taken.
-    pub fn lines(&self) -> u64 {
-        self.core.line() - 1 + self.other_lines
-    }
-
-    /// Starts again on other text.
-    pub fn restart(&mut self, input: R) {
-        self.input = input;
-        self.core.reset();
+    /// As in PostgreSQL, the escape stands for itself unless a quote or another escape follows it.
+    fn take_any_record(&mut self) -> Result<()> {
+        self.bytes.clear();
+        let mut state = State::Start;
+        let mut has_quotes = false;
+        let mut has_ended = false;
+        while !has_ended {
+            let text = self.input.fill_buf()?;
+            if text.is_empty() {
+                if matches!(state, State::Quoted | State::AfterEscape) {
+                    self.bad_quotes = Some("a quote is never closed");
+                }
+                self.is_unfinished = true;
+                break;
+            }
+            let mut taken = 0;
+            for &byte in text {
+                taken += 1;
+                let is_quote = Some(byte) == self.quote;
+                state = match state {
+                    State::Quoted if is_quote => State::AfterQuote,
+                    State::Quoted if Some(byte) == self.escape => State::AfterEscape,
+                    State::Quoted | State::AfterEscape => {
+                        if state == State::AfterEscape && !is_quote && Some(byte) != self.escape {
+                            self.bytes.extend(self.escape);
+                        }
+                        self.lines += u64::from(byte == b'\n');
+                        self.bytes.push(byte);
+                        State::Quoted
+                    }
+                    _ if byte == self.delimiter => {
+                        self.ends.push((self.bytes.len(), std::mem::take(&mut has_quotes)));
+                        self.bytes.push(byte);
+                        State::Start
+                    }
+                    _ if byte == b'\n' || byte == b'\r' => {
+                        self.last_was_return = byte == b'\r';
+                        has_ended = true;
+                        break;
+                    }
+                    State::AfterQuote if is_quote => {
+                        self.bytes.push(byte);
+                        State::Quoted
+                    }
+                    State::Start if is_quote => {
+                        has_quotes = true;
+                        State::Quoted
+                    }
+                    State::Start if byte == b' ' && self.skips_spaces => State::Start,
+                    _ => {
+                        if state == State::AfterQuote {
+                            self.bad_quotes = Some("text follows a closing quote");
+                        }
+                        self.bytes.push(byte);
+                        State::Plain
+                    }
+                };
+            }
+            self.written.iter_mut().for_each(|written| written.extend_from_slice(&text[..taken]));
+            self.input.consume(taken);
+            if self.bytes.len() > MAX_RECORD_BYTES {
+                return Err(too_long(self.line).with_hint("look for a quote that is not closed"));
+            }
+        }
+        self.ends.push((self.bytes.len(), has_quotes));
+        Ok(())
     }
 
     pub fn check_quotes(&self) -> Result<()> {
-        self.bad_quotes.map_or(Ok(()), |cause| {
-            Err(Code::BadText.error(cause).with_hint("a quote inside quotes is written twice"))
-        })
+        let Some(cause) = self.bad_quotes else { return Ok(()) };
+        Err(Code::BadText.error(cause).with_hint(
+            "a quote inside quotes is written twice; if it follows a backslash, set escape = '\\', \
+             and if quotes mean nothing here, set quote = ''",
+        ))
     }
 
     pub fn width(&self) -> usize {
@@ -195,9 +222,14 @@ impl<R: BufRead> Splitter<R> {
     }
 
     /// A field's bytes, and whether it had quotes.
+    #[inline]
     pub fn field(&self, index: usize) -> (&[u8], bool) {
-        let start = index.checked_sub(1).map_or(0, |before| self.ends[before].0 + self.gap);
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before].0 + 1);
         (&self.bytes[start..self.ends[index].0], self.ends[index].1)
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.width()).map(|index| self.field(index).0)
     }
 
     /// Whether there is nothing in the fields from `first` on.

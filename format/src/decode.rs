@@ -10,13 +10,15 @@ use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{DataType, Int64Type};
 use viewmill_change::partition::Scheme;
 use viewmill_change::{
-    ChangeBatch, Code, Column, Envelope, Error, MAX_DIFF, Result, convert, text, types,
+    ChangeBatch, Code, Column, Envelope, Error, MAX_DIFF, Result, convert, text,
 };
 
+use crate::conversions::{converted, fit};
+use crate::options::Exactness;
+use crate::shapes::unread_field;
 use crate::unchanged::{Candidate, Lookup, Unfilled};
 use crate::{
-    DIFF_FIELD, Field, Format, Metadata, OP_FIELD, Records, SnapshotRow, TextOptions, ops,
-    spelling, values,
+    DIFF_FIELD, Field, Format, Matching, Metadata, OP_FIELD, Records, SnapshotRow, TextOptions, ops,
 };
 
 /// A table's partitions as they are now. A record that fits none is bad.
@@ -35,8 +37,11 @@ pub struct Reading {
     /// Where the envelope's own field stands among the columns in a file with no header.
     pub envelope_place: usize,
     pub key: Vec<usize>,
-    /// The types were guessed from the first records.
-    pub inferred: bool,
+    pub matching: Matching,
+    /// The fields that a record may have, and that are no columns.
+    pub ignored: Vec<String>,
+    /// The columns, by their places, that take a default where a record of JSON lacks them.
+    pub defaulted: Vec<usize>,
     /// A bad record is passed over, so its bytes are wanted.
     pub skips_bad: bool,
     pub fence: Fence,
@@ -59,6 +64,9 @@ pub struct Decoded {
     /// After [`Self::fill`], the records that are rejected only because the delete of their old key
     /// may be in another partition, and has not been read. They can be given again once it has.
     pub early: Vec<usize>,
+    /// Some of the columns that have defaults, each with the changes whose records lack it.
+    pub absent: Vec<(usize, BooleanArray)>,
+    pub(crate) warnings: Vec<String>,
     /// Until [`Self::fill`] is called, some changes have NULLs in the place of some values.
     pub(crate) unfilled: Unfilled,
 }
@@ -74,68 +82,6 @@ pub struct Rejected {
     pub always_stops: bool,
 }
 
-/// Where `field` is among a header's `names`.
-pub(crate) fn locate(field: &Field, names: &[String]) -> Result<Option<usize>> {
-    let name = &field.name;
-    match Column::position(names, name) {
-        Some(at) if names[at + 1..].contains(&names[at]) => {
-            Err(Code::BadData.error(format!("the header has column \"{name}\" twice")))
-        }
-        None if field.required => {
-            let error =
-                Code::UndefinedColumn.error(format!("column \"{name}\" is not in the file"));
-            let has = text::shortened(names.join(", "));
-            let error = error.with_hint(format!(
-                "its first row has {has}; if that is no header, set header = false"
-            ));
-            Err(if name.len() > 1 { error.suggesting(name, names) } else { error })
-        }
-        found => Ok(found),
-    }
-}
-
-/// `values` as the type of `column`, and the rows that do not fit it, each with the cause.
-pub fn fit(
-    values: &ArrayRef,
-    column: &Column,
-    options: &TextOptions,
-) -> Result<(ArrayRef, Vec<(usize, Error)>)> {
-    let options = &*options.for_column(&column.name);
-    let (typed, misfits) =
-        values::typed(values, &column.data_type, options).map_err(|error| column.blame(error))?;
-    let fault = |row: usize| {
-        let message = format!(
-            "{} is not a valid {}",
-            text::excerpt(values, row),
-            types::name(&column.data_type)
-        );
-        let error = column.blame(Code::BadText.error(message));
-        let hint = values
-            .as_string_opt::<i32>()
-            .and_then(|texts| spelling::hint(texts.value(row), &column.data_type, options));
-        (row, hint.into_iter().fold(error, Error::with_hint))
-    };
-    Ok((typed, misfits.into_iter().map(fault).collect()))
-}
-
-/// Checks a later file's type for a column against the one that was taken from the first file.
-fn check_inferred(column: &Column, given: &DataType) -> Result<()> {
-    let found = types::canonical(given);
-    if found == column.data_type
-        || found.is_nested()
-        || given.is_null()
-        || given.is_integer() && column.data_type.is_numeric()
-    {
-        return Ok(());
-    }
-    let message = format!(
-        "it is {} here, but {} in the first file",
-        types::name(&found),
-        types::name(&column.data_type)
-    );
-    Err(column.blame(Code::TypeMismatch.error(message)).with_hint("declare the columns"))
-}
-
 /// A column from its values that are `given` as a codec has them, and those that are `typed` already.
 fn merged(
     given: Option<&ArrayRef>,
@@ -143,31 +89,67 @@ fn merged(
     rows: usize,
     column: &Column,
     options: &TextOptions,
+    warnings: &mut Vec<String>,
 ) -> Result<(ArrayRef, Vec<(usize, Error)>)> {
     let Some(given) = given else {
         let nulls = || new_null_array(&column.data_type, rows);
         return Ok((typed.cloned().unwrap_or_else(nulls), Vec::new()));
     };
-    let (fitted, misfits) = fit(given, column, options)?;
+    let options = &*options.for_column(&column.name);
+    let fitted =
+        converted(given, &column.data_type, options).map_err(|error| column.blame(error))?;
+    warnings.extend(fitted.unknown_field.iter().map(|field| unread_field(&column.name, field)));
+    let mut faults = fitted.faults(given, column, options);
+    if options.exactness == Exactness::Spelling {
+        const HINT: &str =
+            "this type was inferred from the first records, so you may need to declare the columns";
+        for (_, error) in &mut faults {
+            let hint = error.hint().map_or(HINT.into(), |own| format!("{own}; {HINT}"));
+            *error = error.clone().with_hint(hint);
+        }
+    }
     match typed {
-        Some(typed) => Ok((zip(&is_not_null(typed)?, typed, &fitted)?, misfits)),
-        None => Ok((fitted, misfits)),
+        Some(typed) => Ok((zip(&is_not_null(typed)?, typed, &fitted.values)?, faults)),
+        None => Ok((fitted.values, faults)),
     }
 }
 
 impl Reading {
+    /// For plain rows with no envelope.
+    pub fn new(
+        format: Format,
+        text: TextOptions,
+        columns: Vec<Column>,
+        matching: Matching,
+    ) -> Self {
+        Self {
+            format,
+            text,
+            envelope: Envelope::Append,
+            debezium: false,
+            op_column: None,
+            envelope_place: columns.len(),
+            columns,
+            key: Vec::new(),
+            matching,
+            ignored: Vec::new(),
+            defaulted: Vec::new(),
+            skips_bad: false,
+            fence: Fence::default(),
+            metadata: Vec::new(),
+        }
+    }
+
     pub(crate) fn metadata_of(&self, name: &str) -> Option<&Metadata> {
         let found = self.metadata.iter().find(|(at, _)| self.columns[*at].name == name);
         found.map(|(_, metadata)| metadata)
     }
 
-    /// What a codec is asked for. A column that is not `used` is not decoded, and has no type.
+    /// What a codec is asked for. Which records are passed over must not depend on what is `used`.
     pub(crate) fn fields(&self, used: &[bool]) -> Vec<Field> {
         let field = |(column, used): (&Column, &bool)| Field {
-            name: column.name.clone(),
-            required: true,
-            unused: !used,
-            is_text: matches!(column.data_type, DataType::Utf8 | DataType::Binary),
+            unused: !used && !self.skips_bad && !column.has_rules(),
+            ..Field::of(column, self.matching)
         };
         let mut fields: Vec<Field> = self.columns.iter().zip(used).map(field).collect();
         let own = match self.envelope {
@@ -181,10 +163,7 @@ impl Reading {
         if let Some((name, required)) =
             own.filter(|(name, _)| self.columns.iter().all(|column| column.name != *name))
         {
-            fields.insert(
-                self.envelope_place,
-                Field { name: name.into(), required, unused: false, is_text: false },
-            );
+            fields.insert(self.envelope_place, Field::of_envelope(name, required));
         }
         fields
     }
@@ -210,7 +189,11 @@ impl Reading {
             null_keys,
             lookups,
             snapshots,
+            mut absent,
+            ..
         } = records;
+        absent.sort_unstable();
+        let mut warnings = Vec::new();
         let rows = places.len();
         let bytes = bytes.map(|mut bytes| bytes.finish());
         let all_given = columns.clone();
@@ -223,8 +206,6 @@ impl Reading {
                 .position(|c| Some(&c.name) == self.op_column.as_ref())
                 .and_then(|at| columns[at].clone()),
         };
-        // Avro and events come as text too.
-        let is_text = self.format.is_text() || !signs.is_empty();
         let from_sink = self.envelope == Envelope::Upsert
             && self.op_column.is_none()
             && own.as_ref().is_some_and(|ops| ops.null_count() == 0);
@@ -236,22 +217,14 @@ impl Reading {
             .for_each(|(diff, sign)| *diff = sign);
         let mut typed = Vec::new();
         for (position, (column, values)) in self.columns.iter().zip(&columns).enumerate() {
-            if !used[position] {
-                typed.push(Arc::new(NullArray::new(rows)) as ArrayRef);
+            let ready = ready.iter().find(|(at, _)| *at == position).map(|(_, values)| values);
+            let no_type = || Arc::new(NullArray::new(rows)) as ArrayRef;
+            if !used[position] && values.is_none() && ready.is_none() {
+                typed.push(no_type());
                 continue;
             }
-            if let Some(values) = values.as_ref().filter(|_| self.inferred && !is_text) {
-                check_inferred(column, values.data_type())?;
-            }
-            let ready = ready.iter().find(|(at, _)| *at == position).map(|(_, values)| values);
-            let (values, mut misfits) = merged(values.as_ref(), ready, rows, column, &self.text)?;
-            for (_, error) in misfits.iter_mut().filter(|_| self.inferred && self.format.is_text())
-            {
-                let hint = "this type was inferred from the first records, so you may need to declare the columns";
-                *error = error
-                    .clone()
-                    .with_hint(error.hint().map_or(hint.into(), |own| format!("{own}; {hint}")));
-            }
+            let (values, mut misfits) =
+                merged(values.as_ref(), ready, rows, column, &self.text, &mut warnings)?;
             // An upsert sink marks its records, and its key may be a group's, which can be NULL.
             let may_be_null = |row: usize| match self.key.contains(&position) {
                 true => values.is_null(row) && (from_sink || null_keys.binary_search(&row).is_ok()),
@@ -259,9 +232,9 @@ impl Reading {
                     .binary_search_by_key(&row, |lookup| lookup.row)
                     .is_ok_and(|at| lookups[at].columns.contains(&position)),
             };
-            misfits.extend(
-                column.violations(&values).into_iter().filter(|(row, _)| !may_be_null(*row)),
-            );
+            misfits.extend(column.violations(&values).into_iter().filter(|(row, _)| {
+                !may_be_null(*row) && absent.binary_search(&(position, *row)).is_err()
+            }));
             // A delete needs only its key.
             let matters = |row: usize| {
                 diffs[row] > 0
@@ -269,7 +242,7 @@ impl Reading {
                     || diffs[row] < 0 && self.key.contains(&position)
             };
             faults.extend(misfits.into_iter().filter(|(row, _)| matters(*row)));
-            typed.push(values);
+            typed.push(if used[position] { values } else { no_type() });
         }
         if let Some(scheme) = &*self.fence.lock() {
             let matters =
@@ -326,7 +299,14 @@ impl Reading {
         if !unfilled.lookups.is_empty() {
             unfilled.columns.clone_from(&self.columns);
         }
+        let mask = |lacking: &[(usize, usize)]| {
+            let column = lacking[0].0;
+            let is_absent = |row: &usize| Some(lacking.binary_search(&(column, *row)).is_ok());
+            (column, BooleanArray::from_iter(kept.iter().map(is_absent)))
+        };
         Ok(Decoded {
+            absent: absent.chunk_by(|one, other| one.0 == other.0).map(mask).collect(),
+            warnings,
             rejected: faults.into_iter().map(|(row, error)| reject(row, error)).collect(),
             records: rows - seconds.len(),
             truncations: truncations

@@ -7,7 +7,7 @@ use viewmill_change::text::Printer;
 
 use crate::objects::Objects;
 use crate::parser::Parser;
-use crate::{Codec, Field, Records};
+use crate::{Codec, Field, Habits, Matching, Reading, Records};
 
 pub(crate) struct Events {
     pub codec: Box<dyn Codec>,
@@ -20,14 +20,12 @@ impl Events {
 
     /// What the codec is to be asked for.
     pub fn fields() -> Vec<Field> {
-        Self::NAMES
-            .map(|name| Field {
-                name: name.into(),
-                required: Self::NAMES[..2].contains(&name),
-                unused: false,
-                is_text: false,
-            })
-            .into()
+        Self::NAMES.map(|name| Field::of_envelope(name, Self::NAMES[..2].contains(&name))).into()
+    }
+
+    /// How the codec is to read those.
+    pub fn reading(reading: &Reading) -> Reading {
+        Reading { matching: Matching::Declared, ..reading.clone() }
     }
 }
 
@@ -67,5 +65,13 @@ impl Codec for Events {
 
     fn lines(&self) -> Option<u64> {
         self.codec.lines()
+    }
+
+    fn holds_back(&self) -> bool {
+        self.codec.holds_back()
+    }
+
+    fn habits(&mut self) -> Option<&mut Habits> {
+        Some(&mut self.objects.habits)
     }
 }

@@ -1,6 +1,7 @@
 //! Finds the record in a message: past the id of its schema, in UTF-8, and as JSON if it is CSV or
 //! Protobuf.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::Cursor;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use viewmill_change::{Code, Result, text};
 use crate::avro::Schema;
 use crate::csv_split::Splitter;
 use crate::parser::Body;
+use crate::text::decoded;
 use crate::{Field, Format, MAX_RECORD_BYTES, Protobuf, Reading, Registry, not_utf8};
 
 const MAX_RESOLVED_SCHEMAS: usize = 4096;
@@ -52,7 +54,7 @@ impl Framing {
             encoding: reading.text.encoding,
             registry,
             protobuf: None,
-            csv: Splitter::new(Cursor::default(), delimiter, reading.text.quote(), 0),
+            csv: Splitter::new(Cursor::default(), delimiter, &reading.text, 0),
             fields,
             wanted,
             resolved: HashMap::new(),
@@ -138,23 +140,34 @@ impl Framing {
         }
     }
 
+    /// The text of a key or a value.
+    pub fn decoded<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, str>> {
+        decoded(bytes, self.encoding.unwrap_or(encoding_rs::UTF_8))
+    }
+
     fn text<'a>(&mut self, bytes: &'a [u8], spare: &'a mut String) -> Result<Body<'a>> {
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let encoding = self.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8);
-        let text = encoding.map(|encoding| String::from(encoding.decode(bytes).0));
+        let text = match self.encoding {
+            // The parser checks that this is UTF-8, so it need not be gone through twice.
+            None if self.format != Format::Csv && bytes.first().is_none_or(u8::is_ascii) => {
+                return Ok(Body::Json { bytes, is_plain: false });
+            }
+            _ => self.decoded(bytes)?,
+        };
         if self.format != Format::Csv {
-            let Some(text) = text else { return Ok(Body::Json { bytes, is_plain: false }) };
-            *spare = text;
+            *spare = text.into();
             return Ok(Body::Json { bytes: spare.as_bytes(), is_plain: false });
         }
-        self.csv.restart(Cursor::new(text.map_or_else(|| bytes.to_vec(), String::into_bytes)));
+        self.csv.input = Cursor::new(text.into_owned().into_bytes());
         self.csv_record(spare)?;
         Ok(Body::Json { bytes: spare.as_bytes(), is_plain: true })
     }
 
     /// The one CSV record of a message, as JSON.
     fn csv_record(&mut self, json: &mut String) -> Result<()> {
-        let found = if self.csv.advance()? { self.csv.width() } else { 0 };
+        let mut found = if self.csv.advance()? { self.csv.width() } else { 0 };
+        if found > self.fields.len() && self.csv.is_blank_from(self.fields.len()) {
+            found = self.fields.len();
+        }
         let wanted = self.fields.iter().filter(|field| field.required).count();
         self.csv.check_quotes()?;
         if !(wanted..=self.fields.len()).contains(&found) {
@@ -170,7 +183,7 @@ impl Framing {
             text::json_string(&field.name, json);
             json.push(':');
             match str::from_utf8(bytes).map_err(|_| not_utf8())? {
-                "" if !(quoted && field.is_text) => json.push_str("null"),
+                "" if !(quoted && field.is_text()) => json.push_str("null"),
                 cell => text::json_string(cell, json),
             }
         }

@@ -1,111 +1,213 @@
-//! A table's columns from its files: Parquet's and Arrow's own, or for text the narrowest types
-//! that hold the first records. Names are put in lower case, as SQL puts them.
+//! A table's columns from its files. Their names are those of all the files' headers. Their types
+//! are a binary format's own, or for text the narrowest that keep the first records' values.
+//! Where a file could mean two things, the option that settles it is asked for.
 
-use std::fs::File;
+use std::collections::{BTreeMap, HashMap};
 
 use arrow::array::AsArray;
-use arrow::datatypes::{DataType, Field as ArrowField};
-use serde_json::value::RawValue;
+use arrow::datatypes::{DataType, Field as ArrowField, Schema};
 use viewmill_change::{BATCH_ROWS, Code, Column, Error, Result, types};
 
+use crate::avro::Container;
+use crate::conversions::widens;
 use crate::csv::Csv;
+use crate::csv_spellings::Spellings;
+use crate::date_order::{DateOrders, Evidence};
+use crate::guess::{Guess, Guesses};
+use crate::header::{disagreement, named_twice};
 use crate::json::Lines;
+use crate::meaning::Meaning;
 use crate::members::{Members, cell};
-use crate::{Codec, Field, Format, TextOptions, columnar, spelling};
+use crate::parquet_footer::is_uuid;
+use crate::parser::Parser;
+use crate::{Codec, Format, Input, TextOptions, columnar};
 
-/// How many records are looked at, over all files.
+/// How many records are looked at, over all files. A file with a new column has some more.
 const SAMPLE_RECORDS: usize = 20_000;
-/// The most columns in a table, or fields in a struct.
-const MAX_COLUMNS: usize = 4096;
-/// JSON nested deeper than this is kept as text.
-const MAX_DEPTH: usize = 16;
 
-/// What is known of the columns so far. `Null` is a type not yet seen.
+/// What is known of the columns so far.
 #[derive(Default)]
 pub struct Inference {
-    columns: Vec<(String, DataType)>,
+    columns: Guesses,
+    /// The columns of the first file that has a header.
+    first_names: Vec<String>,
+    dates: BTreeMap<String, Evidence>,
     records: usize,
+    /// Why the columns cannot be told without an option.
+    doubt: Option<Error>,
+    /// A file that both lacks a column of the first and has a new one. It was left out.
+    pub disagreement: Option<Error>,
     /// Guesses that the user should hear of.
     pub warnings: Vec<String>,
 }
 
 /// The columns of a table whose files have `schema`.
-pub fn columns_of(schema: &arrow::datatypes::Schema) -> Result<Vec<Column>> {
-    let column = |field: &arrow::datatypes::FieldRef| match field.data_type() {
-        DataType::UInt64 => Column::new(field.name().to_lowercase(), DataType::Decimal128(20, 0)),
-        other => Column::new(field.name().to_lowercase(), lower_cased(&types::canonical(other))),
-    };
-    let columns = Vec::from_iter(schema.fields().iter().map(column));
-    check_distinct(&Vec::from_iter(columns.iter().map(|column| column.name.clone())))
-        .map(|()| columns)
+pub fn columns_of(schema: &Schema) -> Result<Vec<Column>> {
+    check_distinct(schema.fields().iter().map(|field| field.name()))?;
+    let column = |field: &ArrowField| Column::new(field.name().to_lowercase(), own_type(field));
+    Ok(schema.fields().iter().map(|field| column(field)).collect())
+}
+
+/// The type that holds a field's values.
+fn own_type(field: &ArrowField) -> DataType {
+    let named = |name: &str, part: &ArrowField| ArrowField::new(name, own_type(part), true);
+    match field.data_type() {
+        _ if is_uuid(field) => DataType::Utf8,
+        DataType::UInt64 => DataType::Decimal128(20, 0),
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            types::list(own_type(item))
+        }
+        DataType::Map(pair, _) if let DataType::Struct(parts) = pair.data_type() => {
+            let parts = ["key", "value"].into_iter().zip(parts);
+            types::list(DataType::Struct(parts.map(|(name, part)| named(name, part)).collect()))
+        }
+        DataType::Struct(parts) => DataType::Struct(
+            parts.iter().map(|part| named(&part.name().to_lowercase(), part)).collect(),
+        ),
+        other => types::canonical(other),
+    }
+}
+
+fn check_distinct<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    let mut seen = HashMap::new();
+    for name in names {
+        if let Some(other) = seen.insert(name.to_lowercase(), name) {
+            return Err(named_twice(other, name));
+        }
+    }
+    Ok(())
+}
+
+/// The names in a file's header or schema, or in its first record of JSON.
+pub fn field_names(
+    input: &Input,
+    name: &str,
+    format: Format,
+    options: &TextOptions,
+) -> Result<Vec<String>> {
+    let names = Error::catch(|| match format {
+        Format::Csv => {
+            Ok(Csv::open(options.open(input.bytes(), name)?, &[], options, None)?.layout.names)
+        }
+        Format::Json => {
+            let mut lines = Lines::at_start(options.open(input.bytes(), name)?, options)?;
+            lines.advance()?;
+            let mut parser = Parser::default();
+            let record = parser.json(&lines.bytes, false).ok().and_then(|it| it.item.object());
+            Ok(record.iter().flat_map(|record| record.names()).map(String::from).collect())
+        }
+        Format::Avro => Ok(Container::open(input.bytes())?.schema.names()),
+        Format::Protobuf => Err(Format::no_protobuf_files()),
+        Format::Parquet | Format::Arrow => {
+            let schema = columnar::schema(&input.file()?, format)?;
+            Ok(schema.fields().iter().map(|field| field.name().clone()).collect())
+        }
+    });
+    names.map_err(|error| error.at(name))
 }
 
 impl Inference {
-    pub fn wants_more(&self) -> bool {
+    pub fn wants_records(&self) -> bool {
         self.records < SAMPLE_RECORDS
+    }
+
+    /// Has one more batch of records looked at, as for a file with a new column.
+    pub fn allow_more(&mut self) {
+        self.records = SAMPLE_RECORDS - BATCH_ROWS;
+    }
+
+    pub fn knows(&self, names: &[String]) -> bool {
+        names.iter().all(|name| self.columns.has(name))
     }
 
     /// Looks at the start of a file. Its bad records are left for the decoder to report.
     pub fn sample(
         &mut self,
-        file: File,
+        input: &Input,
         name: &str,
         format: Format,
         options: &TextOptions,
     ) -> Result<()> {
+        let text = || options.open(input.bytes(), name);
         let outcome = Error::catch(|| match format {
-            Format::Csv => {
-                self.csv(Csv::open(options.open(file, name)?, &[], options)?, name, options)
-            }
-            Format::Json => self.json(
-                Lines::new(options.open(file, name)?, options.skip_rows as u64, true)?,
-                name,
-                options,
-            ),
-            Format::Avro => {
-                self.declare(crate::avro::Container::open(file)?.schema.columns()?);
-                Ok(())
-            }
+            Format::Csv => self.csv(Csv::open(text()?, &[], options, None)?, name, options),
+            Format::Json if !self.wants_records() => Ok(()),
+            Format::Json => self.json(Lines::at_start(text()?, options)?, name, options),
+            Format::Avro => self.declare(Container::open(input.bytes())?.schema.columns()?, name),
             Format::Protobuf => Err(Format::no_protobuf_files()),
             Format::Parquet | Format::Arrow => {
-                self.declare(columns_of(columnar::schema(&file, format)?.as_ref())?);
-                Ok(())
+                self.declare(columns_of(&*columnar::schema(&input.file()?, format)?)?, name)
             }
         });
         outcome
             .map_err(|error| if error.message().starts_with(name) { error } else { error.at(name) })
     }
 
-    fn declare(&mut self, columns: Vec<Column>) {
+    /// Adds the columns of a schema, in the file that is called `name`.
+    pub fn declare(&mut self, columns: Vec<Column>, name: &str) -> Result<()> {
         self.records = SAMPLE_RECORDS;
-        self.columns = columns.into_iter().map(|column| (column.name, column.data_type)).collect();
+        let names = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
+        let Some(places) = self.admit(&names, name)? else { return Ok(()) };
+        for (place, Column { data_type, .. }) in places.into_iter().zip(columns) {
+            let guess = &mut self.columns.all[place].1;
+            let is_wider = |known: &DataType| {
+                widens(known, &data_type) && !widens(&data_type, known)
+                    || known.is_integer() && data_type == DataType::Int64
+            };
+            match guess {
+                Guess::Known(known) if !is_wider(known) => {}
+                _ => *guess = Guess::Known(data_type),
+            }
+        }
+        Ok(())
     }
 
-    pub fn columns(&self) -> Vec<Column> {
-        self.columns
-            .iter()
-            .map(|(name, data_type)| Column::new(name, types::canonical(data_type)))
-            .collect()
+    /// The places of a header's `names` among the columns, unless its file is left out.
+    fn admit(&mut self, names: &[String], file: &str) -> Result<Option<Vec<usize>>> {
+        check_distinct(names)?;
+        if let Some(new) = names.iter().find(|name| !self.columns.has(name))
+            && let Some(lacking) =
+                self.first_names.iter().find(|name| Column::position(names, name).is_none())
+        {
+            self.disagreement.get_or_insert(disagreement(new, lacking).at(file));
+            return Ok(None);
+        }
+        if self.first_names.is_empty() {
+            self.first_names = names.to_vec();
+        }
+        names.iter().map(|name| self.columns.place(name)).collect::<Result<_>>().map(Some)
     }
 
-    fn csv(&mut self, mut csv: Csv, name: &str, options: &TextOptions) -> Result<()> {
-        let names = csv.layout.names.clone();
-        if let Some(line) = csv.layout.titled_at.filter(|_| self.columns.is_empty()) {
+    /// The columns, unless an option is needed to tell them.
+    pub fn columns(&self) -> Result<Vec<Column>> {
+        self.doubt.clone().map_or_else(|| Ok(self.likely_columns()), Err)
+    }
+
+    pub fn likely_columns(&self) -> Vec<Column> {
+        self.columns.all.iter().map(|(name, guess)| Column::new(name, guess.data_type())).collect()
+    }
+
+    /// The orders of day and month that the records have shown.
+    pub fn date_orders(&self) -> DateOrders {
+        let shown = |(name, evidence): (&String, &Evidence)| match evidence {
+            Evidence::Shown(order) => Some((name.clone(), *order)),
+            _ => None,
+        };
+        self.dates.iter().filter_map(shown).collect()
+    }
+
+    fn csv(&mut self, mut csv: Csv, file: &str, options: &TextOptions) -> Result<()> {
+        let is_first = self.columns.all.is_empty();
+        if let Some(line) = csv.layout.titled_at.filter(|_| is_first) {
             self.warnings.push(format!(
-                "{name}: line {line} was taken as the header, and the lines above it as a title"
+                "{file}: line {line} was taken as the header, and the lines above it as a title"
             ));
         }
-        check_distinct(&names)?;
-        // The first file's header gives the columns, as a later file may not lack one.
-        let known: Vec<String> = self.columns.iter().map(|(name, _)| name.clone()).collect();
-        let is_column =
-            |name: &String| known.is_empty() || Column::position(&known, name).is_some();
-        let names: Vec<String> = names.into_iter().filter(is_column).collect();
-        let places =
-            names.iter().map(|name| place(&mut self.columns, name)).collect::<Result<Vec<_>>>()?;
-        let field = |name| Field { name, required: true, unused: false, is_text: false };
-        csv.choose(&names.into_iter().map(field).collect::<Vec<_>>(), options)?;
-        while self.wants_more() {
+        let mut has_new = !self.knows(&csv.layout.names);
+        let Some(places) = self.admit(&csv.layout.names, file)? else { return Ok(()) };
+        csv.choose((0..places.len()).map(|place| Some((place, false))));
+        let mut spellings = Vec::from_iter(places.iter().map(|_| Spellings::default()));
+        while std::mem::take(&mut has_new) || self.wants_records() {
             let records = csv.read(BATCH_ROWS)?;
             if records.places.is_empty() {
                 break;
@@ -113,222 +215,87 @@ impl Inference {
             self.records += records.places.len();
             let is_good =
                 |row: usize| records.faults.binary_search_by_key(&row, |(bad, _)| *bad).is_err();
-            for (&place, texts) in places.iter().zip(records.columns.iter().flatten()) {
-                let (column, known) = &mut self.columns[place];
-                let cells =
-                    texts.as_string::<i32>().iter().enumerate().filter(|(row, _)| is_good(*row));
-                let (was_text, mut typed, mut words) = (*known == DataType::Utf8, 0, Vec::new());
-                for (row, text) in
-                    cells.filter_map(|(row, text)| Some((row, text?))).filter(|_| !was_text)
-                {
-                    let seen = text_type(text.trim(), options);
-                    if seen == DataType::Utf8 {
-                        words.push((records.places[row], text))
-                    } else {
-                        typed += 1
-                    }
-                    *known = widened(known, seen);
+            for (at, texts) in records.columns.iter().flatten().enumerate() {
+                let (column, guess) = &mut self.columns.all[places[at]];
+                let texts = texts.as_string::<i32>();
+                let dates = self.dates.entry(column.clone()).or_insert(Evidence::None);
+                *dates = dates.and_all(texts);
+                if matches!(guess, Guess::Text) {
+                    continue;
                 }
-                if let Some((line, word)) = words.first().filter(|_| typed > words.len()) {
-                    let word = viewmill_change::text::shortened(format!("{word:?}"));
-                    self.warnings.push(format!(
-                        "{name}:{line}: column \"{column}\" is taken as TEXT because of {word}\n\
-                         hint: set null_text if that stands for NULL, or declare the columns"
-                    ));
+                for (row, text) in texts.iter().enumerate().filter(|(row, _)| is_good(*row)) {
+                    let text = text.unwrap_or_default().trim();
+                    let seen = Guess::of_field(text, options);
+                    spellings[at].note(text, &seen, records.places[row]);
+                    guess.add(seen);
                 }
             }
+        }
+        for (place, spellings) in places.iter().zip(spellings) {
+            let (column, guess) = &self.columns.all[*place];
+            self.warnings.extend(spellings.warning(file, column, guess));
+            if csv.layout.dialect.delimiter == b';' && !options.is_given("decimal_comma") {
+                self.doubt = self.doubt.take().or(spellings.doubt(file, column, guess));
+            }
+        }
+        if is_first
+            && !options.is_given("header")
+            && self.reads_as_data(&csv.layout.header, options)
+        {
+            let error = Code::BadData.error("the first row looks like data, and not like a header");
+            self.doubt = Some(error.at(file).with_hint("set header to true or false"));
         }
         Ok(())
     }
 
+    /// Whether each field of `header` has its column's type, and not all of those are text.
+    fn reads_as_data(&self, header: &[String], options: &TextOptions) -> bool {
+        let fields = header.iter().zip(&self.columns.all);
+        let typed = fields
+            .filter(|(field, (_, guess))| !field.is_empty() && guess.data_type() != DataType::Utf8);
+        let fits = |(field, (_, guess)): (&String, &(String, Guess))| {
+            let alone = Guess::of_field(field, options);
+            let mut together = guess.clone();
+            together.add(alone.clone());
+            alone.data_type() != DataType::Utf8 && together.data_type() != DataType::Utf8
+        };
+        typed.clone().next().is_some() && typed.into_iter().all(fits)
+    }
+
     fn json(&mut self, mut lines: Lines, name: &str, options: &TextOptions) -> Result<()> {
         let mut first_fault = None;
-        while self.wants_more() && lines.advance()? {
+        while self.wants_records() && lines.advance()? {
             self.records += 1;
-            match lines.members() {
+            let blame = |error: Error| error.at(format_args!("{name}:{}", lines.number));
+            match Members::parse(&lines.bytes) {
                 Ok(members) if let Some(DataType::Struct(fields)) = described(&members) => {
-                    self.declare(Column::of(&arrow::datatypes::Schema::new(fields).into()))
+                    self.columns = Guesses::default();
+                    self.declare(Column::of(&Schema::new(fields).into()), name)?;
                 }
-                Ok(members) => add_members(&mut self.columns, &members, 0, options)?,
-                Err(error) => drop(
-                    first_fault.get_or_insert(error.at(format_args!("{name}:{}", lines.number))),
-                ),
+                Ok(members) => {
+                    self.columns.add_members(&members, 0, options).map_err(blame)?;
+                    self.note_dates(&members);
+                }
+                Err(error) if first_fault.is_none() => first_fault = Some(blame(error)),
+                Err(_) => {}
             }
         }
-        first_fault.filter(|_| self.columns.is_empty()).map_or(Ok(()), Err)
+        first_fault.filter(|_| self.columns.all.is_empty()).map_or(Ok(()), Err)
+    }
+
+    fn note_dates(&mut self, members: &Members) {
+        for (name, value) in &members.0 {
+            if let Ok(Some(text)) = cell(value.get())
+                && let shown @ Evidence::Shown(_) = Evidence::None.and(&text)
+            {
+                self.dates.entry(name.to_lowercase()).or_insert(shown);
+            }
+        }
     }
 }
 
 /// The type of the payload, if `members` are Kafka Connect's wrapper with a schema.
 fn described(members: &Members) -> Option<DataType> {
-    Some(
-        crate::meaning::Meaning::described(&serde_json::from_str(members.wrapped()?.0.get()).ok()?)
-            .1,
-    )
-}
-
-fn check_distinct(names: &[String]) -> Result<()> {
-    let mut seen = std::collections::HashSet::new();
-    let twice = names.iter().find(|name| !seen.insert(name.to_lowercase()));
-    twice.map_or(Ok(()), |name| {
-        Err(Code::BadData.error(format!("the header has column \"{name}\" twice")))
-    })
-}
-
-fn lower_cased(data_type: &DataType) -> DataType {
-    match data_type {
-        DataType::List(item) => types::list(lower_cased(item.data_type())),
-        DataType::Struct(fields) => DataType::Struct(
-            fields
-                .iter()
-                .map(|f| ArrowField::new(f.name().to_lowercase(), lower_cased(f.data_type()), true))
-                .collect(),
-        ),
-        other => other.clone(),
-    }
-}
-
-fn place(columns: &mut Vec<(String, DataType)>, name: &str) -> Result<usize> {
-    let name = name.to_lowercase();
-    if let Some(place) = columns.iter().position(|(known, _)| *known == name) {
-        return Ok(place);
-    }
-    if columns.len() == MAX_COLUMNS {
-        return Err(Code::Limit
-            .error(format!("there are over {MAX_COLUMNS} different fields"))
-            .with_hint("declare the columns"));
-    }
-    columns.push((name, DataType::Null));
-    Ok(columns.len() - 1)
-}
-
-fn add_members(
-    columns: &mut Vec<(String, DataType)>,
-    members: &Members,
-    depth: usize,
-    options: &TextOptions,
-) -> Result<()> {
-    for (name, value) in &members.0 {
-        let place = place(columns, name)?;
-        columns[place].1 = json_type(&columns[place].1, value, depth, options)?;
-    }
-    Ok(())
-}
-
-/// The type that holds `value` and what `known` holds.
-fn json_type(
-    known: &DataType,
-    value: &RawValue,
-    depth: usize,
-    options: &TextOptions,
-) -> Result<DataType> {
-    let text = value.get();
-    Ok(match (text.as_bytes()[0], known) {
-        (_, DataType::Utf8) => DataType::Utf8,
-        (b'[', DataType::Null | DataType::List(_)) if depth < MAX_DEPTH => {
-            let item = if let DataType::List(item) = known {
-                item.data_type().clone()
-            } else {
-                DataType::Null
-            };
-            let items: Vec<&RawValue> = serde_json::from_str(text).unwrap_or_default();
-            types::list(
-                items
-                    .into_iter()
-                    .try_fold(item, |item, value| json_type(&item, value, depth + 1, options))?,
-            )
-        }
-        (b'{', DataType::Null | DataType::Struct(_)) if depth < MAX_DEPTH => {
-            let fields = if let DataType::Struct(fields) = known { &fields[..] } else { &[] };
-            let mut fields = fields
-                .iter()
-                .map(|field| (field.name().clone(), field.data_type().clone()))
-                .collect();
-            add_members(
-                &mut fields,
-                &serde_json::from_str(text).unwrap_or(Members(Vec::new())),
-                depth + 1,
-                options,
-            )?;
-            match fields.is_empty() {
-                true => DataType::Null,
-                false => DataType::Struct(
-                    fields.into_iter().map(|(name, t)| ArrowField::new(name, t, true)).collect(),
-                ),
-            }
-        }
-        (first, _) => widened(
-            known,
-            match cell(text).ok().flatten() {
-                Some(text) if options.null_text.as_deref() == Some(&text) => DataType::Null,
-                Some(text)
-                    if first == b'"' && ["NaN", "Infinity", "-Infinity"].contains(&&*text) =>
-                {
-                    DataType::Float64
-                }
-                Some(text) if first == b'"' => {
-                    spelling::temporal_type(&text, options).unwrap_or(DataType::Utf8)
-                }
-                Some(text) => text_type(&text, options),
-                None => DataType::Null,
-            },
-        ),
-    })
-}
-
-fn text_type(text: &str, options: &TextOptions) -> DataType {
-    let digits = text.trim_start_matches(['-', '+']).as_bytes();
-    let is_number = |text: &str| spelling::respelt(text, &DataType::Float64, options).is_some();
-    match digits {
-        [] if text.is_empty() => DataType::Null,
-        // A code such as 007 would lose its zeros.
-        [b'0', b'0'..=b'9', ..] if digits.iter().all(u8::is_ascii_digit) => DataType::Utf8,
-        // And a telephone number its plus.
-        _ if text.starts_with('+') && digits.len() > 7 && digits.iter().all(u8::is_ascii_digit) => {
-            DataType::Utf8
-        }
-        _ if text.parse::<i64>().is_ok() => DataType::Int64,
-        [_, ..] if digits.iter().all(u8::is_ascii_digit) => {
-            match digits.len() <= types::MAX_DIGITS.into() {
-                true => DataType::Decimal128(types::MAX_DIGITS, 0),
-                false => DataType::Utf8,
-            }
-        }
-        _ if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => {
-            DataType::Boolean
-        }
-        // A decimal comma makes a number too, so that reading it asks for the option.
-        _ if !text.contains(' ')
-            && (is_number(text)
-                || is_number(&text.replace('.', "").replacen(',', ".", 1))
-                    && text.contains(',')) =>
-        {
-            DataType::Float64
-        }
-        _ => spelling::temporal_type(text, options).unwrap_or(DataType::Utf8),
-    }
-}
-
-fn widened(known: &DataType, seen: DataType) -> DataType {
-    use DataType::*;
-    let rank = |data_type: &DataType| match data_type {
-        Int64 | Date32 => 0,
-        Decimal128(..) | Timestamp(_, None) => 1,
-        _ => 2,
-    };
-    match (known, &seen) {
-        (Null, _) => seen,
-        (_, Null) => known.clone(),
-        _ if *known == seen
-            || known.is_numeric() && seen.is_numeric()
-            || known.is_temporal() && seen.is_temporal() =>
-        {
-            if rank(known) < rank(&seen) {
-                seen
-            } else {
-                known.clone()
-            }
-        }
-        _ => Utf8,
-    }
+    let schema = serde_json::from_str(members.wrapped()?.0.get()).ok()?;
+    Some(Meaning::described(&schema).1)
 }

@@ -1,18 +1,19 @@
 //! The records of a JSON file: its lines, or the elements of its one array.
 
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
 use viewmill_change::{Code, Result};
 
-use crate::members::{Members, Nesting};
+use crate::members::Nesting;
 use crate::objects::Objects;
 use crate::parser::Parser;
-use crate::{Codec, MAX_RECORD_BYTES, Records, too_long};
+use crate::text::Text;
+use crate::{CTRL_Z, Codec, Habits, MAX_RECORD_BYTES, Records, TextOptions, too_long};
 
 /// The lines of a file that are not blank, or the elements of the one array that it holds.
 pub(crate) struct Lines {
-    input: Box<dyn BufRead + Send>,
-    bytes: Vec<u8>,
+    input: Text,
+    pub bytes: Vec<u8>,
     /// The line on which the record starts.
     pub number: u64,
     ended_lines: u64,
@@ -23,16 +24,21 @@ pub(crate) struct Lines {
 }
 
 impl Lines {
-    pub fn new(input: Box<dyn BufRead + Send>, lines_before: u64, at_start: bool) -> Result<Self> {
-        let mut lines = Self {
+    pub fn new(input: Text, lines_before: u64) -> Self {
+        Self {
             input,
             bytes: Vec::new(),
             number: 0,
             ended_lines: lines_before,
             array: None,
             is_unfinished: false,
-        };
-        if at_start && lines.skip_space()? == Some(b'[') {
+        }
+    }
+
+    /// For the whole of a file, which may be an array.
+    pub fn at_start(input: Text, options: &TextOptions) -> Result<Self> {
+        let mut lines = Self::new(input, options.skip_rows as u64);
+        if lines.skip_space()? == Some(b'[') {
             lines.input.consume(1);
             lines.array = Some(true);
         }
@@ -43,12 +49,15 @@ impl Lines {
     fn skip_space(&mut self) -> Result<Option<u8>> {
         loop {
             match self.input.fill_buf()?.first().copied() {
-                Some(byte) if byte.is_ascii_whitespace() => {
-                    self.ended_lines += u64::from(byte == b'\n')
+                Some(b'\n' | b'\r') => {
+                    self.input.take_line(|_| Ok(()))?;
+                    self.ended_lines += 1;
+                }
+                Some(byte) if byte.is_ascii_whitespace() || [byte] == CTRL_Z => {
+                    self.input.consume(1)
                 }
                 other => return Ok(other),
             }
-            self.input.consume(1);
         }
     }
 
@@ -66,17 +75,12 @@ impl Lines {
             (Some(true), _) => return self.element(),
             (None, Some(_)) => {}
         }
-        if self
-            .input
-            .by_ref()
-            .take(MAX_RECORD_BYTES as u64 + 1)
-            .read_until(b'\n', &mut self.bytes)?
-            > MAX_RECORD_BYTES
-        {
-            return Err(too_long(self.number));
-        }
-        self.is_unfinished = !self.bytes.ends_with(b"\n");
-        self.ended_lines += u64::from(!self.is_unfinished);
+        let has_end = self.input.take_line(|part| {
+            self.bytes.extend_from_slice(part);
+            if self.bytes.len() > MAX_RECORD_BYTES { Err(too_long(self.number)) } else { Ok(()) }
+        })?;
+        self.is_unfinished = !has_end;
+        self.ended_lines += 1;
         Ok(true)
     }
 
@@ -108,10 +112,6 @@ impl Lines {
             }
         }
     }
-
-    pub fn members(&self) -> Result<Members<'_>> {
-        Members::parse(&self.bytes)
-    }
 }
 
 pub(crate) struct JsonFile {
@@ -124,14 +124,19 @@ pub(crate) struct JsonFile {
 
 impl Codec for JsonFile {
     fn lines(&self) -> Option<u64> {
-        (!(self.may_grow && self.lines.is_unfinished)).then_some(self.lines.ended_lines)
+        (!self.holds_back()).then_some(self.lines.ended_lines)
+    }
+
+    fn holds_back(&self) -> bool {
+        self.may_grow && self.lines.is_unfinished
+    }
+
+    fn habits(&mut self) -> Option<&mut Habits> {
+        Some(&mut self.objects.habits)
     }
 
     fn read(&mut self, limit: usize) -> Result<Records> {
-        while self.objects.has_room(limit)
-            && self.lines.advance()?
-            && !(self.may_grow && self.lines.is_unfinished)
-        {
+        while self.objects.has_room(limit) && self.lines.advance()? && !self.holds_back() {
             self.objects.add(self.lines.number, self.parser.json(&self.lines.bytes, false));
             if self.keeps_bytes {
                 self.objects.keep(self.lines.bytes.trim_ascii_end());

@@ -17,6 +17,8 @@ pub(crate) struct Keys {
     only_type: Option<DataType>,
     parser: Parser,
     spare: String,
+    /// The last key that had no schema, in UTF-8 if it was text.
+    text: Vec<u8>,
 }
 
 /// The key of one message, which is only read if it is needed.
@@ -52,6 +54,7 @@ impl Keys {
             only_type,
             parser: Parser::default(),
             spare: String::new(),
+            text: Vec::new(),
         }
     }
 
@@ -77,7 +80,14 @@ impl Keys {
         }
         let outcome = match framing.key(bytes, &mut self.spare) {
             Ok(Some(body)) => self.parser.parse(&body),
-            Ok(None) => return unframed(&mut self.parser, bytes, self.only_type.as_ref()),
+            Ok(None) if self.only_type == Some(DataType::Binary) => {
+                return unframed(&mut self.parser, bytes, self.only_type.as_ref());
+            }
+            Ok(None) => {
+                self.text =
+                    framing.decoded(bytes).map_or(bytes.into(), |text| text.into_owned().into());
+                return unframed(&mut self.parser, &self.text, None);
+            }
             Err(error) => Err(error),
         };
         match (outcome, number) {
@@ -105,7 +115,7 @@ impl Keys {
             return Ok(());
         }
         text.clear();
-        text.push_str(str::from_utf8(bytes).map_err(|_| {
+        text.push_str(&framing.decoded(bytes).map_err(|_| {
             Code::BadText
                 .error("the message's key is not UTF-8")
                 .with_hint("declare its metadata column as BYTEA")

@@ -6,18 +6,27 @@ mod avro_file;
 mod cells;
 mod checks;
 mod columnar;
+mod conversions;
+mod copy;
 mod counts;
 mod csv;
 mod csv_header;
+mod csv_spellings;
 mod csv_split;
+mod date_order;
 mod debezium;
 mod decode;
+mod digits;
 mod encode;
 mod events;
+mod external_options;
 mod file;
 mod framing;
+mod guess;
 mod habits;
+mod header;
 mod infer;
+mod input;
 mod json;
 mod keys;
 mod meaning;
@@ -26,31 +35,50 @@ mod message_encoder;
 mod messages;
 mod metadata;
 mod objects;
+mod opening;
 mod ops;
 mod options;
+mod other_fields;
+mod packing;
+mod parquet_footer;
 mod parquet_threads;
 mod parser;
 mod protobuf;
 mod registry;
 mod scan;
+mod shapes;
 mod spelling;
 mod tape;
+mod text;
 mod unchanged;
 mod values;
 
-pub use columnar::parquet_footer;
+pub use conversions::{fit, widens};
+pub use copy::{BINARY_COPY_HEADER, CopyField, CopyFormat, CopyKind};
+pub use csv_header::Dialect;
+pub use date_order::DateOrders;
 pub use debezium::{CONNECTOR, SnapshotId, SnapshotRow, TAKE_SNAPSHOT};
-pub use decode::{Decoded, Fence, Reading, Rejected, fit};
+pub use decode::{Decoded, Fence, Reading, Rejected};
 pub use encode::{Encoder, TextEncoder};
-pub use file::{Decoder, Part};
+pub use external_options::take_external_options;
+pub use file::{Decoder, Findings};
+pub use guess::check_width;
 pub use habits::Habits;
-pub use infer::{Inference, columns_of};
+pub use header::{Matching, find_name, match_columns};
+pub use infer::{Inference, columns_of, field_names};
+pub use input::{Bytes, Input};
+pub use meaning::uuid;
 pub use message_encoder::{MessageEncoder, Spelling};
 pub use messages::MessageDecoder;
 pub use metadata::{Message, Metadata};
-pub use options::{Format, TextOptions, is_compressed};
+pub use opening::{Before, Part};
+pub use options::{Format, TextOptions};
+pub use packing::Packing;
+pub use parquet_footer::{check_parquet_field, parquet_footer};
 pub use protobuf::Protobuf;
-pub use registry::Registry;
+pub use registry::{Registry, system_authorities};
+pub use shapes::{always_fits, check_shape};
+pub use text::script_text;
 
 /// The longest line of JSON or record of CSV.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -66,17 +94,52 @@ pub const EPOCH_FIELD: &str = "_epoch";
 pub const OP_FIELD: &str = "_op";
 
 use arrow::array::{ArrayRef, BinaryBuilder};
-use viewmill_change::{Error, Result};
+use arrow::datatypes::DataType;
+use viewmill_change::{Column, Error, Result};
+
+use crate::text::not_utf8;
+
+/// Old programs for DOS and Windows end a text file with this.
+const CTRL_Z: &[u8] = b"\x1a";
 
 /// A field that a codec is asked for.
 struct Field {
     name: String,
-    /// A header that lacks it is an error.
+    data_type: DataType,
+    /// It is no optional field of the envelope's, so a file with no header has it.
     required: bool,
-    /// It is only looked for, not decoded.
+    /// A header may lack it even so.
+    may_lack: bool,
+    /// Nothing needs its values, so they are decoded only if they could fail to have its type.
     unused: bool,
-    /// Its column's type is TEXT.
-    is_text: bool,
+}
+
+impl Field {
+    fn of(column: &Column, matching: Matching) -> Self {
+        Self {
+            name: column.name.clone(),
+            data_type: column.data_type.clone(),
+            required: true,
+            may_lack: matches!(matching, Matching::Optional | Matching::Inferred)
+                && !column.not_null,
+            unused: false,
+        }
+    }
+
+    /// One that is the envelope's own, and no column.
+    fn of_envelope(name: &str, required: bool) -> Self {
+        Self {
+            name: name.into(),
+            data_type: DataType::Null,
+            required,
+            may_lack: false,
+            unused: false,
+        }
+    }
+
+    fn is_text(&self) -> bool {
+        matches!(self.data_type, DataType::Utf8 | DataType::Binary)
+    }
 }
 
 /// Some records as a codec gives them, before they have their columns' types.
@@ -105,25 +168,33 @@ struct Records {
     lookups: Vec<unchanged::Lookup>,
     /// The records at which a run of equal rows of a snapshot starts.
     snapshots: Vec<(usize, SnapshotRow)>,
+    /// Each column that has a default, with a row whose record lacks it.
+    absent: Vec<(usize, usize)>,
+    /// The records' fields that are to become columns.
+    new_columns: Vec<Column>,
+    warnings: Vec<String>,
 }
 
 trait Codec: Send {
     /// No records means the end.
     fn read(&mut self, limit: usize) -> Result<Records>;
 
-    /// At the end, how many lines the file has had. None if an unfinished record was held back.
+    /// At the end, how many lines the file has had, if a later reading can start after them.
     fn lines(&self) -> Option<u64> {
         Some(0)
+    }
+
+    /// At the end, whether an unfinished record was held back.
+    fn holds_back(&self) -> bool {
+        false
+    }
+
+    fn habits(&mut self) -> Option<&mut Habits> {
+        None
     }
 }
 
 fn too_long(line: u64) -> Error {
     let message = format!("the record at line {line} has over {} MiB", MAX_RECORD_BYTES >> 20);
     viewmill_change::Code::Limit.error(message)
-}
-
-fn not_utf8() -> Error {
-    viewmill_change::Code::BadText
-        .error("the text is not UTF-8")
-        .with_hint("set encoding, as in encoding = 'windows-1252'")
 }

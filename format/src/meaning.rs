@@ -341,6 +341,12 @@ pub(crate) fn hex_digits(bytes: &[u8]) -> String {
     digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
 }
 
+/// A UUID as text.
+pub fn uuid(bytes: [u8; 16]) -> String {
+    let digits = hex_digits(&bytes);
+    [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &digits[part]).join("-")
+}
+
 /// Bytes as a JSON string.
 pub(crate) fn hex(bytes: &[u8]) -> String {
     format!(r#""\\x{}""#, hex_digits(bytes))

@@ -8,6 +8,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use viewmill_change::{Code, Column, Error, Result};
 
+use crate::header::named_twice;
 use crate::not_utf8;
 
 /// An object's members, in order, with their values unparsed.
@@ -40,7 +41,8 @@ impl<'de> Visitor<'de> for Members<'de> {
 impl<'a> Members<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         check_depth(bytes)?;
-        serde_json::from_str(str::from_utf8(bytes).map_err(|_| not_utf8())?).map_err(invalid)
+        let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        serde_json::from_str(text.ok_or_else(not_utf8)?).map_err(invalid)
     }
 
     /// The schema and the payload, if this is Kafka Connect's wrapper.
@@ -56,16 +58,42 @@ impl<'a> Members<'a> {
     }
 
     /// The value of `name`, exactly or else in any letter case. `guess` is where it probably is.
-    pub fn get(&self, name: &str, guess: &mut usize) -> Option<&'a RawValue> {
+    pub fn get(&self, name: &str, guess: &mut usize) -> Result<Option<&'a RawValue>> {
         if self.0.get(*guess).is_none_or(|(key, _)| key != name) {
-            let any_case = |key: &str| {
-                key.eq_ignore_ascii_case(name)
-                    || !name.is_ascii() && Column::position(&[key], name).is_some()
+            let Some(at) = find_member(self.0.len(), |at| &self.0[at].0, name)? else {
+                return Ok(None);
             };
-            let exact = self.0.iter().rposition(|(key, _)| key == name);
-            *guess = exact.or_else(|| self.0.iter().rposition(|(key, _)| any_case(key)))?;
+            *guess = at;
         }
-        Some(self.0[*guess].1)
+        Ok(Some(self.0[*guess].1))
+    }
+}
+
+/// Which of `count` members has `name`: the last that has it exactly, or else the one that has it
+/// in another letter case.
+pub(crate) fn find_member<'a>(
+    count: usize,
+    name_of: impl Fn(usize) -> &'a str,
+    name: &str,
+) -> Result<Option<usize>> {
+    let is_ascii = name.is_ascii();
+    let mut alike = None;
+    let mut rival = None;
+    for at in (0..count).rev() {
+        let other = name_of(at);
+        if other.eq_ignore_ascii_case(name)
+            || !is_ascii && Column::position(&[other], name).is_some()
+        {
+            if other == name {
+                return Ok(Some(at));
+            } else if name_of(*alike.get_or_insert(at)) != other {
+                rival = Some(other);
+            }
+        }
+    }
+    match alike.zip(rival) {
+        Some((at, rival)) => Err(named_twice(rival, name_of(at))),
+        None => Ok(alike),
     }
 }
 

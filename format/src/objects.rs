@@ -12,6 +12,7 @@ use crate::keys::KeyReader;
 use crate::meaning::{Declaration, Meaning};
 use crate::members::Members;
 use crate::metadata::Received;
+use crate::other_fields::OtherFields;
 use crate::tape::{Item, Object, Payload};
 use crate::unchanged::{Lookup, Role, is_placeholder, lacks_placeholder};
 use crate::{BATCH_BYTES, Field, Habits, Metadata, Reading, Records};
@@ -25,6 +26,7 @@ struct Wanted {
     is_key: bool,
     /// Debezium sends NULL for an unchanged value of its type.
     lacks_placeholder: bool,
+    has_default: bool,
     /// Where it last was in a record.
     guess: usize,
     /// What a value with no schema means, in a record from anywhere and in one from Debezium.
@@ -69,6 +71,7 @@ pub(crate) struct Objects {
     /// None for a field that is not decoded.
     wanted: Vec<Option<Wanted>>,
     checks: Checks,
+    others: Option<OtherFields>,
     pub habits: Habits,
     debezium: bool,
     upserts: bool,
@@ -108,6 +111,7 @@ impl Objects {
                 lacks_placeholder: reading.envelope == Envelope::Upsert
                     && !reading.text.has_full_identity
                     && lacks_placeholder(&data_type),
+                has_default: column.is_some_and(|at| reading.defaulted.contains(&at)),
                 guess: 0,
                 declared: declared(false),
                 declared_by_debezium: declared(true),
@@ -118,6 +122,7 @@ impl Objects {
         Self {
             wanted: fields.iter().map(|field| (!field.unused).then(|| wanted(field))).collect(),
             checks: Checks::new(reading),
+            others: OtherFields::new(fields, reading),
             habits: Habits::default(),
             debezium: reading.debezium,
             upserts: reading.envelope == Envelope::Upsert,
@@ -140,6 +145,7 @@ impl Objects {
     pub fn finish(&mut self) -> Result<Records> {
         (self.count, self.bytes) = (0, 0);
         let mut records = std::mem::take(&mut self.records);
+        records.new_columns.extend(self.others.iter_mut().flat_map(OtherFields::take_columns));
         for wanted in &mut self.wanted {
             let Some(wanted) = wanted else {
                 records.columns.push(None);
@@ -257,11 +263,9 @@ impl Objects {
         let Some(row) = row else { return Ok(Some(change)) };
         if !self.debezium {
             self.checks.op_column(row, &mut self.habits)?;
-            if received.is_some()
-                && let Some(deletes) = self.checks.flattened(row)?
-            {
+            if let Some(deletes) = self.checks.flattened(row)? {
                 change.is_delete = deletes;
-                change.is_from_debezium = true;
+                change.is_from_debezium = received.is_some();
             }
             return Ok(Some(change));
         }
@@ -286,10 +290,13 @@ impl Objects {
             }
             Op::Put | Op::Read | Op::Delete => {}
         }
-        if let Some(snapshot) = event.snapshot()
-            && self.records.snapshots.last().is_none_or(|(_, last)| *last != snapshot)
-        {
-            self.records.snapshots.push((self.count, snapshot));
+        if let Some(snapshot) = event.snapshot() {
+            if received.is_none() && self.habits.is_superseded_by(snapshot.id)? {
+                self.records.truncations.push(self.records.signs.len());
+            }
+            if self.records.snapshots.last().is_none_or(|(_, last)| *last != snapshot) {
+                self.records.snapshots.push((self.count, snapshot));
+            }
         }
         change.is_delete = event.op == Op::Delete;
         change.row = if change.is_delete { event.before } else { event.after };
@@ -319,6 +326,7 @@ impl Objects {
         let mut unchanged = Vec::new();
         let mut nulled = Vec::new();
         let mut outcome = Ok(());
+        let mut found_fields = 0;
         let mut has_any = false;
         let mut lacks_any = false;
         for wanted in self.wanted.iter_mut().flatten() {
@@ -331,7 +339,14 @@ impl Objects {
                     let event = change.event.map(|event| event.members);
                     metadata.item(&wanted.data_type, received, event, &mut self.spare)
                 } else {
-                    let found = change.row.and_then(|row| row.get(&wanted.name, &mut wanted.guess));
+                    let found = match change.row {
+                        Some(row) => row.find(&wanted.name, &mut wanted.guess)?,
+                        None => None,
+                    };
+                    found_fields += usize::from(found.is_some());
+                    if wanted.has_default && found.is_none() {
+                        self.records.absent.extend(wanted.column.map(|column| (column, row)));
+                    }
                     has_any |= found.is_some() && wanted.column.is_some();
                     lacks_any |= found.is_none() && wanted.column.is_some();
                     let (item, described) = located(found, &wanted.name, wanted.is_key, &change);
@@ -365,7 +380,11 @@ impl Objects {
             if lacks_any || !has_any {
                 self.checks.not_an_event(members)?;
             }
-            if !has_any && change.received.is_some() {
+            let others = self.others.as_mut().filter(|_| change.received.is_none());
+            if let Some(others) = others.filter(|_| members.width() > found_fields) {
+                others.look(members, change.meaning)?;
+            }
+            if !has_any {
                 self.checks.fits_a_column(members)?;
             }
         }
@@ -413,7 +432,7 @@ fn located<'a>(
 fn no_object(item: Item) -> Error {
     let json = match item {
         Item::Json(json) => json,
-        Item::Null => "null",
+        Item::Null => return Code::BadData.error("the value is empty or null, and not a record"),
         _ => return Code::BadData.error("the value is not a record"),
     };
     Members::parse(json.as_bytes())

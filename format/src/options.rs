@@ -1,15 +1,34 @@
 //! The formats, and the options of the text ones.
 
 use std::borrow::Cow;
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 use std::path::Path;
 
 use chrono::format::StrftimeItems;
-use encoding_rs::Encoding;
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::{Encoding, UTF_8};
 use viewmill_change::{Code, Column, Error, OptionList, Result};
 
 use crate::counts::{UNITS, Unit};
+use crate::date_order::{DateOrder, DateOrders};
+use crate::input::{Bytes, Input};
+use crate::packing::Packing;
+use crate::text::Text;
+
+/// The options that only some formats have, each with whether CSV is the only one.
+const TEXT_OPTIONS: [(&str, bool); 12] = [
+    ("delimiter", true),
+    ("header", true),
+    ("decimal_comma", true),
+    ("quote", true),
+    ("escape", true),
+    ("empty_rows", true),
+    ("skip_rows", false),
+    ("null_text", false),
+    ("date_format", false),
+    ("timestamp_format", false),
+    ("encoding", false),
+    ("compression", false),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Format {
@@ -64,24 +83,25 @@ impl Format {
     }
 }
 
-pub fn is_compressed(path: &Path) -> bool {
-    Packing::of(path).is_some()
+/// What becomes of a CSV record with nothing in it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum EmptyRows {
+    Skip,
+    Null,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Packing {
-    Gzip,
-    Zstd,
-}
-
-impl Packing {
-    fn of(path: &Path) -> Option<Self> {
-        match path.extension()?.to_str()?.to_lowercase().as_str() {
-            "gz" => Some(Self::Gzip),
-            "zst" => Some(Self::Zstd),
-            _ => None,
-        }
-    }
+/// How much of a value must be kept for it to fit its column.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Exactness {
+    /// Any value may be rounded, as by `INSERT`, though not to an integer.
+    Assignment,
+    /// All of it, but text is rounded to a declared scale.
+    #[default]
+    Value,
+    /// Every digit, as the text stands for a binary format's number.
+    Digits,
+    /// Leading zeros and the lack of a zone too, as nobody has chosen the type.
+    Spelling,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -147,30 +167,35 @@ pub struct TextOptions {
     pub(crate) has_full_identity: bool,
     /// Where it is not the double quote. The inner None is no quoting.
     quote: Option<Option<u8>>,
+    /// Inside quotes, it comes before a quote or itself.
+    pub(crate) escape: Option<u8>,
+    pub(crate) empty_rows: Option<EmptyRows>,
+    pub(crate) exactness: Exactness,
+    /// The orders of day and month that have been settled, and that of the column at hand.
+    pub date_orders: DateOrders,
+    pub(crate) date_order: Option<DateOrder>,
     /// A CSV record may have fewer fields than the header, or more, and may not have a line break.
     pub(crate) allows_short: bool,
     pub(crate) allows_long: bool,
     pub(crate) refuses_breaks: bool,
-    /// Where a file's name does not say.
-    packing: Option<Packing>,
+    /// Where a file's name is not to say. The inner None is no compression.
+    packing: Option<Option<Packing>>,
     /// The options that were given, each with whether only CSV has it.
     given: Vec<(&'static str, bool)>,
 }
 
 impl TextOptions {
     pub fn take(options: &mut OptionList) -> Result<Self> {
-        let names = [
-            "delimiter",
-            "header",
-            "decimal_comma",
-            "skip_rows",
-            "null_text",
-            "date_format",
-            "timestamp_format",
-            "encoding",
-        ];
-        let given = names.into_iter().filter(|name| options.iter().any(|(given, _)| given == name));
-        let given = given.map(|name| (name, names[..3].contains(&name))).collect();
+        let given =
+            TEXT_OPTIONS.into_iter().filter(|(name, _)| options.get(name).is_some()).collect();
+        let mut character = |name| match options.text(name) {
+            Some(text) if text.len() > 1 || text.contains(['\r', '\n']) => {
+                Err(OptionList::invalid(name, &text, "one ASCII character, or '' for none"))
+            }
+            text => Ok(text.map(|text| text.bytes().next())),
+        };
+        let quote = character("quote")?;
+        let escape = character("escape")?.flatten();
         let delimiter = |text: String| match text.as_bytes() {
             b"\\t" | b"tab" => Ok(b'\t'),
             [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
@@ -203,9 +228,19 @@ impl TextOptions {
                     "a pattern such as '%d/%m/%Y' or '%m/%d/%y %H:%M'",
                 ))
             }
+            // The library reads a zone's name, and then takes the time for UTC.
+            Some(text) if text.replace("%%", "").contains("%Z") => Err(OptionList::invalid(
+                name,
+                &text,
+                "%z for an offset, but no %Z for a zone's name",
+            )),
             text => Ok(text),
         };
+        let packings =
+            [("gzip", Some(Packing::Gzip)), ("zstd", Some(Packing::Zstd)), ("none", None)];
         Ok(Self {
+            quote,
+            escape,
             date_format: pattern("date_format")?,
             timestamp_format: pattern("timestamp_format")?,
             delimiter: options.text("delimiter").map(delimiter).transpose()?,
@@ -228,9 +263,35 @@ impl TextOptions {
             key_format: options
                 .choice("key_format", &[("raw", KeyFormat::Raw), ("none", KeyFormat::Ignored)])?,
             has_full_identity: options.choice("replica_identity", &[("full", ())])?.is_some(),
+            packing: options.choice("compression", &packings)?,
+            empty_rows: options
+                .choice("empty_rows", &[("skip", EmptyRows::Skip), ("null", EmptyRows::Null)])?,
             given,
             ..Self::default()
         })
+    }
+
+    /// For the values that a program gives, which are rounded as `INSERT` would round them.
+    pub fn for_assignment() -> Self {
+        Self::with_exactness(Exactness::Assignment)
+    }
+
+    /// For text whose type was inferred.
+    pub fn for_inferred() -> Self {
+        Self::with_exactness(Exactness::Spelling)
+    }
+
+    pub(crate) fn with_exactness(exactness: Exactness) -> Self {
+        Self { exactness, ..Self::default() }
+    }
+
+    /// Has empty records passed over, whatever was given.
+    pub fn skip_empty_rows(&mut self) {
+        self.empty_rows = Some(EmptyRows::Skip);
+    }
+
+    pub(crate) fn is_given(&self, option: &str) -> bool {
+        self.given.iter().any(|(name, _)| *name == option)
     }
 
     /// Fails if an option gives a value to something that is none of the `columns`.
@@ -247,68 +308,21 @@ impl TextOptions {
         Ok(())
     }
 
-    /// An external table's options, which may also have BigQuery's names. With `has_columns`, those
-    /// are found by position once `skip_leading_rows` is given.
-    pub fn take_external(
-        options: &mut OptionList,
-        format: Format,
-        has_columns: bool,
-    ) -> Result<Self> {
-        let mut renamed = Vec::new();
-        if format == Format::Csv {
-            renamed.extend(options.text("field_delimiter").map(|text| ("delimiter", text)));
-            renamed.extend(options.text("null_marker").map(|text| ("null_text", text)));
-            if let Some(rows) = options.count("skip_leading_rows")? {
-                let has_header = rows > 0 && !has_columns;
-                renamed.extend([
-                    ("header", has_header.to_string()),
-                    ("skip_rows", (rows - usize::from(has_header)).to_string()),
-                ]);
-            }
-        }
-        if let Some((name, _)) =
-            renamed.into_iter().find(|(name, value)| options.set((*name).into(), value.clone()))
-        {
-            return Err(Code::BadOption
-                .error(format!("option \"{name}\" is also set by one of BigQuery's names")));
-        }
-        let (mut text, ignores_unknown) =
-            (Self::take(options)?, options.flag("ignore_unknown_values")?);
-        if format.is_text() {
-            text.packing = options
-                .choice(
-                    "compression",
-                    &[("GZIP", Some(Packing::Gzip)), ("ZSTD", Some(Packing::Zstd)), ("NONE", None)],
-                )?
-                .flatten();
-        }
-        if format == Format::Csv {
-            let quote = |given: String| match given.as_bytes() {
-                [] | [_] => Ok(given.bytes().next()),
-                _ => {
-                    Err(OptionList::invalid("quote", &given, "one ASCII character, or '' for none"))
-                }
-            };
-            text.quote = options.text("quote").map(quote).transpose()?;
-            (text.allows_short, text.allows_long) =
-                (options.flag("allow_jagged_rows")? == Some(true), ignores_unknown == Some(true));
-            text.refuses_breaks = options.flag("allow_quoted_newlines")? == Some(false);
-        } else if ignores_unknown == Some(false) {
-            return Err(OptionList::invalid(
-                "ignore_unknown_values",
-                "false",
-                "only true in this format, whose unknown fields are always passed over",
-            ));
-        }
-        text.check(format).map(|()| text)
-    }
-
     /// The options as they apply to one column.
     pub(crate) fn for_column(&self, name: &str) -> Cow<'_, Self> {
-        match of_column(&self.timestamp_units, name) {
-            Some(unit) => Cow::Owned(Self { timestamp_unit: Some(unit), ..self.clone() }),
-            None => Cow::Borrowed(self),
+        let mut options = Cow::Borrowed(self);
+        if let Some(unit) = of_column(&self.timestamp_units, name) {
+            options.to_mut().timestamp_unit = Some(unit);
         }
+        if let Some(order) = self.date_orders.get(&name.to_lowercase()) {
+            options.to_mut().date_order = Some(*order);
+        }
+        options
+    }
+
+    /// The options as they apply inside an array or a struct, where a number always has a point.
+    pub(crate) fn inside_json(&self) -> Self {
+        Self { decimal_comma: false, ..self.clone() }
     }
 
     pub(crate) fn quote(&self) -> Option<u8> {
@@ -321,7 +335,7 @@ impl TextOptions {
 
     /// Whether the header may have a title above it that no option tells of.
     pub(crate) fn may_have_title(&self) -> bool {
-        self.has_header() && self.given.iter().all(|(name, _)| *name != "skip_rows")
+        self.has_header() && !self.is_given("skip_rows")
     }
 
     /// Fails if an option was given that `format` does not have.
@@ -354,44 +368,62 @@ impl TextOptions {
         }
     }
 
-    /// Whether a text file that begins with `start` can be read from any of its line breaks.
-    pub fn can_tail(&self, format: Format, path: &Path, start: &[u8]) -> bool {
-        let (marked, mark_bytes) = Encoding::for_bom(start).unzip();
-        let is_array = format == Format::Json
-            && start[mark_bytes.unwrap_or(0)..].trim_ascii().starts_with(b"[");
-        format.is_text()
-            && !is_array
-            && Packing::of(path).is_none()
-            && marked.or(self.encoding).is_none_or(Encoding::is_ascii_compatible)
+    /// Fails if an option was given that only files have.
+    pub fn check_for_messages(&self) -> Result<()> {
+        match ["compression", "empty_rows"].into_iter().find(|name| self.is_given(name)) {
+            Some(name) => {
+                Err(Code::BadOption.error(format!("option \"{name}\" only applies to files")))
+            }
+            None => Ok(()),
+        }
     }
 
-    /// The start of the file called `name` as UTF-8, after the rows that are skipped.
-    pub(crate) fn open(
-        &self,
-        bytes: impl Read + Send + 'static,
-        name: &str,
-    ) -> Result<Box<dyn BufRead + Send>> {
-        let mut text = match self.packing.or(Packing::of(Path::new(name))) {
-            Some(Packing::Gzip) => self.text(flate2::read::MultiGzDecoder::new(bytes)),
-            Some(Packing::Zstd) => self.text(zstd::Decoder::new(bytes)?),
-            None => self.text(bytes),
-        };
+    /// How the text file at `path` is compressed.
+    pub fn packing(&self, path: &Path) -> Option<Packing> {
+        self.packing.unwrap_or_else(|| Packing::of(path))
+    }
+
+    /// The encoding of a file that begins with `start`.
+    fn encoding_of(&self, start: &[u8]) -> &'static Encoding {
+        Encoding::for_bom(start).map(|(marked, _)| marked).or(self.encoding).unwrap_or(UTF_8)
+    }
+
+    /// Whether a text file that begins with `start` can be read from any of its line breaks.
+    pub fn can_tail(&self, format: Format, path: &Path, start: &[u8]) -> bool {
+        let encoding = self.encoding_of(start);
+        let is_array =
+            || format == Format::Json && encoding.decode(start).0.trim().starts_with('[');
+        format.is_text()
+            && self.packing(path).is_none()
+            && encoding.is_ascii_compatible()
+            && !is_array()
+    }
+
+    /// The text of the file called `name`, after the rows that are skipped.
+    pub(crate) fn open(&self, mut bytes: Bytes, name: &str) -> Result<Text> {
+        if let Some(packing) = self.packing(Path::new(name)) {
+            bytes = packing.unpack(bytes)?;
+        }
+        let mut text = Text::new(bytes, self.encoding.unwrap_or(UTF_8).new_decoder());
         for _ in 0..self.skip_rows {
-            if text.skip_until(b'\n')? == 0 {
+            if !text.take_line(|_| Ok(()))? {
                 break;
             }
         }
         Ok(text)
     }
 
-    pub(crate) fn text(&self, file: impl Read + Send + 'static) -> Box<dyn BufRead + Send> {
-        const BUFFER_BYTES: usize = 256 << 10;
-        let encoding = self.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8);
-        let text = DecodeReaderBytesBuilder::new()
-            .encoding(encoding)
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(file);
-        Box::new(BufReader::with_capacity(BUFFER_BYTES, text))
+    /// The text of the `rest` of `file`, without what is left of the line that `last_byte` was on.
+    pub(crate) fn resume(&self, file: &Input, rest: Bytes, last_byte: u8) -> Result<Text> {
+        let mut start = Vec::new();
+        file.bytes().take(3).read_to_end(&mut start)?;
+        let mut text = Text::new(rest, self.encoding_of(&start).new_decoder_without_bom_handling());
+        if last_byte != b'\n' {
+            if last_byte != b'\r' {
+                text.skip(b'\r')?;
+            }
+            text.skip(b'\n')?;
+        }
+        Ok(text)
     }
 }

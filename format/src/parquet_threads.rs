@@ -2,7 +2,7 @@
 //! two workers can take.
 
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::BufReader;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
@@ -16,35 +16,30 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use viewmill_change::{BATCH_ROWS, Error};
 
+use crate::input::At;
+
 const MAX_THREADS: usize = 8;
 /// How far each may run ahead, which is one epoch.
 const WAITING_BATCHES: usize = 16;
 
-/// A place in a file. Clones of a `File` share theirs.
+/// A file that several threads read, each at its own place.
 #[derive(Clone)]
-struct At {
+struct SharedFile {
     file: Arc<File>,
-    place: u64,
     len: u64,
 }
 
-impl Read for At {
-    fn read(&mut self, bytes: &mut [u8]) -> std::io::Result<usize> {
-        self.file.read_at(bytes, self.place).inspect(|count| self.place += *count as u64)
-    }
-}
-
-impl Length for At {
+impl Length for SharedFile {
     fn len(&self) -> u64 {
         self.len
     }
 }
 
-impl ChunkReader for At {
-    type T = BufReader<Self>;
+impl ChunkReader for SharedFile {
+    type T = BufReader<At>;
 
     fn get_read(&self, place: u64) -> Result<Self::T, ParquetError> {
-        Ok(BufReader::new(Self { place, ..self.clone() }))
+        Ok(BufReader::new(At { file: self.file.clone(), place }))
     }
 
     fn get_bytes(&self, place: u64, length: usize) -> Result<Bytes, ParquetError> {
@@ -69,7 +64,7 @@ pub(crate) fn read(
     footer: &ArrowReaderMetadata,
     columns: &[usize],
 ) -> Result<impl RecordBatchReader + Send + use<>, ParquetError> {
-    let file = At { len: file.metadata()?.len(), file: file.into(), place: 0 };
+    let file = SharedFile { len: file.metadata()?.len(), file: file.into() };
     let start = |columns: &[usize]| -> Result<Receiver<_>, ParquetError> {
         let mask = ProjectionMask::roots(footer.parquet_schema(), columns.iter().copied());
         let reader =

@@ -166,6 +166,9 @@ impl Parser {
 
 /// Says what is wrong with a `text` that the scanner has refused.
 fn fault(text: &str) -> Error {
+    if text.contains('\0') {
+        return not_utf8();
+    }
     let error = match text.starts_with('{') {
         true => serde_json::from_str::<Members>(text).err(),
         false => serde_json::from_str::<IgnoredAny>(text).err(),

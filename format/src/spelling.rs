@@ -2,27 +2,26 @@
 //! two things is never guessed at.
 
 use arrow::datatypes::DataType;
-use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime};
+use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime};
+use viewmill_change::types;
 
 use crate::TextOptions;
 use crate::counts::{Count, MICROS, Unit};
+use crate::date_order::DateOrder;
 
-/// Patterns with one reading, and the two with the day and month in either order.
-const DATES: [&str; 13] = [
+/// The patterns with one reading.
+const DATES: [&str; 8] = [
     "%Y-%m-%d",
     "%Y/%m/%d",
     "%Y.%m.%d",
-    "%d.%m.%Y",
     "%d %B %Y",
     "%d-%B-%Y",
     "%B %d, %Y",
     "%B %d %Y",
-    "%d/%m/%Y",
-    "%m/%d/%Y",
-    "%d-%m-%Y",
-    "%m-%d-%Y",
     "%A, %B %d, %Y",
 ];
+const DAY_FIRST: [&str; 3] = ["%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y"];
+const MONTH_FIRST: [&str; 3] = ["%m/%d/%Y", "%m-%d-%Y", "%m.%d.%Y"];
 const TIMES: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"];
 
 /// `text` in the plain spelling of `data_type`, if it has just one meaning as that.
@@ -34,13 +33,12 @@ pub(crate) fn respelt(text: &str, data_type: &DataType, options: &TextOptions) -
         {
             Some(text)
         }
-        DataType::Date32 => {
-            Some(instant(text, options.date_format.as_deref(), None)?.date().to_string())
-        }
-        DataType::Timestamp(..) => Some(
-            instant(text, options.date_format.as_deref(), options.timestamp_format.as_deref())?
-                .to_string(),
-        ),
+        DataType::Date32 => Some(date_and_time(text, options)?.to_string()),
+        DataType::Timestamp(..) => match options.timestamp_format.as_deref() {
+            Some(pattern) if let Some(zoned) = zoned(text, pattern) => Some(zoned.to_rfc3339()),
+            Some(pattern) => Some(patterned(text, pattern)?.to_string()),
+            None => Some(date_and_time(text, options)?.to_string()),
+        },
         DataType::Time64(_) => Some(time(text)?.to_string()),
         _ if data_type.is_numeric() => number(text, data_type, options.decimal_comma),
         _ => Some(text.into()),
@@ -83,6 +81,18 @@ pub(crate) fn hint(
         DataType::Time64(_) if is_beyond_a_day(text) => {
             "declare a time that may be negative or longer than a day, as MySQL's may, as INTERVAL"
         }
+        DataType::Date32 if has_time_of_day(text) => {
+            "it has a time of day, so declare it as TIMESTAMP"
+        }
+        DataType::Timestamp(_, None) if has_offset(text) && text.get(4..5) == Some("-") => {
+            "it has a time zone, so declare it as TIMESTAMPTZ"
+        }
+        DataType::Date32 | DataType::Timestamp(..)
+            if options.date_order.is_some() && is_in_either_order(text) =>
+        {
+            "another of the column's dates has its day and month in the other order; \
+             give the pattern, as in date_format = '%d/%m/%Y'"
+        }
         DataType::Date32 => {
             "give its pattern, as in date_format = '%d/%m/%Y', with %y for a year of two digits"
         }
@@ -103,7 +113,7 @@ fn is_beyond_a_day(text: &str) -> bool {
     hours.starts_with('-') || hours.parse::<u64>().is_ok_and(|hours| hours >= 24)
 }
 
-fn number(text: &str, data_type: &DataType, decimal_comma: bool) -> Option<String> {
+pub(crate) fn number(text: &str, data_type: &DataType, decimal_comma: bool) -> Option<String> {
     let (point, group) = if decimal_comma { (',', '.') } else { ('.', ',') };
     let text = text.replace('\u{2212}', "-");
     let (whole, fraction) =
@@ -152,40 +162,90 @@ fn dated(text: &str, pattern: &str) -> Option<NaiveDateTime> {
     (date.year() >= 1000).then(|| date.and_time(clock))
 }
 
-fn instant(
-    text: &str,
-    date_format: Option<&str>,
-    timestamp_format: Option<&str>,
-) -> Option<NaiveDateTime> {
-    if let Some(pattern) = timestamp_format {
-        let zoned = DateTime::parse_from_str(text, pattern).map(|instant| instant.naive_utc());
-        let found = zoned.or_else(|_| NaiveDateTime::parse_from_str(text, pattern)).ok();
-        return found.filter(|found| found.year() >= 1000).or_else(|| dated(text, pattern));
-    }
-    if let Some(pattern) = date_format {
+fn zoned(text: &str, pattern: &str) -> Option<DateTime<FixedOffset>> {
+    DateTime::parse_from_str(text, pattern).ok().filter(|found| found.year() >= 1000)
+}
+
+fn patterned(text: &str, pattern: &str) -> Option<NaiveDateTime> {
+    let found = NaiveDateTime::parse_from_str(text, pattern).ok();
+    found.filter(|found| found.year() >= 1000).or_else(|| dated(text, pattern))
+}
+
+fn first_reading(text: &str, patterns: &[&str]) -> Option<NaiveDateTime> {
+    patterns.iter().find_map(|pattern| dated(text, pattern))
+}
+
+fn is_in_either_order(text: &str) -> bool {
+    first_reading(text, &DAY_FIRST).or_else(|| first_reading(text, &MONTH_FIRST)).is_some()
+}
+
+fn date_and_time(text: &str, options: &TextOptions) -> Option<NaiveDateTime> {
+    if let Some(pattern) = &options.date_format {
         return dated(text, pattern);
     }
-    let mut readings = DATES.iter().filter_map(|pattern| dated(text, pattern));
-    readings.next().filter(|first| readings.all(|other| other == *first))
+    let ordered = match options.date_order {
+        Some(DateOrder::DayFirst) => first_reading(text, &DAY_FIRST),
+        Some(DateOrder::MonthFirst) => first_reading(text, &MONTH_FIRST),
+        // Until the order is settled, dots are day-first and the others must have one reading.
+        None => match (first_reading(text, &DAY_FIRST), first_reading(text, &MONTH_FIRST[..2])) {
+            (Some(one), Some(other)) if one != other => return None,
+            (one, other) => one.or(other),
+        },
+    };
+    ordered.or_else(|| first_reading(text, &DATES))
+}
+
+/// The bytes that follow the time in a timestamp's plain spelling.
+#[inline]
+pub(crate) fn zone(text: &str) -> &[u8] {
+    let after_minutes = text.as_bytes().get("2025-03-01 10:00".len()..).unwrap_or_default();
+    let is_of_time = |byte: &u8| matches!(byte, b'0'..=b':' | b'.' | b' ');
+    &after_minutes[after_minutes.iter().take_while(|byte| is_of_time(byte)).count()..]
+}
+
+/// Whether a timestamp's plain spelling names another zone than UTC.
+#[inline]
+pub(crate) fn has_offset(text: &str) -> bool {
+    match zone(text) {
+        [] | b"Z" | b"z" | b"UTC" => false,
+        offset => !offset.iter().all(|byte| b"+-0:".contains(byte)),
+    }
+}
+
+/// Whether a date's plain spelling goes on with another time than midnight.
+#[inline]
+pub(crate) fn has_time_of_day(text: &str) -> bool {
+    let Some([b' ' | b'T' | b't', time @ ..]) = text.as_bytes().get("2025-03-01".len()..) else {
+        return false;
+    };
+    let time = time.iter().take_while(|byte| matches!(byte, b'0'..=b':' | b'.'));
+    time.into_iter().any(|byte| matches!(byte, b'1'..=b'9'))
+}
+
+/// The type of `text`, if it has one of the patterns that were given.
+pub(crate) fn patterned_type(text: &str, options: &TextOptions) -> Option<DataType> {
+    match &options.timestamp_format {
+        Some(pattern) if zoned(text, pattern).is_some() => Some(types::timestamptz()),
+        Some(pattern) if patterned(text, pattern).is_some() => Some(types::TIMESTAMP),
+        _ => dated(text, options.date_format.as_ref()?).map(|_| dated_type(text)),
+    }
+}
+
+fn dated_type(text: &str) -> DataType {
+    if text.contains(':') { types::TIMESTAMP } else { DataType::Date32 }
 }
 
 /// The type that `text` looks like a date or time of, even if its meaning is not settled.
-pub(crate) fn temporal_type(text: &str, options: &TextOptions) -> Option<DataType> {
-    use viewmill_change::types;
-    let short_years = ["%d/%m/%y", "%m/%d/%y", "%d-%B-%y"];
-    let patterns = options.date_format.as_deref().into_iter().chain(DATES).chain(short_years);
+pub(crate) fn temporal_type(text: &str) -> Option<DataType> {
+    const SHORT_YEARS: [&str; 3] = ["%d/%m/%y", "%m/%d/%y", "%d-%B-%y"];
     if !text.contains(|c: char| c.is_ascii_digit()) {
         return None;
     }
-    if options.timestamp_format.is_some()
-        && instant(text, None, options.timestamp_format.as_deref()).is_some()
-    {
-        return Some(types::TIMESTAMP);
-    }
-    if patterns.into_iter().any(|pattern| dated(text, pattern).is_some()) {
-        return Some(if text.contains(':') { types::TIMESTAMP } else { DataType::Date32 });
+    let known = [&DATES[..], &DAY_FIRST, &MONTH_FIRST, &SHORT_YEARS];
+    if known.into_iter().any(|patterns| first_reading(text, patterns).is_some()) {
+        return Some(dated_type(text));
     }
     let zoned = text.contains(':')
         && arrow::compute::kernels::cast_utils::string_to_datetime(&chrono::Utc, text).is_ok();
-    zoned.then(types::timestamptz)
+    zoned.then(|| if zone(text).is_empty() { types::TIMESTAMP } else { types::timestamptz() })
 }

@@ -6,11 +6,11 @@
 
 use std::borrow::Cow;
 
-use viewmill_change::{Column, Result};
+use viewmill_change::Result;
 
 use crate::counts::Count;
 use crate::meaning::{Meaning, decimal, hex_digits};
-use crate::members::{cell, invalid};
+use crate::members::{cell, find_member, invalid};
 
 /// The members of an event that are taken apart.
 pub(crate) fn is_part_of_event(name: &str) -> bool {
@@ -179,22 +179,25 @@ impl<'a> Object<'a> {
     }
 
     /// The value of `name`, exactly or else in any letter case. `guess` is where it probably is.
+    /// Two members that have it in different cases are an error.
     #[inline]
-    pub fn get(self, name: &str, guess: &mut usize) -> Option<Item<'a>> {
+    pub fn find(self, name: &str, guess: &mut usize) -> Result<Option<Item<'a>>> {
         let is_exact = |member: &Member| {
             let Span(start, end) = member.name;
             end - start == name.len() && self.tape.text.as_bytes()[start..end] == *name.as_bytes()
         };
         if !self.members.get(*guess).is_some_and(is_exact) {
-            let is_alike = |member: &Member| {
-                let other = self.name(member);
-                other.eq_ignore_ascii_case(name)
-                    || !name.is_ascii() && Column::position(&[other], name).is_some()
-            };
-            let exact = self.members.iter().rposition(is_exact);
-            *guess = exact.or_else(|| self.members.iter().rposition(is_alike))?;
+            let name_of = |at: usize| self.name(&self.members[at]);
+            let Some(at) = find_member(self.width(), name_of, name)? else { return Ok(None) };
+            *guess = at;
         }
-        Some(self.tape.item(self.members[*guess].value))
+        Ok(Some(self.tape.item(self.members[*guess].value)))
+    }
+
+    /// As [`Self::find`], where a name that two members have is one that none has.
+    #[inline]
+    pub fn get(self, name: &str, guess: &mut usize) -> Option<Item<'a>> {
+        self.find(name, guess).unwrap_or(None)
     }
 
     pub fn has(self, name: &str) -> bool {

@@ -139,8 +139,9 @@ impl Lookup {
         let message = "the event has NULL for a large array, which Debezium also sends for one that \
                        has not changed";
         column.blame(Code::WrongState.error(message).with_hint(format!(
-            "set REPLICA IDENTITY FULL on the database's table, {TAKE_SNAPSHOT}. If it has that, \
-             and the events are flattened, set replica_identity = 'full' here and RESUME"
+            "set REPLICA IDENTITY FULL on the database's table, {TAKE_SNAPSHOT}. Flattened \
+             events do not show that setting, so for them set replica_identity = 'full' here and \
+             use a plain RESUME, after which the snapshot's rows mend the arrays"
         )))
     }
 

@@ -1,97 +1,41 @@
-//! A codec's column as the table's type, with the rows that do not fit it.
+//! Text as a column's type, with the rows that do not fit it. Each value is read on its own, so
+//! its neighbours never change what it means.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringArray, StructArray};
+use arrow::array::{Array, ArrayRef, ListArray, StringArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Decimal128Type, DecimalType, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 use serde_json::value::RawValue;
-use viewmill_change::{Code, Result, convert_or_null, one_nan, parsed, types};
+use viewmill_change::{Column, Result, array_elements, convert_or_null, parsed};
 
-use crate::counts::{MAX_DAYS, MAX_MICROS};
+use crate::conversions::Fitted;
+use crate::digits::{is_code, loses_digits};
 use crate::members::{Members, cell};
+use crate::options::Exactness;
 use crate::{TextOptions, spelling};
 
-type Fitted = (ArrayRef, Vec<usize>);
+/// The text of one item of an array or one field of a struct.
+type Part<'a> = Option<Cow<'a, str>>;
 
-pub(crate) fn typed(values: &ArrayRef, to: &DataType, options: &TextOptions) -> Result<Fitted> {
-    let from = values.data_type();
-    if !from.is_null() && types::canonical(from) == DataType::Utf8 {
-        return from_text(cast(values, &DataType::Utf8)?.as_string(), to, options);
-    }
-    let from = &types::canonical(from);
-    let fractional = |data_type: &DataType| {
-        types::contains(data_type, |part| part.is_floating() || part.is_decimal())
-    };
-    let rounds_inside = to.is_nested()
-        && fractional(from)
-        && !fractional(to)
-        && types::contains(to, DataType::is_integer);
-    if from.is_numeric() && to.is_temporal()
-        || from.is_temporal() && to.is_numeric()
-        || rounds_inside
-    {
-        let error = Code::TypeMismatch.error(format!(
-            "{} cannot be read as {}",
-            types::name(from),
-            types::name(to)
-        ));
-        return Err(error.with_hint("declare the file's own type, and convert it in a view"));
-    }
-    let (converted, mut misfits) = convert_or_null(values, to)?;
-    if (from.is_floating() || from.is_decimal()) && to.is_integer() {
-        let floats = cast(values, &DataType::Float64)?;
-        let floats = floats.as_primitive::<Float64Type>().iter().enumerate();
-        misfits.extend(
-            floats
-                .filter(|(_, value)| value.is_some_and(|value| value.fract() != 0.0))
-                .map(|(row, _)| row),
-        );
-    }
-    if let Some(decimals) = converted.as_primitive_opt::<Decimal128Type>() {
-        let too_long =
-            |value| !Decimal128Type::is_valid_decimal_precision(value, decimals.precision());
-        misfits.extend(
-            decimals
-                .iter()
-                .enumerate()
-                .filter(|(_, value)| value.is_some_and(too_long))
-                .map(|(row, _)| row),
-        );
-    }
-    // Some writers mark an infinite date with the greatest number, which is no day of the calendar.
-    if let Some(limit) = [
-        (DataType::Date32, MAX_DAYS),
-        (types::TIMESTAMP, MAX_MICROS),
-        (types::timestamptz(), MAX_MICROS),
-    ]
-    .iter()
-    .find(|(t, _)| t == to)
-    {
-        let numbers = cast(&converted, &DataType::Int64)?;
-        let numbers = numbers.as_primitive::<Int64Type>().iter().enumerate();
-        misfits.extend(
-            numbers
-                .filter(|(_, number)| number.is_some_and(|n| n.unsigned_abs() > limit.1))
-                .map(|(row, _)| row),
-        );
-    }
-    Ok((one_nan(&converted), misfits))
-}
-
-fn from_text(texts: &StringArray, to: &DataType, options: &TextOptions) -> Result<Fitted> {
+pub(crate) fn from_text(
+    texts: &StringArray,
+    to: &DataType,
+    options: &TextOptions,
+) -> Result<Fitted> {
     match to {
         DataType::Utf8 | DataType::Binary => {
-            return convert_or_null(&(Arc::new(texts.clone()) as ArrayRef), to);
+            let (values, misfits) = convert_or_null(&(Arc::new(texts.clone()) as ArrayRef), to)?;
+            Ok(Fitted::new(values, misfits))
         }
-        // PostgreSQL writes an array in braces.
-        DataType::List(_) if texts.iter().flatten().any(|text| text.starts_with('{')) => {
-            return convert_or_null(&(Arc::new(texts.clone()) as ArrayRef), to);
-        }
-        DataType::List(_) | DataType::Struct(_) => return from_json(texts, to, options),
-        _ => {}
+        DataType::List(item) => lists(texts, item, &options.inside_json()),
+        DataType::Struct(fields) => structs(texts, fields, &options.inside_json()),
+        _ => scalars(texts, to, options),
     }
+}
+
+fn scalars(texts: &StringArray, to: &DataType, options: &TextOptions) -> Result<Fitted> {
     let has_own_spelling = match to {
         DataType::Timestamp(..) | DataType::Time64(_) if options.timestamp_unit.is_some() => true,
         DataType::Date32 | DataType::Timestamp(..) => {
@@ -101,7 +45,7 @@ fn from_text(texts: &StringArray, to: &DataType, options: &TextOptions) -> Resul
     };
     let plain = if has_own_spelling { None } else { Some(parsed(texts, to)?) };
     if let Some(plain) = plain.as_ref().filter(|plain| plain.null_count() == texts.null_count()) {
-        return Ok((plain.clone(), Vec::new()));
+        return Ok(Fitted::new(plain.clone(), changed(texts, to, options)));
     }
     let given = |row: usize| {
         texts.is_valid(row).then(|| texts.value(row).trim()).filter(|text| !text.is_empty())
@@ -114,68 +58,136 @@ fn from_text(texts: &StringArray, to: &DataType, options: &TextOptions) -> Resul
             && (text.get(4..5) == Some("-") || text.starts_with(['+', '-'])))
         .then(|| text.into())),
     };
-    let values = parsed(&(0..texts.len()).map(respelt).collect(), to)?;
-    let misfits =
-        (0..texts.len()).filter(|&row| values.is_null(row) && given(row).is_some()).collect();
-    Ok((values, misfits))
+    let respelt = StringArray::from_iter((0..texts.len()).map(respelt));
+    let values = parsed(&respelt, to)?;
+    let mut misfits = changed(&respelt, to, options);
+    misfits.retain(|row| values.is_valid(*row));
+    misfits.extend((0..texts.len()).filter(|&row| values.is_null(row) && given(row).is_some()));
+    Ok(Fitted::new(values, misfits))
 }
 
-/// Arrays or structs from their JSON.
-fn from_json(texts: &StringArray, to: &DataType, options: &TextOptions) -> Result<Fitted> {
-    fn parse<'a, T: serde::Deserialize<'a>>(
-        texts: &'a StringArray,
-        misfits: &mut Vec<usize>,
-    ) -> Vec<Option<T>> {
-        let one = |(row, text): (usize, Option<&'a str>)| {
-            serde_json::from_str(text?).map_err(|_| misfits.push(row)).ok()?
-        };
-        texts.iter().enumerate().map(one).collect()
+/// The rows whose plain spellings say more than the type `to` keeps.
+fn changed(texts: &StringArray, to: &DataType, options: &TextOptions) -> Vec<usize> {
+    fn rows(texts: &StringArray, is_changed: impl Fn(&str) -> bool) -> Vec<usize> {
+        (0..texts.len())
+            .filter(|&row| is_changed(texts.value(row)) && texts.is_valid(row))
+            .collect()
     }
-    // JSON's own numbers always have a point.
-    let mut options = options.clone();
-    options.decimal_comma = false;
-    let part = |cells: &mut dyn Iterator<Item = (usize, Option<&RawValue>)>,
-                to: &DataType,
-                misfits: &mut Vec<usize>| {
-        let (rows, cells): (Vec<usize>, Vec<_>) = cells.unzip();
-        let text = |(at, value): (usize, Option<_>)| {
-            cell(RawValue::get(value?)).map_err(|_| misfits.push(rows[at])).ok()?
+    match (to, options.exactness) {
+        (_, Exactness::Assignment) => Vec::new(),
+        (DataType::Date32, _) => rows(texts, spelling::has_time_of_day),
+        (DataType::Timestamp(_, None), _) => rows(texts, spelling::has_offset),
+        (DataType::Timestamp(..), Exactness::Spelling) if options.timestamp_unit.is_none() => {
+            rows(texts, |text| spelling::zone(text).is_empty())
+        }
+        (_, Exactness::Spelling) if to.is_integer() => rows(texts, is_code),
+        (_, Exactness::Spelling) if to.is_numeric() => {
+            rows(texts, |text| is_code(text) || loses_digits(text, to))
+        }
+        (_, Exactness::Digits) => rows(texts, |text| loses_digits(text, to)),
+        _ => Vec::new(),
+    }
+}
+
+/// Whether a JSON object can be a value of the type: a struct, text, or a map as its pairs.
+pub(crate) fn takes_objects(data_type: &DataType) -> bool {
+    let DataType::List(item) = data_type else { return true };
+    matches!(item.data_type(), DataType::Struct(parts)
+        if parts.iter().map(|part| part.name()).eq(["key", "value"]))
+}
+
+/// The outer None is JSON that cannot be a value of the type `to`.
+fn part<'a>(json: &'a RawValue, to: &DataType) -> Option<Part<'a>> {
+    if json.get().starts_with('{') && !takes_objects(to) {
+        return None;
+    }
+    cell(json.get()).ok()
+}
+
+/// The items of a JSON array, of an array in PostgreSQL's braces, or of a map. `null` has none.
+fn items<'a>(text: &'a str, item: &FieldRef) -> Option<Option<Vec<Part<'a>>>> {
+    if !text.starts_with('{') {
+        let Some(values) = serde_json::from_str::<Option<Vec<&RawValue>>>(text).ok()? else {
+            return Some(None);
         };
-        let (values, bad) =
-            from_text(&cells.into_iter().enumerate().map(text).collect(), to, &options)?;
-        misfits.extend(bad.into_iter().map(|at| rows[at]));
-        Ok(values)
-    };
-    let mut misfits = Vec::new();
-    let values: ArrayRef = match to {
-        DataType::List(item) => {
-            let lists: Vec<Option<Vec<&RawValue>>> = parse(texts, &mut misfits);
-            let mut cells = lists
-                .iter()
-                .enumerate()
-                .flat_map(|(row, list)| list.iter().flatten().map(move |&v| (row, Some(v))));
-            let values: Result<_> = part(&mut cells, item.data_type(), &mut misfits);
-            let offsets = OffsetBuffer::from_lengths(
-                lists.iter().map(|list| list.as_ref().map_or(0, Vec::len)),
-            );
-            let nulls: NullBuffer = lists.iter().map(Option::is_some).collect();
-            Arc::new(ListArray::try_new(item.clone(), offsets, values?, Some(nulls))?)
-        }
-        DataType::Struct(fields) => {
-            let objects: Vec<Option<Members>> = parse(texts, &mut misfits);
-            let column = |field: &arrow::datatypes::FieldRef| {
-                let mut guess = 0;
-                let mut cells = objects
-                    .iter()
-                    .map(|object| object.as_ref()?.get(field.name(), &mut guess))
-                    .enumerate();
-                part(&mut cells, field.data_type(), &mut misfits)
+        let parts = values.into_iter().map(|value| part(value, item.data_type()));
+        return parts.collect::<Option<_>>().map(Some);
+    }
+    let parts = match serde_json::from_str(text) {
+        Ok(Members(members)) if !members.is_empty() => {
+            let pair = |(key, value): (Cow<str>, &RawValue)| {
+                let key = serde_json::Value::from(key);
+                Some(format!(r#"{{"key":{key},"value":{value}}}"#).into())
             };
-            let columns = fields.iter().map(column).collect::<Result<_>>()?;
-            let nulls: NullBuffer = objects.iter().map(Option::is_some).collect();
-            Arc::new(StructArray::try_new(fields.clone(), columns, Some(nulls))?)
+            takes_objects(&DataType::List(item.clone())).then_some(())?;
+            members.into_iter().map(pair).collect()
         }
-        _ => unreachable!("only arrays and structs are JSON"),
+        _ => array_elements(text)?.into_iter().map(|element| element.map(Cow::Owned)).collect(),
     };
-    Ok((values, misfits))
+    Some(Some(parts))
+}
+
+fn lists(texts: &StringArray, item: &FieldRef, options: &TextOptions) -> Result<Fitted> {
+    let mut misfits = Vec::new();
+    let mut lists = Vec::new();
+    for (row, text) in texts.iter().enumerate() {
+        let found = text.map_or(Some(None), |text| items(text, item));
+        if found.is_none() {
+            misfits.push(row);
+        }
+        lists.push(found.flatten());
+    }
+    let cells = lists.iter().flatten().flatten().map(|part| part.as_deref()).collect();
+    let fitted = from_text(&cells, item.data_type(), options)?;
+    let offsets: OffsetBuffer<i32> =
+        OffsetBuffer::from_lengths(lists.iter().map(|list| list.as_ref().map_or(0, Vec::len)));
+    let row_of = |at: &usize| offsets.partition_point(|&end| end as usize <= *at) - 1;
+    misfits.extend(fitted.misfits.iter().map(row_of));
+    let nulls = NullBuffer::from_iter(lists.iter().map(Option::is_some));
+    let values = ListArray::try_new(item.clone(), offsets, fitted.values, Some(nulls))?;
+    Ok(Fitted { values: Arc::new(values), misfits, unknown_field: fitted.unknown_field })
+}
+
+fn structs(texts: &StringArray, fields: &Fields, options: &TextOptions) -> Result<Fitted> {
+    let mut misfits = Vec::new();
+    let mut objects = Vec::<Option<Members>>::new();
+    for (row, text) in texts.iter().enumerate() {
+        let found = text.map_or(Ok(None), serde_json::from_str);
+        if found.is_err() {
+            misfits.push(row);
+        }
+        objects.push(found.unwrap_or_default());
+    }
+    let mut unknown_field = None;
+    if options.exactness == Exactness::Spelling {
+        let names = Vec::from_iter(fields.iter().map(|field| field.name()));
+        let is_unknown = |(name, value): &&(Cow<str>, &RawValue)| {
+            value.get() != "null" && Column::position(&names, name).is_none()
+        };
+        let mut members = objects.iter().flatten().flat_map(|object| &object.0);
+        unknown_field = members.find(is_unknown).map(|(name, _)| name.to_string());
+    }
+    let mut columns = Vec::new();
+    for field in fields {
+        let mut guess = 0;
+        let mut cells = Vec::with_capacity(objects.len());
+        for (row, object) in objects.iter().enumerate() {
+            let found = match object.as_ref().map(|object| object.get(field.name(), &mut guess)) {
+                None | Some(Ok(None)) => Some(None),
+                Some(Ok(Some(value))) => part(value, field.data_type()),
+                Some(Err(_)) => None,
+            };
+            if found.is_none() {
+                misfits.push(row);
+            }
+            cells.push(found.flatten());
+        }
+        let fitted = from_text(&StringArray::from_iter(cells), field.data_type(), options)?;
+        misfits.extend(fitted.misfits);
+        unknown_field = unknown_field.or(fitted.unknown_field);
+        columns.push(fitted.values);
+    }
+    let nulls = NullBuffer::from_iter(objects.iter().map(Option::is_some));
+    let values = StructArray::try_new(fields.clone(), columns, Some(nulls))?;
+    Ok(Fitted { values: Arc::new(values), misfits, unknown_field })
 }

@@ -2,10 +2,8 @@
 //! views or sinks.
 
 mod bad_records;
-mod bookmark;
-mod file_source;
+mod files;
 mod kafka;
-mod listing;
 mod shape;
 
 use std::collections::BTreeMap;
@@ -14,7 +12,7 @@ use arrow::array::ArrayRef;
 use viewmill_change::{ChangeBatch, Column, Result};
 use viewmill_format::Rejected;
 
-pub use file_source::FileSource;
+pub use files::FileSource;
 pub use kafka::{KafkaSource, Member, check_kafka, read_together};
 pub use shape::Shape;
 
@@ -57,6 +55,9 @@ pub enum Taken {
     /// What the table holds is out of date as a whole, as when Debezium has taken a second snapshot.
     /// [`Source::start_afresh`] must follow.
     Superseded,
+    /// The next records have fields that the table's inferred columns lack. The table must gain
+    /// these, and then a new source goes on from its marks.
+    Wider(Vec<Column>),
 }
 
 pub trait Source: Send {

@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use viewmill_change::{Code, Column, Envelope, OptionList, Result, cbor};
 use viewmill_format::{
-    DIFF_FIELD, EPOCH_FIELD, Fence, Format, Metadata, OP_FIELD, Reading, TextOptions,
+    DIFF_FIELD, EPOCH_FIELD, Fence, Format, Matching, Metadata, OP_FIELD, Reading, TextOptions,
 };
 
 use crate::Marks;
@@ -137,7 +137,9 @@ impl Decoding {
             key: Column::make_key(&mut columns, shape.primary_key)?,
             envelope_place: layout.envelope_place.unwrap_or(columns.len()),
             columns,
-            inferred: layout.inferred,
+            matching: if layout.inferred { Matching::Inferred } else { Matching::Declared },
+            ignored: Vec::from_iter((shape.envelope == Envelope::Diff).then(|| EPOCH_FIELD.into())),
+            defaulted: Vec::new(),
             skips_bad,
             metadata,
             fence: shape.fence,

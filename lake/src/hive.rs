@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StringArray};
 use arrow::datatypes::DataType;
 use percent_encoding::percent_decode_str;
-use viewmill_change::{Code, Column, Result, types};
+use viewmill_change::{Code, Column, Error, Result, types};
+use viewmill_format::TextOptions;
 
 use crate::Object;
 
@@ -34,17 +35,31 @@ fn folders(object: &Object, prefix: &str) -> Result<Vec<(String, Option<String>)
 }
 
 /// A partition's value, which a folder or a log has as text, as an array of one.
-pub(crate) fn typed(text: Option<&str>, column: &Column) -> Result<ArrayRef> {
+pub(crate) fn typed(
+    text: Option<&str>,
+    column: &Column,
+    options: &TextOptions,
+) -> Result<ArrayRef> {
     let (value, misfits) = viewmill_format::fit(
         &(Arc::new(StringArray::from(vec![text])) as ArrayRef),
         column,
-        &Default::default(),
+        options,
     )?;
     misfits.into_iter().next().map_or(Ok(value), |(_, error)| Err(error))
 }
 
-/// Gives an object the values that its folders have for `columns`.
-pub(crate) fn label(object: &mut Object, prefix: &str, columns: &[Column]) -> Result<()> {
+/// Gives an object the values that its folders have for `columns`, whose types may have been inferred.
+pub(crate) fn label(
+    object: &mut Object,
+    prefix: &str,
+    columns: &[Column],
+    are_inferred: bool,
+) -> Result<()> {
+    let options = if are_inferred { TextOptions::for_inferred() } else { TextOptions::default() };
+    let advised = |error: Error| match are_inferred {
+        true => error.with_hint("this type was inferred, so declare the partition columns"),
+        false => error,
+    };
     let found = folders(object, prefix)?;
     if !found
         .iter()
@@ -58,7 +73,7 @@ pub(crate) fn label(object: &mut Object, prefix: &str, columns: &[Column]) -> Re
         ));
     }
     let value = |(column, (_, text)): (&Column, (String, Option<String>))| {
-        Ok((column.name.clone(), typed(text.as_deref(), column)?))
+        Ok((column.name.clone(), typed(text.as_deref(), column, &options).map_err(advised)?))
     };
     object.values = columns
         .iter()
@@ -78,19 +93,22 @@ pub(crate) fn infer(objects: &[Object], prefix: &str) -> Result<Vec<Column>> {
         );
         let fits = |data_type: &DataType| {
             let has_shape = |text: &str| match data_type {
-                DataType::Int64 => text.parse::<i64>().is_ok(),
+                // `007` and `7` are two partitions.
+                DataType::Int64 => {
+                    text.parse::<i64>().is_ok_and(|number| number.to_string() == text)
+                }
                 DataType::Date32 => text.len() == 10 && text.as_bytes()[4] == b'-',
                 _ => text.len() > 10 && text.as_bytes()[4] == b'-',
             };
-            let numbers = std::collections::BTreeSet::from_iter(
-                texts.iter().map(|text| text.parse::<i64>().ok()),
-            );
-            // `007` and `7` are two partitions.
-            (*data_type != DataType::Int64 || numbers.len() == texts.len())
-                && !texts.is_empty()
+            !texts.is_empty()
                 && texts.iter().all(|text| {
                     has_shape(text)
-                        && typed(Some(text), &Column::new(name, data_type.clone())).is_ok()
+                        && typed(
+                            Some(text),
+                            &Column::new(name, data_type.clone()),
+                            &TextOptions::default(),
+                        )
+                        .is_ok()
                 })
         };
         Column::new(

@@ -1,9 +1,11 @@
 //! Tables whose files lie in an object store or a folder. Every format comes down to a
 //! [`Listing`] of objects, each of which is read on its own. It knows nothing of views or of SQL.
 
-mod align;
+mod columns;
+mod deletes;
 #[cfg(feature = "delta")]
 mod delta;
+mod field_ids;
 mod hive;
 #[cfg(feature = "iceberg")]
 mod iceberg;
@@ -11,6 +13,9 @@ mod listing;
 #[cfg(feature = "orc")]
 mod orc;
 mod parquet;
+mod pattern;
+mod place;
+mod projection;
 mod records;
 mod scan;
 mod settings;
@@ -19,6 +24,7 @@ mod table;
 
 use viewmill_change::{Code, Error};
 
+pub use field_ids::FieldId;
 pub use listing::{Listing, Object};
 pub use scan::{Judge, Scan};
 pub use stores::Stores;

@@ -2,33 +2,39 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
-use std::path::Path as FilePath;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use arrow::array::{Array, ArrayRef, StringArray, new_null_array};
 use arrow::compute::concat;
 use bytes::Bytes;
-use object_store::ObjectMeta;
 use viewmill_change::partition::Zone;
 use viewmill_change::{Code, Column, Error, Result};
 
-use crate::align::FieldId;
-use crate::stores::{Place, version};
-use crate::{FILE_NAME, Stores};
+use crate::FILE_NAME;
+use crate::deletes::Deletes;
+use crate::field_ids::{FieldId, named, not_in_schema, with_former_names};
+use crate::place::{Listed, Place};
+use crate::projection::Wanted;
 
 /// One file of a table.
+#[derive(Clone)]
 pub struct Object {
     pub uri: String,
-    /// It changes when the file does. It is empty where the format never changes a file.
+    /// It changes when the file's rows do, as when some are deleted.
     pub version: String,
     pub size: u64,
     pub(crate) place: Place,
+    /// The store's own version. A format that never changes a file needs none.
+    pub(crate) tag: Option<String>,
     pub(crate) modified_micros: i64,
     /// The columns that have one value in all its rows, each with an array of that value.
     pub(crate) values: Vec<(String, ArrayRef)>,
+    /// The same for some whose values count only if the file lacks them.
+    pub(crate) fallbacks: Vec<(String, ArrayRef)>,
     /// The least and the greatest value of some others.
     pub(crate) bounds: Vec<(String, [ArrayRef; 2])>,
+    pub(crate) deletes: Deletes,
 }
 
 impl Object {
@@ -38,18 +44,17 @@ impl Object {
             version: String::new(),
             size,
             place,
+            tag: None,
             modified_micros: 0,
             values: Vec::new(),
+            fallbacks: Vec::new(),
             bounds: Vec::new(),
+            deletes: Deletes::default(),
         }
     }
 
-    fn listed(folder: &Place, meta: ObjectMeta) -> Self {
-        Self {
-            version: version(&meta),
-            modified_micros: meta.last_modified.timestamp_micros(),
-            ..Self::new(folder.at(meta.location), meta.size)
-        }
+    pub(crate) fn listed(Listed { place, size, tag, modified_micros }: Listed) -> Self {
+        Self { version: tag.clone(), tag: Some(tag), modified_micros, ..Self::new(place, size) }
     }
 
     pub(crate) fn value(&self, column: &str) -> Option<&ArrayRef> {
@@ -64,19 +69,17 @@ impl Object {
 
     /// It fails rather than give bytes of another version than was listed.
     pub(crate) fn get(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        let cut_short = || Code::BadData.error("the file is cut short or damaged");
         if ranges.iter().any(|range| range.start >= range.end || range.end > self.size) {
-            return Err(Code::BadData.error("the file is cut short or damaged"));
+            return Err(cut_short());
         }
-        let parts = self.place.get(ranges.into_iter().map(Some).collect())?.into_iter();
-        parts
-            .map(|(bytes, version)| {
-                if self.version.is_empty() || self.version == version {
-                    Ok(bytes)
-                } else {
-                    Err(self.changed())
-                }
-            })
-            .collect()
+        let parts = self.place.get(ranges.iter().cloned().map(Some).collect())?;
+        let checked = |((bytes, tag), range): ((Bytes, String), Range<u64>)| match &self.tag {
+            Some(own) if *own != tag => Err(self.changed()),
+            _ if bytes.len() as u64 != range.end - range.start => Err(cut_short()),
+            _ => Ok(bytes),
+        };
+        parts.into_iter().zip(ranges).map(checked).collect()
     }
 
     /// Puts its name before a message that lacks it.
@@ -85,87 +88,17 @@ impl Object {
     }
 }
 
-/// A URI as a place, and what a key must end with to match it.
-pub(crate) struct Pattern {
-    pub place: Place,
-    /// The start of the names under the place, and their end, if it has a `*`.
-    around_star: Option<(String, String)>,
-    is_folder: bool,
-}
-
-impl Pattern {
-    pub fn new(uri: &str, base: &FilePath, stores: &Stores) -> Result<Self> {
-        let Some((before, after)) = uri.split_once('*') else {
-            return Ok(Self {
-                place: stores.place(uri, base)?,
-                around_star: None,
-                is_folder: uri.ends_with('/'),
-            });
-        };
-        let (folder, start) = before.split_at(before.rfind('/').map_or(0, |slash| slash + 1));
-        Ok(Self {
-            place: stores.place(folder, base)?,
-            around_star: Some((start.into(), after.into())),
-            is_folder: true,
-        })
-    }
-
-    pub fn matches(&self, uri: &str) -> bool {
-        let own = self.place.uri();
-        let Some(name) =
-            uri.strip_prefix(own.trim_end_matches('/')).and_then(|rest| rest.strip_prefix('/'))
-        else {
-            return uri == own;
-        };
-        // Writers keep their markers and unfinished files under such names.
-        let is_hidden = |part: &str| {
-            part.starts_with('.')
-                || part.starts_with('_') && !part.contains('=')
-                || ["$folder$", ".tmp", ".part", ".crdownload", "~"].iter().any(|end| {
-                    part.ends_with(end)
-                        && !self.around_star.as_ref().is_some_and(|(_, own)| own.ends_with(end))
-                })
-        };
-        let (start, end) = self.around_star.as_ref().map_or(("", ""), |(start, end)| (start, end));
-        name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end))
-            && !name.split('/').skip(usize::from(!start.is_empty())).any(is_hidden)
-    }
-
-    /// An object with no bytes is a folder's marker, or has no rows.
-    pub fn list(&self) -> Result<Vec<Object>> {
-        let (place, uri) = (&self.place, self.place.uri());
-        let may_be_file = !self.is_folder && !place.path.as_ref().is_empty();
-        let found = match may_be_file
-            .then(|| place.head())
-            .transpose()?
-            .flatten()
-            .filter(|meta| meta.size > 0)
-        {
-            Some(file) => vec![file],
-            // A local file that has been removed or emptied.
-            None if may_be_file
-                && place.is_local()
-                && place.path.extension().is_some()
-                && !FilePath::new(&uri).is_dir()
-                && FilePath::new(&uri).parent().is_some_and(FilePath::is_dir) =>
-            {
-                Vec::new()
-            }
-            None => place.list()?,
-        };
-        let objects =
-            found.into_iter().filter(|meta| meta.size > 0).map(|meta| Object::listed(place, meta));
-        Ok(objects.filter(|object| self.matches(&object.uri)).collect())
-    }
-}
-
 /// What a Delta or Iceberg table says of itself.
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
     /// The versions that can still be read, up to this one.
     pub versions: Vec<i64>,
+    /// For each of Iceberg's versions, its metadata file.
+    pub metadata_files: Vec<Place>,
+    /// What whoever creates the table should know of how this version was found.
+    pub notice: Option<String>,
     pub columns: Vec<Column>,
-    /// For each column, if the files know it by a number.
+    /// For each column, if the files know it by more than its name.
     pub ids: Vec<FieldId>,
     pub partition_columns: Vec<String>,
 }
@@ -205,14 +138,34 @@ impl Listing {
         self.snapshot.as_ref().map_or(&[], |snapshot| &snapshot.columns)
     }
 
-    /// Differs between two listings if the files could give other values for the same `columns`.
-    pub fn signature(&self, columns: &[Column]) -> String {
-        let ids = self
-            .snapshot
-            .iter()
-            .flat_map(|snapshot| &snapshot.ids)
-            .filter(|id| columns.iter().any(|column| column.name == id.name));
-        serde_json::json!(Vec::from_iter(ids)).to_string()
+    /// How its files know `columns`, of which any that has been renamed is among the `former` fields.
+    /// Where this differs between two listings, the same files could give other values.
+    pub fn fields(&self, columns: &[Column], former: &[FieldId]) -> Vec<FieldId> {
+        columns.iter().filter_map(|column| self.wanted(column, former).ok()?.id).collect()
+    }
+
+    /// It fails if the writer's schema does not have the column.
+    pub(crate) fn wanted(&self, column: &Column, former: &[FieldId]) -> Result<Wanted> {
+        let mut wanted = Wanted::new(column.clone(), None);
+        let Some(snapshot) = self.snapshot.as_ref().filter(|_| column.name != FILE_NAME) else {
+            return Ok(wanted);
+        };
+        let current = &snapshot.ids;
+        wanted.id = match named(former, &column.name) {
+            Some(old) => {
+                named(&with_former_names(current, std::slice::from_ref(old)), &column.name).cloned()
+            }
+            None => named(current, &column.name).cloned(),
+        };
+        if let Some(now) =
+            wanted.id.as_ref().and_then(|id| current.iter().find(|now| now.is_same_field(id)))
+        {
+            wanted.listed_name = now.name.clone();
+        }
+        match snapshot.columns.iter().any(|other| other.name == wanted.listed_name) {
+            true => Ok(wanted),
+            false => Err(not_in_schema(&column.name)),
+        }
     }
 
     /// What is known of each object's values.

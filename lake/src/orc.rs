@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
 use bytes::Bytes;
 use orc_rust::ArrowReaderBuilder;
+use orc_rust::error::OrcError;
 use orc_rust::projection::ProjectionMask;
 use orc_rust::reader::ChunkReader;
 use orc_rust::schema::TimestampPrecision;
@@ -73,17 +75,25 @@ impl OrcFile {
     }
 
     /// The file's `fields`, which are in its order.
-    pub fn read(self, fields: &[usize]) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
+    pub fn read(
+        self,
+        fields: &[usize],
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         let root = self.0.file_metadata().root_data_type();
         let mask = ProjectionMask::roots(
             root,
             fields.iter().map(|&at| root.children()[at].data_type().column_index()),
         );
-        self.0.with_projection(mask).build().map(|batch| {
-            batch.map_err(|cause| match cause.to_string().to_lowercase().contains("timestamp") {
-                true => Code::Unsupported.error("this ORC timestamp is not supported: a file with times before 1970 or after 2261 may not have some fractions of a second"),
-                false => unreadable(cause),
-            })
-        })
+        Ok(self.0.with_projection(mask).build().map(|batch| batch.map_err(failure)))
+    }
+}
+
+fn failure(cause: ArrowError) -> viewmill_change::Error {
+    let ArrowError::ExternalError(inner) = &cause else { return unreadable(cause) };
+    match inner.downcast_ref() {
+        Some(OrcError::DecodeTimestamp { .. }) => Code::Unsupported.error(
+            "this ORC timestamp is not supported: a file with times before 1970 or after 2261 may not have some fractions of a second",
+        ),
+        _ => unreadable(inner),
     }
 }

@@ -18,9 +18,9 @@ use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::reader::{ChunkReader, Length};
 use viewmill_change::partition::Zone;
 use viewmill_change::{BATCH_ROWS, Column, Result, convert};
+use viewmill_format::{check_parquet_field, parquet_footer, widens};
 
 use crate::Object;
-use crate::align::widens;
 
 /// This much of a file's end is fetched in the hope that the footer is within it.
 const TAIL_BYTES: u64 = 64 << 10;
@@ -87,7 +87,7 @@ pub(crate) struct ParquetFile {
 
 impl ParquetFile {
     pub fn open(object: Arc<Object>, footers: &Footers) -> Result<Self> {
-        let key = (object.uri.clone(), format!("{} {}", object.version, object.size));
+        let key = (object.uri.clone(), format!("{:?} {}", object.tag, object.size));
         if let Some(footer) = footers.0.lock().0.get(&key).cloned() {
             return Ok(Self { object, footer, tail: Parts::default() });
         }
@@ -108,8 +108,7 @@ impl ParquetFile {
                 }
             }
         };
-        let footer = viewmill_format::parquet_footer(reader.finish().map_err(unreadable)?.into())
-            .map_err(unreadable)?;
+        let footer = reader.finish().and_then(parquet_footer).map_err(unreadable)?;
         let (cache, bytes) = &mut *footers.0.lock();
         if *bytes > MAX_FOOTER_CACHE_BYTES {
             (*cache, *bytes) = Default::default();
@@ -125,6 +124,19 @@ impl ParquetFile {
 
     pub fn groups(&self) -> usize {
         self.footer.metadata().num_row_groups()
+    }
+
+    /// The number in the file of a row group's first row.
+    pub fn first_row(&self, group: usize) -> u64 {
+        self.footer.metadata().row_groups()[..group]
+            .iter()
+            .map(|group| group.num_rows() as u64)
+            .sum()
+    }
+
+    /// Fails if its field `at` cannot be read.
+    pub fn check_field(&self, at: usize) -> Result<()> {
+        check_parquet_field(&self.footer, at)
     }
 
     /// What the row groups' statistics say of the file's field `at`, as `column`.

@@ -2,84 +2,100 @@
 //! fetched and decoded at once, and their rows come out in order. Memory follows the pieces in
 //! flight, not the table.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array, new_null_array};
-use arrow::compute::take;
+use arrow::array::RecordBatch;
 use arrow::datatypes::Fields;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use viewmill_change::partition::Zone;
 use viewmill_change::{ChangeBatch, Code, Column, Error, Result};
+use viewmill_format::{
+    Findings, Format, Matching, Reading, check_shape, columns_of, match_columns,
+};
 
-use crate::align::{FieldId, align, check_names, find};
+use crate::deletes::{DeleteFiles, Deleted};
+use crate::field_ids::FieldId;
 use crate::parquet::ParquetFile;
-use crate::records::RecordFile;
+use crate::place::{RUNTIME, wait};
+use crate::projection::{Projection, Wanted};
 use crate::settings::Kind;
-use crate::stores::{RUNTIME, wait};
-use crate::{FILE_NAME, Lake, Listing, Object};
+use crate::{FILE_NAME, Lake, Listing, Object, records};
 
 /// How many batches of a piece may wait to be taken.
 const WAITING_BATCHES: usize = 128;
 /// How many objects of a remote store are asked for at once.
-const REMOTE_WIDTH: usize = 16;
+pub(crate) const REMOTE_WIDTH: usize = 16;
+/// Further warnings of one scan are dropped.
+const MAX_WARNINGS: usize = 10;
 
 /// Says for each of some groups of rows whether a query can need it.
 pub type Judge = Box<dyn Fn(&[Zone], usize) -> Vec<bool> + Send + Sync>;
 
 pub struct Scan {
     lake: Arc<Lake>,
-    listing: Arc<Listing>,
     objects: Vec<Arc<Object>>,
-    /// Those that the files hold, and those that are to be read, which may be any of the table's.
+    /// The table's columns that the files hold.
     stored: Vec<Column>,
-    wanted: Vec<Column>,
+    /// Those that are to be read, which may be any of the table's, and the stored ones that are not.
+    wanted: Vec<Wanted>,
+    others: Vec<Wanted>,
     judge: Option<Judge>,
+    delete_files: DeleteFiles,
     read_bytes: AtomicU64,
+    warnings: Mutex<Vec<String>>,
 }
 
-/// Which of a file's fields a column is read from, with the numbers of the fields inside it.
-type Source<'a> = Option<(usize, &'a [FieldId])>;
+/// What the row groups of one file share.
+struct OpenFile {
+    parquet: ParquetFile,
+    /// It has the wanted columns, then those that equality deletes compare, and then any to be checked.
+    projection: Projection,
+    deleted: OnceLock<Result<Deleted>>,
+}
 
 struct Piece {
     object: Arc<Object>,
-    group: Option<(Arc<ParquetFile>, usize)>,
+    group: Option<(Arc<OpenFile>, usize)>,
     bytes: u64,
 }
 
+type Emit<'a> = &'a mut dyn FnMut(ChangeBatch) -> Result<bool>;
+
 impl Scan {
     /// Of the `wanted` ones among the table's `columns`, and of the objects that `judge` lets through.
+    /// A column that the writer has renamed is found if it is among the `former` fields.
     pub fn new(
         lake: Arc<Lake>,
-        listing: Arc<Listing>,
+        listing: &Listing,
         columns: &[Column],
-        wanted: Vec<Column>,
+        wanted: &[Column],
+        former: &[FieldId],
         judge: Option<Judge>,
     ) -> Result<Self> {
-        let is_gone = |column: &&Column| {
-            listing.snapshot.is_some()
-                && column.name != FILE_NAME
-                && listing.columns().iter().all(|other| other.name != column.name.to_lowercase())
-        };
-        if let Some(column) = wanted.iter().find(is_gone) {
-            let error = Code::UndefinedColumn
-                .error(format!("column \"{}\" is not in the table's current schema", column.name));
-            return Err(error.with_hint("CREATE OR REPLACE the external table"));
-        }
         let passes = judge.as_ref().map(|judge| judge(listing.zones(), listing.objects.len()));
-        let objects = listing
-            .objects
-            .iter()
-            .enumerate()
-            .filter(|(at, _)| passes.as_ref().is_none_or(|passes| passes[*at]));
-        let objects = objects.map(|(_, object)| object.clone()).collect();
-        let stored = columns
-            .iter()
-            .filter(|column| !lake.layout.partitions.contains(column))
-            .cloned()
-            .collect();
-        Ok(Self { lake, listing, objects, stored, wanted, judge, read_bytes: 0.into() })
+        let may_pass = |at: &usize| passes.as_ref().is_none_or(|passes| passes[*at]);
+        let objects =
+            (0..listing.objects.len()).filter(may_pass).map(|at| listing.objects[at].clone());
+        let is_stored = |column: &&Column| !lake.layout.partitions.contains(column);
+        let stored = Vec::from_iter(columns.iter().filter(is_stored).cloned());
+        // A column that only the writer's schema has given a type cannot be wrong in it.
+        let is_other = |column: &&Column| !wanted.contains(column) && !lake.follows_schema();
+        let others =
+            stored.iter().filter(is_other).filter_map(|it| listing.wanted(it, former).ok());
+        Ok(Self {
+            objects: objects.collect(),
+            wanted: wanted.iter().map(|it| listing.wanted(it, former)).collect::<Result<_>>()?,
+            others: others.collect(),
+            stored,
+            lake,
+            judge,
+            delete_files: DeleteFiles::default(),
+            read_bytes: 0.into(),
+            warnings: Mutex::default(),
+        })
     }
 
     /// The same scan of other objects of its listing.
@@ -91,6 +107,11 @@ impl Scan {
         self.read_bytes.load(Ordering::Relaxed)
     }
 
+    /// What the files that have been read so far give cause to say.
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().clone()
+    }
+
     /// The bytes that it would read. Only footers are fetched.
     pub fn estimate(self: Arc<Self>) -> Result<u64> {
         wait(self.pieces().try_fold(0, async |sum, piece| Ok(sum + piece.bytes)))
@@ -100,8 +121,8 @@ impl Scan {
     pub fn stream(self: Arc<Self>) -> BoxStream<'static, Result<(Arc<Object>, ChangeBatch)>> {
         let width = self.width();
         let start = self.clone().pieces().map(move |piece| {
-            let (scan, (sender, mut batches)) =
-                (self.clone(), tokio::sync::mpsc::channel(WAITING_BATCHES));
+            let scan = self.clone();
+            let (sender, mut batches) = tokio::sync::mpsc::channel(WAITING_BATCHES);
             RUNTIME.spawn_blocking(move || {
                 let outcome = piece.and_then(|piece| {
                     let mut emit =
@@ -148,136 +169,168 @@ impl Scan {
             .boxed()
     }
 
-    /// For each wanted column, which of a file's `fields` it is read from, and those fields in order.
-    fn sources(&self, object: &Object, fields: &Fields) -> Result<(Vec<Source<'_>>, Vec<usize>)> {
-        let ids = self.listing.snapshot.as_ref().map_or(&[][..], |snapshot| &snapshot.ids);
-        if self.listing.snapshot.is_none() {
-            let names = Vec::from_iter(
-                fields
-                    .iter()
-                    .map(|field| field.name())
-                    .filter(|name| object.value(&name.to_lowercase()).is_none()),
-            );
-            check_names(&names, &self.stored, self.lake.layout.are_inferred)?;
+    fn matching(&self) -> Matching {
+        if self.lake.layout.are_inferred { Matching::Inferred } else { Matching::Optional }
+    }
+
+    /// The fields that a file may have although they are not among the stored columns.
+    fn ignored(&self) -> Vec<String> {
+        let partitions = self.lake.layout.partitions.iter().map(|column| column.name.clone());
+        partitions.chain([FILE_NAME.into()]).collect()
+    }
+
+    fn note(&self, object: &Object, Findings { mut warnings, new_columns }: Findings) {
+        for column in new_columns {
+            let name = &column.name;
+            warnings.push(format!(
+                "{}: the field \"{name}\" was no column when this was read",
+                object.uri
+            ));
+            self.lake.note_column(column);
         }
-        let is_stored =
-            |column: &Column| column.name != FILE_NAME && object.value(&column.name).is_none();
-        let sources = Vec::from_iter(
-            self.wanted
+        let mut known = self.warnings.lock();
+        for warning in warnings {
+            let warning = self.lake.stores.secrets.hide_in(warning);
+            if known.len() < MAX_WARNINGS && !known.contains(&warning) {
+                known.push(warning);
+            }
+        }
+    }
+
+    /// Fails if a file with these `fields` is not an older or a newer form of the table.
+    fn check_fields(&self, object: &Object, fields: &Fields) -> Result<()> {
+        let names = Vec::from_iter(fields.iter().map(|field| field.name().clone()));
+        let mut matched = match_columns(&self.stored, &names, self.matching(), &self.ignored())?;
+        for (column, place) in self.stored.iter().zip(&matched.places) {
+            if let Some(at) = place {
+                matched.warnings.extend(check_shape(
+                    fields[*at].data_type(),
+                    column,
+                    self.matching(),
+                )?);
+            }
+        }
+        let new = Fields::from_iter(matched.new_fields.iter().map(|at| fields[*at].clone()));
+        let findings = Findings {
+            warnings: matched
+                .warnings
                 .iter()
-                .map(|column| find(fields, &column.name, ids).filter(|_| is_stored(column))),
-        );
-        let read = (0..fields.len())
-            .filter(|at| sources.iter().flatten().any(|(other, _)| other == at))
-            .collect();
-        Ok((sources, read))
+                .map(|text| format!("{}: {text}", object.uri))
+                .collect(),
+            new_columns: columns_of(&arrow::datatypes::Schema::new(new))?,
+        };
+        self.note(object, findings);
+        Ok(())
+    }
+
+    fn projection(&self, object: &Object, fields: &Fields) -> Result<Projection> {
+        if !self.lake.settings.has_versions {
+            self.check_fields(object, fields)?;
+        }
+        let mut projection = Projection::default();
+        let compared = object.deletes.equalities.iter().flat_map(|equalities| &equalities.columns);
+        for wanted in self.wanted.iter().chain(compared) {
+            projection.add(wanted, object, fields)?;
+        }
+        for other in &self.others {
+            projection.add_check(other, object, fields)?;
+        }
+        Ok(projection)
     }
 
     fn split(&self, object: &Arc<Object>) -> Result<Vec<Piece>> {
         if self.lake.settings.kind != Kind::Parquet && !self.lake.settings.has_versions {
             return Ok(vec![Piece { object: object.clone(), group: None, bytes: object.size }]);
         }
-        let file = Arc::new(ParquetFile::open(object.clone(), &self.lake.footers)?);
-        let (sources, fields) = self.sources(object, file.schema().fields())?;
+        let parquet = ParquetFile::open(object.clone(), &self.lake.footers)?;
+        let projection = self.projection(object, parquet.schema().fields())?;
+        projection.fields.iter().try_for_each(|at| parquet.check_field(*at))?;
         let passes = self.judge.as_ref().map(|judge| {
-            let zones = sources
-                .iter()
-                .zip(&self.wanted)
-                .filter_map(|(source, column)| file.zone(source.as_ref()?.0, column));
-            judge(&Vec::from_iter(zones), file.groups())
+            let is_wanted =
+                |column: &Column| self.wanted.iter().any(|wanted| wanted.column == *column);
+            let stored = projection.stored().filter(|(column, _)| is_wanted(column));
+            let zones = stored.filter_map(|(column, at)| parquet.zone(at, column));
+            judge(&Vec::from_iter(zones), parquet.groups())
         });
+        let file = Arc::new(OpenFile { parquet, projection, deleted: OnceLock::new() });
         let piece = |group: usize| {
-            let bytes =
-                file.ranges(group, &fields).iter().map(|range| range.end - range.start).sum();
+            let ranges = file.parquet.ranges(group, &file.projection.fields);
+            let bytes = ranges.iter().map(|range| range.end - range.start).sum();
             Piece { object: object.clone(), group: Some((file.clone(), group)), bytes }
         };
-        Ok((0..file.groups())
-            .filter(|group| passes.as_ref().is_none_or(|passes| passes[*group]))
-            .map(piece)
-            .collect())
+        let may_pass = |group: &usize| passes.as_ref().is_none_or(|passes| passes[*group]);
+        Ok((0..file.parquet.groups()).filter(may_pass).map(piece).collect())
     }
 
     /// Gives `emit` the piece's rows, until it says that it has enough.
-    fn read(
-        &self,
-        Piece { object, group, bytes }: &Piece,
-        emit: &mut dyn FnMut(ChangeBatch) -> Result<bool>,
-    ) -> Result<()> {
+    fn read(&self, Piece { object, group, bytes }: &Piece, emit: Emit) -> Result<()> {
         self.read_bytes.fetch_add(*bytes, Ordering::Relaxed);
-        let mut emit = |batch: ChangeBatch| emit(self.with_constants(object, batch)?);
         match (self.lake.settings.kind, group) {
-            (_, Some((file, group))) => self.align_all(
-                object,
-                file.schema().fields(),
-                |fields| file.read(*group, fields),
-                &mut emit,
-            ),
-            (Kind::Records(format), _) => RecordFile::open(object, format, &self.lake.settings)?
-                .read(&self.stored, &self.wanted, self.lake.layout.are_inferred, &mut emit),
+            (_, Some((file, group))) => {
+                let load = || self.delete_files.of(&object.deletes, &self.lake.footers);
+                let deleted = file.deleted.get_or_init(load).as_ref().map_err(Error::clone)?;
+                let batches = file.parquet.read(*group, &file.projection.fields)?;
+                let first_row = file.parquet.first_row(*group);
+                self.emit_all(batches, &file.projection, Some((deleted, first_row)), emit)
+            }
+            (Kind::Records(format), _) => self.read_records(object, format, emit),
             #[cfg(feature = "orc")]
             (Kind::Orc, _) => {
                 let file = crate::orc::OrcFile::open(object.clone())?;
-                self.align_all(
-                    object,
-                    file.schema().fields(),
-                    |fields| Ok(file.read(fields)),
-                    &mut emit,
-                )
+                let projection = self.projection(object, file.schema().fields())?;
+                self.emit_all(file.read(&projection.fields)?, &projection, None, emit)
             }
             _ => unreachable!("the others are split into row groups"),
         }
     }
 
-    fn align_all<B: Iterator<Item = Result<RecordBatch>>>(
+    /// `deleted` comes with the number in its file of the first row.
+    fn emit_all(
         &self,
-        object: &Object,
-        fields: &Fields,
-        read: impl FnOnce(&[usize]) -> Result<B>,
-        emit: &mut dyn FnMut(ChangeBatch) -> Result<bool>,
+        batches: impl Iterator<Item = Result<RecordBatch>>,
+        projection: &Projection,
+        mut deleted: Option<(&Deleted, u64)>,
+        emit: Emit,
     ) -> Result<()> {
-        let (sources, fields) = self.sources(object, fields)?;
-        for batch in read(&fields)? {
+        for batch in batches {
             let batch = batch?;
-            let values = |(source, column): (&Source, &Column)| match source {
-                Some((at, ids)) => align(
-                    batch.column(fields.partition_point(|other| other < at)),
-                    column,
-                    ids,
-                    self.lake.layout.are_inferred,
-                ),
-                None => Ok(new_null_array(&column.data_type, batch.num_rows())),
-            };
-            let columns = sources.iter().zip(&self.wanted).map(values).collect::<Result<_>>()?;
-            if !emit(ChangeBatch::new(columns, vec![1; batch.num_rows()]))? {
+            let mut columns = projection.columns(&batch)?;
+            let compared = columns.split_off(self.wanted.len());
+            let mut rows = ChangeBatch::new(columns, vec![1; batch.num_rows()]);
+            if let Some((deleted, next_row)) = &mut deleted {
+                let numbers = *next_row..*next_row + batch.num_rows() as u64;
+                *next_row = numbers.end;
+                if let Some(kept) = deleted.kept(numbers, &compared)? {
+                    rows = rows.filter(&kept.into());
+                }
+            }
+            if !emit(rows)? {
                 break;
             }
         }
         Ok(())
     }
 
-    /// Fills in the columns whose one value the listing gives.
-    fn with_constants(&self, object: &Object, batch: ChangeBatch) -> Result<ChangeBatch> {
-        let values = |(column, read): (&Column, &ArrayRef)| match object
-            .value(&column.name.to_lowercase())
-            .or(object.value(&column.name))
-        {
-            _ if column.name == FILE_NAME => Ok(Arc::new(StringArray::from_iter_values(
-                std::iter::repeat_n(&object.uri, batch.len()),
-            )) as ArrayRef),
-            Some(value) => Ok(take(
-                &align(value, column, &[], false)?,
-                &UInt32Array::from_value(0, batch.len()),
-                None,
-            )?),
-            None if read.null_count() > 0
-                && let Some((_, error)) = column.violations(read).into_iter().next() =>
-            {
-                Err(error)
-            }
-            None => Ok(read.clone()),
-        };
-        Ok(batch.with_columns(
-            self.wanted.iter().zip(batch.columns()).map(values).collect::<Result<_>>()?,
-        ))
+    fn read_records(&self, object: &Arc<Object>, format: Format, emit: Emit) -> Result<()> {
+        let settings = &self.lake.settings;
+        let mut reading =
+            Reading::new(format, settings.text.clone(), self.stored.clone(), self.matching());
+        reading.text.date_orders = self.lake.layout.date_orders.clone();
+        reading.ignored = self.ignored();
+        reading.skips_bad = settings.max_bad_records > 0;
+        let is_wanted = |column: &Column| self.wanted.iter().any(|wanted| wanted.column == *column);
+        let used = Vec::from_iter(self.stored.iter().map(is_wanted));
+        let note = |findings| self.note(object, findings);
+        records::read(object, &reading, &used, settings.max_bad_records, note, |rows| {
+            let values =
+                |wanted: &Wanted| match self.stored.iter().position(|it| *it == wanted.column) {
+                    Some(at) => Ok(rows.columns()[at].clone()),
+                    None => wanted.repeated(
+                        &wanted.constant(object).expect("it is a partition's or the file's name"),
+                        rows.len(),
+                    ),
+                };
+            emit(rows.with_columns(self.wanted.iter().map(values).collect::<Result<_>>()?))
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use viewmill_change::partition::Span;
 use viewmill_change::{Code, OptionList, Result, duration};
-use viewmill_format::{Format, TextOptions};
+use viewmill_format::{Format, TextOptions, take_external_options};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
 /// The options that say when and how the table is looked at, and not what its rows are.
@@ -52,7 +52,9 @@ pub(crate) struct Settings {
     pub kind: Kind,
     /// Its files are named by a log or by manifests.
     pub has_versions: bool,
+    /// A table has these, or else its name in an Iceberg catalog.
     pub uris: Vec<String>,
+    pub catalog_name: Option<String>,
     pub text: TextOptions,
     pub max_bad_records: usize,
     pub hive_prefix: Option<String>,
@@ -89,10 +91,19 @@ impl Settings {
                 .error(format!("this build has no {name}"))
                 .with_hint(format!("build with the cargo feature {feature}"))
         })?;
-        let uris = options.list("uris").ok_or_else(|| options.missing("uris"))?;
+        let catalog_name = if name == "ICEBERG" { options.text("table") } else { None };
+        let uris = match (options.list("uris").filter(|uris| !uris.is_empty()), &catalog_name) {
+            (Some(uris), None) => uris,
+            (None, Some(name)) if name.contains('.') => Vec::new(),
+            (None, Some(name)) => {
+                return Err(OptionList::invalid("table", name, "'namespace.name'"));
+            }
+            (Some(_), Some(_)) => return fault("ICEBERG takes uris or table, and not both"),
+            (None, None) => return Err(options.missing("uris")),
+        };
         let (text, max_bad_records) = match kind {
             Kind::Records(format) => (
-                TextOptions::take_external(&mut options, format, has_columns)?,
+                take_external_options(&mut options, format, has_columns)?,
                 options.count("max_bad_records")?,
             ),
             _ => Default::default(),
@@ -103,6 +114,7 @@ impl Settings {
             kind,
             has_versions: name.starts_with("DELTA") || name == "ICEBERG",
             uris,
+            catalog_name,
             text,
             max_bad_records: max_bad_records.unwrap_or(0),
             hive_prefix: options.text("hive_partition_uri_prefix"),
@@ -116,16 +128,13 @@ impl Settings {
         options.finish()?;
         match settings {
             Self { has_versions: true, ref uris, .. }
-                if uris.len() > 1 || uris[0].contains('*') =>
+                if uris.len() > 1 || uris.iter().any(|uri| uri.contains('*')) =>
             {
                 fault(&format!("{name} takes one URI, with no *"))
             }
             Self { has_versions: true, hive_prefix: Some(_), .. } => fault(&format!(
                 "{name} keeps its own partitions, and takes no hive_partition_uri_prefix"
             )),
-            _ if settings.uris.iter().any(|uri| uri.matches('*').count() > 1) => {
-                fault("a URI may have only one *")
-            }
             _ if mode.is_none() && !settings.max_staleness.is_zero() => {
                 fault("max_staleness needs metadata_cache_mode = 'AUTOMATIC' or 'MANUAL'")
             }

@@ -7,19 +7,19 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use viewmill_change::{Code, Column, Error, OptionList, Result};
-use viewmill_format::{Inference, columns_of};
+use viewmill_format::{DateOrders, check_width};
 
-use crate::align::check_names;
-use crate::listing::Pattern;
-use crate::parquet::{Footers, ParquetFile};
-use crate::records::RecordFile;
+#[cfg(feature = "delta")]
+use crate::delta;
+#[cfg(feature = "iceberg")]
+use crate::iceberg::{Current, Version};
+use crate::parquet::Footers;
+use crate::pattern::Pattern;
 use crate::settings::{Kind, Settings};
-use crate::{FILE_NAME, Listing, Object, Stores, hive};
+use crate::{FILE_NAME, Listing, Object, Stores, columns, hive};
 
 /// With more versions than this between two listings, those between are not read one by one.
 const MAX_STEPS: usize = 100;
-/// The most files whose records are looked at to infer types.
-const MAX_SAMPLES: usize = 20;
 
 /// What was settled when the table was made. This is part of the stored format.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,11 @@ pub struct Layout {
     pub are_inferred: bool,
     /// The columns that its folders' names give.
     pub partitions: Vec<Column>,
+    #[serde(default)]
+    pub are_partitions_inferred: bool,
+    /// The orders of day and month that its first records showed.
+    #[serde(default)]
+    pub date_orders: DateOrders,
 }
 
 pub struct Lake {
@@ -40,8 +45,10 @@ pub struct Lake {
     cache: Mutex<Option<Arc<Listing>>>,
     /// A Delta or Iceberg table's last listing, with what its metadata's folder then held.
     last: Mutex<Option<(String, Arc<Listing>)>>,
+    /// The fields that scans have met, and that its inferred columns then lacked.
+    late_columns: Mutex<Vec<Column>>,
     #[cfg(feature = "iceberg")]
-    pub(crate) manifests: crate::iceberg::Manifests,
+    manifests: crate::iceberg::Manifests,
 }
 
 impl Lake {
@@ -62,11 +69,15 @@ impl Lake {
                 .iter()
                 .map(|uri| Pattern::new(uri, base, &stores))
                 .collect::<Result<Vec<_>>>()?;
-            let hive_prefix = settings
-                .hive_prefix
-                .as_ref()
-                .map_or(Ok(patterns[0].place.clone()), |prefix| stores.place(prefix, base))?
-                .uri();
+            let hive_prefix = match &settings.hive_prefix {
+                Some(prefix) => stores.place(prefix, base)?.uri(),
+                None => patterns.first().map(|first| first.place.uri()).unwrap_or_default(),
+            };
+            #[cfg(feature = "iceberg")]
+            if settings.catalog_name.is_some() && stores.catalog.is_none() {
+                return Err(Code::BadOption
+                    .error("option \"table\" needs a connection of type 'iceberg_rest'"));
+            }
             Ok(Self {
                 settings,
                 layout,
@@ -77,6 +88,7 @@ impl Lake {
                 hive_prefix,
                 cache: Mutex::default(),
                 last: Mutex::default(),
+                late_columns: Mutex::default(),
                 #[cfg(feature = "iceberg")]
                 manifests: Default::default(),
             })
@@ -96,9 +108,9 @@ impl Lake {
             options,
             base,
             stores,
-            Layout { are_inferred: columns.is_empty(), partitions: Vec::new() },
+            Layout { are_inferred: columns.is_empty(), ..Layout::default() },
         )?;
-        let (taken, mut notices) = (Instant::now(), Vec::new());
+        let taken = Instant::now();
         let listing = match partitions.or(lake.settings.hive_prefix.as_ref().map(|_| Vec::new())) {
             Some(_) if lake.settings.has_versions => {
                 return Err(Code::BadOption.error(
@@ -106,7 +118,8 @@ impl Lake {
                 ));
             }
             Some(declared) => {
-                let objects = lake.guarded(|| lake.objects(&lake.patterns))?;
+                let objects = lake.guarded(|| lake.objects())?;
+                lake.layout.are_partitions_inferred = declared.is_empty();
                 lake.layout.partitions = if declared.is_empty() {
                     hive::infer(&objects, &lake.hive_prefix)?
                 } else {
@@ -116,22 +129,19 @@ impl Lake {
             }
             None => lake.list(true)?,
         };
-        let found = lake.guarded(|| lake.infer(&listing, &mut notices));
+        let mut notices =
+            Vec::from_iter(listing.snapshot.as_ref().and_then(|it| it.notice.clone()));
+        if listing.snapshot.is_none() {
+            for (uri, pattern) in lake.settings.uris.iter().zip(&lake.patterns) {
+                if !listing.objects.iter().any(|object| pattern.matches(&object.uri)) {
+                    notices.push(lake.stores.secrets.hide_in(format!("no file matches {uri} yet")));
+                }
+            }
+        }
         if columns.is_empty() {
-            columns = found?;
-        } else if let Ok(found) = found
-            && lake.has_names()
-        {
-            let names = Vec::from_iter(
-                found.iter().chain(&lake.layout.partitions).map(|column| &column.name),
-            );
-            let absent =
-                columns.iter().filter(|column| Column::position(&names, &column.name).is_none());
-            notices = absent.map(|column| format!("column \"{}\" is not in the files that were looked at, and is NULL where it is absent", column.name)).collect();
+            (columns, lake.layout.date_orders) = lake.infer(&listing, &mut notices)?;
         } else {
-            notices = Vec::from_iter(
-                listing.objects.is_empty().then(|| "no file matches its uris yet".into()),
-            );
+            lake.compare(&columns, &listing, &mut notices);
         }
         columns
             .retain(|column| lake.layout.partitions.iter().all(|other| other.name != column.name));
@@ -148,9 +158,50 @@ impl Lake {
         Ok((lake, columns, notices))
     }
 
-    /// Whether its files name their columns.
-    fn has_names(&self) -> bool {
-        self.settings.text.has_header()
+    /// Looks at the oldest file and the newest, for the order of their dates and for the declared
+    /// `columns` that they lack. What is wrong with a file is left for a query to report.
+    fn compare(&mut self, columns: &[Column], listing: &Listing, notices: &mut Vec<String>) {
+        let mut found = listing.columns().to_vec();
+        if listing.snapshot.is_none() {
+            let by_age = |object: &&Arc<Object>| object.modified_micros;
+            let objects = listing.objects.iter();
+            let mut ends = Vec::from_iter(
+                objects
+                    .clone()
+                    .min_by_key(by_age)
+                    .into_iter()
+                    .chain(objects.max_by_key(by_age))
+                    .cloned(),
+            );
+            ends.dedup_by(|one, other| one.uri == other.uri);
+            let Ok(inference) = self.guarded(|| columns::infer(self, &ends)) else { return };
+            if !self.settings.text.has_header() {
+                return;
+            }
+            self.layout.date_orders = inference.date_orders();
+            found = inference.likely_columns();
+        }
+        let names = Vec::from_iter(found.iter().chain(&self.layout.partitions).map(|it| &it.name));
+        for Column { name, .. } in
+            columns.iter().filter(|it| Column::position(&names, &it.name).is_none())
+        {
+            notices.push(format!(
+                "column \"{name}\" is not in the files that were looked at, and is NULL where it is absent"
+            ));
+        }
+    }
+
+    pub(crate) fn note_column(&self, column: Column) {
+        let mut late = self.late_columns.lock();
+        if late.iter().all(|other| other.name != column.name) && check_width(late.len() + 1).is_ok()
+        {
+            late.push(column);
+        }
+    }
+
+    /// The columns that scans have found in its files, and that it is to gain if it lacks them.
+    pub fn late_columns(&self) -> Vec<Column> {
+        self.late_columns.lock().clone()
     }
 
     pub fn layout(&self) -> &Layout {
@@ -216,7 +267,7 @@ impl Lake {
         let taken = Instant::now();
         let listing = self.guarded(|| match self.settings.has_versions {
             true => self.latest(taken),
-            false => Ok(Listing::new(self.labelled(self.objects(&self.patterns)?)?, None, taken)),
+            false => Ok(Listing::new(self.labelled(self.objects()?)?, None, taken)),
         })?;
         Ok(self.keep(listing, is_asked))
     }
@@ -249,7 +300,11 @@ impl Lake {
         } else if self.settings.has_versions || self.cached().is_none() {
             return self.list(true).map(drop);
         }
-        let mut found = self.guarded(|| self.objects(&patterns))?;
+        let mut found = Vec::new();
+        for pattern in &patterns {
+            // A folder that has been removed just loses its objects.
+            found.extend(self.guarded(|| pattern.list(false))?.into_iter().flatten());
+        }
         found.retain(|object| self.patterns.iter().any(|own| own.matches(&object.uri)));
         let (found, mut cache) = (self.labelled(found)?, self.cache.lock());
         if let Some(old) = cache.take() {
@@ -266,58 +321,86 @@ impl Lake {
         Ok(())
     }
 
-    fn objects(&self, patterns: &[Pattern]) -> Result<Vec<Object>> {
-        Ok(patterns
-            .iter()
-            .map(Pattern::list)
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .flatten()
-            .collect())
+    fn objects(&self) -> Result<Vec<Object>> {
+        let may_be_of_table =
+            !matches!(self.settings.kind, Kind::Records(format) if format.is_text());
+        let mut objects = Vec::new();
+        for pattern in &self.patterns {
+            objects.extend(pattern.list(may_be_of_table)?.ok_or_else(|| pattern.missing())?);
+        }
+        Ok(objects)
     }
 
     fn labelled(&self, mut objects: Vec<Object>) -> Result<Vec<Arc<Object>>> {
         for object in objects.iter_mut().filter(|_| !self.layout.partitions.is_empty()) {
-            hive::label(object, &self.hive_prefix, &self.layout.partitions)?;
+            hive::label(
+                object,
+                &self.hive_prefix,
+                &self.layout.partitions,
+                self.layout.are_partitions_inferred,
+            )?;
         }
         Ok(objects.into_iter().map(Arc::new).collect())
     }
 
-    /// A Delta or Iceberg table's newest version. Its metadata is read only if its files have changed.
+    /// A Delta or Iceberg table's newest version.
     fn latest(&self, taken: Instant) -> Result<Listing> {
-        let (state, last) = (self.metadata_state()?, self.last.lock().clone());
-        let listing = match last.filter(|(before, _)| *before == state) {
-            Some((_, listing)) => listing,
-            None => Arc::new(self.snapshot(None)?),
+        let listing: Arc<Listing> = match self.settings.kind {
+            #[cfg(feature = "delta")]
+            Kind::Delta => {
+                let place = &self.patterns[0].place;
+                self.unless_known(delta::state(place)?, || {
+                    delta::listing(place, &self.stores, None)
+                })?
+            }
+            #[cfg(feature = "iceberg")]
+            Kind::Iceberg => {
+                let current = match &self.settings.catalog_name {
+                    Some(name) => Current::in_catalog(&self.stores, name)?,
+                    None => Current::at(&self.patterns[0].place)?,
+                };
+                self.unless_known(current.state.clone(), || {
+                    current.listing(&self.stores, &self.manifests)
+                })?
+            }
+            _ => unreachable!("only these have versions"),
         };
-        *self.last.lock() = Some((state, listing.clone()));
         Ok(Listing::new(listing.objects.clone(), listing.snapshot.clone(), taken))
     }
 
-    fn metadata_state(&self) -> Result<String> {
-        match self.settings.kind {
-            #[cfg(feature = "delta")]
-            Kind::Delta => self.delta_state(),
-            #[cfg(feature = "iceberg")]
-            Kind::Iceberg => {
-                self.iceberg_metadata().map(|file| format!("{} {}", file.uri, file.version))
-            }
-            _ => unreachable!("only these have versions"),
+    /// Has the metadata `read` only if its `state` has changed.
+    fn unless_known(
+        &self,
+        state: String,
+        read: impl FnOnce() -> Result<Listing>,
+    ) -> Result<Arc<Listing>> {
+        if let Some((_, listing)) = self.last.lock().clone().filter(|(known, _)| *known == state) {
+            return Ok(listing);
         }
+        let table =
+            self.settings.catalog_name.clone().unwrap_or_else(|| self.patterns[0].place.uri());
+        let blame = |error: Error| {
+            if error.message().starts_with(&table) { error } else { error.at(&table) }
+        };
+        let listing = Arc::new(Error::catch(read).map_err(blame)?);
+        *self.last.lock() = Some((state, listing.clone()));
+        Ok(listing)
     }
 
-    /// One of a Delta or Iceberg table's versions, or with none given the newest.
-    pub fn snapshot(&self, version: Option<i64>) -> Result<Listing> {
-        let listing = self.guarded(|| match (self.settings.kind, version) {
+    /// One of the [steps](Self::steps) before `latest`.
+    pub fn earlier(&self, latest: &Listing, version: i64) -> Result<Listing> {
+        let snapshot = latest.snapshot.as_ref().expect("only a table with versions has steps");
+        self.guarded(|| match self.settings.kind {
             #[cfg(feature = "delta")]
-            (Kind::Delta, version) => self.delta(version),
+            Kind::Delta => delta::listing(&self.patterns[0].place, &self.stores, Some(version)),
             #[cfg(feature = "iceberg")]
-            (Kind::Iceberg, version) => self.iceberg(version),
+            Kind::Iceberg => {
+                let at = snapshot.versions.iter().position(|other| *other == version);
+                let file = snapshot.metadata_files[at.expect("it is one of them")].clone();
+                Version::read(file, self.settings.catalog_name.is_none())?
+                    .listing(&self.stores, &self.manifests)
+            }
             _ => unreachable!("only these have versions"),
-        });
-        let uri = self.patterns[0].place.uri();
-        listing.map_err(|error| {
-            if error.message().starts_with(&uri) { error } else { self.hide(error.at(uri)) }
         })
     }
 
@@ -330,66 +413,26 @@ impl Lake {
         earlier.into_iter().take(count).rev().collect()
     }
 
-    /// The columns of its own schema, or else those of its oldest file and its newest.
-    pub fn infer(&self, listing: &Listing, notices: &mut Vec<String>) -> Result<Vec<Column>> {
-        if listing.snapshot.is_some() {
-            return Ok(listing.columns().to_vec());
-        }
-        let mut objects = listing.objects.clone();
-        objects.sort_by_key(|object| object.modified_micros);
-        let Some(newest) = objects.last() else {
-            let error = Code::BadData
-                .error(format!("no file was found at {}", self.settings.uris.join(", ")));
-            return Err(self.hide(error).with_hint("check the uris, or declare the columns"));
-        };
-        let mut columns = self.columns_in(&objects, notices)?;
-        if objects.len() > 1 {
-            let later = self.columns_in(std::slice::from_ref(newest), &mut Vec::new())?;
-            let names = Vec::from_iter(later.iter().map(|column| &column.name));
-            if self.settings.kind != Kind::Records(viewmill_format::Format::Json) {
-                check_names(&names, &columns, true).map_err(|error| newest.blame(error))?;
-            }
-            columns.extend(Vec::from_iter(
-                later
-                    .iter()
-                    .filter(|column| columns.iter().all(|other| other.name != column.name))
-                    .cloned(),
-            ));
-        }
-        Ok(columns)
-    }
-
-    /// The columns of the first of `objects`, whose types may take several to tell.
-    fn columns_in(
+    /// The columns of its own schema, or else those of its files with the order of their dates.
+    pub fn infer(
         &self,
-        objects: &[Arc<Object>],
+        listing: &Listing,
         notices: &mut Vec<String>,
-    ) -> Result<Vec<Column>> {
-        let first = &objects[0];
-        let columns = match self.settings.kind {
-            Kind::Records(format) => {
-                let mut inference = Inference::default();
-                for object in objects.iter().take(MAX_SAMPLES) {
-                    if inference.wants_more() {
-                        RecordFile::open(object, format, &self.settings)
-                            .and_then(|file| file.sample(&mut inference))
-                            .map_err(|error| object.blame(error))?;
-                    }
-                }
-                notices.append(&mut inference.warnings);
-                Ok(inference.columns())
+    ) -> Result<(Vec<Column>, DateOrders)> {
+        if listing.snapshot.is_some() {
+            return Ok((listing.columns().to_vec(), DateOrders::new()));
+        }
+        self.guarded(|| {
+            if listing.objects.is_empty() {
+                let message = format!("no file was found at {}", self.settings.uris.join(", "));
+                return Err(Code::BadData
+                    .error(message)
+                    .with_hint("check the uris, or declare the columns"));
             }
-            #[cfg(feature = "orc")]
-            Kind::Orc => {
-                Error::catch(|| columns_of(&crate::orc::OrcFile::open(first.clone())?.schema()))
-            }
-            _ => Error::catch(|| {
-                columns_of(ParquetFile::open(first.clone(), &self.footers)?.schema())
-            }),
-        };
-        let none = || Code::BadData.error("no columns were found").with_hint("declare them");
-        columns
-            .and_then(|columns| if columns.is_empty() { Err(none()) } else { Ok(columns) })
-            .map_err(|error| first.blame(error))
+            let mut inference = columns::infer(self, &listing.objects)?;
+            inference.disagreement.take().map_or(Ok(()), Err)?;
+            notices.append(&mut inference.warnings);
+            Ok((inference.columns()?, inference.date_orders()))
+        })
     }
 }

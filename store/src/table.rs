@@ -56,9 +56,9 @@ impl Table {
         Ok(Self { partitions: self.partitions.clone(), ..table })
     }
 
-    /// This table with one more column, given its rows with that column.
-    pub fn widened(&self, column: Column, rows: Vec<ChangeBatch>) -> Result<Self> {
-        let columns = [&self.shape.columns[..], &[column]].concat();
+    /// This table with more columns, given its rows with those.
+    pub fn widened(&self, added: &[Column], rows: Vec<ChangeBatch>) -> Result<Self> {
+        let columns = [&self.shape.columns[..], added].concat();
         let mut table = Self::new(&columns, self.key(), self.envelope(), self.retains())?;
         table.partitions = self.partitions.clone();
         if let Rows::Forgotten { lost } = self.rows {

@@ -247,7 +247,7 @@ def test_a_wrong_login_names_the_table_and_is_not_echoed(settings, catalog, lake
     error, text = error_of(server, "SET rewrite = off; SELECT id FROM t"), shown(server)
     assert NAME in error and "401" in error
     assert "out-of-date" not in error + text and TOKEN not in error + text
-    assert ("'***'" in text) == bool(settings)
+    assert ("'***'" in str(server.sql("SHOW CREATE CONNECTION c"))) == bool(settings)
     server.sql(connection(catalog, f"token = '{TOKEN}'"))
     has_status(server, "sources", "running")
 

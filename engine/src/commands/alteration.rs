@@ -40,7 +40,7 @@ pub(crate) enum Effect {
         marks: Marks,
         feed: Option<Arc<Feed>>,
     },
-    /// The table's entry has one more column. `rows` have it, and were read when it had last changed at that epoch.
+    /// The table's entry has more columns. `rows` have them, and were read when it had last changed at that epoch.
     Widen {
         id: RelationId,
         rows: Vec<ChangeBatch>,

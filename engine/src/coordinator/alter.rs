@@ -373,9 +373,8 @@ impl Coordinator {
                 if self.now.changed_at.get(id) != changed_at.as_ref() {
                     return Err(stale());
                 }
-                let added =
-                    ready.entries[id].columns.last().expect("it has been added").column.clone();
                 let table = self.tables.get(*id)?;
+                let added = &ready.entries[id].plain_columns()[table.rows.width()..];
                 let widened = table.rows.widened(added, std::mem::take(rows))?;
                 records.extend(table_records(*id, &widened, &table.intake)?);
                 ready.tables.insert(*id, widened);

@@ -82,7 +82,10 @@ pub(super) fn create(context: &Context, create: CreateConnection) -> Result<()> 
     if Stores::is_meant(&options) {
         Stores::new(options.clone())?;
     } else {
-        options.choice("type", &["kafka", "s3", "gcs", "azure"].map(|word| (word, ())))?;
+        options.choice(
+            "type",
+            &["kafka", "s3", "gcs", "azure", "iceberg_rest"].map(|word| (word, ())),
+        )?;
         let (mut checked, secrets) = options.clone().resolved()?;
         checked.set("topic".into(), "topic".into());
         checked.choice("connector", &[("kafka", ())])?;

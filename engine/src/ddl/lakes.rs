@@ -115,7 +115,7 @@ pub(crate) fn refresh_external(
     let listing = lake.list(true)?;
     let Some(id) = id else { return Ok(()) };
     if lake.layout().are_inferred && !listing.objects.is_empty() {
-        let found = lake.infer(&listing, &mut Vec::new())?;
+        let (found, _) = lake.infer(&listing, &mut Vec::new())?;
         reader.add_lake_columns(id, &found)?;
     }
     sync_lake(reader.shared, id, Some(listing), None, &|| reader.running.check())

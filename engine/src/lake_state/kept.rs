@@ -7,6 +7,7 @@ use std::time::Instant;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use viewmill_change::ChangeBatch;
+use viewmill_lake::FieldId;
 
 #[derive(Clone, Default)]
 pub(crate) struct Kept {
@@ -28,6 +29,9 @@ pub(crate) struct Cover {
     pub signature: String,
     /// That of a Delta or Iceberg table.
     pub version: Option<i64>,
+    /// How such a table knew the columns, by which they are found after its writer renames them.
+    #[serde(default)]
+    pub fields: Vec<FieldId>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

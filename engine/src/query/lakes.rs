@@ -8,7 +8,7 @@ use viewmill_catalog::access::UserId;
 use viewmill_catalog::definitions;
 use viewmill_change::{Code, Column, Error, RelationId, Result};
 use viewmill_lake::{FILE_NAME, Judge, Lake, Listing, Scan as LakeScan};
-use viewmill_sql::{Opener, Query, Scan};
+use viewmill_sql::{ColumnDefinition, Opener, Query, Scan};
 
 use super::fetch::check_filter;
 use super::{Reader, concealed};
@@ -38,15 +38,28 @@ impl Reader<'_> {
         Ok(listings.entry(id).or_insert(listing).clone())
     }
 
-    /// Gives a Delta or Iceberg table the columns that its writer has added. This snapshot is then stale.
+    /// Gives a table with inferred columns those that its writer has added. This snapshot is then stale.
     pub fn follow_schema(&self, id: RelationId) -> Result<()> {
         self.running.lakes.is_named.set(true);
-        match self.lake_table(id).filter(|(_, lake, _)| lake.follows_schema()) {
-            Some((title, lake, _)) => {
-                let listing = self.listing(id, &lake).map_err(|error| error.at(title))?;
-                if self.add_lake_columns(id, listing.columns())? { Err(stale()) } else { Ok(()) }
+        let Some((title, lake, _)) = self.lake_table(id) else { return Ok(()) };
+        let mut found = lake.late_columns();
+        if lake.follows_schema() {
+            found = self.listing(id, &lake).map_err(|error| error.at(title))?.columns().to_vec();
+        }
+        if !found.is_empty() && self.add_lake_columns(id, &found)? { Err(stale()) } else { Ok(()) }
+    }
+
+    /// Takes in what the query's scans of lake tables have read and noticed. The latter names
+    /// files and their values, so only admin hears it.
+    pub fn finish_lake_scans(&self) {
+        let running = self.running;
+        running.lakes.expected_bytes.set(0);
+        for scan in running.lakes.scans.take() {
+            running.read_bytes.set(running.read_bytes.get() + scan.read_bytes());
+            for warning in scan.warnings() {
+                let hidden = || "a lake table's files gave a warning, which admin can see".into();
+                running.warn(if self.user.is_admin() { warning } else { hidden() });
             }
-            None => Ok(()),
         }
     }
 
@@ -68,13 +81,8 @@ impl Reader<'_> {
             let judge = scan.sieve.clone().filter(|_| !is_guarded).map(|sieve| {
                 Box::new(move |zones: &[_], groups| sieve.may_pass(zones, groups)) as Judge
             });
-            LakeScan::new(
-                lake.clone(),
-                listing,
-                &columns,
-                scan.columns.iter().map(column).collect::<Result<_>>()?,
-                judge,
-            )
+            let wanted = scan.columns.iter().map(column).collect::<Result<Vec<_>>>()?;
+            LakeScan::new(lake.clone(), &listing, &columns, &wanted, &[], judge)
         };
         let scan = plan().map_err(|error| {
             if self.user.is_admin() || error.is(Code::BadStatement) {
@@ -144,6 +152,7 @@ impl Reader<'_> {
 
     /// Gives a lake table those of `found` that it lacks, after its others, and says whether there were
     /// any. One that follows its own schema takes just those, unless a view finds its columns by position.
+    /// The columns that no view reads then still take their new types.
     pub fn add_lake_columns(&self, id: RelationId, found: &[Column]) -> Result<bool> {
         let catalog = self.catalog();
         let table = self.snapshot.lake(id)?;
@@ -153,6 +162,17 @@ impl Reader<'_> {
             && catalog.entries.values().all(|other| !other.reads.contains_key(&id));
         if is_free && table.lake.follows_schema() {
             entry.columns.clear();
+        } else if table.lake.follows_schema() {
+            let read = Vec::from_iter(
+                catalog.entries.values().filter_map(|other| other.reads.get(&id)).flatten(),
+            );
+            for (at, ColumnDefinition { column, .. }) in entry.columns.iter_mut().enumerate() {
+                // In a lake table's changes, the first place is the file's.
+                let is_used = read.contains(&&column.name) || table.kept.covers(&[at + 1]);
+                if let Some(now) = found.iter().find(|now| now.name == column.name && !is_used) {
+                    column.data_type = now.data_type.clone();
+                }
+            }
         }
         let names = entry.column_names();
         let added =

@@ -287,7 +287,7 @@ impl<'a> Reader<'a> {
             )?;
             Ok(fetched)
         });
-        self.running.read_bytes.set(self.running.read_bytes.get() + self.running.lakes.finish());
+        self.finish_lake_scans();
         rows.map_err(|error| if self.reads_hidden(query) { concealed(error) } else { error })
     }
 

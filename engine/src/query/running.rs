@@ -60,14 +60,6 @@ pub(crate) struct LakeReads {
     pub is_named: Cell<bool>,
 }
 
-impl LakeReads {
-    /// The bytes that its scans have read. They are then forgotten.
-    pub fn finish(&self) -> u64 {
-        self.expected_bytes.set(0);
-        self.scans.take().iter().map(|scan| scan.read_bytes()).sum()
-    }
-}
-
 impl Running<'_> {
     /// For a query of the engine's own, which ends when `deadline` says.
     pub fn under(deadline: &Deadline) -> Self {

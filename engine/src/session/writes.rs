@@ -5,6 +5,7 @@ use arrow::array::{RecordBatch, new_null_array};
 use viewmill_change::{
     ChangeBatch, Code, Column, Envelope, Epoch, Error, MAX_DIFF, RelationId, Result, consolidate,
 };
+use viewmill_format::TextOptions;
 use viewmill_sql::{
     ColumnDefinition, Edit, Expression, Path, Privilege, Rows, Select, Target, Write,
 };
@@ -287,7 +288,7 @@ pub(crate) fn fitted(
         let (values, mut faults) =
             match (Column::position(&names, &column.name), &definition.default) {
                 (Some(at), _) => {
-                    viewmill_format::fit(rows.column(at), column, &Default::default())?
+                    viewmill_format::fit(rows.column(at), column, &TextOptions::for_assignment())?
                 }
                 (None, None) => (new_null_array(&column.data_type, rows.num_rows()), Vec::new()),
                 (None, Some(_)) => {

@@ -79,7 +79,7 @@ pub(crate) fn sync_lake(
                     shared,
                     id,
                     &lake,
-                    Arc::new(lake.snapshot(Some(version))?),
+                    Arc::new(lake.earlier(&listing, version)?),
                     &cover.columns,
                     watch,
                 )
@@ -127,15 +127,19 @@ fn step(
             .map_or_else(|| Column::new(FILE_NAME, DataType::Utf8), |at| all[at].clone())
     };
     let (wanted, kept) = (Vec::from_iter(columns.iter().map(column)), &snapshot.lake(id)?.kept);
+    let before = kept.cover.clone();
+    let former = before.as_ref().map(|cover| cover.fields.clone()).unwrap_or_default();
     let cover = Cover {
         columns: columns.to_vec(),
-        signature: format!("{} {}", lake.signature(), listing.signature(&wanted)),
+        signature: lake.signature().into(),
         version: listing.version(),
+        fields: listing.fields(&wanted, &former),
     };
-    let before = kept.cover.clone();
-    let is_alike = before
-        .as_ref()
-        .is_some_and(|old| old.columns == cover.columns && old.signature == cover.signature);
+    let scan = || Scan::new(lake.clone(), &listing, &all, &wanted, &former, None);
+    // A column that has been dropped is an error even if no file is new.
+    scan()?;
+    let is_alike =
+        before.as_ref().is_some_and(|old| Cover { version: cover.version, ..old.clone() } == cover);
     let is_new = |object: &&Arc<viewmill_lake::Object>| {
         !is_alike || kept.files.get(&object.uri).is_none_or(|file| file.version != object.version)
     };
@@ -158,9 +162,10 @@ fn step(
             .take(GROUP_FILES)
             .take_while(|object| (bytes < GROUP_BYTES, bytes += object.size).0)
             .count();
-        let scan = Scan::new(lake.clone(), listing.clone(), &all, wanted.clone(), None)?
-            .of(rest[..count].to_vec());
-        for (object, rows) in Arc::new(scan).collect()? {
+        let scan = Arc::new(scan()?.of(rest[..count].to_vec()));
+        let read = scan.clone().collect()?;
+        scan.warnings().into_iter().for_each(|warning| shared.warn(warning));
+        for (object, rows) in read {
             let file =
                 files.get_mut(&object.uri).and_then(Option::as_mut).expect("it was asked for");
             file.rows.push(spread(&rows, columns, all.len() + 1));

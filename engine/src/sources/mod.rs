@@ -6,6 +6,7 @@ mod lakes;
 mod position;
 mod reading;
 mod reload;
+mod widening;
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};

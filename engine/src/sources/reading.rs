@@ -9,6 +9,7 @@ use viewmill_ingest::{Member, Origin, Pace, Taken, read_together};
 use super::group::{Locked, has_stopped, worded};
 use super::position::rewind;
 use super::reload::reload;
+use super::widening::widen;
 use crate::commands::{Command, Ingest, Replacement};
 use crate::condition::Condition;
 use crate::feed::{Feed, Intake, Reporter};
@@ -109,7 +110,7 @@ pub(super) fn turn(
         let read = if tables[0].feed.transaction_topic.is_some() {
             read_transactions(shared, tables, &used, limit, watch)
         } else {
-            read_epoch(shared, &mut tables[0], &used[0], limit, watch)
+            read_epoch(shared, &mut tables[0], &used[0], limit, pace, watch)
         };
         match read {
             Ok(outcome) => outcome,
@@ -197,6 +198,7 @@ fn read_epoch(
     table: &mut Locked,
     used: &[bool],
     limit: usize,
+    pace: Pace,
     watch: Watch,
 ) -> Result<Result<Option<bool>>> {
     let id = table.id;
@@ -214,6 +216,11 @@ fn read_epoch(
             send(shared, vec![Ingest { table: id, records, intake }])?;
             reload(shared, table, watch)?;
             return Ok(Ok(Some(true)));
+        }
+        if let Ok(Some(Taken::Wider(columns))) = &taken {
+            send(shared, vec![Ingest { table: id, records, intake }])?;
+            widen(shared, table, columns, watch)?;
+            return Ok(table.source.look(pace, &table.feed.tally.reporter()).map(|()| Some(true)));
         }
         let later = progress(table)?;
         if let Ok(Some(Taken::Replacement(origin, rows))) = taken {
@@ -280,8 +287,8 @@ fn read_transactions(
                 Taken::Records(origin, batch) => records.push((origin, batch)),
                 Taken::Afresh(batch) => records = afresh(shared, table.id, used[at].len(), batch)?,
                 Taken::Superseded => superseded.push(at),
-                Taken::Replacement(..) => {
-                    return Err(Code::Internal.error("a topic has no files to replace"));
+                Taken::Replacement(..) | Taken::Wider(_) => {
+                    return Err(Code::Internal.error("a topic has no files"));
                 }
             }
         }

@@ -16,6 +16,7 @@ use viewmill_store::{Table, Version};
 
 use super::group::Locked;
 use super::position::rewind;
+use super::widening::widen;
 use crate::commands::{Command, Ingest};
 use crate::feed::{Intake, RejectedRecords, Reporter};
 use crate::interrupt::Watch;
@@ -135,6 +136,11 @@ fn gather_and_commit(shared: &Shared, table: &mut Locked, watch: Watch) -> Resul
             Some(Taken::Afresh(batch)) => {
                 scratch = Scratch::new(&entry, &present)?;
                 scratch.add(0, batch)?;
+            }
+            Some(Taken::Wider(columns)) => {
+                drop(scratch);
+                widen(shared, table, &columns, watch)?;
+                return reload(shared, table, watch);
             }
             Some(Taken::Superseded) => {
                 scratch = Scratch::new(&entry, &present)?;

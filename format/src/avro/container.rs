@@ -9,6 +9,7 @@ use viewmill_change::{Code, Result, text};
 
 use super::read::{block, cut_short, long};
 use super::{Schema, bad, schema_text, write, write_row};
+use crate::input::Bytes;
 
 const MAGIC: &[u8; 4] = b"Obj\x01";
 const MAX_BLOCK_BYTES: u64 = 256 << 20;
@@ -16,7 +17,7 @@ const MAX_BLOCK_BYTES: u64 = 256 << 20;
 type Marker = [u8; 16];
 
 pub(crate) struct Container {
-    input: BufReader<File>,
+    input: BufReader<Bytes>,
     pub schema: Schema,
     codec: String,
     marker: Marker,
@@ -37,9 +38,13 @@ fn whole(input: impl Read) -> Result<Vec<u8>> {
 }
 
 fn exactly(input: &mut impl Read, count: u64) -> Result<Vec<u8>> {
-    Some(whole(input.take(count))?)
-        .filter(|bytes| bytes.len() as u64 == count)
-        .ok_or_else(cut_short)
+    let mut bytes = Vec::new();
+    input.take(count.min(MAX_BLOCK_BYTES + 1)).read_to_end(&mut bytes)?;
+    match bytes.len() as u64 {
+        length if length > MAX_BLOCK_BYTES => Err(too_big()),
+        length if length < count => Err(cut_short()),
+        _ => Ok(bytes),
+    }
 }
 
 fn counted(input: &mut impl Read) -> Result<Vec<u8>> {
@@ -48,8 +53,8 @@ fn counted(input: &mut impl Read) -> Result<Vec<u8>> {
 }
 
 impl Container {
-    pub fn open(file: File) -> Result<Self> {
-        let (mut input, mut text, mut codec) = (BufReader::new(file), Vec::new(), "null".into());
+    pub fn open(bytes: Bytes) -> Result<Self> {
+        let (mut input, mut text, mut codec) = (BufReader::new(bytes), Vec::new(), "null".into());
         if exactly(&mut input, 4)? != MAGIC {
             return Err(bad("the file does not start as one does"));
         }

@@ -200,6 +200,14 @@ impl Schema {
         }
     }
 
+    /// The names of a record's fields, as they are written.
+    pub fn names(&self) -> Vec<String> {
+        match &self.nodes[self.without_null(self.root)].kind {
+            Kind::Record(fields) => fields.iter().map(|field| field.name.clone()).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// The columns of a record, in lower case.
     pub fn columns(&self) -> Result<Vec<Column>> {
         let mut data_type = self.data_type(self.root, &mut Vec::new(), &mut 100_000);
@@ -222,6 +230,12 @@ impl Schema {
         }
         *budget -= 1;
         path.push(at);
+        let is_integer_or_null = |at: &usize| {
+            matches!(
+                self.nodes[*at],
+                Node { kind: Kind::Long | Kind::Null, meaning: Meaning::Plain, .. }
+            )
+        };
         let mut inner = |at| self.data_type(at, path, budget);
         let data_type =
             self.nodes[at].data_type.clone().unwrap_or_else(|| match &self.nodes[at].kind {
@@ -233,6 +247,7 @@ impl Schema {
                         .collect(),
                 ),
                 Kind::Union(_) if self.without_null(at) != at => inner(self.without_null(at)),
+                Kind::Union(branches) if branches.iter().all(is_integer_or_null) => DataType::Int64,
                 _ => DataType::Utf8,
             });
         path.pop();

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
-use prost_reflect::{FieldDescriptor, MessageDescriptor};
+use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 use viewmill_change::Result;
 
 use super::json::WellKnown;
@@ -39,7 +39,9 @@ impl Renames {
         wanted: &DataType,
         registry: &Registry,
     ) -> Result<&[Rename]> {
-        if self.0.len() == MAX_KNOWN_TYPES {
+        // A newer schema may have the names that the older ones lack.
+        let is_newest = !self.0.contains_key(&id) && self.0.keys().all(|other| *other < id);
+        if self.0.len() == MAX_KNOWN_TYPES || is_newest {
             self.0.clear();
         }
         let known = self.0.entry(id).or_default();
@@ -86,6 +88,22 @@ fn lacks(written: &MessageDescriptor, wanted: &DataType) -> bool {
     })
 }
 
+/// The field of `written` that another `version` calls `name`. Its number may instead have been given
+/// to a new field, which shows if that has another type, or if the version still has the old name.
+fn renamed_in(
+    written: &MessageDescriptor,
+    version: &MessageDescriptor,
+    name: &str,
+) -> Option<FieldDescriptor> {
+    let other = field_called(version, name)?;
+    let own = written.get_field(other.number())?;
+    let form = |field: &FieldDescriptor| {
+        let is_text = field.kind() == Kind::String;
+        (field.kind().wire_type(), is_text, field.kind().as_message().is_some(), field.is_list())
+    };
+    (form(&own) == form(&other) && field_called(version, own.name()).is_none()).then_some(own)
+}
+
 fn find(
     written: &MessageDescriptor,
     wanted: &DataType,
@@ -93,10 +111,7 @@ fn find(
 ) -> Vec<Rename> {
     let mut renames = Vec::new();
     for wanted in wanted_of(written, wanted) {
-        let by_number = || {
-            let other = versions.iter().find_map(|version| field_called(version, wanted.name()))?;
-            written.get_field(other.number())
-        };
+        let by_number = || versions.iter().find_map(|it| renamed_in(written, it, wanted.name()));
         let Some(field) = field_called(written, wanted.name()).or_else(by_number) else { continue };
         let mut inside = Vec::new();
         if let Some(inner) = message_in(&field) {

@@ -167,7 +167,7 @@ fn authorities_in(path: &str) -> Result<RootCerts> {
 }
 
 /// A system that has none, such as a bare container, gets the public ones that are built in.
-fn system_authorities() -> RootCerts {
+pub fn system_authorities() -> RootCerts {
     let found = rustls_native_certs::load_native_certs().certs;
     if found.is_empty() {
         return RootCerts::WebPki;

@@ -6,6 +6,8 @@
 
 mod client;
 
+pub use client::system_authorities;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};

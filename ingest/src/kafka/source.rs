@@ -104,6 +104,7 @@ impl KafkaSource {
             let wanted = "json, csv, avro or protobuf for Kafka";
             return Err(OptionList::invalid("format", format.name(), wanted));
         }
+        decoding.text.check_for_messages()?;
         let marks = shape.marks;
         let is_upsert = shape.envelope == Envelope::Upsert;
         let shows_headers = shape.metadata.iter().any(|(_, key)| key.to_lowercase() == "headers");

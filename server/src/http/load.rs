@@ -2,21 +2,23 @@
 //! options that a file source takes.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{Seek, Write};
+use std::io::{Read, Write};
 
 use axum::body::Body;
 use axum::extract::{Extension, Path, Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
-use serde_json::json;
-use viewmill_change::{BATCH_ROWS, Code, Column, Envelope, Epoch, Error, OptionList, Result};
+use serde_json::{Value, json};
+use viewmill_change::{BATCH_ROWS, Code, Column, Envelope, Error, OptionList, Result};
 use viewmill_engine::{Client, Loading};
 use viewmill_format::{
-    DIFF_FIELD, Decoder, EPOCH_FIELD, Format, Inference, OP_FIELD, Part, Reading, TextOptions,
+    DIFF_FIELD, Decoder, EPOCH_FIELD, Format, Input, Matching, Packing, Part, Reading, TextOptions,
+    field_names,
 };
 
-use super::{Address, Answer, Caller, Failure, Shared, json_response, read_body, with_client};
-use crate::{MAX_LOAD_BYTES, no_column, too_much_to_load};
+use super::{
+    Address, Answer, Caller, Failure, Shared, blocking, json_response, read_body, with_client,
+};
+use crate::{MAX_LOAD_BYTES, too_much_to_load};
 
 /// What messages call the body.
 const NAME: &str = "body";
@@ -34,11 +36,11 @@ pub(super) async fn load(
     for (name, value) in given {
         options.set(name, value);
     }
-    let media_type = headers
-        .get(header::CONTENT_TYPE)
-        .and_then(|value| value.to_str().ok())
-        .unwrap_or_default()
-        .to_lowercase();
+    let content_type = header_text(&headers, header::CONTENT_TYPE);
+    let mut parameters = content_type.split(';');
+    let media_type = parameters.next().unwrap_or_default();
+    let charset = parameters.find_map(|parameter| parameter.trim().strip_prefix("charset="));
+    let packing = content_encoding(&header_text(&headers, header::CONTENT_ENCODING))?;
     // The last is what curl sends when it is not told.
     let formats = [
         ("json", Format::Json),
@@ -62,89 +64,123 @@ pub(super) async fn load(
     let format = Format::take(&mut options)?
         .or(named)
         .ok_or_else(|| Failure::with(StatusCode::UNSUPPORTED_MEDIA_TYPE, unknown()))?;
+    if let Some(charset) = charset.filter(|_| format.is_text() && options.get("encoding").is_none())
+    {
+        options.set("encoding".into(), charset.trim_matches('"').into());
+    }
     let text = TextOptions::take(&mut options)?;
     options.finish().and_then(|()| text.check(format))?;
 
     let mut file = tempfile::tempfile().map_err(Error::from)?;
     read_body(body, MAX_LOAD_BYTES, too_much_to_load, |part| Ok(file.write_all(part)?)).await?;
+    let mut input = Input::from(file);
+    if let Some(packing) = packing {
+        let too_long = || Failure::with(StatusCode::PAYLOAD_TOO_LARGE, too_much_to_load());
+        input = blocking(move || unpacked(&input, packing)).await?.ok_or_else(too_long)?;
+    }
     let work = move |client: &mut Client| {
-        apply(client, &path, file, format, text).map_err(|error| client.load_error(&path, error))
+        apply(client, &path, input, format, text).map_err(|error| client.load_error(&path, error))
     };
-    let (count, epoch) = with_client(&context, login, address, work).await?;
-    Ok(json_response(&json!({"count": count, "epoch": epoch})))
+    Ok(json_response(&with_client(&context, login, address, work).await?))
 }
 
+/// A header's value in lower case.
+fn header_text(headers: &HeaderMap, name: header::HeaderName) -> String {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().to_lowercase()
+}
+
+fn content_encoding(name: &str) -> Result<Option<Packing>, Failure> {
+    match name.trim() {
+        "" | "identity" => Ok(None),
+        "gzip" | "x-gzip" => Ok(Some(Packing::Gzip)),
+        "zstd" => Ok(Some(Packing::Zstd)),
+        other => {
+            let message = format!("the Content-Encoding {other} is not supported");
+            let error = Code::Unsupported.error(message).with_hint("send gzip or zstd");
+            Err(Failure::with(StatusCode::UNSUPPORTED_MEDIA_TYPE, error))
+        }
+    }
+}
+
+/// None if that is more than a load may have.
+fn unpacked(packed: &Input, packing: Packing) -> Result<Option<Input>> {
+    let mut file = tempfile::tempfile()?;
+    let mut bytes = packing.unpack(packed.bytes())?.take(MAX_LOAD_BYTES as u64 + 1);
+    let count =
+        std::io::copy(&mut bytes, &mut file).map_err(|error| Error::from(error).at(NAME))?;
+    Ok((count <= MAX_LOAD_BYTES as u64).then(|| file.into()))
+}
+
+/// How a body whose first fields are `found` is read into the table at `path`.
+fn reading(
+    client: &Client,
+    path: &viewmill_sql::Path,
+    found: &[String],
+    format: Format,
+    text: TextOptions,
+) -> Result<Reading> {
+    let (definitions, key, envelope) = client.loaded_table(path)?;
+    let has_diffs = Column::position(found, DIFF_FIELD).is_some()
+        && definitions.iter().all(|definition| definition.column.name != DIFF_FIELD);
+    let mut reading = Reading::new(format, text, Vec::new(), Matching::Exact);
+    for (at, definition) in definitions.into_iter().enumerate() {
+        let has_default = definition.default.is_some();
+        let is_needed = key.contains(&at) || definition.column.not_null && !has_default;
+        let is_there = format == Format::Json
+            || !reading.text.has_header()
+            || Column::position(found, &definition.column.name).is_some();
+        // A column that a header lacks takes its default.
+        if !is_there && !is_needed {
+            continue;
+        }
+        if key.contains(&at) {
+            reading.key.push(reading.columns.len());
+        }
+        if has_default {
+            reading.defaulted.push(reading.columns.len());
+        }
+        reading.columns.push(definition.column);
+    }
+    reading.envelope_place = reading.columns.len();
+    reading.ignored.push(EPOCH_FIELD.into());
+    if has_diffs {
+        reading.envelope = Envelope::Diff;
+    } else if envelope == Envelope::Upsert {
+        reading.envelope = envelope;
+    }
+    Ok(reading)
+}
+
+/// Returns the answer.
 fn apply(
     client: &mut Client,
     path: &viewmill_sql::Path,
-    mut file: File,
+    input: Input,
     format: Format,
     text: TextOptions,
-) -> Result<(usize, Epoch)> {
-    let ((definitions, key, envelope), mut inference) =
-        (client.loaded_table(path)?, Inference::default());
-    let all = Vec::from_iter(definitions.iter().map(|definition| definition.column.clone()));
-    let names = Vec::from_iter(all.iter().map(|column| column.name.clone()));
-    file.rewind()?;
-    inference.sample(file.try_clone()?, NAME, format, &text)?;
-    let found = if text.has_header() {
-        inference.columns().into_iter().map(|column| column.name).collect()
-    } else {
-        names.clone()
-    };
-    let is_own = |name: &str| {
-        [DIFF_FIELD, EPOCH_FIELD].contains(&name)
-            || name == OP_FIELD && envelope == Envelope::Upsert
-    };
-    if let Some(unknown) =
-        found.iter().find(|name| Column::position(&names, name).is_none() && !is_own(name))
-    {
-        return Err(no_column(unknown, &all).at(NAME));
-    }
-    // A column that the body lacks takes its default. In JSON it may only be missing from the first records.
-    let is_read = |at: &usize| {
-        Column::position(&found, &names[*at]).is_some()
-            || key.contains(at)
-            || format == Format::Json && definitions[*at].default.is_none()
-            || all[*at].not_null && definitions[*at].default.is_none()
-    };
-    let read = Vec::from_iter((0..all.len()).filter(is_read));
-    let has_diffs =
-        found.iter().any(|name| name == DIFF_FIELD) && !names.iter().any(|name| name == DIFF_FIELD);
-    let reading = Reading {
-        format,
-        text,
-        envelope: if has_diffs {
-            Envelope::Diff
-        } else if envelope == Envelope::Upsert {
-            envelope
-        } else {
-            Envelope::Append
-        },
-        debezium: false,
-        op_column: None,
-        columns: read.iter().map(|&at| all[at].clone()).collect(),
-        envelope_place: read.len(),
-        key: (0..read.len()).filter(|&at| key.contains(&read[at])).collect(),
-        inferred: false,
-        fence: Default::default(),
-        skips_bad: false,
-        metadata: Vec::new(),
-    };
-    let part = Part { bytes: Box::new(file.try_clone()?), lines_before: None, may_grow: false };
-    let (mut decoder, mut batches) =
-        (Decoder::open(file, part, NAME.into(), &reading, &vec![true; read.len()])?, Vec::new());
+) -> Result<Value> {
+    client.loaded_table(path)?;
+    let found = field_names(&input, NAME, format, &text)?;
+    let reading = reading(client, path, &found, format, text)?;
+    let used = vec![true; reading.columns.len()];
+    let mut decoder =
+        Decoder::open(input.clone(), Part::whole(&input), NAME.into(), &reading, &used)?;
+    let mut batches = Vec::new();
+    let mut absent = Vec::new();
     while let Some(decoded) = decoder.read(BATCH_ROWS)? {
         decoded.rejected.into_iter().next().map_or(Ok(()), |record| Err(record.cause))?;
         client.interrupt().check().and_then(|()| client.check_memory())?;
         batches.push(decoded.changes);
+        absent.push(decoded.absent);
     }
-    let epoch = client.load(
-        path,
-        &reading.columns,
-        &batches,
-        if has_diffs { Loading::Diffs } else { Loading::Upserts },
-        false,
-    )?;
-    Ok((batches.iter().map(|batch| batch.len()).sum(), epoch))
+    let loading =
+        if reading.envelope == Envelope::Diff { Loading::Diffs } else { Loading::Upserts };
+    let epoch = client.load(path, &reading.columns, &batches, &absent, loading, false)?;
+    let count: usize = batches.iter().map(|batch| batch.len()).sum();
+    let mut answer = json!({"count": count, "epoch": epoch});
+    let warnings = decoder.take_findings().warnings;
+    if !warnings.is_empty() {
+        answer["warnings"] = warnings.into();
+    }
+    Ok(answer)
 }

@@ -4,12 +4,12 @@
 use bytes::BufMut;
 use pgwire::messages::PgWireFrontendMessage as Message;
 use pgwire::messages::copy::{CopyDone, CopyInResponse, CopyOutResponse};
-use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Column, OptionList, Result};
+use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Column, Error, OptionList, Result};
 use viewmill_engine::Loading;
+use viewmill_format::{BINARY_COPY_HEADER, CopyField, CopyFormat, CopyKind};
 use viewmill_sql::Path;
 
 use super::connection::Connection;
-use super::copy_format::{BINARY_HEADER, CopyFormat, Field, Kind};
 use super::decode;
 use super::encode::Encoder;
 use super::stream::Stream;
@@ -25,8 +25,7 @@ impl Connection<'_> {
         options: &OptionList,
         more: bool,
     ) -> Result<usize> {
-        let (format, (definitions, ..)) =
-            (CopyFormat::new(options.clone())?, self.client.loaded_table(table)?);
+        let (definitions, ..) = self.client.loaded_table(table)?;
         let all: Vec<Column> =
             definitions.into_iter().map(|definition| definition.column).collect();
         let named = |name: &String| {
@@ -40,7 +39,10 @@ impl Connection<'_> {
         } else {
             names.iter().map(named).collect::<Result<_>>()?
         };
-        let code = format.kind == Kind::Binary;
+        let names_of =
+            |columns: &[Column]| Vec::from_iter(columns.iter().map(|it| it.name.clone()));
+        let format = CopyFormat::new(options.clone(), names_of(&columns), Some(&names_of(&all)))?;
+        let code = format.kind == CopyKind::Binary;
         self.wire.send(CopyInResponse::new(
             code.into(),
             columns.len() as i16,
@@ -49,11 +51,16 @@ impl Connection<'_> {
         self.wire.flush()?;
         let data = self.receive_data()?;
 
-        let (mut rest, mut batches, mut count) = (format.body(&data)?, Vec::new(), 0);
+        let blame = |error: Error| error.at(format_args!("COPY {table}"));
+        let data = format.decoded(&data).map_err(blame)?;
+        let mut rest = &data[..];
+        format.read_header(&mut rest).map_err(blame)?;
+        let mut batches = Vec::new();
+        let mut count = 0;
         loop {
             self.client.interrupt().check().and_then(|()| self.client.check_memory())?;
             let place = |row: usize| {
-                format!("COPY {table}, line {}", count + row + 1 + usize::from(format.header))
+                format!("COPY {table}, line {}", count + row + 1 + usize::from(format.has_header()))
             };
             let mut rows = Vec::new();
             while rows.len() < BATCH_ROWS
@@ -61,7 +68,7 @@ impl Connection<'_> {
                     format.read(&mut rest).map_err(|error| error.at(place(rows.len())))?
             {
                 if row.len() != columns.len() {
-                    let error = Code::BadText.error(format!(
+                    let error = Code::BadCopy.error(format!(
                         "the row has {} fields, not {}",
                         row.len(),
                         columns.len()
@@ -75,7 +82,7 @@ impl Connection<'_> {
             if rows.is_empty() {
                 return self
                     .client
-                    .load(table, &columns, &batches, Loading::Inserts, more)
+                    .load(table, &columns, &batches, &[], Loading::Inserts, more)
                     .map(|_| count);
             }
             batches
@@ -109,24 +116,19 @@ impl Connection<'_> {
 
     /// Says how many rows it sent.
     pub fn copy_out(&mut self, mut rows: Stream, options: &OptionList) -> Result<usize> {
-        let (format, fields) = (CopyFormat::new(options.clone())?, rows.schema.fields().clone());
-        let (binary, width) = (format.kind == Kind::Binary, fields.len() as i16);
+        let fields = rows.schema.fields().clone();
+        let names = fields.iter().map(|field| field.name().clone()).collect();
+        let format = CopyFormat::new(options.clone(), names, None)?;
+        let (binary, width) = (format.kind == CopyKind::Binary, fields.len() as i16);
         self.wire.send(CopyOutResponse::new(
             binary.into(),
             width,
             vec![binary.into(); fields.len()],
         ))?;
         // Drivers expect the binary header in the same message as the first row.
-        let mut start = if binary { BINARY_HEADER } else { &[] };
-        if format.header {
-            self.wire.send_with(b'd', |out| {
-                fields
-                    .iter()
-                    .enumerate()
-                    .for_each(|(index, field)| format.write(index, Some(field.name()), out));
-                out.put_u8(b'\n');
-                Ok(())
-            })?;
+        let mut start = if binary { BINARY_COPY_HEADER } else { &[] };
+        if format.has_header() {
+            self.wire.send_with(b'd', |out| format.write_header(out))?;
         }
         let mut count = 0;
         while let Some(batch) = rows.next(self.wire, self.client.interrupt(), usize::MAX, None)? {
@@ -141,11 +143,11 @@ impl Connection<'_> {
                             .iter_mut()
                             .try_for_each(|column| column.field(row, true, out));
                     }
+                    let line = out.len();
                     for (index, column) in columns.iter_mut().enumerate() {
                         format.write(index, column.text(row)?, out);
                     }
-                    out.put_u8(b'\n');
-                    Ok(())
+                    format.end_line(line, out)
                 })?;
             }
             count += batch.num_rows();
@@ -163,10 +165,10 @@ impl Connection<'_> {
 
 /// On failure, the first bad row of the first column that has one.
 fn decoded(
-    rows: &[Vec<Field>],
+    rows: &[Vec<CopyField>],
     columns: &[Column],
     binary: bool,
-) -> Result<ChangeBatch, (usize, viewmill_change::Error)> {
+) -> Result<ChangeBatch, (usize, Error)> {
     let column = |(index, column): (usize, &Column)| {
         let cells = Vec::from_iter(rows.iter().map(|row| row[index].as_deref()));
         let values = decode::column(&column.data_type, &cells, binary).map_err(|error| {

@@ -13,6 +13,7 @@ use arrow::datatypes::{
 };
 use bytes::Buf;
 use viewmill_change::{Code, Column, DAY_MICROS, Error, Result, cast, one_nan, types};
+use viewmill_format::TextOptions;
 
 use super::types::{BASES, Base, SHIFT_DAYS, SHIFT_MICROS, Type};
 
@@ -68,8 +69,11 @@ fn typed(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if Type::of(to).base != Base::Json {
         return cast(values, to).map(|values| one_nan(&values));
     }
-    let (values, faults) =
-        viewmill_format::fit(values, &Column::new("json", to.clone()), &Default::default())?;
+    let (values, faults) = viewmill_format::fit(
+        values,
+        &Column::new("json", to.clone()),
+        &TextOptions::for_assignment(),
+    )?;
     faults.into_iter().next().map_or(Ok(values), |(_, error)| Err(error))
 }
 
@@ -170,7 +174,7 @@ fn fixed<T: ArrowPrimitiveType, const N: usize>(
 }
 
 /// Takes a value that follows its length. The outer None is bytes that end too soon.
-pub(super) fn sized<'a>(bytes: &mut &'a [u8]) -> Option<Cell<'a>> {
+fn sized<'a>(bytes: &mut &'a [u8]) -> Option<Cell<'a>> {
     match bytes.try_get_i32().ok()? {
         -1 => Some(None),
         length => bytes.split_off(..usize::try_from(length).ok()?).map(Some),

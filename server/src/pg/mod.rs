@@ -4,7 +4,6 @@
 mod catalog;
 mod connection;
 mod copy;
-mod copy_format;
 mod decode;
 mod encode;
 mod execute;

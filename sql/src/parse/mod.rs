@@ -96,7 +96,7 @@ impl<'a> Script<'a> {
                     (self.placed(token.span.start), self.placed(token.span.end));
             }
             (self.rest, self.start) = (&self.rest[offset(stop)..], self.placed(stop));
-            return Ok((tokens, text));
+            return Ok((with_brackets_apart(tokens), text));
         }
     }
 
@@ -105,6 +105,17 @@ impl<'a> Script<'a> {
         let column = if at.line == 1 { self.start.column - 1 + at.column } else { at.column };
         Location::new(self.start.line + at.line - 1, column)
     }
+}
+
+/// Splits the `>>` of `STRUCT<a STRUCT<b INT>>[]`, as the parser would give the `[]` to the inner type.
+fn with_brackets_apart(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    for at in (1..tokens.len()).rev() {
+        if tokens[at].token == Token::LBracket && tokens[at - 1].token == Token::ShiftRight {
+            tokens[at - 1].token = Token::Gt;
+            tokens.insert(at, tokens[at - 1].clone());
+        }
+    }
+    tokens
 }
 
 impl<'a> Iterator for Script<'a> {

@@ -73,12 +73,23 @@ impl Reader<'_> {
         self.takes("WITH");
         let (mut options, bracketed) = (OptionList::default(), self.takes("("));
         while self.end().is_err() && !self.sees(")") {
-            let name = self.value()?.to_lowercase();
+            let forced = [
+                ("FORCE QUOTE", "force_quote"),
+                ("FORCE NOT NULL", "force_not_null"),
+                ("FORCE NULL", "force_null"),
+            ];
+            let name = match forced.into_iter().find(|(phrase, _)| self.takes(phrase)) {
+                Some((_, name)) => name.into(),
+                None => self.value()?.to_lowercase(),
+            };
             let _ = self.takes("AS") || self.takes("=");
             match name.as_str() {
                 "csv" | "binary" if !bracketed => options.set("format".into(), name),
                 "header" if !bracketed || self.sees(",") || self.sees(")") => {
                     options.set(name, "true".into())
+                }
+                _ if name.starts_with("force_") => {
+                    options.set_list(name, &self.forced_columns(bracketed)?)
                 }
                 _ => options.set(name, self.value()?),
             };
@@ -88,6 +99,20 @@ impl Reader<'_> {
             self.expect(")")?;
         }
         Ok(options)
+    }
+
+    /// The columns that `FORCE_NULL` or its like names. Only the old form has no brackets.
+    fn forced_columns(&mut self, bracketed: bool) -> Result<Vec<String>> {
+        if self.takes("*") {
+            return Ok(vec!["*".into()]);
+        } else if bracketed {
+            return self.names();
+        }
+        let mut names = vec![self.name()?];
+        while self.takes(",") {
+            names.push(self.name()?);
+        }
+        Ok(names)
     }
 
     fn declare(&mut self) -> Result<Request> {

@@ -46,7 +46,10 @@ pub fn without_secrets(sql: &str) -> String {
 fn may_have_secrets(sql: &str) -> bool {
     let mut text = sql.to_ascii_lowercase();
     let has = |word: &str| text.contains(word);
-    if has("token") || (has("create") || has("alter")) && (has("user") || has("role")) {
+    if has("token")
+        || has("credential")
+        || (has("create") || has("alter")) && (has("user") || has("role"))
+    {
         return true;
     }
     // The other secret options are known by a word anywhere in their names, unless they end in `_id`.

@@ -96,7 +96,7 @@ impl Progress for Draft<'_> {
             match taken {
                 Taken::Records(_, batch) => batches.push(batch.clone()),
                 Taken::Afresh(batch) => batches = vec![batch.clone()],
-                Taken::Replacement(..) | Taken::Superseded => {}
+                Taken::Replacement(..) | Taken::Superseded | Taken::Wider(_) => {}
             }
         }
         Ok(batches)

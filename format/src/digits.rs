@@ -1,0 +1,107 @@
+//! Whether a type keeps a number just as it is written.
+
+use arrow::datatypes::DataType;
+
+/// A number in its plain spelling, such as `-12.50` or `1.5e-3`, taken apart.
+pub(crate) struct Digits<'a> {
+    text: &'a str,
+    whole: &'a str,
+    pub fraction: &'a str,
+    exponent: i64,
+}
+
+/// Whether `text` is a code such as `007`, or a telephone number, of which a number would lose a part.
+#[inline]
+pub(crate) fn is_code(text: &str) -> bool {
+    match text.as_bytes() {
+        [b'0', b'0'..=b'9', ..] | [b'-' | b'+', b'0', b'0'..=b'9', ..] => true,
+        [b'+', digits @ ..] => digits.len() > 7 && digits.iter().all(u8::is_ascii_digit),
+        _ => false,
+    }
+}
+
+/// Whether `to` would drop some of the digits of a number that it can otherwise take.
+#[inline]
+pub(crate) fn loses_digits(text: &str, to: &DataType) -> bool {
+    match to {
+        DataType::Float64 if text.len() <= f64::DIGITS as usize => false,
+        DataType::Float64 => Digits::of(text).is_some_and(|digits| !digits.fit_a_double()),
+        DataType::Float32 => Digits::of(text).is_some_and(|digits| !digits.fit_a_real()),
+        DataType::Decimal128(_, scale) => {
+            Digits::of(text).is_some_and(|digits| digits.needed_places() > i64::from(*scale))
+        }
+        _ => false,
+    }
+}
+
+impl<'a> Digits<'a> {
+    /// None for `NaN` and the infinities.
+    pub fn of(text: &'a str) -> Option<Self> {
+        let split = |text: &'a str| {
+            text.split_at(
+                text.bytes().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len()),
+            )
+        };
+        let (whole, rest) = split(text.strip_prefix(['-', '+']).unwrap_or(text));
+        let (fraction, rest) = rest.strip_prefix('.').map_or(("", rest), split);
+        let exponent = match rest {
+            "" => 0,
+            _ => rest.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(),
+        };
+        Some(Self { text, whole, fraction, exponent })
+    }
+
+    /// How many digits come before the point.
+    pub fn whole_digits(&self) -> i64 {
+        (self.whole.trim_start_matches('0').len() as i64 + self.exponent).max(0)
+    }
+
+    /// How many digits are written after the point.
+    pub fn places(&self) -> i64 {
+        (self.fraction.len() as i64 - self.exponent).max(0)
+    }
+
+    fn needed_places(&self) -> i64 {
+        let zeros = self.all().rev().take_while(|digit| *digit == b'0').count();
+        (self.fraction.len() as i64 - self.exponent - zeros as i64).max(0)
+    }
+
+    fn all(&self) -> impl DoubleEndedIterator<Item = u8> {
+        self.whole.bytes().chain(self.fraction.bytes())
+    }
+
+    fn significant(&self) -> String {
+        [self.whole, self.fraction].concat().trim_matches('0').into()
+    }
+
+    /// Whether a float's `shortest` spelling, or its `value` to as many digits, has these digits.
+    fn are_spelt_by(&self, shortest: impl std::fmt::LowerExp, value: f64) -> bool {
+        let own = self.significant();
+        let is_same = |text: String| Digits::of(&text).is_some_and(|it| it.significant() == own);
+        is_same(format!("{shortest:e}"))
+            || is_same(format!("{value:.*e}", own.len().clamp(1, 100) - 1))
+    }
+
+    /// Whether `value` rounds to these digits. It is a quick answer for most of what programs print.
+    fn are_plainly(&self, value: f64) -> Option<bool> {
+        let digits = self.all().try_fold(0_u64, |sum, digit| {
+            sum.checked_mul(10)?.checked_add((digit - b'0').into())
+        })?;
+        // The value is `mantissa / 2^shift`.
+        let bits = value.abs().to_bits();
+        let mantissa = u128::from(bits & ((1 << 52) - 1) | 1 << 52);
+        let shift = 1075_u64.checked_sub(bits >> 52).filter(|shift| (1..128).contains(shift))?;
+        let places = u32::try_from(self.fraction.len() as i64 - self.exponent).ok()?;
+        let scaled = mantissa.checked_mul(10_u128.checked_pow(places)?)?;
+        Some(scaled.checked_add(1 << (shift - 1))? >> shift == u128::from(digits))
+    }
+
+    pub fn fit_a_double(&self) -> bool {
+        let Ok(value) = self.text.parse::<f64>() else { return false };
+        self.are_plainly(value) == Some(true) || self.are_spelt_by(value, value)
+    }
+
+    fn fit_a_real(&self) -> bool {
+        self.text.parse::<f32>().is_ok_and(|value| self.are_spelt_by(value, value.into()))
+    }
+}

@@ -1,0 +1,62 @@
+//! The names that a log is given when it is rotated, such as `app.log.2.gz` and `app-20250301.log`.
+
+use std::cmp::Reverse;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+use viewmill_format::Packing;
+
+/// It has what comes before the mark, the mark as a date or as a number, and the extension after it.
+static ROTATED: LazyLock<Regex> = LazyLock::new(|| {
+    let date = r"[-._]((?:19|20)\d\d-?\d\d-?\d\d(?:[-_.T:]?\d+)*)";
+    Regex::new(&format!(r"(?s-u)^(.+?)(?:{date}|\.(\d{{1,3}}))(\.[A-Za-z]\w*)?$"))
+        .expect("it is a valid expression")
+});
+
+/// The oldest is the least.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Age {
+    /// The file moves up a number at each rotation, so its name is used again.
+    Number(Reverse<u64>),
+    /// The numbers of its date and time.
+    Date(Vec<u64>),
+    Live,
+}
+
+#[derive(Clone)]
+pub(super) struct LogName {
+    /// The path that the file had while it was being written.
+    pub live: PathBuf,
+    pub age: Age,
+    /// The mark comes after the extension, as it does in no export's name.
+    pub is_certain: bool,
+}
+
+impl LogName {
+    /// For a file that has not been rotated, though it may have been compressed.
+    pub fn unrotated(path: &Path) -> Self {
+        let live = if Packing::of(path).is_some() { path.with_extension("") } else { path.into() };
+        Self { live, age: Age::Live, is_certain: true }
+    }
+
+    pub fn of(path: &Path) -> Self {
+        let own = Self::unrotated(path);
+        let name = own.live.file_name().unwrap_or_default();
+        let Some(parts) = ROTATED.captures(name.as_bytes()) else { return own };
+        let part = |at: usize| parts.get(at).map_or(&b""[..], |part| part.as_bytes());
+        let numbers = |at: usize| {
+            let digits = part(at).split(|byte| !byte.is_ascii_digit());
+            Vec::from_iter(digits.filter_map(|digits| str::from_utf8(digits).ok()?.parse().ok()))
+        };
+        Self {
+            live: path.with_file_name(OsStr::from_bytes(&[part(1), part(4)].concat())),
+            age: numbers(3)
+                .first()
+                .map_or_else(|| Age::Date(numbers(2)), |n| Age::Number(Reverse(*n))),
+            is_certain: part(4).is_empty() && part(1).contains(&b'.'),
+        }
+    }
+}

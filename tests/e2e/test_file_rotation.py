@@ -1,0 +1,305 @@
+"""Logs that are rotated and compressed, and names that are used again, lose no line and count none twice."""
+
+import gzip
+import random
+import time
+
+import pytest
+
+from file_bytes import append, jsonl, save
+from product import run
+from rotation import SCHEMES, Log
+from topics import fresh
+
+pytest_plugins = "routes"
+
+DATA = ("--data-dir", "data")
+NUMBERS = "SELECT n FROM t ORDER BY n"
+KEYED = "id INT PRIMARY KEY, n INT"
+PATHS = {"file": "logs/app.jsonl", "glob": "logs/*.jsonl", "prefix": "logs/app*", "folder": "logs"}
+EVERY_PATH = pytest.mark.parametrize("path", PATHS.values(), ids=list(PATHS))
+BOTH_WAYS = pytest.mark.parametrize("copytruncate", [False, True], ids=["rename", "copytruncate"])
+
+
+def table(path, columns="n INT", form="json"):
+    return f"CREATE TABLE t ({columns}) WITH (connector = 'file', path = '{path}', format = '{form}');"
+
+
+def read_to_the_end(server):
+    """The numbers of a source that must still be running."""
+    numbers = [n for (n,) in fresh(server, NUMBERS)]
+    assert server.sql("SELECT error FROM information_schema.sources WHERE status = 'stopped'") == []
+    return numbers
+
+
+@pytest.fixture
+def follow(shared_server, tmp_path):
+    """`follow(path, ...)` makes the table, and returns a function that gives its numbers."""
+
+    def start(path, *more):
+        shared_server.sql("DROP TABLE IF EXISTS t")
+        shared_server.sql(table(tmp_path / path, *more))
+        return lambda: read_to_the_end(shared_server)
+
+    return start
+
+
+@pytest.fixture
+def batch(tmp_path):
+    """As `follow`, where each call of the function is another `viewmill run` on one data folder."""
+    return lambda *arguments: lambda: [row["n"] for row in run(table(*arguments) + NUMBERS, *DATA, cwd=tmp_path)]
+
+
+@pytest.fixture(params=["follow", "batch"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+@EVERY_PATH
+@BOTH_WAYS
+@pytest.mark.parametrize(
+    "scheme, compress, delay",
+    [
+        ("number", None, False),
+        ("number", "gzip", False),
+        ("number", "gzip", True),
+        ("date", "zstd", False),
+        ("iso_date", "gzip", True),
+        ("stem_number", "zstd", True),
+        ("stem_date", "gzip", False),
+    ],
+)
+def test_rotation_with_a_look_after_each_step(follow, tmp_path, path, copytruncate, scheme, compress, delay):
+    log = Log(tmp_path / "logs", scheme, copytruncate, compress, delay, keep=1)
+    log.write()
+    numbers = follow(path)
+    assert numbers() == [0]
+    for _ in range(2):
+        log.write()
+        for _ in log.rotating():
+            assert numbers() == list(range(log.lines)), log.steps
+            log.write()
+    assert numbers() == list(range(log.lines)), log.steps
+
+
+@EVERY_PATH
+@BOTH_WAYS
+def test_several_rotations_between_two_runs(batch, tmp_path, path, copytruncate):
+    log, numbers = Log(tmp_path / "logs", "number", copytruncate, "gzip", delaycompress=True), batch(path)
+    log.write()
+    assert numbers() == [0]
+    for _ in range(2):
+        for _ in range(3):
+            log.write()
+            log.rotate()
+        log.write()
+        assert numbers() == list(range(log.lines)), log.steps
+
+
+@EVERY_PATH
+def test_the_oldest_file_may_be_overwritten(follow, tmp_path, path):
+    """Many programs keep one old log, and rename over it."""
+    live = tmp_path / "logs/app.jsonl"
+    save(tmp_path, {"logs/app.jsonl": jsonl({"n": 0})})
+    numbers = follow(path)
+    for n in range(1, 4):
+        assert numbers() == list(range(n))
+        live.rename(live.with_name("app.jsonl.1"))
+        append(live, jsonl({"n": n}))
+    assert numbers() == [0, 1, 2, 3]
+
+
+@EVERY_PATH
+def test_a_new_log_that_starts_as_the_old_one_did_counts_too(follow, tmp_path, path):
+    live = tmp_path / "logs/app.jsonl"
+    save(tmp_path, {"logs/app.jsonl": jsonl({"n": 0})})
+    numbers = follow(path)
+    assert numbers() == [0]
+    live.rename(live.with_name("app.jsonl.1"))
+    append(live, jsonl({"n": 0}, {"n": 1}))
+    assert numbers() == [0, 0, 1]
+
+
+def test_a_rotated_csv_keeps_its_own_header(either, tmp_path):
+    save(tmp_path, {"app.csv": "word;n\na;1\n"})
+    numbers = either("app.csv", "n INT", "csv")
+    assert numbers() == [1]
+    append(tmp_path / "app.csv", "b;2\n")
+    (tmp_path / "app.csv").rename(tmp_path / "app.csv.1")
+    save(tmp_path, {"app.csv": "n,word\n3,c\n"})
+    assert numbers() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("path", ["logs/app.jsonl", "logs/*.jsonl", "logs"])
+def test_the_format_of_a_rotated_file_need_not_be_given(tmp_path, path):
+    log = Log(tmp_path / "logs", compress="gzip", delaycompress=True)
+    script = f"CREATE TABLE t WITH (connector = 'file', path = '{path}'); SELECT COUNT(*) AS lines FROM t"
+    for _ in range(3):
+        log.write()
+        assert run(script, *DATA, cwd=tmp_path) == [{"lines": log.lines}], log.steps
+        log.write()
+        log.rotate()
+
+
+@pytest.mark.parametrize("path, first", [("logs/app.jsonl", 2), ("logs/*.jsonl", 2), ("logs", 0)])
+def test_files_that_were_rotated_before_the_source_are_read_only_if_its_path_matches(either, tmp_path, path, first):
+    log = Log(tmp_path / "logs", compress="gzip", delaycompress=True)
+    for _ in range(2):
+        log.write()
+        log.rotate()
+    log.write()
+    numbers = either(path)
+    assert numbers() == list(range(first, 3))
+    log.rotate()
+    log.write()
+    assert numbers() == list(range(first, 4))
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_rotated_files_are_read_oldest_first(follow, tmp_path, scheme):
+    """Each file puts its own key and those of all later files, so every key shows which of its files came last."""
+    log, count = Log(tmp_path / "logs", scheme, compress="gzip", delaycompress=True, keep=20), 12
+    for n in range(count):
+        log.rotate()
+        append(log.live, jsonl(*[{"id": key, "n": n} for key in range(n, count)]))
+    assert follow("logs", KEYED)() == list(range(count))
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("path", ["logs/app.jsonl", "logs"])
+def test_a_keyed_table_follows_rotations_in_order(batch, tmp_path, path, copytruncate):
+    log, numbers = Log(tmp_path / "logs", copytruncate=copytruncate, compress="gzip"), batch(path, KEYED)
+    log.write()
+    assert numbers() == [0]
+    for _ in range(3):
+        log.write()
+        log.rotate()
+    assert numbers() == [3], log.steps
+
+
+def test_a_file_beside_its_compressed_copy_counts_once(either, tmp_path):
+    one, two, three = (jsonl({"n": n}).encode() for n in (1, 2, 3))
+    save(tmp_path / "logs", {"a.jsonl": one, "a.jsonl.gz": gzip.compress(one)})
+    save(tmp_path / "logs", {"b.jsonl": two, "b.jsonl.gz": gzip.compress(three)})
+    numbers = either("logs")
+    assert numbers() == [1, 2, 3]
+    (tmp_path / "logs/a.jsonl").unlink()
+    assert numbers() == [1, 2, 3]
+
+
+def test_equal_files_with_unrelated_names_both_count(follow, tmp_path):
+    save(tmp_path / "logs", {"north.jsonl": jsonl({"n": 1})})
+    numbers = follow("logs")
+    assert numbers() == [1]
+    save(tmp_path / "logs", {".saving": gzip.compress(jsonl({"n": 1}).encode())})
+    (tmp_path / "logs/.saving").rename(tmp_path / "logs/south.jsonl.gz")
+    assert numbers() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "path, backup",
+    [
+        ("in/a.csv", "a.csv~"),
+        ("in/a.csv", "a.csv.bak"),
+        ("in/*.csv", "a.csv.bak"),
+        ("in", "a.csv~"),
+        ("in/a.csv", None),
+    ],
+)
+def test_saving_again_still_replaces_the_rows(either, shared_server, tmp_path, path, backup):
+    save(tmp_path, {"in/a.csv": "n\n1\n2\n"})
+    numbers = either(path, "n INT", "csv")
+    assert numbers() == [1, 2]
+    with shared_server.frozen():
+        if backup:
+            (tmp_path / "in/a.csv").rename(tmp_path / "in" / backup)
+        save(tmp_path, {"in/a.csv": "n\n1\n5\n"})
+    assert numbers() == [1, 5]
+
+
+@pytest.mark.parametrize("columns", ["n INT", "n INT PRIMARY KEY"], ids=["append", "upsert"])
+def test_a_file_that_a_run_saw_gone_keeps_its_rows_when_its_name_is_used_again(batch, tmp_path, columns):
+    numbers = batch("in", columns, "csv")
+    save(tmp_path, {"in/export.csv": "n\n1\n"})
+    assert numbers() == [1]
+    (tmp_path / "in/export.csv").unlink()
+    assert numbers() == [1]
+    save(tmp_path, {"in/export.csv": "n\n2\n"})
+    assert numbers() == [1, 2]
+
+
+def test_a_file_that_was_gone_for_a_while_keeps_its_rows_when_its_name_is_used_again(follow, tmp_path):
+    save(tmp_path, {"in/export.csv": "n\n1\n"})
+    numbers = follow("in", "n INT", "csv")
+    assert numbers() == [1]
+    (tmp_path / "in/export.csv").unlink()
+    assert numbers() == [1]
+    # Until a second has passed, the next file would count as the first one saved again.
+    time.sleep(1.2)
+    assert numbers() == [1]
+    save(tmp_path, {"in/export.csv": "n\n2\n"})
+    assert numbers() == [1, 2]
+
+
+def play(seed, folder, rotations, chance, look):
+    """Writes and rotates at random. Between any two steps, with the given chance, `look(draw)` must give every line.
+
+    It also looks before logrotate could remove a file that was never read.
+    """
+    draw = random.Random(seed)
+    scheme, compress = draw.choice(list(SCHEMES)), draw.choice([None, "gzip", "gzip", "zstd"])
+    log = Log(folder / "logs", scheme, seed // len(PATHS) % 2 == 1, compress, draw.random() < 0.5, draw.randint(2, 3))
+    log.write()
+    unread = 0
+
+    def check():
+        nonlocal unread
+        log.steps.append("look")
+        assert look(draw) == list(range(log.lines)), log
+        unread = 0
+
+    def meanwhile():
+        if draw.random() < 0.4:
+            log.write(draw.randint(1, 3))
+        if draw.random() < chance:
+            check()
+
+    check()
+    for _ in range(rotations):
+        meanwhile()
+        # A look in the middle of a rotation may come before its last lines, so that one counts as well.
+        if unread >= log.keep:
+            check()
+        for _ in log.rotating():
+            meanwhile()
+        unread += 1
+    log.write()
+    check()
+
+
+def path_of(seed):
+    return list(PATHS.values())[seed % len(PATHS)]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_rotations_under_serve_with_restarts(serve, tmp_path, seed):
+    servers = []
+
+    def look(draw):
+        if servers and draw.random() < 0.15:
+            servers.pop().kill()
+        if not servers:
+            servers.append(serve(table(path_of(seed)), *DATA))
+        numbers = read_to_the_end(servers[0])
+        # The steps up to the next look then happen while no server runs.
+        if draw.random() < 0.15:
+            assert servers.pop().stop() == 0
+        return numbers
+
+    play(seed, tmp_path, rotations=6, chance=0.3, look=look)
+
+
+@pytest.mark.parametrize("seed", range(8, 16))
+def test_random_rotations_between_runs(batch, tmp_path, seed):
+    numbers = batch(path_of(seed))
+    play(seed, tmp_path, rotations=6, chance=0.15, look=lambda _: numbers())
