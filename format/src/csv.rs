@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryBuilder, StringArray};
+use arrow::array::{ArrayBuilder, BinaryBuilder, StringArray};
 use viewmill_change::{BATCH_ROWS, Code, Result};
 
 use crate::csv_header::{Dialect, Layout};
 use crate::csv_split::Splitter;
 use crate::options::EmptyRows;
+use crate::plainly::Plainly;
 use crate::text::{Text, not_utf8};
 use crate::{BATCH_BYTES, CTRL_Z, Codec, Field, Records, TextOptions};
 
 pub(crate) struct Csv {
     records: Splitter<Text>,
     pub layout: Layout,
-    /// For each field that is decoded, its place in a record and whether it is text.
-    wanted: Vec<Option<(usize, bool)>>,
+    /// One for each field that is asked for.
+    wanted: Vec<Option<Wanted>>,
     options: TextOptions,
     may_grow: bool,
     /// For each field, about how many bytes a record had in the last batch.
@@ -27,8 +28,21 @@ pub(crate) struct Csv {
     has_warned: bool,
 }
 
-/// A column that is being built, with the place of its field and whether that is text.
-type Building = Option<((usize, bool), BinaryBuilder)>;
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted {
+    /// Its place in a record.
+    pub place: usize,
+    pub is_text: bool,
+    /// Nothing reads it, so a value that has this spelling is left out.
+    pub unless: Option<Plainly>,
+}
+
+/// A column that is being built. It lacks the NULLs at its end.
+struct Building {
+    field: usize,
+    wanted: Wanted,
+    texts: BinaryBuilder,
+}
 
 impl Csv {
     /// With no `fields`, the header is found by the shape of the rows.
@@ -73,8 +87,7 @@ impl Csv {
         self
     }
 
-    /// Has it decode, for each field that is wanted, the one at this place, which may be text.
-    pub fn choose(&mut self, wanted: impl Iterator<Item = Option<(usize, bool)>>) {
+    pub fn choose(&mut self, wanted: impl Iterator<Item = Option<Wanted>>) {
         self.wanted = wanted.collect();
     }
 
@@ -175,10 +188,17 @@ impl Csv {
         let outcome = self.check_record();
         let is_valid = outcome.is_ok() || !self.records.input.has_invalid;
         let mut bytes = 0;
-        for ((place, is_text), column) in columns.iter_mut().flatten() {
-            let cell = if is_valid { self.cell(*place, *is_text) } else { None };
-            bytes += cell.map_or(0, <[u8]>::len);
-            column.append_option(cell);
+        let row = records.places.len();
+        for Building { wanted, texts, .. } in columns.iter_mut().filter(|_| is_valid) {
+            let Some(cell) = self.cell(wanted.place, wanted.is_text) else { continue };
+            if wanted.unless.is_some_and(|plainly| plainly.fits(cell)) {
+                continue;
+            }
+            if texts.len() < row {
+                texts.append_nulls(row - texts.len());
+            }
+            texts.append_value(cell);
+            bytes += cell.len();
         }
         if let Err(fault) = outcome {
             records.faults.push((records.places.len(), fault));
@@ -190,9 +210,8 @@ impl Csv {
         bytes
     }
 
-    fn take_empty_record(&mut self, columns: &mut [Building], records: &mut Records) {
+    fn take_empty_record(&mut self, records: &mut Records) {
         self.warn("is read as a row of NULLs", records);
-        columns.iter_mut().flatten().for_each(|(_, column)| column.append_null());
         if self.records.written.is_some() {
             records.bytes.get_or_insert_default().append_value("");
         }
@@ -224,18 +243,19 @@ impl Codec for Csv {
         // Growing a column would copy it, and leave it up to half empty for as long as it is kept.
         let room =
             |bytes: f64| ((bytes * limit.min(BATCH_ROWS) as f64 * 1.05) as usize).min(BATCH_BYTES);
-        let column = |(wanted, &bytes): (&Option<_>, &f64)| {
+        let mut columns = Vec::new();
+        for (field, (wanted, &bytes)) in self.wanted.iter().zip(&self.usual_bytes).enumerate() {
             let rows = if bytes > 0.0 { limit.min(BATCH_ROWS) } else { 0 };
-            wanted.map(|wanted| (wanted, BinaryBuilder::with_capacity(rows, room(bytes))))
-        };
-        let mut columns = Vec::from_iter(self.wanted.iter().zip(&self.usual_bytes).map(column));
+            let texts = BinaryBuilder::with_capacity(rows, room(bytes));
+            columns.extend(wanted.map(|wanted| Building { field, wanted, texts }));
+        }
         let mut records = Records::default();
         let mut bytes = 0;
         while records.places.len() < limit && bytes < BATCH_BYTES {
             self.has_record = self.has_record || self.advance()?;
             let takes_empty = self.has_record || self.options.empty_rows == Some(EmptyRows::Null);
             if self.empty_records > 0 && takes_empty {
-                self.take_empty_record(&mut columns, &mut records);
+                self.take_empty_record(&mut records);
             } else if std::mem::take(&mut self.has_record) {
                 bytes += self.take_record(&mut columns, &mut records);
             } else {
@@ -245,14 +265,17 @@ impl Codec for Csv {
                 break;
             }
         }
-        for (column, usual) in columns.into_iter().zip(&mut self.usual_bytes) {
-            let texts = column
-                .map(|(_, mut column)| StringArray::try_from_binary(column.finish()))
-                .transpose()?;
-            let total = texts.as_ref().map_or(0, |texts| texts.values().len());
+        let rows = records.places.len();
+        records.columns.resize(self.wanted.len(), None);
+        for Building { field, wanted, mut texts } in columns {
             // A short batch was the end of what there is, and the next may be as short.
-            *usual = if records.places.len() == limit { total as f64 / limit as f64 } else { 0.0 };
-            records.columns.push(texts.map(|texts| Arc::new(texts) as ArrayRef));
+            let total = if rows == limit { texts.values_slice().len() } else { 0 };
+            self.usual_bytes[field] = total as f64 / limit as f64;
+            if wanted.unless.is_none() || !texts.is_empty() {
+                texts.append_nulls(rows - texts.len());
+                records.columns[field] =
+                    Some(Arc::new(StringArray::try_from_binary(texts.finish())?));
+            }
         }
         Ok(records)
     }

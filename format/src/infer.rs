@@ -10,7 +10,7 @@ use viewmill_change::{BATCH_ROWS, Code, Column, Error, Result, types};
 
 use crate::avro::Container;
 use crate::conversions::widens;
-use crate::csv::Csv;
+use crate::csv::{Csv, Wanted};
 use crate::csv_spellings::Spellings;
 use crate::date_order::{DateOrders, Evidence};
 use crate::guess::{Guess, Guesses};
@@ -205,7 +205,9 @@ impl Inference {
         }
         let mut has_new = !self.knows(&csv.layout.names);
         let Some(places) = self.admit(&csv.layout.names, file)? else { return Ok(()) };
-        csv.choose((0..places.len()).map(|place| Some((place, false))));
+        csv.choose(
+            (0..places.len()).map(|place| Some(Wanted { place, is_text: false, unless: None })),
+        );
         let mut spellings = Vec::from_iter(places.iter().map(|_| Spellings::default()));
         while std::mem::take(&mut has_new) || self.wants_records() {
             let records = csv.read(BATCH_ROWS)?;

@@ -43,6 +43,7 @@ mod packing;
 mod parquet_footer;
 mod parquet_threads;
 mod parser;
+mod plainly;
 mod protobuf;
 mod registry;
 mod scan;

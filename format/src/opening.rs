@@ -5,13 +5,14 @@ use viewmill_change::Result;
 
 use crate::avro_file::AvroFile;
 use crate::columnar::Columnar;
-use crate::csv::Csv;
+use crate::csv::{Csv, Wanted};
 use crate::events::Events;
 use crate::header::{Matched, match_fields};
 use crate::input::Bytes;
 use crate::json::{JsonFile, Lines};
 use crate::objects::Objects;
 use crate::parser::Parser;
+use crate::plainly::Plainly;
 use crate::{Codec, Dialect, Field, Format, Input, Reading};
 
 /// The bytes of a text file that are to be read.
@@ -60,7 +61,7 @@ pub(crate) fn open_codec(
     used: &[bool],
 ) -> Result<Opened> {
     let mut fields = reading.fields(used);
-    if reading.format.is_text() {
+    if reading.format == Format::Json || reading.debezium {
         // Only a parse can tell whether text is of another type.
         fields.iter_mut().for_each(|field| field.unused &= field.data_type == DataType::Utf8);
     }
@@ -106,7 +107,9 @@ fn open_fields(
                 matched.places = (0..fields.len()).map(place).collect();
             }
             csv.choose(fields.iter().zip(&matched.places).map(|(field, place)| {
-                place.filter(|_| !field.unused).map(|place| (place, field.is_text()))
+                let place = place.filter(|_| !field.unused || field.data_type != DataType::Utf8)?;
+                let unless = Plainly::of(&field.data_type, options).filter(|_| field.unused);
+                Some(Wanted { place, is_text: field.is_text(), unless })
             }));
             Ok(Opened { dialect: Some(csv.layout.dialect), ..Opened::new(csv, names, matched) })
         }

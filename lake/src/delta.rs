@@ -27,7 +27,8 @@ const MAX_VERSIONS: i64 = 1000;
 const UUID_LETTERS: usize = 20;
 
 fn unreadable(cause: impl std::fmt::Display) -> Error {
-    crate::unreadable("Delta Lake", cause)
+    // The library may add a backtrace.
+    crate::unreadable("Delta Lake", cause.to_string().lines().next().unwrap_or_default())
 }
 
 fn url(table: &Place) -> Option<Url> {

@@ -17,10 +17,11 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::reader::{ChunkReader, Length};
 use viewmill_change::partition::Zone;
-use viewmill_change::{BATCH_ROWS, Column, Result, convert};
+use viewmill_change::{BATCH_ROWS, Code, Column, Result, convert};
 use viewmill_format::{check_parquet_field, parquet_footer, widens};
 
 use crate::Object;
+use crate::place::Listed;
 
 /// This much of a file's end is fetched in the hope that the footer is within it.
 const TAIL_BYTES: u64 = 64 << 10;
@@ -87,6 +88,19 @@ pub(crate) struct ParquetFile {
 
 impl ParquetFile {
     pub fn open(object: Arc<Object>, footers: &Footers) -> Result<Self> {
+        Self::open_sized(object.clone(), footers).or_else(|error| {
+            // The size in a table's own metadata is wrong if a tool has rewritten the file.
+            let may_differ = object.tag.is_none() && !error.is(Code::Unreachable);
+            match may_differ.then(|| object.place.head()) {
+                Some(Ok(Some(Listed { size, .. }))) if size != object.size => {
+                    Self::open_sized(Arc::new(Object { size, ..Object::clone(&object) }), footers)
+                }
+                _ => Err(error),
+            }
+        })
+    }
+
+    fn open_sized(object: Arc<Object>, footers: &Footers) -> Result<Self> {
         let key = (object.uri.clone(), format!("{:?} {}", object.tag, object.size));
         if let Some(footer) = footers.0.lock().0.get(&key).cloned() {
             return Ok(Self { object, footer, tail: Parts::default() });

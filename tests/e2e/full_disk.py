@@ -17,7 +17,7 @@ def fill_disk(tmp_path, monkeypatch):
     launcher, program = tmp_path / "launcher", shlex.quote(binary())
 
     def launch(blocks):
-        launcher.write_text(f"#!/bin/sh\nulimit -f {blocks}\nexec {program} \"$@\"\n")
+        launcher.write_text(f'#!/bin/sh\nulimit -f {blocks}\nexec {program} "$@"\n')
         launcher.chmod(0o755)
 
     def fill(server, size):

@@ -217,3 +217,19 @@ def test_the_messages_key_as_a_metadata_column_can_be_the_primary_key(broker, to
 )
 def test_metadata_that_is_refused(table, column, cause):
     fails(table(f"n INT, {column}"), cause)
+
+
+@pytest.mark.parametrize(
+    "codec, options", [("utf-8-sig", []), ("utf-16", []), ("cp1252", ["encoding = 'windows-1252'"])]
+)
+def test_a_key_is_text_in_the_same_way_as_a_value(broker, topic, table, codec, options):
+    def put(name):
+        return json.dumps({"k": name}, ensure_ascii=False).encode(codec), '{"v": "é"}'.encode(codec)
+
+    broker.produce(topic, [put("Zoë"), put("Al"), ("Al".encode(codec), None)])
+    assert run(table("k TEXT PRIMARY KEY, v TEXT", *options) + ROWS) == [{"k": "Zoë", "v": "é"}]
+
+
+def test_bytes_that_are_invalid_in_the_encoding_make_a_bad_message(broker, topic, table):
+    broker.produce(topic, [b'{"word": "Jos\xe9"}'])
+    fails(table("word TEXT", "encoding = 'shift_jis'") + ROWS, "offset 0", "encoding")

@@ -314,3 +314,31 @@ def test_a_file_that_lacks_a_declared_column_gives_null_and_a_warning(external, 
 def test_a_file_that_lacks_a_declared_column_stops_a_source(source):
     files = {"1.csv": "id,amount\n1,10\n", "2.csv": "id,amount_eur\n2,20\n"}
     source(files, "id BIGINT, amount BIGINT").fails("2.csv", "amount")
+
+
+NEAR_MISSES = {
+    "SMALLINT": ["9999", "32768", "-32768", "1.0", "1.5", "-", "1-", "007"],
+    "INTEGER": ["999999999", "2147483648", "1e2", "--1"],
+    "BIGINT": ["9" * 18, "9" * 19, "1 000", "1,0"],
+    "DOUBLE": ["1.5", "1.", ".5", "1.5.", "1e999"],
+    "DECIMAL(4,2)": ["99.99", "99.999", "100", "-0.5", "1.2x"],
+    "DECIMAL(2,2)": ["0.99", "1"],
+    "BOOLEAN": ["true", "TRUE", "truer"],
+    "DATE": ["2024-02-29", "2025-02-29", "2025-04-31", "2025-13-01", "2025-00-10", "2025-01-00", "2025-1a-01"],
+    "TIMESTAMP": ["2025-03-01 23:59:59.5", "2025-03-01 25:00:00", "2025-03-01T10:60:00", "2025-03-01 10:00:00+02"],
+}
+
+
+@pytest.mark.parametrize("kind", NEAR_MISSES)
+def test_a_column_that_is_not_read_refuses_the_same_values(external, kind):
+    refusals = 0
+    for value in NEAR_MISSES[kind]:
+        error = external(f'n,v\n1,"{value}"\n', f"n INT, v {kind}").error
+        assert external.ask("SELECT n FROM t").error == error, value
+        refusals += error is not None
+    assert 0 < refusals < len(NEAR_MISSES[kind])
+
+
+def test_brackets_after_two_closing_signs_belong_to_the_outer_type(read):
+    value = [{"n": 1, "inner": {"z": "a"}}]
+    read(jsonl({"v": value}), "v STRUCT<n INT, inner STRUCT<z TEXT>>[]", JSON).gives((value,))

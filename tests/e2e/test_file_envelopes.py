@@ -2,8 +2,8 @@
 
 import pytest
 
-from file_bytes import WRITERS, contents, csv, jsonl
-from product import run
+from file_bytes import WRITERS, contents, csv, jsonl, save
+from product import command, run
 
 pytest_plugins = "routes"
 
@@ -106,3 +106,27 @@ def test_json_that_fits_no_column_fails_a_load(upload, name, field):
 def test_a_record_fits_a_column_that_the_query_does_not_read(scan):
     text = jsonl({"order_id": 1}, {"total_amount": 10, "note": "x"})
     scan(text, ORDERS, "a.jsonl", "SELECT COUNT(*), SUM(order_id) FROM t").gives((2, 1))
+
+
+def snapshot(lsn, *ids):
+    """Debezium's events for a whole snapshot of PostgreSQL, which is known by its place in the log."""
+    marks = ["first", *["true"] * (len(ids) - 2), "last"]
+    sources = [{"connector": "postgresql", "table": "t", "snapshot": mark, "lsn": lsn, "ts_ms": lsn} for mark in marks]
+    return jsonl(*[{"op": "r", "after": {"id": n, "v": "a"}, "source": s} for n, s in zip(ids, sources, strict=True)])
+
+
+def test_a_second_snapshot_in_files_drops_the_rows_that_it_lacks(source):
+    source(snapshot(10, 1, 2, 3) + snapshot(20, 1, 3), KEYED, "a.jsonl", envelope="debezium").gives((1, "a"), (3, "a"))
+    files = {"1.jsonl": snapshot(20, 1, 3), "2.jsonl": snapshot(10, 1, 2, 3)}
+    source(files, KEYED, envelope="debezium", skip=True).fails("2.jsonl:1", "older snapshot")
+
+
+def test_a_second_snapshot_in_files_is_noticed_after_a_restart_and_a_stop(tmp_path):
+    table = f"CREATE TABLE t ({KEYED}) WITH (connector = 'file', path = 'in', envelope = 'debezium');"
+    script, data = table + "SELECT id FROM t ORDER BY id", ("--data-dir", "data")
+    save(tmp_path, {"in/1.jsonl": snapshot(10, 1, 2, 3)})
+    assert run(script, *data, cwd=tmp_path) == [{"id": 1}, {"id": 2}, {"id": 3}]
+    save(tmp_path, {"in/2.jsonl": "{bad\n" + snapshot(20, 1, 3)})
+    assert command("run", *data, "-c", script, cwd=tmp_path).returncode == 1
+    save(tmp_path, {"in/2.jsonl": snapshot(20, 1, 3)})
+    assert run(script, *data, cwd=tmp_path) == [{"id": 1}, {"id": 3}]

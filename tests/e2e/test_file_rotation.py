@@ -2,6 +2,8 @@
 
 import gzip
 import random
+import shutil
+import subprocess
 import time
 
 import pytest
@@ -303,3 +305,25 @@ def test_random_rotations_under_serve_with_restarts(serve, tmp_path, seed):
 def test_random_rotations_between_runs(batch, tmp_path, seed):
     numbers = batch(path_of(seed))
     play(seed, tmp_path, rotations=6, chance=0.15, look=lambda _: numbers())
+
+
+def test_a_file_that_is_unpacked_counts_once(either, tmp_path):
+    save(tmp_path, {"logs/a.jsonl.gz": gzip.compress(jsonl({"n": 1}).encode())})
+    numbers = either("logs")
+    assert numbers() == [1]
+    subprocess.run(["gunzip", tmp_path / "logs/a.jsonl.gz"], check=True)
+    append(tmp_path / "logs/b.jsonl", jsonl({"n": 2}))
+    assert numbers() == [1, 2]
+
+
+def test_lines_that_a_copy_has_missed_stay(follow, tmp_path):
+    """logrotate loses what is written between its copy and its truncation, but the source has read that."""
+    live = tmp_path / "app.jsonl"
+    append(live, jsonl({"n": 0}))
+    numbers = follow("app.jsonl")
+    assert numbers() == [0]
+    shutil.copyfile(live, tmp_path / "app.jsonl.1")
+    append(live, jsonl({"n": 1}))
+    assert numbers() == [0, 1]
+    live.write_text(jsonl({"n": 2}))
+    assert numbers() == [0, 1, 2]

@@ -1,10 +1,14 @@
 """What is particular to Delta Lake and Iceberg: their logs, partitions, changes of schema, and refused features."""
 
 import json
+import string
+import struct
+import zlib
 from datetime import date
 
 import fastavro
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from pyiceberg.transforms import IdentityTransform, MonthTransform
 from pyiceberg.types import LongType, StringType
@@ -101,21 +105,37 @@ def protocol(feature):
     return {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7} | features}
 
 
-def test_a_deletion_vector_is_refused(local, lake, tmp_path):
+def deletion_vector(*rows):
+    """Delta's magic number, and a Roaring bitmap in its portable form, with one array of low numbers."""
+    return struct.pack(f"<IQIIIHHI{len(rows)}H", 1681511377, 1, 0, 12346, 1, 0, len(rows) - 1, 16, *rows)
+
+
+def z85(data):
+    letters = string.digits + string.ascii_lowercase + string.ascii_uppercase + ".-:+=^!/*?&<>()[]{}@%$#"
+    words = struct.unpack(f">{len(data) // 4}I", data)
+    return "".join(letters[word // 85**power % 85] for word in words for power in range(4, -1, -1))
+
+
+@pytest.mark.parametrize("storage", ["i", "p"], ids=["inline", "absolute"])
+def test_the_kinds_of_deletion_vector_that_spark_does_not_write(storage, local, lake, tmp_path):
     writer = Delta(local, tmp_path)
-    writer.append(range(30))
-    writer.commit(protocol("deletionVectors"))
-    server = lake(writer.table("t", "poll_interval = '100ms'") + VIEW)
-    assert server.sql("SELECT COUNT(*) FROM t") == [(30,)]
+    writer.append(range(6))
+    server = lake(writer.table("t") + VIEW)
     (added,) = writer.actions("add")
-    vector = {"storageType": "u", "pathOrInlineDv": "0" * 20, "offset": 1, "sizeInBytes": 34, "cardinality": 1}
+    data = deletion_vector(1, 4)
+    local.put("a b.bin", struct.pack(">BI", 1, len(data)) + data + struct.pack(">I", zlib.crc32(data)))
+    place = {
+        "i": {"pathOrInlineDv": z85(data)},
+        "p": {"pathOrInlineDv": (local.folder / "a b.bin").as_uri(), "offset": 1},
+    }
+    vector = {"storageType": storage, "sizeInBytes": len(data), "cardinality": 2} | place[storage]
     removed = {"path": added["path"], "dataChange": True, "deletionTimestamp": added["modificationTime"]}
-    writer.commit({"remove": removed}, {"add": added | {"deletionVector": vector}})
-    is_refused(server, writer, "deletion vector", range(30))
+    writer.commit(protocol("deletionVectors"), {"remove": removed}, {"add": added | {"deletionVector": vector}})
+    assert [row["id"] for row in rows(server)] == ids(server) == [0, 2, 3, 5]
 
 
 @pytest.mark.parametrize("mode", ["name", "id"])
-def test_column_mapping_is_refused(mode, local, lake, tmp_path):
+def test_a_view_follows_two_mapped_columns_that_swap_their_names(mode, local, lake, tmp_path):
     writer = Delta(local, tmp_path)
     writer.write(pa.table({"id": [1], "other": [2]}))
     server = lake(writer.table("t", "poll_interval = '100ms'") + VIEW)
@@ -128,7 +148,7 @@ def test_column_mapping_is_refused(mode, local, lake, tmp_path):
     settings = {"delta.columnMapping.mode": mode, "delta.columnMapping.maxColumnId": "2"}
     metadata |= {"schemaString": json.dumps(schema), "configuration": settings}
     writer.commit(protocol("columnMapping"), {"metaData": metadata})
-    is_refused(server, writer, "column mapping", [1])
+    assert rows(server) == [{"id": 2, "other": 1}] and ids(server) == [2]
 
 
 def test_an_unknown_delta_feature_is_refused(local, lake, tmp_path):
@@ -234,8 +254,8 @@ def edit_avro(path, change):
 
 
 @pytest.mark.parametrize("content", [1, 2], ids=["position", "equality"])
-def test_an_iceberg_delete_file_is_refused(content, local, lake, tmp_path):
-    """pyiceberg writes none, so an append is relabelled as one."""
+def test_an_iceberg_delete_file_must_have_the_columns_that_it_deletes_by(content, local, lake, tmp_path):
+    """An append is relabelled as one."""
     writer = Iceberg(local, tmp_path)
     writer.append([1, 2])
     server = lake(writer.table("t", "poll_interval = '100ms'") + VIEW)
@@ -254,4 +274,41 @@ def test_an_iceberg_delete_file_is_refused(content, local, lake, tmp_path):
 
     edit_avro(writer.path(snapshot.manifest_list), relabel_manifest)
     writer.publish()
-    is_refused(server, writer, "delete file", [1, 2])
+    if content == 1:
+        is_refused(server, writer, "lacks a column by which it deletes", [1, 2])
+    else:
+        assert [row["id"] for row in rows(server)] == ids(server) == [2]
+
+
+def test_a_view_follows_its_columns_through_renames_and_restarts(local, lake, tmp_path):
+    writer = Iceberg(local, tmp_path)
+    best = pa.struct({"sku": pa.string()})
+    writer.create(pa.schema({"id": pa.int64(), "best": best, "qty": pa.int32()}))
+    writer.iceberg.append(
+        pa.table({"id": [1], "best": pa.array([{"sku": "a"}], best), "qty": pa.array([5], pa.int32())})
+    )
+    writer.publish()
+    view = "CREATE MATERIALIZED VIEW v AS SELECT id, (best).sku FROM t; ALTER EXTERNAL TABLE t REFRESH;"
+    server = lake(writer.table("t") + view, "--data-dir", "data")
+    names = "id", "sku"
+    for n, (column, field) in enumerate([("number", "code"), ("key", "label")], 2):
+        with writer.iceberg.update_schema() as update:
+            update.rename_column(names[0], column).rename_column(f"best.{names[1]}", field)
+            update.update_column("qty", LongType())
+        names = column, field
+        writer.iceberg.append(pa.table({column: [n], "best": [{field: "b"}], "qty": [2**40]}))
+        writer.publish()
+        assert fresh(server, "SELECT * FROM v ORDER BY id") == [(1, "a"), *[(k, "b") for k in range(2, n + 1)]]
+        assert server.sql(f"SELECT MAX({column}), MAX(qty) FROM t") == [(n, 2**40)]
+        server.stop()
+        server = lake(None, "--data-dir", "data")
+
+
+def test_a_file_that_was_rewritten_to_another_size_than_its_manifest_says(local, lake, tmp_path):
+    writer = Iceberg(local, tmp_path)
+    writer.append(range(5))
+    (key,) = writer.data_files()
+    path = local.folder / key
+    pa.parquet.write_table(pa.parquet.read_table(path), path, compression="none", write_statistics=False)
+    assert path.stat().st_size != (writer.folder / key.removeprefix("orders/")).stat().st_size
+    assert rows(lake(writer.table("t"))) == writer.read()

@@ -169,8 +169,9 @@ def test_each_message_is_read_with_its_writers_schema_which_is_fetched_once(topi
     assert got == [{"n": 1, "old": "a", "new": None}, {"n": 2, "old": None, "new": "b"}]
     by_id = [request for request in registry.requests if "/schemas/ids/" in request]
     assert sorted(by_id) == ["GET /schemas/ids/1", "GET /schemas/ids/2"]
-    # For each, the subject's list of versions and both of those show whether a field was renamed.
-    assert len(registry.requests) == 2 + 2 * 3
+    # For each, the subject's list of versions and both of those show whether a field was renamed. The older is
+    # looked at again once the newer has been met.
+    assert len(registry.requests) == 2 + 3 * 3
 
 
 def test_nested_types_keys_and_tombstones(topic, tmp_path):
@@ -212,6 +213,30 @@ def test_a_renamed_field_is_known_by_its_number(topic, tmp_path, column):
         topic.send(topic.framed(row(n=n, **{name: "tea"})))
     got = run(topic.table(f"(n INT, {column} TEXT)", topic.registered) + "SELECT * FROM t ORDER BY n")
     assert got == [{"n": 0, column: "tea"}, {"n": 1, column: "tea"}]
+
+
+def test_a_rename_reaches_a_schema_that_has_already_been_read(topic, serve, tmp_path):
+    old, new = (
+        compiled(tmp_path, f'syntax = "proto3"; message Row {{ int32 n = 1; string {name} = 2; }}', "Row")
+        for name in "ab"
+    )
+    topic.send(topic.framed(old(n=1, a="x")))
+    server = serve(topic.table("(n INT, b TEXT)", topic.registered))
+    assert fresh(server, "SELECT COUNT(*) FROM t") == [(1,)]
+    topic.send(topic.framed(new(n=2, b="y")), topic.framed(old(n=3, a="z")))
+    assert fresh(server, "SELECT * FROM t WHERE n > 1 ORDER BY n") == [(2, "y"), (3, "z")]
+
+
+@pytest.mark.parametrize(
+    "field, value, later", [("int32 a = 2;", 5, "int32 b = 2; int32 a = 3;"), ("string a = 2;", "x", "int32 b = 2;")]
+)
+def test_a_number_that_is_given_to_a_new_field_is_no_rename(topic, tmp_path, field, value, later):
+    old, new = (
+        compiled(tmp_path, f'syntax = "proto3"; message Row {{ int32 n = 1; {f} }}', "Row") for f in (field, later)
+    )
+    topic.send(topic.framed(old(n=1, a=value)), topic.framed(new(n=2, b=7)))
+    got = run(topic.table("(n INT, b INT)", topic.registered) + "SELECT * FROM t ORDER BY n")
+    assert got == [{"n": 1, "b": None}, {"n": 2, "b": 7}]
 
 
 def test_proto2_has_its_own_defaults_and_required_fields(topic, tmp_path):

@@ -28,7 +28,7 @@ fn a_csv_file_as_people_save_it_gives_the_clean_rows() {
         (CLEAN.replace('\n', "\r").trim_end().into(), ""),
         (format!("Prices\n\n{}\n,,,\n", CLEAN.replace("\n2", "\n\n2")).into(), ""),
         ("Day\tITEM\t Price \tID\textra\n31 Jan 2024\ttea, green\t1,234.50\t1\tx\n2/13/2024\tcafé\t\t2.0\ty\n".into(), ""),
-        ("id, item, price, day\n1, \"tea, green\", 1.2345e3, 2024/01/31\n2, café, , 2024-02-13T23:00:00-05:00\n".into(), ""),
+        ("id, item, price, day\n1, \"tea, green\", 1.2345e3, 2024/01/31\n2, café, , 2024-02-13T00:00:00-05:00\n".into(), ""),
         (semicolons.into(), ", decimal_comma = true"),
         (CLEAN.replace("2024-01-31", "01/31/24").replace("2024-02-13", "02/13/24").into(), ", date_format = '%m/%d/%y'"),
         (CLEAN.replace(",,", ",NA,").into(), ", null_text = 'NA'"),
@@ -194,8 +194,8 @@ fn retracting_a_row_that_is_not_there_is_an_error_and_never_a_result() {
 }
 
 #[test]
-fn with_no_rows_retained_only_the_columns_in_use_are_decoded() {
-    let folder = Folder::with(&[("t.csv", "a,b\n1,not a number\n")]);
+fn with_no_rows_retained_a_later_view_is_refused() {
+    let folder = Folder::with(&[("t.csv", "a,b\n1,2\n")]);
     let sql =
         "CREATE TABLE t (a INT, b INT) WITH (connector = 'file', path = 't.csv', retain = false);
                CREATE MATERIALIZED VIEW v AS SELECT SUM(a) FROM t; SELECT * FROM v";

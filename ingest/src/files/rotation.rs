@@ -222,7 +222,11 @@ impl Look<'_> {
                 Some((oldest, _)) => age >= oldest,
                 None => rotated_since.is_some() && found.stamp.modified >= rotated_since,
             };
-            if !is_wanted || self.is_known_copy(full) {
+            let may_be_copy = || {
+                let live = self.bookmarks.get(&family.live);
+                live.is_some_and(|live| found.stamp.modified >= live.first_modified)
+            };
+            if !is_wanted && !may_be_copy() || self.is_known_copy(full) {
                 continue;
             }
             let twins = family.members.iter().filter(|(other, twin)| other == age && twin != full);
@@ -233,7 +237,7 @@ impl Look<'_> {
             if is_known && *age != Age::Live && self.reading.text.packing(full).is_none() {
                 originals.push(&family.live);
             }
-            if !self.is_copy(full, &originals)? {
+            if !self.is_copy(full, &originals)? && is_wanted {
                 self.bookmarks.begin(full, Some(found.stamp));
             }
         }

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use viewmill_change::{Code, Error, Result, text};
 
-use super::{Manifests, Version, commit, unreadable, whole};
+use super::{Manifests, Version, commit, whole};
 use crate::place::{Listed, Place};
 use crate::{Listing, Stores};
 
@@ -40,12 +40,7 @@ impl Current {
             stores.catalog.as_ref().expect("a table with a name has been checked for one");
         let (state, metadata) = catalog.load(table)?;
         let file = stores.place(&state, "/".as_ref())?;
-        let metadata =
-            serde_json::from_value(metadata).map_err(|cause| unreadable(&file, cause))?;
-        Ok(Self {
-            state,
-            found: Found::Sent(Box::new(Version { file, metadata, may_have_moved: false })),
-        })
+        Ok(Self { state, found: Found::Sent(Version::new(file, &metadata, false)?.into()) })
     }
 
     /// For the table's folder, or one of its metadata files.

@@ -12,6 +12,8 @@ use std::time::Instant;
 
 use arrow::datatypes::Schema;
 use iceberg::spec::TableMetadata;
+use serde::Deserialize;
+use serde_json::Value;
 use viewmill_change::{Code, Error, Result};
 
 pub(crate) use catalog::RestCatalog;
@@ -41,6 +43,38 @@ fn commit(uri: &str) -> i64 {
     number().unwrap_or(-1)
 }
 
+/// Says how the metadata breaks the specification, which the library does not.
+fn fault(metadata: &Value) -> Option<String> {
+    // Each is required from that version of the format on.
+    const OF_TABLE: [(&str, u64); 6] = [
+        ("location", 1),
+        ("table-uuid", 2),
+        ("last-sequence-number", 2),
+        ("schemas", 2),
+        ("partition-specs", 2),
+        ("next-row-id", 3),
+    ];
+    const OF_SNAPSHOT: [(&str, u64); 3] =
+        [("sequence-number", 2), ("manifest-list", 2), ("summary", 2)];
+    let version = metadata["format-version"].as_u64()?;
+    let lacking = |part: &Value, fields: &[(&'static str, u64)]| {
+        fields
+            .iter()
+            .find(|(name, since)| version >= *since && part[name].is_null())
+            .map(|(name, _)| *name)
+    };
+    let mut snapshots = metadata["snapshots"].as_array().into_iter().flatten();
+    if let Some(snapshot) = snapshots.clone().find(|it| !it["snapshot-id"].is_i64()) {
+        return Some(format!(
+            "the snapshot id {} is no signed 64-bit number",
+            snapshot["snapshot-id"]
+        ));
+    }
+    let name = lacking(metadata, &OF_TABLE)
+        .or_else(|| snapshots.find_map(|it| lacking(it, &OF_SNAPSHOT)))?;
+    Some(format!("it lacks \"{name}\", which version {version} of the format requires"))
+}
+
 /// One commit of a table, which is one metadata file and may hold several snapshots.
 pub(crate) struct Version {
     file: Place,
@@ -58,17 +92,30 @@ impl Version {
             unpacked.map_err(|cause| unreadable(&file, cause))?;
             bytes = text.into();
         }
-        let metadata = serde_json::from_slice(&bytes).map_err(|cause| unreadable(&file, cause))?;
-        Ok(Self { file, metadata, may_have_moved })
+        let json = serde_json::from_slice(&bytes).map_err(|cause| unreadable(&file, cause))?;
+        Self::new(file, &json, may_have_moved)
+    }
+
+    fn new(file: Place, json: &Value, may_have_moved: bool) -> Result<Self> {
+        match TableMetadata::deserialize(json) {
+            Ok(metadata) => Ok(Self { file, metadata, may_have_moved }),
+            Err(cause) => Err(unreadable(&file, fault(json).unwrap_or(cause.to_string()))),
+        }
     }
 
     /// Where a file is that the metadata names by where the table was made.
     fn place(&self, stores: &Stores, uri: &str) -> Result<Place> {
         let own = self.file.uri();
-        let location = self.metadata.location().trim_end_matches('/');
-        match (own.rsplit_once("/metadata/"), uri.strip_prefix(location)) {
+        let location = self.metadata.location().trim_start_matches("./").trim_end_matches('/');
+        match (own.rsplit_once("/metadata/"), uri.trim_start_matches("./").strip_prefix(location)) {
             (Some((folder, _)), Some(rest)) if self.may_have_moved && rest.starts_with('/') => {
                 stores.place_within(&self.file, &format!("{folder}{rest}"))
+            }
+            _ if !uri.starts_with('/') && !uri.contains(':') => {
+                let cause = format!(
+                    "it names the relative path {uri}, which is not in the table's location"
+                );
+                Err(unreadable(&self.file, cause))
             }
             _ => stores.place_within(&self.file, uri),
         }
@@ -99,7 +146,8 @@ impl Version {
         let snapshot = Snapshot {
             versions: metadata_files.iter().map(|file| commit(file.path.as_ref())).collect(),
             metadata_files,
-            columns: viewmill_format::columns_of(&Schema::new(fields))?,
+            columns: viewmill_format::columns_of(&Schema::new(fields))
+                .map_err(Error::without_hint)?,
             ids,
             partition_columns,
             notice: None,

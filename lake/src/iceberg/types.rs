@@ -84,7 +84,7 @@ pub(super) fn field(of: &NestedFieldRef, mapping: Option<&[Mapped]>) -> Result<(
     };
     let name = of.name.to_lowercase();
     Ok((
-        Field::new(&name, data_type, true),
+        Field::new(&of.name, data_type, true),
         FieldId {
             name,
             number: Some(of.id),
