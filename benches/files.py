@@ -175,6 +175,12 @@ class Meter:
             self.ranges[key].append(range(start, start + len(answer.body)))
         return answer
 
+    def settle(self) -> None:
+        """Waits for the requests that a query with a LIMIT had begun before it ended."""
+        count = -1
+        while count != (count := sum(map(len, self.ranges.values()))):
+            time.sleep(0.5)
+
     def clear(self) -> None:
         self.ranges.clear()
         self.prefixes.clear()
@@ -258,6 +264,7 @@ def requests(binary: Path, folder: Path, size: Size, threads: int) -> bool:
                 ]:
                     meter.clear()
                     rows = server.sql(sql)
+                    meter.settle()
                     check(expected is None or numbers(rows[0]) == expected, f"{title}, {step}: {rows} is wrong")
                     reports.append(report(f"{title}, {step}", meter, key.removesuffix("*")))
         finally:

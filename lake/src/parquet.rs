@@ -34,8 +34,16 @@ fn unreadable(cause: impl std::fmt::Display) -> viewmill_change::Error {
     crate::unreadable("Parquet", cause)
 }
 
+fn joined(front: Bytes, back: &[u8]) -> Bytes {
+    if back.is_empty() {
+        return front;
+    }
+    let mut bytes = Vec::from(front);
+    bytes.extend_from_slice(back);
+    bytes.into()
+}
+
 /// Some parts of a file, each with where it starts.
-#[derive(Clone, Default)]
 struct Parts(Vec<(u64, Bytes)>);
 
 impl Parts {
@@ -83,7 +91,8 @@ pub(crate) struct Footers(Mutex<(ByVersion, usize)>);
 pub(crate) struct ParquetFile {
     object: Arc<Object>,
     footer: ArrowReaderMetadata,
-    tail: Parts,
+    /// The end of the file, as far as that was fetched for the footer.
+    tail: Bytes,
 }
 
 impl ParquetFile {
@@ -103,25 +112,23 @@ impl ParquetFile {
     fn open_sized(object: Arc<Object>, footers: &Footers) -> Result<Self> {
         let key = (object.uri.clone(), format!("{:?} {}", object.tag, object.size));
         if let Some(footer) = footers.0.lock().0.get(&key).cloned() {
-            return Ok(Self { object, footer, tail: Parts::default() });
+            return Ok(Self { object, footer, tail: Bytes::new() });
         }
-        let (mut reader, mut length) = (ParquetMetaDataReader::new(), TAIL_BYTES.min(object.size));
-        let tail = loop {
-            let tail =
-                object.get(Vec::from_iter(Some(object.size - length..object.size)))?.remove(0);
+        let mut reader = ParquetMetaDataReader::new();
+        let mut tail = Bytes::new();
+        let mut length = TAIL_BYTES.min(object.size);
+        loop {
+            let front = object.size - length..object.size - tail.len() as u64;
+            tail = joined(object.get(Vec::from_iter(Some(front)))?.remove(0), &tail);
             match reader.try_parse_sized(&tail, object.size) {
                 Err(ParquetError::NeedMoreData(more))
                     if (length + 1..=object.size).contains(&(more as u64)) =>
                 {
                     length = more as u64
                 }
-                outcome => {
-                    break outcome
-                        .map(|()| Parts(vec![(object.size - length, tail)]))
-                        .map_err(unreadable)?;
-                }
+                outcome => break outcome.map_err(unreadable)?,
             }
-        };
+        }
         let footer = reader.finish().and_then(parquet_footer).map_err(unreadable)?;
         let (cache, bytes) = &mut *footers.0.lock();
         if *bytes > MAX_FOOTER_CACHE_BYTES {
@@ -211,9 +218,8 @@ impl ParquetFile {
         fields: &[usize],
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         let mut missing = self.ranges(group, fields);
-        missing.retain(|range| {
-            !range.is_empty() && self.tail.from(range.start, range.end - range.start).is_none()
-        });
+        let tail_start = self.object.size - self.tail.len() as u64;
+        missing.retain(|range| !range.is_empty() && range.start < tail_start);
         missing.sort_by_key(|range| range.start);
         missing.dedup_by(|next, last| {
             let joins = next.start <= last.end.saturating_add(GAP_BYTES)
@@ -221,12 +227,22 @@ impl ParquetFile {
             last.end = if joins { last.end.max(next.end) } else { last.end };
             joins
         });
-        let fetched =
-            missing.iter().map(|range| range.start).zip(self.object.get(missing.clone())?);
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
-            Parts(fetched.chain(self.tail.0.clone()).collect()),
-            self.footer.clone(),
-        );
+        // What a column has in the tail is not fetched again.
+        let reaches_tail =
+            |range: &Range<u64>| (tail_start + 1..=self.object.size).contains(&range.end);
+        let before_tail = |range: &Range<u64>| {
+            range.start..if reaches_tail(range) { tail_start } else { range.end }
+        };
+        let fetched = self.object.get(missing.iter().map(before_tail).collect())?;
+        let mut parts = vec![(tail_start, self.tail.clone())];
+        for (range, bytes) in missing.iter().zip(fetched) {
+            parts.push((
+                range.start,
+                if reaches_tail(range) { joined(bytes, &self.tail) } else { bytes },
+            ));
+        }
+        let reader =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(Parts(parts), self.footer.clone());
         let mask = ProjectionMask::roots(self.footer.parquet_schema(), fields.iter().copied());
         let batches = reader
             .with_row_groups(vec![group])

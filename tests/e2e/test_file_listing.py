@@ -281,3 +281,19 @@ def test_an_iceberg_table_is_not_read_as_parquet(scan, local, tmp_path):
 
 def test_folders_called_data_and_metadata_are_not_enough_to_be_iceberg(scan):
     scan(numbered("data/a.parquet", "metadata/a.parquet")).gives((0,), (1,))
+
+
+def test_no_byte_of_a_parquet_file_or_of_a_delta_log_is_fetched_twice(s3, lake, delta_files):
+    data = parquet(*[{"n": n * 7919 % 100_003} for n in range(50_000)])
+    s3.put_all({f"d/{name}": content for name, content in delta_files.items()} | {"a.parquet": data})
+    server = lake(s3.connection)
+    server.sql(s3.table("t", "DELTA_LAKE", "d"))
+    commits = [request.path for request in s3.front.requests if request.path.endswith(".json")]
+    assert len(commits) == len(set(commits)) == 2, commits
+    parts = fetched(s3)
+    server.sql(s3.table("p", "PARQUET", "a.parquet"))
+    server.sql("ALTER EXTERNAL TABLE p SET OPTIONS (poll_interval = '1h')")
+    parts.clear()
+    assert server.sql("SELECT COUNT(n) FROM p WHERE n >= 0") == [(50_000,)]
+    # Nothing needs the four bytes that mark a Parquet file.
+    assert_no_byte_twice(parts, len(data) - 4)

@@ -1,5 +1,7 @@
 //! A Delta Lake table's files, from its log.
 
+mod log_cache;
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Instant;
@@ -15,6 +17,7 @@ use serde_json::Value;
 use url::Url;
 use viewmill_change::{Code, Error, Result};
 
+use self::log_cache::LogCache;
 use crate::deletes::Positions;
 use crate::field_ids::{FieldId, named};
 use crate::listing::Snapshot;
@@ -56,7 +59,7 @@ pub(crate) fn state(table: &Place) -> Result<String> {
 fn load(place: &Place, version: Option<i64>) -> Result<DeltaTable> {
     let url = url(place).ok_or_else(|| unreadable("its URL is not valid"))?;
     let store: Arc<dyn ObjectStore> = match &place.bucket {
-        Some(bucket) => bucket.clone(),
+        Some(bucket) => Arc::new(LogCache::new(bucket.clone())),
         None => Arc::new(LocalFileSystem::new()),
     };
     let own = Arc::new(PrefixStore::new(store.clone(), place.path.clone()));
