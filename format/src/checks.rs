@@ -5,9 +5,10 @@
 use std::cell::Cell;
 
 use arrow::datatypes::DataType;
-use viewmill_change::{Code, Column, Envelope, Error, Result, nearest, text};
+use viewmill_change::{Code, Column, Envelope, Result, nearest, text};
 
 use crate::debezium::{DELETED_FIELD, FLATTENED_OP_FIELD};
+use crate::header::{other_envelope, unread_diffs};
 use crate::tape::{Item, Object};
 use crate::{DIFF_FIELD, Habits, Matching, Metadata, Reading, ops};
 
@@ -228,14 +229,4 @@ fn may_be_equal(one: Item, other: Item) -> bool {
 
 fn listed(parts: impl Iterator<Item = String>) -> String {
     text::shortened(Vec::from_iter(parts).join(", "))
-}
-
-pub(crate) fn unread_diffs() -> Error {
-    other_envelope("has a \"_diff\"", "envelope = 'diff', or declare the column _diff")
-}
-
-fn other_envelope(sign: &str, remedy: &str) -> Error {
-    Code::WrongState
-        .error(format!("the record {sign}, which the table's envelope does not read"))
-        .with_hint(format!("create the table with {remedy}"))
 }

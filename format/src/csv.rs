@@ -7,6 +7,7 @@ use viewmill_change::{BATCH_ROWS, Code, Result};
 
 use crate::csv_header::{Dialect, Layout};
 use crate::csv_split::Splitter;
+use crate::digits::{doubtful_point, may_part_thousands};
 use crate::options::EmptyRows;
 use crate::plainly::Plainly;
 use crate::text::{Text, not_utf8};
@@ -17,6 +18,8 @@ pub(crate) struct Csv {
     pub layout: Layout,
     /// One for each field that is asked for.
     wanted: Vec<Option<Wanted>>,
+    /// The places of the numbers in which a point could be a decimal one or could part thousands.
+    doubted: Vec<usize>,
     options: TextOptions,
     may_grow: bool,
     /// For each field, about how many bytes a record had in the last batch.
@@ -65,6 +68,7 @@ impl Csv {
             records,
             layout,
             wanted: Vec::new(),
+            doubted: Vec::new(),
             options: options.clone(),
             may_grow: false,
             usual_bytes: Vec::new(),
@@ -89,6 +93,17 @@ impl Csv {
 
     pub fn choose(&mut self, wanted: impl Iterator<Item = Option<Wanted>>) {
         self.wanted = wanted.collect();
+    }
+
+    /// Says at which places the numbers are. Those who write semicolons often write `12.500` for
+    /// twelve thousand five hundred, unless the first records show otherwise.
+    pub fn expect_numbers(&mut self, places: Vec<usize>) {
+        if self.layout.dialect.delimiter == b';'
+            && !self.options.is_given("decimal_comma")
+            && !places.iter().any(|place| self.layout.pointed.contains(place))
+        {
+            self.doubted = places;
+        }
     }
 
     /// Moves to the next record that holds something, and counts the empty ones on the way.
@@ -146,7 +161,14 @@ impl Csv {
         {
             return Err(Code::BadText
                 .error("the record repeats the header, as where files have been joined")
-                .with_hint("read the files apart, or have bad records passed over"));
+                .with_hint("read the files apart, or have bad records passed over, as with on_error = 'skip'"));
+        }
+        for &place in &self.doubted {
+            if let Some(Ok(number)) = self.cell(place, false).map(str::from_utf8)
+                && may_part_thousands(number.trim()) == Some(true)
+            {
+                return Err(doubtful_point(&self.layout.names[place], number));
+            }
         }
         Ok(())
     }
@@ -200,7 +222,10 @@ impl Csv {
             texts.append_value(cell);
             bytes += cell.len();
         }
-        if let Err(fault) = outcome {
+        if let Err(mut fault) = outcome {
+            if self.records.lines > self.records.line {
+                fault = fault.at(format_args!("up to line {}", self.records.lines));
+            }
             records.faults.push((records.places.len(), fault));
         }
         if let Some(written) = &self.records.written {

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
-use viewmill_change::{Column, Result};
+use viewmill_change::{Code, Column, Result};
 
 use crate::csv_split::Splitter;
+use crate::digits::may_part_thousands;
 use crate::text::{Text, not_utf8};
 use crate::{Field, TextOptions};
 
@@ -37,6 +38,8 @@ pub(crate) struct Layout {
     pub least_width: usize,
     /// The header has spaces around its delimiters, so the values' spaces are padding too.
     pub padded: bool,
+    /// The places of the fields in which the first records have a number with a sure decimal point.
+    pub pointed: Vec<usize>,
 }
 
 struct Record {
@@ -98,7 +101,7 @@ fn usual_width(records: &[Record]) -> (usize, usize) {
 
 impl Dialect {
     /// The one whose header names most of the `required` fields, and whose records then agree best.
-    fn find(text: &[u8], required: &[&Field], options: &TextOptions) -> Self {
+    fn find(text: &[u8], required: &[&Field], options: &TextOptions) -> Result<Self> {
         let named = |record: &Record| {
             let names = record.names();
             required.iter().filter(|field| Column::position(&names, &field.name).is_some()).count()
@@ -128,8 +131,16 @@ impl Dialect {
             Some(given) => std::slice::from_ref(given),
             None => &DELIMITERS[usize::from(options.decimal_comma)..],
         };
-        let best = delimiters.iter().rev().map(candidate).max_by_key(|(score, _)| *score);
-        best.expect("there is a delimiter to try").1
+        let mut candidates = Vec::from_iter(delimiters.iter().map(candidate));
+        candidates.sort_by_key(|(score, _)| Reverse(*score));
+        match candidates[..] {
+            [(score @ (_, Some((true, 2.., ..))), one), (next, other), ..] if score == next => {
+                let (one, other) = (char::from(one.delimiter), char::from(other.delimiter));
+                let message = format!("both {one:?} and {other:?} could part its fields");
+                Err(Code::BadData.error(message).with_hint("set delimiter"))
+            }
+            _ => Ok(candidates[0].1),
+        }
     }
 }
 
@@ -151,7 +162,7 @@ impl Layout {
                     ..settled
                 }
             }
-            _ => Dialect::find(text, &required, options),
+            _ => Dialect::find(text, &required, options)?,
         };
         let mut layout = Self {
             dialect,
@@ -161,8 +172,12 @@ impl Layout {
             names: Vec::new(),
             least_width: 0,
             padded: false,
+            pointed: Vec::new(),
         };
         let records = sample(text, dialect.delimiter, options);
+        for (place, field) in records.iter().flat_map(|record| record.texts().enumerate()) {
+            layout.pointed.extend((may_part_thousands(field) == Some(false)).then_some(place));
+        }
         let Some(record) = records.get(dialect.titles) else { return Ok(layout) };
         // UTF-16 with no byte order mark is mostly valid UTF-8, with a NUL beside each letter.
         if record.texts().any(|field| field.contains('\0'))

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
-use viewmill_change::{Code, Error, text};
+use viewmill_change::{Error, text};
 
+use crate::digits::{doubtful_point, may_part_thousands};
 use crate::guess::Guess;
 
 /// What the spelling of a CSV column's values suggests, beside their type.
@@ -31,10 +32,9 @@ impl Spellings {
             _ => self.typed += 1,
         }
         if let (Guess::Numbers(_), Ok(value)) = (seen, text.parse::<f64>())
-            && let Some((whole, fraction)) = text.trim_start_matches('-').split_once('.')
+            && let Some(is_doubtful) = may_part_thousands(text)
         {
-            self.has_decimal_point |=
-                fraction.len() != 3 || !(1..=3).contains(&whole.len()) || whole.starts_with('0');
+            self.has_decimal_point |= !is_doubtful;
             let known = self.pointed.entry(value.to_bits()).or_insert_with(|| text.into());
             if known != text {
                 self.two_spellings.get_or_insert((known.clone(), text.into()));
@@ -62,9 +62,7 @@ impl Spellings {
     /// In a file with semicolons, `12.500` is as likely twelve thousand five hundred.
     pub fn doubt(&self, file: &str, column: &str, guess: &Guess) -> Option<Error> {
         let example = self.pointed.values().min()?;
-        (!self.has_decimal_point && guess.data_type().is_numeric()).then(|| {
-            let message = format!("column \"{column}\": the point in {example} may part thousands");
-            Code::BadData.error(message).at(file).with_hint("set decimal_comma to true or false")
-        })
+        (!self.has_decimal_point && guess.data_type().is_numeric())
+            .then(|| doubtful_point(column, example).at(file))
     }
 }

@@ -1,6 +1,7 @@
 //! Whether a type keeps a number just as it is written.
 
 use arrow::datatypes::DataType;
+use viewmill_change::{Code, Error};
 
 /// A number in its plain spelling, such as `-12.50` or `1.5e-3`, taken apart.
 pub(crate) struct Digits<'a> {
@@ -18,6 +19,19 @@ pub(crate) fn is_code(text: &str) -> bool {
         [b'+', digits @ ..] => digits.len() > 7 && digits.iter().all(u8::is_ascii_digit),
         _ => false,
     }
+}
+
+/// For a number with a point, whether that could be one between thousands, as in `12.500`.
+pub(crate) fn may_part_thousands(text: &str) -> Option<bool> {
+    let (whole, fraction) = text.trim_start_matches('-').split_once('.')?;
+    text.parse::<f64>().ok()?;
+    Some(fraction.len() == 3 && (1..=3).contains(&whole.len()) && !whole.starts_with('0'))
+}
+
+pub(crate) fn doubtful_point(column: &str, number: &str) -> Error {
+    Code::BadText
+        .error(format!("column \"{column}\": the point in {number} may part thousands"))
+        .with_hint("set decimal_comma to true or false")
 }
 
 /// Whether `to` would drop some of the digits of a number that it can otherwise take.

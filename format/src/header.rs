@@ -2,7 +2,6 @@
 
 use viewmill_change::{Code, Column, Error, Result, text};
 
-use crate::checks::unread_diffs;
 use crate::{DIFF_FIELD, Field};
 
 /// What it means when a file's fields are not just the table's columns.
@@ -58,8 +57,18 @@ pub(crate) fn disagreement(has: &str, lacks: &str) -> Error {
         format!("its columns disagree with the table's: it has \"{has}\", and lacks \"{lacks}\"");
     Code::TypeMismatch.error(message).with_hint(
         "leave the file out, or declare the columns; or, if no field was renamed, give a source \
-         the new column with ALTER TABLE ... ADD COLUMN, and an external table with a REFRESH",
+         the new column with ALTER TABLE ... ADD COLUMN",
     )
+}
+
+pub(crate) fn unread_diffs() -> Error {
+    other_envelope("has a \"_diff\"", "envelope = 'diff', or declare the column _diff")
+}
+
+pub(crate) fn other_envelope(sign: &str, remedy: &str) -> Error {
+    Code::WrongState
+        .error(format!("the record {sign}, which the table's envelope does not read"))
+        .with_hint(format!("create the table with {remedy}"))
 }
 
 pub(crate) fn no_column(name: &str, columns: impl Iterator<Item = impl AsRef<str>>) -> Error {

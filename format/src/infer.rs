@@ -133,10 +133,12 @@ impl Inference {
             Format::Csv => self.csv(Csv::open(text()?, &[], options, None)?, name, options),
             Format::Json if !self.wants_records() => Ok(()),
             Format::Json => self.json(Lines::at_start(text()?, options)?, name, options),
-            Format::Avro => self.declare(Container::open(input.bytes())?.schema.columns()?, name),
+            Format::Avro => {
+                self.declare_columns(Container::open(input.bytes())?.schema.columns()?, name)
+            }
             Format::Protobuf => Err(Format::no_protobuf_files()),
             Format::Parquet | Format::Arrow => {
-                self.declare(columns_of(&*columnar::schema(&input.file()?, format)?)?, name)
+                self.declare(&*columnar::schema(&input.file()?, format)?, name)
             }
         });
         outcome
@@ -144,7 +146,18 @@ impl Inference {
     }
 
     /// Adds the columns of a schema, in the file that is called `name`.
-    pub fn declare(&mut self, columns: Vec<Column>, name: &str) -> Result<()> {
+    pub fn declare(&mut self, schema: &Schema, name: &str) -> Result<()> {
+        let mut columns = columns_of(schema)?;
+        // A writer that met only NULLs in a column gives it no type.
+        for (column, _) in
+            columns.iter_mut().zip(schema.fields()).filter(|(_, it)| it.data_type().is_null())
+        {
+            column.data_type = DataType::Null;
+        }
+        self.declare_columns(columns, name)
+    }
+
+    fn declare_columns(&mut self, columns: Vec<Column>, name: &str) -> Result<()> {
         self.records = SAMPLE_RECORDS;
         let names = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
         let Some(places) = self.admit(&names, name)? else { return Ok(()) };
@@ -155,6 +168,7 @@ impl Inference {
                     || known.is_integer() && data_type == DataType::Int64
             };
             match guess {
+                _ if data_type.is_null() => {}
                 Guess::Known(known) if !is_wider(known) => {}
                 _ => *guess = Guess::Known(data_type),
             }
@@ -272,7 +286,7 @@ impl Inference {
             match Members::parse(&lines.bytes) {
                 Ok(members) if let Some(DataType::Struct(fields)) = described(&members) => {
                     self.columns = Guesses::default();
-                    self.declare(Column::of(&Schema::new(fields).into()), name)?;
+                    self.declare_columns(Column::of(&Schema::new(fields).into()), name)?;
                 }
                 Ok(members) => {
                     self.columns.add_members(&members, 0, options).map_err(blame)?;

@@ -111,6 +111,10 @@ fn open_fields(
                 let unless = Plainly::of(&field.data_type, options).filter(|_| field.unused);
                 Some(Wanted { place, is_text: field.is_text(), unless })
             }));
+            let numbers =
+                fields.iter().zip(&matched.places).filter(|(it, _)| it.data_type.is_numeric());
+            let is_there = |place: &usize| *place < names.len();
+            csv.expect_numbers(numbers.filter_map(|(_, place)| place.filter(is_there)).collect());
             Ok(Opened { dialect: Some(csv.layout.dialect), ..Opened::new(csv, names, matched) })
         }
         Format::Json => {

@@ -2,7 +2,8 @@
 //! two things is never guessed at.
 
 use arrow::datatypes::DataType;
-use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime};
+use chrono::format::{Parsed, StrftimeItems, parse_and_remainder};
+use chrono::{DateTime, Datelike, FixedOffset, NaiveDateTime, NaiveTime};
 use viewmill_change::types;
 
 use crate::TextOptions;
@@ -65,6 +66,7 @@ pub(crate) fn hint(
     options: &TextOptions,
 ) -> Option<&'static str> {
     const MISSING: [&str; 8] = ["na", "n/a", "null", "none", "nan", "-", "\\n", "#n/a"];
+    let plain = respelt(text, data_type, options).unwrap_or_else(|| text.into());
     Some(match data_type {
         _ if MISSING.contains(&text.trim().to_lowercase().as_str()) => {
             "if it stands for NULL, set null_text to it"
@@ -81,11 +83,14 @@ pub(crate) fn hint(
         DataType::Time64(_) if is_beyond_a_day(text) => {
             "declare a time that may be negative or longer than a day, as MySQL's may, as INTERVAL"
         }
-        DataType::Date32 if has_time_of_day(text) => {
+        DataType::Date32 if has_time_of_day(&plain) => {
             "it has a time of day, so declare it as TIMESTAMP"
         }
-        DataType::Timestamp(_, None) if has_offset(text) && text.get(4..5) == Some("-") => {
+        DataType::Timestamp(_, None) if has_offset(&plain) && plain.get(4..5) == Some("-") => {
             "it has a time zone, so declare it as TIMESTAMPTZ"
+        }
+        DataType::Timestamp(..) if options.timestamp_format.as_deref().is_some_and(lacks_noon) => {
+            "an hour that is given by %I needs %p too, and %H is for hours up to 23"
         }
         DataType::Date32 | DataType::Timestamp(..)
             if options.date_order.is_some() && is_in_either_order(text) =>
@@ -104,8 +109,15 @@ pub(crate) fn hint(
         {
             "if the comma is a decimal point, set decimal_comma = true; if it separates thousands, remove it"
         }
+        _ if data_type.is_numeric() && options.decimal_comma && text.parse::<f64>().is_ok() => {
+            "with decimal_comma = true, a point may only part thousands"
+        }
         _ => return None,
     })
+}
+
+fn lacks_noon(pattern: &str) -> bool {
+    pattern.contains("%I") && !pattern.to_lowercase().contains("%p")
 }
 
 fn is_beyond_a_day(text: &str) -> bool {
@@ -152,11 +164,20 @@ fn time(text: &str) -> Option<NaiveTime> {
     TIMES.iter().find_map(|pattern| NaiveTime::parse_from_str(text, pattern).ok())
 }
 
+/// The time of day is in the pattern, or comes after it, or is midnight.
 fn dated(text: &str, pattern: &str) -> Option<NaiveDateTime> {
-    let (date, rest) = NaiveDate::parse_and_remainder(text, pattern).ok()?;
-    let clock = match rest.trim_end_matches(" UTC") {
-        "" => NaiveTime::MIN,
-        rest => time(rest.strip_prefix([' ', 'T', ','])?.trim())?,
+    let mut parts = Parsed::new();
+    let rest = parse_and_remainder(&mut parts, text, StrftimeItems::new(pattern)).ok()?;
+    let date = parts.to_naive_date().ok().filter(|_| parts.offset().unwrap_or(0) == 0)?;
+    let has_time = parts.hour_mod_12().or(parts.minute()).or(parts.second()).is_some();
+    let clock = match (rest.trim_end_matches(" UTC"), has_time) {
+        ("", true) => {
+            parts.set_minute(parts.minute().unwrap_or(0).into()).ok()?;
+            parts.to_naive_time().ok()?
+        }
+        ("", false) => NaiveTime::MIN,
+        (rest, false) => time(rest.strip_prefix([' ', 'T', ','])?.trim())?,
+        (_, true) => return None,
     };
     // `%Y` would take a year of two digits as one in the first century.
     (date.year() >= 1000).then(|| date.and_time(clock))
@@ -227,7 +248,10 @@ pub(crate) fn patterned_type(text: &str, options: &TextOptions) -> Option<DataTy
     match &options.timestamp_format {
         Some(pattern) if zoned(text, pattern).is_some() => Some(types::timestamptz()),
         Some(pattern) if patterned(text, pattern).is_some() => Some(types::TIMESTAMP),
-        _ => dated(text, options.date_format.as_ref()?).map(|_| dated_type(text)),
+        _ => match dated(text, options.date_format.as_ref()?)?.time() {
+            NaiveTime::MIN => Some(dated_type(text)),
+            _ => Some(types::TIMESTAMP),
+        },
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use viewmill_change::{Code, Column, Error, Result};
-use viewmill_format::{Format, Inference, columns_of, field_names};
+use arrow::datatypes::SchemaRef;
+use viewmill_change::{Code, Error, Result};
+use viewmill_format::{Format, Inference, field_names};
 
 use crate::parquet::ParquetFile;
 use crate::scan::REMOTE_WIDTH;
@@ -21,11 +22,11 @@ pub(crate) fn infer(lake: &Lake, objects: &[Arc<Object>]) -> Result<Inference> {
     if let Kind::Records(format) = lake.settings.kind {
         sample(lake, &objects, format, &mut inference)?;
     } else {
-        let found = each(&objects, |object| columns_in(lake, object));
-        for (at, (object, columns)) in objects.iter().zip(found).enumerate() {
-            match columns {
-                Ok(columns) => {
-                    inference.declare(columns, &object.uri).map_err(|error| object.blame(error))?
+        let found = each(&objects, |object| schema_of(lake, object));
+        for (at, (object, schema)) in objects.iter().zip(found).enumerate() {
+            match schema {
+                Ok(schema) => {
+                    inference.declare(&schema, &object.uri).map_err(|error| object.blame(error))?
                 }
                 Err(error) if at == 0 => return Err(error),
                 // It is left for a query that needs that file.
@@ -40,11 +41,11 @@ pub(crate) fn infer(lake: &Lake, objects: &[Arc<Object>]) -> Result<Inference> {
     Ok(inference)
 }
 
-fn columns_in(lake: &Lake, object: &Arc<Object>) -> Result<Vec<Column>> {
+fn schema_of(lake: &Lake, object: &Arc<Object>) -> Result<SchemaRef> {
     match lake.settings.kind {
         #[cfg(feature = "orc")]
-        Kind::Orc => columns_of(&crate::orc::OrcFile::open(object.clone())?.schema()),
-        _ => columns_of(ParquetFile::open(object.clone(), &lake.footers)?.schema()),
+        Kind::Orc => Ok(crate::orc::OrcFile::open(object.clone())?.schema()),
+        _ => Ok(ParquetFile::open(object.clone(), &lake.footers)?.schema().clone()),
     }
 }
 

@@ -31,7 +31,7 @@ pub(crate) fn named<'a>(ids: &'a [FieldId], name: &str) -> Option<&'a FieldId> {
 pub(crate) fn not_in_schema(name: &str) -> Error {
     Code::UndefinedColumn
         .error(format!("column \"{name}\" is not in the table's current schema"))
-        .with_hint("CREATE OR REPLACE the external table")
+        .with_hint("make again, without it, each view that reads it and a table that declares it")
 }
 
 impl FieldId {

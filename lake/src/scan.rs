@@ -42,6 +42,8 @@ pub struct Scan {
     /// Those that are to be read, which may be any of the table's, and the stored ones that are not.
     wanted: Vec<Wanted>,
     others: Vec<Wanted>,
+    /// A wanted column that has kept its type for a view, although the writer has widened it.
+    outgrown: Option<String>,
     judge: Option<Judge>,
     delete_files: DeleteFiles,
     read_bytes: AtomicU64,
@@ -85,7 +87,14 @@ impl Scan {
         let is_other = |column: &&Column| !wanted.contains(column) && !lake.follows_schema();
         let others =
             stored.iter().filter(is_other).filter_map(|it| listing.wanted(it, former).ok());
+        let is_outgrown = |it: &&Column| {
+            let is_other = |now: &Column| now.name == it.name && now.data_type != it.data_type;
+            lake.follows_schema()
+                && !it.data_type.is_nested()
+                && listing.columns().iter().any(is_other)
+        };
         Ok(Self {
+            outgrown: wanted.iter().find(is_outgrown).map(|column| column.name.clone()),
             objects: objects.collect(),
             wanted: wanted.iter().map(|it| listing.wanted(it, former)).collect::<Result<_>>()?,
             others: others.collect(),
@@ -112,6 +121,17 @@ impl Scan {
         self.warnings.lock().clone()
     }
 
+    fn blame(&self, object: &Object, error: Error) -> Error {
+        let error = self.lake.hide(object.blame(error));
+        match self.outgrown.as_ref().filter(|name| error.message().contains(name.as_str())) {
+            None => error,
+            Some(name) => error.with_hint(format!(
+                "the writer has widened \"{name}\", which keeps its old type for the views; \
+                 drop the table's views, and make them again"
+            )),
+        }
+    }
+
     /// The bytes that it would read. Only footers are fetched.
     pub fn estimate(self: Arc<Self>) -> Result<u64> {
         wait(self.pieces().try_fold(0, async |sum, piece| Ok(sum + piece.bytes)))
@@ -128,7 +148,7 @@ impl Scan {
                     let mut emit =
                         |batch| Ok(sender.blocking_send(Ok((piece.object.clone(), batch))).is_ok());
                     Error::catch(|| scan.read(&piece, &mut emit))
-                        .map_err(|error| scan.lake.hide(piece.object.blame(error)))
+                        .map_err(|error| scan.blame(&piece.object, error))
                 });
                 outcome.err().into_iter().for_each(|error| drop(sender.blocking_send(Err(error))));
             });

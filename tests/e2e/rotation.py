@@ -14,6 +14,7 @@ SCHEMES = {
     "number": "app.jsonl.{number}",
     "date": "app.jsonl-{day:%Y%m%d}",
     "iso_date": "app.jsonl.{day}",
+    "seconds": "app.jsonl-{day:%s}",
     "stem_number": "app.{number}.jsonl",
     "stem_date": "app-{day:%Y%m%d}.jsonl",
 }

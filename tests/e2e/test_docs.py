@@ -10,6 +10,7 @@ import os
 import re
 import subprocess
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,7 +19,9 @@ import pytest
 
 import recorded
 from broker import free_port, topic_name
+from lake_writers import Iceberg
 from product import Server, environment, eventually, run
+from rest_catalog import WAREHOUSE, CatalogServer
 
 pytest_plugins = "stores"
 
@@ -27,7 +30,7 @@ PAGES = {path.name: path for path in [*REPOSITORY.glob("*.md"), *REPOSITORY.glob
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # Each of these has a test to itself, here or among the tests of its subject.
 SPECIAL = {"README.md", "connectors.md", "files.md", "lake-tables.md", "operations.md", "server.md", "tutorial.md"}
-SPECIAL |= {"kafka.md", "kafka-sinks.md", "schemas.md"}
+SPECIAL |= {"kafka.md", "kafka-sinks.md", "reading.md", "schemas.md"}
 
 
 def blocks(page: str) -> list[tuple[str, str]]:
@@ -100,6 +103,12 @@ def test_files(tmp_path):
     assert run(sql_of("files.md"), "--workers", "1", cwd=tmp_path) == [{"shop": "north", "revenue": 8}]
 
 
+def test_reading(tmp_path):
+    (tmp_path / "export.csv").write_bytes("day;shop;amount\n13.02.2025;Köln;1.234,5\n".encode("cp1252"))
+    rows = run(f"{sql_of('reading.md')} SELECT * FROM sales", "--workers", "1", cwd=tmp_path)
+    assert rows == [{"day": "2025-02-13", "shop": "Köln", "amount": 1234.5}]
+
+
 def test_connectors(serve, broker):
     orders, shops = broker.create_topic(), topic_name()
     event = recorded.messages("postgres", "bare", "items")[0]
@@ -115,18 +124,25 @@ def test_connectors(serve, broker):
     eventually(lambda: [json.loads(m.value) for m in broker.read(shops)], [{"shop": "north", "biggest": ["mug"]}])
 
 
-def test_lake_tables(s3, secrets):
+def test_lake_tables(s3, secrets, tmp_path):
     for day, amount in [("2025-03-01", 30), ("2025-03-02", 8)]:
         data = io.BytesIO()
         pq.write_table(pa.table({"shop": ["north"], "amount": [amount]}), data)
         s3.put(f"sales/day={day}/1.parquet", data.getvalue())
-    swaps = {
-        "region = 'eu-west-1'": f"region = 'us-east-1', endpoint = '{s3.front.url}', allow_http = true",
-        "s3://shop": s3.root,
-    }
-    keys = {"LAKE_KEY": secrets["S3_KEY"], "LAKE_SECRET": secrets["S3_SECRET"]}
-    rows = run(f"{sql_of('lake-tables.md', swaps)} SELECT * FROM shops", "--workers", "1", env=keys)
-    assert rows == [{"sum": 30}, {"shop": "north", "revenue": 38}]
+    writer = Iceberg(s3, tmp_path)
+    writer.append([1, 2])
+    keys = {"LAKE_KEY": secrets["S3_KEY"], "LAKE_SECRET": secrets["S3_SECRET"], "CATALOG_LOGIN": "reader:dummy"}
+    with closing(CatalogServer(writer.iceberg.catalog)) as catalog:
+        catalog.tokens, catalog.credential = set(), keys["CATALOG_LOGIN"]
+        swaps = {
+            "region = 'eu-west-1'": f"region = 'us-east-1', endpoint = '{s3.front.url}', allow_http = true",
+            "s3://shop": s3.root,
+            "'https://catalog.example.com'": f"'{catalog.uri}', warehouse = '{WAREHOUSE}'",
+            "credentials = 'ambient'": "access_key_id = env('LAKE_KEY'), secret_access_key = env('LAKE_SECRET')",
+        }
+        sql = f"{sql_of('lake-tables.md', swaps)} SELECT * FROM shops; SELECT COUNT(*) FROM orders"
+        rows = run(sql, "--workers", "1", env=keys)
+    assert rows == [{"sum": 30}, {"shop": "north", "revenue": 38}, {"count": 2}]
 
 
 def test_operations(tmp_path):

@@ -119,3 +119,21 @@ def test_text_that_says_more_than_its_column_holds_is_a_bad_record(read, kind, g
     read(days(good), f"d {kind}").gives((expected,))
     read(days(good, bad), f"d {kind}").fails('"d"', line=3)
     read(jsonl({"s": [{"d": good}]}, {"s": [{"d": bad}]}), f"s STRUCT<d {kind}>[]", "a.jsonl").fails(line=2)
+
+
+@pytest.mark.parametrize(
+    "option, pattern, value",
+    [
+        ("timestamp_format", "%d/%m/%Y %H", "01/03/2025 15"),
+        ("timestamp_format", "%Y%m%d%H", "2025030115"),
+        ("timestamp_format", "%d/%m/%Y %I %p", "01/03/2025 03 PM"),
+        ("date_format", "%d/%m/%Y %H:%M", "01/03/2025 15:00"),
+    ],
+)
+def test_a_pattern_keeps_its_time_of_day(read, option, pattern, value):
+    read(days(value), "d TIMESTAMP", **{option: pattern}).gives(("2025-03-01 15:00:00",))
+
+
+def test_a_time_of_day_in_a_pattern_is_never_dropped(read):
+    read(days("01/03/2025 03:30"), "d TIMESTAMP", timestamp_format="%d/%m/%Y %I:%M").fails("%p", line=2)
+    read(days("01/03/2025 15:30"), "d DATE", date_format="%d/%m/%Y %H:%M").fails("as TIMESTAMP", line=2)

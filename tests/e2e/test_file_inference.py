@@ -179,3 +179,8 @@ def test_a_later_folders_value_that_would_change_is_an_error(external):
     external({"zip=90210/a.parquet": parquet({"n": 1})}, partitioned=True).gives((1, 90210))
     save(external.folder / "d", {"zip=01234/a.parquet": parquet({"n": 2})})
     external.ask().fails("01234", "declare")
+
+
+def test_a_parquet_column_with_only_nulls_takes_its_type_from_another_file(scan):
+    files = {"a.parquet": parquet({"id": 1, "n": None}), "b.parquet": parquet({"id": 2, "n": 5})}
+    assert scan(files).gives((1, None), (2, 5)).types["n"] == "BIGINT"

@@ -9,9 +9,9 @@ import time
 import pytest
 
 from file_bytes import append, jsonl, save
-from product import run
+from product import command, run
 from rotation import SCHEMES, Log
-from topics import fresh
+from topics import fresh, has_status
 
 pytest_plugins = "routes"
 
@@ -327,3 +327,31 @@ def test_lines_that_a_copy_has_missed_stay(follow, tmp_path):
     assert numbers() == [0, 1]
     live.write_text(jsonl({"n": 2}))
     assert numbers() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "live, rotated", [("app.log", "old/app.log.1"), ("app.log", "app.log.old"), ("app.jsonl", "app.jsonl.1.xz")]
+)
+@pytest.mark.parametrize("remedy, expected", [("RESUME", [1, 2, 3]), ("RESUME SNAPSHOT", [3])])
+def test_a_log_that_is_rotated_out_of_sight_keeps_its_rows(
+    follow, shared_server, tmp_path, live, rotated, remedy, expected
+):
+    save(tmp_path, {live: jsonl({"n": 1}, {"n": 2})})
+    numbers = follow(live)
+    assert numbers() == [1, 2]
+    with shared_server.frozen():
+        (tmp_path / live).unlink()
+        save(tmp_path, {rotated: "", live: jsonl({"n": 3})})
+    has_status(shared_server, "sources", "stopped", live, "rotated")
+    assert shared_server.sql(NUMBERS) == [(1,), (2,)]
+    shared_server.sql(f"ALTER TABLE t {remedy}")
+    assert numbers() == expected
+
+
+def test_a_dated_export_that_is_taken_for_a_rotated_file_is_named(tmp_path):
+    save(tmp_path, {"a.csv": "n\n1\n"})
+    script = table("a.csv", form="csv") + NUMBERS
+    run(script, *DATA, cwd=tmp_path)
+    (tmp_path / "a.csv").rename(tmp_path / "a-20250301.csv")
+    save(tmp_path, {"a.csv": "n\n2\n", "a-20250301.csv": "n\n1\n5\n"})
+    assert "taken for a rotated a.csv" in command("run", *DATA, "-c", script, cwd=tmp_path).stderr

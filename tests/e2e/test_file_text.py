@@ -257,3 +257,26 @@ def test_a_script_in_another_encoding_is_refused_with_its_place(tmp_path):
 def test_the_hint_for_an_unknown_option_lists_the_text_options(tmp_path):
     statement = "CREATE TABLE t (a INT) WITH (connector = 'file', path = 'a.csv', colour = 'red')"
     fails(statement, "colour", "quote", "escape", "compression", "empty_rows", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["BIGINT", "DOUBLE", "DECIMAL(10,3)"])
+def test_a_point_that_may_part_thousands_is_not_guessed_in_a_declared_column(read, kind):
+    text, columns = "id;n\n1;950\n2;12.000\n", f"id INT, n {kind}"
+    read(text, columns).fails("12.000", "decimal_comma", line=3)
+    read(text, columns, query="SELECT id FROM t").fails("12.000", line=3)
+    read(text, columns, decimal_comma=True).gives((1, 950), (2, 12000))
+    read(text, columns, decimal_comma=False).gives((1, 950), (2, 12))
+
+
+def test_a_sure_decimal_point_settles_the_others(read):
+    read("a;b\n12.000;0.5\n", "a DOUBLE, b DOUBLE").gives((12, 0.5))
+
+
+def test_two_delimiters_that_both_fit_are_not_guessed_between(scan):
+    text = "name;price,eur\ntea;1,5\njam;2,5\n"
+    scan(text).fails("','", "';'", "set delimiter")
+    scan(text, delimiter=";", decimal_comma=True).gives(("tea", 1.5), ("jam", 2.5))
+
+
+def test_a_bad_record_of_several_lines_names_the_last_too(read):
+    read('a,b\n1,"x\n2,y\n3,z",more\n', "a INT, b TEXT").fails("up to line 4", line=2)

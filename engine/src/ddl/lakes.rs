@@ -10,7 +10,7 @@ use super::connections::layered;
 use crate::commands::Effect;
 use crate::lake_state::{open_lake, stores};
 use crate::query::Reader;
-use crate::sources::sync_lake;
+use crate::sources::{sync_lake, watched};
 
 /// Lists the table, and finds its columns.
 pub(crate) fn lake_entry(
@@ -112,7 +112,8 @@ pub(crate) fn refresh_external(
     } else if !uris.is_empty() {
         return lake.list_only(uris);
     }
-    let listing = lake.list(true)?;
+    let listed = lake.clone();
+    let listing = watched(&|| reader.running.check(), move || listed.list(true))?;
     let Some(id) = id else { return Ok(()) };
     if lake.layout().are_inferred && !listing.objects.is_empty() {
         let (found, _) = lake.infer(&listing, &mut Vec::new())?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, SchemaRef};
 use futures::{StreamExt, TryStreamExt};
 use viewmill_catalog::access::UserId;
 use viewmill_catalog::definitions;
@@ -39,14 +39,43 @@ impl Reader<'_> {
     }
 
     /// Gives a table with inferred columns those that its writer has added. This snapshot is then stale.
-    pub fn follow_schema(&self, id: RelationId) -> Result<()> {
+    /// Otherwise it returns those that a query sees: a view may keep some that the writer no longer has.
+    pub fn follow_schema(&self, id: RelationId) -> Result<SchemaRef> {
         self.running.lakes.is_named.set(true);
-        let Some((title, lake, _)) = self.lake_table(id) else { return Ok(()) };
+        let schema = self.catalog().get(id)?.schema();
+        let Some((title, lake, _)) = self.lake_table(id) else { return Ok(schema) };
         let mut found = lake.late_columns();
         if lake.follows_schema() {
-            found = self.listing(id, &lake).map_err(|error| error.at(title))?.columns().to_vec();
+            found = self.listing(id, &lake).map_err(|error| error.at(&title))?.columns().to_vec();
         }
-        if !found.is_empty() && self.add_lake_columns(id, &found)? { Err(stale()) } else { Ok(()) }
+        let place = |column: &Column| schema.index_of(&column.name).ok();
+        // A column that seems new may be a masked one under another name.
+        if lake.follows_schema() && self.catalog().access.masked_columns(id).next().is_some() {
+            let new = found.extract_if(.., |column| place(column).is_none());
+            for Column { name, .. } in new.filter(|_| self.user.is_admin()) {
+                self.running.warn(format!(
+                    "{title} has masks, so it gains the column \"{name}\" only by a REFRESH"
+                ));
+            }
+        }
+        if !found.is_empty() && self.add_lake_columns(id, &found)? {
+            return Err(stale());
+        } else if !lake.follows_schema() {
+            return Ok(schema);
+        }
+        Ok(schema.project(&Vec::from_iter(found.iter().filter_map(place)))?.into())
+    }
+
+    /// Fails if the user's masks may be off, as the writer has dropped or renamed a masked column.
+    fn check_masks(&self, id: RelationId, title: &str, listing: &Listing) -> Result<()> {
+        let access = &self.catalog().access;
+        let is_gone = |name: String| listing.columns().iter().all(|column| column.name != name);
+        if access.binding(self.user, id).1.is_empty() || !access.masked_columns(id).any(is_gone) {
+            return Ok(());
+        }
+        let message =
+            format!("{title} cannot be read, as its writer has dropped or renamed a masked column");
+        Err(Code::WrongState.error(message).with_hint("admin must move or drop the masking policy"))
     }
 
     /// Takes in what the query's scans of lake tables have read and noticed. The latter names
@@ -65,6 +94,10 @@ impl Reader<'_> {
 
     fn lake_scan(&self, scan: &Scan) -> Result<Option<(String, Arc<LakeScan>)>> {
         let Some((title, lake, columns)) = self.lake_table(scan.relation) else { return Ok(None) };
+        if lake.follows_schema() && !self.user.is_admin() {
+            let listing = self.listing(scan.relation, &lake).map_err(concealed)?;
+            self.check_masks(scan.relation, &title, &listing)?;
+        }
         let plan = || {
             let listing = self.listing(scan.relation, &lake)?;
             if let Some(partitions) = lake.required_filter(&listing) {

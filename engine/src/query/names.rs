@@ -36,8 +36,9 @@ impl Relations for Reader<'_> {
         }
         let id = self.catalog().find_for(self.user, path, self.schema, Some(Privilege::Select))?;
         let entry = self.catalog().get(id)?;
+        let mut relation = Relation { name: path.to_string(), ..entry.relation(id) };
         if entry.is_lake() {
-            self.follow_schema(id).map_err(|error| self.told(error))?;
+            relation.schema = self.follow_schema(id).map_err(|error| self.told(error))?;
         }
         entry.check_definition().map_err(|error| self.told(error))?;
         if entry.metric_view().is_some() {
@@ -46,7 +47,6 @@ impl Relations for Reader<'_> {
             ));
             return Err(error.with_hint("query it in a CTE, and join that"));
         }
-        let relation = Relation { name: path.to_string(), ..entry.relation(id) };
         self.guarded(relation)
     }
 

@@ -97,15 +97,16 @@ pub(crate) fn sync_lake(
         }
     });
     let title = shared.published.latest().catalog.get(id)?.title();
-    let trouble = outcome.clone().err().filter(|error| {
-        cover.is_some()
-            && wanted.is_none()
-            && !error.is(Code::Cancelled)
-            && !error.is(Code::Stopping)
-    });
-    let before = std::mem::replace(&mut *follower.trouble.lock(), trouble.clone());
-    if let (None, Some(error)) = (before, trouble) {
-        shared.environment.counters.alert(format_args!("{title} is retrying: {error}"));
+    match &outcome {
+        Ok(()) => *follower.trouble.lock() = None,
+        // These tell nothing of how the views that are there already stand.
+        Err(error) if wanted.is_some() || error.is(Code::Cancelled) || error.is(Code::Stopping) => {
+        }
+        Err(error) => {
+            if follower.trouble.lock().replace(error.clone()).is_none() {
+                shared.environment.counters.alert(format_args!("{title} is retrying: {error}"));
+            }
+        }
     }
     outcome.map_err(|error| error.at(title))
 }

@@ -11,7 +11,7 @@ use viewmill_format::Packing;
 
 /// It has what comes before the mark, the mark as a date or as a number, and the extension after it.
 static ROTATED: LazyLock<Regex> = LazyLock::new(|| {
-    let date = r"[-._]((?:19|20)\d\d-?\d\d-?\d\d(?:[-_.T:]?\d+)*)";
+    let date = r"[-._]((?:19|20)\d\d-?\d\d-?\d\d(?:[-_.T:]?\d+)*|1\d{9})";
     Regex::new(&format!(r"(?s-u)^(.+?)(?:{date}|\.(\d{{1,3}}))(\.[A-Za-z]\w*)?$"))
         .expect("it is a valid expression")
 });
@@ -59,4 +59,18 @@ impl LogName {
             is_certain: part(4).is_empty() && part(1).contains(&b'.'),
         }
     }
+}
+
+/// Whether the file at `path` is a log rather than an export: its name says so, or a rotated form
+/// of it lies beside it in a compression that is not read.
+pub(super) fn is_log(path: &Path) -> bool {
+    let has_ending = |path: &Path, endings: &[&str]| {
+        path.extension().is_some_and(|own| endings.iter().any(|it| own.eq_ignore_ascii_case(it)))
+    };
+    let is_rotated_form = |other: PathBuf| {
+        let name = LogName::of(&other.with_extension(""));
+        has_ending(&other, &["xz", "bz2", "lz4"]) && name.age != Age::Live && name.live == path
+    };
+    let beside = path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten();
+    has_ending(path, &["log"]) || beside.flatten().any(|entry| is_rotated_form(entry.path()))
 }

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use viewmill_change::{BATCH_ROWS, Code, Column, Envelope, Error, OptionList, Result, cbor};
-use viewmill_format::{DateOrders, Decoded, Findings, Habits, Reading, check_width};
+use viewmill_format::{DateOrders, Decoded, Findings, Format, Habits, Reading, check_width};
 
 use crate::bad_records::BadRecords;
 use crate::shape::Decoding;
@@ -27,6 +27,7 @@ use crate::{Marks, Origin, Pace, Progress, Shape, Source, Taken};
 use bookmark::{Bookmark, Opened};
 use bookmarks::Bookmarks;
 use listing::{Files, Lister, Stamp, changing, format_of, root};
+use log_names::LogName;
 use queue::{Queue, Waiting};
 
 /// How long a file that is being saved again must stand still, or one that is gone stay away.
@@ -68,6 +69,8 @@ pub struct FileSource {
     queue: Queue,
     /// The files that seemed to have been saved again, for each of which there has been another look.
     doubted: HashSet<PathBuf>,
+    /// The log for which it has stopped, as what was read of it is nowhere to be found.
+    lost_log: Option<PathBuf>,
     /// Why the source stops, once the records before the cause have been taken.
     failure: Option<Error>,
 }
@@ -78,6 +81,16 @@ enum Step {
     /// The table must gain these before the batch can be taken.
     NewColumns(Vec<Column>),
     End,
+}
+
+fn lost_log(path: &Path) -> Error {
+    Code::WrongState
+        .error("what was read of the log is no longer in it, nor in a rotated file beside it")
+        .at(path.display())
+        .with_hint(
+            "RESUME keeps its rows and reads it as a new log, and RESUME SNAPSHOT reads the table \
+             afresh; to be followed, a log is rotated within its folder, as to app.log.1 or app.log.1.gz",
+        )
 }
 
 impl FileSource {
@@ -137,6 +150,7 @@ impl FileSource {
             warnings: HashSet::new(),
             queue: Queue::default(),
             doubted: HashSet::new(),
+            lost_log: None,
             failure: None,
         })
     }
@@ -215,12 +229,19 @@ impl FileSource {
             return Ok(None);
         }
         self.doubted.remove(&next.full);
-        if !self.can_replace {
+        let (origin, bookmark) = (bookmark.origin, bookmark.clone());
+        if !self.bookmarks.retracts_deleted
+            && rotation::may_be_lost(&next.full, &bookmark, &self.list()?, &self.reading)
+        {
+            self.failure = Some(lost_log(path));
+            self.lost_log = Some(next.full);
+            return Ok(None);
+        } else if !self.can_replace {
             let error = Code::WrongState.error("the file has changed where it was already read");
             let hint = "put it back as it was, and further changes in a new file";
             return Err(error.at(path.display()).with_hint(hint));
         }
-        let mut new = Bookmark::new(bookmark.origin, Some(stamp));
+        let mut new = Bookmark::new(origin, Some(stamp));
         let opened = new.open(file, path, &self.reading, used, may_grow)?;
         self.replace(next.full, new, opened, progress).map(Some)
     }
@@ -371,6 +392,13 @@ impl Source for FileSource {
                 || bookmark.holds_back && pace == Pace::Final
             {
                 let bytes = found.stamp.bytes.saturating_sub(bookmark.read_bytes());
+                let name = LogName::of(&full);
+                if found.rank.is_none() && !name.is_certain && self.reading.format == Format::Csv {
+                    let live = name.live.file_name().unwrap_or_default().display();
+                    let notice =
+                        format!("it is taken for a rotated {live}, so the rows of both count");
+                    self.warn(format!("{}: {notice}", found.path.display()), progress);
+                }
                 waiting.push(Waiting { full, found, bytes });
             } else if bookmark.holds_back && !found.stamp.is_younger_than(WRITING) {
                 let path = found.path.display();
@@ -416,6 +444,9 @@ impl Source for FileSource {
 
     fn resume(&mut self, skip: bool) {
         self.failure = None;
+        if let Some(bookmark) = self.lost_log.take().and_then(|full| self.bookmarks.take(&full)) {
+            self.bookmarks.end(bookmark);
+        }
         self.bad.skips = usize::from(skip);
         self.queue.set_waiting(Vec::new());
     }

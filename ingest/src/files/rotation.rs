@@ -16,7 +16,7 @@ use super::bookmark::Bookmark;
 use super::bookmarks::Bookmarks;
 use super::contents::{copied, unpacked};
 use super::listing::{Files, Found, Stamp, changing};
-use super::log_names::{Age, LogName};
+use super::log_names::{Age, LogName, is_log};
 use crate::Origin;
 
 /// The files that were found to be only copies, as they then were, with their originals and the
@@ -61,16 +61,30 @@ pub(super) fn follow(
     Ok(order)
 }
 
+/// Whether the file at `full`, which no longer starts with what its `bookmark` has read, may be a
+/// new log whose forerunner has been rotated to where it is not seen.
+pub(super) fn may_be_lost(
+    full: &Path,
+    bookmark: &Bookmark,
+    files: &Files,
+    reading: &Reading,
+) -> bool {
+    let holds_it = |(other, found): (&PathBuf, &Found)| {
+        other != full && matches!(bookmark.moved(full, found, reading), Ok(Some(_)))
+    };
+    reading.format.is_text() && is_log(full) && !files.iter().any(holds_it)
+}
+
 fn families(bookmarks: &Bookmarks, files: &Files, reading: &Reading) -> Vec<Family> {
     let mut paths = bookmarks.paths();
     paths.extend(files.keys().map(PathBuf::as_path));
     let mut families = BTreeMap::<PathBuf, Vec<(Age, PathBuf)>>::new();
     for &full in &paths {
-        let is_log = |name: &LogName| {
+        let is_rotated = |name: &LogName| {
             reading.format.is_text() && (name.is_certain || paths.contains(name.live.as_path()))
         };
         let name =
-            Some(LogName::of(full)).filter(is_log).unwrap_or_else(|| LogName::unrotated(full));
+            Some(LogName::of(full)).filter(is_rotated).unwrap_or_else(|| LogName::unrotated(full));
         families.entry(name.live).or_default().push((name.age, full.into()));
     }
     let family = |(live, mut members): (PathBuf, Vec<_>)| {

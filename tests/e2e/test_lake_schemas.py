@@ -1,0 +1,82 @@
+"""A writer changes the schema of a table with inferred columns, which has views or masks."""
+
+import pyarrow as pa
+import pytest
+from pyiceberg.types import LongType, StringType
+
+from lake_writers import Iceberg
+from readers import Simple, denied, new_user, spelled
+from refusal import refused
+from topics import fresh, has_status
+
+pytest_plugins = "stores"
+
+VIEW = "CREATE MATERIALIZED VIEW v AS SELECT id, qty FROM t;"
+MASK = new_user("ana") + "GRANT SELECT ON t TO ana; CREATE MASKING POLICY hide ON t (mail) USING NULL;"
+
+
+@pytest.fixture
+def writer(local, tmp_path):
+    rows = pa.table({"id": [1], "mail": ["secret"], "qty": pa.array([5], pa.int32())})
+    writer = Iceberg(local, tmp_path)
+    writer.create(rows.schema)
+    writer.iceberg.append(rows)
+    writer.publish()
+    return writer
+
+
+def commit(writer, update):
+    update.commit()
+    writer.publish()
+
+
+def test_queries_see_the_writers_columns_although_a_view_keeps_others(writer, lake):
+    server = lake(writer.table("t") + VIEW)
+    commit(writer, writer.iceberg.update_schema().delete_column("mail").rename_column("id", "key"))
+    commit(writer, writer.iceberg.update_schema().add_column("note", StringType()).move_first("note"))
+    expected = writer.iceberg.scan().to_arrow()
+    answer = server.connect().execute("SELECT * FROM t")
+    assert [column.name for column in answer.description] == expected.column_names
+    assert answer.fetchall() == [tuple(row.values()) for row in expected.to_pylist()]
+    assert fresh(server, "SELECT * FROM v") == [(1, 5)]
+
+
+def test_a_column_that_outgrows_its_view_names_the_remedy(writer, lake):
+    server = lake(writer.table("t", "poll_interval = '100ms'") + VIEW)
+    writer.iceberg.update_schema().update_column("qty", LongType()).commit()
+    writer.iceberg.append(pa.table({"id": [2], "mail": ["b"], "qty": [2**40]}))
+    writer.publish()
+    has_status(server, "sources", "retrying", "qty")
+    with refused("", "the writer has widened", "drop the table's views"):
+        server.sql("CREATE MATERIALIZED VIEW w AS SELECT mail FROM t")
+    assert server.sql("SELECT status FROM information_schema.sources") == [("retrying",)]
+    server.sql("DROP MATERIALIZED VIEW v")
+    server.sql(VIEW)
+    assert fresh(server, "SELECT * FROM v ORDER BY id") == [(1, 5), (2, 2**40)]
+
+
+@pytest.mark.parametrize("view", ["", VIEW], ids=["alone", "with_a_view"])
+def test_a_rename_takes_no_mask_off(writer, lake, view):
+    server = lake(writer.table("t") + view + MASK)
+    ana = Simple(server, "ana")
+    assert ana("SELECT * FROM t") == spelled([(1, None, 5)])
+    commit(writer, writer.iceberg.update_schema().rename_column("mail", "contact"))
+    for _ in range(2):
+        with denied("renamed a masked column", sqlstate="55"):
+            ana("SELECT *, _FILE_NAME FROM t")
+        server.sql("ALTER EXTERNAL TABLE t REFRESH")
+    server.sql("CREATE MASKING POLICY moved ON t (contact) USING NULL; DROP MASKING POLICY hide ON t")
+    assert ana("SELECT * FROM t") == spelled([(1, None, 5)])
+
+
+def test_a_masked_table_gains_a_column_only_when_admin_asks(writer, lake):
+    server = lake(writer.table("t") + MASK)
+    ana, admin = Simple(server, "ana"), Simple(server, "admin")
+    commit(writer, writer.iceberg.update_schema().rename_column("mail", "old_mail"))
+    commit(writer, writer.iceberg.update_schema().add_column("mail", StringType()))
+    assert admin("SELECT * FROM t") == ana("SELECT * FROM t") == spelled([(1, 5, None)])
+    assert any("old_mail" in notice and "REFRESH" in notice for notice in admin.notices)
+    with denied():
+        ana("ALTER EXTERNAL TABLE t REFRESH")
+    admin("ALTER EXTERNAL TABLE t REFRESH")
+    assert admin("SELECT old_mail FROM t") == [("secret",)]
