@@ -21,6 +21,7 @@ mod scan;
 mod settings;
 mod stores;
 mod table;
+mod widening;
 
 use viewmill_change::{Code, Error};
 
@@ -29,6 +30,7 @@ pub use listing::{Listing, Object};
 pub use scan::{Judge, Scan};
 pub use stores::Stores;
 pub use table::{Lake, Layout};
+pub use widening::{is_held_by, widened_type};
 
 /// The column that holds each row's file.
 pub const FILE_NAME: &str = "_file_name";

@@ -125,6 +125,8 @@ impl Listing {
         let mut digest = DefaultHasher::new();
         objects.iter().for_each(|object| (&object.uri, &object.version).hash(&mut digest));
         snapshot.as_ref().map(|snapshot| &snapshot.ids).hash(&mut digest);
+        let columns = snapshot.iter().flat_map(|snapshot| &snapshot.columns);
+        columns.for_each(|column| column.data_type.hash(&mut digest));
         Self { objects, taken, digest: digest.finish(), snapshot, zones: OnceLock::new() }
     }
 

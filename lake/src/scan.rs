@@ -22,6 +22,7 @@ use crate::parquet::ParquetFile;
 use crate::place::{RUNTIME, wait};
 use crate::projection::{Projection, Wanted};
 use crate::settings::Kind;
+use crate::widening::widened_type;
 use crate::{FILE_NAME, Lake, Listing, Object, records};
 
 /// How many batches of a piece may wait to be taken.
@@ -87,12 +88,8 @@ impl Scan {
         let is_other = |column: &&Column| !wanted.contains(column) && !lake.follows_schema();
         let others =
             stored.iter().filter(is_other).filter_map(|it| listing.wanted(it, former).ok());
-        let is_outgrown = |it: &&Column| {
-            let is_other = |now: &Column| now.name == it.name && now.data_type != it.data_type;
-            lake.follows_schema()
-                && !it.data_type.is_nested()
-                && listing.columns().iter().any(is_other)
-        };
+        let is_outgrown =
+            |it: &&Column| lake.follows_schema() && widened_type(listing, it, former).is_some();
         Ok(Self {
             outgrown: wanted.iter().find(is_outgrown).map(|column| column.name.clone()),
             objects: objects.collect(),
@@ -126,8 +123,8 @@ impl Scan {
         match self.outgrown.as_ref().filter(|name| error.message().contains(name.as_str())) {
             None => error,
             Some(name) => error.with_hint(format!(
-                "the writer has widened \"{name}\", which keeps its old type for the views; \
-                 drop the table's views, and make them again"
+                "the writer has widened \"{name}\", and a view that reads it cannot follow; \
+                 ALTER EXTERNAL TABLE ... REFRESH says why"
             )),
         }
     }

@@ -4,8 +4,9 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use arrow::datatypes::{FieldRef, Schema};
 use serde::{Deserialize, Serialize};
-use viewmill_change::{Code, RelationId, Result};
+use viewmill_change::{Code, Column, RelationId, Result};
 
 use crate::{Catalog, MetricView, Path, Relation, Relations, Views};
 
@@ -67,6 +68,19 @@ impl Bindings {
     ) -> Result<(T, Self)> {
         let recorder = Recorder(Source::Catalog(catalog), RefCell::default());
         Ok((define(&recorder)?, recorder.1.into_inner()))
+    }
+
+    /// Gives the columns that were recorded for the relation `id` their types among `columns`.
+    pub fn retype(&mut self, id: RelationId, columns: &[Column]) {
+        for (_, relation) in self.relations.iter_mut().filter(|(_, relation)| relation.id == id) {
+            let retyped = |field: &FieldRef| {
+                let now = columns.iter().find(|column| column.name == *field.name());
+                let data_type = now.map_or(field.data_type(), |column| &column.data_type);
+                field.as_ref().clone().with_data_type(data_type.clone())
+            };
+            let fields = Vec::from_iter(relation.schema.fields().iter().map(retyped));
+            relation.schema = Schema::new(fields).into();
+        }
     }
 
     /// Has it resolve them as they were recorded.

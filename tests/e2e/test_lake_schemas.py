@@ -11,6 +11,7 @@ from topics import fresh, has_status
 
 pytest_plugins = "stores"
 
+DATA = ("--data-dir", "data")
 VIEW = "CREATE MATERIALIZED VIEW v AS SELECT id, qty FROM t;"
 MASK = new_user("ana") + "GRANT SELECT ON t TO ana; CREATE MASKING POLICY hide ON t (mail) USING NULL;"
 
@@ -41,17 +42,53 @@ def test_queries_see_the_writers_columns_although_a_view_keeps_others(writer, la
     assert fresh(server, "SELECT * FROM v") == [(1, 5)]
 
 
-def test_a_column_that_outgrows_its_view_names_the_remedy(writer, lake):
-    server = lake(writer.table("t", "poll_interval = '100ms'") + VIEW)
+def widen(writer):
     writer.iceberg.update_schema().update_column("qty", LongType()).commit()
     writer.iceberg.append(pa.table({"id": [2], "mail": ["b"], "qty": [2**40]}))
     writer.publish()
+
+
+@pytest.mark.parametrize("first", ["a_query", "a_refresh"])
+def test_views_follow_a_widened_column(writer, lake, first):
+    views = """
+        CREATE VIEW plain AS SELECT id, qty + 1 AS more FROM t;
+        CREATE MATERIALIZED VIEW top AS SELECT MAX(more) AS most FROM plain;
+        CREATE MATERIALIZED VIEW many AS SELECT COUNT(*) AS n FROM t WHERE qty > 1;
+        CREATE MATERIALIZED VIEW twice AS SELECT n * 2 AS n FROM many;
+        CREATE MATERIALIZED VIEW ids AS SELECT id FROM v;
+        CREATE MATERIALIZED VIEW mails AS SELECT mail FROM t;"""
+    policy = "GRANT SELECT ON t TO ana; CREATE ROW ACCESS POLICY few ON t GRANT TO (ana) FILTER USING (qty > 9);"
+    server = lake(writer.table("t", "poll_interval = '1h'") + VIEW + views + new_user("ana") + policy, *DATA)
+    widen(writer)
+    server.sql("SELECT * FROM t" if first == "a_query" else "ALTER EXTERNAL TABLE t REFRESH")
+
+    def check(*rows):
+        assert fresh(server, "SELECT * FROM v ORDER BY id") == list(rows)
+        assert server.sql("SELECT * FROM plain ORDER BY id") == [(id, qty + 1) for id, qty in rows]
+        counts = "SELECT most, n, (SELECT COUNT(*) FROM ids), (SELECT COUNT(*) FROM mails) FROM top, twice"
+        assert server.sql(counts) == [(2**40 + 1, 2 * len(rows), len(rows), len(rows))]
+        assert Simple(server, "ana")("SELECT id FROM t") == spelled([(2,)])
+
+    check((1, 5), (2, 2**40))
+    server.kill()
+    server = lake(None, *DATA)
+    writer.iceberg.delete("id = 1")
+    writer.publish()
+    check((2, 2**40))
+    server.stop()
+    server = lake(None, *DATA)
+    check((2, 2**40))
+
+
+def test_a_dependant_that_cannot_follow_a_widened_column_is_named(writer, lake):
+    sink = "CREATE SINK out FROM v WITH (connector = 'file', path = 'out');"
+    server = lake(writer.table("t", "poll_interval = '100ms'") + VIEW + sink)
+    widen(writer)
     has_status(server, "sources", "retrying", "qty")
-    with refused("", "the writer has widened", "drop the table's views"):
+    with refused("", "the writer has widened", '"out"'):
         server.sql("CREATE MATERIALIZED VIEW w AS SELECT mail FROM t")
     assert server.sql("SELECT status FROM information_schema.sources") == [("retrying",)]
-    server.sql("DROP MATERIALIZED VIEW v")
-    server.sql(VIEW)
+    server.sql("DROP SINK out")
     assert fresh(server, "SELECT * FROM v ORDER BY id") == [(1, 5), (2, 2**40)]
 
 

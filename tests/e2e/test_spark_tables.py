@@ -282,6 +282,17 @@ def test_filters_on_widened_columns_read_the_statistics_of_narrow_files(local, l
         assert expected and server.sql(f"SELECT id FROM t WHERE {column} {test} ORDER BY id") == expected, column
 
 
+def test_a_view_on_inferred_columns_follows_their_widening(local, lake):
+    table = Recorded("delta_widened", local)
+    server = table.start(lake, "CREATE MATERIALIZED VIEW v AS SELECT * FROM t;")
+    for version in table.each_version():
+        server.sql(REFRESH)
+        # From here on the view has other names than Spark.
+        if "RENAME" in version["step"]:
+            break
+        assert by_id(read(server, "SELECT * FROM v")) == version["rows"]
+
+
 def test_a_view_on_columns_that_are_declared_wide_follows_their_widening(local, lake):
     columns = "id BIGINT, part BIGINT, tiny INTEGER, to_long BIGINT, to_double DOUBLE, single DOUBLE, counts BIGINT[]"
     names = [column.split()[0] for column in columns.split(", ")]

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use viewmill_catalog::Materialized;
+use viewmill_catalog::{Entry, Materialized};
 use viewmill_change::{ChangeBatch, Envelope, RelationId, Result, consolidate};
 use viewmill_dataflow::Outputs;
 
@@ -16,6 +16,7 @@ use super::{Coordinator, partitions};
 use crate::commands::{Alteration, Changed, Commit, Effect, Ingest, Replacement, Reply, stale};
 use crate::feed::{Intake, RejectedPart};
 use crate::journal::{Input, Record, Swap, definition_record};
+use crate::lake_state::widened;
 use crate::lake_state::{FileChanges, spread};
 use crate::outlet::Outlet;
 use crate::snapshot::BuildState;
@@ -171,9 +172,8 @@ impl Coordinator {
         self.check_memory()?;
         for (id, entry) in &job.alteration.entries {
             if job.alteration.swaps.iter().any(|(other, _)| other == id) {
-                job.builds.push(
-                    self.start_build(*id, entry.materialized().expect("only these are built"))?,
-                );
+                let view = entry.materialized().expect("only these are built");
+                job.builds.push(self.start_build(*id, view, &job.alteration.entries)?);
             }
         }
         Ok(())
@@ -184,7 +184,13 @@ impl Coordinator {
         validation::check_swaps(alteration, &self.now, &self.outlets)
     }
 
-    fn start_build(&mut self, id: RelationId, view: &Materialized) -> Result<Build> {
+    /// The `entries` are to change with the view, and may give a lake table under it wider types.
+    fn start_build(
+        &mut self,
+        id: RelationId,
+        view: &Materialized,
+        entries: &[(RelationId, Entry)],
+    ) -> Result<Build> {
         let mut pinned = Vec::new();
         for &relation in &view.inputs {
             let used = view.used_columns(relation);
@@ -192,7 +198,14 @@ impl Coordinator {
             let (count, batches) = match version.filter(|version| version.has_rows()) {
                 Some(version) => (version.count(), version.scan_lazily(&used)),
                 None => {
-                    let rows = self.rows(relation, &used)?;
+                    let mut rows = self.rows(relation, &used)?;
+                    for (_, lake) in
+                        entries.iter().filter(|(other, it)| *other == relation && it.is_lake())
+                    {
+                        let columns = lake.plain_columns();
+                        let widen = |rows| widened(rows, used.iter().copied(), &columns);
+                        rows = rows.iter().map(widen).collect::<Result<_>>()?;
+                    }
                     (rows.iter().map(ChangeBatch::len).sum(), Box::new(rows.into_iter()) as _)
                 }
             };
@@ -206,8 +219,11 @@ impl Coordinator {
     /// Builds a view that is in the catalog with no pause, and returns its staged dataflow.
     pub(super) fn compute(&mut self, id: RelationId) -> Result<RelationId> {
         let catalog = self.now.catalog.clone();
-        let mut build =
-            self.start_build(id, catalog.get(id)?.materialized().expect("only these are built"))?;
+        let mut build = self.start_build(
+            id,
+            catalog.get(id)?.materialized().expect("only these are built"),
+            &[],
+        )?;
         loop {
             build.step(&mut self.views, &self.budget, self.now.now_micros, None)?;
             if build.is_done() {

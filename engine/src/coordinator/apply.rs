@@ -230,6 +230,9 @@ impl Coordinator {
             Body::Lake(_) if !self.now.lakes.contains_key(&id) => {
                 self.now.lakes.insert(id, Arc::new(LakeState::unopened()?));
             }
+            Body::Lake(_) => {
+                Arc::make_mut(&mut self.now.lakes[&id]).kept.widen(&entry.plain_columns())?;
+            }
             _ => {}
         }
         let is_materialized = entry.materialized().is_some();

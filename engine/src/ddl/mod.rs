@@ -13,6 +13,7 @@ mod sinks;
 mod tables;
 mod upgrades;
 mod views;
+mod wider_lakes;
 
 use std::path::Path as FilePath;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ pub(crate) use alter_view::refresh;
 pub(crate) use lakes::{lake_entry, refresh_external};
 pub(crate) use upgrades::upgrade_views;
 pub(crate) use views::has_same_columns;
+pub(crate) use wider_lakes::{follow_widening, widened_entry};
 
 use crate::commands::Alteration;
 use crate::query::Reader;

@@ -172,7 +172,7 @@ pub(super) fn materialize(
 }
 
 /// Fails if a view could not take the place of `old`. Returns the columns of the old one's changes.
-fn check_replaceable(
+pub(super) fn check_replaceable(
     reader: &Reader,
     old: RelationId,
     columns: &[Column],

@@ -4,10 +4,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use arrow::array::ArrayRef;
+use arrow::compute::cast;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
-use viewmill_change::ChangeBatch;
-use viewmill_lake::FieldId;
+use viewmill_change::{ChangeBatch, Column, Result};
+use viewmill_lake::{FieldId, is_held_by};
 
 #[derive(Clone, Default)]
 pub(crate) struct Kept {
@@ -66,6 +68,16 @@ impl Kept {
         [retracted, added].concat()
     }
 
+    /// Gives the rows the types that the table's `columns` have been widened to.
+    pub fn widen(&mut self, columns: &[Column]) -> Result<()> {
+        for (uri, file) in self.files.clone() {
+            let widen = |rows: &ChangeBatch| widened(rows, 0..rows.columns().len(), columns);
+            let rows = file.rows.iter().map(widen).collect::<Result<_>>()?;
+            self.files.insert(uri, Arc::new(File { version: file.version.clone(), rows }));
+        }
+        Ok(())
+    }
+
     /// Whether it keeps all these places of the table's changes.
     pub fn covers(&self, columns: &[usize]) -> bool {
         self.cover.as_ref().is_some_and(|cover| columns.iter().all(|at| cover.columns.contains(at)))
@@ -90,4 +102,23 @@ impl Kept {
         self.batches()
             .fold((0, 0), |(rows, bytes), batch| (rows + batch.len(), bytes + batch.bytes()))
     }
+}
+
+/// `rows`, which hold these `places` of a lake table's changes, in the types that the table's
+/// `columns` have been widened to.
+pub(crate) fn widened(
+    rows: &ChangeBatch,
+    places: impl Iterator<Item = usize>,
+    columns: &[Column],
+) -> Result<ChangeBatch> {
+    let widen = |(place, values): (usize, &ArrayRef)| match place
+        .checked_sub(1)
+        .and_then(|at| columns.get(at))
+    {
+        Some(Column { data_type, .. }) if is_held_by(values.data_type(), data_type) => {
+            Ok(cast(values, data_type)?)
+        }
+        _ => Ok(values.clone()),
+    };
+    Ok(rows.with_columns(places.zip(rows.columns()).map(widen).collect::<Result<_>>()?))
 }

@@ -10,12 +10,13 @@ use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
 use arrow::array::{ArrayRef, NullArray};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use viewmill_catalog::{Catalog, Connector};
 use viewmill_change::{ChangeBatch, Error, OptionList, Result};
 use viewmill_lake::{Lake, Stores};
 
-pub(crate) use kept::{Cover, File, FileChanges, Kept};
+use crate::interrupt::{PATIENCE, Watch};
+pub(crate) use kept::{Cover, File, FileChanges, Kept, widened};
 
 #[derive(Clone)]
 pub(crate) struct LakeState {
@@ -28,7 +29,7 @@ pub(crate) struct LakeState {
 #[derive(Default)]
 pub(crate) struct Follower {
     /// Is held from a listing until the views have it.
-    pub turn: Mutex<()>,
+    turn: Mutex<()>,
     pub thread: OnceLock<Thread>,
     /// Why its views are not being brought up to date.
     pub trouble: Mutex<Option<Error>>,
@@ -37,6 +38,15 @@ pub(crate) struct Follower {
 }
 
 impl Follower {
+    pub fn take_turn(&self, watch: Watch) -> Result<MutexGuard<'_, ()>> {
+        loop {
+            match self.turn.try_lock_for(PATIENCE) {
+                Some(turn) => return Ok(turn),
+                None => watch()?,
+            }
+        }
+    }
+
     /// Has its thread look at the table again.
     pub fn wake(&self) {
         if let Some(thread) = self.thread.get() {

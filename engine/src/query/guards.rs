@@ -101,13 +101,18 @@ impl Reader<'_> {
         })
     }
 
-    /// A policy's query as it runs for this user.
-    fn planned(&self, policy: &Policy, now_micros: i64) -> Option<Query> {
+    /// A policy's query as it runs for this user, on rows with these `columns`.
+    fn planned(&self, policy: &Policy, columns: &[Column], now_micros: i64) -> Option<Query> {
         let select = policy.parsed().ok()?.query()?;
         let running = Running::under(&self.running.deadline);
         let reader = self.as_definer(&running);
-        let definition = policy
-            .bindings
+        // A lake table's writer may have widened them since the policy was made.
+        let mut bindings = policy.bindings.clone();
+        bindings.retype(EXCLUDED, columns);
+        for &id in &self.catalog().lakes {
+            bindings.retype(id, &self.catalog().entries[&id].plain_columns());
+        }
+        let definition = bindings
             .replay(&|id| reader.metrics_of(id), |catalog| Definition::new(&select, catalog));
         definition.and_then(|definition| definition.once(&reader, now_micros)).ok()
     }
@@ -146,7 +151,9 @@ impl Reader<'_> {
             let mut texts = Vec::from_iter(rows.iter().copied().map(text));
             texts.sort();
             all.push(restriction(
-                Action::Rows(rows.iter().map(|policy| self.planned(policy, now_micros)).collect()),
+                Action::Rows(
+                    rows.iter().map(|policy| self.planned(policy, columns, now_micros)).collect(),
+                ),
                 Vec::new(),
                 texts.concat(),
             ));
@@ -176,7 +183,7 @@ impl Reader<'_> {
         );
         for (name, (mask, policy)) in strongest {
             let action = mask.map_or_else(
-                || Action::Custom(self.planned(policy, now_micros).map(Box::new)),
+                || Action::Custom(self.planned(policy, columns, now_micros).map(Box::new)),
                 Action::Named,
             );
             all.push(restriction(

@@ -13,6 +13,7 @@ use viewmill_sql::{ColumnDefinition, Opener, Query, Scan};
 use super::fetch::check_filter;
 use super::{Reader, concealed};
 use crate::commands::{Alteration, stale};
+use crate::ddl::{follow_widening, widened_entry};
 use crate::sources::{sync_lake, watched};
 
 /// Names the table in an error of its files, of which only admin hears the cause.
@@ -46,7 +47,17 @@ impl Reader<'_> {
         let Some((title, lake, _)) = self.lake_table(id) else { return Ok(schema) };
         let mut found = lake.late_columns();
         if lake.follows_schema() {
-            found = self.listing(id, &lake).map_err(|error| error.at(&title))?.columns().to_vec();
+            let listing = self.listing(id, &lake).map_err(|error| error.at(&title))?;
+            if widened_entry(self.snapshot, id, &listing)?.is_some() {
+                let watch = || self.running.check();
+                let _turn = self.snapshot.lake(id)?.follower.take_turn(&watch)?;
+                // If a view cannot follow, the query fails only for a value that is too wide.
+                if follow_widening(self.shared, id, &listing, &watch).is_ok() {
+                    self.shared.published.save()?;
+                    return Err(stale());
+                }
+            }
+            found = listing.columns().to_vec();
         }
         let place = |column: &Column| schema.index_of(&column.name).ok();
         // A column that seems new may be a masked one under another name.

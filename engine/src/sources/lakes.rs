@@ -10,6 +10,7 @@ use viewmill_change::{Code, Column, Error, RelationId, Result};
 use viewmill_lake::{FILE_NAME, Lake, Listing, Scan};
 
 use crate::commands::{Command, LakeStep};
+use crate::ddl::follow_widening;
 use crate::interrupt::{PATIENCE, Watch};
 use crate::lake_state::{Cover, File, FileChanges, Kept, LakeState, spread};
 use crate::shared::Shared;
@@ -48,12 +49,7 @@ pub(crate) fn sync_lake(
     watch: Watch,
 ) -> Result<()> {
     let follower = shared.published.latest().lake(id)?.follower.clone();
-    let _turn = loop {
-        match follower.turn.try_lock_for(PATIENCE) {
-            Some(turn) => break turn,
-            None => watch()?,
-        }
-    };
+    let _turn = follower.take_turn(watch)?;
     let LakeState { lake, kept: Kept { cover, matched, .. }, .. } =
         shared.published.latest().lake(id)?.clone();
     let outcome = Error::catch(|| {
@@ -73,6 +69,16 @@ pub(crate) fn sync_lake(
             }
         };
         if let Some(cover) = &cover {
+            // Views that cannot take the new types go on for as long as the values fit the old ones.
+            let refusal = follow_widening(shared, id, &listing, watch).err();
+            let explained = |error: Error| match &refusal {
+                Some(refusal) => error.with_hint(format!(
+                    "the writer has widened a column, and the views cannot follow: {}; drop that, \
+                     and make it again afterwards",
+                    refusal.message()
+                )),
+                None => error,
+            };
             // An old version's files may be gone, and then the newest is read at once.
             let to_version = |version| {
                 step(
@@ -85,7 +91,7 @@ pub(crate) fn sync_lake(
                 )
             };
             let _ = lake.steps(cover.version, &listing).into_iter().try_for_each(to_version);
-            step(shared, id, &lake, listing.clone(), &cover.columns, watch)?;
+            step(shared, id, &lake, listing.clone(), &cover.columns, watch).map_err(explained)?;
         }
         let held = cover.as_ref().map(|cover| &cover.columns[..]);
         let columns =

@@ -169,7 +169,10 @@ fn refusal(status: StatusCode, what: &str, said: &str) -> Error {
         number => {
             let code =
                 if number >= 500 || number == 429 { Code::Unreachable } else { Code::BadData };
-            code.error(format!("{message} {}", text::shortened(said.into())).trim_end())
+            match said {
+                "" => code.error(message),
+                _ => code.error(text::shortened(said.into())).at(message),
+            }
         }
     }
 }
