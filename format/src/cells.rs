@@ -11,14 +11,14 @@ use arrow::array::{
     StringBuilder,
 };
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Decimal128Type, DecimalType};
+use arrow::datatypes::DataType;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{DateTime, FixedOffset};
 use viewmill_change::{Code, DAY_MICROS, Result, one_nan, text};
 
 use crate::TextOptions;
 use crate::counts::{Count, MICROS};
-use crate::digits::loses_digits;
+use crate::digits::{loses_digits, scaled, short_decimal};
 use crate::meaning::Meaning;
 use crate::options::Exactness;
 use crate::tape::Item;
@@ -246,25 +246,5 @@ fn decimal(item: Item, precision: u8, scale: i8) -> Option<i128> {
         Item::Text(text) => short_decimal(text)?,
         _ => return None,
     };
-    let zeros = u32::try_from(i64::from(scale).checked_sub(places)?).ok()?;
-    let digits = digits.checked_mul(10_i128.checked_pow(zeros)?)?;
-    Decimal128Type::is_valid_decimal_precision(digits, precision).then_some(digits)
-}
-
-/// The digits of a text such as `-12.50`, and how many of them follow the point.
-fn short_decimal(text: &str) -> Option<(i128, i64)> {
-    const MAX_BYTES: usize = 18;
-    let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    if whole.is_empty() || text.len() > MAX_BYTES {
-        return None;
-    }
-    let mut digits = 0_i64;
-    for digit in whole.bytes().chain(fraction.bytes()) {
-        if !digit.is_ascii_digit() {
-            return None;
-        }
-        digits = digits * 10 + i64::from(digit - b'0');
-    }
-    Some((i128::from(sign * digits), fraction.len() as i64))
+    scaled(digits, places, precision, scale)
 }

@@ -1,6 +1,6 @@
 //! Whether a type keeps a number just as it is written.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Decimal128Type, DecimalType};
 use viewmill_change::{Code, Error};
 
 /// A number in its plain spelling, such as `-12.50` or `1.5e-3`, taken apart.
@@ -118,4 +118,31 @@ impl<'a> Digits<'a> {
     fn fit_a_real(&self) -> bool {
         self.text.parse::<f32>().is_ok_and(|value| self.are_spelt_by(value, value.into()))
     }
+}
+
+/// The digits of a text such as `-12.50`, and how many of them follow the point.
+#[inline]
+pub(crate) fn short_decimal(text: &str) -> Option<(i128, i64)> {
+    const MAX_BYTES: usize = 18;
+    let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    if whole.is_empty() || text.len() > MAX_BYTES {
+        return None;
+    }
+    let mut digits = 0_i64;
+    for digit in whole.bytes().chain(fraction.bytes()) {
+        if !digit.is_ascii_digit() {
+            return None;
+        }
+        digits = digits * 10 + i64::from(digit - b'0');
+    }
+    Some((i128::from(sign * digits), fraction.len() as i64))
+}
+
+/// What a `DECIMAL` stores for `digits` of which so many `places` follow the point, if it needs no rounding.
+#[inline]
+pub(crate) fn scaled(digits: i128, places: i64, precision: u8, scale: i8) -> Option<i128> {
+    let zeros = u32::try_from(i64::from(scale).checked_sub(places)?).ok()?;
+    let digits = digits.checked_mul(10_i128.checked_pow(zeros)?)?;
+    Decimal128Type::is_valid_decimal_precision(digits, precision).then_some(digits)
 }

@@ -4,14 +4,14 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ListArray, StringArray, StructArray};
+use arrow::array::{Array, ArrayRef, Decimal128Array, ListArray, StringArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, FieldRef, Fields};
 use serde_json::value::RawValue;
 use viewmill_change::{Column, Result, array_elements, convert_or_null, parsed};
 
 use crate::conversions::Fitted;
-use crate::digits::{is_code, loses_digits};
+use crate::digits::{is_code, loses_digits, scaled, short_decimal};
 use crate::members::{Members, cell};
 use crate::options::Exactness;
 use crate::{TextOptions, spelling};
@@ -43,7 +43,10 @@ fn scalars(texts: &StringArray, to: &DataType, options: &TextOptions) -> Result<
         }
         _ => to.is_numeric() && options.decimal_comma,
     };
-    let plain = if has_own_spelling { None } else { Some(parsed(texts, to)?) };
+    let plain = match short_decimals(texts, to).filter(|_| !has_own_spelling) {
+        None if !has_own_spelling => Some(parsed(texts, to)?),
+        decimals => decimals,
+    };
     if let Some(plain) = plain.as_ref().filter(|plain| plain.null_count() == texts.null_count()) {
         return Ok(Fitted::new(plain.clone(), changed(texts, to, options)));
     }
@@ -64,6 +67,18 @@ fn scalars(texts: &StringArray, to: &DataType, options: &TextOptions) -> Result<
     misfits.retain(|row| values.is_valid(*row));
     misfits.extend((0..texts.len()).filter(|&row| values.is_null(row) && given(row).is_some()));
     Ok(Fitted::new(values, misfits))
+}
+
+/// A column of decimals that are all short and need no rounding. Arrow's parser is far slower.
+fn short_decimals(texts: &StringArray, to: &DataType) -> Option<ArrayRef> {
+    let DataType::Decimal128(precision, scale) = *to else { return None };
+    let mut values = Vec::with_capacity(texts.len());
+    for text in texts {
+        let (digits, places) = text.map_or(Some((0, 0)), short_decimal)?;
+        values.push(scaled(digits, places, precision, scale)?);
+    }
+    let values = Decimal128Array::new(values.into(), texts.nulls().cloned());
+    Some(Arc::new(values.with_data_type(to.clone())))
 }
 
 /// The rows whose plain spellings say more than the type `to` keeps.
