@@ -98,7 +98,8 @@ class Bench:
         """What each process used, when `result` follows the table's definition."""
         path = parquet(self.folder, workload.changes, "int")
         script = self.folder / "script.sql"
-        script.write_text(sql("changes/alone", key_type="BIGINT", envelope="diff", changes=path.name, result=result))
+        values = {"key_type": "BIGINT", "more": "", "envelope": "diff", "changes": path.name, "result": result}
+        script.write_text(sql("changes/alone", **values))
         flags = [f"--workers={2 * self.workers // processes}"]
         flags += [f"--peers={','.join(free_addresses())}"] if processes == 2 else []
         lines: list[Line] = [["run", script, "--format=csv", f"--epoch-rows={workload.epoch_rows}"]]

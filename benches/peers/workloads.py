@@ -63,6 +63,8 @@ def viewmill(setting: Setting, name: str, workload: Workload, workers: int = 1) 
     cache, changes, keys = setting.cache, workload.changes, workload.keys
     values = {"key_type": "BIGINT" if keys == "int" else "TEXT", "envelope": workload.envelope}
     values |= {"result": sql("result", query=workload.query()), "changes": parquet(cache, changes, keys).name}
+    # A `_diff` that no envelope reads must be a column. No view reads it.
+    values |= {"more": ", _diff BIGINT" if workload.envelope == "append" else ""}
     if workload.view == "join":
         values |= {"dim": dimension(cache, changes.groups, keys).name}
         values |= {"nothing": parquet(cache, Changes(0, 1), keys).name}
