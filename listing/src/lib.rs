@@ -8,5 +8,5 @@ mod walk;
 
 pub use order::natural_order;
 pub use selection::Selection;
-pub use tables::{refuse_listed_tables, refuse_local_tables};
+pub use tables::{is_iceberg_metadata, refuse_listed_tables, refuse_local_tables};
 pub use walk::walk;

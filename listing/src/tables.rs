@@ -17,7 +17,7 @@ fn refusal(folder: impl Display, format: &str) -> Error {
     Code::BadData.error(message).at(folder).with_hint(hint)
 }
 
-fn is_iceberg_metadata(name: &str) -> bool {
+pub fn is_iceberg_metadata(name: &str) -> bool {
     name.trim_end_matches(".gz").ends_with(".metadata.json")
 }
 

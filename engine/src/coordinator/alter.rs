@@ -16,8 +16,7 @@ use super::{Coordinator, partitions};
 use crate::commands::{Alteration, Changed, Commit, Effect, Ingest, Replacement, Reply, stale};
 use crate::feed::{Intake, RejectedPart};
 use crate::journal::{Input, Record, Swap, definition_record};
-use crate::lake_state::widened;
-use crate::lake_state::{FileChanges, spread};
+use crate::lake_state::{FileChanges, spread, widened};
 use crate::outlet::Outlet;
 use crate::snapshot::BuildState;
 

@@ -230,7 +230,11 @@ impl Coordinator {
             Body::Lake(_) if !self.now.lakes.contains_key(&id) => {
                 self.now.lakes.insert(id, Arc::new(LakeState::unopened()?));
             }
-            Body::Lake(_) => {
+            Body::Lake(_)
+                if !entry
+                    .plain_columns()
+                    .starts_with(&self.now.catalog.get(id)?.plain_columns()) =>
+            {
                 Arc::make_mut(&mut self.now.lakes[&id]).kept.widen(&entry.plain_columns())?;
             }
             _ => {}

@@ -91,15 +91,14 @@ fn bound_again(reader: &Reader, id: RelationId, mut entry: Entry) -> Result<Entr
     let columns = Column::of(&definition.once(reader, 0)?.schema);
     entry.body = match entry.materialized() {
         None => Body::View(definition),
-        Some(view) if columns == entry.plain_columns() => {
-            let policy = |_: &[Column]| Ok(view.policy.clone());
-            Body::Materialized(materialize(reader, definition, view.layout.clone(), policy)?.into())
-        }
-        Some(view) if view.policy.scheme.is_some() => {
-            return Err(refusal("has partitions, and so keeps its types"));
-        }
         Some(view) => {
-            let layout = check_replaceable(reader, id, &columns, entry.reads.keys().copied())?;
+            let layout = if columns == entry.plain_columns() {
+                view.layout.clone()
+            } else if view.policy.scheme.is_some() {
+                return Err(refusal("has partitions, and so keeps its types"));
+            } else {
+                check_replaceable(reader, id, &columns, entry.reads.keys().copied())?
+            };
             let policy = |_: &[Column]| Ok(view.policy.clone());
             Body::Materialized(materialize(reader, definition, layout, policy)?.into())
         }

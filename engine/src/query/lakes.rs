@@ -45,23 +45,26 @@ impl Reader<'_> {
         self.running.lakes.is_named.set(true);
         let schema = self.catalog().get(id)?.schema();
         let Some((title, lake, _)) = self.lake_table(id) else { return Ok(schema) };
-        let mut found = lake.late_columns();
-        if lake.follows_schema() {
-            let listing = self.listing(id, &lake).map_err(|error| error.at(&title))?;
-            if widened_entry(self.snapshot, id, &listing)?.is_some() {
-                let watch = || self.running.check();
-                let _turn = self.snapshot.lake(id)?.follower.take_turn(&watch)?;
-                // If a view cannot follow, the query fails only for a value that is too wide.
-                if follow_widening(self.shared, id, &listing, &watch).is_ok() {
-                    self.shared.published.save()?;
-                    return Err(stale());
-                }
-            }
-            found = listing.columns().to_vec();
+        let is_changed = |found: &[Column]| {
+            Ok::<_, Error>(!found.is_empty() && self.add_lake_columns(id, found)?)
+        };
+        if !lake.follows_schema() {
+            return if is_changed(&lake.late_columns())? { Err(stale()) } else { Ok(schema) };
         }
+        let listing = self.listing(id, &lake).map_err(|error| error.at(&title))?;
+        if widened_entry(self.snapshot, id, &listing)?.is_some() {
+            let watch = || self.running.check();
+            let _turn = self.snapshot.lake(id)?.follower.take_turn(&watch)?;
+            // If a view cannot follow, the query fails only for a value that is too wide.
+            if follow_widening(self.shared, id, &listing, &watch).is_ok() {
+                self.shared.published.save()?;
+                return Err(stale());
+            }
+        }
+        let mut found = listing.columns().to_vec();
         let place = |column: &Column| schema.index_of(&column.name).ok();
         // A column that seems new may be a masked one under another name.
-        if lake.follows_schema() && self.catalog().access.masked_columns(id).next().is_some() {
+        if self.catalog().access.masked_columns(id).next().is_some() {
             let new = found.extract_if(.., |column| place(column).is_none());
             for Column { name, .. } in new.filter(|_| self.user.is_admin()) {
                 self.running.warn(format!(
@@ -69,10 +72,8 @@ impl Reader<'_> {
                 ));
             }
         }
-        if !found.is_empty() && self.add_lake_columns(id, &found)? {
+        if is_changed(&found)? {
             return Err(stale());
-        } else if !lake.follows_schema() {
-            return Ok(schema);
         }
         Ok(schema.project(&Vec::from_iter(found.iter().filter_map(place)))?.into())
     }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use viewmill_change::{Code, Error, Result, text};
+use viewmill_listing::is_iceberg_metadata;
 
 use super::{Manifests, Version, commit, whole};
 use crate::place::{Listed, Place};
@@ -30,10 +31,6 @@ fn name(file: &Listed) -> &str {
     file.place.path.filename().unwrap_or_default()
 }
 
-fn is_metadata(name: &str) -> bool {
-    name.trim_end_matches(".gz").ends_with(".metadata.json")
-}
-
 impl Current {
     pub fn in_catalog(stores: &Stores, table: &str) -> Result<Self> {
         let catalog =
@@ -53,7 +50,7 @@ impl Current {
         if let Some(hint) = files.iter().find(|file| name(file) == HINT) {
             return hinted(&hint.place, &files).map(Self::named);
         }
-        files.retain(|file| is_metadata(name(file)));
+        files.retain(|file| is_iceberg_metadata(name(file)));
         if files.is_empty() {
             return Err(none());
         }
@@ -104,7 +101,7 @@ fn hinted<'a>(hint: &Place, files: &'a [Listed]) -> Result<&'a Listed> {
                 .trim_end_matches(".gz")
                 .trim_end_matches(".metadata.json")
                 .trim_end_matches(".gz");
-            is_metadata(name(file))
+            is_iceberg_metadata(name(file))
                 && [name(file), stem, stem.trim_start_matches('v')].contains(&version)
         };
         files.iter().find(is_named)
