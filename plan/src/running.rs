@@ -12,6 +12,8 @@ use viewmill_change::{Code, Error, Result};
 
 /// How long a statement computes before its watch is asked again.
 pub const WATCH_INTERVAL: Duration = Duration::from_millis(5);
+/// How many cheap steps a loop takes between two looks at the clock.
+pub(crate) const MAX_UNWATCHED_ITEMS: usize = 8192;
 
 /// The sessions of a server, as one of them sees them.
 pub trait Backends {
@@ -109,6 +111,14 @@ pub(crate) fn check_watch_now() -> Result<()> {
 /// returns the watch's error in the place of the result.
 pub(crate) fn is_stopped() -> bool {
     check_watch().is_err()
+}
+
+/// `items`, which end early once the statement is to stop. As with [`is_stopped`], what is made of
+/// them is then never shown.
+pub(crate) fn until_stopped<T>(items: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    let goes_on =
+        |(at, _): &(usize, T)| !(at + 1).is_multiple_of(MAX_UNWATCHED_ITEMS) || !is_stopped();
+    items.into_iter().enumerate().take_while(goes_on).map(|(_, item)| item)
 }
 
 /// Has `ask` use the sessions of the statement's server.

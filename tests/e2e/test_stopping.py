@@ -1,5 +1,7 @@
 """A timeout, a cancel, a vanished client or SIGTERM ends long work, which then leaves nothing behind."""
 
+import re
+
 import pytest
 
 from builds import LARGE, LARGE_ROWS, LONG_QUERY, comes_to_rest, is_building, view_state, works_for
@@ -102,3 +104,26 @@ def test_a_timeout_ends_a_waiting_fetch(db):
     # With no statement_timeout it would give no rows, and no error.
     with refused("57014", "statement_timeout"):
         db.execute("FETCH changes WITH (timeout = '30s')")
+
+
+def test_one_match_of_a_regular_expression_is_ended(serve, stop):
+    """Its automaton has too many states to keep, so each byte of the text costs thousands of steps."""
+    text = "SELECT string_agg(translate(md5(CAST(i AS TEXT)), '0123456789cdef', 'aaaaaaabbbbbbb'), '') AS s"
+    server = serve(f"CREATE TABLE t AS {text} FROM generate_series(1, 100000) AS g(i)")
+    gap = "([ab]{250}){10}"
+    stop(server, f"SELECT s ~ 'a{gap}[^ab]|[^ab]{gap}a' FROM t", lambda: works_for(server, 0.5))
+    comes_to_rest(server)
+
+
+def test_a_long_text_gives_the_matches_of_a_short_one(db):
+    """A text of this length, for a pattern of this width, is searched in the way that can be stopped."""
+    text, pattern = "-" * 140_000 + "ab12 é3", r"([a-zé]{1,250})([0-9]+)"
+    found = db.execute("SELECT regexp_matches(%s, %s, 'g')", [text, pattern]).fetchall()
+    assert [tuple(groups) for (groups,) in found] == re.findall(pattern, text)
+
+
+def test_one_pass_of_a_window_function_is_ended(serve):
+    server = serve(LARGE)
+    query = "SELECT MEDIAN(id * 7919::BIGINT % 1000003) OVER (ROWS 100000 PRECEDING) FROM large"
+    by_cancel(server, query, lambda: works_for(server, 1.5))
+    comes_to_rest(server)

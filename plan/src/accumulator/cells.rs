@@ -17,6 +17,7 @@ use viewmill_change::{ChangeBatch, Code, Error, Result, Slot, warm};
 
 use super::{Accumulator, Faults, Move};
 use crate::StateSize;
+use crate::running::until_stopped;
 
 /// What one group keeps. The default is that of a group with no values.
 pub(super) trait Cell: Default + Clone + Serialize + DeserializeOwned + Send + Sync {
@@ -124,7 +125,7 @@ where
         let values = C::values(rows);
         let mut cell = C::default();
         let mut results = PrimitiveBuilder::<O>::with_capacity(rows.len());
-        for &step in moves {
+        for &step in until_stopped(moves) {
             match step {
                 Move::Enter(row) => cell.add(values[row as usize], 1),
                 Move::Leave(row) => cell.add(values[row as usize], -1),

@@ -9,9 +9,10 @@ use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::datatypes::{DataType, UInt32Type};
 use viewmill_change::{ChangeBatch, Error, KeyTable, Result, Slot, as_key};
 
-use super::{Accumulator, Faults, Move};
+use super::{Accumulator, Faults, Move, numbered};
 use crate::StateSize;
 use crate::ranking::{Leaders, Reading};
+use crate::running::until_stopped;
 
 pub(super) struct Distinct {
     /// Keyed by the group's slot, then the value.
@@ -130,10 +131,10 @@ impl Accumulator for Distinct {
         let keys: Vec<ArrayRef> = rows.columns().iter().map(as_key).collect();
         let types: Vec<DataType> = keys.iter().map(|key| key.data_type().clone()).collect();
         let mut table = KeyTable::new(&types)?;
-        let values = table.insert(&keys, rows.len());
+        let values = numbered(&mut table, &keys, rows.len())?;
         let mut copies = vec![0u32; table.slot_count()];
         let mut edges = Vec::new();
-        for &step in moves {
+        for &step in until_stopped(moves) {
             let is_edge = match step {
                 Move::Enter(row) => {
                     let copies = &mut copies[values[row as usize] as usize];

@@ -26,7 +26,7 @@ use crate::ranking::Reading;
 use crate::{Aggregate, Call, StateSize};
 pub(crate) use joining::{Joined, as_bytes};
 pub use ordered::MAX_ARRAY_ELEMENTS;
-pub(crate) use slide::{Move, moves, passing};
+pub(crate) use slide::{Move, moves, numbered, passing};
 
 /// The groups that have no result, by position among those asked for, each with the cause.
 pub type Faults = Vec<(usize, Error)>;
@@ -150,6 +150,8 @@ impl Aggregator {
     ) -> Result<ArrayRef> {
         let moves = moves(frames, self.counted(rows).as_ref());
         let results = self.accumulator.slide(&rows.project(&self.columns), &moves)?;
+        // Work that was stopped has left results out.
+        crate::check_watch()?;
         if results.len() == frames.len() {
             return Ok(results);
         }

@@ -6,10 +6,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Float64Array, IntervalMonthDayNanoArray, UInt32Array};
 use arrow::compute::{LexicographicalComparator, take};
 use arrow::datatypes::{DataType, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
+use itertools::Itertools;
 use viewmill_change::{Result, convert};
 
 use super::{Faults, Move};
 use crate::catalog::interval::{self, Span};
+use crate::running::{is_stopped, until_stopped};
+
+const SORTED_RUN_ROWS: usize = 1 << 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct Percentile {
@@ -78,21 +82,30 @@ impl Percentile {
         distinct: bool,
     ) -> Vec<Option<Between>> {
         let mut sorted: Vec<usize> = (0..row_count).collect();
-        sorted.sort_unstable_by(|&a, &b| order.compare(a, b));
+        // It is sorted in runs, between which it can be stopped.
+        for run in sorted.chunks_mut(SORTED_RUN_ROWS).take_while(|_| !is_stopped()) {
+            run.sort_unstable_by(|&a, &b| order.compare(a, b));
+        }
+        let runs = sorted.chunks(SORTED_RUN_ROWS).map(|run| run.iter().copied());
+        let sorted = runs.kmerge_by(|&a, &b| order.compare(a, b).is_lt());
         // Equal rows share a rank, and the first of them stands for all.
         let mut ranks = vec![0; row_count];
         let mut row_of_rank: Vec<usize> = Vec::new();
-        for row in sorted {
+        for row in until_stopped(sorted) {
             if row_of_rank.last().is_none_or(|&last| order.compare(last, row).is_ne()) {
                 row_of_rank.push(row);
             }
             ranks[row] = row_of_rank.len() - 1;
         }
 
+        if is_stopped() {
+            return Vec::new();
+        }
+
         let mut copies = vec![0u32; row_of_rank.len()];
         let mut held = RankCounts::new(row_of_rank.len());
         let mut points = Vec::new();
-        for &step in moves {
+        for &step in until_stopped(moves) {
             match step {
                 Move::Enter(row) => {
                     let rank = ranks[row as usize];

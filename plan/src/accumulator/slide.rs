@@ -7,7 +7,9 @@ use std::ops::Range;
 use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{LexicographicalComparator, take};
-use viewmill_change::Result;
+use viewmill_change::{KeyTable, Result};
+
+use crate::running::{MAX_UNWATCHED_ITEMS, check_watch, until_stopped};
 
 /// One step from a frame to the next.
 #[derive(Clone, Copy)]
@@ -31,7 +33,7 @@ pub(crate) fn moves(frames: &[Range<u32>], counted: Option<&NullBuffer>) -> Vec<
     let counts = |row: &u32| counted.is_none_or(|counted| counted.is_valid(*row as usize));
     let mut moves = Vec::with_capacity(2 * frames.len());
     let mut held: Range<u32> = 0..0;
-    for frame in frames {
+    for frame in until_stopped(frames) {
         for row in (held.start..held.end.min(frame.start)).filter(counts) {
             moves.push(Move::Leave(row));
         }
@@ -45,6 +47,23 @@ pub(crate) fn moves(frames: &[Range<u32>], counted: Option<&NullBuffer>) -> Vec<
         held = frame.clone();
     }
     moves
+}
+
+/// The slot that `table` gives to each of the `row_count` rows of `keys`.
+pub(crate) fn numbered(
+    table: &mut KeyTable,
+    keys: &[ArrayRef],
+    row_count: usize,
+) -> Result<Vec<u32>> {
+    let mut slots = Vec::with_capacity(row_count);
+    for start in (0..row_count).step_by(MAX_UNWATCHED_ITEMS) {
+        check_watch()?;
+        let count = MAX_UNWATCHED_ITEMS.min(row_count - start);
+        slots.extend(
+            table.insert(&Vec::from_iter(keys.iter().map(|key| key.slice(start, count))), count),
+        );
+    }
+    Ok(slots)
 }
 
 /// The result of each frame, given that of each read.
@@ -65,7 +84,7 @@ pub(super) fn first_rows(order: &LexicographicalComparator, moves: &[Move]) -> U
     // A row that sorts after a later one can never be first again, so the rest are in order.
     let mut candidates: VecDeque<u32> = VecDeque::new();
     let mut firsts: Vec<Option<u32>> = Vec::new();
-    for &step in moves {
+    for &step in until_stopped(moves) {
         match step {
             Move::Enter(row) => {
                 while let Some(&last) = candidates.back()

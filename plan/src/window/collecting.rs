@@ -11,7 +11,8 @@ use arrow::compute::take;
 use arrow::datatypes::Field;
 use viewmill_change::{Code, KeyTable, Result, as_key};
 
-use crate::accumulator::{Joined, Move, as_bytes, moves, passing};
+use crate::accumulator::{Joined, Move, as_bytes, moves, numbered, passing};
+use crate::running::until_stopped;
 use crate::{MAX_ARRAY_ELEMENTS, check_watch};
 
 /// The most values in all the frames of one call together. They can grow as the square of the rows.
@@ -44,7 +45,7 @@ impl Collected {
         let mut shown: BTreeSet<u32> = BTreeSet::new();
         let mut rows: Vec<u32> = Vec::new();
         let mut lengths: Vec<usize> = Vec::with_capacity(frames.len());
-        for step in moves {
+        for step in until_stopped(moves) {
             match step {
                 Move::Enter(row) => {
                     if copies.as_mut().is_none_or(|copies| copies.enter(row)) {
@@ -122,7 +123,7 @@ struct Copies {
 impl Copies {
     fn new(values: &ArrayRef) -> Result<Self> {
         let mut table = KeyTable::new(std::slice::from_ref(values.data_type()))?;
-        let values = table.insert(&[as_key(values)], values.len());
+        let values = numbered(&mut table, &[as_key(values)], values.len())?;
         Ok(Self { last: vec![None; table.slot_count()], next: vec![None; values.len()], values })
     }
 

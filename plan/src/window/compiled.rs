@@ -67,7 +67,9 @@ impl CompiledWindow {
         let mut results = Vec::new();
         for each in &self.calls {
             check_watch()?;
-            results.push(convert(&each.evaluate(rows, &layout)?, &each.call.result)?);
+            let values = each.evaluate(rows, &layout)?;
+            check_watch()?;
+            results.push(convert(&values, &each.call.result)?);
         }
         Ok(results)
     }

@@ -15,6 +15,7 @@ use super::layout::Layout;
 use crate::SortKey;
 use crate::catalog::interval::Span;
 use crate::catalog::time::calendar;
+use crate::running::{check_watch, until_stopped};
 
 /// `offset PRECEDING` or `offset FOLLOWING`.
 pub(super) struct Distance {
@@ -35,6 +36,7 @@ impl Distance {
     pub fn positions(&self, side: Side, columns: &[ArrayRef], layout: &Layout) -> Result<Vec<u32>> {
         let column = &columns[self.key.column];
         let Line { keys, limits } = self.line(column, side)?;
+        check_watch()?;
         let mut positions = Vec::with_capacity(layout.row_count);
         for rows in &layout.partitions {
             // The rows whose key is NULL are each other's frame, and in no other's reach.
@@ -142,7 +144,7 @@ impl Distance {
         let shift = if self.adds() { offset } else { offset.negated() };
         let moments = convert(column, &types::TIMESTAMP)?;
         let mut line = Line { keys: Vec::new(), limits: Vec::new() };
-        for key in moments.as_primitive::<TimestampMicrosecondType>() {
+        for key in until_stopped(moments.as_primitive::<TimestampMicrosecondType>()) {
             let limit = match key {
                 Some(key) => {
                     calendar::shift(key, shift).ok_or_else(calendar::timestamp_overflow)?

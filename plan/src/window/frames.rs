@@ -11,7 +11,7 @@ use viewmill_change::{Code, Result, convert_or_null};
 use super::WindowCall;
 use super::distance::Distance;
 use super::layout::Layout;
-use crate::{Scalar, SortKey};
+use crate::{Scalar, SortKey, check_watch};
 
 /// Which end of a frame is meant. The end is the row after its last one.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,6 +55,7 @@ impl Frame {
     /// The frame of each row. One that would end before it starts is empty.
     pub fn ranges(&self, columns: &[ArrayRef], layout: &Layout) -> Result<Vec<Range<u32>>> {
         let starts = self.start.positions(Side::Start, columns, layout)?;
+        check_watch()?;
         let ends = self.end.positions(Side::End, columns, layout)?;
         Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end.max(start)).collect())
     }

@@ -1,5 +1,6 @@
 //! Asks the statement's watch between any two batches that pass from one operator to the next.
 //! DataFusion's operators never ask, and one that takes in a cross join gives nothing for a long time.
+//! A hash join also asks before it hashes each of the batches that it has gathered.
 //!
 //! It also keeps from each operator what DataFusion has inferred of its input's order. That takes a
 //! constant to be still one after an outer join, and would leave out a sort or split a group for it.
@@ -7,12 +8,16 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::StreamExt;
@@ -28,7 +33,12 @@ impl PhysicalOptimizerRule for WatchOperators {
         plan: Arc<dyn ExecutionPlan>,
         _: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let watch = |step: Arc<dyn ExecutionPlan>| {
+        let watch = |mut step: Arc<dyn ExecutionPlan>| {
+            if let Some(join) = step.downcast_ref::<HashJoinExec>() {
+                let mut keys = join.on().to_vec();
+                keys[0].0 = Arc::new(WatchedKey([keys[0].0.clone()]));
+                step = join.builder().with_on(keys).build_exec()?;
+            }
             Ok(Transformed::yes(Arc::new(Watched::new(step)) as Arc<dyn ExecutionPlan>))
         };
         Ok(plan.transform_up(watch)?.data)
@@ -105,5 +115,41 @@ impl ExecutionPlan for Watched {
         let schema = batches.schema();
         let batches = batches.map(|batch| check_watch().map_err(to_datafusion).and(batch));
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
+    }
+}
+
+/// Gives a join's key as it is, until the watch fails.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct WatchedKey([Arc<dyn PhysicalExpr>; 1]);
+
+impl fmt::Display for WatchedKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.fmt_sql(f)
+    }
+}
+
+impl PhysicalExpr for WatchedKey {
+    fn return_field(&self, input: &Schema) -> Result<FieldRef> {
+        self.0[0].return_field(input)
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        check_watch().map_err(to_datafusion)?;
+        self.0[0].evaluate(batch)
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
+        self.0.iter().collect()
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        mut children: Vec<Arc<dyn PhysicalExpr>>,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
+        Ok(Arc::new(Self([children.remove(0)])))
+    }
+
+    fn fmt_sql(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0[0].fmt_sql(f)
     }
 }

@@ -109,7 +109,7 @@ impl Subject<'_> {
             let message = "only regexp_replace and regexp_matches take the flag \"g\"";
             return Err(Code::BadOption.error(message));
         }
-        patterns.get(self.source, options, need)
+        patterns.get(self.text, self.source, options, need)
     }
 
     /// The offset of a starting position. It is past the end if the position is.
@@ -197,7 +197,7 @@ fn all_matches(call: &Arguments) -> Result<ArrayRef> {
         for row in stride? {
             if let Some(Subject { text, source, flags }) = subjects.get(row) {
                 let (options, is_global) = Options::from_flags(flags)?;
-                let pattern = patterns.get(source, options, Need::Groups)?;
+                let pattern = patterns.get(text, source, options, Need::Groups)?;
                 for span in pattern.matches(text, 0).take(if is_global { usize::MAX } else { 1 }) {
                     pattern.divide(text, span, &mut groups);
                     push_groups(text, pattern, &groups, &mut out)?;
@@ -365,7 +365,7 @@ fn replace(call: &Arguments) -> Result<ArrayRef> {
         let from = subject.offset(start)?;
         let number = at_least(0, number, "the number of the match")?;
         let (options, is_global) = Options::from_flags(subject.flags)?;
-        let pattern = patterns.get(subject.source, options, need)?;
+        let pattern = patterns.get(subject.text, subject.source, options, need)?;
         let replaces_all = if has_number { number == 0 } else { is_global };
         let most = if replaces_all { usize::MAX } else { 1 };
 

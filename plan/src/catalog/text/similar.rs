@@ -52,7 +52,7 @@ fn each_pattern<'a, R: Output>(
             rewritten = rewrite(source, escape)?;
             rewritten_from = Some((source, escape));
         }
-        Ok(value(text, patterns.get(&rewritten, Options::default(), need)?))
+        Ok(value(text, patterns.get(text, &rewritten, Options::default(), need)?))
     })
 }
 

@@ -15,11 +15,14 @@ use viewmill_change::Result;
 use super::tree::Greed;
 use super::{MAX_COMPILED_BYTES, too_complex};
 use crate::catalog::text::gives_up_on;
+use crate::running::is_stopped;
 
 /// The most scanners of one pattern.
 const MAX_SCANNERS: usize = 512;
 /// The memory in which a scanner keeps the states of its DFA.
 const STATE_CACHE_BYTES: usize = 256 << 10;
+/// A scan may visit each of its NFA's states for each byte. It asks the watch after so many at most.
+const MAX_UNWATCHED_STATES: usize = 1 << 20;
 
 /// Builds the scanners of one pattern, and refuses when they grow too many or too large.
 #[derive(Default)]
@@ -48,6 +51,7 @@ impl Budget {
         let nfa = NFA::compiler().configure(config).build(source).map_err(|_| too_complex())?;
         self.scanners += 1;
         self.bytes += nfa.memory_usage();
+        let unwatched_bytes = (MAX_UNWATCHED_STATES / nfa.states().len()).next_power_of_two();
 
         let config = DFA::config()
             .match_kind(MatchKind::All)
@@ -57,13 +61,15 @@ impl Budget {
         let dfa = DFA::builder().configure(config).build_from_nfa(nfa);
         let dfa = dfa.map_err(|_| too_complex())?;
         let cache = RefCell::new(dfa.create_cache());
-        Ok(Scanner { automaton: Box::new((dfa, cache)), is_backward })
+        Ok(Scanner { automaton: Box::new((dfa, cache)), is_backward, unwatched_bytes })
     }
 }
 
 pub(super) struct Scanner {
     automaton: Box<(DFA, RefCell<Cache>)>,
     is_backward: bool,
+    /// How far it goes between two looks at the statement's watch. It is a power of two.
+    unwatched_bytes: usize,
 }
 
 impl Scanner {
@@ -91,6 +97,16 @@ impl Scanner {
         self.end(text, span.clone(), Greed::Longest, |_| true) == Some(span.end)
     }
 
+    /// Says whether some last bytes of `text` match. The scanner must be a backward one.
+    pub fn has_start(&self, text: &str) -> bool {
+        let mut is_found = false;
+        self.scan(text.as_bytes(), text.len(), 0, |_| {
+            is_found = true;
+            false
+        });
+        is_found
+    }
+
     /// Sets `marks[n]` if the last `n` bytes of `span` match. The scanner must be a backward one.
     pub fn mark_starts(&self, text: &str, span: Range<usize>, marks: &mut Vec<bool>) {
         marks.clear();
@@ -110,6 +126,11 @@ impl Scanner {
         if self.run_dfa(text, from, to, &mut visit).is_none() {
             self.run_nfa(text, from, to, &mut visit);
         }
+    }
+
+    #[inline]
+    fn gives_up_at(&self, at: usize) -> bool {
+        at & (self.unwatched_bytes - 1) == 0 && is_stopped()
     }
 
     /// Gives None if the DFA cannot decide.
@@ -135,7 +156,11 @@ impl Scanner {
             if state.is_quit() {
                 return None;
             }
-            if (state.is_match() && !visit(at)) || state.is_dead() || at == to {
+            if (state.is_match() && !visit(at))
+                || state.is_dead()
+                || at == to
+                || self.gives_up_at(at)
+            {
                 return Some(());
             }
             at = if self.is_backward { at - 1 } else { at + 1 };
@@ -173,7 +198,7 @@ impl Scanner {
                     _ => {}
                 }
             }
-            if following.is_empty() || at == to {
+            if following.is_empty() || at == to || self.gives_up_at(at) {
                 return;
             }
             std::mem::swap(&mut current, &mut following);

@@ -62,6 +62,17 @@ impl Node {
         self.children().iter().any(|child| clash(greed, child.greed()) || child.is_mixed())
     }
 
+    /// How many characters it has once its repetitions are written out. A search does at most about
+    /// so many steps for each byte.
+    pub fn width(&self) -> usize {
+        let rounds = match self {
+            Node::Repeat(_, Quantifier { min, max, .. }) => max.unwrap_or(min + 1) as usize,
+            _ => 1,
+        };
+        let inside = self.children().iter().map(Node::width).fold(0, usize::saturating_add);
+        inside.saturating_mul(rounds).max(1)
+    }
+
     pub fn has_groups(&self) -> bool {
         matches!(self, Node::Group(..)) || self.children().iter().any(Node::has_groups)
     }
