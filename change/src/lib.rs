@@ -40,7 +40,7 @@ pub use index::warm;
 pub use key_table::{KeyTable, Slot, hash_rows};
 pub use key_value::{as_key, decode_rows, one_nan};
 pub use options::{OptionList, Secrets, duration};
-pub use parse::{elements as array_elements, parsed, without_exponent};
+pub use parse::{elements as array_elements, is_out_of_range, parsed, without_exponent};
 pub use row_set::{RowSet, consolidate};
 pub use size::{BATCH_BYTES, BATCH_ROWS, column_bytes, cut_to_fit, rows_that_fit};
 

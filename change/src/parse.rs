@@ -36,15 +36,20 @@ pub fn parsed(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
         DataType::Float32 | DataType::Float64 => {
             let values = cast(texts, to)?;
             let wide = cast(&values, &DataType::Float64)?;
-            let overflowed = |row: usize| {
-                wide.as_primitive::<Float64Type>().value(row).is_infinite()
-                    && texts.value(row).ends_with(|c: char| c.is_ascii_digit())
-            };
-            let overflowed = BooleanBuffer::collect_bool(texts.len(), overflowed);
-            one_nan(&nullif(&values, &BooleanArray::new(overflowed, None))?)
+            let wide = wide.as_primitive::<Float64Type>();
+            let is_lost = |row: usize| is_out_of_range(texts.value(row), wide.value(row));
+            let lost = BooleanBuffer::collect_bool(texts.len(), is_lost);
+            one_nan(&nullif(&values, &BooleanArray::new(lost, None))?)
         }
         _ => cast(texts, to)?,
     })
+}
+
+/// Whether the number `text` is too large or too small for a float, and was rounded to `value`.
+#[inline]
+pub fn is_out_of_range(text: &str, value: f64) -> bool {
+    let mut mantissa = text.bytes().take_while(|byte| !matches!(byte, b'e' | b'E'));
+    (value == 0.0 || value.is_infinite()) && mantissa.any(|byte| matches!(byte, b'1'..=b'9'))
 }
 
 /// A number with its point moved as its exponent says.

@@ -223,14 +223,14 @@ fn integer(item: Item, data_type: &DataType) -> Option<i64> {
 }
 
 fn float(item: Item, data_type: &DataType) -> Option<f64> {
-    let parsed = match (item, data_type) {
+    let (json, parsed) = match (item, data_type) {
         (Item::Float(number), DataType::Float32) => return Some(number.into()),
         (Item::Double(number), DataType::Float64) => return Some(number),
-        (Item::Json(json), DataType::Float32) => f64::from(json.parse::<f32>().ok()?),
-        (Item::Json(json), _) => json.parse::<f64>().ok()?,
+        (Item::Json(json), DataType::Float32) => (json, f64::from(json.parse::<f32>().ok()?)),
+        (Item::Json(json), _) => (json, json.parse::<f64>().ok()?),
         _ => return None,
     };
-    parsed.is_finite().then_some(parsed)
+    (!viewmill_change::is_out_of_range(json, parsed)).then_some(parsed)
 }
 
 /// The digits of a value that needs no rounding.

@@ -71,7 +71,7 @@ pub(crate) fn other_envelope(sign: &str, remedy: &str) -> Error {
         .with_hint(format!("create the table with {remedy}"))
 }
 
-pub(crate) fn no_column(name: &str, columns: impl Iterator<Item = impl AsRef<str>>) -> Error {
+pub fn no_column(name: &str, columns: impl Iterator<Item = impl AsRef<str>>) -> Error {
     let message = format!("column \"{}\" does not exist", text::shortened(name.into()));
     Code::UndefinedColumn.error(message).suggesting(name, columns)
 }

@@ -65,7 +65,7 @@ pub use external_options::take_external_options;
 pub use file::{Decoder, Findings};
 pub use guess::check_width;
 pub use habits::Habits;
-pub use header::{Matching, find_name, match_columns};
+pub use header::{Matching, find_name, match_columns, no_column};
 pub use infer::{Inference, columns_of, field_names};
 pub use input::{Bytes, Input};
 pub use meaning::uuid;

@@ -57,15 +57,9 @@ impl<'a> Members<'a> {
         }
     }
 
-    /// The value of `name`, exactly or else in any letter case. `guess` is where it probably is.
-    pub fn get(&self, name: &str, guess: &mut usize) -> Result<Option<&'a RawValue>> {
-        if self.0.get(*guess).is_none_or(|(key, _)| key != name) {
-            let Some(at) = find_member(self.0.len(), |at| &self.0[at].0, name)? else {
-                return Ok(None);
-            };
-            *guess = at;
-        }
-        Ok(Some(self.0[*guess].1))
+    /// The value of `name`, exactly or else in any letter case.
+    pub fn get(&self, name: &str) -> Result<Option<&'a RawValue>> {
+        Ok(find_member(self.0.len(), |at| &self.0[at].0, name)?.map(|at| self.0[at].1))
     }
 }
 

@@ -43,6 +43,10 @@ impl<'a> Scanner<'a> {
             Some(b'{') => self.object::<true>().map(|()| Stored::Outer)?,
             Some(_) => self.value()?,
         };
+        // Debezium gives no name twice.
+        if !self.has_events {
+            self.tape.merge_namesakes();
+        }
         (self.at == self.text.len()).then_some(root)
     }
 

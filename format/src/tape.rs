@@ -5,7 +5,11 @@
 //! the parts of a Debezium event are taken apart further: any other array or object is JSON.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 use viewmill_change::Result;
 
 use crate::counts::Count;
@@ -51,6 +55,9 @@ pub(crate) struct Tape {
     pub inner: Vec<Member>,
     pub text: String,
     bytes: Vec<u8>,
+    /// The places of the outer members, by their names.
+    places: HashTable<usize>,
+    hasher: RandomState,
 }
 
 impl Tape {
@@ -59,6 +66,27 @@ impl Tape {
         self.inner.clear();
         self.text.clear();
         self.bytes.clear();
+    }
+
+    /// Of the outer members that share a name, keeps the last value, as PostgreSQL's `jsonb` does.
+    pub fn merge_namesakes(&mut self) {
+        let Self { outer, text, places, hasher, .. } = self;
+        let name = |member: &Member| &text.as_bytes()[member.name.0..member.name.1];
+        places.clear();
+        for at in 0..outer.len() {
+            let (own, count) = (name(&outer[at]), places.len());
+            let is_same = |other: &usize| name(&outer[*other]) == own;
+            match places
+                .entry(hasher.hash_one(own), is_same, |it| hasher.hash_one(name(&outer[*it])))
+            {
+                Entry::Occupied(first) => outer[*first.get()].value = outer[at].value,
+                Entry::Vacant(place) => {
+                    place.insert(count);
+                    outer.swap(count, at);
+                }
+            }
+        }
+        outer.truncate(places.len());
     }
 
     pub fn add_text(&mut self, text: &str) -> Span {

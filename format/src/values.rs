@@ -184,10 +184,9 @@ fn structs(texts: &StringArray, fields: &Fields, options: &TextOptions) -> Resul
     }
     let mut columns = Vec::new();
     for field in fields {
-        let mut guess = 0;
         let mut cells = Vec::with_capacity(objects.len());
         for (row, object) in objects.iter().enumerate() {
-            let found = match object.as_ref().map(|object| object.get(field.name(), &mut guess)) {
+            let found = match object.as_ref().map(|object| object.get(field.name())) {
                 None | Some(Ok(None)) => Some(None),
                 Some(Ok(Some(value))) => part(value, field.data_type()),
                 Some(Err(_)) => None,

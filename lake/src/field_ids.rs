@@ -74,6 +74,28 @@ pub(crate) fn with_former_names(current: &[FieldId], former: &[FieldId]) -> Vec<
     all
 }
 
+/// The `known` fields, and those of the `current` ones whose names they lack, at any depth.
+pub(crate) fn with_new_names(known: &[FieldId], current: &[FieldId]) -> Vec<FieldId> {
+    let mut all = known.to_vec();
+    for now in current {
+        match all.iter_mut().find(|old| old.name == now.name) {
+            Some(old) if old.is_same_field(now) => {
+                old.fields = with_new_names(&old.fields, &now.fields)
+            }
+            Some(_) => {}
+            None => all.push(now.clone()),
+        }
+    }
+    all
+}
+
+/// Whether the name of `now`, or a name inside it, stood for another of the `known` fields.
+pub(crate) fn has_taken_name(now: &FieldId, known: &[FieldId]) -> bool {
+    named(known, &now.name).is_some_and(|old| {
+        !old.is_same_field(now) || now.fields.iter().any(|part| has_taken_name(part, &old.fields))
+    })
+}
+
 /// `values` with the names that the type `to` has for the fields inside them, which have these `ids`.
 pub(crate) fn renamed(values: &ArrayRef, to: &DataType, ids: &[FieldId]) -> Result<ArrayRef> {
     use DataType::*;

@@ -13,7 +13,9 @@ use viewmill_change::{Code, Column, Error, Result};
 
 use crate::FILE_NAME;
 use crate::deletes::Deletes;
-use crate::field_ids::{FieldId, named, not_in_schema, with_former_names};
+use crate::field_ids::{
+    FieldId, has_taken_name, named, not_in_schema, with_former_names, with_new_names,
+};
 use crate::place::{Listed, Place};
 use crate::projection::Wanted;
 
@@ -144,6 +146,26 @@ impl Listing {
     /// Where this differs between two listings, the same files could give other values.
     pub fn fields(&self, columns: &[Column], former: &[FieldId]) -> Vec<FieldId> {
         columns.iter().filter_map(|column| self.wanted(column, former).ok()?.id).collect()
+    }
+
+    fn ids(&self) -> &[FieldId] {
+        self.snapshot.as_ref().map_or(&[], |snapshot| &snapshot.ids)
+    }
+
+    /// The `known` fields, and those of its own whose names they lack.
+    pub fn with_new_names(&self, known: &[FieldId]) -> Vec<FieldId> {
+        with_new_names(known, self.ids())
+    }
+
+    /// Its own fields, and those of the `known` ones whose names it no longer has.
+    pub fn with_old_names(&self, known: &[FieldId]) -> Vec<FieldId> {
+        with_new_names(self.ids(), known)
+    }
+
+    /// Whether the writer has given `name`, or a name inside that column, to another field than
+    /// the `known` one.
+    pub fn has_moved(&self, name: &str, known: &[FieldId]) -> bool {
+        named(self.ids(), name).is_some_and(|now| has_taken_name(now, known))
     }
 
     /// It fails if the writer's schema does not have the column.

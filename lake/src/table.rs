@@ -1,5 +1,6 @@
 //! One external table: how it is listed, for how long a listing serves, and what its columns are.
 
+use std::collections::HashSet;
 use std::path::Path as FilePath;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use viewmill_change::{Code, Column, Error, OptionList, Result};
-use viewmill_format::{DateOrders, check_width};
+use viewmill_format::{DateOrders, Packing, check_width};
 
 #[cfg(feature = "delta")]
 use crate::delta;
@@ -16,7 +17,7 @@ use crate::iceberg::{Current, Version};
 use crate::parquet::Footers;
 use crate::pattern::Pattern;
 use crate::settings::{Kind, Settings};
-use crate::{FILE_NAME, Listing, Object, Stores, columns, hive};
+use crate::{FILE_NAME, FieldId, Listing, Object, Stores, columns, hive};
 
 /// With more versions than this between two listings, those between are not read one by one.
 const MAX_STEPS: usize = 100;
@@ -32,6 +33,9 @@ pub struct Layout {
     /// The orders of day and month that its first records showed.
     #[serde(default)]
     pub date_orders: DateOrders,
+    /// For each name that a Delta or Iceberg table has had, the field that it first stood for.
+    #[serde(default)]
+    pub fields: Vec<FieldId>,
 }
 
 pub struct Lake {
@@ -129,6 +133,7 @@ impl Lake {
             }
             None => lake.list(true)?,
         };
+        lake.layout.fields = listing.with_new_names(&[]);
         let mut notices =
             Vec::from_iter(listing.snapshot.as_ref().and_then(|it| it.notice.clone()));
         if listing.snapshot.is_none() {
@@ -210,6 +215,11 @@ impl Lake {
 
     pub fn signature(&self) -> &str {
         &self.settings.signature
+    }
+
+    /// Whether it is a Delta or Iceberg table.
+    pub fn has_versions(&self) -> bool {
+        self.settings.has_versions
     }
 
     /// Whether its own metadata gives its columns, so that they follow that.
@@ -327,6 +337,18 @@ impl Lake {
         let mut objects = Vec::new();
         for pattern in &self.patterns {
             objects.extend(pattern.list(may_be_of_table)?.ok_or_else(|| pattern.missing())?);
+        }
+        let uris = HashSet::<&str>::from_iter(objects.iter().map(|object| object.uri.as_str()));
+        for uri in objects.iter().map(|object| &object.uri) {
+            if Packing::of(uri.as_ref()).is_some()
+                && let Some((plain, _)) =
+                    uri.rsplit_once('.').filter(|(plain, _)| uris.contains(plain))
+            {
+                let error = Code::BadData.error(format!("it may be a compressed copy of {plain}"));
+                return Err(error
+                    .at(uri)
+                    .with_hint("remove or rename one of them, or leave it out of uris"));
+            }
         }
         Ok(objects)
     }

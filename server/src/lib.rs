@@ -188,9 +188,3 @@ fn check_no_diff(schema: &arrow::datatypes::Schema) -> Result<()> {
         Err(_) => Ok(()),
     }
 }
-
-fn no_column(name: &str, columns: &[viewmill_change::Column]) -> Error {
-    Code::UndefinedColumn
-        .error(format!("column \"{name}\" does not exist"))
-        .suggesting(name, columns.iter().map(|column| &column.name))
-}

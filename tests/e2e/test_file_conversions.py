@@ -342,3 +342,15 @@ def test_a_column_that_is_not_read_refuses_the_same_values(external, kind):
 def test_brackets_after_two_closing_signs_belong_to_the_outer_type(read):
     value = [{"n": 1, "inner": {"z": "a"}}]
     read(jsonl({"v": value}), "v STRUCT<n INT, inner STRUCT<z TEXT>>[]", JSON).gives((value,))
+
+
+@pytest.mark.parametrize("kind, tiny", [("DOUBLE", "1e-400"), ("REAL", "-1e-50")])
+def test_a_number_too_small_for_its_float_is_not_zero(read, kind, tiny):
+    read(f"x\n0e-400\n{tiny}\n", f"x {kind}").fails(tiny, line=3)
+    read(f'{{"x": 0e-400}}\n{{"x": {tiny}}}\n', f"x {kind}", JSON).fails(tiny, line=2)
+
+
+def test_a_name_that_an_object_has_twice_takes_its_last_value(read):
+    lines = ['{"a": 1, "s": {"b": 1}}', '{"a": 2, "s": {"b": 2, "b": 3}, "a": 4}', '{"a": 5, "a": 6, "s": null}']
+    expected = [tuple(json.loads(line).values()) for line in lines]
+    read("\n".join(lines), "a INT, s STRUCT<b INT>", JSON).gives(*expected)

@@ -297,3 +297,7 @@ def test_no_byte_of_a_parquet_file_or_of_a_delta_log_is_fetched_twice(s3, lake, 
     assert server.sql("SELECT COUNT(n) FROM p WHERE n >= 0") == [(50_000,)]
     # Nothing needs the four bytes that mark a Parquet file.
     assert_no_byte_twice(parts, len(data) - 4)
+
+
+def test_an_external_table_does_not_count_a_file_and_its_compressed_copy(external):
+    external({"a.csv": b"n\n1\n", "a.csv.gz": gzip.compress(b"n\n1\n")}, "n INT").fails("a.csv.gz", "compressed copy")

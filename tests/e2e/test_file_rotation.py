@@ -1,6 +1,7 @@
 """Logs that are rotated and compressed, and names that are used again, lose no line and count none twice."""
 
 import gzip
+import os
 import random
 import shutil
 import subprocess
@@ -9,7 +10,7 @@ import time
 import pytest
 
 from file_bytes import append, jsonl, save
-from product import command, run
+from product import eventually, run
 from rotation import SCHEMES, Log
 from topics import fresh, has_status
 
@@ -330,7 +331,7 @@ def test_lines_that_a_copy_has_missed_stay(follow, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "live, rotated", [("app.log", "old/app.log.1"), ("app.log", "app.log.old"), ("app.jsonl", "app.jsonl.1.xz")]
+    "live, rotated", [("app.jsonl", "old/app.jsonl.1"), ("app.log", "app.log.old"), ("app.jsonl", "app.jsonl.1.xz")]
 )
 @pytest.mark.parametrize("remedy, expected", [("RESUME", [1, 2, 3]), ("RESUME SNAPSHOT", [3])])
 def test_a_log_that_is_rotated_out_of_sight_keeps_its_rows(
@@ -348,10 +349,78 @@ def test_a_log_that_is_rotated_out_of_sight_keeps_its_rows(
     assert numbers() == expected
 
 
-def test_a_dated_export_that_is_taken_for_a_rotated_file_is_named(tmp_path):
+@pytest.mark.parametrize("remedy, expected", [("RESUME", [1, 2]), ("RESUME SNAPSHOT", [2])])
+def test_a_dated_csv_may_be_a_log_or_an_export_and_so_stops_the_source(serve, tmp_path, remedy, expected):
     save(tmp_path, {"a.csv": "n\n1\n"})
-    script = table("a.csv", form="csv") + NUMBERS
-    run(script, *DATA, cwd=tmp_path)
-    (tmp_path / "a.csv").rename(tmp_path / "a-20250301.csv")
-    save(tmp_path, {"a.csv": "n\n2\n", "a-20250301.csv": "n\n1\n5\n"})
-    assert "taken for a rotated a.csv" in command("run", *DATA, "-c", script, cwd=tmp_path).stderr
+    server = serve(table("a.csv", form="csv"), *DATA)
+    assert read_to_the_end(server) == [1]
+    with server.frozen():
+        (tmp_path / "a.csv").rename(tmp_path / "a-20250301.csv")
+        save(tmp_path, {"a.csv": "n\n2\n"})
+    has_status(server, "sources", "stopped", "a-20250301.csv", "old export")
+    assert server.sql(NUMBERS) == [(1,)]
+    server.sql(f"ALTER TABLE t {remedy}")
+    assert read_to_the_end(server) == expected
+    server.stop()
+    assert read_to_the_end(serve(None, *DATA)) == expected
+
+
+def grow_like_a_log(live, first, later, follow):
+    """Writes `first` two minutes ago and `later` now, and has each read."""
+    live.write_text(first)
+    os.utime(live, (time.time() - 120,) * 2)
+    numbers = follow(live.name, "n INT", "csv")
+    assert numbers() == [1]
+    append(live, later)
+    assert numbers() == [1, 2]
+    return numbers
+
+
+def test_a_file_that_grew_like_a_log_is_not_replaced_by_the_next(follow, shared_server, tmp_path):
+    numbers = grow_like_a_log(tmp_path / "a.csv", "n\n1\n", "2\n", follow)
+    with shared_server.frozen():
+        (tmp_path / "a.csv").rename(tmp_path / "yesterday")
+        save(tmp_path, {"a.csv": "n\n3\n"})
+    has_status(shared_server, "sources", "stopped", "a.csv", "rotated")
+    shared_server.sql("ALTER TABLE t RESUME")
+    assert numbers() == [1, 2, 3]
+
+
+def test_a_file_that_grew_like_a_log_can_still_be_edited(follow, shared_server, tmp_path):
+    numbers = grow_like_a_log(tmp_path / "a.csv", "n\n1\n", "2\n", follow)
+    with shared_server.frozen():
+        save(tmp_path, {"a.csv": "n\n1\n7\n"})
+    assert numbers() == [1, 7]
+
+
+def test_a_csv_that_grew_like_a_log_is_followed_to_a_dated_name(follow, shared_server, tmp_path):
+    numbers = grow_like_a_log(tmp_path / "a.csv", "n\n1\n", "2\n", follow)
+    with shared_server.frozen():
+        (tmp_path / "a.csv").rename(tmp_path / "a-20250301.csv")
+        save(tmp_path, {"a.csv": "n\n3\n"})
+    assert numbers() == [1, 2, 3]
+
+
+@EVERY_PATH
+@BOTH_WAYS
+@pytest.mark.parametrize("compress", [None, "gzip"])
+def test_a_rotation_is_seen_although_the_new_log_starts_with_all_that_was_read(
+    batch, tmp_path, path, copytruncate, compress
+):
+    log, numbers = Log(tmp_path / "logs", copytruncate=copytruncate, compress=compress), batch(path)
+    append(log.live, jsonl({"n": 0}))
+    assert numbers() == [0]
+    append(log.live, jsonl({"n": 1}))
+    log.rotate()
+    append(log.live, jsonl({"n": 0}, {"n": 2}))
+    assert numbers() == numbers() == [0, 0, 1, 2]
+
+
+def test_a_rotated_log_gives_a_last_line_that_has_no_end(follow, tmp_path):
+    live = tmp_path / "app.jsonl"
+    append(live, '{"n": 1}\n{"n": 2}')
+    numbers = follow("app.jsonl")
+    assert numbers() == [1]
+    live.rename(tmp_path / "app.jsonl.1")
+    append(live, jsonl({"n": 3}))
+    eventually(lambda: numbers() == [1, 2, 3])

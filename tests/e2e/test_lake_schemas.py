@@ -111,9 +111,80 @@ def test_a_masked_table_gains_a_column_only_when_admin_asks(writer, lake):
     ana, admin = Simple(server, "ana"), Simple(server, "admin")
     commit(writer, writer.iceberg.update_schema().rename_column("mail", "old_mail"))
     commit(writer, writer.iceberg.update_schema().add_column("mail", StringType()))
-    assert admin("SELECT * FROM t") == ana("SELECT * FROM t") == spelled([(1, 5, None)])
+    assert admin("SELECT * FROM t") == spelled([(1, 5, None)])
+    assert ana("SELECT id, qty FROM t") == spelled([(1, 5)])
     assert any("old_mail" in notice and "REFRESH" in notice for notice in admin.notices)
     with denied():
         ana("ALTER EXTERNAL TABLE t REFRESH")
     admin("ALTER EXTERNAL TABLE t REFRESH")
     assert admin("SELECT old_mail FROM t") == [("secret",)]
+
+
+def swap(writer, one, other):
+    for old, new in (one, "spare"), (other, one), ("spare", other):
+        writer.iceberg.update_schema().rename_column(old, new).commit()
+    writer.publish()
+
+
+ACCESS_BY_NAME = {
+    "a_column_grant": ("GRANT SELECT (id, city) ON t TO ana;", "t"),
+    "a_mask": ("GRANT SELECT ON t TO ana; CREATE MASKING POLICY hide ON t (mail) USING NULL;", "t"),
+    "a_row_policy": (
+        "GRANT SELECT ON t TO ana; CREATE ROW ACCESS POLICY own ON t GRANT TO (ana) FILTER USING (city <> '');",
+        "t",
+    ),
+    "a_plain_view": ("CREATE VIEW v AS SELECT id, city FROM t; GRANT SELECT ON v TO ana;", "v"),
+}
+
+
+@pytest.fixture
+def people(local, tmp_path):
+    rows = pa.table({"id": [1], "city": ["Oslo"], "mail": ["secret"]})
+    writer = Iceberg(local, tmp_path)
+    writer.create(rows.schema)
+    writer.iceberg.append(rows)
+    writer.publish()
+    return writer
+
+
+@pytest.mark.parametrize("columns", ["", " (id BIGINT, city TEXT, mail TEXT)"], ids=["inferred", "declared"])
+@pytest.mark.parametrize("access, relation", ACCESS_BY_NAME.values(), ids=list(ACCESS_BY_NAME))
+def test_swapped_names_are_closed_to_users_until_admin_accepts_them(people, lake, access, relation, columns):
+    table = people.table("t").replace("TABLE t", f"TABLE t{columns}")
+    server = lake(table + new_user("ana") + access, *DATA)
+    query = f"SELECT city FROM {relation}"
+    assert Simple(server, "ana")(query) == [("Oslo",)]
+    server.stop()
+    swap(people, "city", "mail")
+    server = lake(None, *DATA)
+    ana = Simple(server, "ana")
+    admin = Simple(server, "admin")
+    assert admin(query) == [("secret",)]
+    assert any("name to another column" in notice for notice in admin.notices)
+    server.sql("CALL BQ.REFRESH_EXTERNAL_METADATA_CACHE('t')")
+    with denied(sqlstate="55"):
+        ana(query)
+    server.sql("ALTER EXTERNAL TABLE t REFRESH")
+    assert ana(query) == [("secret",)]
+
+
+def test_a_granted_name_that_was_gone_stays_closed_to_another_column(people, lake):
+    server = lake(people.table("t") + new_user("ana") + "GRANT SELECT (id, city) ON t TO ana;")
+    commit(people, people.iceberg.update_schema().rename_column("city", "town"))
+    server.sql("ALTER EXTERNAL TABLE t REFRESH")
+    commit(people, people.iceberg.update_schema().rename_column("mail", "city"))
+    ana = Simple(server, "ana")
+    assert ana("SELECT id FROM t") == spelled([(1,)])
+    with denied("name to another column", sqlstate="55"):
+        ana("SELECT city FROM t")
+
+
+def test_a_granted_view_waits_for_admin_when_names_are_swapped(people, lake):
+    view = "CREATE MATERIALIZED VIEW v AS SELECT city FROM t;"
+    server = lake(people.table("t", "poll_interval = '100ms'") + view + new_user("ana") + "GRANT SELECT ON v TO ana;")
+    with server.frozen():
+        swap(people, "city", "mail")
+    has_status(server, "sources", "retrying", "name to another column")
+    assert Simple(server, "ana")("SELECT * FROM v") == [("Oslo",)]
+    server.sql("ALTER EXTERNAL TABLE t REFRESH")
+    assert server.sql("SELECT * FROM v") == [("secret",)]

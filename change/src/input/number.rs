@@ -20,11 +20,8 @@ pub(super) fn float<T: FromStr + Into<f64> + Copy>(text: &str, nan: T) -> Readin
     if wide.is_nan() {
         return Ok(nan);
     }
-    if wide == 0.0 || wide.is_infinite() {
-        let mut mantissa = text.bytes().take_while(|byte| !matches!(byte, b'e' | b'E'));
-        if mantissa.any(|byte| matches!(byte, b'1'..=b'9')) {
-            return Err(Fault::Range);
-        }
+    if crate::is_out_of_range(text, wide) {
+        return Err(Fault::Range);
     }
     Ok(value)
 }

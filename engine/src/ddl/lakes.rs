@@ -7,8 +7,8 @@ use viewmill_sql::{CreateExternalTable, Kind, Name, Path};
 
 use super::Context;
 use super::connections::layered;
-use crate::commands::Effect;
-use crate::lake_state::{open_lake, stores};
+use crate::commands::{Effect, stale};
+use crate::lake_state::{open_lake, stores, with_names_of};
 use crate::query::Reader;
 use crate::sources::{sync_lake, watched};
 
@@ -115,7 +115,15 @@ pub(crate) fn refresh_external(
     let listed = lake.clone();
     let listing = watched(&|| reader.running.check(), move || listed.list(true))?;
     let Some(id) = id else { return Ok(()) };
-    if lake.layout().are_inferred && !listing.objects.is_empty() {
+    // Only ALTER says that admin has looked at what the writer has done: a CALL is often a timer's.
+    if let Some(entry) = with_names_of(reader.catalog(), id, &listing, !is_call)? {
+        reader.put_lake(id, entry)?;
+        return Err(stale());
+    }
+    let may_unmask = is_call
+        && lake.has_versions()
+        && reader.catalog().access.masked_columns(id).next().is_some();
+    if lake.layout().are_inferred && !listing.objects.is_empty() && !may_unmask {
         let (found, _) = lake.infer(&listing, &mut Vec::new())?;
         reader.add_lake_columns(id, &found)?;
     }

@@ -4,6 +4,7 @@
 //! In a lake table's changes the first column is each row's file, and the table's own follow.
 
 mod kept;
+mod names;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -17,6 +18,7 @@ use viewmill_lake::{Lake, Stores};
 
 use crate::interrupt::{PATIENCE, Watch};
 pub(crate) use kept::{Cover, File, FileChanges, Kept, widened};
+pub(crate) use names::{check_names, known_fields, with_names_of};
 
 #[derive(Clone)]
 pub(crate) struct LakeState {

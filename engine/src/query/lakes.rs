@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, SchemaRef};
 use futures::{StreamExt, TryStreamExt};
 use viewmill_catalog::access::UserId;
-use viewmill_catalog::definitions;
+use viewmill_catalog::{Entry, definitions};
 use viewmill_change::{Code, Column, Error, RelationId, Result};
 use viewmill_lake::{FILE_NAME, Judge, Lake, Listing, Scan as LakeScan};
 use viewmill_sql::{ColumnDefinition, Opener, Query, Scan};
@@ -14,6 +14,7 @@ use super::fetch::check_filter;
 use super::{Reader, concealed};
 use crate::commands::{Alteration, stale};
 use crate::ddl::{follow_widening, widened_entry};
+use crate::lake_state::{check_names, known_fields, with_names_of};
 use crate::sources::{sync_lake, watched};
 
 /// Names the table in an error of its files, of which only admin hears the cause.
@@ -48,6 +49,15 @@ impl Reader<'_> {
         let is_changed = |found: &[Column]| {
             Ok::<_, Error>(!found.is_empty() && self.add_lake_columns(id, found)?)
         };
+        // An older release has stored no fields.
+        let knows_none = known_fields(self.catalog().get(id)?).is_empty() && !self.user.is_admin();
+        if lake.follows_schema() || lake.has_versions() && knows_none {
+            let listing = self.listing(id, &lake).map_err(|error| error.at(&title))?;
+            if let Some(entry) = with_names_of(self.catalog(), id, &listing, false)? {
+                self.put_lake(id, entry)?;
+                return Err(stale());
+            }
+        }
         if !lake.follows_schema() {
             return if is_changed(&lake.late_columns())? { Err(stale()) } else { Ok(schema) };
         }
@@ -106,9 +116,19 @@ impl Reader<'_> {
 
     fn lake_scan(&self, scan: &Scan) -> Result<Option<(String, Arc<LakeScan>)>> {
         let Some((title, lake, columns)) = self.lake_table(scan.relation) else { return Ok(None) };
-        if lake.follows_schema() && !self.user.is_admin() {
-            let listing = self.listing(scan.relation, &lake).map_err(concealed)?;
-            self.check_masks(scan.relation, &title, &listing)?;
+        if lake.has_versions() && !self.temporary.contains_key(&scan.relation) {
+            let listing =
+                self.listing(scan.relation, &lake).map_err(blaming(title.clone(), self.user))?;
+            match check_names(self.catalog(), scan.relation, &listing, scan.columns.iter()) {
+                Err(error) if self.user.is_admin() => self.running.warn(format!(
+                    "{title} is closed to other users until a REFRESH, as {}",
+                    error.message()
+                )),
+                outcome => outcome.map_err(|error| error.at(&title))?,
+            }
+            if lake.follows_schema() {
+                self.check_masks(scan.relation, &title, &listing)?;
+            }
         }
         let plan = || {
             let listing = self.listing(scan.relation, &lake)?;
@@ -226,10 +246,15 @@ impl Reader<'_> {
         if entry.columns.is_empty() || entry.plain_columns() == old.plain_columns() {
             return Ok(false);
         }
+        self.put_lake(id, entry).map(|()| true)
+    }
+
+    /// Gives a lake table a new entry at once, whatever becomes of the statement.
+    pub fn put_lake(&self, id: RelationId, entry: Entry) -> Result<()> {
         let altered = self
             .shared
             .alter(Alteration::on(&self.snapshot.catalog).put(id, entry), &|| self.running.check());
         self.shared.published.save()?;
-        altered.map(|_| true)
+        altered.map(drop)
     }
 }

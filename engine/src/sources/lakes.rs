@@ -12,7 +12,7 @@ use viewmill_lake::{FILE_NAME, Lake, Listing, Scan};
 use crate::commands::{Command, LakeStep};
 use crate::ddl::follow_widening;
 use crate::interrupt::{PATIENCE, Watch};
-use crate::lake_state::{Cover, File, FileChanges, Kept, LakeState, spread};
+use crate::lake_state::{Cover, File, FileChanges, Kept, LakeState, check_names, spread};
 use crate::shared::Shared;
 use crate::snapshot::Snapshot;
 
@@ -134,6 +134,7 @@ fn step(
             .map_or_else(|| Column::new(FILE_NAME, DataType::Utf8), |at| all[at].clone())
     };
     let (wanted, kept) = (Vec::from_iter(columns.iter().map(column)), &snapshot.lake(id)?.kept);
+    check_names(&snapshot.catalog, id, &listing, wanted.iter().map(|column| &column.name))?;
     let before = kept.cover.clone();
     let former = before.as_ref().map(|cover| cover.fields.clone()).unwrap_or_default();
     let cover = Cover {

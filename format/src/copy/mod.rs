@@ -110,6 +110,14 @@ impl CopyFormat {
                 format.encoding = CopyEncoding::named(&name)?;
             }
         }
+        let (own, misplaced): (_, &[_]) = match all {
+            Some(_) => ("COPY TO", &["force_quote"]),
+            None => ("COPY FROM", &["force_null", "force_not_null"]),
+        };
+        if let Some(name) = misplaced.iter().find(|name| options.get(name).is_some()) {
+            let message = format!("{} can be used only with {own}", name.to_uppercase());
+            return Err(Code::Unsupported.error(message));
+        }
         if is_csv {
             format.quote = character(&mut options, "quote")?.unwrap_or(format.quote);
             format.escape = character(&mut options, "escape")?.unwrap_or(format.quote);

@@ -23,6 +23,8 @@ const END_BYTES: u64 = 4096;
 const ALWAYS_CHECKED_BYTES: u64 = 1 << 20;
 /// The wait between two checks of a long file, as a multiple of the time that one takes.
 const CHECK_SPACING: u32 = 200;
+/// A file that is still growing so long after it was found is a log, and not an export being saved.
+const LOG_AGE: Duration = Duration::from_secs(60);
 
 /// It is part of the stored format.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -51,6 +53,9 @@ pub(super) struct Bookmark {
     /// What a copy of the file held. It may be all that is left after a rotation.
     #[serde(default)]
     pub copied: Option<Prefix>,
+    /// Its first record and what comes before that, once it has grown for as long as only a log does.
+    #[serde(default)]
+    pub log_head: Option<Prefix>,
     /// The last record was taken although its line had no end.
     ends_open: bool,
     /// An unfinished last record is held back.
@@ -109,6 +114,18 @@ impl Bookmark {
     /// When the file is last known to have been written.
     pub fn modified(&self) -> Option<SystemTime> {
         self.stamp.and_then(|stamp| stamp.modified).or(self.first_modified)
+    }
+
+    /// Whether the file, which is `now` so, has been appended to long after it was found.
+    fn has_grown_late(&self, now: Stamp) -> bool {
+        let is_late = self
+            .first_modified
+            .zip(now.modified)
+            .is_some_and(|(first, last)| first + LOG_AGE <= last);
+        is_late
+            && self.stamp.is_some_and(|old| {
+                old.identity == now.identity && (1..now.bytes).contains(&old.bytes)
+            })
     }
 
     pub fn is_check_due(&self) -> bool {
@@ -273,6 +290,12 @@ impl Bookmark {
         }
         self.end_sum =
             Some(sum(&opened.file, self.seen.bytes.saturating_sub(END_BYTES)..self.seen.bytes)?);
+        if self.log_head.is_none() && opened.can_tail && self.has_grown_late(opened.stamp) {
+            let start = bytes(&opened.file, 0..END_BYTES.min(self.seen.bytes))?;
+            let lines = start.split_inclusive(|byte| *byte == b'\n');
+            let length = lines.take(1 + usize::from(self.dialect.is_some())).map(<[u8]>::len).sum();
+            self.log_head = Some(Prefix::of(&start[..length])?);
+        }
         self.stamp = Some(opened.stamp);
         self.holds_back = opened.is_cut || opened.decoder.holds_back();
         let last = bytes(&opened.file, self.seen.bytes.saturating_sub(2)..self.seen.bytes)?;

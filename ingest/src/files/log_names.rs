@@ -61,16 +61,23 @@ impl LogName {
     }
 }
 
-/// Whether the file at `path` is a log rather than an export: its name says so, or a rotated form
-/// of it lies beside it in a compression that is not read.
+/// Whether the file at `path` is a log rather than an export: its name says so, or it has a rotated
+/// form that is not read, as that is in a folder below its own or has another compression.
 pub(super) fn is_log(path: &Path) -> bool {
     let has_ending = |path: &Path, endings: &[&str]| {
         path.extension().is_some_and(|own| endings.iter().any(|it| own.eq_ignore_ascii_case(it)))
     };
-    let is_rotated_form = |other: PathBuf| {
-        let name = LogName::of(&other.with_extension(""));
-        has_ending(&other, &["xz", "bz2", "lz4"]) && name.age != Age::Live && name.live == path
+    let entries =
+        |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|it| it.path());
+    let is_rotated =
+        |name: &LogName| name.age != Age::Live && name.live.file_name() == path.file_name();
+    let is_or_holds_rotated = |other: PathBuf| {
+        has_ending(&other, &["xz", "bz2", "lz4"])
+            && is_rotated(&LogName::of(&other.with_extension("")))
+            || entries(&other)
+                .map(|below| LogName::of(&below))
+                .any(|name| name.is_certain && is_rotated(&name))
     };
-    let beside = path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten();
-    has_ending(path, &["log"]) || beside.flatten().any(|entry| is_rotated_form(entry.path()))
+    has_ending(path, &["log"])
+        || path.parent().into_iter().flat_map(entries).any(is_or_holds_rotated)
 }

@@ -7,6 +7,7 @@
 mod bookmark;
 mod bookmarks;
 mod contents;
+mod doubts;
 mod inference;
 mod listing;
 mod log_names;
@@ -26,8 +27,9 @@ use crate::shape::Decoding;
 use crate::{Marks, Origin, Pace, Progress, Shape, Source, Taken};
 use bookmark::{Bookmark, Opened};
 use bookmarks::Bookmarks;
+use doubts::Doubt;
 use listing::{Files, Lister, Stamp, changing, format_of, root};
-use log_names::LogName;
+use log_names::{LogName, is_log};
 use queue::{Queue, Waiting};
 
 /// How long a file that is being saved again must stand still, or one that is gone stay away.
@@ -47,6 +49,8 @@ struct Learnt {
     last_origin: Origin,
     habits: Habits,
     date_orders: DateOrders,
+    #[serde(default)]
+    is_rotating: bool,
 }
 
 pub struct FileSource {
@@ -69,8 +73,10 @@ pub struct FileSource {
     queue: Queue,
     /// The files that seemed to have been saved again, for each of which there has been another look.
     doubted: HashSet<PathBuf>,
-    /// The log for which it has stopped, as what was read of it is nowhere to be found.
-    lost_log: Option<PathBuf>,
+    /// What it has stopped to ask, which `RESUME` answers.
+    doubt: Option<Doubt>,
+    /// `RESUME` has said that its CSV files with a date or a number in their names are rotated logs.
+    is_rotating: bool,
     /// Why the source stops, once the records before the cause have been taken.
     failure: Option<Error>,
 }
@@ -81,16 +87,6 @@ enum Step {
     /// The table must gain these before the batch can be taken.
     NewColumns(Vec<Column>),
     End,
-}
-
-fn lost_log(path: &Path) -> Error {
-    Code::WrongState
-        .error("what was read of the log is no longer in it, nor in a rotated file beside it")
-        .at(path.display())
-        .with_hint(
-            "RESUME keeps its rows and reads it as a new log, and RESUME SNAPSHOT reads the table \
-             afresh; to be followed, a log is rotated within its folder, as to app.log.1 or app.log.1.gz",
-        )
 }
 
 impl FileSource {
@@ -140,6 +136,7 @@ impl FileSource {
             bad: BadRecords::new(reading.skips_bad),
             reading,
             habits: learnt.habits,
+            is_rotating: learnt.is_rotating,
             learnt,
             can_replace,
             pace: Pace::Final,
@@ -150,7 +147,7 @@ impl FileSource {
             warnings: HashSet::new(),
             queue: Queue::default(),
             doubted: HashSet::new(),
-            lost_log: None,
+            doubt: None,
             failure: None,
         })
     }
@@ -199,6 +196,25 @@ impl FileSource {
         Ok((files, order))
     }
 
+    /// Stops if a file in `order` is read only as a rotated log, and may as well be an old export.
+    fn ask_about_exports(&mut self, files: &Files, order: &[PathBuf]) {
+        if self.is_rotating || self.reading.format != Format::Csv {
+            return;
+        }
+        for full in order.iter().filter(|full| files[*full].rank.is_none()) {
+            let name = LogName::of(full);
+            if name.is_certain || is_log(&name.live) {
+                continue;
+            }
+            self.is_rotating |= self.bookmarks.get(full).is_some_and(|it| it.log_head.is_some());
+            if !self.is_rotating {
+                self.failure =
+                    Some(self.doubt.insert(Doubt::LogOrExport(name.live)).error(&files[full].path));
+            }
+            return;
+        }
+    }
+
     /// Opens a file where it was left, or reads all of it if it has been saved again.
     fn start(
         &mut self,
@@ -214,7 +230,7 @@ impl FileSource {
             file => file?,
         };
         let stamp = Stamp::of(&file.metadata()?);
-        let may_grow = self.pace != Pace::Final;
+        let may_grow = !next.is_final;
         let bookmark = self.bookmarks.begin(&next.full, Some(stamp));
         if !bookmark.is_stale(&file, path, &self.reading, self.pace != Pace::Following)? {
             let opened = bookmark.open(file, path, &self.reading, used, may_grow)?;
@@ -233,8 +249,7 @@ impl FileSource {
         if !self.bookmarks.retracts_deleted
             && rotation::may_be_lost(&next.full, &bookmark, &self.list()?, &self.reading)
         {
-            self.failure = Some(lost_log(path));
-            self.lost_log = Some(next.full);
+            self.failure = Some(self.doubt.insert(Doubt::LostLog(next.full.clone())).error(path));
             return Ok(None);
         } else if !self.can_replace {
             let error = Code::WrongState.error("the file has changed where it was already read");
@@ -356,6 +371,7 @@ impl Source for FileSource {
             last_origin: self.bookmarks.last_origin,
             habits: self.habits,
             date_orders: self.reading.text.date_orders.clone(),
+            is_rotating: self.is_rotating,
         };
         if learnt != self.learnt {
             marks.insert(LEARNT_MARK.into(), cbor::encode(&learnt)?.into());
@@ -383,23 +399,19 @@ impl Source for FileSource {
         self.queue.open.take_if(|(file, origin, _)| {
             bookmarks.get(&file.full).is_none_or(|bookmark| bookmark.origin != *origin)
         });
+        self.ask_about_exports(&files, &order);
         let mut waiting = Vec::new();
         for full in order {
             let found = files[&full].clone();
             let bookmark = self.bookmarks.get(&full).expect("each that is to be read has one");
+            let is_final =
+                pace == Pace::Final || bookmark.holds_back && rotation::is_left(&full, &files);
             if bookmark.stamp != Some(found.stamp)
                 || bookmark.is_unchecked && bookmark.is_check_due()
-                || bookmark.holds_back && pace == Pace::Final
+                || bookmark.holds_back && is_final
             {
                 let bytes = found.stamp.bytes.saturating_sub(bookmark.read_bytes());
-                let name = LogName::of(&full);
-                if found.rank.is_none() && !name.is_certain && self.reading.format == Format::Csv {
-                    let live = name.live.file_name().unwrap_or_default().display();
-                    let notice =
-                        format!("it is taken for a rotated {live}, so the rows of both count");
-                    self.warn(format!("{}: {notice}", found.path.display()), progress);
-                }
-                waiting.push(Waiting { full, found, bytes });
+                waiting.push(Waiting { full, found, bytes, is_final });
             } else if bookmark.holds_back && !found.stamp.is_younger_than(WRITING) {
                 let path = found.path.display();
                 self.warn(
@@ -444,8 +456,12 @@ impl Source for FileSource {
 
     fn resume(&mut self, skip: bool) {
         self.failure = None;
-        if let Some(bookmark) = self.lost_log.take().and_then(|full| self.bookmarks.take(&full)) {
-            self.bookmarks.end(bookmark);
+        match self.doubt.take() {
+            Some(Doubt::LostLog(full)) if let Some(lost) = self.bookmarks.take(&full) => {
+                self.bookmarks.end(lost)
+            }
+            Some(Doubt::LogOrExport(_)) => self.is_rotating = true,
+            _ => {}
         }
         self.bad.skips = usize::from(skip);
         self.queue.set_waiting(Vec::new());
@@ -457,6 +473,8 @@ impl Source for FileSource {
         self.reading.text.date_orders.clear();
         self.queue.open = None;
         self.skips = 0;
+        self.doubt = None;
+        self.is_rotating = false;
         self.resume(false);
         // An unfinished last line is held back, until a later look says that the file is final.
         self.look(Pace::Waited, progress)

@@ -12,6 +12,8 @@ pub(super) struct Waiting {
     pub found: Found,
     /// How many of its bytes are left.
     pub bytes: u64,
+    /// It will not grow, so a last line with no end is taken.
+    pub is_final: bool,
 }
 
 #[derive(Default)]

@@ -10,11 +10,12 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use viewmill_change::Result;
-use viewmill_format::{Input, Reading};
+use viewmill_format::{Bytes, Input, Reading};
 
+use super::WRITING;
 use super::bookmark::Bookmark;
 use super::bookmarks::Bookmarks;
-use super::contents::{copied, unpacked};
+use super::contents::{Prefix, copied, unpacked};
 use super::listing::{Files, Found, Stamp, changing};
 use super::log_names::{Age, LogName, is_log};
 use crate::Origin;
@@ -72,7 +73,22 @@ pub(super) fn may_be_lost(
     let holds_it = |(other, found): (&PathBuf, &Found)| {
         other != full && matches!(bookmark.moved(full, found, reading), Ok(Some(_)))
     };
-    reading.format.is_text() && is_log(full) && !files.iter().any(holds_it)
+    let starts_anew = |head: Prefix| {
+        let file = files.get(full).and_then(|found| found.open().ok());
+        file.is_some_and(|file| !head.starts(Input::from(file).bytes()))
+    };
+    reading.format.is_text()
+        && (is_log(full) || bookmark.log_head.is_some_and(starts_anew))
+        && !files.iter().any(holds_it)
+}
+
+/// Whether the file at `full` has been rotated, and its writer has gone on to the next.
+pub(super) fn is_left(full: &Path, files: &Files) -> bool {
+    let (own, name) = (files[full].stamp, LogName::of(full));
+    let is_next = |live: &Found| live.stamp.bytes > 0 && live.stamp.modified >= own.modified;
+    name.age != Age::Live
+        && !own.is_younger_than(WRITING)
+        && files.get(&name.live).is_some_and(is_next)
 }
 
 fn families(bookmarks: &Bookmarks, files: &Files, reading: &Reading) -> Vec<Family> {
@@ -157,6 +173,10 @@ impl Look<'_> {
         }
         let mut rotated_since = None;
         for (age, full) in &family.members {
+            if *full == family.live && self.has_lookalike(family)? {
+                let bookmark = self.bookmarks.take(full).expect("it was compared");
+                self.bookmarks.strays.push((full.clone(), bookmark));
+            }
             while let Some(at) = self.bookmarks.strays.iter().position(|(other, _)| other == full) {
                 let successor = self.successor(family, age, full, &self.bookmarks.strays[at].1)?;
                 let (_, bookmark) = self.bookmarks.strays.swap_remove(at);
@@ -184,6 +204,40 @@ impl Look<'_> {
             }
         }
         Ok(rotated_since)
+    }
+
+    /// Whether the live file has been rotated, although the new one starts with all that was read of it.
+    fn has_lookalike(&self, family: &Family) -> Result<bool> {
+        let live = &family.live;
+        let Some((bookmark, now)) = self.bookmarks.get(live).zip(self.files.get(live)) else {
+            return Ok(false);
+        };
+        if bookmark.is_at_start() || bookmark.stamp == Some(now.stamp) {
+            return Ok(false);
+        }
+        let is_other_file = bookmark.identity != now.stamp.identity;
+        for (age, full) in family.members.iter().filter(|(age, _)| *age != Age::Live) {
+            let is_read =
+                |(other, twin): &(Age, PathBuf)| other == age && self.bookmarks.get(twin).is_some();
+            let Some(found) = self.files.get(full) else { continue };
+            if family.members.iter().any(is_read)
+                || found.stamp.modified < bookmark.modified()
+                || bookmark.moved(live, found, self.reading)?.is_none()
+            {
+                continue;
+            }
+            let is_packed = self.reading.text.packing(full).is_some();
+            if is_other_file && is_packed
+                || copied(self.content(found)?, self.content(now)?).is_none()
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn content(&self, found: &Found) -> Result<Bytes> {
+        unpacked(&Input::from(found.open()?), self.reading.text.packing(&found.path))
     }
 
     /// The file at `full`, if there is one and it has no bookmark.
@@ -276,11 +330,8 @@ impl Look<'_> {
     /// Whether the file at `full` holds only the start of one of the `originals`.
     fn is_copy(&mut self, full: &Path, originals: &[&PathBuf]) -> Result<bool> {
         let files = self.files;
-        let content = |found: &Found| {
-            unpacked(&Input::from(found.open()?), self.reading.text.packing(&found.path))
-        };
         for (original, found) in originals.iter().filter_map(|it| files.get_key_value(*it)) {
-            if let Some(prefix) = copied(content(&files[full])?, content(found)?) {
+            if let Some(prefix) = copied(self.content(&files[full])?, self.content(found)?) {
                 let bookmark = self.bookmarks.begin(original, Some(found.stamp));
                 bookmark.copied = Some(prefix);
                 let origin = bookmark.origin;

@@ -14,6 +14,7 @@ use viewmill_format::{
     DIFF_FIELD, Decoder, EPOCH_FIELD, Format, Input, Matching, Packing, Part, Reading, TextOptions,
     field_names,
 };
+use viewmill_sql::ColumnDefinition;
 
 use super::{
     Address, Answer, Caller, Failure, Shared, blocking, json_response, read_body, with_client,
@@ -111,15 +112,13 @@ fn unpacked(packed: &Input, packing: Packing) -> Result<Option<Input>> {
     Ok((count <= MAX_LOAD_BYTES as u64).then(|| file.into()))
 }
 
-/// How a body whose first fields are `found` is read into the table at `path`.
+/// How a body whose first fields are `found` is read into a table with these columns, key and envelope.
 fn reading(
-    client: &Client,
-    path: &viewmill_sql::Path,
+    (definitions, key, envelope): (Vec<ColumnDefinition>, Vec<usize>, Envelope),
     found: &[String],
     format: Format,
     text: TextOptions,
 ) -> Result<Reading> {
-    let (definitions, key, envelope) = client.loaded_table(path)?;
     let has_diffs = Column::position(found, DIFF_FIELD).is_some()
         && definitions.iter().all(|definition| definition.column.name != DIFF_FIELD);
     let mut reading = Reading::new(format, text, Vec::new(), Matching::Exact);
@@ -159,9 +158,9 @@ fn apply(
     format: Format,
     text: TextOptions,
 ) -> Result<Value> {
-    client.loaded_table(path)?;
+    let table = client.loaded_table(path)?;
     let found = field_names(&input, NAME, format, &text)?;
-    let reading = reading(client, path, &found, format, text)?;
+    let reading = reading(table, &found, format, text)?;
     let used = vec![true; reading.columns.len()];
     let mut decoder =
         Decoder::open(input.clone(), Part::whole(&input), NAME.into(), &reading, &used)?;

@@ -29,10 +29,9 @@ impl Connection<'_> {
         let all: Vec<Column> =
             definitions.into_iter().map(|definition| definition.column).collect();
         let named = |name: &String| {
-            all.iter()
-                .find(|column| column.name == *name)
-                .cloned()
-                .ok_or_else(|| crate::no_column(name, &all))
+            all.iter().find(|column| column.name == *name).cloned().ok_or_else(|| {
+                viewmill_format::no_column(name, all.iter().map(|column| &column.name))
+            })
         };
         let columns = if names.is_empty() {
             all.clone()

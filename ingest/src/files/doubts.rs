@@ -1,0 +1,36 @@
+//! What a source cannot tell by itself about a file that may be a log. It stops and asks.
+
+use std::path::{Path, PathBuf};
+
+use viewmill_change::{Code, Error};
+
+pub(super) enum Doubt {
+    /// What was read of the log at this full path is nowhere to be found.
+    LostLog(PathBuf),
+    /// A file is named as a rotated form of this one, but as an archived export often is too.
+    LogOrExport(PathBuf),
+}
+
+impl Doubt {
+    /// The error, for the file at `path`.
+    pub fn error(&self, path: &Path) -> Error {
+        let (message, hint) = match self {
+            Self::LostLog(_) => (
+                "what was read of the log is no longer in it, nor in a rotated file beside it"
+                    .into(),
+                "RESUME keeps its rows and reads it as a new log, and RESUME SNAPSHOT reads the table \
+                 afresh; to be followed, a log is rotated within its folder, as to app.log.1 or \
+                 app.log.1.gz; if it is an export that replaces its rows, set on_delete = 'retract'",
+            ),
+            Self::LogOrExport(live) => (
+                format!(
+                    "it may be a rotated {}, whose rows stay, or an old export, whose rows are replaced",
+                    live.file_name().unwrap_or_default().display()
+                ),
+                "RESUME takes all such files for rotated logs; for exports, keep the old ones in \
+                 another folder, and RESUME SNAPSHOT",
+            ),
+        };
+        Code::WrongState.error(message).at(path.display()).with_hint(hint)
+    }
+}
