@@ -10,7 +10,7 @@ use viewmill_engine::{Cluster, usual_workers};
 use viewmill_server::{load_tls, on_stop_signal};
 
 use crate::logging::say;
-use crate::setup::{TlsFlags, WorkerCount, refuse_usage};
+use crate::setup::{MemoryFlags, TlsFlags, WorkerCount, refuse_usage};
 
 /// How long a process stays after a loss, so that a third sees the same loss before it sees this one.
 const LINGER: Duration = Duration::from_secs(2);
@@ -38,6 +38,9 @@ pub struct Worker {
     count: WorkerCount,
 
     #[command(flatten)]
+    memory: MemoryFlags,
+
+    #[command(flatten)]
     tls: TlsFlags,
 }
 
@@ -55,7 +58,7 @@ impl Worker {
             // A worker keeps nothing, so there is nothing to finish.
             std::process::exit(0);
         })?;
-        cluster.work(workers, || {
+        cluster.work(workers, self.memory.limits(), || {
             has_met.store(true, Ordering::SeqCst);
             tracing::info!("the cluster has met");
         })?;

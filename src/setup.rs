@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
 use viewmill::{Engine, Error, Options, Result, Rows, Session};
-use viewmill_engine::{MAX_WORKERS, usual_memory_limit};
+use viewmill_engine::MAX_WORKERS;
+use viewmill_spill::{Limits, usual_memory_limit};
 
 use crate::logging::say;
 use crate::report::Recovery;
@@ -60,9 +61,34 @@ pub struct EngineFlags {
     #[arg(long, value_name = "N", env = "VIEWMILL_EPOCH_ROWS", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     epoch_rows: Option<usize>,
 
+    #[command(flatten)]
+    memory: MemoryFlags,
+}
+
+#[derive(clap::Args)]
+pub struct MemoryFlags {
     /// The memory to stay within, such as 4GiB [default: 90% of the machine's or the container's]
     #[arg(long, value_name = "SIZE", env = "VIEWMILL_MEMORY_LIMIT")]
     memory_limit: Option<ByteSize>,
+
+    /// Where state goes that memory cannot hold [default: the data folder, or else the system's temporary folder]
+    #[arg(long, value_name = "DIR", env = "VIEWMILL_SPILL_DIR")]
+    spill_dir: Option<PathBuf>,
+
+    /// For tests: keep all state on disk that can be, however small it is
+    #[arg(long, env = "VIEWMILL_SPILL_ALL", hide = true)]
+    spill_all: bool,
+}
+
+impl MemoryFlags {
+    pub fn limits(&self) -> Limits {
+        Limits {
+            bytes: self.memory_limit.map(|size| size.0).or_else(usual_memory_limit),
+            folder: self.spill_dir.clone(),
+            release: crate::system::release_memory,
+            spills_all: self.spill_all,
+        }
+    }
 }
 
 impl EngineFlags {
@@ -95,9 +121,7 @@ impl EngineFlags {
         if let Some(rows) = self.epoch_rows {
             options = options.epoch_rows(rows);
         }
-        if let Some(bytes) = self.memory_limit.map(|size| size.0).or_else(usual_memory_limit) {
-            options = options.memory_limit(bytes).release_memory(crate::system::release_memory);
-        }
+        options = options.limits(self.memory.limits());
         let Some(folder) = &storage.folder else {
             return Engine::open(options);
         };

@@ -100,6 +100,15 @@ pub enum Code {
 }
 
 impl Code {
+    /// The code for a failure of a disk. A full one has its own, since making room mends it.
+    pub fn of_disk(cause: &std::io::Error) -> Self {
+        use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        match cause.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => Self::DiskFull,
+            _ => Self::Io,
+        }
+    }
+
     fn sqlstate(self) -> &'static str {
         match self {
             Code::Unsupported => "0A000",
@@ -333,6 +342,9 @@ impl Error {
     #[doc(hidden)]
     pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+            if let Some(error) = panic.downcast_ref::<Self>() {
+                return Err(error.clone());
+            }
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("unknown cause");
             Err(Code::Internal.error(format!("internal error: {cause}")))

@@ -22,6 +22,7 @@ pub type Slot = u32;
 pub struct KeyTable {
     keys: Keys,
     free: Vec<Slot>,
+    types: Vec<DataType>,
 }
 
 enum Keys {
@@ -138,12 +139,21 @@ impl KeyTable {
                 index: Index::new(),
             },
         };
-        Ok(Self { keys, free: Vec::new() })
+        Ok(Self { keys, free: Vec::new(), types: types.to_vec() })
+    }
+
+    /// One for the same types, with no keys.
+    pub fn emptied(&self) -> Self {
+        Self::new(&self.types).expect("these types made one before")
+    }
+
+    pub fn types(&self) -> &[DataType] {
+        &self.types
     }
 
     /// The slot of each of `rows` keys. Unknown keys are added.
     pub fn insert(&mut self, columns: &[ArrayRef], rows: usize) -> Vec<Slot> {
-        let Self { keys, free } = self;
+        let Self { keys, free, .. } = self;
         match keys {
             Keys::Words { words: stored, null, index, .. } => {
                 let Some(column) = columns.first() else {
@@ -273,6 +283,20 @@ impl KeyTable {
         })
     }
 
+    /// What `make` gives for each run of [`Self::cut`], made when it is taken.
+    pub fn batches<T, F: FnMut(&[Slot]) -> T>(
+        &self,
+        slots: Vec<Slot>,
+        mut make: F,
+    ) -> impl Iterator<Item = T> + use<T, F> {
+        let lengths = Vec::from_iter(self.cut(&slots).iter().map(|run| run.len()));
+        let mut end = 0;
+        lengths.into_iter().map(move |length| {
+            end += length;
+            make(&slots[end - length..end])
+        })
+    }
+
     /// The slots that hold a key, in order.
     pub fn slots(&self) -> Vec<Slot> {
         let mut used = vec![true; self.slot_count()];
@@ -286,6 +310,12 @@ impl KeyTable {
             Keys::Words { words, .. } => words.len(),
             Keys::Bytes { arena, .. } => arena.spans.len(),
         }
+    }
+
+    /// Whether it has much room that no key uses. Only a new table gives that back.
+    pub fn is_sparse(&self) -> bool {
+        const MIN_FREE_SLOTS: usize = 1 << 15;
+        self.free.len() > MIN_FREE_SLOTS.max(3 * self.len())
     }
 
     pub fn len(&self) -> usize {

@@ -1,7 +1,6 @@
 //! The vocabulary that every other crate speaks: epochs, changes, column types and errors, and
 //! what it means for two rows to be the same.
 
-mod bag;
 mod batch;
 mod calendar;
 mod cast;
@@ -27,7 +26,6 @@ pub mod types;
 mod word_index;
 pub mod zone;
 
-pub use bag::Bag;
 pub use batch::{ChangeBatch, MAX_DIFF};
 pub use calendar::DAY_MICROS;
 pub use cast::{can_cast, cast, cast_or_null, interval_in_unit};
@@ -42,7 +40,7 @@ pub use key_value::{as_key, decode_rows, one_nan};
 pub use options::{OptionList, Secrets, duration};
 pub use parse::{elements as array_elements, is_out_of_range, parsed, without_exponent};
 pub use row_set::{RowSet, consolidate};
-pub use size::{BATCH_BYTES, BATCH_ROWS, column_bytes, cut_to_fit, rows_that_fit};
+pub use size::{BATCH_BYTES, BATCH_ROWS, StateSize, column_bytes, cut_to_fit, rows_that_fit};
 
 /// The one clock of an engine. All changes of an epoch become visible together.
 pub type Epoch = u64;

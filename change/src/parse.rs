@@ -59,8 +59,12 @@ pub fn without_exponent(text: &str) -> Option<Cow<'_, str>> {
     };
     let (sign, digits) = digits.split_at(digits.find(|c| c != '-' && c != '+')?);
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let exponent = exponent.parse::<i8>().ok().filter(|_| digits.is_ascii() && digits != ".")?;
-    let point = whole.len() as isize + isize::from(exponent);
+    let exponent = exponent.parse::<i32>().ok().filter(|_| digits.is_ascii() && digits != ".")?;
+    // No decimal has so many places, so one that is smaller still is rounded to zero all the same.
+    let point = (whole.len() as isize + exponent as isize).max(i8::MIN.into());
+    if exponent > i8::MAX.into() {
+        return None;
+    }
     let digits = format!("{}{whole}{fraction}", "0".repeat(point.min(0).unsigned_abs()));
     let digits = format!("{digits:0<0$}", point.max(0) as usize);
     let (whole, fraction) = digits.split_at(point.max(0) as usize);

@@ -4,7 +4,7 @@
 
 use arrow::datatypes::DataType;
 
-use crate::{ChangeBatch, KeyTable, Result, Slot, warm};
+use crate::{ChangeBatch, KeyTable, Result, warm};
 
 /// The sum of a stream of changes.
 pub struct RowSet {
@@ -50,13 +50,26 @@ impl RowSet {
 
     /// Every row with its count, the negative ones first.
     pub fn batches(&self) -> Vec<ChangeBatch> {
+        self.each_batch().collect()
+    }
+
+    /// As [`Self::batches`], each made when it is taken.
+    pub fn each_batch(&self) -> impl Iterator<Item = ChangeBatch> {
         let mut slots = self.rows.slots();
         slots.sort_by_key(|&slot| self.counts[slot as usize] > 0);
-        let batch = |slots: &[Slot]| {
+        self.rows.batches(slots, |slots| {
             let counts: Vec<i64> = slots.iter().map(|&slot| self.counts[slot as usize]).collect();
             ChangeBatch::new(self.rows.keys(slots), counts)
-        };
-        self.rows.cut(&slots).into_iter().map(batch).collect()
+        })
+    }
+
+    /// Gives back the room of the rows that are gone, if most are.
+    pub fn shrink_if_sparse(&mut self) {
+        if self.rows.is_sparse() {
+            let mut smaller = Self { rows: self.rows.emptied(), counts: Vec::new() };
+            self.each_batch().for_each(|rows| smaller.add(&rows));
+            *self = smaller;
+        }
     }
 
     /// Takes out every row.

@@ -111,3 +111,41 @@ fn longest(offsets: &[i32]) -> usize {
 fn viewed(views: &[u128]) -> usize {
     views.iter().map(|&view| view as u32 as usize).sum()
 }
+
+/// How much a table or an operator holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct StateSize {
+    /// Groups, rows and distinct values.
+    pub rows: usize,
+    /// In memory.
+    pub bytes: usize,
+    pub disk_bytes: usize,
+}
+
+impl StateSize {
+    pub fn in_memory(rows: usize, bytes: usize) -> Self {
+        Self { rows, bytes, disk_bytes: 0 }
+    }
+
+    pub fn all_bytes(self) -> usize {
+        self.bytes + self.disk_bytes
+    }
+}
+
+impl std::ops::Add for StateSize {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            rows: self.rows + other.rows,
+            bytes: self.bytes + other.bytes,
+            disk_bytes: self.disk_bytes + other.disk_bytes,
+        }
+    }
+}
+
+impl std::iter::Sum for StateSize {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self::default(), |sum, size| sum + size)
+    }
+}

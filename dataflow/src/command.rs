@@ -4,17 +4,19 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use viewmill_change::{ChangeBatch, Epoch, Error, ErrorCounts, RelationId};
-use viewmill_plan::{GroupPart, Plan, StateSize};
+use viewmill_change::{ChangeBatch, Epoch, Error, ErrorCounts, RelationId, StateSize};
+use viewmill_plan::{GroupPart, Plan};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Command {
-    /// Builds a view's dataflow, from this worker's share of saved state if there is any.
+    /// Builds a view's dataflow, whose saved state follows if it `is_loaded`.
     Create {
         view: RelationId,
         plan: Plan,
-        state: Option<Vec<Saved>>,
+        is_loaded: bool,
     },
+    /// Some of this worker's share of a view's saved state.
+    Load(RelationId, Vec<Saved>),
     Drop(RelationId),
     Rename(RelationId, RelationId),
     Run(Work),
@@ -27,6 +29,10 @@ pub(crate) enum Command {
     Read(RelationId, Option<ChangeBatch>, Option<Vec<GroupPart>>),
     Save(RelationId),
     Measure(RelationId),
+    /// Asks for the next part of a reply that was too large to send at once.
+    More,
+    /// Has state go to disk, if memory is pressed. A round does that by itself.
+    Relieve,
     /// The cluster is about to stop, so a socket that closes is no loss.
     Leave,
 }
@@ -62,8 +68,34 @@ pub(crate) struct Reply {
     pub kept_bytes: usize,
     pub state: Vec<Saved>,
     pub sizes: Vec<StateSize>,
+    /// The rest of the `changes` or the `state` has to be asked for.
+    pub has_more: bool,
     /// The command failed, and the worker goes on.
     pub refusal: Option<Error>,
+}
+
+/// About the most rows that go to or from another process in one message, in bytes.
+const PART_BYTES: usize = 4 << 20;
+
+/// Takes the first of `items` that make up one part.
+pub(crate) fn take_part<T>(items: &mut Vec<T>, rows: impl Fn(&T) -> &ChangeBatch) -> Vec<T> {
+    let mut bytes = 0;
+    let mut count = 0;
+    while count < items.len() && bytes < PART_BYTES {
+        bytes += rows(&items[count]).bytes();
+        count += 1;
+    }
+    items.drain(..count).collect()
+}
+
+impl Reply {
+    /// Takes out as much of the reply to a read or a save as goes in one message.
+    pub fn next_part(&mut self) -> Self {
+        let changes = take_part(&mut self.changes, |(_, rows)| rows);
+        let state = take_part(&mut self.state, |saved| &saved.rows);
+        let has_more = !self.changes.is_empty() || !self.state.is_empty();
+        Self { changes, state, has_more, refusal: self.refusal.take(), ..Self::default() }
+    }
 }
 
 /// What came of running a view.

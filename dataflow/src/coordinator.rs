@@ -12,12 +12,14 @@ use std::time::Duration;
 use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 use viewmill_change::{
-    BATCH_ROWS, ChangeBatch, Epoch, Error, ErrorCounts, RelationId, Result, as_key, consolidate,
+    BATCH_ROWS, ChangeBatch, Epoch, Error, ErrorCounts, RelationId, Result, StateSize, as_key,
+    consolidate,
 };
-use viewmill_plan::{GroupPart, Plan, StateSize};
+use viewmill_plan::{GroupPart, Plan};
+use viewmill_spill::Memory;
 
 use crate::cluster::Cluster;
-use crate::command::{Command, Reply, Report, Saved, Task, Work};
+use crate::command::{Command, Reply, Report, Saved, Task, Work, take_part};
 use crate::meter::Watch;
 use crate::pool::Pool;
 use crate::view::unknown_view;
@@ -99,16 +101,16 @@ type Share = Vec<(RelationId, ChangeBatch)>;
 
 impl Dataflow {
     /// Starts the workers.
-    pub fn start(transport: Transport, watch: Watch) -> Result<Self> {
+    pub fn start(transport: Transport, watch: Watch, memory: Memory) -> Result<Self> {
         let network = transport.try_build().map_err(worker::not_started)?;
-        Pool::start(network, 1, Arc::default(), watch).map(Self::on)
+        Pool::start(network, 1, Arc::default(), watch, memory).map(Self::on)
     }
 
     /// As [`Self::start`], in the first process of a cluster. It waits for the others.
-    pub fn lead(cluster: &Cluster, workers: usize, watch: Watch) -> Result<Self> {
+    pub fn lead(cluster: &Cluster, workers: usize, watch: Watch, memory: Memory) -> Result<Self> {
         let is_closing = Arc::default();
         let network = cluster.connect(workers, &is_closing)?;
-        Pool::start(network, cluster.peers.len(), is_closing, watch).map(Self::on)
+        Pool::start(network, cluster.peers.len(), is_closing, watch, memory).map(Self::on)
     }
 
     fn on(pool: Pool) -> Self {
@@ -142,24 +144,35 @@ impl Dataflow {
     ) -> Result<()> {
         let inputs = plan.scans().into_iter().map(|(relation, _)| relation).collect();
         let mut summary = Summary { inputs, errors: ErrorCounts::default(), rows: 0 };
-        let mut shares = vec![None; self.pool.workers];
+        let is_loaded = state.is_some();
+        let mut saved = Vec::new();
         if let Some(ViewState { operators, errors, rows }) = state {
-            let placed = Error::catch(|| place(operators, self.pool.workers))?;
-            shares = placed.into_iter().map(Some).collect();
+            saved = operators;
             summary.errors = errors;
             summary.rows = rows;
         }
-        let create = |index: usize| Command::Create {
-            view,
-            plan: plan.clone(),
-            state: shares[index].take(),
-        };
-        if let Err(error) = self.pool.ask_all(create) {
+        let created =
+            self.pool.ask_all(|_| Command::Create { view, plan: plan.clone(), is_loaded });
+        if let Err(error) = created.and_then(|_| self.load(view, saved)) {
             self.dismantle(view)?;
             return Err(error);
         }
         self.views.insert(view, summary);
         Ok(())
+    }
+
+    fn load(&mut self, view: RelationId, mut saved: Vec<Saved>) -> Result<()> {
+        while !saved.is_empty() {
+            let part = take_part(&mut saved, |saved| &saved.rows);
+            let mut shares = Error::catch(|| place(part, self.pool.workers))?;
+            self.pool.ask_all(|worker| Command::Load(view, std::mem::take(&mut shares[worker])))?;
+        }
+        Ok(())
+    }
+
+    /// Has each worker move state to disk, if its process's memory is pressed.
+    pub fn relieve(&mut self) -> Result<()> {
+        self.pool.ask_all(|_| Command::Relieve).map(drop)
     }
 
     /// Drops a view, if it exists.
@@ -334,14 +347,15 @@ impl Dataflow {
     ) -> Result<Vec<ChangeBatch>> {
         let read = |keys| Command::Read(view, keys, parts.map(Vec::from));
         let Some(keys) = keys else {
-            return self.pool.ask_all(|_| read(None)).map(rows_of);
+            let commands = (0..self.pool.workers).map(|worker| (worker, read(None)));
+            return self.pool.ask_for_rows(commands).map(rows_of);
         };
         let shares = Error::catch(|| {
             let rows = ChangeBatch::new(keys.iter().map(as_key).collect(), vec![1; keys[0].len()]);
             exchange::split(&rows, keys.len(), self.pool.workers)
         })?;
         let commands = shares.into_iter().map(|(worker, keys)| (worker, read(Some(keys))));
-        self.pool.ask_each(commands).map(rows_of)
+        self.pool.ask_for_rows(commands).map(rows_of)
     }
 
     /// How many rows the view has, counting each copy.
@@ -360,7 +374,8 @@ impl Dataflow {
     }
 
     pub fn save(&mut self, view: RelationId) -> Result<ViewState> {
-        let replies = self.pool.ask_all(|_| Command::Save(view))?;
+        let commands = (0..self.pool.workers).map(|worker| (worker, Command::Save(view)));
+        let replies = self.pool.ask_for_rows(commands)?;
         let summary = self.views.get(&view).ok_or_else(|| unknown_view(view))?;
         let operators = replies.into_iter().flat_map(|reply| reply.state).collect();
         Ok(ViewState { operators, rows: summary.rows, errors: summary.errors.clone() })

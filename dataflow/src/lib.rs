@@ -1,12 +1,13 @@
 //! The timely workers that keep views, each by following its plan.
 //!
-//! This crate never reads a file or SQL text, and no result of it depends on a clock. Its workers
+//! This crate never reads SQL text or a file of its users, and no result of it depends on a clock. Its workers
 //! take one command at a time, so every read falls between two rounds and no operator needs history.
 
 mod cluster;
 mod command;
 mod coordinator;
 mod exchange;
+mod held;
 mod meter;
 mod operators;
 mod pool;

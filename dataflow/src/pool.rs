@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crossbeam::channel::{Receiver, Sender, bounded};
 use timely::communication::WorkerGuards;
 use viewmill_change::{Code, Error, Result};
+use viewmill_spill::Memory;
 
 use crate::cluster::Network;
 use crate::command::{Command, Reply};
@@ -22,6 +23,7 @@ pub(crate) struct Pool {
     replies: Receiver<Result<Reply>>,
     threads: Option<WorkerGuards<()>>,
     stop: Arc<AtomicBool>,
+    memory: Memory,
     /// Why the workers stopped, if they did.
     failure: Option<Error>,
 }
@@ -32,16 +34,27 @@ impl Pool {
         processes: usize,
         is_closing: Arc<AtomicBool>,
         watch: Watch,
+        memory: Memory,
     ) -> Result<Self> {
         let workers = builders.len() * processes;
         let (senders, queues) = builders.iter().map(|_| bounded(1)).unzip();
         let (reply, replies) = bounded(workers + builders.len());
         let stop = Arc::new(AtomicBool::new(false));
-        let links = worker::Links { queues, reply, stop: stop.clone(), watch };
+        let links =
+            worker::Links { queues, reply, stop: stop.clone(), watch, memory: memory.clone() };
         let run = move |worker: &mut timely::worker::Worker| worker::serve(worker, &links);
         let threads = timely::execute::execute_from(builders, network, Default::default(), run);
         let threads = Some(threads.map_err(worker::not_started)?);
-        Ok(Self { queues: senders, workers, is_closing, replies, threads, stop, failure: None })
+        Ok(Self {
+            queues: senders,
+            workers,
+            is_closing,
+            replies,
+            threads,
+            stop,
+            memory,
+            failure: None,
+        })
     }
 
     pub fn failure(&self) -> Option<&Error> {
@@ -72,6 +85,28 @@ impl Pool {
         let replies = replies.collect::<Result<Vec<_>>>();
         let replies = replies.inspect_err(|error| self.failure = Some(error.clone()))?;
         replies.iter().find_map(|reply| reply.refusal.clone()).map_or(Ok(replies), Err)
+    }
+
+    /// As [`Self::ask_each`], for replies that may come in parts. Those of other processes go to
+    /// disk as far as memory is pressed.
+    pub fn ask_for_rows(
+        &mut self,
+        commands: impl IntoIterator<Item = (usize, Command)>,
+    ) -> Result<Vec<Reply>> {
+        let mut all = self.ask_each(commands)?;
+        let mut has_more = all.iter().any(|reply| reply.has_more);
+        while has_more {
+            let mut replies = self.ask_all(|_| Command::More)?;
+            has_more = replies.iter().any(|reply| reply.has_more);
+            for Reply { changes, state, .. } in &mut replies {
+                let rows = changes.iter_mut().map(|(_, rows)| rows);
+                for rows in rows.chain(state.iter_mut().map(|saved| &mut saved.rows)) {
+                    *rows = self.memory.keep(rows.clone());
+                }
+            }
+            all.extend(replies);
+        }
+        Ok(all)
     }
 
     /// As [`Self::ask_each`], with a command for every worker.

@@ -14,31 +14,34 @@ use timely::dataflow::{Scope, Stream};
 use timely::worker::Worker;
 use viewmill_change::{ChangeBatch, Epoch, Error, Result};
 use viewmill_plan::{JoinKind, Node, Plan, Step};
+use viewmill_spill::Memory;
 
 use crate::command::Saved;
 use crate::exchange::{self, Packet};
+use crate::held::{Held, Shared};
 use crate::meter::{Meter, Watch};
 use crate::operators::{
     Aggregate, Combine, InnerJoin, Join, Map, Output, Stateful, StoredRows, Timed, Window,
 };
-use crate::view::{Input, Shared, View};
+use crate::view::{Input, View};
 
 type Changes<'scope> = Collection<'scope, Epoch, Vec<ChangeBatch>>;
 type Packets<'scope> = Stream<'scope, Epoch, Vec<Packet>>;
 
-/// Adds a view's dataflow to the worker, with the worker's share of its `state` if it has any.
+/// Adds a view's dataflow to the worker. One that `is_loaded` is given its state next.
 pub(crate) fn build(
     worker: &mut Worker,
     plan: &Plan,
-    state: Option<Vec<Saved>>,
+    is_loaded: bool,
     watch: Watch,
+    memory: Memory,
 ) -> Result<View> {
-    let mut view = View::new(worker, state.is_some(), watch);
+    let mut view = View::new(worker, is_loaded, watch, memory);
     let built = worker.dataflow(|scope| {
         let mut renderer = Renderer { view: &mut view, scope, rendered: HashMap::new() };
         Error::catch(|| renderer.result(plan))
     });
-    match built.and_then(|()| Error::catch(|| view.load(state.unwrap_or_default()))) {
+    match built {
         Ok(()) => Ok(view),
         Err(error) => {
             view.dismantle(worker);
@@ -80,11 +83,11 @@ impl<'scope> Renderer<'_, 'scope> {
                 self.render(input)?
             }
             _ => {
-                let rows = StoredRows::new(&plan.types)?;
+                let (types, memory) = (plan.types.clone(), self.view.memory.clone());
                 let changes = self.render(plan)?;
                 let packets = self.packets(changes, 0);
                 let keys = if plan.append_only { None } else { Some(plan.types.len()) };
-                self.stateful(rows, vec![packets], keys)
+                self.stateful(move || StoredRows::new(&types, &memory), vec![packets], keys)?
             }
         };
         let meter = self.view.meter.clone();
@@ -135,10 +138,11 @@ impl<'scope> Renderer<'_, 'scope> {
                 self.stateless(input, move |batch, out| map.apply(&batch, out))
             }
             Node::Aggregate { input, grouping } => {
-                let aggregate = Aggregate::new(grouping, input)?;
+                let (own, outline) = (grouping.clone(), input.outline());
+                let aggregate = move || Aggregate::new(&own, &outline);
                 let changes = self.render(input)?;
                 let mut packets = vec![self.packets(changes, Aggregate::CHANGES)];
-                if self.scope.peers() > 1 && aggregate.is_small() {
+                if self.scope.peers() > 1 && aggregate()?.is_small() {
                     let combine = Rc::new(RefCell::new(Combine::new(grouping, input)?));
                     let changes = self.scope.concatenate(packets);
                     packets = vec![self.operate(combine, changes)];
@@ -147,18 +151,20 @@ impl<'scope> Renderer<'_, 'scope> {
                     let seed = self.seed();
                     packets.push(self.packets(seed, Aggregate::SEED));
                 }
-                self.stateful(aggregate, packets, Some(grouping.keys.len()))
+                self.stateful(aggregate, packets, Some(grouping.keys.len()))?
             }
             Node::Join { left, right, joining } => {
-                let (types, keys) =
-                    ([&left.types[..], &right.types], Some(joining.null_safe.len()));
+                let types = [left.types.clone(), right.types.clone()];
+                let keys = Some(joining.null_safe.len());
                 let (left, right) = (self.render(left)?, self.render(right)?);
                 let packets = vec![self.packets(left, 0), self.packets(right, 1)];
-                match joining.kind {
-                    JoinKind::Pairs { outer: [false, false] } => {
-                        self.stateful(InnerJoin::new(joining, types)?, packets, keys)
-                    }
-                    _ => self.stateful(Join::new(joining, types)?, packets, keys),
+                let joining = joining.clone();
+                if let JoinKind::Pairs { outer: [false, false] } = joining.kind {
+                    let join = move || InnerJoin::new(&joining, [&types[0], &types[1]]);
+                    self.stateful(join, packets, keys)?
+                } else {
+                    let join = move || Join::new(&joining, [&types[0], &types[1]]);
+                    self.stateful(join, packets, keys)?
                 }
             }
             Node::Union { inputs } => {
@@ -167,16 +173,19 @@ impl<'scope> Renderer<'_, 'scope> {
                 differential_dataflow::collection::concatenate(self.scope, inputs)
             }
             Node::Window { input, windowing } => {
-                let (window, changes) = (Window::new(windowing, input)?, self.render(input)?);
+                let (own, outline) = (windowing.clone(), input.outline());
+                let window = move || Window::new(&own, &outline);
+                let changes = self.render(input)?;
                 let packets = vec![self.packets(changes, 0)];
-                self.stateful(window, packets, Some(windowing.partition_keys))
+                self.stateful(window, packets, Some(windowing.partition_keys))?
             }
             Node::Timed { input } => {
                 let (changes, mut ticks) = (self.render(input)?, Input::new());
                 let time = ticks.to_stream(self.scope).as_collection();
                 self.view.ticks.push(ticks);
                 let packets = vec![self.packets(changes, 0), self.packets(time, Timed::TICK)];
-                self.stateful(Timed::new(&plan.types)?, packets, Some(2))
+                let types = plan.types.clone();
+                self.stateful(move || Timed::new(&types), packets, Some(2))?
             }
         })
     }
@@ -229,14 +238,15 @@ impl<'scope> Renderer<'_, 'scope> {
 
     /// Adds an operator whose state is saved. With `keys`, each row first moves to the worker that
     /// holds that many of its first columns.
-    fn stateful(
+    fn stateful<T: Stateful + 'static>(
         &mut self,
-        operator: impl Stateful + 'static,
+        make: impl Fn() -> Result<T> + 'static,
         inputs: Vec<Packets<'scope>>,
         keys: Option<usize>,
-    ) -> Changes<'scope> {
-        let operator: Shared<dyn Stateful> = Rc::new(RefCell::new(operator));
-        self.view.operators.push((operator.clone(), keys.unwrap_or(Saved::ANYWHERE)));
+    ) -> Result<Changes<'scope>> {
+        let held = Held::new(make, keys.unwrap_or(Saved::ANYWHERE))?;
+        let operator = held.state.clone();
+        self.view.operators.push(held);
         let mut packets = self.scope.concatenate(inputs);
         let workers = self.scope.peers();
         let meter = self.view.meter.clone();
@@ -254,7 +264,7 @@ impl<'scope> Renderer<'_, 'scope> {
             });
         }
         let emitted = self.operate(operator, packets);
-        self.each(emitted, |packet, batches| batches.push(packet.batch)).as_collection()
+        Ok(self.each(emitted, |packet, batches| batches.push(packet.batch)).as_collection())
     }
 
     /// Gives `operator` each packet as it comes, and tells it when the round has no more. While it

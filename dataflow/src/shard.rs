@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use timely::worker::Worker;
 use viewmill_change::{ChangeBatch, Error, RelationId, Result};
+use viewmill_spill::{Memory, Relief};
 
 use crate::command::{Command, Reply, Report, Task, Work};
 use crate::meter::{Watch, thread_time};
@@ -18,6 +19,7 @@ use crate::view::{Emitted, View, unknown_view};
 
 pub(crate) struct Shard {
     watch: Watch,
+    relief: Relief,
     views: HashMap<RelationId, View>,
     /// What each view has emitted in the last round and its follow-ups.
     trails: HashMap<RelationId, Trail>,
@@ -32,8 +34,8 @@ struct Trail {
 }
 
 impl Shard {
-    pub fn new(watch: Watch) -> Self {
-        Self { watch, views: HashMap::new(), trails: HashMap::new() }
+    pub fn new(watch: Watch, memory: &Memory) -> Self {
+        Self { watch, relief: Relief::new(memory), views: HashMap::new(), trails: HashMap::new() }
     }
 
     /// Carries out a command. `stop` frees a worker that waits for a peer which has gone.
@@ -49,13 +51,20 @@ impl Shard {
     fn answer(&mut self, command: Command, worker: &mut Worker) -> Result<Reply> {
         let mut reply = Reply::default();
         match command {
-            Command::Create { view, plan, state } => {
-                let built = render::build(worker, &plan, state, self.watch.clone())?;
+            Command::Create { view, plan, is_loaded } => {
+                let memory = self.relief.memory().clone();
+                let built = render::build(worker, &plan, is_loaded, self.watch.clone(), memory)?;
                 self.install(view, built, worker);
             }
+            Command::Load(view, state) => {
+                state.iter().try_for_each(|saved| self.view(view)?.load(saved))?;
+                self.relieve();
+            }
+            Command::Relieve => self.relieve(),
             Command::Drop(view) => {
                 if let Some(dropped) = self.views.remove(&view) {
                     dropped.dismantle(worker);
+                    self.relief.memory().release();
                 }
                 if let Some(trail) = self.trails.get_mut(&view) {
                     trail.held.clear();
@@ -77,10 +86,17 @@ impl Shard {
             }
             Command::Save(view) => reply.state = self.view(view)?.save(),
             Command::Measure(view) => reply.sizes = self.view(view)?.measure(),
-            Command::Leave => {}
+            Command::Leave | Command::More => {}
             Command::Run(_) => unreachable!("a round is run apart from the other commands"),
         }
         Ok(reply)
+    }
+
+    fn relieve(&mut self) {
+        if let Some(least) = self.relief.begin() {
+            let spill = |has_moved, view: &View| Ok(view.spill(least)? | has_moved);
+            self.relief.end(self.views.values().try_fold(false, spill));
+        }
     }
 
     fn view(&self, id: RelationId) -> Result<&View> {
@@ -101,6 +117,7 @@ impl Shard {
         }
         if work.undone.is_empty() {
             self.trails = HashMap::new();
+            self.relieve();
         }
         for view in work.undone {
             let passed = self.trails.remove(&view).unwrap_or_default().passed;
@@ -143,7 +160,8 @@ impl Shard {
 
     /// Adds a view that has run to the reply, and returns the changes for its readers.
     fn report(&mut self, task: Task, reply: &mut Reply) -> Vec<ChangeBatch> {
-        let view = &self.views[&task.view];
+        let view = self.views.get_mut(&task.view).expect("the view has run");
+        view.shrink();
         let Emitted { mut changes, held, errors } = view.emitted.take();
         let deadline = view.deadline();
         let failure = view.meter.failure().cloned();

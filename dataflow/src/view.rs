@@ -3,22 +3,25 @@
 //! The last operator with state holds the view's rows. After it there may be one map, the *ending*,
 //! which a read applies again.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::{InputHandle, ProbeHandle};
 use timely::worker::Worker;
-use viewmill_change::{ChangeBatch, Code, Epoch, Error, ErrorCounts, RelationId, Result};
-use viewmill_plan::{GroupPart, StateSize};
+use viewmill_change::{
+    ChangeBatch, Code, Epoch, Error, ErrorCounts, RelationId, Result, StateSize,
+};
+use viewmill_plan::GroupPart;
+use viewmill_spill::Memory;
 
 use crate::command::Saved;
+use crate::held::{Held, Shared};
 use crate::meter::{Meter, Watch};
 use crate::operators::{Map, Output, Stateful, Timed};
 
 pub(crate) type Input = InputHandle<Epoch, CapacityContainerBuilder<Vec<ChangeBatch>>>;
-pub(crate) type Shared<T> = Rc<RefCell<T>>;
 
 pub(crate) struct View {
     dataflow: usize,
@@ -29,8 +32,8 @@ pub(crate) struct View {
     /// Each gets the time in every round, on every worker.
     pub ticks: Vec<Input>,
     pub probe: ProbeHandle<Epoch>,
-    /// Each operator with state, and the number of key columns that place its rows.
-    pub operators: Vec<(Shared<dyn Stateful>, usize)>,
+    pub operators: Vec<Held>,
+    pub memory: Memory,
     /// The last of them has failed half way through a change, so its rows cannot be trusted.
     pub is_torn: Rc<Cell<bool>>,
     pub ending: Option<Rc<Map>>,
@@ -53,7 +56,7 @@ pub(crate) fn unknown_view(id: RelationId) -> Error {
 
 impl View {
     /// One that is about to be rendered as the worker's next dataflow.
-    pub fn new(worker: &Worker, is_loaded: bool, watch: Watch) -> Self {
+    pub fn new(worker: &Worker, is_loaded: bool, watch: Watch, memory: Memory) -> Self {
         Self {
             dataflow: worker.next_dataflow_index(),
             scans: Vec::new(),
@@ -62,6 +65,7 @@ impl View {
             ticks: Vec::new(),
             probe: ProbeHandle::default(),
             operators: Vec::new(),
+            memory,
             is_torn: Rc::default(),
             ending: None,
             meter: Rc::new(Meter::new(watch)),
@@ -118,7 +122,7 @@ impl View {
         if !self.ticks.is_empty() {
             self.meter.guard(|| {
                 let operators = self.operators.iter();
-                deadline = operators.filter_map(|(state, _)| state.borrow_mut().deadline()).min();
+                deadline = operators.filter_map(|held| held.state.borrow_mut().deadline()).min();
                 Ok(())
             });
         }
@@ -126,7 +130,7 @@ impl View {
     }
 
     fn holder(&self) -> &Shared<dyn Stateful> {
-        &self.operators.last().expect("every view stores its rows").0
+        &self.operators.last().expect("every view stores its rows").state
     }
 
     /// The view's rows, given those of the operator that holds them.
@@ -145,10 +149,16 @@ impl View {
         parts: Option<&[GroupPart]>,
     ) -> Result<Vec<ChangeBatch>> {
         let mut holder = self.holder().borrow_mut();
+        let mut rows = Vec::new();
         match parts {
-            Some(parts) => Ok(holder.groups(keys, parts)),
-            None => Ok(self.ended(holder.rows(keys)?)),
+            Some(parts) => {
+                holder.groups(keys, parts, &mut |batch| rows.push(self.memory.keep(batch)))?
+            }
+            None => holder.rows(keys, &mut |batch| {
+                rows.extend(self.memory.keep_all(self.ended(vec![batch])))
+            })?,
         }
+        Ok(rows)
     }
 
     /// Its rows as they were before the changes that were `held` since. It must not run again.
@@ -161,21 +171,48 @@ impl View {
     }
 
     pub fn save(&self) -> Vec<Saved> {
-        let save = |(operator, (state, keys)): (usize, &(Shared<dyn Stateful>, usize))| {
-            let (parts, keys) = (state.borrow_mut().save(), *keys);
-            parts.into_iter().map(move |(part, rows)| Saved { operator, part, keys, rows })
-        };
-        self.operators.iter().enumerate().flat_map(save).collect()
+        let mut saved = Vec::new();
+        for (operator, Held { state, keys, .. }) in self.operators.iter().enumerate() {
+            state.borrow_mut().save(&mut |part, rows| {
+                saved.push(Saved { operator, part, keys: *keys, rows: self.memory.keep(rows) });
+            });
+        }
+        saved
     }
 
-    pub fn load(&self, state: Vec<Saved>) -> Result<()> {
-        for saved in state {
-            self.operators[saved.operator].0.borrow_mut().load(saved.part, &saved.rows)?;
-        }
-        Ok(())
+    pub fn load(&self, saved: &Saved) -> Result<()> {
+        self.operators[saved.operator].state.borrow_mut().load(saved.part, &saved.rows)
     }
 
     pub fn measure(&self) -> Vec<StateSize> {
-        self.operators.iter().map(|(state, _)| state.borrow().measure()).collect()
+        self.operators.iter().map(|held| held.state.borrow().measure()).collect()
+    }
+
+    /// Moves to disk each part of its state that takes at least `least` bytes, and says whether there
+    /// was one. An error is the disk's. If the state is found damaged, the view fails in its next round.
+    pub fn spill(&self, least: usize) -> Result<bool> {
+        let mut outcome = Ok(false);
+        for held in &self.operators {
+            self.meter.guard(|| {
+                if let Ok(has_moved) = outcome {
+                    outcome =
+                        held.state.borrow_mut().spill(&self.memory, least).map(|it| it | has_moved);
+                }
+                Ok(())
+            });
+        }
+        outcome
+    }
+
+    /// Gives back the memory of the state that a round has deleted.
+    pub fn shrink(&mut self) {
+        for held in self.operators.iter_mut().filter(|held| held.state.borrow().is_sparse()) {
+            self.meter.guard(|| {
+                if held.shrink()? {
+                    self.memory.release();
+                }
+                Ok(())
+            });
+        }
     }
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crossbeam::channel::{Receiver, Sender};
 use timely::worker::Worker;
 use viewmill_change::{Code, Error, Result};
+use viewmill_spill::Memory;
 
 use crate::cluster::Relay;
 use crate::command::{Command, Reply};
@@ -24,6 +25,7 @@ pub(crate) struct Links {
     /// Frees a worker that waits for a peer which has failed.
     pub stop: Arc<AtomicBool>,
     pub watch: Watch,
+    pub memory: Memory,
 }
 
 pub(crate) fn not_started(why: String) -> Error {
@@ -40,7 +42,7 @@ fn on_deep_stack(worker: &mut Worker, work: impl FnOnce(&mut Worker)) {
 /// A worker of the process that has the coordinator.
 pub(crate) fn serve(worker: &mut Worker, links: &Links) {
     on_deep_stack(worker, |worker| {
-        let mut shard = Shard::new(links.watch.clone());
+        let mut shard = Shard::new(links.watch.clone(), &links.memory);
         let own = worker.index();
         let threads = links.queues.len();
         let mut relay = (worker.peers() > threads).then(|| Relay::new(worker));
@@ -77,17 +79,26 @@ pub(crate) fn serve(worker: &mut Worker, links: &Links) {
 pub(crate) fn serve_remotely(
     worker: &mut Worker,
     threads: usize,
+    memory: &Memory,
     is_closing: &AtomicBool,
     on_failure: &dyn Fn(Error),
 ) {
     on_deep_stack(worker, |worker| {
-        let mut shard = Shard::new(Arc::new(|_, _| Ok(())));
+        let mut shard = Shard::new(Arc::new(|_, _| Ok(())), memory);
+        let mut unsent = Reply::default();
         let mut relay = Relay::new(worker);
         let never = AtomicBool::new(false);
         let outcome = Error::catch(|| {
             while let Some(command) = relay.receive(worker, || false)? {
                 is_closing.fetch_or(matches!(command, Command::Leave), Ordering::SeqCst);
-                let reply = shard.obey(command, worker, &never);
+                let reply = match command {
+                    Command::More => unsent.next_part(),
+                    Command::Read(..) | Command::Save(_) => {
+                        unsent = shard.obey(command, worker, &never);
+                        unsent.next_part()
+                    }
+                    _ => shard.obey(command, worker, &never),
+                };
                 relay.send(worker.index() % threads, &reply)?;
             }
             Ok(())

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use viewmill_change::{Code, Error, RelationId, Result};
+use viewmill_spill::{Limits, Memory};
 use viewmill_sql::STACK_BYTES;
 
-use crate::memory::Memory;
 use crate::options::Options;
 use crate::stats::Counters;
 
@@ -20,9 +20,10 @@ pub(crate) struct Environment {
 
 impl Environment {
     pub fn new(options: Options) -> Self {
+        let folder = options.limits.folder.clone().or(options.data_dir.clone());
         Self {
             counters: Arc::default(),
-            memory: Memory::new(options.memory_limit, options.release_memory),
+            memory: Memory::new(Limits { folder, ..options.limits.clone() }),
             options,
             last_id: 0.into(),
             last_micros: 0.into(),

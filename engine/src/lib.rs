@@ -47,7 +47,6 @@ pub use client::{Client, Loading};
 pub use condition::Condition;
 pub use engine::Engine;
 pub use interrupt::{Interrupt, Login};
-pub use memory::usual_memory_limit;
 pub use options::{MAX_WORKERS, Options, usual_workers};
 pub use service::{Activity, Object, Overview, Service};
 pub use session::{Outcome, Prepared, Session, Status};

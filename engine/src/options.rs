@@ -7,6 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use viewmill_change::{BATCH_ROWS, Error, Result};
 use viewmill_dataflow::Cluster;
+use viewmill_spill::Limits;
 use viewmill_store::Disk;
 
 /// The most dataflow threads in one process.
@@ -24,8 +25,7 @@ pub struct Options {
     pub(crate) cluster: Option<Cluster>,
     pub(crate) epoch_rows: Option<usize>,
     pub(crate) large_write_rows: usize,
-    pub(crate) memory_limit: Option<u64>,
-    pub(crate) release_memory: fn(),
+    pub(crate) limits: Limits,
     pub(crate) data_dir: Option<PathBuf>,
     pub(crate) disk: Option<Arc<dyn Disk>>,
     pub(crate) on_recovery: Arc<dyn Fn(u64, u64) + Send + Sync>,
@@ -42,8 +42,7 @@ impl Default for Options {
             cluster: None,
             epoch_rows: None,
             large_write_rows: 4 * BATCH_ROWS,
-            memory_limit: None,
-            release_memory: || {},
+            limits: Limits::default(),
             data_dir: None,
             disk: None,
             on_recovery: Arc::new(|_, _| {}),
@@ -82,17 +81,24 @@ impl Options {
         self
     }
 
-    /// The memory that the whole process may take. Near it, sources, writes that add rows and big
-    /// queries are refused. By default there is no limit.
+    /// The memory that the whole process may take. Well below it, state goes to disk. Near it,
+    /// sources, writes that add rows and big queries are refused. By default there is no limit.
     pub fn memory_limit(mut self, bytes: u64) -> Self {
-        self.memory_limit = Some(bytes);
+        self.limits.bytes = Some(bytes);
         self
     }
 
-    /// Is called near the memory limit, to have the allocator return its free pages to the system.
+    /// Where state goes that memory cannot hold. The default is the data folder, or with none the
+    /// system's temporary folder.
+    pub fn spill_dir(mut self, path: impl Into<PathBuf>) -> Self {
+        self.limits.folder = Some(path.into());
+        self
+    }
+
+    /// Takes the place of a [`Self::memory_limit`] and a [`Self::spill_dir`].
     #[doc(hidden)]
-    pub fn release_memory(mut self, release: fn()) -> Self {
-        self.release_memory = release;
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
         self
     }
 

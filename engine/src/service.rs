@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use viewmill_catalog::access::{UserId, Verifier};
 use viewmill_catalog::{Body, Catalog, Entry, Schema};
-use viewmill_change::{Code, Epoch, Error, RelationId, Result};
-use viewmill_plan::{SortKey, StateSize};
+use viewmill_change::{Code, Epoch, Error, RelationId, Result, StateSize};
+use viewmill_plan::SortKey;
 use viewmill_sql::{ColumnDefinition, Kind, Name};
 
 use crate::client::Client;
@@ -18,6 +18,7 @@ use crate::engine::Engine;
 use crate::feed::Feed;
 use crate::interrupt::{Login, to_the_end};
 use crate::lake_state::Follower;
+use crate::memory;
 use crate::session::{Freshness, Session, Timeout};
 use crate::shared::log_access;
 use crate::snapshot::Snapshot;
@@ -142,10 +143,11 @@ impl Service {
         if let Some(refusal) = shared.published.folder.refusal() {
             return Err(refusal);
         } else if shared.environment.memory.is_tight() {
-            return Err(shared
-                .environment
-                .memory
-                .refusal(&shared.published.sizes.load(), &self.snapshot().catalog));
+            return Err(memory::refusal(
+                &shared.environment.memory,
+                &shared.published.sizes.load(),
+                &self.snapshot().catalog,
+            ));
         }
         Ok(())
     }
@@ -230,7 +232,7 @@ impl Service {
             objects,
             stats: if user.is_admin() { self.engine.stats() } else { Stats::default() },
             memory_bytes: shared.environment.memory.resident(),
-            memory_limit: shared.environment.memory.limit,
+            memory_limit: shared.environment.memory.limit(),
             health: health.map(|error| {
                 if user.is_admin() {
                     error

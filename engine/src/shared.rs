@@ -19,7 +19,7 @@ use crate::environment::Environment;
 use crate::guard::Guards;
 use crate::interrupt::{Watch, to_the_end};
 use crate::journal::Digest;
-use crate::memory::Sizes;
+use crate::memory::{Sizes, refusal};
 use crate::snapshot::{Published, Request, Snapshot};
 use crate::turns::Turns;
 
@@ -192,13 +192,14 @@ impl Shared {
         self.published.sizes.load_full()
     }
 
-    /// Fails, naming the largest states, if memory is near its limit.
+    /// Fails, naming what holds the memory, if that is near its limit although all that can is on disk.
     pub fn check_memory(&self) -> Result<()> {
-        match self.environment.memory.is_tight() {
-            true => Err(self
-                .environment
-                .memory
-                .refusal(&self.sizes(), &self.published.latest().catalog)),
+        let memory = &self.environment.memory;
+        if memory.is_tight() {
+            self.coordinator.inspect(&|| self.check_running(), Inspection::Relief)?;
+        }
+        match memory.is_tight() {
+            true => Err(refusal(memory, &self.sizes(), &self.published.latest().catalog)),
             false => Ok(()),
         }
     }

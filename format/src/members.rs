@@ -3,7 +3,11 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::hash::BuildHasher;
 
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use viewmill_change::{Code, Column, Error, Result};
@@ -11,7 +15,7 @@ use viewmill_change::{Code, Column, Error, Result};
 use crate::header::named_twice;
 use crate::not_utf8;
 
-/// An object's members, in order, with their values unparsed.
+/// An object's members, in order, with their values unparsed. A name that comes twice has its last value.
 pub(crate) struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
 
 #[derive(serde::Deserialize)]
@@ -31,8 +35,18 @@ impl<'de> Visitor<'de> for Members<'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        let mut places = HashTable::new();
+        let hasher = RandomState::default();
         while let Some((Key(key), value)) = map.next_entry()? {
-            self.0.push((key, value));
+            let is_same = |at: &usize| self.0[*at].0 == key;
+            match places.entry(hasher.hash_one(&key), is_same, |at| hasher.hash_one(&self.0[*at].0))
+            {
+                Entry::Occupied(first) => self.0[*first.get()].1 = value,
+                Entry::Vacant(place) => {
+                    place.insert(self.0.len());
+                    self.0.push((key, value));
+                }
+            }
         }
         Ok(self)
     }

@@ -89,11 +89,30 @@ pub(crate) fn with_new_names(known: &[FieldId], current: &[FieldId]) -> Vec<Fiel
     all
 }
 
-/// Whether the name of `now`, or a name inside it, stood for another of the `known` fields.
-pub(crate) fn has_taken_name(now: &FieldId, known: &[FieldId]) -> bool {
-    named(known, &now.name).is_some_and(|old| {
-        !old.is_same_field(now) || now.fields.iter().any(|part| has_taken_name(part, &old.fields))
-    })
+/// The `current` fields, and those of the `known` ones whose names they lack, at any depth. A renamed
+/// one has the fields inside it as they now are.
+pub(crate) fn with_old_names(current: &[FieldId], known: &[FieldId]) -> Vec<FieldId> {
+    let mut all = current.to_vec();
+    for old in known {
+        let now = current.iter().find(|now| now.is_same_field(old));
+        let fields =
+            now.map_or_else(|| old.fields.clone(), |now| with_old_names(&now.fields, &old.fields));
+        match all.iter_mut().find(|other| other.name == old.name) {
+            Some(same) if same.is_same_field(old) => same.fields = fields,
+            Some(_) => {}
+            None => all.push(FieldId { fields, ..old.clone() }),
+        }
+    }
+    all
+}
+
+/// Whether the name of `old`, or a name inside it, now stands for another of the `current` fields.
+/// That counts also where `old` itself has been renamed, as a view then still reads it.
+pub(crate) fn has_lost_name(old: &FieldId, current: &[FieldId]) -> bool {
+    let has_lost_part =
+        |now: &FieldId| old.fields.iter().any(|part| has_lost_name(part, &now.fields));
+    named(current, &old.name).is_some_and(|now| !now.is_same_field(old))
+        || current.iter().find(|now| now.is_same_field(old)).is_some_and(has_lost_part)
 }
 
 /// `values` with the names that the type `to` has for the fields inside them, which have these `ids`.

@@ -14,7 +14,7 @@ use viewmill_change::{Code, Column, Error, Result};
 use crate::FILE_NAME;
 use crate::deletes::Deletes;
 use crate::field_ids::{
-    FieldId, has_taken_name, named, not_in_schema, with_former_names, with_new_names,
+    FieldId, has_lost_name, named, not_in_schema, with_former_names, with_new_names, with_old_names,
 };
 use crate::place::{Listed, Place};
 use crate::projection::Wanted;
@@ -159,13 +159,13 @@ impl Listing {
 
     /// Its own fields, and those of the `known` ones whose names it no longer has.
     pub fn with_old_names(&self, known: &[FieldId]) -> Vec<FieldId> {
-        with_new_names(self.ids(), known)
+        with_old_names(self.ids(), known)
     }
 
     /// Whether the writer has given `name`, or a name inside that column, to another field than
     /// the `known` one.
     pub fn has_moved(&self, name: &str, known: &[FieldId]) -> bool {
-        named(self.ids(), name).is_some_and(|now| has_taken_name(now, known))
+        named(known, name).is_some_and(|old| has_lost_name(old, self.ids()))
     }
 
     /// It fails if the writer's schema does not have the column.

@@ -26,19 +26,3 @@ pub use running::{Backends, Signal, WATCH_INTERVAL, check_watch, watched};
 pub use scalar::Scalar;
 pub use settings::settings;
 pub use window::{Bound, CompiledWindow, Ranks, WindowCall, Windowing};
-
-/// How much an operator holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct StateSize {
-    /// Groups, rows and distinct values.
-    pub rows: usize,
-    pub bytes: usize,
-}
-
-impl std::ops::Add for StateSize {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { rows: self.rows + other.rows, bytes: self.bytes + other.bytes }
-    }
-}

@@ -129,6 +129,11 @@ impl Step {
 }
 
 impl Plan {
+    /// One that says the same of its rows, and has none. It is all that an operator needs of its input.
+    pub fn outline(&self) -> Self {
+        Self { node: Node::Values { rows: Vec::new() }, types: self.types.clone(), ..*self }
+    }
+
     /// This plan, then `step`.
     pub fn then(self, step: Step) -> Result<Plan> {
         if let Step::Project(scalars) = &step {

@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use viewmill_change::ChangeBatch;
+use viewmill_change::{ChangeBatch, Result, StateSize};
+use viewmill_spill::{Memory, Region};
 
 use crate::gather::{MAX_SMALL_BATCHES, is_small};
 
@@ -16,6 +17,8 @@ pub(crate) struct BatchList {
 
 struct Link {
     rows: ChangeBatch,
+    /// Where the rows are, if they are on disk. Then so are those of all earlier links.
+    region: Option<Arc<Region>>,
     earlier: Option<Arc<Link>>,
     /// How many small batches in a row end with this one.
     small_run: usize,
@@ -31,6 +34,13 @@ impl Drop for Link {
     }
 }
 
+impl Link {
+    fn rows(&self) -> &ChangeBatch {
+        self.region.iter().for_each(|region| region.check_once());
+        &self.rows
+    }
+}
+
 impl BatchList {
     /// The rows that it stores.
     pub fn count(&self) -> usize {
@@ -42,8 +52,31 @@ impl BatchList {
         self.total
     }
 
-    pub fn bytes(&self) -> usize {
-        self.newest_first().map(|link| link.rows.bytes()).sum()
+    pub fn size(&self) -> StateSize {
+        let regions = self.newest_first().filter_map(|link| link.region.as_ref());
+        let disk_bytes = regions.map(|region| region.disk_bytes()).sum();
+        StateSize { rows: self.count, bytes: self.hot_bytes(), disk_bytes }
+    }
+
+    fn hot(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.newest_first().take_while(|link| link.region.is_none())
+    }
+
+    pub fn hot_bytes(&self) -> usize {
+        self.hot().map(|link| link.rows.bytes()).sum()
+    }
+
+    /// Moves its rows to disk. After a failure it is as it was.
+    pub fn park(&mut self, memory: &Memory) -> Result<()> {
+        let mut hot = Vec::from_iter(self.hot().map(|link| link.rows.clone()));
+        hot.reverse();
+        let mut earlier = self.newest_first().nth(hot.len()).cloned();
+        for rows in hot {
+            let (rows, region) = memory.park(&rows)?;
+            earlier = Some(Arc::new(Link { rows, region: Some(region), earlier, small_run: 0 }));
+        }
+        self.last = earlier;
+        Ok(())
     }
 
     /// Adds `rows` at the end. A long run of small batches there is joined into one.
@@ -71,7 +104,7 @@ impl BatchList {
     fn link(&mut self, rows: ChangeBatch) {
         let small_run = if is_small(&rows) { self.small_run() + 1 } else { 0 };
         let earlier = self.last.take();
-        self.last = Some(Arc::new(Link { rows, earlier, small_run }));
+        self.last = Some(Arc::new(Link { rows, region: None, earlier, small_run }));
     }
 
     fn small_run(&self) -> usize {
@@ -85,14 +118,14 @@ impl BatchList {
     /// Some `columns` of the rows, in the order in which they came.
     pub fn scan(&self, columns: &[usize]) -> Vec<ChangeBatch> {
         let mut batches =
-            Vec::from_iter(self.newest_first().map(|link| link.rows.project(columns)));
+            Vec::from_iter(self.newest_first().map(|link| link.rows().project(columns)));
         batches.reverse();
         batches
     }
 
     /// The whole rows, in the order in which they came.
     pub fn batches(&self) -> Vec<ChangeBatch> {
-        let mut batches = Vec::from_iter(self.newest_first().map(|link| link.rows.clone()));
+        let mut batches = Vec::from_iter(self.newest_first().map(|link| link.rows().clone()));
         batches.reverse();
         batches
     }

@@ -9,7 +9,8 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use viewmill_change::{Bag, ChangeBatch, ErrorCounts, Result};
+use viewmill_change::{ChangeBatch, ErrorCounts, Result, StateSize};
+use viewmill_spill::{Bag, Relief};
 
 use crate::batch_list::BatchList;
 use crate::partitions::Part;
@@ -28,18 +29,20 @@ pub(crate) struct Counted {
     hashed: BTreeMap<Part, Bag>,
     count: usize,
     total: i64,
+    relief: Relief,
 }
 
 impl Counted {
     pub fn new(shape: &Arc<Shape>) -> Result<Self> {
         // Rows that cannot be hashed are refused now, and not at their first retraction.
-        Bag::new(&shape.types)?;
+        Bag::new(&shape.types, &shape.memory)?;
         Ok(Self {
             shape: shape.clone(),
             appended: Appended::new(),
             hashed: BTreeMap::new(),
             count: 0,
             total: 0,
+            relief: Relief::new(&shape.memory),
         })
     }
 
@@ -53,9 +56,31 @@ impl Counted {
         self.total
     }
 
-    pub fn bytes(&self) -> usize {
-        let appended = self.appended.values().map(BatchList::bytes);
-        appended.chain(self.hashed.values().map(Bag::bytes)).sum()
+    pub fn size(&self) -> StateSize {
+        let appended = self.appended.values().map(BatchList::size);
+        appended.chain(self.hashed.values().map(Bag::size)).sum()
+    }
+
+    /// Moves the partitions that have only grown to disk, if memory is pressed and they are large.
+    fn relieve(&mut self) -> bool {
+        let Some(least) = self.relief.begin() else { return false };
+        let sizes = self.appended.iter().map(|(part, list)| (*part, list.hot_bytes()));
+        let hot = Vec::from_iter(sizes.filter(|(_, bytes)| *bytes > 0));
+        let is_worth_it = hot.iter().map(|(_, bytes)| bytes).sum::<usize>() >= least;
+        let mut moved = hot.iter().filter(|_| is_worth_it);
+        let outcome = moved.try_for_each(|(part, _)| self.appended[part].park(&self.shape.memory));
+        self.relief.end(outcome.map(|()| is_worth_it));
+        is_worth_it
+    }
+
+    /// The same for the hashed ones too.
+    pub fn relieve_all(&mut self) -> bool {
+        for bag in self.hashed.values_mut() {
+            self.count -= bag.rows();
+            bag.relieve();
+            self.count += bag.rows();
+        }
+        self.relieve()
     }
 
     /// All its rows as they are now, unless some are hashed.
@@ -78,6 +103,7 @@ impl Counted {
         list.push(changes.clone());
         self.total = self.total.wrapping_add(list.total().wrapping_sub(total_before));
         self.count += changes.len();
+        self.relieve();
         Ok(())
     }
 
@@ -101,11 +127,13 @@ impl Counted {
         let bag = match self.hashed.entry(part) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
-                let bag = entry.insert(Bag::new(&self.shape.types)?);
+                let bag = entry.insert(Bag::new(&self.shape.types, &self.shape.memory)?);
                 let batches = self.appended.remove(&part).unwrap_or_default().batches();
                 for rows in batches {
-                    bag.update(&rows, |_, _| {});
+                    self.count -= rows.len();
+                    bag.update(&rows);
                 }
+                self.count += bag.rows();
                 bag
             }
         };
@@ -138,7 +166,9 @@ impl Counted {
 
     pub fn scan_part(&self, part: Part, columns: &[usize]) -> Vec<ChangeBatch> {
         match self.hashed.get(&part) {
-            Some(bag) => bag.batches().iter().map(|rows| rows.project(columns)).collect(),
+            Some(bag) => {
+                self.shape.memory.keep_all(bag.each_batch().map(|rows| rows.project(columns)))
+            }
             None => self.appended.get(&part).map_or_else(Vec::new, |list| list.scan(columns)),
         }
     }
@@ -146,8 +176,11 @@ impl Counted {
     /// A partition's rows, counting each copy, and their bytes.
     pub fn part_size(&self, part: Part) -> (i64, usize) {
         match self.hashed.get(&part) {
-            Some(bag) => (bag.total(), bag.bytes()),
-            None => self.appended.get(&part).map_or((0, 0), |list| (list.total(), list.bytes())),
+            Some(bag) => (bag.total(), bag.size().all_bytes()),
+            None => self
+                .appended
+                .get(&part)
+                .map_or((0, 0), |list| (list.total(), list.size().all_bytes())),
         }
     }
 }

@@ -4,18 +4,6 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use viewmill_change::Code;
-
-/// The code for a failure of the disk. A full one has its own, since making room mends it.
-pub(crate) fn code_of(cause: &io::Error) -> Code {
-    match cause.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
-            Code::DiskFull
-        }
-        _ => Code::Io,
-    }
-}
-
 /// One folder. A name that is made, changed or removed lasts only after [`Self::sync`].
 pub trait Disk: Send + Sync {
     /// Where it is, for messages and for temporary files.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use viewmill_change::{Code, Error, Result};
 
-use crate::disk::{Disk, code_of};
+use crate::disk::Disk;
 use crate::frame::{Kind, Reader, Writer};
 use crate::log::{Log, log_name};
 
@@ -43,7 +43,7 @@ impl DataFolder {
     /// Does `work`, and names the file in its error.
     pub(crate) fn on<T>(&self, name: &str, work: impl FnOnce() -> io::Result<T>) -> Result<T> {
         work().map_err(|cause| {
-            code_of(&cause).error(cause.to_string()).at(self.0.path().join(name).display())
+            Code::of_disk(&cause).error(cause.to_string()).at(self.0.path().join(name).display())
         })
     }
 

@@ -33,6 +33,11 @@ impl Block {
         Self { rows, has_counts, widest_row: OnceLock::new() }
     }
 
+    /// The same rows in another place.
+    pub fn moved(&self, rows: ChangeBatch) -> Self {
+        Self { rows, has_counts: self.has_counts, widest_row: self.widest_row().into() }
+    }
+
     fn widest_row(&self) -> usize {
         *self.widest_row.get_or_init(|| self.rows.widest_row())
     }

@@ -10,18 +10,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, UInt32Array};
-use viewmill_change::{ChangeBatch, Result, RowSet, Slot};
+use viewmill_change::{ChangeBatch, Result, RowSet, Slot, StateSize};
+use viewmill_spill::Relief;
 
+use crate::deaths::Tick;
 use crate::gather::{MAX_SMALL_BATCHES, is_small};
-use crate::keyed_rows::{KeyedRows, NOWHERE};
+use crate::key_index::NOWHERE;
+use crate::keyed_rows::KeyedRows;
 use crate::partitions::Part;
-use crate::segments::{Place, Tick};
+use crate::segments::{Eras, Place};
 use crate::shape::Shape;
 
 pub(crate) struct Keyed {
     rows: KeyedRows,
     /// The partition and the number of each small segment.
     small: BTreeSet<(Part, Tick)>,
+    /// The slots that segments with lower numbers have are no longer those of the index.
+    slots_since: Tick,
+    eras: Eras,
+    relief: Relief,
 }
 
 /// What a batch of records does to the rows that were there before it.
@@ -36,7 +43,13 @@ struct Displacement {
 
 impl Keyed {
     pub fn new(shape: &Arc<Shape>) -> Result<Self> {
-        Ok(Self { rows: KeyedRows::new(shape)?, small: BTreeSet::new() })
+        Ok(Self {
+            rows: KeyedRows::new(shape)?,
+            small: BTreeSet::new(),
+            slots_since: 0,
+            eras: Eras::default(),
+            relief: Relief::new(&shape.memory),
+        })
     }
 
     /// The rows as they are now.
@@ -44,10 +57,28 @@ impl Keyed {
         &self.rows
     }
 
-    pub fn bytes(&self) -> usize {
-        let segments = self.rows.segments.bytes();
-        let index = self.rows.index.read();
-        segments + index.keys.bytes() + size_of_val(&index.places[..])
+    pub fn size(&self) -> StateSize {
+        self.rows.segments.size() + self.rows.index.read().size()
+    }
+
+    /// Moves its rows and keys to disk, if memory is pressed and they are many. Says whether it tried.
+    pub fn relieve(&mut self) -> bool {
+        let Some(least) = self.relief.begin() else { return false };
+        let hot_bytes = self.rows.segments.hot_bytes();
+        let is_worth_it = hot_bytes > 0 && hot_bytes + self.rows.index.read().hot_bytes() >= least;
+        let outcome = if is_worth_it { self.spill() } else { Ok(()) };
+        self.rows.segments.fold_deaths(&mut self.eras);
+        self.relief.end(outcome.map(|()| is_worth_it));
+        is_worth_it
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        let KeyedRows { shape, segments, index, .. } = &mut self.rows;
+        self.slots_since = segments.now();
+        index.write().prepare_move(&shape.memory)?;
+        let written = index.read().write_keys()?;
+        index.write().finish_move(written);
+        segments.park(&shape.memory)
     }
 
     /// Adds `rows`, unless the key of one is here or repeats: then it returns that row.
@@ -100,6 +131,10 @@ impl Keyed {
         for segments in Vec::from_iter(worn).chunk_by(|a, b| a.0 == b.0) {
             self.rewrite(segments)?;
         }
+        if self.rows.index.write().shrink_if_sparse() {
+            self.slots_since = self.rows.segments.now();
+        }
+        self.relieve();
         Ok(changes)
     }
 
@@ -109,8 +144,7 @@ impl Keyed {
         let tick = self.rows.segments.tick();
         let mut guard = self.rows.index.write();
         let index = &mut *guard;
-        let slots = index.keys.insert(&keys, records.len());
-        index.places.resize(index.keys.slot_count(), NOWHERE);
+        let slots = index.slots(&keys);
         // No segment has this number, and every version takes it for a place newer than its own.
         let seen: Place = (tick, 0);
         let mut keep = vec![false; slots.len()];
@@ -132,15 +166,14 @@ impl Keyed {
             }
         }
         for slot in deleted {
-            index.places[slot as usize] = NOWHERE;
-            index.keys.remove(slot);
+            index.remove(slot);
             index.deleted_before = tick + 1;
         }
         let worn = self.rows.segments.bury(&dead, tick);
         if !dead.is_empty() {
             index.died_before = tick + 1;
         }
-        self.rows.count = index.keys.len();
+        self.rows.count = index.len();
         drop(guard);
         let kept = slots.iter().zip(&keep).filter(|(_, keep)| **keep).map(|(&slot, _)| slot);
         let kept: Vec<Slot> = kept.collect();
@@ -171,15 +204,21 @@ impl Keyed {
     /// Moves the live rows of some segments of one partition to new segments.
     fn rewrite(&mut self, old: &[(Part, Tick)]) -> Result<()> {
         let mut places: Vec<Place> = Vec::new();
-        let mut slots: Vec<Slot> = Vec::new();
         for &(_, number) in old {
-            let own_slots = self.rows.segments.slots(number);
-            for row in self.rows.segments.live_rows(number) {
-                places.push((number, row));
-                slots.push(own_slots[row as usize]);
-            }
+            places
+                .extend(self.rows.segments.live_rows(number).into_iter().map(|row| (number, row)));
         }
         let batches = self.rows.segments.gather(&places, &self.rows.shape.all)?;
+        let slots: Vec<Slot> = if old.iter().all(|&(_, number)| number >= self.slots_since) {
+            let slots_of = |run: &[Place]| {
+                let own = self.rows.segments.slots(run[0].0);
+                Vec::from_iter(run.iter().map(|&(_, row)| own[row as usize]))
+            };
+            places.chunk_by(|one, other| one.0 == other.0).flat_map(slots_of).collect()
+        } else {
+            let slots_of = |rows| self.rows.index.write().slots(&self.rows.shape.key_of(rows));
+            batches.iter().flat_map(slots_of).collect()
+        };
         // To a version that has the old segments, a row that moves is a row that dies.
         let tick = self.rows.segments.tick();
         self.rows.segments.bury(&places, tick);

@@ -9,23 +9,14 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use parking_lot::{Mutex, RwLock};
-use viewmill_change::{BATCH_ROWS, Bag, ChangeBatch, KeyTable, Result, as_key};
+use viewmill_change::{BATCH_ROWS, ChangeBatch, KeyTable, Result, as_key};
+use viewmill_spill::Bag;
 
-use crate::segments::{Place, Segments, Tick};
+use crate::deaths::Tick;
+use crate::key_index::{KeyIndex, NOWHERE};
+use crate::partitions::Part;
+use crate::segments::{Place, Segments};
 use crate::shape::Shape;
-
-pub(crate) const NOWHERE: Place = (Tick::MAX, 0);
-
-/// The present place of each key's row.
-pub(crate) struct Index {
-    pub keys: KeyTable,
-    /// The place for each slot of `keys`.
-    pub places: Vec<Place>,
-    /// Every death that the index reflects had an earlier tick than this, and its segment lists it.
-    pub died_before: Tick,
-    /// Every key that has been deleted went at an earlier tick than this.
-    pub deleted_before: Tick,
-}
 
 /// The rows of a version that have died since it was taken, by key.
 struct Displaced {
@@ -38,15 +29,14 @@ struct Displaced {
 pub(crate) struct KeyedRows {
     pub shape: Arc<Shape>,
     pub segments: Segments,
-    pub index: Arc<RwLock<Index>>,
+    pub index: Arc<RwLock<KeyIndex>>,
     pub count: usize,
     displaced: Mutex<Option<Box<Displaced>>>,
 }
 
 impl KeyedRows {
     pub fn new(shape: &Arc<Shape>) -> Result<Self> {
-        let keys = KeyTable::new(&shape.key_types())?;
-        let index = Index { keys, places: Vec::new(), died_before: 0, deleted_before: 0 };
+        let index = KeyIndex::new(&shape.key_types())?;
         Ok(Self {
             shape: shape.clone(),
             segments: Segments::default(),
@@ -88,8 +78,7 @@ impl KeyedRows {
         let index = self.index.read();
         let mut found = Vec::with_capacity(keys[0].len());
         let mut may_be_displaced = false;
-        for slot in index.keys.find(keys, keys[0].len()) {
-            let place = slot.map(|slot| index.places[slot as usize]);
+        for place in index.find(keys) {
             may_be_displaced |= match place {
                 Some((segment, _)) => segment >= now,
                 None => index.deleted_before > now,
@@ -157,7 +146,9 @@ impl KeyedRows {
 
     /// Some `columns` of the rows that have one of `keys`, each once, or with None of all rows.
     pub fn scan(&self, columns: &[usize], keys: Option<&[ArrayRef]>) -> Result<Vec<ChangeBatch>> {
-        let Some(keys) = keys else { return Ok(self.segments.scan(columns)) };
+        let Some(keys) = keys else {
+            return Ok(self.shape.memory.keep_all(self.segments.scan_lazily(columns)));
+        };
         let keys: Vec<ArrayRef> = keys.iter().map(as_key).collect();
         let mut places: Vec<Place> = self.find(&keys)?.into_iter().flatten().collect();
         places.sort_unstable();
@@ -166,15 +157,19 @@ impl KeyedRows {
     }
 
     pub fn batches(&self) -> Vec<ChangeBatch> {
-        self.segments.scan(&self.shape.all)
+        self.shape.memory.keep_all(self.segments.scan_lazily(&self.shape.all))
+    }
+
+    pub fn scan_part(&self, part: Part, columns: &[usize]) -> Vec<ChangeBatch> {
+        self.shape.memory.keep_all(self.segments.scan_part(part, columns))
     }
 
     /// Fails unless each of `retractions` is exactly a row that is here.
     pub fn check_removals(&self, retractions: &ChangeBatch) -> Result<()> {
         let keys = self.shape.key_of(retractions);
-        let mut present = Bag::new(&self.shape.types)?;
+        let mut present = Bag::new(&self.shape.types, &self.shape.memory)?;
         for rows in self.scan(&self.shape.all, Some(&keys[..]))? {
-            present.update(&rows, |_, _| {});
+            present.update(&rows);
         }
         present.check_removals(std::slice::from_ref(retractions))
     }

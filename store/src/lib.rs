@@ -3,10 +3,12 @@
 
 mod batch_list;
 mod counted;
+mod deaths;
 mod disk;
 mod folder;
 mod frame;
 mod gather;
+mod key_index;
 mod keyed;
 mod keyed_rows;
 mod layer;

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::{Mutex, ReentrantMutex};
 use viewmill_change::{Code, Error, Result};
 
-use crate::disk::{Disk, DiskFile, code_of};
+use crate::disk::{Disk, DiskFile};
 use crate::frame::{Kind, Writer};
 
 /// A disk that takes this much has room again.
@@ -270,7 +270,7 @@ impl Log {
     /// Notes that the disk has refused a write, and returns the error for it.
     fn refuse(&self, cause: &io::Error) -> Error {
         let mut status = self.status.lock();
-        let error = code_of(cause)
+        let error = Code::of_disk(cause)
             .error(format!("the log cannot be written: {cause}"))
             .at(self.disk.path().join(log_name(status.number)).display())
             .with_hint("make room on the disk or mend it; writes are then taken again");

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::compute::{not, or};
-use viewmill_change::{Bag, ChangeBatch, Code, Error, Result, consolidate};
+use viewmill_change::{ChangeBatch, Code, Error, Result};
+use viewmill_spill::Bag;
 
 use crate::keyed::Keyed;
 use crate::keyed_rows::KeyedRows;
@@ -47,7 +48,7 @@ impl Overlay {
                 removed: Box::new(Keyed::new(&shape)?),
                 added: Box::new(Keyed::new(&shape)?),
             },
-            None => Changes::Counted(Box::new(Bag::new(&shape.types)?)),
+            None => Changes::Counted(Box::new(Bag::new(&shape.types, &shape.memory)?)),
         };
         Ok(Self { shape, changes })
     }
@@ -92,10 +93,10 @@ impl Overlay {
             }
             (Changes::Counted(net), None) => {
                 for rows in removing {
-                    net.update(&rows.negated(), |_, _| {});
+                    net.update(&rows.negated());
                 }
                 for rows in adding {
-                    net.update(rows, |_, _| {});
+                    net.update(rows);
                 }
             }
             _ => return Err(conflict()),
@@ -113,17 +114,18 @@ impl Overlay {
         keys: Option<&[ArrayRef]>,
     ) -> Result<Vec<ChangeBatch>> {
         self.check_shape(table)?;
+        let memory = &self.shape.memory;
         match &self.changes {
             Changes::Counted(net) => {
-                let mut rows = stored;
-                rows.extend(net.batches());
-                Ok(consolidate(&rows)?.iter().map(|rows| rows.project(columns)).collect())
+                let mut sum = Bag::new(&self.shape.types, memory)?;
+                stored.into_iter().chain(net.each_batch()).for_each(|rows| sum.update(&rows));
+                Ok(memory.keep_all(sum.each_batch().map(|rows| rows.project(columns))))
             }
             Changes::Keyed { removed, added } => {
                 let mut seen = Vec::with_capacity(stored.len());
                 for rows in stored {
                     let is_hidden = or(&removed.rows().has(&rows)?, &added.rows().has(&rows)?)?;
-                    seen.push(rows.project(columns).filter(&not(&is_hidden)?));
+                    seen.push(memory.keep(rows.project(columns).filter(&not(&is_hidden)?)));
                 }
                 seen.extend(added.rows().scan(columns, keys)?);
                 Ok(seen)
@@ -141,7 +143,9 @@ impl Overlay {
                 let mut records = Vec::new();
                 for rows in removed.rows().batches().iter().map(ChangeBatch::negated) {
                     stored.check_removals(&rows).map_err(|_| conflict())?;
-                    records.push(rows.filter(&not(&added.rows().has(&rows)?)?));
+                    records.push(
+                        self.shape.memory.keep(rows.filter(&not(&added.rows().has(&rows)?)?)),
+                    );
                 }
                 for rows in added.rows().batches() {
                     if first_taken(&rows, stored, removed)?.is_some() {

@@ -68,7 +68,7 @@ impl Table {
         match &self.rows {
             Rows::Forgotten { .. } => Vec::new(),
             Rows::Counted(rows, _) => rows.scan_part(part, columns),
-            Rows::Keyed(keyed) => keyed.rows().segments.scan_part(part, columns),
+            Rows::Keyed(keyed) => keyed.rows().scan_part(part, columns),
         }
     }
 

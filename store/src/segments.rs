@@ -4,52 +4,63 @@
 //! the rows that have died in it, each with its tick. A clone of [`Segments`] stops the clock: it
 //! keeps the segments of its moment, and passes over the deaths that come later. So a write copies
 //! no rows and no flags on behalf of a version, however many are held and for however long.
+//!
+//! A segment that goes to disk is a new one with the same number, and shares the old one's deaths.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use arrow::array::{BooleanArray, BooleanBufferBuilder};
+use arrow::array::BooleanArray;
 use hashbrown::HashMap;
 use imbl::{OrdMap, OrdSet};
 use parking_lot::Mutex;
-use viewmill_change::{ChangeBatch, Result, Slot};
+use viewmill_change::{ChangeBatch, Result, Slot, StateSize};
+use viewmill_spill::{Memory, Region};
 
+use crate::deaths::{Deaths, Tick};
 use crate::gather::{Block, gather};
 use crate::partitions::Part;
-
-pub(crate) type Tick = u64;
 
 /// A segment's number, and a row in it.
 pub(crate) type Place = (Tick, u32);
 
 struct Segment {
     block: Block,
-    /// Each row's slot in the table's index, which is its own for as long as the row lives.
+    /// Where its rows are, if they are on disk.
+    region: Option<Arc<Region>>,
+    /// Each row's slot in the table's index, which is its own for as long as the row lives and the
+    /// index keeps its slots.
     slots: Vec<Slot>,
     part: Part,
-    /// The rows that have been replaced, deleted or moved, in the order of their ticks.
-    deaths: Mutex<Vec<(Tick, u32)>>,
+    deaths: Arc<Mutex<Deaths>>,
 }
 
 impl Segment {
+    fn block(&self) -> &Block {
+        self.region.iter().for_each(|region| region.check_once());
+        &self.block
+    }
+
+    fn len(&self) -> usize {
+        self.block.rows.len()
+    }
+
     /// Which rows live at `now`, or None if all do.
     fn live(&self, now: Tick) -> Option<BooleanArray> {
-        let deaths = self.deaths.lock();
-        let dead = &deaths[..deaths.partition_point(|&(tick, _)| tick < now)];
-        if dead.is_empty() {
-            return None;
+        self.deaths.lock().live(self.len(), now)
+    }
+
+    fn size(&self) -> StateSize {
+        let bytes = size_of_val(&self.slots[..]) + self.deaths.lock().bytes();
+        match &self.region {
+            Some(region) => StateSize { rows: self.len(), bytes, disk_bytes: region.disk_bytes() },
+            None => StateSize::in_memory(self.len(), bytes + self.block.rows.bytes()),
         }
-        let mut live = BooleanBufferBuilder::new(self.slots.len());
-        live.append_n(self.slots.len(), true);
-        for &(_, row) in dead {
-            live.set_bit(row as usize, false);
-        }
-        Some(BooleanArray::from(live.finish()))
     }
 
     fn scan(&self, now: Tick, columns: &[usize]) -> ChangeBatch {
-        let rows = self.block.rows.project(columns);
+        let rows = self.block().rows.project(columns);
         match self.live(now) {
             Some(live) => rows.filter(&live),
             None => rows,
@@ -63,6 +74,15 @@ pub(crate) struct Segments {
     /// Each segment's partition and number.
     members: OrdSet<(Part, Tick)>,
     now: Tick,
+    /// All the clones from some tick on share this, so that the writer knows whether any is left.
+    era: Arc<()>,
+}
+
+/// The earlier eras of a table's segments, each with the tick at which it began. The oldest is first.
+#[derive(Default)]
+pub(crate) struct Eras {
+    ended: VecDeque<(Tick, Weak<()>)>,
+    present_since: Tick,
 }
 
 impl Segments {
@@ -80,7 +100,8 @@ impl Segments {
     /// Adds a segment, and returns its number.
     pub fn add(&mut self, rows: ChangeBatch, slots: Vec<Slot>, part: Part) -> Tick {
         let number = self.tick();
-        let segment = Segment { block: Block::new(rows), slots, part, deaths: Mutex::default() };
+        let segment =
+            Segment { block: Block::new(rows), region: None, slots, part, deaths: Arc::default() };
         self.by_number.insert(number, Arc::new(segment));
         self.members.insert((part, number));
         number
@@ -109,7 +130,7 @@ impl Segments {
         let segment = self.get(number);
         match segment.live(self.now) {
             Some(live) => live.values().set_indices_u32().collect(),
-            None => (0..segment.slots.len() as u32).collect(),
+            None => (0..segment.len() as u32).collect(),
         }
     }
 
@@ -123,11 +144,11 @@ impl Segments {
                 let segment = self.get(number);
                 (segment, segment.deaths.lock())
             });
-            deaths.push((tick, row));
+            deaths.add(tick, row);
         }
         let mut worn = BTreeSet::new();
         for (number, (segment, deaths)) in touched {
-            if deaths.len() * 2 > segment.slots.len() {
+            if deaths.count_before(Tick::MAX) * 2 > segment.len() {
                 worn.insert((segment.part, number));
             }
         }
@@ -138,36 +159,29 @@ impl Segments {
     pub fn died(&self, ticks: Range<Tick>) -> Vec<Place> {
         let mut places = Vec::new();
         for (&number, segment) in self.by_number.iter() {
-            let deaths = segment.deaths.lock();
-            for &(tick, row) in deaths.iter().rev().take_while(|death| death.0 >= ticks.start) {
-                if tick < ticks.end {
-                    places.push((number, row));
-                }
-            }
+            places.extend(segment.deaths.lock().within(ticks.clone()).map(|row| (number, row)));
         }
         places
     }
 
     /// Some `columns` of the rows at `places`, in that order.
     pub fn gather(&self, places: &[Place], columns: &[usize]) -> Result<Vec<ChangeBatch>> {
-        gather(places, |number| &self.get(number).block, columns)
+        gather(places, |number| self.get(number).block(), columns)
     }
 
-    /// Some `columns` of every row.
-    pub fn scan(&self, columns: &[usize]) -> Vec<ChangeBatch> {
-        self.by_number.values().map(|segment| segment.scan(self.now, columns)).collect()
-    }
-
-    /// As [`Self::scan`], but a segment is read only when its batch is taken.
+    /// Some `columns` of every row. A segment is read only when its batch is taken.
     pub fn scan_lazily(&self, columns: &[usize]) -> Box<dyn Iterator<Item = ChangeBatch> + Send> {
         let segments: Vec<Arc<Segment>> = self.by_number.values().cloned().collect();
         let columns = columns.to_vec();
-        let now = self.now;
-        Box::new(segments.into_iter().map(move |segment| segment.scan(now, &columns)))
+        let moment = (self.now, self.era.clone());
+        Box::new(segments.into_iter().map(move |segment| {
+            let (now, _era) = &moment;
+            segment.scan(*now, &columns)
+        }))
     }
 
-    pub fn scan_part(&self, part: Part, columns: &[usize]) -> Vec<ChangeBatch> {
-        self.within(part).into_iter().map(|segment| segment.scan(self.now, columns)).collect()
+    pub fn scan_part(&self, part: Part, columns: &[usize]) -> impl Iterator<Item = ChangeBatch> {
+        self.within(part).into_iter().map(|segment| segment.scan(self.now, columns))
     }
 
     /// A partition's rows, and the bytes of its segments.
@@ -175,19 +189,44 @@ impl Segments {
         let mut rows = 0;
         let mut bytes = 0;
         for segment in self.within(part) {
-            let dead = segment.deaths.lock().partition_point(|&(tick, _)| tick < self.now);
-            rows += (segment.slots.len() - dead) as i64;
+            rows += (segment.len() - segment.deaths.lock().count_before(self.now)) as i64;
             bytes += segment.block.rows.bytes();
         }
         (rows, bytes)
     }
 
-    pub fn bytes(&self) -> usize {
-        let mut bytes = 0;
-        for segment in self.by_number.values() {
-            bytes += segment.block.rows.bytes() + size_of_val(&segment.slots[..]);
-            bytes += segment.deaths.lock().capacity() * size_of::<(Tick, u32)>();
+    pub fn size(&self) -> StateSize {
+        self.by_number.values().map(|segment| segment.size()).sum()
+    }
+
+    /// The bytes of the rows that are in memory.
+    pub fn hot_bytes(&self) -> usize {
+        let hot = self.by_number.values().rev().take_while(|segment| segment.region.is_none());
+        hot.map(|segment| segment.size().bytes).sum()
+    }
+
+    /// Moves the rows to disk, the oldest first. The segments forget their slots.
+    pub fn park(&mut self, memory: &Memory) -> Result<()> {
+        let hot = self.by_number.iter().filter(|(_, segment)| segment.region.is_none());
+        for number in Vec::from_iter(hot.map(|(number, _)| *number)) {
+            let old = self.get(number);
+            let (rows, region) = memory.park(&old.block.rows)?;
+            let (block, region) = (old.block.moved(rows), Some(region));
+            let new =
+                Segment { block, region, slots: Vec::new(), deaths: old.deaths.clone(), ..*old };
+            self.by_number.insert(number, Arc::new(new));
         }
-        bytes
+        Ok(())
+    }
+
+    /// Begins an era, and folds the deaths that no clone of an earlier one still has to tell apart.
+    pub fn fold_deaths(&mut self, eras: &mut Eras) {
+        let ended = Arc::downgrade(&std::mem::take(&mut self.era));
+        eras.ended.push_back((std::mem::replace(&mut eras.present_since, self.now), ended));
+        eras.ended.retain(|(_, era)| era.strong_count() > 0);
+        let oldest = eras.ended.front().map_or(self.now, |(since, _)| *since);
+        for segment in self.by_number.values() {
+            segment.deaths.lock().fold(segment.len(), oldest);
+        }
     }
 }

@@ -3,6 +3,7 @@
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use viewmill_change::{ChangeBatch, Code, Column, Envelope, Error, as_key, text};
+use viewmill_spill::Memory;
 
 pub(crate) struct Shape {
     pub columns: Vec<Column>,
@@ -11,16 +12,18 @@ pub(crate) struct Shape {
     pub all: Vec<usize>,
     pub key: Vec<usize>,
     pub envelope: Envelope,
+    pub memory: Memory,
 }
 
 impl Shape {
-    pub fn new(columns: &[Column], key: &[usize], envelope: Envelope) -> Self {
+    pub fn new(columns: &[Column], key: &[usize], envelope: Envelope, memory: &Memory) -> Self {
         Self {
             columns: columns.to_vec(),
             types: columns.iter().map(|column| column.data_type.clone()).collect(),
             all: (0..columns.len()).collect(),
             key: key.to_vec(),
             envelope,
+            memory: memory.clone(),
         }
     }
 

@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
-use viewmill_change::{ChangeBatch, Column, Envelope, ErrorCounts, Result, RowSet};
+use viewmill_change::{ChangeBatch, Column, Envelope, ErrorCounts, Result, StateSize};
+use viewmill_spill::{Bag, Memory};
 
 use crate::counted::{Counted, Hashed};
 use crate::keyed::Keyed;
@@ -26,7 +27,7 @@ pub(crate) enum Rows {
         lost: bool,
     },
     /// With a primary key, also each key's count: diffs may break it for a while, so it is watched.
-    Counted(Counted, Option<Box<RowSet>>),
+    Counted(Counted, Option<Box<Bag>>),
     Keyed(Keyed),
 }
 
@@ -36,14 +37,15 @@ impl Table {
         key: &[usize],
         envelope: Envelope,
         retain: bool,
+        memory: &Memory,
     ) -> Result<Self> {
-        let shape = Arc::new(Shape::new(columns, key, envelope));
+        let shape = Arc::new(Shape::new(columns, key, envelope, memory));
         let rows = match envelope {
             _ if !retain => Rows::Forgotten { lost: false },
             Envelope::Upsert => Rows::Keyed(Keyed::new(&shape)?),
             _ if key.is_empty() => Rows::Counted(Counted::new(&shape)?, None),
             _ => {
-                let keys = RowSet::new(&shape.key_types())?;
+                let keys = Bag::new(&shape.key_types(), memory)?;
                 Rows::Counted(Counted::new(&shape)?, Some(Box::new(keys)))
             }
         };
@@ -52,14 +54,21 @@ impl Table {
 
     /// A table like this one, with no rows.
     pub fn emptied(&self) -> Result<Self> {
-        let table = Self::new(&self.shape.columns, self.key(), self.envelope(), self.retains())?;
+        let table = Self::new(
+            &self.shape.columns,
+            self.key(),
+            self.envelope(),
+            self.retains(),
+            &self.shape.memory,
+        )?;
         Ok(Self { partitions: self.partitions.clone(), ..table })
     }
 
     /// This table with more columns, given its rows with those.
     pub fn widened(&self, added: &[Column], rows: Vec<ChangeBatch>) -> Result<Self> {
         let columns = [&self.shape.columns[..], added].concat();
-        let mut table = Self::new(&columns, self.key(), self.envelope(), self.retains())?;
+        let mut table =
+            Self::new(&columns, self.key(), self.envelope(), self.retains(), &self.shape.memory)?;
         table.partitions = self.partitions.clone();
         if let Rows::Forgotten { lost } = self.rows {
             table.rows = Rows::Forgotten { lost };
@@ -98,14 +107,28 @@ impl Table {
         self.shape.envelope
     }
 
-    /// The rows that it stores, and their bytes.
-    pub fn size(&self) -> (usize, usize) {
-        let bytes = match &self.rows {
-            Rows::Forgotten { .. } => 0,
-            Rows::Counted(rows, keys) => rows.bytes() + keys.as_deref().map_or(0, RowSet::bytes),
-            Rows::Keyed(keyed) => keyed.bytes(),
+    pub fn size(&self) -> StateSize {
+        let size = match &self.rows {
+            Rows::Forgotten { .. } => StateSize::default(),
+            Rows::Counted(rows, keys) => {
+                rows.size() + keys.as_deref().map(Bag::size).unwrap_or_default()
+            }
+            Rows::Keyed(keyed) => keyed.size(),
         };
-        (self.count(), bytes)
+        StateSize { rows: self.count(), ..size }
+    }
+
+    /// Moves rows to disk, if memory is pressed and they are many. A write does that by itself.
+    /// Says whether versions that were taken before may now hold on to memory.
+    pub fn relieve(&mut self) -> bool {
+        match &mut self.rows {
+            Rows::Forgotten { .. } => false,
+            Rows::Counted(rows, keys) => {
+                keys.iter_mut().for_each(|keys| keys.relieve());
+                rows.relieve_all()
+            }
+            Rows::Keyed(keyed) => keyed.relieve(),
+        }
     }
 
     /// About how many rows it has.
@@ -161,11 +184,15 @@ impl Table {
         let Rows::Counted(rows, keys) = &mut self.rows else { return Ok(()) };
         rows.update(part, records, &mut self.errors)?;
         let Some(keys) = keys else { return Ok(()) };
-        keys.update(&records.with_columns(self.shape.key_of(records)), |row, before, after| {
-            if (before > 1) != (after > 1) {
-                self.errors.add(self.shape.duplicate(records, row), if after > 1 { 1 } else { -1 });
-            }
-        });
+        keys.update_watched(
+            &records.with_columns(self.shape.key_of(records)),
+            |row, before, after| {
+                if (before > 1) != (after > 1) {
+                    self.errors
+                        .add(self.shape.duplicate(records, row), if after > 1 { 1 } else { -1 });
+                }
+            },
+        );
         Ok(())
     }
 

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use viewmill_change::partition::Key;
-use viewmill_change::{Bag, ChangeBatch, Envelope, Result};
+use viewmill_change::{ChangeBatch, Envelope, Result};
+use viewmill_spill::Bag;
 
 use crate::batch_list::BatchList;
 use crate::counted::{Appended, Hashed};
@@ -138,7 +139,7 @@ impl Version {
                     }
                 }
                 SharedRows::Hashed => panic!("{HASHED}"),
-                SharedRows::Keyed(rows) => batches.extend(rows.segments.scan_part(part, columns)),
+                SharedRows::Keyed(rows) => batches.extend(rows.scan_part(part, columns)),
             }
         }
         batches
@@ -168,10 +169,10 @@ impl Version {
         }
         let mut bags = BTreeMap::new();
         for (part, list) in parts.iter().filter_map(|part| lists.get_key_value(part)) {
-            let mut bag = Bag::new(&self.shape().types)?;
+            let mut bag = Bag::new(&self.shape().types, &self.shape().memory)?;
             for rows in list.scan(&self.shape().all) {
                 watch()?;
-                bag.update(&rows, |_, _| {});
+                bag.update(&rows);
             }
             bags.insert(*part, bag);
         }

@@ -354,3 +354,7 @@ def test_a_name_that_an_object_has_twice_takes_its_last_value(read):
     lines = ['{"a": 1, "s": {"b": 1}}', '{"a": 2, "s": {"b": 2, "b": 3}, "a": 4}', '{"a": 5, "a": 6, "s": null}']
     expected = [tuple(json.loads(line).values()) for line in lines]
     read("\n".join(lines), "a INT, s STRUCT<b INT>", JSON).gives(*expected)
+
+
+def test_a_tiny_number_is_rounded_to_a_declared_decimal(read):
+    read("x\n1e-400\n", "x DECIMAL(10,2)").gives((0,))

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from file_bytes import append, jsonl, save
-from product import eventually, run
+from product import command, eventually, run
 from rotation import SCHEMES, Log
 from topics import fresh, has_status
 
@@ -424,3 +424,63 @@ def test_a_rotated_log_gives_a_last_line_that_has_no_end(follow, tmp_path):
     live.rename(tmp_path / "app.jsonl.1")
     append(live, jsonl({"n": 3}))
     eventually(lambda: numbers() == [1, 2, 3])
+
+
+@EVERY_PATH
+@pytest.mark.parametrize("compress", [None, "gzip"])
+def test_a_truncated_log_may_repeat_the_whole_of_the_one_before(batch, tmp_path, path, compress):
+    log, numbers = Log(tmp_path / "logs", copytruncate=True, compress=compress), batch(path)
+    append(log.live, jsonl({"n": 0}))
+    assert numbers() == [0]
+    log.rotate()
+    append(log.live, jsonl({"n": 0}, {"n": 1}))
+    assert numbers()[-2:] == [0, 1]
+    log.rotate()
+    append(log.live, jsonl({"n": 0}, {"n": 2}))
+    assert numbers() == numbers() == [0, 0, 0, 1, 2]
+
+
+def test_a_truncated_csv_log_may_have_had_only_its_header(batch, tmp_path):
+    live, numbers = tmp_path / "app.csv", batch("app.csv", "n INT", "csv")
+    live.write_text("n\n")
+    assert numbers() == []
+    for n in 1, 2, 3:
+        for old in range(n - 1, 0, -1):
+            (tmp_path / f"app.csv.{old}").rename(tmp_path / f"app.csv.{old + 1}")
+        shutil.copyfile(live, tmp_path / "app.csv.1")
+        live.write_text(f"n\n{n}\n")
+        assert numbers() == list(range(1, n + 1))
+
+
+@pytest.mark.parametrize("new", [[3], [0, 3]], ids=["other_lines", "the_same_start"])
+def test_resume_answers_a_run_that_has_stopped_for_a_lost_log(batch, tmp_path, new):
+    live, numbers = tmp_path / "app.jsonl", batch("app.jsonl")
+    append(live, jsonl({"n": 0}))
+    assert numbers() == [0]
+    (tmp_path / "old").mkdir()
+    live.rename(tmp_path / "old/app.jsonl.1")
+    append(live, jsonl(*[{"n": n} for n in new]))
+    assert "RESUME" in command("run", *DATA, "-c", NUMBERS, cwd=tmp_path).stderr
+    run("ALTER TABLE t RESUME", *DATA, cwd=tmp_path)
+    assert numbers() == [0, *new]
+
+
+def test_a_file_that_grew_between_runs_is_not_replaced_by_the_next(batch, tmp_path):
+    live, numbers = tmp_path / "app.jsonl", batch("app.jsonl")
+    for n in 1, 2:
+        append(live, jsonl({"n": n}))
+        assert numbers()[-1] == n
+    live.unlink()
+    append(live, jsonl({"n": 3}))
+    assert "rotated" in command("run", *DATA, "-c", NUMBERS, cwd=tmp_path).stderr
+
+
+def test_an_export_that_is_compressed_again_beside_itself_counts_once(either, tmp_path):
+    numbers = None
+    for n in 1, 2, 3:
+        text = jsonl({"n": n}).encode()
+        save(tmp_path / "in", {"a.jsonl": text})
+        numbers = numbers or either("in")
+        assert n in numbers()
+        save(tmp_path / "in", {"a.jsonl.gz": gzip.compress(text)})
+        assert numbers() == [n]

@@ -1,11 +1,13 @@
 """A writer changes the schema of a table with inferred columns, which has views or masks."""
 
+import contextlib
+
 import pyarrow as pa
 import pytest
 from pyiceberg.types import LongType, StringType
 
 from lake_writers import Iceberg
-from readers import Simple, denied, new_user, spelled
+from readers import Denied, Simple, denied, new_user, spelled
 from refusal import refused
 from topics import fresh, has_status
 
@@ -188,3 +190,24 @@ def test_a_granted_view_waits_for_admin_when_names_are_swapped(people, lake):
     assert Simple(server, "ana")("SELECT * FROM v") == [("Oslo",)]
     server.sql("ALTER EXTERNAL TABLE t REFRESH")
     assert server.sql("SELECT * FROM v") == [("secret",)]
+
+
+@pytest.mark.parametrize("kind", ["VIEW", "MATERIALIZED VIEW"])
+def test_swapped_fields_are_closed_inside_a_struct_that_has_been_renamed(local, tmp_path, lake, kind):
+    rows = pa.table({"p": [{"city": "Oslo", "mail": "secret"}]})
+    writer = Iceberg(local, tmp_path)
+    writer.create(rows.schema)
+    writer.iceberg.append(rows)
+    writer.publish()
+    view = f"CREATE {kind} v AS SELECT p.city FROM t;" + new_user("ana") + "GRANT SELECT ON v TO ana;"
+    server = lake(writer.table("t", "poll_interval = '100ms'") + "CREATE MATERIALIZED VIEW w AS SELECT p FROM t;" + view)
+    with server.frozen():
+        for old, new in ("p", "q"), ("q.city", "spare"), ("q.mail", "city"), ("q.spare", "mail"):
+            writer.iceberg.update_schema().rename_column(old, new).commit()
+        writer.publish()
+    has_status(server, "sources", "retrying", "name to another column")
+    ana = Simple(server, "ana")
+    with contextlib.suppress(Denied):
+        assert ana("SELECT * FROM v") == [("Oslo",)]
+    server.sql("ALTER EXTERNAL TABLE t REFRESH")
+    assert ana("SELECT * FROM v") == [("secret",)]

@@ -77,6 +77,13 @@ fn on_three_workers() {
     run_all(|case| case(&results::engine(3)));
 }
 
+#[test]
+fn with_all_state_on_disk() {
+    run_all(|case| {
+        case(&Engine::open(Options::default().workers(2).limits(crate::on_disk())).unwrap())
+    });
+}
+
 /// This process is the first, and `viewmill worker` the second.
 #[test]
 fn on_two_processes() {

@@ -14,6 +14,7 @@ mod results;
 mod run;
 mod sinks;
 mod sources;
+mod spill;
 mod statement_texts;
 mod tpch;
 mod versions;
@@ -25,4 +26,10 @@ fn seeds(quick: u64) -> std::ops::Range<u64> {
     };
     let (first, end) = range.split_once("..").expect("VIEWMILL_SEEDS is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// The limits under which all state goes to disk at once.
+fn on_disk() -> viewmill_spill::Limits {
+    let folder = Some(env!("CARGO_TARGET_TMPDIR").into());
+    viewmill_spill::Limits { spills_all: true, folder, ..Default::default() }
 }

@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use rand::prelude::*;
 use viewmill_change::partition::{Division, Expiry, Method, Point, Scheme, Term};
 use viewmill_change::{BATCH_BYTES, BATCH_ROWS, ChangeBatch, Code, Column, Envelope, cbor};
+use viewmill_spill::Memory;
 use viewmill_store::{Overlay, Partitions, ReadCopy, Table, Version};
 
 /// A key, a partition and a text.
@@ -35,7 +36,16 @@ fn partitions() -> Partitions {
 }
 
 fn keyed_table() -> Table {
-    Table::new(&columns(), &[0], Envelope::Upsert, true).unwrap()
+    keyed_table_in(&Memory::default())
+}
+
+fn keyed_table_in(memory: &Memory) -> Table {
+    Table::new(&columns(), &[0], Envelope::Upsert, true, memory).unwrap()
+}
+
+/// Every other pair of seeds has all its rows on disk.
+fn memory_for(seed: u64) -> Memory {
+    if seed & 2 == 0 { Memory::default() } else { Memory::new(crate::on_disk()) }
 }
 
 fn numbers(values: impl Iterator<Item = i64>) -> ArrayRef {
@@ -145,7 +155,7 @@ fn check_scans(version: &Version, model: &Model, seed: u64) {
 fn a_version_of_a_keyed_table_outlasts_upserts_compaction_and_dropped_partitions() {
     for seed in crate::seeds(4) {
         let mut random = StdRng::seed_from_u64(seed);
-        let mut table = keyed_table();
+        let mut table = keyed_table_in(&memory_for(seed));
         let is_partitioned = seed & 1 == 1;
         if is_partitioned {
             table.set_partitions(partitions());
@@ -164,6 +174,10 @@ fn a_version_of_a_keyed_table_outlasts_upserts_compaction_and_dropped_partitions
             check_look_up(old, old_model, &mut random, seed);
             if step.is_multiple_of(20) {
                 held.push((latest, model.clone()));
+            }
+            // The deaths that the oldest had to tell apart can then be folded.
+            if step.is_multiple_of(50) {
+                held.remove(0);
             }
         }
         assert_eq!(sum(&table.batches().unwrap()), model, "seed {seed}");
@@ -202,9 +216,10 @@ fn a_version_is_read_while_its_table_is_written() {
 
 #[test]
 fn a_version_of_a_table_with_no_key_has_its_rows_until_a_retraction() {
-    for seed in crate::seeds(2) {
+    for seed in crate::seeds(4) {
         let mut random = StdRng::seed_from_u64(seed);
-        let mut table = Table::new(&columns(), &[], Envelope::Diff, true).unwrap();
+        let mut table =
+            Table::new(&columns(), &[], Envelope::Diff, true, &memory_for(seed)).unwrap();
         let is_partitioned = seed & 1 == 1;
         if is_partitioned {
             table.set_partitions(partitions());

@@ -17,6 +17,7 @@ use timely::communication::allocator::ProcessBuilder;
 use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
 use timely::communication::{AllocatorBuilder, Hooks};
 use viewmill_change::{Code, Error, Result};
+use viewmill_spill::{Limits, Memory};
 
 pub(crate) use relay::Relay;
 use watched::Watched;
@@ -110,11 +111,12 @@ impl Cluster {
     }
 
     /// Runs the workers of a process other than the first, until the first dismisses them.
-    pub fn work(&self, workers: usize, on_ready: impl FnOnce()) -> Result<()> {
+    pub fn work(&self, workers: usize, limits: Limits, on_ready: impl FnOnce()) -> Result<()> {
         let (is_closing, on_loss) = (Arc::<AtomicBool>::default(), self.on_loss.clone());
         let (builders, network) = self.connect(workers, &is_closing)?;
+        let memory = Memory::new(limits);
         let run = move |timely: &mut timely::worker::Worker| {
-            worker::serve_remotely(timely, workers, &is_closing, &*on_loss);
+            worker::serve_remotely(timely, workers, &memory, &is_closing, &*on_loss);
         };
         let threads = timely::execute::execute_from(builders, network, Default::default(), run);
         let threads = threads.map_err(worker::not_started)?;

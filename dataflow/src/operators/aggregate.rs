@@ -9,11 +9,12 @@ use std::collections::VecDeque;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, make_comparator};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
-use viewmill_change::{ChangeBatch, Error, ErrorCounts, FailingRow, Result, Slot, text};
-use viewmill_plan::{Faults, GroupPart, Grouping, Plan, StateSize};
+use viewmill_change::{ChangeBatch, Error, ErrorCounts, FailingRow, Result, Slot, StateSize, text};
+use viewmill_plan::{Faults, GroupPart, Grouping, Plan};
+use viewmill_spill::Memory;
 
 use super::groups::Groups;
-use super::{Operator, Output, Stateful};
+use super::{Operator, Output, Stateful, Visit};
 
 pub(crate) struct Aggregate {
     groups: Groups,
@@ -147,14 +148,12 @@ impl Aggregate {
     }
 
     /// The present rows of the groups in `slots`.
-    fn present_rows(&mut self, slots: &[Slot]) -> Vec<ChangeBatch> {
-        let mut batches = Vec::new();
+    fn present_rows(&mut self, slots: &[Slot], visit: Visit) {
         for slots in self.groups.cut_results(slots) {
             let results = self.results(slots, &mut ErrorCounts::default(), 0);
             let keep = results.present.clone();
-            batches.push(Self::rows_of(&self.groups.keys.keys(slots), results, keep, 1));
+            visit(Self::rows_of(&self.groups.keys.keys(slots), results, keep, 1));
         }
-        batches
     }
 }
 
@@ -207,8 +206,16 @@ impl Operator for Aggregate {
 }
 
 impl Stateful for Aggregate {
-    fn save(&mut self) -> Vec<(u8, ChangeBatch)> {
-        self.groups.save().into_iter().map(|groups| (0, groups)).collect()
+    fn save(&mut self, visit: &mut dyn FnMut(u8, ChangeBatch)) {
+        self.groups.save(&mut |groups| visit(0, groups));
+    }
+
+    fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool> {
+        self.groups.spill(memory, least)
+    }
+
+    fn is_sparse(&self) -> bool {
+        self.groups.is_sparse()
     }
 
     fn load(&mut self, _: u8, saved: &ChangeBatch) -> Result<()> {
@@ -221,21 +228,31 @@ impl Stateful for Aggregate {
         self.groups.size()
     }
 
-    fn groups(&mut self, keys: Option<&ChangeBatch>, parts: &[GroupPart]) -> Vec<ChangeBatch> {
+    fn groups(
+        &mut self,
+        keys: Option<&ChangeBatch>,
+        parts: &[GroupPart],
+        visit: Visit,
+    ) -> Result<()> {
+        self.groups.prepare(parts)?;
         let slots = super::wanted_slots(&self.groups.keys, keys);
-        let pieces = self.groups.cut(&slots, parts);
-        pieces.into_iter().map(|slots| self.groups.parts(slots, parts)).collect()
+        for slots in self.groups.cut(&slots, parts) {
+            visit(self.groups.parts(slots, parts));
+        }
+        Ok(())
     }
 
-    fn rows(&mut self, keys: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
+    fn rows(&mut self, keys: Option<&ChangeBatch>, visit: Visit) -> Result<()> {
         let slots = super::wanted_slots(&self.groups.keys, keys);
-        Ok(self.present_rows(&slots))
+        self.present_rows(&slots, visit);
+        Ok(())
     }
 
     fn rows_before(&mut self, emitted: &[ChangeBatch]) -> Result<Vec<ChangeBatch>> {
         let mut untouched = self.groups.keys.slots();
         untouched.retain(|&slot| !self.groups.groups[slot as usize].touched);
-        let mut rows = self.present_rows(&untouched);
+        let mut rows = Vec::new();
+        self.present_rows(&untouched, &mut |batch| rows.push(batch));
         // Nothing has been emitted yet for the groups that are still touched.
         for (slots, old) in std::mem::take(&mut self.touched) {
             let keep = old.present.clone();

@@ -29,7 +29,7 @@ impl Combine {
         let groups = Groups::new(grouping, input)?;
         Ok(Self {
             grouping: grouping.clone(),
-            input: input.clone(),
+            input: input.outline(),
             groups,
             rows: 0,
             resting_epochs: 0,
@@ -55,9 +55,7 @@ impl Operator for Combine {
             if std::mem::take(&mut self.rows) < MIN_ROWS_PER_GROUP * self.groups.keys.len() {
                 self.resting_epochs = REST_EPOCHS;
             }
-            for groups in self.groups.save() {
-                out.emit_to(Aggregate::COMBINED, groups);
-            }
+            self.groups.save(&mut |groups| out.emit_to(Aggregate::COMBINED, groups));
             self.groups = Groups::new(&self.grouping, &self.input)?;
         }
         Ok(())

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array};
-use viewmill_change::{ChangeBatch, KeyTable, Result, Slot, cut_to_fit, warm};
+use arrow::array::{ArrayRef, Int64Array, UInt32Array};
+use arrow::compute::take;
+use viewmill_change::{ChangeBatch, KeyTable, Result, Slot, StateSize, cut_to_fit, warm};
 use viewmill_plan::ranking::Reading;
-use viewmill_plan::{Aggregator, Faults, GroupPart, Grouping, Plan, StateSize};
+use viewmill_plan::{Aggregator, Faults, GroupPart, Grouping, Plan};
+use viewmill_spill::Memory;
 
 pub(super) struct Groups {
     pub keys: KeyTable,
@@ -137,45 +139,79 @@ impl Groups {
         self.cut(slots, &values)
     }
 
-    /// A row for each group: its key and each call's state, with its row count as the diff. A group
-    /// that is too large for one batch has several rows, which add up.
-    pub fn save(&mut self) -> Vec<ChangeBatch> {
+    /// A row for each group: its key and each call's state, with its row count as the diff. The
+    /// values that an aggregate keeps may follow in further rows of the group, which add up.
+    pub fn save(&mut self, visit: &mut dyn FnMut(ChangeBatch)) {
+        let is_whole = Vec::from_iter(self.aggregators.iter().map(Aggregator::saves_whole));
+        let blanks = if is_whole.contains(&false) { self.blank_states() } else { Vec::new() };
+        let blank = |at: usize, rows: usize| {
+            take(&blanks[at], &UInt32Array::from_value(0, rows), None).expect("it has one row")
+        };
+        let is_saved_here = |&call: &usize| match self.calls[call] {
+            Source::Aggregator(at) | Source::FarEnd(at) => is_whole[at],
+            Source::RowCount => false,
+        };
+        let calls = (0..self.calls.len()).filter(is_saved_here);
+        let parts = Vec::from_iter(calls.map(|call| GroupPart::State(call, usize::MAX)));
         let slots = self.keys.slots();
-        let states = (0..self.calls.len()).map(|call| GroupPart::State(call, usize::MAX));
-        let mut batches = Vec::new();
-        for slots in self.cut(&slots, &Vec::from_iter(states)) {
-            if let [slot] = *slots {
-                batches.extend(self.save_in_pieces(slot));
-                continue;
-            }
-            let states = Vec::from_iter(self.aggregators.iter_mut().map(|state| state.save(slots)));
+        for slots in self.cut(&slots, &parts) {
+            let state = |(at, aggregator): (usize, &mut Aggregator)| match is_whole[at] {
+                true => aggregator.save(slots),
+                false => blank(at, slots.len()),
+            };
+            let states = Vec::from_iter(self.aggregators.iter_mut().enumerate().map(state));
             let rows = slots.iter().map(|&slot| self.groups[slot as usize].rows).collect();
-            batches.push(self.saved(slots, &states, rows));
+            visit(self.saved(slots, &states, rows));
         }
-        batches
+        for (at, aggregator) in self.aggregators.iter().enumerate().filter(|(at, _)| !is_whole[*at])
+        {
+            aggregator.dump(&mut |slots, own| {
+                let mut start = 0;
+                for run in self.keys.cut(slots) {
+                    let mut states =
+                        Vec::from_iter((0..blanks.len()).map(|at| blank(at, run.len())));
+                    states[at] = own.slice(start, run.len());
+                    visit(self.saved(run, &states, vec![0; run.len()]));
+                    start += run.len();
+                }
+            });
+        }
     }
 
-    /// One group's rows. The first has its row count, and an aggregator that has run out of pieces
-    /// gives the state of an empty group.
-    fn save_in_pieces(&mut self, slot: Slot) -> Vec<ChangeBatch> {
-        let mut pieces: Vec<Vec<ArrayRef>> =
-            self.aggregators.iter_mut().map(|state| state.save_in_pieces(slot)).collect();
-        let count = pieces.iter().map(Vec::len).max().unwrap_or(1);
+    /// Each aggregator's state for one group that has never had a row.
+    fn blank_states(&mut self) -> Vec<ArrayRef> {
         let slot_count = self.keys.slot_count();
-        for (aggregator, pieces) in self.aggregators.iter_mut().zip(&mut pieces) {
-            if pieces.len() < count {
-                // One slot past the last is a group that has never had a row.
-                aggregator.grow(slot_count + 1);
-                pieces.resize(count, aggregator.save(&[slot_count as Slot]));
-                aggregator.grow(slot_count);
+        let blank = |aggregator: &mut Aggregator| {
+            aggregator.grow(slot_count + 1);
+            let state = aggregator.save(&[slot_count as Slot]);
+            aggregator.grow(slot_count);
+            state
+        };
+        self.aggregators.iter_mut().map(blank).collect()
+    }
+
+    pub fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool> {
+        let mut has_moved = false;
+        for aggregator in &mut self.aggregators {
+            has_moved |= aggregator.spill(memory, least)?;
+        }
+        Ok(has_moved)
+    }
+
+    pub fn is_sparse(&self) -> bool {
+        self.keys.is_sparse() || self.aggregators.iter().any(Aggregator::is_sparse)
+    }
+
+    /// Must come before [`Self::parts`].
+    pub fn prepare(&mut self, parts: &[GroupPart]) -> Result<()> {
+        for part in parts {
+            if let GroupPart::State(call, _) = *part
+                && let Source::Aggregator(at) = self.calls[call]
+            {
+                self.aggregators[at].prepare_summaries()?;
             }
         }
-        let batch = |piece: usize| {
-            let states = Vec::from_iter(pieces.iter().map(|pieces| pieces[piece].clone()));
-            let rows = if piece == 0 { self.groups[slot as usize].rows } else { 0 };
-            self.saved(&[slot], &states, vec![rows])
-        };
-        (0..count).map(batch).collect()
+        Ok(())
     }
 
     /// The saved form of some groups, given the state of each aggregator and their row counts.
@@ -229,10 +265,10 @@ impl Groups {
     }
 
     pub fn size(&self) -> StateSize {
-        let own = StateSize {
-            rows: self.keys.len(),
-            bytes: self.keys.bytes() + size_of_val(&self.groups[..]),
-        };
+        let own = StateSize::in_memory(
+            self.keys.len(),
+            self.keys.bytes() + size_of_val(&self.groups[..]),
+        );
         self.aggregators.iter().fold(own, |size, aggregator| size + aggregator.size())
     }
 }

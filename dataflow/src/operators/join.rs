@@ -3,6 +3,9 @@
 //!
 //! It makes its pairs a batch at a time, and pauses whenever its output is full.
 //!
+//! A side's rows can go to disk with their matches. They come back before a change with their key
+//! arrives on the other side, which is all that could alter those.
+//!
 //! State: both inputs. Work for one change: the other side's rows with the same key.
 
 use std::sync::Arc;
@@ -10,9 +13,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, UInt32Array, new_null_array};
 use arrow::datatypes::{DataType, Int64Type, UInt32Type};
 use viewmill_change::{
-    BATCH_BYTES, BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot, rows_that_fit, warm,
+    BATCH_BYTES, BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot, StateSize, rows_that_fit, warm,
 };
-use viewmill_plan::{JoinKind, Joining, StateSize, Step};
+use viewmill_plan::{JoinKind, Joining, Step};
+use viewmill_spill::{ColdRows, Memory};
 
 use super::arrivals::Arrivals;
 use super::pairs::{known_keys, ordered, paired};
@@ -49,6 +53,8 @@ struct Side {
     types: Vec<DataType>,
     rows: KeyTable,
     entries: Vec<Entry>,
+    /// Each row ends in its matches.
+    cold: Option<ColdRows>,
 }
 
 #[derive(Clone, Copy)]
@@ -65,13 +71,41 @@ const VACANT: Entry = Entry { count: 0, matches: 0, key: NONE, previous: NONE, n
 
 impl Side {
     fn new(types: &[DataType]) -> Result<Self> {
-        Ok(Self { types: types.to_vec(), rows: KeyTable::new(types)?, entries: Vec::new() })
+        Ok(Self {
+            types: types.to_vec(),
+            rows: KeyTable::new(types)?,
+            entries: Vec::new(),
+            cold: None,
+        })
     }
 
     fn stored(&self, slots: &[Slot]) -> ChangeBatch {
         let counts: Vec<i64> =
             slots.iter().map(|&slot| self.entries[slot as usize].count).collect();
         ChangeBatch::new(self.rows.keys(slots), counts)
+    }
+
+    /// The rows in memory, each with its matches.
+    fn hot_rows(&self) -> impl Iterator<Item = ChangeBatch> {
+        self.rows.batches(self.rows.slots(), |slots| {
+            let matches = slots.iter().map(|&slot| self.entries[slot as usize].matches);
+            let matches: ArrayRef = Arc::new(Int64Array::from_iter_values(matches));
+            let rows = self.stored(slots);
+            rows.with_columns([rows.columns(), &[matches]].concat())
+        })
+    }
+
+    fn hot_bytes(&self) -> usize {
+        self.rows.bytes() + size_of_val(&self.entries[..])
+    }
+
+    fn move_to_disk(&mut self, key_count: usize, memory: &Memory) -> Result<()> {
+        let types = [&self.types[..], &[DataType::Int64]].concat();
+        let mut cold =
+            self.cold.take().map_or_else(|| ColdRows::new(&types, key_count, memory), Ok)?;
+        let outcome = cold.write(self.hot_rows()).map(|written| cold.add(written));
+        self.cold = Some(cold);
+        outcome
     }
 }
 
@@ -123,6 +157,22 @@ impl Join {
         keys
     }
 
+    /// Brings back from disk the rows of `side` that have the keys of `batch`.
+    fn fetch(&mut self, side: usize, batch: &ChangeBatch, out: &mut Output) -> Result<()> {
+        if let Some(cold) = &mut self.sides[1 - side].cold {
+            cold.tidy(batch.len());
+        }
+        let Some(cold) = &mut self.sides[side].cold else { return Ok(()) };
+        for rows in cold.take(&batch.columns()[..self.joining.null_safe.len()], batch.len()) {
+            out.count(&rows);
+            if out.is_stopped() {
+                break;
+            }
+            self.load(side as u8, &rows)?;
+        }
+        Ok(())
+    }
+
     /// The batch that was paused, or else the next one that has arrived.
     fn next_probe(&mut self, out: &mut Output) -> Result<Option<Probe>> {
         if self.probe.is_some() {
@@ -139,6 +189,7 @@ impl Join {
             }
             batch = batch.filter(&known);
         }
+        self.fetch(1 - side, &batch, out)?;
         let keys = self.key_slots(&batch);
         for (side, Side { entries, .. }) in self.sides.iter().enumerate() {
             warm(
@@ -309,17 +360,45 @@ impl Operator for Join {
 }
 
 impl Stateful for Join {
-    fn save(&mut self) -> Vec<(u8, ChangeBatch)> {
-        let mut parts = Vec::new();
+    fn save(&mut self, visit: &mut dyn FnMut(u8, ChangeBatch)) {
         for (side, part) in self.sides.iter().zip(0..) {
-            for slots in side.rows.cut(&side.rows.slots()) {
-                let matches = slots.iter().map(|&slot| side.entries[slot as usize].matches);
-                let (rows, matches) =
-                    (side.stored(slots), Arc::new(Int64Array::from_iter_values(matches)));
-                parts.push((part, rows.with_columns([rows.columns(), &[matches]].concat())));
-            }
+            let cold = side.cold.iter().flat_map(ColdRows::batches);
+            side.hot_rows().chain(cold).for_each(|rows| visit(part, rows));
         }
-        parts
+    }
+
+    /// A side that is small beside the other stays in memory.
+    fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool> {
+        let rows = self.sides[0].rows.len() + self.sides[1].rows.len();
+        if rows == 0
+            || self.keys.bytes() + self.sides.iter().map(Side::hot_bytes).sum::<usize>() < least
+        {
+            return Ok(false);
+        }
+        let mut outcome = Ok(true);
+        let mut staying = Vec::new();
+        for (side, part) in self.sides.iter_mut().zip(0..) {
+            let moves = 8 * side.rows.len() >= rows && outcome.is_ok();
+            if moves {
+                outcome = side.move_to_disk(self.joining.null_safe.len(), memory).map(|()| true);
+            }
+            if part == 0 && outcome.is_err() {
+                return outcome;
+            }
+            let emptied = Side { cold: side.cold.take(), ..Side::new(&side.types)? };
+            let old = std::mem::replace(side, emptied);
+            staying.extend((!moves || outcome.is_err()).then_some((part, old)));
+        }
+        self.keys = self.keys.emptied();
+        self.firsts = Vec::new();
+        for (part, side) in staying {
+            side.hot_rows().try_for_each(|rows| self.load(part, &rows))?;
+        }
+        outcome
+    }
+
+    fn is_sparse(&self) -> bool {
+        self.sides.iter().any(|side| side.rows.is_sparse())
     }
 
     fn load(&mut self, side: u8, saved: &ChangeBatch) -> Result<()> {
@@ -330,11 +409,11 @@ impl Stateful for Join {
     }
 
     fn measure(&self) -> StateSize {
-        let side = |side: &Side| StateSize {
-            rows: side.rows.len(),
-            bytes: side.rows.bytes() + size_of_val(&side.entries[..]),
+        let side = |side: &Side| {
+            let cold = side.cold.as_ref().map(ColdRows::size).unwrap_or_default();
+            StateSize::in_memory(side.rows.len(), side.hot_bytes()) + cold
         };
-        let keys = StateSize { rows: 0, bytes: self.keys.bytes() + size_of_val(&self.firsts[..]) };
+        let keys = StateSize::in_memory(0, self.keys.bytes() + size_of_val(&self.firsts[..]));
         keys + side(&self.sides[0]) + side(&self.sides[1])
     }
 }

@@ -15,8 +15,9 @@ mod timed;
 mod window;
 mod window_calls;
 
-use viewmill_change::{ChangeBatch, KeyTable, Result, Slot, consolidate};
-use viewmill_plan::{GroupPart, StateSize};
+use viewmill_change::{ChangeBatch, KeyTable, Result, Slot, StateSize, consolidate};
+use viewmill_plan::GroupPart;
+use viewmill_spill::Memory;
 
 pub(crate) use aggregate::Aggregate;
 pub(crate) use combine::Combine;
@@ -47,13 +48,26 @@ pub(crate) trait Operator {
     }
 }
 
+/// Is given rows a batch at a time.
+pub(crate) type Visit<'a> = &'a mut dyn FnMut(ChangeBatch);
+
 /// An operator that keeps state from one epoch to the next.
 pub(crate) trait Stateful: Operator {
     /// All state, in numbered parts whose first columns are the operator's keys.
-    fn save(&mut self) -> Vec<(u8, ChangeBatch)>;
+    /// A row may come several times, and then adds up.
+    fn save(&mut self, visit: &mut dyn FnMut(u8, ChangeBatch));
     /// Takes back some of what `save` gave, and emits nothing.
     fn load(&mut self, part: u8, rows: &ChangeBatch) -> Result<()>;
     fn measure(&self) -> StateSize;
+
+    /// Moves to disk each part of its state that takes at least `least` bytes, and says whether there
+    /// was one. It is called between rounds. After an error, what it has not moved is still in memory.
+    fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool>;
+
+    /// Whether a new operator that loaded its state would take far less memory.
+    fn is_sparse(&self) -> bool {
+        false
+    }
 
     /// The next time at which it has something to emit, with no input.
     fn deadline(&mut self) -> Option<i64> {
@@ -61,13 +75,18 @@ pub(crate) trait Stateful: Operator {
     }
 
     /// Some parts of each group, or of those with some keys. Only an aggregate is asked.
-    fn groups(&mut self, _keys: Option<&ChangeBatch>, _parts: &[GroupPart]) -> Vec<ChangeBatch> {
+    fn groups(
+        &mut self,
+        _keys: Option<&ChangeBatch>,
+        _parts: &[GroupPart],
+        _visit: Visit,
+    ) -> Result<()> {
         unreachable!("only an aggregate has groups")
     }
 
     /// The sum of all that it has emitted, or the part with some keys. Only an operator that ends
     /// a view is asked.
-    fn rows(&mut self, _keys: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
+    fn rows(&mut self, _keys: Option<&ChangeBatch>, _visit: Visit) -> Result<()> {
         unreachable!("a view's rows are stored after an operator that cannot give them")
     }
 

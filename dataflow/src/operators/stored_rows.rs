@@ -4,16 +4,16 @@
 //! State: the distinct rows. Work for one change: constant.
 
 use arrow::datatypes::DataType;
-use viewmill_change::{Bag, ChangeBatch, Result};
-use viewmill_plan::StateSize;
+use viewmill_change::{ChangeBatch, Result, StateSize};
+use viewmill_spill::{Bag, Memory};
 
-use super::{Operator, Output, Stateful};
+use super::{Operator, Output, Stateful, Visit};
 
 pub(crate) struct StoredRows(Bag);
 
 impl StoredRows {
-    pub fn new(types: &[DataType]) -> Result<Self> {
-        Ok(Self(Bag::new(types)?))
+    pub fn new(types: &[DataType], memory: &Memory) -> Result<Self> {
+        Ok(Self(Bag::new(types, memory)?))
     }
 }
 
@@ -26,21 +26,28 @@ impl Operator for StoredRows {
 }
 
 impl Stateful for StoredRows {
-    fn save(&mut self) -> Vec<(u8, ChangeBatch)> {
-        self.0.batches().into_iter().map(|rows| (0, rows)).collect()
+    fn save(&mut self, visit: &mut dyn FnMut(u8, ChangeBatch)) {
+        self.0.each_batch().for_each(|rows| visit(0, rows));
     }
 
     fn load(&mut self, _: u8, rows: &ChangeBatch) -> Result<()> {
-        self.0.update(rows, |_, _| {});
+        self.0.update(rows);
         Ok(())
     }
 
     fn measure(&self) -> StateSize {
-        StateSize { rows: self.0.rows(), bytes: self.0.bytes() }
+        self.0.size()
     }
 
-    fn rows(&mut self, _: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
-        Ok(self.0.batches())
+    /// A bag decides for itself.
+    fn spill(&mut self, _: &Memory, _: usize) -> Result<bool> {
+        self.0.relieve();
+        Ok(false)
+    }
+
+    fn rows(&mut self, _: Option<&ChangeBatch>, visit: Visit) -> Result<()> {
+        self.0.each_batch().for_each(visit);
+        Ok(())
     }
 
     fn rows_before(&mut self, emitted: &[ChangeBatch]) -> Result<Vec<ChangeBatch>> {

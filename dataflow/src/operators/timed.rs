@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, Int64Array};
 use arrow::datatypes::{DataType, Int64Type};
-use viewmill_change::{ChangeBatch, Result, rows_that_fit};
+use viewmill_change::{ChangeBatch, Result, StateSize, rows_that_fit};
+use viewmill_plan::SortKey;
 use viewmill_plan::ranking::{Cut, Ranking};
-use viewmill_plan::{SortKey, StateSize};
+use viewmill_spill::Memory;
 
 use super::{Operator, Output, Stateful};
 
@@ -102,17 +103,15 @@ impl Operator for Timed {
 
 impl Stateful for Timed {
     /// The time is given twice, as the input has two columns of times.
-    fn save(&mut self) -> Vec<(u8, ChangeBatch)> {
-        let mut parts = Vec::new();
-        let mut saved = 0;
-        loop {
-            let page = self.waiting.page(0, saved, 0);
-            if page.is_empty() {
-                return parts;
-            }
-            saved += page.len();
-            parts.push((0, page.with_columns([&page.columns()[..1], page.columns()].concat())));
-        }
+    fn save(&mut self, visit: &mut dyn FnMut(u8, ChangeBatch)) {
+        self.waiting.dump(&mut |_, found| {
+            let rows = found.entries;
+            visit(0, rows.with_columns([&rows.columns()[..1], rows.columns()].concat()));
+        });
+    }
+
+    fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool> {
+        self.waiting.spill(memory, least)
     }
 
     fn load(&mut self, _: u8, saved: &ChangeBatch) -> Result<()> {

@@ -15,14 +15,15 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, UInt32Array, make_comparator};
 use arrow::datatypes::DataType;
 use viewmill_change::{
-    BATCH_BYTES, ChangeBatch, Code, Error, FailingRow, KeyTable, Result, Slot, consolidate,
-    convert, cut_to_fit, shared,
+    BATCH_BYTES, ChangeBatch, Code, Error, FailingRow, KeyTable, Result, Slot, StateSize,
+    consolidate, convert, cut_to_fit, shared,
 };
 use viewmill_plan::ranking::{Cut, Leaders, Ranking};
-use viewmill_plan::{Bound, Plan, Ranks, SortKey, StateSize, WindowCall, Windowing};
+use viewmill_plan::{Bound, Plan, Ranks, SortKey, WindowCall, Windowing};
+use viewmill_spill::Memory;
 
 use super::window_calls::WindowCalls;
-use super::{Operator, Output, Stateful};
+use super::{Operator, Output, Stateful, Visit};
 
 /// The most rows of one partition that a window function is run over.
 const MAX_PARTITION_ROWS: usize = 100_000_000;
@@ -372,22 +373,24 @@ impl Operator for Window {
 
 impl Stateful for Window {
     /// A row for each partition, with a list of its entries. A large partition has several.
-    fn save(&mut self) -> Vec<(u8, ChangeBatch)> {
-        let slots = self.keys.slots();
-        let whole = self.ranking.whole();
-        let mut parts = Vec::new();
-        for run in self.runs(&slots, whole) {
-            let pieces = match *run {
-                [slot] => self.ranking.save_in_pieces(slot),
-                _ => vec![self.ranking.save(run)],
-            };
-            let keys = self.keys.keys(run);
-            for lists in pieces {
-                let columns = [keys.as_slice(), &[lists]].concat();
-                parts.push((0, ChangeBatch::new(columns, vec![1; run.len()])));
+    fn save(&mut self, visit: &mut dyn FnMut(u8, ChangeBatch)) {
+        self.ranking.dump(&mut |slots, leaders| {
+            let lists = leaders.into_lists();
+            let mut start = 0;
+            for run in self.keys.cut(slots) {
+                let columns = [self.keys.keys(run), vec![lists.slice(start, run.len())]].concat();
+                visit(0, ChangeBatch::new(columns, vec![1; run.len()]));
+                start += run.len();
             }
-        }
-        parts
+        });
+    }
+
+    fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool> {
+        self.ranking.spill(memory, least)
+    }
+
+    fn is_sparse(&self) -> bool {
+        self.keys.is_sparse()
     }
 
     fn load(&mut self, _: u8, saved: &ChangeBatch) -> Result<()> {
@@ -397,13 +400,14 @@ impl Stateful for Window {
     }
 
     fn measure(&self) -> StateSize {
-        self.ranking.size()
-            + StateSize { rows: 0, bytes: self.keys.bytes() + self.is_touched.len() }
+        self.ranking.size() + StateSize::in_memory(0, self.keys.bytes() + self.is_touched.len())
     }
 
-    fn rows(&mut self, keys: Option<&ChangeBatch>) -> Result<Vec<ChangeBatch>> {
-        let slots = super::wanted_slots(&self.keys, keys);
-        self.present_rows(&slots)
+    fn rows(&mut self, keys: Option<&ChangeBatch>, visit: Visit) -> Result<()> {
+        for slots in super::wanted_slots(&self.keys, keys).chunks(EMITTED_PARTITIONS) {
+            self.present_rows(slots)?.into_iter().for_each(&mut *visit);
+        }
+        Ok(())
     }
 
     fn rows_before(&mut self, emitted: &[ChangeBatch]) -> Result<Vec<ChangeBatch>> {

@@ -10,11 +10,10 @@ use std::time::Instant;
 
 use crossbeam::channel::Sender;
 use viewmill_catalog::{Catalog, Edit};
-use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result};
+use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result, StateSize};
 use viewmill_dataflow::Outputs;
 use viewmill_ingest::{Marks, Origin};
 use viewmill_lake::Lake;
-use viewmill_plan::StateSize;
 use viewmill_sinks::{Setting, Sink};
 use viewmill_store::Hashed;
 
@@ -88,6 +87,8 @@ pub(crate) type Turn = Box<dyn FnOnce() -> Result<()> + Send>;
 pub(crate) enum Inspection {
     /// Brings the published sizes up to date, unless that would take a noticeable share of the time.
     Sizes(Reply<()>),
+    /// Has tables and views move state to disk, if memory is pressed.
+    Relief(Reply<()>),
     Operators(RelationId, Reply<OperatorSizes>),
     /// Of one table or view, or of all.
     Partitions(Option<RelationId>, Reply<Vec<PartitionFacts>>),

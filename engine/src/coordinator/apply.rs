@@ -9,6 +9,7 @@ use viewmill_catalog::{Body, Catalog, Entry};
 use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result, consolidate};
 use viewmill_dataflow::{Saved, ViewState};
 use viewmill_sinks::Sink;
+use viewmill_spill::Memory;
 use viewmill_store::Table;
 
 use super::Coordinator;
@@ -50,7 +51,7 @@ impl Coordinator {
             Record::Reserve { write, relations } => self.hidden.reserve(write, relations),
             Record::Part { write, table, records } => {
                 let write = self.hidden.all.get_mut(&write).ok_or_else(out_of_place)?;
-                write.parts.push_back((table, records));
+                write.parts.push_back((table, self.environment.memory.keep(records)));
             }
             Record::Release(write) => drop(self.hidden.release(write)),
             Record::Finish { write, epoch, now_micros } => {
@@ -100,9 +101,11 @@ impl Coordinator {
                         ready.filled.insert(id);
                         rows
                     }
-                    None => empty_table(self.now.catalog.get(id)?, is_whole)?,
+                    None => {
+                        empty_table(self.now.catalog.get(id)?, is_whole, &self.environment.memory)?
+                    }
                 };
-                self.journal.folder.waste(self.tables.get(id)?.rows.size().1);
+                self.journal.folder.waste(self.tables.get(id)?.rows.size().all_bytes());
                 self.tables.put(id, rows, intake);
                 self.tables.get(id)?.keep_rejected(&self.journal.folder);
                 self.tables.show(id, &mut self.now);
@@ -135,7 +138,9 @@ impl Coordinator {
             }
             Record::Files(id, files) => drop(self.keep_files(id, files)?),
             Record::Operator(_) if self.environment.options.is_safe_mode => {}
-            Record::Operator(saved) => ready.operators.push(saved),
+            Record::Operator(saved) => ready
+                .operators
+                .push(Saved { rows: self.environment.memory.keep(saved.rows), ..saved }),
             Record::View(id, ..)
             | Record::Agenda(id, _)
             | Record::Gate(id, _)
@@ -224,7 +229,11 @@ impl Coordinator {
         self.environment.pass_id(id);
         match &entry.body {
             Body::Table(_) if !self.tables.all.contains_key(&id) => {
-                self.tables.put(id, empty_table(&entry, true)?, Default::default());
+                self.tables.put(
+                    id,
+                    empty_table(&entry, true, &self.environment.memory)?,
+                    Default::default(),
+                );
                 self.tables.show(id, &mut self.now);
             }
             Body::Lake(_) if !self.now.lakes.contains_key(&id) => {
@@ -264,9 +273,9 @@ impl Coordinator {
         let dropped = Code::UndefinedRelation.error(format!("{} was dropped", entry.title()));
         self.outlets.end_subscribers(id, &dropped, &mut self.now);
         self.break_history(id);
-        let mut freed = self.tables.remove(id).map_or(0, |table| table.rows.size().1);
+        let mut freed = self.tables.remove(id).map_or(0, |table| table.rows.size().all_bytes());
         if let Some(table) = self.now.lakes.remove(&id) {
-            freed += table.kept.size().1;
+            freed += table.kept.size().all_bytes();
             table.follower.wake();
         }
         if entry.materialized().is_some() {
@@ -293,8 +302,8 @@ impl Coordinator {
             return 0;
         }
         let sizes = self.views.dataflow.measure(id).unwrap_or_default();
-        self.views.gate(id).map_or(0, |gate| gate.size().1)
-            + sizes.iter().map(|size| size.bytes).sum::<usize>()
+        self.views.gate(id).map_or(0, |gate| gate.size().all_bytes())
+            + sizes.iter().map(|size| size.all_bytes()).sum::<usize>()
     }
 
     /// The relation's next changes will not follow from its earlier ones, so all that adds them up lets go.
@@ -314,7 +323,7 @@ impl Coordinator {
     ) -> Result<Vec<ChangeBatch>> {
         let table = Arc::make_mut(self.now.lakes.get_mut(&id).ok_or_else(out_of_place)?);
         if files.cover.is_none() {
-            self.journal.folder.waste(table.kept.size().1);
+            self.journal.folder.waste(table.kept.size().all_bytes());
             *table.follower.trouble.lock() = None;
         }
         let changes = table.kept.apply(files);
@@ -476,9 +485,10 @@ impl Coordinator {
     }
 }
 
-fn empty_table(entry: &Entry, is_whole: bool) -> Result<Table> {
+fn empty_table(entry: &Entry, is_whole: bool, memory: &Memory) -> Result<Table> {
     let table = entry.stored_table()?;
-    let mut rows = Table::new(&entry.plain_columns(), &table.key, table.envelope, table.retains)?;
+    let mut rows =
+        Table::new(&entry.plain_columns(), &table.key, table.envelope, table.retains, memory)?;
     if !is_whole {
         rows.forget();
     }

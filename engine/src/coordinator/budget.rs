@@ -34,7 +34,7 @@ impl Budget {
     }
 
     pub fn begin_round(&self, inputs: &Outputs, claim: Option<&Claim>) {
-        if self.environment.memory.limit.is_some() {
+        if self.environment.memory.limit().is_some() {
             let bytes = inputs.values().flatten().map(ChangeBatch::bytes).sum();
             self.input_bytes.store(bytes, Ordering::Relaxed);
         }
@@ -51,7 +51,7 @@ impl Budget {
         }
         let allowed = FREE_BYTES + MAX_GROWTH * self.input_bytes.load(Ordering::Relaxed);
         if emitted_bytes > allowed && memory.is_tight() {
-            let limit = ByteSize(memory.limit.unwrap_or(0));
+            let limit = ByteSize(memory.limit().unwrap_or(0));
             let message = format!(
                 "the view makes far more rows than it reads, and memory is near its limit of {limit}"
             );

@@ -13,6 +13,7 @@ use viewmill_dataflow::{Failure, Outputs, Round};
 use super::Coordinator;
 use super::apply::Ready;
 use super::hidden::{Applied, HiddenWrite};
+use super::slices::MAX_SLICE_ROWS;
 use super::views::Causes;
 use crate::commands::{Ingest, LakeStep, Reply};
 use crate::journal::{Input, Record, Suspension};
@@ -146,7 +147,7 @@ impl Coordinator {
     ) -> Result<Duration> {
         self.meet_foreseen(epoch - 1)?;
         while !write.is_applied() {
-            write.apply_slice(self, usize::MAX)?;
+            write.apply_slice(self, MAX_SLICE_ROWS)?;
         }
         let mut applied = write.applied;
         for Failure { view, cause, rows } in std::mem::take(&mut applied.failures) {

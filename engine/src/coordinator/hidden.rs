@@ -86,7 +86,7 @@ impl HiddenWrite {
         for (kept, new) in [(changes, flight.changes), (before_gates, flight.before_gates)] {
             for (id, batches) in new {
                 let kept = kept.entry(id).or_default();
-                kept.extend(batches);
+                kept.extend(coordinator.environment.memory.keep_all(batches));
                 // A view may change the same rows in every slice. Their sum is at most its old rows and its new ones.
                 let view_rows = coordinator.views.dataflow.rows(id).unsigned_abs() as usize;
                 if views.contains(&id)

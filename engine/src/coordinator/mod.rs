@@ -93,10 +93,11 @@ impl Coordinator {
     pub fn new(environment: Arc<Environment>, published: Arc<Published>) -> Result<Self> {
         let budget = Arc::new(Budget::new(environment.clone()));
         let options = &environment.options;
+        let (watch, memory) = (budget.watch(), environment.memory.clone());
         let dataflow = match (&options.cluster, options.workers) {
-            (Some(cluster), workers) => Dataflow::lead(cluster, workers, budget.watch()),
-            (None, 1) => Dataflow::start(Transport::Thread, budget.watch()),
-            (None, workers) => Dataflow::start(Transport::Process(workers), budget.watch()),
+            (Some(cluster), workers) => Dataflow::lead(cluster, workers, watch, memory),
+            (None, 1) => Dataflow::start(Transport::Thread, watch, memory),
+            (None, workers) => Dataflow::start(Transport::Process(workers), watch, memory),
         }?;
         Ok(Self {
             now: Snapshot::default(),
@@ -267,6 +268,7 @@ impl Coordinator {
         let _ = self.catch_up();
         self.copies.drop_unread(&mut self.now, self.environment.memory.is_tight());
         self.pins.forget_ended();
+        self.relieve();
         self.publish();
     }
 

@@ -5,12 +5,11 @@ use std::time::Instant;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use viewmill_catalog::Catalog;
-use viewmill_change::{ChangeBatch, KeyTable, RelationId, Result, as_key};
-use viewmill_plan::StateSize;
+use viewmill_change::{ChangeBatch, KeyTable, RelationId, Result, StateSize, as_key};
 
 use super::{Coordinator, partitions};
 use crate::commands::{Fetched, Inspection, OperatorSizes, PartitionFacts, Pin, stale};
-use crate::memory::Sizes;
+use crate::memory::{Sizes, refusal};
 use crate::outlet::{Outlet, SavedOutlet, Target};
 use crate::snapshot::{Request, Wanted, passing_partitions};
 use crate::subscription::{Clearance, Subscriber, Subscription};
@@ -115,11 +114,25 @@ impl Coordinator {
                 _ => return Ok(()),
             };
         let key = self.index_of(id)?;
-        if self.copies.count_read(id, count, request.keys.is_some() && !key.is_empty()) {
+        if self.has_room_for_copy(id)
+            && self.copies.count_read(id, count, request.keys.is_some() && !key.is_empty())
+        {
             let rows = self.rows(id, &Vec::from_iter(0..width))?;
             self.copies.add(id, rows, &key, &mut self.now);
         }
         Ok(())
+    }
+
+    /// A copy cannot go to disk, so it is made only of rows that are few beside the limit.
+    fn has_room_for_copy(&self, id: RelationId) -> bool {
+        /// What a copy is taken to need for each row, and the part of the limit that it may have.
+        const ROW_BYTES: u64 = 200;
+        const MAX_PART: u64 = 8;
+        let rows = match self.tables.all.get(&id) {
+            Some(table) => table.rows.count() as u64,
+            None => self.views.dataflow.rows(id).unsigned_abs(),
+        };
+        self.environment.memory.limit().is_none_or(|limit| rows <= limit / MAX_PART / ROW_BYTES)
     }
 
     fn read_unpublished(&mut self, request: &Request) -> Result<Vec<ChangeBatch>> {
@@ -207,6 +220,10 @@ impl Coordinator {
                 self.measure();
                 reply.send(Ok(()));
             }
+            Inspection::Relief(reply) => {
+                self.relieve();
+                reply.send(Ok(()));
+            }
             Inspection::Operators(id, reply) => reply.look(|| {
                 let _ = self.catch_up();
                 let title = self.now.catalog.get(id)?.title();
@@ -258,8 +275,7 @@ impl Coordinator {
     }
 
     fn gate_size(&self, id: RelationId) -> Option<StateSize> {
-        let (rows, bytes) = self.views.gate(id)?.size();
-        Some(StateSize { rows, bytes })
+        Some(self.views.gate(id)?.size())
     }
 
     fn measure(&mut self) {
@@ -274,8 +290,7 @@ impl Coordinator {
         let mut sizes = Sizes::new();
         let tables = self.tables.all.iter().map(|(id, table)| (*id, table.rows.size()));
         let lakes = self.now.lakes.iter().map(|(id, table)| (*id, table.kept.size()));
-        sizes
-            .extend(tables.chain(lakes).map(|(id, (rows, bytes))| (id, StateSize { rows, bytes })));
+        sizes.extend(tables.chain(lakes));
         for &id in &self.now.catalog.order {
             let mut size = self.gate_size(id).unwrap_or_default();
             if self.views.is_running(id) {
@@ -293,12 +308,34 @@ impl Coordinator {
         self.measured = Some((of, started + started.elapsed() * MEASURE_SPACING));
     }
 
-    /// Fails, naming the largest states, if memory is near its limit.
+    /// Has tables and views move state to disk, if memory is pressed. Those that are being written
+    /// do that by themselves.
+    pub(super) fn relieve(&mut self) {
+        if !self.environment.memory.is_pressed() {
+            return;
+        }
+        self.copies.drop_unread(&mut self.now, self.environment.memory.is_tight());
+        for id in Vec::from_iter(self.tables.all.keys().copied()) {
+            let table = self.tables.all.get_mut(&id).expect("it was just listed");
+            // A large write that is under way must not be shown.
+            if table.rows.relieve() && !self.hidden.reserved.contains(&id) {
+                self.tables.show(id, &mut self.now);
+            }
+        }
+        // Workers that are lost end the engine after this command.
+        let _ = self.views.dataflow.relieve();
+        self.publish();
+    }
+
+    /// Fails, naming what holds the memory, if that is near its limit although all that can is on disk.
     pub(super) fn check_memory(&mut self) -> Result<()> {
+        if self.environment.memory.is_tight() {
+            self.relieve();
+        }
         if !self.environment.memory.is_tight() {
             return Ok(());
         }
         self.measure();
-        Err(self.environment.memory.refusal(&self.published.sizes.load(), &self.now.catalog))
+        Err(refusal(&self.environment.memory, &self.published.sizes.load(), &self.now.catalog))
     }
 }

@@ -214,8 +214,12 @@ impl Views {
                 .clone()
                 .map(|scheme| Partitions::new(scheme, policy.expiry))
                 .transpose()?;
-            let gate =
-                refresher.gate.insert(Gate::new(&view.layout, partitions, Default::default())?);
+            let gate = refresher.gate.insert(Gate::new(
+                &view.layout,
+                partitions,
+                Default::default(),
+                &self.environment.memory,
+            )?);
             gate.hold(rows, true, now)?;
             refresher.agenda.schedule(policy.cadence, now);
             if is_shown {
@@ -325,10 +329,13 @@ impl Views {
             &mut self.refreshers.get_mut(&id)?.gate,
         );
         Some(match saved {
-            SavedGate::Head(partitions, history) => {
-                Gate::new(&view.layout, partitions.map(|partitions| *partitions), history)
-                    .map(|new| *gate = Some(new))
-            }
+            SavedGate::Head(partitions, history) => Gate::new(
+                &view.layout,
+                partitions.map(|partitions| *partitions),
+                history,
+                &self.environment.memory,
+            )
+            .map(|new| *gate = Some(new)),
             SavedGate::Shown(rows) => gate.as_mut()?.shown.apply(rows).map(drop),
             SavedGate::Held { changes, is_due } => {
                 gate.as_mut()?.hold(&[changes], is_due, now.now_micros)

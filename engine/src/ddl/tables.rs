@@ -8,6 +8,7 @@ use viewmill_catalog::{Body, Connector, Entry, TableDefinition, definitions, red
 use viewmill_change::partition::{Expiry, Scheme};
 use viewmill_change::{ChangeBatch, Code, Column, Error, OptionList, RelationId, Result, Secrets};
 use viewmill_ingest::FileSource;
+use viewmill_spill::Memory;
 use viewmill_sql::{
     ColumnDefinition, CreateTable, Kind, PartitionChange, Partitions as Which, Path, Resumption,
     Rows, Select, Storage, Target,
@@ -127,7 +128,7 @@ pub(super) fn create(
         .for_each(|(definition, column)| definition.column = column.clone());
     (0..declared.len()).try_for_each(|at| defaults(reader, &declared, at, 1).map(drop))?;
     // This finds a type that cannot be stored or be a key.
-    Table::new(&columns, &key, envelope, retain)?;
+    Table::new(&columns, &key, envelope, retain, &Memory::default())?;
     if division.is_some() && !retain {
         return Err(Code::BadOption.error(
             "retain = false cannot go with PARTITION BY, which needs the rows to remove them",
@@ -306,10 +307,8 @@ pub(super) fn resume(context: &Context, path: &Path, how: Resumption) -> Result<
         reload(reader.shared, own, &watch).map_err(|error| feed.tally.worded(error))?;
     } else {
         let figures = feed.tally.figures.lock();
-        // After a restart, the record that stopped it has not been met again yet.
-        if figures.stopped.is_none()
-            && !(skip && reader.shared.is_durable() && !figures.has_been_read)
-        {
+        // After a restart, what stopped it has not been met again yet.
+        if figures.stopped.is_none() && (!reader.shared.is_durable() || figures.has_been_read) {
             context.warn([format!("table \"{path}\" has not stopped")]);
             return Ok(());
         }

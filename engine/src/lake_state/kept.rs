@@ -8,7 +8,7 @@ use arrow::array::ArrayRef;
 use arrow::compute::cast;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
-use viewmill_change::{ChangeBatch, Column, Result};
+use viewmill_change::{ChangeBatch, Column, Result, StateSize};
 use viewmill_lake::{FieldId, is_held_by};
 
 #[derive(Clone, Default)]
@@ -97,10 +97,8 @@ impl Kept {
         self.files.values().flat_map(|file| &file.rows)
     }
 
-    /// Its rows, and the bytes that they take.
-    pub fn size(&self) -> (usize, usize) {
-        self.batches()
-            .fold((0, 0), |(rows, bytes), batch| (rows + batch.len(), bytes + batch.bytes()))
+    pub fn size(&self) -> StateSize {
+        self.batches().map(|batch| StateSize::in_memory(batch.len(), batch.bytes())).sum()
     }
 }
 

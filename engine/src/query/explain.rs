@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use viewmill_change::{ChangeBatch, Code, RelationId, Result};
-use viewmill_plan::{JoinKind, Node, Plan, StateSize, Step};
+use viewmill_change::{ChangeBatch, Code, RelationId, Result, StateSize};
+use viewmill_plan::{JoinKind, Node, Plan, Step};
 use viewmill_sql::{Kind, Rows, Scan, Select, Tuning};
 
 use super::results::{Preferences, cached};

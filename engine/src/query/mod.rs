@@ -231,7 +231,7 @@ impl<'a> Reader<'a> {
         let before = Cell::new(None);
         let watch = || {
             self.running.check()?;
-            if memory.limit.is_none() {
+            if memory.limit().is_none() {
                 return Ok(());
             }
             let now = memory.resident();

@@ -9,7 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use viewmill_change::partition::{Expiry, Key, Place, Point, Scheme};
-use viewmill_change::{ChangeBatch, Column, Envelope, Result, RowSet};
+use viewmill_change::{ChangeBatch, Column, Envelope, Result, RowSet, StateSize};
+use viewmill_spill::Memory;
 use viewmill_store::{Partitions, Table};
 
 pub(crate) struct Gate {
@@ -48,8 +49,9 @@ impl Gate {
         columns: &[Column],
         partitions: Option<Partitions>,
         history: History,
+        memory: &Memory,
     ) -> Result<Self> {
-        let mut shown = Table::new(columns, &[], Envelope::Diff, true)?;
+        let mut shown = Table::new(columns, &[], Envelope::Diff, true, memory)?;
         partitions.into_iter().for_each(|partitions| shown.set_partitions(partitions));
         let types = columns.iter().map(|column| column.data_type.clone()).collect();
         Ok(Self { shown, types, held: BTreeMap::new(), history })
@@ -98,11 +100,12 @@ impl Gate {
             .collect()
     }
 
-    /// The rows and the bytes that it holds.
-    pub fn size(&self) -> (usize, usize) {
-        let add =
-            |(rows, bytes), held: &Held| (rows + held.changes.len(), bytes + held.changes.bytes());
-        self.held.values().fold(self.shown.size(), add)
+    pub fn size(&self) -> StateSize {
+        let held = self
+            .held
+            .values()
+            .map(|held| StateSize::in_memory(held.changes.len(), held.changes.bytes()));
+        self.shown.size() + held.sum()
     }
 
     pub fn hold(&mut self, changes: &[ChangeBatch], is_due: bool, now: i64) -> Result<()> {

@@ -12,6 +12,7 @@ use viewmill_change::{
     BATCH_ROWS, ChangeBatch, Code, Envelope, Error, RelationId, Result, consolidate,
 };
 use viewmill_ingest::{Origin, Taken};
+use viewmill_spill::Memory;
 use viewmill_store::{Table, Version};
 
 use super::group::Locked;
@@ -35,11 +36,12 @@ enum Scratch {
 
 impl Scratch {
     /// An empty one for the table that `entry` defines.
-    fn new(entry: &Entry, present: &Version) -> Result<Self> {
+    fn new(entry: &Entry, present: &Version, memory: &Memory) -> Result<Self> {
         if present.envelope() == Envelope::Append {
             return Ok(Self::Records(Vec::new()));
         }
-        let mut rows = Table::new(&entry.plain_columns(), present.key(), present.envelope(), true)?;
+        let mut rows =
+            Table::new(&entry.plain_columns(), present.key(), present.envelope(), true, memory)?;
         if let Some(partitions) = present.partitions() {
             rows.set_partitions(partitions.clone());
         }
@@ -116,7 +118,7 @@ fn gather_and_commit(shared: &Shared, table: &mut Locked, watch: Watch) -> Resul
     }
     *tally.fence.lock() = present.partitions().map(|partitions| partitions.scheme.clone());
     let used = vec![true; present.width()];
-    let mut scratch = Scratch::new(&entry, &present)?;
+    let mut scratch = Scratch::new(&entry, &present, &shared.environment.memory)?;
     let mut intake = Intake::default();
     let mut rejected = RejectedRecords::default();
     table.source.start_afresh(&tally.reporter())?;
@@ -134,7 +136,7 @@ fn gather_and_commit(shared: &Shared, table: &mut Locked, watch: Watch) -> Resul
             Some(Taken::Records(origin, batch)) => scratch.add(origin, batch)?,
             Some(Taken::Replacement(origin, rows)) => scratch.replace(origin, rows)?,
             Some(Taken::Afresh(batch)) => {
-                scratch = Scratch::new(&entry, &present)?;
+                scratch = Scratch::new(&entry, &present, &shared.environment.memory)?;
                 scratch.add(0, batch)?;
             }
             Some(Taken::Wider(columns)) => {
@@ -143,7 +145,7 @@ fn gather_and_commit(shared: &Shared, table: &mut Locked, watch: Watch) -> Resul
                 return reload(shared, table, watch);
             }
             Some(Taken::Superseded) => {
-                scratch = Scratch::new(&entry, &present)?;
+                scratch = Scratch::new(&entry, &present, &shared.environment.memory)?;
                 table.source.start_afresh(&tally.reporter())?;
             }
         }

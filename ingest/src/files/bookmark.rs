@@ -74,6 +74,7 @@ pub(super) struct Opened {
     file: File,
     pub stamp: Stamp,
     can_tail: bool,
+    may_grow: bool,
     is_text: bool,
     /// Its lines end in its own bytes.
     has_lines: bool,
@@ -116,16 +117,14 @@ impl Bookmark {
         self.stamp.and_then(|stamp| stamp.modified).or(self.first_modified)
     }
 
-    /// Whether the file, which is `now` so, has been appended to long after it was found.
-    fn has_grown_late(&self, now: Stamp) -> bool {
-        let is_late = self
-            .first_modified
-            .zip(now.modified)
-            .is_some_and(|(first, last)| first + LOG_AGE <= last);
-        is_late
-            && self.stamp.is_some_and(|old| {
-                old.identity == now.identity && (1..now.bytes).contains(&old.bytes)
-            })
+    /// Whether the file has been appended to long after it was found, or since it was read as final.
+    fn has_grown_late(&self, opened: &Opened) -> bool {
+        let now = opened.stamp;
+        let times = self.first_modified.zip(now.modified);
+        let has_grown =
+            |old: Stamp| old.identity == now.identity && (1..now.bytes).contains(&old.bytes);
+        (!opened.may_grow || times.is_some_and(|(first, last)| first + LOG_AGE <= last))
+            && self.stamp.is_some_and(has_grown)
     }
 
     pub fn is_check_due(&self) -> bool {
@@ -172,7 +171,14 @@ impl Bookmark {
     }
 
     /// The bookmark for `found`, if that holds what this one has read of the file that was at `old`.
-    pub fn moved(&self, old: &Path, found: &Found, reading: &Reading) -> Result<Option<Self>> {
+    /// If it `takes_copy`, it is enough that it holds what a copy of the file did.
+    pub fn moved(
+        &self,
+        old: &Path,
+        found: &Found,
+        reading: &Reading,
+        takes_copy: bool,
+    ) -> Result<Option<Self>> {
         let file = Input::from(found.open()?);
         let packing = reading.text.packing(&found.path);
         let was_packed = reading.text.packing(old).is_some();
@@ -191,7 +197,12 @@ impl Bookmark {
         } else {
             // Lines that were written between a copy and a truncation are in no file.
             let whole = || Prefix::of(content().ok()?.take(self.seen.bytes)).ok();
-            (self.copied.is_some_and(|copied| copied.bytes > 0 && whole() == Some(copied)), false)
+            (
+                self.copied.is_some_and(|copied| {
+                    takes_copy && copied.bytes > 0 && whole() == Some(copied)
+                }),
+                false,
+            )
         };
         if !is_successor || keeps_bytes {
             return Ok(is_successor.then(|| Self { first_modified: self.modified(), ..moved }));
@@ -274,7 +285,7 @@ impl Bookmark {
         }
         let has_lines = is_text && reading.text.packing(path).is_none();
         let is_cut = end < stamp.bytes;
-        Ok(Opened { decoder, file, stamp, can_tail, is_text, has_lines, is_cut, prefix })
+        Ok(Opened { decoder, file, stamp, can_tail, may_grow, is_text, has_lines, is_cut, prefix })
     }
 
     /// Counts what `opened` has just given as read. With nothing, the bookmark moves to where the
@@ -290,7 +301,7 @@ impl Bookmark {
         }
         self.end_sum =
             Some(sum(&opened.file, self.seen.bytes.saturating_sub(END_BYTES)..self.seen.bytes)?);
-        if self.log_head.is_none() && opened.can_tail && self.has_grown_late(opened.stamp) {
+        if self.log_head.is_none() && opened.can_tail && self.has_grown_late(opened) {
             let start = bytes(&opened.file, 0..END_BYTES.min(self.seen.bytes))?;
             let lines = start.split_inclusive(|byte| *byte == b'\n');
             let length = lines.take(1 + usize::from(self.dialect.is_some())).map(<[u8]>::len).sum();

@@ -61,23 +61,31 @@ impl LogName {
     }
 }
 
-/// Whether the file at `path` is a log rather than an export: its name says so, or it has a rotated
-/// form that is not read, as that is in a folder below its own or has another compression.
-pub(super) fn is_log(path: &Path) -> bool {
-    let has_ending = |path: &Path, endings: &[&str]| {
-        path.extension().is_some_and(|own| endings.iter().any(|it| own.eq_ignore_ascii_case(it)))
-    };
+fn has_ending(path: &Path, endings: &[&str]) -> bool {
+    path.extension().is_some_and(|own| endings.iter().any(|it| own.eq_ignore_ascii_case(it)))
+}
+
+/// The rotated forms of the file at `path` that cannot be followed, as they are in a folder below
+/// its own or have another compression.
+pub(super) fn forms_out_of_sight(path: &Path) -> Vec<PathBuf> {
     let entries =
         |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|it| it.path());
     let is_rotated =
         |name: &LogName| name.age != Age::Live && name.live.file_name() == path.file_name();
-    let is_or_holds_rotated = |other: PathBuf| {
-        has_ending(&other, &["xz", "bz2", "lz4"])
+    let is_certain = |name: LogName| name.is_certain && is_rotated(&name);
+    let mut forms = Vec::new();
+    for other in path.parent().into_iter().flat_map(entries) {
+        forms.extend(entries(&other).filter(|below| is_certain(LogName::of(below))));
+        if has_ending(&other, &["xz", "bz2", "lz4"])
             && is_rotated(&LogName::of(&other.with_extension("")))
-            || entries(&other)
-                .map(|below| LogName::of(&below))
-                .any(|name| name.is_certain && is_rotated(&name))
-    };
-    has_ending(path, &["log"])
-        || path.parent().into_iter().flat_map(entries).any(is_or_holds_rotated)
+        {
+            forms.push(other);
+        }
+    }
+    forms
+}
+
+/// Whether the file at `path` is a log rather than an export, by its name or those around it.
+pub(super) fn is_log(path: &Path) -> bool {
+    has_ending(path, &["log"]) || !forms_out_of_sight(path).is_empty()
 }

@@ -75,6 +75,8 @@ pub struct FileSource {
     doubted: HashSet<PathBuf>,
     /// What it has stopped to ask, which `RESUME` answers.
     doubt: Option<Doubt>,
+    /// `RESUME` has come after a restart, before the doubt that it answers has been met again.
+    is_answered: bool,
     /// `RESUME` has said that its CSV files with a date or a number in their names are rotated logs.
     is_rotating: bool,
     /// Why the source stops, once the records before the cause have been taken.
@@ -148,6 +150,7 @@ impl FileSource {
             queue: Queue::default(),
             doubted: HashSet::new(),
             doubt: None,
+            is_answered: false,
             failure: None,
         })
     }
@@ -196,6 +199,25 @@ impl FileSource {
         Ok((files, order))
     }
 
+    /// Stops for a `doubt` about the file at `path`, unless that has been answered already.
+    fn ask(&mut self, doubt: Doubt, path: &Path) {
+        if self.is_answered {
+            return self.answer(doubt);
+        }
+        self.failure = Some(self.doubt.insert(doubt).error(path));
+    }
+
+    fn answer(&mut self, doubt: Doubt) {
+        match doubt {
+            Doubt::LostLog(full) => {
+                if let Some(lost) = self.bookmarks.take(&full) {
+                    self.bookmarks.end(lost);
+                }
+            }
+            Doubt::LogOrExport(_) => self.is_rotating = true,
+        }
+    }
+
     /// Stops if a file in `order` is read only as a rotated log, and may as well be an old export.
     fn ask_about_exports(&mut self, files: &Files, order: &[PathBuf]) {
         if self.is_rotating || self.reading.format != Format::Csv {
@@ -208,8 +230,7 @@ impl FileSource {
             }
             self.is_rotating |= self.bookmarks.get(full).is_some_and(|it| it.log_head.is_some());
             if !self.is_rotating {
-                self.failure =
-                    Some(self.doubt.insert(Doubt::LogOrExport(name.live)).error(&files[full].path));
+                self.ask(Doubt::LogOrExport(name.live), &files[full].path);
             }
             return;
         }
@@ -231,6 +252,12 @@ impl FileSource {
         };
         let stamp = Stamp::of(&file.metadata()?);
         let may_grow = !next.is_final;
+        let retracts_deleted = self.bookmarks.retracts_deleted;
+        let is_lost =
+            |bookmark| rotation::has_left_sight(&next.full, bookmark, stamp, &self.bookmarks);
+        if !retracts_deleted && self.bookmarks.get(&next.full).is_some_and(is_lost) {
+            return self.lose_log(&next, progress);
+        }
         let bookmark = self.bookmarks.begin(&next.full, Some(stamp));
         if !bookmark.is_stale(&file, path, &self.reading, self.pace != Pace::Following)? {
             let opened = bookmark.open(file, path, &self.reading, used, may_grow)?;
@@ -246,11 +273,10 @@ impl FileSource {
         }
         self.doubted.remove(&next.full);
         let (origin, bookmark) = (bookmark.origin, bookmark.clone());
-        if !self.bookmarks.retracts_deleted
+        if !retracts_deleted
             && rotation::may_be_lost(&next.full, &bookmark, &self.list()?, &self.reading)
         {
-            self.failure = Some(self.doubt.insert(Doubt::LostLog(next.full.clone())).error(path));
-            return Ok(None);
+            return self.lose_log(&next, progress);
         } else if !self.can_replace {
             let error = Code::WrongState.error("the file has changed where it was already read");
             let hint = "put it back as it was, and further changes in a new file";
@@ -259,6 +285,14 @@ impl FileSource {
         let mut new = Bookmark::new(origin, Some(stamp));
         let opened = new.open(file, path, &self.reading, used, may_grow)?;
         self.replace(next.full, new, opened, progress).map(Some)
+    }
+
+    fn lose_log(&mut self, log: &Waiting, progress: &dyn Progress) -> Result<Option<Taken>> {
+        self.ask(Doubt::LostLog(log.full.clone()), &log.found.path);
+        if self.failure.is_none() {
+            self.look(self.pace, progress)?;
+        }
+        Ok(None)
     }
 
     /// Reads all of a file that has been saved again, from the `new` bookmark at its start.
@@ -438,6 +472,7 @@ impl Source for FileSource {
             } else if let Some(next) = self.queue.pop() {
                 (next.found.path.clone(), self.start(next, used, progress))
             } else {
+                self.is_answered = false;
                 return self.retract();
             };
             let is_being_written = || {
@@ -455,13 +490,10 @@ impl Source for FileSource {
     }
 
     fn resume(&mut self, skip: bool) {
-        self.failure = None;
+        let was_stopped = self.failure.take().is_some();
         match self.doubt.take() {
-            Some(Doubt::LostLog(full)) if let Some(lost) = self.bookmarks.take(&full) => {
-                self.bookmarks.end(lost)
-            }
-            Some(Doubt::LogOrExport(_)) => self.is_rotating = true,
-            _ => {}
+            Some(doubt) => self.answer(doubt),
+            None => self.is_answered = !was_stopped,
         }
         self.bad.skips = usize::from(skip);
         self.queue.set_waiting(Vec::new());
@@ -476,6 +508,7 @@ impl Source for FileSource {
         self.doubt = None;
         self.is_rotating = false;
         self.resume(false);
+        self.is_answered = false;
         // An unfinished last line is held back, until a later look says that the file is final.
         self.look(Pace::Waited, progress)
     }

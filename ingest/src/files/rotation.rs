@@ -17,7 +17,7 @@ use super::bookmark::Bookmark;
 use super::bookmarks::Bookmarks;
 use super::contents::{Prefix, copied, unpacked};
 use super::listing::{Files, Found, Stamp, changing};
-use super::log_names::{Age, LogName, is_log};
+use super::log_names::{Age, LogName, forms_out_of_sight, is_log};
 use crate::Origin;
 
 /// The files that were found to be only copies, as they then were, with their originals and the
@@ -71,7 +71,7 @@ pub(super) fn may_be_lost(
     reading: &Reading,
 ) -> bool {
     let holds_it = |(other, found): (&PathBuf, &Found)| {
-        other != full && matches!(bookmark.moved(full, found, reading), Ok(Some(_)))
+        other != full && matches!(bookmark.moved(full, found, reading, true), Ok(Some(_)))
     };
     let starts_anew = |head: Prefix| {
         let file = files.get(full).and_then(|found| found.open().ok());
@@ -80,6 +80,25 @@ pub(super) fn may_be_lost(
     reading.format.is_text()
         && (is_log(full) || bookmark.log_head.is_some_and(starts_anew))
         && !files.iter().any(holds_it)
+}
+
+/// Whether the log at `full`, which is `now` so, has been rotated to where it is not seen, even if it
+/// starts as its `bookmark` expects. Only a few lines can be the start of two logs.
+pub(super) fn has_left_sight(
+    full: &Path,
+    bookmark: &Bookmark,
+    now: Stamp,
+    all: &Bookmarks,
+) -> bool {
+    const MAX_REPEATED_BYTES: u64 = 4096;
+    let is_newer = |form: &PathBuf| {
+        let modified = form.metadata().ok().and_then(|it| it.modified().ok());
+        modified > bookmark.modified()
+            || modified == bookmark.modified() && now.identity != bookmark.identity
+    };
+    !bookmark.is_at_start()
+        && bookmark.read_bytes() <= MAX_REPEATED_BYTES
+        && forms_out_of_sight(full).iter().any(|form| all.get(form).is_none() && is_newer(form))
 }
 
 /// Whether the file at `full` has been rotated, and its writer has gone on to the next.
@@ -188,6 +207,9 @@ impl Look<'_> {
                             .is_some_and(|found| found.stamp.modified > bookmark.modified())
                 };
                 if let Some((place, moved)) = successor {
+                    if let Some(copy) = bookmark.copied.filter(|_| *full == family.live) {
+                        self.admit_forerunner(family, &place, copy)?;
+                    }
                     self.bookmarks.put(place, moved);
                 } else if *full == family.live && family.members.iter().any(is_newer) {
                     // So many rotations have passed that its own file is gone.
@@ -195,7 +217,7 @@ impl Look<'_> {
                     self.bookmarks.end(bookmark);
                 } else if matches!(age, Age::Number(_)) && self.files.contains_key(full) {
                     self.bookmarks.end(bookmark);
-                } else if is_taken {
+                } else if is_taken || self.is_packed_twin(full)? {
                     self.bookmarks.retract(bookmark);
                 } else {
                     // The file is missing, or has been saved again.
@@ -215,21 +237,19 @@ impl Look<'_> {
         if bookmark.is_at_start() || bookmark.stamp == Some(now.stamp) {
             return Ok(false);
         }
-        let is_other_file = bookmark.identity != now.stamp.identity;
         for (age, full) in family.members.iter().filter(|(age, _)| *age != Age::Live) {
             let is_read =
                 |(other, twin): &(Age, PathBuf)| other == age && self.bookmarks.get(twin).is_some();
             let Some(found) = self.files.get(full) else { continue };
             if family.members.iter().any(is_read)
                 || found.stamp.modified < bookmark.modified()
-                || bookmark.moved(live, found, self.reading)?.is_none()
+                || bookmark.moved(live, found, self.reading, false)?.is_none()
             {
                 continue;
             }
+            // A copy is compressed only once its original has been truncated.
             let is_packed = self.reading.text.packing(full).is_some();
-            if is_other_file && is_packed
-                || copied(self.content(found)?, self.content(now)?).is_none()
-            {
+            if is_packed || copied(self.content(found)?, self.content(now)?).is_none() {
                 return Ok(true);
             }
         }
@@ -253,14 +273,40 @@ impl Look<'_> {
         old: &Path,
         stray: &Bookmark,
     ) -> Result<Option<(PathBuf, Bookmark)>> {
-        for (_, full) in family.members.iter().filter(|(other, _)| other <= age) {
-            if let Some(found) = self.free(full).filter(|_| full != old || *age != Age::Live)
-                && let Some(moved) = stray.moved(old, found, self.reading)?
-            {
-                return Ok(Some((full.clone(), moved)));
+        for takes_copy in [false, true] {
+            for (_, full) in family.members.iter().filter(|(other, _)| other <= age) {
+                if let Some(found) = self.free(full).filter(|_| full != old || *age != Age::Live)
+                    && let Some(moved) = stray.moved(old, found, self.reading, takes_copy)?
+                {
+                    return Ok(Some((full.clone(), moved)));
+                }
             }
         }
         Ok(None)
+    }
+
+    /// A log has been rotated to `place`. If a file that was taken for its `copy` is another, that was
+    /// the log before it, and only had the same start. With a key, reading it now would undo later records.
+    fn admit_forerunner(&mut self, family: &Family, place: &Path, copy: Prefix) -> Result<()> {
+        let own = family.members.iter().find(|(_, full)| full == place).map(|(age, _)| age);
+        if let Some((_, full)) = family.members.iter().rfind(|(age, _)| Some(age) < own)
+            && let Some(found) = self.free(full).filter(|_| self.reading.key.is_empty())
+            && Prefix::of(self.content(found)?).is_ok_and(|whole| whole == copy)
+        {
+            self.bookmarks.begin(full, Some(found.stamp));
+        }
+        Ok(())
+    }
+
+    /// Whether the file at `full` is a compressed copy of another that is read.
+    fn is_packed_twin(&self, full: &Path) -> Result<bool> {
+        let plain = full.with_extension("");
+        let Some((found, twin)) = self.files.get(full).zip(self.files.get(&plain)) else {
+            return Ok(false);
+        };
+        Ok(self.reading.text.packing(full).is_some()
+            && self.bookmarks.get(&plain).is_some()
+            && copied(self.content(found)?, self.content(twin)?).is_some())
     }
 
     /// Gives a bookmark to each free file of the family, unless it is only a copy or was rotated

@@ -13,10 +13,9 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use viewmill_change::{ChangeBatch, Code, Error, Result, Slot, warm};
+use viewmill_change::{ChangeBatch, Code, Error, Result, Slot, StateSize, warm};
 
 use super::{Accumulator, Faults, Move};
-use crate::StateSize;
 use crate::running::until_stopped;
 
 /// What one group keeps. The default is that of a group with no values.
@@ -159,6 +158,6 @@ where
     }
 
     fn size(&self) -> StateSize {
-        StateSize { rows: 0, bytes: size_of_val(&self.cells[..]) }
+        StateSize::in_memory(0, size_of_val(&self.cells[..]))
     }
 }

@@ -1,16 +1,16 @@
 //! `DISTINCT` before an aggregate: a count for each pair of group and value. The aggregate behind
 //! it sees a value when its first copy arrives and when its last one goes.
 //!
-//! State: distinct pairs. Work for one change: constant.
+//! State: distinct pairs, which can go to disk and come back when they change. Work for one change: constant.
 
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::datatypes::{DataType, UInt32Type};
-use viewmill_change::{ChangeBatch, Error, KeyTable, Result, Slot, as_key};
+use viewmill_change::{ChangeBatch, Code, Error, KeyTable, Result, Slot, StateSize, as_key};
+use viewmill_spill::{ColdRows, Memory};
 
 use super::{Accumulator, Faults, Move, numbered};
-use crate::StateSize;
 use crate::ranking::{Leaders, Reading};
 use crate::running::until_stopped;
 
@@ -24,6 +24,8 @@ pub(super) struct Distinct {
     owners: Vec<Slot>,
     /// This is worked out when groups are saved, and lasts until the next change.
     members: OnceLock<Members>,
+    /// The pairs on disk, none of which is also in `pairs`.
+    cold: Option<ColdRows>,
     behind: Box<dyn Accumulator>,
 }
 
@@ -43,8 +45,32 @@ impl Distinct {
             groups: Vec::new(),
             owners: Vec::new(),
             members: OnceLock::new(),
+            cold: None,
             behind,
         })
+    }
+
+    /// The pairs in memory with their counts, a batch at a time.
+    fn hot_pairs(&self) -> impl Iterator<Item = ChangeBatch> {
+        self.pairs.batches(self.pairs.slots(), |pairs| {
+            let counts = Vec::from_iter(pairs.iter().map(|&pair| self.counts[pair as usize]));
+            ChangeBatch::new(self.pairs.keys(pairs), counts)
+        })
+    }
+
+    /// Takes back pairs that have been on disk.
+    fn restore(&mut self, rows: &ChangeBatch) {
+        let pairs = self.pairs.insert(rows.columns(), rows.len());
+        self.counts.resize(self.pairs.slot_count(), 0);
+        self.owners.resize(self.pairs.slot_count(), 0);
+        for ((&pair, &owner), &count) in pairs.iter().zip(owners(rows)).zip(rows.diffs()) {
+            self.counts[pair as usize] = count;
+            self.owners[pair as usize] = owner;
+        }
+    }
+
+    fn hot_bytes(&self) -> usize {
+        self.pairs.bytes() + size_of_val(&self.counts[..]) + size_of_val(&self.owners[..])
     }
 
     fn sort_members(&self) -> Members {
@@ -80,6 +106,11 @@ impl Distinct {
     }
 }
 
+/// The groups of some pairs.
+fn owners(pairs: &ChangeBatch) -> &[Slot] {
+    pairs.columns()[0].as_primitive::<UInt32Type>().values()
+}
+
 impl Accumulator for Distinct {
     fn grow(&mut self, slot_count: usize) {
         self.groups.resize(slot_count, [0; 2]);
@@ -90,6 +121,10 @@ impl Accumulator for Distinct {
         self.members = OnceLock::new();
         let mut columns: Vec<ArrayRef> = vec![Arc::new(UInt32Array::from(slots.to_vec()))];
         columns.extend(changes.columns().iter().map(as_key));
+        if let Some(cold) = &mut self.cold {
+            cold.take(&columns, slots.len()).for_each(|rows| self.restore(&rows));
+            self.cold.take_if(|cold| cold.rows() == 0);
+        }
         let pairs = self.pairs.insert(&columns, slots.len());
         self.counts.resize(self.pairs.slot_count(), 0);
         self.owners.resize(self.pairs.slot_count(), 0);
@@ -163,12 +198,46 @@ impl Accumulator for Distinct {
         self.saved(&Vec::from_iter(slots.iter().map(|&slot| self.members(slot))))
     }
 
-    fn save_in_pieces(&mut self, slot: Slot) -> Vec<ArrayRef> {
-        let pairs = self.members(slot);
-        if pairs.is_empty() {
-            return vec![self.saved(&[pairs])];
+    fn dump(&self, visit: &mut dyn FnMut(&[Slot], ArrayRef)) {
+        for pairs in self.hot_pairs().chain(self.cold.iter().flat_map(ColdRows::batches)) {
+            let values = pairs.with_columns(pairs.columns()[1..].to_vec());
+            let groups = || owners(&pairs).chunk_by(Slot::eq);
+            let lists = Leaders::from_lengths(groups().map(<[_]>::len), values).into_lists();
+            visit(&Vec::from_iter(groups().map(|same| same[0])), lists);
         }
-        self.pairs.cut(pairs).into_iter().map(|piece| self.saved(&[piece])).collect()
+    }
+
+    fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool> {
+        if self.pairs.is_empty() || self.hot_bytes() < least {
+            return Ok(false);
+        }
+        let types = self.pairs.types();
+        let mut cold =
+            self.cold.take().map_or_else(|| ColdRows::new(types, types.len(), memory), Ok)?;
+        let outcome = cold.write(self.hot_pairs()).map(|written| cold.add(written));
+        self.cold = Some(cold);
+        outcome?;
+        self.pairs = self.pairs.emptied();
+        (self.counts, self.owners, self.members) = Default::default();
+        Ok(true)
+    }
+
+    fn prepare_summaries(&mut self) -> Result<()> {
+        if self.cold.as_ref().is_some_and(|cold| !cold.would_fit_in_memory()) {
+            let message = "the view's distinct values are too many to add up its groups in memory";
+            return Err(Code::OutOfMemory
+                .error(message)
+                .with_hint("SET rewrite = off, or raise --memory-limit"));
+        }
+        if let Some(cold) = self.cold.take() {
+            self.members = OnceLock::new();
+            cold.batches().for_each(|rows| self.restore(&rows));
+        }
+        Ok(())
+    }
+
+    fn is_sparse(&self) -> bool {
+        self.pairs.is_sparse()
     }
 
     fn widest(&self, reading: Reading) -> usize {
@@ -194,10 +263,8 @@ impl Accumulator for Distinct {
     }
 
     fn size(&self) -> StateSize {
-        let vectors = size_of_val(&self.counts[..])
-            + size_of_val(&self.groups[..])
-            + size_of_val(&self.owners[..]);
-        StateSize { rows: self.pairs.len(), bytes: self.pairs.bytes() + vectors }
-            + self.behind.size()
+        let bytes = self.hot_bytes() + size_of_val(&self.groups[..]);
+        let cold = self.cold.as_ref().map(ColdRows::size).unwrap_or_default();
+        StateSize::in_memory(self.pairs.len(), bytes) + cold + self.behind.size()
     }
 }

@@ -20,10 +20,11 @@ use std::ops::Range;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
-use viewmill_change::{ChangeBatch, Error, Result, Slot};
+use viewmill_change::{BATCH_BYTES, ChangeBatch, Error, Result, Slot, StateSize};
+use viewmill_spill::Memory;
 
 use crate::ranking::Reading;
-use crate::{Aggregate, Call, StateSize};
+use crate::{Aggregate, Call};
 pub(crate) use joining::{Joined, as_bytes};
 pub use ordered::MAX_ARRAY_ELEMENTS;
 pub(crate) use slide::{Move, moves, numbered, passing};
@@ -40,9 +41,26 @@ trait Accumulator: Send + Sync {
     fn is_blank(&mut self, slot: Slot) -> bool;
     /// The state, as one value for each of `slots`.
     fn save(&mut self, slots: &[Slot]) -> ArrayRef;
-    /// One group's state as one value or more, each of which goes in one batch. They add up.
-    fn save_in_pieces(&mut self, slot: Slot) -> Vec<ArrayRef> {
-        vec![self.save(&[slot])]
+
+    /// Gives `visit` the state of all groups in the form of `save`, a batch at a time. A group may
+    /// come several times, and its states add up. Only one that keeps values is asked.
+    fn dump(&self, _visit: &mut dyn FnMut(&[Slot], ArrayRef)) {
+        unreachable!("a cell of a fixed size is saved whole")
+    }
+
+    /// Moves values to disk if they take at least `least` bytes, and says whether it did.
+    fn spill(&mut self, _memory: &Memory, _least: usize) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Brings back from disk what `summary` cannot read there.
+    fn prepare_summaries(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether it has much room that is no longer used.
+    fn is_sparse(&self) -> bool {
+        false
     }
 
     /// At least what `add_bytes` adds for any one group. A cell of a fixed size counts for nothing.
@@ -203,9 +221,30 @@ impl Aggregator {
         self.accumulator.save(slots)
     }
 
-    /// One group's state as one value or more, each of which goes in one batch. They add up.
-    pub fn save_in_pieces(&mut self, slot: Slot) -> Vec<ArrayRef> {
-        self.accumulator.save_in_pieces(slot)
+    /// Whether [`Self::save`] can give any one group in one batch. If not, [`Self::dump`] is the way.
+    pub fn saves_whole(&self) -> bool {
+        self.small && self.widest(Reading::State(usize::MAX)) <= BATCH_BYTES
+    }
+
+    /// Gives `visit` the state of all groups in the form of [`Self::save`], a batch at a time. A
+    /// group may come several times, and its states add up.
+    pub fn dump(&self, visit: &mut dyn FnMut(&[Slot], ArrayRef)) {
+        self.accumulator.dump(visit);
+    }
+
+    /// Moves values to disk if they take at least `least` bytes, and says whether it did.
+    pub fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool> {
+        self.accumulator.spill(memory, least)
+    }
+
+    /// Must come before [`Self::summary`], if it may have spilled.
+    pub fn prepare_summaries(&mut self) -> Result<()> {
+        self.accumulator.prepare_summaries()
+    }
+
+    /// Whether it has much room that is no longer used.
+    pub fn is_sparse(&self) -> bool {
+        self.accumulator.is_sparse()
     }
 
     /// At least what [`Self::add_bytes`] adds for any one group.

@@ -9,13 +9,16 @@ use arrow::array::{ArrayRef, ListArray, UInt32Array, make_comparator, new_null_a
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, cast, take};
 use arrow::datatypes::{DataType, Field};
-use viewmill_change::{ChangeBatch, Code, Error, Result, Slot, as_key, column_bytes, types};
+use viewmill_change::{
+    ChangeBatch, Code, Error, Result, Slot, StateSize, as_key, column_bytes, types,
+};
+use viewmill_spill::Memory;
 
 use super::joining::Joined;
 use super::percentile::{Between, Percentile};
 use super::{Accumulator, Faults, Move, slide};
 use crate::ranking::{Cut, Leaders, Ranking, Reading};
-use crate::{Aggregate, Call, SortKey, StateSize};
+use crate::{Aggregate, Call, SortKey};
 
 /// The most values in one group's `ARRAY_AGG` or `STRING_AGG`.
 pub const MAX_ARRAY_ELEMENTS: usize = 10_000_000;
@@ -366,8 +369,12 @@ impl Accumulator for Ordered {
         self.ranking.save(slots)
     }
 
-    fn save_in_pieces(&mut self, slot: Slot) -> Vec<ArrayRef> {
-        self.ranking.save_in_pieces(slot)
+    fn dump(&self, visit: &mut dyn FnMut(&[Slot], ArrayRef)) {
+        self.ranking.dump(&mut |slots, leaders| visit(slots, leaders.into_lists()));
+    }
+
+    fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool> {
+        self.ranking.spill(memory, least)
     }
 
     fn widest(&self, reading: Reading) -> usize {

@@ -4,12 +4,18 @@
 //! No row's bytes are a prefix of another's, so the zeros that pad the last word never decide.
 
 /// A packed row. Entries sort as their bytes do.
-pub(super) trait Entry: Ord + Default + Send + Sync + 'static {
+pub(super) trait Entry: Ord + Clone + Default + Send + Sync + 'static {
     fn from_words(word: impl Fn(usize) -> u64) -> Self;
     fn words(&self) -> &[u64];
     fn pack(bytes: &[u8]) -> Self;
     /// Appends the bytes. `width` is their number, if that is the same for all rows.
     fn unpack(&self, width: usize, out: &mut Vec<u8>);
+
+    /// Appends it and its count, in a form that can be read from either end.
+    fn write(&self, count: i64, out: &mut Vec<u8>);
+    /// Takes the first of some that were written.
+    fn read(bytes: &mut &[u8]) -> (Self, i64);
+    fn read_last(bytes: &mut &[u8]) -> (Self, i64);
 
     fn heap_bytes(&self) -> usize {
         0
@@ -50,10 +56,28 @@ where
         out.extend_from_slice(self.map(u64::to_be_bytes).as_flattened());
         out.truncate(end);
     }
+
+    #[inline]
+    fn write(&self, count: i64, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.map(u64::to_ne_bytes).as_flattened());
+        out.extend_from_slice(&count.to_ne_bytes());
+    }
+
+    #[inline]
+    fn read(bytes: &mut &[u8]) -> (Self, i64) {
+        let (words, _) = bytes.split_off(..8 * (WORDS + 1)).expect(WRITTEN).as_chunks::<8>();
+        (std::array::from_fn(|at| u64::from_ne_bytes(words[at])), i64::from_ne_bytes(words[WORDS]))
+    }
+
+    fn read_last(bytes: &mut &[u8]) -> (Self, i64) {
+        Self::read(&mut bytes.split_off(bytes.len() - 8 * (WORDS + 1)..).expect(WRITTEN))
+    }
 }
 
+const WRITTEN: &str = "whole entries were written";
+
 /// A row of any length. Only one of over `INLINE_BYTES` costs an allocation.
-#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Long {
     /// The first bytes, and in the last byte their number.
     words: [u64; 5],
@@ -81,6 +105,29 @@ impl Entry for Long {
     fn unpack(&self, _: usize, out: &mut Vec<u8>) {
         self.words.unpack(usize::from(self.words[4] as u8), out);
         out.extend_from_slice(&self.rest);
+    }
+
+    /// The length of the rest stands before it and after it.
+    fn write(&self, count: i64, out: &mut Vec<u8>) {
+        let length = (self.rest.len() as u32).to_ne_bytes();
+        self.words.write(count, out);
+        out.extend_from_slice(&length);
+        out.extend_from_slice(&self.rest);
+        out.extend_from_slice(&length);
+    }
+
+    fn read(bytes: &mut &[u8]) -> (Self, i64) {
+        let (words, count) = Entry::read(bytes);
+        let length = u32::from_ne_bytes(*bytes.first_chunk().expect(WRITTEN)) as usize;
+        let rest = bytes[4..4 + length].into();
+        *bytes = &bytes[length + 8..];
+        (Self { words, rest }, count)
+    }
+
+    fn read_last(bytes: &mut &[u8]) -> (Self, i64) {
+        let length = u32::from_ne_bytes(*bytes.last_chunk().expect(WRITTEN)) as usize;
+        let start = bytes.len() - size_of::<([u64; 5], i64)>() - length - 8;
+        Self::read(&mut bytes.split_off(start..).expect(WRITTEN))
     }
 
     fn heap_bytes(&self) -> usize {

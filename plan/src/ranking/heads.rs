@@ -1,12 +1,13 @@
 //! The sorted heads of all groups, as blocks of one pool, so that a small group costs no allocation.
 //! A head holds each entry once, with its true count. A group gets a tail when its head overflows.
 
-use viewmill_change::{Slot, warm};
+use viewmill_change::{Result, Slot, StateSize, warm};
+use viewmill_spill::Memory;
 
 use super::Cut;
+use super::cold::RunWriter;
 use super::entry::Entry;
 use super::tail::Tail;
-use crate::StateSize;
 
 const MIN_HEAD_ENTRIES: usize = 16;
 const MAX_HEAD_ENTRIES: usize = 64;
@@ -178,9 +179,7 @@ impl<E: Entry> Heads<E> {
             wanted = wanted.saturating_sub(cut.weight(*count));
         }
         match self.tails.get_mut(group.tail as usize).filter(|_| wanted > 0) {
-            Some(tail) if cut.limit == usize::MAX => {
-                tail.all().for_each(|(entry, count)| visit(entry, *count));
-            }
+            Some(tail) if cut.limit == usize::MAX => tail.each(visit),
             Some(tail) => tail.read(self.kept, |entry, count| {
                 visit(entry, count);
                 wanted = wanted.saturating_sub(cut.weight(count));
@@ -219,12 +218,41 @@ impl<E: Entry> Heads<E> {
         self.groups[slot].len == 0
     }
 
+    /// Shows `visit` all the entries of each group, as [`Tail::dump`] does.
+    pub fn dump(&self, mut visit: impl FnMut(Slot, &E, i64)) {
+        for (group, slot) in self.groups.iter().zip(0..) {
+            self.pool[group.head()].iter().for_each(|(entry, count)| visit(slot, entry, *count));
+            if let Some(tail) = self.tails.get(group.tail as usize) {
+                tail.dump(|entry, count| visit(slot, entry, count));
+            }
+        }
+    }
+
+    /// Moves the tails to disk if they take at least `least` bytes, and says whether it did.
+    /// Those that are cut short at `kept` stay.
+    pub fn move_tails(&mut self, memory: &Memory, least: usize) -> Result<bool> {
+        if self.kept < usize::MAX || self.tails.iter().map(Tail::hot_bytes).sum::<usize>() < least {
+            return Ok(false);
+        }
+        let mut writer = RunWriter::new(memory);
+        for number in 0..=self.tails.len() {
+            match self.tails.get_mut(number) {
+                Some(tail) => tail.spill(number, &mut writer)?,
+                None => writer.finish()?,
+            }
+            for ((number, kept), run) in writer.written.drain(..) {
+                self.tails[number].settle(kept, run);
+            }
+        }
+        Ok(true)
+    }
+
     pub fn size(&self) -> StateSize {
         let rows = self.groups.iter().map(|group| usize::from(group.len)).sum();
         let bytes = size_of_val(&self.groups[..])
             + size_of_val(&self.pool[..])
             + size_of_val(&self.tails[..])
             + self.pool.iter().map(|(entry, _)| entry.heap_bytes()).sum::<usize>();
-        self.tails.iter().fold(StateSize { rows, bytes }, |size, tail| size + tail.size())
+        self.tails.iter().fold(StateSize::in_memory(rows, bytes), |size, tail| size + tail.size())
     }
 }

@@ -33,6 +33,11 @@ impl Leaders {
         self.offsets.windows(2).map(|ends| ends[0] as usize..ends[1] as usize)
     }
 
+    /// The slot of each entry, given those of the groups.
+    pub fn owners(&self, slots: &[Slot]) -> Vec<Slot> {
+        self.groups().zip(slots).flat_map(|(entries, &slot)| entries.map(move |_| slot)).collect()
+    }
+
     /// The positions of the groups in which a count is negative.
     pub fn negative_groups(&self) -> impl Iterator<Item = usize> + '_ {
         let negative =

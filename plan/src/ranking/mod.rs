@@ -11,9 +11,11 @@
 //! batch. A group that is larger than a batch is read by itself: in pages, or whole in the shared
 //! layout.
 //!
-//! State: the distinct rows, or only N for each group if the input can only grow.
+//! State: the distinct rows, or only N for each group if the input can only grow. The tails
+//! can go to disk.
 //! Work for one change: amortised logarithmic in the group's size at worst. Reading a group costs N.
 
+mod cold;
 mod entry;
 mod heads;
 mod leaders;
@@ -26,10 +28,11 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use viewmill_change::{
-    BATCH_BYTES, BATCH_ROWS, ChangeBatch, Code, Result, Slot, rows_that_fit, shared, types,
+    BATCH_BYTES, BATCH_ROWS, ChangeBatch, Code, Result, Slot, StateSize, rows_that_fit, shared,
+    types,
 };
+use viewmill_spill::{Memory, Relief};
 
-use crate::StateSize;
 pub use leaders::Leaders;
 use packed::{Found, Groups, Packed, Width};
 
@@ -71,6 +74,8 @@ pub struct Ranking {
     kept: usize,
     /// The length of the longest row that it has ever held as bytes.
     longest: usize,
+    /// It is known once the ranking has been asked to spill.
+    memory: Option<Memory>,
 }
 
 fn is_fixed_width(data_type: &DataType) -> bool {
@@ -108,7 +113,17 @@ impl Ranking {
         };
         let kept = if append_only { limit } else { usize::MAX };
         let groups = packed::groups(width, limit, kept);
-        Ok(Self { fields, converter, width, groups, slot_count: 0, limit, kept, longest: 0 })
+        Ok(Self {
+            fields,
+            converter,
+            width,
+            groups,
+            slot_count: 0,
+            limit,
+            kept,
+            longest: 0,
+            memory: None,
+        })
     }
 
     /// Makes room for slots below `slot_count`.
@@ -139,14 +154,20 @@ impl Ranking {
 
     /// Moves every entry from words to bytes.
     fn widen(&mut self) {
-        let mut wide = Self::new(self.fields.clone(), self.limit, self.kept < usize::MAX)
-            .expect("these types made one before");
+        let mut wide = Self { memory: self.memory.take(), ..self.emptied() };
         wide.width = byte_width(&self.fields, &self.converter);
         wide.groups = packed::groups(wide.width, self.limit, self.kept);
         wide.grow(self.slot_count);
-        for slots in Vec::from_iter(0..self.slot_count as Slot).chunks(BATCH_ROWS) {
-            wide.merge(slots, &self.save(slots));
-        }
+        let mut relief = wide.memory.as_ref().map(Relief::new);
+        self.dump(&mut |slots, leaders| {
+            wide.update(&leaders.owners(slots), &leaders.entries);
+            if let Some(relief) = &mut relief
+                && let Some(least) = relief.begin()
+            {
+                let outcome = wide.spill(relief.memory(), least);
+                relief.end(outcome);
+            }
+        });
         *self = wide;
     }
 
@@ -255,18 +276,22 @@ impl Ranking {
         self.first(slots, self.whole()).into_lists()
     }
 
-    /// One group's entries as one list or more, each of which goes in one batch.
-    pub fn save_in_pieces(&mut self, slot: Slot) -> Vec<ArrayRef> {
-        let mut pieces = Vec::new();
-        let mut saved = 0;
-        loop {
-            let page = self.page(slot, saved, 0);
-            if page.is_empty() && !pieces.is_empty() {
-                return pieces;
-            }
-            saved += page.len();
-            pieces.push(Leaders::from_lengths([page.len()], page).into_lists());
-        }
+    /// Gives `visit` all the entries, a batch at a time, with the slots of their groups. They are not
+    /// in order, and one may come several times with counts that add up.
+    pub fn dump(&self, visit: &mut dyn FnMut(&[Slot], Leaders)) {
+        self.groups.dump(&mut |slots, found| visit(slots, self.decode(found)));
+    }
+
+    /// Moves the tails to disk if they take at least `least` bytes, and says whether it did.
+    pub fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool> {
+        self.memory.get_or_insert_with(|| memory.clone());
+        self.groups.spill(memory, least)
+    }
+
+    /// One for the same rows and reads, with no groups.
+    pub fn emptied(&self) -> Self {
+        Self::new(self.fields.clone(), self.limit, self.kept < usize::MAX)
+            .expect("these types made one before")
     }
 
     /// Adds what [`Self::save`] gave.

@@ -1,12 +1,12 @@
 //! [`Heads`] whatever the size of its entries, a batch at a time.
 
 use arrow::row::Rows;
-use viewmill_change::{BATCH_BYTES, BATCH_ROWS, Slot};
+use viewmill_change::{BATCH_BYTES, BATCH_ROWS, Result, Slot, StateSize};
+use viewmill_spill::Memory;
 
 use super::Cut;
 use super::entry::{Entry, Long};
 use super::heads::Heads;
-use crate::StateSize;
 
 pub(super) const MAX_WORDS: usize = 5;
 
@@ -73,6 +73,9 @@ pub(super) trait Groups: Send + Sync {
     /// The bytes of an entry, apart from those on the heap.
     fn entry_bytes(&self) -> usize;
     fn is_empty(&mut self, slot: Slot) -> bool;
+    /// Gives `visit` all the entries, a batch at a time, with the slots of their groups.
+    fn dump(&self, visit: &mut dyn FnMut(&[Slot], Found));
+    fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool>;
     fn size(&self) -> StateSize;
 }
 
@@ -177,6 +180,34 @@ impl<E: Entry> Groups for (Heads<E>, Width) {
 
     fn is_empty(&mut self, slot: Slot) -> bool {
         self.0.is_empty(slot)
+    }
+
+    fn dump(&self, visit: &mut dyn FnMut(&[Slot], Found)) {
+        let mut give = |slots: &mut Vec<Slot>, found: &mut Found| {
+            found.end_group();
+            visit(&std::mem::take(slots), std::mem::replace(found, Found::new(0)));
+        };
+        let mut slots = Vec::new();
+        let mut found = Found::new(0);
+        self.0.dump(|slot, entry, count| {
+            if found.counts.len() == BATCH_ROWS || found.bytes.len() >= BATCH_BYTES {
+                give(&mut slots, &mut found);
+            }
+            if slots.last() != Some(&slot) {
+                if !slots.is_empty() {
+                    found.end_group();
+                }
+                slots.push(slot);
+            }
+            found.add(self.1, entry, count);
+        });
+        if !slots.is_empty() {
+            give(&mut slots, &mut found);
+        }
+    }
+
+    fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool> {
+        self.0.move_tails(memory, least)
     }
 
     fn size(&self) -> StateSize {

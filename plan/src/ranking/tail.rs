@@ -3,18 +3,25 @@
 //!
 //! An entry may be in several places, and its count is the sum. A retraction is only appended, and
 //! cancels its row when the two meet in a merge or at an end.
+//!
+//! Runs may also be [on disk](super::cold). Entries come back from those only as an end reaches them.
 
 use std::collections::VecDeque;
 use std::hint::select_unpredictable;
 use std::mem::take;
 
+use itertools::{Either, Itertools};
+use viewmill_change::{Result, StateSize};
+
+use super::cold::{ColdRun, RunWriter};
 use super::entry::Entry;
-use crate::StateSize;
 
 const MIN_UNSORTED_ENTRIES: usize = 64;
 /// Sorting is put off until there are this many unsorted entries for each in the longest run.
 const MAX_UNSORTED_RATIO: usize = 4;
 const MAX_LAST_ENTRIES: usize = 16;
+/// How many entries are read back from the end of a run on disk at once.
+const FETCHED_ENTRIES: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Tail<E> {
@@ -23,6 +30,8 @@ pub(super) struct Tail<E> {
     /// Once the last entry has been read, the last few, in order and with their true counts.
     last: Vec<(E, i64)>,
     runs: Vec<VecDeque<(E, i64)>>,
+    /// The oldest is first.
+    cold: Vec<ColdRun>,
 }
 
 impl<E: Entry> Tail<E> {
@@ -92,10 +101,33 @@ impl<E: Entry> Tail<E> {
         }
     }
 
+    /// Reads back the end of a run on disk that reaches as far as those in memory, if there is one.
+    fn fetch_end<const LAST: bool>(&mut self) -> bool {
+        let ends = self.runs.iter().filter_map(|run| if LAST { run.back() } else { run.front() });
+        let end = if LAST { ends.max() } else { ends.min() };
+        let reaches = |run: &ColdRun| match (run.peek::<E, LAST>(), end) {
+            (Some(own), Some((end, _))) if LAST => own >= *end,
+            (Some(own), Some((end, _))) => own <= *end,
+            _ => true,
+        };
+        let Some(at) = self.cold.iter().position(reaches) else { return false };
+        let entries = std::iter::from_fn(|| self.cold[at].pop::<E, LAST>());
+        let mut run = Vec::from_iter(entries.take(FETCHED_ENTRIES));
+        if LAST {
+            run.reverse();
+        }
+        if self.cold[at].len == 0 {
+            self.cold.remove(at);
+        }
+        self.add_run(run, usize::MAX);
+        true
+    }
+
     /// Takes the first entry whose count is not zero out of the runs, or with `LAST` the last.
     fn pop_end<const LAST: bool>(&mut self, kept: usize) -> Option<(E, i64)> {
         self.sort(kept);
         loop {
+            while !self.cold.is_empty() && self.fetch_end::<LAST>() {}
             let runs = self.runs.iter_mut();
             let (entry, mut count) = match LAST {
                 true => runs.max_by(|a, b| a.back().cmp(&b.back()))?.pop_back()?,
@@ -130,14 +162,96 @@ impl<E: Entry> Tail<E> {
         _ = wants_more && self.last.iter().all(|(entry, count)| visit(entry, *count));
     }
 
-    /// Every entry, in order.
-    pub fn all(&mut self) -> impl Iterator<Item = &(E, i64)> {
+    /// Makes one run of all that is in memory, but for the last few.
+    fn merge_all(&mut self) {
         self.sort(usize::MAX);
         if self.runs.len() > 1 {
             let runs = take(&mut self.runs).into_iter().rev().map(Vec::from);
             self.add_run(runs.reduce(merged).unwrap_or_default(), usize::MAX);
         }
+    }
+
+    /// The sum of the runs in memory and of those on disk from the `first`, in order.
+    fn summed(&self, first: usize) -> impl Iterator<Item = (E, i64)> {
+        let hot = self.runs.iter().map(|run| Either::Left(run.iter().cloned()));
+        let runs = hot.chain(self.cold[first..].iter().map(|run| Either::Right(run.entries())));
+        let sums = runs.kmerge_by(|a, b| a.0 < b.0).coalesce(|a, b| match a.0 == b.0 {
+            true => Ok((a.0, a.1 + b.1)),
+            false => Err((a, b)),
+        });
+        sums.filter(|(_, count)| *count != 0)
+    }
+
+    /// Shows `visit` every entry, in order. Those on disk stay there.
+    pub fn each(&mut self, mut visit: impl FnMut(&E, i64)) {
+        if self.cold.is_empty() {
+            return self.all().for_each(|(entry, count)| visit(entry, *count));
+        }
+        self.merge_all();
+        self.summed(0).for_each(|(entry, count)| visit(&entry, count));
+        self.last.iter().for_each(|(entry, count)| visit(entry, *count));
+    }
+
+    /// Every entry, in order. All are then in memory.
+    pub fn all(&mut self) -> impl Iterator<Item = &(E, i64)> {
+        self.merge_all();
+        if !self.cold.is_empty() {
+            let run = Vec::from_iter(self.summed(0));
+            (self.runs, self.cold) = Default::default();
+            self.add_run(run, usize::MAX);
+        }
         self.runs.iter().flatten().chain(&self.last)
+    }
+
+    /// Shows `visit` the entries as they lie. One may come several times, and its counts add up.
+    pub fn dump(&self, mut visit: impl FnMut(&E, i64)) {
+        self.runs
+            .iter()
+            .flatten()
+            .chain(&self.last)
+            .for_each(|(entry, count)| visit(entry, *count));
+        self.cold.iter().flat_map(ColdRun::entries).for_each(|(entry, count)| visit(&entry, count));
+        for (entries, count) in self.unsorted.iter().zip([1, -1]) {
+            entries.iter().for_each(|entry| visit(entry, count));
+        }
+    }
+
+    /// Gives `writer` its runs in memory, merged with the newest on disk if that is due. The tag is
+    /// `number` and how many runs on disk stay as they are. Nothing changes until [`Self::settle`].
+    pub fn spill(&mut self, number: usize, writer: &mut RunWriter<(usize, usize)>) -> Result<()> {
+        self.sort(usize::MAX);
+        let hot = || self.runs.iter().flatten();
+        let length_from = |at: usize| self.cold[at..].iter().map(|run| run.len).sum::<usize>();
+        let hot_length: usize = self.runs.iter().map(VecDeque::len).sum();
+        let retractions = self.cold.iter().skip(1).map(|run| run.retractions).sum::<usize>()
+            + hot().filter(|(_, count)| *count < 0).count();
+        // Groups differ in this, so that they do not all have their long merges at once.
+        let least_merged = 3 + number % 4;
+        let is_due = |&at: &usize| {
+            let run = &self.cold[at];
+            run.is_straggling()
+                || self.cold.len() - at >= least_merged
+                    && run.len <= length_from(at + 1) + hot_length
+        };
+        let first = match 4 * retractions > length_from(0) + hot_length {
+            true => 0,
+            false => (0..self.cold.len()).find(is_due).unwrap_or(self.cold.len()),
+        };
+        if hot_length == 0 && first == self.cold.len() {
+            return Ok(());
+        }
+        writer.add((number, first), self.summed(first))
+    }
+
+    /// Takes the `run` that [`Self::spill`] has had written, in the place of what it was made of.
+    pub fn settle(&mut self, kept: usize, run: ColdRun) {
+        self.runs = Vec::new();
+        self.unsorted = Default::default();
+        self.cold.truncate(kept);
+        if run.len > 0 {
+            self.cold.reserve_exact(1);
+            self.cold.push(run);
+        }
     }
 
     /// The last entry whose count is not zero.
@@ -153,17 +267,24 @@ impl<E: Entry> Tail<E> {
     /// At least as many as there are entries.
     pub fn len(&self) -> usize {
         let runs = self.runs.iter().map(VecDeque::len);
+        let runs = runs.chain(self.cold.iter().map(|run| run.len));
         runs.chain(self.unsorted.iter().map(Vec::len)).sum::<usize>() + self.last.len()
     }
 
-    pub fn size(&self) -> StateSize {
-        let counted =
-            self.last.capacity() + self.runs.iter().map(VecDeque::capacity).sum::<usize>();
+    /// The bytes that [`Self::spill`] would free.
+    pub fn hot_bytes(&self) -> usize {
+        let counted: usize = self.runs.iter().map(VecDeque::capacity).sum();
         let unsorted: usize = self.unsorted.iter().map(Vec::capacity).sum();
-        let entries = self.runs.iter().flatten().chain(&self.last).map(|(entry, _)| entry);
+        let entries = self.runs.iter().flatten().map(|(entry, _)| entry);
         let heap: usize = entries.chain(self.unsorted.iter().flatten()).map(E::heap_bytes).sum();
-        let bytes = counted * size_of::<(E, i64)>() + unsorted * size_of::<E>() + heap;
-        StateSize { rows: self.len(), bytes }
+        counted * size_of::<(E, i64)>() + unsorted * size_of::<E>() + heap
+    }
+
+    pub fn size(&self) -> StateSize {
+        let cold: StateSize = self.cold.iter().map(ColdRun::size).sum();
+        let last = self.last.iter().map(|(entry, _)| size_of::<(E, i64)>() + entry.heap_bytes());
+        let bytes = self.hot_bytes() + last.sum::<usize>() + cold.bytes;
+        StateSize { rows: self.len(), bytes, ..cold }
     }
 }
 

@@ -37,6 +37,7 @@ fn open(disk: &Simulated, fuse: &Fuse, random: &mut StdRng) -> Result<Service> {
     let options = Options::default().workers(random.random_range(1..=3)).operator_faults(fault);
     // Half of the servers take every write as a large one.
     let options = if random.random_bool(0.5) { options.large_write_rows(1) } else { options };
+    let options = if random.random_bool(0.25) { options.limits(crate::on_disk()) } else { options };
     Ok(Service::new(Engine::open(options.disk(Arc::new(disk.clone())))?, None))
 }
 

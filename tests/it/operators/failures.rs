@@ -48,7 +48,8 @@ fn fail_once(seed: u64, plans: &[Plan], transport: Transport) {
     let fuses = Arc::new(Fuses::default());
     let burning = fuses.clone();
     let mut dataflow =
-        Dataflow::start(transport, Arc::new(move |view, _| burning.burn(view))).unwrap();
+        Dataflow::start(transport, Arc::new(move |view, _| burning.burn(view)), Default::default())
+            .unwrap();
     let mut twin = start(Transport::Thread);
     let mut views = Vec::from_iter((V..).take(plans.len()));
     for (&view, plan) in views.iter().zip(plans) {
@@ -178,7 +179,8 @@ fn a_panic_fails_one_view_and_a_torn_operator_gives_no_rows() {
 #[test]
 fn rows_are_read_only_for_a_view_that_needs_them() {
     let refuse = |_: RelationId, _: usize| -> Result<()> { Err(Code::Cancelled.error("no")) };
-    let mut dataflow = Dataflow::start(Transport::Process(2), Arc::new(refuse)).unwrap();
+    let mut dataflow =
+        Dataflow::start(Transport::Process(2), Arc::new(refuse), Default::default()).unwrap();
     dataflow.create(10, &copy_of(&[0]), None).unwrap();
     dataflow.create(11, &copy_of(&[1]), None).unwrap();
     let inputs = input(T, &[(rows::of(1, 2, "a"), 1)]);
@@ -234,7 +236,8 @@ fn the_watch_ends_an_exploding_join_within_a_few_batches() {
                 _ => Err(Code::OutOfMemory.error("it has grown too large")),
             }
         };
-        let mut dataflow = Dataflow::start(Transport::Thread, Arc::new(watch)).unwrap();
+        let mut dataflow =
+            Dataflow::start(Transport::Thread, Arc::new(watch), Default::default()).unwrap();
         let sql = format!("SELECT SUM(t.i + u.i) AS n FROM t {kind} JOIN u ON t.k = u.k {test}");
         dataflow.create(10, &plan(&sql, false).plan, None).unwrap();
         let finished = attempt(&mut dataflow, one_hot_key(8000), &[10], 0);

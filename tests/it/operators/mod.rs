@@ -16,6 +16,7 @@ use std::sync::Arc;
 use rand::prelude::*;
 use viewmill_change::{ChangeBatch, RelationId, Result};
 use viewmill_dataflow::{Dataflow, Finished, Outputs, Round, Transport};
+use viewmill_spill::Memory;
 use viewmill_sql::{
     Catalog, Definition, Path, Relation, Relations, Script, Statement, ViewPlan, Views,
 };
@@ -73,7 +74,11 @@ fn plan(sql: &str, append_only: bool) -> ViewPlan {
 }
 
 fn start(transport: Transport) -> Dataflow {
-    Dataflow::start(transport, Arc::new(|_, _| Ok(()))).unwrap()
+    start_with(transport, Memory::default())
+}
+
+fn start_with(transport: Transport, memory: Memory) -> Dataflow {
+    Dataflow::start(transport, Arc::new(|_, _| Ok(())), memory).unwrap()
 }
 
 /// Runs a round in which all `views` are watched, and the rows of each that fails are wanted.
@@ -171,7 +176,8 @@ fn change(
     changes
 }
 
-fn follow_the_model(seed: u64, transports: [Transport; 2], append_only: bool) {
+fn follow_the_model(seed: u64, transports: [Transport; 2], append_only: bool, memory: &Memory) {
+    let start = |transport| start_with(transport, memory.clone());
     let views = model::views();
     let plans: Vec<ViewPlan> = views.iter().map(|view| plan(&view.sql, append_only)).collect();
     let ids: Vec<RelationId> = (10..).take(views.len()).collect();
@@ -225,8 +231,22 @@ fn follow_the_model(seed: u64, transports: [Transport; 2], append_only: bool) {
 }
 
 fn for_seeds(first: u64, transports: [Transport; 2], append_only: bool) {
-    crate::seeds(1)
-        .for_each(|seed| follow_the_model(first + seed * 10, transports.clone(), append_only));
+    for seed in crate::seeds(1) {
+        follow_the_model(first + seed * 10, transports.clone(), append_only, &Memory::default());
+    }
+}
+
+#[test]
+fn with_all_state_on_disk() {
+    let memory = Memory::new(crate::on_disk());
+    for seed in crate::seeds(2) {
+        follow_the_model(
+            5 + seed * 10,
+            [Transport::Thread, Transport::Process(2)],
+            seed % 4 == 1,
+            &memory,
+        );
+    }
 }
 
 #[test]

@@ -115,8 +115,9 @@ pub(super) fn materialized(lister: &Lister) -> Rows {
         .fraction("progress", |item| Some(snapshot.build(item.0)?.progress))
         .fraction("cpu_seconds", |item| Some(cpu(item).as_secs_f64()))
         .number("memory_bytes", |item| Some(sizes.get(&item.0).map_or(0, |size| size.bytes as i64)))
-        // All of a view's state is in memory.
-        .number("disk_bytes", |_| Some(0))
+        .number("disk_bytes", |item| {
+            Some(sizes.get(&item.0).map_or(0, |size| size.disk_bytes as i64))
+        })
         .only_for("last_refresh_mv_refresh_partitions", |_| user.is_admin())
         .rows()
 }
