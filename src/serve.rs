@@ -58,6 +58,7 @@ impl Serve {
             std::env::var("VIEWMILL_ADMIN_PASSWORD").ok().filter(|password| !password.is_empty());
         let tls = self.engine.tls.files();
         let scheme = if tls.is_some() { "https" } else { "http" };
+        let limit = self.engine.memory.limits().bytes;
         let server = Server::bind(Config {
             pg: self.pg,
             http: self.http,
@@ -65,6 +66,7 @@ impl Serve {
             tls,
             origins: self.allow_origin,
             max_connections: self.max_connections,
+            on_client_threads: Box::new(move |count| crate::system::choose_page_size(count, limit)),
         })?;
         self.engine.with_engine(&storage, |engine| {
             let service = Arc::new(Service::new(engine.clone(), password.as_deref()));

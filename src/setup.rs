@@ -62,7 +62,7 @@ pub struct EngineFlags {
     epoch_rows: Option<usize>,
 
     #[command(flatten)]
-    memory: MemoryFlags,
+    pub memory: MemoryFlags,
 }
 
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 //! Arrow columns with a diff for each row: the only thing that flows between stages.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions,
@@ -13,10 +13,13 @@ use arrow::datatypes::{Int64Type, SchemaRef};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::size::widest_value;
-use crate::{BATCH_BYTES, Result, column_bytes, ipc, rows_that_fit};
+use crate::{BATCH_BYTES, BATCH_ROWS, Result, column_bytes, ipc, rows_that_fit};
 
 /// The largest size of one record's diff. Below it, no count of records can overflow a total.
 pub const MAX_DIFF: i64 = i32::MAX as i64;
+
+/// The diffs of most batches, which so take no memory of their own.
+static ONES: LazyLock<ScalarBuffer<i64>> = LazyLock::new(|| vec![1; 16 * BATCH_ROWS].into());
 
 /// Rows, each added `diff` times. A negative diff retracts.
 #[derive(Clone, Debug)]
@@ -35,7 +38,27 @@ impl ChangeBatch {
 
     /// Adds each row of `rows` once.
     pub fn inserts(rows: &RecordBatch) -> Self {
-        Self::new(rows.columns().to_vec(), vec![1; rows.num_rows()])
+        Self::each_once(rows.columns().to_vec(), rows.num_rows())
+    }
+
+    /// Adds each of so many `rows` once.
+    pub fn each_once(columns: Vec<ArrayRef>, rows: usize) -> Self {
+        if rows <= ONES.len() {
+            Self::new(columns, ONES.slice(0, rows))
+        } else {
+            Self::new(columns, vec![1; rows])
+        }
+    }
+
+    /// The same changes, whose diffs take no memory if each is 1.
+    pub fn with_shared_diffs(self) -> Self {
+        let rows = self.len();
+        if self.has_each_once() { Self::each_once(self.columns, rows) } else { self }
+    }
+
+    /// Whether every diff is 1.
+    pub fn has_each_once(&self) -> bool {
+        self.diffs.iter().fold(0, |all, diff| all | (diff ^ 1)) == 0
     }
 
     pub fn columns(&self) -> &[ArrayRef] {
@@ -146,7 +169,7 @@ impl ChangeBatch {
 
     /// Each row as many times as its diff says, made a batch at a time.
     pub fn repeated(self) -> impl Iterator<Item = Result<Self>> + Send {
-        let mut whole = self.diffs.iter().all(|&diff| diff == 1).then(|| self.clone());
+        let mut whole = self.has_each_once().then(|| self.clone());
         let rows = if whole.is_some() { 0 } else { self.len() as u32 };
         let room = if whole.is_some() { 0 } else { rows_that_fit(self.widest_row()) };
         let diffs = self.diffs.clone();

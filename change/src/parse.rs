@@ -60,10 +60,12 @@ pub fn without_exponent(text: &str) -> Option<Cow<'_, str>> {
     let (sign, digits) = digits.split_at(digits.find(|c| c != '-' && c != '+')?);
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     let exponent = exponent.parse::<i32>().ok().filter(|_| digits.is_ascii() && digits != ".")?;
-    // No decimal has so many places, so one that is smaller still is rounded to zero all the same.
-    let point = (whole.len() as isize + exponent as isize).max(i8::MIN.into());
+    let point = whole.len() as isize + exponent as isize;
     if exponent > i8::MAX.into() {
         return None;
+    } else if point < -isize::from(crate::types::MAX_DIGITS) {
+        // No decimal has so many places.
+        return digits.parse::<f64>().is_ok().then_some("0".into());
     }
     let digits = format!("{}{whole}{fraction}", "0".repeat(point.min(0).unsigned_abs()));
     let digits = format!("{digits:0<0$}", point.max(0) as usize);

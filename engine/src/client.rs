@@ -12,6 +12,7 @@ use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{DataType, SchemaRef};
 use viewmill_catalog::access::UserId;
 use viewmill_change::{ChangeBatch, Column, Envelope, Epoch, Error, Result};
+use viewmill_plan::SMALL_BYTES;
 use viewmill_sql::{
     ColumnDefinition, Definition, Edit, Path, Privilege, Rows, Select, Statement, Target,
 };
@@ -228,6 +229,7 @@ impl Client {
                         key: &key,
                         query: &mut query,
                         parameter: &parameter,
+                        memory: &reader.shared.environment.memory,
                     })
                     .map(drop)
             }
@@ -334,6 +336,20 @@ impl Client {
     /// The error of a load into the table at `path`, with nothing of the columns that the user may not see.
     pub fn load_error(&self, path: &Path, error: Error) -> Error {
         self.session.write_error(path, error)
+    }
+
+    /// The statements of `sql`, if all can be parsed and the memory limit leaves room for that.
+    pub fn parse(&self, sql: &str) -> Result<Vec<Prepared>> {
+        let bytes = viewmill_sql::parsing_bytes(sql);
+        if bytes >= SMALL_BYTES {
+            self.session.shared.make_room(bytes).map_err(|error| self.session.reported(error))?;
+        }
+        Prepared::all(sql)
+    }
+
+    /// The same rows of a load, on disk if memory is pressed.
+    pub fn keep(&self, rows: ChangeBatch) -> ChangeBatch {
+        self.session.shared.environment.memory.keep(rows)
     }
 
     /// Fails if memory is near its limit.

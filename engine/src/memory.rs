@@ -10,9 +10,9 @@ use viewmill_spill::Memory;
 /// What each table and view holds.
 pub(crate) type Sizes = BTreeMap<RelationId, StateSize>;
 
-/// The error for work that is refused while memory is tight. It names the states that hold much of
+/// The error for work that is refused, as memory has no room for the `wanted` bytes. It names the states that hold much of
 /// it, and says how much is no state at all.
-pub(crate) fn refusal(memory: &Memory, sizes: &Sizes, catalog: &Catalog) -> Error {
+pub(crate) fn refusal(memory: &Memory, wanted: usize, sizes: &Sizes, catalog: &Catalog) -> Error {
     const NAMED: usize = 3;
     /// A holder of less than this part of the memory is not to blame.
     const LEAST_PART: u64 = 20;
@@ -27,8 +27,14 @@ pub(crate) fn refusal(memory: &Memory, sizes: &Sizes, catalog: &Catalog) -> Erro
     ));
     holders.sort_by_key(|(bytes, _)| std::cmp::Reverse(*bytes));
     holders.retain(|(bytes, _)| *bytes >= resident / LEAST_PART);
-    let mut message =
-        format!("memory is near its limit of {}", ByteSize(memory.limit().unwrap_or(0)));
+    let limit = ByteSize(memory.limit().unwrap_or(0));
+    let mut message = match wanted {
+        0 => format!("memory is near its limit of {limit}"),
+        _ => format!(
+            "the statement needs {} more, beyond the memory limit of {limit}",
+            ByteSize(wanted as u64)
+        ),
+    };
     for (place, (bytes, holder)) in holders.into_iter().take(NAMED).enumerate() {
         message += if place == 0 { "; most is held by " } else { ", " };
         message += &format!("{holder} ({})", ByteSize(bytes));

@@ -145,6 +145,7 @@ impl Service {
         } else if shared.environment.memory.is_tight() {
             return Err(memory::refusal(
                 &shared.environment.memory,
+                0,
                 &shared.published.sizes.load(),
                 &self.snapshot().catalog,
             ));

@@ -192,16 +192,23 @@ impl Shared {
         self.published.sizes.load_full()
     }
 
-    /// Fails, naming what holds the memory, if that is near its limit although all that can is on disk.
     pub fn check_memory(&self) -> Result<()> {
+        self.make_room(0)
+    }
+
+    /// Fails, naming what holds the memory, if that would be near its limit with so many more
+    /// `bytes`, although all that can is on disk.
+    pub fn make_room(&self, bytes: usize) -> Result<()> {
         let memory = &self.environment.memory;
-        if memory.is_tight() {
+        if memory.has_room(bytes) {
+            return Ok(());
+        } else if memory.limit().is_some_and(|limit| (bytes as u64) < limit) {
             self.coordinator.inspect(&|| self.check_running(), Inspection::Relief)?;
         }
-        match memory.is_tight() {
-            true => Err(refusal(memory, &self.sizes(), &self.published.latest().catalog)),
-            false => Ok(()),
+        if memory.has_room(bytes) {
+            return Ok(());
         }
+        Err(refusal(memory, bytes, &self.sizes(), &self.published.latest().catalog))
     }
 
     /// Ends the coordinator and the workers, and says whether they have ended. A server that is

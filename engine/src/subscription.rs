@@ -8,12 +8,20 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+use parking_lot::Mutex;
 use viewmill_catalog::access::UserId;
-use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result, consolidate};
+use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result};
+use viewmill_spill::{Memory, consolidate_within, is_large};
 
 /// How much may wait for a subscriber. This bounds its queue, with `EPOCH_BYTES` for each entry.
 const MAX_WAITING_BYTES: usize = 256 << 20;
 const EPOCH_BYTES: usize = 2048;
+/// Less may wait under a small memory limit: one part in so many of it, and in more while it is near.
+const WAITING_PART: u64 = 8;
+const TIGHT_WAITING_PART: u64 = 128;
+
+/// Large epochs are added up one at a time, however many subscribers have them.
+static ADDING_UP: Mutex<()> = Mutex::new(());
 
 /// One epoch's changes to a relation. No row is there twice, and the retractions come first.
 #[derive(Clone, Debug)]
@@ -50,6 +58,7 @@ pub(crate) struct Subscriber {
     /// To free what waits for a subscriber that is dropped.
     backlog: Receiver<(Epoch, Vec<ChangeBatch>, usize)>,
     link: Arc<Link>,
+    memory: Memory,
     pub clearance: Option<Clearance>,
 }
 
@@ -60,6 +69,7 @@ pub struct Subscription {
     schema: SchemaRef,
     started: bool,
     saved: Saved,
+    memory: Memory,
     pub(crate) screen: Option<Screen>,
 }
 
@@ -74,27 +84,59 @@ impl Subscriber {
         schema: SchemaRef,
         saved: Saved,
         clearance: Option<Clearance>,
+        memory: &Memory,
     ) -> (Self, Subscription) {
         let ((sender, queue), link) = (unbounded(), Arc::<Link>::default());
         (
-            Self { queue: sender, backlog: queue.clone(), link: link.clone(), clearance },
-            Subscription { queue, link, schema, started: false, saved, screen: None },
+            Self {
+                queue: sender,
+                backlog: queue.clone(),
+                link: link.clone(),
+                memory: memory.clone(),
+                clearance,
+            },
+            Subscription {
+                queue,
+                link,
+                schema,
+                started: false,
+                saved,
+                memory: memory.clone(),
+                screen: None,
+            },
         )
     }
 
     /// Says whether the subscriber is still there.
     pub fn send(&self, epoch: Epoch, changes: Vec<ChangeBatch>) -> bool {
+        let most = self.most_waiting(WAITING_PART);
         let bytes = EPOCH_BYTES + changes.iter().map(ChangeBatch::bytes).sum::<usize>();
         // One epoch may be of any size, as the first holds the whole relation.
-        let bytes = bytes.min(MAX_WAITING_BYTES / 2);
-        if self.link.waiting_bytes.fetch_add(bytes, Ordering::Relaxed) > MAX_WAITING_BYTES {
-            let message =
-                format!("the subscriber fell more than {} MiB behind", MAX_WAITING_BYTES >> 20);
-            self.end(Code::Limit.error(message).with_hint("subscribe again"));
-            self.backlog.try_iter().for_each(drop);
+        let bytes = bytes.min(most / 2);
+        if self.link.waiting_bytes.fetch_add(bytes, Ordering::Relaxed) > most {
+            self.drop_for_lag(format!("the subscriber fell more than {} MiB behind", most >> 20));
             return false;
         }
         self.is_wanted() && self.queue.send((epoch, changes, bytes)).is_ok()
+    }
+
+    fn most_waiting(&self, part: u64) -> usize {
+        self.memory
+            .limit()
+            .map_or(MAX_WAITING_BYTES, |limit| MAX_WAITING_BYTES.min((limit / part) as usize))
+    }
+
+    /// It is called while memory is near its limit.
+    pub fn end_if_lagging(&self) {
+        let waiting = self.link.waiting_bytes.load(Ordering::Relaxed);
+        if self.backlog.len() > 1 && waiting > self.most_waiting(TIGHT_WAITING_PART) {
+            self.drop_for_lag("the subscriber was behind while memory was near its limit".into());
+        }
+    }
+
+    fn drop_for_lag(&self, message: String) {
+        self.end(Code::Limit.error(message).with_hint("subscribe again"));
+        self.backlog.try_iter().for_each(drop);
     }
 
     pub fn is_wanted(&self) -> bool {
@@ -124,7 +166,23 @@ impl Subscription {
         self.until(Instant::now().checked_add(timeout))
     }
 
+    /// As [`Self::recv_timeout`], with the epoch's changes in batches, of which there may be none.
+    #[doc(hidden)]
+    pub fn recv_batches(&mut self, timeout: Duration) -> Result<Option<(Epoch, Vec<ChangeBatch>)>> {
+        self.batches_until(Instant::now().checked_add(timeout))
+    }
+
     fn until(&mut self, deadline: Option<Instant>) -> Result<Option<Changes>> {
+        let Some((epoch, mut changes)) = self.batches_until(deadline)? else { return Ok(None) };
+        changes.push(ChangeBatch::inserts(&RecordBatch::new_empty(self.schema.clone())));
+        let all = ChangeBatch::concat(&changes)?;
+        Ok(Some(Changes { epoch, rows: all.rows(&self.schema)?, diffs: all.diffs().to_vec() }))
+    }
+
+    fn batches_until(
+        &mut self,
+        deadline: Option<Instant>,
+    ) -> Result<Option<(Epoch, Vec<ChangeBatch>)>> {
         loop {
             let received = match deadline {
                 Some(deadline) => self.queue.recv_deadline(deadline),
@@ -148,15 +206,10 @@ impl Subscription {
                 }
                 None => changes,
             };
-            let mut changes = consolidate(&changes)?;
+            let _turn = is_large(&changes, &self.memory).then(|| ADDING_UP.lock());
+            let changes = consolidate_within(&changes, &self.memory)?;
             if !std::mem::replace(&mut self.started, true) || !changes.is_empty() {
-                changes.push(ChangeBatch::inserts(&RecordBatch::new_empty(self.schema.clone())));
-                let all = ChangeBatch::concat(&changes)?;
-                return Ok(Some(Changes {
-                    epoch,
-                    rows: all.rows(&self.schema)?,
-                    diffs: all.diffs().to_vec(),
-                }));
+                return Ok(Some((epoch, changes)));
             }
         }
     }

@@ -22,7 +22,9 @@ pub use evaluate::Compiled;
 pub use failure::{from_datafusion, to_datafusion};
 pub use manual::{FORMS, WINDOW_FUNCTIONS, manual};
 pub use node::{GroupPart, Grouping, JoinKind, Joining, Node, Plan, Step};
-pub use running::{Backends, Signal, WATCH_INTERVAL, check_watch, watched};
+pub use running::{
+    Backends, Room, SMALL_BYTES, Signal, WATCH_INTERVAL, check_watch, make_room, watched,
+};
 pub use scalar::Scalar;
 pub use settings::settings;
 pub use window::{Bound, CompiledWindow, Ranks, WindowCall, Windowing};

@@ -15,6 +15,12 @@ pub const WATCH_INTERVAL: Duration = Duration::from_millis(5);
 /// How many cheap steps a loop takes between two looks at the clock.
 pub(crate) const MAX_UNWATCHED_ITEMS: usize = 8192;
 
+/// A statement may take less than this at once however little memory is left.
+pub const SMALL_BYTES: usize = 16 << 20;
+
+/// Fails unless the memory limit leaves room for so many more bytes.
+pub type Room<'a> = &'a dyn Fn(usize) -> Result<()>;
+
 /// The sessions of a server, as one of them sees them.
 pub trait Backends {
     /// The number of the session that runs the statement.
@@ -35,6 +41,7 @@ pub enum Signal {
 
 struct Statement<'a> {
     watch: &'a dyn Fn() -> Result<()>,
+    room: Room<'a>,
     backends: Option<&'a dyn Backends>,
     last_asked: Cell<Instant>,
     failure: OnceCell<Error>,
@@ -69,14 +76,15 @@ impl Drop for Restore {
     }
 }
 
-/// Runs `work` for a statement. Once `watch` fails, its error is the result, whatever `work` gives.
+/// Runs `work` for a statement. Once `watch` or `room` fails, its error is the result, whatever `work` gives.
 pub fn watched<T>(
     watch: &dyn Fn() -> Result<()>,
+    room: Room,
     backends: Option<&dyn Backends>,
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let last_asked = Cell::new(Instant::now());
-    let statement = Statement { watch, backends, last_asked, failure: OnceCell::new() };
+    let statement = Statement { watch, room, backends, last_asked, failure: OnceCell::new() };
     let outcome = {
         let _restore = Restore(CURRENT.replace(ptr::from_ref(&statement).cast()));
         work()
@@ -121,6 +129,15 @@ pub(crate) fn until_stopped<T>(items: impl IntoIterator<Item = T>) -> impl Itera
     items.into_iter().enumerate().take_while(goes_on).map(|(_, item)| item)
 }
 
+/// Fails, and so ends the statement, unless it may take so many more bytes. A view's workers always may.
+#[inline]
+pub fn make_room(bytes: usize) -> Result<()> {
+    let ask = |statement: &Statement| {
+        (statement.room)(bytes).map_err(|error| statement.failure.get_or_init(|| error).clone())
+    };
+    if bytes < SMALL_BYTES { Ok(()) } else { with_statement(ask).unwrap_or(Ok(())) }
+}
+
 /// Has `ask` use the sessions of the statement's server.
 pub(crate) fn with_backends<T>(ask: impl FnOnce(&dyn Backends) -> Result<T>) -> Result<T> {
     with_statement(|statement| statement.backends.map(ask)).flatten().unwrap_or_else(|| {
@@ -138,7 +155,7 @@ mod tests {
 
     #[test]
     fn a_failed_watch_is_the_result_although_the_work_goes_on() {
-        let outcome = watched(&cancelled, None, || {
+        let outcome = watched(&cancelled, &|_| Ok(()), None, || {
             while !is_stopped() {}
             Ok(())
         });
@@ -147,8 +164,9 @@ mod tests {
 
     #[test]
     fn a_statement_ends_with_its_work_even_in_a_panic() {
-        let outcome = watched(&|| Ok(()), None, || {
-            let inner = Error::catch::<()>(|| watched(&cancelled, None, || panic!("a fault")));
+        let outcome = watched(&|| Ok(()), &|_| Ok(()), None, || {
+            let inner =
+                Error::catch::<()>(|| watched(&cancelled, &|_| Ok(()), None, || panic!("a fault")));
             assert!(inner.is_err());
             check_watch_now()
         });

@@ -40,6 +40,8 @@ pub struct Config {
     pub origins: Vec<String>,
     /// On each port.
     pub max_connections: usize,
+    /// Is told how many threads serve clients, before another is started.
+    pub on_client_threads: Box<dyn Fn(usize) + Send + Sync>,
 }
 
 /// Both ports, bound but not yet answering.

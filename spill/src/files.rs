@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -69,6 +70,9 @@ impl Files {
             let (file, start) = self.find_room(room_for(bytes.len()))?;
             let sum = crc32fast::hash(bytes);
             let region = Region { file, start, len: bytes.len(), sum, is_checked: false.into() };
+            if is_nearly_full(&region.file.file) {
+                return Err(io::Error::new(io::ErrorKind::StorageFull, "the disk is nearly full"));
+            }
             region.file.file.write_all_at(bytes, start as u64).map(|()| region)
         };
         write().map_err(|cause| {
@@ -136,9 +140,21 @@ impl SpillFile {
     }
 }
 
+/// The last of a disk is left to the data folder's log, so that rows can still be deleted.
+fn is_nearly_full(file: &File) -> bool {
+    const SPARED_BYTES: f64 = (512 << 20) as f64;
+    const SPARED_SHARE: f64 = 0.05;
+    // SAFETY: the struct is plain numbers, and the call only writes to it.
+    let (outcome, facts) = unsafe {
+        let mut facts: libc::statvfs = std::mem::zeroed();
+        (libc::fstatvfs(file.as_raw_fd(), &mut facts), facts)
+    };
+    let [free, all] = [facts.f_bavail, facts.f_blocks].map(|it| it as f64 * facts.f_frsize as f64);
+    outcome == 0 && free < SPARED_BYTES.min(all * SPARED_SHARE)
+}
+
 #[cfg(target_os = "linux")]
 fn punch_hole(file: &File, start: usize, bytes: usize) {
-    use std::os::fd::AsRawFd;
     let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
     // SAFETY: no region has these bytes. If the call fails, they are only written over later.
     unsafe { libc::fallocate(file.as_raw_fd(), mode, start as i64, bytes as i64) };
@@ -146,7 +162,6 @@ fn punch_hole(file: &File, start: usize, bytes: usize) {
 
 #[cfg(target_os = "linux")]
 fn is_in_memory(file: &File) -> bool {
-    use std::os::fd::AsRawFd;
     // SAFETY: the struct is plain numbers, and the call only writes to it.
     unsafe {
         let mut facts: libc::statfs = std::mem::zeroed();

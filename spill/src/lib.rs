@@ -13,9 +13,11 @@ mod parked;
 mod resident;
 mod run;
 mod staging;
+mod sums;
 
 pub use bag::Bag;
 pub use cold_rows::{ColdRows, Matches, Writer, Written};
 pub use files::{REGION_BYTES, Region};
 pub use memory::{Limits, Memory, Relief};
 pub use resident::usual_memory_limit;
+pub use sums::{consolidate_within, is_large};

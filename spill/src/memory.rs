@@ -105,10 +105,11 @@ impl Memory {
         *self.0.reading.lock() = None;
     }
 
-    /// Whether over a `share` of the limit is taken, even after a release within the last `spacing`.
-    fn is_over(&self, share: f64, spacing: Duration) -> bool {
+    /// Whether over a `share` of the limit is taken with so many `more` bytes, even after a release
+    /// within the last `spacing`.
+    fn is_over(&self, share: f64, more: usize, spacing: Duration) -> bool {
         let Some(limit) = self.limit() else { return false };
-        let is_over = || self.resident() as f64 > limit as f64 * share;
+        let is_over = || self.resident() as f64 + more as f64 > limit as f64 * share;
         let released_at = || *self.0.released_at.lock();
         if is_over() && released_at().is_none_or(|at| at.elapsed() > spacing) {
             self.release();
@@ -118,16 +119,26 @@ impl Memory {
 
     /// Whether state should go to disk.
     pub fn is_pressed(&self) -> bool {
-        let is_pressed = self.0.limits.spills_all || self.is_over(PRESSED, RELEASE_SPACING);
+        let is_pressed = self.0.limits.spills_all || self.is_over(PRESSED, 0, RELEASE_SPACING);
         if is_pressed {
-            self.0.alarms.fetch_add(1, Ordering::Relaxed);
+            self.raise_alarm();
         }
         is_pressed
     }
 
     /// Whether work that needs more memory should be refused.
     pub fn is_tight(&self) -> bool {
-        self.is_over(TIGHT, READING_LIFE)
+        !self.has_room(0)
+    }
+
+    /// Whether memory would not be tight with so many more `bytes`.
+    pub fn has_room(&self, bytes: usize) -> bool {
+        !self.is_over(TIGHT, bytes, READING_LIFE)
+    }
+
+    /// Has all who hold much state move it to disk at their next chance, to make room for other work.
+    pub fn raise_alarm(&self) {
+        self.0.alarms.fetch_add(1, Ordering::Relaxed);
     }
 
     /// The bytes of the smallest state that is worth moving now.
@@ -146,8 +157,8 @@ impl Memory {
 
     /// The same rows on disk, with their region. It lasts for as long as any of their columns do.
     pub fn park(&self, rows: &ChangeBatch) -> Result<(ChangeBatch, Arc<Region>)> {
-        let region = self.write(&viewmill_change::ipc::encode(&rows.arrays())?)?;
-        Ok((parked::batch(&region)?, region))
+        let region = self.write(&viewmill_change::ipc::encode(&parked::stored_arrays(rows))?)?;
+        Ok((parked::batch(&region, rows.columns().len())?, region))
     }
 
     /// The same rows, for one who gathers many: on disk if memory is pressed and there is room.
@@ -156,8 +167,10 @@ impl Memory {
             true => rows.is_empty(),
             false => self.limit().is_none() || rows.bytes() < MIN_PARKED_BYTES,
         };
-        if is_small(&rows) || !self.is_pressed() || parked::is_parked(&rows, &self.0.files) {
+        if is_small(&rows) || !self.is_pressed() {
             return rows;
+        } else if parked::is_parked(&rows, &self.0.files) {
+            return rows.with_shared_diffs();
         }
         self.park(&rows).map_or(rows, |(parked, _)| parked)
     }

@@ -41,6 +41,10 @@ impl Relations for Recorder<'_> {
     fn watch(&self) -> Result<()> {
         if let Source::Catalog(catalog) = self.0 { catalog.watch() } else { Ok(()) }
     }
+
+    fn make_room(&self, bytes: usize) -> Result<()> {
+        if let Source::Catalog(catalog) = self.0 { catalog.make_room(bytes) } else { Ok(()) }
+    }
 }
 
 impl Views for Recorder<'_> {}

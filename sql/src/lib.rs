@@ -47,8 +47,8 @@ pub use lower::ViewPlan;
 pub use metrics::{Catalog, Item, MetricView};
 pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path};
 pub use parse::{
-    MAX_STATEMENT_BYTES, Parsed, Script, canonical_text, holds_statement, located, query_of_sink,
-    without_secrets,
+    MAX_STATEMENT_BYTES, Parsed, Script, canonical_text, holds_statement, located, parsing_bytes,
+    query_of_sink, without_secrets,
 };
 pub use planner::Query;
 pub use plans::Plans;

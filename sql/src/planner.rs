@@ -7,13 +7,13 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::{LogicalPlan, Volatility};
 use viewmill_change::{ChangeBatch, RelationId, Result, convert};
-use viewmill_plan::watched;
 
 use crate::algebra::{HIDDEN, calls};
 use crate::definition::{Definition, Views};
 use crate::execute::{self, Direct, Executor, Fetch, Run, Scan};
 use crate::lower::{self, ViewPlan};
 use crate::metrics::{self, Catalog};
+use crate::relation::catalog_watched;
 use crate::rewrite::{self, Choices, Summaries, Tuning};
 use crate::rows::Rows;
 use crate::rules::{self, Clock};
@@ -43,7 +43,7 @@ impl Definition {
         parameters: &[Option<DataType>],
     ) -> Result<Self> {
         // Planning computes the calls of constants, which may take long.
-        watched(&|| catalog.watch(), None, || metrics::bind(&select.0, catalog, parameters))
+        catalog_watched(catalog, || metrics::bind(&select.0, catalog, parameters))
     }
 
     /// Each relation that the query names, with the columns of it that matter.
@@ -79,12 +79,12 @@ impl Definition {
     ) -> Result<Query> {
         let watch = || catalog.watch();
         let is_steady = !calls(&plan, Volatility::Stable) && !calls(&plan, Volatility::Volatile);
-        let plan = watched(&watch, None, || rules::prepare(plan, clock, &watch))?;
+        let plan = catalog_watched(catalog, || rules::prepare(plan, clock, &watch))?;
         let (plan, choices) = match catalog.tuning() {
             Tuning::Off => (plan, Choices::default()),
             tuning => rewrite::apply(plan, catalog, tuning == Tuning::Explained)?,
         };
-        let plan = watched(&watch, None, || rules::finish(plan, &watch))?;
+        let plan = catalog_watched(catalog, || rules::finish(plan, &watch))?;
         let direct = Direct::new(&plan, parameters);
         Ok(Query {
             schema: self.schema(),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use viewmill_change::Result;
-use viewmill_plan::watched;
 
+use crate::relation::catalog_watched;
 use crate::{Catalog, Definition, Query, Select, Summaries};
 
 /// A write is several queries, and a parameter's type can follow its value.
@@ -64,8 +64,7 @@ impl<V: PartialEq> Plans<V> {
         match &kept.reusable {
             Some(query) => Ok(query.clone()),
             None => {
-                let bound =
-                    watched(&|| catalog.watch(), None, || kept.definition.clone().bound(values))?;
+                let bound = catalog_watched(catalog, || kept.definition.clone().bound(values))?;
                 bound.once(catalog, now_micros).map(Arc::new)
             }
         }

@@ -50,6 +50,11 @@ pub trait Relations {
         Ok(())
     }
 
+    /// Fails unless the memory limit leaves room for so many more bytes.
+    fn make_room(&self, _bytes: usize) -> Result<()> {
+        Ok(())
+    }
+
     /// Where `columns` are in the relation's changes, and whether it can only grow. Only the catalog
     /// that a view is kept in is asked.
     fn layout(&self, _id: RelationId, _columns: &[String]) -> Result<(Vec<usize>, bool)> {
@@ -205,4 +210,12 @@ impl PartitionStream for Supplied {
             .map(move |batch| batch.and_then(|batch| batch.rows(&schema)).map_err(to_datafusion));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
     }
+}
+
+/// Runs a step of planning, whose calls of constants can then be stopped as a query's can.
+pub(crate) fn catalog_watched<T>(
+    catalog: &dyn Relations,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    viewmill_plan::watched(&|| catalog.watch(), &|bytes| catalog.make_room(bytes), None, work)
 }

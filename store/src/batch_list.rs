@@ -86,7 +86,7 @@ impl BatchList {
         }
         self.count += rows.len();
         self.total = rows.diffs().iter().fold(self.total, |sum, diff| sum.wrapping_add(*diff));
-        self.link(rows);
+        self.link(rows.with_shared_diffs());
         let run = self.small_run();
         if run < MAX_SMALL_BATCHES {
             return;

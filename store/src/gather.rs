@@ -29,7 +29,7 @@ pub(crate) struct Block {
 
 impl Block {
     pub fn new(rows: ChangeBatch) -> Self {
-        let has_counts = rows.diffs().iter().fold(0_i64, |all, &diff| all | (diff ^ 1)) != 0;
+        let has_counts = !rows.has_each_once();
         Self { rows, has_counts, widest_row: OnceLock::new() }
     }
 
@@ -101,6 +101,9 @@ fn copy(sources: &[&Block], picks: &[(usize, usize)], columns: &[usize]) -> Resu
             arrays.push(source.rows.columns()[column].as_ref());
         }
         copied.push(interleave(&arrays, picks)?);
+    }
+    if sources.iter().all(|source| !source.has_counts) {
+        return Ok(ChangeBatch::each_once(copied, picks.len()));
     }
     let diffs: Vec<i64> = picks.iter().map(|&(source, row)| sources[source].diff(row)).collect();
     Ok(ChangeBatch::new(copied, diffs))

@@ -114,7 +114,7 @@ impl Keyed {
         if !kept.is_empty() {
             let groups = parts.map_or_else(BTreeMap::new, |parts| by_part(parts, &keep));
             let columns = records.filter(&BooleanArray::from(keep)).columns().to_vec();
-            let added = ChangeBatch::new(columns, vec![1; kept.len()]);
+            let added = ChangeBatch::each_once(columns, kept.len());
             if groups.len() <= 1 {
                 let part = groups.keys().next().copied().unwrap_or(0);
                 self.add_segment(added.clone(), kept, part);

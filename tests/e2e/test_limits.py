@@ -92,7 +92,7 @@ def test_an_http_load_that_is_cut_short_leaves_nothing(server):
 def test_a_query_that_needs_too_much_memory_is_refused(serve):
     server = serve(SHOP, "--memory-limit", "300MiB")
     with refused("53200", "--memory-limit"):
-        server.sql("SELECT repeat('x', 1000) || a::text FROM generate_series(1, 2000000) AS t(a)")
+        server.sql("SELECT repeat('x', 1000) || a::text FROM generate_series(1, 2000000) AS t(a) ORDER BY 1")
     eventually(lambda: server.http("POST", "/v1/sql", "INSERT INTO orders (id, shop) VALUES (4, 'x')").status, 200)
 
 
@@ -105,7 +105,8 @@ def test_near_the_memory_limit_sources_pause_and_go_on_after_a_drop(serve, tmp_p
         CREATE TABLE notes (n INT);
         INSERT INTO notes VALUES (1);
     """
-    server = serve(script, "--memory-limit", "300MiB")
+    # No state can go to a folder that is a file.
+    server = serve(script, "--memory-limit", "300MiB", "--spill-dir", "lines.csv")
     db, status = server.connect(), "SELECT status FROM information_schema.sources"
 
     def is_full():

@@ -87,7 +87,7 @@ pub(crate) type Turn = Box<dyn FnOnce() -> Result<()> + Send>;
 pub(crate) enum Inspection {
     /// Brings the published sizes up to date, unless that would take a noticeable share of the time.
     Sizes(Reply<()>),
-    /// Has tables and views move state to disk, if memory is pressed.
+    /// Has tables and views move state to disk.
     Relief(Reply<()>),
     Operators(RelationId, Reply<OperatorSizes>),
     /// Of one table or view, or of all.

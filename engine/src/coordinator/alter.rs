@@ -4,8 +4,9 @@
 use std::sync::Arc;
 
 use viewmill_catalog::{Entry, Materialized};
-use viewmill_change::{ChangeBatch, Envelope, RelationId, Result, consolidate};
+use viewmill_change::{ChangeBatch, Envelope, RelationId, Result};
 use viewmill_dataflow::Outputs;
+use viewmill_spill::consolidate_within;
 
 use super::apply::Ready;
 use super::build::{Build, Pinned, SCRIPT_SLICE, SERVING_SLICE};
@@ -541,7 +542,7 @@ impl Coordinator {
         let mut outward = Outputs::new();
         for Refill { id, rows, intake, mut difference } in refills {
             if let Err(refusal) = self.now.catalog.check_may_shrink(id) {
-                difference = consolidate(&difference)?;
+                difference = consolidate_within(&difference, &self.environment.memory)?;
                 let retracts = difference.iter().flat_map(ChangeBatch::diffs).any(|diff| *diff < 0);
                 if retracts || !self.tables.get(id)?.rows.is_whole() {
                     return Err(refusal);

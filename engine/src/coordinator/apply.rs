@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use viewmill_catalog::access::Change;
 use viewmill_catalog::{Body, Catalog, Entry};
-use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result, consolidate};
+use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result};
 use viewmill_dataflow::{Saved, ViewState};
 use viewmill_sinks::Sink;
-use viewmill_spill::Memory;
+use viewmill_spill::{Memory, consolidate_within};
 use viewmill_store::Table;
 
 use super::Coordinator;
@@ -471,7 +471,10 @@ impl Coordinator {
             projected(&after, &used)
         };
         let changes = Vec::from_iter(before.iter().map(ChangeBatch::negated).chain(after));
-        Ok(consolidate(&changes)?.iter().map(|batch| spread(batch, &used, width)).collect())
+        Ok(consolidate_within(&changes, &self.environment.memory)?
+            .iter()
+            .map(|batch| spread(batch, &used, width))
+            .collect())
     }
 
     /// The columns of a view that other views and outlets read, unless there are no such readers.

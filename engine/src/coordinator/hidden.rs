@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use viewmill_change::{BATCH_ROWS, ChangeBatch, RelationId, Result, consolidate};
 use viewmill_dataflow::{Failure, Outputs};
+use viewmill_spill::consolidate_within;
 
 use super::Coordinator;
 use super::epoch::Flight;
@@ -92,7 +93,7 @@ impl HiddenWrite {
                 if views.contains(&id)
                     && count(kept) > 4 * (view_rows + self.taken_rows + BATCH_ROWS)
                 {
-                    *kept = consolidate(kept)?;
+                    *kept = consolidate_within(kept, &coordinator.environment.memory)?;
                 }
             }
         }

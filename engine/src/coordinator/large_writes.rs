@@ -15,6 +15,7 @@ use super::apply::Ready;
 use super::hidden::HiddenWrite;
 use super::slices::Slices;
 use crate::commands::{Changed, Command, Commit, Inspection, Reply, stale};
+use crate::environment::Environment;
 use crate::journal::{Record, WriteId};
 use crate::snapshot::Request;
 
@@ -64,14 +65,17 @@ impl LargeWrites {
     }
 }
 
-/// Only a server has other clients to let in.
+/// Only a server has other clients to let in. In a script, slices only keep a round within the memory.
 pub(super) fn is_large(coordinator: &Coordinator, commit: &Commit) -> bool {
     let batches = || commit.records.values().flatten();
-    let options = &coordinator.environment.options;
-    coordinator.now.is_serving
-        && !options.is_safe_mode
-        && (batches().map(ChangeBatch::len).sum::<usize>() >= options.large_write_rows
-            || batches().map(ChangeBatch::bytes).sum::<usize>() >= LARGE_BYTES)
+    let Environment { options, memory, .. } = &*coordinator.environment;
+    if options.is_safe_mode {
+        return false;
+    } else if !coordinator.now.is_serving {
+        return commit.records.values().any(|records| viewmill_spill::is_large(records, memory));
+    }
+    batches().map(ChangeBatch::len).sum::<usize>() >= options.large_write_rows
+        || batches().map(ChangeBatch::bytes).sum::<usize>() >= LARGE_BYTES
 }
 
 /// Whether a command could meet a relation that is half changed, or change what a large write relies on.

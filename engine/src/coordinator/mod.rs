@@ -77,6 +77,8 @@ pub(crate) struct Coordinator {
     unforeseen: Unforeseen,
     /// The epoch and catalog that the published sizes are of, and when they may be measured again.
     measured: Option<((Epoch, u64), Instant)>,
+    /// The epoch at its last look around.
+    looked_at_epoch: Epoch,
     /// The latest snapshot waits for a sync.
     needs_sync: bool,
 }
@@ -114,6 +116,7 @@ impl Coordinator {
             foreseen: BTreeMap::new(),
             unforeseen: Unforeseen::default(),
             measured: None,
+            looked_at_epoch: 0,
             needs_sync: false,
             environment,
             published,
@@ -268,7 +271,12 @@ impl Coordinator {
         let _ = self.catch_up();
         self.copies.drop_unread(&mut self.now, self.environment.memory.is_tight());
         self.pins.forget_ended();
-        self.relieve();
+        if self.environment.memory.is_pressed() {
+            self.relieve();
+        } else if std::mem::replace(&mut self.looked_at_epoch, self.now.epoch) == self.now.epoch {
+            // The allocator returns its free pages only while it is in use.
+            self.environment.memory.release();
+        }
         self.publish();
     }
 

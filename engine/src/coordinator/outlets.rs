@@ -80,6 +80,16 @@ impl Outlets {
         self.forget_unwanted(now);
     }
 
+    /// Frees what waits in memory for the subscribers that are well behind.
+    pub fn end_lagging_subscribers(&mut self, now: &mut Snapshot) {
+        for outlet in &self.all {
+            if let Target::Subscriber(subscriber) = &outlet.target {
+                subscriber.end_if_lagging();
+            }
+        }
+        self.forget_unwanted(now);
+    }
+
     pub fn deliver(&mut self, changes: &Outputs, now: &mut Snapshot) {
         self.review_subscribers(now);
         self.all.retain_mut(|outlet| {

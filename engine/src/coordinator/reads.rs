@@ -204,7 +204,8 @@ impl Coordinator {
         let published = Arc::downgrade(&self.published);
         let saved =
             Arc::new(move || published.upgrade().map_or(Ok(()), |published| published.save()));
-        let (subscriber, subscription) = Subscriber::new(entry.schema(), saved, clearance);
+        let (subscriber, subscription) =
+            Subscriber::new(entry.schema(), saved, clearance, &self.environment.memory);
         let fresh = SavedOutlet::fresh(entry.layout(&entry.column_names())?, None);
         let outlet =
             Outlet::new(relation, &entry.plain_columns(), fresh, Target::Subscriber(subscriber))?;
@@ -308,13 +309,14 @@ impl Coordinator {
         self.measured = Some((of, started + started.elapsed() * MEASURE_SPACING));
     }
 
-    /// Has tables and views move state to disk, if memory is pressed. Those that are being written
-    /// do that by themselves.
+    /// Has tables and views move state to disk. Those that are being written do that by themselves.
     pub(super) fn relieve(&mut self) {
-        if !self.environment.memory.is_pressed() {
-            return;
+        self.environment.memory.raise_alarm();
+        let is_tight = self.environment.memory.is_tight();
+        self.copies.drop_unread(&mut self.now, is_tight);
+        if is_tight {
+            self.outlets.end_lagging_subscribers(&mut self.now);
         }
-        self.copies.drop_unread(&mut self.now, self.environment.memory.is_tight());
         for id in Vec::from_iter(self.tables.all.keys().copied()) {
             let table = self.tables.all.get_mut(&id).expect("it was just listed");
             // A large write that is under way must not be shown.
@@ -336,6 +338,6 @@ impl Coordinator {
             return Ok(());
         }
         self.measure();
-        Err(refusal(&self.environment.memory, &self.published.sizes.load(), &self.now.catalog))
+        Err(refusal(&self.environment.memory, 0, &self.published.sizes.load(), &self.now.catalog))
     }
 }

@@ -160,8 +160,14 @@ fn defaults(
     count: usize,
 ) -> Result<ArrayRef> {
     let mut query = |select: &Select, _: Option<&Rows>| reader.run(&*reader.plan(select)?, None);
-    Target { columns, key: &[], query: &mut query, parameter: &|_, _| None }
-        .defaults(position, count)
+    Target {
+        columns,
+        key: &[],
+        query: &mut query,
+        parameter: &|_, _| None,
+        memory: &reader.shared.environment.memory,
+    }
+    .defaults(position, count)
 }
 
 /// Views find columns by position, and the new one is last, so they are not disturbed.

@@ -3,8 +3,9 @@
 
 use arrow::array::ArrayRef;
 use arrow::compute::{SortColumn, lexsort_to_indices};
-use viewmill_change::{ChangeBatch, Code, Error, RelationId, Result, as_key, consolidate};
+use viewmill_change::{ChangeBatch, Code, Error, RelationId, Result, as_key};
 use viewmill_plan::SortKey;
+use viewmill_spill::consolidate_within;
 use viewmill_sql::{Rows, Scan, Sieve};
 
 use super::Reader;
@@ -88,7 +89,10 @@ impl Reader<'_> {
             let stored = match request {
                 None => Vec::new(),
                 Some(request) if self.pin.is_some() && !moment.has_rows(request) => {
-                    consolidate(&given.next().flatten().expect("it was asked for"))?
+                    consolidate_within(
+                        &given.next().flatten().expect("it was asked for"),
+                        &self.shared.environment.memory,
+                    )?
                 }
                 Some(request) if self.pin.is_some() => moment.rows(request)?,
                 Some(request) => given.next().flatten().map_or_else(|| moment.rows(request), Ok)?,

@@ -23,6 +23,7 @@ use viewmill_catalog::access::UserId;
 use viewmill_catalog::{Catalog, Entry, Schema};
 use viewmill_change::{Code, Error, RelationId, Result};
 use viewmill_lake::Lake;
+use viewmill_plan::SMALL_BYTES;
 use viewmill_sql::{Backends, Definition, MetricView, Path, Query, Rows, Run, Select, Signal};
 use viewmill_store::{Overlay, Version};
 
@@ -225,8 +226,8 @@ impl<'a> Reader<'a> {
 
     /// `written` is the table that the query is part of a write to.
     pub fn run(&self, query: &Query, written: Option<RelationId>) -> Result<Rows> {
-        /// A query that takes less than this is answered however little memory is left.
-        const SMALL_BYTES: u64 = 16 << 20;
+        /// A result waits on disk while it is sent. A user's may be this many times the memory limit.
+        const MAX_RESULT_MULTIPLE: u64 = 4;
         let memory = &self.shared.environment.memory;
         let before = Cell::new(None);
         let watch = || {
@@ -236,7 +237,7 @@ impl<'a> Reader<'a> {
             }
             let now = memory.resident();
             before.set(before.get().or(Some(now)));
-            if before.get() < now.checked_sub(SMALL_BYTES) {
+            if before.get() < now.checked_sub(SMALL_BYTES as u64) {
                 self.shared.check_memory()
             } else {
                 Ok(())
@@ -249,7 +250,16 @@ impl<'a> Reader<'a> {
             written,
             open: &|scan| self.open_lake(scan),
             watch: &watch,
+            room: &|bytes| self.shared.make_room(bytes),
             backends: self,
+            memory,
+            max_result_bytes: match memory
+                .limit()
+                .filter(|_| written.is_none() && !self.user.is_admin())
+            {
+                Some(limit) => limit.saturating_mul(MAX_RESULT_MULTIPLE) as usize,
+                None => usize::MAX,
+            },
         };
         let listed = self.sync_chosen(query)?;
         // The views that rewrite has chosen must still stand for their queries where the rows come from.

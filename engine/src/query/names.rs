@@ -78,6 +78,10 @@ impl Relations for Reader<'_> {
         self.running.check()
     }
 
+    fn make_room(&self, bytes: usize) -> Result<()> {
+        self.shared.make_room(bytes)
+    }
+
     fn session_value(&self, function: &str) -> Option<String> {
         match function {
             "current_schema" => Some(self.schema.1.clone()),

@@ -78,7 +78,13 @@ pub(crate) fn edit(
         reader.run(&query, Some(id))
     };
     let parameter = |index: usize, _: &_| reader.running.parameters.get(index).cloned();
-    evaluate(&mut Target { columns: &columns, key: &key, query: &mut query, parameter: &parameter })
+    evaluate(&mut Target {
+        columns: &columns,
+        key: &key,
+        query: &mut query,
+        parameter: &parameter,
+        memory: &reader.shared.environment.memory,
+    })
 }
 
 impl Session {

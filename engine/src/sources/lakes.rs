@@ -176,7 +176,7 @@ fn step(
         for (object, rows) in read {
             let file =
                 files.get_mut(&object.uri).and_then(Option::as_mut).expect("it was asked for");
-            file.rows.push(spread(&rows, columns, all.len() + 1));
+            file.rows.push(spread(&shared.environment.memory.keep(rows), columns, all.len() + 1));
         }
         rest = &rest[count..];
     }

@@ -133,7 +133,9 @@ fn gather_and_commit(shared: &Shared, table: &mut Locked, watch: Watch) -> Resul
         match taken.map_err(with_remedy)? {
             None => break,
             Some(Taken::Records(_, batch)) if batch.is_empty() => std::thread::sleep(REST),
-            Some(Taken::Records(origin, batch)) => scratch.add(origin, batch)?,
+            Some(Taken::Records(origin, batch)) => {
+                scratch.add(origin, shared.environment.memory.keep(batch))?
+            }
             Some(Taken::Replacement(origin, rows)) => scratch.replace(origin, rows)?,
             Some(Taken::Afresh(batch)) => {
                 scratch = Scratch::new(&entry, &present, &shared.environment.memory)?;

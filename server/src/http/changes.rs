@@ -4,12 +4,13 @@ use std::convert::Infallible;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
+use arrow::datatypes::Schema;
 use axum::body::Body;
 use axum::extract::{Extension, Path, State};
 use tokio::sync::mpsc::{Sender, channel};
 use viewmill_change::text::{Printer, json_object};
-use viewmill_change::{Error, Result};
-use viewmill_engine::{Changes, Interrupt, Subscription};
+use viewmill_change::{ChangeBatch, Epoch, Error, Result};
+use viewmill_engine::{Interrupt, Subscription};
 
 use super::{Address, Answer, Caller, Shared, error_json, typed, with_client};
 
@@ -55,11 +56,13 @@ fn stream(
     let (send, mut last_sent) = (|part: String| drop(parts.blocking_send(part)), Instant::now());
     while !parts.is_closed() {
         interrupt.check()?;
-        let received = subscription.recv_timeout(PATIENCE)?;
+        let received = subscription.recv_batches(PATIENCE)?;
         // The login may have ended during the wait.
         interrupt.check_alive()?;
         match received {
-            Some(changes) => event(&changes, &std::mem::take(&mut warnings), send)?,
+            Some((epoch, changes)) => {
+                event(epoch, &changes, subscription.schema(), &std::mem::take(&mut warnings), send)?
+            }
             None if last_sent.elapsed() > MAX_SILENCE => send(":\n\n".into()),
             None => continue,
         }
@@ -68,16 +71,25 @@ fn stream(
     Ok(())
 }
 
-fn event(changes: &Changes, warnings: &[String], send: impl Fn(String)) -> Result<()> {
-    let columns = changes.rows.columns().iter().map(Printer::new).collect::<Result<Vec<_>>>()?;
-    let mut out = format!("data: {{\"epoch\":{},\"changes\":[", changes.epoch);
-    for (row, diff) in changes.diffs.iter().enumerate() {
-        out.push_str(if row > 0 { "," } else { "" });
-        json_object(changes.rows.schema_ref().fields(), &columns, row, &mut out)?;
-        out.pop();
-        write!(out, ",\"_diff\":{diff}}}").expect("a string takes any text");
-        if out.len() > PART_BYTES {
-            send(std::mem::take(&mut out));
+fn event(
+    epoch: Epoch,
+    batches: &[ChangeBatch],
+    schema: &Schema,
+    warnings: &[String],
+    send: impl Fn(String),
+) -> Result<()> {
+    let mut out = format!("data: {{\"epoch\":{epoch},\"changes\":[");
+    let mut separator = "";
+    for changes in batches {
+        let columns = changes.columns().iter().map(Printer::new).collect::<Result<Vec<_>>>()?;
+        for (row, diff) in changes.diffs().iter().enumerate() {
+            out.push_str(std::mem::replace(&mut separator, ","));
+            json_object(schema.fields(), &columns, row, &mut out)?;
+            out.pop();
+            write!(out, ",\"_diff\":{diff}}}").expect("a string takes any text");
+            if out.len() > PART_BYTES {
+                send(std::mem::take(&mut out));
+            }
         }
     }
     let warnings = if warnings.is_empty() {

@@ -169,7 +169,7 @@ fn apply(
     while let Some(decoded) = decoder.read(BATCH_ROWS)? {
         decoded.rejected.into_iter().next().map_or(Ok(()), |record| Err(record.cause))?;
         client.interrupt().check().and_then(|()| client.check_memory())?;
-        batches.push(decoded.changes);
+        batches.push(client.keep(decoded.changes));
         absent.push(decoded.absent);
     }
     let loading =

@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, HeaderValue, header};
 use serde_json::{Value, json};
 use viewmill_change::text::Printer;
 use viewmill_change::{Code, Result, types};
-use viewmill_engine::{Client, Outcome, Prepared, Rows, Status};
+use viewmill_engine::{Client, Outcome, Rows, Status};
 use viewmill_format::TextEncoder;
 use viewmill_sql::MAX_STATEMENT_BYTES;
 
@@ -68,7 +68,7 @@ pub(super) async fn run(
 
 /// The last statement's outcome, with the warnings of all.
 fn script(client: &mut Client, sql: &str) -> Result<Outcome> {
-    let (all, mut warnings, mut last) = (Prepared::all(sql)?, Vec::new(), None);
+    let (all, mut warnings, mut last) = (client.parse(sql)?, Vec::new(), None);
     for (index, prepared) in all.iter().enumerate() {
         let outcome = client.run(prepared, &[], index + 1 < all.len());
         warnings.append(&mut last.insert(outcome.inspect_err(|_| client.end())?).warnings);

@@ -209,7 +209,7 @@ impl Connection<'_> {
         }
         self.sql = sql.into();
         let prepared: Rc<[Prepared]> =
-            Prepared::all(sql)?.into_iter().map(Prepared::reused).collect();
+            self.client.parse(sql)?.into_iter().map(Prepared::reused).collect();
         if self.recent.len() >= MAX_RECENT {
             self.recent.clear();
         }

@@ -84,8 +84,9 @@ impl Connection<'_> {
                     .load(table, &columns, &batches, &[], Loading::Inserts, more)
                     .map(|_| count);
             }
-            batches
-                .push(decoded(&rows, &columns, code).map_err(|(row, error)| error.at(place(row)))?);
+            let batch =
+                decoded(&rows, &columns, code).map_err(|(row, error)| error.at(place(row)))?;
+            batches.push(self.client.keep(batch));
             count += rows.len();
         }
     }

@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
 use bytes::BufMut;
 use pgwire::messages::data::{FieldDescription, RowDescription};
-use viewmill_change::{Code, Result, convert, types};
+use viewmill_change::{ChangeBatch, Code, Result, convert, types};
 use viewmill_engine::{Interrupt, Rows, Subscription};
 use viewmill_format::{DIFF_FIELD, EPOCH_FIELD};
 
@@ -158,17 +158,18 @@ impl Stream {
             wire.flush()?;
             let left =
                 timeout.map_or(PATIENCE, |timeout| timeout.saturating_sub(started.elapsed()));
-            match subscription.recv_timeout(left.min(PATIENCE))? {
-                Some(changes) if changes.diffs.is_empty() => {}
-                Some(changes) => {
-                    let own: [ArrayRef; 2] = [
-                        Arc::new(Int64Array::from_value(changes.epoch as i64, changes.diffs.len())),
-                        Arc::new(Int64Array::from(changes.diffs)),
-                    ];
-                    self.batches.push_back(RecordBatch::try_new(
-                        self.schema.clone(),
-                        [&own, changes.rows.columns()].concat(),
-                    )?);
+            match subscription.recv_batches(left.min(PATIENCE))? {
+                Some((epoch, batches)) => {
+                    let longest = batches.iter().map(ChangeBatch::len).max().unwrap_or(0);
+                    let epochs = Int64Array::from_value(epoch as i64, longest);
+                    for changes in batches {
+                        let own: [ArrayRef; 2] = [
+                            Arc::new(epochs.slice(0, changes.len())),
+                            Arc::new(Int64Array::new(changes.diffs().clone(), None)),
+                        ];
+                        let columns = [&own, changes.columns()].concat();
+                        self.batches.push_back(RecordBatch::try_new(self.schema.clone(), columns)?);
+                    }
                 }
                 None if left.is_zero() => break,
                 None => {}

@@ -207,6 +207,7 @@ impl Direct {
     fn apply_steps(&self, input: Vec<ChangeBatch>, run: &Run) -> Result<Vec<ChangeBatch>> {
         let (mut output, mut seen, mut is_full) =
             (Vec::new(), vec![0usize; self.steps.len()], false);
+        let mut bytes = 0;
         for rows in input.into_iter().flat_map(ChangeBatch::repeated) {
             (run.watch)()?;
             let mut rows = rows?;
@@ -237,7 +238,9 @@ impl Direct {
                     }
                 };
             }
-            output.extend((!rows.is_empty()).then_some(rows));
+            if !rows.is_empty() {
+                run.gather(rows, &mut output, &mut bytes)?;
+            }
             if is_full {
                 break;
             }

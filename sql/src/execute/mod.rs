@@ -5,6 +5,7 @@ mod adapter;
 mod chained;
 mod direct;
 mod driven;
+mod pool;
 mod scan;
 mod series;
 mod threads;
@@ -12,16 +13,21 @@ mod watching;
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::ArrayRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
+use datafusion::physical_plan::execute_stream;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
-use viewmill_change::{ChangeBatch, Error, RelationId, Result};
-use viewmill_plan::{Backends, from_datafusion, watched};
+use futures::TryStreamExt;
+use viewmill_change::{ChangeBatch, Code, Error, RelationId, Result};
+use viewmill_plan::{Backends, Room, from_datafusion, watched};
+use viewmill_spill::Memory;
 
 use crate::relation::{Opener, Provider, Supply};
 pub(crate) use direct::Direct;
@@ -39,14 +45,40 @@ pub struct Run<'a> {
     pub open: &'a dyn Fn(&Scan) -> Result<Option<Opener>>,
     /// Is called every few milliseconds, on the caller's thread. Its error ends the query.
     pub watch: &'a dyn Fn() -> Result<()>,
+    pub room: Room<'a>,
     /// The sessions that `pg_cancel_backend` and the like act on.
     pub backends: &'a dyn Backends,
+    /// The result goes to disk as far as this is pressed.
+    pub memory: &'a Memory,
+    /// The most that the result may have.
+    pub max_result_bytes: usize,
 }
 
 impl Run<'_> {
     /// Runs `work`, whose operators and kernels can then reach the watch and the sessions.
     fn compute<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        watched(self.watch, Some(self.backends), work)
+        watched(self.watch, self.room, Some(self.backends), work)
+    }
+
+    /// Adds `rows` to a result that has so many `bytes`.
+    fn gather(
+        &self,
+        rows: ChangeBatch,
+        result: &mut Vec<ChangeBatch>,
+        bytes: &mut usize,
+    ) -> Result<()> {
+        // The first batch is often the only one.
+        if !result.is_empty() {
+            *bytes += rows.bytes();
+        }
+        if *bytes > self.max_result_bytes {
+            let message = format!("the result is over {} MiB", self.max_result_bytes >> 20);
+            return Err(Code::OutOfMemory
+                .error(message)
+                .with_hint("ask for less, or raise --memory-limit"));
+        }
+        result.push(if result.is_empty() { rows } else { self.memory.keep(rows) });
+        Ok(())
     }
 }
 
@@ -54,10 +86,16 @@ static STATE: LazyLock<SessionState> = LazyLock::new(|| {
     // One partition keeps rows in their stored order, and a short query cheap to plan.
     let config =
         SessionConfig::from(viewmill_plan::settings().as_ref().clone()).with_target_partitions(1);
+    let runtime = RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(pool::Pool::default()))
+        .with_disk_manager_builder(
+            DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled),
+        );
     // The first of DataFusion's rules picks the side of a join that is hashed, and the second makes
     // one step of an aggregate's two. Neither moves or changes an expression.
     SessionStateBuilder::new()
         .with_config(config)
+        .with_runtime_env(runtime.build_arc().expect("it opens nothing"))
         .with_physical_optimizer_rules(vec![
             Arc::new(chained::ChainUnions),
             Arc::new(JoinSelection::new()),
@@ -106,14 +144,18 @@ impl Executor {
         });
         let plan = adapter::adapt(plan.map_err(from_datafusion)?.data, run.watch)?;
         let sorts = plan.exists(|step| Ok(matches!(step, LogicalPlan::Sort(_))));
-        let compute =
-            || Error::catch(|| run.compute(|| block_on(batches(plan))?.map_err(from_datafusion)));
-        let rows = if sorts.map_err(from_datafusion)? { self.0.lend(compute)? } else { compute()? };
-        Ok(rows.iter().map(ChangeBatch::inserts).collect())
+        let compute = || Error::catch(|| run.compute(|| block_on(batches(plan, run))?));
+        if sorts.map_err(from_datafusion)? { self.0.lend(compute) } else { compute() }
     }
 }
 
-async fn batches(plan: LogicalPlan) -> datafusion::common::Result<Vec<RecordBatch>> {
-    let physical = DefaultPhysicalPlanner::default().create_physical_plan(&plan, &*STATE).await?;
-    datafusion::physical_plan::collect(physical, STATE.task_ctx()).await
+async fn batches(plan: LogicalPlan, run: &Run<'_>) -> Result<Vec<ChangeBatch>> {
+    let physical = DefaultPhysicalPlanner::default().create_physical_plan(&plan, &*STATE).await;
+    let batches = physical.and_then(|physical| execute_stream(physical, STATE.task_ctx()));
+    let mut batches = batches.map_err(from_datafusion)?;
+    let (mut result, mut bytes) = (Vec::new(), 0);
+    while let Some(rows) = batches.try_next().await.map_err(from_datafusion)? {
+        run.gather(ChangeBatch::inserts(&rows), &mut result, &mut bytes)?;
+    }
+    Ok(result)
 }

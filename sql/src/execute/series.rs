@@ -40,8 +40,11 @@ pub(super) fn streamed(step: &Unnest) -> Option<LogicalPlan> {
     let batch = move |start: i128| {
         let places = start..count.min(start + BATCH_ROWS);
         let numbers = Int64Array::from_iter_values(places.map(|at| (first + at * stride) as i64));
-        let diffs = vec![1; numbers.len()];
-        Ok(ChangeBatch::new(vec![convert(&(Arc::new(numbers) as ArrayRef), &data_type)?], diffs))
+        let rows = numbers.len();
+        Ok(ChangeBatch::each_once(
+            vec![convert(&(Arc::new(numbers) as ArrayRef), &data_type)?],
+            rows,
+        ))
     };
     let rows = Supply(Arc::new(move || {
         Box::pin(futures::stream::iter((0..count).step_by(BATCH_ROWS as usize).map(batch.clone())))

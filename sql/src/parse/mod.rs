@@ -30,6 +30,14 @@ pub use sinks::query_of_sink;
 /// The longest statement.
 pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 
+/// About the memory that parsing and binding `sql` will take. It is nearly all for the tokens, so a
+/// long string costs little.
+pub fn parsing_bytes(sql: &str) -> usize {
+    const TOKEN_BYTES: usize = 512;
+    let outside_strings = sql.split('\'').step_by(2).flat_map(str::bytes);
+    outside_strings.filter(|byte| byte.is_ascii_punctuation()).count() * TOKEN_BYTES
+}
+
 /// The statements of some SQL text.
 pub struct Script<'a> {
     rest: &'a str,

@@ -96,7 +96,8 @@ impl Target<'_> {
             Some(at) => self.convert(position, &rows.columns()[at]),
             None => self.defaults(position, rows.len()),
         };
-        Ok(rows.with_columns((0..width).map(column).collect::<Result<_>>()?))
+        let columns = (0..width).map(column).collect::<Result<_>>()?;
+        Ok(self.memory.keep(rows.with_columns(columns)))
     }
 
     /// A column's default, worked out for each of `count` rows, of which there is at least one.

@@ -195,13 +195,14 @@ impl Merge {
                             Code::Cardinality.error("the statement would change one row twice");
                         return Err(error.with_hint("give each row of the table at most one match"));
                     }
-                    edit.removed.push(rows.with_columns(columns.clone()));
+                    edit.removed.push(target.memory.keep(rows.with_columns(columns.clone())));
                 }
                 for &(position, place) in places {
                     columns[position] = target.convert(position, &rows.columns()[place])?;
                 }
                 edit.added.extend(
-                    (!matches!(clause.action, Action::Delete)).then(|| rows.with_columns(columns)),
+                    (!matches!(clause.action, Action::Delete))
+                        .then(|| target.memory.keep(rows.with_columns(columns))),
                 );
             }
         }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::DataType;
 use viewmill_change::{ChangeBatch, Code, Column, Result, can_cast, cast, types};
+use viewmill_spill::Memory;
 
 use crate::{ColumnDefinition, Path, Privilege, Rows, Select, ast};
 
@@ -39,6 +40,8 @@ pub struct Target<'a> {
     pub query: &'a mut dyn FnMut(&Select, Option<&Rows>) -> Result<Rows>,
     /// The value of a parameter that goes into a column of the given type.
     pub parameter: &'a dyn Fn(usize, &DataType) -> Option<ArrayRef>,
+    /// The rows that are written wait on disk as far as this is pressed.
+    pub memory: &'a Memory,
 }
 
 /// What a write does. All diffs are positive.
@@ -127,6 +130,7 @@ impl Write {
             key: target.key,
             query: &mut query,
             parameter: target.parameter,
+            memory: target.memory,
         };
         match self.form.as_ref() {
             Form::Insert(insert) => insert.evaluate(target),

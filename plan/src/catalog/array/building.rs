@@ -12,6 +12,7 @@ use arrow::datatypes::{DataType, Field};
 use viewmill_change::{Code, Result};
 
 use crate::catalog::arguments::Arguments;
+use crate::make_room;
 
 /// The most bytes in the arrays that one call makes for one batch. As every element takes at least
 /// a byte, it also keeps their count within what a list's offsets hold.
@@ -37,6 +38,11 @@ impl<'a> Budget<'a> {
                 if self.function.starts_with("__") { "an operator" } else { self.function };
             return Err(Code::Limit.error(format!("{function} would make over 1 GiB at once")));
         };
+        // The elements are picked first and then copied, in vectors that double.
+        let [before, after] = [self.left_bytes, left].map(|left| MAX_BATCH_BYTES - left);
+        if before.leading_zeros() != after.leading_zeros() {
+            make_room(2 * after)?;
+        }
         self.left_bytes = left;
         Ok(())
     }

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field};
 use viewmill_change::{Code, Error, Result};
 
 use crate::catalog::arguments::{Arguments, Column, Input};
-use crate::running::check_watch;
+use crate::running::{check_watch, make_room};
 
 /// The most bytes in one result, as in PostgreSQL.
 const MAX_VALUE_BYTES: usize = (1 << 30) - 1;
@@ -82,6 +82,8 @@ impl Writer {
     fn check_room(&self, bytes: usize) -> Result<()> {
         if bytes > MAX_VALUE_BYTES - (self.data.len() - self.start) {
             return Err(Code::Limit.error("a text or bytes value would be over 1 GiB long"));
+        } else if bytes > self.data.capacity() - self.data.len() {
+            make_room(self.data.len() + bytes)?;
         }
         Ok(())
     }

@@ -1,0 +1,134 @@
+"""Tables and views with more state than --memory-limit keep it on disk, and their rows stay right."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from product import eventually, run
+from refusal import refused
+from resident import MIB, watched
+
+LIMIT = 200 * MIB
+FLAGS = ("--memory-limit", str(LIMIT), "--workers", "2")
+DATA = ("--data-dir", "data")
+ROWS = 120_000
+WIDTH = 2000
+SCRIPT = """
+CREATE TABLE t (id INT {key}, k INT, s TEXT);
+CREATE TABLE u (k INT PRIMARY KEY, weight INT);
+INSERT INTO u SELECT i, i + 1 FROM generate_series(0, 99) AS g(i);
+"""
+FILL = f"INSERT INTO t SELECT i, i % 1000, lpad(i::text, 6, '0') || repeat('x', {WIDTH}) FROM generate_series(1, {ROWS}) g(i)"
+
+
+def first_ids(ids):
+    return [(k, min(id for id in ids if id % 1000 == k)) for k in (0, 1)]
+
+
+# Each view, a query of it, and that query's rows for the ids that the table has.
+VIEWS = {
+    "least": ("SELECT k, MIN(s) AS s FROM t GROUP BY k", "SELECT k, left(s, 6)::int FROM v WHERE k < 2 ORDER BY k", first_ids),
+    "top": (
+        "SELECT * FROM t ORDER BY id LIMIT 3",
+        "SELECT id FROM v ORDER BY id",
+        lambda ids: [(id,) for id in ids[:3]],
+    ),
+    "join": (
+        "SELECT SUM(length(s || weight::text)) FROM t JOIN u USING (k)",
+        "SELECT * FROM v",
+        lambda ids: [(sum(WIDTH + 6 + len(str(id % 1000 + 1)) for id in ids if id % 1000 < 100),)],
+    ),
+    "outer_join": (
+        "SELECT COUNT(s || weight::text), COUNT(*) AS n FROM t LEFT JOIN u USING (k)",
+        "SELECT * FROM v",
+        lambda ids: [(sum(id % 1000 < 100 for id in ids), len(ids))],
+    ),
+    "distinct": ("SELECT COUNT(DISTINCT s) FROM t", "SELECT * FROM v", lambda ids: [(len(ids),)]),
+    "rows": (
+        "SELECT id, s FROM t",
+        "SELECT SUM(id), MAX(length(s)) FROM v",
+        lambda ids: [(sum(ids), WIDTH + 6)],
+    ),
+}
+
+
+def spill_files(server):
+    """They have no names, so they are reached through the process."""
+    links = Path(f"/proc/{server.process.pid}/fd").iterdir()
+    return [link for link in links if str(link.resolve()).startswith(str(server.folder)) and "deleted" in os.readlink(link)]
+
+
+@pytest.mark.parametrize("view, query, model", VIEWS.values(), ids=list(VIEWS))
+def test_a_view_larger_than_memory_is_written_read_and_restarted(serve, tmp_path, view, query, model):
+    server = serve(SCRIPT.format(key="PRIMARY KEY") + f"CREATE MATERIALIZED VIEW v AS {view}", *FLAGS, *DATA)
+    ids = list(range(1, ROWS + 1))
+    with watched(server.process.pid) as peak:
+        server.sql(FILL)
+        assert server.sql(query) == model(ids)
+        eventually(lambda: server.sql("SELECT disk_bytes > 0 FROM information_schema.materialized_views"), [(True,)])
+        server.sql("CHECKPOINT")
+        server.sql("DELETE FROM t WHERE id < 30000 OR id % 7 = 0")
+        ids = [id for id in ids if id >= 30_000 and id % 7]
+        assert server.sql(query) == model(ids)
+    assert peak.bytes <= LIMIT
+    server.kill()
+    assert {path.name.partition("-")[0] for path in (tmp_path / "data").iterdir()} == {"FORMAT", "checkpoint", "log"}
+    server = serve(None, *FLAGS, *DATA)
+    assert server.sql(query) == model(ids)
+    assert server.sql("SELECT left(s, 7) FROM t WHERE id = 100001") == [("100001x",)]
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""], ids=["keyed", "keyless"])
+def test_all_of_a_table_larger_than_memory_can_be_changed_and_deleted(serve, key):
+    server = serve(SCRIPT.format(key=key), *FLAGS, "--spill-dir", "spill")
+    with watched(server.process.pid) as peak:
+        server.sql(FILL)
+        server.sql("UPDATE t SET k = 1")
+        assert server.sql("SELECT SUM(k), MAX(length(s)) FROM t") == [(ROWS, WIDTH + 6)]
+        server.sql("DELETE FROM t")
+        assert server.sql("SELECT COUNT(*) FROM t") == [(0,)]
+    assert peak.bytes <= LIMIT
+    eventually(lambda: sum(file.stat().st_blocks for file in spill_files(server)) * 512 < 16 * MIB)
+
+
+def test_a_script_may_have_more_state_than_memory(tmp_path):
+    view, query, model = VIEWS["top"]
+    script = SCRIPT.format(key="") + f"CREATE MATERIALIZED VIEW v AS {view}; {FILL}; DELETE FROM t WHERE id < 500; {query}"
+    assert [(row["id"],) for row in run(script, *FLAGS, cwd=tmp_path)] == model(range(500, ROWS))
+
+
+def test_with_no_room_to_spill_writes_are_refused_until_there_is(serve, tmp_path):
+    (tmp_path / "spill").write_text("a file is in the folder's place")
+    server = serve("CREATE TABLE t (s TEXT); CREATE TABLE notes AS SELECT 1 AS n", *FLAGS, "--spill-dir", "spill")
+    grow = "INSERT INTO t SELECT repeat('x', 10000) || i::text FROM generate_series(1, 400) AS g(i)"
+    with refused("53200", 'table "t"', "cannot be moved to spill", "--spill-dir"):
+        for _ in range(100):
+            server.sql(grow)
+    [(rows,)] = server.sql("SELECT COUNT(*) FROM t")
+    server.sql("DELETE FROM notes")
+    (tmp_path / "spill").unlink()
+    eventually(lambda: server.http("POST", "/v1/sql", grow).status, 200)
+    assert server.sql("SELECT COUNT(*) FROM t") == [(rows + 400,)]
+
+
+def test_a_damaged_run_is_named_and_its_view_is_rebuilt(serve):
+    script = "CREATE TABLE t (n INT PRIMARY KEY); CREATE MATERIALIZED VIEW v AS SELECT MIN(n * 1000003 + 424242424242) FROM t"
+    server = serve(script, "--spill-all", "--spill-dir", "spill", "--workers", "1")
+    server.sql("INSERT INTO t SELECT * FROM generate_series(1, 100)")
+    # A ranking keeps a number as a word in the order of the values.
+    word = ((50 * 1000003 + 424242424242) ^ 2**63).to_bytes(8, "little")
+
+    def damage():
+        for link in spill_files(server):
+            with link.open("r+b") as file:
+                if (at := file.read().find(word)) >= 0:
+                    file.seek(at)
+                    return file.write(b"\xff")
+
+    eventually(damage)
+    server.sql("DELETE FROM t WHERE n <= 60")
+    with refused("", "spill", "is damaged"):
+        server.sql("SELECT * FROM v")
+    server.sql("ALTER MATERIALIZED VIEW v REBUILD")
+    assert server.sql("SELECT * FROM v") == [(61 * 1000003 + 424242424242,)]
