@@ -11,7 +11,7 @@ use viewmill_change::{Code, RelationId, Result};
 use viewmill_sql::{DEFAULT_CATALOG, Kind, Name, Path};
 
 use crate::access::{Access, Change};
-use crate::entry::{Entry, QUERY_SUFFIX};
+use crate::entry::{Entry, IndexDefinition, QUERY_SUFFIX};
 use crate::schema::{Names, Schema, default_schema, schema_of};
 
 static LAST_VERSION: AtomicU64 = AtomicU64::new(0);
@@ -31,6 +31,7 @@ pub struct Catalog {
     /// The materialized views that read the clock.
     pub timed: Vec<RelationId>,
     pub lakes: Vec<RelationId>,
+    pub indexes: Vec<RelationId>,
     pub has_metric_views: bool,
     /// No two catalogs that differ have the same, so it can be the key of a plan.
     pub version: u64,
@@ -48,6 +49,7 @@ impl Default for Catalog {
             stages: 0,
             timed: Vec::new(),
             lakes: Vec::new(),
+            indexes: Vec::new(),
             has_metric_views: false,
             version: 0,
         }
@@ -138,7 +140,7 @@ impl Catalog {
         self.check_schema(&schema_of(name))?;
         match self.names.get(name).map(|id| (*id, &self.entries[id])) {
             Some((_, other)) if !tolerated || other.kind() != kind => {
-                let hint = if other.kind() == kind && kind != Kind::Table {
+                let hint = if other.kind() == kind && !matches!(kind, Kind::Table | Kind::Index) {
                     "use CREATE OR REPLACE, or DROP it first"
                 } else {
                     "DROP it first"
@@ -183,6 +185,8 @@ impl Catalog {
         self.version = Self::new_version();
         self.has_metric_views = self.entries.values().any(|entry| entry.metric_view().is_some());
         self.lakes = self.entries.keys().copied().filter(|id| self.entries[id].is_lake()).collect();
+        let indexes = self.entries.iter().filter(|(_, entry)| entry.index().is_some());
+        self.indexes = indexes.map(|(id, _)| *id).collect();
         self.order = self.upstream(self.entries.keys().copied());
         self.order.retain(|id| self.entries[id].materialized().is_some());
         (self.places, self.timed, self.stages) = Default::default();
@@ -272,11 +276,22 @@ impl Catalog {
         self.entries.get(&id).is_some_and(|entry| self.names.get(&entry.name) == Some(&id))
     }
 
-    /// The entries whose definitions name `id`.
+    /// The indexes of a relation that have names.
+    pub fn indexes_on(
+        &self,
+        id: RelationId,
+    ) -> impl Iterator<Item = (RelationId, &IndexDefinition)> {
+        let all =
+            self.indexes.iter().filter_map(|index| Some((*index, self.entries[index].index()?)));
+        all.filter(move |(index, definition)| definition.relation == id && self.is_named(*index))
+    }
+
+    /// The entries whose definitions name `id`, but for its indexes, which stand in the way of nothing.
     pub fn dependants(&self, id: RelationId) -> impl Iterator<Item = (RelationId, &Entry)> {
         self.entries
             .iter()
             .filter(move |(other, entry)| entry.reads.contains_key(&id) && self.is_named(**other))
+            .filter(|(_, entry)| entry.index().is_none())
             .map(|(id, entry)| (*id, &**entry))
     }
 

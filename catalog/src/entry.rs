@@ -1,4 +1,4 @@
-//! The definition of one table, view, sink or connection.
+//! The definition of one table, view, index, sink or connection.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -39,6 +39,13 @@ pub enum Body {
     Materialized(Box<Materialized>),
     Sink(SinkDefinition),
     Connection(OptionList),
+    Index(IndexDefinition),
+}
+
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct IndexDefinition {
+    pub relation: RelationId,
+    pub columns: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -143,7 +150,7 @@ impl Entry {
 
     /// Whether it has rows.
     pub fn is_relation(&self) -> bool {
-        !matches!(self.body, Body::Sink(_) | Body::Connection(_))
+        !matches!(self.body, Body::Sink(_) | Body::Connection(_) | Body::Index(_))
     }
 
     pub fn connector(&self) -> Option<&Connector> {
@@ -161,6 +168,7 @@ impl Entry {
             Body::Materialized(_) => Kind::MaterializedView,
             Body::Sink(_) => Kind::Sink,
             Body::Connection(_) => Kind::Connection,
+            Body::Index(_) => Kind::Index,
         }
     }
 
@@ -191,6 +199,10 @@ impl Entry {
 
     pub fn sink(&self) -> Option<&SinkDefinition> {
         if let Body::Sink(sink) = &self.body { Some(sink) } else { None }
+    }
+
+    pub fn index(&self) -> Option<&IndexDefinition> {
+        if let Body::Index(index) = &self.body { Some(index) } else { None }
     }
 
     /// The view that keeps its query, if it is a sink that was made `AS` one.
@@ -295,6 +307,7 @@ impl Entry {
             is_unique,
             is_view: self.kind() != Kind::Table,
             is_external: self.is_lake(),
+            facts: Default::default(),
         }
     }
 

@@ -20,7 +20,8 @@ pub use connections::REGISTRY_OPTIONS;
 pub use connector::{Connector, redacted, storage};
 pub use edit::Edit;
 pub use entry::{
-    Body, Entry, Materialized, QUERY_SUFFIX, SinkDefinition, TableDefinition, definitions,
+    Body, Entry, IndexDefinition, Materialized, QUERY_SUFFIX, SinkDefinition, TableDefinition,
+    definitions,
 };
 pub use hints::with_name;
 pub use refresh_policy::{Consistency, RefreshPolicy};

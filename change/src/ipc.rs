@@ -3,23 +3,40 @@
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
+use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use arrow::ipc::{CompressionType, MetadataVersion};
 use serde::{Deserialize, Deserializer, Serializer};
 
 /// One or more arrays of one length, as bytes.
 pub fn encode(arrays: &[ArrayRef]) -> Result<Vec<u8>, ArrowError> {
+    encode_with(arrays, IpcWriteOptions::default())
+}
+
+/// As [`encode`], with each buffer compressed.
+pub fn compress(arrays: &[ArrayRef]) -> Result<Vec<u8>, ArrowError> {
+    let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
+    encode_with(arrays, options.try_with_compression(Some(CompressionType::LZ4_FRAME))?)
+}
+
+fn encode_with(arrays: &[ArrayRef], options: IpcWriteOptions) -> Result<Vec<u8>, ArrowError> {
     let batch = RecordBatch::try_from_iter(arrays.iter().map(|array| ("", array.clone())))?;
     let sizes = arrays.iter().map(|array| array.to_data().get_slice_memory_size());
     let bytes = sizes.sum::<Result<usize, _>>()? + arrays.len() * (batch.num_rows() / 8 + 512);
-    let mut writer = StreamWriter::try_new(Vec::with_capacity(bytes), &batch.schema())?;
+    let mut writer =
+        StreamWriter::try_new_with_options(Vec::with_capacity(bytes), &batch.schema(), options)?;
     writer.write(&batch)?;
     writer.into_inner()
 }
 
-/// The reverse of [`encode`].
+/// The reverse of [`encode`] and [`compress`].
 pub fn decode(bytes: &[u8]) -> Result<Vec<ArrayRef>, ArrowError> {
+    decode_some(bytes, None)
+}
+
+/// As [`decode`], and with `places` only the arrays at those.
+pub fn decode_some(bytes: &[u8], places: Option<Vec<usize>>) -> Result<Vec<ArrayRef>, ArrowError> {
     let empty = || ArrowError::IpcError("the stream holds no batch".into());
-    Ok(StreamReader::try_new(bytes, None)?.next().ok_or_else(empty)??.columns().to_vec())
+    Ok(StreamReader::try_new(bytes, places)?.next().ok_or_else(empty)??.columns().to_vec())
 }
 
 pub fn serialize<S: Serializer>(arrays: &[ArrayRef], serializer: S) -> Result<S::Ok, S::Error> {

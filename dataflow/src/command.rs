@@ -5,20 +5,33 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use viewmill_change::{ChangeBatch, Epoch, Error, ErrorCounts, RelationId, StateSize};
-use viewmill_plan::{GroupPart, Plan};
+use viewmill_plan::{GroupPart, Plan, Step};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Command {
-    /// Builds a view's dataflow, whose saved state follows if it `is_loaded`.
+    /// Builds a view's dataflow, whose saved state follows if it `is_loaded`. With `has_trails`,
+    /// its operators keep their input for the next save.
     Create {
         view: RelationId,
         plan: Plan,
         is_loaded: bool,
+        has_trails: bool,
     },
     /// Some of this worker's share of a view's saved state.
     Load(RelationId, Vec<Saved>),
     Drop(RelationId),
     Rename(RelationId, RelationId),
+    /// Has a side of one of a view's joins read an index, whose rows the `steps` make its own.
+    /// With `had_rows`, what has been saved of that join no longer holds.
+    Attach {
+        view: RelationId,
+        place: (usize, usize),
+        index: RelationId,
+        steps: Vec<Step>,
+        had_rows: bool,
+    },
+    /// Says whether a view's input is the rows that its relations had when its build began.
+    Fill(RelationId, bool),
     Run(Work),
     /// Asks for the rows that a view which has just failed had before the round.
     Recall(RelationId),
@@ -27,7 +40,10 @@ pub(crate) enum Command {
     /// With keys, only the rows of those groups or partitions. With parts, those of its last
     /// operator's groups in the place of its columns.
     Read(RelationId, Option<ChangeBatch>, Option<Vec<GroupPart>>),
-    Save(RelationId),
+    /// Asks how long each operator's trail is.
+    Survey(RelationId),
+    /// Asks for each operator's trail or, where flagged, its whole state. Its trail begins again.
+    Save(RelationId, Vec<bool>),
     Measure(RelationId),
     /// Asks for the next part of a reply that was too large to send at once.
     More,
@@ -68,6 +84,7 @@ pub(crate) struct Reply {
     pub kept_bytes: usize,
     pub state: Vec<Saved>,
     pub sizes: Vec<StateSize>,
+    pub surveys: Vec<Survey>,
     /// The rest of the `changes` or the `state` has to be asked for.
     pub has_more: bool,
     /// The command failed, and the worker goes on.
@@ -75,10 +92,10 @@ pub(crate) struct Reply {
 }
 
 /// About the most rows that go to or from another process in one message, in bytes.
-const PART_BYTES: usize = 4 << 20;
+pub(crate) const PART_BYTES: usize = 4 << 20;
 
 /// Takes the first of `items` that make up one part.
-pub(crate) fn take_part<T>(items: &mut Vec<T>, rows: impl Fn(&T) -> &ChangeBatch) -> Vec<T> {
+fn take_part<T>(items: &mut Vec<T>, rows: impl Fn(&T) -> &ChangeBatch) -> Vec<T> {
     let mut bytes = 0;
     let mut count = 0;
     while count < items.len() && bytes < PART_BYTES {
@@ -128,11 +145,36 @@ impl Report {
 pub struct Saved {
     /// The operator's place among those of its view that have state.
     pub operator: usize,
-    /// Which of the operator's collections this belongs to.
+    /// Which of the operator's collections this belongs to, or which port it came to.
     pub part: u8,
+    #[serde(default)]
+    pub form: Form,
     /// The number of leading columns that decide which worker holds a row, or [`Self::ANYWHERE`].
     pub keys: usize,
     pub rows: ChangeBatch,
+}
+
+/// What some saved rows are to their operator. This is part of the stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Form {
+    /// Its state, as it was at some time.
+    #[default]
+    State,
+    /// Changes that it has taken since, which add up.
+    Changes,
+    /// Groups that it has taken since, each with the states of its aggregates.
+    Groups,
+}
+
+/// What one operator has taken since it was last saved.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Survey {
+    pub rows: usize,
+    /// It has not kept those rows.
+    pub is_lost: bool,
+    /// With more rows than this stored beside its state, it is better saved whole.
+    pub allowed_rows: usize,
+    pub is_on_disk: bool,
 }
 
 impl Saved {

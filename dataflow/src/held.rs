@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use viewmill_change::Result;
 
 use crate::operators::Stateful;
+use crate::trails::Trails;
 
 pub(crate) type Shared<T> = Rc<RefCell<T>>;
 
@@ -15,6 +16,7 @@ const RENEWAL_SPACING: u32 = 10;
 
 pub(crate) struct Held {
     pub state: Shared<dyn Stateful>,
+    pub trails: Shared<Trails>,
     /// The number of key columns that place its rows.
     pub keys: usize,
     /// Puts a new operator with the same state in its place.
@@ -26,6 +28,7 @@ impl Held {
     pub fn new<T: Stateful + 'static>(
         make: impl Fn() -> Result<T> + 'static,
         keys: usize,
+        has_trails: bool,
     ) -> Result<Self> {
         let state = Rc::new(RefCell::new(make()?));
         let own = state.clone();
@@ -38,7 +41,8 @@ impl Held {
             });
             outcome.map(|()| *own.borrow_mut() = new)
         };
-        Ok(Self { state, keys, renew: Box::new(renew), renewable_at: Instant::now() })
+        let trails = Rc::new(RefCell::new(Trails::new(has_trails)));
+        Ok(Self { state, trails, keys, renew: Box::new(renew), renewable_at: Instant::now() })
     }
 
     /// Gives back the room of the keys that are gone, if most are, and says whether it did. State

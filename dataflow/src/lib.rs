@@ -13,13 +13,18 @@ mod operators;
 mod pool;
 mod render;
 mod router;
+mod shapes;
 mod shard;
+mod trails;
 mod view;
 mod worker;
 
 pub use cluster::Cluster;
-pub use command::Saved;
-pub use coordinator::{Dataflow, Failure, Finished, Outputs, Round, ViewState};
+pub use command::{Form, Saved};
+pub use coordinator::{
+    Dataflow, Failure, Finished, Holder, Loader, Outputs, Round, ViewChanges, ViewState,
+};
 pub use meter::Watch;
 pub use router::Router;
+pub use shapes::{JoinSide, Shape};
 pub use timely::CommunicationConfig as Transport;

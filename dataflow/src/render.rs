@@ -14,29 +14,21 @@ use timely::dataflow::{Scope, Stream};
 use timely::worker::Worker;
 use viewmill_change::{ChangeBatch, Epoch, Error, Result};
 use viewmill_plan::{JoinKind, Node, Plan, Step};
-use viewmill_spill::Memory;
 
 use crate::command::Saved;
 use crate::exchange::{self, Packet};
 use crate::held::{Held, Shared};
-use crate::meter::{Meter, Watch};
+use crate::meter::Meter;
 use crate::operators::{
-    Aggregate, Combine, InnerJoin, Join, Map, Output, Stateful, StoredRows, Timed, Window,
+    Aggregate, Combine, Index, InnerJoin, Join, Map, Output, Stateful, StoredRows, Timed, Window,
 };
 use crate::view::{Input, View};
 
 type Changes<'scope> = Collection<'scope, Epoch, Vec<ChangeBatch>>;
 type Packets<'scope> = Stream<'scope, Epoch, Vec<Packet>>;
 
-/// Adds a view's dataflow to the worker. One that `is_loaded` is given its state next.
-pub(crate) fn build(
-    worker: &mut Worker,
-    plan: &Plan,
-    is_loaded: bool,
-    watch: Watch,
-    memory: Memory,
-) -> Result<View> {
-    let mut view = View::new(worker, is_loaded, watch, memory);
+/// Adds the dataflow of a new `view` to the worker.
+pub(crate) fn build(worker: &mut Worker, plan: &Plan, mut view: View) -> Result<View> {
     let built = worker.dataflow(|scope| {
         let mut renderer = Renderer { view: &mut view, scope, rendered: HashMap::new() };
         Error::catch(|| renderer.result(plan))
@@ -74,7 +66,7 @@ impl<'scope> Renderer<'_, 'scope> {
     fn result(&mut self, plan: &Plan) -> Result<()> {
         let has_rows = |plan: &Plan| match &plan.node {
             Node::Window { windowing, .. } => windowing.bound.is_some(),
-            other => matches!(other, Node::Aggregate { .. }),
+            other => matches!(other, Node::Aggregate { .. } | Node::Index { .. }),
         };
         let held = match &plan.node {
             _ if has_rows(plan) => self.render(plan)?,
@@ -145,7 +137,7 @@ impl<'scope> Renderer<'_, 'scope> {
                 if self.scope.peers() > 1 && aggregate()?.is_small() {
                     let combine = Rc::new(RefCell::new(Combine::new(grouping, input)?));
                     let changes = self.scope.concatenate(packets);
-                    packets = vec![self.operate(combine, changes)];
+                    packets = vec![self.operate(combine, changes, |_| {})];
                 }
                 if grouping.keys.is_empty() {
                     let seed = self.seed();
@@ -178,6 +170,11 @@ impl<'scope> Renderer<'_, 'scope> {
                 let changes = self.render(input)?;
                 let packets = vec![self.packets(changes, 0)];
                 self.stateful(window, packets, Some(windowing.partition_keys))?
+            }
+            Node::Index { input, keys } => {
+                let (types, keys, changes) = (plan.types.clone(), *keys, self.render(input)?);
+                let packets = vec![self.packets(changes, 0)];
+                self.stateful(move || Index::new(&types, keys), packets, Some(keys))?
             }
             Node::Timed { input } => {
                 let (changes, mut ticks) = (self.render(input)?, Input::new());
@@ -244,8 +241,15 @@ impl<'scope> Renderer<'_, 'scope> {
         inputs: Vec<Packets<'scope>>,
         keys: Option<usize>,
     ) -> Result<Changes<'scope>> {
-        let held = Held::new(make, keys.unwrap_or(Saved::ANYWHERE))?;
+        let held = Held::new(make, keys.unwrap_or(Saved::ANYWHERE), self.view.has_trails)?;
         let operator = held.state.clone();
+        let note = {
+            let (state, trails) = (held.state.clone(), held.trails.clone());
+            let memory = self.view.memory.clone();
+            move |packet: &Packet| {
+                trails.borrow_mut().push(&*state.borrow(), packet.port, &packet.batch, &memory)
+            }
+        };
         self.view.operators.push(held);
         let mut packets = self.scope.concatenate(inputs);
         let workers = self.scope.peers();
@@ -263,16 +267,18 @@ impl<'scope> Renderer<'_, 'scope> {
                 });
             });
         }
-        let emitted = self.operate(operator, packets);
+        let emitted = self.operate(operator, packets, note);
         Ok(self.each(emitted, |packet, batches| batches.push(packet.batch)).as_collection())
     }
 
     /// Gives `operator` each packet as it comes, and tells it when the round has no more. While it
     /// then has more to emit, it is called again, each time after the operators that follow it.
+    /// Each packet is first shown to `note`.
     fn operate(
         &mut self,
         operator: Shared<dyn crate::operators::Operator>,
         packets: Packets<'scope>,
+        note: impl Fn(&Packet) + 'static,
     ) -> Packets<'scope> {
         let scope = self.scope;
         let worker = scope.index();
@@ -298,6 +304,7 @@ impl<'scope> Renderer<'_, 'scope> {
                 let mut has_more = false;
                 let mut out = Output::metered(&meter);
                 meter.guard(|| {
+                    arrived.iter().for_each(&note);
                     let mut operator = operator.borrow_mut();
                     is_torn.set(true);
                     for Packet { port, batch, .. } in arrived {

@@ -5,16 +5,20 @@
 //! each worker keeps what it passed on until the round is over, in case that must be taken back.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use timely::worker::Worker;
 use viewmill_change::{ChangeBatch, Error, RelationId, Result};
+use viewmill_plan::Node;
 use viewmill_spill::{Memory, Relief};
 
 use crate::command::{Command, Reply, Report, Task, Work};
+use crate::held::Held;
 use crate::meter::{Watch, thread_time};
 use crate::render;
+use crate::trails::Trails;
 use crate::view::{Emitted, View, unknown_view};
 
 pub(crate) struct Shard {
@@ -51,14 +55,34 @@ impl Shard {
     fn answer(&mut self, command: Command, worker: &mut Worker) -> Result<Reply> {
         let mut reply = Reply::default();
         match command {
-            Command::Create { view, plan, is_loaded } => {
+            Command::Create { view, plan, is_loaded, has_trails } => {
                 let memory = self.relief.memory().clone();
-                let built = render::build(worker, &plan, is_loaded, self.watch.clone(), memory)?;
+                // An index only keeps its input, and its failure would be that of all its readers.
+                let (has_trails, watch): (bool, Watch) = match plan.node {
+                    Node::Index { .. } => (false, Arc::new(|_, _| Ok(()))),
+                    _ => (has_trails, self.watch.clone()),
+                };
+                let new = View::new(worker, is_loaded, has_trails, watch, memory);
+                let built = render::build(worker, &plan, new)?;
                 self.install(view, built, worker);
             }
             Command::Load(view, state) => {
-                state.iter().try_for_each(|saved| self.view(view)?.load(saved))?;
+                state.into_iter().try_for_each(|saved| self.view(view)?.load(saved))?;
                 self.relieve();
+            }
+            Command::Attach { view, place: (operator, side), index, steps, had_rows } => {
+                let reader = self.view(index)?.holder().borrow_mut().reader(&steps)?;
+                let Held { state, trails, .. } = &self.view(view)?.operators[operator];
+                state.borrow_mut().read_index(side, reader);
+                if had_rows {
+                    *trails.borrow_mut() = Trails::new(false);
+                    self.relief.memory().release();
+                }
+            }
+            Command::Fill(view, is_filling) => {
+                for held in &self.view(view)?.operators {
+                    held.state.borrow_mut().set_filling(is_filling);
+                }
             }
             Command::Relieve => self.relieve(),
             Command::Drop(view) => {
@@ -84,7 +108,8 @@ impl Shard {
                 let rows = self.view(view)?.rows(keys.as_ref(), parts.as_deref())?;
                 reply.changes = rows.into_iter().map(|rows| (view, rows)).collect();
             }
-            Command::Save(view) => reply.state = self.view(view)?.save(),
+            Command::Survey(view) => reply.surveys = self.view(view)?.survey(),
+            Command::Save(view, is_whole) => reply.state = self.view(view)?.save(&is_whole),
             Command::Measure(view) => reply.sizes = self.view(view)?.measure(),
             Command::Leave | Command::More => {}
             Command::Run(_) => unreachable!("a round is run apart from the other commands"),

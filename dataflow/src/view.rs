@@ -16,7 +16,7 @@ use viewmill_change::{
 use viewmill_plan::GroupPart;
 use viewmill_spill::Memory;
 
-use crate::command::Saved;
+use crate::command::{Form, Saved, Survey};
 use crate::held::{Held, Shared};
 use crate::meter::{Meter, Watch};
 use crate::operators::{Map, Output, Stateful, Timed};
@@ -33,6 +33,7 @@ pub(crate) struct View {
     pub ticks: Vec<Input>,
     pub probe: ProbeHandle<Epoch>,
     pub operators: Vec<Held>,
+    pub has_trails: bool,
     pub memory: Memory,
     /// The last of them has failed half way through a change, so its rows cannot be trusted.
     pub is_torn: Rc<Cell<bool>>,
@@ -55,8 +56,15 @@ pub(crate) fn unknown_view(id: RelationId) -> Error {
 }
 
 impl View {
-    /// One that is about to be rendered as the worker's next dataflow.
-    pub fn new(worker: &Worker, is_loaded: bool, watch: Watch, memory: Memory) -> Self {
+    /// One that is about to be rendered as the worker's next dataflow. One that `is_loaded` is given
+    /// its state next.
+    pub fn new(
+        worker: &Worker,
+        is_loaded: bool,
+        has_trails: bool,
+        watch: Watch,
+        memory: Memory,
+    ) -> Self {
         Self {
             dataflow: worker.next_dataflow_index(),
             scans: Vec::new(),
@@ -65,6 +73,7 @@ impl View {
             ticks: Vec::new(),
             probe: ProbeHandle::default(),
             operators: Vec::new(),
+            has_trails,
             memory,
             is_torn: Rc::default(),
             ending: None,
@@ -129,7 +138,8 @@ impl View {
         deadline
     }
 
-    fn holder(&self) -> &Shared<dyn Stateful> {
+    /// The operator that holds its rows.
+    pub fn holder(&self) -> &Shared<dyn Stateful> {
         &self.operators.last().expect("every view stores its rows").state
     }
 
@@ -170,18 +180,37 @@ impl View {
         Ok(self.ended(rows))
     }
 
-    pub fn save(&self) -> Vec<Saved> {
+    pub fn survey(&self) -> Vec<Survey> {
+        self.operators
+            .iter()
+            .map(|held| held.trails.borrow().survey(&*held.state.borrow()))
+            .collect()
+    }
+
+    /// Each operator's trails, or its state unless `is_whole` says otherwise of it.
+    pub fn save(&self, is_whole: &[bool]) -> Vec<Saved> {
         let mut saved = Vec::new();
-        for (operator, Held { state, keys, .. }) in self.operators.iter().enumerate() {
-            state.borrow_mut().save(&mut |part, rows| {
-                saved.push(Saved { operator, part, keys: *keys, rows: self.memory.keep(rows) });
-            });
+        for (operator, Held { state, trails, keys, .. }) in self.operators.iter().enumerate() {
+            let mut add =
+                |form, part, rows| saved.push(Saved { operator, part, form, keys: *keys, rows });
+            let input = trails.borrow_mut().take();
+            if is_whole.get(operator) == Some(&false) {
+                input.into_iter().for_each(|(form, port, rows)| add(form, port, rows));
+            } else {
+                state
+                    .borrow_mut()
+                    .save(&mut |part, rows| add(Form::State, part, self.memory.keep(rows)));
+            }
         }
         saved
     }
 
-    pub fn load(&self, saved: &Saved) -> Result<()> {
-        self.operators[saved.operator].state.borrow_mut().load(saved.part, &saved.rows)
+    pub fn load(&self, saved: Saved) -> Result<()> {
+        let mut state = self.operators[saved.operator].state.borrow_mut();
+        match saved.form {
+            Form::State => state.load(saved.part, &saved.rows),
+            Form::Changes | Form::Groups => state.replay(saved.part, saved.rows),
+        }
     }
 
     pub fn measure(&self) -> Vec<StateSize> {
@@ -194,6 +223,7 @@ impl View {
         let mut outcome = Ok(false);
         for held in &self.operators {
             self.meter.guard(|| {
+                held.trails.borrow_mut().spill(&self.memory, least);
                 if let Ok(has_moved) = outcome {
                     outcome =
                         held.state.borrow_mut().spill(&self.memory, least).map(|it| it | has_moved);
@@ -204,8 +234,11 @@ impl View {
         outcome
     }
 
-    /// Gives back the memory of the state that a round has deleted.
+    /// Gives back the memory of the state that a round has deleted, and of trails that are too long.
     pub fn shrink(&mut self) {
+        for held in self.operators.iter().filter(|_| self.meter.failure().is_none()) {
+            held.trails.borrow_mut().review(&*held.state.borrow());
+        }
         for held in self.operators.iter_mut().filter(|held| held.state.borrow().is_sparse()) {
             self.meter.guard(|| {
                 if held.shrink()? {

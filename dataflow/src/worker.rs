@@ -93,7 +93,7 @@ pub(crate) fn serve_remotely(
                 is_closing.fetch_or(matches!(command, Command::Leave), Ordering::SeqCst);
                 let reply = match command {
                     Command::More => unsent.next_part(),
-                    Command::Read(..) | Command::Save(_) => {
+                    Command::Read(..) | Command::Save(..) => {
                         unsent = shard.obey(command, worker, &never);
                         unsent.next_part()
                     }

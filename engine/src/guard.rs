@@ -147,7 +147,12 @@ impl Guard {
 
     /// `scan` with the further columns that the guard reads, and with only what is safe to narrow it by.
     pub fn widen(&self, scan: &Scan) -> Result<Scan> {
-        let mut wide = Scan { keys: self.keys(scan), ..scan.clone() };
+        let mut wide = scan.clone();
+        if !scan.is_indexed {
+            wide.keys = self.keys(scan);
+        } else if scan.key_columns.iter().any(|name| self.masks(name)) {
+            wide.keys = None;
+        }
         for restriction in self.restrictions.as_ref().ok_or_else(inexact)? {
             if restriction.is_mask && !scan.columns.contains(&restriction.columns[0]) {
                 continue;

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use crossbeam::channel::Receiver;
 use viewmill_change::{Error, Result, cbor};
-use viewmill_store::{Checkpoint, DataFolder, LocalDisk};
+use viewmill_store::{Checkpoint, DataFolder, LocalDisk, Shelf};
 
 use crate::commands::Command;
 use crate::environment::guarded;
 use crate::interrupt::{PATIENCE, Watch};
-use crate::journal::Record;
+use crate::journal::{Item, Record};
 use crate::shared::Shared;
 
 /// The least time between two checkpoints that nobody asked for.
@@ -77,12 +77,33 @@ fn keep_checkpointed(shared: &Weak<Shared>, calls: &Receiver<()>) {
     }
 }
 
-fn write(records: Vec<Record>, checkpoint: &mut Checkpoint, watch: Watch) -> Result<()> {
-    for record in records {
+fn shelves(items: &mut [Item]) -> Vec<&mut Shelf> {
+    let mut shelves = Vec::new();
+    for item in items {
+        if let Item::Shelf(_, shelf) = item {
+            shelves.push(shelf);
+        }
+    }
+    shelves
+}
+
+/// Returns the shelves.
+fn write(mut items: Vec<Item>, checkpoint: &mut Checkpoint, watch: Watch) -> Result<Vec<Shelf>> {
+    checkpoint.place(shelves(&mut items), watch)?;
+    let mut written = Vec::new();
+    for item in items {
         watch()?;
+        let record = match item {
+            Item::Record(record) => *record,
+            Item::Shelf(owner, shelf) => {
+                let extents = checkpoint.extents(&shelf);
+                written.push(shelf);
+                Record::Kept(owner, extents)
+            }
+        };
         checkpoint.write(&cbor::encode(&record)?)?;
     }
-    Ok(())
+    Ok(written)
 }
 
 pub(crate) fn checkpoint(shared: &Shared, watch: Watch) -> Result<()> {
@@ -96,10 +117,13 @@ pub(crate) fn checkpoint(shared: &Shared, watch: Watch) -> Result<()> {
         }
     };
     let (mut checkpoint, turn) = log.checkpoint()?;
-    let records =
+    let mut items =
         shared.coordinator.call(watch, |reply| Command::Save { turn: Some(turn), reply })?;
-    write(records, &mut checkpoint, watch)?;
+    let memory = &shared.environment.memory;
+    shelves(&mut items).into_iter().try_for_each(|shelf| shelf.shorten(memory, watch))?;
+    let written = write(items, &mut checkpoint, watch)?;
     folder.checkpoint_bytes.store(checkpoint.finish()?, Ordering::Relaxed);
+    written.into_iter().for_each(Shelf::unload);
     Ok(())
 }
 
@@ -127,8 +151,8 @@ pub(crate) fn back_up(shared: &Shared, path: &Path, watch: Watch) -> Result<()> 
     shared.environment.check_full_mode()?;
     let disk = LocalDisk::open(path).map_err(|error| Error::from(error).at(path.display()))?;
     let mut checkpoint = DataFolder::new(Arc::new(disk)).backup()?;
-    let records = shared.coordinator.call(watch, |reply| Command::Save { turn: None, reply })?;
+    let items = shared.coordinator.call(watch, |reply| Command::Save { turn: None, reply })?;
     shared.published.save()?;
-    write(records, &mut checkpoint, watch)?;
+    write(items, &mut checkpoint, watch)?;
     checkpoint.found()
 }

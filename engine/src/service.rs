@@ -283,7 +283,10 @@ impl Activity {
 }
 
 fn is_shown(catalog: &Catalog, user: UserId, id: RelationId) -> bool {
-    catalog.entries.get(&id).is_some_and(|entry| entry.kind() != Kind::Connection)
+    catalog
+        .entries
+        .get(&id)
+        .is_some_and(|entry| !matches!(entry.kind(), Kind::Connection | Kind::Index))
         && catalog.rights(user, id).is_any()
 }
 

@@ -21,7 +21,7 @@ pub use aggregate::{Aggregate, Call, SortKey, Statistic};
 pub use evaluate::Compiled;
 pub use failure::{from_datafusion, to_datafusion};
 pub use manual::{FORMS, WINDOW_FUNCTIONS, manual};
-pub use node::{GroupPart, Grouping, JoinKind, Joining, Node, Plan, Step};
+pub use node::{Band, GroupPart, Grouping, JoinKind, Joining, Node, Plan, Step};
 pub use running::{
     Backends, Room, SMALL_BYTES, Signal, WATCH_INTERVAL, check_watch, make_room, watched,
 };

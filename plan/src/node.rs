@@ -34,6 +34,9 @@ pub enum Node {
     Window { input: Box<Plan>, windowing: Windowing },
     /// Each row from the time in its first column until just before that in its second.
     Timed { input: Box<Plan> },
+    /// Holds its input by so many of its first columns, for joins and look-ups. It emits nothing,
+    /// and no view's plan has one.
+    Index { input: Box<Plan>, keys: usize },
 }
 
 /// One stage of a [`Node::Map`].
@@ -59,6 +62,18 @@ pub struct Joining {
     pub null_safe: Vec<bool>,
     /// A further test, on the left input's columns and then the right's.
     pub condition: Option<Scalar>,
+    #[serde(default)]
+    pub band: Option<Box<Band>>,
+}
+
+/// An inner join need not pair rows unless a value of one is between two bounds of the other. The
+/// filter that follows still makes the exact test.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Band {
+    /// The side that `value` is over. The bounds are over the other.
+    pub side: usize,
+    pub value: Scalar,
+    pub bounds: [Scalar; 2],
 }
 
 /// What a join emits.
@@ -157,6 +172,12 @@ impl Plan {
         self.then(Step::Project(columns.into_iter().map(Scalar::Column).collect()))
     }
 
+    /// Whether its own operator keeps anything from one epoch to the next.
+    pub fn has_state(&self) -> bool {
+        use Node::{Map, Scan, Union, Values};
+        !matches!(self.node, Scan { .. } | Values { .. } | Map { .. } | Union { .. })
+    }
+
     /// Whether rows come and go with the time alone.
     pub fn is_timed(&self) -> bool {
         matches!(self.node, Node::Timed { .. }) || self.inputs().into_iter().any(Plan::is_timed)
@@ -173,6 +194,7 @@ impl Plan {
             Node::Map { input, .. }
             | Node::Aggregate { input, .. }
             | Node::Window { input, .. }
+            | Node::Index { input, .. }
             | Node::Timed { input } => vec![input],
             Node::Join { left, right, .. } => vec![left, right],
             Node::Union { inputs } => inputs.iter().collect(),

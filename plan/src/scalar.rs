@@ -120,6 +120,44 @@ impl Scalar {
         Scalar::Function { signature, args: vec![self, witness], returns: to.clone() }
     }
 
+    /// Its value in the form in which keys of `data_type` are compared.
+    pub fn into_key(self, data_type: &DataType) -> Scalar {
+        if !types::has_equal_forms(data_type) {
+            return self;
+        }
+        let signature = crate::catalog::named("__key")[0].signature();
+        Scalar::Function { signature, args: vec![self], returns: data_type.clone() }
+    }
+
+    /// The same over other columns, if `place` has one for each that it reads.
+    pub fn moved(&self, place: &dyn Fn(usize) -> Option<usize>) -> Option<Scalar> {
+        let mut moved = self.clone();
+        let mut parts = vec![&mut moved];
+        while let Some(part) = parts.pop() {
+            match part {
+                Scalar::Column(column) => *column = place(*column)?,
+                Scalar::Literal(_) => {}
+                Scalar::Binary(left, _, right)
+                | Scalar::Like { value: left, pattern: right, .. } => {
+                    parts.extend([&mut **left, &mut **right])
+                }
+                Scalar::Not(value) | Scalar::IsNull(value) | Scalar::Cast { value, .. } => {
+                    parts.push(value)
+                }
+                Scalar::Case { operand, arms, other } => {
+                    parts.extend(operand.as_deref_mut().into_iter().chain(other.as_deref_mut()));
+                    parts.extend(arms.iter_mut().flat_map(|(when, then)| [when, then]));
+                }
+                Scalar::In(value, list) => parts.extend(list.iter_mut().chain([&mut **value])),
+                Scalar::Between(three) => parts.extend(three.iter_mut()),
+                Scalar::Call(_, args) | Scalar::All(args) | Scalar::Function { args, .. } => {
+                    parts.extend(args)
+                }
+            }
+        }
+        Some(moved)
+    }
+
     pub fn as_column(&self) -> Option<usize> {
         match self {
             Scalar::Column(index) => Some(*index),

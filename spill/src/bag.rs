@@ -5,15 +5,11 @@
 //! both places.
 
 use arrow::datatypes::DataType;
-use viewmill_change::{
-    BATCH_BYTES, BATCH_ROWS, ChangeBatch, Error, ErrorCounts, FailingRow, Result, RowSet, StateSize,
-};
+use viewmill_change::{ChangeBatch, Error, ErrorCounts, FailingRow, Result, RowSet, StateSize};
 
 use crate::cold_rows::ColdRows;
 use crate::memory::{Memory, Relief};
-
-/// This many small batches in a row are joined into one.
-const MAX_SMALL_BATCHES: usize = 32;
+use crate::trail::join_small;
 
 /// A collection of rows, in which equal rows may repeat.
 pub struct Bag {
@@ -150,17 +146,7 @@ impl Bag {
     fn append(&mut self, changes: &ChangeBatch) {
         self.appended_bytes += changes.bytes();
         self.appended.extend(changes.pieces(usize::MAX));
-        let Some(start) = self.appended.len().checked_sub(MAX_SMALL_BATCHES) else {
-            return;
-        };
-        let last = &self.appended[start..];
-        if last.iter().all(|batch| batch.len() < BATCH_ROWS / MAX_SMALL_BATCHES)
-            && last.iter().all(|batch| batch.bytes() < BATCH_BYTES / MAX_SMALL_BATCHES)
-            && let Ok(joined) = ChangeBatch::concat(last)
-        {
-            self.appended.truncate(start);
-            self.appended.push(joined);
-        }
+        join_small(&mut self.appended);
     }
 
     /// Undoes `changes`, which must be the last that it was given.

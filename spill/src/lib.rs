@@ -14,6 +14,7 @@ mod resident;
 mod run;
 mod staging;
 mod sums;
+mod trail;
 
 pub use bag::Bag;
 pub use cold_rows::{ColdRows, Matches, Writer, Written};
@@ -21,3 +22,4 @@ pub use files::{REGION_BYTES, Region};
 pub use memory::{Limits, Memory, Relief};
 pub use resident::usual_memory_limit;
 pub use sums::{consolidate_within, is_large};
+pub use trail::Trail;

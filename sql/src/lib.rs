@@ -53,13 +53,13 @@ pub use parse::{
 pub use planner::Query;
 pub use plans::Plans;
 pub use refresh::{Cadence, PartitionChange, Partitions, Refresh, Storage, ViewChange};
-pub use relation::{FILE_NAME, Opener, Relation, Relations};
+pub use relation::{FILE_NAME, Facts, Opener, Relation, Relations};
 pub use rewrite::{Candidate, Rewritable, Summaries, Tuning};
 pub use rows::Rows;
 pub use sieve::Sieve;
 pub use statement::{
-    CreateConnection, CreateExternalTable, CreateMetricView, CreateSink, CreateTable, CreateView,
-    Isolation, Kind, Modes, Output, Request, Resumption, SinkInput, Statement,
+    CreateConnection, CreateExternalTable, CreateIndex, CreateMetricView, CreateSink, CreateTable,
+    CreateView, Isolation, Kind, Modes, Output, Request, Resumption, SinkInput, Statement,
 };
 pub use stored::SEMANTICS;
 pub use unbound::{ColumnDefinition, Expression, Select};

@@ -69,6 +69,25 @@ pub(crate) fn key_choices(test: &Expr, relation: &Relation) -> Option<Vec<Vec<Ex
     relation.key.iter().map(|column| allowed(test, column)).collect()
 }
 
+/// Takes the columns of an index for the relation's key, if its own is not `given` and those are.
+/// Says whether it did.
+pub(crate) fn choose_index(relation: &mut Relation, given: impl Fn(&String) -> bool) -> bool {
+    let is_given = |key: &[String]| !key.is_empty() && key.iter().all(&given);
+    let usable = relation.facts.indexes.iter().filter(|index| is_given(index));
+    match usable.max_by_key(|index| index.len()) {
+        Some(index) if !is_given(&relation.key) => {
+            relation.key = index.clone();
+            true
+        }
+        _ => false,
+    }
+}
+
+/// As [`choose_index`], for the columns whose values a `filter` names.
+pub(crate) fn choose_index_for(relation: &mut Relation, filter: Option<&Expr>) -> bool {
+    filter.is_some_and(|filter| choose_index(relation, |column| allowed(filter, column).is_some()))
+}
+
 /// Every key that can be made of `choices`, as columns of the key's `types`.
 pub(crate) fn combined(choices: &[ArrayRef], types: &[DataType]) -> Option<Vec<ArrayRef>> {
     let count = choices.iter().try_fold(1usize, |count, values| count.checked_mul(values.len()));

@@ -14,6 +14,7 @@ use crate::execute::{self, Direct, Executor, Fetch, Run, Scan};
 use crate::lower::{self, ViewPlan};
 use crate::metrics::{self, Catalog};
 use crate::relation::catalog_watched;
+use crate::relation::with_facts;
 use crate::rewrite::{self, Choices, Summaries, Tuning};
 use crate::rows::Rows;
 use crate::rules::{self, Clock};
@@ -84,6 +85,7 @@ impl Definition {
             Tuning::Off => (plan, Choices::default()),
             tuning => rewrite::apply(plan, catalog, tuning == Tuning::Explained)?,
         };
+        let plan = with_facts(plan, catalog)?;
         let plan = catalog_watched(catalog, || rules::finish(plan, &watch))?;
         let direct = Direct::new(&plan, parameters);
         Ok(Query {

@@ -55,6 +55,11 @@ pub trait Relations {
         Ok(())
     }
 
+    /// What holds of a relation now, which may not when a view's definition was bound.
+    fn facts(&self, _id: RelationId) -> Facts {
+        Facts::default()
+    }
+
     /// Where `columns` are in the relation's changes, and whether it can only grow. Only the catalog
     /// that a view is kept in is asked.
     fn layout(&self, _id: RelationId, _columns: &[String]) -> Result<(Vec<usize>, bool)> {
@@ -76,6 +81,34 @@ pub struct Relation {
     /// Its rows are read from files as the query runs, and it has the column [`FILE_NAME`] where that is named.
     #[serde(default)]
     pub is_external: bool,
+    /// They are filled in just before a plan is optimized.
+    #[serde(skip)]
+    pub facts: Facts,
+}
+
+/// What makes one plan cheaper than another.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    /// About how many rows the relation has.
+    pub rows: usize,
+    /// The columns of each of its indexes.
+    pub indexes: Vec<Vec<String>>,
+}
+
+/// `plan` with the present facts of all that it reads.
+pub(crate) fn with_facts(plan: LogicalPlan, catalog: &dyn Relations) -> Result<LogicalPlan> {
+    algebra::rewritten_plan(plan, |step| match step {
+        LogicalPlan::TableScan(scan)
+            if let Some(relation) = Provider::unread(&scan)
+                && Provider::scanned_parts(&scan).is_none() =>
+        {
+            let relation = Relation { facts: catalog.facts(relation.id), ..relation };
+            let source =
+                provider_as_source(Arc::new(Provider { relation, parts: None, rows: None }));
+            Ok(LogicalPlan::TableScan(TableScan { source, ..scan }))
+        }
+        other => Ok(other),
+    })
 }
 
 pub const FILE_NAME: &str = "_file_name";
@@ -153,6 +186,7 @@ pub(crate) fn supplied(schema: &DFSchema, rows: Supply) -> LogicalPlan {
         is_unique: false,
         is_view: false,
         is_external: false,
+        facts: Facts::default(),
     };
     let scan = scan(&format!("{HIDDEN}rows"), relation, Some(rows));
     let values = algebra::columns(scan.schema());

@@ -17,6 +17,7 @@ pub enum Kind {
     MaterializedView,
     Sink,
     Connection,
+    Index,
     Schema,
 }
 
@@ -28,6 +29,7 @@ impl fmt::Display for Kind {
             Kind::MaterializedView => "materialized view",
             Kind::Sink => "sink",
             Kind::Connection => "connection",
+            Kind::Index => "index",
             Kind::Schema => "schema",
         })
     }
@@ -54,6 +56,7 @@ pub enum Statement {
     CreateView(CreateView),
     CreateSink(CreateSink),
     CreateConnection(CreateConnection),
+    CreateIndex(CreateIndex),
     Checkpoint,
     /// `BACKUP TO 'folder'`.
     Backup(String),
@@ -297,4 +300,13 @@ impl CreateMetricView {
         let indent = if line == 1 { self.yaml_start.1 - 1 } else { 0 };
         error.unplaced().near(self.yaml_start.0 + u64::from(line) - 1, indent + u64::from(column))
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateIndex {
+    /// It is in the schema of its relation. With none, it is named after that and its columns.
+    pub name: Option<String>,
+    pub if_not_exists: bool,
+    pub relation: Path,
+    pub columns: Vec<String>,
 }

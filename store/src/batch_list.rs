@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use viewmill_change::{ChangeBatch, Result, StateSize};
-use viewmill_spill::{Memory, Region};
+use viewmill_spill::Memory;
 
 use crate::gather::{MAX_SMALL_BATCHES, is_small};
+use crate::run::Run;
 
 #[derive(Clone, Default)]
 pub(crate) struct BatchList {
@@ -16,9 +17,7 @@ pub(crate) struct BatchList {
 }
 
 struct Link {
-    rows: ChangeBatch,
-    /// Where the rows are, if they are on disk. Then so are those of all earlier links.
-    region: Option<Arc<Region>>,
+    run: Run,
     earlier: Option<Arc<Link>>,
     /// How many small batches in a row end with this one.
     small_run: usize,
@@ -34,13 +33,6 @@ impl Drop for Link {
     }
 }
 
-impl Link {
-    fn rows(&self) -> &ChangeBatch {
-        self.region.iter().for_each(|region| region.check_once());
-        &self.rows
-    }
-}
-
 impl BatchList {
     /// The rows that it stores.
     pub fn count(&self) -> usize {
@@ -53,30 +45,25 @@ impl BatchList {
     }
 
     pub fn size(&self) -> StateSize {
-        let regions = self.newest_first().filter_map(|link| link.region.as_ref());
-        let disk_bytes = regions.map(|region| region.disk_bytes()).sum();
-        StateSize { rows: self.count, bytes: self.hot_bytes(), disk_bytes }
-    }
-
-    fn hot(&self) -> impl Iterator<Item = &Arc<Link>> {
-        self.newest_first().take_while(|link| link.region.is_none())
-    }
-
-    pub fn hot_bytes(&self) -> usize {
-        self.hot().map(|link| link.rows.bytes()).sum()
+        self.newest_first().map(|link| link.run.size()).sum()
     }
 
     /// Moves its rows to disk. After a failure it is as it was.
     pub fn park(&mut self, memory: &Memory) -> Result<()> {
-        let mut hot = Vec::from_iter(self.hot().map(|link| link.rows.clone()));
-        hot.reverse();
-        let mut earlier = self.newest_first().nth(hot.len()).cloned();
-        for rows in hot {
-            let (rows, region) = memory.park(&rows)?;
-            earlier = Some(Arc::new(Link { rows, region: Some(region), earlier, small_run: 0 }));
+        let mut earlier = None;
+        for run in self.runs() {
+            let run = if run.is_hot() { run.parked(memory)? } else { run };
+            earlier = Some(Arc::new(Link { run, earlier, small_run: 0 }));
         }
         self.last = earlier;
         Ok(())
+    }
+
+    /// Adds a run of a checkpoint at the end.
+    pub fn restore(&mut self, run: Run) {
+        self.count += run.len();
+        self.total = self.total.wrapping_add(run.tally().0);
+        self.last = Some(Arc::new(Link { run, earlier: self.last.take(), small_run: 0 }));
     }
 
     /// Adds `rows` at the end. A long run of small batches there is joined into one.
@@ -91,7 +78,8 @@ impl BatchList {
         if run < MAX_SMALL_BATCHES {
             return;
         }
-        let mut small = Vec::from_iter(self.newest_first().take(run).map(|link| link.rows.clone()));
+        let small = self.newest_first().take(run).map(|link| link.run.read());
+        let Ok(mut small) = small.collect::<Result<Vec<_>>>() else { return };
         small.reverse();
         // Joining only saves time later, so the list is as good without it.
         if let Ok(joined) = ChangeBatch::concat(&small) {
@@ -104,7 +92,7 @@ impl BatchList {
     fn link(&mut self, rows: ChangeBatch) {
         let small_run = if is_small(&rows) { self.small_run() + 1 } else { 0 };
         let earlier = self.last.take();
-        self.last = Some(Arc::new(Link { rows, region: None, earlier, small_run }));
+        self.last = Some(Arc::new(Link { run: Run::new(rows), earlier, small_run }));
     }
 
     fn small_run(&self) -> usize {
@@ -115,18 +103,25 @@ impl BatchList {
         std::iter::successors(self.last.as_ref(), |&link| link.earlier.as_ref())
     }
 
-    /// Some `columns` of the rows, in the order in which they came.
-    pub fn scan(&self, columns: &[usize]) -> Vec<ChangeBatch> {
-        let mut batches =
-            Vec::from_iter(self.newest_first().map(|link| link.rows().project(columns)));
-        batches.reverse();
-        batches
+    /// Its runs, in the order in which they came.
+    pub fn runs(&self) -> Vec<Run> {
+        let mut runs = Vec::from_iter(self.newest_first().map(|link| link.run.clone()));
+        runs.reverse();
+        runs
     }
 
-    /// The whole rows, in the order in which they came.
-    pub fn batches(&self) -> Vec<ChangeBatch> {
-        let mut batches = Vec::from_iter(self.newest_first().map(|link| link.rows().clone()));
-        batches.reverse();
-        batches
+    /// Some `columns` of the rows, in that order. A run is read only when its batch is taken.
+    pub fn scan(
+        &self,
+        columns: &[usize],
+        memory: &Memory,
+    ) -> impl Iterator<Item = ChangeBatch> + Send + use<> {
+        let (columns, memory) = (columns.to_vec(), memory.clone());
+        self.runs().into_iter().map(move |run| run.block(&memory).rows.project(&columns))
+    }
+
+    /// The whole rows, in the same order.
+    pub fn batches(&self) -> Result<Vec<ChangeBatch>> {
+        self.runs().iter().map(Run::read).collect()
     }
 }

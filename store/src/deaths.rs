@@ -16,6 +16,32 @@ pub(crate) struct Deaths {
 }
 
 impl Deaths {
+    /// The reverse of [`Self::gaps`], for deaths that every version has seen.
+    pub fn from_gaps(rows: usize, gaps: &[u32]) -> Self {
+        if gaps.is_empty() {
+            return Self::default();
+        }
+        let mut live = BooleanBufferBuilder::new(rows);
+        for &gap in gaps {
+            live.append_n(gap as usize, true);
+            live.append(false);
+        }
+        live.append_n(rows - live.len(), true);
+        Self { folded: Some((live.finish(), gaps.len())), listed: Vec::new() }
+    }
+
+    /// For each of the segment's `rows` that is dead at `now`, how many live between it and the last.
+    pub fn gaps(&self, rows: usize, now: Tick) -> Vec<u32> {
+        let Some(live) = self.live(rows, now) else { return Vec::new() };
+        let mut gaps = Vec::new();
+        let mut next = 0;
+        for row in (!live.values()).set_indices_u32() {
+            gaps.push(row - next);
+            next = row + 1;
+        }
+        gaps
+    }
+
     pub fn add(&mut self, tick: Tick, row: u32) {
         self.listed.push((tick, row));
     }

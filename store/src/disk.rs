@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 /// One folder. A name that is made, changed or removed lasts only after [`Self::sync`].
@@ -11,7 +12,7 @@ pub trait Disk: Send + Sync {
     fn names(&self) -> io::Result<Vec<String>>;
     /// A file's length and its bytes.
     fn read(&self, name: &str) -> io::Result<(u64, Box<dyn Read>)>;
-    /// Opens a file to add to it, and makes it if need be.
+    /// Opens a file to add to it or to read parts of it, and makes it if need be.
     fn append(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
@@ -21,6 +22,8 @@ pub trait Disk: Send + Sync {
 /// What is done to it lasts only after [`Self::sync`].
 pub trait DiskFile: Send + Sync {
     fn write(&self, bytes: &[u8]) -> io::Result<()>;
+    /// Fills `bytes` from an `offset`. It still works once the file has lost its name.
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()>;
     fn truncate(&self, bytes: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
 }
@@ -72,7 +75,9 @@ impl Disk for LocalDisk {
     }
 
     fn append(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
-        Ok(Box::new(File::options().append(true).create(true).open(self.path.join(name))?))
+        Ok(Box::new(
+            File::options().read(true).append(true).create(true).open(self.path.join(name))?,
+        ))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -91,6 +96,10 @@ impl Disk for LocalDisk {
 impl DiskFile for File {
     fn write(&self, bytes: &[u8]) -> io::Result<()> {
         (&mut &*self).write_all(bytes)
+    }
+
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        self.read_exact_at(bytes, offset)
     }
 
     fn truncate(&self, bytes: u64) -> io::Result<()> {

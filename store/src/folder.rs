@@ -6,19 +6,24 @@ use std::sync::Arc;
 
 use viewmill_change::{Code, Error, Result};
 
+use crate::checkpoint::Checkpoint;
 use crate::disk::Disk;
 use crate::frame::{Kind, Reader, Writer};
 use crate::log::{Log, log_name};
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 const FORMAT: &str = "FORMAT";
 const FORMAT_WORDS: &str = "viewmill data folder, version ";
 /// Ends the name of a file that is not whole yet.
 pub(crate) const DRAFT: &str = ".draft";
 /// Begins the name of a file that lists the views which a replay passes over.
 pub(crate) const SKIPPED: &str = "skipped";
+/// Begins the name of a file of runs.
+pub(crate) const RUNS: &str = "runs";
+/// Syncing a long file as it grows keeps the log's own syncs from waiting behind all of it.
+pub(crate) const SYNC_BYTES: u64 = 16 << 20;
 
-fn checkpoint_name(number: u64) -> String {
+pub(crate) fn checkpoint_name(number: u64) -> String {
     format!("checkpoint-{number:010}")
 }
 
@@ -29,15 +34,13 @@ pub(crate) fn number(name: &str, kind: &str) -> Option<u64> {
 #[derive(Clone)]
 pub struct DataFolder(Arc<dyn Disk>);
 
-/// A checkpoint that is being written. If it is dropped unfinished, it is removed.
-pub struct Checkpoint {
-    folder: DataFolder,
-    writer: Writer,
-}
-
 impl DataFolder {
     pub fn new(disk: Arc<dyn Disk>) -> Self {
         Self(disk)
+    }
+
+    pub(crate) fn disk(&self) -> &dyn Disk {
+        &*self.0
     }
 
     /// Does `work`, and names the file in its error.
@@ -47,7 +50,7 @@ impl DataFolder {
         })
     }
 
-    fn damaged(&self, name: &str, fault: impl std::fmt::Display) -> Error {
+    pub(crate) fn damaged(&self, name: &str, fault: impl std::fmt::Display) -> Error {
         Code::Damaged
             .error(fault.to_string())
             .at(self.0.path().join(name).display())
@@ -88,7 +91,7 @@ impl DataFolder {
                 .with_hint("name an empty folder, or one that does not exist")),
             None => {
                 self.create(&log_name(first), first)?;
-                self.checkpoint(first)
+                Checkpoint::new(self, first, true)
             }
         }
     }
@@ -98,17 +101,21 @@ impl DataFolder {
         self.begin(1)
     }
 
-    fn checkpoint(&self, number: u64) -> Result<Checkpoint> {
-        Ok(Checkpoint {
-            writer: self.create(&(checkpoint_name(number) + DRAFT), number)?,
-            folder: self.clone(),
+    /// Makes it a folder of this release's format, in one step.
+    pub(crate) fn write_version(&self) -> Result<()> {
+        let draft = format!("{FORMAT}{DRAFT}");
+        let file = self.create(&draft, 0)?.file;
+        self.on(FORMAT, || {
+            file.write(format!("{FORMAT_WORDS}{VERSION}\n").as_bytes())
+                .and_then(|()| file.sync())?;
+            self.0.rename(&draft, FORMAT).and_then(|()| self.0.sync())
         })
     }
 
-    fn check_version(&self) -> Result<()> {
+    fn version(&self) -> Result<u64> {
         let text = self.on(FORMAT, || io::read_to_string(self.0.read(FORMAT)?.1.take(256)))?;
         match text.trim_end().strip_prefix(FORMAT_WORDS).and_then(|version| version.parse().ok()) {
-            Some(VERSION) => Ok(()),
+            Some(known @ 1..=VERSION) => Ok(known),
             Some(newer) if newer > VERSION => {
                 let error = Code::Unsupported.error(format!("the data folder has format version {newer}, and this release reads up to {VERSION}"));
                 Err(error.at(self.0.path().display()).with_hint("use a newer release of Viewmill"))
@@ -118,7 +125,8 @@ impl DataFolder {
     }
 
     /// Gives `apply` every record that counts, and tells `progress` the bytes read and their total.
-    /// Only when all are applied is anything changed. Also returns the checkpoint's size.
+    /// Only when all are applied is anything changed. Also returns the size of the checkpoint
+    /// and its runs.
     pub fn open(
         &self,
         apply: &mut dyn FnMut(&[u8]) -> Result<()>,
@@ -127,7 +135,7 @@ impl DataFolder {
         if !self.names()?.iter().any(|name| name == FORMAT) {
             self.begin(0)?.found()?;
         }
-        self.check_version()?;
+        let version = self.version()?;
         let names = self.names()?;
         let size = |name: &str| self.on(name, || self.0.read(name)).map(|(bytes, _)| bytes);
         let logs = || names.iter().filter_map(|name| number(name, "log"));
@@ -165,9 +173,18 @@ impl DataFolder {
             file.truncate(length).and_then(|()| file.sync()).and_then(|()| self.0.sync())
         })?;
         self.remove_before(first)?;
-        self.remove_where(|name| name.ends_with(DRAFT))?;
+        let is_unfinished = |name: &str| number(name, RUNS).is_some_and(|file| file > first);
+        self.remove_where(|name| name.ends_with(DRAFT) || is_unfinished(name))?;
+        // Each version only adds kinds of files and records, so an older folder is also one of this
+        // version. It says so before anything is written that an older release could not read.
+        if version < VERSION {
+            self.write_version()?;
+        }
         let writer = Writer { file: file.into(), number: last, length, synced: length };
-        Ok((Log::new(self.0.clone(), writer, done + length - checkpoint_bytes), checkpoint_bytes))
+        let runs = self.names()?.into_iter().filter(|name| number(name, RUNS).is_some());
+        let run_bytes = runs.map(|name| size(&name)).sum::<Result<u64>>()?;
+        let log = Log::new(self.0.clone(), writer, done + length - checkpoint_bytes);
+        Ok((log, checkpoint_bytes + run_bytes))
     }
 
     /// None if the file is whole, and otherwise where its last whole group ends.
@@ -210,7 +227,7 @@ impl DataFolder {
     }
 
     /// Removes what checkpoint `first` has replaced. Later drafts may be in use, and stay.
-    fn remove_before(&self, first: u64) -> Result<()> {
+    pub(crate) fn remove_before(&self, first: u64) -> Result<()> {
         self.remove_where(|name| {
             let name = name.strip_suffix(DRAFT).unwrap_or(name);
             let is_old = |kind: &str| number(name, kind).is_some_and(|number| number < first);
@@ -218,78 +235,12 @@ impl DataFolder {
         })
     }
 
-    fn remove_where(&self, is_unwanted: impl Fn(&str) -> bool) -> Result<()> {
+    pub(crate) fn remove_where(&self, is_unwanted: impl Fn(&str) -> bool) -> Result<()> {
         for name in self.names()? {
             if is_unwanted(&name) {
                 self.on(&name, || self.0.remove(&name))?;
             }
         }
         Ok(())
-    }
-}
-
-/// Ends the present log, and goes on in the one that follows a checkpoint.
-type Turn = Box<dyn FnOnce() -> Result<()> + Send>;
-
-impl Log {
-    /// Makes the files for a checkpoint, and returns it with what starts the log after it. That is
-    /// to be called at the moment whose state the checkpoint is to hold. If it fails, the checkpoint
-    /// must be dropped. Only one checkpoint may be under way at a time.
-    pub fn checkpoint(self: &Arc<Self>) -> Result<(Checkpoint, Turn)> {
-        self.save()?;
-        let folder = DataFolder(self.disk.clone());
-        let number = self.number() + 1;
-        let next = folder.create(&log_name(number), number)?;
-        folder.on("", || self.disk.sync())?;
-        let log = self.clone();
-        let turn: Turn = Box::new(move || log.turn(next));
-        Ok((folder.checkpoint(number)?, turn))
-    }
-}
-
-impl Checkpoint {
-    fn name(&self) -> String {
-        checkpoint_name(self.writer.number)
-    }
-
-    pub fn write(&mut self, record: &[u8]) -> Result<()> {
-        /// Syncing as it goes keeps the log's own syncs from waiting behind all of it.
-        const SYNC_BYTES: u64 = 16 << 20;
-        self.folder.on(&self.name(), || {
-            self.writer.write(Kind::Last, record)?;
-            if self.writer.length > self.writer.synced + SYNC_BYTES {
-                self.writer.file.sync()?;
-                self.writer.synced = self.writer.length;
-            }
-            Ok(())
-        })
-    }
-
-    /// Puts it in place, removes what it replaces, and returns its size.
-    pub fn finish(mut self) -> Result<u64> {
-        let (name, DataFolder(disk)) = (self.name(), &self.folder);
-        self.folder.on(&name, || {
-            self.writer.write(Kind::End, &[]).and_then(|()| self.writer.file.sync())?;
-            disk.rename(&format!("{name}{DRAFT}"), &name).and_then(|()| disk.sync())
-        })?;
-        self.folder.remove_before(self.writer.number).map(|()| self.writer.length)
-    }
-
-    /// Finishes a new folder's first checkpoint, and the folder with it.
-    pub fn found(self) -> Result<()> {
-        let (folder, draft) = (self.folder.clone(), format!("{FORMAT}{DRAFT}"));
-        self.finish()?;
-        let file = folder.create(&draft, 0)?.file;
-        folder.on(FORMAT, || {
-            file.write(format!("{FORMAT_WORDS}{VERSION}\n").as_bytes())
-                .and_then(|()| file.sync())?;
-            folder.0.rename(&draft, FORMAT).and_then(|()| folder.0.sync())
-        })
-    }
-}
-
-impl Drop for Checkpoint {
-    fn drop(&mut self) {
-        let _ = self.folder.0.remove(&(self.name() + DRAFT));
     }
 }

@@ -1,23 +1,30 @@
 //! The present place of each key's row, in a table with a key. The keys can go to disk, and one comes
 //! back when its row changes.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray, UInt32Array, UInt64Array};
-use arrow::datatypes::{DataType, UInt32Type, UInt64Type};
-use viewmill_change::{ChangeBatch, KeyTable, Result, Slot, StateSize};
-use viewmill_spill::{ColdRows, Matches, Memory, Written};
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, UInt64Type};
+use parking_lot::RwLock;
+use viewmill_change::{Result, Slot, StateSize};
+use viewmill_spill::{ColdRows, Matches, Memory};
 
 use crate::deaths::Tick;
+use crate::hot_keys::{HotKeys, VACANT};
 use crate::segments::Place;
 
-pub(crate) const NOWHERE: Place = (Tick::MAX, 0);
+/// A segment has fewer than 2 to this power of rows, so that a place fits in one word.
+pub(crate) const ROW_BITS: u32 = 18;
+
+fn packed((segment, row): Place) -> u64 {
+    segment << ROW_BITS | u64::from(row)
+}
+
+fn unpacked(word: u64) -> Option<Place> {
+    (word != VACANT).then_some((word >> ROW_BITS, word as u32 & ((1 << ROW_BITS) - 1)))
+}
 
 pub(crate) struct KeyIndex {
-    keys: KeyTable,
-    /// The place for each slot of `keys`.
-    pub places: Vec<Place>,
-    /// The other keys, each followed by its place.
+    pub hot: HotKeys,
+    /// The other keys, each followed by its packed place.
     cold: Option<ColdRows>,
     /// Every death that the index reflects had an earlier tick than this, and its segment lists it.
     pub died_before: Tick,
@@ -25,111 +32,73 @@ pub(crate) struct KeyIndex {
     pub deleted_before: Tick,
 }
 
-/// Shows `visit` the row of each key that was found, and its place.
-fn each_place(mut matches: Matches, mut visit: impl FnMut(usize, Place)) {
+/// Shows `visit` the row of each key that was found, and its packed place.
+fn each_place(mut matches: Matches, mut visit: impl FnMut(usize, u64)) {
     while let Some((rows, places)) = matches.next_batch(0) {
-        let segments = places.columns()[0].as_primitive::<UInt64Type>().values();
-        let within = places.columns()[1].as_primitive::<UInt32Type>().values();
-        for (at, &row) in rows.values().iter().enumerate() {
-            visit(row as usize, (segments[at], within[at]));
+        let places = places.columns()[0].as_primitive::<UInt64Type>().values();
+        for (&row, &place) in rows.values().iter().zip(places) {
+            visit(row as usize, place);
         }
     }
 }
 
 impl KeyIndex {
     pub fn new(types: &[DataType]) -> Result<Self> {
-        let keys = KeyTable::new(types)?;
-        Ok(Self { keys, places: Vec::new(), cold: None, died_before: 0, deleted_before: 0 })
+        Ok(Self { hot: HotKeys::new(types)?, cold: None, died_before: 0, deleted_before: 0 })
     }
 
     pub fn len(&self) -> usize {
-        self.keys.len() + self.cold.as_ref().map_or(0, ColdRows::rows)
+        self.hot.len() + self.cold.as_ref().map_or(0, ColdRows::rows)
     }
 
     /// The place of each key that is here.
     pub fn find(&self, keys: &[ArrayRef]) -> Vec<Option<Place>> {
-        let rows = keys[0].len();
-        let slots = self.keys.find(keys, rows).into_iter();
-        let mut places = Vec::from_iter(slots.map(|slot| Some(self.places[slot? as usize])));
-        if let Some(cold) = self.cold.as_ref().filter(|_| places.contains(&None)) {
-            each_place(cold.matches(keys, rows), |row, place| places[row] = Some(place));
+        let mut words = self.hot.find(keys);
+        if let Some(cold) = self.cold.as_ref().filter(|_| words.contains(&VACANT)) {
+            each_place(cold.matches(keys, words.len()), |row, word| words[row] = word);
         }
-        places
+        words.into_iter().map(unpacked).collect()
     }
 
-    /// The slot of each key. One that is new has its place at [`NOWHERE`].
+    /// The slot of each key. One that is new has no place.
     pub fn slots(&mut self, keys: &[ArrayRef]) -> Vec<Slot> {
-        let slots = self.keys.insert(keys, keys[0].len());
-        self.places.resize(self.keys.slot_count(), NOWHERE);
-        let is_new = |slot: &Slot| self.places[*slot as usize] == NOWHERE;
+        let slots = self.hot.slots(keys);
         if let Some(cold) = &mut self.cold
-            && slots.iter().any(is_new)
+            && slots.iter().any(|&slot| self.hot.word(slot) == VACANT)
         {
             let matches = cold.take_matches(keys, slots.len());
-            each_place(matches, |row, place| self.places[slots[row] as usize] = place);
+            each_place(matches, |row, word| _ = self.hot.set(slots[row], word));
             self.cold.take_if(|cold| cold.rows() == 0);
         }
         slots
     }
 
-    pub fn remove(&mut self, slot: Slot) {
-        self.places[slot as usize] = NOWHERE;
-        self.keys.remove(slot);
-    }
-
-    pub fn hot_bytes(&self) -> usize {
-        self.keys.bytes() + size_of_val(&self.places[..])
+    /// Gives the key in `slot` another place, and returns the one that it had.
+    #[inline]
+    pub fn point(&mut self, slot: Slot, place: Place) -> Option<Place> {
+        unpacked(self.hot.set(slot, packed(place)))
     }
 
     pub fn size(&self) -> StateSize {
         let cold = self.cold.as_ref().map(ColdRows::size).unwrap_or_default();
-        StateSize::in_memory(self.keys.len(), self.hot_bytes()) + cold
+        StateSize::in_memory(self.hot.len(), self.hot.bytes()) + cold
     }
 
-    /// The first step of a move to disk.
-    pub fn prepare_move(&mut self, memory: &Memory) -> Result<()> {
-        if self.cold.is_none() {
-            let types = [self.keys.types(), &[DataType::UInt64, DataType::UInt32]].concat();
-            self.cold = Some(ColdRows::new(&types, self.keys.types().len(), memory)?);
+    /// Moves its keys to disk, after which no slot of before means anything. Readers go on while
+    /// they are written, and nobody else may change it.
+    pub fn spill(index: &RwLock<Self>, memory: &Memory) -> Result<()> {
+        let mut own = index.write();
+        if own.cold.is_none() {
+            let types = [own.hot.types(), &[DataType::UInt64]].concat();
+            own.cold = Some(ColdRows::new(&types, types.len() - 1, memory)?);
         }
+        drop(own);
+        let own = index.read();
+        let written = own.cold.as_ref().expect("it was just made").write(own.hot.batches())?;
+        drop(own);
+        let mut own = index.write();
+        own.cold.as_mut().expect("it was just written").add(written);
+        own.hot = own.hot.emptied();
         Ok(())
-    }
-
-    /// The second and long step, during which readers go on.
-    pub fn write_keys(&self) -> Result<Written> {
-        let batches = self.keys.batches(self.keys.slots(), |slots| {
-            let places = || slots.iter().map(|&slot| self.places[slot as usize]);
-            let mut columns = self.keys.keys(slots);
-            columns.push(Arc::new(UInt64Array::from_iter_values(places().map(|it| it.0))));
-            columns.push(Arc::new(UInt32Array::from_iter_values(places().map(|it| it.1))));
-            ChangeBatch::new(columns, vec![1; slots.len()])
-        });
-        self.cold.as_ref().expect("the move was prepared").write(batches)
-    }
-
-    /// The last step. No slot of before means anything after it.
-    pub fn finish_move(&mut self, written: Written) {
-        self.cold.as_mut().expect("the move was prepared").add(written);
-        self.keys = self.keys.emptied();
-        self.places = Vec::new();
-    }
-
-    /// Gives back the room of deleted keys, if most are, and says whether it did. That too gives
-    /// other slots.
-    pub fn shrink_if_sparse(&mut self) -> bool {
-        if !self.keys.is_sparse() {
-            return false;
-        }
-        let mut keys = self.keys.emptied();
-        let slots = self.keys.slots();
-        let mut places = vec![NOWHERE; slots.len()];
-        for run in self.keys.cut(&slots) {
-            for (new, &old) in keys.insert(&self.keys.keys(run), run.len()).into_iter().zip(run) {
-                places[new as usize] = self.places[old as usize];
-            }
-        }
-        self.keys = keys;
-        self.places = places;
-        true
     }
 }

@@ -15,11 +15,13 @@ use viewmill_spill::Relief;
 
 use crate::deaths::Tick;
 use crate::gather::{MAX_SMALL_BATCHES, is_small};
-use crate::key_index::NOWHERE;
+use crate::key_index::{KeyIndex, ROW_BITS};
 use crate::keyed_rows::KeyedRows;
 use crate::partitions::Part;
+use crate::run::Run;
 use crate::segments::{Eras, Place};
 use crate::shape::Shape;
+use crate::shelf::Shelved;
 
 pub(crate) struct Keyed {
     rows: KeyedRows,
@@ -65,7 +67,8 @@ impl Keyed {
     pub fn relieve(&mut self) -> bool {
         let Some(least) = self.relief.begin() else { return false };
         let hot_bytes = self.rows.segments.hot_bytes();
-        let is_worth_it = hot_bytes > 0 && hot_bytes + self.rows.index.read().hot_bytes() >= least;
+        let key_bytes = if self.rows.is_indexed() { self.rows.index.read().hot.bytes() } else { 0 };
+        let is_worth_it = hot_bytes > 0 && hot_bytes + key_bytes >= least;
         let outcome = if is_worth_it { self.spill() } else { Ok(()) };
         self.rows.segments.fold_deaths(&mut self.eras);
         self.relief.end(outcome.map(|()| is_worth_it));
@@ -73,12 +76,25 @@ impl Keyed {
     }
 
     fn spill(&mut self) -> Result<()> {
-        let KeyedRows { shape, segments, index, .. } = &mut self.rows;
-        self.slots_since = segments.now();
-        index.write().prepare_move(&shape.memory)?;
-        let written = index.read().write_keys()?;
-        index.write().finish_move(written);
-        segments.park(&shape.memory)
+        self.slots_since = self.rows.segments.now();
+        if self.rows.is_indexed() {
+            KeyIndex::spill(&self.rows.index, &self.rows.shape.memory)?;
+        }
+        self.rows.segments.park()
+    }
+
+    /// Takes back the segments of a checkpoint.
+    pub fn restore(&mut self, runs: &[Shelved<Run>]) -> Result<()> {
+        for shelved in runs {
+            shelved.warm(&self.rows.shape.memory)?;
+            let number = self.rows.segments.restore(shelved);
+            if shelved.run.is_hot() && is_small(&shelved.run.read()?) {
+                self.small.insert((shelved.part, number));
+            }
+        }
+        self.slots_since = self.rows.segments.now();
+        self.rows.forget_index(runs.iter().map(|it| it.run.len() - it.dead.len()).sum());
+        if runs.iter().any(|shelved| shelved.is_cold) { Ok(()) } else { self.rows.complete_index() }
     }
 
     /// Adds `rows`, unless the key of one is here or repeats: then it returns that row.
@@ -108,6 +124,15 @@ impl Keyed {
         records: &ChangeBatch,
         parts: Option<&[Part]>,
     ) -> Result<Vec<ChangeBatch>> {
+        self.rows.complete_index()?;
+        if records.len() >> ROW_BITS > 0 {
+            let half = records.len() / 2;
+            let [first, second] = [0..half, half..records.len()].map(|rows| {
+                let parts = parts.map(|parts| &parts[rows.clone()]);
+                self.upsert_into(&records.slice(rows.start, rows.len()), parts)
+            });
+            return Ok([first?, second?].concat());
+        }
         let Displacement { keep, kept, dead, mut worn } = self.displace(records);
         let retracted = self.rows.segments.gather(&dead, &self.rows.shape.all)?;
         let mut changes = Vec::from_iter(retracted.iter().map(ChangeBatch::negated));
@@ -131,7 +156,7 @@ impl Keyed {
         for segments in Vec::from_iter(worn).chunk_by(|a, b| a.0 == b.0) {
             self.rewrite(segments)?;
         }
-        if self.rows.index.write().shrink_if_sparse() {
+        if self.rows.index.write().hot.shrink_if_sparse() {
             self.slots_since = self.rows.segments.now();
         }
         self.relieve();
@@ -144,6 +169,9 @@ impl Keyed {
         let tick = self.rows.segments.tick();
         let mut guard = self.rows.index.write();
         let index = &mut *guard;
+        if index.hot.prepare(&keys) {
+            self.slots_since = tick;
+        }
         let slots = index.slots(&keys);
         // No segment has this number, and every version takes it for a place newer than its own.
         let seen: Place = (tick, 0);
@@ -152,13 +180,11 @@ impl Keyed {
         let mut deleted = Vec::new();
         // Going backwards, the first record of each key is the one that counts.
         for (row, &slot) in slots.iter().enumerate().rev() {
-            let before = std::mem::replace(&mut index.places[slot as usize], seen);
-            if before == seen {
+            let before = index.point(slot, seen);
+            if before == Some(seen) {
                 continue;
             }
-            if before != NOWHERE {
-                dead.push(before);
-            }
+            dead.extend(before);
             if records.diffs()[row] > 0 {
                 keep[row] = true;
             } else {
@@ -166,7 +192,7 @@ impl Keyed {
             }
         }
         for slot in deleted {
-            index.remove(slot);
+            index.hot.remove(slot);
             index.deleted_before = tick + 1;
         }
         let worn = self.rows.segments.bury(&dead, tick);
@@ -183,13 +209,17 @@ impl Keyed {
     /// Stores some rows, and points the index at them.
     fn add_segment(&mut self, rows: ChangeBatch, slots: Vec<Slot>, part: Part) {
         let is_small = is_small(&rows);
-        let number = self.rows.segments.add(rows, slots, part);
+        let mut index = self.rows.index.write();
+        let number = self.rows.segments.now();
+        for (&slot, row) in slots.iter().zip(0..) {
+            index.point(slot, (number, row));
+        }
+        // Keys that are their own slots need no list of them.
+        let slots = if index.hot.is_dense() { Vec::new() } else { slots };
+        drop(index);
+        assert_eq!(self.rows.segments.add(Run::new(rows), slots, part), number);
         if is_small {
             self.small.insert((part, number));
-        }
-        let mut index = self.rows.index.write();
-        for (&slot, row) in self.rows.segments.slots(number).iter().zip(0..) {
-            index.places[slot as usize] = (number, row);
         }
     }
 
@@ -209,15 +239,25 @@ impl Keyed {
                 .extend(self.rows.segments.live_rows(number).into_iter().map(|row| (number, row)));
         }
         let batches = self.rows.segments.gather(&places, &self.rows.shape.all)?;
-        let slots: Vec<Slot> = if old.iter().all(|&(_, number)| number >= self.slots_since) {
+        let has_slots = |&(_, number): &(Part, Tick)| {
+            number >= self.slots_since && !self.rows.segments.slots(number).is_empty()
+        };
+        let slots: Vec<Slot> = if old.iter().all(has_slots) {
             let slots_of = |run: &[Place]| {
                 let own = self.rows.segments.slots(run[0].0);
                 Vec::from_iter(run.iter().map(|&(_, row)| own[row as usize]))
             };
             places.chunk_by(|one, other| one.0 == other.0).flat_map(slots_of).collect()
         } else {
-            let slots_of = |rows| self.rows.index.write().slots(&self.rows.shape.key_of(rows));
-            batches.iter().flat_map(slots_of).collect()
+            let keys = Vec::from_iter(batches.iter().map(|rows| self.rows.shape.key_of(rows)));
+            let mut index = self.rows.index.write();
+            // Some may come back from disk.
+            for keys in &keys {
+                if index.hot.prepare(keys) {
+                    self.slots_since = self.rows.segments.now();
+                }
+            }
+            keys.iter().flat_map(|keys| index.slots(keys)).collect()
         };
         // To a version that has the old segments, a row that moves is a row that dies.
         let tick = self.rows.segments.tick();

@@ -4,16 +4,18 @@
 //! segment that a version has, the row has not changed since, and that is the answer. The other
 //! keys are looked for among the version's rows that have died since. A version indexes those when
 //! it first needs them, so each costs it once, and the writer nothing.
+//!
+//! After a restart, a table with cold rows has no index until the first look-up or write makes it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, BooleanArray};
 use parking_lot::{Mutex, RwLock};
 use viewmill_change::{BATCH_ROWS, ChangeBatch, KeyTable, Result, as_key};
-use viewmill_spill::Bag;
+use viewmill_spill::{Bag, Relief};
 
 use crate::deaths::Tick;
-use crate::key_index::{KeyIndex, NOWHERE};
+use crate::key_index::KeyIndex;
 use crate::partitions::Part;
 use crate::segments::{Place, Segments};
 use crate::shape::Shape;
@@ -30,6 +32,8 @@ pub(crate) struct KeyedRows {
     pub shape: Arc<Shape>,
     pub segments: Segments,
     pub index: Arc<RwLock<KeyIndex>>,
+    /// It is set once the index has every key.
+    is_indexed: Arc<OnceLock<Result<()>>>,
     pub count: usize,
     displaced: Mutex<Option<Box<Displaced>>>,
 }
@@ -39,7 +43,8 @@ impl KeyedRows {
         let index = KeyIndex::new(&shape.key_types())?;
         Ok(Self {
             shape: shape.clone(),
-            segments: Segments::default(),
+            segments: Segments::new(&shape.memory),
+            is_indexed: Arc::new(Ok(()).into()),
             index: Arc::new(RwLock::new(index)),
             count: 0,
             displaced: Mutex::new(None),
@@ -52,13 +57,53 @@ impl KeyedRows {
             shape: self.shape.clone(),
             segments: self.segments.clone(),
             index: self.index.clone(),
+            is_indexed: self.is_indexed.clone(),
             count: self.count,
             displaced: Mutex::new(None),
         }
     }
 
+    /// Notes that it has been given so many rows that the index lacks.
+    pub fn forget_index(&mut self, count: usize) {
+        self.is_indexed = Arc::default();
+        self.count = count;
+    }
+
+    pub fn is_indexed(&self) -> bool {
+        self.is_indexed.get().is_some()
+    }
+
+    /// Makes the index if it has not been made. Until then nothing is written, so any version can.
+    pub fn complete_index(&self) -> Result<()> {
+        self.is_indexed.get_or_init(|| self.fill_index()).clone()
+    }
+
+    fn fill_index(&self) -> Result<()> {
+        let mut relief = Relief::new(&self.shape.memory);
+        for segment in self.segments.peek(&self.shape.key) {
+            let (number, rows, keys) = segment?;
+            let keys = Vec::from_iter(keys.columns().iter().map(as_key));
+            let mut index = self.index.write();
+            index.hot.prepare(&keys);
+            for (slot, row) in index.slots(&keys).into_iter().zip(rows) {
+                index.point(slot, (number, row));
+            }
+            let hot_bytes = index.hot.bytes();
+            drop(index);
+            match relief.begin() {
+                Some(least) if hot_bytes >= least => {
+                    relief.end(KeyIndex::spill(&self.index, &self.shape.memory).map(|()| true))
+                }
+                Some(_) => relief.end(Ok(false)),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
     /// The place of each key's row, if it has one. The keys have been through `as_key`.
     fn find(&self, keys: &[ArrayRef]) -> Result<Vec<Option<Place>>> {
+        self.complete_index()?;
         let rows = keys[0].len();
         if rows <= BATCH_ROWS {
             return self.find_batch(keys);
@@ -129,7 +174,7 @@ impl KeyedRows {
             let keys: Vec<ArrayRef> = batch.columns().iter().map(as_key).collect();
             slots.extend(displaced.keys.insert(&keys, batch.len()));
         }
-        displaced.places.resize(displaced.keys.slot_count(), NOWHERE);
+        displaced.places.resize(displaced.keys.slot_count(), Place::default());
         for (slot, place) in slots.into_iter().zip(places) {
             displaced.places[slot as usize] = place;
         }

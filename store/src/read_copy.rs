@@ -64,7 +64,9 @@ impl ReadCopy {
     /// their rows. Equal rows may be apart, each with some of the count.
     pub fn scan(&self, columns: &[usize], keys: Option<&[ArrayRef]>) -> Result<Vec<ChangeBatch>> {
         match (&*self.0, keys) {
-            (Rows::Unkeyed(rows), _) => Ok(rows.list.scan(columns)),
+            (Rows::Unkeyed(rows), _) => {
+                Ok(rows.list.batches()?.iter().map(|rows| rows.project(columns)).collect())
+            }
             (Rows::Keyed(layers), None) => Ok(layers.scan(columns)),
             (Rows::Keyed(layers), Some(keys)) => layers.look_up(columns, keys),
         }
@@ -92,7 +94,7 @@ impl Unkeyed {
             if list.count() > max_rewritten {
                 return Ok(None);
             }
-            changes = consolidate(&[list.batches(), changes].concat())?;
+            changes = consolidate(&[list.batches()?, changes].concat())?;
             has_retractions = !only_adds(&changes);
             list = BatchList::default();
         }

@@ -16,19 +16,19 @@ use hashbrown::HashMap;
 use imbl::{OrdMap, OrdSet};
 use parking_lot::Mutex;
 use viewmill_change::{ChangeBatch, Result, Slot, StateSize};
-use viewmill_spill::{Memory, Region};
+use viewmill_spill::Memory;
 
 use crate::deaths::{Deaths, Tick};
-use crate::gather::{Block, gather};
+use crate::gather::gather;
 use crate::partitions::Part;
+use crate::run::Run;
+use crate::shelf::Shelved;
 
 /// A segment's number, and a row in it.
 pub(crate) type Place = (Tick, u32);
 
 struct Segment {
-    block: Block,
-    /// Where its rows are, if they are on disk.
-    region: Option<Arc<Region>>,
+    run: Run,
     /// Each row's slot in the table's index, which is its own for as long as the row lives and the
     /// index keeps its slots.
     slots: Vec<Slot>,
@@ -37,13 +37,8 @@ struct Segment {
 }
 
 impl Segment {
-    fn block(&self) -> &Block {
-        self.region.iter().for_each(|region| region.check_once());
-        &self.block
-    }
-
     fn len(&self) -> usize {
-        self.block.rows.len()
+        self.run.len()
     }
 
     /// Which rows live at `now`, or None if all do.
@@ -53,14 +48,15 @@ impl Segment {
 
     fn size(&self) -> StateSize {
         let bytes = size_of_val(&self.slots[..]) + self.deaths.lock().bytes();
-        match &self.region {
-            Some(region) => StateSize { rows: self.len(), bytes, disk_bytes: region.disk_bytes() },
-            None => StateSize::in_memory(self.len(), bytes + self.block.rows.bytes()),
-        }
+        self.run.size() + StateSize::in_memory(0, bytes)
     }
 
-    fn scan(&self, now: Tick, columns: &[usize]) -> ChangeBatch {
-        let rows = self.block().rows.project(columns);
+    fn scan(&self, now: Tick, columns: &[usize], memory: &Memory) -> ChangeBatch {
+        self.living(self.run.block(memory).rows.project(columns), now)
+    }
+
+    /// Those of its `rows` that live at `now`.
+    fn living(&self, rows: ChangeBatch, now: Tick) -> ChangeBatch {
         match self.live(now) {
             Some(live) => rows.filter(&live),
             None => rows,
@@ -68,8 +64,9 @@ impl Segment {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Segments {
+    memory: Memory,
     by_number: OrdMap<Tick, Arc<Segment>>,
     /// Each segment's partition and number.
     members: OrdSet<(Part, Tick)>,
@@ -86,6 +83,11 @@ pub(crate) struct Eras {
 }
 
 impl Segments {
+    pub fn new(memory: &Memory) -> Self {
+        let (by_number, members, era) = Default::default();
+        Self { memory: memory.clone(), by_number, members, now: 0, era }
+    }
+
     /// All that it shows happened at earlier ticks than this.
     pub fn now(&self) -> Tick {
         self.now
@@ -98,13 +100,42 @@ impl Segments {
     }
 
     /// Adds a segment, and returns its number.
-    pub fn add(&mut self, rows: ChangeBatch, slots: Vec<Slot>, part: Part) -> Tick {
-        let number = self.tick();
-        let segment =
-            Segment { block: Block::new(rows), region: None, slots, part, deaths: Arc::default() };
+    pub fn add(&mut self, run: Run, slots: Vec<Slot>, part: Part) -> Tick {
+        self.insert(Segment { run, slots, part, deaths: Arc::default() })
+    }
+
+    fn insert(&mut self, segment: Segment) -> Tick {
+        let (number, part) = (self.tick(), segment.part);
         self.by_number.insert(number, Arc::new(segment));
         self.members.insert((part, number));
         number
+    }
+
+    /// Each segment as a checkpoint holds it.
+    pub fn shelved(&self) -> Vec<Shelved<Run>> {
+        let shelved = |segment: &Arc<Segment>| Shelved {
+            dead: segment.deaths.lock().gaps(segment.len(), self.now),
+            ..Shelved::new(segment.run.clone(), segment.part)
+        };
+        self.by_number.values().map(shelved).collect()
+    }
+
+    /// Adds a segment of a checkpoint, and returns its number.
+    pub fn restore(&mut self, shelved: &Shelved<Run>) -> Tick {
+        let Shelved { run, part, dead, .. } = shelved;
+        let deaths = Arc::new(Mutex::new(Deaths::from_gaps(run.len(), dead)));
+        self.insert(Segment { run: run.clone(), slots: Vec::new(), part: *part, deaths })
+    }
+
+    /// For each segment its number, its living rows, and some `columns` of those. None is loaded for it.
+    pub fn peek(
+        &self,
+        columns: &[usize],
+    ) -> impl Iterator<Item = Result<(Tick, Vec<u32>, ChangeBatch)>> {
+        self.by_number.iter().map(|(&number, segment)| {
+            let rows = segment.living(segment.run.read_some(Some(columns))?, self.now);
+            Ok((number, self.live_rows(number), rows))
+        })
     }
 
     pub fn remove(&mut self, part: Part, number: Tick) {
@@ -166,7 +197,7 @@ impl Segments {
 
     /// Some `columns` of the rows at `places`, in that order.
     pub fn gather(&self, places: &[Place], columns: &[usize]) -> Result<Vec<ChangeBatch>> {
-        gather(places, |number| self.get(number).block(), columns)
+        gather(places, |number| self.get(number).run.block(&self.memory), columns)
     }
 
     /// Some `columns` of every row. A segment is read only when its batch is taken.
@@ -174,14 +205,15 @@ impl Segments {
         let segments: Vec<Arc<Segment>> = self.by_number.values().cloned().collect();
         let columns = columns.to_vec();
         let moment = (self.now, self.era.clone());
+        let memory = self.memory.clone();
         Box::new(segments.into_iter().map(move |segment| {
             let (now, _era) = &moment;
-            segment.scan(*now, &columns)
+            segment.scan(*now, &columns, &memory)
         }))
     }
 
     pub fn scan_part(&self, part: Part, columns: &[usize]) -> impl Iterator<Item = ChangeBatch> {
-        self.within(part).into_iter().map(|segment| segment.scan(self.now, columns))
+        self.within(part).into_iter().map(|segment| segment.scan(self.now, columns, &self.memory))
     }
 
     /// A partition's rows, and the bytes of its segments.
@@ -190,7 +222,7 @@ impl Segments {
         let mut bytes = 0;
         for segment in self.within(part) {
             rows += (segment.len() - segment.deaths.lock().count_before(self.now)) as i64;
-            bytes += segment.block.rows.bytes();
+            bytes += segment.run.size().all_bytes();
         }
         (rows, bytes)
     }
@@ -201,19 +233,17 @@ impl Segments {
 
     /// The bytes of the rows that are in memory.
     pub fn hot_bytes(&self) -> usize {
-        let hot = self.by_number.values().rev().take_while(|segment| segment.region.is_none());
+        let hot = self.by_number.values().filter(|segment| segment.run.is_hot());
         hot.map(|segment| segment.size().bytes).sum()
     }
 
     /// Moves the rows to disk, the oldest first. The segments forget their slots.
-    pub fn park(&mut self, memory: &Memory) -> Result<()> {
-        let hot = self.by_number.iter().filter(|(_, segment)| segment.region.is_none());
+    pub fn park(&mut self) -> Result<()> {
+        let hot = self.by_number.iter().filter(|(_, segment)| segment.run.is_hot());
         for number in Vec::from_iter(hot.map(|(number, _)| *number)) {
             let old = self.get(number);
-            let (rows, region) = memory.park(&old.block.rows)?;
-            let (block, region) = (old.block.moved(rows), Some(region));
-            let new =
-                Segment { block, region, slots: Vec::new(), deaths: old.deaths.clone(), ..*old };
+            let run = old.run.parked(&self.memory)?;
+            let new = Segment { run, slots: Vec::new(), deaths: old.deaths.clone(), ..*old };
             self.by_number.insert(number, Arc::new(new));
         }
         Ok(())

@@ -10,7 +10,9 @@ use viewmill_spill::{Bag, Memory};
 use crate::counted::{Counted, Hashed};
 use crate::keyed::Keyed;
 use crate::partitions::{Part, Partitions};
+use crate::run::Run;
 use crate::shape::Shape;
+use crate::shelf::{Shelf, Shelved};
 use crate::version::{Contents, SharedRows, Version};
 
 pub struct Table {
@@ -181,9 +183,14 @@ impl Table {
 
     /// Applies `records`, which are all in one partition of a table with no index.
     pub(crate) fn count_in(&mut self, part: Part, records: &ChangeBatch) -> Result<()> {
-        let Rows::Counted(rows, keys) = &mut self.rows else { return Ok(()) };
+        let Rows::Counted(rows, _) = &mut self.rows else { return Ok(()) };
         rows.update(part, records, &mut self.errors)?;
-        let Some(keys) = keys else { return Ok(()) };
+        self.watch_keys(records);
+        Ok(())
+    }
+
+    fn watch_keys(&mut self, records: &ChangeBatch) {
+        let Rows::Counted(_, Some(keys)) = &mut self.rows else { return };
         keys.update_watched(
             &records.with_columns(self.shape.key_of(records)),
             |row, before, after| {
@@ -193,6 +200,36 @@ impl Table {
                 }
             },
         );
+    }
+
+    /// Its rows as they are now, for a checkpoint.
+    pub fn shelve(&mut self) -> Shelf {
+        match &mut self.rows {
+            Rows::Forgotten { .. } => Shelf::default(),
+            Rows::Counted(rows, _) => rows.shelve(),
+            Rows::Keyed(keyed) => {
+                let segments = keyed.rows().segments.clone();
+                Shelf { listing: Some(Box::new(move || segments.shelved())), ..Shelf::default() }
+            }
+        }
+    }
+
+    /// Takes back what [`Self::shelve`] gave. It must be empty, and have its partitions.
+    pub fn restore(&mut self, runs: &[Shelved<Run>]) -> Result<()> {
+        match &mut self.rows {
+            Rows::Forgotten { .. } => {}
+            Rows::Keyed(keyed) => keyed.restore(runs)?,
+            Rows::Counted(rows, keys) => {
+                for runs in runs.chunk_by(|one, other| one.part == other.part) {
+                    rows.restore(runs, &mut self.errors)?;
+                }
+                if keys.is_some() {
+                    for shelved in runs {
+                        self.watch_keys(&shelved.run.read()?);
+                    }
+                }
+            }
+        }
         Ok(())
     }
 

@@ -105,9 +105,10 @@ impl Version {
     pub fn scan(&self, columns: &[usize], keys: Option<&[ArrayRef]>) -> Result<Vec<ChangeBatch>> {
         match &self.0.rows {
             SharedRows::Forgotten { .. } => Ok(Vec::new()),
-            SharedRows::Appended(lists) => {
-                Ok(lists.values().flat_map(|list| list.scan(columns)).collect())
-            }
+            SharedRows::Appended(lists) => Ok(lists
+                .values()
+                .flat_map(|list| list.scan(columns, &self.shape().memory))
+                .collect()),
             SharedRows::Hashed => panic!("{HASHED}"),
             SharedRows::Keyed(rows) => rows.scan(columns, keys),
         }
@@ -119,8 +120,8 @@ impl Version {
             SharedRows::Forgotten { .. } => Box::new(std::iter::empty()),
             SharedRows::Appended(lists) => {
                 let lists: Vec<BatchList> = lists.values().cloned().collect();
-                let columns = columns.to_vec();
-                Box::new(lists.into_iter().flat_map(move |list| list.scan(&columns)))
+                let (columns, memory) = (columns.to_vec(), self.shape().memory.clone());
+                Box::new(lists.into_iter().flat_map(move |list| list.scan(&columns, &memory)))
             }
             SharedRows::Hashed => panic!("{HASHED}"),
             SharedRows::Keyed(rows) => rows.segments.scan_lazily(columns),
@@ -135,7 +136,7 @@ impl Version {
                 SharedRows::Forgotten { .. } => {}
                 SharedRows::Appended(lists) => {
                     if let Some(list) = lists.get(&part) {
-                        batches.extend(list.scan(columns));
+                        batches.extend(list.scan(columns, &self.shape().memory));
                     }
                 }
                 SharedRows::Hashed => panic!("{HASHED}"),
@@ -170,7 +171,7 @@ impl Version {
         let mut bags = BTreeMap::new();
         for (part, list) in parts.iter().filter_map(|part| lists.get_key_value(part)) {
             let mut bag = Bag::new(&self.shape().types, &self.shape().memory)?;
-            for rows in list.scan(&self.shape().all) {
+            for rows in list.scan(&self.shape().all, &self.shape().memory) {
                 watch()?;
                 bag.update(&rows);
             }

@@ -5,6 +5,7 @@ mod command;
 mod crashes;
 mod flights;
 mod generated;
+mod joins;
 mod kafka;
 mod library;
 mod operators;

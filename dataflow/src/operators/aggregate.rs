@@ -15,6 +15,7 @@ use viewmill_spill::Memory;
 
 use super::groups::Groups;
 use super::{Operator, Output, Stateful, Visit};
+use crate::command::Form;
 
 pub(crate) struct Aggregate {
     groups: Groups,
@@ -63,6 +64,16 @@ impl Aggregate {
     /// Whether each group's state stays small, so that combining before the exchange can pay.
     pub fn is_small(&self) -> bool {
         self.groups.is_small()
+    }
+
+    /// Adds a batch that came to `port` to the groups in `slots`.
+    fn take(&mut self, port: u8, slots: &[Slot], batch: &ChangeBatch) -> Result<()> {
+        match port {
+            Self::CHANGES => self.groups.update(slots, batch),
+            Self::COMBINED => self.groups.merge(slots, batch)?,
+            _ => {}
+        }
+        Ok(())
     }
 
     /// Those of `slots` that the epoch had not touched, each once.
@@ -178,12 +189,7 @@ impl Operator for Aggregate {
             let old = self.results(slots, &mut out.errors, -1);
             self.touched.push_back((slots.to_vec(), old));
         }
-        match port {
-            Self::CHANGES => self.groups.update(&slots, &batch),
-            Self::COMBINED => self.groups.merge(&slots, &batch)?,
-            _ => {}
-        }
-        Ok(())
+        self.take(port, &slots, &batch)
     }
 
     fn finish(&mut self, out: &mut Output) -> Result<()> {
@@ -222,6 +228,30 @@ impl Stateful for Aggregate {
         let slots = self.groups.slots(saved);
         slots.iter().for_each(|&slot| self.groups.groups[slot as usize].known = true);
         self.groups.merge(&slots, saved)
+    }
+
+    fn replay(&mut self, port: u8, rows: ChangeBatch) -> Result<()> {
+        let slots = self.groups.slots(&rows);
+        slots.iter().for_each(|&slot| self.groups.groups[slot as usize].known = true);
+        self.take(port, &slots, &rows)?;
+        let mut emptied = slots;
+        emptied.retain(|&slot| self.groups.groups[slot as usize].rows == 0);
+        for slot in super::each_once(emptied) {
+            if !self.key_names.is_empty() && self.groups.is_blank(slot) {
+                self.groups.keys.remove(slot);
+                self.groups.groups[slot as usize].known = false;
+            }
+        }
+        Ok(())
+    }
+
+    fn form_of(&self, port: u8) -> Option<Form> {
+        Some(if port == Self::COMBINED { Form::Groups } else { Form::Changes })
+    }
+
+    /// Groups of a fixed size are quick to save.
+    fn allowed_input(&self, size: StateSize) -> usize {
+        if self.is_small() { size.rows / 2 } else { 4 * size.rows }
     }
 
     fn measure(&self) -> StateSize {

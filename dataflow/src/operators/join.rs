@@ -203,6 +203,18 @@ impl Join {
         Ok(Some(Probe { side, batch, widest_row, keys, matches, row: 0, other: NONE }))
     }
 
+    /// Makes one more batch of pairs.
+    fn step(&mut self, out: &mut Output) -> Result<()> {
+        let Some(mut probe) = self.next_probe(out)? else { return Ok(()) };
+        self.meet(&mut probe, out)?;
+        if probe.row == probe.keys.len() {
+            self.end_probe(probe, out);
+        } else {
+            self.probe = Some(probe);
+        }
+        Ok(())
+    }
+
     /// The probe's next batch of pairs: its own rows, and the stored rows at the same places.
     fn next_pairs(&self, probe: &mut Probe) -> (Vec<u32>, Vec<Slot>) {
         let stored = &self.sides[1 - probe.side];
@@ -342,14 +354,8 @@ impl Operator for Join {
     }
 
     fn finish(&mut self, out: &mut Output) -> Result<()> {
-        while !out.is_full() && out.may_go_on() {
-            let Some(mut probe) = self.next_probe(out)? else { break };
-            self.meet(&mut probe, out)?;
-            if probe.row == probe.keys.len() {
-                self.end_probe(probe, out);
-            } else {
-                self.probe = Some(probe);
-            }
+        while !out.is_full() && out.may_go_on() && self.has_more() {
+            self.step(out)?;
         }
         Ok(())
     }
@@ -405,6 +411,15 @@ impl Stateful for Join {
         let (matches, columns) = saved.columns().split_last().expect("the matches were saved last");
         let (rows, keys) = (saved.with_columns(columns.to_vec()), self.key_slots(saved));
         self.store(side.into(), &rows, &keys, matches.as_primitive::<Int64Type>().values());
+        Ok(())
+    }
+
+    /// The rows must meet again, to count their matches.
+    fn replay(&mut self, side: u8, rows: ChangeBatch) -> Result<()> {
+        self.arrivals.add(side, rows);
+        while self.has_more() {
+            self.step(&mut Output::default())?;
+        }
         Ok(())
     }
 

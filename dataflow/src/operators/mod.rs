@@ -3,24 +3,30 @@
 
 mod aggregate;
 mod arrivals;
+mod band;
 mod combine;
 mod groups;
+mod index;
 mod inner_join;
 mod join;
 mod map;
 mod output;
 mod pairs;
+mod side;
 mod stored_rows;
 mod timed;
 mod window;
 mod window_calls;
 
 use viewmill_change::{ChangeBatch, KeyTable, Result, Slot, StateSize, consolidate};
-use viewmill_plan::GroupPart;
+use viewmill_plan::{GroupPart, Step};
 use viewmill_spill::Memory;
+
+use crate::command::Form;
 
 pub(crate) use aggregate::Aggregate;
 pub(crate) use combine::Combine;
+pub(crate) use index::{Index, IndexReader};
 pub(crate) use inner_join::InnerJoin;
 pub(crate) use join::Join;
 pub(crate) use map::Map;
@@ -60,6 +66,20 @@ pub(crate) trait Stateful: Operator {
     fn load(&mut self, part: u8, rows: &ChangeBatch) -> Result<()>;
     fn measure(&self) -> StateSize;
 
+    /// Takes again some input that it had after a `save`, in any order, and emits nothing.
+    fn replay(&mut self, port: u8, rows: ChangeBatch) -> Result<()>;
+
+    /// What the input at `port` is stored as, unless it is no part of the state.
+    fn form_of(&self, _port: u8) -> Option<Form> {
+        Some(Form::Changes)
+    }
+
+    /// How many rows of input may be stored in the place of a state of this `size`. Storing input
+    /// holds up no epoch, but a restart has to replay it.
+    fn allowed_input(&self, size: StateSize) -> usize {
+        4 * size.rows
+    }
+
     /// Moves to disk each part of its state that takes at least `least` bytes, and says whether there
     /// was one. It is called between rounds. After an error, what it has not moved is still in memory.
     fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool>;
@@ -73,6 +93,19 @@ pub(crate) trait Stateful: Operator {
     fn deadline(&mut self) -> Option<i64> {
         None
     }
+
+    /// A way into its rows for a join, whose side these `steps` make of them.
+    fn reader(&mut self, _steps: &[Step]) -> Result<IndexReader> {
+        unreachable!("only an index has readers")
+    }
+
+    /// Has a side's rows be those of an index from now on.
+    fn read_index(&mut self, _side: usize, _reader: IndexReader) {
+        unreachable!("only an inner join reads an index")
+    }
+
+    /// Says whether its input is the rows that its relations had when its view's build began.
+    fn set_filling(&mut self, _is_filling: bool) {}
 
     /// Some parts of each group, or of those with some keys. Only an aggregate is asked.
     fn groups(
@@ -111,8 +144,10 @@ fn wanted_slots(table: &KeyTable, keys: Option<&ChangeBatch>) -> Vec<Slot> {
     let Some(keys) = keys else {
         return table.slots();
     };
-    let mut slots: Vec<Slot> =
-        table.find(keys.columns(), keys.len()).into_iter().flatten().collect();
+    each_once(table.find(keys.columns(), keys.len()).into_iter().flatten().collect())
+}
+
+fn each_once(mut slots: Vec<Slot>) -> Vec<Slot> {
     slots.sort_unstable();
     slots.dedup();
     slots

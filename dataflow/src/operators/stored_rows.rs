@@ -35,6 +35,10 @@ impl Stateful for StoredRows {
         Ok(())
     }
 
+    fn replay(&mut self, port: u8, rows: ChangeBatch) -> Result<()> {
+        self.load(port, &rows)
+    }
+
     fn measure(&self) -> StateSize {
         self.0.size()
     }

@@ -119,6 +119,15 @@ impl Stateful for Timed {
         Ok(())
     }
 
+    fn replay(&mut self, _: u8, _: ChangeBatch) -> Result<()> {
+        unreachable!("it is always saved whole")
+    }
+
+    /// What its input comes to depends on when each row came.
+    fn allowed_input(&self, _: StateSize) -> usize {
+        0
+    }
+
     fn measure(&self) -> StateSize {
         self.waiting.size()
     }

@@ -399,6 +399,17 @@ impl Stateful for Window {
         Ok(())
     }
 
+    fn replay(&mut self, _: u8, rows: ChangeBatch) -> Result<()> {
+        let slots = self.slots(&rows);
+        self.ranking.update(&slots, &rows.with_columns(rows.columns()[self.key_count..].to_vec()));
+        for slot in super::each_once(slots) {
+            if self.ranking.is_empty(slot) {
+                self.keys.remove(slot);
+            }
+        }
+        Ok(())
+    }
+
     fn measure(&self) -> StateSize {
         self.ranking.size() + StateSize::in_memory(0, self.keys.bytes() + self.is_touched.len())
     }

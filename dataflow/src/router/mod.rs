@@ -6,6 +6,8 @@
 
 mod routes;
 
+pub(crate) use routes::is_equality;
+
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

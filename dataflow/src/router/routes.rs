@@ -95,6 +95,11 @@ fn conjuncts<'a>(test: &'a Scalar, types: &[DataType]) -> Vec<&'a Scalar> {
     }
 }
 
+/// Whether `test` is true only where one column equals one of some constants.
+pub(crate) fn is_equality(test: &Scalar, types: &[DataType]) -> bool {
+    equality(test, types).is_some()
+}
+
 /// The route of a test that is true only where one column equals one of some constants.
 fn equality(test: &Scalar, types: &[DataType]) -> Option<Route> {
     match test {

@@ -24,7 +24,7 @@ pub(crate) use reply::{Claim, Reply, closed};
 
 use crate::feed::{Intake, RejectedPart};
 use crate::interrupt::Watch;
-use crate::journal::{Digest, Record};
+use crate::journal::{Digest, Item};
 use crate::lake_state::{Cover, FileChanges};
 use crate::refresh::{Agenda, Order};
 use crate::snapshot::{Request, Snapshot};
@@ -68,10 +68,10 @@ pub(crate) enum Command {
         reply: Reply<Subscription>,
     },
     Inspect(Inspection),
-    /// Gives the records of everything as it is now. A checkpoint's `turn` starts the next log at that moment.
+    /// Gives everything as it is now. A checkpoint's `turn` starts the next log at that moment.
     Save {
         turn: Option<Turn>,
-        reply: Reply<Vec<Record>>,
+        reply: Reply<Vec<Item>>,
     },
     /// From now on sources may grow, and one that stops fails no query.
     Serve(Reply<()>),
@@ -95,6 +95,20 @@ pub(crate) enum Inspection {
     Agendas(Reply<Vec<(RelationId, Agenda)>>),
     Rejections(Reply<Vec<(RelationId, Vec<RejectedPart>)>>),
     Marks(RelationId, Reply<Marks>),
+    Indexes(Reply<Vec<IndexFacts>>),
+    /// Is answered once the index with this definition has been filled.
+    Filled(RelationId, Reply<()>),
+}
+
+/// One index on the workers.
+pub(crate) struct IndexFacts {
+    pub relation: RelationId,
+    /// The places in the relation's changes of the columns that its keys are made from.
+    pub places: Vec<usize>,
+    /// The definitions that it serves. With none, joins have called for it.
+    pub declared: Vec<RelationId>,
+    pub readers: Vec<RelationId>,
+    pub size: StateSize,
 }
 
 /// One transaction.

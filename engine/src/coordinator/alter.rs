@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use viewmill_catalog::{Entry, Materialized};
 use viewmill_change::{ChangeBatch, Envelope, RelationId, Result};
-use viewmill_dataflow::Outputs;
+use viewmill_dataflow::{JoinSide, Outputs};
 use viewmill_spill::consolidate_within;
 
 use super::apply::Ready;
-use super::build::{Build, Pinned, SCRIPT_SLICE, SERVING_SLICE};
+use super::build::{Build, Pinned};
+use super::indexes::planned_sides;
 use super::saving::table_records;
 use super::tables::Refill;
 use super::validation::{self, Edited};
-use super::{Coordinator, partitions};
+use super::{Coordinator, indexing, partitions};
 use crate::commands::{Alteration, Changed, Commit, Effect, Ingest, Replacement, Reply, stale};
 use crate::feed::{Intake, RejectedPart};
 use crate::journal::{Input, Record, Swap, definition_record};
@@ -24,6 +25,8 @@ use crate::snapshot::BuildState;
 pub(super) struct Job {
     alteration: Alteration,
     reply: Reply<Changed>,
+    /// Until its builds start, the sides of their joins. It waits for the indexes that those call for.
+    planned: Option<Vec<JoinSide>>,
     pub builds: Vec<Build>,
     /// What it reads has been given other rows, with no changes to say so.
     pub is_stale: bool,
@@ -33,7 +36,22 @@ pub(super) struct Job {
 
 impl Job {
     pub fn is_built(&self) -> bool {
-        self.builds.iter().all(Build::is_done)
+        self.planned.is_none() && self.builds.iter().all(Build::is_done)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.planned.is_some()
+    }
+
+    pub fn planned_sides(&self) -> &[JoinSide] {
+        self.planned.as_deref().unwrap_or_default()
+    }
+
+    /// The views that it builds.
+    fn views(&self) -> impl Iterator<Item = (RelationId, &Entry)> {
+        let Alteration { entries, swaps, .. } = &self.alteration;
+        let built = entries.iter().filter(|(id, _)| swaps.iter().any(|(other, _)| other == id));
+        built.map(|(id, entry)| (*id, entry))
     }
 }
 
@@ -153,10 +171,10 @@ impl Coordinator {
                 own.carry_out(alteration, &[])
             });
         }
-        let checked_version = self.now.catalog.version;
+        let (checked_version, builds) = (self.now.catalog.version, Vec::new());
         let mut job =
-            Job { alteration, reply, builds: Vec::new(), is_stale: false, checked_version };
-        match self.start_builds(&mut job) {
+            Job { alteration, reply, planned: None, builds, is_stale: false, checked_version };
+        match self.plan_builds(&mut job) {
             Ok(()) => {
                 self.jobs.push_back(job);
                 self.show_builds();
@@ -165,11 +183,33 @@ impl Coordinator {
         }
     }
 
-    fn start_builds(&mut self, job: &mut Job) -> Result<()> {
+    /// Starts the indexes that the job's views would share, or with none to wait for its builds.
+    fn plan_builds(&mut self, job: &mut Job) -> Result<()> {
         self.environment.check_full_mode()?;
         self.catch_up()?;
         self.check(&job.alteration)?;
         self.check_memory()?;
+        let mut sides = Vec::new();
+        for (id, entry) in job.views() {
+            let view = entry.materialized().expect("only these are built");
+            sides.extend(planned_sides(id, &view.kept.plan, &self.views.dataflow));
+        }
+        if !sides.is_empty() {
+            indexing::review(self, &sides)?;
+        }
+        job.planned = Some(sides);
+        self.start_builds(job)
+    }
+
+    /// Does nothing while an index that they would read is being filled.
+    fn start_builds(&mut self, job: &mut Job) -> Result<()> {
+        let mut indexes =
+            job.planned_sides().iter().filter_map(|it| self.indexes.covering(&it.shape));
+        if indexes.any(|index| !index.is_filled()) || !self.hidden.all.is_empty() {
+            return Ok(());
+        }
+        self.check(&job.alteration)?;
+        job.planned = None;
         for (id, entry) in &job.alteration.entries {
             if job.alteration.swaps.iter().any(|(other, _)| other == id) {
                 let view = entry.materialized().expect("only these are built");
@@ -193,37 +233,48 @@ impl Coordinator {
     ) -> Result<Build> {
         let mut pinned = Vec::new();
         for &relation in &view.inputs {
-            let used = view.used_columns(relation);
-            let version = self.now.tables.get(&relation).map(|table| &table.rows);
-            let (count, batches) = match version.filter(|version| version.has_rows()) {
-                Some(version) => (version.count(), version.scan_lazily(&used)),
-                None => {
-                    let mut rows = self.rows(relation, &used)?;
-                    for (_, lake) in
-                        entries.iter().filter(|(other, it)| *other == relation && it.is_lake())
-                    {
-                        let columns = lake.plain_columns();
-                        let widen = |rows| widened(rows, used.iter().copied(), &columns);
-                        rows = rows.iter().map(widen).collect::<Result<_>>()?;
-                    }
-                    (rows.iter().map(ChangeBatch::len).sum(), Box::new(rows.into_iter()) as _)
-                }
-            };
-            let width = used.last().map_or(0, |last| last + 1);
-            let batches = Box::new(batches.map(move |batch| spread(&batch, &used, width)));
-            pinned.push(Pinned { relation, count, batches });
+            pinned.push(self.pin_rows(relation, view.used_columns(relation), entries)?);
         }
-        Build::start(id, view, pinned, &mut self.views)
+        Build::start(id, view, pinned, &mut self.views, &self.indexes)
+    }
+
+    /// The rows that a relation has now, with the columns that are `used` in their places.
+    pub(super) fn pin_rows(
+        &mut self,
+        relation: RelationId,
+        used: Vec<usize>,
+        entries: &[(RelationId, Entry)],
+    ) -> Result<Pinned> {
+        let version = self.now.tables.get(&relation).map(|table| &table.rows);
+        let (count, batches) = match version.filter(|version| version.has_rows()) {
+            Some(version) => (version.count(), version.scan_lazily(&used)),
+            None => {
+                let mut rows = self.rows(relation, &used)?;
+                for (_, lake) in
+                    entries.iter().filter(|(other, it)| *other == relation && it.is_lake())
+                {
+                    let columns = lake.plain_columns();
+                    let widen = |rows| widened(rows, used.iter().copied(), &columns);
+                    rows = rows.iter().map(widen).collect::<Result<_>>()?;
+                }
+                (rows.iter().map(ChangeBatch::len).sum(), Box::new(rows.into_iter()) as _)
+            }
+        };
+        let width = used.last().map_or(0, |last| last + 1);
+        let batches = Box::new(batches.map(move |batch| spread(&batch, &used, width)));
+        Ok(Pinned { relation, count, batches })
     }
 
     /// Builds a view that is in the catalog with no pause, and returns its staged dataflow.
     pub(super) fn compute(&mut self, id: RelationId) -> Result<RelationId> {
         let catalog = self.now.catalog.clone();
-        let mut build = self.start_build(
-            id,
-            catalog.get(id)?.materialized().expect("only these are built"),
-            &[],
-        )?;
+        let view = catalog.get(id)?.materialized().expect("only these are built");
+        let sides = planned_sides(id, &view.kept.plan, &self.views.dataflow);
+        if !sides.is_empty() {
+            indexing::review(self, &sides)?;
+            indexing::fill(self, |index| sides.iter().any(|side| index.shape.covers(&side.shape)))?;
+        }
+        let mut build = self.start_build(id, view, &[])?;
         loop {
             build.step(&mut self.views, &self.budget, self.now.now_micros, None)?;
             if build.is_done() {
@@ -254,11 +305,14 @@ impl Coordinator {
         if job.is_stale || job.reply.claim.is_withdrawn() {
             return Err(stale());
         }
+        if job.is_waiting() {
+            return self.start_builds(job);
+        }
         if job.checked_version != self.now.catalog.version {
             self.check(&job.alteration)?;
             job.checked_version = self.now.catalog.version;
         }
-        let time = if self.now.is_serving { SERVING_SLICE } else { SCRIPT_SLICE };
+        let time = self.slice_time();
         for build in &mut job.builds {
             build.step(
                 &mut self.views,
@@ -278,6 +332,7 @@ impl Coordinator {
             }
         }
         self.release_lakes();
+        self.review_indexes();
         self.show_builds();
         job.reply.send(outcome);
     }
@@ -285,16 +340,18 @@ impl Coordinator {
     fn show_builds(&mut self) {
         let mut builds = Vec::new();
         for job in &self.jobs {
-            for build in &job.builds {
-                let entry = match self.now.build(build.view) {
-                    Some(earlier) => earlier.entry.clone(),
-                    None => {
-                        let found = job.alteration.entries.iter().find(|(id, _)| *id == build.view);
-                        Arc::new(found.expect("it has an entry").1.clone())
-                    }
-                };
-                let cpu = self.views.dataflow.cpu(build.staged);
-                builds.push(BuildState { id: build.view, entry, progress: build.progress(), cpu });
+            for (id, entry) in job.views() {
+                let earlier = self.now.build(id).map(|earlier| earlier.entry.clone());
+                let entry = earlier.unwrap_or_else(|| Arc::new(entry.clone()));
+                let build = job.builds.iter().find(|build| build.view == id);
+                let cpu =
+                    build.map(|build| self.views.dataflow.cpu(build.staged)).unwrap_or_default();
+                builds.push(BuildState {
+                    id,
+                    entry,
+                    progress: build.map_or(0.0, Build::progress),
+                    cpu,
+                });
             }
         }
         self.now.builds = Arc::new(builds);

@@ -10,14 +10,15 @@ use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result};
 use viewmill_dataflow::{Saved, ViewState};
 use viewmill_sinks::Sink;
 use viewmill_spill::{Memory, consolidate_within};
-use viewmill_store::Table;
+use viewmill_store::{Extent, Run, RunFiles, Shelved, Table};
 
-use super::Coordinator;
 use super::hidden::{Applied, HiddenWrites};
 use super::tables::retracted_bytes;
+use super::view_runs::ViewRuns;
+use super::{Coordinator, indexing};
 use crate::interrupt::Login;
-use crate::journal::{Input, Record, Swap, defined_entry};
-use crate::lake_state::{FileChanges, LakeState, spread};
+use crate::journal::{Input, Owner, Record, Swap, defined_entry};
+use crate::lake_state::{File, FileChanges, LakeState, spread};
 use crate::outlet::{Outlet, SavedOutlet, Target};
 use crate::refresh::Refresher;
 
@@ -31,10 +32,21 @@ pub(super) struct Ready {
     pub built: BTreeMap<RelationId, RelationId>,
     /// The tables that were ready, and so have their rows.
     filled: BTreeSet<RelationId>,
-    /// The state of the view that is being read.
+    /// The state of the view that is being read: by value, or as runs unless one is missing.
     operators: Vec<Saved>,
+    runs: ViewRuns,
+    missing: Option<Error>,
+    /// Where a recovery finds runs.
+    pub run_files: Option<RunFiles>,
     /// The sinks that the group has dropped, each with its title.
     pub dropped_sinks: Vec<(String, Sink)>,
+}
+
+impl Ready {
+    fn take_view(&mut self) -> (Vec<Saved>, Result<ViewRuns>) {
+        let runs = std::mem::take(&mut self.runs);
+        (std::mem::take(&mut self.operators), self.missing.take().map_or(Ok(runs), Err))
+    }
 }
 
 fn out_of_place() -> Error {
@@ -131,12 +143,16 @@ impl Coordinator {
             Record::Home { path, held_sinks } => {
                 self.journal.home = Some(path);
                 self.now.held_sinks = held_sinks.into_iter().collect();
+                // This is a checkpoint's last record.
+                indexing::restore(self)?;
             }
             Record::Partitions(id, partitions) => {
                 self.tables.set_partitions(id, *partitions)?;
                 self.tables.show(id, &mut self.now);
             }
             Record::Files(id, files) => drop(self.keep_files(id, files)?),
+            Record::Indexed(places) => ready.runs.indexed = places,
+            Record::Kept(owner, runs) => self.restore(owner, runs, ready)?,
             Record::Operator(_) if self.environment.options.is_safe_mode => {}
             Record::Operator(saved) => ready
                 .operators
@@ -148,12 +164,11 @@ impl Coordinator {
             | Record::FormerPolicy(id, _)
                 if self.views.skips(id) =>
             {
-                ready.operators.clear();
+                drop(ready.take_view());
             }
             Record::View(id, errors, rows) => {
-                let state =
-                    ViewState { operators: std::mem::take(&mut ready.operators), errors, rows };
-                self.load_view(id, state)?;
+                let (operators, runs) = ready.take_view();
+                self.load_view(id, ViewState { operators, errors, rows }, runs)?;
             }
             Record::Agenda(id, agenda) => {
                 self.now.policy(id).ok_or_else(out_of_place)?;
@@ -301,15 +316,16 @@ impl Coordinator {
         if !self.journal.folder.is_durable() || !self.views.is_running(id) {
             return 0;
         }
-        let sizes = self.views.dataflow.measure(id).unwrap_or_default();
         self.views.gate(id).map_or(0, |gate| gate.size().all_bytes())
-            + sizes.iter().map(|size| size.all_bytes()).sum::<usize>()
+            + self.views.size(id).all_bytes()
     }
 
     /// The relation's next changes will not follow from its earlier ones, so all that adds them up lets go.
     pub(super) fn break_history(&mut self, id: RelationId) {
         self.copies.remove(id, &mut self.now);
         self.pins.lose(id);
+        // Only lost workers make it fail, and that ends the coordinator.
+        let _ = indexing::retire(self, id);
         for job in &mut self.jobs {
             job.is_stale |= job.builds.iter().any(|build| build.reads(id));
         }
@@ -331,15 +347,68 @@ impl Coordinator {
         Ok(changes)
     }
 
+    /// Gives a checkpoint's runs back to their owner.
+    fn restore(
+        &mut self,
+        owner: Owner,
+        runs: Vec<Shelved<Extent>>,
+        ready: &mut Ready,
+    ) -> Result<()> {
+        let files = ready.run_files.as_mut().ok_or_else(out_of_place)?;
+        let runs = runs.into_iter().map(|run| run.find(files)).collect::<Result<Vec<_>>>();
+        let bare = |runs: Vec<Shelved<Run>>| Vec::from_iter(runs.into_iter().map(|it| it.run));
+        match owner {
+            Owner::Table(id) => {
+                let title = self.now.catalog.get(id)?.title();
+                let table = &mut self.tables.get(id)?.rows;
+                runs.and_then(|runs| table.restore(&runs)).map_err(|error| error.at(title))?;
+                self.tables.show(id, &mut self.now);
+            }
+            Owner::Gate(id) if self.views.skips(id) => {}
+            Owner::Gate(id) => {
+                let gate = self.views.refreshers.get_mut(&id).and_then(|it| it.gate.as_mut());
+                gate.ok_or_else(out_of_place)?.shown.restore(&runs?)?;
+                self.views.show(id, &mut self.now);
+            }
+            Owner::File { table, uri, version } => {
+                let file = File::restored(version, bare(runs?), &self.environment.memory)?;
+                let cover = self.now.lake(table)?.kept.cover.clone();
+                self.keep_files(table, FileChanges { cover, files: vec![(uri, Some(file))] })?;
+            }
+            Owner::Operator { part, is_cold } => {
+                ready.runs.is_cold = is_cold;
+                match runs {
+                    Ok(runs) => ready.runs.add_runs(part, bare(runs)),
+                    Err(cause) => ready.missing = Some(cause),
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// State that cannot be loaded costs only its own view.
-    fn load_view(&mut self, id: RelationId, state: ViewState) -> Result<()> {
+    fn load_view(
+        &mut self,
+        id: RelationId,
+        state: ViewState,
+        runs: Result<ViewRuns>,
+    ) -> Result<()> {
         let catalog = self.now.catalog.clone();
         let view = catalog.get(id)?.materialized().ok_or_else(out_of_place)?;
         self.views.disconnect(id)?;
-        if let Err(cause) = self.views.dataflow.create(id, &view.kept.plan, Some(state)) {
-            return self.fail(id, cause, None, None);
-        }
+        let dataflow = &mut self.views.dataflow;
+        let loaded = runs.and_then(|runs| {
+            dataflow.create(id, &view.kept.plan, Some(state))?;
+            dataflow.note_indexed(id, &runs.indexed)?;
+            dataflow.load_later(id, runs.loader());
+            if runs.is_cold { Ok(runs) } else { dataflow.wake(id).map(|()| runs) }
+        });
+        let runs = match loaded {
+            Ok(runs) => runs,
+            Err(cause) => return self.fail(id, cause, None, None),
+        };
         self.views.connect(id, &catalog);
+        self.views.runs.insert(id, runs);
         self.views.show(id, &mut self.now);
         Ok(())
     }

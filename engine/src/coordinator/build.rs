@@ -5,10 +5,11 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use viewmill_catalog::Materialized;
-use viewmill_change::{ChangeBatch, RelationId, Result};
+use viewmill_change::{ChangeBatch, Error, RelationId, Result};
 use viewmill_dataflow::{Outputs, Round};
 
 use super::budget::Budget;
+use super::indexes::Indexes;
 use super::slices::{MAX_SLICE_ROWS, Slices};
 use super::views::Views;
 use crate::commands::Claim;
@@ -31,6 +32,8 @@ pub(super) struct Build {
     /// What the workers know it by until then.
     pub staged: RelationId,
     inputs: BTreeSet<RelationId>,
+    /// It reads indexes, which have the pinned rows already and will not have the queued ones.
+    is_filling: bool,
     /// The rest of a batch that the last slice had no room for.
     rest: Option<(RelationId, ChangeBatch)>,
     pinned: VecDeque<Pinned>,
@@ -48,12 +51,19 @@ impl Build {
         view: &Materialized,
         mut pinned: Vec<Pinned>,
         views: &mut Views,
+        indexes: &Indexes,
     ) -> Result<Self> {
+        let staged = views.stage(&view.kept.plan)?;
+        let is_filling = indexes.attach_new(staged, &mut views.dataflow)?;
+        if is_filling {
+            views.dataflow.set_filling(staged, true)?;
+        }
         // A join's small side goes first. Each of its rows would otherwise meet many of the other's.
         pinned.sort_by_key(|input| input.count);
         Ok(Self {
             view: id,
-            staged: views.stage(&view.kept.plan)?,
+            staged,
+            is_filling,
             inputs: view.inputs.clone(),
             rest: None,
             total_rows: pinned.iter().map(|input| input.count).sum(),
@@ -101,11 +111,14 @@ impl Build {
         let cpu_before = views.dataflow.cpu(self.staged);
         let pinned_inputs = self.pinned.len();
         let room = self.slices.rows + std::mem::take(&mut self.arrived_rows);
-        let (inputs, rows) = self.take(room);
+        let (inputs, rows) = Error::catch(|| Ok(self.take(room)))?;
         budget.begin_round(&inputs, claim.map(|(claim, _)| claim));
         let round = Round { now_micros, inputs, views: vec![self.staged], watched: Vec::new() };
         if let Some(failure) = views.dataflow.run(round, &|_| false)?.failures.pop() {
             return Err(failure.cause);
+        }
+        if self.pinned.is_empty() && std::mem::take(&mut self.is_filling) {
+            views.dataflow.set_filling(self.staged, false)?;
         }
         self.done_rows += rows;
         // Fewer rows would not shorten the wait for a busy core or a distant worker.

@@ -10,11 +10,11 @@ use viewmill_change::partition::Place;
 use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result};
 use viewmill_dataflow::{Failure, Outputs, Round};
 
-use super::Coordinator;
 use super::apply::Ready;
 use super::hidden::{Applied, HiddenWrite};
 use super::slices::MAX_SLICE_ROWS;
 use super::views::Causes;
+use super::{Coordinator, indexing};
 use crate::commands::{Ingest, LakeStep, Reply};
 use crate::journal::{Input, Record, Suspension};
 use crate::refresh::Order;
@@ -223,6 +223,7 @@ impl Coordinator {
             }
             self.pass_gates(&mut flight, stage)?;
         }
+        indexing::follow(self, &flight.changes)?;
         let time = started.elapsed();
         for (id, earlier) in applied.changes {
             flight.changes.entry(id).or_default().splice(..0, earlier);
@@ -302,6 +303,7 @@ impl Coordinator {
                 || flight.is_hidden
                 || readers.iter().any(|((later, _), _)| *later > stage)
                 || followed.contains(&id)
+                || self.indexes.reads(id)
                 || self.now.copies.contains_key(&id)
                 || !self.pins.is_empty()
                 || self.jobs.iter().flat_map(|job| &job.builds).any(|build| build.reads(id));
@@ -315,6 +317,7 @@ impl Coordinator {
             return Ok(Default::default());
         }
         let views = round.views.clone();
+        indexing::fill_for(self, &views)?;
         self.budget.begin_round(&round.inputs, None);
         let catalog = &self.now.catalog;
         let needs_rows = |id: RelationId| needs_rows(id, catalog, followed.contains(&id));

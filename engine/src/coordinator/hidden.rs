@@ -12,8 +12,8 @@ use viewmill_change::{BATCH_ROWS, ChangeBatch, RelationId, Result, consolidate};
 use viewmill_dataflow::{Failure, Outputs};
 use viewmill_spill::consolidate_within;
 
-use super::Coordinator;
 use super::epoch::Flight;
+use super::{Coordinator, indexing};
 use crate::journal::WriteId;
 
 #[derive(Default)]
@@ -81,6 +81,7 @@ impl HiddenWrite {
             self.applied.views.extend(views);
             failures.extend(failed);
         }
+        indexing::follow(coordinator, &flight.changes)?;
         flight.changes.retain(|id, _| !taken_back.contains_key(id));
         self.taken_rows += rows;
         let Applied { changes, before_gates, views, .. } = &mut self.applied;

@@ -97,7 +97,7 @@ pub(super) fn must_wait(coordinator: &Coordinator, command: &Command) -> bool {
             // Large writes that overlap could keep these waiting for ever.
             let holds_up_others = || {
                 large_writes.waiting.iter().any(needs_all)
-                    || coordinator.jobs.iter().any(|job| job.is_built())
+                    || coordinator.jobs.iter().any(|job| job.is_built() || job.is_waiting())
                     || large_writes.running.iter().any(|write| write.checked.has_edits())
             };
             needs_all(command)

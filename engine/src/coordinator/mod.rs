@@ -11,6 +11,9 @@ mod build;
 mod copies;
 mod epoch;
 mod hidden;
+mod index;
+mod indexes;
+mod indexing;
 mod large_writes;
 mod outlets;
 mod partitions;
@@ -22,6 +25,7 @@ mod slices;
 mod tables;
 mod unforeseen;
 mod validation;
+mod view_runs;
 mod views;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -38,8 +42,10 @@ use viewmill_sql::STACK_BYTES;
 use self::alter::Job;
 use self::apply::Ready;
 use self::budget::Budget;
+use self::build::{SCRIPT_SLICE, SERVING_SLICE};
 use self::copies::Copies;
 use self::hidden::HiddenWrites;
+use self::indexes::Indexes;
 use self::large_writes::LargeWrites;
 use self::outlets::Outlets;
 use self::pins::Pins;
@@ -64,6 +70,11 @@ pub(crate) struct Coordinator {
     journal: Journal,
     tables: Tables,
     views: Views,
+    indexes: Indexes,
+    /// The version of the catalog that the indexes were last reviewed under.
+    indexed_version: u64,
+    /// Those who have declared an index, and are answered once it is filled.
+    index_waiters: Vec<(RelationId, Reply<()>)>,
     outlets: Outlets,
     /// The alterations whose views are being built. They take turns.
     jobs: VecDeque<Job>,
@@ -96,16 +107,20 @@ impl Coordinator {
         let budget = Arc::new(Budget::new(environment.clone()));
         let options = &environment.options;
         let (watch, memory) = (budget.watch(), environment.memory.clone());
-        let dataflow = match (&options.cluster, options.workers) {
+        let mut dataflow = match (&options.cluster, options.workers) {
             (Some(cluster), workers) => Dataflow::lead(cluster, workers, watch, memory),
             (None, 1) => Dataflow::start(Transport::Thread, watch, memory),
             (None, workers) => Dataflow::start(Transport::Process(workers), watch, memory),
         }?;
+        dataflow.has_trails = published.folder.is_durable();
         Ok(Self {
             now: Snapshot::default(),
             journal: Journal::new(published.folder.clone()),
             tables: Tables::default(),
             views: Views::new(dataflow, environment.clone()),
+            indexes: Indexes::default(),
+            indexed_version: 0,
+            index_waiters: Vec::new(),
             outlets: Outlets::default(),
             jobs: VecDeque::new(),
             large_writes: LargeWrites::default(),
@@ -149,7 +164,9 @@ impl Coordinator {
         loop {
             let next_look = looked_at + self.rest();
             let can_build = |job: &Job| !job.is_built() || self.hidden.all.is_empty();
-            let has_work = self.large_writes.has_work() || self.jobs.iter().any(can_build);
+            let has_work = self.large_writes.has_work()
+                || self.indexes.has_work()
+                || self.jobs.iter().any(can_build);
             let until = if has_work { Instant::now() } else { next_look };
             let first = match inbox.recv_deadline(until) {
                 Ok(command) => Some(command),
@@ -167,6 +184,12 @@ impl Coordinator {
             if !self.large_writes.is_idle() {
                 self.work(true, large_writes::step);
             }
+            if self.indexes.has_work() {
+                self.work(true, |own| {
+                    own.expect_workers(|own| indexing::step(own, own.slice_time()))
+                });
+            }
+            indexing::answer(self);
             if !self.jobs.is_empty() {
                 self.work(true, Self::step_job);
             }
@@ -202,12 +225,32 @@ impl Coordinator {
     fn work(&mut self, asks_for_sync: bool, work: impl FnOnce(&mut Self)) {
         *self.published.busy_since.lock() = Some(Instant::now());
         work(self);
+        if self.indexed_version != self.now.catalog.version {
+            self.review_indexes();
+        }
         *self.published.busy_since.lock() = None;
         if let Some(error) = self.views.dataflow.failure() {
             panic!("the workers are lost: {error}");
         }
         if std::mem::take(&mut self.needs_sync) && asks_for_sync {
             self.journal.folder.ask_for_sync();
+        }
+    }
+
+    /// About how long a slice of a build may take.
+    fn slice_time(&self) -> Duration {
+        if self.now.is_serving { SERVING_SLICE } else { SCRIPT_SLICE }
+    }
+
+    fn review_indexes(&mut self) {
+        self.indexed_version = self.now.catalog.version;
+        self.expect_workers(indexing::review_all);
+    }
+
+    /// Does `work` that can fail only if the workers are lost.
+    fn expect_workers(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) {
+        if let Err(error) = work(self) {
+            panic!("the workers are lost: {error}");
         }
     }
 
@@ -271,6 +314,7 @@ impl Coordinator {
         let _ = self.catch_up();
         self.copies.drop_unread(&mut self.now, self.environment.memory.is_tight());
         self.pins.forget_ended();
+        self.review_indexes();
         if self.environment.memory.is_pressed() {
             self.relieve();
         } else if std::mem::replace(&mut self.looked_at_epoch, self.now.epoch) == self.now.epoch {

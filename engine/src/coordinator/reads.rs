@@ -6,6 +6,7 @@ use std::time::Instant;
 use arrow::array::{ArrayRef, BooleanArray};
 use viewmill_catalog::Catalog;
 use viewmill_change::{ChangeBatch, KeyTable, RelationId, Result, StateSize, as_key};
+use viewmill_spill::consolidate_within;
 
 use super::{Coordinator, partitions};
 use crate::commands::{Fetched, Inspection, OperatorSizes, PartitionFacts, Pin, stale};
@@ -27,6 +28,9 @@ fn with_keys(
     places: &[usize],
     keys: &[ArrayRef],
 ) -> Result<Vec<ChangeBatch>> {
+    if changes.is_empty() {
+        return Ok(Vec::new());
+    }
     let keys = Vec::from_iter(keys.iter().map(as_key));
     let mut wanted =
         KeyTable::new(&Vec::from_iter(keys.iter().map(|key| key.data_type().clone())))?;
@@ -81,6 +85,7 @@ impl Coordinator {
                 None if self.now.views.contains_key(&id) && self.now.check(id).is_err() => {
                     Some(Vec::new())
                 }
+                None if let Some(rows) = self.look_up(request)? => Some(rows),
                 None => {
                     self.copy_if_it_pays(request)?;
                     if self.now.has_rows(request) {
@@ -92,6 +97,28 @@ impl Coordinator {
             });
         }
         Ok(Fetched { snapshot: self.publish(), rows })
+    }
+
+    /// The rows of a request from an index, if one is ready for it.
+    fn look_up(&mut self, request: &Request) -> Result<Option<Vec<ChangeBatch>>> {
+        let (Some((places, keys)), Wanted::Columns(columns)) = (&request.look_up, &request.wanted)
+        else {
+            return Ok(None);
+        };
+        if self.hidden.reserved.contains(&request.relation) {
+            return Ok(None);
+        }
+        let Some(index) = self.indexes.declared_on(request.relation, places) else {
+            return Ok(None);
+        };
+        let mut rows = index.look_up(keys, columns, &mut self.views.dataflow)?;
+        for changes in with_keys(index.waiting(), places, keys)? {
+            rows.push(changes.project(columns));
+        }
+        if rows.iter().flat_map(ChangeBatch::diffs).any(|diff| *diff < 0) {
+            rows = consolidate_within(&rows, &self.environment.memory)?;
+        }
+        Ok(Some(rows))
     }
 
     fn copy_if_it_pays(&mut self, request: &Request) -> Result<()> {
@@ -231,6 +258,7 @@ impl Coordinator {
                 if !self.views.is_running(id) {
                     self.now.check_view(id).map_err(|error| error.at(title))?;
                 }
+                self.views.dataflow.wake(id)?;
                 Ok(OperatorSizes {
                     operators: self.views.dataflow.measure(id)?,
                     gate: self.gate_size(id),
@@ -256,6 +284,10 @@ impl Coordinator {
                     .map(|(id, table)| (*id, table.rejected.parts()))
                     .collect())
             }),
+            Inspection::Indexes(reply) => {
+                reply.look(|| Ok(self.indexes.facts(&mut self.views.dataflow)))
+            }
+            Inspection::Filled(id, reply) => self.index_waiters.push((id, reply)),
             Inspection::Marks(id, reply) => {
                 reply.look(|| Ok(self.tables.get(id)?.intake.marks.clone()))
             }
@@ -293,17 +325,11 @@ impl Coordinator {
         let lakes = self.now.lakes.iter().map(|(id, table)| (*id, table.kept.size()));
         sizes.extend(tables.chain(lakes));
         for &id in &self.now.catalog.order {
-            let mut size = self.gate_size(id).unwrap_or_default();
-            if self.views.is_running(id) {
-                size = self
-                    .views
-                    .dataflow
-                    .measure(id)
-                    .unwrap_or_default()
-                    .into_iter()
-                    .fold(size, |a, b| a + b);
-            }
-            sizes.insert(id, size);
+            sizes.insert(id, self.gate_size(id).unwrap_or_default() + self.views.size(id));
+        }
+        for index in self.indexes.facts(&mut self.views.dataflow) {
+            let size = sizes.entry(index.relation).or_default();
+            *size = *size + StateSize { rows: 0, ..index.size };
         }
         self.published.sizes.store(Arc::new(sizes));
         self.measured = Some((of, started + started.elapsed() * MEASURE_SPACING));

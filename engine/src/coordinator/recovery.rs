@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering;
 
 use serde_bytes::ByteBuf;
 use viewmill_change::{Code, Error, Result, cbor};
-use viewmill_store::{DataFolder, Disk};
+use viewmill_store::{DataFolder, Disk, RunFiles};
 
-use super::Coordinator;
 use super::apply::Ready;
+use super::{Coordinator, indexing};
 use crate::commands::Effect;
 use crate::feed::{Recipe, Tally};
 use crate::journal::{Input, Record};
@@ -23,6 +23,7 @@ impl Coordinator {
         let progress = self.environment.options.on_recovery.clone();
         self.views.skipped.extend(folder.skipped_views()?);
         let mut ready = Ready::default();
+        ready.run_files = Some(RunFiles::new(&folder));
         let mut held = Vec::new();
         let (log, checkpoint_bytes) = folder.open(
             &mut |record| self.replay(cbor::decode(record)?, &mut held, &mut ready),
@@ -44,6 +45,7 @@ impl Coordinator {
             if self.environment.options.is_safe_mode { Record::SafeRuns } else { Record::Runs };
         self.impose(|| record(runs.clone()));
         self.open_connectors()?;
+        indexing::fill_hot(self)?;
         // A view that reads the clock finds its next deadline by running, and held changes leave with an epoch.
         let needs_epoch =
             !self.now.catalog.timed.is_empty() || self.outlets.all.iter().any(Outlet::is_holding);

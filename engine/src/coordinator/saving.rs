@@ -1,25 +1,26 @@
-//! The records that give everything as it is now, for a checkpoint or a backup. They are mostly
-//! references to batches that never change, so they are written while the epochs go on.
+//! Gathers everything as it is now, for a checkpoint or a backup. That is mostly references to runs,
+//! which never change, so they are written while the epochs go on.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use viewmill_change::{RelationId, Result};
-use viewmill_dataflow::ViewState;
 use viewmill_store::Table;
 
 use super::Coordinator;
 use crate::commands::Turn;
 use crate::feed::Intake;
-use crate::journal::{Record, definition_record};
+use crate::journal::{Item, Owner, Record, definition_record};
+use crate::lake_state::FileChanges;
 use crate::outlet::{Outlet, Target};
+use crate::refresh::Refresher;
 
-pub(super) fn save(coordinator: &mut Coordinator, turn: Option<Turn>) -> Result<Vec<Record>> {
+pub(super) fn save(coordinator: &mut Coordinator, turn: Option<Turn>) -> Result<Vec<Item>> {
     coordinator.environment.check_full_mode()?;
     let mut states = BTreeMap::new();
     for id in coordinator.now.catalog.order.clone() {
         if coordinator.views.is_running(id) {
-            match coordinator.views.dataflow.save(id) {
+            match coordinator.views.save(id) {
                 Ok(state) => drop(states.insert(id, state)),
                 Err(cause) => {
                     let rows =
@@ -29,67 +30,81 @@ pub(super) fn save(coordinator: &mut Coordinator, turn: Option<Turn>) -> Result<
             }
         }
     }
-    let mut records = everything(coordinator, states)?;
+    let mut items = everything(coordinator, states);
     // A backup is at home nowhere, so its sinks are held wherever it is opened.
     let home = if turn.is_some() { coordinator.journal.home.clone() } else { None };
     let held_sinks = coordinator.now.held_sinks.iter().copied().collect();
-    records.push(Record::Home { path: home.unwrap_or_default(), held_sinks });
+    items.push(Record::Home { path: home.unwrap_or_default(), held_sinks }.into());
     if let Some(turn) = turn {
         coordinator.journal.write_overdue()?;
         turn()?;
         coordinator.journal.folder.wasted_bytes.store(0, Ordering::Relaxed);
     }
-    Ok(records)
+    Ok(items)
 }
 
+/// `states` has the records that end each running view's state.
 fn everything(
-    coordinator: &Coordinator,
-    mut states: BTreeMap<RelationId, ViewState>,
-) -> Result<Vec<Record>> {
+    coordinator: &mut Coordinator,
+    mut states: BTreeMap<RelationId, Vec<Record>>,
+) -> Vec<Item> {
+    let clock = coordinator.clock();
     let Coordinator { now, journal, tables, views, outlets, .. } = coordinator;
     let catalog = &now.catalog;
-    let mut records = vec![
-        coordinator.clock(),
-        Record::Runs(journal.runs.to_vec()),
-        Record::Names(catalog.copy_names()),
-        Record::Script { statements: journal.script.iter().cloned().collect(), is_whole: true },
+    let script = journal.script.iter().cloned().collect();
+    let mut items: Vec<Item> = vec![
+        clock.into(),
+        Record::Runs(journal.runs.to_vec()).into(),
+        Record::Names(catalog.copy_names()).into(),
+        Record::Script { statements: script, is_whole: true }.into(),
     ];
     for id in catalog.upstream(catalog.entries.keys().copied()) {
-        records.push(definition_record(id, &catalog.entries[&id]));
-        if let Some(table) = tables.all.get(&id) {
-            records.extend(table_records(id, &table.rows, &table.intake)?);
-            records
-                .extend(table.rejected.parts().into_iter().map(|part| Record::Rejected(id, part)));
+        items.push(definition_record(id, &catalog.entries[&id]).into());
+        if let Some(table) = tables.all.get_mut(&id) {
+            items.extend(table_head(id, &table.rows, &table.intake).into_iter().map(Item::from));
+            items.push(Item::Shelf(Owner::Table(id), table.rows.shelve()));
+            let rejected = table.rejected.parts().into_iter();
+            items.extend(rejected.map(|part| Record::Rejected(id, part).into()));
         } else if let Some(table) = now.lakes.get(&id) {
-            records.extend(table.kept.save().map(|files| Record::Files(id, files)));
+            let cover = table.kept.cover.clone();
+            items.push(Record::Files(id, FileChanges { cover, files: Vec::new() }).into());
+            for (uri, file) in &table.kept.files {
+                let (uri, version) = (uri.clone(), file.version.clone());
+                items.push(Item::Shelf(Owner::File { table: id, uri, version }, file.shelve()));
+            }
         } else if let Some(outlet) = outlets.all.iter().find(|outlet| outlet.is_sink(id)) {
-            records.extend(sink_records(outlet));
-        } else if let Some(ViewState { operators, errors, rows }) = states.remove(&id) {
-            records.extend(operators.into_iter().map(Record::Operator));
-            records.push(Record::View(id, errors, rows));
+            items.extend(sink_records(outlet).into_iter().map(Item::from));
+        } else if let Some(records) = states.remove(&id) {
+            items.extend(views.runs[&id].shelve());
+            items.extend(records.into_iter().map(Item::from));
         } else if let Some(suspension) = views.suspended.get(&id) {
-            records.push(Record::Suspended {
-                id,
-                epoch: None,
-                suspension: Box::new(suspension.clone()),
-            });
+            let suspension = Box::new(suspension.clone());
+            items.push(Record::Suspended { id, epoch: None, suspension }.into());
         }
-        if let Some(refresher) = views.refreshers.get(&id) {
-            records.push(Record::Agenda(id, Box::new(refresher.agenda.clone())));
-        }
-        if let Some(gate) = views.gate(id) {
-            records.extend(gate.save()?.into_iter().map(|part| Record::Gate(id, part)));
+        if let Some(Refresher { agenda, gate }) = views.refreshers.get_mut(&id) {
+            items.push(Record::Agenda(id, Box::new(agenda.clone())).into());
+            if let Some(gate) = gate {
+                items.extend(gate.save().into_iter().map(|part| Record::Gate(id, part).into()));
+                items.push(Item::Shelf(Owner::Gate(id), gate.shown.shelve()));
+            }
         }
     }
-    records.extend(catalog.access.save().map(|change| Record::Access(Box::new(change))));
-    Ok(records)
+    items.extend(catalog.access.save().map(|change| Record::Access(Box::new(change)).into()));
+    items
 }
 
-pub(super) fn table_records(id: RelationId, rows: &Table, intake: &Intake) -> Result<Vec<Record>> {
+/// The records that make a table like this one, with no rows.
+fn table_head(id: RelationId, rows: &Table, intake: &Intake) -> Vec<Record> {
     let mut records = vec![Record::Table { id, intake: intake.clone(), is_whole: rows.is_whole() }];
     if let Some(partitions) = rows.partitions() {
         records.push(Record::Partitions(id, Box::new(partitions.clone())));
     }
+    records
+}
+
+/// The records by which the log gives a table other rows.
+pub(super) fn table_records(id: RelationId, rows: &Table, intake: &Intake) -> Result<Vec<Record>> {
+    let mut records = table_head(id, rows, intake);
     records.extend(rows.batches()?.into_iter().map(|rows| Record::Rows(id, rows)));
     Ok(records)
 }

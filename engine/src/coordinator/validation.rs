@@ -21,7 +21,7 @@ pub(super) fn redefined(alteration: &Alteration) -> Vec<RelationId> {
             Body::Materialized(_) => alteration.swaps.iter().any(|(other, _)| other == id),
             Body::Lake(_) => !new.plain_columns().starts_with(&old.plain_columns()),
             Body::Connection(_) => true,
-            Body::Table(_) | Body::Sink(_) => false,
+            Body::Table(_) | Body::Sink(_) | Body::Index(_) => false,
         };
         if is_redefined {
             ids.push(*id);

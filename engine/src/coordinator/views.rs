@@ -5,19 +5,26 @@ use std::sync::Arc;
 
 use viewmill_catalog::{Catalog, Materialized, RefreshPolicy};
 use viewmill_change::partition::Point;
-use viewmill_change::{ChangeBatch, Error, RelationId, Result};
-use viewmill_dataflow::{Dataflow, Router};
+use viewmill_change::{ChangeBatch, Error, RelationId, Result, StateSize};
+use viewmill_dataflow::{Dataflow, Holder, Router, ViewChanges};
 use viewmill_plan::Plan;
 use viewmill_sql::{Cadence, FILE_NAME};
 use viewmill_store::Partitions;
 
+use super::view_runs::ViewRuns;
 use crate::environment::{Environment, not_in_safe_mode};
-use crate::journal::Suspension;
+use crate::journal::{Record, Suspension};
 use crate::refresh::{Gate, Order, Refresher, SavedGate, Trigger};
 use crate::snapshot::{GateState, Snapshot, ViewState};
 
 /// The workers know a view that is being built by an id above this, which no relation has.
 const FIRST_STAGED: RelationId = 1 << 62;
+/// They know an index by one above this.
+const FIRST_INDEX: RelationId = 1 << 61;
+
+pub(super) fn is_staged(id: RelationId) -> bool {
+    id > FIRST_STAGED
+}
 
 pub(super) struct Views {
     pub dataflow: Dataflow,
@@ -25,12 +32,17 @@ pub(super) struct Views {
     pub router: Router,
     /// The refresh queue and history of each view that has a gate or has been refreshed.
     pub refreshers: BTreeMap<RelationId, Refresher>,
+    /// What the data folder holds of each view that runs.
+    pub runs: BTreeMap<RelationId, ViewRuns>,
     pub suspended: BTreeMap<RelationId, Suspension>,
     /// A recovery passes over these views, which were dropped in safe mode further on in the log.
     pub skipped: BTreeSet<RelationId>,
     /// An epoch is due, whatever the time.
     pub needs_epoch: bool,
     last_staged: RelationId,
+    last_index: RelationId,
+    /// The views that are being built and have joins, and some that no longer are.
+    joining_builds: Vec<RelationId>,
     environment: Arc<Environment>,
 }
 
@@ -76,10 +88,13 @@ impl Views {
             dataflow,
             router: Router::default(),
             refreshers: BTreeMap::new(),
+            runs: BTreeMap::new(),
             suspended: BTreeMap::new(),
             skipped: BTreeSet::new(),
             needs_epoch: false,
             last_staged: FIRST_STAGED,
+            last_index: FIRST_INDEX,
+            joining_builds: Vec::new(),
             environment,
         }
     }
@@ -101,19 +116,57 @@ impl Views {
     pub fn stage(&mut self, plan: &Plan) -> Result<RelationId> {
         self.last_staged += 1;
         self.dataflow.create(self.last_staged, plan, None)?;
+        self.joining_builds.push(self.last_staged);
+        self.joining_builds.retain(|id| !self.dataflow.sides(*id).is_empty());
         Ok(self.last_staged)
+    }
+
+    pub fn start_index(&mut self, plan: &Plan) -> Result<RelationId> {
+        self.last_index += 1;
+        self.dataflow.create(self.last_index, plan, None)?;
+        Ok(self.last_index)
+    }
+
+    /// The indexes that a view which is being built reads.
+    pub fn indexes_of_builds(&self) -> Vec<RelationId> {
+        let sides = self.joining_builds.iter().flat_map(|id| self.dataflow.sides(*id));
+        sides.filter_map(|(_, holder)| holder.index()).collect()
     }
 
     /// Lets epochs reach the view, whose dataflow is in place.
     pub fn connect(&mut self, id: RelationId, catalog: &Catalog) {
+        self.runs.remove(&id);
         self.suspended.remove(&id);
         self.router.remove(id);
         self.router.add(id, &view_of(catalog, id).kept.plan);
     }
 
     pub fn disconnect(&mut self, id: RelationId) -> Result<()> {
+        self.runs.remove(&id);
         self.router.remove(id);
         self.dataflow.remove(id)
+    }
+
+    /// Brings the view's runs up to date, and returns the records that follow them.
+    pub fn save(&mut self, id: RelationId) -> Result<Vec<Record>> {
+        let runs = self.runs.entry(id).or_default();
+        let ViewChanges { renewed, state, is_cold } =
+            self.dataflow.save_changes(id, &|operator| runs.input_rows(operator))?;
+        runs.add(&renewed, state.operators);
+        runs.is_cold = is_cold;
+        let indexed = self.dataflow.sides(id).iter().filter(|(_, holder)| *holder != Holder::Join);
+        let places = Vec::from_iter(indexed.map(|(side, _)| side.place));
+        let indexed = (!places.is_empty()).then_some(Record::Indexed(places));
+        Ok(indexed.into_iter().chain([Record::View(id, state.errors, state.rows)]).collect())
+    }
+
+    /// What the view's operators hold, wherever that is.
+    pub fn size(&mut self, id: RelationId) -> StateSize {
+        match self.runs.get(&id) {
+            _ if !self.is_running(id) => StateSize::default(),
+            Some(runs) if !self.dataflow.is_loaded(id) => runs.size(),
+            _ => self.dataflow.measure(id).unwrap_or_default().into_iter().sum(),
+        }
     }
 
     /// The rows that the view's operators have given, whatever its gate shows.

@@ -115,5 +115,7 @@ fn drop_all(
     let catalog = context.catalog();
     let unnamed = ids[named..].iter().filter(|id| catalog.owner(**id).is_none());
     context.warn(unnamed.map(|id| format!("drop cascades to {}", catalog.entries[id].title())));
-    Ok(BTreeSet::from_iter(ids).into_iter().map(Edit::Unname).collect())
+    let indexes =
+        Vec::from_iter(ids.iter().flat_map(|id| catalog.indexes_on(*id)).map(|(id, _)| id));
+    Ok(BTreeSet::from_iter([ids, indexes].concat()).into_iter().map(Edit::Unname).collect())
 }

@@ -5,6 +5,7 @@ mod access;
 mod alter_view;
 mod connections;
 mod drops;
+mod indexes;
 mod lakes;
 mod metric_views;
 mod redefine;
@@ -142,6 +143,7 @@ pub(crate) fn run(
         Statement::CreateView(create) => views::create(committed, create),
         Statement::CreateMetricView(create) => metric_views::create(committed, create),
         Statement::AlterView { view, change } => alter_view::alter(committed, &view, change),
+        Statement::CreateIndex(create) => indexes::create(committed, create),
         Statement::CreateSink(create) => sinks::create(committed, create),
         Statement::CreateConnection(create) => connections::create(committed, create),
         Statement::Access(statement) => access::change(committed, &statement),

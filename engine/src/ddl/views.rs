@@ -209,6 +209,15 @@ pub(super) fn check_replaceable(
                 .with_hint("keep the column, or drop what uses it first"));
         }
     }
+    for (index, definition) in catalog.indexes_on(old) {
+        let is_lost = |name: &&String| columns.iter().all(|column| column.name != **name);
+        if let Some(name) = definition.columns.iter().find(is_lost) {
+            let (view, index) = (entry.title(), catalog.entries[&index].title());
+            let message =
+                format!("{view} cannot be replaced, as {index} would lose column \"{name}\"");
+            return Err(Code::HasDependants.error(message).with_hint("drop the index first"));
+        }
+    }
     let has_users =
         catalog.dependants(old).next().is_some() || reader.snapshot.subscribed.contains(&old);
     Ok(entry

@@ -50,6 +50,9 @@ pub(crate) fn follow_widening(
     let mut changed = vec![id];
     for other in catalog.downstream(&[id]).into_iter().filter(|other| catalog.is_named(*other)) {
         let old = catalog.get(other)?;
+        if old.index().is_some() {
+            continue;
+        }
         let mut entry = old.clone();
         let mut is_touched = false;
         for read in changed.iter().filter(|read| old.reads.contains_key(read)) {

@@ -23,6 +23,7 @@ pub(crate) fn definition_record(id: RelationId, entry: &Entry) -> Record {
             semantics: view.semantics,
             fault: view.fault.clone().map(Box::new),
         },
+        Body::Index(index) => Stored::Index(index.clone()),
         Body::Sink(sink) => Stored::Sink(sink.clone()),
         Body::Connection(options) => Stored::Connection(options.clone()),
     });
@@ -59,6 +60,7 @@ pub(crate) fn defined_entry(record: Record, catalog: &Catalog) -> Entry {
             entry.body = Body::Materialized(Box::new(Materialized { semantics, fault, ..view }));
         }
         Stored::Lake(connector) => entry.body = Body::Lake(connector),
+        Stored::Index(index) => entry.body = Body::Index(index),
         Stored::Sink(definition) => entry.body = Body::Sink(definition),
         Stored::Connection(options) => entry.body = Body::Connection(options),
     }

@@ -12,7 +12,9 @@ use viewmill_change::{Epoch, Result, cbor};
 
 pub(crate) use definitions::{defined_entry, definition_record};
 pub(crate) use folder::Folder;
-pub(crate) use records::{Digest, Input, Record, Removal, Suspension, Swap, WriteId};
+pub(crate) use records::{
+    Digest, Input, Item, OperatorPart, Owner, Record, Removal, Suspension, Swap, WriteId,
+};
 
 /// A group this large is synced while the workers run it.
 const EAGER_SYNC_BYTES: u64 = 64 << 10;

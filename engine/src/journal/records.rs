@@ -9,15 +9,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use viewmill_catalog::access::Change;
-use viewmill_catalog::{Connector, Names, RefreshPolicy, SinkDefinition};
+use viewmill_catalog::{Connector, IndexDefinition, Names, RefreshPolicy, SinkDefinition};
 use viewmill_change::partition::Key;
 use viewmill_change::{
     ChangeBatch, Column, Envelope, Epoch, Error, ErrorCounts, OptionList, RelationId,
 };
-use viewmill_dataflow::{Outputs, Saved};
+use viewmill_dataflow::{Form, Outputs, Saved};
 use viewmill_sinks::Waiting;
 use viewmill_sql::{Bindings, Name, ViewPlan};
-use viewmill_store::Partitions;
+use viewmill_store::{Extent, Partitions, Shelf, Shelved};
 
 use crate::feed::{Intake, RejectedPart};
 use crate::lake_state::FileChanges;
@@ -60,8 +60,13 @@ pub(crate) enum Record {
     Rows(RelationId, ChangeBatch),
     /// How far a source has got with the epoch in the same group, if there is one.
     Intake(RelationId, Intake),
-    /// A part of the state of the next `View`.
+    /// The runs that hold some state. Only a checkpoint has this.
+    Kept(Owner, Vec<Shelved<Extent>>),
+    /// A part of the state of the next `View`, as format version 1 holds it.
     Operator(Saved),
+    /// The joins of the next `View` whose state lacks a side, as an index held that. Each is an
+    /// operator and the side.
+    Indexed(Vec<(usize, usize)>),
     /// With its errors, and the number of its rows.
     View(RelationId, ErrorCounts, i64),
     Sink {
@@ -141,6 +146,47 @@ pub(crate) enum Record {
     },
 }
 
+/// Whose state some runs are.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Owner {
+    Table(RelationId),
+    /// The rows that a view's gate shows.
+    Gate(RelationId),
+    /// The rows that a lake table keeps of one file.
+    File {
+        table: RelationId,
+        uri: String,
+        version: String,
+    },
+    /// A part of the next `View`. If that `is_cold`, it is loaded only when it is wanted.
+    Operator {
+        part: OperatorPart,
+        is_cold: bool,
+    },
+}
+
+/// All but the rows of a [`Saved`]. Whole states sort before the input that follows them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct OperatorPart {
+    pub form: Form,
+    pub operator: usize,
+    pub part: u8,
+    pub keys: usize,
+}
+
+/// One thing that a checkpoint holds.
+pub(crate) enum Item {
+    Record(Box<Record>),
+    /// It becomes a [`Record::Kept`] once its runs have their places.
+    Shelf(Owner, Shelf),
+}
+
+impl From<Record> for Item {
+    fn from(record: Record) -> Self {
+        Self::Record(Box::new(record))
+    }
+}
+
 /// Tells apart the large writes of one run.
 pub(crate) type WriteId = u64;
 
@@ -187,6 +233,7 @@ pub(crate) enum Stored {
     Sink(SinkDefinition),
     Connection(OptionList),
     Lake(Connector),
+    Index(IndexDefinition),
 }
 
 /// The release that recorded no version of the semantics had this one.

@@ -1,7 +1,7 @@
 //! What a lake table keeps for the views over it: the columns that they use, file by file. That is
 //! how the rows of a file can be retracted once the file is gone.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use arrow::array::ArrayRef;
@@ -10,6 +10,8 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use viewmill_change::{ChangeBatch, Column, Result, StateSize};
 use viewmill_lake::{FieldId, is_held_by};
+use viewmill_spill::Memory;
+use viewmill_store::{Run, Shelf};
 
 #[derive(Clone, Default)]
 pub(crate) struct Kept {
@@ -40,6 +42,25 @@ pub(crate) struct Cover {
 pub(crate) struct File {
     pub version: String,
     pub rows: Vec<ChangeBatch>,
+    /// The same rows, once a checkpoint has asked for them.
+    #[serde(skip)]
+    runs: OnceLock<Vec<Run>>,
+}
+
+impl File {
+    pub fn new(version: String, rows: Vec<ChangeBatch>) -> Self {
+        Self { version, rows, runs: OnceLock::new() }
+    }
+
+    /// One that a checkpoint holds.
+    pub fn restored(version: String, runs: Vec<Run>, memory: &Memory) -> Result<Self> {
+        let rows = runs.iter().map(|run| Ok(memory.keep(run.read()?))).collect::<Result<_>>()?;
+        Ok(Self { version, rows, runs: runs.into() })
+    }
+
+    pub fn shelve(&self) -> Shelf {
+        Shelf::of_runs(self.runs.get_or_init(|| self.rows.iter().cloned().map(Run::new).collect()))
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -73,7 +94,7 @@ impl Kept {
         for (uri, file) in self.files.clone() {
             let widen = |rows: &ChangeBatch| widened(rows, 0..rows.columns().len(), columns);
             let rows = file.rows.iter().map(widen).collect::<Result<_>>()?;
-            self.files.insert(uri, Arc::new(File { version: file.version.clone(), rows }));
+            self.files.insert(uri, Arc::new(File::new(file.version.clone(), rows)));
         }
         Ok(())
     }
@@ -81,16 +102,6 @@ impl Kept {
     /// Whether it keeps all these places of the table's changes.
     pub fn covers(&self, columns: &[usize]) -> bool {
         self.cover.as_ref().is_some_and(|cover| columns.iter().all(|at| cover.columns.contains(at)))
-    }
-
-    /// What gives it again, a file at a time.
-    pub fn save(&self) -> impl Iterator<Item = FileChanges> {
-        let files =
-            self.files.iter().map(|(uri, file)| vec![(uri.clone(), Some(File::clone(file)))]);
-        [Vec::new()]
-            .into_iter()
-            .chain(files)
-            .map(|files| FileChanges { cover: self.cover.clone(), files })
     }
 
     pub fn batches(&self) -> impl Iterator<Item = &ChangeBatch> {

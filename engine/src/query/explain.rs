@@ -160,10 +160,7 @@ impl Explainer {
             return self.lines[line].push_str(" [shared with the one above]");
         }
         plan.inputs().into_iter().for_each(|input| self.explain(input, depth + 1));
-        if matches!(
-            plan.node,
-            Node::Aggregate { .. } | Node::Join { .. } | Node::Window { .. } | Node::Timed { .. }
-        ) {
+        if plan.has_state() {
             self.lines[line].extend(self.sizes.next().map(held));
         }
     }
@@ -175,6 +172,7 @@ fn label(plan: &Plan) -> String {
         Node::Scan { name, columns, .. } => format!("scan: {name} (columns: {})", columns.len()),
         Node::Values { rows } => format!("values ({} rows)", rows.len()),
         Node::Union { .. } => "union".into(),
+        Node::Index { .. } => "index".into(),
         Node::Timed { .. } => "now() filter".into(),
         Node::Map { steps, .. } => {
             let name = |step: &Step| match step {
@@ -210,6 +208,7 @@ fn label(plan: &Plan) -> String {
         },
         Node::Join { joining, .. } => {
             let kind = match joining.kind {
+                JoinKind::Pairs { .. } if joining.band.is_some() => "band",
                 JoinKind::Pairs { outer: [false, false] } if joining.null_safe.is_empty() => {
                     "cross"
                 }

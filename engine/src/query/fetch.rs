@@ -62,10 +62,9 @@ impl Reader<'_> {
                 requests.iter().flatten().filter(|request| !moment.has_rows(request)).collect()
             }
             None if wants_newer
-                || requests
-                    .iter()
-                    .flatten()
-                    .any(|request| !moment.has_rows(request) || is_behind(request)) =>
+                || requests.iter().flatten().any(|request| {
+                    request.look_up.is_some() || !moment.has_rows(request) || is_behind(request)
+                }) =>
             {
                 requests.iter().flatten().collect()
             }
@@ -132,6 +131,10 @@ impl Reader<'_> {
         };
         let mut keys = scan.keys.clone();
         let has_no_keys = keys.as_ref().is_some_and(|keys| keys[0].is_empty());
+        let look_up = match keys.take_if(|_| scan.is_indexed) {
+            Some(values) => Some((entry.layout(&scan.key_columns)?, values)),
+            None => None,
+        };
         if let Some(view) = entry.materialized() {
             if self.pin.is_some_and(|pin| !pin.0.catalog.agrees_on(self.catalog(), id)) {
                 return Err(Pin::lost().at(entry.title()));
@@ -153,7 +156,7 @@ impl Reader<'_> {
                 }
             };
             let sieve = scan.sieve.as_ref().filter(|_| view.policy.scheme.is_some()).cloned();
-            return Ok(Some(Request { relation: id, wanted, keys, sieve }));
+            return Ok(Some(Request { relation: id, wanted, keys, sieve, look_up }));
         }
         entry.check_definition().map_err(|error| self.told(error))?;
         let version = self.version(id)?;
@@ -178,10 +181,12 @@ impl Reader<'_> {
                 .with_hint("query a materialized view over it"));
         }
         Ok(Some(match self.overlays.contains_key(&id) {
-            true => Request { keys, ..Request::whole(id, Vec::from_iter(0..version.width())) },
+            true => {
+                Request { keys, look_up, ..Request::whole(id, Vec::from_iter(0..version.width())) }
+            }
             false => {
                 let sieve = scan.sieve.as_ref().filter(|_| version.partitions().is_some()).cloned();
-                Request { keys, sieve, ..Request::whole(id, entry.layout(&scan.columns)?) }
+                Request { keys, sieve, look_up, ..Request::whole(id, entry.layout(&scan.columns)?) }
             }
         }))
     }
@@ -226,7 +231,7 @@ impl Reader<'_> {
                 self.version(id)?,
                 stored,
                 &entry.layout(&scan.columns)?,
-                scan.keys.as_deref(),
+                scan.keys.as_deref().filter(|_| !scan.is_indexed),
             ),
             (_, Some(view)) if scan.parts.as_ref().is_none_or(Vec::is_empty) => {
                 sorted(stored, &view.kept.order)

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use viewmill_catalog::Body;
 use viewmill_change::{Code, Envelope, Error, RelationId, Result};
 use viewmill_sql::{
-    Candidate, Catalog, Definition, MetricView, Path, Privilege, Relation, Relations, Summaries,
-    Tuning, Views,
+    Candidate, Catalog, Definition, Facts, MetricView, Path, Privilege, Relation, Relations,
+    Summaries, Tuning, Views,
 };
 
 use super::system::SystemTable;
 use super::{Reader, rewrite};
-use crate::guard::EXCLUDED;
+use crate::guard::{EXCLUDED, Guard};
 
 impl Relations for Reader<'_> {
     fn resolve(&self, path: &Path) -> Result<Relation> {
@@ -24,6 +24,7 @@ impl Relations for Reader<'_> {
             is_unique: false,
             is_view: false,
             is_external: false,
+            facts: Facts::default(),
         };
         if let Some(rows) = self.excluded.filter(|_| path.0 == ["excluded"]) {
             return Ok(relation(EXCLUDED, rows.schema().clone(), Vec::new()));
@@ -88,6 +89,24 @@ impl Relations for Reader<'_> {
             "current_database" | "current_catalog" => Some(self.schema.0.clone()),
             _ => None,
         }
+    }
+
+    fn facts(&self, id: RelationId) -> Facts {
+        let rows = match (self.snapshot.tables.get(&id), self.snapshot.views.get(&id)) {
+            // A table that keeps no rows is a stream, which may have any number.
+            (Some(table), _) if !table.rows.retains() => u32::MAX as usize,
+            (Some(table), _) => table.rows.count(),
+            (None, view) => view.map_or(0, |view| view.rows.max(0) as usize),
+        };
+        let mut indexes = Vec::new();
+        for (_, index) in self.catalog().indexes_on(id) {
+            // A look-up by a masked column would find rows by their hidden values.
+            let is_masked = |guard: Arc<Guard>| index.columns.iter().any(|name| guard.masks(name));
+            if self.guard(id).is_ok_and(|guard| !guard.is_some_and(is_masked)) {
+                indexes.push(index.columns.clone());
+            }
+        }
+        Facts { rows, indexes }
     }
 
     fn layout(&self, id: RelationId, columns: &[String]) -> Result<(Vec<usize>, bool)> {

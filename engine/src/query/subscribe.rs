@@ -52,6 +52,7 @@ pub(crate) fn subscribe(
         parts: None,
         keys: None,
         key_columns: Vec::new(),
+        is_indexed: false,
         sieve: None,
     };
     if let Some(guard) = &guard {

@@ -40,8 +40,12 @@ pub(crate) struct History {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum SavedGate {
     Head(Option<Box<Partitions>>, History),
+    /// Only format version 1 has this.
     Shown(ChangeBatch),
-    Held { changes: ChangeBatch, is_due: bool },
+    Held {
+        changes: ChangeBatch,
+        is_due: bool,
+    },
 }
 
 impl Gate {
@@ -57,7 +61,8 @@ impl Gate {
         Ok(Self { shown, types, held: BTreeMap::new(), history })
     }
 
-    pub fn save(&self) -> Result<Vec<SavedGate>> {
+    /// All but the rows that it shows.
+    pub fn save(&self) -> Vec<SavedGate> {
         let head =
             SavedGate::Head(self.shown.partitions().cloned().map(Box::new), self.history.clone());
         let held = self.held.values().flat_map(|held| {
@@ -66,11 +71,7 @@ impl Gate {
                 .into_iter()
                 .map(|changes| SavedGate::Held { changes, is_due: held.is_due })
         });
-        Ok([head]
-            .into_iter()
-            .chain(self.shown.batches()?.into_iter().map(SavedGate::Shown))
-            .chain(held)
-            .collect())
+        [head].into_iter().chain(held).collect()
     }
 
     pub fn scheme(&self) -> Option<&Scheme> {

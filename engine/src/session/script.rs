@@ -80,6 +80,10 @@ pub(super) fn is_repeated(
             return schema_at(path, reader.schema)
                 .is_ok_and(|schema| catalog.schemas.contains(&schema));
         }
+        Statement::CreateIndex(create) => {
+            let relation = catalog.find(&create.relation, reader.schema);
+            return relation.is_ok_and(|id| catalog.indexes_on(id).any(|(index, _)| holds(&index)));
+        }
         Statement::CreateTable(create) => &create.path,
         Statement::CreateExternalTable(create) => &create.path,
         Statement::CreateView(create) => &create.path,

@@ -20,6 +20,8 @@ pub(crate) struct Request {
     /// Values of a table's primary key, or of the keys of the operator that ends a view.
     pub keys: Option<Vec<ArrayRef>>,
     pub sieve: Option<Sieve>,
+    /// Values of the columns at some places, which an index has. Only the coordinator can read that.
+    pub look_up: Option<(Vec<usize>, Vec<ArrayRef>)>,
 }
 
 #[derive(Clone)]
@@ -39,7 +41,7 @@ pub(crate) struct Copied {
 
 impl Request {
     pub fn whole(relation: RelationId, columns: Vec<usize>) -> Self {
-        Self { relation, wanted: Wanted::Columns(columns), keys: None, sieve: None }
+        Self { relation, wanted: Wanted::Columns(columns), keys: None, sieve: None, look_up: None }
     }
 }
 

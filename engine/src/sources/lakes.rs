@@ -158,9 +158,11 @@ fn step(
         BTreeMap::from_iter(kept.files.keys().filter(is_gone).map(|uri| (uri.clone(), None)));
     drop(snapshot);
 
-    files.extend(new.iter().map(|object| {
-        (object.uri.clone(), Some(File { version: object.version.clone(), rows: Vec::new() }))
-    }));
+    files.extend(
+        new.iter().map(|object| {
+            (object.uri.clone(), Some(File::new(object.version.clone(), Vec::new())))
+        }),
+    );
     let mut rest = &new[..];
     while !rest.is_empty() {
         watch().and_then(|()| shared.check_memory())?;

@@ -1,6 +1,8 @@
 //! The sorted heads of all groups, as blocks of one pool, so that a small group costs no allocation.
 //! A head holds each entry once, with its true count. A group gets a tail when its head overflows.
 
+use std::ops::RangeInclusive;
+
 use viewmill_change::{Result, Slot, StateSize, warm};
 use viewmill_spill::Memory;
 
@@ -194,6 +196,21 @@ impl<E: Entry> Heads<E> {
         let group = self.groups[slot as usize];
         let tail = self.tails.get_mut(group.tail as usize).into_iter().flat_map(|tail| tail.all());
         self.pool[group.head()].iter().chain(tail).take(self.kept).skip(skipped)
+    }
+
+    /// The group's entries whose first word is among `words`, as they lie in memory.
+    pub fn within(
+        &mut self,
+        slot: Slot,
+        words: RangeInclusive<u64>,
+    ) -> impl Iterator<Item = &(E, i64)> {
+        let group = self.groups[slot as usize];
+        let tail = self.tails.get_mut(group.tail as usize).into_iter().flat_map(Tail::stretches);
+        [&self.pool[group.head()]].into_iter().chain(tail).flat_map(move |sorted| {
+            let start = sorted.partition_point(|(entry, _)| entry.words()[0] < *words.start());
+            let end = sorted.partition_point(|(entry, _)| entry.words()[0] <= *words.end());
+            &sorted[start..end]
+        })
     }
 
     #[inline]

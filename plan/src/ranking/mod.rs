@@ -52,6 +52,14 @@ impl Cut {
     }
 }
 
+/// The entries of one group whose first column is within some `values`.
+pub struct Span {
+    pub slot: Slot,
+    pub values: std::ops::RangeInclusive<i64>,
+    /// How many of them have been read, or None if all have.
+    pub read: Option<usize>,
+}
+
 /// What an aggregate is about to read of some groups, which decides how far into each it goes.
 #[derive(Clone, Copy)]
 pub enum Reading {
@@ -213,6 +221,17 @@ impl Ranking {
     pub fn page(&mut self, slot: Slot, skipped: usize, beside: usize) -> ChangeBatch {
         let found = self.groups.page(slot, skipped, beside);
         self.decode(found).entries
+    }
+
+    /// The entries within each of `spans`, from the first, as far as they go in one batch if each is
+    /// given `beside` more bytes. What has been read is taken off the spans. The entries of a span
+    /// are not in order, and one may come several times with counts that add up.
+    ///
+    /// The first column must be a `BIGINT` that is never NULL, and whose lowest byte is always zero.
+    /// No tail may be on disk, and nothing may change between two reads of one span.
+    pub fn within(&mut self, spans: &mut [Span], beside: usize) -> Leaders {
+        let found = self.groups.within(spans, rows_that_fit(self.widest() + beside));
+        self.decode(found)
     }
 
     /// How many of `slots`, from the first, go whole in one batch if each entry is given `beside`

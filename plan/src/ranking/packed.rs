@@ -4,9 +4,10 @@ use arrow::row::Rows;
 use viewmill_change::{BATCH_BYTES, BATCH_ROWS, Result, Slot, StateSize};
 use viewmill_spill::Memory;
 
-use super::Cut;
 use super::entry::{Entry, Long};
 use super::heads::Heads;
+use super::words::SIGN;
+use super::{Cut, Span};
 
 pub(super) const MAX_WORDS: usize = 5;
 
@@ -67,6 +68,8 @@ pub(super) trait Groups: Send + Sync {
     fn last(&mut self, slots: &[Slot]) -> Found;
     /// One batch of a group's entries, from the one after `skipped`.
     fn page(&mut self, slot: Slot, skipped: usize, beside: usize) -> Found;
+    /// At most `room` entries of the `spans`, with a group for each span that it gets to.
+    fn within(&mut self, spans: &mut [Span], room: usize) -> Found;
     /// How many of `slots`, from the first, have no more than `entries` together.
     fn fitting(&self, slots: &[Slot], entries: usize) -> usize;
     fn bytes(&mut self, slots: &[Slot], cut: Cut, beside: &dyn Fn(Slot) -> usize) -> Vec<usize>;
@@ -145,6 +148,30 @@ impl<E: Entry> Groups for (Heads<E>, Width) {
             found.add(*width, entry, *count);
         }
         found.end_group();
+        found
+    }
+
+    fn within(&mut self, spans: &mut [Span], room: usize) -> Found {
+        let (heads, width) = self;
+        // As bytes, a value follows one that marks it as known.
+        let first_word = |value: i64| match width {
+            Width::Words(_) => value as u64 ^ SIGN,
+            Width::Bytes(_) => 1 << 56 | (value as u64 ^ SIGN) >> 8,
+        };
+        let mut found = Found::new(0);
+        for span in spans {
+            let words = first_word(*span.values.start())..=first_word(*span.values.end());
+            let (read, before) = (span.read.unwrap_or(usize::MAX), found.counts.len());
+            for (entry, count) in heads.within(span.slot, words).skip(read).take(room - before) {
+                found.add(*width, entry, *count);
+            }
+            found.end_group();
+            if found.counts.len() == room {
+                span.read = Some(read + room - before);
+                break;
+            }
+            span.read = None;
+        }
         found
     }
 

@@ -203,6 +203,13 @@ impl<E: Entry> Tail<E> {
         self.runs.iter().flatten().chain(&self.last)
     }
 
+    /// All the entries that are in memory, as a few stretches of which each is in order.
+    pub fn stretches(&mut self) -> impl Iterator<Item = &[(E, i64)]> {
+        self.sort(usize::MAX);
+        let runs = self.runs.iter().map(VecDeque::as_slices);
+        runs.flat_map(|(front, back)| [front, back]).chain([&self.last[..]])
+    }
+
     /// Shows `visit` the entries as they lie. One may come several times, and its counts add up.
     pub fn dump(&self, mut visit: impl FnMut(&E, i64)) {
         self.runs

@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, StructArra
 use arrow::buffer::{BooleanBuffer, Buffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 
-const SIGN: u64 = 1 << 63;
+pub(super) const SIGN: u64 = 1 << 63;
 
 /// The words for a value of this type, if it has such a form.
 pub(super) fn count(data_type: &DataType) -> Option<usize> {

@@ -31,6 +31,7 @@ fn tag(statement: &Statement, count: usize) -> String {
         Statement::CreateMetricView(view) => {
             on(if view.must_exist { "ALTER" } else { "CREATE" }, Kind::View)
         }
+        Statement::CreateIndex(_) => on("CREATE", Kind::Index),
         Statement::CreateSink(_) => on("CREATE", Kind::Sink),
         Statement::CreateConnection(_) => on("CREATE", Kind::Connection),
         Statement::Access(statement) => match statement {

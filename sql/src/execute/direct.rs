@@ -154,8 +154,9 @@ impl Direct {
                     break None;
                 }
                 LogicalPlan::TableScan(scan) => {
-                    let relation =
+                    let mut relation =
                         Provider::unread(scan).filter(|relation| !relation.is_external)?;
+                    let is_indexed = lookup::choose_index_for(&mut relation, filter);
                     let choices = filter.and_then(|filter| lookup::key_choices(filter, &relation));
                     let compile = |values: &Vec<Expr>| {
                         Expressions::new(values, &DFSchema::empty(), parameters)
@@ -164,7 +165,7 @@ impl Direct {
                         choices.and_then(|choices| choices.iter().map(compile).collect());
                     (keys.is_some() || parameters.is_empty()).then_some(())?;
                     break Some(Source {
-                        scan: Scan::new(scan, &relation, filter),
+                        scan: Scan { is_indexed, ..Scan::new(scan, &relation, filter) },
                         spare_scan: AtomicCell::new(None),
                         column_types: types::of(scan.projected_schema.as_arrow()),
                         key_types: lookup::key_types(&relation)?,

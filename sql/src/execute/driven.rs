@@ -13,7 +13,7 @@ use viewmill_plan::{from_datafusion, to_datafusion};
 use super::scan::filled;
 use super::{Executor, Fetch, Run, Scan};
 use crate::algebra::{self, HIDDEN, columns};
-use crate::lookup::{as_column, key_type};
+use crate::lookup::{as_column, choose_index, key_type};
 use crate::relation::{self, Provider, scanned_columns};
 
 /// The scan that `expr` is a plain column of, and that column.
@@ -78,11 +78,14 @@ fn drive_join(
         pairs.filter_map(|(own, other)| Some((origin(target, own)?, other))).collect();
     let found =
         pairs.first().and_then(|((scan, _), _)| Some(((*scan).clone(), Provider::unread(scan)?)));
-    let Some((scan, relation)) =
-        found.filter(|(_, relation)| relation.id == table && !relation.key.is_empty())
-    else {
+    let Some((scan, mut relation)) = found.filter(|(_, relation)| relation.id == table) else {
         return Ok(());
     };
+    let is_joined = |name: &String| pairs.iter().any(|((_, column), _)| column == name);
+    let is_indexed = choose_index(&mut relation, is_joined);
+    if relation.key.is_empty() {
+        return Ok(());
+    }
     let source = |(at, name): (usize, &String)| {
         pairs
             .iter()
@@ -104,7 +107,8 @@ fn drive_join(
         Ok(arrow::compute::concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     };
     let keys = Some(relation.key.iter().enumerate().map(key).collect::<Result<_>>()?);
-    let matches = fetch(&[Scan { keys, ..Scan::new(&scan, &relation, None) }])?.remove(0);
+    let matches =
+        fetch(&[Scan { keys, is_indexed, ..Scan::new(&scan, &relation, None) }])?.remove(0);
     let fill = |node| match node {
         LogicalPlan::TableScan(scan) => {
             Ok(Transformed::yes(filled(scan, relation.clone(), matches.clone().into())))

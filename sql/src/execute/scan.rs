@@ -22,6 +22,8 @@ pub struct Scan {
     /// Where given, only rows with these keys are wanted, though others do no harm.
     pub keys: Option<Vec<ArrayRef>>,
     pub key_columns: Vec<String>,
+    /// Those are the columns of an index, and not the relation's own key.
+    pub is_indexed: bool,
     /// Likewise, only rows that pass this.
     pub sieve: Option<Sieve>,
 }
@@ -35,6 +37,7 @@ impl Scan {
             parts: Provider::scanned_parts(step),
             keys: None,
             key_columns: relation.key.clone(),
+            is_indexed: false,
             sieve: filter.map(|filter| Sieve::new(filter, &step.projected_schema)),
         }
     }
@@ -52,9 +55,10 @@ pub(crate) fn scans(plan: &LogicalPlan) -> Vec<Scan> {
 fn list_scans(plan: &LogicalPlan, filter: Option<&Expr>, scans: &mut Vec<Scan>) {
     match plan {
         LogicalPlan::TableScan(scan) => {
-            if let Some(relation) = Provider::unread(scan) {
+            if let Some(mut relation) = Provider::unread(scan) {
+                let is_indexed = lookup::choose_index_for(&mut relation, filter);
                 let keys = filter.and_then(|filter| lookup::constant_keys(filter, &relation));
-                scans.push(Scan { keys, ..Scan::new(scan, &relation, filter) });
+                scans.push(Scan { keys, is_indexed, ..Scan::new(scan, &relation, filter) });
             }
         }
         LogicalPlan::Filter(node) => list_scans(&node.input, Some(&node.predicate), scans),

@@ -6,7 +6,7 @@ use viewmill_change::Result;
 use viewmill_plan::{Grouping, JoinKind, Joining, Node, Plan, Scalar, Step, from_datafusion};
 
 use super::aggregate::by_first_columns;
-use super::{Columns, Lowering, filtered, refusal};
+use super::{Columns, Lowering, band, filtered, refusal};
 use crate::algebra::{self, conjuncts, null_safe_key};
 
 impl Lowering<'_> {
@@ -36,12 +36,16 @@ impl Lowering<'_> {
             Ok((columns.over(self.lower(logical)?)?, places))
         };
         let ((left, left_places), (mut right, right_places)) = (side(0, left)?, side(1, right)?);
+        let is_inner = node.join_type == JoinType::Inner;
+        let band = match band::find(&tests, schemas).filter(|_| is_inner) {
+            Some(found) => Some(Box::new(found.over(schemas, [&left_places, &right_places])?)),
+            None => None,
+        };
         let right_places = right_places.iter().map(|place| left.types.len() + place);
         let places: Vec<usize> = left_places.iter().copied().chain(right_places).collect();
 
         // An inner join's other tests are an ordinary filter on its output.
         let both = schemas[0].join(schemas[1]).map_err(from_datafusion)?;
-        let is_inner = node.join_type == JoinType::Inner;
         let condition = match is_inner || tests.is_empty() {
             true => None,
             false => Some(moved(
@@ -63,8 +67,8 @@ impl Lowering<'_> {
         }
         let append_only =
             left.append_only && right.append_only && (is_inner || kind == JoinKind::Semi);
-        let joining =
-            Joining { kind, null_safe: keys.iter().map(|(_, safe)| *safe).collect(), condition };
+        let null_safe = keys.iter().map(|(_, safe)| *safe).collect();
+        let joining = Joining { kind, null_safe, condition, band };
         let node = Node::Join { left: Box::new(left), right: Box::new(right), joining };
         let plan = Plan { node, types, append_only }.select(shown)?;
         if is_inner { filtered(plan, &tests, &both) } else { Ok(plan) }

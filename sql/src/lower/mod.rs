@@ -2,6 +2,7 @@
 //! its logical schema, in that order.
 
 mod aggregate;
+mod band;
 mod join;
 mod window;
 

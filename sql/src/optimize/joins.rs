@@ -9,6 +9,7 @@ use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, Operator};
 use viewmill_change::types;
 use viewmill_plan::function::Applied;
 
+use super::order::Graph;
 use crate::algebra::{
     self, all_of, any_of, can_fail, conjuncts, is_over, reads, size, substituted, type_of,
 };
@@ -195,8 +196,8 @@ impl Inputs {
         }
     }
 
-    /// Joins them in their order, except that one with a key goes before one with none. `filtered`
-    /// puts an input under its own tests.
+    /// Joins them in their order or one that their sizes call for. One with a key goes before one
+    /// with none. `filtered` puts an input under its own tests.
     pub fn joined(
         mut self,
         tests: Vec<Expr>,
@@ -233,9 +234,21 @@ impl Inputs {
             }
         }
         let plans = self.plans.into_iter().zip(own).map(|(plan, tests)| filtered(plan, tests));
-        let mut waiting = Vec::from_iter(plans.enumerate());
-        let (_, mut joined) = waiting.remove(0);
-        let mut done = BTreeSet::from([0]);
+        let plans = Vec::from_iter(plans);
+        let only_input = |value| match Vec::from_iter(inputs_of(value))[..] {
+            [only] => Some(only),
+            _ => None,
+        };
+        let link = |(a, b)| Some([(only_input(a)?, a), (only_input(b)?, b)]);
+        let links = Vec::from_iter(shared.iter().filter_map(|(test, _)| link(sides(test)?)));
+        let graph = Graph::new(&plans, &links);
+        let mut waiting = Vec::from_iter(plans.into_iter().enumerate());
+        if let Some(order) = graph.as_ref().map(Graph::best_order) {
+            waiting.sort_by_key(|(at, _)| order.iter().position(|other| other == at));
+        }
+        let (first, mut joined) = waiting.remove(0);
+        let mut done = BTreeSet::from([first]);
+        let mut order = vec![first];
         while !waiting.is_empty() {
             let has_key = |at: usize| {
                 let is_pair = |a: &Expr, b: &Expr| {
@@ -250,8 +263,14 @@ impl Inputs {
                 waiting.remove(waiting.iter().position(|(at, _)| has_key(*at)).unwrap_or(0));
             done.insert(at);
             let ready = shared.extract_if(.., |(_, inputs)| inputs.is_subset(&done));
-            joined =
-                keyed(joined, next, (JoinType::Inner, None), ready.map(|(test, _)| test).collect());
+            // A one-off query holds the left side in memory.
+            let is_larger = graph.as_ref().is_some_and(|graph| {
+                graph.rows_along(&order)[order.len() - 1] > 2.0 * graph.rows_of(at)
+            });
+            order.push(at);
+            let (left, right) = if is_larger { (next, joined) } else { (joined, next) };
+            let tests = ready.map(|(test, _)| test).collect();
+            joined = keyed(left, right, (JoinType::Inner, None), tests);
         }
         algebra::filter(joined, volatile)
     }

@@ -38,6 +38,10 @@ impl Reader<'_> {
             .kind("")
             .filter(|kind| !is_external || *kind == Kind::Table)
             .ok_or_else(|| self.refusal("CREATE"))?;
+        if kind == Kind::Index {
+            crate::refuse(&[(or_replace, "CREATE OR REPLACE for an index")])?;
+            return super::indexes::create(self).map(Statement::CreateIndex);
+        }
         let if_not_exists = self.takes("IF NOT EXISTS");
         if or_replace && if_not_exists {
             return Err(Code::Syntax.error("OR REPLACE and IF NOT EXISTS cannot be combined"));
@@ -140,6 +144,7 @@ impl Reader<'_> {
                     query,
                 })
             }
+            Kind::Index => unreachable!("its name is optional, so it was read apart"),
             Kind::Connection => {
                 self.expect("WITH")?;
                 Statement::CreateConnection(CreateConnection {

@@ -2,6 +2,7 @@
 
 mod access;
 mod definitions;
+mod indexes;
 mod locating;
 mod partitions;
 mod pieces;

@@ -110,6 +110,7 @@ impl Reader<'_> {
             ("MATERIALIZED VIEW", Kind::MaterializedView),
             ("SINK", Kind::Sink),
             ("CONNECTION", Kind::Connection),
+            ("INDEX", Kind::Index),
             ("SCHEMA", Kind::Schema),
             ("DATABASE", Kind::Schema),
         ];
@@ -255,6 +256,7 @@ impl Reader<'_> {
     fn drop(&mut self) -> Result<Statement> {
         let is_external = self.sees("EXTERNAL TABLE") && self.takes("EXTERNAL");
         let kind = self.kind("").ok_or_else(|| self.refusal("DROP"))?;
+        let _ = kind == Kind::Index && self.takes("CONCURRENTLY");
         let if_exists = self.takes("IF EXISTS");
         let paths = self.list(Self::path)?;
         let cascade = !self.takes("RESTRICT") && self.takes("CASCADE");
@@ -311,7 +313,8 @@ impl Reader<'_> {
         if self.takes("COLUMNS FROM") {
             return self.path().map(Statement::Describe);
         }
-        let Some(kind) = self.kind("S") else {
+        let Some(kind) = self.takes("INDEXES").then_some(Kind::Index).or_else(|| self.kind("S"))
+        else {
             return self.name().map(Statement::ShowSetting);
         };
         let schema = (self.takes("FROM") || self.takes("IN")).then(|| self.path()).transpose()?;

@@ -19,7 +19,7 @@ use viewmill_plan::from_datafusion;
 use crate::algebra::{check_size, rewritten_plan};
 use crate::definition::{Definition, Views};
 use crate::optimize::optimize;
-use crate::relation::{Provider, scanned_columns};
+use crate::relation::{Provider, scanned_columns, with_facts};
 pub(crate) use clock::Clock;
 pub(crate) use inlining::{inline, inline_plain};
 pub(crate) use keys::settle_ties;
@@ -29,7 +29,8 @@ pub(crate) type Watch<'a> = &'a dyn Fn() -> Result<()>;
 
 /// The plan that keeps `definition` as a view.
 pub(crate) fn for_view(definition: &Definition, views: &dyn Views) -> Result<LogicalPlan> {
-    apply(inline_plain(definition.plan.clone(), views)?, Clock::Moving, &|| views.watch())
+    let plan = with_facts(inline_plain(definition.plan.clone(), views)?, views)?;
+    apply(plan, Clock::Moving, &|| views.watch())
 }
 
 fn apply(plan: LogicalPlan, clock: Clock, watch: Watch) -> Result<LogicalPlan> {

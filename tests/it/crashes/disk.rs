@@ -65,6 +65,17 @@ impl State {
 pub struct Simulated(Arc<Mutex<State>>);
 
 impl Simulated {
+    /// One that has the files of a real folder.
+    pub fn copy_of(folder: &Path) -> Self {
+        let mut state = State::default();
+        for entry in std::fs::read_dir(folder).unwrap().map(Result::unwrap) {
+            let bytes = std::fs::read(entry.path()).unwrap();
+            state.synced_names.insert(entry.file_name().into_string().unwrap(), state.files.len());
+            state.files.push(Contents { now: bytes.clone(), synced: bytes });
+        }
+        Self(Arc::new(Mutex::new(state)))
+    }
+
     /// Has a later write, sync, rename or removal fail, counted from 1. If that `lasts`, it is a crash.
     pub fn failing(self, step: usize, lasts: bool) -> Self {
         self.0.lock().unwrap().failure = Some((step, lasts));
@@ -182,6 +193,11 @@ impl DiskFile for Open {
         };
         state.files[self.1].now.extend(&bytes[..written]);
         outcome
+    }
+
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        let state = self.0.0.lock().unwrap();
+        state.files[self.1].now.get(offset as usize..).unwrap_or_default().read_exact(bytes)
     }
 
     fn truncate(&self, bytes: u64) -> io::Result<()> {

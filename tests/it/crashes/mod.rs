@@ -4,6 +4,7 @@
 mod bank;
 mod concurrent;
 mod disk;
+mod migration;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use rand::prelude::*;
 use viewmill_change::{ChangeBatch, RelationId, Result};
-use viewmill_dataflow::{Dataflow, Finished, Outputs, Round, Transport};
+use viewmill_dataflow::{Dataflow, Finished, Form, Outputs, Round, Saved, Transport, ViewChanges};
 use viewmill_spill::Memory;
 use viewmill_sql::{
     Catalog, Definition, Path, Relation, Relations, Script, Statement, ViewPlan, Views,
@@ -48,6 +48,7 @@ impl Relations for FourRelations {
             is_unique: false,
             is_view: false,
             is_external: false,
+            facts: Default::default(),
         })
     }
 
@@ -182,6 +183,8 @@ fn follow_the_model(seed: u64, transports: [Transport; 2], append_only: bool, me
     let plans: Vec<ViewPlan> = views.iter().map(|view| plan(&view.sql, append_only)).collect();
     let ids: Vec<RelationId> = (10..).take(views.len()).collect();
     let mut dataflow = start(transports[0].clone());
+    dataflow.has_trails = true;
+    let mut stored = vec![Vec::<Saved>::new(); views.len()];
     ids.iter().zip(&plans).for_each(|(&id, view)| dataflow.create(id, &view.plan, None).unwrap());
     let (mut random, mut tables) = (StdRng::seed_from_u64(seed), Tables::default());
     let (mut emitted, mut compared) = (vec![Counts::new(); views.len()], vec![0; views.len()]);
@@ -193,8 +196,23 @@ fn follow_the_model(seed: u64, transports: [Transport; 2], append_only: bool, me
         tables.now_seconds += random.random_range(0..4);
         let inputs = [(T, vec![rows::batch(&t)]), (U, vec![rows::batch(&u)])].into();
         let outputs = run(&mut dataflow, inputs, &ids, tables.now_seconds);
-        if epoch % 5 == 0 {
-            let mut restored = start(transports[epoch / 5 % 2].clone());
+        if epoch % 3 == 0 {
+            let mut restored = start(transports[epoch % 2].clone());
+            restored.has_trails = true;
+            for ((&id, view), stored) in ids.iter().zip(&plans).zip(&mut stored) {
+                let ViewChanges { renewed, mut state, .. } =
+                    dataflow.save_changes(id, &|_| 0).unwrap();
+                stored.retain(|saved| !renewed.contains(&saved.operator));
+                stored.append(&mut state.operators);
+                // The input is taken again in any order.
+                stored.shuffle(&mut random);
+                stored.sort_by_key(|saved| saved.form != Form::State);
+                restored.create(id, &view.plan, Some(state)).unwrap();
+                restored.load_later(id, Box::new(stored.clone().into_iter().map(Ok)));
+            }
+            dataflow = restored;
+        } else if epoch % 10 == 0 {
+            let mut restored = start(transports[epoch / 10 % 2].clone());
             for (&id, view) in ids.iter().zip(&plans) {
                 let saved = bincode::serialize(&(&view.plan, dataflow.save(id).unwrap())).unwrap();
                 let (plan, state) = bincode::deserialize(&saved).unwrap();

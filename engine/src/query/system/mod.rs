@@ -2,6 +2,7 @@
 
 mod access;
 mod activity;
+mod indexes;
 mod metrics;
 mod relations;
 mod views;
@@ -35,10 +36,11 @@ pub(crate) enum SystemTable {
     Partitions,
     TaskRuns,
     Activity,
+    Indexes,
 }
 
 /// Stored views know these by their places, so a new one goes last.
-const TABLES: [(SystemTable, &str, &str); 13] = [
+const TABLES: [(SystemTable, &str, &str); 14] = [
     (SystemTable::Schemata, "information_schema", "schemata"),
     (SystemTable::Tables, "information_schema", "tables"),
     (SystemTable::Columns, "information_schema", "columns"),
@@ -52,6 +54,7 @@ const TABLES: [(SystemTable, &str, &str); 13] = [
     (SystemTable::Partitions, "information_schema", "partitions"),
     (SystemTable::TaskRuns, "information_schema", "task_runs"),
     (SystemTable::Activity, "pg_catalog", "pg_stat_activity"),
+    (SystemTable::Indexes, "information_schema", "indexes"),
 ];
 
 /// One who lists a system table, for its rows or only for its columns.
@@ -131,6 +134,7 @@ impl SystemTable {
             Self::KeyColumnUsage => relations::keys(lister, true),
             Self::Partitions => relations::partitions(lister, None)?,
             Self::TaskRuns => views::runs(lister)?,
+            Self::Indexes => indexes::list(lister)?,
             Self::Activity => activity::backends(lister),
         })
     }
