@@ -1,11 +1,12 @@
 //! Chooses the order of inner joins from their tables' sizes, so that what lies between two joins is small.
 //!
 //! Nothing is known of values. Columns that are equated are taken to have as many distinct ones as the
-//! smallest of their tables has rows. That is a guess, so the written order stands unless it is far worse.
+//! smallest of their tables has rows, or as a table has whose key is one of them. That is a guess, so the written order stands unless it is far worse.
 
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 
 use crate::algebra::conjuncts;
+use crate::lookup::as_column;
 use crate::relation::Provider;
 
 /// Below this many rows in the largest input, any order is quick.
@@ -46,6 +47,17 @@ fn size(plan: &LogicalPlan) -> Option<Size> {
     })
 }
 
+/// Whether `value` is the whole primary key of the table that `plan` filters.
+fn is_key(value: &Expr, plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Filter(_) | LogicalPlan::Projection(_) => is_key(value, plan.inputs()[0]),
+        LogicalPlan::TableScan(scan) => Provider::unread(scan).is_some_and(|table| {
+            table.is_unique && as_column(value).is_some_and(|it| table.key == [it.name.as_str()])
+        }),
+        _ => false,
+    }
+}
+
 /// An equality of values of two inputs, each with the place of its input.
 pub(super) type Link<'a> = [(usize, &'a Expr); 2];
 
@@ -69,7 +81,9 @@ impl Graph {
             {
                 equal.extend(next);
             }
-            equal.iter().map(|(at, _)| sizes[*at].unfiltered).fold(f64::INFINITY, f64::min)
+            let rows = |(at, _): &(usize, &Expr)| sizes[*at].unfiltered;
+            let keys = link.iter().filter(|(at, value)| is_key(value, &inputs[*at]));
+            keys.map(rows).fold(equal.iter().map(rows).fold(f64::INFINITY, f64::min), f64::max)
         };
         let links = links.iter().map(|link| (link.map(|(at, _)| at), distinct(link))).collect();
         Some(Self { sizes, links })

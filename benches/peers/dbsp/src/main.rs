@@ -2,9 +2,12 @@
 //!
 //!     dbsp-peer WORKLOAD CHANGES.bin --groups G --keys int|text --workers N --epoch-rows E [--result OUT.csv]
 //!
+//! With `--storage FOLDER --memory BYTES` in the place of `--keys`, it is one of those in [`stored`].
+//!
 //! The file holds little-endian triples of key, value and diff, so nothing is spent on decoding.
 
 mod circuits;
+mod stored;
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -88,6 +91,9 @@ fn run<K: DBData + Display>(workload: String, mut file: File, key: fn(i64) -> K)
 fn main() -> Outcome<()> {
     let mut words = std::env::args().skip(1);
     let (workload, path) = words.next().zip(words.next()).ok_or("name a workload and a file")?;
+    if let Some(storage) = flag("--storage") {
+        return stored::run(workload, File::open(path)?, &storage);
+    }
     match flag("--keys").as_deref() {
         Some("text") => run(workload, File::open(path)?, |number| format!("key-{number:07}")),
         _ => run(workload, File::open(path)?, |number| number),
