@@ -6,10 +6,8 @@ use std::time::{Duration, Instant};
 
 use viewmill_change::Result;
 
-use crate::operators::Stateful;
+use crate::operators::{Shared, Stateful};
 use crate::trails::Trails;
-
-pub(crate) type Shared<T> = Rc<RefCell<T>>;
 
 /// The wait between two renewals of an operator, as a multiple of the time that one takes.
 const RENEWAL_SPACING: u32 = 10;

@@ -17,10 +17,11 @@ use viewmill_plan::{JoinKind, Node, Plan, Step};
 
 use crate::command::Saved;
 use crate::exchange::{self, Packet};
-use crate::held::{Held, Shared};
+use crate::held::Held;
 use crate::meter::Meter;
 use crate::operators::{
-    Aggregate, Combine, Index, InnerJoin, Join, Map, Output, Stateful, StoredRows, Timed, Window,
+    Aggregate, Combine, Index, InnerJoin, Join, Map, Output, Shared, Stateful, StoredRows, Timed,
+    Window,
 };
 use crate::view::{Input, View};
 

@@ -17,9 +17,9 @@ use viewmill_plan::GroupPart;
 use viewmill_spill::Memory;
 
 use crate::command::{Form, Saved, Survey};
-use crate::held::{Held, Shared};
+use crate::held::Held;
 use crate::meter::{Meter, Watch};
-use crate::operators::{Map, Output, Stateful, Timed};
+use crate::operators::{Map, Output, Shared, Stateful, Timed};
 
 pub(crate) type Input = InputHandle<Epoch, CapacityContainerBuilder<Vec<ChangeBatch>>>;
 

@@ -81,7 +81,7 @@ impl Checkpoint {
 
     /// Puts it in place, removes what it replaces, and returns its size with that of its runs.
     pub fn finish(mut self) -> Result<u64> {
-        let (name, disk) = (self.name(), self.folder.disk());
+        let (name, disk) = (self.name(), &self.folder.disk);
         self.folder.on(&name, || {
             self.writer.write(Kind::End, &[]).and_then(|()| self.writer.file.sync())?;
             self.may_count = true;
@@ -104,9 +104,9 @@ impl Checkpoint {
 
 impl Drop for Checkpoint {
     fn drop(&mut self) {
-        let _ = self.folder.disk().remove(&(self.name() + DRAFT));
+        let _ = self.folder.disk.remove(&(self.name() + DRAFT));
         if !self.may_count {
-            let _ = self.folder.disk().remove(&runs_name(self.writer.number));
+            let _ = self.folder.disk.remove(&runs_name(self.writer.number));
         }
     }
 }

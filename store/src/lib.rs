@@ -17,6 +17,7 @@ mod keyed_rows;
 mod layer;
 mod layers;
 mod log;
+mod opening;
 mod overlay;
 mod partitioned;
 mod partitions;

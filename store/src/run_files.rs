@@ -93,8 +93,8 @@ impl RunFiles {
             if !self.folder.names()?.contains(&name) {
                 return Err(self.folder.damaged(&name, "the file is missing"));
             }
-            let file = self.folder.on(&name, || self.folder.disk().append(&name))?.into();
-            let path = self.folder.disk().path().join(name);
+            let file = self.folder.on(&name, || self.folder.disk.append(&name))?.into();
+            let path = self.folder.disk.path().join(name);
             self.open.insert(extent.file, Arc::new(RunFile { path, file }));
         }
         Ok(Run::at(Filed { file: self.open[&extent.file].clone(), extent }))
@@ -139,7 +139,7 @@ impl RunWriter {
         }
         match &self.file {
             Some(open) => self.folder.on(&runs_name(self.number), || {
-                open.file.sync().and_then(|()| self.folder.disk().sync())
+                open.file.sync().and_then(|()| self.folder.disk.sync())
             }),
             None => Ok(()),
         }
@@ -155,7 +155,7 @@ impl RunWriter {
         for name in self.folder.names()? {
             if let Some(file) = number(&name, RUNS)
                 && let Some(&live) = live_bytes.get(&file)
-                && let (length, _) = self.folder.on(&name, || self.folder.disk().read(&name))?
+                && let (length, _) = self.folder.on(&name, || self.folder.disk.read(&name))?
                 && 2 * live > length
             {
                 files.push((live, file));
@@ -195,7 +195,7 @@ impl RunWriter {
             Some(file) => file.clone(),
             None => {
                 let file = self.folder.create(&name, self.number)?.file;
-                let path = self.folder.disk().path().join(&name);
+                let path = self.folder.disk.path().join(&name);
                 self.file.insert(Arc::new(RunFile { path, file })).clone()
             }
         };

@@ -151,3 +151,17 @@ def test_deleted_state_is_given_back(serve, view):
     full = eventually(lambda: server.sql(held)[0][0] > 10 * MIB and server.sql(held)[0][0])
     server.sql("DELETE FROM t")
     eventually(lambda: server.sql(held)[0][0] < full / 4)
+
+
+def test_five_sources_with_a_backlog_read_all_of_it(limited, broker):
+    """Together they have more to read than the limit."""
+    messages, topic = 60_000, broker.create_topic(partitions=4)
+    broker.produce(topic, (f'{{"n":{n},"note":"{"x" * 1000}"}}' for n in range(messages)))
+    server = limited()
+    for name in "abcde":
+        server.sql(f"""
+            CREATE TABLE {name} (n BIGINT) WITH ({broker.options(topic)}, retain = false);
+            CREATE MATERIALIZED VIEW sum_{name} AS SELECT SUM(n) FROM {name}
+        """)
+    for name in "abcde":
+        assert server.sql(f"SET freshness = 'source'; SELECT * FROM sum_{name}") == [(sum(range(messages)),)]

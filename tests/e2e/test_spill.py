@@ -1,11 +1,13 @@
 """Tables and views with more state than --memory-limit keep it on disk, and their rows stay right."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from product import eventually, run
+from members import Members
+from product import Server, eventually, run
 from refusal import refused
 from resident import MIB, watched
 
@@ -73,7 +75,7 @@ def test_a_view_larger_than_memory_is_written_read_and_restarted(serve, tmp_path
         assert server.sql(query) == model(ids)
     assert peak.bytes <= LIMIT
     server.kill()
-    assert {path.name.partition("-")[0] for path in (tmp_path / "data").iterdir()} == {"FORMAT", "checkpoint", "log"}
+    assert {path.name.partition("-")[0] for path in (tmp_path / "data").iterdir()} == {"FORMAT", "checkpoint", "log", "runs"}
     server = serve(None, *FLAGS, *DATA)
     assert server.sql(query) == model(ids)
     assert server.sql("SELECT left(s, 7) FROM t WHERE id = 100001") == [("100001x",)]
@@ -96,6 +98,21 @@ def test_a_script_may_have_more_state_than_memory(tmp_path):
     view, query, model = VIEWS["top"]
     script = SCRIPT.format(key="") + f"CREATE MATERIALIZED VIEW v AS {view}; {FILL}; DELETE FROM t WHERE id < 500; {query}"
     assert [(row["id"],) for row in run(script, *FLAGS, cwd=tmp_path)] == model(range(500, ROWS))
+
+
+def test_each_process_of_a_cluster_spills_its_own_state(tmp_path):
+    view, query, model = VIEWS["least"]
+    with ExitStack() as stack:
+        members = Members(stack, tmp_path, 2)
+        flags = (*members.flags(), "--memory-limit", str(LIMIT))
+        worker = members.start(1, "worker", "--index", "1", *flags, "--spill-dir", "own")
+        server = Server(tmp_path, SCRIPT.format(key="") + f"CREATE MATERIALIZED VIEW v AS {view}", *flags)
+        stack.callback(server.kill)
+        with watched(worker.process.pid) as peak:
+            server.sql(FILL)
+            assert server.sql(query) == model(range(1, ROWS + 1))
+        assert peak.bytes <= LIMIT
+        assert any("/own/" in os.readlink(link) for link in Path(f"/proc/{worker.process.pid}/fd").iterdir())
 
 
 def test_with_no_room_to_spill_writes_are_refused_until_there_is(serve, tmp_path):

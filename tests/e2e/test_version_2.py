@@ -18,6 +18,7 @@ DAYS = [date(2001, 1, 1), date(2001, 1, 2)]
 @pytest.mark.parametrize("folder, workers", [("data", "1"), ("data", "3"), ("cold", "3")])
 def test_version_2_opens_and_goes_on(serve, tmp_path, folder, workers):
     shutil.copytree(FIXTURE / folder, tmp_path / "data")
+    shutil.copytree(FIXTURE / "lake", tmp_path / "lake")
     server = serve(None, "--data-dir", "data", "--workers", workers)
     east, west = 4000 + sum(range(4, 3000, 2)), sum(range(3, 3000, 2))
     shows(
@@ -30,6 +31,7 @@ def test_version_2_opens_and_goes_on(serve, tmp_path, folder, workers):
             "large": [(2, "east"), (2998, "east"), (2999, "west")],
             "tiered": [("big", 2990), ("small", 9)],
             "idle": [],
+            "sold": [("cup", 5), ("rug", 2)],
             "top": [(0, [4000, 2998]), (1, [2999, 2997]), (2, [5])],
             "least": [(3,), (4,)],
             "held": [(DAYS[0], 1), (DAYS[1], 2)],
@@ -42,6 +44,8 @@ def test_version_2_opens_and_goes_on(serve, tmp_path, folder, workers):
         DELETE FROM tiers WHERE tier = 'big'
     """)
     server.sql("REFRESH MATERIALIZED VIEW held WITH SYNC MODE")
+    (tmp_path / "lake" / "a.csv").unlink()
+    server.sql("ALTER EXTERNAL TABLE sales REFRESH")
     shows(
         server,
         {
@@ -49,6 +53,7 @@ def test_version_2_opens_and_goes_on(serve, tmp_path, folder, workers):
             "large": [(2998, "east"), (2999, "far")],
             "tiered": [("small", 6)],
             "idle": [("north",)],
+            "sold": [("cup", 4)],
             "top": [(0, [2998, 2996]), (1, [2999, 2997])],
             "least": [(4,), (6,)],
             "held": [(DAYS[0], 5), (DAYS[1], 2)],

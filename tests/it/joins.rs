@@ -20,10 +20,12 @@ struct Tables {
     e: Table,
 }
 
+/// Gives a view's row, which is the number of pairs and a sum over them.
+type Model = Box<dyn Fn(&Tables) -> (usize, i64)>;
+
 struct View {
     sql: String,
-    /// Its row, which is the number of pairs and a sum over them.
-    model: Box<dyn Fn(&Tables) -> (usize, i64)>,
+    model: Model,
 }
 
 fn pairs(left: &Table, right: &Table, value: impl Fn([i64; 5]) -> Option<i64>) -> (usize, i64) {
@@ -47,7 +49,7 @@ fn odd(tables: &Tables) -> Table {
 
 fn view(random: &mut StdRng) -> View {
     let n = random.random_range(0..20);
-    let of = |sum: &str, from: String, model: Box<dyn Fn(&Tables) -> (usize, i64)>| View {
+    let of = |sum: &str, from: String, model: Model| View {
         sql: format!("SELECT COUNT(*) AS n, COALESCE(SUM({sum}), 0) AS s FROM {from}"),
         model,
     };

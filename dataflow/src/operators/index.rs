@@ -8,6 +8,7 @@
 
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 
 use arrow::array::{AsArray, UInt32Array};
 use arrow::datatypes::{DataType, UInt32Type};
@@ -17,8 +18,7 @@ use viewmill_spill::{Matches, Memory};
 
 use super::pairs::known_keys;
 use super::side::{Cursor, Side, drop_idle_keys, forget_emptied, with_known_keys};
-use super::{Map, Operator, Output, Stateful, Visit};
-use crate::held::Shared;
+use super::{Map, Operator, Output, Shared, Stateful, Visit};
 
 /// A side with a table of keys to itself.
 pub(super) struct Arranged {
@@ -141,7 +141,7 @@ pub(super) fn adapted(
     own: &ChangeBatch,
     others: &ChangeBatch,
 ) -> Result<Vec<[ChangeBatch; 2]>> {
-    let numbers = std::sync::Arc::new(UInt32Array::from_iter_values(0..own.len() as u32));
+    let numbers = Arc::new(UInt32Array::from_iter_values(0..own.len() as u32));
     let mut kept = Output::default();
     adapter.apply(&others.with_columns([others.columns(), &[numbers]].concat()), &mut kept);
     let pair = |rows: ChangeBatch| {

@@ -18,6 +18,9 @@ mod timed;
 mod window;
 mod window_calls;
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use viewmill_change::{ChangeBatch, KeyTable, Result, Slot, StateSize, consolidate};
 use viewmill_plan::{GroupPart, Step};
 use viewmill_spill::Memory;
@@ -53,6 +56,8 @@ pub(crate) trait Operator {
         false
     }
 }
+
+pub(crate) type Shared<T> = Rc<RefCell<T>>;
 
 /// Is given rows a batch at a time.
 pub(crate) type Visit<'a> = &'a mut dyn FnMut(ChangeBatch);

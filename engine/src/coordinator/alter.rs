@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use viewmill_catalog::{Entry, Materialized};
 use viewmill_change::{ChangeBatch, Envelope, RelationId, Result};
-use viewmill_dataflow::{JoinSide, Outputs};
+use viewmill_dataflow::Outputs;
 use viewmill_spill::consolidate_within;
 
 use super::apply::Ready;
-use super::build::{Build, Pinned};
+use super::build::Build;
 use super::indexes::planned_sides;
+use super::job::Job;
 use super::saving::table_records;
+use super::slices::Pinned;
 use super::tables::Refill;
 use super::validation::{self, Edited};
 use super::{Coordinator, indexing, partitions};
@@ -21,39 +23,6 @@ use crate::journal::{Input, Record, Swap, definition_record};
 use crate::lake_state::{FileChanges, spread, widened};
 use crate::outlet::Outlet;
 use crate::snapshot::BuildState;
-
-pub(super) struct Job {
-    alteration: Alteration,
-    reply: Reply<Changed>,
-    /// Until its builds start, the sides of their joins. It waits for the indexes that those call for.
-    planned: Option<Vec<JoinSide>>,
-    pub builds: Vec<Build>,
-    /// What it reads has been given other rows, with no changes to say so.
-    pub is_stale: bool,
-    /// The version of the last catalog under which it was found to hold.
-    checked_version: u64,
-}
-
-impl Job {
-    pub fn is_built(&self) -> bool {
-        self.planned.is_none() && self.builds.iter().all(Build::is_done)
-    }
-
-    pub fn is_waiting(&self) -> bool {
-        self.planned.is_some()
-    }
-
-    pub fn planned_sides(&self) -> &[JoinSide] {
-        self.planned.as_deref().unwrap_or_default()
-    }
-
-    /// The views that it builds.
-    fn views(&self) -> impl Iterator<Item = (RelationId, &Entry)> {
-        let Alteration { entries, swaps, .. } = &self.alteration;
-        let built = entries.iter().filter(|(id, _)| swaps.iter().any(|(other, _)| other == id));
-        built.map(|(id, entry)| (*id, entry))
-    }
-}
 
 /// What a transaction that has been found to hold does apart from its writes.
 #[derive(Default)]
@@ -262,7 +231,7 @@ impl Coordinator {
         };
         let width = used.last().map_or(0, |last| last + 1);
         let batches = Box::new(batches.map(move |batch| spread(&batch, &used, width)));
-        Ok(Pinned { relation, count, batches })
+        Ok(Pinned::new(relation, count, batches))
     }
 
     /// Builds a view that is in the catalog with no pause, and returns its staged dataflow.

@@ -6,19 +6,19 @@ use std::sync::Arc;
 
 use viewmill_catalog::access::Change;
 use viewmill_catalog::{Body, Catalog, Entry};
-use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result};
+use viewmill_change::{ChangeBatch, Code, Epoch, RelationId, Result};
 use viewmill_dataflow::{Saved, ViewState};
 use viewmill_sinks::Sink;
 use viewmill_spill::{Memory, consolidate_within};
-use viewmill_store::{Extent, Run, RunFiles, Shelved, Table};
+use viewmill_store::Table;
 
 use super::hidden::{Applied, HiddenWrites};
+use super::restoring::{Restoring, load_view, out_of_place, restore};
 use super::tables::retracted_bytes;
-use super::view_runs::ViewRuns;
 use super::{Coordinator, indexing};
 use crate::interrupt::Login;
-use crate::journal::{Input, Owner, Record, Swap, defined_entry};
-use crate::lake_state::{File, FileChanges, LakeState, spread};
+use crate::journal::{Input, Record, Swap, defined_entry};
+use crate::lake_state::{FileChanges, LakeState, spread};
 use crate::outlet::{Outlet, SavedOutlet, Target};
 use crate::refresh::Refresher;
 
@@ -32,25 +32,9 @@ pub(super) struct Ready {
     pub built: BTreeMap<RelationId, RelationId>,
     /// The tables that were ready, and so have their rows.
     filled: BTreeSet<RelationId>,
-    /// The state of the view that is being read: by value, or as runs unless one is missing.
-    operators: Vec<Saved>,
-    runs: ViewRuns,
-    missing: Option<Error>,
-    /// Where a recovery finds runs.
-    pub run_files: Option<RunFiles>,
+    pub restoring: Restoring,
     /// The sinks that the group has dropped, each with its title.
     pub dropped_sinks: Vec<(String, Sink)>,
-}
-
-impl Ready {
-    fn take_view(&mut self) -> (Vec<Saved>, Result<ViewRuns>) {
-        let runs = std::mem::take(&mut self.runs);
-        (std::mem::take(&mut self.operators), self.missing.take().map_or(Ok(runs), Err))
-    }
-}
-
-fn out_of_place() -> Error {
-    Code::Damaged.error("a record does not fit those before it")
 }
 
 impl Coordinator {
@@ -151,10 +135,11 @@ impl Coordinator {
                 self.tables.show(id, &mut self.now);
             }
             Record::Files(id, files) => drop(self.keep_files(id, files)?),
-            Record::Indexed(places) => ready.runs.indexed = places,
-            Record::Kept(owner, runs) => self.restore(owner, runs, ready)?,
+            Record::Indexed(places) => ready.restoring.runs.indexed = places,
+            Record::Kept(owner, runs) => restore(self, owner, runs, &mut ready.restoring)?,
             Record::Operator(_) if self.environment.options.is_safe_mode => {}
             Record::Operator(saved) => ready
+                .restoring
                 .operators
                 .push(Saved { rows: self.environment.memory.keep(saved.rows), ..saved }),
             Record::View(id, ..)
@@ -164,11 +149,11 @@ impl Coordinator {
             | Record::FormerPolicy(id, _)
                 if self.views.skips(id) =>
             {
-                drop(ready.take_view());
+                drop(ready.restoring.take_view());
             }
             Record::View(id, errors, rows) => {
-                let (operators, runs) = ready.take_view();
-                self.load_view(id, ViewState { operators, errors, rows }, runs)?;
+                let (operators, runs) = ready.restoring.take_view();
+                load_view(self, id, ViewState { operators, errors, rows }, runs)?;
             }
             Record::Agenda(id, agenda) => {
                 self.now.policy(id).ok_or_else(out_of_place)?;
@@ -345,72 +330,6 @@ impl Coordinator {
         let changes = table.kept.apply(files);
         self.journal.folder.waste(retracted_bytes(&changes));
         Ok(changes)
-    }
-
-    /// Gives a checkpoint's runs back to their owner.
-    fn restore(
-        &mut self,
-        owner: Owner,
-        runs: Vec<Shelved<Extent>>,
-        ready: &mut Ready,
-    ) -> Result<()> {
-        let files = ready.run_files.as_mut().ok_or_else(out_of_place)?;
-        let runs = runs.into_iter().map(|run| run.find(files)).collect::<Result<Vec<_>>>();
-        let bare = |runs: Vec<Shelved<Run>>| Vec::from_iter(runs.into_iter().map(|it| it.run));
-        match owner {
-            Owner::Table(id) => {
-                let title = self.now.catalog.get(id)?.title();
-                let table = &mut self.tables.get(id)?.rows;
-                runs.and_then(|runs| table.restore(&runs)).map_err(|error| error.at(title))?;
-                self.tables.show(id, &mut self.now);
-            }
-            Owner::Gate(id) if self.views.skips(id) => {}
-            Owner::Gate(id) => {
-                let gate = self.views.refreshers.get_mut(&id).and_then(|it| it.gate.as_mut());
-                gate.ok_or_else(out_of_place)?.shown.restore(&runs?)?;
-                self.views.show(id, &mut self.now);
-            }
-            Owner::File { table, uri, version } => {
-                let file = File::restored(version, bare(runs?), &self.environment.memory)?;
-                let cover = self.now.lake(table)?.kept.cover.clone();
-                self.keep_files(table, FileChanges { cover, files: vec![(uri, Some(file))] })?;
-            }
-            Owner::Operator { part, is_cold } => {
-                ready.runs.is_cold = is_cold;
-                match runs {
-                    Ok(runs) => ready.runs.add_runs(part, bare(runs)),
-                    Err(cause) => ready.missing = Some(cause),
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// State that cannot be loaded costs only its own view.
-    fn load_view(
-        &mut self,
-        id: RelationId,
-        state: ViewState,
-        runs: Result<ViewRuns>,
-    ) -> Result<()> {
-        let catalog = self.now.catalog.clone();
-        let view = catalog.get(id)?.materialized().ok_or_else(out_of_place)?;
-        self.views.disconnect(id)?;
-        let dataflow = &mut self.views.dataflow;
-        let loaded = runs.and_then(|runs| {
-            dataflow.create(id, &view.kept.plan, Some(state))?;
-            dataflow.note_indexed(id, &runs.indexed)?;
-            dataflow.load_later(id, runs.loader());
-            if runs.is_cold { Ok(runs) } else { dataflow.wake(id).map(|()| runs) }
-        });
-        let runs = match loaded {
-            Ok(runs) => runs,
-            Err(cause) => return self.fail(id, cause, None, None),
-        };
-        self.views.connect(id, &catalog);
-        self.views.runs.insert(id, runs);
-        self.views.show(id, &mut self.now);
-        Ok(())
     }
 
     fn sink_outlet(

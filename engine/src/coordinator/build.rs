@@ -5,12 +5,12 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use viewmill_catalog::Materialized;
-use viewmill_change::{ChangeBatch, Error, RelationId, Result};
+use viewmill_change::{ChangeBatch, RelationId, Result};
 use viewmill_dataflow::{Outputs, Round};
 
 use super::budget::Budget;
 use super::indexes::Indexes;
-use super::slices::{MAX_SLICE_ROWS, Slices};
+use super::slices::{MAX_SLICE_ROWS, Pinned, Slices, take_rows};
 use super::views::Views;
 use crate::commands::Claim;
 
@@ -18,13 +18,6 @@ use crate::commands::Claim;
 pub(super) const SERVING_SLICE: Duration = Duration::from_millis(1);
 /// Longer slices make a build about a third faster.
 pub(super) const SCRIPT_SLICE: Duration = Duration::from_millis(10);
-
-/// The rows that one input had when the build began.
-pub(super) struct Pinned {
-    pub relation: RelationId,
-    pub count: usize,
-    pub batches: Box<dyn Iterator<Item = ChangeBatch> + Send>,
-}
 
 pub(super) struct Build {
     /// The view whose place it is to take.
@@ -34,8 +27,6 @@ pub(super) struct Build {
     inputs: BTreeSet<RelationId>,
     /// It reads indexes, which have the pinned rows already and will not have the queued ones.
     is_filling: bool,
-    /// The rest of a batch that the last slice had no room for.
-    rest: Option<(RelationId, ChangeBatch)>,
     pinned: VecDeque<Pinned>,
     queued: VecDeque<(RelationId, ChangeBatch)>,
     /// The rows that have queued since the last slice. The next takes as many more, so it always gains.
@@ -65,7 +56,6 @@ impl Build {
             staged,
             is_filling,
             inputs: view.inputs.clone(),
-            rest: None,
             total_rows: pinned.iter().map(|input| input.count).sum(),
             pinned: pinned.into(),
             queued: VecDeque::new(),
@@ -91,7 +81,7 @@ impl Build {
     }
 
     pub fn is_done(&self) -> bool {
-        self.rest.is_none() && self.pinned.is_empty() && self.queued.is_empty()
+        self.pinned.is_empty() && self.queued.is_empty()
     }
 
     pub fn progress(&self) -> f64 {
@@ -111,7 +101,7 @@ impl Build {
         let cpu_before = views.dataflow.cpu(self.staged);
         let pinned_inputs = self.pinned.len();
         let room = self.slices.rows + std::mem::take(&mut self.arrived_rows);
-        let (inputs, rows) = Error::catch(|| Ok(self.take(room)))?;
+        let (inputs, rows) = self.take(room)?;
         budget.begin_round(&inputs, claim.map(|(claim, _)| claim));
         let round = Round { now_micros, inputs, views: vec![self.staged], watched: Vec::new() };
         if let Some(failure) = views.dataflow.run(round, &|_| false)?.failures.pop() {
@@ -135,31 +125,14 @@ impl Build {
     }
 
     /// The next rows, of which there are at most `room`, and their number. It stops at the end of a pinned input.
-    fn take(&mut self, room: usize) -> (Outputs, usize) {
-        let mut inputs = Outputs::new();
-        let mut rows = 0;
-        while rows < room
-            && let Some((relation, batch)) = self.next_batch()
-        {
-            let fitting = batch.len().min(room - rows);
-            if fitting < batch.len() {
-                self.rest = Some((relation, batch.slice(fitting, batch.len() - fitting)));
-            }
-            inputs.entry(relation).or_default().push(batch.slice(0, fitting));
-            rows += fitting;
-        }
-        (inputs, rows)
-    }
-
-    fn next_batch(&mut self) -> Option<(RelationId, ChangeBatch)> {
-        if self.rest.is_some() {
-            return self.rest.take();
-        }
-        let Some(input) = self.pinned.front_mut() else { return self.queued.pop_front() };
-        let next = input.batches.next().map(|batch| (input.relation, batch));
-        if next.is_none() {
+    fn take(&mut self, room: usize) -> Result<(Outputs, usize)> {
+        let Some(input) = self.pinned.front_mut() else {
+            return Ok(take_rows(&mut self.queued, room));
+        };
+        let (relation, (batches, rows)) = (input.relation, input.take(room)?);
+        if input.is_exhausted() {
             self.pinned.pop_front();
         }
-        next
+        Ok(([(relation, batches)].into(), rows))
     }
 }

@@ -13,6 +13,7 @@ use viewmill_dataflow::{Failure, Outputs};
 use viewmill_spill::consolidate_within;
 
 use super::epoch::Flight;
+use super::slices::take_rows;
 use super::{Coordinator, indexing};
 use crate::journal::WriteId;
 
@@ -69,7 +70,7 @@ impl HiddenWrite {
 
     /// Takes up to `room` records through their tables and views, and says how many that was.
     pub fn apply_slice(&mut self, coordinator: &mut Coordinator, room: usize) -> Result<usize> {
-        let (records, rows) = self.take(room);
+        let (records, rows) = take_rows(&mut self.parts, room);
         let mut flight = Flight { is_hidden: true, ..Flight::default() };
         coordinator.tables.apply(records, &mut flight.changes)?;
         let taken_back = std::mem::take(&mut self.taken_back);
@@ -102,23 +103,6 @@ impl HiddenWrite {
             self.take_back(failure)?;
         }
         Ok(rows)
-    }
-
-    /// The next records, of which there are at most `room`, and their number.
-    fn take(&mut self, room: usize) -> (Outputs, usize) {
-        let mut records = Outputs::new();
-        let mut rows = 0;
-        while rows < room
-            && let Some((table, batch)) = self.parts.pop_front()
-        {
-            let fitting = batch.len().min(room - rows);
-            if fitting < batch.len() {
-                self.parts.push_front((table, batch.slice(fitting, batch.len() - fitting)));
-            }
-            records.entry(table).or_default().push(batch.slice(0, fitting));
-            rows += fitting;
-        }
-        (records, rows)
     }
 
     /// Leaves the readers of a view that has failed as if the write had not reached it.

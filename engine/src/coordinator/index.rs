@@ -1,19 +1,19 @@
 //! One index on the workers, and the rows that it has yet to be given.
 
+use std::time::{Duration, Instant};
+
 use arrow::array::ArrayRef;
-use viewmill_change::{ChangeBatch, Error, KeyTable, RelationId, Result, as_key};
+use viewmill_change::{ChangeBatch, KeyTable, RelationId, Result, as_key};
 use viewmill_dataflow::{Dataflow, Outputs, Round, Shape};
 
-use super::build::Pinned;
-use super::slices::{MAX_SLICE_ROWS, Slices};
+use super::slices::{MAX_SLICE_ROWS, Pinned, Slices};
 
 pub(super) struct Index {
     /// What the workers know it by.
     pub id: RelationId,
     pub shape: Shape,
     /// What is left of the rows that its relation had when it was begun.
-    pinned: Option<Pinned>,
-    rest: Option<ChangeBatch>,
+    pinned: Pinned,
     /// The relation's changes since, while it is being filled or a build relies on it as it is.
     waiting: Vec<ChangeBatch>,
     /// A restart has made it for a view that is not loaded, and nothing has wanted it since.
@@ -24,11 +24,11 @@ pub(super) struct Index {
 impl Index {
     pub fn new(id: RelationId, shape: Shape, pinned: Pinned) -> Self {
         let (waiting, slices) = Default::default();
-        Self { id, shape, pinned: Some(pinned), rest: None, waiting, is_dormant: false, slices }
+        Self { id, shape, pinned, waiting, is_dormant: false, slices }
     }
 
     pub fn is_filled(&self) -> bool {
-        self.pinned.is_none()
+        self.pinned.is_exhausted()
     }
 
     /// Whether it has the rows that its relation has.
@@ -52,29 +52,10 @@ impl Index {
     }
 
     /// Gives it a slice of its first rows, which is to take `time` if that matters.
-    pub fn fill(
-        &mut self,
-        dataflow: &mut Dataflow,
-        time: Option<std::time::Duration>,
-    ) -> Result<()> {
-        let started = std::time::Instant::now();
+    pub fn fill(&mut self, dataflow: &mut Dataflow, time: Option<Duration>) -> Result<()> {
+        let started = Instant::now();
         let room = if time.is_some() { self.slices.rows } else { MAX_SLICE_ROWS };
-        let mut batches = Vec::new();
-        let mut rows = 0;
-        while rows < room
-            && let Some(pinned) = &mut self.pinned
-        {
-            match Error::catch(|| Ok(self.rest.take().or_else(|| pinned.batches.next())))? {
-                Some(batch) => {
-                    let fitting = batch.len().min(room - rows);
-                    self.rest = (fitting < batch.len())
-                        .then(|| batch.slice(fitting, batch.len() - fitting));
-                    batches.push(batch.slice(0, fitting));
-                    rows += fitting;
-                }
-                None => self.pinned = None,
-            }
-        }
+        let (batches, rows) = self.pinned.take(room)?;
         self.give(batches, dataflow)?;
         time.into_iter().for_each(|time| self.slices.adapt(rows, started.elapsed(), time));
         Ok(())

@@ -23,7 +23,7 @@ impl Coordinator {
         let progress = self.environment.options.on_recovery.clone();
         self.views.skipped.extend(folder.skipped_views()?);
         let mut ready = Ready::default();
-        ready.run_files = Some(RunFiles::new(&folder));
+        ready.restoring.run_files = Some(RunFiles::new(&folder));
         let mut held = Vec::new();
         let (log, checkpoint_bytes) = folder.open(
             &mut |record| self.replay(cbor::decode(record)?, &mut held, &mut ready),

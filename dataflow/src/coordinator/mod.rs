@@ -5,24 +5,28 @@
 //! opposite of that part, and so leaves them as if the view had not changed. More views may fail in
 //! a follow-up, and then there is another.
 
+mod saving;
+mod sharing;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::ArrayRef;
-use serde::{Deserialize, Serialize};
 use viewmill_change::{
-    BATCH_ROWS, ChangeBatch, Code, Epoch, Error, ErrorCounts, RelationId, Result, StateSize,
-    as_key, consolidate,
+    BATCH_ROWS, ChangeBatch, Epoch, Error, ErrorCounts, RelationId, Result, StateSize, as_key,
+    consolidate,
 };
 use viewmill_plan::{GroupPart, Plan};
 use viewmill_spill::Memory;
 
+pub use self::saving::{Loader, ViewChanges, ViewState};
+pub use self::sharing::Holder;
 use crate::cluster::Cluster;
-use crate::command::{Command, PART_BYTES, Reply, Report, Saved, Survey, Task, Work};
+use crate::command::{Command, Reply, Report, Task, Work};
 use crate::meter::Watch;
 use crate::pool::Pool;
-use crate::shapes::{JoinSide, Shape};
+use crate::shapes::JoinSide;
 use crate::view::unknown_view;
 use crate::{Transport, exchange, worker};
 
@@ -63,26 +67,6 @@ pub struct Failure {
     pub rows: Option<Vec<ChangeBatch>>,
 }
 
-/// All that a view needs to go on from where it was.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ViewState {
-    pub operators: Vec<Saved>,
-    pub errors: ErrorCounts,
-    pub rows: i64,
-}
-
-/// What has become of a view's state since it was last saved.
-pub struct ViewChanges {
-    /// It has these operators' whole states, which take the place of all that was saved of them.
-    pub renewed: Vec<usize>,
-    pub state: ViewState,
-    /// Some of the state is on disk, or has not been loaded.
-    pub is_cold: bool,
-}
-
-/// The parts of a view's saved state, each of which is read when it is taken.
-pub type Loader = Box<dyn Iterator<Item = Result<Saved>> + Send>;
-
 /// The running workers.
 pub struct Dataflow {
     pool: Pool,
@@ -106,21 +90,6 @@ struct Summary {
     errors: ErrorCounts,
     rows: i64,
     sides: Vec<(JoinSide, Holder)>,
-}
-
-/// What has the rows of a side of a join.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Holder {
-    Join,
-    Index(RelationId),
-    /// The view has been loaded without them, and must be given an index before it runs.
-    Nothing,
-}
-
-impl Holder {
-    pub fn index(self) -> Option<RelationId> {
-        if let Self::Index(id) = self { Some(id) } else { None }
-    }
 }
 
 #[derive(Default)]
@@ -197,94 +166,6 @@ impl Dataflow {
         }
         self.views.insert(view, summary);
         Ok(())
-    }
-
-    fn load(
-        &mut self,
-        view: RelationId,
-        mut saved: impl Iterator<Item = Result<Saved>>,
-    ) -> Result<()> {
-        loop {
-            let mut part = Vec::new();
-            let mut bytes = 0;
-            while bytes < PART_BYTES
-                && let Some(next) = saved.next().transpose()?
-            {
-                bytes += next.rows.bytes();
-                part.push(next);
-            }
-            if part.is_empty() {
-                return Ok(());
-            }
-            let mut shares = Error::catch(|| place(part, self.pool.workers))?;
-            self.pool.ask_all(|worker| Command::Load(view, std::mem::take(&mut shares[worker])))?;
-        }
-    }
-
-    /// Gives a view that has just been created more state, which is loaded when it is first needed.
-    pub fn load_later(&mut self, view: RelationId, saved: Loader) {
-        self.unloaded.insert(view, Ok(saved));
-    }
-
-    pub fn is_loaded(&self, view: RelationId) -> bool {
-        !self.unloaded.contains_key(&view)
-    }
-
-    /// Loads what [`Self::load_later`] was given. After a failure, the view fails whatever needs it.
-    pub fn wake(&mut self, view: RelationId) -> Result<()> {
-        let Some(saved) = self.unloaded.remove(&view) else { return Ok(()) };
-        let outcome = saved.and_then(|saved| self.load(view, saved));
-        outcome.inspect_err(|error| drop(self.unloaded.insert(view, Err(error.clone()))))
-    }
-
-    /// The sides of a view's joins that an index could stand for.
-    pub fn sides(&self, view: RelationId) -> &[(JoinSide, Holder)] {
-        self.views.get(&view).map_or(&[], |summary| &summary.sides)
-    }
-
-    /// Those of all views, in the order of the views' ids.
-    pub fn all_sides(&self) -> Vec<(RelationId, &JoinSide, Holder)> {
-        let mut all = Vec::new();
-        for (view, summary) in &self.views {
-            all.extend(summary.sides.iter().map(|(side, holder)| (*view, side, *holder)));
-        }
-        all.sort_by_key(|(view, ..)| *view);
-        all
-    }
-
-    /// Notes that the view's saved state lacks the sides at `places`, which were in indexes.
-    pub fn note_indexed(&mut self, view: RelationId, places: &[(usize, usize)]) -> Result<()> {
-        let sides = &mut self.views.get_mut(&view).ok_or_else(|| unknown_view(view))?.sides;
-        for place in places {
-            let found = sides.iter_mut().find(|(side, _)| side.place == *place);
-            found.ok_or_else(|| Code::Damaged.error("no index fits a join's side"))?.1 =
-                Holder::Nothing;
-        }
-        Ok(())
-    }
-
-    /// Has the side at `place` read an `index` of a `shape` that covers it. Unless the view
-    /// `is_new`, the two must have been given the same changes.
-    pub fn attach(
-        &mut self,
-        view: RelationId,
-        place: (usize, usize),
-        (index, shape): (RelationId, &Shape),
-        is_new: bool,
-    ) -> Result<()> {
-        let sides = &mut self.views.get_mut(&view).ok_or_else(|| unknown_view(view))?.sides;
-        let found = sides.iter_mut().find(|(side, _)| side.place == place);
-        let (side, holder) = found.expect("it is one of the view's sides");
-        let had_rows = !is_new && *holder == Holder::Join;
-        *holder = Holder::Index(index);
-        let steps = side.adapter(shape);
-        let attach = |_| Command::Attach { view, place, index, steps: steps.clone(), had_rows };
-        self.pool.ask_all(attach).map(drop)
-    }
-
-    /// Says whether a new view's input is the rows that its indexes have already.
-    pub fn set_filling(&mut self, view: RelationId, is_filling: bool) -> Result<()> {
-        self.pool.ask_all(|_| Command::Fill(view, is_filling)).map(drop)
     }
 
     /// Has each worker move state to disk, if its process's memory is pressed.
@@ -498,49 +379,6 @@ impl Dataflow {
         self.costs.get(&view).map_or(Duration::ZERO, |cost| cost.cpu)
     }
 
-    /// The view's whole state.
-    pub fn save(&mut self, view: RelationId) -> Result<ViewState> {
-        self.wake(view)?;
-        self.gather_state(view, &[])
-    }
-
-    /// What must be added to the last save of the view, or put in its place. `stored_rows` gives
-    /// the rows of input that are stored for an operator since its last whole state.
-    pub fn save_changes(
-        &mut self,
-        view: RelationId,
-        stored_rows: &dyn Fn(usize) -> usize,
-    ) -> Result<ViewChanges> {
-        if let Some(Err(cause)) = self.unloaded.get(&view) {
-            return Err(cause.clone());
-        }
-        let replies = self.pool.ask_all(|_| Command::Survey(view))?;
-        let mut is_cold = !self.is_loaded(view);
-        let mut is_whole = Vec::new();
-        for operator in 0..replies[0].surveys.len() {
-            let surveys = Vec::from_iter(replies.iter().map(|reply| reply.surveys[operator]));
-            let sum = |part: fn(&Survey) -> usize| surveys.iter().map(part).sum::<usize>();
-            let rows = sum(|it| it.rows);
-            let is_long = rows > 0 && stored_rows(operator) + rows > sum(|it| it.allowed_rows);
-            is_whole.push(is_long || surveys.iter().any(|survey| survey.is_lost));
-            is_cold |= surveys.iter().any(|survey| survey.is_on_disk);
-        }
-        if is_whole.contains(&true) {
-            self.wake(view)?;
-        }
-        let renewed = (0..is_whole.len()).filter(|&operator| is_whole[operator]).collect();
-        Ok(ViewChanges { renewed, state: self.gather_state(view, &is_whole)?, is_cold })
-    }
-
-    fn gather_state(&mut self, view: RelationId, is_whole: &[bool]) -> Result<ViewState> {
-        let save = |worker| (worker, Command::Save(view, is_whole.to_vec()));
-        let commands = (0..self.pool.workers).map(save);
-        let replies = self.pool.ask_for_rows(commands)?;
-        let summary = self.views.get(&view).ok_or_else(|| unknown_view(view))?;
-        let operators = replies.into_iter().flat_map(|reply| reply.state).collect();
-        Ok(ViewState { operators, rows: summary.rows, errors: summary.errors.clone() })
-    }
-
     /// What each of the view's operators with state holds on all workers: one for each distinct
     /// part of the plan, inputs first, and then one for the stored rows if they are kept apart.
     pub fn measure(&mut self, view: RelationId) -> Result<Vec<StateSize>> {
@@ -550,21 +388,6 @@ impl Dataflow {
         let replies = self.pool.ask_all(|_| Command::Measure(view))?;
         Ok(replies.into_iter().map(|reply| reply.sizes).reduce(add).unwrap_or_default())
     }
-}
-
-/// Each worker's share of a view's saved state.
-fn place(operators: Vec<Saved>, workers: usize) -> Result<Vec<Vec<Saved>>> {
-    let mut shares = vec![Vec::new(); workers];
-    for (turn, saved) in operators.into_iter().enumerate() {
-        if saved.keys == Saved::ANYWHERE {
-            shares[turn % workers].push(saved);
-            continue;
-        }
-        for (worker, rows) in exchange::split(&saved.rows, saved.keys, workers)? {
-            shares[worker].push(Saved { rows, ..saved });
-        }
-    }
-    Ok(shares)
 }
 
 /// Adds the workers' replies for `tasks` to the round's `reports` and `changes`.
