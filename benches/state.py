@@ -36,7 +36,7 @@ SAMPLE_SECONDS = 0.005
 class Size:
     limit_bytes: int = 1024 * MIB
     changes: int = 46_000_000
-    groups: int = 100_000
+    groups: int = 10_000
     join_rows: int = 1_000_000
     table_rows: int = 10_000_000
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions,
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, NullArray, RecordBatch, RecordBatchOptions,
     UInt32Array,
 };
 use arrow::buffer::ScalarBuffer;
@@ -190,16 +190,28 @@ impl ChangeBatch {
         self.columns.iter().cloned().chain([diffs]).collect()
     }
 
-    /// The reverse of [`Self::arrays`].
+    /// As [`Self::arrays`], for storing. Where each diff is 1, they are NULLs of no type, which take no room.
+    pub fn stored_arrays(&self) -> Vec<ArrayRef> {
+        if !self.has_each_once() {
+            return self.arrays();
+        }
+        let ones: ArrayRef = Arc::new(NullArray::new(self.len()));
+        self.columns.iter().cloned().chain([ones]).collect()
+    }
+
+    /// The reverse of [`Self::arrays`] and [`Self::stored_arrays`].
     pub fn from_arrays(mut columns: Vec<ArrayRef>) -> Self {
         let diffs = columns.pop().expect("the last array holds the diffs");
-        Self::new(columns, diffs.as_primitive::<Int64Type>().values().clone())
+        match diffs.as_primitive_opt::<Int64Type>() {
+            Some(diffs) => Self::new(columns, diffs.values().clone()),
+            None => Self::each_once(columns, diffs.len()),
+        }
     }
 }
 
 impl Serialize for ChangeBatch {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        ipc::serialize(&self.arrays(), serializer)
+        ipc::serialize(&self.stored_arrays(), serializer)
     }
 }
 

@@ -16,6 +16,7 @@ use foldhash::quality::RandomState;
 use viewmill_change::{BATCH_BYTES, BATCH_ROWS, ChangeBatch, Result, StateSize, decode_rows};
 
 use crate::files::Region;
+use crate::filter::Filter;
 use crate::memory::Memory;
 use crate::page::{Page, take_entry};
 use crate::run::{Entry, Run, merge_if_due};
@@ -65,6 +66,7 @@ pub struct ColdRows {
     hasher: RandomState,
     /// Each shard's runs, oldest first.
     shards: Vec<Vec<Run>>,
+    filters: Vec<Filter>,
     /// The shard whose turn it is to be merged.
     turn: usize,
     /// The entries in all the runs.
@@ -72,7 +74,7 @@ pub struct ColdRows {
 }
 
 /// Rows that are on disk, and that count once they are given to [`ColdRows::add`].
-pub struct Written(Vec<Vec<Run>>);
+pub struct Written(Vec<(Vec<Run>, Vec<u32>)>);
 
 /// Puts rows on disk. After a failure it passes over the rest, and fails at the end.
 pub struct Writer<'a> {
@@ -127,6 +129,7 @@ impl ColdRows {
             rests: Arc::new(Coder::new(&types[key_count..])?),
             hasher: RandomState::default(),
             shards: Vec::from_iter((0..SHARDS).map(|_| Vec::new())),
+            filters: Vec::from_iter((0..SHARDS).map(|_| Filter::default())),
             turn: 0,
             rows: 0,
         })
@@ -151,13 +154,26 @@ impl ColdRows {
     pub fn add(&mut self, written: Written) {
         /// A shard with so many runs has missed its turns, and does not wait for the next.
         const MAX_RUNS: usize = 12;
-        for (shard, new) in written.0.into_iter().enumerate() {
+        for (shard, (new, hashes)) in written.0.into_iter().enumerate() {
             self.rows += new.iter().map(Run::len).sum::<usize>();
             self.shards[shard].extend(new);
+            self.add_to_filter(shard, &hashes);
             if self.shards[shard].len() > MAX_RUNS {
                 self.merge(shard);
             }
         }
+    }
+
+    fn add_to_filter(&mut self, shard: usize, hashes: &[u32]) {
+        /// All its filters together take at most this part of the limit.
+        const MAX_PART: u64 = 16;
+        if self.filters[shard].has_room(hashes.len()) {
+            return self.filters[shard].add(hashes);
+        }
+        let pages = self.shards[shard].iter().flat_map(|run| &run.pages);
+        let all = Vec::from_iter(pages.flat_map(Page::groups).map(|group| group.hash));
+        let max_bytes = self.memory.limit().map(|limit| (limit / MAX_PART) as usize / SHARDS + 1);
+        self.filters[shard] = Filter::of(&all, max_bytes.unwrap_or(usize::MAX));
     }
 
     /// With the disk full, the runs only stay apart.
@@ -182,7 +198,9 @@ impl ColdRows {
     fn find(&self, keys: &Encoded, rows: usize) -> Vec<Found> {
         let hashes = Vec::from_iter((0..rows).map(|row| self.hash(keys.get(row))));
         let mut asked = Vec::new();
-        for (row, &hash) in hashes.iter().enumerate() {
+        let may_have = |&hash: &u32| self.filters[shard_of(hash)].may_have(hash);
+        let is_likely = Vec::from_iter(hashes.iter().map(may_have));
+        for (row, &hash) in hashes.iter().enumerate().filter(|(row, _)| is_likely[*row]) {
             for (run, own) in self.shards[shard_of(hash)].iter().enumerate() {
                 asked.extend(own.pages_for(hash).map(|at| (row, run, at, &own.pages[at])));
             }
@@ -301,7 +319,9 @@ impl ColdRows {
     }
 
     pub fn size(&self) -> StateSize {
-        self.shards.iter().flatten().flat_map(|run| &run.pages).map(Page::size).sum()
+        let pages = self.shards.iter().flatten().flat_map(|run| &run.pages);
+        StateSize::in_memory(0, self.filters.iter().map(Filter::bytes).sum())
+            + pages.map(Page::size).sum()
     }
 }
 

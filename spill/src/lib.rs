@@ -7,6 +7,7 @@
 mod bag;
 mod cold_rows;
 mod files;
+mod filter;
 mod memory;
 mod page;
 mod parked;

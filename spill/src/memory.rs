@@ -157,8 +157,8 @@ impl Memory {
 
     /// The same rows on disk, with their region. It lasts for as long as any of their columns do.
     pub fn park(&self, rows: &ChangeBatch) -> Result<(ChangeBatch, Arc<Region>)> {
-        let region = self.write(&viewmill_change::ipc::encode(&parked::stored_arrays(rows))?)?;
-        Ok((parked::batch(&region, rows.columns().len())?, region))
+        let region = self.write(&viewmill_change::ipc::encode(&rows.stored_arrays())?)?;
+        Ok((parked::batch(&region)?, region))
     }
 
     /// The same rows, for one who gathers many: on disk if memory is pressed and there is room.

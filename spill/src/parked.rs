@@ -4,33 +4,21 @@ use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use arrow::array::{ArrayData, ArrayRef};
+use arrow::array::ArrayData;
 use arrow::buffer::Buffer;
 use arrow::ipc::reader::StreamDecoder;
 use viewmill_change::{ChangeBatch, Result};
 
 use crate::files::{Files, Region};
 
-/// The columns of `rows`, and then their diffs unless each is 1.
-pub(crate) fn stored_arrays(rows: &ChangeBatch) -> Vec<ArrayRef> {
-    if rows.has_each_once() && !rows.columns().is_empty() {
-        rows.columns().to_vec()
-    } else {
-        rows.arrays()
-    }
-}
-
-/// The batch of so many `columns` that has just been written to `region`.
-pub(crate) fn batch(region: &Arc<Region>, columns: usize) -> Result<ChangeBatch> {
+/// The batch that has just been written to `region`.
+pub(crate) fn batch(region: &Arc<Region>) -> Result<ChangeBatch> {
     let bytes = region.unchecked();
     let owner = Arc::new(AssertUnwindSafe(region.clone()));
     // SAFETY: the bytes stay as they are for as long as their owner lives.
     let mut buffer =
         unsafe { Buffer::from_custom_allocation(NonNull::from(bytes).cast(), bytes.len(), owner) };
     let rows = StreamDecoder::new().decode(&mut buffer)?.expect("one batch was written");
-    if rows.num_columns() == columns {
-        return Ok(ChangeBatch::inserts(&rows));
-    }
     Ok(ChangeBatch::from_arrays(rows.columns().to_vec()))
 }
 
@@ -40,5 +28,5 @@ pub(crate) fn is_parked(rows: &ChangeBatch, files: &Files) -> bool {
         data.buffers().iter().all(|buffer| buffer.is_empty() || files.holds(buffer.as_ptr()))
             && data.child_data().iter().all(|child| is_held(child, files))
     }
-    stored_arrays(rows).iter().all(|column| is_held(&column.to_data(), files))
+    rows.stored_arrays().iter().all(|column| is_held(&column.to_data(), files))
 }

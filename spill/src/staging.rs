@@ -20,6 +20,7 @@ pub(crate) struct Staging {
     waiting: Vec<Arc<Region>>,
     waiting_bytes: usize,
     runs: Vec<Run>,
+    hashes: Vec<u32>,
 }
 
 impl Staging {
@@ -70,6 +71,7 @@ impl Staging {
         let entry = |place: &u64| entries[*place as u32 as usize];
         for ties in order.chunk_by_mut(|one, other| one >> 32 == other >> 32) {
             ties.sort_unstable_by_key(entry);
+            self.hashes.push((ties[0] >> 32) as u32);
         }
         let run = Run::write(memory, order.iter().map(entry))?;
         self.runs.extend((!run.pages.is_empty()).then_some(run));
@@ -78,7 +80,8 @@ impl Staging {
         Ok(())
     }
 
-    pub fn finish(mut self, memory: &Memory) -> Result<Vec<Run>> {
-        self.sort(memory).map(|()| self.runs)
+    /// The runs, and the hashes of their keys.
+    pub fn finish(mut self, memory: &Memory) -> Result<(Vec<Run>, Vec<u32>)> {
+        self.sort(memory).map(|()| (self.runs, self.hashes))
     }
 }

@@ -77,10 +77,14 @@ impl Keyed {
 
     fn spill(&mut self) -> Result<()> {
         self.slots_since = self.rows.segments.now();
-        if self.rows.is_indexed() {
-            KeyIndex::spill(&self.rows.index, &self.rows.shape.memory)?;
-        }
-        self.rows.segments.park()
+        let is_indexed = self.rows.is_indexed();
+        let KeyedRows { shape, segments, index, .. } = &mut self.rows;
+        // Every write waits meanwhile, so the two are moved side by side.
+        std::thread::scope(|scope| {
+            let rows = scope.spawn(|| segments.park());
+            let keys = if is_indexed { KeyIndex::spill(index, &shape.memory) } else { Ok(()) };
+            rows.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(keys)
+        })
     }
 
     /// Takes back the segments of a checkpoint.

@@ -1,10 +1,11 @@
 //! The files that hold runs. Checkpoint `n` adds the file `runs-n`, which has the runs that are new
 //! and those that it has copied out of files that are mostly dead. No file changes after that.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
 
 use serde::{Deserialize, Serialize};
 use viewmill_change::{ChangeBatch, Code, Error, Result, ipc};
@@ -15,6 +16,9 @@ use crate::run::Run;
 
 /// With more files than this in use, the small ones are merged.
 const MAX_FILES: usize = 16;
+const COMPRESSING_THREADS: usize = 2;
+/// How many runs each of those may be ahead of the disk.
+const COMPRESSED_AHEAD: usize = 2;
 
 pub(crate) fn runs_name(number: u64) -> String {
     format!("{RUNS}-{number:010}")
@@ -71,7 +75,7 @@ impl Filed {
     pub fn read(&self, columns: Option<&[usize]>) -> Result<ChangeBatch> {
         let places = columns.map(|columns| [columns, &[self.extent.columns]].concat());
         let arrays = ipc::decode_some(&self.bytes()?, places)?;
-        Ok(ChangeBatch::from_arrays(arrays).with_shared_diffs())
+        Ok(ChangeBatch::from_arrays(arrays))
     }
 }
 
@@ -123,20 +127,23 @@ impl RunWriter {
     /// It is given all the checkpoint's runs at once. `watch` can end it.
     pub fn place(&mut self, runs: &[&Run], watch: &dyn Fn() -> Result<()>) -> Result<()> {
         let staying = if self.is_backup { BTreeSet::new() } else { self.staying_files(runs)? };
-        for &run in runs {
-            if self.placed.contains_key(&run.identity()) {
-                continue;
-            }
+        let mut new = Vec::new();
+        let mut seen = HashSet::new();
+        for &run in runs.iter().filter(|run| seen.insert(run.identity())) {
             watch()?;
             let filed = match run.filed() {
                 Some(filed) if staying.contains(&filed.extent.file) => filed,
                 Some(filed) if self.is_backup => self.append(&filed.bytes()?, filed.extent)?,
                 // A damaged run stays so under its old checksum, and costs only those who read it.
                 Some(filed) => self.append(&filed.unchecked_bytes()?, filed.extent)?,
-                None => self.write(run)?,
+                None => {
+                    new.push(run);
+                    continue;
+                }
             };
             self.placed.insert(run.identity(), (run.clone(), filed));
         }
+        self.write(&new, watch)?;
         match &self.file {
             Some(open) => self.folder.on(&runs_name(self.number), || {
                 open.file.sync().and_then(|()| self.folder.disk.sync())
@@ -171,21 +178,26 @@ impl RunWriter {
         Ok(files.into_iter().map(|(_, file)| file).collect())
     }
 
-    fn write(&mut self, run: &Run) -> Result<Filed> {
-        let rows = run.read()?;
-        let bytes = ipc::compress(&rows.arrays())?;
-        let (total, retractions) = run.tally();
-        let extent = Extent {
-            file: 0,
-            offset: 0,
-            bytes: bytes.len() as u64,
-            sum: crc32fast::hash(&bytes),
-            columns: rows.columns().len(),
-            rows: rows.len(),
-            total,
-            retractions,
-        };
-        self.append(&bytes, extent)
+    /// Other threads compress the runs in turns, while this one waits for the disk.
+    fn write(&mut self, runs: &[&Run], watch: &dyn Fn() -> Result<()>) -> Result<()> {
+        std::thread::scope(|scope| {
+            let start = |first: usize| {
+                let (sender, receiver) = sync_channel(COMPRESSED_AHEAD);
+                let own = runs[first..].iter().step_by(COMPRESSING_THREADS);
+                scope.spawn(move || {
+                    own.into_iter().try_for_each(|run| sender.send(compressed(run)).ok())
+                });
+                receiver
+            };
+            let threads = Vec::from_iter((0..COMPRESSING_THREADS.min(runs.len())).map(start));
+            for (&run, thread) in runs.iter().zip(threads.iter().cycle()) {
+                watch()?;
+                let (bytes, extent) = thread.recv().expect("it sends each of its runs")?;
+                let filed = self.append(&bytes, extent)?;
+                self.placed.insert(run.identity(), (run.clone(), filed));
+            }
+            Ok(())
+        })
     }
 
     /// Adds a run's `bytes` to the new file, and gives `extent` their place.
@@ -224,4 +236,22 @@ impl RunWriter {
     pub fn bytes(&self) -> u64 {
         self.placed.values().map(|(_, filed)| filed.extent.bytes).sum()
     }
+}
+
+/// A run's bytes, and an extent that lacks only their place.
+fn compressed(run: &Run) -> Result<(Vec<u8>, Extent)> {
+    let rows = run.read()?;
+    let bytes = ipc::compress(&rows.stored_arrays())?;
+    let (total, retractions) = run.tally();
+    let extent = Extent {
+        file: 0,
+        offset: 0,
+        bytes: bytes.len() as u64,
+        sum: crc32fast::hash(&bytes),
+        columns: rows.columns().len(),
+        rows: rows.len(),
+        total,
+        retractions,
+    };
+    Ok((bytes, extent))
 }

@@ -19,8 +19,9 @@ use crate::snapshot::{Request, Snapshot};
 
 /// By default an epoch doubles with the backlog, from one batch to this.
 const MAX_ADAPTIVE_ROWS: usize = 16 * BATCH_ROWS;
-/// An epoch ends once it holds this much, however few its records.
+/// An epoch ends once it holds this much, however few its records, or this part of the memory limit.
 const MAX_EPOCH_BYTES: usize = 256 << 20;
+const MAX_EPOCH_PART: u64 = 64;
 /// The longest that one epoch waits for sinks that are behind.
 const MAX_SINK_WAIT: Duration = Duration::from_secs(1);
 /// The rest before a group is asked again for a transaction that is not whole yet.
@@ -239,7 +240,7 @@ fn read_epoch(
                 (rows, bytes) = (rows + batch.len(), bytes + batch.bytes());
                 // Bad records take time too.
                 let is_full = rows >= limit
-                    || bytes + intake.rejected.bytes >= MAX_EPOCH_BYTES
+                    || bytes + intake.rejected.bytes >= max_epoch_bytes(shared)
                     || batch.is_empty();
                 records.push((origin, batch));
                 if !is_full {
@@ -256,6 +257,11 @@ fn read_epoch(
         send(shared, vec![Ingest { table: id, records, intake }])?;
         return Ok(outcome);
     }
+}
+
+fn max_epoch_bytes(shared: &Shared) -> usize {
+    let part = shared.environment.memory.limit().map(|limit| (limit / MAX_EPOCH_PART) as usize);
+    part.unwrap_or(usize::MAX).min(MAX_EPOCH_BYTES)
 }
 
 /// As [`read_epoch`], for the tables of a transaction group. They take whole transactions together.
