@@ -185,7 +185,7 @@ class Bench:
             finally:
                 process.kill()
 
-    def shared_join(self) -> None:
+    def shared_join(self, join: str) -> None:
         """The views differ in their filters, their groups and the columns that they add up."""
         rows = self.size.join_rows
         tables = [
@@ -193,7 +193,7 @@ class Bench:
             for name in "ab"
         ]
         queries = [
-            f"""SELECT {"ab"[n % 2]}.y % {n + 2}, SUM(a.{"xy"[n % 3 % 2]} + b.x) FROM a JOIN b USING (id)
+            f"""SELECT {"ab"[n % 2]}.y % {n + 2}, SUM(a.{"xy"[n % 3 % 2]} + b.x) FROM a {join} b USING (id)
             WHERE a.x >= {n} GROUP BY 1"""
             for n in range(10)
         ]
@@ -208,26 +208,27 @@ class Bench:
                 check(sorted(found) == sorted(oracle.execute(query).fetchall()), "a view differs from DuckDB's")
                 held += [settled_bytes(pid)] if number in (0, 9) else []
         one, ten = held
-        measure = f"Ten views on one join of {rows:,} rows a side"
+        measure = f"Ten views on one `{join}` of {rows:,} rows a side"
         print_row(measure, mib(ten), f"{mib(one)}, one view", f"{ten / one:.2f}", "At most 1.2", ten <= 1.2 * one)
 
     def row_costs(self) -> None:
-        rows = self.size.table_rows
-        keyed = "CREATE TABLE t (id BIGINT PRIMARY KEY, k BIGINT, v BIGINT)"
-        top = """CREATE TABLE t (id BIGINT, k BIGINT, v BIGINT) WITH (envelope = 'diff', retain = false);
+        """A row is three `BIGINT`s and a text of 16 bytes with its length, which makes 44."""
+        rows, table = self.size.table_rows, "CREATE TABLE t (id BIGINT, k BIGINT, v BIGINT, name TEXT"
+        top = f"""{table}) WITH (envelope = 'diff', retain = false);
             CREATE MATERIALIZED VIEW top AS SELECT * FROM t QUALIFY ROW_NUMBER() OVER (PARTITION BY k ORDER BY v) <= 10"""
-        for title, script, id, query, count in (
-            ("A keyed table, with ids that count up", keyed, "i", "SELECT COUNT(*) FROM t", rows),
-            ("The same with scattered ids", keyed, "i * 1000003", "SELECT COUNT(*) FROM t", rows),
-            ("A top 10 of 1,000 groups", top, "i", "SELECT COUNT(*) FROM top", 10_000),
+        for title, script, id, read, count in (
+            ("A keyed table, with ids that count up", f"{table}, PRIMARY KEY (id))", "i", "t", rows),
+            ("The same with scattered ids", f"{table}, PRIMARY KEY (id))", "i * 1000003", "t", rows),
+            ("The same with the text for a key", f"{table}, PRIMARY KEY (name))", "i", "t", rows),
+            ("A top 10 of 1,000 groups", top, "i", "top", 10_000),
         ):
             with self.serve("--in-memory") as (db, pid):
                 db.execute(script.encode())
                 before = settled_bytes(pid)
                 fill(db, rows, id)
-                check(db.execute(query.encode()).fetchall() == [(count,)], "a count is wrong")
-                held, raw = settled_bytes(pid) - before, 24 * rows
-            beside = f"{mib(raw)}, {rows:,} rows of three `BIGINT`s"
+                check(db.execute(f"SELECT COUNT(*) FROM {read}".encode()).fetchall() == [(count,)], "a count is wrong")
+                held, raw = settled_bytes(pid) - before, 44 * rows
+            beside = f"{mib(raw)}, {rows:,} rows of 44 bytes"
             print_row(title, mib(held), beside, f"{held / raw:.2f}", "At most 1.5", held <= 1.5 * raw)
 
     def checkpoint(self) -> None:
@@ -238,7 +239,7 @@ class Bench:
 
         top = "SELECT k, ARRAY_AGG(v ORDER BY v DESC LIMIT 10) FROM t GROUP BY k"
         with self.serve("--data-dir=data") as (db, _):
-            db.execute("CREATE TABLE t (id BIGINT PRIMARY KEY, k BIGINT, v BIGINT)")
+            db.execute("CREATE TABLE t (id BIGINT PRIMARY KEY, k BIGINT, v BIGINT, name TEXT)")
             db.execute(f"CREATE MATERIALIZED VIEW top AS {top}".encode())
             fill(db, rows, "i")
             db.execute("CHECKPOINT")
@@ -258,7 +259,8 @@ class Bench:
 def fill(db: psycopg.Connection[Any], rows: int, id: str) -> None:
     for start in range(0, rows, step := rows // 10):
         series = f"generate_series({start}::BIGINT, {start + step - 1}) AS g(i)"
-        db.execute(f"INSERT INTO t SELECT {id}, i % 1000, i * 7919 % 1000003 FROM {series}".encode())
+        values = f"{id}, i % 1000, i * 7919 % 1000003, lpad(i::TEXT, 16, '0')"
+        db.execute(f"INSERT INTO t SELECT {values} FROM {series}".encode())
 
 
 def settled_bytes(pid: int) -> int:
@@ -273,7 +275,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="viewmill-bench-") as folder:
         bench = Bench(str(arguments.binary.resolve()), flags, Path(folder), QUICK if arguments.quick else Size())
         print("| Measure | Viewmill | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
-        bench.shared_join()
+        bench.shared_join("JOIN")
+        bench.shared_join("LEFT JOIN")
         bench.row_costs()
         bench.checkpoint()
         bench.beyond_memory()

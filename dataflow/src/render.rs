@@ -13,14 +13,14 @@ use timely::dataflow::operators::{Capability, Concatenate, Operator, Probe};
 use timely::dataflow::{Scope, Stream};
 use timely::worker::Worker;
 use viewmill_change::{ChangeBatch, Epoch, Error, Result};
-use viewmill_plan::{JoinKind, Node, Plan, Step};
+use viewmill_plan::{Node, Plan, Step};
 
 use crate::command::Saved;
 use crate::exchange::{self, Packet};
 use crate::held::Held;
 use crate::meter::Meter;
 use crate::operators::{
-    Aggregate, Combine, Index, InnerJoin, Join, Map, Output, Shared, Stateful, StoredRows, Timed,
+    Aggregate, Combine, Index, Join, Map, Output, Shared, Stateful, StoredRows, TestedJoin, Timed,
     Window,
 };
 use crate::view::{Input, View};
@@ -152,8 +152,8 @@ impl<'scope> Renderer<'_, 'scope> {
                 let (left, right) = (self.render(left)?, self.render(right)?);
                 let packets = vec![self.packets(left, 0), self.packets(right, 1)];
                 let joining = joining.clone();
-                if let JoinKind::Pairs { outer: [false, false] } = joining.kind {
-                    let join = move || InnerJoin::new(&joining, [&types[0], &types[1]]);
+                if joining.counts_by_row() {
+                    let join = move || TestedJoin::new(&joining, [&types[0], &types[1]]);
                     self.stateful(join, packets, keys)?
                 } else {
                     let join = move || Join::new(&joining, [&types[0], &types[1]]);

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use arrow::datatypes::DataType;
 use viewmill_change::{Code, RelationId, Result};
-use viewmill_plan::{JoinKind, Node, Plan, Scalar, Step};
+use viewmill_plan::{Node, Plan, Scalar, Step};
 
 use crate::router::is_equality;
 
@@ -24,7 +24,7 @@ pub struct Shape {
     pub columns: BTreeMap<usize, DataType>,
 }
 
-/// A side of an inner join that only filters and computes the rows of one relation.
+/// A side of a join that only filters and computes the rows of one relation.
 #[derive(Clone)]
 pub struct JoinSide {
     /// The join's place among its view's operators with state, and which of its sides this is.
@@ -178,7 +178,7 @@ impl SideSearch {
         }
         plan.inputs().into_iter().for_each(|input| self.visit(input));
         if let Node::Join { left, right, joining } = &plan.node
-            && joining.kind == (JoinKind::Pairs { outer: [false, false] })
+            && !joining.counts_by_row()
             && joining.band.is_none()
             && !joining.null_safe.is_empty()
             && !joining.null_safe.contains(&true)

@@ -66,6 +66,13 @@ pub struct Joining {
     pub band: Option<Box<Band>>,
 }
 
+impl Joining {
+    /// Whether it must know of each row if it has a match, and cannot tell that from the row's key.
+    pub fn counts_by_row(&self) -> bool {
+        self.condition.is_some() && self.kind != JoinKind::Pairs { outer: [false, false] }
+    }
+}
+
 /// An inner join need not pair rows unless a value of one is between two bounds of the other. The
 /// filter that follows still makes the exact test.
 #[derive(Clone, Debug, Serialize, Deserialize)]

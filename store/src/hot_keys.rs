@@ -1,59 +1,100 @@
-//! The keys of a table that are in memory, each with a word that says where its row is.
+//! The part of a table's index that is in memory: for each key its [code](crate::key_codes), and a
+//! word that says where its row is.
 //!
-//! Most tables have one integer for a key, and use most of the numbers up to their greatest. Such a
-//! key is then its own slot, and costs only its word. Other keys get their slots from a [`KeyTable`].
+//! Most tables have one integer for a key, and use most of the numbers up to their greatest. The
+//! words are then a plain vector. Otherwise they are in a hash table, which may have a code twice.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt64Array};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type};
-use viewmill_change::{BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot};
+use arrow::array::{ArrayRef, UInt32Array, UInt64Array};
+use foldhash::quality::RandomState;
+use viewmill_change::{BATCH_ROWS, ChangeBatch, warm};
 
-/// The word of a slot that has no key, or whose key has no row yet.
-pub(crate) const VACANT: u64 = u64::MAX;
-/// Keys become their own slots when they use one number in so many, and cease to at one in so many.
-const DENSE_SPREAD: u64 = 3;
-const SPARSE_SPREAD: u64 = 6;
-/// Up to this number, keys are their own slots however few they are.
-const FREE_NUMBERS: u64 = 1024;
+use crate::key_codes::{Codes, are_own_codes};
 
+/// The word of a bucket that has no key.
+const VACANT: u64 = u64::MAX;
+/// The vector is chosen when the keys use one number in so many, and given up at one in so many.
+const DENSE_SPREAD: u64 = 2;
+const SPARSE_SPREAD: u64 = 4;
+/// So many numbers or buckets may be unused, however few the keys are.
+const FREE_ROOM: usize = 1024;
+/// A hash table is made with this share of its buckets in use, and made again when that share is passed.
+const FIRST_LOAD_PERCENT: usize = 64;
+const MAX_LOAD_PERCENT: usize = 80;
+
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+struct Bucket {
+    word: u64,
+    code: u32,
+}
+
+const EMPTY: Bucket = Bucket { word: VACANT, code: 0 };
+
+/// It probes linearly. Its buckets are nearly in the order of their hashes at any size, so growing
+/// is one pass over both tables, and small steps are affordable.
+struct Hashed {
+    buckets: Vec<Bucket>,
+    hasher: RandomState,
+}
+
+impl Hashed {
+    #[inline]
+    fn home(&self, code: u32) -> usize {
+        ((u128::from(self.hasher.hash_one(code)) * self.buckets.len() as u128) >> 64) as usize
+    }
+
+    #[inline]
+    fn after(&self, place: usize) -> usize {
+        if place + 1 == self.buckets.len() { 0 } else { place + 1 }
+    }
+
+    /// The first bucket with `code` whose word `is_own`, or else the vacancy for it.
+    #[inline]
+    fn probe(&self, code: u32, mut is_own: impl FnMut(u64) -> bool) -> usize {
+        let mut place = self.home(code);
+        loop {
+            let bucket = self.buckets[place];
+            if bucket.word == VACANT || bucket.code == code && is_own(bucket.word) {
+                return place;
+            }
+            place = self.after(place);
+        }
+    }
+
+    /// Empties a bucket, and closes the gap so that no probe stops short.
+    fn remove(&mut self, mut gap: usize) {
+        let count = self.buckets.len();
+        let distance =
+            |from: usize, to: usize| if from <= to { to - from } else { to + count - from };
+        let mut place = self.after(gap);
+        while self.buckets[place].word != VACANT {
+            if distance(self.home(self.buckets[place].code), place) >= distance(gap, place) {
+                self.buckets[gap] = self.buckets[place];
+                gap = place;
+            }
+            place = self.after(place);
+        }
+        self.buckets[gap] = EMPTY;
+    }
+}
+
+#[derive(Default)]
 pub(crate) struct HotKeys {
-    /// It is empty while the keys are their own slots.
-    table: KeyTable,
-    is_dense: bool,
-    words: Vec<u64>,
-    /// The slots whose words are not vacant.
+    /// The word of each code. It is empty while there is a hash table.
+    dense: Vec<u64>,
+    hashed: Option<Hashed>,
     len: usize,
-    /// One more than the greatest key so far. It is past all slots if a key is no small number.
+    /// The greatest [`Codes::end`] so far, also of the keys that have gone to disk.
     end: u64,
 }
 
-/// The keys as numbers, if they are of one integer column.
-fn numbers(keys: &[ArrayRef]) -> Option<Int64Array> {
-    let [key] = keys else { return None };
-    let is_integer = key.data_type().is_signed_integer();
-    let wide = is_integer.then(|| cast(key, &DataType::Int64).expect("any integer fits"))?;
-    Some(wide.as_primitive::<Int64Type>().clone())
-}
-
 impl HotKeys {
-    pub fn new(types: &[DataType]) -> Result<Self> {
-        Ok(Self {
-            table: KeyTable::new(types)?,
-            is_dense: false,
-            words: Vec::new(),
-            len: 0,
-            end: 0,
-        })
-    }
-
-    pub fn emptied(&self) -> Self {
-        Self::new(self.types()).expect("these types made one before")
-    }
-
-    pub fn types(&self) -> &[DataType] {
-        self.table.types()
+    /// Forgets its keys, which are now on disk.
+    pub fn clear(&mut self) {
+        *self = Self { end: self.end, ..Self::default() };
     }
 
     pub fn len(&self) -> usize {
@@ -61,126 +102,114 @@ impl HotKeys {
     }
 
     pub fn bytes(&self) -> usize {
-        self.table.bytes() + size_of_val(&self.words[..])
+        size_of_val(&self.dense[..]) + size_of_val(self.buckets())
     }
 
-    /// Whether each key is its own slot.
-    pub fn is_dense(&self) -> bool {
-        self.is_dense
+    fn buckets(&self) -> &[Bucket] {
+        self.hashed.as_ref().map_or(&[], |hashed| &hashed.buckets)
     }
 
-    /// Each key's word, which is vacant if the key is not here.
-    pub fn find(&self, keys: &[ArrayRef]) -> Vec<u64> {
-        let word = |slot: Option<usize>| self.words.get(slot?).copied();
-        match numbers(keys).filter(|_| self.is_dense) {
-            Some(numbers) => {
-                let slots = numbers.iter().map(|number| usize::try_from(number?).ok());
-                slots.map(|slot| word(slot).unwrap_or(VACANT)).collect()
-            }
-            None => {
-                let slots = self.table.find(keys, keys[0].len()).into_iter();
-                slots.map(|slot| word(slot.map(|slot| slot as usize)).unwrap_or(VACANT)).collect()
-            }
+    /// Whether each of these `codes` can only be that of one key.
+    pub fn is_exact(&self, codes: &Codes) -> bool {
+        are_own_codes(self.end.max(codes.end))
+    }
+
+    /// Brings the places of `codes` into the cache, so that their misses overlap.
+    pub fn warm(&self, codes: &[u32]) {
+        match &self.hashed {
+            Some(it) => warm(&it.buckets, codes.iter().map(|&code| it.home(code)), |it| it.word),
+            None => warm(&self.dense, codes.iter().map(|&code| code as usize), |word| *word),
         }
     }
 
-    /// Must come before any `keys` that are new get slots. Says whether the others have been given other slots.
-    pub fn prepare(&mut self, keys: &[ArrayRef]) -> bool {
-        let end = numbers(keys).filter(|numbers| numbers.null_count() == 0).map(|numbers| {
-            let greatest = numbers.values().iter().fold(0, |most, &number| most.max(number as u64));
-            greatest.saturating_add(1)
-        });
-        self.end = self.end.max(end.unwrap_or(u64::MAX));
-        let spread = if self.is_dense { SPARSE_SPREAD } else { DENSE_SPREAD };
-        let room = FREE_NUMBERS + spread * (self.len + keys[0].len()) as u64;
-        let is_dense = self.end <= room.min(Slot::MAX.into());
-        let changes = is_dense != self.is_dense;
-        if changes {
-            self.rebuild(is_dense);
-        }
-        changes
-    }
-
-    /// Gives back the room of deleted keys, if most are, and says whether it did. That too gives
-    /// other slots.
-    pub fn shrink_if_sparse(&mut self) -> bool {
-        const MIN_FREE_SLOTS: usize = 1 << 15;
-        let spread = if self.is_dense { 2 * SPARSE_SPREAD as usize } else { 4 };
-        let is_sparse = self.words.len() > MIN_FREE_SLOTS + spread * self.len;
-        if is_sparse {
-            self.rebuild(false);
-        }
-        is_sparse
-    }
-
-    fn rebuild(&mut self, is_dense: bool) {
-        let mut new = Self { is_dense, end: self.end, ..self.emptied() };
-        for batch in self.batches() {
-            let (words, keys) = batch.columns().split_last().expect("the words are last");
-            let words = words.as_primitive::<arrow::datatypes::UInt64Type>().values();
-            for (slot, &word) in new.slots(keys).into_iter().zip(words) {
-                new.set(slot, word);
-            }
-        }
-        *self = new;
-    }
-
-    /// The slot of each key.
-    pub fn slots(&mut self, keys: &[ArrayRef]) -> Vec<Slot> {
-        let (slots, slot_count) = match numbers(keys).filter(|_| self.is_dense) {
-            Some(numbers) => {
-                (numbers.values().iter().map(|&it| it as Slot).collect(), self.end as usize)
-            }
-            None => (self.table.insert(keys, keys[0].len()), self.table.slot_count()),
-        };
-        self.words.resize(slot_count, VACANT);
-        viewmill_change::warm(&self.words, slots.iter().map(|&slot| slot as usize), |word| *word);
-        slots
-    }
-
-    pub fn word(&self, slot: Slot) -> u64 {
-        self.words[slot as usize]
-    }
-
-    /// Gives the key in `slot` a word, and returns the one that it had.
+    /// Shows `visit` each word that has `code`.
     #[inline]
-    pub fn set(&mut self, slot: Slot, word: u64) -> u64 {
-        let before = std::mem::replace(&mut self.words[slot as usize], word);
-        self.len = self.len + usize::from(word != VACANT) - usize::from(before != VACANT);
-        before
-    }
-
-    pub fn remove(&mut self, slot: Slot) {
-        self.set(slot, VACANT);
-        if !self.is_dense {
-            self.table.remove(slot);
+    pub fn each_word(&self, code: u32, mut visit: impl FnMut(u64)) {
+        if let Some(hashed) = &self.hashed {
+            hashed.probe(code, |word| {
+                visit(word);
+                false
+            });
+        } else if let Some(&word) = self.dense.get(code as usize).filter(|&&it| it != VACANT) {
+            visit(word);
         }
     }
 
-    /// Each key, and then its word.
+    /// Makes room for so many `more` keys, which are below `end`. It must come before they are set.
+    pub fn reserve(&mut self, more: usize, end: u64) {
+        self.end = self.end.max(end);
+        let keys = self.len + more;
+        let spread = if self.hashed.is_none() { SPARSE_SPREAD } else { DENSE_SPREAD };
+        if self.end <= FREE_ROOM as u64 + spread * keys as u64 && are_own_codes(self.end) {
+            self.dense.resize(self.end as usize, VACANT);
+            let buckets = self.hashed.take().into_iter().flat_map(|hashed| hashed.buckets);
+            for Bucket { word, code } in buckets.filter(|it| it.word != VACANT) {
+                self.dense[code as usize] = word;
+            }
+        } else if 100 * keys >= MAX_LOAD_PERCENT * self.buckets().len() {
+            self.hash_for(keys);
+        }
+    }
+
+    /// Gives back the room of deleted keys, if most are.
+    pub fn shrink_if_sparse(&mut self) {
+        const MIN_FREE_BYTES: usize = 1 << 20;
+        if self.bytes() > MIN_FREE_BYTES + 6 * self.len * size_of::<Bucket>() {
+            self.hash_for(self.len);
+        }
+    }
+
+    /// Moves all to a new hash table for so many `keys`.
+    fn hash_for(&mut self, keys: usize) {
+        let hasher = self.hashed.as_ref().map(|hashed| hashed.hasher.clone()).unwrap_or_default();
+        let mut new = Hashed { buckets: vec![EMPTY; 100 * keys / FIRST_LOAD_PERCENT + 8], hasher };
+        for bucket in self.entries() {
+            let place = new.probe(bucket.code, |_| false);
+            new.buckets[place] = bucket;
+        }
+        self.dense = Vec::new();
+        self.hashed = Some(new);
+    }
+
+    fn entries(&self) -> impl Iterator<Item = Bucket> {
+        let dense = self.dense.iter().enumerate();
+        let dense = dense.map(|(code, &word)| Bucket { word, code: code as u32 });
+        dense.chain(self.buckets().iter().copied()).filter(|bucket| bucket.word != VACANT)
+    }
+
+    /// Changes the word with `code` that `is_own`, or adds one. It returns the word that was there.
+    #[inline]
+    pub fn set(&mut self, code: u32, is_own: impl FnMut(u64) -> bool, word: u64) -> Option<u64> {
+        let before = match &mut self.hashed {
+            Some(hashed) => {
+                let place = hashed.probe(code, is_own);
+                std::mem::replace(&mut hashed.buckets[place], Bucket { word, code }).word
+            }
+            None => std::mem::replace(&mut self.dense[code as usize], word),
+        };
+        self.len += usize::from(before == VACANT);
+        (before != VACANT).then_some(before)
+    }
+
+    /// Takes out a word that is here.
+    pub fn remove(&mut self, code: u32, word: u64) {
+        self.len -= 1;
+        match &mut self.hashed {
+            Some(hashed) => hashed.remove(hashed.probe(code, |other| other == word)),
+            None => self.dense[code as usize] = VACANT,
+        }
+    }
+
+    /// Each code, and then its word.
     pub fn batches(&self) -> impl Iterator<Item = ChangeBatch> {
-        let used = (0..self.words.len() as Slot).filter(|&slot| self.word(slot) != VACANT);
-        let used = Vec::from_iter(used);
-        let runs =
-            if self.is_dense { used.chunks(BATCH_ROWS).collect() } else { self.table.cut(&used) };
-        let lengths = Vec::from_iter(runs.iter().map(|run| run.len()));
-        let mut end = 0;
-        lengths.into_iter().map(move |length| {
-            end += length;
-            let slots = &used[end - length..end];
-            let mut columns = self.keys(slots);
-            columns.push(Arc::new(UInt64Array::from_iter_values(
-                slots.iter().map(|&it| self.word(it)),
-            )));
-            ChangeBatch::each_once(columns, length)
+        let mut entries = self.entries();
+        std::iter::from_fn(move || {
+            let (codes, words): (Vec<u32>, Vec<u64>) =
+                entries.by_ref().take(BATCH_ROWS).map(|it| (it.code, it.word)).unzip();
+            let rows = codes.len();
+            let columns: [ArrayRef; 2] =
+                [Arc::new(UInt32Array::from(codes)), Arc::new(UInt64Array::from(words))];
+            (rows > 0).then(|| ChangeBatch::each_once(columns.into(), rows))
         })
-    }
-
-    fn keys(&self, slots: &[Slot]) -> Vec<ArrayRef> {
-        if !self.is_dense {
-            return self.table.keys(slots);
-        }
-        let numbers = Int64Array::from_iter_values(slots.iter().map(|&slot| slot.into()));
-        vec![cast(&numbers, &self.types()[0]).expect("they were of this type")]
     }
 }

@@ -1,14 +1,18 @@
-//! The present place of each key's row, in a table with a key. The keys can go to disk, and one comes
-//! back when its row changes.
+//! The present place of each key's row, in a table with a key. It knows a key only by its
+//! [code](crate::key_codes), so where two keys could share one, the caller compares the row's own key.
+//! The codes can go to disk, and one comes back when a row that has it changes.
 
-use arrow::array::{ArrayRef, AsArray};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::datatypes::{DataType, UInt64Type};
 use parking_lot::RwLock;
-use viewmill_change::{Result, Slot, StateSize};
+use viewmill_change::{Result, StateSize};
 use viewmill_spill::{ColdRows, Matches, Memory};
 
 use crate::deaths::Tick;
-use crate::hot_keys::{HotKeys, VACANT};
+use crate::hot_keys::HotKeys;
+use crate::key_codes::Codes;
 use crate::segments::Place;
 
 /// A segment has fewer than 2 to this power of rows, so that a place fits in one word.
@@ -18,13 +22,14 @@ fn packed((segment, row): Place) -> u64 {
     segment << ROW_BITS | u64::from(row)
 }
 
-fn unpacked(word: u64) -> Option<Place> {
-    (word != VACANT).then_some((word >> ROW_BITS, word as u32 & ((1 << ROW_BITS) - 1)))
+fn unpacked(word: u64) -> Place {
+    (word >> ROW_BITS, word as u32 & ((1 << ROW_BITS) - 1))
 }
 
+#[derive(Default)]
 pub(crate) struct KeyIndex {
     pub hot: HotKeys,
-    /// The other keys, each followed by its packed place.
+    /// The other codes, each followed by its packed place.
     cold: Option<ColdRows>,
     /// Every death that the index reflects had an earlier tick than this, and its segment lists it.
     pub died_before: Tick,
@@ -32,51 +37,74 @@ pub(crate) struct KeyIndex {
     pub deleted_before: Tick,
 }
 
-/// Shows `visit` the row of each key that was found, and its packed place.
-fn each_place(mut matches: Matches, mut visit: impl FnMut(usize, u64)) {
-    while let Some((rows, places)) = matches.next_batch(0) {
-        let places = places.columns()[0].as_primitive::<UInt64Type>().values();
-        for (&row, &place) in rows.values().iter().zip(places) {
-            visit(row as usize, place);
-        }
+fn column(codes: &Codes) -> [ArrayRef; 1] {
+    [Arc::new(UInt32Array::from(codes.values.clone()))]
+}
+
+/// The row of each code that was found, and its packed place.
+fn words(mut matches: Matches) -> Vec<(usize, u64)> {
+    let mut found = Vec::new();
+    while let Some((rows, words)) = matches.next_batch(0) {
+        let words = words.columns()[0].as_primitive::<UInt64Type>().values();
+        found.extend(rows.values().iter().zip(words).map(|(&row, &word)| (row as usize, word)));
     }
+    found
 }
 
 impl KeyIndex {
-    pub fn new(types: &[DataType]) -> Result<Self> {
-        Ok(Self { hot: HotKeys::new(types)?, cold: None, died_before: 0, deleted_before: 0 })
-    }
-
     pub fn len(&self) -> usize {
         self.hot.len() + self.cold.as_ref().map_or(0, ColdRows::rows)
     }
 
-    /// The place of each key that is here.
-    pub fn find(&self, keys: &[ArrayRef]) -> Vec<Option<Place>> {
-        let mut words = self.hot.find(keys);
-        if let Some(cold) = self.cold.as_ref().filter(|_| words.contains(&VACANT)) {
-            each_place(cold.matches(keys, words.len()), |row, word| words[row] = word);
+    /// Each place that has one of `codes`, after the position of that code.
+    pub fn candidates(&self, codes: &Codes) -> Vec<(usize, Place)> {
+        self.hot.warm(&codes.values);
+        let mut found = self.hot_candidates(codes);
+        let has_all = found.len() == codes.values.len() && self.hot.is_exact(codes);
+        if let Some(cold) = self.cold.as_ref().filter(|_| !has_all) {
+            let words = words(cold.matches(&column(codes), codes.values.len()));
+            found.extend(words.into_iter().map(|(row, word)| (row, unpacked(word))));
         }
-        words.into_iter().map(unpacked).collect()
+        found
     }
 
-    /// The slot of each key. One that is new has no place.
-    pub fn slots(&mut self, keys: &[ArrayRef]) -> Vec<Slot> {
-        let slots = self.hot.slots(keys);
-        if let Some(cold) = &mut self.cold
-            && slots.iter().any(|&slot| self.hot.word(slot) == VACANT)
-        {
-            let matches = cold.take_matches(keys, slots.len());
-            each_place(matches, |row, word| _ = self.hot.set(slots[row], word));
-            self.cold.take_if(|cold| cold.rows() == 0);
+    /// As [`Self::candidates`], for codes that have been fetched.
+    pub fn hot_candidates(&self, codes: &Codes) -> Vec<(usize, Place)> {
+        let mut found = Vec::new();
+        for (row, &code) in codes.values.iter().enumerate() {
+            self.hot.each_word(code, |word| found.push((row, unpacked(word))));
         }
-        slots
+        found
     }
 
-    /// Gives the key in `slot` another place, and returns the one that it had.
+    /// Brings back from disk all that has one of `codes`, and makes room for as many new keys. It
+    /// must come before any of them is changed.
+    pub fn fetch(&mut self, codes: &Codes) {
+        let rows = codes.values.len();
+        let taken = self.cold.as_mut().map(|cold| words(cold.take_matches(&column(codes), rows)));
+        self.cold.take_if(|cold| cold.rows() == 0);
+        let taken = taken.unwrap_or_default();
+        self.hot.reserve(rows + taken.len(), codes.end);
+        self.hot.warm(&codes.values);
+        for (row, word) in taken {
+            self.hot.set(codes.values[row], |_| false, word);
+        }
+    }
+
+    /// Gives a `place` to the key with `code` whose present one `is_own`, and returns that one. With
+    /// no such key it adds one.
     #[inline]
-    pub fn point(&mut self, slot: Slot, place: Place) -> Option<Place> {
-        unpacked(self.hot.set(slot, packed(place)))
+    pub fn point(
+        &mut self,
+        code: u32,
+        is_own: impl Fn(Place) -> bool,
+        place: Place,
+    ) -> Option<Place> {
+        self.hot.set(code, |word| is_own(unpacked(word)), packed(place)).map(unpacked)
+    }
+
+    pub fn remove(&mut self, code: u32, place: Place) {
+        self.hot.remove(code, packed(place));
     }
 
     pub fn size(&self) -> StateSize {
@@ -84,13 +112,11 @@ impl KeyIndex {
         StateSize::in_memory(self.hot.len(), self.hot.bytes()) + cold
     }
 
-    /// Moves its keys to disk, after which no slot of before means anything. Readers go on while
-    /// they are written, and nobody else may change it.
+    /// Moves its codes to disk. Readers go on while they are written, and nobody else may change it.
     pub fn spill(index: &RwLock<Self>, memory: &Memory) -> Result<()> {
         let mut own = index.write();
         if own.cold.is_none() {
-            let types = [own.hot.types(), &[DataType::UInt64]].concat();
-            own.cold = Some(ColdRows::new(&types, types.len() - 1, memory)?);
+            own.cold = Some(ColdRows::new(&[DataType::UInt32, DataType::UInt64], 1, memory)?);
         }
         drop(own);
         let own = index.read();
@@ -98,7 +124,7 @@ impl KeyIndex {
         drop(own);
         let mut own = index.write();
         own.cold.as_mut().expect("it was just written").add(written);
-        own.hot = own.hot.emptied();
+        own.hot.clear();
         Ok(())
     }
 }

@@ -10,11 +10,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, UInt32Array};
-use viewmill_change::{ChangeBatch, Result, RowSet, Slot, StateSize};
+use viewmill_change::{ChangeBatch, Result, RowSet, StateSize};
 use viewmill_spill::Relief;
 
 use crate::deaths::Tick;
 use crate::gather::{MAX_SMALL_BATCHES, is_small};
+use crate::key_codes::equality;
 use crate::key_index::{KeyIndex, ROW_BITS};
 use crate::keyed_rows::KeyedRows;
 use crate::partitions::Part;
@@ -27,17 +28,18 @@ pub(crate) struct Keyed {
     rows: KeyedRows,
     /// The partition and the number of each small segment.
     small: BTreeSet<(Part, Tick)>,
-    /// The slots that segments with lower numbers have are no longer those of the index.
-    slots_since: Tick,
     eras: Eras,
     relief: Relief,
 }
 
+/// A key's code, and the place that the index has for it.
+type Entry = (u32, Place);
+
 /// What a batch of records does to the rows that were there before it.
 struct Displacement {
-    /// Whether each record becomes a row, and the slots of those that do.
+    /// Whether each record becomes a row, and the entries of those that do.
     keep: Vec<bool>,
-    kept: Vec<Slot>,
+    kept: Vec<Entry>,
     /// The rows that have died, and those of their segments that are now more than half dead.
     dead: Vec<Place>,
     worn: BTreeSet<(Part, Tick)>,
@@ -48,7 +50,6 @@ impl Keyed {
         Ok(Self {
             rows: KeyedRows::new(shape)?,
             small: BTreeSet::new(),
-            slots_since: 0,
             eras: Eras::default(),
             relief: Relief::new(&shape.memory),
         })
@@ -76,7 +77,6 @@ impl Keyed {
     }
 
     fn spill(&mut self) -> Result<()> {
-        self.slots_since = self.rows.segments.now();
         let is_indexed = self.rows.is_indexed();
         let KeyedRows { shape, segments, index, .. } = &mut self.rows;
         // Every write waits meanwhile, so the two are moved side by side.
@@ -96,7 +96,6 @@ impl Keyed {
                 self.small.insert((shelved.part, number));
             }
         }
-        self.slots_since = self.rows.segments.now();
         self.rows.forget_index(runs.iter().map(|it| it.run.len() - it.dead.len()).sum());
         if runs.iter().any(|shelved| shelved.is_cold) { Ok(()) } else { self.rows.complete_index() }
     }
@@ -137,7 +136,7 @@ impl Keyed {
             });
             return Ok([first?, second?].concat());
         }
-        let Displacement { keep, kept, dead, mut worn } = self.displace(records);
+        let Displacement { keep, kept, dead, mut worn } = self.displace(records)?;
         let retracted = self.rows.segments.gather(&dead, &self.rows.shape.all)?;
         let mut changes = Vec::from_iter(retracted.iter().map(ChangeBatch::negated));
         if !kept.is_empty() {
@@ -146,12 +145,12 @@ impl Keyed {
             let added = ChangeBatch::each_once(columns, kept.len());
             if groups.len() <= 1 {
                 let part = groups.keys().next().copied().unwrap_or(0);
-                self.add_segment(added.clone(), kept, part);
+                self.add_segment(added.clone(), &kept, part);
                 self.note_crowded(part, &mut worn);
             } else {
                 for (part, rows) in groups {
-                    let slots = rows.iter().map(|&row| kept[row as usize]).collect();
-                    self.add_segment(added.take(&UInt32Array::from(rows))?, slots, part);
+                    let entries = Vec::from_iter(rows.iter().map(|&row| kept[row as usize]));
+                    self.add_segment(added.take(&UInt32Array::from(rows))?, &entries, part);
                     self.note_crowded(part, &mut worn);
                 }
             }
@@ -160,43 +159,46 @@ impl Keyed {
         for segments in Vec::from_iter(worn).chunk_by(|a, b| a.0 == b.0) {
             self.rewrite(segments)?;
         }
-        if self.rows.index.write().hot.shrink_if_sparse() {
-            self.slots_since = self.rows.segments.now();
-        }
+        self.rows.index.write().hot.shrink_if_sparse();
         self.relieve();
         Ok(changes)
     }
 
-    /// Ends the rows that have the keys of `records`, and gives a slot to each key that stays.
-    fn displace(&mut self, records: &ChangeBatch) -> Displacement {
+    /// Ends the rows that have the keys of `records`. Each key that stays is given a passing place.
+    fn displace(&mut self, records: &ChangeBatch) -> Result<Displacement> {
         let keys = self.rows.shape.key_of(records);
+        let (codes, is_same) = (self.rows.coder.codes(&keys)?, equality(&keys, &keys)?);
         let tick = self.rows.segments.tick();
-        let mut guard = self.rows.index.write();
-        let index = &mut *guard;
-        if index.hot.prepare(&keys) {
-            self.slots_since = tick;
+        let mut index = self.rows.index.write();
+        index.fetch(&codes);
+        let is_exact = index.hot.is_exact(&codes);
+        let mut present = Vec::new();
+        if !is_exact {
+            present = self.rows.confirm(&keys, &index.hot_candidates(&codes), false)?;
         }
-        let slots = index.slots(&keys);
-        // No segment has this number, and every version takes it for a place newer than its own.
-        let seen: Place = (tick, 0);
-        let mut keep = vec![false; slots.len()];
-        let mut dead = Vec::new();
-        let mut deleted = Vec::new();
-        // Going backwards, the first record of each key is the one that counts.
-        for (row, &slot) in slots.iter().enumerate().rev() {
-            let before = index.point(slot, seen);
-            if before == Some(seen) {
-                continue;
-            }
-            dead.extend(before);
-            if records.diffs()[row] > 0 {
-                keep[row] = true;
-            } else {
-                deleted.push(slot);
+        let mut keep = vec![false; records.len()];
+        let (mut dead, mut kept, mut deleted) = (Vec::new(), Vec::new(), Vec::new());
+        // No segment has the number `tick`, and every version takes it for one newer than its own.
+        // Until the records are stored, a place in it is that of the last record with the key.
+        for (row, &code) in codes.values.iter().enumerate() {
+            let is_own = |place: Place| match place {
+                _ if is_exact => true,
+                (segment, earlier) if segment == tick => is_same(row, earlier as usize),
+                _ => present[row] == Some(place),
+            };
+            keep[row] = true;
+            match index.point(code, is_own, (tick, row as u32)) {
+                Some((segment, earlier)) if segment == tick => keep[earlier as usize] = false,
+                before => dead.extend(before),
             }
         }
-        for slot in deleted {
-            index.hot.remove(slot);
+        for (row, keep) in keep.iter_mut().enumerate().filter(|(_, keep)| **keep) {
+            *keep = records.diffs()[row] > 0;
+            let entries = if *keep { &mut kept } else { &mut deleted };
+            entries.push((codes.values[row], (tick, row as u32)));
+        }
+        for (code, place) in deleted {
+            index.remove(code, place);
             index.deleted_before = tick + 1;
         }
         let worn = self.rows.segments.bury(&dead, tick);
@@ -204,24 +206,19 @@ impl Keyed {
             index.died_before = tick + 1;
         }
         self.rows.count = index.len();
-        drop(guard);
-        let kept = slots.iter().zip(&keep).filter(|(_, keep)| **keep).map(|(&slot, _)| slot);
-        let kept: Vec<Slot> = kept.collect();
-        Displacement { keep, kept, dead, worn }
+        Ok(Displacement { keep, kept, dead, worn })
     }
 
-    /// Stores some rows, and points the index at them.
-    fn add_segment(&mut self, rows: ChangeBatch, slots: Vec<Slot>, part: Part) {
+    /// Stores some rows, and points their `entries` at them.
+    fn add_segment(&mut self, rows: ChangeBatch, entries: &[Entry], part: Part) {
         let is_small = is_small(&rows);
         let mut index = self.rows.index.write();
         let number = self.rows.segments.now();
-        for (&slot, row) in slots.iter().zip(0..) {
-            index.point(slot, (number, row));
+        for (&(code, before), row) in entries.iter().zip(0..) {
+            index.point(code, |place| place == before, (number, row));
         }
-        // Keys that are their own slots need no list of them.
-        let slots = if index.hot.is_dense() { Vec::new() } else { slots };
         drop(index);
-        assert_eq!(self.rows.segments.add(Run::new(rows), slots, part), number);
+        assert_eq!(self.rows.segments.add(Run::new(rows), part), number);
         if is_small {
             self.small.insert((part, number));
         }
@@ -243,35 +240,19 @@ impl Keyed {
                 .extend(self.rows.segments.live_rows(number).into_iter().map(|row| (number, row)));
         }
         let batches = self.rows.segments.gather(&places, &self.rows.shape.all)?;
-        let has_slots = |&(_, number): &(Part, Tick)| {
-            number >= self.slots_since && !self.rows.segments.slots(number).is_empty()
-        };
-        let slots: Vec<Slot> = if old.iter().all(has_slots) {
-            let slots_of = |run: &[Place]| {
-                let own = self.rows.segments.slots(run[0].0);
-                Vec::from_iter(run.iter().map(|&(_, row)| own[row as usize]))
-            };
-            places.chunk_by(|one, other| one.0 == other.0).flat_map(slots_of).collect()
-        } else {
-            let keys = Vec::from_iter(batches.iter().map(|rows| self.rows.shape.key_of(rows)));
-            let mut index = self.rows.index.write();
-            // Some may come back from disk.
-            for keys in &keys {
-                if index.hot.prepare(keys) {
-                    self.slots_since = self.rows.segments.now();
-                }
-            }
-            keys.iter().flat_map(|keys| index.slots(keys)).collect()
-        };
+        let mut codes = Vec::new();
+        for rows in &batches {
+            codes.push(self.rows.coder.codes(&self.rows.shape.key_of(rows))?);
+        }
         // To a version that has the old segments, a row that moves is a row that dies.
         let tick = self.rows.segments.tick();
         self.rows.segments.bury(&places, tick);
         self.rows.index.write().died_before = tick + 1;
-        let mut rest = &slots[..];
-        for rows in batches {
-            let (first, later) = rest.split_at(rows.len());
-            self.add_segment(rows, first.to_vec(), old[0].0);
-            rest = later;
+        let mut places = places.into_iter();
+        for (rows, codes) in batches.into_iter().zip(codes) {
+            self.rows.index.write().fetch(&codes);
+            let entries = Vec::from_iter(codes.values.into_iter().zip(&mut places));
+            self.add_segment(rows, &entries, old[0].0);
         }
         for &(part, number) in old {
             self.rows.segments.remove(part, number);

@@ -1,9 +1,9 @@
 //! Reads the rows of a table with a key, as they are now or as they were in a version.
 //!
 //! All versions share the table's one index, which knows only the present. Where it points into a
-//! segment that a version has, the row has not changed since, and that is the answer. The other
-//! keys are looked for among the version's rows that have died since. A version indexes those when
-//! it first needs them, so each costs it once, and the writer nothing.
+//! segment that a version has, at a row with the key, that row has not changed since and is the
+//! answer. The other keys are looked for among the version's rows that have died since. A version
+//! indexes those when it first needs them, so each costs it once, and the writer nothing.
 //!
 //! After a restart, a table with cold rows has no index until the first look-up or write makes it.
 
@@ -15,6 +15,7 @@ use viewmill_change::{BATCH_ROWS, ChangeBatch, KeyTable, Result, as_key};
 use viewmill_spill::{Bag, Relief};
 
 use crate::deaths::Tick;
+use crate::key_codes::{Coder, equality};
 use crate::key_index::KeyIndex;
 use crate::partitions::Part;
 use crate::segments::{Place, Segments};
@@ -31,6 +32,7 @@ struct Displaced {
 pub(crate) struct KeyedRows {
     pub shape: Arc<Shape>,
     pub segments: Segments,
+    pub coder: Arc<Coder>,
     pub index: Arc<RwLock<KeyIndex>>,
     /// It is set once the index has every key.
     is_indexed: Arc<OnceLock<Result<()>>>,
@@ -40,12 +42,12 @@ pub(crate) struct KeyedRows {
 
 impl KeyedRows {
     pub fn new(shape: &Arc<Shape>) -> Result<Self> {
-        let index = KeyIndex::new(&shape.key_types())?;
         Ok(Self {
             shape: shape.clone(),
             segments: Segments::new(&shape.memory),
             is_indexed: Arc::new(Ok(()).into()),
-            index: Arc::new(RwLock::new(index)),
+            coder: Arc::new(Coder::new(&shape.key_types())?),
+            index: Arc::default(),
             count: 0,
             displaced: Mutex::new(None),
         })
@@ -56,6 +58,7 @@ impl KeyedRows {
         Self {
             shape: self.shape.clone(),
             segments: self.segments.clone(),
+            coder: self.coder.clone(),
             index: self.index.clone(),
             is_indexed: self.is_indexed.clone(),
             count: self.count,
@@ -82,11 +85,12 @@ impl KeyedRows {
         let mut relief = Relief::new(&self.shape.memory);
         for segment in self.segments.peek(&self.shape.key) {
             let (number, rows, keys) = segment?;
-            let keys = Vec::from_iter(keys.columns().iter().map(as_key));
+            let codes = self.coder.codes(&Vec::from_iter(keys.columns().iter().map(as_key)))?;
             let mut index = self.index.write();
-            index.hot.prepare(&keys);
-            for (slot, row) in index.slots(&keys).into_iter().zip(rows) {
-                index.point(slot, (number, row));
+            index.hot.reserve(rows.len(), codes.end);
+            index.hot.warm(&codes.values);
+            for (&code, row) in codes.values.iter().zip(rows) {
+                index.point(code, |_| false, (number, row));
             }
             let hot_bytes = index.hot.bytes();
             drop(index);
@@ -119,21 +123,43 @@ impl KeyedRows {
     }
 
     fn find_batch(&self, keys: &[ArrayRef]) -> Result<Vec<Option<Place>>> {
-        let now = self.segments.now();
+        let (now, codes) = (self.segments.now(), self.coder.codes(keys)?);
         let index = self.index.read();
-        let mut found = Vec::with_capacity(keys[0].len());
-        let mut may_be_displaced = false;
-        for place in index.find(keys) {
-            may_be_displaced |= match place {
-                Some((segment, _)) => segment >= now,
-                None => index.deleted_before > now,
-            };
-            found.push(place.filter(|&(segment, _)| segment < now));
-        }
-        let died_before = index.died_before;
+        let (mut candidates, is_exact) = (index.candidates(&codes), index.hot.is_exact(&codes));
+        let (died_before, deleted_before) = (index.died_before, index.deleted_before);
         drop(index);
+        let count = candidates.len();
+        candidates.retain(|(_, (segment, _))| *segment < now);
+        let mut found = self.confirm(keys, &candidates, is_exact)?;
+        let may_be_displaced =
+            candidates.len() < count || deleted_before > now && found.contains(&None);
         if may_be_displaced && died_before > now {
             self.find_displaced(keys, died_before, &mut found)?;
+        }
+        Ok(found)
+    }
+
+    /// For each of `keys`, the one of its `candidates` whose row has that key. With `is_exact`, all have.
+    pub fn confirm(
+        &self,
+        keys: &[ArrayRef],
+        candidates: &[(usize, Place)],
+        is_exact: bool,
+    ) -> Result<Vec<Option<Place>>> {
+        let mut found = vec![None; keys[0].len()];
+        if is_exact {
+            candidates.iter().for_each(|&(row, place)| found[row] = Some(place));
+            return Ok(found);
+        }
+        let places = Vec::from_iter(candidates.iter().map(|(_, place)| *place));
+        let mut candidates = candidates.iter();
+        for stored in self.segments.gather(&places, &self.shape.key)? {
+            let is_same = equality(keys, &Vec::from_iter(stored.columns().iter().map(as_key)))?;
+            for (at, &(row, place)) in (0..stored.len()).zip(&mut candidates) {
+                if is_same(row, at) {
+                    found[row] = Some(place);
+                }
+            }
         }
         Ok(found)
     }

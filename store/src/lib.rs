@@ -11,6 +11,7 @@ mod folder;
 mod frame;
 mod gather;
 mod hot_keys;
+mod key_codes;
 mod key_index;
 mod keyed;
 mod keyed_rows;

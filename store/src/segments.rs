@@ -15,7 +15,7 @@ use arrow::array::BooleanArray;
 use hashbrown::HashMap;
 use imbl::{OrdMap, OrdSet};
 use parking_lot::Mutex;
-use viewmill_change::{ChangeBatch, Result, Slot, StateSize};
+use viewmill_change::{ChangeBatch, Result, StateSize};
 use viewmill_spill::Memory;
 
 use crate::deaths::{Deaths, Tick};
@@ -29,9 +29,6 @@ pub(crate) type Place = (Tick, u32);
 
 struct Segment {
     run: Run,
-    /// Each row's slot in the table's index, which is its own for as long as the row lives and the
-    /// index keeps its slots.
-    slots: Vec<Slot>,
     part: Part,
     deaths: Arc<Mutex<Deaths>>,
 }
@@ -47,8 +44,7 @@ impl Segment {
     }
 
     fn size(&self) -> StateSize {
-        let bytes = size_of_val(&self.slots[..]) + self.deaths.lock().bytes();
-        self.run.size() + StateSize::in_memory(0, bytes)
+        self.run.size() + StateSize::in_memory(0, self.deaths.lock().bytes())
     }
 
     fn scan(&self, now: Tick, columns: &[usize], memory: &Memory) -> ChangeBatch {
@@ -100,8 +96,8 @@ impl Segments {
     }
 
     /// Adds a segment, and returns its number.
-    pub fn add(&mut self, run: Run, slots: Vec<Slot>, part: Part) -> Tick {
-        self.insert(Segment { run, slots, part, deaths: Arc::default() })
+    pub fn add(&mut self, run: Run, part: Part) -> Tick {
+        self.insert(Segment { run, part, deaths: Arc::default() })
     }
 
     fn insert(&mut self, segment: Segment) -> Tick {
@@ -124,7 +120,7 @@ impl Segments {
     pub fn restore(&mut self, shelved: &Shelved<Run>) -> Tick {
         let Shelved { run, part, dead, .. } = shelved;
         let deaths = Arc::new(Mutex::new(Deaths::from_gaps(run.len(), dead)));
-        self.insert(Segment { run: run.clone(), slots: Vec::new(), part: *part, deaths })
+        self.insert(Segment { run: run.clone(), part: *part, deaths })
     }
 
     /// For each segment its number, its living rows, and some `columns` of those. None is loaded for it.
@@ -150,10 +146,6 @@ impl Segments {
     fn within(&self, part: Part) -> Vec<&Segment> {
         let members = self.members.range((part, 0)..=(part, Tick::MAX));
         members.map(|&(_, number)| self.get(number)).collect()
-    }
-
-    pub fn slots(&self, number: Tick) -> &[Slot] {
-        &self.get(number).slots
     }
 
     /// The rows of one segment that live.
@@ -237,13 +229,13 @@ impl Segments {
         hot.map(|segment| segment.size().bytes).sum()
     }
 
-    /// Moves the rows to disk, the oldest first. The segments forget their slots.
+    /// Moves the rows to disk, the oldest first.
     pub fn park(&mut self) -> Result<()> {
         let hot = self.by_number.iter().filter(|(_, segment)| segment.run.is_hot());
         for number in Vec::from_iter(hot.map(|(number, _)| *number)) {
             let old = self.get(number);
             let run = old.run.parked(&self.memory)?;
-            let new = Segment { run, slots: Vec::new(), deaths: old.deaths.clone(), ..*old };
+            let new = Segment { run, deaths: old.deaths.clone(), ..*old };
             self.by_number.insert(number, Arc::new(new));
         }
         Ok(())

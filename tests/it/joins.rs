@@ -38,6 +38,21 @@ fn pairs(left: &Table, right: &Table, value: impl Fn([i64; 5]) -> Option<i64>) -
     (values.len(), values.iter().sum())
 }
 
+/// The number of the `rows` that have a match among the `others`, or that have none, and their `x`s' sum.
+fn matched(rows: &Table, others: &Table, has_match: bool) -> (usize, i64) {
+    let is_matched = |k: Option<i64>| k.is_some() && others.values().any(|other| other.0 == k);
+    let chosen = Vec::from_iter(rows.values().filter(|row| is_matched(row.0) == has_match));
+    (chosen.len(), chosen.iter().map(|row| row.1).sum())
+}
+
+fn total<const N: usize>(parts: [(usize, i64); N]) -> (usize, i64) {
+    parts.into_iter().fold((0, 0), |all, part| (all.0 + part.0, all.1 + part.1))
+}
+
+fn above(table: &Table, least: i64) -> Table {
+    table.clone().into_iter().filter(|(_, row)| row.1 > least).collect()
+}
+
 fn keyless(table: &Table) -> Table {
     table.iter().map(|(id, &(_, x, y))| (*id, (Some(0), x, y))).collect()
 }
@@ -54,7 +69,7 @@ fn view(random: &mut StdRng) -> View {
         model,
     };
     let both = |test: String| format!("a JOIN b ON a.k = b.k WHERE {test}");
-    match random.random_range(0..10) {
+    match random.random_range(0..18) {
         0 => of("a.x", both("true".into()), Box::new(|t| pairs(&t.a, &t.b, |row| Some(row[1])))),
         1 => of(
             "a.y + b.x",
@@ -101,6 +116,69 @@ fn view(random: &mut StdRng) -> View {
             "COALESCE(a.k, 0)",
             both("b.x > a.y AND b.x < a.x".into()),
             Box::new(|t| pairs(&t.a, &t.b, |[k, x, y, u, _]| (y < u && u < x).then_some(k))),
+        ),
+        9 => of(
+            "COALESCE(b.y, a.x)",
+            format!("a LEFT JOIN b ON a.k = b.k AND b.x > {}", 2 * n),
+            Box::new(move |t| {
+                let b = above(&t.b, 2 * n);
+                total([pairs(&t.a, &b, |row| Some(row[4])), matched(&t.a, &b, false)])
+            }),
+        ),
+        10 => of(
+            "COALESCE(a.y + odd.y, a.x, odd.x)",
+            "a FULL JOIN odd USING (k)".into(),
+            Box::new(|t| {
+                let (a, odd) = (&t.a, &odd(t));
+                let both = pairs(a, odd, |[_, _, y, _, v]| Some(y + v));
+                total([both, matched(a, odd, false), matched(odd, a, false)])
+            }),
+        ),
+        11 => of(
+            "COALESCE(c.y, e.x)",
+            format!("(SELECT * FROM b WHERE x > {n}) c RIGHT JOIN e USING (k)"),
+            Box::new(move |t| {
+                let b = above(&t.b, n);
+                total([pairs(&t.e, &b, |row| Some(row[4])), matched(&t.e, &b, false)])
+            }),
+        ),
+        12 => of(
+            "COALESCE(a.y + c.y, a.x)",
+            format!("a LEFT JOIN a AS c ON a.k = c.k AND c.x > {}", 2 * n),
+            Box::new(move |t| {
+                let c = above(&t.a, 2 * n);
+                total([pairs(&t.a, &c, |[_, _, y, _, v]| Some(y + v)), matched(&t.a, &c, false)])
+            }),
+        ),
+        13 => of(
+            "e.x",
+            "e WHERE k IN (SELECT k FROM a)".into(),
+            Box::new(|t| matched(&t.e, &t.a, true)),
+        ),
+        14 => of(
+            "b.x",
+            format!("b WHERE NOT EXISTS (SELECT FROM a WHERE a.k = b.k AND a.x > {n})"),
+            Box::new(move |t| matched(&t.b, &above(&t.a, n), false)),
+        ),
+        // While it is built, its ranking may be given a retraction some epochs before the row.
+        15 => of(
+            "x",
+            "(SELECT a.x FROM a LEFT JOIN (SELECT k, MAX(y) AS y FROM b GROUP BY k) m USING (k)
+            WHERE m.y IS NULL ORDER BY a.x LIMIT 3) least"
+                .into(),
+            Box::new(|t| {
+                let has_none = |k: Option<i64>| k.is_none() || t.b.values().all(|row| row.0 != k);
+                let mut xs =
+                    Vec::from_iter(t.a.values().filter(|it| has_none(it.0)).map(|it| it.1));
+                xs.sort_unstable();
+                xs.truncate(3);
+                (xs.len(), xs.iter().sum())
+            }),
+        ),
+        16 => of(
+            "b.x",
+            "b WHERE y = 9 OR EXISTS (SELECT FROM e WHERE e.k = b.k)".into(),
+            Box::new(|t| matched(&t.b, &t.e, true)),
         ),
         _ => of(
             "a.y",
@@ -225,5 +303,5 @@ fn run(seed: u64) -> usize {
 
 #[test]
 fn views_that_share_indexes_follow_the_model() {
-    assert!(crate::seeds(8).map(run).sum::<usize>() > 0);
+    assert!(crate::seeds(12).map(run).sum::<usize>() > 0);
 }

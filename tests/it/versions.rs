@@ -393,3 +393,29 @@ fn a_read_copy_finds_a_key_in_any_of_its_equal_forms() {
     }
     assert!(copy.scan(&[1], Some(&[floats(1.0)][..])).unwrap().is_empty());
 }
+
+/// Among so many keys that are hashed, some pairs share their 32 bits, in one batch and in two.
+#[test]
+fn keys_that_share_a_code_stay_apart() {
+    const COUNT: i64 = 250_000;
+    let key = |number: i64| number * 1_000_003 + (1 << 40);
+    let records = |numbers: &[i64], part: i64, diff: i64| {
+        batch(&Vec::from_iter(numbers.iter().map(|&it| ((key(it), part, String::new()), diff))))
+    };
+    // The count of the rows with these keys, and the sum of their `p`.
+    let found = |version: &Version, wanted: std::ops::Range<i64>| {
+        let rows = version.scan(&[1], Some(&[numbers(wanted.map(key))])).unwrap();
+        let parts = rows.iter().flat_map(|it| it.columns()[0].as_primitive::<Int64Type>().values());
+        parts.fold((0, 0), |(count, sum), part| (count + 1, sum + part))
+    };
+    for memory in [Memory::default(), Memory::new(crate::on_disk())] {
+        let mut table = keyed_table_in(&memory);
+        table.apply(records(&Vec::from_iter(0..COUNT), 1, 1)).unwrap();
+        let first = table.version();
+        table.apply(records(&Vec::from_iter(COUNT / 2..2 * COUNT), 2, 1)).unwrap();
+        table.apply(records(&Vec::from_iter((0..3 * COUNT).step_by(2)), 0, -1)).unwrap();
+        assert_eq!(table.version().count(), COUNT as usize);
+        assert_eq!(found(&table.version(), 0..3 * COUNT), (COUNT, COUNT / 4 + 2 * (3 * COUNT / 4)));
+        assert_eq!(found(&first, 0..2 * COUNT), (COUNT, COUNT));
+    }
+}

@@ -1,176 +1,78 @@
-//! Outer, semi and anti joins. Each side keeps its distinct rows in a list for each key, and with
-//! each row the number of its matches, whose passing through zero changes what stands for it.
+//! Inner joins, and the other joins that test only their keys. No row keeps anything about its
+//! matches, so each [side](super::sides) is only rows by key, and may be an index that others read too.
+//! Whether a row has a match follows from the other side's [count for its key](super::key_counts).
 //!
-//! It makes its pairs a batch at a time, and pauses whenever its output is full.
+//! It makes its pairs a batch at a time, and pauses whenever its output is full. So a join that
+//! explodes under a SUM never holds more than a few batches of them.
 //!
-//! A side's rows can go to disk with their matches. They come back before a change with their key
-//! arrives on the other side, which is all that could alter those.
-//!
-//! State: both inputs. Work for one change: the other side's rows with the same key.
+//! State: both inputs. Work for one change: that of a ranking, and the other side's rows with the
+//! same key, or with a [band](super::band) those of them that are within it.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, UInt32Array, new_null_array};
-use arrow::datatypes::{DataType, Int64Type, UInt32Type};
-use viewmill_change::{
-    BATCH_BYTES, BATCH_ROWS, ChangeBatch, KeyTable, Result, Slot, StateSize, rows_that_fit, warm,
-};
-use viewmill_plan::{JoinKind, Joining, Step};
-use viewmill_spill::{ColdRows, Memory};
+use arrow::array::{ArrayRef, Int64Array};
+use arrow::datatypes::DataType;
+use viewmill_change::{ChangeBatch, Result, Slot, StateSize};
+use viewmill_plan::{Joining, Step};
+use viewmill_spill::Memory;
 
 use super::arrivals::Arrivals;
-use super::pairs::{known_keys, ordered, paired};
+use super::index::IndexReader;
+use super::key_counts::KeyCounts;
+use super::pairs::{Loners, paired};
+use super::sides::{Reading, Sides};
 use super::{Map, Operator, Output, Stateful};
-
-const NONE: Slot = Slot::MAX;
+use crate::command::Form;
 
 pub(crate) struct Join {
-    joining: Joining,
-    /// Takes both rows and a pair's number, and gives the number if the pair passes.
+    null_safe: Vec<bool>,
     condition: Option<Map>,
-    keys: KeyTable,
-    /// For each key, the first row of each side.
-    firsts: Vec<[Slot; 2]>,
-    sides: [Side; 2],
+    loners: Loners,
+    sides: Sides,
+    counts: [KeyCounts; 2],
+    /// Its view is being built, and the rows that come for an indexed side are in the index already.
+    is_filling: bool,
     arrivals: Arrivals,
     probe: Option<Probe>,
 }
 
-/// A batch that is meeting the other side's rows, and will be stored once it has met them all.
+/// A batch that has been stored, and is meeting the other side's rows.
 struct Probe {
     side: usize,
-    batch: ChangeBatch,
-    widest_row: usize,
-    /// Each row's key, and its matches so far.
-    keys: Vec<Slot>,
-    matches: Vec<i64>,
-    /// The next pair: a row of the batch, and a stored row or [`NONE`] for the first with its key.
-    row: usize,
-    other: Slot,
-}
-
-struct Side {
-    types: Vec<DataType>,
-    rows: KeyTable,
-    entries: Vec<Entry>,
-    /// Each row ends in its matches.
-    cold: Option<ColdRows>,
-}
-
-#[derive(Clone, Copy)]
-struct Entry {
-    count: i64,
-    matches: i64,
-    /// [`NONE`] while the slot holds no row.
-    key: Slot,
-    previous: Slot,
-    next: Slot,
-}
-
-const VACANT: Entry = Entry { count: 0, matches: 0, key: NONE, previous: NONE, next: NONE };
-
-impl Side {
-    fn new(types: &[DataType]) -> Result<Self> {
-        Ok(Self {
-            types: types.to_vec(),
-            rows: KeyTable::new(types)?,
-            entries: Vec::new(),
-            cold: None,
-        })
-    }
-
-    fn stored(&self, slots: &[Slot]) -> ChangeBatch {
-        let counts: Vec<i64> =
-            slots.iter().map(|&slot| self.entries[slot as usize].count).collect();
-        ChangeBatch::new(self.rows.keys(slots), counts)
-    }
-
-    /// The rows in memory, each with its matches.
-    fn hot_rows(&self) -> impl Iterator<Item = ChangeBatch> {
-        self.rows.batches(self.rows.slots(), |slots| {
-            let matches = slots.iter().map(|&slot| self.entries[slot as usize].matches);
-            let matches: ArrayRef = Arc::new(Int64Array::from_iter_values(matches));
-            let rows = self.stored(slots);
-            rows.with_columns([rows.columns(), &[matches]].concat())
-        })
-    }
-
-    fn hot_bytes(&self) -> usize {
-        self.rows.bytes() + size_of_val(&self.entries[..])
-    }
-
-    fn move_to_disk(&mut self, key_count: usize, memory: &Memory) -> Result<()> {
-        let types = [&self.types[..], &[DataType::Int64]].concat();
-        let mut cold =
-            self.cold.take().map_or_else(|| ColdRows::new(&types, key_count, memory), Ok)?;
-        let outcome = cold.write(self.hot_rows()).map(|written| cold.add(written));
-        self.cold = Some(cold);
-        outcome
-    }
+    /// Its rows' keys, if its side holds it.
+    slots: Option<Vec<Slot>>,
+    pairs: Option<Reading>,
+    /// The other side's rows that it gives their first match or takes their last from.
+    flips: Option<Reading>,
 }
 
 impl Join {
-    pub fn new(joining: &Joining, [left, right]: [&[DataType]; 2]) -> Result<Self> {
-        let condition = |test: &viewmill_plan::Scalar| {
-            let number = viewmill_plan::Scalar::Column(left.len() + right.len());
-            Map::new(
-                &[Step::Filter(test.clone()), Step::Project(vec![number])],
-                &[left, right, &[DataType::UInt32]].concat(),
-            )
-            .map(Map::with_numbered_rows)
-        };
+    pub fn new(joining: &Joining, types: [&[DataType]; 2]) -> Result<Self> {
+        let condition = |test| Map::new(&[Step::Filter(test)], &types.concat());
+        let sides = Sides::new(joining, types)?;
         Ok(Self {
-            joining: joining.clone(),
-            condition: joining.condition.as_ref().map(condition).transpose()?,
-            keys: KeyTable::new(&left[..joining.null_safe.len()])?,
-            firsts: Vec::new(),
-            sides: [Side::new(left)?, Side::new(right)?],
+            null_safe: joining.null_safe.clone(),
+            condition: joining.condition.clone().map(condition).transpose()?,
+            loners: Loners::new(joining.kind, types),
+            counts: [KeyCounts::new(0, sides.key_types())?, KeyCounts::new(1, sides.key_types())?],
+            sides,
+            is_filling: false,
             arrivals: Arrivals::default(),
             probe: None,
         })
     }
 
-    /// Whether it shows if a row of `side` has a match.
-    fn tracks(&self, side: usize) -> bool {
-        match self.joining.kind {
-            JoinKind::Pairs { outer } => outer[side],
-            _ => side == 0,
-        }
+    /// Whether `side` already has all the rows that are coming for it.
+    fn is_whole(&self, side: usize) -> bool {
+        self.is_filling && self.sides.is_indexed(side)
     }
 
-    /// Emits what stands for `rows` of a tracked side by themselves, given whether they have a match.
-    fn emit_alone(&self, side: usize, rows: ChangeBatch, matched: bool, out: &mut Output) {
-        let more: Vec<ArrayRef> = match (self.joining.kind, matched) {
-            (JoinKind::Pairs { .. }, false) => {
-                self.sides[1 - side].types.iter().map(|t| new_null_array(t, rows.len())).collect()
-            }
-            (JoinKind::Semi, true) | (JoinKind::Anti, false) => Vec::new(),
-            (JoinKind::Mark, _) => vec![Arc::new(BooleanArray::from(vec![matched; rows.len()]))],
-            _ => return,
-        };
-        out.emit(rows.with_columns(ordered(side, rows.columns(), &more)));
-    }
-
-    fn key_slots(&mut self, batch: &ChangeBatch) -> Vec<Slot> {
-        let keys = self.keys.insert(&batch.columns()[..self.joining.null_safe.len()], batch.len());
-        self.firsts.resize(self.keys.slot_count(), [NONE; 2]);
-        keys
-    }
-
-    /// Brings back from disk the rows of `side` that have the keys of `batch`.
-    fn fetch(&mut self, side: usize, batch: &ChangeBatch, out: &mut Output) -> Result<()> {
-        if let Some(cold) = &mut self.sides[1 - side].cold {
-            cold.tidy(batch.len());
-        }
-        let Some(cold) = &mut self.sides[side].cold else { return Ok(()) };
-        for rows in cold.take(&batch.columns()[..self.joining.null_safe.len()], batch.len()) {
-            out.count(&rows);
-            if out.is_stopped() {
-                break;
-            }
-            self.load(side as u8, &rows)?;
-        }
-        Ok(())
+    /// Whether the rows that come for `side` make pairs. While a view is built, each pair is made by
+    /// the row that is not in an index, or else by that of the larger index.
+    fn makes_pairs(&self, side: usize) -> bool {
+        let larger = || usize::from(self.sides.total(0) < self.sides.total(1));
+        self.loners.has_pairs()
+            && (!self.is_whole(side) || self.is_whole(1 - side) && side == larger())
     }
 
     /// The batch that was paused, or else the next one that has arrived.
@@ -178,184 +80,81 @@ impl Join {
         if self.probe.is_some() {
             return Ok(self.probe.take());
         }
-        let fans_out = [1, 0].map(|other: usize| self.sides[other].rows.len() > self.keys.len());
-        let Some((side, mut batch)) = self.arrivals.take(fans_out)? else {
+        let fans_out = [1, 0].map(|other| self.sides.repeats_keys(other));
+        let Some((side, batch)) = self.arrivals.take(fans_out)? else {
             return Ok(None);
         };
-        if let Some(known) = known_keys(&batch, &self.joining.null_safe) {
-            // A NULL key never matches, so its row need not be stored.
-            if self.tracks(side) {
-                self.emit_alone(side, batch.filter(&(!known.values()).into()), false, out);
+        let other = 1 - side;
+        let batch = self.loners.without_null_keys(side, batch, &self.null_safe, out);
+        let batch = self.sides.prepared(side, batch)?;
+        if self.loners.tracks(side) {
+            // The rows of a whole side count as there first, and the other's then take this back.
+            let matches = match self.is_whole(side) && !self.is_whole(other) {
+                true => vec![0; batch.len()],
+                false => self.counts[other].matches(&mut self.sides, &batch, out)?,
+            };
+            self.loners.emit_each(side, &batch, &matches, out);
+        }
+        let mut probe = Probe { side, slots: None, pairs: None, flips: None };
+        if !self.is_whole(side) {
+            let mut flipped = None;
+            if self.loners.tracks(other) {
+                flipped = Some(self.counts[side].change(&mut self.sides, &batch, out)?);
             }
-            batch = batch.filter(&known);
+            probe.slots = self.sides.store(side, &batch);
+            probe.flips = flipped.map(|keys| self.sides.read(other, &keys, None)).transpose()?;
         }
-        self.fetch(1 - side, &batch, out)?;
-        let keys = self.key_slots(&batch);
-        for (side, Side { entries, .. }) in self.sides.iter().enumerate() {
-            warm(
-                entries,
-                keys.iter().map(|&key| self.firsts[key as usize][side] as usize),
-                |entry| entry.count as u64,
-            );
+        if self.makes_pairs(side) {
+            probe.pairs = Some(self.sides.read(other, &batch, probe.slots.as_deref())?);
         }
-        let matches = vec![0; batch.len()];
-        let widest_row = batch.widest_row();
-        Ok(Some(Probe { side, batch, widest_row, keys, matches, row: 0, other: NONE }))
+        Ok(Some(probe))
     }
 
-    /// Makes one more batch of pairs.
-    fn step(&mut self, out: &mut Output) -> Result<()> {
-        let Some(mut probe) = self.next_probe(out)? else { return Ok(()) };
-        self.meet(&mut probe, out)?;
-        if probe.row == probe.keys.len() {
-            self.end_probe(probe, out);
+    /// Emits the probe's next batch, and says whether it may have another.
+    fn meet(&mut self, probe: &mut Probe, out: &mut Output) -> Result<bool> {
+        let is_open = |reading: &&mut Reading| !reading.is_over();
+        if let Some(reading) = probe.pairs.as_mut().filter(is_open) {
+            for [own, others] in self.sides.next_matches(reading)? {
+                match (paired(probe.side, &own, &others, out), &self.condition) {
+                    (Some(pairs), Some(condition)) => condition.apply(&pairs, out),
+                    (Some(pairs), None) => out.emit(pairs),
+                    (None, _) => {}
+                }
+            }
+        } else if let Some(reading) = probe.flips.as_mut().filter(is_open) {
+            for [keys, rows] in self.sides.next_matches(reading)? {
+                let diffs = keys.diffs().iter().zip(rows.diffs()).map(|(a, b)| a.wrapping_mul(*b));
+                let matched = ChangeBatch::new(rows.columns().to_vec(), Vec::from_iter(diffs));
+                self.loners.emit(1 - probe.side, matched.negated(), false, out);
+                self.loners.emit(1 - probe.side, matched, true, out);
+            }
         } else {
-            self.probe = Some(probe);
+            return Ok(false);
         }
-        Ok(())
-    }
-
-    /// The probe's next batch of pairs: its own rows, and the stored rows at the same places.
-    fn next_pairs(&self, probe: &mut Probe) -> (Vec<u32>, Vec<Slot>) {
-        let stored = &self.sides[1 - probe.side];
-        let is_wide = rows_that_fit(probe.widest_row + stored.rows.widest()) < BATCH_ROWS;
-        let mut rows = Vec::new();
-        let mut others = Vec::new();
-        let mut bytes = 0;
-        let mut other = probe.other;
-        for (row, &key) in probe.keys.iter().enumerate().skip(probe.row) {
-            if other == NONE {
-                other = self.firsts[key as usize][1 - probe.side];
-            }
-            while other != NONE {
-                if rows.len() == BATCH_ROWS || bytes >= BATCH_BYTES {
-                    probe.row = row;
-                    probe.other = other;
-                    return (rows, others);
-                }
-                if is_wide {
-                    bytes += probe.widest_row + stored.rows.key_bytes(other);
-                }
-                rows.push(row as u32);
-                others.push(other);
-                other = stored.entries[other as usize].next;
-            }
-        }
-        probe.row = probe.keys.len();
-        (rows, others)
-    }
-
-    /// Emits what stands for each row of a probe that has met all its matches, and stores them.
-    fn end_probe(&mut self, probe: Probe, out: &mut Output) {
-        let Probe { side, batch, keys, matches, .. } = probe;
-        for matched in [false, true].into_iter().filter(|_| self.tracks(side)) {
-            let chosen: Vec<bool> = matches.iter().map(|&count| (count != 0) == matched).collect();
-            self.emit_alone(side, batch.filter(&chosen.into()), matched, out);
-        }
-        self.store(side, &batch, &keys, &matches);
-    }
-
-    /// Makes the probe's next batch of pairs, and counts and emits those that pass.
-    fn meet(&mut self, probe: &mut Probe, out: &mut Output) -> Result<()> {
-        let (rows, others) = self.next_pairs(probe);
-        let side = probe.side;
-        let Probe { batch, matches, .. } = probe;
-        let rows = UInt32Array::from(rows);
-        let mut passed = UInt32Array::from_iter_values(0..rows.len() as u32);
-        let emits_pairs = matches!(self.joining.kind, JoinKind::Pairs { .. });
-        if !rows.is_empty() && (emits_pairs || self.condition.is_some()) {
-            let (own, other) = (batch.take(&rows)?, self.sides[1 - side].stored(&others));
-            let Some(mut pairs) = paired(side, &own, &other, out) else { return Ok(()) };
-            if let Some(condition) = &self.condition {
-                let mut tested = Output::default();
-                condition.apply(
-                    &pairs.with_columns([pairs.columns(), &[Arc::new(passed)]].concat()),
-                    &mut tested,
-                );
-                let numbers = tested
-                    .batches
-                    .iter()
-                    .flat_map(|(_, kept)| kept.columns()[0].as_primitive::<UInt32Type>().values());
-                passed = UInt32Array::from_iter_values(numbers.copied());
-                out.errors.absorb(tested.errors);
-                pairs = pairs.take(&passed)?;
-            }
-            if emits_pairs {
-                out.emit(pairs);
-            }
-        }
-        // The stored rows that lost their last match, and those that found their first.
-        let mut flipped = [Vec::new(), Vec::new()];
-        for &pair in passed.values() {
-            let (row, slot) = (rows.value(pair as usize) as usize, others[pair as usize]);
-            let other = &mut self.sides[1 - side].entries[slot as usize];
-            let had_match = other.matches != 0;
-            matches[row] += other.count;
-            other.matches += batch.diffs()[row];
-            if had_match != (other.matches != 0) {
-                flipped[usize::from(!had_match)].push(slot);
-            }
-        }
-        for (slots, matched) in flipped
-            .iter()
-            .zip([false, true])
-            .filter(|(slots, _)| self.tracks(1 - side) && !slots.is_empty())
-        {
-            let rows = self.sides[1 - side].stored(slots);
-            self.emit_alone(1 - side, rows.negated(), !matched, out);
-            self.emit_alone(1 - side, rows, matched, out);
-        }
-        Ok(())
-    }
-
-    fn store(&mut self, side: usize, batch: &ChangeBatch, keys: &[Slot], matches: &[i64]) {
-        let Side { rows, entries, .. } = &mut self.sides[side];
-        let slots = rows.insert(batch.columns(), batch.len());
-        entries.resize(rows.slot_count(), VACANT);
-        for neighbour in [|entry: &Entry| entry.previous, |entry: &Entry| entry.next] {
-            warm(
-                entries,
-                slots.iter().map(|&slot| neighbour(&entries[slot as usize]) as usize),
-                |entry| entry.count as u64,
-            );
-        }
-        for (row, &slot) in slots.iter().enumerate() {
-            if entries[slot as usize].key == NONE {
-                let next = std::mem::replace(&mut self.firsts[keys[row] as usize][side], slot);
-                entries[slot as usize] = Entry { key: keys[row], next, ..VACANT };
-                entries.get_mut(next as usize).into_iter().for_each(|next| next.previous = slot);
-            }
-            entries[slot as usize].count += batch.diffs()[row];
-            entries[slot as usize].matches = matches[row];
-        }
-        for &slot in &slots {
-            let Entry { count, key, previous, next, .. } = entries[slot as usize];
-            if count != 0 || key == NONE {
-                continue;
-            }
-            match entries.get_mut(previous as usize) {
-                Some(previous) => previous.next = next,
-                None => self.firsts[key as usize][side] = next,
-            }
-            entries.get_mut(next as usize).into_iter().for_each(|next| next.previous = previous);
-            entries[slot as usize] = VACANT;
-            rows.remove(slot);
-            if self.firsts[key as usize] == [NONE; 2] {
-                self.keys.remove(key);
-            }
-        }
+        Ok(true)
     }
 }
 
 impl Operator for Join {
     fn receive(&mut self, side: u8, batch: ChangeBatch, _: &mut Output) -> Result<()> {
-        self.arrivals.add(side, batch);
+        let own = usize::from(side);
+        if !self.is_whole(own) || self.makes_pairs(own) || self.loners.tracks(own) {
+            self.arrivals.add(side, batch);
+        }
         Ok(())
     }
 
     fn finish(&mut self, out: &mut Output) -> Result<()> {
-        while !out.is_full() && out.may_go_on() && self.has_more() {
-            self.step(out)?;
+        while !out.is_full() && out.may_go_on() {
+            let Some(mut probe) = self.next_probe(out)? else { break };
+            if self.meet(&mut probe, out)? {
+                self.probe = Some(probe);
+            } else if let Some(slots) = probe.slots {
+                self.sides.forget_emptied(probe.side, slots);
+            }
+        }
+        if !self.has_more() {
+            self.sides.shrink();
         }
         Ok(())
     }
@@ -366,69 +165,51 @@ impl Operator for Join {
 }
 
 impl Stateful for Join {
+    /// As every join's: each row, then a count of its matches, which is not used here.
     fn save(&mut self, visit: &mut dyn FnMut(u8, ChangeBatch)) {
-        for (side, part) in self.sides.iter().zip(0..) {
-            let cold = side.cold.iter().flat_map(ColdRows::batches);
-            side.hot_rows().chain(cold).for_each(|rows| visit(part, rows));
+        for side in [0, 1] {
+            self.sides.all_rows(side.into(), &mut |rows| {
+                let matches: ArrayRef = Arc::new(Int64Array::from_value(0, rows.len()));
+                visit(side, rows.with_columns([rows.columns(), &[matches]].concat()));
+            });
         }
     }
 
-    /// A side that is small beside the other stays in memory.
     fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool> {
-        let rows = self.sides[0].rows.len() + self.sides[1].rows.len();
-        if rows == 0
-            || self.keys.bytes() + self.sides.iter().map(Side::hot_bytes).sum::<usize>() < least
-        {
-            return Ok(false);
-        }
-        let mut outcome = Ok(true);
-        let mut staying = Vec::new();
-        for (side, part) in self.sides.iter_mut().zip(0..) {
-            let moves = 8 * side.rows.len() >= rows && outcome.is_ok();
-            if moves {
-                outcome = side.move_to_disk(self.joining.null_safe.len(), memory).map(|()| true);
-            }
-            if part == 0 && outcome.is_err() {
-                return outcome;
-            }
-            let emptied = Side { cold: side.cold.take(), ..Side::new(&side.types)? };
-            let old = std::mem::replace(side, emptied);
-            staying.extend((!moves || outcome.is_err()).then_some((part, old)));
-        }
-        self.keys = self.keys.emptied();
-        self.firsts = Vec::new();
-        for (part, side) in staying {
-            side.hot_rows().try_for_each(|rows| self.load(part, &rows))?;
-        }
-        outcome
-    }
-
-    fn is_sparse(&self) -> bool {
-        self.sides.iter().any(|side| side.rows.is_sparse())
+        let large = self.counts.iter_mut().filter(|counts| counts.bytes() >= least);
+        large.for_each(KeyCounts::forget);
+        self.sides.spill(memory, least)
     }
 
     fn load(&mut self, side: u8, saved: &ChangeBatch) -> Result<()> {
-        let (matches, columns) = saved.columns().split_last().expect("the matches were saved last");
-        let (rows, keys) = (saved.with_columns(columns.to_vec()), self.key_slots(saved));
-        self.store(side.into(), &rows, &keys, matches.as_primitive::<Int64Type>().values());
-        Ok(())
+        let (_, columns) = saved.columns().split_last().expect("the matches were saved last");
+        self.replay(side, saved.with_columns(columns.to_vec()))
     }
 
-    /// The rows must meet again, to count their matches.
     fn replay(&mut self, side: u8, rows: ChangeBatch) -> Result<()> {
-        self.arrivals.add(side, rows);
-        while self.has_more() {
-            self.step(&mut Output::default())?;
+        let side = usize::from(side);
+        let rows =
+            self.loners.without_null_keys(side, rows, &self.null_safe, &mut Output::default());
+        let rows = self.sides.prepared(side, rows)?;
+        if let Some(slots) = self.sides.store(side, &rows) {
+            self.sides.forget_emptied(side, slots);
         }
         Ok(())
     }
 
+    fn form_of(&self, side: u8) -> Option<Form> {
+        (!self.sides.is_indexed(side.into())).then_some(Form::Changes)
+    }
+
     fn measure(&self) -> StateSize {
-        let side = |side: &Side| {
-            let cold = side.cold.as_ref().map(ColdRows::size).unwrap_or_default();
-            StateSize::in_memory(side.rows.len(), side.hot_bytes()) + cold
-        };
-        let keys = StateSize::in_memory(0, self.keys.bytes() + size_of_val(&self.firsts[..]));
-        keys + side(&self.sides[0]) + side(&self.sides[1])
+        StateSize::in_memory(0, self.counts.iter().map(KeyCounts::bytes).sum()) + self.sides.size()
+    }
+
+    fn read_index(&mut self, side: usize, reader: IndexReader) {
+        self.sides.read_index(side, reader);
+    }
+
+    fn set_filling(&mut self, is_filling: bool) {
+        self.is_filling = is_filling;
     }
 }

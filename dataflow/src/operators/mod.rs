@@ -7,13 +7,15 @@ mod band;
 mod combine;
 mod groups;
 mod index;
-mod inner_join;
 mod join;
+mod key_counts;
 mod map;
 mod output;
 mod pairs;
 mod side;
+mod sides;
 mod stored_rows;
+mod tested_join;
 mod timed;
 mod window;
 mod window_calls;
@@ -30,11 +32,11 @@ use crate::command::Form;
 pub(crate) use aggregate::Aggregate;
 pub(crate) use combine::Combine;
 pub(crate) use index::{Index, IndexReader};
-pub(crate) use inner_join::InnerJoin;
 pub(crate) use join::Join;
 pub(crate) use map::Map;
 pub(crate) use output::Output;
 pub(crate) use stored_rows::StoredRows;
+pub(crate) use tested_join::TestedJoin;
 pub(crate) use timed::Timed;
 pub(crate) use window::Window;
 
@@ -106,7 +108,7 @@ pub(crate) trait Stateful: Operator {
 
     /// Has a side's rows be those of an index from now on.
     fn read_index(&mut self, _side: usize, _reader: IndexReader) {
-        unreachable!("only an inner join reads an index")
+        unreachable!("only a join reads an index")
     }
 
     /// Says whether its input is the rows that its relations had when its view's build began.

@@ -1,4 +1,4 @@
-//! Rows by key, as an inner join or an index holds them: a ranking of the rest of each key's rows. A
+//! Rows by key, as a join or an index holds them: a ranking of the rest of each key's rows. A
 //! change is appended there, and is sorted in when its key is read.
 //!
 //! The rows can go to disk, and are read there in place. A later retraction of one of them is stored
