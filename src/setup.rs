@@ -86,6 +86,7 @@ impl MemoryFlags {
             bytes: self.memory_limit.map(|size| size.0).or_else(usual_memory_limit),
             folder: self.spill_dir.clone(),
             release: crate::system::release_memory,
+            set_frugal: crate::system::set_frugal,
             spills_all: self.spill_all,
         }
     }

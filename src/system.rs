@@ -9,6 +9,18 @@ pub fn release_memory() {
     unsafe { libmimalloc_sys::mi_collect(true) }
 }
 
+/// Has the allocator return each page as soon as it is free, or wait as it does at the start.
+pub fn set_frugal(is_frugal: bool) {
+    /// The number of `mi_option_purge_delay`, for which the bindings have no name.
+    const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+    static USUAL_DELAY: std::sync::OnceLock<libc::c_long> = std::sync::OnceLock::new();
+    // SAFETY: the option is one number, which the allocator reads afresh whenever it frees a page.
+    unsafe {
+        let usual = *USUAL_DELAY.get_or_init(|| libmimalloc_sys::mi_option_get(PURGE_DELAY));
+        libmimalloc_sys::mi_option_set(PURGE_DELAY, if is_frugal { 0 } else { usual });
+    }
+}
+
 /// Makes a write past `ulimit -f` an error, as on a full disk, and not the end of the process.
 pub fn survive_file_limits() {
     // SAFETY: no handler is installed, so no code runs in a signal's context.

@@ -350,6 +350,11 @@ impl Error {
             Err(Code::Internal.error(format!("internal error: {cause}")))
         })
     }
+
+    /// Unwinds to the nearest [`Self::catch`], which gives it back. No panic is reported.
+    pub fn throw(self) -> ! {
+        std::panic::resume_unwind(Box::new(self))
+    }
 }
 
 impl fmt::Display for Error {

@@ -13,7 +13,7 @@ use arrow::datatypes::DataType;
 pub const BATCH_ROWS: usize = 8192;
 
 /// About the most bytes that a stage makes at once. A row that is wider has a batch to itself.
-pub const BATCH_BYTES: usize = 16 << 20;
+pub const BATCH_BYTES: usize = 4 << 20;
 
 /// How many rows of `row_bytes` each go in one batch: from 1 to [`BATCH_ROWS`].
 pub fn rows_that_fit(row_bytes: usize) -> usize {

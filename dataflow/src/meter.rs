@@ -8,7 +8,8 @@ use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use viewmill_change::{Error, RelationId, Result};
+use viewmill_change::{ChangeBatch, Error, RelationId, Result};
+use viewmill_spill::Memory;
 
 /// Is asked whether a view may go on: before an operator takes a batch, for each batch that one
 /// emits, and between the steps of a long loop. It is given the view, and the bytes that one
@@ -23,16 +24,21 @@ pub(crate) struct Meter {
     emitted_bytes: Cell<usize>,
     busy: Cell<Duration>,
     failure: OnceCell<Error>,
+    memory: Memory,
+    /// How many more bytes of this round's changes may go to disk. It is None until some do.
+    disk_room: Cell<Option<usize>>,
 }
 
 impl Meter {
-    pub fn new(watch: Watch) -> Self {
+    pub fn new(watch: Watch, memory: Memory) -> Self {
         Self {
             watch,
             view: Cell::new(0),
             emitted_bytes: Cell::new(0),
             busy: Cell::new(Duration::ZERO),
             failure: OnceCell::new(),
+            memory,
+            disk_room: Cell::new(None),
         }
     }
 
@@ -41,6 +47,24 @@ impl Meter {
         self.view.set(view);
         self.emitted_bytes.set(0);
         self.busy.set(Duration::ZERO);
+        self.disk_room.set(None);
+    }
+
+    /// The same changes, to be kept for a while. One change can touch all of a view's state, so a
+    /// round that has made much puts a few times that on disk. Beyond that the view is making far more
+    /// than it holds, and its changes stay in memory until the watch ends it.
+    pub fn keep(&self, changes: ChangeBatch) -> ChangeBatch {
+        /// The part of the limit that a round keeps in memory, and the multiple of the state.
+        const FREE_PART: usize = 16;
+        const MAX_GROWTH: usize = 4;
+        let Some(limit) = self.memory.limit().map(|limit| limit as usize) else { return changes };
+        if self.emitted_bytes.get() < limit / FREE_PART || !self.memory.is_pressed() {
+            return changes;
+        }
+        let first_room = || MAX_GROWTH * self.memory.disk_bytes() + limit;
+        let room = self.disk_room.get().unwrap_or_else(first_room).saturating_sub(changes.bytes());
+        self.disk_room.set(Some(room));
+        if room == 0 { changes } else { self.memory.keep(changes) }
     }
 
     /// Runs `work`, unless the view has failed. An error or a panic in it is the view's failure.

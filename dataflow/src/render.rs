@@ -87,12 +87,12 @@ impl<'scope> Renderer<'_, 'scope> {
         let emitted = self.view.emitted.clone();
         let ending = self.view.ending.clone();
         let keep = self.each(held.inner, move |batch: ChangeBatch, _: &mut Vec<()>| {
-            let mut emitted = emitted.borrow_mut();
+            let (batch, mut emitted) = (meter.keep(batch), emitted.borrow_mut());
             match &ending {
                 Some(ending) => {
                     let mut out = metered(&meter, |out| ending.apply(&batch, out));
                     emitted.errors.absorb(std::mem::take(&mut out.errors));
-                    emitted.changes.extend(out.into_batches());
+                    emitted.changes.extend(out.into_batches().into_iter().map(|it| meter.keep(it)));
                 }
                 None => emitted.changes.push(batch.clone()),
             }
@@ -253,7 +253,7 @@ impl<'scope> Renderer<'_, 'scope> {
         };
         self.view.operators.push(held);
         let mut packets = self.scope.concatenate(inputs);
-        let workers = self.scope.peers();
+        let (own, workers) = (self.scope.index(), self.scope.peers());
         let meter = self.view.meter.clone();
         if let Some(keys) = keys.filter(|_| workers > 1) {
             packets = self.each(packets, move |packet: Packet, shares: &mut Vec<Packet>| {
@@ -262,6 +262,8 @@ impl<'scope> Renderer<'_, 'scope> {
                 }
                 meter.guard(|| {
                     for (worker, batch) in exchange::split(&packet.batch, keys, workers)? {
+                        // Another worker may be slower than this one.
+                        let batch = if worker == own { batch } else { meter.keep(batch) };
                         shares.push(Packet::new(worker, packet.port, batch));
                     }
                     Ok(())

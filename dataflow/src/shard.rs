@@ -84,7 +84,10 @@ impl Shard {
                     held.state.borrow_mut().set_filling(is_filling);
                 }
             }
-            Command::Relieve => self.relieve(),
+            Command::Relieve => {
+                self.relieve();
+                self.views.values_mut().for_each(View::shrink);
+            }
             Command::Drop(view) => {
                 if let Some(dropped) = self.views.remove(&view) {
                     dropped.dismantle(worker);

@@ -74,10 +74,10 @@ impl View {
             probe: ProbeHandle::default(),
             operators: Vec::new(),
             has_trails,
+            meter: Rc::new(Meter::new(watch, memory.clone())),
             memory,
             is_torn: Rc::default(),
             ending: None,
-            meter: Rc::new(Meter::new(watch)),
             emitted: Rc::default(),
         }
     }

@@ -110,7 +110,7 @@ impl Deadline {
                     "the statement was cancelled after its statement_timeout of {timeout:?}"
                 ))
                 .with_hint(
-                    "raise it with SET statement_timeout, or keep the query as a materialized view",
+                    "raise it with SET statement_timeout, or keep a slow SELECT as a materialized view",
                 )),
             None => self.interrupt.check(),
         }

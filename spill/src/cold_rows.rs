@@ -4,11 +4,12 @@
 //! The keys' hashes are divided among *shards*, each of which has its own runs. So one merge is of a
 //! small part of the rows, and holds up no epoch for long.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{ArrayRef, Int64Array, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
@@ -20,6 +21,7 @@ use crate::filter::Filter;
 use crate::memory::Memory;
 use crate::page::{Page, take_entry};
 use crate::run::{Entry, Run, merge_if_due};
+use crate::spans::{Span, search};
 use crate::staging::Staging;
 
 const SHARDS: usize = 256;
@@ -195,8 +197,8 @@ impl ColdRows {
 
     /// The groups of each of `rows` keys, in the order of the rows. Each step is taken for all the
     /// keys before the next, so that their cache misses overlap.
-    fn find(&self, keys: &Encoded, rows: usize) -> Vec<Found> {
-        let hashes = Vec::from_iter((0..rows).map(|row| self.hash(keys.get(row))));
+    fn find<'a>(&self, key_of: impl Fn(usize) -> &'a [u8], rows: usize) -> Vec<Found> {
+        let hashes = Vec::from_iter((0..rows).map(|row| self.hash(key_of(row))));
         let mut asked = Vec::new();
         let may_have = |&hash: &u32| self.filters[shard_of(hash)].may_have(hash);
         let is_likely = Vec::from_iter(hashes.iter().map(may_have));
@@ -216,7 +218,7 @@ impl ColdRows {
         for ((row, run, at, page), stretch) in likely {
             let hash = hashes[row];
             for group in page.groups_in(stretch).take_while(|group| group.hash <= hash) {
-                if group.hash == hash && group.key == keys.get(row) {
+                if group.hash == hash && group.key == key_of(row) {
                     let start = group.entries.as_ptr().addr() - page.region.bytes().as_ptr().addr();
                     let entries = start..start + group.entries.len();
                     let (row, number) = (row as u32, group.number);
@@ -242,12 +244,41 @@ impl ColdRows {
 
     /// The rows that have each of `rows` keys.
     pub fn matches(&self, keys: &[ArrayRef], rows: usize) -> Matches {
-        self.matches_of(&self.find(&self.keys.encode(keys), rows))
+        let keys = self.keys.encode(keys);
+        self.matches_of(&self.find(|row| keys.get(row), rows))
+    }
+
+    /// Those of the [matches](Self::matches) whose first column after the key is within a span of
+    /// their key's row. It must be a `BIGINT` that is never NULL.
+    pub fn matches_within(
+        &self,
+        keys: &[ArrayRef],
+        spans: &[(u32, RangeInclusive<i64>)],
+    ) -> Result<Matches> {
+        let (keys, coder) = (self.keys.encode(keys), Coder::new(&[DataType::Int64])?);
+        let [lows, highs] = [RangeInclusive::start, RangeInclusive::end].map(|end| {
+            let values = Int64Array::from_iter_values(spans.iter().map(|(_, span)| *end(span)));
+            coder.encode(&[Arc::new(values)])
+        });
+        let mut by_key = BTreeMap::<&[u8], Vec<Span>>::new();
+        for (at, &(row, _)) in spans.iter().enumerate() {
+            let span = Span { low: lows.get(at), high: highs.get(at), row };
+            by_key.entry(keys.get(row as usize)).or_default().push(span);
+        }
+        let (keys, mut spans): (Vec<&[u8]>, Vec<Vec<Span>>) = by_key.into_iter().unzip();
+        let found = self.find(|row| keys[row], keys.len());
+        let mut groups = Vec::new();
+        for run in found.chunk_by(|one, next| one.row == next.row && one.run == next.run) {
+            let parts = run.iter().map(|found| (&self.page(found).region, found.entries.clone()));
+            search(&Vec::from_iter(parts), &mut spans[run[0].row as usize], &mut groups);
+        }
+        Ok(Matches { rests: self.rests.clone(), groups, done: 0 })
     }
 
     /// Takes out the rows that have one of `rows` keys. Each is a match of one key that equals its own.
     pub fn take_matches(&mut self, keys: &[ArrayRef], rows: usize) -> Matches {
-        let mut found = self.find(&self.keys.encode(keys), rows);
+        let keys = self.keys.encode(keys);
+        let mut found = self.find(|row| keys.get(row), rows);
         let mut has_emptied = false;
         found.retain(|found| {
             let page = &mut self.shards[found.shard][found.run].pages[found.page];

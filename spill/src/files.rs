@@ -12,7 +12,7 @@ use std::sync::{Arc, Weak};
 
 use memmap2::{MmapOptions, MmapRaw};
 use parking_lot::Mutex;
-use viewmill_change::{Code, Error, Result};
+use viewmill_change::{Code, Result};
 
 use crate::resident::page_bytes;
 
@@ -180,8 +180,8 @@ fn is_in_memory(_: &File) -> bool {
 impl Region {
     /// Its bytes, which are compared with their checksum when they are first read.
     ///
-    /// Operators have no way to fail in the middle of a change. So damage is a panic with an
-    /// [`Error`], which [`Error::catch`] gives back as the failure of the view or the query.
+    /// Operators have no way to fail in the middle of a change. So damage is
+    /// [thrown](viewmill_change::Error::throw), and becomes the failure of the view or the query.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         self.check_once();
@@ -209,7 +209,7 @@ impl Region {
             let folder = self.file.folder.display();
             let message = format!("a spill file in {folder} is damaged at byte {}", self.start);
             let hint = "a view can be rebuilt, and a restart reads all again from the data folder";
-            std::panic::panic_any::<Error>(Code::Damaged.error(message).with_hint(hint));
+            Code::Damaged.error(message).with_hint(hint).throw();
         }
         self.is_checked.store(true, Ordering::Relaxed);
     }

@@ -13,6 +13,7 @@ mod page;
 mod parked;
 mod resident;
 mod run;
+mod spans;
 mod staging;
 mod sums;
 mod trail;

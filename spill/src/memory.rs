@@ -15,6 +15,8 @@ use crate::resident::anonymous_bytes;
 
 /// The share of the limit at which state goes to disk. A hash table that doubles must fit above it.
 const PRESSED: f64 = 0.6;
+/// From this share until memory is no longer pressed, the allocator keeps no free pages.
+const FRUGAL: f64 = 0.7;
 /// The share at which growth is refused. The rest is for the epoch in flight.
 const TIGHT: f64 = 0.9;
 /// From each share of the limit on, a state is moved if it is at least this part of the limit.
@@ -33,13 +35,15 @@ pub struct Limits {
     pub folder: Option<PathBuf>,
     /// Has the allocator return its free pages to the system.
     pub release: fn(),
+    /// Tells the allocator whether to return each page as soon as it is free, which is slower.
+    pub set_frugal: fn(bool),
     /// All state that can go to disk does so at once, however little it is.
     pub spills_all: bool,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { bytes: None, folder: None, release: || {}, spills_all: false }
+        Self { bytes: None, folder: None, release: || {}, set_frugal: |_| {}, spills_all: false }
     }
 }
 
@@ -85,7 +89,19 @@ impl Memory {
         let mut reading = self.0.reading.lock();
         match reading.filter(|(at, _)| at.elapsed() < READING_LIFE) {
             Some((_, bytes)) => bytes,
-            None => reading.insert((Instant::now(), anonymous_bytes())).1,
+            None => {
+                let bytes = anonymous_bytes();
+                self.tell_allocator(bytes);
+                reading.insert((Instant::now(), bytes)).1
+            }
+        }
+    }
+
+    fn tell_allocator(&self, resident: u64) {
+        let Some(limit) = self.limit() else { return };
+        let share = resident as f64 / limit as f64;
+        if !(PRESSED..FRUGAL).contains(&share) {
+            (self.0.limits.set_frugal)(share >= FRUGAL);
         }
     }
 

@@ -10,9 +10,16 @@ use crate::memory::Memory;
 use crate::page::{put_bytes, put_number, take_array, take_bytes, take_number};
 use crate::run::{Entry, Run};
 
-/// What each shard keeps in memory, and the most that is sorted at once.
-const BUFFER_BYTES: usize = 64 << 10;
+/// The most that is sorted at once.
 const MAX_SORTED_BYTES: usize = 4 << 20;
+
+/// What each shard keeps in memory. All of a writer's together take a small part of the limit.
+fn buffer_bytes(memory: &Memory) -> usize {
+    const MOST: u64 = 64 << 10;
+    const LEAST: u64 = 8 << 10;
+    const PART: u64 = 16384;
+    memory.limit().map_or(MOST, |limit| (limit / PART).clamp(LEAST, MOST)) as usize
+}
 
 #[derive(Default)]
 pub(crate) struct Staging {
@@ -28,13 +35,19 @@ impl Staging {
     pub fn add(&mut self, entry: Entry, memory: &Memory) -> Result<()> {
         /// The most that a hash, two lengths and a count take.
         const FRAME_BYTES: usize = 34;
-        if self.buffer.len() + entry.key.len() + entry.rest.len() + FRAME_BYTES > BUFFER_BYTES {
+        let room = buffer_bytes(memory);
+        if self.buffer.len() + entry.key.len() + entry.rest.len() + FRAME_BYTES > room {
             self.empty_buffer(memory)?;
         }
         self.buffer.extend_from_slice(&entry.hash.to_le_bytes());
         put_bytes(entry.key, &mut self.buffer);
         put_bytes(entry.rest, &mut self.buffer);
         put_number(entry.count, &mut self.buffer);
+        // Only a very wide row passes that.
+        if self.buffer.len() > room {
+            self.empty_buffer(memory)?;
+            self.buffer = Vec::new();
+        }
         Ok(())
     }
 
@@ -46,8 +59,6 @@ impl Staging {
             self.waiting_bytes += self.buffer.len();
         }
         self.buffer.clear();
-        // A very wide row has made it larger.
-        self.buffer.shrink_to(BUFFER_BYTES);
         Ok(())
     }
 

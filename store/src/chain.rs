@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use viewmill_change::{BATCH_ROWS, ChangeBatch, Result, StateSize};
+use viewmill_change::{BATCH_BYTES, BATCH_ROWS, ChangeBatch, Result, StateSize};
 use viewmill_spill::{Bag, Memory};
 
 use crate::gather::{MAX_SMALL_BATCHES, packed};
@@ -49,14 +49,10 @@ impl Links {
     ) -> Result<()> {
         let rows: usize = self.runs.iter().map(Run::len).sum();
         let retractions: usize = self.runs.iter().map(|run| run.tally().1).sum();
-        let (small, large): (Vec<Run>, Vec<Run>) =
-            self.runs.iter().cloned().partition(|run| run.len() < BATCH_ROWS / MAX_SMALL_BATCHES);
-        let small_bytes = small.iter().map(|run| run.size().all_bytes()).sum::<usize>();
         let shorter = if self.is_summable && 4 * retractions > rows {
             summed(&self.runs, memory, watch)?
-        } else if small.len() > MAX_SMALL_BATCHES && small_bytes < viewmill_change::BATCH_BYTES {
-            let joined = packed(&small.iter().map(Run::read).collect::<Result<Vec<_>>>()?)?;
-            large.into_iter().chain(joined.into_iter().map(Run::new)).collect()
+        } else if let Some(runs) = with_small_joined(&self.runs)? {
+            runs
         } else {
             return Ok(());
         };
@@ -74,6 +70,31 @@ impl Links {
         self.chain.0.lock().splice(..self.runs.len(), runs.iter().cloned());
         self.runs = runs;
     }
+}
+
+/// The same rows with the smallest runs joined, if those are many.
+fn with_small_joined(runs: &[Run]) -> Result<Option<Vec<Run>>> {
+    let (mut short, long): (Vec<Run>, Vec<Run>) =
+        runs.iter().cloned().partition(|run| run.len() < BATCH_ROWS / MAX_SMALL_BATCHES);
+    if short.len() <= MAX_SMALL_BATCHES {
+        return Ok(None);
+    }
+    // A run of few rows may be wide, and only reading it tells, as its stored size is compressed.
+    short.sort_by_cached_key(|run| run.size().all_bytes());
+    let (mut small, mut bytes) = (Vec::new(), 0);
+    for run in &short {
+        let rows = run.read()?;
+        bytes += rows.bytes();
+        if bytes > BATCH_BYTES {
+            break;
+        }
+        small.push(rows);
+    }
+    if small.len() <= MAX_SMALL_BATCHES {
+        return Ok(None);
+    }
+    let joined = packed(&small)?.into_iter().map(Run::new);
+    Ok(Some(long.into_iter().chain(short.split_off(small.len())).chain(joined).collect()))
 }
 
 fn summed(runs: &[Run], memory: &Memory, watch: &dyn Fn() -> Result<()>) -> Result<Vec<Run>> {

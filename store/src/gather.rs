@@ -59,12 +59,14 @@ impl Block {
 }
 
 /// Some `columns` of the rows at `places`, in that order. A place is a name by which `block` finds
-/// a batch, and a row in that batch.
+/// a batch, and a row in that batch. All but the first few new batches are given to `keep`.
 pub(crate) fn gather<'a, Name: Copy + Eq + Hash>(
     places: &[(Name, u32)],
     block: impl Fn(Name) -> &'a Block,
     columns: &[usize],
+    keep: impl Fn(ChangeBatch) -> ChangeBatch,
 ) -> Result<Vec<ChangeBatch>> {
+    const FEW_BATCHES: usize = 2;
     let mut batches = Vec::new();
     for places in places.chunks(BATCH_ROWS) {
         let mut sources: Vec<&Block> = Vec::new();
@@ -86,7 +88,8 @@ pub(crate) fn gather<'a, Name: Copy + Eq + Hash>(
             picks.iter().map(|&(source, row)| sources[source].row_bytes(row)).collect()
         };
         for run in cut_to_fit(&picks, widest, measure) {
-            batches.push(copy(&sources, run, columns)?);
+            let rows = copy(&sources, run, columns)?;
+            batches.push(if batches.len() < FEW_BATCHES { rows } else { keep(rows) });
         }
     }
     Ok(batches)

@@ -111,7 +111,7 @@ impl Layers {
 
     fn gather(&self, places: &[Place], columns: &[usize]) -> Result<Vec<ChangeBatch>> {
         let block = |(layer, block): (usize, u32)| &self.layers[layer].blocks[block as usize];
-        gather(places, block, columns)
+        gather(places, block, columns, |rows| rows)
     }
 
     /// Some `columns` of every row.

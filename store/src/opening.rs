@@ -42,6 +42,11 @@ impl DataFolder {
         self.begin(1)
     }
 
+    /// The format version that opening it will give it, if it has an earlier one.
+    pub fn upgrade(&self) -> Option<u64> {
+        self.version().is_ok_and(|version| version < VERSION).then_some(VERSION)
+    }
+
     /// Gives `apply` every record that counts, and tells `progress` the bytes read and their total.
     /// Only when all are applied is anything changed. Also returns the size of the checkpoint
     /// and its runs.

@@ -79,10 +79,10 @@ impl Run {
         self.0.loaded.get().is_some_and(|loaded| loaded.region.is_none())
     }
 
-    /// Its rows, which it keeps from now on. As with a [`Region`], damage is a panic with an [`Error`].
+    /// Its rows, which it keeps from now on. As with a [`Region`], damage is [thrown](Error::throw).
     pub(crate) fn block(&self, memory: &Memory) -> &Block {
         let loaded = self.0.loaded.get_or_init(|| {
-            let rows = self.read().unwrap_or_else(|error| std::panic::panic_any::<Error>(error));
+            let rows = self.read().unwrap_or_else(|error| error.throw());
             match memory.is_pressed().then(|| memory.park(&rows)) {
                 Some(Ok((rows, region))) => {
                     Loaded { block: Block::new(rows), region: Some(region) }

@@ -55,7 +55,7 @@ impl Filed {
         Code::Damaged
             .error(format!("the run at byte {} is damaged", self.extent.offset))
             .at(self.file.path.display())
-            .with_hint("rebuild the view that it belongs to, or restore the folder from a backup")
+            .with_hint("restore the folder from a backup; or else rebuild a view, or drop a table")
     }
 
     fn unchecked_bytes(&self) -> Result<Vec<u8>> {

@@ -189,7 +189,8 @@ impl Segments {
 
     /// Some `columns` of the rows at `places`, in that order.
     pub fn gather(&self, places: &[Place], columns: &[usize]) -> Result<Vec<ChangeBatch>> {
-        gather(places, |number| self.get(number).run.block(&self.memory), columns)
+        let block = |number| self.get(number).run.block(&self.memory);
+        gather(places, block, columns, |rows| self.memory.keep(rows))
     }
 
     /// Some `columns` of every row. A segment is read only when its batch is taken.

@@ -7,6 +7,7 @@
 //! A pair is made just if its words overlap, whichever of its rows came first. That is nearly the
 //! exact test, which follows the join.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, UInt32Array};
@@ -168,6 +169,12 @@ pub(super) struct Sweep {
 }
 
 impl Sweep {
+    /// Each span's values, with the row that it is for.
+    pub fn spans(&self) -> Vec<(u32, RangeInclusive<i64>)> {
+        let row = |at: usize| (at / self.spans_per_row) as u32;
+        self.spans.iter().enumerate().map(|(at, span)| (row(at), span.values.clone())).collect()
+    }
+
     /// As [`super::side::Cursor::next_pairs`].
     pub fn next_pairs(
         &mut self,

@@ -14,6 +14,7 @@ use viewmill_plan::ranking::{Leaders, Ranking};
 use viewmill_spill::{ColdRows, Matches, Memory};
 
 use super::Visit;
+use super::band::Sweep;
 
 /// Its owner has the table of keys, which the two sides of a join share.
 pub(super) struct Side {
@@ -54,6 +55,16 @@ impl Side {
     /// The rows on disk that have the keys of `batch`.
     pub fn cold_matches(&self, batch: &ChangeBatch) -> Option<Matches> {
         Some(self.cold.as_ref()?.matches(&batch.columns()[..self.key_count], batch.len()))
+    }
+
+    /// Those of them that are within the spans of a band's `sweep`.
+    pub fn cold_matches_within(
+        &self,
+        batch: &ChangeBatch,
+        sweep: &Sweep,
+    ) -> Result<Option<Matches>> {
+        let keys = &batch.columns()[..self.key_count];
+        self.cold.as_ref().map(|cold| cold.matches_within(keys, &sweep.spans())).transpose()
     }
 
     fn hot_rows(&self, keys: &KeyTable, visit: Visit) {

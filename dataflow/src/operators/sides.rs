@@ -121,7 +121,7 @@ impl Sides {
             let searches = reader.search(batch)?.into_iter();
             sources.extend(searches.map(|(search, adapter)| Source::Indexed(search, adapter)));
         } else {
-            sources.push(match (slots, &self.band) {
+            let hot = match (slots, &self.band) {
                 (Some(slots), Some(band)) => {
                     Source::Banded(batch.clone(), band.sweep(1 - side, batch, slots))
                 }
@@ -130,8 +130,12 @@ impl Sides {
                     let (known, slots) = with_known_keys(batch, &self.keys);
                     Source::Hot(known, Cursor::new(slots))
                 }
-            });
-            let cold = self.own[side].cold_matches(batch);
+            };
+            let cold = match &hot {
+                Source::Banded(_, sweep) => self.own[side].cold_matches_within(batch, sweep)?,
+                _ => self.own[side].cold_matches(batch),
+            };
+            sources.push(hot);
             sources.extend(cold.map(|matches| Source::Cold(batch.clone(), matches)));
         }
         Ok(Reading { side, widest_row: batch.widest_row(), sources })

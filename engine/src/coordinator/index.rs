@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use arrow::array::ArrayRef;
 use viewmill_change::{ChangeBatch, KeyTable, RelationId, Result, as_key};
 use viewmill_dataflow::{Dataflow, Outputs, Round, Shape};
+use viewmill_spill::Memory;
 
-use super::slices::{MAX_SLICE_ROWS, Pinned, Slices};
+use super::slices::{MAX_SLICE_ROWS, Pinned, Slices, take_rows};
 
 pub(super) struct Index {
     /// What the workers know it by.
@@ -16,6 +17,8 @@ pub(super) struct Index {
     pinned: Pinned,
     /// The relation's changes since, while it is being filled or a build relies on it as it is.
     waiting: Vec<ChangeBatch>,
+    /// How many of those have been through [`Self::keep_waiting`].
+    kept: usize,
     /// A restart has made it for a view that is not loaded, and nothing has wanted it since.
     pub is_dormant: bool,
     slices: Slices,
@@ -24,7 +27,7 @@ pub(super) struct Index {
 impl Index {
     pub fn new(id: RelationId, shape: Shape, pinned: Pinned) -> Self {
         let (waiting, slices) = Default::default();
-        Self { id, shape, pinned, waiting, is_dormant: false, slices }
+        Self { id, shape, pinned, waiting, kept: 0, is_dormant: false, slices }
     }
 
     pub fn is_filled(&self) -> bool {
@@ -61,13 +64,25 @@ impl Index {
         Ok(())
     }
 
+    /// Has the changes that could not be given to it wait on disk, as far as memory is pressed.
+    pub fn keep_waiting(&mut self, memory: &Memory) {
+        let new = self.waiting.split_off(self.kept);
+        self.waiting.extend(memory.keep_all(new));
+        self.kept = self.waiting.len();
+    }
+
     /// Gives it the changes that wait. All its readers must have had them.
     pub fn catch_up(&mut self, dataflow: &mut Dataflow) -> Result<()> {
         if !self.is_filled() || self.waiting.is_empty() {
             return Ok(());
         }
-        let changes = std::mem::take(&mut self.waiting);
-        self.give(changes, dataflow)
+        self.kept = 0;
+        let relation = self.shape.relation;
+        let mut waiting = self.waiting.drain(..).map(|changes| (relation, changes)).collect();
+        while let Some(changes) = take_rows(&mut waiting, usize::MAX).0.remove(&relation) {
+            self.give(changes, dataflow)?;
+        }
+        Ok(())
     }
 
     /// Some `columns` of the rows with `keys` that it has been given.

@@ -118,7 +118,10 @@ pub(super) fn follow(coordinator: &mut Coordinator, changes: &Outputs) -> Result
     }
     coordinator.indexes.queue(changes);
     let held = coordinator.views.indexes_of_builds();
-    each(coordinator, |index| !held.contains(&index.id), Index::catch_up)
+    each(coordinator, |index| !held.contains(&index.id), Index::catch_up)?;
+    let Coordinator { indexes, environment, .. } = coordinator;
+    indexes.all.iter_mut().for_each(|index| index.keep_waiting(&environment.memory));
+    Ok(())
 }
 
 /// Does `work` on the indexes that are `chosen`. One that fails is gone, and its readers are suspended.

@@ -79,6 +79,13 @@ impl Coordinator {
             if !self.now.catalog.agrees_on(basis, id) {
                 return Err(stale());
             }
+            // A view whose stored state is damaged says so from now on, as after a write to it.
+            if !self.hidden.reserved.contains(&id)
+                && !self.now.has_rows(request)
+                && let Err(cause) = self.views.dataflow.wake(id)
+            {
+                self.fail(id, cause, None, None)?;
+            }
             rows.push(match pin {
                 Some(pin) => Some(self.read_pinned(request, pin)?),
                 // Its reader finds the cause in the snapshot.

@@ -25,10 +25,14 @@ impl Coordinator {
         let mut ready = Ready::default();
         ready.restoring.run_files = Some(RunFiles::new(&folder));
         let mut held = Vec::new();
+        let upgrade = folder.upgrade();
         let (log, checkpoint_bytes) = folder.open(
             &mut |record| self.replay(cbor::decode(record)?, &mut held, &mut ready),
             &*progress,
         )?;
+        if let Some(version) = upgrade {
+            tracing::info!(target: "viewmill", "the data folder now has format version {version}");
+        }
         for record in held {
             self.apply(record, &mut ready)?;
         }

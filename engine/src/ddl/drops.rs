@@ -22,8 +22,9 @@ pub(super) fn drop_named(
         ids.iter().map(|id| &context.catalog().entries[id]).find(|entry| entry.kind() != kind)
     {
         let hint = format!("use DROP {}", other.kind().to_string().to_uppercase());
+        let article = if kind == Kind::Index { "an" } else { "a" };
         return Err(Code::WrongKind
-            .error(format!("{} is not a {kind}", other.title()))
+            .error(format!("{} is not {article} {kind}", other.title()))
             .with_hint(hint));
     }
     ids.iter().try_for_each(|id| context.catalog().check_not_of_sink(*id))?;

@@ -70,6 +70,10 @@ pub(crate) fn explain(
             name.map(|name| format!("scan: {}", if is_visible(id) { &name } else { "(hidden)" })),
         );
     }
+    for scan in scans.iter().filter(|scan| scan.is_indexed && reader.user.is_admin()) {
+        let name = &catalog.get(scan.relation)?.name;
+        lines.push(format!("index: {name} ({})", scan.key_columns.join(", ")));
+    }
     let tables = |ids: &mut dyn Iterator<Item = RelationId>| {
         BTreeSet::from_iter(
             catalog

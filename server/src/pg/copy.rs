@@ -1,9 +1,13 @@
 //! `COPY ... FROM STDIN` and `COPY ... TO STDOUT`. A load reaches its table only once all of it has
 //! arrived and been decoded.
 
+use std::io::Write;
+
 use bytes::BufMut;
+use memmap2::Mmap;
 use pgwire::messages::PgWireFrontendMessage as Message;
 use pgwire::messages::copy::{CopyDone, CopyInResponse, CopyOutResponse};
+use tempfile::SpooledData;
 use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Column, Error, OptionList, Result};
 use viewmill_engine::Loading;
 use viewmill_format::{BINARY_COPY_HEADER, CopyField, CopyFormat, CopyKind};
@@ -15,6 +19,8 @@ use super::encode::Encoder;
 use super::stream::Stream;
 use super::wire::violation;
 use crate::{MAX_LOAD_BYTES, too_much_to_load};
+
+const MAX_BYTES_IN_MEMORY: usize = 8 << 20;
 
 impl Connection<'_> {
     /// Says how many rows it loaded.
@@ -51,7 +57,7 @@ impl Connection<'_> {
         let data = self.receive_data()?;
 
         let blame = |error: Error| error.at(format_args!("COPY {table}"));
-        let data = format.decoded(&data).map_err(blame)?;
+        let data = format.decoded((*data).as_ref()).map_err(blame)?;
         let mut rest = &data[..];
         format.read_header(&mut rest).map_err(blame)?;
         let mut batches = Vec::new();
@@ -91,15 +97,26 @@ impl Connection<'_> {
         }
     }
 
-    fn receive_data(&mut self) -> Result<Vec<u8>> {
-        let mut data = Vec::new();
+    /// A large load waits in a file.
+    fn receive_data(&mut self) -> Result<Box<dyn AsRef<[u8]>>> {
+        let (mut data, mut bytes) = (tempfile::spooled_tempfile(MAX_BYTES_IN_MEMORY), 0);
         loop {
             match self.wire.receive()? {
-                Message::CopyData(part) if data.len() + part.data.len() > MAX_LOAD_BYTES => {
+                Message::CopyData(part) if bytes + part.data.len() > MAX_LOAD_BYTES => {
                     return Err(too_much_to_load());
                 }
-                Message::CopyData(part) => data.extend_from_slice(&part.data),
-                Message::CopyDone(_) => return Ok(data),
+                Message::CopyData(part) => {
+                    let no_room = |error| Error::from(error).at("the temporary file of a COPY");
+                    data.write_all(&part.data).map_err(no_room)?;
+                    bytes += part.data.len();
+                }
+                Message::CopyDone(_) => {
+                    return Ok(match data.into_inner() {
+                        SpooledData::InMemory(data) => Box::new(data.into_inner()),
+                        // SAFETY: the file has no name by which another program could change it.
+                        SpooledData::OnDisk(file) => Box::new(unsafe { Mmap::map(&file)? }),
+                    });
+                }
                 Message::CopyFail(failure) => {
                     return Err(Code::Cancelled
                         .error(format!("the client gave up the COPY: {}", failure.message)));

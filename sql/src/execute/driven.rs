@@ -7,7 +7,7 @@ use arrow::array::new_empty_array;
 use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, TableScan};
-use viewmill_change::{ChangeBatch, RelationId, Result, convert_or_null};
+use viewmill_change::{BATCH_ROWS, ChangeBatch, RelationId, Result, convert_or_null};
 use viewmill_plan::{from_datafusion, to_datafusion};
 
 use super::scan::filled;
@@ -15,6 +15,9 @@ use super::{Executor, Fetch, Run, Scan};
 use crate::algebra::{self, HIDDEN, columns};
 use crate::lookup::{as_column, choose_index, key_type};
 use crate::relation::{self, Provider, scanned_columns};
+
+/// At most one in this many of a large table's rows are looked up.
+const MAX_LOOKED_UP_PART: usize = 8;
 
 /// The scan that `expr` is a plain column of, and that column.
 fn origin<'a>(plan: &'a LogicalPlan, expr: &Expr) -> Option<(&'a TableScan, String)> {
@@ -98,6 +101,13 @@ fn drive_join(
     let width = driver.schema().fields().len();
     let with_keys = algebra::extend(driver.as_ref().clone(), keys);
     let rows = executor.collect(with_keys, run, fetch)?;
+    let own_rows = rows.iter().map(|batch| batch.with_columns(batch.columns()[..width].to_vec()));
+    *driver = Arc::new(relation::supplied(driver.schema(), Vec::from_iter(own_rows).into()));
+    // A scan copies nothing, and so is the better way to a large part of the table.
+    let count: usize = rows.iter().map(ChangeBatch::len).sum();
+    if count > BATCH_ROWS && MAX_LOOKED_UP_PART * count > relation.facts.rows {
+        return Ok(());
+    }
     let key = |(at, name): (usize, &String)| {
         let data_type = key_type(&relation, name).expect("a key is a column");
         let parts = rows
@@ -116,8 +126,5 @@ fn drive_join(
         other => Ok(Transformed::no(other)),
     };
     *target = Arc::new(target.as_ref().clone().transform_up(fill).map_err(from_datafusion)?.data);
-    let rows: Vec<ChangeBatch> =
-        rows.iter().map(|batch| batch.with_columns(batch.columns()[..width].to_vec())).collect();
-    *driver = Arc::new(relation::supplied(driver.schema(), rows.into()));
     Ok(())
 }

@@ -11,6 +11,7 @@ mod series;
 mod threads;
 mod watching;
 
+use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::ArrayRef;
@@ -25,7 +26,9 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
-use viewmill_change::{ChangeBatch, Code, Error, RelationId, Result};
+use viewmill_change::{
+    BATCH_BYTES, BATCH_ROWS, ChangeBatch, Code, Error, RelationId, Result, rows_that_fit,
+};
 use viewmill_plan::{Backends, Room, from_datafusion, watched};
 use viewmill_spill::Memory;
 
@@ -105,6 +108,22 @@ static STATE: LazyLock<SessionState> = LazyLock::new(|| {
         .build()
 });
 
+/// DataFusion cuts batches only by rows, so it is told fewer where the `fetched` rows are wide.
+fn state_for(fetched: &[Vec<ChangeBatch>]) -> Cow<'static, SessionState> {
+    let row_bytes = |batches: &Vec<ChangeBatch>| {
+        let rows: usize = batches.iter().map(ChangeBatch::len).sum();
+        let bytes: usize = batches.iter().map(ChangeBatch::bytes).sum();
+        if bytes > BATCH_BYTES { bytes / rows } else { 0 }
+    };
+    let rows = rows_that_fit(fetched.iter().map(row_bytes).sum());
+    if rows == BATCH_ROWS {
+        return Cow::Borrowed(&STATE);
+    }
+    let mut state = STATE.clone();
+    *state.config_mut() = STATE.config().clone().with_batch_size(rows);
+    Cow::Owned(state)
+}
+
 /// Runs one-off queries, each on its caller's thread, whose stack must have room to plan it.
 pub struct Executor(SortThreads);
 
@@ -129,7 +148,9 @@ impl Executor {
     fn collect(&self, plan: LogicalPlan, run: &Run, fetch: Fetch) -> Result<Vec<ChangeBatch>> {
         let scans = scans(&plan);
         let opened = scans.iter().map(run.open).collect::<Result<Vec<_>>>()?;
-        let mut fetched = fetch(&scans)?
+        let fetched = fetch(&scans)?;
+        let state = state_for(&fetched);
+        let mut fetched = fetched
             .into_iter()
             .zip(opened)
             .map(|(rows, opener)| opener.map_or_else(|| rows.into(), Supply));
@@ -144,14 +165,18 @@ impl Executor {
         });
         let plan = adapter::adapt(plan.map_err(from_datafusion)?.data, run.watch)?;
         let sorts = plan.exists(|step| Ok(matches!(step, LogicalPlan::Sort(_))));
-        let compute = || Error::catch(|| run.compute(|| block_on(batches(plan, run))?));
+        let compute = || Error::catch(|| run.compute(|| block_on(batches(plan, &state, run))?));
         if sorts.map_err(from_datafusion)? { self.0.lend(compute) } else { compute() }
     }
 }
 
-async fn batches(plan: LogicalPlan, run: &Run<'_>) -> Result<Vec<ChangeBatch>> {
-    let physical = DefaultPhysicalPlanner::default().create_physical_plan(&plan, &*STATE).await;
-    let batches = physical.and_then(|physical| execute_stream(physical, STATE.task_ctx()));
+async fn batches(
+    plan: LogicalPlan,
+    state: &SessionState,
+    run: &Run<'_>,
+) -> Result<Vec<ChangeBatch>> {
+    let physical = DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await;
+    let batches = physical.and_then(|physical| execute_stream(physical, state.task_ctx()));
     let mut batches = batches.map_err(from_datafusion)?;
     let (mut result, mut bytes) = (Vec::new(), 0);
     while let Some(rows) = batches.try_next().await.map_err(from_datafusion)? {
