@@ -25,8 +25,8 @@ pub(crate) struct Meter {
     busy: Cell<Duration>,
     failure: OnceCell<Error>,
     memory: Memory,
-    /// How many more bytes of this round's changes may go to disk. It is None until some do.
-    disk_room: Cell<Option<usize>>,
+    /// How much the process had on disk when the round began.
+    first_disk_bytes: Cell<usize>,
 }
 
 impl Meter {
@@ -38,7 +38,7 @@ impl Meter {
             busy: Cell::new(Duration::ZERO),
             failure: OnceCell::new(),
             memory,
-            disk_room: Cell::new(None),
+            first_disk_bytes: Cell::new(0),
         }
     }
 
@@ -47,7 +47,7 @@ impl Meter {
         self.view.set(view);
         self.emitted_bytes.set(0);
         self.busy.set(Duration::ZERO);
-        self.disk_room.set(None);
+        self.first_disk_bytes.set(self.memory.disk_bytes());
     }
 
     /// The same changes, to be kept for a while. One change can touch all of a view's state, so a
@@ -56,15 +56,13 @@ impl Meter {
     pub fn keep(&self, changes: ChangeBatch) -> ChangeBatch {
         /// The part of the limit that a round keeps in memory, and the multiple of the state.
         const FREE_PART: usize = 16;
-        const MAX_GROWTH: usize = 4;
+        const MAX_GROWTH: usize = 5;
         let Some(limit) = self.memory.limit().map(|limit| limit as usize) else { return changes };
         if self.emitted_bytes.get() < limit / FREE_PART || !self.memory.is_pressed() {
             return changes;
         }
-        let first_room = || MAX_GROWTH * self.memory.disk_bytes() + limit;
-        let room = self.disk_room.get().unwrap_or_else(first_room).saturating_sub(changes.bytes());
-        self.disk_room.set(Some(room));
-        if room == 0 { changes } else { self.memory.keep(changes) }
+        let most = MAX_GROWTH * self.first_disk_bytes.get() + limit;
+        if self.memory.disk_bytes() < most { self.memory.keep(changes) } else { changes }
     }
 
     /// Runs `work`, unless the view has failed. An error or a panic in it is the view's failure.

@@ -19,11 +19,12 @@ impl DataFolder {
                 || name.strip_suffix(DRAFT).unwrap_or(name) == checkpoint_name(0)
                 || name == log_name(0) && is_empty()
         };
-        match self.names()?.iter().find(|name| !is_left_over(name)) {
-            Some(name)
-                if number(name, "log").or(number(name, "checkpoint")).is_some()
-                    && !self.names()?.contains(&FORMAT.into()) =>
-            {
+        let names = self.names()?;
+        let is_ours = |name: &String| {
+            !is_left_over(name) && number(name, "log").or(number(name, "checkpoint")).is_some()
+        };
+        match names.iter().find(|name| !is_left_over(name)) {
+            Some(_) if names.iter().any(is_ours) && !names.contains(&FORMAT.into()) => {
                 Err(self.damaged(FORMAT, "the file is missing"))
             }
             Some(name) => Err(Code::WrongState

@@ -101,6 +101,7 @@ def test_a_view_with_a_damaged_run_fails_alone_and_is_rebuilt(serve, tmp_path, f
     server = serve(None, *DATA)
     with refused("", name, "is damaged"):
         server.sql("SELECT * FROM v")
+    assert server.sql("SELECT status FROM information_schema.materialized_views") == [("suspended",)]
     server.sql("INSERT INTO t VALUES ('c')")
     server.sql("CHECKPOINT")
     server.sql("ALTER MATERIALIZED VIEW v REBUILD")
@@ -121,9 +122,10 @@ def test_a_damaged_cold_run_fails_its_readers_and_a_backup(serve, tmp_path):
     serve(f"{NAMES} CREATE TABLE other AS SELECT 1 AS n; CHECKPOINT", *DATA, "--spill-all").kill()
     [name] = damage(tmp_path / "data", b"a rather")
     server = serve(None, *DATA)
-    for statement in "SELECT * FROM t", "INSERT INTO t VALUES ('c')", "BACKUP TO 'copy'":
+    for statement in "SELECT * FROM t", "INSERT INTO t VALUES ('c')", "CREATE INDEX ON t (s)", "BACKUP TO 'copy'":
         with refused("", name, "is damaged"):
             server.sql(statement)
+    assert "panicked" not in server.stderr
     server.sql("DROP TABLE t")
     server.sql("CHECKPOINT")
     assert server.sql("SELECT * FROM other") == [(1,)]

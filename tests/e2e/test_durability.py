@@ -424,17 +424,17 @@ def test_the_folder_follows_the_live_data(serve, tmp_path):
     server, folder = serve(None, *DATA), tmp_path / "data"
     server.sql("""
         CREATE TABLE t (id INT PRIMARY KEY, n INT, word TEXT);
-        INSERT INTO t SELECT value, 0, REPEAT(MD5(value::TEXT), 32) FROM generate_series(1, 3000)
+        INSERT INTO t SELECT value, 0, MD5(value::TEXT) FROM generate_series(1, 15000)
     """)
     server.sql("CHECKPOINT")
     full = folder_bytes(folder)
     for _ in range(10):
         server.sql("UPDATE t SET n = n + 1")
     eventually(lambda: folder_bytes(folder) <= 2 * full)
-    server.sql("DELETE FROM t WHERE id > 2000")
+    server.sql("DELETE FROM t WHERE id % 3 > 0")
     server.sql("CHECKPOINT")
-    assert folder_bytes(folder) < 0.8 * full
-    assert sorted(path.name.split("-")[0] for path in folder.iterdir()) == ["FORMAT", "checkpoint", "log"]
+    assert folder_bytes(folder) < 0.5 * full
+    assert sorted(path.name.split("-")[0] for path in folder.iterdir()) == ["FORMAT", "checkpoint", "log", "runs"]
     server.sql("DROP TABLE t")
     eventually(lambda: folder_bytes(folder) < full / 100)
 

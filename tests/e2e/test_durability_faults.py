@@ -97,7 +97,7 @@ def test_a_checkpoint_of_the_wrong_length_stops_the_start(folder):
         assert_start_refused(folder, path.name)
 
 
-@pytest.mark.parametrize("kind", ["FORMAT", "log", "checkpoint"])
+@pytest.mark.parametrize("kind", ["FORMAT", "log", "checkpoint", "runs"])
 def test_a_missing_file_stops_the_start(folder, kind):
     path = only(folder, kind)
     path.unlink()
@@ -106,10 +106,10 @@ def test_a_missing_file_stops_the_start(folder, kind):
 
 def test_a_newer_or_unknown_version_is_refused(folder):
     path = folder / "FORMAT"
-    assert path.read_text() == "viewmill data folder, version 1\n"
+    assert path.read_text() == "viewmill data folder, version 2\n"
     (folder / "checkpoint-0000000009.draft").write_text("a start would remove this")
-    path.write_text("viewmill data folder, version 2\n")
-    assert_start_refused(folder, "version 2", "newer")
+    path.write_text("viewmill data folder, version 3\n")
+    assert_start_refused(folder, "version 3", "newer")
     for data in (b"", b"viewmill \xff"):
         path.write_bytes(data)
         assert_start_refused(folder, "FORMAT")
@@ -186,11 +186,10 @@ def test_a_source_loses_nothing_to_a_full_disk(fill_disk, tmp_path):
 
 
 def test_a_checkpoint_with_no_room_fails_and_the_log_goes_on(fill_disk, serve, tmp_path):
-    server = serve(
-        SCRIPT + "INSERT INTO t SELECT value, MD5(value::TEXT) FROM generate_series(1, 2000); CHECKPOINT", *DATA
-    )
+    server = serve(SCRIPT + "CHECKPOINT", *DATA)
+    server.sql("INSERT INTO t SELECT value, MD5(value::TEXT) FROM generate_series(1, 2000)")
     fill_disk(server, 20_000)
-    with pytest.raises(psycopg.Error, match="checkpoint-0000000002"):
+    with pytest.raises(psycopg.Error, match="runs-0000000002"):
         server.sql("CHECKPOINT")
     eventually(lambda: list((tmp_path / "data").glob("*.draft")), [])
     server.sql("INSERT INTO t VALUES (0)")

@@ -53,7 +53,9 @@ def test_a_look_up_by_an_index_scans_nothing(db, postgres, relation, columns, te
     query = f"SELECT * FROM {relation} WHERE {test}"
     db.execute("SET rewrite = off")
     scanned = read_bytes(db, query)
-    db.execute(f"CREATE INDEX ON {relation.replace('plain', 'orders')} ({columns})")
+    indexed = f"{relation.replace('plain', 'orders')} ({columns})"
+    db.execute(f"CREATE INDEX ON {indexed}")
+    assert (f"index: {indexed}",) in db.execute(f"EXPLAIN {query}").fetchall()
     for write in "DELETE FROM orders WHERE id % 5 = 0", "UPDATE orders SET shop = 7 WHERE id BETWEEN 70 AND 79":
         assert read_bytes(db, query) < scanned / 50
         both(db, postgres, query)

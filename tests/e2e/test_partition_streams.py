@@ -134,7 +134,7 @@ def test_expired_rows_leave_the_data_folder(serve, tmp_path):
     for year in range(2001, 2009):
         server.sql(f"INSERT INTO t SELECT DATE '{year}-01-01', md5(value::TEXT) FROM generate_series(1, 2000)")
         server.sql("CHECKPOINT")
-        sizes.append(max(path.stat().st_size for path in (tmp_path / "data").glob("checkpoint-??????????")))
+        sizes.append(sum(path.stat().st_size for path in (tmp_path / "data").glob("runs-*")))
     assert 1.5 * sizes[0] < sizes[1] and sizes[-1] < 1.2 * sizes[1], sizes
 
 

@@ -94,6 +94,60 @@ def test_all_of_a_table_larger_than_memory_can_be_changed_and_deleted(serve, key
     eventually(lambda: sum(file.stat().st_blocks for file in spill_files(server)) * 512 < 16 * MIB)
 
 
+def test_rows_of_a_hundred_kilobytes_are_indexed_stored_and_deleted_within_the_limit(serve):
+    server = serve(SCRIPT.format(key="PRIMARY KEY") + "CREATE MATERIALIZED VIEW v AS SELECT id, s FROM t", *FLAGS, *DATA)
+    with watched(server.process.pid) as peak:
+        for first in range(0, 2400, 100):
+            server.sql(f"INSERT INTO t SELECT i, 1, repeat(md5(i::text), 3000) FROM generate_series({first}, {first + 99}) i")
+        server.sql("CREATE INDEX ON t (k, id)")
+        for statement in "CHECKPOINT", "CHECKPOINT", "DELETE FROM t WHERE id % 2 = 0":
+            server.sql(statement)
+        assert server.sql("SELECT COUNT(*), SUM(length(s)) FROM v") == [(1200, 1200 * 96_000)]
+        server.sql("DELETE FROM t WHERE id > 0")
+    assert peak.bytes <= LIMIT
+
+
+def test_one_row_may_change_more_rows_of_a_join_than_fit_in_memory(serve):
+    view = "SELECT id, s, weight FROM t LEFT JOIN u ON u.k = t.k / 1000"
+    server = serve(SCRIPT.format(key="PRIMARY KEY") + f"CREATE MATERIALIZED VIEW v AS {view}; {FILL}", *FLAGS)
+    with watched(server.process.pid) as peak:
+        server.sql("DELETE FROM u WHERE k = 0")
+        assert server.sql("SELECT COUNT(*), COUNT(weight) FROM v") == [(ROWS, 0)]
+    assert peak.bytes <= LIMIT
+
+
+def test_a_delete_may_join_most_of_a_table_larger_than_memory(serve):
+    server = serve(SCRIPT.format(key="PRIMARY KEY") + FILL, *FLAGS)
+    with watched(server.process.pid) as peak:
+        server.sql("DELETE FROM t WHERE id IN (SELECT id FROM t WHERE k < 900)")
+    assert server.sql("SELECT COUNT(*), MIN(k) FROM t") == [(ROWS // 10, 900)]
+    assert peak.bytes <= LIMIT
+
+
+def test_a_copy_may_be_larger_than_memory(serve):
+    server = serve(SCRIPT.format(key=""), *FLAGS)
+    with watched(server.process.pid) as peak, server.connect() as connection:
+        with connection.cursor().copy("COPY t FROM STDIN") as copy:
+            for id in range(ROWS):
+                copy.write(f"{id}\t1\t{'x' * WIDTH}\n")
+    assert server.sql("SELECT SUM(id), SUM(length(s)) FROM t") == [(sum(range(ROWS)), ROWS * WIDTH)]
+    assert peak.bytes <= LIMIT
+
+
+def test_a_band_join_searches_the_rows_that_are_on_disk(serve):
+    """The points fill several pages, and the ranges lie within one, across several, and outside all."""
+    points = [(n, n * 7 % 5000) for n in range(30_000)]
+    ranges = [(n, n * 37 - 100, n * 37 - 100 + (2000 if n % 50 == 0 else n % 5)) for n in range(150)]
+    script = """CREATE TABLE points (id INT PRIMARY KEY, x INT, s TEXT); CREATE TABLE ranges (id INT PRIMARY KEY, low INT, high INT);
+    CREATE MATERIALIZED VIEW v AS SELECT r.id, COUNT(s || low::text) AS n FROM points JOIN ranges r ON x BETWEEN low AND high GROUP BY 1"""
+    server = serve(script, "--spill-all")
+    server.sql("INSERT INTO points SELECT n, n * 7 % 5000, repeat('x', 50) FROM generate_series(0, 29999) n")
+    server.sql("INSERT INTO ranges VALUES " + ", ".join(map(str, ranges)))
+    server.sql("DELETE FROM points WHERE id % 3 = 0")
+    counts = [(id, sum(low <= x <= high for n, x in points if n % 3)) for id, low, high in ranges]
+    assert server.sql("SELECT * FROM v ORDER BY id") == [(id, count) for id, count in counts if count]
+
+
 def test_a_script_may_have_more_state_than_memory(tmp_path):
     view, query, model = VIEWS["top"]
     script = SCRIPT.format(key="") + f"CREATE MATERIALIZED VIEW v AS {view}; {FILL}; DELETE FROM t WHERE id < 500; {query}"
@@ -149,3 +203,15 @@ def test_a_damaged_run_is_named_and_its_view_is_rebuilt(serve):
         server.sql("SELECT * FROM v")
     server.sql("ALTER MATERIALIZED VIEW v REBUILD")
     assert server.sql("SELECT * FROM v") == [(61 * 1000003 + 424242424242,)]
+
+
+@pytest.mark.parametrize("order", ["{view}; {fill}", "{fill}; {view}"], ids=["written", "built"])
+def test_a_join_that_makes_many_rows_of_each_is_replayed_within_the_limit(serve, order):
+    view = "CREATE MATERIALIZED VIEW v AS SELECT id, weight, repeat('x', 2000) || id::text AS s FROM t JOIN u ON t.k = u.k / 10"
+    fill = "INSERT INTO t SELECT i, 0, '' FROM generate_series(1, 33000) AS g(i)"
+    server = serve(SCRIPT.format(key=""), *FLAGS, *DATA)
+    for statement in order.format(view=view, fill=fill).split(";"):
+        server.sql(statement)
+    server.kill()
+    server = serve(None, *FLAGS, *DATA)
+    assert server.sql("SELECT COUNT(*), SUM(weight) FROM v") == [(330_000, 33_000 * sum(range(1, 11)))]

@@ -1,4 +1,4 @@
-"""A view that needs more memory than there is fails alone, and REBUILD brings it back."""
+"""A view that needs more memory and disk than there is fails alone, and REBUILD brings it back."""
 
 import pytest
 
@@ -9,7 +9,9 @@ from product import command, eventually
 from refusal import refused
 
 LIMIT_MIB = 400
-FLAGS = ("--data-dir", "data", "--memory-limit", f"{LIMIT_MIB}MiB", "--workers", "2")
+# No folder can be made there, so state stays in memory, as it does when the disk is full.
+NO_ROOM = ("--spill-dir", "/dev/null/spill")
+FLAGS = ("--data-dir", "data", "--memory-limit", f"{LIMIT_MIB}MiB", "--workers", "2", *NO_ROOM)
 NOTE = "x" * 200
 TABLES = f"""
 CREATE TABLE notes (id INT PRIMARY KEY, k INT, note TEXT);
@@ -110,7 +112,7 @@ def test_a_view_that_fails_only_in_the_replay_is_not_left_behind_its_sink(serve,
     server.sql("CHECKPOINT")
     server.sql("INSERT INTO hits SELECT i, 0 FROM generate_series(1, 300) AS g(i)")
     server.kill()
-    low = ("--data-dir", "data", "--memory-limit", "150MiB", "--workers", "1")
+    low = ("--data-dir", "data", "--memory-limit", "150MiB", "--workers", "1", *NO_ROOM)
     done = command("run", *low, "-c", "SELECT 1", cwd=tmp_path)
     assert done.returncode == 1 and 'feeds sink "s"' in done.stderr and "--safe-mode" in done.stderr
     assert serve(None, "--data-dir", "data").sql("SELECT * FROM counted") == [(302,)]

@@ -10,7 +10,7 @@ use viewmill_dataflow::{Outputs, Round};
 
 use super::budget::Budget;
 use super::indexes::Indexes;
-use super::slices::{MAX_SLICE_ROWS, Pinned, Slices, take_rows};
+use super::slices::{Pinned, Slices, UNHURRIED_SLICE, take_rows};
 use super::views::Views;
 use crate::commands::Claim;
 
@@ -114,12 +114,11 @@ impl Build {
         // Fewer rows would not shorten the wait for a busy core or a distant worker.
         let cost =
             started.elapsed().min(views.dataflow.cpu(self.staged).saturating_sub(cpu_before));
-        match claim {
-            // Nobody is waiting for a turn.
-            None => self.slices.rows = MAX_SLICE_ROWS,
+        if self.pinned.len() < pinned_inputs {
             // The next input's rows may make far more work.
-            Some(_) if self.pinned.len() < pinned_inputs => self.slices = Slices::default(),
-            Some((_, time)) => self.slices.adapt(rows, cost, time),
+            self.slices = Slices::default();
+        } else {
+            self.slices.adapt(rows, cost, claim.map_or(UNHURRIED_SLICE, |(_, time)| time));
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use viewmill_dataflow::{Failure, Outputs, Round};
 
 use super::apply::Ready;
 use super::hidden::{Applied, HiddenWrite};
-use super::slices::MAX_SLICE_ROWS;
+use super::slices::{Slices, UNHURRIED_SLICE};
 use super::views::Causes;
 use super::{Coordinator, indexing};
 use crate::commands::{Ingest, LakeStep, Reply};
@@ -146,8 +146,11 @@ impl Coordinator {
         now_micros: i64,
     ) -> Result<Duration> {
         self.meet_foreseen(epoch - 1)?;
+        let mut slices = Slices::default();
         while !write.is_applied() {
-            write.apply_slice(self, MAX_SLICE_ROWS)?;
+            let started = Instant::now();
+            let rows = write.apply_slice(self, slices.rows)?;
+            slices.adapt(rows, started.elapsed(), UNHURRIED_SLICE);
         }
         let mut applied = write.applied;
         for Failure { view, cause, rows } in std::mem::take(&mut applied.failures) {

@@ -11,6 +11,9 @@ const FIRST_ROWS: usize = 8;
 pub(super) const MAX_SLICE_ROWS: usize = 16 * BATCH_ROWS;
 /// Wide rows would otherwise fill the memory within one round, before any state can go to disk.
 const MAX_SLICE_BYTES: usize = 8 << 20;
+/// Work that nobody waits behind, such as a replay, is sliced too. A join that makes many rows of
+/// each would otherwise pass the limit in one round, though it did not when it first ran.
+pub(super) const UNHURRIED_SLICE: Duration = Duration::from_millis(50);
 
 pub(super) struct Slices {
     /// How many rows the next slice takes.
