@@ -151,19 +151,23 @@ impl Bag {
 
     /// Undoes `changes`, which must be the last that it was given.
     pub fn take_back(&mut self, changes: &[ChangeBatch]) {
-        if self.counted.is_some() || self.cold.is_some() {
-            return changes.iter().for_each(|batch| self.update(&batch.negated()));
+        // The latest rows are cut off their batches. Hashing them would take several times their memory.
+        let mut earlier = changes.to_vec();
+        while let Some(given) = earlier.pop() {
+            let Some(last) = self.appended.pop() else {
+                earlier.push(given);
+                break;
+            };
+            let common = given.len().min(last.len());
+            let diffs = last.diffs()[last.len() - common..].iter();
+            self.total = diffs.fold(self.total, |sum, diff| sum.wrapping_sub(*diff));
+            let head =
+                |of: &ChangeBatch| (of.len() > common).then(|| of.slice(0, of.len() - common));
+            earlier.extend(head(&given));
+            self.appended.extend(head(&last));
         }
-        let diffs = changes.iter().flat_map(|batch| batch.diffs().iter());
-        self.total = diffs.fold(self.total, |sum, diff| sum.wrapping_sub(*diff));
-        let mut rows: usize = changes.iter().map(ChangeBatch::len).sum();
-        while rows > 0 {
-            let last = self.appended.pop().expect("the changes were appended");
-            if last.len() > rows {
-                self.appended.push(last.slice(0, last.len() - rows));
-            }
-            rows = rows.saturating_sub(last.len());
-        }
+        self.appended_bytes = self.appended.iter().map(ChangeBatch::bytes).sum();
+        earlier.iter().for_each(|batch| self.update(&batch.negated()));
     }
 
     fn hot_batches(&self) -> impl Iterator<Item = ChangeBatch> {
@@ -205,4 +209,52 @@ impl Bag {
 fn missing(changes: &ChangeBatch, row: usize) -> Error {
     let row = FailingRow::new(changes.columns(), row);
     Error::missing_row().at(format_args!("row ({})", row.values.join(", "))).with_row(row)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{AsArray, Int64Array};
+    use arrow::datatypes::Int64Type;
+
+    use super::*;
+    use crate::memory::Limits;
+
+    fn numbers(range: std::ops::Range<i64>) -> ChangeBatch {
+        let column = Int64Array::from_iter_values(range);
+        let count = column.len();
+        ChangeBatch::each_once(vec![Arc::new(column)], count)
+    }
+
+    fn contents(bag: &Bag) -> Vec<i64> {
+        let values =
+            |rows: ChangeBatch| rows.columns()[0].as_primitive::<Int64Type>().values().to_vec();
+        let mut all = Vec::from_iter(bag.each_batch().flat_map(values));
+        all.sort();
+        all
+    }
+
+    #[test]
+    fn rows_that_could_not_go_to_disk_are_taken_back_without_hashing() {
+        let folder = Some("/dev/null/spill".into());
+        let memory = Memory::new(Limits { folder, spills_all: true, ..Limits::default() });
+        let mut bag = Bag::new(&[DataType::Int64], &memory).unwrap();
+        let given = Vec::from_iter((0..100).map(|at| numbers(3 * at..3 * at + 3)));
+        given.iter().for_each(|rows| bag.update(rows));
+        bag.take_back(&given[10..]);
+        assert!(bag.counted.is_none());
+        assert_eq!((contents(&bag), bag.total()), (Vec::from_iter(0..30), 30));
+    }
+
+    #[test]
+    fn rows_are_taken_back_from_disk_and_memory_alike() {
+        let mut bag = Bag::new(&[DataType::Int64], &Memory::default()).unwrap();
+        let given = [numbers(0..5), numbers(5..9), numbers(9..20)];
+        given[..2].iter().for_each(|rows| bag.update(rows));
+        assert!(bag.spill().unwrap());
+        bag.update(&given[2]);
+        bag.take_back(&given[1..]);
+        assert_eq!((contents(&bag), bag.total()), (Vec::from_iter(0..5), 5));
+    }
 }

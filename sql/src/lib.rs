@@ -30,6 +30,7 @@ mod rules;
 mod sieve;
 mod statement;
 mod stored;
+mod supply;
 mod template;
 mod types;
 mod unbound;
@@ -53,7 +54,7 @@ pub use parse::{
 pub use planner::Query;
 pub use plans::Plans;
 pub use refresh::{Cadence, PartitionChange, Partitions, Refresh, Storage, ViewChange};
-pub use relation::{FILE_NAME, Facts, Opener, Relation, Relations};
+pub use relation::{FILE_NAME, Facts, Relation, Relations};
 pub use rewrite::{Candidate, Rewritable, Summaries, Tuning};
 pub use rows::Rows;
 pub use sieve::Sieve;
@@ -62,6 +63,7 @@ pub use statement::{
     CreateView, Isolation, Kind, Modes, Output, Request, Resumption, SinkInput, Statement,
 };
 pub use stored::SEMANTICS;
+pub use supply::Opener;
 pub use unbound::{ColumnDefinition, Expression, Select};
 pub use viewmill_plan::{Backends, Signal};
 pub use write::{Edit, Target, Write};

@@ -7,18 +7,14 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::datasource::{TableType, provider_as_source, source_as_provider};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableScanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use futures::StreamExt;
-use futures::stream::BoxStream;
-use viewmill_change::{ChangeBatch, Error, RelationId, Result, types};
-use viewmill_plan::{GroupPart, Scalar, to_datafusion};
+use viewmill_change::{Error, RelationId, Result, types};
+use viewmill_plan::{GroupPart, Scalar};
 
 use crate::algebra::{self, HIDDEN};
 use crate::name::Path;
+use crate::supply::{Supplied, Supply};
 
 /// The tables and views that a statement can see.
 pub trait Relations {
@@ -122,29 +118,6 @@ pub(crate) struct Provider {
     pub rows: Option<Supply>,
 }
 
-/// Starts to read the rows of a relation that is not held in memory. Each has a count of one.
-pub type Opener = Arc<dyn Fn() -> BoxStream<'static, Result<ChangeBatch>> + Send + Sync>;
-
-#[derive(Clone)]
-pub(crate) struct Supply(pub Opener);
-
-impl From<Vec<ChangeBatch>> for Supply {
-    /// Each row as many times as its count, without ever holding all the copies.
-    fn from(rows: Vec<ChangeBatch>) -> Self {
-        Self(Arc::new(move || {
-            Box::pin(futures::stream::iter(
-                rows.clone().into_iter().flat_map(ChangeBatch::repeated),
-            ))
-        }))
-    }
-}
-
-impl std::fmt::Debug for Supply {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("rows")
-    }
-}
-
 impl Provider {
     /// The relation that `scan` reads, unless it reads something else or has its rows already.
     pub fn unread(scan: &TableScan) -> Option<Relation> {
@@ -219,30 +192,8 @@ impl TableProvider for Provider {
             Some(columns) => Arc::new(self.schema().project(columns)?),
             None => self.schema(),
         };
-        let rows = Arc::new(Supplied {
-            schema: schema.clone(),
-            rows: self.rows.clone().unwrap_or_else(|| Vec::new().into()),
-        });
-        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![rows], None, [], false, None)?))
-    }
-}
-
-#[derive(Debug)]
-struct Supplied {
-    schema: SchemaRef,
-    rows: Supply,
-}
-
-impl PartitionStream for Supplied {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let schema = self.schema.clone();
-        let batches = self.rows.0()
-            .map(move |batch| batch.and_then(|batch| batch.rows(&schema)).map_err(to_datafusion));
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
+        let rows = self.rows.clone().unwrap_or_else(|| Vec::new().into());
+        Ok(Arc::new(Supplied::new(schema, rows)))
     }
 }
 

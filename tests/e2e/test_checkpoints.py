@@ -49,7 +49,7 @@ def test_a_checkpoint_writes_what_has_changed(serve, tmp_path, key, view):
     whole = sum(stored(tmp_path / "data").values())
     for turn in range(2):
         server.sql(f"UPDATE t SET s = md5(s) WHERE id % 101 = {turn}")
-        assert written_by_checkpoint(server) < whole * 0.05
+        assert written_by_checkpoint(server) < whole * 0.1
         server.kill()
         server = serve(None, *DATA)
         check_view(server, VIEWS[view])

@@ -186,8 +186,11 @@ def test_a_source_loses_nothing_to_a_full_disk(fill_disk, tmp_path):
 
 
 def test_a_checkpoint_with_no_room_fails_and_the_log_goes_on(fill_disk, serve, tmp_path):
-    server = serve(SCRIPT + "CHECKPOINT", *DATA)
-    server.sql("INSERT INTO t SELECT value, MD5(value::TEXT) FROM generate_series(1, 2000)")
+    server = serve(
+        SCRIPT + "INSERT INTO t SELECT value, MD5(value::TEXT) FROM generate_series(1, 2000); CHECKPOINT", *DATA
+    )
+    # It adds little to the log, and much to the next checkpoint.
+    server.sql("CREATE MATERIALIZED VIEW hashes AS SELECT MD5(word) FROM t")
     fill_disk(server, 20_000)
     with pytest.raises(psycopg.Error, match="runs-0000000002"):
         server.sql("CHECKPOINT")

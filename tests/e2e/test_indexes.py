@@ -55,7 +55,7 @@ def test_a_look_up_by_an_index_scans_nothing(db, postgres, relation, columns, te
     scanned = read_bytes(db, query)
     indexed = f"{relation.replace('plain', 'orders')} ({columns})"
     db.execute(f"CREATE INDEX ON {indexed}")
-    assert (f"index: {indexed}",) in db.execute(f"EXPLAIN {query}").fetchall()
+    assert (f"index: {indexed.replace(' DESC', '')}",) in db.execute(f"EXPLAIN {query}").fetchall()
     for write in "DELETE FROM orders WHERE id % 5 = 0", "UPDATE orders SET shop = 7 WHERE id BETWEEN 70 AND 79":
         assert read_bytes(db, query) < scanned / 50
         both(db, postgres, query)

@@ -108,7 +108,7 @@ def test_rows_of_a_hundred_kilobytes_are_indexed_stored_and_deleted_within_the_l
 
 
 def test_one_row_may_change_more_rows_of_a_join_than_fit_in_memory(serve):
-    view = "SELECT id, s, weight FROM t LEFT JOIN u ON u.k = t.k / 1000"
+    view = "SELECT id, s, weight FROM t LEFT JOIN u ON u.k = DIV(t.k, 1000)"
     server = serve(SCRIPT.format(key="PRIMARY KEY") + f"CREATE MATERIALIZED VIEW v AS {view}; {FILL}", *FLAGS)
     with watched(server.process.pid) as peak:
         server.sql("DELETE FROM u WHERE k = 0")
@@ -116,11 +116,36 @@ def test_one_row_may_change_more_rows_of_a_join_than_fit_in_memory(serve):
     assert peak.bytes <= LIMIT
 
 
-def test_a_delete_may_join_most_of_a_table_larger_than_memory(serve):
+def test_the_narrow_columns_of_a_table_larger_than_memory_are_sorted_and_joined(serve):
     server = serve(SCRIPT.format(key="PRIMARY KEY") + FILL, *FLAGS)
     with watched(server.process.pid) as peak:
+        assert server.sql("SELECT MAX(n) FROM (SELECT ROW_NUMBER() OVER (ORDER BY k, id) AS n FROM t)") == [(ROWS,)]
+        for wide in "ab":
+            assert server.sql(f"SELECT SUM(length({wide}.s)) FROM t a JOIN t b USING (id)") == [(ROWS * (WIDTH + 6),)]
         server.sql("DELETE FROM t WHERE id IN (SELECT id FROM t WHERE k < 900)")
     assert server.sql("SELECT COUNT(*), MIN(k) FROM t") == [(ROWS // 10, 900)]
+    assert peak.bytes <= LIMIT
+
+
+def test_a_table_larger_than_memory_is_joined_to_a_small_one_in_any_way(serve):
+    """A tenth of its rows have a match. So has each row of the small table, but for one."""
+    server = serve(SCRIPT.format(key="PRIMARY KEY") + f"INSERT INTO u VALUES (-1, 0); {FILL}", *FLAGS)
+    matched = ROWS // 10
+    joins = {
+        "JOIN u USING (k)": (matched, matched),
+        "LEFT JOIN u USING (k)": (ROWS, ROWS),
+        "LEFT JOIN u ON u.k = t.k AND weight > id WHERE weight IS NULL": (ROWS - 99, ROWS - 99),
+        "RIGHT JOIN u USING (k)": (matched + 1, matched),
+        "FULL JOIN u USING (k)": (ROWS + 1, ROWS),
+        "WHERE k IN (SELECT k FROM u)": (matched, matched),
+        "WHERE NOT EXISTS (SELECT 1 FROM u WHERE u.k = t.k)": (ROWS - matched, ROWS - matched),
+        "WHERE k = 999 OR EXISTS (SELECT 1 FROM u WHERE u.k = t.k)": (matched + ROWS // 1000, matched + ROWS // 1000),
+    }
+    with watched(server.process.pid) as peak:
+        for join, (rows, texts) in joins.items():
+            assert server.sql(f"SELECT COUNT(*), SUM(octet_length(s)) FROM t {join}") == [(rows, texts * (WIDTH + 6))], join
+        server.sql("DELETE FROM t WHERE k IN (SELECT k FROM u)")
+    assert server.sql("SELECT COUNT(*), MIN(k) FROM t") == [(ROWS - matched, 100)]
     assert peak.bytes <= LIMIT
 
 
@@ -207,11 +232,11 @@ def test_a_damaged_run_is_named_and_its_view_is_rebuilt(serve):
 
 @pytest.mark.parametrize("order", ["{view}; {fill}", "{fill}; {view}"], ids=["written", "built"])
 def test_a_join_that_makes_many_rows_of_each_is_replayed_within_the_limit(serve, order):
-    view = "CREATE MATERIALIZED VIEW v AS SELECT id, weight, repeat('x', 2000) || id::text AS s FROM t JOIN u ON t.k = u.k / 10"
+    view = "CREATE MATERIALIZED VIEW v AS SELECT id, weight, repeat('x', 2000) || id::text AS s FROM t JOIN u ON t.k = DIV(u.k, 6)"
     fill = "INSERT INTO t SELECT i, 0, '' FROM generate_series(1, 33000) AS g(i)"
     server = serve(SCRIPT.format(key=""), *FLAGS, *DATA)
     for statement in order.format(view=view, fill=fill).split(";"):
         server.sql(statement)
     server.kill()
     server = serve(None, *FLAGS, *DATA)
-    assert server.sql("SELECT COUNT(*), SUM(weight) FROM v") == [(330_000, 33_000 * sum(range(1, 11)))]
+    assert server.sql("SELECT COUNT(*), SUM(weight) FROM v") == [(6 * 33_000, 33_000 * sum(range(1, 7)))]

@@ -5,6 +5,7 @@ mod adapter;
 mod chained;
 mod direct;
 mod driven;
+mod hashed_side;
 mod pool;
 mod scan;
 mod series;
@@ -32,7 +33,8 @@ use viewmill_change::{
 use viewmill_plan::{Backends, Room, from_datafusion, watched};
 use viewmill_spill::Memory;
 
-use crate::relation::{Opener, Provider, Supply};
+use crate::relation::Provider;
+use crate::supply::{Opener, Supply};
 pub(crate) use direct::Direct;
 pub(crate) use scan::scans;
 pub use scan::{Fetch, Scan};
@@ -94,7 +96,7 @@ static STATE: LazyLock<SessionState> = LazyLock::new(|| {
         .with_disk_manager_builder(
             DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled),
         );
-    // The first of DataFusion's rules picks the side of a join that is hashed, and the second makes
+    // The first of DataFusion's rules settles how a join is run, and the second makes
     // one step of an aggregate's two. Neither moves or changes an expression.
     SessionStateBuilder::new()
         .with_config(config)
@@ -102,6 +104,7 @@ static STATE: LazyLock<SessionState> = LazyLock::new(|| {
         .with_physical_optimizer_rules(vec![
             Arc::new(chained::ChainUnions),
             Arc::new(JoinSelection::new()),
+            Arc::new(hashed_side::HashSmallerSide),
             Arc::new(CombinePartialFinalAggregate::new()),
             Arc::new(watching::WatchOperators),
         ])
@@ -153,7 +156,7 @@ impl Executor {
         let mut fetched = fetched
             .into_iter()
             .zip(opened)
-            .map(|(rows, opener)| opener.map_or_else(|| rows.into(), Supply));
+            .map(|(rows, opener)| opener.map_or_else(|| rows.into(), Supply::from));
         let plan = plan.transform_down(|node| {
             Ok(match node {
                 LogicalPlan::TableScan(scan) if let Some(relation) = Provider::unread(&scan) => {

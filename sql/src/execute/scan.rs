@@ -9,8 +9,9 @@ use viewmill_change::{ChangeBatch, RelationId, Result};
 use viewmill_plan::GroupPart;
 
 use crate::lookup;
-use crate::relation::{Provider, Relation, Supply, scanned_columns};
+use crate::relation::{Provider, Relation, scanned_columns};
 use crate::sieve::Sieve;
+use crate::supply::Supply;
 
 /// Some columns of a relation.
 #[derive(Clone)]

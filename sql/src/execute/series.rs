@@ -8,7 +8,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Unnest};
 use viewmill_change::{ChangeBatch, convert};
 
 use crate::algebra::bare;
-use crate::relation::{self, Supply};
+use crate::relation;
+use crate::supply::Opener;
 
 const BATCH_ROWS: i128 = 8192;
 
@@ -46,8 +47,8 @@ pub(super) fn streamed(step: &Unnest) -> Option<LogicalPlan> {
             rows,
         ))
     };
-    let rows = Supply(Arc::new(move || {
+    let rows: Opener = Arc::new(move || {
         Box::pin(futures::stream::iter((0..count).step_by(BATCH_ROWS as usize).map(batch.clone())))
-    }));
-    Some(relation::supplied(&step.schema, rows))
+    });
+    Some(relation::supplied(&step.schema, rows.into()))
 }
