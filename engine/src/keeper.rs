@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use crossbeam::channel::Receiver;
 use viewmill_change::{Error, Result, cbor};
+use viewmill_spill::Memory;
 use viewmill_store::{Checkpoint, DataFolder, LocalDisk, Shelf};
 
-use crate::commands::Command;
+use crate::commands::{Command, Turn};
 use crate::environment::guarded;
 use crate::interrupt::{PATIENCE, Watch};
 use crate::journal::{Item, Record};
@@ -20,6 +21,8 @@ use crate::shared::Shared;
 const SPACING: Duration = Duration::from_secs(1);
 /// How often a full disk is tried again.
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+/// About what compressing takes, however large the state.
+const WRITING_BYTES: usize = 64 << 20;
 
 type Keeper = fn(&Weak<Shared>, &Receiver<()>);
 
@@ -87,9 +90,26 @@ fn shelves(items: &mut [Item]) -> Vec<&mut Shelf> {
     shelves
 }
 
+/// Has the coordinator gather the state, once enough has gone to disk to leave room for writing it.
+fn gather(shared: &Shared, turn: Option<Turn>, watch: Watch) -> Result<Vec<Item>> {
+    // It goes on with no room too, as a checkpoint lets go of the rows that wait for it.
+    let _ = shared.make_room(WRITING_BYTES);
+    shared.coordinator.call(watch, |reply| Command::Save { turn, reply })
+}
+
 /// Returns the shelves.
-fn write(mut items: Vec<Item>, checkpoint: &mut Checkpoint, watch: Watch) -> Result<Vec<Shelf>> {
-    checkpoint.place(shelves(&mut items), watch)?;
+fn write(
+    mut items: Vec<Item>,
+    checkpoint: &mut Checkpoint,
+    memory: &Memory,
+    watch: Watch,
+) -> Result<Vec<Shelf>> {
+    let watch_memory = || {
+        // Asking has the allocator give back the buffers of the runs that are done.
+        memory.is_tight();
+        watch()
+    };
+    checkpoint.place(shelves(&mut items), &watch_memory)?;
     let mut written = Vec::new();
     for item in items {
         watch()?;
@@ -117,11 +137,10 @@ pub(crate) fn checkpoint(shared: &Shared, watch: Watch) -> Result<()> {
         }
     };
     let (mut checkpoint, turn) = log.checkpoint()?;
-    let mut items =
-        shared.coordinator.call(watch, |reply| Command::Save { turn: Some(turn), reply })?;
+    let mut items = gather(shared, Some(turn), watch)?;
     let memory = &shared.environment.memory;
     shelves(&mut items).into_iter().try_for_each(|shelf| shelf.shorten(memory, watch))?;
-    let written = write(items, &mut checkpoint, watch)?;
+    let written = write(items, &mut checkpoint, memory, watch)?;
     folder.checkpoint_bytes.store(checkpoint.finish()?, Ordering::Relaxed);
     written.into_iter().for_each(Shelf::unload);
     Ok(())
@@ -151,8 +170,8 @@ pub(crate) fn back_up(shared: &Shared, path: &Path, watch: Watch) -> Result<()> 
     shared.environment.check_full_mode()?;
     let disk = LocalDisk::open(path).map_err(|error| Error::from(error).at(path.display()))?;
     let mut checkpoint = DataFolder::new(Arc::new(disk)).backup()?;
-    let items = shared.coordinator.call(watch, |reply| Command::Save { turn: None, reply })?;
+    let items = gather(shared, None, watch)?;
     shared.published.save()?;
-    write(items, &mut checkpoint, watch)?;
+    write(items, &mut checkpoint, &shared.environment.memory, watch)?;
     checkpoint.found()
 }

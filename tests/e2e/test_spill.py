@@ -151,10 +151,9 @@ def test_a_table_larger_than_memory_is_joined_to_a_small_one_in_any_way(serve):
 
 def test_a_copy_may_be_larger_than_memory(serve):
     server = serve(SCRIPT.format(key=""), *FLAGS)
-    with watched(server.process.pid) as peak, server.connect() as connection:
-        with connection.cursor().copy("COPY t FROM STDIN") as copy:
-            for id in range(ROWS):
-                copy.write(f"{id}\t1\t{'x' * WIDTH}\n")
+    with watched(server.process.pid) as peak, server.connect() as db, db.cursor().copy("COPY t FROM STDIN") as copy:
+        for id in range(ROWS):
+            copy.write(f"{id}\t1\t{'x' * WIDTH}\n")
     assert server.sql("SELECT SUM(id), SUM(length(s)) FROM t") == [(sum(range(ROWS)), ROWS * WIDTH)]
     assert peak.bytes <= LIMIT
 
