@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, StringArray};
 use arrow::datatypes::{DataType, Int64Type};
 use rand::prelude::*;
 use viewmill_change::{ChangeBatch, Code};
-use viewmill_spill::{ColdRows, Limits, Memory};
+use viewmill_spill::{Bag, ColdRows, Limits, Memory};
 
 type Counts = BTreeMap<(i64, String), i64>;
 
@@ -124,4 +124,34 @@ fn rows_stay_in_memory_where_no_file_can_be_made() {
     assert_eq!(sum([memory.keep(batch(&counts))]), counts);
     let failure = memory.failure().unwrap();
     assert!(failure.is(Code::Io) && failure.message().contains(file.path().to_str().unwrap()));
+}
+
+fn numbered(keys: std::ops::Range<i64>) -> Counts {
+    Counts::from_iter(keys.map(|key| ((key, "text".into()), 1)))
+}
+
+fn bag(limits: Limits) -> Bag {
+    Bag::new(&[DataType::Int64, DataType::Utf8], &Memory::new(limits)).unwrap()
+}
+
+#[test]
+fn rows_that_could_not_go_to_disk_are_taken_back_without_hashing() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut bag = bag(Limits { folder: Some(file.path().into()), ..crate::on_disk() });
+    let given = vec![batch(&numbered(0..3)); 100];
+    given.iter().for_each(|rows| bag.update(rows));
+    bag.take_back(&given[10..]);
+    assert_eq!(sum(bag.each_batch()), sum(given[..10].to_vec()));
+    // Once hashed, the ten copies of a row would be stored as one.
+    assert_eq!((bag.rows(), bag.total()), (30, 30));
+}
+
+#[test]
+fn rows_are_taken_back_from_disk() {
+    let mut bag = bag(crate::on_disk());
+    let given = [0..5, 5..9, 9..20].map(|keys| batch(&numbered(keys)));
+    given.iter().for_each(|rows| bag.update(rows));
+    assert!(bag.size().disk_bytes > 0);
+    bag.take_back(&given[1..]);
+    assert_eq!((sum(bag.each_batch()), bag.total()), (numbered(0..5), 5));
 }
