@@ -424,7 +424,7 @@ def test_the_folder_follows_the_live_data(serve, tmp_path):
     server, folder = serve(None, *DATA), tmp_path / "data"
     server.sql("""
         CREATE TABLE t (id INT PRIMARY KEY, n INT, word TEXT);
-        INSERT INTO t SELECT value, 0, MD5(value::TEXT) FROM generate_series(1, 15000)
+        INSERT INTO t SELECT value, 0, MD5(value::TEXT) FROM generate_series(1, 60000)
     """)
     server.sql("CHECKPOINT")
     full = folder_bytes(folder)
