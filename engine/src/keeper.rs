@@ -21,8 +21,6 @@ use crate::shared::Shared;
 const SPACING: Duration = Duration::from_secs(1);
 /// How often a full disk is tried again.
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
-/// About what compressing takes, however large the state.
-const WRITING_BYTES: usize = 64 << 20;
 
 type Keeper = fn(&Weak<Shared>, &Receiver<()>);
 
@@ -90,10 +88,7 @@ fn shelves(items: &mut [Item]) -> Vec<&mut Shelf> {
     shelves
 }
 
-/// Has the coordinator gather the state, once enough has gone to disk to leave room for writing it.
 fn gather(shared: &Shared, turn: Option<Turn>, watch: Watch) -> Result<Vec<Item>> {
-    // It goes on with no room too, as a checkpoint lets go of the rows that wait for it.
-    let _ = shared.make_room(WRITING_BYTES);
     shared.coordinator.call(watch, |reply| Command::Save { turn, reply })
 }
 

@@ -166,6 +166,8 @@ impl Memory {
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<Arc<Region>> {
+        // A long move frees many buffers. Asking has the allocator give them back before they add up.
+        self.is_tight();
         let region = self.0.files.write(bytes);
         *self.0.failure.lock() = region.as_ref().err().cloned();
         region.map(Arc::new)

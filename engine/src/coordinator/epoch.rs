@@ -356,7 +356,7 @@ impl Coordinator {
 
     /// Gives the epoch's changes to all that follows them outside the dataflow.
     fn send_out(&mut self, mut changes: Outputs, outward: Outputs) {
-        self.copies.follow(&changes, &mut self.now);
+        self.copies.follow(&changes, &mut self.now, &self.environment.memory);
         self.pins.follow(&changes);
         for build in self.jobs.iter_mut().flat_map(|job| &mut job.builds) {
             build.queue(&changes);

@@ -148,25 +148,12 @@ impl Coordinator {
                 _ => return Ok(()),
             };
         let key = self.index_of(id)?;
-        if self.has_room_for_copy(id)
-            && self.copies.count_read(id, count, request.keys.is_some() && !key.is_empty())
-        {
+        let is_look_up = request.keys.is_some() && !key.is_empty();
+        if self.copies.count_read(id, count, is_look_up, &self.environment.memory) {
             let rows = self.rows(id, &Vec::from_iter(0..width))?;
-            self.copies.add(id, rows, &key, &mut self.now);
+            self.copies.add(id, rows, &key, &mut self.now, &self.environment.memory);
         }
         Ok(())
-    }
-
-    /// A copy cannot go to disk, so it is made only of rows that are few beside the limit.
-    fn has_room_for_copy(&self, id: RelationId) -> bool {
-        /// What a copy is taken to need for each row, and the part of the limit that it may have.
-        const ROW_BYTES: u64 = 200;
-        const MAX_PART: u64 = 8;
-        let rows = match self.tables.all.get(&id) {
-            Some(table) => table.rows.count() as u64,
-            None => self.views.dataflow.rows(id).unsigned_abs(),
-        };
-        self.environment.memory.limit().is_none_or(|limit| rows <= limit / MAX_PART / ROW_BYTES)
     }
 
     fn read_unpublished(&mut self, request: &Request) -> Result<Vec<ChangeBatch>> {

@@ -15,8 +15,16 @@ use crate::lake_state::FileChanges;
 use crate::outlet::{Outlet, Target};
 use crate::refresh::Refresher;
 
+/// About what compressing takes, however large the state.
+const WRITING_BYTES: usize = 64 << 20;
+
 pub(super) fn save(coordinator: &mut Coordinator, turn: Option<Turn>) -> Result<Vec<Item>> {
     coordinator.environment.check_full_mode()?;
+    // Room is made only now, as a large write that this has waited for would have taken it. It goes on
+    // with no room too, as a checkpoint lets go of the rows that wait for it.
+    if !coordinator.environment.memory.has_room(WRITING_BYTES) {
+        coordinator.relieve();
+    }
     let mut states = BTreeMap::new();
     for id in coordinator.now.catalog.order.clone() {
         if coordinator.views.is_running(id) {

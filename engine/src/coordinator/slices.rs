@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use viewmill_change::{BATCH_ROWS, ChangeBatch, Error, RelationId, Result};
+use viewmill_change::{BATCH_BYTES, BATCH_ROWS, ChangeBatch, Error, RelationId, Result};
 use viewmill_dataflow::Outputs;
 
 /// The first slice is small, as nothing is known of how much work its rows make.
 const FIRST_ROWS: usize = 8;
 pub(super) const MAX_SLICE_ROWS: usize = 16 * BATCH_ROWS;
 /// Wide rows would otherwise fill the memory within one round, before any state can go to disk.
-const MAX_SLICE_BYTES: usize = 8 << 20;
+const MAX_SLICE_BYTES: usize = BATCH_BYTES;
 /// Work that nobody waits behind, such as a replay, is sliced too. A join that makes many rows of
 /// each would otherwise pass the limit in one round, though it did not when it first ran.
 pub(super) const UNHURRIED_SLICE: Duration = Duration::from_millis(50);
