@@ -9,7 +9,7 @@ use std::time::Duration;
 use crossbeam::channel::Receiver;
 use viewmill_change::{Error, Result, cbor};
 use viewmill_spill::Memory;
-use viewmill_store::{Checkpoint, DataFolder, LocalDisk, Shelf};
+use viewmill_store::{Checkpoint, DataFolder, LocalDisk, Log, Shelf};
 
 use crate::commands::{Command, Turn};
 use crate::environment::guarded;
@@ -131,12 +131,21 @@ pub(crate) fn checkpoint(shared: &Shared, watch: Watch) -> Result<()> {
             None => watch()?,
         }
     };
+    let outcome = replace_log(shared, log, watch);
+    if outcome.is_err() && watch().is_err() {
+        // It may have begun a new log, and the old one would then not count at a clean stop.
+        folder.waste_all();
+    }
+    outcome
+}
+
+fn replace_log(shared: &Shared, log: &Arc<Log>, watch: Watch) -> Result<()> {
     let (mut checkpoint, turn) = log.checkpoint()?;
     let mut items = gather(shared, Some(turn), watch)?;
     let memory = &shared.environment.memory;
     shelves(&mut items).into_iter().try_for_each(|shelf| shelf.shorten(memory, watch))?;
     let written = write(items, &mut checkpoint, memory, watch)?;
-    folder.checkpoint_bytes.store(checkpoint.finish()?, Ordering::Relaxed);
+    shared.published.folder.checkpoint_bytes.store(checkpoint.finish()?, Ordering::Relaxed);
     written.into_iter().for_each(Shelf::unload);
     Ok(())
 }

@@ -439,6 +439,14 @@ def test_the_folder_follows_the_live_data(serve, tmp_path):
     eventually(lambda: folder_bytes(folder) < full / 100)
 
 
+def test_a_clean_stop_takes_the_checkpoint_that_it_has_cut_short(serve, tmp_path):
+    server, folder = serve(None, *DATA), tmp_path / "data"
+    server.sql("CREATE TABLE t AS SELECT value, MD5(value::TEXT) AS word FROM generate_series(1, 200000)")
+    server.stop()
+    assert [path.stat().st_size < 2**20 for path in folder.glob("log-*")] == [True]
+    assert serve(None, *DATA).sql("SELECT COUNT(*) FROM t") == [(200_000,)]
+
+
 def test_with_no_folder_checkpoint_and_backup_are_refused(server, tmp_path):
     for statement in ("CHECKPOINT", "BACKUP TO 'copy'"):
         with refused("55", "--data-dir"):
