@@ -124,12 +124,12 @@ def test_near_the_memory_limit_sources_pause_and_go_on_after_a_drop(serve, tmp_p
         assert_refused(eventually(is_full), 503, "53200", "ballast", "--memory-limit")
         with lines.open("a") as file:
             file.write("2\n")
-        return count() < written()
+        # A little memory that is given back ends the pause, and the next try then fills it again.
+        return count() < written() and server.http("GET", "/healthz").status == 503
 
     eventually(count, 1)
     eventually(holds_a_line_back)
     assert db.execute("DELETE FROM notes").rowcount == 1
-    assert server.http("GET", "/healthz").status == 503
     assert metrics(server)["memory_bytes"] < 300 * MIB
     db.execute("DROP TABLE ballast")
     eventually(count, written())
