@@ -100,8 +100,7 @@ fn write(
     watch: Watch,
 ) -> Result<Vec<Shelf>> {
     let watch_memory = || {
-        // Asking has the allocator give back the buffers of the runs that are done.
-        memory.is_tight();
+        memory.release_if_tight();
         watch()
     };
     checkpoint.place(shelves(&mut items), &watch_memory)?;

@@ -121,6 +121,11 @@ impl Memory {
         *self.0.reading.lock() = None;
     }
 
+    /// Long work that frees many buffers calls this as it goes, so that they do not add up.
+    pub fn release_if_tight(&self) {
+        self.is_over(TIGHT, 0, READING_LIFE);
+    }
+
     /// Whether over a `share` of the limit is taken with so many `more` bytes, even after a release
     /// within the last `spacing`.
     fn is_over(&self, share: f64, more: usize, spacing: Duration) -> bool {
@@ -166,8 +171,7 @@ impl Memory {
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<Arc<Region>> {
-        // A long move frees many buffers. Asking has the allocator give them back before they add up.
-        self.is_tight();
+        self.release_if_tight();
         let region = self.0.files.write(bytes);
         *self.0.failure.lock() = region.as_ref().err().cloned();
         region.map(Arc::new)
@@ -204,13 +208,21 @@ impl Memory {
 pub struct Relief {
     memory: Memory,
     answered_alarms: u64,
-    not_before: Option<Instant>,
+    began: Instant,
+    rest: Option<Rest>,
+}
+
+/// A pause after a look that moved nothing.
+struct Rest {
+    until: Instant,
+    /// It ends early once so many bytes are resident, as quick work can fill the memory meanwhile.
+    most_resident: u64,
 }
 
 impl Relief {
     pub fn new(memory: &Memory) -> Self {
         let answered_alarms = memory.0.alarms.load(Ordering::Relaxed);
-        Self { memory: memory.clone(), answered_alarms, not_before: None }
+        Self { memory: memory.clone(), answered_alarms, began: Instant::now(), rest: None }
     }
 
     pub fn memory(&self) -> &Memory {
@@ -220,15 +232,17 @@ impl Relief {
     /// If it is time to spill, the bytes of the smallest state to move. [`Self::end`] must follow.
     pub fn begin(&mut self) -> Option<usize> {
         let Shared { limits, alarms, .. } = &*self.memory.0;
-        let is_early = self.not_before.is_some_and(|due| Instant::now() < due);
-        if !limits.spills_all && (limits.bytes.is_none() || is_early) {
+        let lasts = |rest: &Rest| {
+            Instant::now() < rest.until && self.memory.resident() < rest.most_resident
+        };
+        if !limits.spills_all && (limits.bytes.is_none() || self.rest.as_ref().is_some_and(lasts)) {
             return None;
         }
         self.memory.is_pressed();
         if alarms.load(Ordering::Relaxed) == self.answered_alarms {
             return None;
         }
-        self.not_before = Some(Instant::now());
+        self.began = Instant::now();
         Some(self.memory.least_moved())
     }
 
@@ -238,18 +252,21 @@ impl Relief {
         /// Finding nothing to move may take about one part in this many of the time.
         const MEASURE_SPACING: u32 = 20;
         const RETRY: Duration = Duration::from_millis(500);
-        let rest = match outcome {
-            Ok(true) if self.memory.0.limits.spills_all => Duration::ZERO,
+        /// The part of the limit by which memory may grow during a rest.
+        const GROWTH_PART: u64 = 64;
+        self.rest = match outcome {
+            Ok(true) if self.memory.0.limits.spills_all => None,
             Ok(true) => {
                 self.memory.release();
-                Duration::ZERO
+                None
             }
-            Ok(false) => self.not_before.map_or(Duration::ZERO, |began| {
-                (began.elapsed() * MEASURE_SPACING).clamp(READING_LIFE, RETRY)
+            Ok(false) => self.memory.limit().map(|limit| Rest {
+                until: Instant::now()
+                    + (self.began.elapsed() * MEASURE_SPACING).clamp(READING_LIFE, RETRY),
+                most_resident: self.memory.resident() + limit / GROWTH_PART,
             }),
-            Err(_) => RETRY,
+            Err(_) => Some(Rest { until: Instant::now() + RETRY, most_resident: u64::MAX }),
         };
-        self.not_before = Some(Instant::now() + rest);
         self.answered_alarms = self.memory.0.alarms.load(Ordering::Relaxed);
     }
 }
