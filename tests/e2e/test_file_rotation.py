@@ -484,3 +484,32 @@ def test_an_export_that_is_compressed_again_beside_itself_counts_once(either, tm
         assert n in numbers()
         save(tmp_path / "in", {"a.jsonl.gz": gzip.compress(text)})
         assert numbers() == [n]
+
+
+def rewritten(tmp_path, live, option):
+    """Has a second run find the file with another record, and gives that run's outcome."""
+    script = table(live).replace(");", f"{option});") + NUMBERS
+    save(tmp_path, {live: jsonl({"n": 1}, {"n": 2})})
+    assert run(script, *DATA, cwd=tmp_path) == [{"n": 1}, {"n": 2}]
+    save(tmp_path, {live: jsonl({"n": 3})})
+    return command("run", "--format", "csv", *DATA, "-c", script, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("live", ["app.jsonl", "app.log"])
+@pytest.mark.parametrize("choice, expected", [("keep", ["1", "2", "3"]), ("replace", ["3"])])
+def test_on_rewrite_settles_whether_a_file_is_a_log(tmp_path, live, choice, expected):
+    done = rewritten(tmp_path, live, f", on_rewrite = '{choice}'")
+    assert done.stdout.split() == ["n", *expected]
+    assert "on_rewrite" not in done.stderr
+
+
+def test_a_file_that_may_be_a_young_log_is_not_replaced_in_silence(tmp_path):
+    done = rewritten(tmp_path, "app.jsonl", "")
+    assert done.stdout.split() == ["n", "3"]
+    assert "app.jsonl: it starts with another record" in done.stderr and "on_rewrite = 'keep'" in done.stderr
+
+
+def test_a_log_in_a_folder_below_gives_a_last_line_that_has_no_end(follow, tmp_path):
+    save(tmp_path, {"logs/old/app.jsonl.1": '{"n": 1}', "logs/app.jsonl": jsonl({"n": 2})})
+    os.utime(tmp_path / "logs/old/app.jsonl.1", (time.time() - 60,) * 2)
+    eventually(follow("logs"), [1, 2])

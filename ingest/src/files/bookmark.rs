@@ -56,6 +56,9 @@ pub(super) struct Bookmark {
     /// Its first record and what comes before that, once it has grown for as long as only a log does.
     #[serde(default)]
     pub log_head: Option<Prefix>,
+    /// The same for any file that can grow.
+    #[serde(default)]
+    head: Option<Prefix>,
     /// The last record was taken although its line had no end.
     ends_open: bool,
     /// An unfinished last record is held back.
@@ -125,6 +128,11 @@ impl Bookmark {
             |old: Stamp| old.identity == now.identity && (1..now.bytes).contains(&old.bytes);
         (!opened.may_grow || times.is_some_and(|(first, last)| first + LOG_AGE <= last))
             && self.stamp.is_some_and(has_grown)
+    }
+
+    /// Whether `file` starts with another record than the first that was read.
+    pub fn starts_anew(&self, file: &File) -> bool {
+        self.head.is_some_and(|head| sum(file, 0..head.bytes).ok() != Some(head.sum))
     }
 
     pub fn is_check_due(&self) -> bool {
@@ -301,11 +309,12 @@ impl Bookmark {
         }
         self.end_sum =
             Some(sum(&opened.file, self.seen.bytes.saturating_sub(END_BYTES)..self.seen.bytes)?);
-        if self.log_head.is_none() && opened.can_tail && self.has_grown_late(opened) {
+        if self.log_head.is_none() && opened.can_tail && !self.is_at_start() {
             let start = bytes(&opened.file, 0..END_BYTES.min(self.seen.bytes))?;
             let lines = start.split_inclusive(|byte| *byte == b'\n');
             let length = lines.take(1 + usize::from(self.dialect.is_some())).map(<[u8]>::len).sum();
-            self.log_head = Some(Prefix::of(&start[..length])?);
+            self.head = Some(Prefix::of(&start[..length])?);
+            self.log_head = self.head.filter(|_| self.has_grown_late(opened));
         }
         self.stamp = Some(opened.stamp);
         self.holds_back = opened.is_cut || opened.decoder.holds_back();

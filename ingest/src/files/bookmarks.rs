@@ -28,7 +28,7 @@ pub(super) struct Bookmarks {
     pub last_origin: Origin,
     /// The marks name files from here, so that they may be moved together.
     root: PathBuf,
-    pub retracts_deleted: bool,
+    retracts_deleted: bool,
     /// Since the marks were taken, the files whose bookmarks have changed, and the origins that have gone.
     changed: HashSet<PathBuf>,
     ended: Vec<Origin>,

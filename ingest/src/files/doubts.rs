@@ -1,4 +1,5 @@
-//! What a source cannot tell by itself about a file that may be a log. It stops and asks.
+//! What a source cannot tell by itself about a file that may be a log. It stops and asks, or
+//! says what it has taken the file for.
 
 use std::path::{Path, PathBuf};
 
@@ -20,7 +21,7 @@ impl Doubt {
                     .into(),
                 "RESUME keeps its rows and reads it as a new log, and RESUME SNAPSHOT reads the table \
                  afresh; to be followed, a log is rotated within its folder, as to app.log.1 or \
-                 app.log.1.gz; if it is an export that replaces its rows, set on_delete = 'retract'",
+                 app.log.1.gz; if it is an export that replaces its rows, set on_rewrite = 'replace'",
             ),
             Self::LogOrExport(live) => (
                 format!(
@@ -33,4 +34,20 @@ impl Doubt {
         };
         Code::WrongState.error(message).at(path.display()).with_hint(hint)
     }
+}
+
+pub(super) fn taken_for_export(path: &Path) -> String {
+    format!(
+        "{}: it starts with another record and shows no sign of being a log, so its rows are replaced; \
+         if it is a log that is rotated out of its folder, set on_rewrite = 'keep', and otherwise 'replace'",
+        path.display()
+    )
+}
+
+pub(super) fn taken_for_copy(path: &Path) -> String {
+    format!(
+        "{}: the live file starts with all of it, so it is taken for a copy and counts once; if the new \
+         log only repeats it, its lines are added at the next rotation",
+        path.display()
+    )
 }

@@ -63,6 +63,8 @@ pub struct FileSource {
     learnt: Learnt,
     bad: BadRecords,
     can_replace: bool,
+    /// With None, each file is judged by the signs of a log.
+    on_rewrite: Option<Rewrite>,
     pace: Pace,
     bookmarks: Bookmarks,
     copies: rotation::Copies,
@@ -81,6 +83,13 @@ pub struct FileSource {
     is_rotating: bool,
     /// Why the source stops, once the records before the cause have been taken.
     failure: Option<Error>,
+}
+
+/// What becomes of a file's rows when it no longer starts with what was read of it.
+#[derive(Clone, Copy, PartialEq)]
+enum Rewrite {
+    Replace,
+    Keep,
 }
 
 /// What one read of a file gives.
@@ -104,6 +113,9 @@ impl FileSource {
         let decoding = Decoding::take(&mut options, &shape)?;
         let retracts_deleted =
             options.choice("on_delete", &[("keep", false), ("retract", true)])?.unwrap_or(false);
+        let on_rewrite = options
+            .choice("on_rewrite", &[("replace", Rewrite::Replace), ("keep", Rewrite::Keep)])?
+            .or(retracts_deleted.then_some(Rewrite::Replace));
         options.finish()?;
         if let Some((name, _)) = shape.metadata.first() {
             let message = format!("column \"{name}\": a file source has no METADATA columns");
@@ -141,6 +153,7 @@ impl FileSource {
             is_rotating: learnt.is_rotating,
             learnt,
             can_replace,
+            on_rewrite,
             pace: Pace::Final,
             bookmarks,
             copies: Default::default(),
@@ -252,10 +265,10 @@ impl FileSource {
         };
         let stamp = Stamp::of(&file.metadata()?);
         let may_grow = !next.is_final;
-        let retracts_deleted = self.bookmarks.retracts_deleted;
+        let may_be_log = self.on_rewrite != Some(Rewrite::Replace);
         let is_lost =
             |bookmark| rotation::has_left_sight(&next.full, bookmark, stamp, &self.bookmarks);
-        if !retracts_deleted && self.bookmarks.get(&next.full).is_some_and(is_lost) {
+        if may_be_log && self.bookmarks.get(&next.full).is_some_and(is_lost) {
             return self.lose_log(&next, progress);
         }
         let bookmark = self.bookmarks.begin(&next.full, Some(stamp));
@@ -273,8 +286,9 @@ impl FileSource {
         }
         self.doubted.remove(&next.full);
         let (origin, bookmark) = (bookmark.origin, bookmark.clone());
-        if !retracts_deleted
-            && rotation::may_be_lost(&next.full, &bookmark, &self.list()?, &self.reading)
+        if self.on_rewrite == Some(Rewrite::Keep)
+            || may_be_log
+                && rotation::may_be_lost(&next.full, &bookmark, &self.list()?, &self.reading)
         {
             return self.lose_log(&next, progress);
         } else if !self.can_replace {
@@ -282,13 +296,20 @@ impl FileSource {
             let hint = "put it back as it was, and further changes in a new file";
             return Err(error.at(path.display()).with_hint(hint));
         }
+        if may_be_log && bookmark.starts_anew(&file) {
+            self.warn(doubts::taken_for_export(path), progress);
+        }
         let mut new = Bookmark::new(origin, Some(stamp));
         let opened = new.open(file, path, &self.reading, used, may_grow)?;
         self.replace(next.full, new, opened, progress).map(Some)
     }
 
     fn lose_log(&mut self, log: &Waiting, progress: &dyn Progress) -> Result<Option<Taken>> {
-        self.ask(Doubt::LostLog(log.full.clone()), &log.found.path);
+        let doubt = Doubt::LostLog(log.full.clone());
+        match self.on_rewrite {
+            Some(Rewrite::Keep) => self.answer(doubt),
+            _ => self.ask(doubt, &log.found.path),
+        }
         if self.failure.is_none() {
             self.look(self.pace, progress)?;
         }
@@ -434,6 +455,11 @@ impl Source for FileSource {
             bookmarks.get(&file.full).is_none_or(|bookmark| bookmark.origin != *origin)
         });
         self.ask_about_exports(&files, &order);
+        for (full, found) in &files {
+            if rotation::is_lasting_copy(full, &self.copies) {
+                self.warn(doubts::taken_for_copy(&found.path), progress);
+            }
+        }
         let mut waiting = Vec::new();
         for full in order {
             let found = files[&full].clone();

@@ -105,9 +105,24 @@ pub(super) fn has_left_sight(
 pub(super) fn is_left(full: &Path, files: &Files) -> bool {
     let (own, name) = (files[full].stamp, LogName::of(full));
     let is_next = |live: &Found| live.stamp.bytes > 0 && live.stamp.modified >= own.modified;
+    // It may have been rotated into a folder below the live file's.
+    let above = full.parent().and_then(Path::parent).zip(name.live.file_name());
+    let lives = [Some(name.live.clone()), above.map(|(folder, name)| folder.join(name))];
     name.age != Age::Live
         && !own.is_younger_than(WRITING)
-        && files.get(&name.live).is_some_and(is_next)
+        && lives.iter().flatten().filter_map(|live| files.get(live)).any(is_next)
+}
+
+/// Whether the rotated file at `full` is passed over as a copy of the live one, which a rotation
+/// would have truncated by now.
+pub(super) fn is_lasting_copy(full: &Path, copies: &Copies) -> bool {
+    copies.get(full).is_some_and(|(stamp, original, _)| {
+        let is_rotated = |path: &Path| LogName::of(path).age != Age::Live;
+        is_rotated(full)
+            && !is_rotated(original)
+            && stamp.bytes > 0
+            && !stamp.is_younger_than(WRITING)
+    })
 }
 
 fn families(bookmarks: &Bookmarks, files: &Files, reading: &Reading) -> Vec<Family> {
