@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use viewmill_change::partition::Span;
+use viewmill_change::zone::Zone;
 use viewmill_change::{Code, OptionList, Result, duration};
 use viewmill_format::{Format, TextOptions, take_external_options};
 
@@ -58,6 +59,8 @@ pub(crate) struct Settings {
     pub text: TextOptions,
     pub max_bad_records: usize,
     pub hive_prefix: Option<String>,
+    /// That of a Delta table's partition values which name none.
+    pub zone: Option<Zone>,
     pub needs_filter: bool,
     /// How long a listing may be used again. Zero is never.
     pub max_staleness: Duration,
@@ -110,7 +113,13 @@ impl Settings {
         };
         let mode =
             options.choice("metadata_cache_mode", &[("AUTOMATIC", false), ("MANUAL", true)])?;
+        let mut zone = None;
+        if name.starts_with("DELTA") {
+            let named = |name: &str| Zone::named(name).map(Some);
+            options.update("timezone", &mut zone, "a zone such as 'Europe/Oslo'", named)?;
+        }
         let settings = Self {
+            zone,
             kind,
             has_versions: name.starts_with("DELTA") || name == "ICEBERG",
             uris,

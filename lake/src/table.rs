@@ -372,7 +372,7 @@ impl Lake {
             Kind::Delta => {
                 let place = &self.patterns[0].place;
                 self.unless_known(delta::state(place)?, || {
-                    delta::listing(place, &self.stores, None)
+                    delta::listing(place, &self.stores, None, self.settings.zone)
                 })?
             }
             #[cfg(feature = "iceberg")]
@@ -414,7 +414,12 @@ impl Lake {
         let snapshot = latest.snapshot.as_ref().expect("only a table with versions has steps");
         self.guarded(|| match self.settings.kind {
             #[cfg(feature = "delta")]
-            Kind::Delta => delta::listing(&self.patterns[0].place, &self.stores, Some(version)),
+            Kind::Delta => delta::listing(
+                &self.patterns[0].place,
+                &self.stores,
+                Some(version),
+                self.settings.zone,
+            ),
             #[cfg(feature = "iceberg")]
             Kind::Iceberg => {
                 let at = snapshot.versions.iter().position(|other| *other == version);

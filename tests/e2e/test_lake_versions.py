@@ -4,7 +4,7 @@ import json
 import string
 import struct
 import zlib
-from datetime import date
+from datetime import UTC, date, datetime
 
 import fastavro
 import pyarrow as pa
@@ -312,3 +312,18 @@ def test_a_file_that_was_rewritten_to_another_size_than_its_manifest_says(local,
     pa.parquet.write_table(pa.parquet.read_table(path), path, compression="none", write_statistics=False)
     assert path.stat().st_size != (writer.folder / key.removeprefix("orders/")).stat().st_size
     assert rows(lake(writer.table("t"))) == writer.read()
+
+
+def test_a_delta_partition_time_with_no_zone_needs_one_unless_delta_rs_wrote_it(local, lake, tmp_path):
+    writer = Delta(local, tmp_path)
+    noon = pa.array([datetime(2025, 7, 1, 12, tzinfo=UTC)], pa.timestamp("us", "UTC"))
+    writer.write(pa.table({"id": [1], "at": noon}), partition_by=["at"])
+    (log,) = (local.folder / writer.key / "_delta_log").glob("*.json")
+    log.write_text(log.read_text().replace("2025-07-01T12:00:00.000000Z", "2025-07-01 12:00:00"))
+    server = lake(writer.table("t"))
+    assert server.sql("SELECT at::text FROM t") == [("2025-07-01 12:00:00+00",)]
+    log.write_text(log.read_text().replace("delta-rs", "Apache-Spark/3.5.1"))
+    with refused("", "has no zone", "timezone = 'UTC'"):
+        server.sql(writer.table("u") + "SELECT * FROM u")
+    server.sql(writer.table("w", "timezone = 'America/Los_Angeles'"))
+    assert server.sql("SELECT at::text FROM w") == [("2025-07-01 19:00:00+00",)]

@@ -1,11 +1,14 @@
 //! A Delta Lake table's files, from its log.
 
 mod log_cache;
+mod partition_zone;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Instant;
 
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
 use deltalake_core::DeltaTable;
 use deltalake_core::kernel::{DeletionVectorDescriptor, StorageType};
 use deltalake_core::logstore::{StorageConfig, default_logstore};
@@ -15,9 +18,11 @@ use object_store::prefix::PrefixStore;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use url::Url;
-use viewmill_change::{Code, Error, Result};
+use viewmill_change::zone::Zone;
+use viewmill_change::{Code, Column, Error, Result};
 
 use self::log_cache::LogCache;
+use self::partition_zone::PartitionZone;
 use crate::deletes::Positions;
 use crate::field_ids::{FieldId, named};
 use crate::listing::Snapshot;
@@ -70,8 +75,13 @@ fn load(place: &Place, version: Option<i64>) -> Result<DeltaTable> {
     })
 }
 
-/// One of the table's versions, or with none given the newest.
-pub(crate) fn listing(place: &Place, stores: &Stores, version: Option<i64>) -> Result<Listing> {
+/// One of the table's versions, or with none given the newest. `zone` is the table's `timezone`.
+pub(crate) fn listing(
+    place: &Place,
+    stores: &Stores,
+    version: Option<i64>,
+    zone: Option<Zone>,
+) -> Result<Listing> {
     let taken = Instant::now();
     let table = load(place, version)?;
     let state = table.snapshot().map_err(unreadable)?;
@@ -86,6 +96,7 @@ pub(crate) fn listing(place: &Place, stores: &Stores, version: Option<i64>) -> R
     let partition_columns =
         Vec::from_iter(state.metadata().partition_columns().iter().map(|name| name.to_lowercase()));
     let mut objects = Vec::new();
+    let mut zone = PartitionZone::new(&table, zone);
     for file in state.snapshot().try_log_data().map_err(unreadable)?.iter() {
         let mut object = Object::new(stores.place_within(place, &file.path())?, file.size() as u64);
         if let Some(vector) = file.deletion_vector_descriptor() {
@@ -100,8 +111,8 @@ pub(crate) fn listing(place: &Place, stores: &Stores, version: Option<i64>) -> R
             let own = physical.unwrap_or(&column.name).to_lowercase();
             let text = texts.iter().find(|(name, _)| name.to_lowercase() == own);
             let text = text.and_then(|(_, text)| text.as_deref()).filter(|text| !text.is_empty());
-            let value = hive::typed(text, column, &Default::default())
-                .map_err(|error| object.blame(error))?;
+            let value =
+                partition_value(text, column, &mut zone).map_err(|error| object.blame(error))?;
             object.values.push((column.name.clone(), value));
         }
         objects.push(Arc::new(object));
@@ -110,6 +121,24 @@ pub(crate) fn listing(place: &Place, stores: &Stores, version: Option<i64>) -> R
     let versions = ((last - MAX_VERSIONS).max(0)..=last).collect();
     let snapshot = Snapshot { versions, columns, ids, partition_columns, ..Snapshot::default() };
     Ok(Listing::new(objects, Some(snapshot), taken))
+}
+
+fn partition_value(
+    text: Option<&str>,
+    column: &Column,
+    zone: &mut PartitionZone,
+) -> Result<ArrayRef> {
+    let Some(zone) = text.map_or(Ok(None), |text| zone.of(text, column))? else {
+        return hive::typed(text, column, &Default::default());
+    };
+    let data_type = DataType::Timestamp(TimeUnit::Microsecond, None);
+    let local = hive::typed(text, &Column { data_type, ..column.clone() }, &Default::default())?;
+    let instant = local
+        .as_primitive::<TimestampMicrosecondType>()
+        .try_unary::<_, TimestampMicrosecondType, _>(|micros| {
+            zone.to_utc(micros).ok_or_else(|| unreadable("a partition's time is out of range"))
+        })?;
+    Ok(Arc::new(instant.with_data_type(column.data_type.clone())))
 }
 
 /// Those of the fields inside a type of the log's schema, as column mapping would know them.
