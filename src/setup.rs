@@ -162,7 +162,7 @@ impl Script {
         mut result: impl FnMut(Rows) -> Result<()>,
     ) -> Result<()> {
         for Self { name, folder, sql } in scripts {
-            session.execute_script(sql, folder, &mut result).map_err(|error| {
+            session.run_script(sql, folder, &mut result).map_err(|error| {
                 match error.position() {
                     Some((line, column)) => error.at(format_args!("{name}:{line}:{column}")),
                     None => error,

@@ -135,12 +135,25 @@ impl Catalog {
         }
     }
 
+    /// The functions that `path` names. Each has its parameters' types after that name.
+    pub fn functions(&self, path: &Path, current: &Schema) -> Vec<RelationId> {
+        let mut first = path.complete(current);
+        first.name.push('(');
+        let is_alike = |name: &Name| {
+            schema_of(name) == schema_of(&first) && name.name.starts_with(&first.name)
+        };
+        let alike = self.names.range(&first..).take_while(|(name, _)| is_alike(name));
+        alike.map(|(_, id)| *id).filter(|id| self.entries[id].kind() == Kind::Function).collect()
+    }
+
     /// What has the `name` that a new thing of `kind` is to have. It is an error unless `tolerated`.
     pub fn taken(&self, name: &Name, kind: Kind, tolerated: bool) -> Result<Option<RelationId>> {
         self.check_schema(&schema_of(name))?;
         match self.names.get(name).map(|id| (*id, &self.entries[id])) {
             Some((_, other)) if !tolerated || other.kind() != kind => {
-                let hint = if other.kind() == kind && !matches!(kind, Kind::Table | Kind::Index) {
+                let hint = if other.kind() == kind
+                    && !matches!(kind, Kind::Table | Kind::Index | Kind::Type)
+                {
                     "use CREATE OR REPLACE, or DROP it first"
                 } else {
                     "DROP it first"

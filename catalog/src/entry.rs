@@ -1,13 +1,13 @@
-//! The definition of one table, view, index, sink or connection.
+//! The definition of one table, view, index, function, type, sink or connection.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use viewmill_change::{Code, Column, Envelope, Error, OptionList, RelationId, Result};
 use viewmill_sql::{
-    Bindings, ColumnDefinition, Definition, FILE_NAME, Kind, MetricView, Name, Path, Relation,
-    Rewritable, SEMANTICS, ViewPlan,
+    Bindings, Check, ColumnDefinition, Definition, FILE_NAME, Kind, MetricView, Name, Path,
+    Relation, Rewritable, Routine, SEMANTICS, ViewPlan, WrittenOut,
 };
 
 use crate::connector::Connector;
@@ -40,12 +40,18 @@ pub enum Body {
     Sink(SinkDefinition),
     Connection(OptionList),
     Index(IndexDefinition),
+    /// It is an error if this build refuses the stored text.
+    Function(Result<Arc<Routine>>),
+    Type(DataType),
 }
 
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct IndexDefinition {
     pub relation: RelationId,
     pub columns: Vec<String>,
+    /// No two rows may have the same values in them, unless one of those is NULL.
+    #[serde(default)]
+    pub is_unique: bool,
 }
 
 #[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -70,6 +76,7 @@ pub struct TableDefinition {
     pub envelope: Envelope,
     pub retains: bool,
     pub connector: Option<Connector>,
+    pub checks: Vec<Check>,
 }
 
 #[derive(Clone)]
@@ -132,7 +139,7 @@ impl Materialized {
 
 /// Columns that have no defaults.
 pub fn definitions(columns: impl IntoIterator<Item = Column>) -> Vec<ColumnDefinition> {
-    columns.into_iter().map(|column| ColumnDefinition { column, default: None }).collect()
+    columns.into_iter().map(ColumnDefinition::plain).collect()
 }
 
 impl Entry {
@@ -150,7 +157,7 @@ impl Entry {
 
     /// Whether it has rows.
     pub fn is_relation(&self) -> bool {
-        !matches!(self.body, Body::Sink(_) | Body::Connection(_) | Body::Index(_))
+        matches!(self.kind(), Kind::Table | Kind::View | Kind::MaterializedView)
     }
 
     pub fn connector(&self) -> Option<&Connector> {
@@ -169,6 +176,8 @@ impl Entry {
             Body::Sink(_) => Kind::Sink,
             Body::Connection(_) => Kind::Connection,
             Body::Index(_) => Kind::Index,
+            Body::Function(_) => Kind::Function,
+            Body::Type(_) => Kind::Type,
         }
     }
 
@@ -247,10 +256,24 @@ impl Entry {
         if let Body::Metrics(view) = &self.body { Some(view) } else { None }
     }
 
-    /// Fails if it is a plain or metric view whose stored definition this build refuses.
+    /// What a query that names it has in its plan, if it is a metric view or a function.
+    pub fn written_out(&self) -> Option<WrittenOut> {
+        match &self.body {
+            Body::Metrics(view) => Some(WrittenOut::Metrics(view.clone())),
+            Body::Function(routine) => routine.clone().ok().map(WrittenOut::Function),
+            _ => None,
+        }
+    }
+
+    pub fn of_function(name: Name, sql: &str, routine: Arc<Routine>) -> Self {
+        let (reads, bindings) = (routine.reads.clone(), routine.bindings.clone());
+        Self { reads, bindings, ..Self::new(name, sql, Body::Function(Ok(routine))) }
+    }
+
+    /// Fails if it is a function, or a plain or metric view, whose stored definition this build refuses.
     pub fn check_definition(&self) -> Result<()> {
         match &self.body {
-            Body::Broken(cause) => Err(cause.clone().at(self.title())),
+            Body::Broken(cause) | Body::Function(Err(cause)) => Err(cause.clone().at(self.title())),
             _ => Ok(()),
         }
     }

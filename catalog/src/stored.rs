@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use viewmill_change::{Code, Error, RelationId, Result};
-use viewmill_sql::{Bindings, Definition, MetricView, Script, Statement};
+use viewmill_sql::{Bindings, Definition, Finder, Kind, MetricView, Routine, Script, Statement};
 
 use crate::catalog::Catalog;
 use crate::entry::{Body, Entry, metric_columns};
@@ -13,15 +13,12 @@ use crate::entry::{Body, Entry, metric_columns};
 pub enum Defined {
     Query(Definition),
     Metrics(MetricView),
+    Function(Arc<Routine>),
 }
 
 /// What the last of a view's statements defines.
-pub fn defined(
-    sql: &str,
-    bindings: &Bindings,
-    metric_view: &dyn Fn(RelationId) -> Option<Arc<MetricView>>,
-) -> Result<Defined> {
-    bindings.replay(metric_view, |catalog| {
+pub fn defined(sql: &str, bindings: &Bindings, find: Finder) -> Result<Defined> {
+    bindings.replay(find, |catalog| {
         let statements =
             Script::new(sql).map(|parsed| Ok(parsed?.statement)).collect::<Result<Vec<_>>>()?;
         match statements
@@ -33,6 +30,9 @@ pub fn defined(
                 .map(Defined::Query),
             Some(Statement::CreateMetricView(create)) => {
                 MetricView::compile(&create.yaml, catalog).map(Defined::Metrics)
+            }
+            Some(Statement::CreateFunction(create)) => {
+                Routine::new(&create, catalog).map(Defined::Function)
             }
             _ => Err(Code::Damaged.error("a view's statement defines no view")),
         }
@@ -46,7 +46,7 @@ pub fn refused(cause: Error) -> Error {
 }
 
 impl Entry {
-    /// Makes it the plain or metric view that its stored statement has been bound as.
+    /// Makes it the function, or the plain or metric view, that its stored statement has been bound as.
     pub fn define(&mut self, bound: Result<Defined>) {
         self.body = match bound {
             Ok(Defined::Query(definition)) => Body::View(definition),
@@ -54,6 +54,8 @@ impl Entry {
                 self.columns = metric_columns(&view);
                 Body::Metrics(Arc::new(view))
             }
+            Ok(Defined::Function(routine)) => Body::Function(Ok(routine)),
+            Err(cause) if self.kind() == Kind::Function => Body::Function(Err(cause)),
             Err(cause) => Body::Broken(cause),
         };
     }
@@ -62,10 +64,10 @@ impl Entry {
 impl Catalog {
     /// Binds a view's stored statement. A query keeps the names and types of its stored columns.
     pub fn bind_stored(&self, entry: &Entry) -> Result<Defined> {
-        let metric_view = |id: RelationId| self.entries.get(&id)?.metric_view().cloned();
-        let bound = Error::catch(|| match defined(&entry.sql, &entry.bindings, &metric_view)? {
+        let find = |id: RelationId| self.entries.get(&id)?.written_out();
+        let bound = Error::catch(|| match defined(&entry.sql, &entry.bindings, &find)? {
             Defined::Query(query) => query.conformed(&entry.plain_columns()).map(Defined::Query),
-            metrics => Ok(metrics),
+            other => Ok(other),
         });
         // A broken metric view would be said not to exist.
         bound.map_err(|cause| self.check_definitions_under(entry).err().unwrap_or(refused(cause)))
@@ -75,7 +77,7 @@ impl Catalog {
     pub fn bind_stored_query(&self, entry: &Entry) -> Result<Definition> {
         match self.bind_stored(entry)? {
             Defined::Query(definition) => Ok(definition),
-            Defined::Metrics(_) => Err(Code::Damaged.error("a view's statement defines no query")),
+            _ => Err(Code::Damaged.error("a view's statement defines no query")),
         }
     }
 

@@ -1,9 +1,13 @@
 //! A table's column, and the rules that its values keep however they arrive.
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, SchemaRef};
+use std::sync::Arc;
 
-use crate::{Code, Error, Result, text, types};
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, SchemaRef, Time64MicrosecondType, TimestampMicrosecondType,
+};
+
+use crate::{Code, Error, Result, rounded_time, text, types};
 
 /// A column as it was declared or inferred.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -13,12 +17,15 @@ pub struct Column {
     pub not_null: bool,
     /// The `n` of `VARCHAR(n)`.
     pub max_chars: Option<usize>,
+    /// The `p` of `TIMESTAMP(p)` and `TIME(p)`, if it is under 6.
+    #[serde(default)]
+    pub second_digits: Option<u8>,
 }
 
 impl Column {
     /// A column that takes every value of its type.
     pub fn new(name: impl Into<String>, data_type: DataType) -> Self {
-        Self { name: name.into(), data_type, not_null: false, max_chars: None }
+        Self { name: name.into(), data_type, not_null: false, max_chars: None, second_digits: None }
     }
 
     pub fn of(schema: &SchemaRef) -> Vec<Column> {
@@ -56,6 +63,24 @@ impl Column {
             Ok(position)
         };
         key.iter().map(position).collect()
+    }
+
+    /// Values of its type as it stores them, with no more digits of a second than it declares.
+    pub fn rounded(&self, values: ArrayRef) -> ArrayRef {
+        fn round<T: ArrowPrimitiveType<Native = i64>>(values: &ArrayRef, digits: u8) -> ArrayRef {
+            let has_date = *values.data_type() != types::TIME;
+            let times = values
+                .as_primitive::<T>()
+                .unary::<_, T>(|time| rounded_time(time, digits, has_date));
+            Arc::new(times.with_data_type(values.data_type().clone()))
+        }
+        match self.second_digits {
+            Some(digits) if self.data_type == types::TIME => {
+                round::<Time64MicrosecondType>(&values, digits)
+            }
+            Some(digits) => round::<TimestampMicrosecondType>(&values, digits),
+            None => values,
+        }
     }
 
     /// Whether a value of its type can break a rule.

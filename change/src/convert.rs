@@ -18,7 +18,7 @@ use arrow::datatypes::{
 
 use crate::parse::elements;
 use crate::text::{self, Printer};
-use crate::{Code, Result, parsed, types};
+use crate::{Code, Result, day_of, midnight, parsed, types};
 
 /// The values as another type. The first that does not fit is an error.
 pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
@@ -51,9 +51,18 @@ pub fn convert_or_null(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, Vec
         // Arrow would work out each day's year and month on the way.
         (DataType::Timestamp(TimeUnit::Microsecond, None), DataType::Date32) => {
             let times = array.as_primitive::<TimestampMicrosecondType>();
-            let days =
-                times.unary::<_, Date32Type>(|micros| micros.div_euclid(86_400_000_000) as i32);
-            Ok((Arc::new(days), Vec::new()))
+            Ok((Arc::new(times.unary::<_, Date32Type>(day_of)), Vec::new()))
+        }
+        (DataType::Date32, DataType::Timestamp(TimeUnit::Microsecond, _)) => {
+            let days = array.as_primitive::<Date32Type>();
+            let times = days.unary_opt::<_, TimestampMicrosecondType>(midnight);
+            let times: ArrayRef = Arc::new(times.with_data_type(to.clone()));
+            Ok((times.clone(), misfits(array, &times)))
+        }
+        // Only a cast knows these types, whose layouts Arrow would take for bytes or for structs.
+        (from, _) if types::is_shown_as_text(from) || types::is_shown_as_text(to) => {
+            let values = crate::cast_or_null(array, to)?;
+            Ok((values.clone(), misfits(array, &values)))
         }
         (DataType::Map(..), DataType::List(_)) => {
             let (item, offsets, entries, nulls, _) = array.as_map().clone().into_parts();
@@ -148,7 +157,7 @@ fn scalars(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             scalars(&take(dictionary.values(), dictionary.keys(), None)?, to)?
         }
         (LargeUtf8 | Utf8View, _) if *to != Utf8 => scalars(&cast(array, &Utf8)?, to)?,
-        (LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView, Utf8) => cast(array, to)?,
+        (LargeUtf8 | Utf8View | Binary | BinaryView, Utf8) => cast(array, to)?,
         (Utf8, Utf8) => array.clone(),
         (_, Utf8) => Arc::new(Printer::new(array)?.column()?),
         (Utf8, Binary) => Arc::new(
@@ -180,7 +189,7 @@ fn scalars(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             let narrowed: Float32Array = array.as_primitive::<Float64Type>().unary_opt(narrow);
             Arc::new(narrowed)
         }
-        // The zone is dropped or changed without moving the instant, as the session's zone is UTC.
+        // The zone is dropped or changed without moving the instant.
         (Timestamp(unit, Some(zone)), _) if zone.as_ref() != types::UTC => {
             scalars(&cast(array, &Timestamp(*unit, Some(types::UTC.into())))?, to)?
         }

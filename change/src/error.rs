@@ -97,6 +97,13 @@ pub enum Code {
     Terminated,
     BadCopy,
     Untranslatable,
+    CheckFailed,
+    /// A path finds what one of its steps cannot take.
+    BadJsonItem,
+    GeneratedAlways,
+    SequenceExhausted,
+    DuplicateFunction,
+    AmbiguousFunction,
 }
 
 impl Code {
@@ -152,7 +159,12 @@ impl Code {
             Code::Unreachable => "08006",
             Code::DependsOnCaller => "42K0E",
             Code::TooLong => "22001",
-            Code::NoPartition => "23514",
+            Code::NoPartition | Code::CheckFailed => "23514",
+            Code::BadJsonItem => "22038",
+            Code::GeneratedAlways => "428C9",
+            Code::SequenceExhausted => "2200H",
+            Code::DuplicateFunction => "42723",
+            Code::AmbiguousFunction => "42725",
             Code::UndefinedObject => "42704",
             Code::Damaged => "XX001",
             Code::AmbiguousColumn => "42702",

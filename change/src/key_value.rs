@@ -1,5 +1,5 @@
-//! Arrow compares bits, but SQL holds some different bits equal: -0.0 and 0.0, all NaNs, and
-//! `1 day` and `24 hours`. These functions give such values one form.
+//! Arrow compares bits, but SQL holds some different bits equal: -0.0 and 0.0, all NaNs,
+//! `1 day` and `24 hours`, and `1.0` and `1` in JSON. These functions give such values one form.
 
 use std::sync::Arc;
 
@@ -10,13 +10,14 @@ use arrow::datatypes::{
 };
 use arrow::row::{Row, RowConverter};
 
-use crate::types;
+use crate::{json, types};
 
 /// The values as keys: equal values have equal bits, and bit order is SQL's order.
 pub fn as_key(array: &ArrayRef) -> ArrayRef {
     map_leaves(array, &|leaf| match leaf.data_type() {
         // Adding zero changes nothing but the sign of -0.0.
         DataType::Float32 | DataType::Float64 => floats(leaf, 0.0),
+        &types::JSONB => json::keys(leaf),
         _ => Arc::new(
             leaf.as_primitive::<IntervalMonthDayNanoType>()
                 .unary::<_, IntervalMonthDayNanoType>(justified),

@@ -7,12 +7,14 @@ mod cast;
 pub mod cbor;
 mod column;
 mod convert;
+mod enums;
 mod error;
 mod error_counts;
 mod failing_row;
 mod index;
 mod input;
 pub mod ipc;
+pub mod json;
 mod key_table;
 mod key_value;
 mod options;
@@ -20,17 +22,23 @@ mod parse;
 pub mod partition;
 mod row_set;
 pub mod shared;
+mod showing;
 mod size;
 pub mod text;
 pub mod types;
+pub mod uuid;
 mod word_index;
 pub mod zone;
 
 pub use batch::{ChangeBatch, MAX_DIFF};
-pub use calendar::DAY_MICROS;
-pub use cast::{can_cast, cast, cast_or_null, interval_in_unit};
+pub use calendar::{
+    DAY_MICROS, INFINITE_DAYS, INFINITE_MICROS, day_of, is_infinite, is_infinite_day, midnight,
+    rounded_time,
+};
+pub use cast::{can_cast, cast, cast_in, cast_or_null, cast_or_null_in, interval_in_unit};
 pub use column::Column;
 pub use convert::{convert, convert_or_null};
+pub use enums::Enum;
 pub use error::{Code, Error, Result, nearest};
 pub use error_counts::ErrorCounts;
 pub use failing_row::FailingRow;
@@ -40,6 +48,7 @@ pub use key_value::{as_key, decode_rows, one_nan};
 pub use options::{OptionList, Secrets, duration};
 pub use parse::{elements as array_elements, is_out_of_range, parsed, without_exponent};
 pub use row_set::{RowSet, consolidate};
+pub use showing::Showing;
 pub use size::{BATCH_BYTES, BATCH_ROWS, StateSize, column_bytes, cut_to_fit, rows_that_fit};
 
 /// The one clock of an engine. All changes of an epoch become visible together.

@@ -9,9 +9,11 @@ use arrow::array::{
 };
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cast_utils::Parser;
-use arrow::compute::{cast, nullif};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{cast, is_null, nullif};
 use arrow::datatypes::{DataType, Date32Type, Float64Type, TimeUnit};
 
+use crate::input::infinity;
 use crate::{Result, one_nan};
 
 /// Texts with no space around them as a scalar type, with NULL for each that does not fit.
@@ -20,13 +22,13 @@ pub fn parsed(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
         cast(&texts.iter().map(|text| respell(text?)).collect::<StringArray>(), to)
     };
     Ok(match to {
-        DataType::Date32 => respelt(date)?,
+        DataType::Date32 => with_infinities(texts, respelt(date)?)?,
         DataType::Timestamp(TimeUnit::Microsecond, None)
             if let Some(times) = plain_timestamps(texts) =>
         {
             Arc::new(times)
         }
-        DataType::Timestamp(..) => respelt(timestamp)?,
+        DataType::Timestamp(..) => with_infinities(texts, respelt(timestamp)?)?,
         // Arrow would take a bare number for microseconds.
         DataType::Time64(_) => respelt(|text| text.contains(':').then_some(text.into()))?,
         DataType::Interval(_) => respelt(interval)?,
@@ -43,6 +45,19 @@ pub fn parsed(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
         }
         _ => cast(texts, to)?,
     })
+}
+
+/// The `times` that were read from `texts`, and the infinite ones, which Arrow does not read.
+fn with_infinities(texts: &StringArray, times: ArrayRef) -> Result<ArrayRef> {
+    if times.null_count() == texts.null_count() {
+        return Ok(times);
+    }
+    let words = texts.iter().map(|text| text.filter(|text| infinity(text).is_some()));
+    let infinite = crate::cast_or_null(
+        &(Arc::new(StringArray::from_iter(words)) as ArrayRef),
+        times.data_type(),
+    )?;
+    Ok(zip(&is_null(&times)?, &infinite, &times)?)
 }
 
 /// Whether the number `text` is too large or too small for a float, and was rounded to `value`.

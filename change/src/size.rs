@@ -57,6 +57,10 @@ pub fn column_bytes(column: &dyn Array, rows: Range<usize>) -> usize {
         DataType::Boolean => count.div_ceil(8),
         DataType::Utf8 => offset_bytes + span(column.as_string::<i32>().offsets(), rows).len(),
         DataType::Binary => offset_bytes + span(column.as_binary::<i32>().offsets(), rows).len(),
+        DataType::LargeBinary => {
+            2 * offset_bytes + span(column.as_binary::<i64>().offsets(), rows).len()
+        }
+        DataType::FixedSizeBinary(width) => count * *width as usize,
         DataType::Utf8View => offset_bytes + viewed(&column.as_string_view().views()[rows]),
         DataType::BinaryView => offset_bytes + viewed(&column.as_binary_view().views()[rows]),
         DataType::List(_) => {
@@ -86,6 +90,8 @@ pub(crate) fn widest_value(column: &dyn Array) -> usize {
         DataType::Null | DataType::Boolean => 2,
         DataType::Utf8 => OVERHEAD_BYTES + longest(column.as_string::<i32>().offsets()),
         DataType::Binary => OVERHEAD_BYTES + longest(column.as_binary::<i32>().offsets()),
+        DataType::LargeBinary => 2 * OVERHEAD_BYTES + longest(column.as_binary::<i64>().offsets()),
+        DataType::FixedSizeBinary(width) => 1 + *width as usize,
         DataType::Struct(_) => {
             1 + column.as_struct().columns().iter().map(|part| widest_value(part)).sum::<usize>()
         }
@@ -103,8 +109,9 @@ fn span<O: OffsetSizeTrait>(offsets: &[O], rows: Range<usize>) -> Range<usize> {
     offsets[rows.start].as_usize()..offsets[rows.end].as_usize()
 }
 
-fn longest(offsets: &[i32]) -> usize {
-    offsets.iter().zip(&offsets[1..]).fold(0, |most, (start, end)| (end - start).max(most)) as usize
+fn longest<O: OffsetSizeTrait>(offsets: &[O]) -> usize {
+    let lengths = offsets.iter().zip(&offsets[1..]).map(|(start, end)| *end - *start);
+    lengths.fold(O::zero(), O::max).as_usize()
 }
 
 /// A view has the length of its text in its lowest 32 bits.

@@ -5,7 +5,8 @@
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone};
 use chrono_tz::{TZ_VARIANTS, Tz};
 
-const SECOND_MICROS: i64 = 1_000_000;
+use crate::calendar::{DAY_MICROS, SECOND_MICROS, is_infinite};
+use crate::{Code, Result};
 
 /// The calendar repeats, weekdays and all, after 400 years, which are this long.
 const CYCLE_SECONDS: i64 = 146_097 * 86_400;
@@ -44,14 +45,32 @@ const ABBREVIATIONS: &[(&[&str], i32)] = &[
 ];
 
 /// A time zone.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Zone(Rule);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Rule {
     /// The clocks are always this many seconds ahead of UTC.
     Fixed(i32),
     Place(Tz),
+}
+
+impl Default for Zone {
+    fn default() -> Self {
+        Self::UTC
+    }
+}
+
+impl serde::Serialize for Zone {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.arrow_name())
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Zone {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::of_arrow_name(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
 }
 
 impl Zone {
@@ -68,6 +87,9 @@ impl Zone {
     pub fn named(name: &str) -> Option<Zone> {
         if name.starts_with(['+', '-']) {
             return iso_offset(name).map(Zone::east);
+        }
+        if name.eq_ignore_ascii_case("MSK") {
+            return Some(Zone(Rule::Place(Tz::Europe__Moscow)));
         }
         for (names, minutes) in ABBREVIATIONS {
             if names.iter().any(|known| known.eq_ignore_ascii_case(name)) {
@@ -86,16 +108,101 @@ impl Zone {
         Some(Zone::east(-offset_with_colons(offset, 167)?))
     }
 
-    /// What the zone's clocks show at an instant. None is an overflow.
+    /// As [`Self::named`], with an error for a name that is not known.
+    pub fn find(name: &str) -> Result<Zone> {
+        Zone::named(name).ok_or_else(|| {
+            let shown = crate::text::shortened(name.into());
+            let error = Code::BadOption.error(format!("unknown time zone '{shown}'"));
+            error.with_hint("name a place, as in 'Europe/Oslo'")
+        })
+    }
+
+    /// The zone that a session is set to by `name`, and its usual spelling. A number is hours to the
+    /// east. A place goes before an abbreviation, so `CET` has its summer time here.
+    pub fn of_session(name: &str) -> Result<(Zone, String)> {
+        let place = TZ_VARIANTS.iter().find(|place| place.name().eq_ignore_ascii_case(name));
+        let hours = name.parse::<f64>().ok().filter(|hours| hours.abs() < 24.0);
+        let zone = match (place, hours) {
+            _ if let Some((east, _)) =
+                name.strip_prefix('<').and_then(|rest| rest.split_once('>')) =>
+            {
+                Zone::find(east)?
+            }
+            (Some(place), _) => Zone(Rule::Place(*place)),
+            (_, Some(hours)) => Zone::east((hours * 60.0).round() as i32 * 60),
+            _ => Zone::find(name)?,
+        };
+        match zone.0 {
+            Rule::Place(place) => {
+                let is_utc = matches!(
+                    zone.abbreviation(LISTED_SECONDS.start * SECOND_MICROS).as_deref(),
+                    Some("UTC" | "GMT")
+                );
+                Ok((if is_utc { Zone::UTC } else { zone }, place.name().into()))
+            }
+            Rule::Fixed(seconds) if seconds % 60 != 0 || seconds.abs() >= 86_400 => {
+                Err(Code::BadOption
+                    .error("a session's offset must be whole minutes, and under a day"))
+            }
+            // Clients read the setting as POSIX does, with the sign turned.
+            Rule::Fixed(seconds) => {
+                let [east, west] = [seconds, -seconds].map(|seconds| offset_text(seconds, false));
+                Ok((zone, format!("<{east}>{west}")))
+            }
+        }
+    }
+
+    /// Its name in the type of an Arrow timestamp, which [`Self::named`] reads too.
+    pub fn arrow_name(self) -> String {
+        match self.0 {
+            Rule::Fixed(seconds) => offset_text(seconds, true),
+            Rule::Place(place) => place.name().into(),
+        }
+    }
+
+    /// The zone that [`Self::arrow_name`] has named. A place goes before an abbreviation.
+    pub fn of_arrow_name(name: &str) -> Result<Zone> {
+        name.parse().map(|place| Zone(Rule::Place(place))).or_else(|_| Zone::find(name))
+    }
+
+    /// The zone that `name` stands for in Java and BigQuery, where `UTC+3` is east of Greenwich.
+    pub fn of_java_name(name: &str) -> Result<Zone> {
+        let offset = ["UTC", "GMT", "UT"].into_iter().find_map(|start| name.strip_prefix(start));
+        Zone::of_arrow_name(offset.filter(|rest| rest.starts_with(['+', '-'])).unwrap_or(name))
+    }
+
+    /// Whether its clocks never change.
+    pub fn is_fixed(self) -> bool {
+        matches!(self.0, Rule::Fixed(_))
+    }
+
+    /// The seconds by which its clocks are ahead of UTC at an instant. None is an overflow.
     #[inline]
-    pub fn to_local(self, utc_micros: i64) -> Option<i64> {
-        let seconds = match self.0 {
+    pub fn offset(self, utc_micros: i64) -> Option<i32> {
+        Some(match self.0 {
             Rule::Fixed(seconds) => seconds,
             Rule::Place(place) => {
                 place.offset_from_utc_datetime(&listed(utc_micros)?).fix().local_minus_utc()
             }
-        };
-        utc_micros.checked_add(i64::from(seconds) * SECOND_MICROS)
+        })
+    }
+
+    /// What its time is called at an instant, such as `EDT` or `+03`.
+    pub fn abbreviation(self, utc_micros: i64) -> Option<String> {
+        Some(match self.0 {
+            Rule::Fixed(0) => "UTC".into(),
+            Rule::Fixed(seconds) => offset_text(seconds, false),
+            Rule::Place(place) => place.offset_from_utc_datetime(&listed(utc_micros)?).to_string(),
+        })
+    }
+
+    /// What the zone's clocks show at an instant. None is an overflow.
+    #[inline]
+    pub fn to_local(self, utc_micros: i64) -> Option<i64> {
+        if is_infinite(utc_micros) {
+            return Some(utc_micros);
+        }
+        utc_micros.checked_add(i64::from(self.offset(utc_micros)?) * SECOND_MICROS)
     }
 
     /// The instant at which the zone's clocks show a time. As in PostgreSQL, a repeated time is the
@@ -103,6 +210,7 @@ impl Zone {
     #[inline]
     pub fn to_utc(self, local_micros: i64) -> Option<i64> {
         let seconds = match self.0 {
+            _ if is_infinite(local_micros) => 0,
             Rule::Fixed(seconds) => seconds,
             Rule::Place(place) => {
                 let time = listed(local_micros)?;
@@ -115,6 +223,31 @@ impl Zone {
         };
         local_micros.checked_sub(i64::from(seconds) * SECOND_MICROS)
     }
+
+    /// As [`Self::to_utc`], but a repeated time is the earlier one, as it is in Java and BigQuery.
+    pub fn to_first_utc(self, local_micros: i64) -> Option<i64> {
+        let later = self.to_utc(local_micros)?;
+        let Some(before) =
+            self.offset(later.saturating_sub(DAY_MICROS)).filter(|_| !is_infinite(later))
+        else {
+            return Some(later);
+        };
+        let earlier = local_micros.checked_sub(i64::from(before) * SECOND_MICROS)?;
+        Some(if self.to_local(earlier) == Some(local_micros) { earlier } else { later })
+    }
+}
+
+/// An offset to the east as PostgreSQL writes it: `+03`, `-03:30` or `-04:56:02`.
+pub fn offset_text(seconds: i32, needs_minutes: bool) -> String {
+    let size = seconds.unsigned_abs();
+    let mut text = format!("{}{:02}", if seconds < 0 { '-' } else { '+' }, size / 3600);
+    if needs_minutes || !size.is_multiple_of(3600) {
+        text += &format!(":{:02}", size / 60 % 60);
+    }
+    if !size.is_multiple_of(60) {
+        text += &format!(":{:02}", size % 60);
+    }
+    text
 }
 
 /// A time that the zone database covers, at which every zone has the same offset as at `micros`.

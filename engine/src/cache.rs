@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use viewmill_catalog::Schema;
 use viewmill_catalog::access::UserId;
 use viewmill_change::text::Printer;
+use viewmill_change::zone::Zone;
 use viewmill_change::{Epoch, RelationId, Result};
 use viewmill_sql::{Rows, Select};
 
@@ -21,6 +22,7 @@ pub(crate) struct Key {
     select: Select,
     parameters: Vec<(arrow::datatypes::DataType, Option<String>)>,
     schema: Schema,
+    zone: String,
     version: u64,
     is_rewritten: bool,
     user: UserId,
@@ -30,7 +32,7 @@ impl Key {
     pub fn new(
         select: &Select,
         parameters: &[ArrayRef],
-        schema: &Schema,
+        (schema, zone): (&Schema, Zone),
         version: u64,
         is_rewritten: bool,
         user: UserId,
@@ -45,6 +47,7 @@ impl Key {
             select: select.clone(),
             parameters: parameters.iter().map(value).collect::<Result<_>>()?,
             schema: schema.clone(),
+            zone: zone.arrow_name(),
             version,
             is_rewritten,
             user,

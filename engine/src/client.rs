@@ -11,6 +11,7 @@ use arrow::array::{ArrayRef, BooleanArray, new_null_array};
 use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{DataType, SchemaRef};
 use viewmill_catalog::access::UserId;
+use viewmill_change::zone::Zone;
 use viewmill_change::{ChangeBatch, Column, Envelope, Epoch, Error, Result};
 use viewmill_plan::SMALL_BYTES;
 use viewmill_sql::{
@@ -110,6 +111,10 @@ impl Client {
     /// The current catalog and schema.
     pub fn schema(&self) -> &(String, String) {
         &self.session.schema
+    }
+
+    pub fn zone(&self) -> Zone {
+        self.session.settings.zone
     }
 
     pub fn setting(&self, name: &str) -> Result<String> {
@@ -222,11 +227,13 @@ impl Client {
                 query(select, None).map(drop)
             }
             Statement::Write(write) => {
-                let (_, columns, key) = session::target(&reader, &write.table)?;
+                let (id, columns, key) = session::target(&reader, &write.table)?;
                 write
                     .evaluate(&mut Target {
                         columns: &columns,
                         key: &key,
+                        unique: &session::unique_keys(&reader, id)?,
+                        zone: running.zone,
                         query: &mut query,
                         parameter: &parameter,
                         memory: &reader.shared.environment.memory,
@@ -427,7 +434,7 @@ impl Client {
                 if loading == Loading::Diffs { Appending::Exactly } else { Appending::ByKey };
             session::append(
                 &session.shared,
-                id,
+                (id, session.user),
                 &changes,
                 appending,
                 Some(Error::missing_row()),

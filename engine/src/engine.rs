@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use viewmill_catalog::access::UserId;
 use viewmill_catalog::default_schema;
 use viewmill_change::{Code, Epoch, Error, Result};
 use viewmill_sql::{ColumnDefinition, Executor, Path, Rows};
@@ -107,7 +108,7 @@ impl Engine {
             let changes =
                 |columns: &[ColumnDefinition]| Ok(vec![session::fitted(rows, diffs, columns)?]);
             let appending = if diffs.is_some() { Appending::Exactly } else { Appending::ByKey };
-            session::append(&self.0, id, &changes, appending, None, &to_the_end)
+            session::append(&self.0, (id, UserId::ADMIN), &changes, appending, None, &to_the_end)
         })
     }
 

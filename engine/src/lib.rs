@@ -12,6 +12,7 @@ mod interrupt;
 mod lake_state;
 mod listing;
 mod memory;
+mod numbers;
 mod options;
 mod outlet;
 mod refresh;

@@ -283,10 +283,7 @@ impl Activity {
 }
 
 fn is_shown(catalog: &Catalog, user: UserId, id: RelationId) -> bool {
-    catalog
-        .entries
-        .get(&id)
-        .is_some_and(|entry| !matches!(entry.kind(), Kind::Connection | Kind::Index))
+    catalog.entries.get(&id).is_some_and(|entry| entry.is_relation() || entry.kind() == Kind::Sink)
         && catalog.rights(user, id).is_any()
 }
 

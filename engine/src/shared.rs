@@ -20,6 +20,7 @@ use crate::guard::Guards;
 use crate::interrupt::{Watch, to_the_end};
 use crate::journal::Digest;
 use crate::memory::{Sizes, refusal};
+use crate::numbers::{self, Counters};
 use crate::snapshot::{Published, Request, Snapshot};
 use crate::turns::Turns;
 
@@ -36,6 +37,7 @@ pub(crate) struct Shared {
     pub cache: Mutex<Cache>,
     pub guards: Mutex<Guards>,
     pub backends: Backends,
+    pub numbers: Counters,
     /// Is held while a checkpoint is taken.
     pub checkpointing: Mutex<()>,
     /// When a client last sent a statement.
@@ -76,6 +78,7 @@ impl Shared {
             cache: Mutex::default(),
             guards: Mutex::default(),
             backends: Backends::default(),
+            numbers: Counters::default(),
             checkpointing: Mutex::default(),
             last_request: Mutex::default(),
             is_stopping: false.into(),
@@ -157,6 +160,7 @@ impl Shared {
     /// Its sender must then have it saved.
     pub fn commit(&self, mut commit: Commit, watch: Watch) -> Result<Epoch> {
         for (id, records) in &commit.records {
+            commit.numbers.insert(*id, numbers::marks(self, *id));
             if let Some(table) = commit.basis.tables.get(id)
                 && let Some(hashed) = table.rows.hashed_for(records, watch)?
             {

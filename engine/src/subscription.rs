@@ -10,7 +10,7 @@ use arrow::datatypes::SchemaRef;
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use parking_lot::Mutex;
 use viewmill_catalog::access::UserId;
-use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result};
+use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result, Showing};
 use viewmill_spill::{Memory, consolidate_within, is_large};
 
 /// How much may wait for a subscriber. This bounds its queue, with `EPOCH_BYTES` for each entry.
@@ -66,6 +66,8 @@ pub(crate) struct Subscriber {
 pub struct Subscription {
     queue: Receiver<(Epoch, Vec<ChangeBatch>, usize)>,
     link: Arc<Link>,
+    stored_schema: SchemaRef,
+    /// The columns as a program is given them.
     schema: SchemaRef,
     started: bool,
     saved: Saved,
@@ -98,7 +100,8 @@ impl Subscriber {
             Subscription {
                 queue,
                 link,
-                schema,
+                schema: Showing::Plainly.schema(&schema),
+                stored_schema: schema,
                 started: false,
                 saved,
                 memory: memory.clone(),
@@ -155,6 +158,12 @@ impl Subscription {
         &self.schema
     }
 
+    /// The columns of what [`Self::recv_batches`] gives.
+    #[doc(hidden)]
+    pub fn stored_schema(&self) -> &SchemaRef {
+        &self.stored_schema
+    }
+
     /// Waits for the next changes. None means that the engine has closed; an error, that the
     /// relation was dropped or this subscriber was too slow.
     pub fn recv(&mut self) -> Result<Option<Changes>> {
@@ -174,9 +183,13 @@ impl Subscription {
 
     fn until(&mut self, deadline: Option<Instant>) -> Result<Option<Changes>> {
         let Some((epoch, mut changes)) = self.batches_until(deadline)? else { return Ok(None) };
-        changes.push(ChangeBatch::inserts(&RecordBatch::new_empty(self.schema.clone())));
+        changes.push(ChangeBatch::inserts(&RecordBatch::new_empty(self.stored_schema.clone())));
         let all = ChangeBatch::concat(&changes)?;
-        Ok(Some(Changes { epoch, rows: all.rows(&self.schema)?, diffs: all.diffs().to_vec() }))
+        Ok(Some(Changes {
+            epoch,
+            rows: Showing::Plainly.batch(&all.rows(&self.stored_schema)?)?,
+            diffs: all.diffs().to_vec(),
+        }))
     }
 
     fn batches_until(

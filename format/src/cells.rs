@@ -4,6 +4,7 @@
 //! Any other is kept as text, which `values.rs` then reads by the same rules as a CSV field, or
 //! reports. So each row is NULL in at least one of the two arrays that come out.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -14,7 +15,7 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{DateTime, FixedOffset};
-use viewmill_change::{Code, DAY_MICROS, Result, one_nan, text};
+use viewmill_change::{Code, DAY_MICROS, Result, one_nan, text, types, uuid};
 
 use crate::TextOptions;
 use crate::counts::{Count, MICROS};
@@ -43,6 +44,9 @@ pub(crate) struct Cells {
     has_own_spelling: bool,
     /// A number that a DOUBLE or a DECIMAL might change goes by way of text, where that is checked.
     keeps_spelling: bool,
+    json_texts: Meaning,
+    /// The record has JSON's values as strings, as Debezium and all formats with a schema write them.
+    pub has_json_texts: bool,
 }
 
 impl Cells {
@@ -58,6 +62,8 @@ impl Cells {
             _ => Typed::None,
         };
         Self {
+            json_texts: Meaning::of_json_texts(&data_type),
+            has_json_texts: false,
             data_type,
             typed,
             texts: StringBuilder::new(),
@@ -103,6 +109,13 @@ impl Cells {
             return Ok(bytes);
         }
         let text = match item {
+            Item::Json(json) if self.has_json_texts && self.json_texts != Meaning::Plain => {
+                Some(self.json_texts.respelt(json)?.map_or(json.into(), Cow::Owned))
+            }
+            Item::Json(json) if self.data_type == types::JSONB => Some(json.into()),
+            Item::Bytes(bytes) if self.data_type == types::UUID && bytes.len() == 16 => {
+                Some(uuid::text(bytes).into())
+            }
             Item::Json(json) if json.starts_with('{') && !takes_objects(&self.data_type) => {
                 return Err(Code::BadText
                     .error(format!(
@@ -111,7 +124,7 @@ impl Cells {
                     ))
                     .with_hint("declare a map as STRUCT<key TEXT, value ...>[], or as TEXT"));
             }
-            Item::Bytes(bytes) if self.data_type == DataType::Utf8 => {
+            Item::Bytes(bytes) if matches!(self.data_type, DataType::Utf8 | types::JSONB) => {
                 let invalid = |_| {
                     Code::BadText.error("the bytes are not UTF-8").with_hint("declare it as BYTEA")
                 };

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringArray, StructArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray, new_null_array};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{cast, take};
@@ -13,11 +13,11 @@ use arrow::datatypes::{
     TimestampMicrosecondType,
 };
 use viewmill_change::{Code, Column, Error, Result, convert_or_null, one_nan, text, types};
+use viewmill_change::{is_infinite, is_infinite_day, json};
 
 use crate::counts::{MAX_DAYS, MAX_MICROS};
 use crate::digits::loses_digits;
 use crate::header::{disagreement, find_name};
-use crate::meaning::uuid;
 use crate::options::Exactness;
 use crate::values::from_text;
 use crate::{TextOptions, spelling};
@@ -44,6 +44,13 @@ impl Fitted {
         options: &TextOptions,
     ) -> Vec<(usize, Error)> {
         let fault = |&row: &usize| {
+            // A cast says where the JSON is at fault, and which labels an enum has.
+            if types::is_shown_as_text(&column.data_type)
+                && *given.data_type() == DataType::Utf8
+                && let Err(error) = viewmill_change::cast(&given.slice(row, 1), &column.data_type)
+            {
+                return (row, column.blame(error));
+            }
             let value = text::excerpt(given, row);
             let message = format!("{value} is not a valid {}", types::name(&column.data_type));
             let hint = match given.as_string_opt::<i32>() {
@@ -67,7 +74,7 @@ pub fn fit(
     let fitted =
         converted(values, &column.data_type, options).map_err(|error| column.blame(error))?;
     let faults = fitted.faults(values, column, options);
-    Ok((fitted.values, faults))
+    Ok((column.rounded(fitted.values), faults))
 }
 
 pub(crate) fn converted(values: &ArrayRef, to: &DataType, options: &TextOptions) -> Result<Fitted> {
@@ -85,14 +92,27 @@ pub(crate) fn converted(values: &ArrayRef, to: &DataType, options: &TextOptions)
         (LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item), _) => {
             by_way_of(&List(item.clone()))
         }
+        (FixedSizeBinary(16), &types::UUID | Utf8) => {
+            Ok(Fitted::new(viewmill_change::cast(values, to)?, Vec::new()))
+        }
+        (LargeBinary | BinaryView, _) => by_way_of(&Binary),
+        (Binary, &types::JSONB) => {
+            let texts = converted(values, &Utf8, options)?;
+            let fitted = converted(&texts.values, to, options)?;
+            Ok(Fitted::new(fitted.values, [texts.misfits, fitted.misfits].concat()))
+        }
+        (_, &types::JSONB) => as_json(values, options),
+        (from, _) if types::is_shown_as_text(to) => {
+            let message = format!(
+                "{} cannot be read as {}",
+                types::name(&types::of_foreign(from)),
+                types::name(to)
+            );
+            Err(Code::TypeMismatch.error(message))
+        }
         (Map(..), List(item)) => list(&pairs(values, item)?, item, options),
         (List(_), List(item)) => list(values.as_list(), item, options),
         (Struct(_), Struct(fields)) => structure(values.as_struct(), fields, options),
-        (FixedSizeBinary(16), Utf8) => {
-            let spelt = |bytes: Option<&[u8]>| Some(uuid(bytes?.try_into().ok()?));
-            let texts = StringArray::from_iter(values.as_fixed_size_binary().iter().map(spelt));
-            Ok(Fitted::new(Arc::new(texts), Vec::new()))
-        }
         (FixedSizeBinary(_), _) => by_way_of(&Binary),
         (Decimal256(..), _) if to.is_numeric() => {
             let options = TextOptions::with_exactness(Exactness::Digits);
@@ -100,6 +120,32 @@ pub(crate) fn converted(values: &ArrayRef, to: &DataType, options: &TextOptions)
         }
         _ => scalars(values, to, options),
     }
+}
+
+/// Values that are not text as `to_jsonb` gives them, except that a map is an object.
+fn as_json(values: &ArrayRef, options: &TextOptions) -> Result<Fitted> {
+    let plain = converted(values, &types::of_foreign(values.data_type()), options)?;
+    if !matches!(values.data_type(), DataType::Map(..)) {
+        return Ok(Fitted { values: json::Source::new(&plain.values)?.column()?, ..plain });
+    }
+    let lists = plain.values.as_list::<i32>();
+    let pairs = lists.values().as_struct();
+    let keys = viewmill_change::cast(pairs.column(0), &DataType::Utf8)?;
+    let mut members = json::Source::new(pairs.column(1))?;
+    let mut out = json::Writer::new(lists.len());
+    for row in 0..lists.len() {
+        let mut places = lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize;
+        out.row(|out| match lists.is_null(row) {
+            true => Ok(()),
+            false => out.object(|out| {
+                places.try_for_each(|at| {
+                    out.key(keys.as_string::<i32>().value(at))?;
+                    members.write(at, out)
+                })
+            }),
+        })?;
+    }
+    Ok(Fitted { values: out.finish(), ..plain })
 }
 
 /// A map as an array of pairs, whose two parts have the names that `item` gives them.
@@ -154,7 +200,7 @@ fn structure(parts: &StructArray, fields: &Fields, options: &TextOptions) -> Res
 }
 
 fn scalars(values: &ArrayRef, to: &DataType, options: &TextOptions) -> Result<Fitted> {
-    let from = &types::canonical(values.data_type());
+    let from = &types::of_foreign(values.data_type());
     let is_timestamp = matches!(from, DataType::Timestamp(..));
     if from.is_numeric() && to.is_temporal()
         || from.is_temporal() && to.is_numeric()
@@ -180,7 +226,7 @@ fn scalars(values: &ArrayRef, to: &DataType, options: &TextOptions) -> Result<Fi
 fn changed(given: &ArrayRef, fitted: &ArrayRef) -> Result<Vec<usize>> {
     let given = match given.data_type() {
         DataType::UInt64 => cast(given, &DataType::Decimal128(20, 0))?,
-        other => convert_or_null(given, &types::canonical(other))?.0,
+        other => convert_or_null(given, &types::of_foreign(other))?.0,
     };
     let back = convert_or_null(fitted, given.data_type())?.0;
     let differs = distinct(&given, &back)?;
@@ -197,7 +243,7 @@ fn changed(given: &ArrayRef, fitted: &ArrayRef) -> Result<Vec<usize>> {
     Ok(rows)
 }
 
-/// Some writers mark an infinite date with the greatest number, which is no day of the calendar.
+/// The rows that are beyond the calendar or have too many digits. The greatest number is infinity.
 fn out_of_range(values: &ArrayRef) -> Vec<usize> {
     fn rows<T: Copy>(values: &dyn Array, numbers: &[T], fits: impl Fn(T) -> bool) -> Vec<usize> {
         if numbers.iter().fold(true, |all, number| all & fits(*number)) {
@@ -206,9 +252,13 @@ fn out_of_range(values: &ArrayRef) -> Vec<usize> {
         (0..numbers.len()).filter(|&row| !fits(numbers[row]) && values.is_valid(row)).collect()
     }
     if let Some(days) = values.as_primitive_opt::<Date32Type>() {
-        rows(days, days.values(), |days| u64::from(days.unsigned_abs()) <= MAX_DAYS)
+        rows(days, days.values(), |days| {
+            u64::from(days.unsigned_abs()) <= MAX_DAYS || is_infinite_day(days)
+        })
     } else if let Some(times) = values.as_primitive_opt::<TimestampMicrosecondType>() {
-        rows(times, times.values(), |micros| micros.unsigned_abs() <= MAX_MICROS)
+        rows(times, times.values(), |micros| {
+            micros.unsigned_abs() <= MAX_MICROS || is_infinite(micros)
+        })
     } else if let Some(decimals) = values.as_primitive_opt::<Decimal128Type>() {
         let digits = decimals.precision();
         rows(decimals, decimals.values(), |it| {
@@ -222,7 +272,7 @@ fn out_of_range(values: &ArrayRef) -> Vec<usize> {
 /// Whether every value of the one type is exactly one of the other, as far as it is in range.
 pub fn widens(from: &DataType, to: &DataType) -> bool {
     use DataType::*;
-    match (&types::canonical(from), to) {
+    match (&types::of_foreign(from), to) {
         (Decimal128(_, own), Decimal128(_, scale)) => own <= scale,
         (Int16 | Int32 | Float32, Float64) | (Timestamp(..) | Date32, Timestamp(..)) => true,
         (own, to) => {

@@ -48,12 +48,16 @@ impl Count {
     }
 
     /// Debezium writes PostgreSQL's infinite dates and timestamps as these counts, by its version.
+    /// Our sinks write the greatest count and its negative.
     fn infinity(self, count: i64) -> Option<&'static str> {
         match (self, count) {
-            (Self::Days, 2_146_033_979 | -2_147_472_692)
+            (Self::Days, 2_146_033_979 | -2_147_472_692 | 2_147_483_647)
             | (Self::Timestamp(_), i64::MAX | 9_223_372_036_825_200_000) => Some("infinity"),
-            (Self::Days, -2_147_472_691)
-            | (Self::Timestamp(_), i64::MIN | -9_223_372_036_832_400_000) => Some("-infinity"),
+            (Self::Days, -2_147_472_691 | -2_147_483_647)
+            | (
+                Self::Timestamp(_),
+                i64::MIN | -9_223_372_036_854_775_807 | -9_223_372_036_832_400_000,
+            ) => Some("-infinity"),
             _ => None,
         }
     }

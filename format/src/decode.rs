@@ -225,6 +225,7 @@ impl Reading {
             }
             let (values, mut misfits) =
                 merged(values.as_ref(), ready, rows, column, &self.text, &mut warnings)?;
+            let values = column.rounded(values);
             // An upsert sink marks its records, and its key may be a group's, which can be NULL.
             let may_be_null = |row: usize| match self.key.contains(&position) {
                 true => values.is_null(row) && (from_sink || null_keys.binary_search(&row).is_ok()),

@@ -11,7 +11,7 @@ use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use viewmill_change::text::{self, Printer};
-use viewmill_change::{Code, Error, Result, convert, types};
+use viewmill_change::{Code, Error, Result, Showing, convert, types};
 
 use crate::Format;
 use crate::avro::ContainerWriter;
@@ -57,8 +57,7 @@ impl TextEncoder {
                             column.text(row, &mut cell)?;
                             csv_field(
                                 &cell,
-                                escape_formulas
-                                    && *rows.column(index).data_type() == DataType::Utf8,
+                                escape_formulas && is_users_text(rows.column(index).data_type()),
                                 &mut line,
                             );
                         }
@@ -70,6 +69,11 @@ impl TextEncoder {
         }
         Ok(())
     }
+}
+
+/// Whether a value's text may start with any character. That of JSON cannot be a formula.
+fn is_users_text(data_type: &DataType) -> bool {
+    *data_type == DataType::Utf8 || types::is_enum(data_type)
 }
 
 /// Empty text has quotes, which tells it from NULL.
@@ -97,10 +101,11 @@ fn from_parquet(error: ParquetError) -> Error {
     Code::Io.error(error.to_string())
 }
 
-/// Parquet has no interval with nanoseconds, so ours are written as text.
+/// Parquet has no interval with nanoseconds, so ours are written as text, as JSON, UUIDs and enums are.
 fn for_parquet(data_type: &DataType) -> DataType {
     match data_type {
         DataType::Interval(_) => DataType::Utf8,
+        _ if types::is_shown_as_text(data_type) => DataType::Utf8,
         DataType::List(item) => types::list(for_parquet(item.data_type())),
         DataType::Struct(fields) => DataType::Struct(
             fields.iter().map(|f| Field::new(f.name(), for_parquet(f.data_type()), true)).collect(),
@@ -151,7 +156,10 @@ impl Encoder {
             }
             Format::Protobuf => return Err(Format::no_protobuf_files()),
             Format::Avro => Output::Avro(ContainerWriter::new(file, schema)?),
-            Format::Arrow => Output::Arrow(Box::new(FileWriter::try_new_buffered(file, schema)?)),
+            Format::Arrow => Output::Arrow(Box::new(FileWriter::try_new_buffered(
+                file,
+                &Showing::Plainly.schema(schema),
+            )?)),
         }))
     }
 
@@ -168,7 +176,7 @@ impl Encoder {
                     .write(&RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
                     .map_err(from_parquet)
             }
-            Output::Arrow(writer) => Ok(writer.write(rows)?),
+            Output::Arrow(writer) => Ok(writer.write(&Showing::Plainly.batch(rows)?)?),
             Output::Avro(writer) => writer.write(rows),
         }
     }

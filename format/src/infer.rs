@@ -64,7 +64,7 @@ fn own_type(field: &ArrowField) -> DataType {
         DataType::Struct(parts) => DataType::Struct(
             parts.iter().map(|part| named(&part.name().to_lowercase(), part)).collect(),
         ),
-        other => types::canonical(other),
+        other => types::of_foreign(other),
     }
 }
 

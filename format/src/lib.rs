@@ -68,7 +68,6 @@ pub use habits::Habits;
 pub use header::{Matching, find_name, match_columns, no_column};
 pub use infer::{Inference, columns_of, field_names};
 pub use input::{Bytes, Input};
-pub use meaning::uuid;
 pub use message_encoder::{MessageEncoder, Spelling};
 pub use messages::MessageDecoder;
 pub use metadata::{Message, Metadata};

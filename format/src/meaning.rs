@@ -52,6 +52,8 @@ pub(crate) enum Meaning {
     UnknownCount,
     /// A date, a time or a timestamp that ends in `Z`.
     Zulu,
+    /// A string that holds the text of a JSON value.
+    JsonText,
     List(Box<Meaning>),
     Struct(Vec<(String, Meaning)>),
 }
@@ -167,6 +169,21 @@ impl Meaning {
                 unit.map(Count::Timestamp).map_or(Self::UnknownCount, Self::Count)
             }
             (DataType::Interval(_), _) => Self::Count(Count::Interval(MICROS)),
+            _ => Self::Plain,
+        }
+    }
+
+    /// Where a column has JSON, for a format that writes each such value as a string.
+    pub fn of_json_texts(data_type: &DataType) -> Self {
+        match data_type {
+            &types::JSONB => Self::JsonText,
+            DataType::List(item) => Self::list(Self::of_json_texts(item.data_type())),
+            DataType::Struct(fields) => Self::structure(
+                fields
+                    .iter()
+                    .map(|it| (it.name().clone(), Self::of_json_texts(it.data_type())))
+                    .collect(),
+            ),
             _ => Self::Plain,
         }
     }
@@ -291,6 +308,10 @@ impl Meaning {
                 return Err(error.with_hint("if it is, give the column's scale in the database, as in decimal_scale = 'price = 2, rate = 6'; if it is text, set decimal_mode = 'string'; then ALTER TABLE ... RESUME"));
             }
             (Self::Bytes, b'"') if !json.starts_with(r#""\\x"#) => Some(hex(&bytes(&string()?)?)),
+            (Self::JsonText, b'"') => {
+                let text = string()?;
+                Some(serde_json::from_str::<&RawValue>(&text).map_err(invalid)?.get().into())
+            }
             (_, b'"') => self.string(&string()?).map(quoted),
             (Self::Count(count), _) => match (json.parse(), count) {
                 (Ok(number), _) => Some(quoted(count.text(number))),
@@ -339,12 +360,6 @@ pub(crate) fn with_mysql_times(data_type: &DataType) -> DataType {
 pub(crate) fn hex_digits(bytes: &[u8]) -> String {
     let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
     digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
-}
-
-/// A UUID as text.
-pub fn uuid(bytes: [u8; 16]) -> String {
-    let digits = hex_digits(&bytes);
-    [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &digits[part]).join("-")
 }
 
 /// Bytes as a JSON string.

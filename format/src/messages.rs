@@ -67,7 +67,7 @@ impl MessageDecoder {
         objects.habits = *habits;
         let text_for = |wanted: Metadata| {
             let takes_text = |(at, kind): &(usize, Metadata)| {
-                *kind == wanted && used[*at] && reading.columns[*at].data_type == DataType::Utf8
+                *kind == wanted && used[*at] && reading.columns[*at].data_type != DataType::Binary
             };
             reading.metadata.iter().any(takes_text).then(String::new)
         };

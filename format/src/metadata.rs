@@ -61,12 +61,15 @@ impl Metadata {
             Self::Timestamp => {
                 (matches!(given, Timestamp(..) | Int64), "TIMESTAMPTZ, TIMESTAMP or BIGINT")
             }
-            Self::Key | Self::Value => (matches!(given, Utf8 | Binary), "TEXT, JSONB or BYTEA"),
+            Self::Key | Self::Value => (
+                matches!(*given, Utf8 | Binary | types::JSONB | types::UUID),
+                "TEXT, JSONB or BYTEA",
+            ),
             Self::Headers => (
-                *given == Utf8 || is_list_of_headers(given),
+                matches!(*given, Utf8 | types::JSONB) || is_list_of_headers(given),
                 "JSONB or STRUCT<key TEXT, value BYTEA>[]",
             ),
-            Self::Source(_) => (!given.is_nested(), "a type that is no array or struct"),
+            Self::Source(_) => (!types::is_composite(given), "a type that is no array or struct"),
         };
         if !fits {
             let message = format!("metadata \"{key}\" cannot be read as {}", types::name(given));

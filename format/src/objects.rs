@@ -75,6 +75,7 @@ pub(crate) struct Objects {
     pub habits: Habits,
     debezium: bool,
     upserts: bool,
+    is_avro: bool,
     records: Records,
     count: usize,
     bytes: usize,
@@ -125,6 +126,7 @@ impl Objects {
             others: OtherFields::new(fields, reading),
             habits: Habits::default(),
             debezium: reading.debezium,
+            is_avro: reading.format == crate::Format::Avro,
             upserts: reading.envelope == Envelope::Upsert,
             records: Records::default(),
             count: 0,
@@ -356,6 +358,8 @@ impl Objects {
                     } else if wanted.lacks_placeholder && found.is_some_and(Item::is_null) {
                         nulled.extend(wanted.column);
                     }
+                    wanted.cells.has_json_texts =
+                        self.is_avro || change.is_from_debezium || described.is_some();
                     meaning = match described {
                         Some(described) => described,
                         None if change.is_from_debezium => &wanted.declared_by_debezium,

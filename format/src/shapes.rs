@@ -70,7 +70,7 @@ pub fn always_fits(given: &DataType, to: &DataType) -> bool {
         let own = match given {
             UInt64 => Decimal128(20, 0),
             Decimal256(..) => given.clone(),
-            _ => types::canonical(given),
+            _ => types::of_foreign(given),
         };
         fits &= match (&own, &column.data_type) {
             (Struct(_), Struct(_)) => true,

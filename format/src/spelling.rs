@@ -71,9 +71,6 @@ pub(crate) fn hint(
         _ if MISSING.contains(&text.trim().to_lowercase().as_str()) => {
             "if it stands for NULL, set null_text to it"
         }
-        DataType::Date32 | DataType::Timestamp(..) if text.ends_with("infinity") => {
-            "no date or timestamp is infinite here, so declare the column as TEXT and convert it in a view"
-        }
         DataType::Timestamp(..) | DataType::Time64(_) if text.trim().parse::<f64>().is_ok() => {
             match options.timestamp_unit {
                 None => "if it is a count, set timestamp_unit to 's', 'ms', 'us' or 'ns'",

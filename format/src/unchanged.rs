@@ -14,7 +14,7 @@ use arrow::compute::interleave;
 use arrow::datatypes::DataType;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
-use viewmill_change::{ChangeBatch, Code, Column, Error, KeyTable, Result, as_key};
+use viewmill_change::{ChangeBatch, Code, Column, Error, KeyTable, Result, as_key, types};
 
 use crate::metadata::Received;
 use crate::tape::Item;
@@ -42,7 +42,7 @@ pub(crate) fn is_placeholder(item: Item) -> bool {
 /// Whether this is one of the types of array that Debezium has no placeholder for.
 pub(crate) fn lacks_placeholder(data_type: &DataType) -> bool {
     use DataType::{Binary, Date32, Int32, Int64, List, Utf8};
-    matches!(data_type, List(item) if !matches!(item.data_type(), Utf8 | Binary | Int32 | Int64 | Date32))
+    matches!(data_type, List(item) if !matches!(item.data_type(), Utf8 | Binary | Int32 | Int64 | Date32) && !types::is_shown_as_text(item.data_type()))
 }
 
 const MAP_PLACEHOLDER: &str = r#"{"__debezium_unavailable_value":"__debezium_unavailable_value"}"#;

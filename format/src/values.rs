@@ -8,7 +8,7 @@ use arrow::array::{Array, ArrayRef, Decimal128Array, ListArray, StringArray, Str
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, FieldRef, Fields};
 use serde_json::value::RawValue;
-use viewmill_change::{Column, Result, array_elements, convert_or_null, parsed};
+use viewmill_change::{Column, Result, array_elements, convert_or_null, parsed, types};
 
 use crate::conversions::Fitted;
 use crate::digits::{is_code, loses_digits, scaled, short_decimal};
@@ -27,6 +27,12 @@ pub(crate) fn from_text(
     match to {
         DataType::Utf8 | DataType::Binary => {
             let (values, misfits) = convert_or_null(&(Arc::new(texts.clone()) as ArrayRef), to)?;
+            Ok(Fitted::new(values, misfits))
+        }
+        _ if types::is_shown_as_text(to) => {
+            let (values, mut misfits) =
+                convert_or_null(&(Arc::new(texts.clone()) as ArrayRef), to)?;
+            misfits.retain(|row| !texts.value(*row).trim().is_empty());
             Ok(Fitted::new(values, misfits))
         }
         DataType::List(item) => lists(texts, item, &options.inside_json()),
@@ -58,8 +64,10 @@ fn scalars(texts: &StringArray, to: &DataType, options: &TextOptions) -> Result<
         (text, Some(_)) => spelling::respelt(text, to, options).or(Some(text.into())),
         // A date that starts with its year has one reading, whatever the pattern.
         (text, None) => spelling::respelt(text, to, options).or((to.is_temporal()
-            && (text.get(4..5) == Some("-") || text.starts_with(['+', '-'])))
-        .then(|| text.into())),
+            && (text.get(4..5) == Some("-")
+                || text.starts_with(['+', '-'])
+                || text == "infinity"))
+            .then(|| text.into())),
     };
     let respelt = StringArray::from_iter((0..texts.len()).map(respelt));
     let values = parsed(&respelt, to)?;
@@ -93,7 +101,7 @@ fn changed(texts: &StringArray, to: &DataType, options: &TextOptions) -> Vec<usi
         (DataType::Date32, _) => rows(texts, spelling::has_time_of_day),
         (DataType::Timestamp(_, None), _) => rows(texts, spelling::has_offset),
         (DataType::Timestamp(..), Exactness::Spelling) if options.timestamp_unit.is_none() => {
-            rows(texts, |text| spelling::zone(text).is_empty())
+            rows(texts, |text| spelling::zone(text).is_empty() && !text.ends_with("infinity"))
         }
         (_, Exactness::Spelling) if to.is_integer() => rows(texts, is_code),
         (_, Exactness::Spelling) if to.is_numeric() => {
@@ -115,6 +123,9 @@ pub(crate) fn takes_objects(data_type: &DataType) -> bool {
 fn part<'a>(json: &'a RawValue, to: &DataType) -> Option<Part<'a>> {
     if json.get().starts_with('{') && !takes_objects(to) {
         return None;
+    }
+    if *to == types::JSONB && json.get() != "null" {
+        return Some(Some(json.get().into()));
     }
     cell(json.get()).ok()
 }

@@ -166,6 +166,7 @@ impl ParquetFile {
         // NaN is left out of statistics.
         (widens(field.data_type(), &column.data_type)
             && !column.data_type.is_floating()
+            && column.second_digits.is_none()
             && !column.data_type.is_nested())
         .then_some(())?;
         let statistics =

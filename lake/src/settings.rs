@@ -115,7 +115,7 @@ impl Settings {
             options.choice("metadata_cache_mode", &[("AUTOMATIC", false), ("MANUAL", true)])?;
         let mut zone = None;
         if name.starts_with("DELTA") {
-            let named = |name: &str| Zone::named(name).map(Some);
+            let named = |name: &str| Zone::of_java_name(name).ok().map(Some);
             options.update("timezone", &mut zone, "a zone such as 'Europe/Oslo'", named)?;
         }
         let settings = Self {

@@ -1,7 +1,7 @@
 //! The aggregates that can be retracted, and the type that each returns.
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use serde::{Deserialize, Serialize};
 use viewmill_change::{Code, Result, types};
 
@@ -52,6 +52,10 @@ pub enum Aggregate {
     },
     /// The most frequent value, and of several such the first in the call's order.
     Mode,
+    /// The `limit` most frequent values, each with its count.
+    TopCount {
+        limit: usize,
+    },
 }
 
 /// What can be asked of pairs `(y, x)`.
@@ -137,6 +141,13 @@ impl Aggregate {
             | (BoolAnd | BoolOr, Boolean)
             | (String { .. }, Utf8 | Binary) => input.clone(),
             (Array { .. }, _) => types::list(input.clone()),
+            (TopCount { .. }, _) => {
+                let fields = vec![
+                    Field::new("value", input.clone(), true),
+                    Field::new("count", Int64, true),
+                ];
+                types::list(DataType::Struct(fields.into()))
+            }
             _ => {
                 let message = format!("cannot take {}", types::name(input));
                 return Err(Code::UndefinedFunction.error(message));

@@ -8,7 +8,7 @@ use std::cell::{Cell, OnceCell};
 use std::ptr;
 use std::time::{Duration, Instant};
 
-use viewmill_change::{Code, Error, Result};
+use viewmill_change::{Code, Error, RelationId, Result};
 
 /// How long a statement computes before its watch is asked again.
 pub const WATCH_INTERVAL: Duration = Duration::from_millis(5);
@@ -28,6 +28,9 @@ pub trait Backends {
 
     /// Signals the session `pid`, and says whether there is one. It fails if that is not allowed.
     fn signal(&self, pid: i32, signal: Signal) -> Result<bool>;
+
+    /// So many numbers of a `SERIAL` or identity column, which no session is given again.
+    fn next_numbers(&self, table: RelationId, column: usize, count: usize) -> Result<Vec<i64>>;
 }
 
 /// What one session can do to another.

@@ -4,22 +4,42 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, Schema};
+use arrow::datatypes::{DataType, FieldRef, Schema};
 use serde::{Deserialize, Serialize};
+use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Column, RelationId, Result};
 
-use crate::{Catalog, MetricView, Path, Relation, Relations, Views};
+use crate::{Catalog, MetricView, Path, Relation, Relations, Routine, Views};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Bindings {
     relations: Vec<(Path, Relation)>,
     /// These are read as they are now, so that a change to one reaches what is built on it.
     metric_views: Vec<(Path, RelationId)>,
+    /// Likewise.
+    #[serde(default)]
+    functions: Vec<(Path, Vec<RelationId>)>,
+    #[serde(default)]
+    types: Vec<(Path, DataType)>,
+    #[serde(default)]
+    zone: Zone,
+    #[serde(default)]
+    has_json: bool,
 }
+
+/// What is written out in the plan of each query that names it.
+#[derive(Clone)]
+pub enum WrittenOut {
+    Metrics(Arc<MetricView>),
+    Function(Arc<Routine>),
+}
+
+/// Gives the present definition that has an id.
+pub type Finder<'a> = &'a dyn Fn(RelationId) -> Option<WrittenOut>;
 
 enum Source<'a> {
     Catalog(&'a dyn Catalog),
-    Replay(&'a dyn Fn(RelationId) -> Option<Arc<MetricView>>),
+    Replay(Finder<'a>),
 }
 
 struct Recorder<'a>(Source<'a>, RefCell<Bindings>);
@@ -36,6 +56,44 @@ impl Relations for Recorder<'_> {
                 Err(Code::UndefinedRelation.error(format!("relation \"{path}\" does not exist")))
             }
         }
+    }
+
+    fn functions(&self, path: &Path) -> Vec<RelationId> {
+        let bound = &mut self.1.borrow_mut().functions;
+        match (bound.iter().find(|(other, _)| other == path), &self.0) {
+            (Some((_, ids)), _) => ids.clone(),
+            (None, Source::Catalog(catalog)) => {
+                bound.push((path.clone(), catalog.functions(path)));
+                bound[bound.len() - 1].1.clone()
+            }
+            (None, Source::Replay(_)) => Vec::new(),
+        }
+    }
+
+    fn written_out(&self, id: RelationId) -> Option<WrittenOut> {
+        match self.0 {
+            Source::Catalog(catalog) => catalog.written_out(id),
+            Source::Replay(find) => find(id),
+        }
+    }
+
+    fn user_type(&self, path: &Path) -> Option<DataType> {
+        let bound = &mut self.1.borrow_mut().types;
+        match (bound.iter().find(|(other, _)| other == path), &self.0) {
+            (Some((_, data_type)), _) => Some(data_type.clone()),
+            (None, Source::Catalog(catalog)) => {
+                catalog.user_type(path).inspect(|found| bound.push((path.clone(), found.clone())))
+            }
+            (None, Source::Replay(_)) => None,
+        }
+    }
+
+    fn zone(&self) -> Zone {
+        self.1.borrow().zone
+    }
+
+    fn has_json(&self) -> bool {
+        self.1.borrow().has_json
     }
 
     fn watch(&self) -> Result<()> {
@@ -56,10 +114,11 @@ impl Catalog for Recorder<'_> {
             Source::Catalog(catalog) => {
                 catalog.metric_view(path).inspect(|(id, _)| bound.push((path.clone(), *id)))
             }
-            Source::Replay(find) => bound
-                .iter()
-                .find(|(other, _)| other == path)
-                .and_then(|(_, id)| Some((*id, find(*id)?))),
+            Source::Replay(find) => {
+                let (_, id) = bound.iter().find(|(other, _)| other == path)?;
+                let WrittenOut::Metrics(view) = find(*id)? else { return None };
+                Some((*id, view))
+            }
         }
     }
 }
@@ -70,8 +129,23 @@ impl Bindings {
         catalog: &dyn Catalog,
         define: impl FnOnce(&dyn Catalog) -> Result<T>,
     ) -> Result<(T, Self)> {
-        let recorder = Recorder(Source::Catalog(catalog), RefCell::default());
+        let empty = Self { zone: catalog.zone(), has_json: true, ..Self::default() };
+        let recorder = Recorder(Source::Catalog(catalog), empty.into());
         Ok((define(&recorder)?, recorder.1.into_inner()))
+    }
+
+    /// Whether no relation has been recorded.
+    pub fn is_empty(&self) -> bool {
+        self.relations.is_empty()
+    }
+
+    pub fn zone(&self) -> Zone {
+        self.zone
+    }
+
+    /// The users' types that the definition names.
+    pub fn types(&self) -> impl Iterator<Item = &DataType> {
+        self.types.iter().map(|(_, data_type)| data_type)
     }
 
     /// Gives the columns that were recorded for the relation `id` their types among `columns`.
@@ -90,9 +164,9 @@ impl Bindings {
     /// Has it resolve them as they were recorded.
     pub fn replay<T>(
         &self,
-        metric_view: &dyn Fn(RelationId) -> Option<Arc<MetricView>>,
+        find: Finder,
         define: impl FnOnce(&dyn Catalog) -> Result<T>,
     ) -> Result<T> {
-        define(&Recorder(Source::Replay(metric_view), self.clone().into()))
+        define(&Recorder(Source::Replay(find), self.clone().into()))
     }
 }

@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use viewmill_change::zone::Zone;
 use viewmill_change::{ChangeBatch, Code, RelationId, Result, types};
 use viewmill_plan::{SortKey, from_datafusion};
 
@@ -44,8 +45,10 @@ pub struct Definition {
     pub(crate) order: Vec<SortKey>,
     /// The type of each parameter, where it was given or its place has one.
     pub(crate) parameters: Vec<Option<DataType>>,
-    /// Those that have been written out in the plan.
-    pub(crate) metric_views: Vec<RelationId>,
+    /// The metric views and functions that have been written out in the plan.
+    pub(crate) written_out: Vec<RelationId>,
+    /// The zone in which a parameter's value is cast to the type of its place.
+    pub(crate) zone: Zone,
 }
 
 /// `names` with a number after each that an earlier one has, as in `sum, sum_1`.
@@ -104,11 +107,12 @@ impl Definition {
         }
         let values = values.iter().map(|value| ScalarValue::try_from_array(value, 0));
         let values = values.collect::<Result<Vec<_>, _>>().map_err(from_datafusion)?;
+        let zone = self.zone;
         let fill = |part: Expr| match parameters::planned(&part).and_then(|index| values.get(index))
         {
             Some(value) => {
                 let wanted = algebra::type_of(&part, &algebra::schema([]));
-                algebra::cast(lit(value.clone()), &value.data_type(), &wanted)
+                algebra::cast_in(zone, lit(value.clone()), &value.data_type(), &wanted)
             }
             None => algebra::folded(part),
         };

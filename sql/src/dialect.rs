@@ -4,11 +4,15 @@ use std::any::TypeId;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use crate::ast::{Expr, UnaryOperator, Value};
+use crate::ast::{
+    Expr, LambdaFunction, LambdaFunctionParameter, LambdaSyntax, OneOrManyWithParens,
+    UnaryOperator, Value,
+};
 use crate::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use crate::sqlparser::keywords::Keyword;
 use crate::sqlparser::parser::{Parser, ParserError};
 use crate::sqlparser::tokenizer::Token;
+use crate::template::SYMMETRIC;
 
 /// How often the parser may come back to one operand to read it in another way.
 const MAX_READINGS: usize = 256;
@@ -33,6 +37,12 @@ impl Viewmill {
             Token::AtSign => (UnaryOperator::PGAbs, Precedence::PgOther),
             Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, Precedence::PgOther),
             Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, Precedence::PgOther),
+            Token::Word(ref word) if word.value == SYMMETRIC => {
+                let prefix = parser.parse_identifier()?;
+                let value = Box::new(parser.parse_subexpr(self.prec_value(Precedence::Between))?);
+                return Ok(Expr::Prefixed { prefix, value });
+            }
+            Token::Word(_) | Token::LParen if opens_lambda(parser) => return lambda(parser),
             _ if opens_query(parser) => return parser.parse_query().map(Expr::Subquery),
             // The stock parser would read `:name` as a parameter.
             Token::Colon => return parser.expected_ref("an expression", parser.peek_token_ref()),
@@ -124,6 +134,44 @@ fn opens_query(parser: &Parser) -> bool {
     };
     let end = (start..).find(|at| is_closed(at)).expect("the tokens end");
     is_among(end + 1, &[Keyword::UNION, Keyword::INTERSECT, Keyword::EXCEPT])
+}
+
+/// Whether the parser is at `x ->` or `(x) ->` as the second argument of a function that takes a
+/// lambda. Anywhere else the arrow is JSON's.
+fn opens_lambda(parser: &Parser) -> bool {
+    let token = |at: usize| &parser.token_at(at).token;
+    let start = parser.index();
+    let arrow = start + if *token(start) == Token::LParen { 3 } else { 1 };
+    if start == 0 || *token(start - 1) != Token::Comma || *token(arrow) != Token::Arrow {
+        return false;
+    }
+    let mut depth = 0;
+    for at in (1..start - 1).rev() {
+        match token(at) {
+            Token::RParen | Token::RBracket => depth += 1,
+            Token::Comma if depth == 0 => return false,
+            Token::LParen | Token::LBracket if depth == 0 => {
+                let name = token(at - 1).to_string().to_lowercase();
+                let mut forms =
+                    viewmill_plan::FORMS.iter().filter(|(_, takes, _)| takes.contains("->"));
+                return forms.any(|(names, ..)| names.contains(&name.as_str()));
+            }
+            Token::LParen | Token::LBracket => depth -= 1,
+            _ => {}
+        }
+    }
+    false
+}
+
+fn lambda(parser: &mut Parser) -> Result<Expr, ParserError> {
+    let is_bracketed = parser.consume_token(&Token::LParen);
+    let parameter = LambdaFunctionParameter { name: parser.parse_identifier()?, data_type: None };
+    if is_bracketed {
+        parser.expect_token(&Token::RParen)?;
+    }
+    parser.expect_token(&Token::Arrow)?;
+    let (params, body) = (OneOrManyWithParens::One(parameter), Box::new(parser.parse_expr()?));
+    Ok(Expr::Lambda(LambdaFunction { params, body, syntax: LambdaSyntax::Arrow }))
 }
 
 /// Whether the next word is `ISNULL`, which would otherwise be taken for an alias.
@@ -223,7 +271,6 @@ impl Dialect for Viewmill {
         supports_group_by_expr,
         supports_group_by_with_modifier,
         supports_insert_table_alias,
-        supports_lambda_functions,
         supports_named_fn_args_with_assignment_operator,
         supports_nested_comments,
         supports_notnull_operator,

@@ -9,6 +9,7 @@ mod access;
 mod algebra;
 mod bind;
 mod bindings;
+mod constraints;
 mod definition;
 mod dialect;
 mod execute;
@@ -25,6 +26,7 @@ mod plans;
 mod refresh;
 mod relation;
 mod rewrite;
+mod routine;
 mod rows;
 mod rules;
 mod sieve;
@@ -40,7 +42,8 @@ pub use access::{
     AccessListing, AccessStatement, CreatePolicy, Mask, NamedMask, Password, Privilege, ROW_NUMBER,
     Rule,
 };
-pub use bindings::Bindings;
+pub use bindings::{Bindings, Finder, WrittenOut};
+pub use constraints::{Check, Constraints, DIFF, Identity, Unique, repeated_values};
 pub use definition::{Definition, Views};
 pub use execute::{Executor, Fetch, Run, Scan};
 pub use lineage::Restriction;
@@ -56,14 +59,17 @@ pub use plans::Plans;
 pub use refresh::{Cadence, PartitionChange, Partitions, Refresh, Storage, ViewChange};
 pub use relation::{FILE_NAME, Facts, Relation, Relations};
 pub use rewrite::{Candidate, Rewritable, Summaries, Tuning};
+pub use routine::{Routine, function_title};
 pub use rows::Rows;
 pub use sieve::Sieve;
 pub use statement::{
-    CreateConnection, CreateExternalTable, CreateIndex, CreateMetricView, CreateSink, CreateTable,
-    CreateView, Isolation, Kind, Modes, Output, Request, Resumption, SinkInput, Statement,
+    CreateConnection, CreateExternalTable, CreateFunction, CreateIndex, CreateMetricView,
+    CreateSink, CreateTable, CreateView, Isolation, Kind, Modes, Output, Request, Resumption,
+    SinkInput, Statement,
 };
 pub use stored::SEMANTICS;
 pub use supply::Opener;
+pub use types::resolved as resolved_type;
 pub use unbound::{ColumnDefinition, Expression, Select};
 pub use viewmill_plan::{Backends, Signal};
 pub use write::{Edit, Target, Write};

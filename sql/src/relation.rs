@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::datasource::{TableType, provider_as_source, source_as_provider};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableScanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
+use viewmill_change::zone::Zone;
 use viewmill_change::{Error, RelationId, Result, types};
 use viewmill_plan::{GroupPart, Scalar};
 
 use crate::algebra::{self, HIDDEN};
+use crate::bindings::WrittenOut;
 use crate::name::Path;
 use crate::supply::{Supplied, Supply};
 
@@ -29,6 +31,36 @@ pub trait Relations {
     /// using one.
     fn hidden_columns(&self, _relation: &Relation) -> Option<(Vec<String>, Error)> {
         None
+    }
+
+    /// `relation`, which a function's body names, as this reader may read it.
+    fn permitted(&self, relation: Relation) -> Result<Relation> {
+        Ok(relation)
+    }
+
+    /// The functions that users have made under this name.
+    fn functions(&self, _path: &Path) -> Vec<RelationId> {
+        Vec::new()
+    }
+
+    /// The present definition of a function or a metric view.
+    fn written_out(&self, _id: RelationId) -> Option<WrittenOut> {
+        None
+    }
+
+    /// What a name that `CREATE TYPE` has made stands for.
+    fn user_type(&self, _path: &Path) -> Option<DataType> {
+        None
+    }
+
+    /// The zone that decides days, and what a time with no offset means.
+    fn zone(&self) -> Zone {
+        Zone::UTC
+    }
+
+    /// It is false for a stored definition from when `JSON` and `UUID` were names for text.
+    fn has_json(&self) -> bool {
+        true
     }
 
     /// The value of a function such as `current_schema`. A view has no session.

@@ -2,6 +2,7 @@
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use viewmill_change::{Result, Showing};
 
 /// The result of a query.
 #[derive(Clone, Debug)]
@@ -14,6 +15,17 @@ impl Rows {
     #[doc(hidden)]
     pub fn new(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
         Self { schema, batches }
+    }
+
+    /// The same rows, with their values in another layout.
+    #[doc(hidden)]
+    pub fn shown(self, showing: Showing) -> Result<Self> {
+        let schema = showing.schema(&self.schema);
+        if schema == self.schema {
+            return Ok(self);
+        }
+        let batches = self.batches.iter().map(|batch| showing.batch(batch));
+        Ok(Self { schema, batches: batches.collect::<Result<_>>()? })
     }
 
     /// The columns' names and types.

@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use arrow::datatypes::DataType;
 use viewmill_change::{Column, Error, OptionList};
 
-use crate::unbound::{ColumnDefinition, Select};
+use crate::unbound::{ColumnDefinition, Expression, Select};
 use crate::{
-    AccessListing, AccessStatement, PartitionChange, Path, Refresh, Storage, ViewChange, Write,
+    AccessListing, AccessStatement, Constraints, PartitionChange, Path, Refresh, Storage,
+    ViewChange, Write,
 };
 
 /// The kinds of thing that have names.
@@ -18,6 +20,8 @@ pub enum Kind {
     Sink,
     Connection,
     Index,
+    Function,
+    Type,
     Schema,
 }
 
@@ -30,6 +34,8 @@ impl fmt::Display for Kind {
             Kind::Sink => "sink",
             Kind::Connection => "connection",
             Kind::Index => "index",
+            Kind::Function => "function",
+            Kind::Type => "type",
             Kind::Schema => "schema",
         })
     }
@@ -57,6 +63,18 @@ pub enum Statement {
     CreateSink(CreateSink),
     CreateConnection(CreateConnection),
     CreateIndex(CreateIndex),
+    CreateFunction(CreateFunction),
+    /// An enum, or a name for a struct.
+    CreateType {
+        path: Path,
+        data_type: DataType,
+    },
+    /// Each function comes with its parameters' types, if those are given.
+    DropFunction {
+        functions: Vec<(Path, Option<Vec<DataType>>)>,
+        if_exists: bool,
+        cascade: bool,
+    },
     Checkpoint,
     /// `BACKUP TO 'folder'`.
     Backup(String),
@@ -222,6 +240,7 @@ pub struct CreateTable {
     /// None where they are to be inferred.
     pub columns: Vec<ColumnDefinition>,
     pub primary_key: Vec<String>,
+    pub constraints: Constraints,
     /// The name and the key of each `METADATA` column.
     pub metadata: Vec<(String, String)>,
     pub options: OptionList,
@@ -309,4 +328,17 @@ pub struct CreateIndex {
     pub if_not_exists: bool,
     pub relation: Path,
     pub columns: Vec<String>,
+    pub is_unique: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateFunction {
+    pub path: Path,
+    pub or_replace: bool,
+    pub if_not_exists: bool,
+    pub(crate) parameters: Vec<(String, DataType)>,
+    pub(crate) returns: Option<DataType>,
+    pub(crate) body: Expression,
+    /// Its value is NULL whenever an argument is.
+    pub(crate) is_strict: bool,
 }

@@ -2,6 +2,8 @@
 
 use std::ops::ControlFlow;
 
+use viewmill_change::zone::Zone;
+
 use crate::ast::{self, Expr, Ident, SelectItem, TableWithJoins, Value, visit_expressions_mut};
 use crate::dialect::Viewmill;
 use crate::name::folded;
@@ -11,6 +13,14 @@ use crate::sqlparser::parser::{Parser, ParserError};
 const WRITTEN: &str = "\u{1}written";
 const ASSIGNED: &str = "\u{1}assigned";
 const STORED: &str = "\u{1}stored";
+
+/// The functions that only we can call: `(zone, value)`, and `(table, column)`.
+pub(crate) const IN_ZONE: &str = "\u{1}in zone";
+pub(crate) const NEXT_NUMBER: &str = "\u{1}next number";
+/// Stands before the lower bound of `BETWEEN SYMMETRIC`.
+pub(crate) const SYMMETRIC: &str = "\u{1}symmetric";
+/// The column that a `MERGE` clause sets in the place of `DO NOTHING`.
+pub(crate) const NOTHING: &str = "\u{1}nothing";
 
 fn parsed<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> T {
     let dialect = Viewmill::default();
@@ -32,6 +42,14 @@ pub(crate) fn expr(text: &str, holes: impl IntoIterator<Item = Expr>) -> Expr {
         ControlFlow::<()>::Continue(())
     });
     expr
+}
+
+/// `value` as it is in `zone`, whatever the session's is.
+pub(crate) fn in_zone(zone: Zone, value: Expr) -> Expr {
+    match value {
+        Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_) => value,
+        _ => expr(&format!("\"{IN_ZONE}\"('{}', $1)", zone.arrow_name()), [value]),
+    }
 }
 
 /// Takes `expr` out, to be put into its own replacement.
@@ -66,6 +84,10 @@ pub(crate) fn select(
         (select.projection, select.from, select.selection) = (items, from, filter);
     }
     query
+}
+
+pub(crate) fn query(text: &str) -> Box<ast::Query> {
+    parsed(text, |parser| parser.parse_query())
 }
 
 /// `query LIMIT 0`.

@@ -1,14 +1,32 @@
 //! The SQL types, each as its one Arrow type.
 
-use arrow::datatypes::{DataType, Field};
-use viewmill_change::{Code, Result, types};
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef};
+use viewmill_change::{Code, Enum, Result, types};
 
 use crate::ast::{self, ArrayElemTypeDef, CharacterLength, ExactNumberInfo, TimezoneInfo};
-use crate::name::folded;
+use crate::name::{Path, folded};
+use crate::relation::Relations;
 use crate::unsupported;
 
 /// The scale of a DECIMAL that states none, as for BigQuery's NUMERIC.
 const DEFAULT_SCALE: i64 = 9;
+
+/// The types that a misspelt one is compared with.
+const USUAL: [&str; 11] = [
+    "BOOLEAN",
+    "SMALLINT",
+    "INTEGER",
+    "BIGINT",
+    "DOUBLE",
+    "DECIMAL",
+    "TEXT",
+    "DATE",
+    "TIMESTAMP",
+    "JSONB",
+    "UUID",
+];
 
 /// Types that PostgreSQL has and that the parser does not know.
 const POSTGRES_ONLY: [&str; 16] = [
@@ -64,24 +82,14 @@ pub(crate) fn from_sql(sql: &ast::DataType) -> Result<DataType> {
         | Sql::Varchar(_)
         | Sql::CharacterVarying(_)
         | Sql::Char(_)
-        | Sql::Character(_)
-        | Sql::Uuid
-        | Sql::JSON
-        | Sql::JSONB => DataType::Utf8,
+        | Sql::Character(_) => DataType::Utf8,
+        Sql::Uuid => types::UUID,
+        Sql::JSON | Sql::JSONB => types::JSONB,
         Sql::Bytea | Sql::Bytes(None) => DataType::Binary,
         Sql::Date => DataType::Date32,
-        Sql::Time(None | Some(6), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
-            types::TIME
-        }
-        Sql::Timestamp(None | Some(6), TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
-            types::timestamptz()
-        }
-        Sql::Timestamp(None | Some(6), _) | Sql::Datetime(None | Some(6)) => types::TIMESTAMP,
-        Sql::Timestamp(..) | Sql::Datetime(_) => {
-            return Err(
-                unsupported(sql).with_hint("leave out the precision: it is always microseconds")
-            );
-        }
+        Sql::Time(_, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => types::TIME,
+        Sql::Timestamp(_, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => types::timestamptz(),
+        Sql::Timestamp(..) | Sql::Datetime(_) => types::TIMESTAMP,
         Sql::Interval { fields: None, precision: None } => types::INTERVAL,
         Sql::Array(
             ArrayElemTypeDef::AngleBracket(item) | ArrayElemTypeDef::SquareBracket(item, _),
@@ -93,29 +101,90 @@ pub(crate) fn from_sql(sql: &ast::DataType) -> Result<DataType> {
             };
             DataType::Struct(fields.iter().enumerate().map(field).collect::<Result<_>>()?)
         }
+        Sql::Custom(name, sizes) if sizes.is_empty() && !is_among(name, &POSTGRES_ONLY) => {
+            match () {
+                _ if is_among(name, &["jsonpath"]) => DataType::Utf8,
+                _ => Enum { name: Path::new(name)?.quoted(), labels: Vec::new() }.data_type(),
+            }
+        }
         other => {
-            let known = [
-                "BOOLEAN",
-                "SMALLINT",
-                "INTEGER",
-                "BIGINT",
-                "DOUBLE",
-                "DECIMAL",
-                "TEXT",
-                "DATE",
-                "TIMESTAMP",
-            ];
             let name = other.to_string();
-            let error = match other {
-                Sql::Custom(..) if !POSTGRES_ONLY.contains(&name.to_lowercase().as_str()) => {
-                    Code::UndefinedObject.error(format!("type \"{name}\" does not exist"))
-                }
-                _ => unsupported(format!("type {name}")),
-            };
             let first_word = name.split([' ', '(']).next().unwrap_or_default();
-            return Err(error.suggesting(&name, known).naming(first_word));
+            return Err(unsupported(format!("type {name}"))
+                .suggesting(&name, USUAL)
+                .naming(first_word));
         }
     })
+}
+
+fn is_among(name: &ast::ObjectName, names: &[&str]) -> bool {
+    names.contains(&name.to_string().to_lowercase().as_str())
+}
+
+/// `written`, which [`from_sql`] has given, with what each user's type in it stands for. Until then
+/// such a type is an enum with no labels.
+pub fn resolved(written: &DataType, relations: &dyn Relations) -> Result<DataType> {
+    let field = |field: &FieldRef| {
+        Ok(field.as_ref().clone().with_data_type(resolved(field.data_type(), relations)?))
+    };
+    Ok(match written {
+        _ if let Some(named) = Enum::of(written) => {
+            let path = Path::parse(&named.name)?;
+            let unknown = || {
+                let error = Code::UndefinedObject.error(format!("type \"{path}\" does not exist"));
+                error.suggesting(&path.to_string(), USUAL).naming(&path.0[0])
+            };
+            relations.user_type(&path).ok_or_else(unknown)?
+        }
+        &types::JSONB | &types::UUID if !relations.has_json() => DataType::Utf8,
+        DataType::List(item) => DataType::List(Arc::new(field(item)?)),
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(field).collect::<Result<Vec<_>>>()?.into())
+        }
+        other => other.clone(),
+    })
+}
+
+/// The integer type that `SERIAL` or one of its kin stands for.
+pub(crate) fn of_serial(sql: &ast::DataType) -> Option<DataType> {
+    match sql.to_string().to_lowercase().as_str() {
+        "smallserial" | "serial2" => Some(DataType::Int16),
+        "serial" | "serial4" => Some(DataType::Int32),
+        "bigserial" | "serial8" => Some(DataType::Int64),
+        _ => None,
+    }
+}
+
+/// The `p` of `TIMESTAMP(p)` and its kin, if it is fewer digits than microseconds have.
+pub(crate) fn second_digits(sql: &ast::DataType) -> Option<u8> {
+    use ast::DataType::{Array, Datetime, Time, Timestamp};
+    match sql {
+        Time(digits, _) | Timestamp(digits, _) | Datetime(digits) => {
+            digits.filter(|digits| *digits < 6).map(|digits| digits as u8)
+        }
+        Array(ArrayElemTypeDef::AngleBracket(item) | ArrayElemTypeDef::SquareBracket(item, _)) => {
+            second_digits(item)
+        }
+        _ => None,
+    }
+}
+
+/// What PostgreSQL calls the type.
+pub(crate) fn long_name(data_type: &DataType) -> String {
+    match data_type {
+        DataType::Null => "unknown".into(),
+        DataType::Float64 => "double precision".into(),
+        DataType::Decimal128(..) => "numeric".into(),
+        DataType::Time64(_) => "time without time zone".into(),
+        DataType::Timestamp(_, None) => "timestamp without time zone".into(),
+        DataType::Timestamp(..) => "timestamp with time zone".into(),
+        DataType::List(item) => {
+            long_name(item.data_type()).trim_end_matches("[]").to_string() + "[]"
+        }
+        _ if let Some(named) = Enum::of(data_type) => named.name,
+        DataType::Struct(_) => "record".into(),
+        other => types::name(other).to_lowercase(),
+    }
 }
 
 /// The `n` of `VARCHAR(n)` and its kin.
@@ -154,6 +223,9 @@ pub(crate) fn column_name(sql: &ast::DataType) -> String {
         (Sql::Varchar(_) | Sql::CharacterVarying(_), _) => "varchar",
         (Sql::Char(_) | Sql::Character(_), _) => "bpchar",
         (Sql::Uuid | Sql::JSON | Sql::JSONB, _) => return sql.to_string().to_lowercase(),
+        (Sql::Custom(name, _), _) if let Ok(mut path) = Path::new(name) => {
+            return path.0.pop().unwrap_or_default();
+        }
         (Sql::Interval { .. }, _) => "interval",
         (_, Ok(DataType::Boolean)) => "bool",
         (_, Ok(DataType::Int16)) => "int2",

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use viewmill_change::Column;
 
-use crate::ast;
+use crate::{Identity, ast};
 
 /// A query that has not been planned. Its copies share one tree, and so are found equal at once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,4 +35,12 @@ impl fmt::Display for Expression {
 pub struct ColumnDefinition {
     pub column: Column,
     pub default: Option<Expression>,
+    pub identity: Option<Identity>,
+}
+
+impl ColumnDefinition {
+    /// One that has no value of its own.
+    pub fn plain(column: Column) -> Self {
+        Self { column, default: None, identity: None }
+    }
 }

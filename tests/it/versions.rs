@@ -30,7 +30,7 @@ fn columns() -> Vec<Column> {
 }
 
 fn partitions() -> Partitions {
-    let terms = vec![Term { column: "p".into(), format: None, steps: Vec::new() }];
+    let terms = vec![Term { column: "p".into(), format: None, zone: None, steps: Vec::new() }];
     let division = Division { terms, method: Method::Automatic, declarations: Vec::new() };
     Partitions::new(Scheme::new(division, &columns()).unwrap(), Expiry::default()).unwrap()
 }

@@ -17,19 +17,40 @@ use arrow::datatypes::DataType;
 use crate::convert::misfits;
 use crate::input::interval::{self, Unit};
 use crate::input::{Fault, Reader};
-use crate::{Code, Error, Result, convert_or_null, text, types};
+use crate::json::{self, Json, Writer};
+use crate::zone::Zone;
+use crate::{Code, Enum, Error, Result, Showing, convert_or_null, text, types};
 
 /// The values as another type. The first that does not fit is an error.
 pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    let values = cast_or_null(array, to)?;
-    match misfits(array, &values).first() {
-        Some(&row) => Err(explain(&array.slice(row, 1), &types::canonical(to))),
-        None => Ok(values),
-    }
+    cast_in(array, to, Zone::UTC)
 }
 
 /// The values as another type, with NULL for each that does not fit in whole or in part.
 pub fn cast_or_null(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    cast_or_null_in(array, to, Zone::UTC)
+}
+
+/// As [`cast`], where an instant's date, time and text are those of `zone`.
+pub fn cast_in(array: &ArrayRef, to: &DataType, zone: Zone) -> Result<ArrayRef> {
+    let values = cast_or_null_in(array, to, zone)?;
+    let is_meant = |row: &usize| match array.data_type() {
+        &types::JSONB => {
+            types::is_composite(to)
+                && Json::from_bytes(array.as_binary::<i64>().value(*row)).is_null()
+        }
+        // An infinite timestamp has no time of day.
+        DataType::Timestamp(..) => *to == types::TIME,
+        _ => false,
+    };
+    match misfits(array, &values).into_iter().find(|row| !is_meant(row)) {
+        Some(row) => Err(explain(&array.slice(row, 1), &types::canonical(to), zone)),
+        None => Ok(values),
+    }
+}
+
+/// As [`cast_or_null`], in `zone`.
+pub fn cast_or_null_in(array: &ArrayRef, to: &DataType, zone: Zone) -> Result<ArrayRef> {
     let from = array.data_type();
     if from == to {
         return Ok(array.clone());
@@ -38,26 +59,28 @@ pub fn cast_or_null(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         let message = format!("{} cannot be cast to {}", types::name(from), types::name(to));
         return Err(Code::CannotCast.error(message));
     }
+    let again = |array: &ArrayRef, to: &DataType| cast_or_null_in(array, to, zone);
+    let shown = || Showing::InZone(zone).column(array);
     match (from, to) {
         (DataType::Null, _) => Ok(new_null_array(to, array.len())),
-        (DataType::List(_), DataType::List(item)) => {
-            nested::lists(array.as_list(), item, cast_or_null)
-        }
+        (DataType::List(_), DataType::List(item)) => nested::lists(array.as_list(), item, &again),
         (DataType::Struct(_), DataType::Struct(fields)) => {
-            nested::structs(array.as_struct(), fields, cast_or_null)
+            nested::structs(array.as_struct(), fields, &again)
         }
         _ if types::canonical(from) != *from => {
-            cast_or_null(&convert_or_null(array, &types::canonical(from))?.0, to)
+            again(&convert_or_null(array, &types::canonical(from))?.0, to)
         }
         _ if types::canonical(to) != *to => {
-            Ok(convert_or_null(&cast_or_null(array, &types::canonical(to))?, to)?.0)
+            Ok(convert_or_null(&again(array, &types::canonical(to))?, to)?.0)
         }
-        (_, DataType::Utf8) => Ok(Arc::new(text::cast_to_text(array)?)),
+        (_, DataType::Utf8) => Ok(Arc::new(text::cast_to_text(&shown()?)?)),
         (DataType::Utf8, DataType::List(_)) => {
-            cast_or_null(&Reader::new(array.as_string()).read(to), to)
+            again(&Reader::new(array.as_string(), zone).read(to), to)
         }
-        (DataType::Utf8, _) => Ok(Reader::new(array.as_string()).read(to)),
-        _ => scalar::cast_or_null(array, to),
+        (DataType::Utf8, _) => Ok(Reader::new(array.as_string(), zone).read(to)),
+        (&types::JSONB, _) => json::typed(array, to, zone),
+        (_, &types::JSONB) => json::Source::new(&shown()?)?.column(),
+        _ => scalar::cast_or_null(array, to, zone),
     }
 }
 
@@ -67,6 +90,10 @@ pub fn can_cast(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         _ if from == to => true,
         (Null, _) | (_, Utf8) => true,
+        (Utf8, _) if types::is_enum(to) => true,
+        _ if types::is_enum(from) || types::is_enum(to) => false,
+        (&types::JSONB, _) => json::can_become(to),
+        (List(_) | Struct(_), &types::JSONB) => true,
         (List(from), List(to)) => can_cast(from.data_type(), to.data_type()),
         (Struct(from), Struct(to)) => nested::places(from, to).is_some_and(|places| {
             from.iter()
@@ -84,8 +111,19 @@ pub fn can_cast(from: &DataType, to: &DataType) -> bool {
 
 /// The error for the one value in `value`, which does not fit. In an array or a struct, it names the
 /// part that is at fault.
-fn explain(value: &ArrayRef, to: &DataType) -> Error {
+fn explain(value: &ArrayRef, to: &DataType, zone: Zone) -> Error {
+    let cast = |part: &ArrayRef, to: &DataType| cast_in(part, to, zone);
+    let invalid = || format!("{} is not a valid {}", text::excerpt(value, 0), types::name(to));
     let error = match (value.data_type(), to) {
+        (&types::JSONB, _) => json::mismatch(value, to, zone),
+        (DataType::Utf8, &types::JSONB) => {
+            let parsed = Writer::single(|out| out.parse(value.as_string::<i32>().value(0)));
+            parsed.err().map(|error| error.at(invalid()))
+        }
+        (DataType::Utf8, _) if let Some(own) = Enum::of(to) => {
+            let labels = text::shortened(own.labels.join(", "));
+            Some(Code::BadText.error(invalid()).with_hint(format!("its labels are {labels}")))
+        }
         (DataType::List(_), DataType::List(item)) => {
             cast(&value.as_list::<i32>().value(0), item.data_type()).err()
         }
@@ -95,7 +133,7 @@ fn explain(value: &ArrayRef, to: &DataType) -> Error {
             parts.find_map(|(part, at)| cast(part, fields[at].data_type()).err())
         }
         (DataType::Utf8, _) => {
-            let mut reader = Reader::new(value.as_string());
+            let mut reader = Reader::new(value.as_string(), zone);
             let read = reader.read(to);
             match reader.fault {
                 Some(fault) => Some(fault.error(value, to)),

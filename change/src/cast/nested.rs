@@ -10,7 +10,7 @@ use crate::Result;
 use crate::convert::{compact, misfits};
 
 /// Casts the elements or one field, with NULL for each value that does not fit.
-type CastPart = fn(&ArrayRef, &DataType) -> Result<ArrayRef>;
+type CastPart<'a> = &'a dyn Fn(&ArrayRef, &DataType) -> Result<ArrayRef>;
 
 pub(super) fn lists(lists: &ListArray, item: &FieldRef, cast: CastPart) -> Result<ArrayRef> {
     let (_, offsets, given, nulls) = compact(lists).into_parts();

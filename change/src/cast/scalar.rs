@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, PrimitiveArray};
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type,
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int64Type,
     IntervalMonthDayNano, IntervalMonthDayNanoType, Time64MicrosecondType,
     TimestampMicrosecondType,
 };
 
-use crate::calendar::DAY_MICROS;
+use crate::calendar::{DAY_MICROS, day_of, is_infinite, midnight};
 use crate::convert::nearest_float;
-use crate::{Result, convert_or_null, input};
+use crate::zone::Zone;
+use crate::{Result, convert_or_null, input, types};
 
 /// Whether there is a cast between two canonical types that differ, of which neither is text.
 pub(super) fn can_cast(from: &DataType, to: &DataType) -> bool {
@@ -28,7 +29,25 @@ pub(super) fn can_cast(from: &DataType, to: &DataType) -> bool {
 }
 
 /// The values as a type that they can be cast to, with NULL for each that is out of its range.
-pub(super) fn cast_or_null(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub(super) fn cast_or_null(array: &ArrayRef, to: &DataType, zone: Zone) -> Result<ArrayRef> {
+    let moved = |times: &ArrayRef, by: fn(Zone, i64) -> Option<i64>, to: &DataType| -> ArrayRef {
+        let times = times.as_primitive::<TimestampMicrosecondType>();
+        let times = times.unary_opt::<_, TimestampMicrosecondType>(|time| by(zone, time));
+        Arc::new(times.with_data_type(to.clone()))
+    };
+    let from = array.data_type();
+    if zone == Zone::UTC || !from.is_temporal() || !to.is_temporal() {
+        in_utc(array, to)
+    } else if types::is_instant(from) {
+        in_utc(&moved(array, Zone::to_local, &types::TIMESTAMP), to)
+    } else if types::is_instant(to) {
+        Ok(moved(&in_utc(array, to)?, Zone::to_utc, to))
+    } else {
+        in_utc(array, to)
+    }
+}
+
+fn in_utc(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     use DataType::*;
     let timestamps = || array.as_primitive::<TimestampMicrosecondType>();
     Ok(match (array.data_type(), to) {
@@ -46,19 +65,24 @@ pub(super) fn cast_or_null(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> 
             decimals(array.as_primitive::<Float64Type>(), f64::DIGITS, *precision, *scale)
         }
         (Date32, Timestamp(..)) => {
-            let midnight = |days: i32| i64::from(days).checked_mul(DAY_MICROS);
             let dates = array.as_primitive::<Date32Type>();
             let times = dates.unary_opt::<_, TimestampMicrosecondType>(midnight);
             Arc::new(times.with_data_type(to.clone()))
         }
-        // The session's zone is UTC, so a zone comes or goes without moving the time.
         (Timestamp(..), Timestamp(..)) => Arc::new(timestamps().clone().with_data_type(to.clone())),
-        (Timestamp(..), Date32) => Arc::new(
-            timestamps().unary::<_, Date32Type>(|micros| micros.div_euclid(DAY_MICROS) as i32),
-        ),
-        (Timestamp(..), Time64(_)) => Arc::new(
-            timestamps().unary::<_, Time64MicrosecondType>(|micros| micros.rem_euclid(DAY_MICROS)),
-        ),
+        (Timestamp(..), Date32) => Arc::new(timestamps().unary::<_, Date32Type>(day_of)),
+        (Timestamp(..), Time64(_)) => {
+            let time = |micros: i64| (!is_infinite(micros)).then(|| micros.rem_euclid(DAY_MICROS));
+            Arc::new(timestamps().unary_opt::<_, Time64MicrosecondType>(time))
+        }
+        (Timestamp(..), _) => {
+            let finite = |micros: i64| (!is_infinite(micros)).then_some(micros);
+            convert_or_null(
+                &(Arc::new(timestamps().unary_opt::<_, Int64Type>(finite)) as ArrayRef),
+                to,
+            )?
+            .0
+        }
         (Time64(_), Interval(_)) => {
             let interval = |micros: i64| IntervalMonthDayNano::new(0, 0, micros.wrapping_mul(1000));
             let times = array.as_primitive::<Time64MicrosecondType>();

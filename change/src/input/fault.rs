@@ -40,6 +40,9 @@ impl Fault {
         };
         let invalid = format!("{value} is not a valid {name}");
         match self {
+            Fault::Syntax if *to == types::UUID => {
+                code.error(format!("{invalid}: it must have 32 hexadecimal digits"))
+            }
             Fault::Syntax => code.error(invalid),
             Fault::Range => code.error(format!("{value} is out of range for {name}")),
             Fault::Field => code.error(format!("{invalid}: a field is out of range")),

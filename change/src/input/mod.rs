@@ -25,18 +25,24 @@ use arrow::datatypes::{
 };
 
 pub(crate) use self::fault::{Fault, Reading};
+pub(crate) use self::moment::infinity;
 pub(crate) use self::number::decimal;
+use crate::json::Writer;
 use crate::parse::plain_timestamps;
+use crate::zone::Zone;
+use crate::{Enum, types, uuid};
 
 /// Reads one column of texts, and remembers the first fault.
 pub(crate) struct Reader<'a> {
     texts: &'a StringArray,
+    /// That of an instant whose text names none.
+    zone: Zone,
     pub fault: Option<Fault>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(texts: &'a StringArray) -> Self {
-        Self { texts, fault: None }
+    pub fn new(texts: &'a StringArray, zone: Zone) -> Self {
+        Self { texts, zone, fault: None }
     }
 
     /// The values as a canonical type, with NULL for each text that is not one. An array's elements
@@ -45,6 +51,9 @@ impl<'a> Reader<'a> {
         match to {
             DataType::Boolean => Arc::new(self.each(boolean).collect::<BooleanArray>()),
             DataType::Binary => Arc::new(self.each(bytes::bytes).collect::<BinaryArray>()),
+            &types::JSONB => self.documents(),
+            &types::UUID => uuid::column(self.each(|text| uuid::parse(text).ok_or(Fault::Syntax))),
+            _ if let Some(own) = Enum::of(to) => own.read(self.texts),
             DataType::Int16 => self.primitives::<Int16Type>(to, number::integer),
             DataType::Int32 => self.primitives::<Int32Type>(to, number::integer),
             DataType::Int64 => self.primitives::<Int64Type>(to, number::integer),
@@ -59,12 +68,12 @@ impl<'a> Reader<'a> {
             }
             DataType::Date32 => self.primitives::<Date32Type>(to, moment::date),
             DataType::Time64(_) => self.primitives::<Time64MicrosecondType>(to, moment::time),
-            DataType::Timestamp(_, zone) => self.timestamps(to, zone.is_some()),
+            DataType::Timestamp(_, zone) => self.timestamps(to, zone.as_ref().map(|_| self.zone)),
             DataType::Interval(_) => {
                 self.primitives::<IntervalMonthDayNanoType>(to, interval::interval)
             }
             DataType::List(item) => {
-                let holds_arrays = item.data_type().is_nested();
+                let holds_arrays = types::is_composite(item.data_type());
                 let mut lists = ListBuilder::new(StringBuilder::new());
                 for elements in self.each(|text| array::elements(text, holds_arrays)) {
                     lists.append_option(elements);
@@ -75,15 +84,25 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn timestamps(&mut self, to: &DataType, has_zone: bool) -> ArrayRef {
+    /// Parsing a text again tells why it has become NULL.
+    fn documents(&self) -> ArrayRef {
+        let mut out = Writer::new(self.texts.len());
+        for text in self.texts {
+            let _ = out.row(|out| text.map_or(Ok(()), |text| out.parse(text)));
+        }
+        out.finish()
+    }
+
+    fn timestamps(&mut self, to: &DataType, zone: Option<Zone>) -> ArrayRef {
         // The quick way takes the year 0000, which SQL does not have.
         const YEAR_ONE_MICROS: i64 = -62_135_596_800_000_000;
-        if let Some(times) = plain_timestamps(self.texts)
+        if zone.is_none_or(|zone| zone == Zone::UTC)
+            && let Some(times) = plain_timestamps(self.texts)
             && times.values().iter().all(|micros| *micros >= YEAR_ONE_MICROS)
         {
             return Arc::new(times.with_data_type(to.clone()));
         }
-        self.primitives::<TimestampMicrosecondType>(to, |text| moment::timestamp(text, has_zone))
+        self.primitives::<TimestampMicrosecondType>(to, |text| moment::timestamp(text, zone))
     }
 
     fn primitives<T: ArrowPrimitiveType>(

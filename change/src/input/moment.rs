@@ -7,7 +7,7 @@ use super::clock::{Clock, count};
 use super::date::{Date, month_named};
 use super::scanner::{Scanner, is_space, trimmed};
 use super::{Fault, Reading};
-use crate::calendar::{self, DAY_MICROS};
+use crate::calendar::{self, DAY_MICROS, INFINITE_DAYS, INFINITE_MICROS};
 use crate::zone::Zone;
 
 /// PostgreSQL's dates, from 4714-11-24 BC to 5874897-12-31.
@@ -16,12 +16,19 @@ const DAYS: RangeInclusive<i64> = -2_440_588..=2_145_042_905;
 const MAX_OFFSET_HOURS: i64 = 15;
 
 const NOT_A_CONSTANT: Fault = Fault::Unsupported("use now() or current_date");
-const ENDLESS: Fault = Fault::Unsupported("use NULL, or a far date such as 9999-12-31");
+
+/// The sign of the text, if it is `infinity` or `-infinity`.
+pub(crate) fn infinity(text: &str) -> Option<i8> {
+    let is = |word: &str| trimmed(text).eq_ignore_ascii_case(word);
+    if is("infinity") { Some(1) } else { is("-infinity").then_some(-1) }
+}
 
 /// The days since 1970.
 pub(super) fn date(text: &str) -> Reading<i32> {
     if let Some(days) = plain_date(text) {
         return Ok(days as i32);
+    } else if let Some(sign) = infinity(text) {
+        return Ok(INFINITE_DAYS * i32::from(sign));
     }
     let (days, _) = Moment::read(text, false)?.days_and_micros()?;
     if DAYS.contains(&days) { Ok(days as i32) } else { Err(Fault::Range) }
@@ -51,12 +58,17 @@ pub(super) fn time(text: &str) -> Reading<i64> {
     moment.micros()
 }
 
-/// The microseconds since 1970. A zone in the text counts only if the type `has_zone`.
-pub(super) fn timestamp(text: &str, has_zone: bool) -> Reading<i64> {
+/// The microseconds since 1970. For an instant, `usual_zone` is that of a text which names none. For a
+/// `TIMESTAMP` it is None, and a zone in the text does not count.
+pub(super) fn timestamp(text: &str, usual_zone: Option<Zone>) -> Reading<i64> {
+    if let Some(sign) = infinity(text) {
+        return Ok(INFINITE_MICROS * i64::from(sign));
+    }
     let moment = Moment::read(text, false)?;
     let (days, micros) = moment.days_and_micros()?;
     let mut instant = days.checked_mul(DAY_MICROS).and_then(|start| start.checked_add(micros));
-    if has_zone && let Some(zone) = moment.zone {
+    if let Some(usual) = usual_zone {
+        let zone = moment.zone.unwrap_or(if moment.is_epoch { Zone::UTC } else { usual });
         instant = instant.and_then(|local| zone.to_utc(local));
     }
     instant.filter(|instant| *instant >= DAYS.start() * DAY_MICROS).ok_or(Fault::Range)
@@ -71,15 +83,13 @@ struct Moment {
     clock: Option<Clock>,
     is_pm: Option<bool>,
     is_bc: Option<bool>,
+    is_epoch: bool,
     zone: Option<Zone>,
 }
 
 impl Moment {
     fn read(text: &str, is_time: bool) -> Reading<Moment> {
         let mut moment = Moment { is_time, ..Moment::default() };
-        if !is_time && trimmed(text).eq_ignore_ascii_case("-infinity") {
-            return Err(ENDLESS);
-        }
         let mut scanner = Scanner::new(text);
         loop {
             scanner.skip_separators();
@@ -177,14 +187,12 @@ impl Moment {
                 return Ok(());
             }
             if is(&["epoch"]) {
+                self.is_epoch = true;
                 set_once(&mut self.clock, Clock::default())?;
                 return self.date.add_compact("19700101");
             }
             if is(&["today", "tomorrow", "yesterday"]) {
                 return Err(NOT_A_CONSTANT);
-            }
-            if is(&["infinity"]) {
-                return Err(ENDLESS);
             }
         }
         if matches!(scanner.peek(), Some(b'/' | b'+' | b'-' | b'.' | b'0'..=b'9')) {

@@ -196,11 +196,15 @@ fn series(
     if span.shift(first, MAX_PARTITIONS as i64) < last {
         return Err(too_many());
     }
-    let starts =
-        (0..).map(|count| (count, span.shift(first, count))).take_while(|(_, start)| *start < last);
+    let shift = |count: i64| match span.is_whole_days() {
+        true => term.by_clocks(first, |start| span.shift(start, count)),
+        false => span.shift(first, count),
+    };
+    let starts = (0..=MAX_PARTITIONS as i64)
+        .map(|count| (count, shift(count)))
+        .take_while(|(_, start)| *start < last);
     let partition = |(count, start): (i64, i64)| {
-        let (lower, upper) =
-            (Point::Number(start), Point::Number(span.shift(first, count + 1).min(last)));
+        let (lower, upper) = (Point::Number(start), Point::Number(shift(count + 1).min(last)));
         let name = format!("p{}", term.label(&lower, Some(span)));
         (vec![lower], Partition { name, keys: vec![vec![upper]] })
     };

@@ -7,8 +7,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Date32Type, Int64Type};
 use serde::{Deserialize, Serialize};
 
-use super::span::DAY;
-use crate::Result;
+use crate::{Result, cast_or_null, day_of, midnight, types};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Point {
@@ -28,8 +27,9 @@ impl Point {
     pub(super) fn plain(values: &ArrayRef) -> Result<ArrayRef> {
         Ok(match values.data_type() {
             DataType::Utf8 => values.clone(),
+            &types::UUID => crate::cast(values, &DataType::Utf8)?,
             DataType::Date32 => {
-                let micros = |days: i32| (days as i64).checked_mul(DAY).unwrap_or(i64::MIN);
+                let micros = |days: i32| midnight(days).unwrap_or(i64::MIN);
                 Arc::new(values.as_primitive::<Date32Type>().unary::<_, Int64Type>(micros))
             }
             _ => cast(values, &DataType::Int64)?,
@@ -49,13 +49,18 @@ impl Point {
         points: impl Iterator<Item = &'a Self>,
         data_type: &DataType,
     ) -> Result<ArrayRef> {
-        if *data_type == DataType::Utf8 {
+        if matches!(*data_type, DataType::Utf8 | types::UUID) {
             let text =
                 |point: &'a Self| if let Self::Text(text) = point { Some(text) } else { None };
-            return Ok(Arc::new(points.map(text).collect::<StringArray>()));
+            return cast_or_null(
+                &(Arc::new(points.map(text).collect::<StringArray>()) as ArrayRef),
+                data_type,
+            );
         }
-        let unit = if *data_type == DataType::Date32 { DAY } else { 1 };
-        let numbers = points.map(|point| Some(point.number()?.div_euclid(unit)));
+        let stored = |number: i64| {
+            if *data_type == DataType::Date32 { day_of(number).into() } else { number }
+        };
+        let numbers = points.map(|point| point.number().map(stored));
         Ok(cast(&numbers.collect::<Int64Array>(), data_type)?)
     }
 

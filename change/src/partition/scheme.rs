@@ -18,6 +18,14 @@ pub struct Division {
     pub declarations: Vec<Declaration>,
 }
 
+impl Division {
+    /// Has each term that names no zone count its days in `zone`.
+    pub fn in_zone(mut self, zone: crate::zone::Zone) -> Self {
+        self.terms.iter_mut().for_each(|term| term.zone = term.zone.or(Some(zone)));
+        self
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
     /// A partition appears with its first row.

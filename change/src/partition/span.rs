@@ -33,6 +33,10 @@ const UNITS: [(&str, Span); 8] = [
 impl Span {
     pub const DAY: Self = Self::Micros(DAY);
 
+    pub(super) fn is_whole_days(self) -> bool {
+        !matches!(self, Self::Micros(micros) if micros % DAY != 0)
+    }
+
     /// Reads a number and a unit, such as `2 MONTH` or `1.5 days`.
     pub fn parse(text: &str) -> Result<Self> {
         let read = || {

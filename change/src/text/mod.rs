@@ -13,8 +13,9 @@ use arrow::datatypes::{DataType, Fields, IntervalMonthDayNano, IntervalMonthDayN
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 pub use self::output::Output;
-pub(crate) use self::output::cast_to_text;
-use crate::Result;
+pub(crate) use self::output::{cast_to_text, push_text};
+use crate::json::{Json, Style};
+use crate::{Enum, Result, types, uuid};
 
 const SPELLING: FormatOptions<'static> = FormatOptions::new()
     .with_display_error(false)
@@ -30,6 +31,9 @@ pub struct Printer<'a> {
 
 enum Shape<'a> {
     Scalar(ArrayFormatter<'a>),
+    Json,
+    Uuid,
+    Enum(Enum),
     List(&'a ListArray, Box<Printer<'a>>),
     Struct(&'a Fields, Vec<Printer<'a>>),
 }
@@ -37,6 +41,9 @@ enum Shape<'a> {
 impl<'a> Printer<'a> {
     pub fn new(array: &'a ArrayRef) -> Result<Self> {
         let shape = match array.data_type() {
+            &types::JSONB => Shape::Json,
+            &types::UUID => Shape::Uuid,
+            other if let Some(own) = Enum::of(other) => Shape::Enum(own),
             DataType::List(_) => {
                 let list = array.as_list();
                 Shape::List(list, Box::new(Printer::new(list.values())?))
@@ -56,9 +63,21 @@ impl<'a> Printer<'a> {
 
     /// Appends a value that is not NULL. An array or a struct is JSON.
     pub fn text(&self, row: usize, out: &mut String) -> Result<()> {
-        let Shape::Scalar(formatter) = &self.shape else {
-            return self.json(row, out);
-        };
+        match &self.shape {
+            Shape::Scalar(formatter) => return self.scalar(formatter, row, out),
+            Shape::List(..) | Shape::Struct(..) => return self.json(row, out),
+            Shape::Json => return self.document(row).write(Style::Spaced, out),
+            Shape::Uuid => uuid::write(self.array.as_fixed_size_binary().value(row), out),
+            Shape::Enum(own) => out.push_str(own.label(self.array, row)),
+        }
+        Ok(())
+    }
+
+    fn document(&self, row: usize) -> Json<'a> {
+        Json::from_bytes(self.array.as_binary::<i64>().value(row))
+    }
+
+    fn scalar(&self, formatter: &ArrayFormatter, row: usize, out: &mut String) -> Result<()> {
         if let Some(intervals) = self.array.as_primitive_opt::<IntervalMonthDayNanoType>() {
             out.push_str(&interval(intervals.value(row)));
             return Ok(());
@@ -66,9 +85,18 @@ impl<'a> Printer<'a> {
         if matches!(self.array.data_type(), DataType::Binary) {
             out.push_str("\\x");
         }
+        // Arrow knows no summer time after 2099, and leaves out the seconds of an offset.
+        if matches!(self.array.data_type(), DataType::Timestamp(_, Some(zone)) if **zone != *types::UTC)
+            && time::write(self.array, row, out)
+        {
+            if out[out.len() - 3..].starts_with(['+', '-']) {
+                out.push_str(":00");
+            }
+            return Ok(());
+        }
         let start = out.len();
         if let Err(error) = formatter.value(row).write(out) {
-            // Arrow has no text for 24:00:00, or for a year after 262142.
+            // Arrow has no text for 24:00:00, for infinity, or for a year after 262142.
             out.truncate(start);
             if !time::write(self.array, row, out) {
                 return Err(error.into());
@@ -99,7 +127,8 @@ impl<'a> Printer<'a> {
                 out.push(']');
             }
             Shape::Struct(fields, columns) => json_object(fields, columns, row, out)?,
-            Shape::Scalar(_) => {
+            Shape::Json => self.document(row).write(Style::Compact, out)?,
+            Shape::Scalar(_) | Shape::Uuid | Shape::Enum(_) => {
                 let start = out.len();
                 self.text(row, out)?;
                 let data_type = self.array.data_type();
@@ -122,7 +151,7 @@ impl<'a> Printer<'a> {
                 texts.append_null();
             } else {
                 self.text(row, &mut text)?;
-                texts.append_value(&text);
+                push_text(Some(&text), &mut texts)?;
             }
         }
         Ok(texts.finish())

@@ -21,7 +21,7 @@ pub struct Output<'a> {
 impl<'a> Output<'a> {
     /// A struct, or an array of arrays or of structs, will be JSON.
     pub fn new(array: &'a ArrayRef) -> Result<Self> {
-        Self::with_braces(array, |element| !element.is_nested())
+        Self::with_braces(array, |element| !types::is_composite(element))
     }
 
     /// An array will be in braces if the type of its elements passes `has_braces`.
@@ -114,15 +114,21 @@ pub(crate) fn cast_to_text(array: &ArrayRef) -> Result<StringArray> {
         return Ok(truths.iter().map(|truth| truth.map(word)).collect());
     }
     let mut output = Output::with_braces(array, |element| {
-        !types::contains(element, |part| matches!(part, DataType::Struct(_)))
+        !types::contains(element, |part| types::fields(part).is_some())
     })?;
     let mut texts = StringBuilder::with_capacity(array.len(), array.len() * 8);
     for row in 0..array.len() {
-        let text = output.text(row)?;
-        if texts.values_slice().len() + text.map_or(0, str::len) > MAX_COLUMN_BYTES {
-            return Err(Code::Limit.error("the values come to more than 2 GiB of text"));
-        }
-        texts.append_option(text);
+        push_text(output.text(row)?, &mut texts)?;
     }
     Ok(texts.finish())
+}
+
+/// Adds a value to a column of texts, unless that would pass the limit of its offsets.
+#[inline]
+pub(crate) fn push_text(text: Option<&str>, texts: &mut StringBuilder) -> Result<()> {
+    if texts.values_slice().len() + text.map_or(0, str::len) > MAX_COLUMN_BYTES {
+        return Err(Code::Limit.error("the values come to more than 2 GiB of text"));
+    }
+    texts.append_option(text);
+    Ok(())
 }

@@ -6,27 +6,25 @@ use arrow::datatypes::{
     Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
 };
 
-use crate::calendar::{self, DAY_MICROS, SECOND_MICROS};
+use crate::calendar::{self, DAY_MICROS, SECOND_MICROS, is_infinite, is_infinite_day};
+use crate::types;
+use crate::zone::{Zone, offset_text};
 
 /// Appends a value that is not NULL, unless it has another type. Returns whether it did.
 pub(super) fn write(array: &dyn Array, row: usize, out: &mut String) -> bool {
     match array.data_type() {
         DataType::Date32 => {
-            let era = date(array.as_primitive::<Date32Type>().value(row).into(), out);
-            out.push_str(era);
+            let days = array.as_primitive::<Date32Type>().value(row);
+            let end =
+                if is_infinite_day(days) { infinity(days < 0) } else { date(days.into(), out) };
+            out.push_str(end);
         }
         DataType::Time64(TimeUnit::Microsecond) => {
             clock(array.as_primitive::<Time64MicrosecondType>().value(row), out);
         }
         DataType::Timestamp(TimeUnit::Microsecond, zone) => {
             let micros = array.as_primitive::<TimestampMicrosecondType>().value(row);
-            let era = date(micros.div_euclid(DAY_MICROS), out);
-            out.push(' ');
-            clock(micros.rem_euclid(DAY_MICROS), out);
-            if zone.is_some() {
-                out.push_str("+00");
-            }
-            out.push_str(era);
+            timestamp(micros, zone.as_deref(), out);
         }
         DataType::Interval(IntervalUnit::MonthDayNano) => {
             interval(array.as_primitive::<IntervalMonthDayNanoType>().value(row), out);
@@ -34,6 +32,28 @@ pub(super) fn write(array: &dyn Array, row: usize, out: &mut String) -> bool {
         _ => return false,
     }
     true
+}
+
+fn infinity(is_negative: bool) -> &'static str {
+    if is_negative { "-infinity" } else { "infinity" }
+}
+
+fn timestamp(micros: i64, zone: Option<&str>, out: &mut String) {
+    if is_infinite(micros) {
+        return out.push_str(infinity(micros < 0));
+    }
+    let other_zone = zone.filter(|name| *name != types::UTC);
+    let offset = other_zone.and_then(|name| Zone::of_arrow_name(name).ok()?.offset(micros));
+    let time = micros.rem_euclid(DAY_MICROS) + i64::from(offset.unwrap_or(0)) * SECOND_MICROS;
+    let era = date(micros.div_euclid(DAY_MICROS) + time.div_euclid(DAY_MICROS), out);
+    out.push(' ');
+    clock(time.rem_euclid(DAY_MICROS), out);
+    match offset {
+        Some(seconds) => out.push_str(&offset_text(seconds, false)),
+        None if zone.is_some() => out.push_str("+00"),
+        None => {}
+    }
+    out.push_str(era);
 }
 
 /// Appends a date, and returns the era that must end the value.

@@ -121,6 +121,8 @@ pub(crate) struct Commit {
     pub on_missing_row: Option<Error>,
     /// The rows of the tables with no key that `records` are the first to retract from.
     pub hashed: BTreeMap<RelationId, Hashed>,
+    /// The counters of the numbered columns of the tables that it writes.
+    pub numbers: BTreeMap<RelationId, Marks>,
     pub edits: Vec<Edit>,
     /// The statements of `serve`'s script that this carries out, and whether those are all that it has.
     pub statements: Vec<Digest>,

@@ -59,6 +59,9 @@ impl Coordinator {
             {
                 return Err(stale());
             }
+            if let Some(marks) = commit.numbers.remove(id).filter(|marks| !marks.is_empty()) {
+                checked.records.push(Record::Intake(*id, Intake { marks, ..Intake::default() }));
+            }
             if let Some(hashed) = commit.hashed.remove(id) {
                 self.tables.get(*id)?.rows.adopt(hashed);
             }

@@ -20,8 +20,8 @@ pub(super) fn redefined(alteration: &Alteration) -> Vec<RelationId> {
             Body::View(_) | Body::Metrics(_) | Body::Broken(_) => true,
             Body::Materialized(_) => alteration.swaps.iter().any(|(other, _)| other == id),
             Body::Lake(_) => !new.plain_columns().starts_with(&old.plain_columns()),
-            Body::Connection(_) => true,
-            Body::Table(_) | Body::Sink(_) | Body::Index(_) => false,
+            Body::Connection(_) | Body::Function(_) => true,
+            Body::Table(_) | Body::Sink(_) | Body::Index(_) | Body::Type(_) => false,
         };
         if is_redefined {
             ids.push(*id);

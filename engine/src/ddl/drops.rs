@@ -7,6 +7,7 @@ use viewmill_change::{Code, RelationId, Result};
 use viewmill_sql::{Kind, Path};
 
 use super::Context;
+use super::routines::check_unused;
 use crate::commands::Alteration;
 
 pub(super) fn drop_named(
@@ -79,7 +80,7 @@ pub(super) fn drop_schemas(
 
 /// Takes the names of `ids`, and with `cascade` of all that depends on them. The statement `named` only
 /// so many of the first, so it is told of the others.
-fn drop_all(
+pub(super) fn drop_all(
     context: &Context,
     mut ids: Vec<RelationId>,
     named: usize,
@@ -114,6 +115,7 @@ fn drop_all(
         next += 1;
     }
     let catalog = context.catalog();
+    ids.iter().try_for_each(|id| check_unused(catalog, *id, &ids))?;
     let unnamed = ids[named..].iter().filter(|id| catalog.owner(**id).is_none());
     context.warn(unnamed.map(|id| format!("drop cascades to {}", catalog.entries[id].title())));
     let indexes =

@@ -16,8 +16,11 @@ use crate::sources::{sync_lake, watched};
 pub(crate) fn lake_entry(
     context: &Context,
     name: Name,
-    create: CreateExternalTable,
+    mut create: CreateExternalTable,
 ) -> Result<(Entry, Lake)> {
+    for column in create.columns.iter_mut().chain(create.partition_columns.iter_mut().flatten()) {
+        column.data_type = viewmill_sql::resolved_type(&column.data_type, &context.reader)?;
+    }
     Column::check_distinct(&create.columns)?;
     let mut connector = layered(context, Connector::for_lake(), create.options)?;
     let stores = stores(context.catalog(), &connector)?;

@@ -9,6 +9,7 @@ mod indexes;
 mod lakes;
 mod metric_views;
 mod redefine;
+mod routines;
 mod sink_needs;
 mod sinks;
 mod tables;
@@ -95,6 +96,12 @@ pub(crate) fn lasting(statement: &Statement, reader: &Reader) -> Option<&'static
         Statement::CreateMetricView(view) if view.or_replace && exists(&view.path) => {
             Some("replacing a view")
         }
+        Statement::CreateFunction(create)
+            if create.or_replace
+                && !reader.catalog().functions(&create.path, reader.schema).is_empty() =>
+        {
+            Some("replacing a function")
+        }
         // Its first refresh would miss what the transaction has written.
         Statement::CreateView(CreateView { storage, .. })
             if has_written && (storage.cadence.is_some() || !storage.properties.is_empty()) =>
@@ -143,7 +150,14 @@ pub(crate) fn run(
         Statement::CreateView(create) => views::create(committed, create),
         Statement::CreateMetricView(create) => metric_views::create(committed, create),
         Statement::AlterView { view, change } => alter_view::alter(committed, &view, change),
-        Statement::CreateIndex(create) => indexes::create(committed, create),
+        Statement::CreateIndex(create) => indexes::create(context, create),
+        Statement::CreateFunction(create) => routines::create_function(committed, &create),
+        Statement::CreateType { path, data_type } => {
+            routines::create_type(committed, &path, &data_type)
+        }
+        Statement::DropFunction { functions, if_exists, cascade } => {
+            routines::drop_functions(committed, &functions, if_exists, cascade)
+        }
         Statement::CreateSink(create) => sinks::create(committed, create),
         Statement::CreateConnection(create) => connections::create(committed, create),
         Statement::Access(statement) => access::change(committed, &statement),

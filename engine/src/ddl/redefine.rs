@@ -1,4 +1,4 @@
-//! Giving a plain view or a metric view a new definition. It is part of the plan of all that reads
+//! Giving a plain view, a metric view or a function a new definition. It is part of the plan of all that reads
 //! it, so all of that is planned again on a draft of the catalog, and then changed at one epoch.
 
 use std::collections::BTreeSet;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use viewmill_catalog::{Body, Catalog, Defined, Edit, Entry, defined};
 use viewmill_change::{Code, Column, Error, RelationId, Result};
-use viewmill_sql::{Kind, Script, Statement};
+use viewmill_sql::{Kind, Relations, Script, Statement};
 
 use super::Context;
 use super::lakes::load_lakes;
@@ -65,7 +65,7 @@ pub(super) fn redefine(context: &Context, id: RelationId, entry: Entry) -> Resul
         let is_written_out = old
             .reads
             .keys()
-            .any(|read| drafted.contains(read) && draft.entries[read].metric_view().is_some());
+            .any(|read| drafted.contains(read) && draft.entries[read].written_out().is_some());
         let Some(new) =
             on_draft(reader, &draft, |reader| planned_again(reader, old, is_written_out))?
         else {
@@ -118,16 +118,19 @@ fn submit_with_builds(context: &Context, alteration: Alteration, draft: &Catalog
     context.submit_reading(alteration, inputs.into_iter())
 }
 
-/// The entry that `old` has over the reader's draft, if it needs another. A metric view that it reads
+/// The entry that `old` has over the reader's draft, if it needs another. A metric view or a function that it reads
 /// `is_written_out` in its definition, so then that is bound again too.
 fn planned_again(reader: &Reader, old: &Entry, is_written_out: bool) -> Result<Option<Entry>> {
     let breaks = |error: Error| error.unplaced().at(format_args!("{} would break", old.title()));
     let bound =
-        is_written_out.then(|| defined(&old.sql, &old.bindings, &|id| reader.metrics_of(id)));
+        is_written_out.then(|| defined(&old.sql, &old.bindings, &|id| reader.written_out(id)));
     let definition = match bound.transpose().map_err(breaks)? {
         Some(Defined::Metrics(view)) => {
             return Entry::of_metric_view(old.name.clone(), &old.sql, view, old.bindings.clone())
                 .map(Some);
+        }
+        Some(Defined::Function(routine)) => {
+            return Ok(Some(Entry::of_function(old.name.clone(), &old.sql, routine)));
         }
         Some(Defined::Query(definition)) => {
             if Column::of(&definition.once(reader, 0).map_err(breaks)?.schema)

@@ -10,17 +10,19 @@ use viewmill_change::{ChangeBatch, Code, Column, Error, OptionList, RelationId, 
 use viewmill_ingest::FileSource;
 use viewmill_spill::Memory;
 use viewmill_sql::{
-    ColumnDefinition, CreateTable, Kind, PartitionChange, Partitions as Which, Path, Resumption,
-    Rows, Select, Storage, Target,
+    ColumnDefinition, Constraints, CreateTable, Kind, PartitionChange, Partitions as Which, Path,
+    Resumption, Rows, Select, Storage, Target, resolved_type,
 };
 use viewmill_store::{Partitions, Table};
 
 use super::connections::layered;
+use super::indexes::{index_entry, wait_until_filled};
 use super::{Context, lakes};
 use crate::commands::{Effect, Filter, PartitionEdit, take_properties};
 use crate::feed::{Recipe, Tally};
 use crate::interrupt::to_the_end;
 use crate::query::Reader;
+use crate::session::check_rows;
 use crate::snapshot::Request;
 use crate::sources::{Group, recipe, reload};
 
@@ -50,7 +52,8 @@ pub(super) fn create(
         path,
         if_not_exists,
         columns: mut declared,
-        primary_key,
+        mut primary_key,
+        constraints: Constraints { checks, uniques, stated_key },
         metadata,
         mut options,
         storage: Storage { division, mut properties, hints, .. },
@@ -66,6 +69,13 @@ pub(super) fn create(
             .iter()
             .any(|name| options.get(name).is_some()),
     );
+    // A source's key says which row a record is about. Another table has no use for one that it does not enforce.
+    if has_connector && !stated_key.is_empty() {
+        primary_key = stated_key;
+    }
+    for definition in &mut declared {
+        definition.column.data_type = resolved_type(&definition.column.data_type, reader)?;
+    }
     let mut connector = has_connector
         .then(|| layered(context, Connector::default(), options.clone()))
         .transpose()?;
@@ -80,9 +90,11 @@ pub(super) fn create(
     Column::check_distinct(&columns)?;
     let (mut feed, mut first_rows, mut marks) = (None, Vec::new(), Default::default());
     if let Some(connector) = connector.clone() {
-        if query.is_some() || declared.iter().any(|definition| definition.default.is_some()) {
-            return Err(Code::Unsupported
-                .error("a table with a connector takes no DEFAULT and no AS query"));
+        let has_default = declared.iter().any(|it| it.default.is_some() || it.identity.is_some());
+        if query.is_some() || has_default || !checks.is_empty() || !uniques.is_empty() {
+            return Err(Code::Unsupported.error(
+                "a table with a connector takes no DEFAULT, SERIAL, CHECK, UNIQUE or AS query",
+            ));
         }
         reader.shared.environment.check_full_mode()?;
         let recipe = Recipe {
@@ -101,7 +113,7 @@ pub(super) fn create(
     } else {
         options.finish()?;
         if let Some(query) = &query {
-            if !columns.is_empty() {
+            if !columns.is_empty() || !checks.is_empty() || !uniques.is_empty() {
                 return Err(Code::Unsupported
                     .error("CREATE TABLE AS takes its columns from the query")
                     .with_hint("create the table, then INSERT"));
@@ -135,21 +147,47 @@ pub(super) fn create(
         ));
     }
     let partitions = division
-        .map(|division| Partitions::new(Scheme::new(division, &columns)?, Expiry::default()))
+        .map(|division| {
+            Partitions::new(
+                Scheme::new(division.in_zone(reader.running.zone), &columns)?,
+                Expiry::default(),
+            )
+        })
         .transpose()?;
     let partitions = take_properties(&mut properties, partitions)?.map(Box::new);
     context.warn(hints.into_iter().map(no_effect).chain(take_hints(&mut properties)));
     properties.finish()?;
     let reads = connector.as_ref().map(Connector::reads).unwrap_or_default();
-    let body = Body::Table(TableDefinition { key, envelope, retains: retain, connector });
-    let entry = Entry { columns: declared, reads, ..Entry::new(name, &sql, body) };
+    if !uniques.is_empty() && partitions.as_ref().is_some_and(|it| it.needs_filter) {
+        return Err(Code::BadOption.error("UNIQUE cannot go with require_partition_filter"));
+    }
+    let has_checks = !checks.is_empty();
+    let body = Body::Table(TableDefinition { key, envelope, retains: retain, connector, checks });
+    let mut entry = Entry { columns: declared, reads, ..Entry::new(name, &sql, body) };
+    if has_checks {
+        entry.bindings = check_rows(reader, &entry, &[]).map_err(Error::unplaced)?;
+    }
     let id = context.new_id();
-    (context.submit)(context.alteration().put(id, entry).with(Effect::NewTable {
-        id,
-        partitions,
-        marks,
-        feed,
-    }))?;
+    let mut alteration = context.alteration();
+    let mut names = vec![entry.name.clone()];
+    for unique in &uniques {
+        let index = index_entry(context, (id, &entry), unique, true, &names)?;
+        context.catalog().taken(&index.name, Kind::Index, false)?;
+        if names.contains(&index.name) {
+            return Err(
+                Code::AlreadyExists.error(format!("the name \"{}\" is given twice", index.name))
+            );
+        }
+        names.push(index.name.clone());
+        alteration = alteration.put(context.new_id(), index);
+    }
+    let indexes = Vec::from_iter(alteration.entries.iter().map(|(id, _)| *id));
+    let table = Effect::NewTable { id, partitions, marks, feed };
+    (context.submit)(context.alteration().put(id, entry).with(table))?;
+    if !indexes.is_empty() {
+        (context.submit)(alteration)?;
+    }
+    indexes.into_iter().try_for_each(|index| wait_until_filled(context, index))?;
     Ok((!first_rows.is_empty()).then_some((id, first_rows)))
 }
 
@@ -163,6 +201,8 @@ fn defaults(
     Target {
         columns,
         key: &[],
+        unique: &[],
+        zone: reader.running.zone,
         query: &mut query,
         parameter: &|_, _| None,
         memory: &reader.shared.environment.memory,
@@ -174,13 +214,14 @@ fn defaults(
 pub(super) fn add_column(
     context: &Context,
     path: &Path,
-    added: ColumnDefinition,
+    mut added: ColumnDefinition,
     metadata: Option<String>,
     if_not_exists: bool,
 ) -> Result<()> {
     let reader = &context.reader;
     let watch = || reader.running.check();
     let id = context.find(path)?;
+    added.column.data_type = resolved_type(&added.column.data_type, reader)?;
     let mut entry = context.catalog().get(id)?.clone();
     if entry.stored_table()?.connector.is_some() && added.default.is_some() {
         return Err(Code::Unsupported.error("a table with a connector takes no DEFAULT"));

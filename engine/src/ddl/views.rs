@@ -109,7 +109,8 @@ pub(super) fn view_entry(
         check_replaceable(reader, old, &columns, reads.keys().copied())
     })?;
     let body = match storage {
-        Some(storage) => {
+        Some(mut storage) => {
+            storage.division = storage.division.map(|it| it.in_zone(reader.running.zone));
             let policy = |layout: &[Column]| {
                 // A column that only holds a place for dependants may share its name with a real one.
                 let shown = |column: &Column| {

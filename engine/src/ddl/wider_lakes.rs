@@ -4,6 +4,7 @@
 use viewmill_catalog::{Body, Defined, Entry, default_schema, defined, definitions};
 use viewmill_change::{Code, Column, RelationId, Result};
 use viewmill_lake::{Listing, widened_type};
+use viewmill_sql::Relations;
 
 use super::redefine::on_draft;
 use super::sink_needs::check_sinks;
@@ -87,9 +88,9 @@ pub(crate) fn follow_widening(
 fn bound_again(reader: &Reader, id: RelationId, mut entry: Entry) -> Result<Entry> {
     let title = entry.title();
     let refusal = |cause: &str| Code::Unsupported.error(format!("{title} {cause}"));
-    let bound = defined(&entry.sql, &entry.bindings, &|id| reader.metrics_of(id));
+    let bound = defined(&entry.sql, &entry.bindings, &|id| reader.written_out(id));
     let Defined::Query(definition) = bound.map_err(|error| error.at(&title))? else {
-        return Err(refusal("is a metric view, which keeps its types"));
+        return Err(refusal("keeps its types, as a metric view or a function does"));
     };
     let columns = Column::of(&definition.once(reader, 0)?.schema);
     entry.body = match entry.materialized() {

@@ -13,6 +13,7 @@ pub(crate) fn definition_record(id: RelationId, entry: &Entry) -> Record {
             envelope: table.envelope,
             retain: table.retains,
             connector: table.connector.clone(),
+            checks: table.checks.clone(),
         },
         Body::Lake(connector) => Stored::Lake(connector.clone()),
         Body::View(_) | Body::Metrics(_) | Body::Broken(_) => Stored::View,
@@ -24,6 +25,8 @@ pub(crate) fn definition_record(id: RelationId, entry: &Entry) -> Record {
             fault: view.fault.clone().map(Box::new),
         },
         Body::Index(index) => Stored::Index(index.clone()),
+        Body::Function(_) => Stored::Function,
+        Body::Type(data_type) => Stored::Type(data_type.clone()),
         Body::Sink(sink) => Stored::Sink(sink.clone()),
         Body::Connection(options) => Stored::Connection(options.clone()),
     });
@@ -50,8 +53,9 @@ pub(crate) fn defined_entry(record: Record, catalog: &Catalog) -> Entry {
     let unbound = Body::Broken(Code::Internal.error("it has not been bound"));
     let mut entry = Entry { columns, reads, bindings, ..Entry::new(name, &sql, unbound) };
     match *body {
-        Stored::Table { key, envelope, retain, connector } => {
-            entry.body = Body::Table(TableDefinition { key, envelope, retains: retain, connector });
+        Stored::Table { key, envelope, retain, connector, checks } => {
+            entry.body =
+                Body::Table(TableDefinition { key, envelope, retains: retain, connector, checks });
         }
         Stored::View => entry.define(catalog.bind_stored(&entry)),
         Stored::Materialized { kept, layout, policy, semantics, fault } => {
@@ -59,6 +63,11 @@ pub(crate) fn defined_entry(record: Record, catalog: &Catalog) -> Entry {
             let fault = fault.map(|fault| *fault);
             entry.body = Body::Materialized(Box::new(Materialized { semantics, fault, ..view }));
         }
+        Stored::Function => {
+            entry.body = Body::Function(Err(Code::Internal.error("it has not been bound")));
+            entry.define(catalog.bind_stored(&entry));
+        }
+        Stored::Type(data_type) => entry.body = Body::Type(data_type),
         Stored::Lake(connector) => entry.body = Body::Lake(connector),
         Stored::Index(index) => entry.body = Body::Index(index),
         Stored::Sink(definition) => entry.body = Body::Sink(definition),
@@ -80,12 +89,10 @@ fn with_defaults(columns: Vec<Column>, sql: &str) -> Vec<ColumnDefinition> {
             _ => {}
         }
     }
-    let default = |column: &Column| {
-        let found = declared.iter().find(|other| other.column.name == column.name);
-        found.map_or(unknown.clone(), |other| other.default.clone())
+    let definition = |column: Column| match declared.iter().find(|it| it.column.name == column.name)
+    {
+        Some(found) => ColumnDefinition { column, ..found.clone() },
+        None => ColumnDefinition { default: unknown.clone(), ..ColumnDefinition::plain(column) },
     };
-    columns
-        .into_iter()
-        .map(|column| ColumnDefinition { default: default(&column), column })
-        .collect()
+    columns.into_iter().map(definition).collect()
 }

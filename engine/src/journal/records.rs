@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use viewmill_catalog::access::Change;
@@ -16,7 +17,7 @@ use viewmill_change::{
 };
 use viewmill_dataflow::{Form, Outputs, Saved};
 use viewmill_sinks::Waiting;
-use viewmill_sql::{Bindings, Name, ViewPlan};
+use viewmill_sql::{Bindings, Check, Name, ViewPlan};
 use viewmill_store::{Extent, Partitions, Shelf, Shelved};
 
 use crate::feed::{Intake, RejectedPart};
@@ -217,6 +218,8 @@ pub(crate) enum Stored {
         envelope: Envelope,
         retain: bool,
         connector: Option<Connector>,
+        #[serde(default)]
+        checks: Vec<Check>,
     },
     View,
     Materialized {
@@ -234,6 +237,8 @@ pub(crate) enum Stored {
     Connection(OptionList),
     Lake(Connector),
     Index(IndexDefinition),
+    Function,
+    Type(DataType),
 }
 
 /// The release that recorded no version of the semantics had this one.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use viewmill_catalog::access::Policy;
 use viewmill_change::{Column, Error, RelationId, Result};
-use viewmill_sql::{Catalog, Definition, FILE_NAME, Mask, NamedMask, Query, Restriction, Rule};
+use viewmill_sql::{
+    Catalog, Definition, FILE_NAME, Mask, NamedMask, Query, Relations, Restriction, Rule,
+};
 
 use super::{Reader, Running, concealed};
 use crate::guard::{Action, EXCLUDED, Guard, Work};
@@ -25,7 +27,7 @@ pub(crate) fn broken_policies(reader: &Reader) -> Vec<String> {
         let check = || {
             let Some(select) = policy.parsed()?.query() else { return Ok(()) };
             let bind = |catalog: &dyn Catalog| Definition::new(&select, catalog);
-            policy.bindings.replay(&|id| reader.metrics_of(id), bind).map(drop)
+            policy.bindings.replay(&|id| reader.written_out(id), bind).map(drop)
         };
         if let Err(cause) = Error::catch(check) {
             let title = reader.catalog().entries[id].title();
@@ -113,7 +115,7 @@ impl Reader<'_> {
             bindings.retype(id, &self.catalog().entries[&id].plain_columns());
         }
         let definition = bindings
-            .replay(&|id| reader.metrics_of(id), |catalog| Definition::new(&select, catalog));
+            .replay(&|id| reader.written_out(id), |catalog| Definition::new(&select, catalog));
         definition.and_then(|definition| definition.once(&reader, now_micros)).ok()
     }
 

@@ -7,12 +7,12 @@ use arrow::array::{
     new_empty_array, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::{cast, take};
+use arrow::compute::take;
 use arrow::datatypes::{DataType, TimestampMicrosecondType};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use viewmill_catalog::access::sha256;
 use viewmill_change::partition::Span;
-use viewmill_change::{Code, Result, convert, types};
+use viewmill_change::{Code, Enum, Result, convert, is_infinite, types};
 use viewmill_sql::NamedMask;
 
 const HIDDEN: &str = "XXXXX";
@@ -41,6 +41,11 @@ fn masked_text(mask: NamedMask, text: &str) -> String {
 /// The emptiest value of a type, as an array of one.
 fn blank(data_type: &DataType) -> Result<ArrayRef> {
     let text = match data_type {
+        _ if let Some(known) = Enum::of(data_type) => {
+            return Ok(known.read(&StringArray::from(vec![known.labels[0].as_str()])));
+        }
+        &types::JSONB => "null",
+        &types::UUID => "00000000-0000-0000-0000-000000000000",
         DataType::List(item) => {
             return Ok(Arc::new(ListArray::try_new(
                 item.clone(),
@@ -87,12 +92,12 @@ pub(crate) fn masked(mask: NamedMask, values: &ArrayRef) -> Result<ArrayRef> {
         ),
         (Year, DataType::Date32 | DataType::Timestamp(..)) => {
             let times = convert(values, &types::TIMESTAMP)?;
-            cast(
-                &times
-                    .as_primitive::<TimestampMicrosecondType>()
-                    .unary::<_, TimestampMicrosecondType>(|time| Span::Months(12).floor(time)),
-                data_type,
-            )?
+            let years = times
+                .as_primitive::<TimestampMicrosecondType>()
+                .unary::<_, TimestampMicrosecondType>(|time| {
+                    if is_infinite(time) { time } else { Span::Months(12).floor(time) }
+                });
+            convert(&(Arc::new(years) as ArrayRef), data_type)?
         }
         _ => {
             return Err(Code::TypeMismatch

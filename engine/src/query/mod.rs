@@ -24,7 +24,7 @@ use viewmill_catalog::{Catalog, Entry, Schema};
 use viewmill_change::{Code, Error, RelationId, Result};
 use viewmill_lake::Lake;
 use viewmill_plan::SMALL_BYTES;
-use viewmill_sql::{Backends, Definition, MetricView, Path, Query, Rows, Run, Select, Signal};
+use viewmill_sql::{Backends, Definition, Path, Query, Rows, Run, Select, Signal};
 use viewmill_store::{Overlay, Version};
 
 pub(crate) use explain::{explain, explain_view};
@@ -37,7 +37,7 @@ pub(crate) use subscribe::{find_followed, subscribe};
 use crate::commands::{Pin, stale};
 use crate::shared::Shared;
 use crate::snapshot::Snapshot;
-use crate::sources;
+use crate::{numbers, sources};
 
 /// A transaction's changes to each table that it has written.
 pub(crate) type Overlays = BTreeMap<RelationId, Overlay>;
@@ -143,10 +143,6 @@ impl<'a> Reader<'a> {
             .get_or_init(|| self.shared.environment.now_micros(self.snapshot.now_micros))
     }
 
-    pub fn metrics_of(&self, id: RelationId) -> Option<Arc<MetricView>> {
-        self.catalog().entries.get(&id)?.metric_view().cloned()
-    }
-
     pub fn temporary_table(&self, path: &Path) -> Option<(RelationId, &'a Entry)> {
         let found =
             self.temporary.iter().find(|(_, (entry, _))| path.0 == [entry.name.name.as_str()]);
@@ -212,6 +208,7 @@ impl<'a> Reader<'a> {
         let key = PlanKey {
             catalog_version: self.catalog().version,
             schema: self.schema.clone(),
+            zone: self.running.zone,
             tuning: self.running.tuning.get(),
             own_tables: self.overlays.keys().chain(self.temporary.keys()).copied().collect(),
             unfit_views: self.snapshot.irregular.iter().copied().filter(is_unfit).collect(),
@@ -320,5 +317,12 @@ impl Backends for Reader<'_> {
 
     fn signal(&self, pid: i32, signal: Signal) -> Result<bool> {
         self.shared.backends.signal(self.caller, pid, signal)
+    }
+
+    fn next_numbers(&self, table: RelationId, column: usize, count: usize) -> Result<Vec<i64>> {
+        let definition = &self.catalog().get(table)?.columns[column];
+        let identity = definition.identity.expect("only such a column has this default");
+        let first = numbers::take(self.shared, (table, column), count, &|| self.running.check())?;
+        (first..).take(count).map(|earlier| identity.number(earlier, &definition.column)).collect()
     }
 }

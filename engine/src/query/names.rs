@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use viewmill_catalog::Body;
+use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Envelope, Error, RelationId, Result};
 use viewmill_sql::{
     Candidate, Catalog, Definition, Facts, MetricView, Path, Privilege, Relation, Relations,
-    Summaries, Tuning, Views,
+    Summaries, Tuning, Views, WrittenOut,
 };
 
 use super::system::SystemTable;
@@ -73,6 +75,41 @@ impl Relations for Reader<'_> {
             .refusal(self.user, lacking)
             .with_hint("SHOW GRANTS lists those that may be named");
         Some((names.filter(|name| !rights.reads(name)).collect(), refusal))
+    }
+
+    fn permitted(&self, relation: Relation) -> Result<Relation> {
+        if !self.catalog().rights(self.user, relation.id).reads_any() {
+            return Err(self
+                .catalog()
+                .refusal(self.user, format_args!("SELECT on all that it reads")));
+        }
+        self.guarded(relation)
+    }
+
+    fn functions(&self, path: &Path) -> Vec<RelationId> {
+        let is_seen = |id: &RelationId| {
+            let name = &self.catalog().entries[id].name;
+            self.catalog().sees_schema(self.user, &(name.catalog.clone(), name.schema.clone()))
+        };
+        self.catalog().functions(path, self.schema).into_iter().filter(is_seen).collect()
+    }
+
+    fn written_out(&self, id: RelationId) -> Option<WrittenOut> {
+        self.catalog().entries.get(&id)?.written_out()
+    }
+
+    fn user_type(&self, path: &Path) -> Option<DataType> {
+        let name = path.complete(self.schema);
+        let is_seen =
+            self.catalog().sees_schema(self.user, &(name.catalog.clone(), name.schema.clone()));
+        match &self.catalog().entries[self.catalog().names.get(&name)?].body {
+            Body::Type(data_type) if is_seen => Some(data_type.clone()),
+            _ => None,
+        }
+    }
+
+    fn zone(&self) -> Zone {
+        self.running.zone
     }
 
     fn watch(&self) -> Result<()> {
@@ -179,7 +216,7 @@ impl Catalog for Reader<'_> {
         }
         let id =
             self.catalog().find_for(self.user, path, self.schema, Some(Privilege::Select)).ok()?;
-        Some((id, self.metrics_of(id)?))
+        Some((id, self.catalog().entries[&id].metric_view()?.clone()))
     }
 }
 

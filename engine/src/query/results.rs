@@ -79,7 +79,7 @@ pub(super) fn cached(
     let key = Key::new(
         select,
         running.parameters,
-        reader.schema,
+        (reader.schema, running.zone),
         catalog.version,
         is_rewritten,
         reader.user,

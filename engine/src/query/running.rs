@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use parking_lot::Mutex;
 use viewmill_catalog::Schema;
+use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Epoch, RelationId, Result};
 use viewmill_lake::{Listing, Scan};
 use viewmill_sql::{Plans, Tuning};
@@ -18,6 +19,7 @@ use crate::interrupt::Deadline;
 pub(crate) struct PlanKey {
     pub catalog_version: u64,
     pub schema: Schema,
+    pub zone: Zone,
     pub tuning: Tuning,
     /// The tables that the transaction has written, and the session's temporary ones.
     pub own_tables: Vec<RelationId>,
@@ -32,6 +34,7 @@ pub(crate) struct Running<'a> {
     pub deadline: Deadline,
     /// Its client's number, or 0 for a session that is none.
     pub pid: i32,
+    pub zone: Zone,
     /// It must see the sources' ends, and has not waited for them yet.
     pub waits_for_sources: Cell<bool>,
     /// What `now()` is in each of its queries.

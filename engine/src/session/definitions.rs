@@ -147,7 +147,7 @@ impl Session {
             Statement::Access(_) => Event::Access(format!("changed by {user}: {}", text())),
             _ => Event::Definition(format!("{user} ran {}", text())),
         });
-        if matches!(prepared.statement, Statement::Drop { .. }) {
+        if matches!(prepared.statement, Statement::Drop { .. } | Statement::DropFunction { .. }) {
             self.transaction.events.extend(notices.iter().cloned().map(Event::Definition));
         }
         Ok(())

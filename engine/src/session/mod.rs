@@ -4,6 +4,7 @@
 //! and the statement starts over on a newer one.
 
 mod answers;
+mod constraints;
 mod definitions;
 mod prepared;
 mod script;
@@ -17,13 +18,15 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use viewmill_catalog::access::{Change, UserId};
 use viewmill_catalog::{Edit, Schema, default_schema, schema_at};
-use viewmill_change::{Code, Epoch, Error, Result};
+use viewmill_change::zone::Zone;
+use viewmill_change::{Code, Epoch, Error, Result, Showing};
 use viewmill_sql::{Isolation, Modes, Rows, Script, Statement};
 
+pub(crate) use constraints::{check_rows, duplicate};
 pub use prepared::Prepared;
 pub(crate) use settings::{Freshness, Settings, Timeout};
 pub use transaction::Status;
-pub(crate) use writes::{Appending, append, edit, fitted, target, writer};
+pub(crate) use writes::{Appending, append, edit, fitted, target, unique_keys, writer};
 
 use self::script::StartScript;
 use self::settings::{ISOLATION, SWITCH, choice, word_for};
@@ -130,6 +133,17 @@ impl Session {
         folder: &FilePath,
         mut result: impl FnMut(Rows) -> Result<()>,
     ) -> Result<()> {
+        self.run_script(sql, folder, |rows| result(rows.shown(Showing::Plainly)?))
+    }
+
+    /// As [`Self::execute_script`], with JSON, UUIDs and enums in the forms that they are stored in.
+    #[doc(hidden)]
+    pub fn run_script(
+        &mut self,
+        sql: &str,
+        folder: &FilePath,
+        mut result: impl FnMut(Rows) -> Result<()>,
+    ) -> Result<()> {
         let outcome = guarded(|| {
             for parsed in Script::new(sql) {
                 let outcome = self.run(&Prepared::new(parsed?), &[], folder)?;
@@ -165,6 +179,7 @@ impl Session {
         Running {
             deadline: Deadline::new(self.interrupt.clone(), self.settings.query_timeout().limit),
             pid: self.pid,
+            zone: self.settings.zone,
             waits_for_sources: (self.settings.freshness == Freshness::Source).into(),
             ..Running::default()
         }
@@ -222,6 +237,9 @@ impl Session {
             rows = self
                 .attempt(&running, |session| session.answer(statement, &running))
                 .map_err(placed)?;
+            if running.zone != Zone::UTC {
+                rows = rows.map(|rows| rows.shown(Showing::InZone(running.zone))).transpose()?;
+            }
             count = rows.as_ref().map_or(0, Rows::len);
         } else if !self.was_applied(prepared) {
             count = self

@@ -50,7 +50,14 @@ pub(super) fn is_repeated(
     is_resumed: bool,
 ) -> bool {
     let catalog = reader.catalog();
-    let holds = |id: &RelationId| holds_statement(&catalog.entries[id].sql, sql);
+    // A view that is replaced in another time zone means something else.
+    let replaces = matches!(statement, Statement::CreateView(create) if create.or_replace)
+        || matches!(statement, Statement::CreateMetricView(create) if create.or_replace);
+    let holds = |id: &RelationId| {
+        let entry = &catalog.entries[id];
+        holds_statement(&entry.sql, sql)
+            && (!replaces || entry.bindings.zone() == reader.running.zone)
+    };
     // A view that was there at the start may have another name than it was made with.
     let is_in_stored_view = |path: &Path| {
         let name = path.complete(reader.schema);
@@ -84,6 +91,10 @@ pub(super) fn is_repeated(
             let relation = catalog.find(&create.relation, reader.schema);
             return relation.is_ok_and(|id| catalog.indexes_on(id).any(|(index, _)| holds(&index)));
         }
+        Statement::CreateFunction(create) => {
+            return catalog.functions(&create.path, reader.schema).iter().any(holds);
+        }
+        Statement::CreateType { path, .. } => path,
         Statement::CreateTable(create) => &create.path,
         Statement::CreateExternalTable(create) => &create.path,
         Statement::CreateView(create) => &create.path,

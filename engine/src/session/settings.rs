@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use viewmill_change::zone::Zone;
 use viewmill_change::{Code, OptionList, Result, duration, text};
 use viewmill_sql::Isolation;
 
 use crate::query::Preferences;
 
 /// The settings that can be given only the value that they have. Any further spellings follow it.
-const FIXED: [(&str, &[&str]); 14] = [
+const FIXED: [(&str, &[&str]); 13] = [
     ("bytea_output", &["hex"]),
     ("client_encoding", &["UTF8", "UTF-8", "UNICODE"]),
     ("datestyle", &["ISO, MDY", "ISO"]),
@@ -22,10 +23,9 @@ const FIXED: [(&str, &[&str]); 14] = [
     ("server_version", &["15.0"]),
     ("server_version_num", &["150000"]),
     ("standard_conforming_strings", &["on"]),
-    ("timezone", &["UTC", "Etc/UTC", "GMT"]),
 ];
 
-const CHANGEABLE: [&str; 12] = [
+const CHANGEABLE: [&str; 13] = [
     "application_name",
     "array_nulls",
     "cache",
@@ -38,6 +38,7 @@ const CHANGEABLE: [&str; 12] = [
     "maximum_bytes",
     "rewrite",
     "statement_timeout",
+    "timezone",
 ];
 
 pub(super) const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
@@ -85,6 +86,8 @@ pub(crate) struct Settings {
     /// Where the session has none, this binds its queries and writes, but not its builds.
     pub usual_timeout: Timeout,
     pub idle_timeout: Timeout,
+    pub zone: Zone,
+    zone_name: String,
     messages: Messages,
     float_digits: u8,
 }
@@ -149,6 +152,8 @@ impl Default for Settings {
             statement_timeout: None,
             usual_timeout: Timeout::none(),
             idle_timeout: Timeout::none(),
+            zone: Zone::UTC,
+            zone_name: "UTC".into(),
             messages: Messages::Notice,
             float_digits: 1,
         }
@@ -178,6 +183,7 @@ impl Settings {
             "maximum_bytes" => self.preferences.maximum_bytes.unwrap_or(0).to_string(),
             "rewrite" => word_for(self.preferences.rewrites, &SWITCH),
             "statement_timeout" => self.query_timeout().written.clone(),
+            "timezone" => self.zone_name.clone(),
             _ => fixed(name)?[0].into(),
         })
     }
@@ -211,6 +217,7 @@ impl Settings {
             }
             "rewrite" => self.preferences.rewrites = choice(name, value, &SWITCH)?,
             "statement_timeout" => self.statement_timeout = Some(Timeout::parse(name, value)?),
+            "timezone" => (self.zone, self.zone_name) = Zone::of_session(value)?,
             _ => choice(name, value, &Vec::from_iter(fixed(name)?.iter().map(|word| (*word, ()))))?,
         }
         Ok(())

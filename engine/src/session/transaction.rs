@@ -5,16 +5,17 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use viewmill_catalog::{Catalog, Edit as CatalogEdit};
+use viewmill_catalog::{Catalog, Edit as CatalogEdit, default_schema};
 use viewmill_change::{Code, Envelope, Epoch, Error, RelationId, Result};
 use viewmill_dataflow::Outputs;
 use viewmill_sql::{Edit, Modes};
 use viewmill_store::{Overlay, Version};
 
+use super::constraints::{changes_of, check_unique, unique_indexes};
 use crate::commands::{Command, Commit, Pin};
 use crate::interrupt::Watch;
 use crate::journal::Digest;
-use crate::query::Overlays;
+use crate::query::{Overlays, Reader, Running};
 use crate::shared::{Shared, log_access};
 use crate::snapshot::Snapshot;
 use crate::turns::Turn;
@@ -166,13 +167,18 @@ impl Transaction {
     ) -> Result<Option<Epoch>> {
         let mut epoch = None;
         if self.has_work() {
+            let was_alone = turn.is_some();
             let _turn = turn.map_or_else(
                 || shared.turns.take(self.overlays.keys().copied().collect(), watch),
                 Ok,
             )?;
             epoch = Some(loop {
                 watch()?;
-                match shared.commit(self.prepare(shared.published.latest())?, watch) {
+                let commit = self.prepare(shared.published.latest())?;
+                if !was_alone {
+                    self.check_unique(shared, &commit.basis)?;
+                }
+                match shared.commit(commit, watch) {
                     // Time has changed one of its tables since it was checked.
                     Err(error) if error.is(Code::Stale) => {}
                     outcome => break outcome?,
@@ -192,6 +198,25 @@ impl Transaction {
         }
         self.end(shared);
         Ok(epoch)
+    }
+
+    /// Others may have committed the same values since its statements were checked.
+    fn check_unique(&self, shared: &Shared, basis: &Arc<Snapshot>) -> Result<()> {
+        for id in self.overlays.keys() {
+            let indexes = unique_indexes(&basis.catalog, *id, &self.edits);
+            let own = || self.writes.iter().filter(|(table, ..)| table == id);
+            if indexes.is_empty() {
+                continue;
+            }
+            let (snapshot, schema, running) =
+                (self.view_of(basis.clone())?, default_schema(), Running::default());
+            let reader = Reader::new(shared, &snapshot, &schema, &running);
+            let changes = Vec::from_iter(own().flat_map(|(.., edit)| changes_of(edit)));
+            if snapshot.catalog.is_named(*id) {
+                check_unique(&reader, *id, &indexes, &changes, false)?;
+            }
+        }
+        Ok(())
     }
 
     /// Checks its writes against the tables as they are in `basis`.
@@ -214,6 +239,7 @@ impl Transaction {
             records,
             on_missing_row: Some(conflict("another transaction changed the same rows first")),
             hashed: Default::default(),
+            numbers: Default::default(),
             edits: self.edits.clone(),
             statements: self.statements.clone(),
             is_whole_script: self.ends_script,

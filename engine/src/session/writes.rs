@@ -2,14 +2,17 @@
 //! only its transaction's overlay. The coordinator gets the finished records.
 
 use arrow::array::{RecordBatch, new_null_array};
+use viewmill_catalog::access::UserId;
+use viewmill_catalog::default_schema;
 use viewmill_change::{
     ChangeBatch, Code, Column, Envelope, Epoch, Error, MAX_DIFF, RelationId, Result, consolidate,
 };
 use viewmill_format::TextOptions;
 use viewmill_sql::{
-    ColumnDefinition, Edit, Expression, Path, Privilege, Rows, Select, Target, Write,
+    ColumnDefinition, Edit, Expression, Identity, Path, Privilege, Rows, Select, Target, Write,
 };
 
+use super::constraints::{self, changes_of};
 use super::transaction::only_grows;
 use super::{Session, Status};
 use crate::commands::{Alteration, Commit, Effect, stale};
@@ -42,7 +45,18 @@ pub(crate) fn target(
         .or_else(|_| is_granted(Privilege::Insert))?;
     let id = catalog.find_writable(path, reader.schema)?;
     let entry = catalog.get(id)?;
-    Ok((id, entry.columns.clone(), entry.key().unwrap_or_default()))
+    let mut columns = entry.columns.clone();
+    for (position, column) in columns.iter_mut().enumerate().filter(|(_, it)| it.identity.is_some())
+    {
+        column.default = Some(Identity::default_of(id, position));
+    }
+    Ok((id, columns, entry.key().unwrap_or_default()))
+}
+
+/// The places of the columns of each of the table's unique indexes.
+pub(crate) fn unique_keys(reader: &Reader, id: RelationId) -> Result<Vec<Vec<usize>>> {
+    let indexes = reader.catalog().indexes_on(id).filter(|(_, index)| index.is_unique);
+    indexes.map(|(_, index)| reader.catalog().get(id)?.layout(&index.columns)).collect()
 }
 
 /// The reader for a write's own queries, once the write is found to be allowed.
@@ -81,6 +95,8 @@ pub(crate) fn edit(
     evaluate(&mut Target {
         columns: &columns,
         key: &key,
+        unique: &unique_keys(reader, id)?,
+        zone: reader.running.zone,
         query: &mut query,
         parameter: &parameter,
         memory: &reader.shared.environment.memory,
@@ -118,6 +134,7 @@ impl Session {
         if edit.added.iter().any(|rows| !rows.is_empty()) {
             shared.check_memory()?;
         }
+        constraints::check(&reader, id, &self.transaction.edits, changes_of(&edit), false)?;
         let count = edit.count;
         self.transaction
             .stage(id, table, edit)
@@ -233,10 +250,10 @@ pub(crate) enum Appending {
 }
 
 /// Applies changes as one epoch, outside any transaction, and returns once the views show them.
-/// `changes` makes them for the table's present columns.
+/// `user` is the writer. `changes` makes them for the table's present columns.
 pub(crate) fn append(
     shared: &Shared,
-    id: RelationId,
+    (id, user): (RelationId, UserId),
     changes: &dyn Fn(&[ColumnDefinition]) -> Result<Vec<ChangeBatch>>,
     appending: Appending,
     on_missing_row: Option<Error>,
@@ -263,7 +280,12 @@ pub(crate) fn append(
                 _ => Ok(changes),
             }
         };
-        let records = [(id, checked().map_err(|error| error.at(entry.title()))?)].into();
+        let changes = checked().map_err(|error| error.at(entry.title()))?;
+        let (schema, running) = (default_schema(), Running::default());
+        let reader = Reader { user, ..Reader::new(shared, &basis, &schema, &running) };
+        let by_key = table.envelope() == Envelope::Upsert && appending == Appending::ByKey;
+        constraints::check(&reader, id, &[], changes.iter().cloned(), by_key)?;
+        let records = [(id, changes)].into();
         shared.check_memory()?;
         let commit =
             Commit { basis, records, on_missing_row: on_missing_row.clone(), ..Commit::default() };
@@ -296,8 +318,10 @@ pub(crate) fn fitted(
                 (Some(at), _) => {
                     viewmill_format::fit(rows.column(at), column, &TextOptions::for_assignment())?
                 }
-                (None, None) => (new_null_array(&column.data_type, rows.num_rows()), Vec::new()),
-                (None, Some(_)) => {
+                (None, None) if definition.identity.is_none() => {
+                    (new_null_array(&column.data_type, rows.num_rows()), Vec::new())
+                }
+                (None, _) => {
                     return Err(column.blame(
                         Code::Unsupported.error("a batch must have each column that has a default"),
                     ));

@@ -8,7 +8,7 @@ use viewmill_change::{Code, Result, text};
 use super::schema::{Kind, Node, RecordField};
 use super::{MAX_DEPTH, Schema, bad};
 use crate::MAX_RECORD_BYTES;
-use crate::meaning::{Meaning, decimal, hex, uuid};
+use crate::meaning::{Meaning, decimal, hex};
 use crate::tape::{Member, Span, Stored, Tape, is_part_of_event};
 use crate::unchanged::PLACEHOLDER;
 
@@ -234,7 +234,9 @@ impl Schema {
                     [fixed(input)?, fixed(input)?, fixed(input)?].map(u32::from_le_bytes);
                 json.push_str(&format!("\"{months} months {days} days {millis} milliseconds\""));
             }
-            Kind::Uuid => text::json_string(&uuid(fixed(input)?), json),
+            Kind::Uuid => {
+                text::json_string(&viewmill_change::uuid::text(&fixed::<16>(input)?), json)
+            }
             Kind::Enum(symbols) => json.push_str(&symbols[choice(input, symbols.len())?]),
             Kind::Union(branches) => {
                 self.value(branches[choice(input, branches.len())?], input, depth + 1, json)?

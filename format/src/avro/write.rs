@@ -60,7 +60,11 @@ fn nullable(path: &str, name: &str, data_type: &DataType) -> Result<Value> {
         DataType::Decimal128(digits, scale @ 0..) => {
             json!({"type": "bytes", "logicalType": "decimal", "precision": digits, "scale": scale})
         }
-        DataType::Utf8 => json!("string"),
+        &types::JSONB => {
+            json!({"type": "string", "connect.name": "io.debezium.data.Json", "connect.version": 1})
+        }
+        &types::UUID => logical("string", "uuid"),
+        _ if *data_type == DataType::Utf8 || types::is_enum(data_type) => json!("string"),
         DataType::Binary => json!("bytes"),
         DataType::Date32 => logical("int", "date"),
         DataType::Time32(_) => logical("int", "time-millis"),
@@ -134,7 +138,9 @@ fn value(values: &ArrayRef, row: usize, out: &mut Vec<u8>) -> Result<()> {
         DataType::Timestamp(..) => {
             long(values.as_primitive::<TimestampMicrosecondType>().value(row), out)
         }
-        DataType::Struct(_) => write_row(values.as_struct().columns(), row, out)?,
+        DataType::Struct(_) if !types::is_enum(values.data_type()) => {
+            write_row(values.as_struct().columns(), row, out)?
+        }
         DataType::List(_) => {
             let items = values.as_list::<i32>().value(row);
             if !items.is_empty() {

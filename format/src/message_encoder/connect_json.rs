@@ -45,6 +45,9 @@ fn optional(data_type: &DataType) -> Result<Value> {
         DataType::Float32 => plain("float"),
         DataType::Float64 => plain("double"),
         DataType::Utf8 | DataType::Interval(_) => plain("string"),
+        &types::JSONB => named("string", "io.debezium.data.Json"),
+        &types::UUID => named("string", "io.debezium.data.Uuid"),
+        _ if types::is_enum(data_type) => plain("string"),
         DataType::Binary => plain("bytes"),
         DataType::Decimal128(digits, scale) => {
             let mut schema = named("bytes", "org.apache.kafka.connect.data.Decimal");

@@ -7,13 +7,15 @@ use arrow::datatypes::{
     DataType, Field, Time32MillisecondType, Time64MicrosecondType, TimestampMicrosecondType,
     TimestampMillisecondType,
 };
-use viewmill_change::{Code, Result};
+use viewmill_change::{Code, Result, is_infinite};
 
 /// `values` with every time and timestamp in it rounded down. With `is_exact`, one that this would
 /// change is an error.
 pub(super) fn in_millis(values: &ArrayRef, is_exact: bool) -> Result<ArrayRef> {
     let round = |micros: i64| {
-        if is_exact && micros % 1000 != 0 {
+        if is_infinite(micros) {
+            return Ok(micros);
+        } else if is_exact && micros % 1000 != 0 {
             let error = Code::BadData
                 .error("a key has microseconds, which timestamp_unit = 'ms' would drop from it");
             return Err(error.with_hint(

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::datatypes::{Field, Fields, SchemaRef};
 use viewmill_change::text::{self, Printer};
-use viewmill_change::{Code, OptionList, Result};
+use viewmill_change::{Code, OptionList, Result, Showing};
 
 use self::millis::in_millis;
 use crate::{Registry, avro};
@@ -96,7 +96,7 @@ impl MessageEncoder {
                 let id = self.registered_id(registry)?;
                 self.avro(rows, id)
             }
-            Spelling::Raw => raw::encode(rows),
+            Spelling::Raw => raw::encode(&Showing::Plainly.batch(rows)?),
         };
         encoded.map_err(|error| error.at(format_args!("topic \"{}\"", self.topic)))
     }
@@ -104,11 +104,12 @@ impl MessageEncoder {
     /// The columns, in the unit of time that the schema has.
     fn columns(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let convert = |(values, field): (&ArrayRef, &Arc<Field>)| {
+            let values = Showing::Plainly.column(values)?;
             if !self.is_in_millis {
-                return Ok(values.clone());
+                return Ok(values);
             }
             // Two keys that differ only in their microseconds would become one.
-            in_millis(values, self.part == "key")
+            in_millis(&values, self.part == "key")
                 .map_err(|error| error.at(format_args!("column \"{}\"", field.name())))
         };
         rows.columns().iter().zip(self.fields.iter()).map(convert).collect()

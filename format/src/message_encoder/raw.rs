@@ -5,7 +5,7 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{
     DataType, Field, Fields, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
 };
-use viewmill_change::{Code, Error, Result, types};
+use viewmill_change::{Code, Error, Result, Showing, types};
 
 /// The bytes of one row's value, which is not NULL.
 type Serializer = fn(&dyn Array, usize) -> Vec<u8>;
@@ -38,7 +38,7 @@ fn serializer(fields: &Fields) -> Result<Serializer> {
         ));
         return Err(error.with_hint("name one in the option key, or leave key_format out"));
     };
-    let serializer: Serializer = match field.data_type() {
+    let serializer: Serializer = match Showing::Plainly.data_type(field.data_type()) {
         DataType::Utf8 => |values, row| values.as_string::<i32>().value(row).as_bytes().to_vec(),
         DataType::Binary => |values, row| values.as_binary::<i32>().value(row).to_vec(),
         DataType::Boolean => |values, row| vec![u8::from(values.as_boolean().value(row))],

@@ -136,7 +136,8 @@ fn partition_value(
     let instant = local
         .as_primitive::<TimestampMicrosecondType>()
         .try_unary::<_, TimestampMicrosecondType, _>(|micros| {
-            zone.to_utc(micros).ok_or_else(|| unreadable("a partition's time is out of range"))
+            zone.to_first_utc(micros)
+                .ok_or_else(|| unreadable("a partition's time is out of range"))
         })?;
     Ok(Arc::new(instant.with_data_type(column.data_type.clone())))
 }
@@ -189,10 +190,12 @@ fn positions(
         StorageType::UuidRelativePath => {
             let at = text.len().checked_sub(UUID_LETTERS).ok_or_else(invalid)?;
             let (folder, letters) = text.split_at_checked(at).ok_or_else(invalid)?;
-            let bytes = z85::decode(letters).ok().and_then(|bytes| bytes.try_into().ok());
+            let bytes = z85::decode(letters).ok();
             let name = format!(
                 "deletion_vector_{}.bin",
-                viewmill_format::uuid(bytes.ok_or_else(invalid)?)
+                viewmill_change::uuid::text(
+                    &bytes.filter(|it| it.len() == 16).ok_or_else(invalid)?
+                )
             );
             if folder.is_empty() { name } else { format!("{folder}/{name}") }
         }

@@ -96,7 +96,7 @@ fn compared(number: i32, table: &TableMetadata, mapping: Option<&[Mapped]>) -> R
         found.ok_or_else(|| refused("equality deletes by a field inside a struct are"))?;
     let (field, id) = field(own, mapping)?;
     let mut wanted =
-        Wanted::new(Column::new(field.name(), types::canonical(field.data_type())), Some(id));
+        Wanted::new(Column::new(field.name(), types::of_foreign(field.data_type())), Some(id));
     if schema.schema_id() != table.current_schema_id() {
         // Another column may have its name by now, and a value in the listing.
         wanted.column.name = format!("{} (dropped)", field.name());

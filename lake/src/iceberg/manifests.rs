@@ -149,7 +149,7 @@ fn label(object: &mut Object, file: &DataFile, spec: &PartitionSpec, table: &Tab
         let own = match literal {
             _ if part.transform != Transform::Identity => None,
             Some(Literal::Primitive(literal)) => value(literal, of),
-            _ => Some(new_null_array(&types::canonical(&primitive(of)), 1)),
+            _ => Some(new_null_array(&types::of_foreign(&primitive(of)), 1)),
         };
         let bound = |bounds: &HashMap<i32, Datum>| {
             let bound = bounds.get(&part.source_id)?;

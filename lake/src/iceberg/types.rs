@@ -106,14 +106,14 @@ pub(super) fn value(literal: &PrimitiveLiteral, of: &PrimitiveType) -> Option<Ar
         (PrimitiveLiteral::String(text), _) => Arc::new(StringArray::from(vec![text.as_str()])),
         (PrimitiveLiteral::Binary(bytes), _) => Arc::new(BinaryArray::from(vec![&bytes[..]])),
         (PrimitiveLiteral::UInt128(number), _) => {
-            Arc::new(StringArray::from(vec![viewmill_format::uuid(number.to_be_bytes())]))
+            Arc::new(StringArray::from(vec![viewmill_change::uuid::text(&number.to_be_bytes())]))
         }
         (PrimitiveLiteral::Int128(number), DataType::Decimal128(digits, scale)) => Arc::new(
             Decimal128Array::from(vec![*number]).with_precision_and_scale(digits, scale).ok()?,
         ),
         _ => return None,
     };
-    convert(&cast(&plain, &primitive(of)).ok()?, &types::canonical(&primitive(of))).ok()
+    convert(&cast(&plain, &primitive(of)).ok()?, &types::of_foreign(&primitive(of))).ok()
 }
 
 /// Whether files can be skipped by a manifest's values of this type. Writers round floats there,

@@ -7,6 +7,7 @@ mod bits;
 mod cells;
 mod distinct;
 mod exact;
+mod frequencies;
 mod joining;
 mod ordered;
 mod percentile;
@@ -106,7 +107,9 @@ impl Aggregator {
         let arg_types: Vec<DataType> = call.args.iter().map(|&arg| types[arg].clone()).collect();
         let result = call.aggregate.result_type(arg_types.first())?;
         let needed = match call.aggregate {
-            Array { ignore_nulls: false, .. } | End { ignore_nulls: false, .. } => Vec::new(),
+            Array { ignore_nulls: false, .. }
+            | End { ignore_nulls: false, .. }
+            | TopCount { .. } => Vec::new(),
             MinBy | MaxBy => call.args[1..].to_vec(),
             _ => call.args.clone(),
         };
@@ -122,6 +125,7 @@ impl Aggregator {
             | MinBy
             | MaxBy
             | Mode
+            | TopCount { .. }
             | End { .. }
             | Array { .. }
             | String { .. }
@@ -201,8 +205,8 @@ impl Aggregator {
         matches!((&call.aggregate, &other.aggregate), (Min, Max) | (Max, Min))
             && (&call.args, call.filter, call.distinct) == (&other.args, other.filter, other.distinct)
             && !append_only
-            // Equal intervals, and the NULLs inside values, have an order that does not turn with theirs.
-            && !matches!(types[call.args[0]], DataType::Interval(_))
+            // Equal intervals or JSON, and the NULLs inside values, have an order that does not turn with theirs.
+            && !viewmill_change::types::has_telling_forms(&types[call.args[0]])
             && !types[call.args[0]].is_nested()
     }
 

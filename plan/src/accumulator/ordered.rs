@@ -5,9 +5,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ListArray, UInt32Array, make_comparator, new_null_array};
+use arrow::array::{ArrayRef, ListArray, UInt32Array, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
-use arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, cast, take};
+use arrow::compute::{LexicographicalComparator, SortColumn, cast, take};
 use arrow::datatypes::{DataType, Field};
 use viewmill_change::{
     ChangeBatch, Code, Error, Result, Slot, StateSize, as_key, column_bytes, types,
@@ -16,7 +16,7 @@ use viewmill_spill::Memory;
 
 use super::joining::Joined;
 use super::percentile::{Between, Percentile};
-use super::{Accumulator, Faults, Move, slide};
+use super::{Accumulator, Faults, Move, frequencies, slide};
 use crate::ranking::{Cut, Leaders, Ranking, Reading};
 use crate::{Aggregate, Call, SortKey};
 
@@ -72,8 +72,8 @@ impl Ordered {
             order.push(tie_break);
         }
         // The value settles ties as a key, and is then kept once more only if that changed its bits.
-        let has_intervals = types::contains(&types[value], |part| *part == types::INTERVAL);
-        let bits_will_do = !has_intervals && (!by_value || matches!(call.aggregate, Min | Max));
+        let bits_will_do = !types::has_telling_forms(&types[value])
+            && (!by_value || matches!(call.aggregate, Min | Max));
         let mut keys = order.len();
         if types::has_equal_forms(&types[value]) && !call.distinct {
             match bits_will_do {
@@ -145,33 +145,6 @@ impl Ordered {
             Some(Between { low: entry_at(places.low)?, high: entry_at(places.high)?, ..places })
         };
         leaders.groups().map(entries).collect()
-    }
-
-    /// For each group, the first entry of the value that has the most copies.
-    fn modes(&self, leaders: &Leaders, values: &ArrayRef) -> UInt32Array {
-        // Values that are equal but for their bits are entries of their own, side by side.
-        let keys = as_key(values);
-        let compare = make_comparator(&keys, &keys, SortOptions::default());
-        let compare = compare.expect("the values were sorted");
-        let mode = |group: Range<usize>| {
-            let mut best = None;
-            let mut most = 0;
-            let mut first = group.start;
-            let mut copies = 0;
-            for entry in group {
-                if compare(first, entry).is_ne() {
-                    first = entry;
-                    copies = 0;
-                }
-                copies += self.cut.weight(leaders.entries.diffs()[entry]);
-                if copies > most {
-                    best = Some(first as u32);
-                    most = copies;
-                }
-            }
-            best
-        };
-        leaders.groups().map(mode).collect()
     }
 
     /// The columns as entries hold them.
@@ -276,7 +249,10 @@ impl Ordered {
                 let percentile = Percentile { fraction, continuous };
                 percentile.results(values, &self.percentile_entries(&leaders, percentile), faults)
             }
-            Aggregate::Mode => pick(&self.modes(&leaders, values)),
+            Aggregate::Mode => pick(&frequencies::modes(&leaders, values, self.cut)),
+            &Aggregate::TopCount { limit } => {
+                frequencies::top_counts(&leaders, values, self.cut, limit)
+            }
             _ if leaders.groups().all(|group| group.len() == 1) => values.clone(),
             _ => {
                 pick(&leaders.groups().map(|mut group| group.next().map(|at| at as u32)).collect())

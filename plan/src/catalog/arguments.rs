@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, ListArray, PrimitiveArray, StringArray,
-    UInt32Array, make_array,
+    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, LargeBinaryArray, ListArray,
+    PrimitiveArray, StringArray, UInt32Array, make_array,
 };
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::compute::take;
@@ -13,6 +13,8 @@ use arrow::datatypes::{
     DataType, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
     IntervalMonthDayNano, IntervalMonthDayNanoType,
 };
+use viewmill_change::json::Json;
+use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Result};
 
 use crate::running::check_watch;
@@ -33,6 +35,8 @@ pub struct Arguments<'a> {
     pub returns: &'a DataType,
     /// The name of the function.
     pub name: &'a str,
+    /// The session's, for a function that asks for it. For any other it is UTC.
+    pub zone: Zone,
 }
 
 impl<'a> Arguments<'a> {
@@ -50,6 +54,16 @@ impl<'a> Arguments<'a> {
     pub fn column<T: Input<'a>>(&self, at: usize) -> Column<'a, T> {
         let array = &self.values[at];
         Column { values: T::open(array), nulls: array.nulls(), step: usize::from(array.len() > 1) }
+    }
+
+    /// Reads argument `at` by its row, or gives `usual` if the call has no such argument.
+    pub fn optional<T: Input<'a> + Copy>(
+        &self,
+        at: usize,
+        usual: T,
+    ) -> impl Fn(usize) -> Option<T> + use<'a, T> {
+        let column = (at < self.values.len()).then(|| self.column::<T>(at));
+        move |row| column.as_ref().map_or(Some(usual), |column| column.get(row))
     }
 
     /// The rows in short runs, with an error in the place of the next once the statement is to stop.
@@ -126,6 +140,9 @@ fn mean_length(values: &ArrayRef) -> usize {
         DataType::Utf8 => values.as_string::<i32>().value_offsets(),
         DataType::Binary => values.as_binary::<i32>().value_offsets(),
         DataType::List(_) => values.as_list::<i32>().value_offsets(),
+        DataType::LargeBinary => {
+            return viewmill_change::column_bytes(values, 0..values.len()) / values.len().max(1);
+        }
         _ => return 0,
     };
     (offsets[values.len()] - offsets[0]) as usize / values.len().max(1)
@@ -236,6 +253,53 @@ inputs!(
     &'a [u8]: BinaryArray = AsArray::as_binary::<i32>,
     ArrayRef: ListArray = AsArray::as_list::<i32>
 );
+
+impl<'a> Input<'a> for Json<'a> {
+    type Values = &'a LargeBinaryArray;
+
+    fn open(array: &'a ArrayRef) -> Self::Values {
+        array.as_binary()
+    }
+
+    #[inline]
+    fn read(values: &Self::Values, at: usize) -> Self {
+        Json::from_bytes(values.value(at))
+    }
+}
+
+/// The elements of an array of texts. None is NULL.
+#[derive(Clone)]
+pub struct Texts<'a> {
+    all: &'a StringArray,
+    own: Range<usize>,
+}
+
+impl<'a> Iterator for Texts<'a> {
+    type Item = Option<&'a str>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.own.next().map(|at| self.all.is_valid(at).then(|| self.all.value(at)))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.own.size_hint()
+    }
+}
+
+impl ExactSizeIterator for Texts<'_> {}
+
+impl<'a> Input<'a> for Texts<'a> {
+    type Values = (&'a [i32], &'a StringArray);
+
+    fn open(array: &'a ArrayRef) -> Self::Values {
+        let lists = array.as_list::<i32>();
+        (lists.value_offsets(), lists.values().as_string())
+    }
+
+    fn read((offsets, all): &Self::Values, at: usize) -> Self {
+        Self { all, own: offsets[at] as usize..offsets[at + 1] as usize }
+    }
+}
 
 macro_rules! strings {
     ($($native:ty: $array:ty),*) => {$(

@@ -2,6 +2,7 @@
 //! filters on the clock are planned with.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arrow::array::{ArrayRef, AsArray, ListArray, NullArray};
 use arrow::buffer::OffsetBuffer;
@@ -18,8 +19,12 @@ pub(super) static SECTIONS: &[(&str, &[Function])] = &[(
         Function::new("now", &[], Timestamptz, unplanned)
             .stable()
             .never_fails()
-            .also(&["current_timestamp"])
+            .also(&["current_timestamp", "statement_timestamp"])
             .doc("The time at which the statement began. A view can only [bound a column](sql.md#time) by it."),
+        Function::new("clock_timestamp", &[], Timestamptz, |call| call.each(|_| Ok(Some(clock_micros()))))
+            .volatile()
+            .never_fails()
+            .doc("The time at which it is called, which goes on during a statement."),
         Function::new("current_user", &[], Text, unplanned)
             .stable()
             .also(&["session_user"])
@@ -44,6 +49,10 @@ pub(super) static SECTIONS: &[(&str, &[Function])] = &[(
 
 fn unplanned(_: &Arguments) -> Result<ArrayRef> {
     Err(Code::Unsupported.error("the clock and the reader's name cannot be used here"))
+}
+
+fn clock_micros() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64
 }
 
 fn single(call: &Arguments) -> Result<ArrayRef> {

@@ -134,7 +134,7 @@ fn spell(value: &ArrayRef, row: usize, literal: bool, out: &mut String) -> Resul
             let items = value.as_list::<i32>().value(row);
             list("[", (0..items.len()).map(|row| (items.clone(), row)).collect(), ']')
         }
-        DataType::Struct(fields) => {
+        of if let Some(fields) = types::fields(of) => {
             let open = if literal && fields.len() < 2 { "STRUCT(" } else { "(" };
             list(open, value.as_struct().columns().iter().map(|c| (c.clone(), row)).collect(), ')')
         }
@@ -166,11 +166,13 @@ fn spell_scalar(value: &ArrayRef, row: usize, literal: bool, out: &mut String) -
                 text = format!("b\"{text}\"");
             }
         }
+        DataType::Timestamp(..) if text.ends_with("infinity") => quotes = Some(("TIMESTAMP ", "")),
         DataType::Timestamp(..) => {
             text = format!("{}+00", text.trim_end_matches(types::UTC));
             quotes = Some(("TIMESTAMP ", ""));
         }
-        DataType::Utf8 => quotes = Some(("", "")),
+        &types::JSONB => quotes = Some(("JSON ", "")),
+        of if *of == DataType::Utf8 || types::is_shown_as_text(of) => quotes = Some(("", "")),
         DataType::Date32 => quotes = Some(("DATE ", "")),
         DataType::Time64(_) => quotes = Some(("TIME ", "")),
         DataType::Interval(_) => quotes = Some(("INTERVAL ", "")),

@@ -5,7 +5,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use datafusion_expr::Volatility;
-use viewmill_change::Result;
+use viewmill_change::{Result, types};
 
 use super::arguments::Arguments;
 
@@ -32,6 +32,8 @@ pub enum Kind {
     Timestamp,
     Timestamptz,
     Interval,
+    Jsonb,
+    Uuid,
     /// A value of any type, as it is. As a result, it has the type of the first such argument.
     Any,
     /// All the `Element`s of one call, and the elements of its `Array`s, get one common type.
@@ -57,6 +59,8 @@ impl Kind {
             Kind::Timestamp => "timestamp",
             Kind::Timestamptz => "timestamptz",
             Kind::Interval => "interval",
+            Kind::Jsonb => "jsonb",
+            Kind::Uuid => "uuid",
             Kind::Any => "any",
             Kind::Element => "T",
             Kind::Array => "T[]",
@@ -119,6 +123,16 @@ pub(crate) enum Signature {
     Ruled { takes: &'static str, returns: &'static str, rule: TypingRule },
 }
 
+/// How a function depends on the session's time zone.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Zoning {
+    Never,
+    /// Its kernel reads the zone.
+    Reads,
+    /// It writes its arguments as text, so those that are instants are given to it in the zone.
+    Shows,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Function {
     /// A name that starts with `__` is what an operator or a clause is bound to, and cannot be called.
@@ -132,6 +146,9 @@ pub struct Function {
     pub is_strict: bool,
     /// The kernel gives an array, and a call in SQL gives one row for each element of that.
     pub gives_rows: bool,
+    /// What the columns of those rows are called, if not after the function. Several are a struct's fields.
+    pub columns: &'static [&'static str],
+    pub(crate) zoning: Zoning,
     pub volatility: Volatility,
     /// It can only be called by a statement that a session runs, and not by a stored definition.
     pub needs_session: bool,
@@ -170,6 +187,8 @@ impl Function {
             can_fail: true,
             is_strict: true,
             gives_rows: false,
+            columns: &[],
+            zoning: Zoning::Never,
             volatility: Volatility::Immutable,
             needs_session: false,
             doc: "",
@@ -198,6 +217,18 @@ impl Function {
         }
     }
 
+    /// Whether a call with these types can give another result in another time zone.
+    pub fn depends_on_zone(&self, takes: &[DataType], returns: &DataType) -> bool {
+        let has_instants = |of: &DataType| types::contains(of, types::is_instant);
+        let is_generic =
+            matches!(self.signature, Signature::Listed { takes, .. } if takes.contains(&Kind::Any));
+        match self.zoning {
+            Zoning::Never => false,
+            Zoning::Reads => !is_generic || takes.iter().chain([returns]).any(has_instants),
+            Zoning::Shows => takes.iter().any(has_instants),
+        }
+    }
+
     /// Whether a call does something besides giving a value, so that it matters which rows reach it.
     pub fn has_effect(&self) -> bool {
         self.needs_session && self.volatility == Volatility::Volatile
@@ -223,6 +254,19 @@ impl Function {
 
     pub const fn rows(self) -> Self {
         Self { gives_rows: true, ..self }
+    }
+
+    /// It gives rows with these `columns`.
+    pub const fn rows_of(self, columns: &'static [&'static str]) -> Self {
+        Self { columns, ..self.rows() }
+    }
+
+    pub(crate) const fn in_zone(self) -> Self {
+        Self { zoning: Zoning::Reads, ..self }
+    }
+
+    pub(crate) const fn showing_times(self) -> Self {
+        Self { zoning: Zoning::Shows, ..self }
     }
 
     /// It gives another value at each call.
@@ -260,5 +304,6 @@ impl Function {
 fn is_total(from: &DataType, to: &DataType) -> bool {
     let is_instant = |data_type: &DataType| matches!(data_type, DataType::Timestamp(..));
     from.is_numeric() && matches!(to, DataType::Float64 | DataType::Utf8)
+        || *from == types::UUID && *to == DataType::Utf8
         || is_instant(from) && (is_instant(to) || *to == DataType::Date32)
 }

@@ -6,27 +6,35 @@
 mod arguments;
 mod arithmetic;
 mod array;
+mod bigquery;
 mod clauses;
 mod conditional;
 mod conversion;
 pub(crate) mod decimal;
 mod format;
 pub(crate) mod function;
+mod identifiers;
 pub mod interval;
+mod json;
 pub(crate) mod lent;
 mod math;
+mod moments;
+mod numbers_as_text;
 mod resolve;
 mod sessions;
 mod text;
 pub(crate) mod time;
 mod typing;
+mod wrappers;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
 pub use arguments::{Arguments, spread};
+pub use bigquery::Period;
 pub use decimal::quotient_type;
 pub use function::{Function, Given, Typing};
+pub use moments::ZONE_GRAIN_MICROS;
 pub use resolve::resolve;
 pub use typing::{common_type, converts_implicitly, is_lossless, literal_type};
 
@@ -39,10 +47,16 @@ pub(crate) fn sections() -> impl Iterator<Item = &'static (&'static str, &'stati
         text::SECTIONS,
         format::SECTIONS,
         time::SECTIONS,
+        numbers_as_text::SECTIONS,
         array::SECTIONS,
+        json::SECTIONS,
+        identifiers::SECTIONS,
+        bigquery::SECTIONS,
         clauses::SECTIONS,
         sessions::SECTIONS,
         conversion::SECTIONS,
+        moments::SECTIONS,
+        wrappers::SECTIONS,
         lent::SECTIONS,
     ]
     .into_iter()
@@ -75,7 +89,7 @@ pub fn named(name: &str) -> &'static [&'static Function] {
 }
 
 /// The entry whose [`Function::signature`] this is.
-pub(crate) fn with_signature(signature: &str) -> Option<&'static Function> {
+pub fn with_signature(signature: &str) -> Option<&'static Function> {
     BY_SIGNATURE.get(signature).copied()
 }
 

@@ -42,6 +42,8 @@ fn fixed(kind: Kind) -> Option<DataType> {
         Kind::Timestamp => types::TIMESTAMP,
         Kind::Timestamptz => types::timestamptz(),
         Kind::Interval => types::INTERVAL,
+        Kind::Jsonb => types::JSONB,
+        Kind::Uuid => types::UUID,
         Kind::Decimal | Kind::Any | Kind::Element | Kind::Array => return None,
     })
 }

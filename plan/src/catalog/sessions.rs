@@ -23,11 +23,20 @@ static FUNCTIONS: &[Function] = &[
         .volatile()
         .of_session()
         .doc("As `pg_cancel_backend`, but it ends the session."),
+    // `(table, column)`: the next number of a column that counts by itself.
+    Function::new("__next_number", &[Int8, Int8], Int8, next_numbers).volatile().of_session(),
 ];
 
 fn own_pid(call: &Arguments) -> Result<ArrayRef> {
     let pid = with_backends(|backends| Ok(backends.own_pid()))?;
     call.each(|_| Ok(Some(pid)))
+}
+
+fn next_numbers(call: &Arguments) -> Result<ArrayRef> {
+    let [table, column] = [0, 1].map(|at| call.column::<i64>(at).get(0).unwrap_or_default());
+    let numbers =
+        with_backends(|backends| backends.next_numbers(table as u64, column as usize, call.rows))?;
+    call.each(|row| Ok(Some(numbers[row])))
 }
 
 fn send(call: &Arguments, signal: Signal) -> Result<ArrayRef> {

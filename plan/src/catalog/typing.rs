@@ -46,6 +46,8 @@ pub(super) fn rank(data_type: &DataType) -> Option<(char, u32)> {
 pub fn converts_implicitly(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         _ if from == to || from.is_null() => true,
+        (&types::UUID, DataType::Utf8) => true,
+        _ if types::is_enum(from) || types::is_enum(to) => false,
         (DataType::List(from), DataType::List(to)) => {
             converts_implicitly(from.data_type(), to.data_type())
         }
@@ -71,6 +73,8 @@ fn common(a: &DataType, b: &DataType) -> Option<DataType> {
     match (a, b) {
         _ if a == b => Some(a.clone()),
         (Null, other) | (other, Null) => Some(other.clone()),
+        (&types::UUID, DataType::Utf8) | (DataType::Utf8, &types::UUID) => Some(DataType::Utf8),
+        _ if types::is_enum(a) || types::is_enum(b) => None,
         (List(a), List(b)) => common(a.data_type(), b.data_type()).map(types::list),
         (Struct(first), Struct(second)) if first.len() == second.len() => {
             // A cast pairs the fields by name if both have the same names, and otherwise by position.

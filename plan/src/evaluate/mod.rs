@@ -16,6 +16,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{and_kleene, interleave, is_null, not, or_kleene, take};
 use arrow::datatypes::DataType;
 use datafusion_expr::{Operator, Volatility};
+use viewmill_change::zone::Zone;
 use viewmill_change::{Result, convert};
 
 use crate::catalog::{Arguments, Function, spread};
@@ -146,6 +147,7 @@ impl Compiled {
                     rows: if is_constant { 1 } else { rows.count },
                     returns: &self.data_type,
                     name: function.name,
+                    zone: Zone::UTC,
                 })?
             }
             Part::Library(library, inputs) => library.evaluate(all(inputs)?, rows.count)?,

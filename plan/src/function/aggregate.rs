@@ -47,6 +47,7 @@ pub(crate) static AGGREGATES: &[(Aggregate, &[&str], &str, &str)] = {
         (Percentile { fraction: 0.5, continuous: true }, &["percentile_cont", "quantile_cont", "approx_percentile_cont"], "double", "With `WITHIN GROUP (ORDER BY number)`, the value at that fraction, interpolated."),
         (Percentile { fraction: 0.5, continuous: false }, &["percentile_disc"], "double", "With `WITHIN GROUP (ORDER BY any)`, the first value at or past that fraction."),
         (Mode, &["mode"], "", "With `WITHIN GROUP (ORDER BY any)`, the most frequent value, and of several the first."),
+        (TopCount { limit: 0 }, &["approx_top_count"], "any, bigint", "So many of the most frequent values, as structs of `value` and `count`. It is exact, and NULL counts as a value."),
         (Regression(CovariancePopulation), &["covar_pop"], "y, x", "The covariance of a population."),
         (Regression(CovarianceSample), &["covar_samp", "covar"], "y, x", "The covariance of a sample."),
         (Regression(Correlation), &["corr"], "y, x", "The coefficient of correlation."),
@@ -102,6 +103,7 @@ impl Retractable {
         };
         let aggregate = match (self.aggregate(), constants.get(1)) {
             (Array { .. }, _) => Array { ignore_nulls, limit: limit(1)? },
+            (TopCount { .. }, _) => TopCount { limit: limit(1)?.unwrap_or(0) },
             (End { last, .. }, _) => End { last, ignore_nulls },
             (String { .. }, Some(Some(ScalarValue::Utf8(text)))) => {
                 String { delimiter: text.clone().unwrap_or_default(), limit: limit(2)? }
@@ -152,7 +154,7 @@ impl Retractable {
         let arity = match aggregate {
             Count if self.0 == "regr_count" => 2..=2,
             Count => 1..=usize::MAX,
-            MinBy | MaxBy | Regression(_) | String { .. } => 2..=2,
+            MinBy | MaxBy | Regression(_) | String { .. } | TopCount { .. } => 2..=2,
             _ if self.takes_fraction() => 2..=2,
             _ => 1..=1,
         };
@@ -163,6 +165,7 @@ impl Retractable {
         for (position, Given { data_type, .. }) in given.iter().enumerate() {
             let wanted = match (&aggregate, position) {
                 (Percentile { .. }, 1) | (Regression(_), _) => DataType::Float64,
+                (TopCount { .. }, 1) => DataType::Int64,
                 (CountIf | BoolAnd | BoolOr, _) => DataType::Boolean,
                 (String { .. }, _) if given[0].data_type == DataType::Binary => DataType::Binary,
                 (String { .. }, _) => DataType::Utf8,
@@ -225,7 +228,9 @@ impl AggregateUDFImpl for Retractable {
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
-        let values = if self.is_ordered() { 1 } else { args.input_fields.len() };
+        let has_one_value =
+            self.is_ordered() || matches!(self.aggregate(), Aggregate::TopCount { .. });
+        let values = if has_one_value { 1 } else { args.input_fields.len() };
         let mut call = Call::new(self.aggregate(), &(0..values).collect::<Vec<_>>());
         call.distinct = args.is_distinct || self.is_distinct();
         let fields = args

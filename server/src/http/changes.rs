@@ -30,7 +30,7 @@ pub(super) async fn follow(
     let (subscription, warnings) =
         with_client(&context, login.clone(), address, move |client| client.subscribe(&path))
             .await?;
-    crate::check_no_diff(subscription.schema())?;
+    crate::check_no_diff(subscription.stored_schema())?;
     let ((parts, mut sent), interrupt) = (channel(1), Interrupt::new(login));
     let ticket = context.clients.enter(&interrupt, None)?;
     tokio::task::spawn_blocking(move || {
@@ -60,9 +60,13 @@ fn stream(
         // The login may have ended during the wait.
         interrupt.check_alive()?;
         match received {
-            Some((epoch, changes)) => {
-                event(epoch, &changes, subscription.schema(), &std::mem::take(&mut warnings), send)?
-            }
+            Some((epoch, changes)) => event(
+                epoch,
+                &changes,
+                subscription.stored_schema(),
+                &std::mem::take(&mut warnings),
+                send,
+            )?,
             None if last_sent.elapsed() > MAX_SILENCE => send(":\n\n".into()),
             None => continue,
         }

@@ -9,7 +9,7 @@ use axum::extract::{Extension, Query, State};
 use axum::http::{HeaderMap, HeaderValue, header};
 use serde_json::{Value, json};
 use viewmill_change::text::Printer;
-use viewmill_change::{Code, Result, types};
+use viewmill_change::{Code, Result, Showing, types};
 use viewmill_engine::{Client, Outcome, Rows, Status};
 use viewmill_format::TextEncoder;
 use viewmill_sql::MAX_STATEMENT_BYTES;
@@ -52,7 +52,9 @@ pub(super) async fn run(
             "text/csv; charset=utf-8",
             csv(&rows, options.get("escape_formulas").is_some_and(|value| value == "true")),
         ),
-        Some("application/vnd.apache.arrow") => (ARROW_STREAM, arrow(&rows)?),
+        Some("application/vnd.apache.arrow") => {
+            (ARROW_STREAM, arrow(&rows.clone().shown(Showing::Plainly)?)?)
+        }
         _ => ("application/json", json(&rows, &outcome)),
     };
     let mut response = typed(media_type, Body::from_stream(futures::stream::iter(parts)));

@@ -10,6 +10,7 @@ use pgwire::messages::response::{
 };
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 use tokio::sync::Semaphore;
+use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Error, Result};
 use viewmill_engine::{Client, Prepared, Status};
 
@@ -40,6 +41,8 @@ const REPORTED_SETTINGS: [&str; 9] = [
 
 pub(super) struct Connection<'a> {
     pub wire: &'a mut Wire,
+    /// The session's zone as the client was last told it.
+    reported_zone: Zone,
     pub context: &'a Context,
     pub client: Client,
     backend: Arc<Backend>,
@@ -85,6 +88,7 @@ pub(super) fn serve(
     }
     wire.send(ParameterStatus::new("session_authorization".into(), client.user_name()?))?;
     wire.send(BackendKeyData::new(backend.pid, SecretKey::I32(backend.secret)))?;
+    let reported_zone = client.zone();
     let (statements, portals, recent) = Default::default();
     let mut connection = Connection {
         wire,
@@ -96,6 +100,7 @@ pub(super) fn serve(
         portals,
         recent,
         sql: "".into(),
+        reported_zone,
     };
     let outcome = connection.run();
     // A terminated connection is woken by the end of its input, which is not the cause to report.
@@ -198,6 +203,10 @@ impl Connection<'_> {
             }
         };
         self.client.note_idle();
+        if std::mem::replace(&mut self.reported_zone, self.client.zone()) != self.client.zone() {
+            self.wire
+                .send(ParameterStatus::new("TimeZone".into(), self.client.setting("timezone")?))?;
+        }
         self.wire.send(ReadyForQuery::new(status)).and_then(|()| self.wire.flush())
     }
 

@@ -8,6 +8,7 @@ use memmap2::Mmap;
 use pgwire::messages::PgWireFrontendMessage as Message;
 use pgwire::messages::copy::{CopyDone, CopyInResponse, CopyOutResponse};
 use tempfile::SpooledData;
+use viewmill_change::zone::Zone;
 use viewmill_change::{BATCH_ROWS, ChangeBatch, Code, Column, Error, OptionList, Result};
 use viewmill_engine::Loading;
 use viewmill_format::{BINARY_COPY_HEADER, CopyField, CopyFormat, CopyKind};
@@ -90,8 +91,8 @@ impl Connection<'_> {
                     .load(table, &columns, &batches, &[], Loading::Inserts, more)
                     .map(|_| count);
             }
-            let batch =
-                decoded(&rows, &columns, code).map_err(|(row, error)| error.at(place(row)))?;
+            let batch = decoded(&rows, &columns, code, self.client.zone())
+                .map_err(|(row, error)| error.at(place(row)))?;
             batches.push(self.client.keep(batch));
             count += rows.len();
         }
@@ -185,12 +186,16 @@ fn decoded(
     rows: &[Vec<CopyField>],
     columns: &[Column],
     binary: bool,
+    zone: Zone,
 ) -> Result<ChangeBatch, (usize, Error)> {
     let column = |(index, column): (usize, &Column)| {
         let cells = Vec::from_iter(rows.iter().map(|row| row[index].as_deref()));
-        let values = decode::column(&column.data_type, &cells, binary).map_err(|error| {
+        let values = decode::column(&column.data_type, &cells, binary, zone).map_err(|error| {
             let alone = |row: usize| {
-                Some((row, decode::column(&column.data_type, &cells[row..=row], binary).err()?))
+                Some((
+                    row,
+                    decode::column(&column.data_type, &cells[row..=row], binary, zone).err()?,
+                ))
             };
             let (row, error) = (0..cells.len()).find_map(alone).unwrap_or((0, error));
             (row, column.blame(error))

@@ -12,7 +12,11 @@ use arrow::datatypes::{
     TimestampMicrosecondType,
 };
 use bytes::Buf;
-use viewmill_change::{Code, Column, DAY_MICROS, Error, Result, cast, one_nan, types};
+use viewmill_change::zone::Zone;
+use viewmill_change::{
+    Code, Column, DAY_MICROS, Error, INFINITE_DAYS, INFINITE_MICROS, Result, cast, cast_in,
+    one_nan, types,
+};
 use viewmill_format::TextOptions;
 
 use super::types::{BASES, Base, SHIFT_DAYS, SHIFT_MICROS, Type};
@@ -21,17 +25,16 @@ use super::types::{BASES, Base, SHIFT_DAYS, SHIFT_MICROS, Type};
 pub(super) type Cell<'a> = Option<&'a [u8]>;
 
 /// A parameter's value. `found` is the type that it was given or that its place has.
-pub(super) fn parameter(pg: Type, found: &DataType, cell: Cell, binary: bool) -> Result<ArrayRef> {
-    // Some drivers write a UUID with no hyphens.
-    let digits = cell
-        .filter(|text| pg.base == Base::Uuid && !binary && text.len() == 32)
-        .and_then(|text| str::from_utf8(text).ok());
-    if let Some(number) = digits.and_then(|digits| u128::from_str_radix(digits, 16).ok()) {
-        return parameter(pg, found, Some(&number.to_be_bytes()), true);
-    }
+pub(super) fn parameter(
+    pg: Type,
+    found: &DataType,
+    cell: Cell,
+    binary: bool,
+    zone: Zone,
+) -> Result<ArrayRef> {
     let values = raw(pg, &[cell], binary)?;
     if pg.base != Base::Numeric {
-        return typed(&values, found);
+        return typed(&values, found, zone);
     }
     // Like a literal, it has the digits that it was written with.
     let texts = if pg.is_array {
@@ -61,13 +64,14 @@ pub(super) fn parameter(pg: Type, found: &DataType, cell: Cell, binary: bool) ->
 }
 
 /// The values of a column of type `to`.
-pub(super) fn column(to: &DataType, cells: &[Cell], binary: bool) -> Result<ArrayRef> {
-    typed(&raw(Type::of(to), cells, binary)?, to)
+pub(super) fn column(to: &DataType, cells: &[Cell], binary: bool, zone: Zone) -> Result<ArrayRef> {
+    typed(&raw(Type::of(to), cells, binary)?, to, zone)
 }
 
-fn typed(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+/// A text with no offset is a time in `zone`.
+fn typed(values: &ArrayRef, to: &DataType, zone: Zone) -> Result<ArrayRef> {
     if Type::of(to).base != Base::Json {
-        return cast(values, to).map(|values| one_nan(&values));
+        return cast_in(values, to, zone).map(|values| one_nan(&values));
     }
     let (values, faults) = viewmill_format::fit(
         values,
@@ -116,20 +120,23 @@ fn raw(pg: Type, cells: &[Cell], binary: bool) -> Result<ArrayRef> {
         Base::Oid => fixed::<Int64Type, _>(cells, |bytes| Some(u32::from_be_bytes(bytes).into())),
         Base::Float4 => fixed::<Float32Type, _>(cells, |bytes| Some(f32::from_be_bytes(bytes))),
         Base::Float8 => fixed::<Float64Type, _>(cells, |bytes| Some(f64::from_be_bytes(bytes))),
-        Base::Date => fixed::<Date32Type, _>(cells, |bytes| {
-            Some(i32::from_be_bytes(bytes))
-                .filter(|days| days.unsigned_abs() < MAX_DAYS)?
-                .checked_add(SHIFT_DAYS)
+        Base::Date => fixed::<Date32Type, _>(cells, |bytes| match i32::from_be_bytes(bytes) {
+            days @ (i32::MIN | i32::MAX) => Some(days.signum() * INFINITE_DAYS),
+            days => (days.unsigned_abs() < MAX_DAYS).then(|| days + SHIFT_DAYS),
         }),
         Base::Time => fixed::<Time64MicrosecondType, _>(cells, |bytes| {
             Some(i64::from_be_bytes(bytes)).filter(|micros| (0..DAY_MICROS).contains(micros))
         }),
         Base::Timestamp | Base::Timestamptz => {
-            fixed::<TimestampMicrosecondType, _>(cells, |bytes| {
-                Some(i64::from_be_bytes(bytes))
-                    .filter(|micros| (micros / DAY_MICROS).unsigned_abs() < MAX_DAYS.into())?
-                    .checked_add(SHIFT_MICROS)
-            })
+            let times =
+                fixed::<TimestampMicrosecondType, _>(cells, |bytes| {
+                    match i64::from_be_bytes(bytes) {
+                        micros @ (i64::MIN | i64::MAX) => Some(micros.signum() * INFINITE_MICROS),
+                        micros => ((micros / DAY_MICROS).unsigned_abs() < MAX_DAYS.into())
+                            .then(|| micros + SHIFT_MICROS),
+                    }
+                });
+            return cast(&times.ok_or_else(invalid)?, &pg.data_type());
         }
         Base::Interval => fixed::<IntervalMonthDayNanoType, 16>(cells, |bytes| {
             let mut bytes = &bytes[..];
@@ -154,7 +161,7 @@ fn raw(pg: Type, cells: &[Cell], binary: bool) -> Result<ArrayRef> {
     values.ok_or_else(invalid)
 }
 
-/// Past this are PostgreSQL's infinities, and days that cannot be printed.
+/// Past this are days that cannot be printed.
 const MAX_DAYS: u32 = 90_000_000;
 
 fn each<'a, T>(

@@ -6,8 +6,8 @@ use arrow::datatypes::{
     IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType,
 };
 use bytes::{BufMut, BytesMut};
-use viewmill_change::Result;
 use viewmill_change::text::Output;
+use viewmill_change::{Result, is_infinite, is_infinite_day};
 
 use super::types::{Base, SHIFT_DAYS, SHIFT_MICROS, Type};
 
@@ -80,15 +80,35 @@ impl<'a> Encoder<'a> {
             Base::Int8 => out.put_i64(values.as_primitive::<Int64Type>().value(row)),
             Base::Float4 => out.put_f32(values.as_primitive::<Float32Type>().value(row)),
             Base::Float8 => out.put_f64(values.as_primitive::<Float64Type>().value(row)),
-            Base::Date => out
-                .put_i32(values.as_primitive::<Date32Type>().value(row).saturating_sub(SHIFT_DAYS)),
+            Base::Date => out.put_i32(match values.as_primitive::<Date32Type>().value(row) {
+                days if is_infinite_day(days) => {
+                    if days > 0 {
+                        i32::MAX
+                    } else {
+                        i32::MIN
+                    }
+                }
+                days => days.saturating_sub(SHIFT_DAYS),
+            }),
             Base::Time => out.put_i64(values.as_primitive::<Time64MicrosecondType>().value(row)),
-            Base::Timestamp | Base::Timestamptz => out.put_i64(
-                values
-                    .as_primitive::<TimestampMicrosecondType>()
-                    .value(row)
-                    .saturating_sub(SHIFT_MICROS),
-            ),
+            Base::Timestamp | Base::Timestamptz => {
+                out.put_i64(match values.as_primitive::<TimestampMicrosecondType>().value(row) {
+                    micros if is_infinite(micros) => {
+                        if micros > 0 {
+                            i64::MAX
+                        } else {
+                            i64::MIN
+                        }
+                    }
+                    micros => micros.saturating_sub(SHIFT_MICROS),
+                })
+            }
+            Base::Uuid => out.put_slice(values.as_fixed_size_binary().value(row)),
+            Base::Jsonb => {
+                // The version of its form, which is text.
+                out.put_u8(1);
+                out.put_slice(self.text(row)?.unwrap_or_default().as_bytes());
+            }
             Base::Interval => {
                 let interval = values.as_primitive::<IntervalMonthDayNanoType>().value(row);
                 out.put_i64(interval.nanoseconds / 1000);

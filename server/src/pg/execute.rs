@@ -32,6 +32,9 @@ fn tag(statement: &Statement, count: usize) -> String {
             on(if view.must_exist { "ALTER" } else { "CREATE" }, Kind::View)
         }
         Statement::CreateIndex(_) => on("CREATE", Kind::Index),
+        Statement::CreateFunction(_) => on("CREATE", Kind::Function),
+        Statement::CreateType { .. } => on("CREATE", Kind::Type),
+        Statement::DropFunction { .. } => on("DROP", Kind::Function),
         Statement::CreateSink(_) => on("CREATE", Kind::Sink),
         Statement::CreateConnection(_) => on("CREATE", Kind::Connection),
         Statement::Access(statement) => match statement {
@@ -118,7 +121,7 @@ impl Connection<'_> {
             Output::Subscription(path) => {
                 let (subscription, warnings) = self.client.subscribe(path)?;
                 warnings.iter().try_for_each(|warning| self.wire.warn(warning))?;
-                Stream::following(subscription)
+                Stream::following(subscription, self.client.zone())
             }
             Output::Query(select) => {
                 match self.execute(&prepared.part(select), parameters, true)? {

@@ -136,8 +136,13 @@ impl Connection<'_> {
             usize,
             (&(Type, DataType), &Option<bytes::Bytes>),
         )| {
-            let value =
-                decode::parameter(*pg, data_type, bytes.as_deref(), formats.is_binary(index));
+            let value = decode::parameter(
+                *pg,
+                data_type,
+                bytes.as_deref(),
+                formats.is_binary(index),
+                self.client.zone(),
+            );
             value.map_err(|error| error.at(format_args!("parameter ${}", index + 1)))
         };
         let values = statement

@@ -141,7 +141,7 @@ pub(super) fn configure(client: &mut Client, startup: &Startup) -> Result<()> {
         match name.to_lowercase().as_str() {
             "user" | "database" | "options" => {}
             extension if extension.starts_with("_pq_.") => {}
-            // Drivers send their machine's own. They are told the server's, and follow those.
+            // Drivers send their machine's own. If one is not known, they are told the server's, and follow that.
             name @ ("timezone" | "client_encoding" | "datestyle" | "extra_float_digits") => {
                 drop(client.configure(name, value))
             }

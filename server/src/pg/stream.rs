@@ -8,7 +8,8 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
 use bytes::BufMut;
 use pgwire::messages::data::{FieldDescription, RowDescription};
-use viewmill_change::{ChangeBatch, Code, Result, convert, types};
+use viewmill_change::zone::Zone;
+use viewmill_change::{ChangeBatch, Code, Result, Showing, convert, types};
 use viewmill_engine::{Interrupt, Rows, Subscription};
 use viewmill_format::{DIFF_FIELD, EPOCH_FIELD};
 
@@ -60,6 +61,8 @@ pub(super) struct Stream {
     pub schema: SchemaRef,
     batches: VecDeque<RecordBatch>,
     subscription: Option<Subscription>,
+    /// The one in which a subscription's instants are shown.
+    zone: Zone,
     verb: &'static str,
 }
 
@@ -74,7 +77,13 @@ pub(super) fn changes_schema(schema: &SchemaRef) -> Result<SchemaRef> {
 
 impl Stream {
     pub fn empty(schema: SchemaRef) -> Self {
-        Self { schema, batches: VecDeque::new(), subscription: None, verb: "SELECT" }
+        Self {
+            schema,
+            batches: VecDeque::new(),
+            subscription: None,
+            zone: Zone::UTC,
+            verb: "SELECT",
+        }
     }
 
     pub fn of(rows: &Rows) -> Self {
@@ -84,9 +93,9 @@ impl Stream {
         }
     }
 
-    pub fn following(subscription: Subscription) -> Result<Self> {
-        let schema = changes_schema(subscription.schema())?;
-        Ok(Self { subscription: Some(subscription), ..Self::empty(schema) })
+    pub fn following(subscription: Subscription, zone: Zone) -> Result<Self> {
+        let schema = changes_schema(subscription.stored_schema())?;
+        Ok(Self { subscription: Some(subscription), zone, ..Self::empty(schema) })
     }
 
     pub fn tag(&self, count: usize) -> String {
@@ -168,7 +177,8 @@ impl Stream {
                             Arc::new(Int64Array::new(changes.diffs().clone(), None)),
                         ];
                         let columns = [&own, changes.columns()].concat();
-                        self.batches.push_back(RecordBatch::try_new(self.schema.clone(), columns)?);
+                        let rows = RecordBatch::try_new(self.schema.clone(), columns)?;
+                        self.batches.push_back(Showing::InZone(self.zone).batch(&rows)?);
                     }
                 }
                 None if left.is_zero() => break,

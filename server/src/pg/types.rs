@@ -1,5 +1,5 @@
 //! PostgreSQL's types, and which of them stands for each of ours. A struct, or an array of arrays
-//! or of structs, is `json`, which every driver can read.
+//! or of structs, is `json`, which every driver can read. An enum is `text`.
 
 use arrow::datatypes::DataType;
 use viewmill_change::{Code, Result, types};
@@ -72,10 +72,12 @@ pub(super) struct Type {
 impl Type {
     pub fn of(data_type: &DataType) -> Self {
         let base = match data_type {
-            DataType::List(item) if !item.data_type().is_nested() => {
+            DataType::List(item) if !types::is_composite(item.data_type()) => {
                 return Self { is_array: true, ..Self::of(item.data_type()) };
             }
-            DataType::List(_) | DataType::Struct(_) => Base::Json,
+            _ if types::is_composite(data_type) => Base::Json,
+            &types::JSONB => Base::Jsonb,
+            &types::UUID => Base::Uuid,
             DataType::Boolean => Base::Bool,
             DataType::Binary => Base::Bytea,
             DataType::Int16 => Base::Int2,
@@ -146,6 +148,8 @@ impl Type {
             Base::Timestamp => types::TIMESTAMP,
             Base::Timestamptz => types::timestamptz(),
             Base::Interval => types::INTERVAL,
+            Base::Json | Base::Jsonb => types::JSONB,
+            Base::Uuid => types::UUID,
             _ => DataType::Utf8,
         };
         if self.is_array { types::list(base) } else { base }

@@ -10,8 +10,9 @@ use datafusion::logical_expr::{
     Case, Expr, Operator, ScalarUDF, SortExpr, Volatility, WindowFrame, WindowUDF, binary_expr, lit,
 };
 use viewmill_change::types;
+use viewmill_change::zone::Zone;
 use viewmill_plan::Scalar;
-use viewmill_plan::catalog::{self, Function, Given};
+use viewmill_plan::catalog::{self, Function, Given, Typing};
 use viewmill_plan::function::{self, Applied, Over};
 
 use super::type_of;
@@ -36,6 +37,37 @@ pub(crate) fn applied(
     folded(ScalarUDF::from(Applied { function, returns, can_fail, keeps_number }).call(args))
 }
 
+/// The entry that computes `function` in `zone`, and its arguments.
+pub(crate) fn zoned(
+    zone: Zone,
+    function: &'static Function,
+    mut args: Vec<Expr>,
+    typing: &Typing,
+) -> (&'static Function, Vec<Expr>) {
+    // Hours are alike in all zones, and so are days where the clocks never change.
+    let is_elapsed_time = |arg: &Expr| {
+        matches!(arg, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _)
+            if interval.months == 0 && (interval.days == 0 || zone.is_fixed()))
+    };
+    let is_shift =
+        ["__add", "__subtract"].contains(&function.name) && args.iter().any(is_elapsed_time);
+    if zone == Zone::UTC || is_shift || !function.depends_on_zone(&typing.takes, &typing.returns) {
+        return (function, args);
+    }
+    args.splice(..0, [lit(function.signature()), lit(zone.arrow_name())]);
+    (catalog::named("__zoned")[0], args)
+}
+
+/// `CAST(value AS to)` in `zone`.
+pub(crate) fn cast_in(zone: Zone, value: Expr, from: &DataType, to: &DataType) -> Expr {
+    if from == to {
+        return value;
+    }
+    let typing = Typing { takes: vec![from.clone(), to.clone()], returns: to.clone() };
+    let (function, args) = zoned(zone, catalog::named("__cast")[0], vec![value, null(to)], &typing);
+    applied(function, args, Some(from), typing.returns)
+}
+
 /// A call of the only entry that has this name.
 pub(crate) fn call(name: &str, args: Vec<Expr>, returns: DataType) -> Expr {
     applied(catalog::named(name)[0], args, None, returns)
@@ -50,12 +82,9 @@ pub(crate) fn resolved(name: &str, args: Vec<Expr>, schema: &DFSchema) -> Option
     Some(applied(function, args, typing.takes.first(), typing.returns))
 }
 
-/// `CAST(value AS to)`.
+/// `CAST(value AS to)` in UTC.
 pub(crate) fn cast(value: Expr, from: &DataType, to: &DataType) -> Expr {
-    if from == to {
-        return value;
-    }
-    applied(catalog::named("__cast")[0], vec![value, null(to)], Some(from), to.clone())
+    cast_in(Zone::UTC, value, from, to)
 }
 
 /// `value` in its form as a key, if values of its type need one.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::Span;
 use datafusion::logical_expr::{Expr, lit};
-use viewmill_change::{Code, Error, Result};
+use viewmill_change::{Code, Error, Result, types};
 
 use super::expression::expression;
 use super::scope::{self, Named, Scope};
 use super::typed::{Typed, settled, whole_number};
-use super::{Binder, at, at_word, calls, forms};
+use super::{Binder, at, at_word, calls, forms, literals, operators, routines, whole_rows};
 use crate::ast::{self, AccessExpr, Ident, Subscript};
 use crate::name::folded;
 use crate::{algebra, template, unsupported};
@@ -59,7 +59,7 @@ pub(super) fn name(binder: &mut Binder, words: &[Ident]) -> Result<Typed> {
 
 /// The column that a name starts with, and how many of its parts that takes.
 fn in_scope<'a>(scope: &'a Scope, parts: &[String]) -> Result<Option<(&'a Named, usize)>> {
-    let has_fields = |named: &&Named| matches!(named.data_type, DataType::Struct(_));
+    let has_fields = |named: &&Named| types::fields(&named.data_type).is_some();
     for length in (1..parts.len().min(4)).rev() {
         let Some(table) = scope.table(&parts[..length])? else { continue };
         let named = scope::find(&table.columns, &parts[length])?;
@@ -93,6 +93,10 @@ fn other_meaning(binder: &mut Binder, word: &Ident, parts: &[String]) -> Result<
     if let Some((_, value)) = alias.cloned() {
         return binder.copy(&value);
     }
+    let is_called = |argument: &routines::Argument| argument.name == parts[0];
+    if let Some(index) = binder.arguments.iter().position(is_called) {
+        return routines::argument(binder, index).expect("it has that argument");
+    }
     if parts.len() == 1
         && word.quote_style.is_none()
         && let Some(value) = forms::bare_word(binder, &parts[0])?
@@ -115,16 +119,15 @@ fn other_meaning(binder: &mut Binder, word: &Ident, parts: &[String]) -> Result<
             .error(message)
             .suggesting(table, tables.filter(|other| *other != table)));
     }
-    if scopes().any(|scope| scope.table(parts).is_ok_and(|table| table.is_some())) {
-        return Err(unsupported("a table's whole row as a value")
-            .with_hint("name its columns, as in STRUCT(a, b)"));
+    if let Some(row) = whole_rows::value(binder, &parts[0])? {
+        return Ok(row);
     }
     Err(no_column(parts, scopes().flat_map(|scope| scope::known_names(&scope.columns))))
 }
 
 /// The field of a struct that is called `name`. Those of a row are also `f1`, `f2` and so on.
 pub(super) fn field(value: Typed, name: &str) -> Result<Typed> {
-    let DataType::Struct(fields) = &value.data_type else {
+    let Some(fields) = types::fields(&value.data_type) else {
         let message =
             format!("{} has no field \"{name}\", as it is not a struct", value.type_name());
         return Err(Code::WrongKind.error(message));
@@ -146,7 +149,7 @@ pub(super) fn field(value: Typed, name: &str) -> Result<Typed> {
 
 /// Every field of a struct, with its name.
 pub(super) fn fields(binder: &mut Binder, value: Typed) -> Result<Vec<(String, Typed)>> {
-    let DataType::Struct(fields) = &value.data_type else {
+    let Some(fields) = types::fields(&value.data_type) else {
         let message = format!("{} has no fields, as it is not a struct", value.type_name());
         return Err(Code::WrongKind.error(message));
     };
@@ -200,6 +203,23 @@ pub(super) fn chain(
 
 fn subscripted(binder: &mut Binder, value: Typed, subscript: &Subscript) -> Result<Typed> {
     let value = settled(binder, value)?;
+    match (&value.data_type, subscript) {
+        (&types::JSONB, Subscript::Index { index }) => return json_part(binder, value, index),
+        (DataType::List(_), Subscript::Index { index: ast::Expr::Function(call) })
+            if let name = calls::name_of(call)
+                && let Some(first) = first_position(name.trim_start_matches("safe_"))
+                && let [index] = calls::plain_arguments(call)?[..] =>
+        {
+            let mut index = expression(binder, index)?;
+            if name.starts_with("safe_") {
+                index =
+                    operators::arithmetic(binder, "+", "__add", index, Typed::literal(1 - first))?;
+                return calls::function(binder, "__subscript", vec![value, index]);
+            }
+            return calls::function(binder, "__element", vec![value, index, Typed::literal(first)]);
+        }
+        _ => {}
+    }
     if let (DataType::List(item), Subscript::Index { index }) = (&value.data_type, subscript)
         && matches!(item.data_type(), DataType::Struct(pair) if pair.iter().map(|part| part.name()).eq(["key", "value"]))
         && matches!(index, ast::Expr::Value(key) if matches!(key.value, ast::Value::SingleQuotedString(_)))
@@ -245,4 +265,29 @@ fn subscripted(binder: &mut Binder, value: Typed, subscript: &Subscript) -> Resu
         }
     };
     calls::function(binder, name, args)
+}
+
+/// The position of an array's first element under BigQuery's `OFFSET` and `ORDINAL`.
+fn first_position(word: &str) -> Option<i64> {
+    match word {
+        "offset" => Some(0),
+        "ordinal" => Some(1),
+        _ => None,
+    }
+}
+
+/// `json[index]`. The index is one step of a path, so a number is a key in an object too.
+fn json_part(binder: &mut Binder, json: Typed, written: &ast::Expr) -> Result<Typed> {
+    let index = expression(binder, written)?;
+    if index.given().text().is_some_and(|key| !key.contains(|c: char| c.is_ascii_digit())) {
+        return calls::function(binder, "__json_get", vec![json, index]);
+    } else if !index.data_type.is_integer()
+        && !matches!(index.data_type, DataType::Null | DataType::Utf8)
+    {
+        let message =
+            format!("a subscript of JSON must be an integer or a text, not {}", index.type_name());
+        return Err(at(Code::TypeMismatch.error(message), written));
+    }
+    let step = literals::cast_to(binder, index, &DataType::Utf8)?;
+    calls::function(binder, "jsonb_extract_path", vec![json, step])
 }

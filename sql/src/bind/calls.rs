@@ -1,7 +1,8 @@
 //! A call, which is of a scalar function, a set-returning function, an aggregate or a window function.
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, Volatility, lit};
+use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Error, Result};
 use viewmill_plan::catalog::{self, Function, Typing};
 use viewmill_plan::function::Retractable;
@@ -9,10 +10,12 @@ use viewmill_plan::{FORMS, WINDOW_FUNCTIONS};
 
 use super::expression::{conditionally, expression, expressions};
 use super::typed::{Typed, converted, unmatched};
-use super::{Binder, access, aggregates, at, forms, windows};
+use super::{
+    Binder, access, aggregates, at, collections, dates, forms, routines, whole_rows, windows,
+};
 use crate::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 use crate::name::folded;
-use crate::{algebra, refuse, unsupported};
+use crate::{algebra, refuse, template, unsupported};
 
 pub(super) fn function_name(name: &ast::ObjectName) -> String {
     let parts = Vec::from_iter(name.0.iter().filter_map(|part| part.as_ident()).map(folded));
@@ -29,6 +32,32 @@ pub(super) fn name_of(call: &ast::Function) -> String {
 
 pub(super) fn is_window_function(name: &str) -> bool {
     WINDOW_FUNCTIONS.iter().any(|(names, ..)| names.contains(&name))
+}
+
+pub(crate) fn is_aggregate(name: &str) -> bool {
+    viewmill_plan::function::aggregate(name).is_some() || collections::AGGREGATES.contains(&name)
+}
+
+fn is_form(name: &str) -> bool {
+    FORMS.iter().any(|(names, ..)| names.contains(&name))
+}
+
+fn is_in_catalog(name: &str) -> bool {
+    !name.starts_with("__") && !catalog::named(name).is_empty()
+}
+
+/// Whether the name has a meaning that no user has given it.
+pub(crate) fn is_built_in(name: &str) -> bool {
+    is_in_catalog(name) || is_form(name) || is_aggregate(name) || is_window_function(name)
+}
+
+/// Whether `call` can only be of a function that a user has made.
+pub(crate) fn is_users_call(call: &ast::Function) -> bool {
+    let name = name_of(call);
+    let is_position = ["offset", "ordinal", "week"].contains(&name.trim_start_matches("safe_"));
+    matches!(call.args, FunctionArguments::List(_))
+        && !is_position
+        && !is_built_in(name.trim_start_matches("safe."))
 }
 
 /// Arguments that are all plain expressions.
@@ -83,7 +112,17 @@ pub(super) fn call(binder: &mut Binder, call: &ast::Function) -> Result<Typed> {
         // The parser takes `user` for a call, though a column may have that name.
         return access::name(binder, std::slice::from_ref(word));
     }
-    let is_aggregate = viewmill_plan::function::aggregate(&name).is_some();
+    if let ("array", FunctionArguments::Subquery(query)) = (name.as_str(), &call.args) {
+        return collections::of_subquery(binder, query);
+    } else if let Some(call) = whole_rows::without_stars(call) {
+        return self::call(binder, &call);
+    } else if let Some(value) = collections::aggregate(binder, &name, call)? {
+        return Ok(value);
+    } else if let Some(inner) = name.strip_prefix("safe.").filter(|inner| is_built_in(inner)) {
+        refuse(&[(is_aggregate(inner) || is_window_function(inner), "SAFE. before an aggregate")])?;
+        return binder.with_safety(true, |binder| scalar(binder, inner, call));
+    }
+    let is_aggregate = is_aggregate(&name);
     if call.over.is_some() && (is_aggregate || is_window_function(&name)) {
         return windows::call(binder, &name, call);
     } else if is_aggregate || name == "nth_value" {
@@ -92,12 +131,31 @@ pub(super) fn call(binder: &mut Binder, call: &ast::Function) -> Result<Typed> {
         refuse(&[(!call.within_group.is_empty(), "a rank WITHIN GROUP")])?;
         return Err(Code::WrongKind.error(format!("the window function {name} needs OVER")));
     }
-    let is_form = FORMS.iter().any(|(names, ..)| names.contains(&name.as_str()));
-    if !is_form && (name.starts_with("__") || catalog::named(&name).is_empty()) {
-        refuse(&[(matches!(call.args, FunctionArguments::Subquery(_)), "ARRAY(subquery)")])?;
-        return Err(unknown(&name));
+    match (name.as_str(), is_built_in(&name)) {
+        (_, true) => scalar(binder, &name, call),
+        (template::IN_ZONE | template::NEXT_NUMBER, _) => own_call(binder, &name, call),
+        _ => {
+            let args = plain_arguments(call);
+            routines::call(binder, &call.name, args)
+        }
     }
-    if let ("make_interval", FunctionArguments::List(list)) = (name.as_str(), &call.args)
+}
+
+/// A call that we have written ourselves.
+fn own_call(binder: &mut Binder, name: &str, call: &ast::Function) -> Result<Typed> {
+    let args = plain_arguments(call)?;
+    if name == template::NEXT_NUMBER {
+        let args = expressions(binder, args)?;
+        return function(binder, "__next_number", args);
+    }
+    let zone =
+        Zone::of_arrow_name(expression(binder, args[0])?.given().text().unwrap_or_default())?;
+    binder.in_zone(zone, |binder| expression(binder, args[1]))
+}
+
+/// A call of a form or of an entry in the catalog.
+fn scalar(binder: &mut Binder, name: &str, call: &ast::Function) -> Result<Typed> {
+    if let ("make_interval", FunctionArguments::List(list)) = (name, &call.args)
         && list.args.iter().any(|arg| matches!(arg, FunctionArg::Named { .. }))
     {
         let args = by_name(
@@ -105,22 +163,32 @@ pub(super) fn call(binder: &mut Binder, call: &ast::Function) -> Result<Typed> {
             &list.args,
             &["years", "months", "weeks", "days", "hours", "mins", "secs"],
         )?;
-        return function(binder, &name, args);
+        return function(binder, name, args);
     }
     let args = plain_arguments(call)?;
-    if is_form {
-        return forms::form(binder, &name, &args);
+    if let Some(value) = dates::form(binder, name, &args)? {
+        return Ok(value);
+    } else if is_form(name) {
+        return forms::form(binder, name, &args);
     }
-    let args = match catalog::named(&name)[0].name {
+    let args = match catalog::named(name)[0].name {
         "coalesce" => conditionally(binder, "COALESCE", |binder| expressions(binder, args))?,
         "age" if args.len() == 1 => {
             let today = forms::bare_word(binder, "current_date")?;
             today.into_iter().chain(expressions(binder, args)?).collect()
         }
+        "now" if args.len() == 1 => {
+            let now = function(binder, name, Vec::new())?;
+            let args = vec![now, expression(binder, args[0])?];
+            return function(binder, "__round_time", args);
+        }
+        "format_timestamp" | "unix_seconds" | "unix_millis" | "unix_micros" => {
+            args.into_iter().map(|arg| dates::time(binder, arg)).collect::<Result<_>>()?
+        }
         _ => expressions(binder, args)?,
     };
-    let (value, gives_rows) = array_or_value(binder, &name, args)?;
-    if gives_rows { rows_of(binder, &name, value) } else { Ok(value) }
+    let (value, entry) = array_or_value(binder, name, args)?;
+    if entry.gives_rows { rows_of(binder, name, value) } else { Ok(value) }
 }
 
 /// The arguments for the parameters called `names`, each of which is zero unless it is given.
@@ -166,17 +234,15 @@ pub(super) fn function(binder: &mut Binder, name: &str, args: Vec<Typed>) -> Res
     array_or_value(binder, name, args).map(|(value, _)| value)
 }
 
-/// Likewise, and whether the result is an array that stands for rows.
+/// Likewise, with that entry, which says whether the result is an array that stands for rows.
 pub(super) fn array_or_value(
     binder: &mut Binder,
     name: &str,
     args: Vec<Typed>,
-) -> Result<(Typed, bool)> {
+) -> Result<(Typed, &'static Function)> {
     let given = Vec::from_iter(args.iter().map(Typed::given));
     match catalog::resolve(name, &given) {
-        Some((function, typing)) => {
-            Ok((applied(binder, (function, typing), args)?, function.gives_rows))
-        }
+        Some((function, typing)) => Ok((applied(binder, (function, typing), args)?, function)),
         None if ["coalesce", "greatest", "least"].contains(&name) && !args.is_empty() => {
             Err(unmatched(&args, &name.to_uppercase()))
         }
@@ -194,6 +260,11 @@ pub(super) fn applied(
         return Err(unsupported(format!("{name} in a view or a policy")).naming(name));
     }
     let args = arguments(binder, args, &typing.takes)?;
+    let (mut function, mut args) = algebra::zoned(binder.zone, function, args, &typing);
+    if binder.is_safe && function.can_fail && function.volatility == Volatility::Immutable {
+        args.insert(0, lit(function.signature()));
+        function = catalog::named("__safe")[0];
+    }
     let call = algebra::applied(function, args, typing.takes.first(), typing.returns.clone());
     Ok(Typed::new(call, typing.returns))
 }

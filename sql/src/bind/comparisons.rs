@@ -10,10 +10,10 @@ use viewmill_plan::catalog::common_type;
 use super::expression::{expression, expressions};
 use super::operators::{comparison_of, no_operator};
 use super::typed::{Typed, all_converted, converted};
-use super::{Binder, access, at, calls, literals, query};
+use super::{Binder, access, at, calls, literals, query, whole_rows};
 use crate::algebra::{self, HIDDEN, all_of, any_of, folded, not_if};
 use crate::ast::{self, BinaryOperator};
-use crate::unsupported;
+use crate::{template, unsupported};
 
 fn symbol(op: Operator) -> String {
     match op {
@@ -62,7 +62,7 @@ pub(super) fn comparable(
 }
 
 /// The values of a row that is written out, as `(a, b)` or `ROW(a, b)`.
-fn written_row(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
+pub(super) fn written_row(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
     match expr {
         ast::Expr::Nested(inner) => written_row(inner),
         ast::Expr::Tuple(values) => Some(values.iter().collect()),
@@ -158,7 +158,7 @@ pub(super) fn is_null(binder: &mut Binder, operand: &ast::Expr, is_negated: bool
     };
     let values = match Side::new(binder, operand)? {
         Side::Row(values) => values,
-        Side::Value(row) if is_row(&row) => {
+        Side::Value(row) if is_row(&row) || whole_rows::is_named(binder, operand) => {
             access::fields(binder, row)?.into_iter().map(|(_, value)| value).collect()
         }
         Side::Value(value) => vec![value],
@@ -170,6 +170,21 @@ pub(super) fn is_null(binder: &mut Binder, operand: &ast::Expr, is_negated: bool
 }
 
 pub(super) fn between(binder: &mut Binder, parts: [&ast::Expr; 3], negated: bool) -> Result<Typed> {
+    if let ast::Expr::Prefixed { prefix, value: low } = parts[1]
+        && prefix.value == template::SYMMETRIC
+    {
+        let values = expressions(binder, [parts[0], low, parts[2]])?;
+        let copies = values.iter().map(|value| binder.copy(value)).collect::<Result<_>>()?;
+        let [value, low, high] = &comparable(binder, copies, ">=")?[..] else {
+            unreachable!("there are three")
+        };
+        let within =
+            |low: &Expr, high: &Expr| folded(value.clone().between(low.clone(), high.clone()));
+        return Ok(Typed::test(not_if(
+            negated,
+            any_of(vec![within(low, high), within(high, low)]),
+        )));
+    }
     if written_row(parts[0]).is_some() {
         let value = Side::new(binder, parts[0])?;
         let mut tests = Vec::new();
@@ -288,7 +303,7 @@ pub(super) fn any_row(
     let others = bound.values();
     let values = match side {
         Side::Row(values) if values.len() == others.len() => values,
-        Side::Row(_) if !matches!(others[..], [Typed { data_type: DataType::Struct(_), .. }]) => {
+        Side::Row(_) if !matches!(&others[..], [only] if types::fields(&only.data_type).is_some()) => {
             Vec::new()
         }
         one => vec![one.value(binder)?],

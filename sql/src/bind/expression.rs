@@ -6,14 +6,16 @@ use viewmill_change::text::shortened;
 use viewmill_change::{Code, Result};
 
 use super::typed::{Typed, all_converted, condition, shared_type};
-use super::{Binder, Clause, access, at, calls, comparisons, literals, operators, query};
+use super::{
+    Binder, Clause, access, at, calls, comparisons, dates, items, literals, operators, query,
+};
 use crate::algebra::{self, folded, not_if};
 use crate::ast::{self, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, TrimWhereField};
 use crate::{refuse, unsupported};
 
 pub(super) fn expression(binder: &mut Binder, expr: &ast::Expr) -> Result<Typed> {
     binder.relations.watch()?;
-    bound(binder, expr).map_err(|error| at(error, expr))
+    binder.with_safety(false, |binder| bound(binder, expr)).map_err(|error| at(error, expr))
 }
 
 pub(super) fn expressions<'a>(
@@ -77,19 +79,25 @@ fn bound(binder: &mut Binder, expr: &ast::Expr) -> Result<Typed> {
         Sql::BinaryOp { left, op, right } => operators::binary(binder, left, op, right),
         Sql::Like { negated, any, expr: value, pattern, escape_char }
         | Sql::ILike { negated, any, expr: value, pattern, escape_char } => {
-            refuse(&[(*any, "LIKE ANY")])?;
             let names = if matches!(expr, Sql::Like { .. }) {
                 ("LIKE", "__like")
             } else {
                 ("ILIKE", "__ilike")
             };
-            operators::pattern(binder, names, *negated, [value, pattern], escape_char.as_ref())
+            let patterns = match (any, items::unbracketed(pattern)) {
+                (false, _) => std::slice::from_ref(pattern.as_ref()),
+                (_, Sql::Tuple(patterns) | Sql::Array(ast::Array { elem: patterns, .. })) => {
+                    patterns
+                }
+                _ => return Err(unsupported("LIKE ANY of other than a written list")),
+            };
+            operators::pattern(binder, names, *negated, (value, patterns), escape_char.as_ref())
         }
         Sql::SimilarTo { negated, expr, pattern, escape_char } => operators::pattern(
             binder,
             ("SIMILAR", "__similar"),
             *negated,
-            [expr, pattern],
+            (expr, std::slice::from_ref(pattern)),
             escape_char.as_ref(),
         ),
 
@@ -154,8 +162,7 @@ fn bound(binder: &mut Binder, expr: &ast::Expr) -> Result<Typed> {
                 DateTimeField::Custom(word) => word.value.to_lowercase(),
                 other => other.to_string().to_lowercase(),
             };
-            let args = vec![Typed::literal(field), expression(binder, expr)?];
-            calls::function(binder, "extract", args)
+            dates::extract(binder, field, expr)
         }
         Sql::Ceil { expr: value, field } | Sql::Floor { expr: value, field } => {
             let name = if matches!(expr, Sql::Ceil { .. }) { "ceil" } else { "floor" };
@@ -184,6 +191,11 @@ fn bound(binder: &mut Binder, expr: &ast::Expr) -> Result<Typed> {
             call(binder, trim_name(trim_where.as_ref()), &args)
         }
 
+        Sql::Collate { expr, collation }
+            if ["C", "POSIX", "ucs_basic"].contains(&calls::function_name(collation).as_str()) =>
+        {
+            expression(binder, expr)
+        }
         Sql::Collate { .. } => Err(unsupported("COLLATE").with_hint("text sorts by its bytes")),
         Sql::GroupingSets(_) | Sql::Cube(_) | Sql::Rollup(_) => {
             Err(Code::Syntax.error("grouping sets can only stand in GROUP BY"))

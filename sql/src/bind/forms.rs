@@ -5,7 +5,7 @@ use viewmill_change::{Code, Result, types};
 
 use super::expression::{chosen, conditionally, expression, expressions};
 use super::typed::{Typed, condition, settled};
-use super::{Binder, access, aggregates, calls, literals};
+use super::{Binder, access, aggregates, calls, literals, operators};
 use crate::algebra::{self, HIDDEN};
 use crate::{ast, template, unsupported};
 
@@ -61,7 +61,18 @@ pub(super) fn form(binder: &mut Binder, name: &str, written: &[&ast::Expr]) -> R
             let test = algebra::folded(value.expr.clone().is_not_null());
             chosen(binder, None, vec![test], vec![yes.clone(), no.clone()])
         }
-        ("date", [value]) => literals::cast_to(binder, value.clone(), &DataType::Date32),
+        ("pg_typeof", [value]) => Ok(Typed::literal(crate::types::long_name(&value.data_type))),
+        ("safe_add" | "safe_subtract" | "safe_multiply", [_, _]) | ("safe_negate", [_]) => {
+            let entry = name.replace("safe_", "__");
+            binder.with_safety(true, |binder| operators::operator(binder, name, &entry, args))
+        }
+        ("generate_array", [_, _] | [_, _, _]) => calls::function(binder, "generate_series", args),
+        ("jsonb_populate_record" | "json_populate_record", [base, object]) => {
+            record(binder, object.clone(), base.clone())
+        }
+        (_, [_, ..]) if name.ends_with("_record") || name.ends_with("_recordset") => {
+            Err(unsupported(format!("{name} outside FROM")))
+        }
         ("struct" | "row", _) => literals::row(binder, args),
         ("named_struct", [_, _, ..]) if args.len() % 2 == 0 => {
             let field = |pair: &[Typed]| Ok((constant_name(&pair[0])?, pair[1].clone()));
@@ -80,6 +91,14 @@ pub(super) fn form(binder: &mut Binder, name: &str, written: &[&ast::Expr]) -> R
         }
         _ => Err(calls::no_signature(name, &args)),
     }
+}
+
+/// The struct `base`, with the fields that the JSON `object` has keys for.
+pub(super) fn record(binder: &mut Binder, object: Typed, base: Typed) -> Result<Typed> {
+    if types::fields(&base.data_type).is_none() {
+        return Err(calls::no_signature("jsonb_populate_record", &[base, object]));
+    }
+    calls::function(binder, "__json_record", vec![object, base])
 }
 
 fn constant_name(name: &Typed) -> Result<String> {

@@ -11,7 +11,7 @@ use super::scope::Scope;
 use super::{Binder, Bound, Clause, at, calls, ctes, joins, query, table_functions};
 use crate::algebra::{self, AT_MOST_ONE, BARRIER};
 use crate::ast::{self, TableAlias, TableFactor};
-use crate::name::Path;
+use crate::name::{Path, folded};
 use crate::relation::{self, FILE_NAME};
 use crate::template::{self, Marked};
 use crate::{refuse, unsupported};
@@ -83,6 +83,23 @@ pub(super) fn item(binder: &mut Binder, item: &TableFactor, before: &Scope) -> R
                 (args.as_ref().is_some_and(|args| args.settings.is_some()), "SETTINGS"),
             ])?;
             match args {
+                None if let Some(array) = array_named(binder, name, before) => {
+                    let own = name
+                        .0
+                        .last()
+                        .and_then(|part| part.as_ident())
+                        .cloned()
+                        .map(template::alias);
+                    let numbering = table_functions::Numbering::new(false, false, None)?;
+                    binder.within(before.clone(), lateral, |binder| {
+                        table_functions::unnest(
+                            binder,
+                            &[&array],
+                            numbering,
+                            alias.as_ref().or(own.as_ref()),
+                        )
+                    })
+                }
                 None => table(binder, name)?.aliased(alias.as_ref()),
                 Some(args) => binder.within(before.clone(), lateral, |binder| {
                     table_functions::call(
@@ -145,6 +162,20 @@ pub(super) fn item(binder: &mut Binder, item: &TableFactor, before: &Scope) -> R
         other => Err(unsupported(viewmill_change::text::shortened(format!("FROM {other}")))),
     }
     .map_err(|error| at(error, item))
+}
+
+/// The column that `name` means in `FROM t, t.array`, if it is of that form.
+fn array_named(binder: &Binder, name: &ast::ObjectName, before: &Scope) -> Option<ast::Expr> {
+    let words = Vec::from_iter(name.0.iter().filter_map(|part| part.as_ident()).cloned());
+    let [table, column, ..] = &words[..] else { return None };
+    let mut scopes =
+        [before].into_iter().chain(binder.levels.iter().rev().map(|level| &level.scope));
+    let table = scopes.find_map(|scope| scope.table(&[folded(table)]).ok().flatten())?;
+    let is_meant = table
+        .columns
+        .iter()
+        .any(|named| named.name == folded(column) && named.data_type.is_nested());
+    is_meant.then_some(ast::Expr::CompoundIdentifier(words))
 }
 
 /// The CTE, table or view that is called `name`.

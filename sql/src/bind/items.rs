@@ -1,8 +1,7 @@
 //! The select list: its stars, and the names of its columns.
 
-use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
-use viewmill_change::{Code, Result};
+use viewmill_change::{Code, Result, types};
 
 use super::expression::{expression, trim_name};
 use super::scope::Named;
@@ -56,7 +55,7 @@ fn values(binder: &mut Binder, item: &SelectItem) -> Result<Vec<(String, Typed)>
                 && let [argument] = calls::plain_arguments(call)?[..] =>
         {
             let value = forms::unnest_argument(binder, argument)?;
-            if matches!(value.data_type, DataType::Struct(_)) {
+            if types::fields(&value.data_type).is_some() {
                 return access::fields(binder, value);
             }
             let array = forms::flattened(binder, value)?;
@@ -204,7 +203,7 @@ fn natural_name(expr: &ast::Expr, subquery: &str) -> Option<(String, bool)> {
             natural_name(last_field.unwrap_or(root))
         }
         Sql::Function(call) => firm(&folded(call.name.0.last()?.as_ident()?)),
-        Sql::Nested(inner) => natural_name(inner),
+        Sql::Nested(inner) | Sql::Collate { expr: inner, .. } => natural_name(inner),
         Sql::Cast { expr, data_type, .. } => natural_name(expr)
             .filter(|(_, is_firm)| *is_firm)
             .or(Some((crate::types::column_name(data_type), false))),

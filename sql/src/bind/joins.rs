@@ -9,7 +9,7 @@ use super::expression::test;
 use super::from::{self, Source};
 use super::scope::{self, Named, Scope};
 use super::typed::{Typed, converted, shared_type};
-use super::{Binder, Clause, access, at};
+use super::{Binder, Clause, access, at, whole_rows};
 use crate::ast::{self, JoinConstraint, JoinOperator};
 use crate::name::folded;
 use crate::{algebra, refuse, unsupported};
@@ -50,6 +50,14 @@ fn join(
     };
     let (left, right) =
         if matches!(operator, RightSemi(_) | RightAnti(_)) { (right, left) } else { (left, right) };
+    let left = match kind {
+        JoinType::Right | JoinType::Full => whole_rows::with_presence(binder, left),
+        _ => left,
+    };
+    let right = match kind {
+        JoinType::Left | JoinType::Full => whole_rows::with_presence(binder, right),
+        _ => right,
+    };
     let mut scope = left.scope.clone().beside(right.scope.clone())?;
     let mut tests = Vec::new();
     let names = match constraint {

@@ -13,8 +13,8 @@ use viewmill_plan::catalog::literal_type;
 use viewmill_plan::from_datafusion;
 
 use super::expression::{expression, expressions};
-use super::typed::{Typed, all_converted, converted, settled, shared_type};
-use super::{Binder, calls, operators};
+use super::typed::{Typed, all_converted, converted, settled, shared_type, try_cast};
+use super::{Binder, calls, operators, routines};
 use crate::ast::{self, ExactNumberInfo, Value, ValueWithSpan};
 use crate::name::folded;
 use crate::{algebra, parameters, refuse, unsupported};
@@ -49,6 +49,9 @@ pub(super) fn literal(binder: &mut Binder, written: &ValueWithSpan) -> Result<Ty
 /// A parameter that a client sends as text is read as its place needs, as a quoted literal is.
 fn parameter(binder: &mut Binder, id: &str) -> Result<Typed> {
     let index = parameters::index(id).expect("the parser checked it");
+    if binder.call_depth > 0 {
+        return routines::argument(binder, index).unwrap_or(Err(parameters::no_value(index)));
+    }
     let known = binder.parameters.get(index).ok_or_else(|| parameters::no_value(index))?;
     let field = known.clone().map(|data_type| Arc::new(Field::new("", data_type, true)));
     let data_type =
@@ -123,6 +126,10 @@ fn check_castable(value: &Typed, to: &DataType) -> Result<()> {
     )))
 }
 
+pub(super) fn type_of(binder: &Binder, written: &ast::DataType) -> Result<DataType> {
+    crate::types::resolved(&crate::types::from_sql(written)?, binder.relations)
+}
+
 /// A cast as it is written. With `or_null`, a value that does not fit gives NULL.
 pub(super) fn cast(
     binder: &mut Binder,
@@ -130,7 +137,7 @@ pub(super) fn cast(
     written: &ast::DataType,
     or_null: bool,
 ) -> Result<Typed> {
-    let mut to = crate::types::from_sql(written)?;
+    let mut to = type_of(binder, written)?;
     let value = match (value, &to) {
         // Each element is cast by itself, so they need no type in common.
         (ast::Expr::Array(array), DataType::List(item))
@@ -167,15 +174,20 @@ pub(super) fn cast(
     }
     let cast = if or_null {
         check_castable(&value, &to)?;
-        let value = if value.given().text().is_some() || value.expr.as_literal().is_none() {
-            settled(binder, value)?.expr
-        } else {
-            value.expr
-        };
-        Typed::new(algebra::call("__try_cast", vec![value, algebra::null(&to)], to.clone()), to)
+        let is_text = value.given().text().is_some() || value.expr.as_literal().is_none();
+        let value = if is_text { settled(binder, value)? } else { value };
+        Typed::new(try_cast(binder, value.expr, &value.data_type, &to), to)
     } else {
         cast_to(binder, value, &to)?
     };
+    if let Some(digits) = crate::types::second_digits(written) {
+        refuse(&[(cast.data_type.is_nested(), "an array of times with a precision")])?;
+        return calls::function(
+            binder,
+            "__round_time",
+            vec![cast, Typed::literal(i64::from(digits))],
+        );
+    }
     let is_one_char = matches!(written, ast::DataType::Char(None) | ast::DataType::Character(None));
     match crate::types::max_chars(written).or(is_one_char.then_some(1)) {
         Some(length) => calls::function(binder, "left", vec![cast, Typed::literal(length as i64)]),
@@ -262,5 +274,5 @@ pub(super) fn written_struct(
         return Ok(made);
     }
     let written = ast::DataType::Struct(declared.to_vec(), ast::StructBracketKind::AngleBrackets);
-    cast_to(binder, made, &crate::types::from_sql(&written)?)
+    cast_to(binder, made, &type_of(binder, &written)?)
 }

@@ -11,8 +11,10 @@
 mod access;
 mod aggregates;
 mod calls;
+mod collections;
 mod comparisons;
 mod ctes;
+mod dates;
 mod expression;
 mod forms;
 mod from;
@@ -22,25 +24,30 @@ mod joins;
 mod literals;
 mod operators;
 mod query;
+mod routines;
 mod scope;
 mod select;
 mod set_operations;
 mod table_functions;
 mod typed;
+mod whole_rows;
 mod windows;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::DataType;
 use datafusion::common::Column;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use viewmill_change::{Code, Error, Result};
+use viewmill_change::zone::Zone;
+use viewmill_change::{Code, Error, RelationId, Result};
 use viewmill_plan::SortKey;
 
 use crate::algebra::{self, Names, Output};
 use crate::ast::{self, Spanned};
 use crate::definition::{Definition, numbered_names};
 use crate::relation::Relations;
+pub(crate) use calls::{is_aggregate, is_built_in, is_users_call};
+pub(crate) use routines::function_alone;
 use scope::Scope;
 use typed::Typed;
 
@@ -55,27 +62,10 @@ pub(crate) fn query(
     locals: &[Definition],
     parameters: &[Option<DataType>],
 ) -> Result<Definition> {
-    let mut binder = Binder {
-        relations,
-        locals,
-        parameters: parameters.to_vec(),
-        names_files: crate::template::mentions(query, crate::relation::FILE_NAME),
-        names: Names::new(""),
-        qualifiers: Vec::new(),
-        levels: Vec::new(),
-        ctes: Vec::new(),
-        subquery_name: String::new(),
-        copied_parts: 0,
-    };
+    let mut binder =
+        Binder { locals, parameters: parameters.to_vec(), ..Binder::new(relations, query) };
     let bound = query::query(&mut binder, query)?;
-    algebra::check_size(&bound.plan)?;
-    Ok(Definition {
-        plan: bound.plan,
-        names: numbered_names(&bound.names),
-        order: bound.order,
-        parameters: binder.parameters,
-        metric_views: Vec::new(),
-    })
+    binder.finish(bound)
 }
 
 struct Binder<'a> {
@@ -94,6 +84,17 @@ struct Binder<'a> {
     /// The name of the last scalar subquery's column, which a select list may take for its own.
     subquery_name: String,
     copied_parts: usize,
+    zone: Zone,
+    /// The call that is being made is under `SAFE.`, so its errors are to be NULL.
+    is_safe: bool,
+    /// The bare names in the query, any of which may mean a table's whole row.
+    bare_names: HashSet<String>,
+    /// The arguments of the function whose body this binds.
+    arguments: Vec<routines::Argument>,
+    /// How many functions' bodies are around it.
+    call_depth: usize,
+    /// The users' functions that have been written out.
+    called: Vec<RelationId>,
 }
 
 /// A query that has been bound. Its plan has just its result's columns.
@@ -156,7 +157,57 @@ struct Level {
     sets: Vec<Output>,
 }
 
-impl Binder<'_> {
+impl<'a> Binder<'a> {
+    /// One for the names in `syntax`.
+    fn new(relations: &'a dyn Relations, syntax: &impl ast::Visit) -> Self {
+        Self {
+            relations,
+            locals: &[],
+            parameters: Vec::new(),
+            names_files: crate::template::mentions(syntax, crate::relation::FILE_NAME),
+            names: Names::new(""),
+            qualifiers: Vec::new(),
+            levels: Vec::new(),
+            ctes: Vec::new(),
+            subquery_name: String::new(),
+            copied_parts: 0,
+            zone: relations.zone(),
+            is_safe: false,
+            bare_names: whole_rows::bare_names(syntax),
+            arguments: Vec::new(),
+            call_depth: 0,
+            called: Vec::new(),
+        }
+    }
+
+    fn finish(self, bound: Bound) -> Result<Definition> {
+        algebra::check_size(&bound.plan)?;
+        Ok(Definition {
+            plan: bound.plan,
+            names: numbered_names(&bound.names),
+            order: bound.order,
+            parameters: self.parameters,
+            written_out: self.called,
+            zone: self.zone,
+        })
+    }
+
+    /// Runs `work` as a session in `zone` would.
+    fn in_zone<T>(&mut self, zone: Zone, work: impl FnOnce(&mut Self) -> T) -> T {
+        let before = std::mem::replace(&mut self.zone, zone);
+        let outcome = work(self);
+        self.zone = before;
+        outcome
+    }
+
+    /// Runs `work` with or without `SAFE.` over the calls that it makes.
+    fn with_safety<T>(&mut self, is_safe: bool, work: impl FnOnce(&mut Self) -> T) -> T {
+        let before = std::mem::replace(&mut self.is_safe, is_safe);
+        let outcome = work(self);
+        self.is_safe = before;
+        outcome
+    }
+
     fn level(&mut self) -> &mut Level {
         self.levels.last_mut().expect("an expression is bound inside a query")
     }

@@ -5,10 +5,10 @@ use datafusion::logical_expr::Operator;
 use viewmill_change::{Code, Error, Result, types};
 use viewmill_plan::catalog::{Given, resolve};
 
-use super::expression::{expression, expressions, test};
+use super::expression::{expression, test};
 use super::typed::{Typed, converted};
-use super::{Binder, at, calls, comparisons, literals};
-use crate::algebra::not_if;
+use super::{Binder, at, calls, comparisons, dates, literals};
+use crate::algebra::{any_of, not_if};
 use crate::ast::{self, BinaryOperator, UnaryOperator, Value};
 use crate::unsupported;
 
@@ -35,7 +35,12 @@ pub(super) fn no_operator(left: Option<&Typed>, symbol: &str, right: &Typed) -> 
 }
 
 /// The call of the entry `name` that takes these operands.
-fn operator(binder: &mut Binder, symbol: &str, name: &str, operands: Vec<Typed>) -> Result<Typed> {
+pub(super) fn operator(
+    binder: &mut Binder,
+    symbol: &str,
+    name: &str,
+    operands: Vec<Typed>,
+) -> Result<Typed> {
     let given = Vec::from_iter(operands.iter().map(Typed::given));
     match (resolve(name, &given), &operands[..]) {
         (Some(resolved), _) => calls::applied(binder, resolved, operands),
@@ -85,15 +90,8 @@ pub(super) fn binary(
     if let Some(op) = comparison_of(op) {
         return comparisons::comparison(binder, left, op, right);
     }
-    // JSON is held as text, and joining two texts is not what was meant.
-    let is_json = |operand: &ast::Expr| {
-        matches!(
-            super::items::unbracketed(operand),
-            ast::Expr::Cast { data_type: ast::DataType::JSON | ast::DataType::JSONB, .. }
-        )
-    };
-    if *op == BinaryOperator::StringConcat && (is_json(left) || is_json(right)) {
-        return Err(at(unsupported("|| of JSON").naming("||"), right));
+    if *op == BinaryOperator::Overlaps {
+        return dates::overlaps(binder, left, right);
     }
     let first = expression(binder, left)?;
     let second = expression(binder, right)?;
@@ -118,6 +116,16 @@ fn of_values(binder: &mut Binder, left: Typed, op: &BinaryOperator, right: Typed
         PGBitwiseShiftLeft => ("__shift_left", false),
         PGBitwiseShiftRight => ("__shift_right", false),
         AtArrow => ("__contains", false),
+        Arrow => ("__json_get", false),
+        LongArrow => ("__json_get_text", false),
+        HashArrow => ("__json_at", false),
+        HashLongArrow => ("__json_at_text", false),
+        HashMinus => ("jsonb_delete_path", false),
+        Question => ("jsonb_exists", false),
+        QuestionPipe => ("jsonb_exists_any", false),
+        QuestionAnd => ("jsonb_exists_all", false),
+        AtQuestion => ("__json_path_exists", false),
+        AtAt => ("__json_path_match", false),
         PGOverlap => ("__overlaps", false),
         PGStartsWith => ("starts_with", false),
         PGRegexMatch | PGRegexNotMatch => ("__match", *op == PGRegexNotMatch),
@@ -164,7 +172,7 @@ fn concatenation(binder: &mut Binder, left: Typed, right: Typed) -> Result<Typed
     let mut operands = vec![left, right];
     let has = |test: fn(&DataType) -> bool| operands.iter().any(|operand| test(&operand.data_type));
     let is_text = has(|data_type| *data_type == DataType::Utf8)
-        || has(DataType::is_null) && !has(|data_type| *data_type == DataType::Binary);
+        || has(DataType::is_null) && !has(|it| matches!(*it, DataType::Binary | types::JSONB));
     if is_text && !has(|data_type| matches!(data_type, DataType::List(_))) {
         let as_text = |operand| literals::cast_to(binder, operand, &DataType::Utf8);
         operands = operands.into_iter().map(as_text).collect::<Result<_>>()?;
@@ -172,18 +180,23 @@ fn concatenation(binder: &mut Binder, left: Typed, right: Typed) -> Result<Typed
     operator(binder, "||", "__concat", operands)
 }
 
-/// `LIKE` and its kin, each given as its word and the name of its entry.
+/// `LIKE` and its kin, each given as its word and the name of its entry. Any of the patterns may match.
 pub(super) fn pattern(
     binder: &mut Binder,
     (word, name): (&str, &str),
     is_negated: bool,
-    operands: [&ast::Expr; 2],
+    (value, patterns): (&ast::Expr, &[ast::Expr]),
     escape: Option<&ast::ValueWithSpan>,
 ) -> Result<Typed> {
-    let mut args = expressions(binder, operands)?;
-    if let Some(escape) = escape {
-        args.push(literals::literal(binder, escape)?);
+    let value = expression(binder, value)?;
+    let mut tests = Vec::new();
+    for pattern in patterns {
+        let mut args = vec![binder.copy(&value)?, expression(binder, pattern)?];
+        if let Some(escape) = escape {
+            args.push(literals::literal(binder, escape)?);
+        }
+        let matches = operator(binder, word, name, args).map_err(|error| at(error, pattern))?;
+        tests.push(not_if(is_negated, matches.expr));
     }
-    let matches = operator(binder, word, name, args).map_err(|error| at(error, operands[1]))?;
-    Ok(Typed::test(not_if(is_negated, matches.expr)))
+    Ok(Typed::test(any_of(tests)))
 }

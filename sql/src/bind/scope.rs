@@ -20,6 +20,8 @@ pub(super) struct Named {
     pub is_in_star: bool,
     /// It holds a series in `FROM`, and is also what `value` means where nothing else has that name.
     pub is_series: bool,
+    /// It is the only column of a function in `FROM`, and so is also what that function's alias means.
+    pub is_whole_row: bool,
     /// The error for using it, if the reader has not been granted it.
     pub refusal: Option<Rc<Error>>,
 }
@@ -32,6 +34,7 @@ impl Named {
             data_type,
             is_in_star: true,
             is_series: false,
+            is_whole_row: false,
             refusal: None,
         }
     }

@@ -6,8 +6,8 @@ use arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::{Expr, lit};
-use viewmill_change::{Code, Error, Result, types};
-use viewmill_plan::catalog::{Given, common_type};
+use viewmill_change::{Code, Error, Result, cast_in, types};
+use viewmill_plan::catalog::{Given, Typing, common_type, named};
 use viewmill_plan::from_datafusion;
 
 use super::Binder;
@@ -51,8 +51,12 @@ impl Typed {
 
 /// `value` as a `to`, by a cast if it has another type. A literal that does not fit is an error now.
 pub(super) fn converted(binder: &mut Binder, value: Typed, to: &DataType) -> Result<Expr> {
+    let cast = |binder: &Binder, value: Expr, from: &DataType| match binder.is_safe && from != to {
+        true => try_cast(binder, value, from, to),
+        false => algebra::cast_in(binder.zone, value, from, to),
+    };
     if !value.is_untyped() {
-        return Ok(algebra::cast(value.expr, &value.data_type, to));
+        return Ok(cast(binder, value.expr, &value.data_type));
     }
     match value.expr {
         Expr::Placeholder(Placeholder { id, field: None }) => {
@@ -61,16 +65,27 @@ pub(super) fn converted(binder: &mut Binder, value: Typed, to: &DataType) -> Res
             let field = Some(Arc::new(Field::new("", to.clone(), true)));
             Ok(Expr::Placeholder(Placeholder { id, field }))
         }
-        text @ Expr::Placeholder(_) => Ok(algebra::cast(text, &DataType::Utf8, to)),
+        text @ Expr::Placeholder(_) => Ok(cast(binder, text, &DataType::Utf8)),
+        text @ Expr::Literal(ScalarValue::Utf8(Some(_)), _) if binder.is_safe => {
+            Ok(cast(binder, text, &DataType::Utf8))
+        }
         Expr::Literal(text @ ScalarValue::Utf8(Some(_)), _) if *to != DataType::Utf8 => {
             let (line, column) = value.place.unwrap_or_default();
-            let read = viewmill_change::cast(&text.to_array().map_err(from_datafusion)?, to);
+            let read = cast_in(&text.to_array().map_err(from_datafusion)?, to, binder.zone);
             let read = read.map_err(|error| error.near(line, column))?;
             Ok(lit(ScalarValue::try_from_array(&read, 0).map_err(from_datafusion)?))
         }
         text @ Expr::Literal(ScalarValue::Utf8(Some(_)), _) => Ok(text),
         _ => Ok(algebra::null(to)),
     }
+}
+
+/// A cast that gives NULL for a value that does not fit.
+pub(super) fn try_cast(binder: &Binder, value: Expr, from: &DataType, to: &DataType) -> Expr {
+    let typing = Typing { takes: vec![from.clone(), to.clone()], returns: to.clone() };
+    let args = vec![value, algebra::null(to)];
+    let (function, args) = algebra::zoned(binder.zone, named("__try_cast")[0], args, &typing);
+    algebra::applied(function, args, None, typing.returns)
 }
 
 /// `value` where nothing else gives it a type. What has none is text.

@@ -8,6 +8,7 @@ use datafusion::logical_expr::expr::WindowFunctionParams;
 use datafusion::logical_expr::{
     Expr, LogicalPlan, WindowFrame, WindowFrameBound, WindowFrameUnits,
 };
+use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Result, types};
 use viewmill_plan::catalog::{common_type, converts_implicitly, literal_type};
 use viewmill_plan::function::Retractable;
@@ -237,6 +238,16 @@ fn offset(
         "a frame's offset that is not a constant",
     )])?;
     let value = algebra::constant(&by)?;
+    if let ScalarValue::IntervalMonthDayNano(Some(interval)) = value
+        && key_types.iter().any(types::is_instant)
+        && (interval.months != 0 && binder.zone != Zone::UTC
+            || interval.days != 0 && !binder.zone.is_fixed())
+    {
+        let error = unsupported("a RANGE of days or months over instants, outside UTC,");
+        return Err(
+            error.with_hint("give it in hours, or order by the local time, as at::timestamp")
+        );
+    }
     let zero = ScalarValue::new_zero(&data_type).map_err(viewmill_plan::from_datafusion)?;
     let is_negative = algebra::constant(&by.lt(Expr::Literal(zero, None)))? == true.into();
     if value.is_null() {

@@ -43,6 +43,7 @@ impl MetricView {
         if let Some(node) = map.get("materialization") {
             super::materialization::check_callers(node, &map)?;
         }
+        scope.view.zone = catalog.zone();
         scope.source(map.required("source")?, catalog)?;
         (scope.view.yaml, scope.view.comment) = (yaml.into(), map.text("comment")?);
         map.list("parameters")?.iter().try_for_each(|node| scope.parameter(node))?;
@@ -106,7 +107,9 @@ impl Scope {
             (map.required("name")?.text()?.to_string(), map.required("data_type")?);
         let sql_type =
             crate::parse::data_type(written.text()?).map_err(|error| written.blame(error))?;
-        let data_type = types::from_sql(&sql_type).map_err(|error| written.blame(error))?;
+        let data_type = types::from_sql(&sql_type)
+            .and_then(|it| types::resolved(&it, &super::expand::Nowhere))
+            .map_err(|error| written.blame(error))?;
         // YAML has taken the quotes off a bare string.
         let value = |text: &str| {
             let is_sql = data_type != DataType::Utf8

@@ -45,8 +45,9 @@ pub(crate) fn bind(
     let mut query = query.clone();
     let Locals { tables, views, .. } = expand(&mut query, catalog)?;
     let definition = crate::bind::query(&query, catalog, &tables, parameters)?;
-    let inner = tables.iter().flat_map(|table| &table.metric_views);
-    Ok(Definition { metric_views: inner.chain(&views).copied().collect(), ..definition })
+    let inner = tables.iter().flat_map(|table| &table.written_out);
+    let written_out = inner.chain(&views).chain(&definition.written_out).copied().collect();
+    Ok(Definition { written_out, ..definition })
 }
 
 fn expand(query: &mut ast::Query, catalog: &dyn Catalog) -> Result<Locals> {
@@ -149,13 +150,15 @@ impl Expander<'_> {
             .arguments(args.as_ref().map_or(&[], |args| &args.args))
             .map_err(|error| error.at(format_args!("metric view \"{path}\"")))?;
         self.locals.views.push(id);
+        let is_elsewhere = view.zone != self.catalog.zone();
+        let view = if is_elsewhere { view.in_own_zone().into() } else { view };
         self.locals.is_opaque = self.catalog.is_opaque(id);
         Writer::new(&view, &mut self.locals, arguments, alias).select(&path, select, order)
     }
 }
 
 /// Resolves no name, and has a value for each function of the session.
-struct Nowhere;
+pub(super) struct Nowhere;
 
 impl Relations for Nowhere {
     fn resolve(&self, path: &Path) -> Result<Relation> {

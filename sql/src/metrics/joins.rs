@@ -200,7 +200,7 @@ impl Writer<'_> {
 
     /// `expr` over the tables' aliases, with the arguments in place.
     pub fn over_tables(&self, expr: &Expr) -> Expr {
-        self.filled(expr, |table, name| template::column(&self.alias(table), name))
+        self.view.zoned(self.filled(expr, |table, name| template::column(&self.alias(table), name)))
     }
 
     /// The source with the joins that the tables `wanted` take.

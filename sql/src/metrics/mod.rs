@@ -11,12 +11,14 @@ mod scope;
 mod sides;
 mod whole;
 mod yaml;
+mod zone;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use viewmill_change::zone::Zone;
 use viewmill_change::{RelationId, Result};
 
 use crate::ast::{self, Expr, Ident, visit_expressions};
@@ -53,6 +55,10 @@ pub struct MetricView {
     parent: Option<RelationId>,
     /// What the YAML asks for that has no effect.
     pub notices: Vec<String>,
+    /// That of the session which made it.
+    zone: Zone,
+    /// It is a copy for a reader in another zone.
+    names_zone: bool,
 }
 
 #[derive(Clone)]
@@ -179,9 +185,7 @@ fn call_name(expr: &Expr) -> Option<String> {
 
 fn is_aggregate(expr: &Expr) -> bool {
     matches!(expr, Expr::Function(call) if call.over.is_none())
-        && call_name(expr).is_some_and(|name| {
-            name == "measure" || viewmill_plan::function::aggregate(&name).is_some()
-        })
+        && call_name(expr).is_some_and(|name| name == "measure" || crate::bind::is_aggregate(&name))
 }
 
 fn is_window(expr: &Expr) -> bool {

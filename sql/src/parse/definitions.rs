@@ -1,23 +1,16 @@
 //! `CREATE` and `ALTER`. They are read here word by word, so a clause that is not read is refused.
 
-use viewmill_change::{Code, Column, OptionList, Result};
+use viewmill_change::{Code, OptionList, Result};
 
+use super::columns::{self, Roles};
 use super::partitions::infer_grains;
 use super::statements::Reader;
-use super::{from_parser, refuse_session_calls, sinks};
+use super::{routines, sinks};
 use crate::sqlparser::tokenizer::Token;
 use crate::{
-    ColumnDefinition, CreateConnection, CreateExternalTable, CreateMetricView, CreateSink,
-    CreateTable, CreateView, Expression, Kind, Resumption, Statement, Storage, types, unsupported,
+    Constraints, CreateConnection, CreateExternalTable, CreateIndex, CreateMetricView, CreateSink,
+    CreateTable, CreateView, Kind, Resumption, Statement, Storage, Unique, unsupported,
 };
-
-/// What a list of columns says besides each column's definition.
-#[derive(Default)]
-struct Roles {
-    primary_key: Vec<String>,
-    /// The name and the key of each `METADATA` column.
-    metadata: Vec<(String, String)>,
-}
 
 impl Reader<'_> {
     /// Where the text of the next literal starts, after its opening quote.
@@ -34,13 +27,14 @@ impl Reader<'_> {
         let or_replace = self.takes("OR REPLACE");
         let is_temporary = self.takes("TEMP EXTERNAL") || self.takes("TEMPORARY EXTERNAL");
         let is_external = is_temporary || self.sees("EXTERNAL TABLE") && self.takes("EXTERNAL");
+        let is_unique = self.sees("UNIQUE INDEX") && self.takes("UNIQUE");
         let kind = self
             .kind("")
             .filter(|kind| !is_external || *kind == Kind::Table)
             .ok_or_else(|| self.refusal("CREATE"))?;
         if kind == Kind::Index {
             crate::refuse(&[(or_replace, "CREATE OR REPLACE for an index")])?;
-            return super::indexes::create(self).map(Statement::CreateIndex);
+            return super::indexes::create(self, is_unique).map(Statement::CreateIndex);
         }
         let if_not_exists = self.takes("IF NOT EXISTS");
         if or_replace && if_not_exists {
@@ -50,13 +44,13 @@ impl Reader<'_> {
         Ok(match kind {
             Kind::Table if is_external => {
                 let (columns, mut partition_columns, mut options) =
-                    (self.plain_columns()?, None, OptionList::default());
+                    (columns::plain(self)?, None, OptionList::default());
                 loop {
                     if self.takes("WITH CONNECTION") {
                         crate::refuse(&[(self.sees("DEFAULT"), "WITH CONNECTION DEFAULT")])?;
                         options.set("connection".into(), self.path()?.quoted());
                     } else if self.takes("WITH PARTITION COLUMNS") {
-                        partition_columns = Some(self.plain_columns()?);
+                        partition_columns = Some(columns::plain(self)?);
                     } else if self.takes("OPTIONS") {
                         self.more_options(&mut options)?;
                     } else {
@@ -73,25 +67,23 @@ impl Reader<'_> {
                     options,
                 })
             }
-            Kind::Table | Kind::Schema if or_replace => {
+            Kind::Table | Kind::Schema | Kind::Type if or_replace => {
                 return Err(unsupported(format!("CREATE OR REPLACE for a {kind}"))
                     .with_hint("DROP it first"));
             }
             Kind::Schema => Statement::CreateSchema { path, if_not_exists },
+            Kind::Function => routines::create_function(self, path, or_replace, if_not_exists)?,
+            Kind::Type if if_not_exists => return Err(unsupported("IF NOT EXISTS for a type")),
+            Kind::Type => routines::create_type(self, path)?,
             Kind::Table => {
-                let (mut columns, mut roles) = (Vec::new(), Roles::default());
-                if self.takes("(") {
-                    columns.extend(
-                        self.list(|reader| reader.element(&mut roles))?.into_iter().flatten(),
-                    );
-                    self.expect(")")?;
-                }
+                let mut roles = Roles::default();
+                let columns = columns::list(self, &mut roles)?;
                 let (mut options, mut storage) = (OptionList::default(), Storage::default());
                 loop {
                     if self.takes("WITH") {
                         self.more_options(&mut options)?;
                     } else if self.sees("PRIMARY KEY") {
-                        self.element(&mut roles)?;
+                        columns::element(self, &mut roles)?;
                     } else if !self.storage_clause(&mut storage)? {
                         break;
                     }
@@ -103,6 +95,7 @@ impl Reader<'_> {
                     if_not_exists,
                     columns,
                     primary_key: roles.primary_key,
+                    constraints: roles.constraints,
                     metadata: roles.metadata,
                     options,
                     storage,
@@ -227,12 +220,30 @@ impl Reader<'_> {
         self.expect("ADD").map_err(|_| self.refusal("ALTER TABLE ..."))?;
         self.takes("COLUMN");
         let (if_not_exists, mut roles) = (self.takes("IF NOT EXISTS"), Roles::default());
-        match self.element(&mut roles)? {
-            Some(column) if roles.primary_key.is_empty() => {
+        let column = columns::element(self, &mut roles)?;
+        let Constraints { checks, mut uniques, stated_key } = roles.constraints;
+        crate::refuse(&[
+            (!roles.primary_key.is_empty() || !stated_key.is_empty(), "adding a PRIMARY KEY"),
+            (!checks.is_empty(), "adding a CHECK"),
+            (column.is_some() && !uniques.is_empty(), "adding a column that is UNIQUE"),
+            (
+                column.as_ref().is_some_and(|it| it.identity.is_some()),
+                "adding a SERIAL or identity column",
+            ),
+        ])?;
+        match (column, uniques.pop()) {
+            (Some(column), _) => {
                 let metadata = roles.metadata.pop().map(|(_, key)| key);
                 Ok(Statement::AddColumn { table, column, metadata, if_not_exists })
             }
-            _ => Err(unsupported("adding a PRIMARY KEY")),
+            (None, Some(Unique { name, columns })) => Ok(Statement::CreateIndex(CreateIndex {
+                name,
+                if_not_exists,
+                relation: table,
+                columns,
+                is_unique: true,
+            })),
+            (None, None) => Err(unsupported("adding a constraint that is not enforced")),
         }
     }
 
@@ -241,78 +252,6 @@ impl Reader<'_> {
         let names = self.list(Self::name)?;
         self.expect(")")?;
         Ok(names)
-    }
-
-    /// An external table's columns, if they are given.
-    fn plain_columns(&mut self) -> Result<Vec<Column>> {
-        let (mut columns, mut roles) = (Vec::new(), Roles::default());
-        if self.takes("(") {
-            columns.extend(self.list(|reader| reader.element(&mut roles))?.into_iter().flatten());
-            self.expect(")")?;
-        }
-        let has_default = columns.iter().any(|column| column.default.is_some());
-        crate::refuse(&[
-            (!roles.primary_key.is_empty(), "a PRIMARY KEY on an external table"),
-            (!roles.metadata.is_empty(), "a METADATA column in an external table"),
-            (has_default, "a DEFAULT on an external table"),
-        ])?;
-        Ok(columns.into_iter().map(|definition| definition.column).collect())
-    }
-
-    /// A column, or a `PRIMARY KEY (...)`.
-    fn element(&mut self, roles: &mut Roles) -> Result<Option<ColumnDefinition>> {
-        let Roles { primary_key, metadata } = roles;
-        let mut set_key =
-            |names: Vec<String>| match std::mem::replace(primary_key, names).is_empty() {
-                true => Ok(()),
-                false => Err(Code::BadTable.error("a table can have only one PRIMARY KEY")),
-            };
-        if self.takes("CONSTRAINT") {
-            self.name()?;
-        }
-        if self.takes("PRIMARY KEY") {
-            return set_key(self.names()?).map(|()| None);
-        }
-        if ["UNIQUE (", "CHECK (", "FOREIGN KEY", "EXCLUDE (", "LIKE"]
-            .iter()
-            .any(|other| self.sees(other))
-        {
-            return Err(self.refusal("the constraint"));
-        }
-        let name = self.name()?;
-        let sql_type = self.0.parse_data_type().map_err(from_parser)?;
-        let mut column = Column::new(&name, types::from_sql(&sql_type)?);
-        column.max_chars = types::max_chars(&sql_type);
-        let mut default = None;
-        while !self.sees(",") && !self.sees(")") && self.end().is_err() {
-            if self.takes("NOT NULL") {
-                column.not_null = true;
-            } else if self.takes("PRIMARY KEY") {
-                set_key(vec![name.clone()])?;
-            } else if self.takes("DEFAULT") {
-                // Above the precedence of `NOT NULL`, which may follow.
-                let floor = crate::sqlparser::dialect::Precedence::Is;
-                let floor = crate::sqlparser::dialect::Dialect::prec_value(
-                    &super::Viewmill::default(),
-                    floor,
-                );
-                let value = self.0.parse_subexpr(floor).map_err(from_parser)?;
-                refuse_session_calls(&value, "a DEFAULT")?;
-                default = Some(Expression(Box::new(value)));
-            } else if self.takes("METADATA") {
-                let key = if self.takes("FROM") { self.value()? } else { name.clone() };
-                if metadata.iter().any(|(other, _)| *other == name) {
-                    let message = format!("column \"{name}\" has METADATA twice");
-                    return Err(Code::Syntax.error(message));
-                }
-                metadata.push((name.clone(), key));
-            } else if self.takes("COMMENT") {
-                self.value()?;
-            } else if !self.takes("NULL") {
-                return Err(self.refusal("the constraint"));
-            }
-        }
-        Ok(Some(ColumnDefinition { column, default }))
     }
 
     pub fn options(&mut self) -> Result<OptionList> {

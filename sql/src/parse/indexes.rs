@@ -5,7 +5,7 @@ use viewmill_change::Result;
 use super::statements::Reader;
 use crate::{CreateIndex, refuse};
 
-pub(super) fn create(reader: &mut Reader) -> Result<CreateIndex> {
+pub(super) fn create(reader: &mut Reader, is_unique: bool) -> Result<CreateIndex> {
     // No build of an index holds up writes.
     reader.takes("CONCURRENTLY");
     let if_not_exists = reader.takes("IF NOT EXISTS");
@@ -17,7 +17,7 @@ pub(super) fn create(reader: &mut Reader) -> Result<CreateIndex> {
     let columns = reader.list(column)?;
     reader.expect(")")?;
     reader.end().map_err(|_| reader.refusal("CREATE INDEX ..."))?;
-    Ok(CreateIndex { name, if_not_exists, relation, columns })
+    Ok(CreateIndex { name, if_not_exists, relation, columns, is_unique })
 }
 
 /// An index finds equal values, so the order that it is asked for makes no difference.

@@ -1,6 +1,7 @@
 //! Splits a script into statements, and parses each when its turn comes.
 
 mod access;
+mod columns;
 mod definitions;
 mod indexes;
 mod locating;
@@ -8,6 +9,7 @@ mod partitions;
 mod pieces;
 mod refreshes;
 mod requests;
+mod routines;
 mod secrets;
 mod sinks;
 mod spellings;
@@ -27,6 +29,7 @@ pub use locating::located;
 pub use pieces::canonical_text;
 pub use secrets::without_secrets;
 pub use sinks::query_of_sink;
+use spellings::with_question_marks;
 
 /// The longest statement.
 pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
@@ -105,7 +108,7 @@ impl<'a> Script<'a> {
                     (self.placed(token.span.start), self.placed(token.span.end));
             }
             (self.rest, self.start) = (&self.rest[offset(stop)..], self.placed(stop));
-            return Ok((with_brackets_apart(tokens), text));
+            return Ok((with_question_marks(with_brackets_apart(tokens)), text));
         }
     }
 
@@ -141,7 +144,14 @@ impl<'a> Iterator for Script<'a> {
             };
             if let Some(Location { line, column }) = tokens.first().map(|first| first.span.start) {
                 let parsed = parameter_count(&tokens).and_then(|parameters| {
-                    Ok(Parsed { statement: parse(tokens)?, text, line, column, parameters })
+                    let statement = parse(tokens)?;
+                    // In a function's body they are its arguments.
+                    let parameters = if matches!(statement, Statement::CreateFunction(_)) {
+                        0
+                    } else {
+                        parameters
+                    };
+                    Ok(Parsed { statement, text, line, column, parameters })
                 });
                 return Some(parsed.map_err(|error| located(error, text, line, column)));
             }
@@ -218,12 +228,22 @@ fn read_all<T>(
 
 /// Reads all of `text` as one part of a statement.
 fn part<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> Result<T> {
+    part_with(text, 0, read)
+}
+
+/// Likewise for a text that may have so many `parameters`.
+fn part_with<T>(
+    text: &str,
+    parameters: usize,
+    read: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
+) -> Result<T> {
     let mut tokens = Tokenizer::new(&Viewmill::default(), text)
         .tokenize_with_location()
         .map_err(|error| syntax_error(&error.message))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    if parameter_count(&tokens)? > 0 {
-        return Err(crate::parameters::no_value(0));
+    let tokens = with_question_marks(tokens);
+    if parameter_count(&tokens)? > parameters {
+        return Err(crate::parameters::no_value(parameters));
     }
     let dialect = Viewmill::default();
     let parser = Parser::new(&dialect).with_recursion_limit(4 * tokens::MAX_DEPTH);

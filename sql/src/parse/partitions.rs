@@ -1,6 +1,7 @@
 //! `PARTITION BY` as StarRocks and BigQuery write it, and the statements on partitions.
 
 use viewmill_change::partition::{Declaration, Division, Method, Span, Step, Stride, Term};
+use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Result};
 
 use super::from_parser;
@@ -51,7 +52,7 @@ impl Reader<'_> {
             return Err(unsupported("a partition by the time of ingestion")
                 .with_hint("add a column with DEFAULT now()"));
         } else if !self.takes("(") {
-            return Ok(Term { column: name, format: None, steps: Vec::new() });
+            return Ok(Term { column: name, format: None, steps: Vec::new(), zone: None });
         }
         let unit =
             |reader: &mut Self| Span::parse(&format!("1 {}", reader.value()?)).map(Step::Time);
@@ -97,6 +98,13 @@ impl Reader<'_> {
         if term.steps.len() > 1 && term.steps.iter().any(|step| matches!(step, Step::Bucket { .. }))
         {
             return Err(unsupported("a function of RANGE_BUCKET"));
+        }
+        if (name == "date" || name.ends_with("_trunc")) && self.takes(",") {
+            term.zone = Some(Zone::of_java_name(&self.value()?)?);
+            crate::refuse(&[(
+                !term.is_by_days(),
+                "a zone for partitions that are shorter than a day",
+            )])?;
         }
         self.expect(")").map(|()| term)
     }

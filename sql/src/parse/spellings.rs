@@ -5,19 +5,21 @@ use viewmill_change::{Code, Result};
 
 use crate::algebra::HIDDEN;
 use crate::sqlparser::tokenizer::{Token, TokenWithSpan};
+use crate::template::{NOTHING, SYMMETRIC};
 use crate::unsupported;
 
 /// Two words in a row, and the clause that they are a sign of.
-const REFUSED: [(&str, &str, &str); 8] = [
+const REFUSED: [(&str, &str, &str); 6] = [
     ("row", "exclude", "EXCLUDE in a window's frame"),
     ("preceding", "exclude", "EXCLUDE in a window's frame"),
     ("following", "exclude", "EXCLUDE in a window's frame"),
-    ("between", "symmetric", "BETWEEN SYMMETRIC"),
-    ("then", "do", "DO NOTHING in MERGE"),
     ("by", "distinct", "GROUP BY DISTINCT"),
     ("like", "all", "LIKE ALL"),
     ("ilike", "all", "ILIKE ALL"),
 ];
+
+/// The function that `TRIM(side FROM text, characters)` is.
+const TRIMS: [(&str, &str); 3] = [("both", "btrim"), ("leading", "ltrim"), ("trailing", "rtrim")];
 
 /// Whether `token` is to follow the tokens in `out`, which may be changed to suit it.
 pub(super) fn keeps(token: &TokenWithSpan, out: &mut Vec<TokenWithSpan>) -> Result<bool> {
@@ -33,6 +35,14 @@ pub(super) fn keeps(token: &TokenWithSpan, out: &mut Vec<TokenWithSpan>) -> Resu
         before.end = span.end;
         return Ok(false);
     }
+    let touches = out.last().is_some_and(|last| last.span.end == span.start);
+    if touches
+        && let Some(text) = raw_text(token)
+        && out.pop_if(|last| is(&last.token, "r")).is_some()
+    {
+        out.push(TokenWithSpan::new(Token::SingleQuotedString(text.into()), *span));
+        return Ok(false);
+    }
     let Token::Word(word) = token else { return Ok(true) };
     if word.value.contains(HIDDEN) {
         return Err(placed(Code::Syntax.error("a name cannot hold the character U+0001")));
@@ -46,8 +56,34 @@ pub(super) fn keeps(token: &TokenWithSpan, out: &mut Vec<TokenWithSpan>) -> Resu
     let follows_bracket = |word: &str| *back(2) == Token::LParen && is(back(3), word);
     if is(token, "from") && follows_bracket("exists") && is(back(1), "select") {
         out.push(TokenWithSpan::new(Token::Number("1".into(), false), *span));
-    } else if is(token, "from") && follows_bracket("trim") {
-        return Ok(!["both", "leading", "trailing"].iter().any(|side| is(back(1), side)));
+    } else if is(token, "from") && *back(1) == Token::LParen && is(back(2), "trim") {
+        let at = out.len() - 2;
+        out[at].token = Token::make_word("btrim", None);
+        return Ok(false);
+    } else if is(token, "from")
+        && follows_bracket("trim")
+        && let Some((_, name)) = TRIMS.iter().find(|(side, _)| is(back(1), side))
+    {
+        out.pop();
+        let at = out.len() - 2;
+        out[at].token = Token::make_word(name, None);
+        return Ok(false);
+    } else if is(token, "from")
+        && *back(1) == Token::RParen
+        && is(back(4), "week")
+        && is(back(6), "extract")
+    {
+        let field = Token::make_word(&format!("week({})", back(2)), Some('"'));
+        out.splice(out.len() - 4.., [TokenWithSpan::new(field, *span)]);
+    } else if is(back(1), "between") && (is(token, "symmetric") || is(token, "asymmetric")) {
+        let mark = is(token, "symmetric").then(|| Token::make_word(SYMMETRIC, Some('"')));
+        out.extend(mark.map(|mark| TokenWithSpan::new(mark, *span)));
+        return Ok(false);
+    } else if is(token, "nothing") && is(back(1), "do") && is(back(2), "then") {
+        out.pop();
+        let action = idle_action(out);
+        out.extend(action.into_iter().map(|token| TokenWithSpan::new(token, *span)));
+        return Ok(false);
     } else if (is(token, "preceding") || is(token, "following"))
         && is(back(1), "interval")
         && matches!((back(3), back(2)), (Token::SingleQuotedString(_), Token::DoubleColon))
@@ -56,6 +92,81 @@ pub(super) fn keeps(token: &TokenWithSpan, out: &mut Vec<TokenWithSpan>) -> Resu
         out.truncate(out.len() - 2);
     }
     Ok(true)
+}
+
+/// What `token` holds if it follows the `r` of a raw string. A backslash is itself in any string.
+fn raw_text(token: &Token) -> Option<&str> {
+    match token {
+        Token::SingleQuotedString(text) => Some(text),
+        Token::Word(word) if word.quote_style == Some('"') => Some(&word.value),
+        _ => None,
+    }
+}
+
+/// An action that stands for `DO NOTHING` in the clause of a `MERGE` that `before` ends with.
+fn idle_action(before: &[TokenWithSpan]) -> Vec<Token> {
+    let has = |at: usize, word: &str| before.get(at).is_some_and(|it| is(&it.token, word));
+    let starts =
+        |at: &usize| has(*at, "when") && (has(at + 1, "matched") || has(at + 2, "matched"));
+    let has_no_row = (0..before.len())
+        .rfind(starts)
+        .is_some_and(|at| has(at + 1, "not") && !has(at + 4, "source"));
+    let [column, null] = [Token::make_word(NOTHING, Some('"')), Token::make_keyword("NULL")];
+    let word = Token::make_keyword;
+    match has_no_row {
+        true => vec![
+            word("INSERT"),
+            Token::LParen,
+            column,
+            Token::RParen,
+            word("VALUES"),
+            Token::LParen,
+            null,
+            Token::RParen,
+        ],
+        false => vec![word("UPDATE"), word("SET"), column, Token::Eq, null],
+    }
+}
+
+/// Makes JSON's operators of `?`, `?|` and `?&`, which have been read as parameters.
+pub(super) fn with_question_marks(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let mut out: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
+    let mut rest = tokens.into_iter().peekable();
+    while let Some(mut token) = rest.next() {
+        if matches!(&token.token, Token::Placeholder(name) if name == "?")
+            && out.last().is_some_and(|last| ends_operand(&last.token))
+            && rest.peek().is_some_and(|next| !matches!(next.token, Token::Comma | Token::RParen))
+        {
+            let is_part = |next: &TokenWithSpan| {
+                next.span.start == token.span.end
+                    && matches!(next.token, Token::Pipe | Token::Ampersand)
+            };
+            token.token = match rest.next_if(is_part).map(|next| next.token) {
+                Some(Token::Pipe) => Token::QuestionPipe,
+                Some(_) => Token::QuestionAnd,
+                None => Token::Question,
+            };
+        }
+        out.push(token);
+    }
+    out
+}
+
+fn ends_operand(token: &Token) -> bool {
+    match token {
+        Token::Word(_) => !["select", "where", "and", "or", "between", "like", "limit"]
+            .iter()
+            .any(|word| is(token, word)),
+        other => matches!(
+            other,
+            Token::RParen
+                | Token::RBracket
+                | Token::Number(..)
+                | Token::SingleQuotedString(_)
+                | Token::DollarQuotedString(_)
+                | Token::Placeholder(_)
+        ),
+    }
 }
 
 /// Whether `token` is the unquoted word `keyword`.

@@ -111,6 +111,8 @@ impl Reader<'_> {
             ("SINK", Kind::Sink),
             ("CONNECTION", Kind::Connection),
             ("INDEX", Kind::Index),
+            ("FUNCTION", Kind::Function),
+            ("TYPE", Kind::Type),
             ("SCHEMA", Kind::Schema),
             ("DATABASE", Kind::Schema),
         ];
@@ -256,6 +258,9 @@ impl Reader<'_> {
     fn drop(&mut self) -> Result<Statement> {
         let is_external = self.sees("EXTERNAL TABLE") && self.takes("EXTERNAL");
         let kind = self.kind("").ok_or_else(|| self.refusal("DROP"))?;
+        if kind == Kind::Function {
+            return super::routines::drop_function(self);
+        }
         let _ = kind == Kind::Index && self.takes("CONCURRENTLY");
         let if_exists = self.takes("IF EXISTS");
         let paths = self.list(Self::path)?;
@@ -275,7 +280,13 @@ impl Reader<'_> {
             return Err(self.refusal("SET"));
         }
         if self.takes("TIME ZONE") {
-            return Ok(Statement::Set { name: "timezone".into(), value: self.value()? });
+            if self.takes("LOCAL") || self.takes("DEFAULT") {
+                return Ok(Statement::Reset(Some("timezone".into())));
+            }
+            let _ = self.takes("INTERVAL") || self.takes("+");
+            let value = self.value()?;
+            let _ = self.takes("HOUR TO MINUTE") || self.takes("HOUR");
+            return Ok(Statement::Set { name: "timezone".into(), value });
         }
         let name = self.name()?;
         if !self.takes("TO") {

@@ -257,6 +257,7 @@ impl Reading<'_> {
                         Array { .. }
                         | Aggregate::String { .. }
                         | Aggregate::Percentile { .. }
+                        | Aggregate::TopCount { .. }
                         | Aggregate::Mode,
                         ..,
                     ) => None,

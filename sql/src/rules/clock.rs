@@ -3,13 +3,17 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, ScalarValue};
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Volatility, lit};
-use viewmill_change::{Code, Result, types};
+use viewmill_change::{Code, Result, cbor, types};
+use viewmill_plan::Scalar;
 use viewmill_plan::function::Applied;
 
-use crate::algebra::{self, cast, folded, has, is_call, rewritten, type_of, with_expressions};
+use super::limits::{grain, local_days};
+use crate::algebra::{
+    self, HIDDEN, cast, folded, has, is_call, rewritten, type_of, with_expressions,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Clock {
@@ -18,7 +22,7 @@ pub(crate) enum Clock {
     Moving,
 }
 
-fn has_now(expr: &Expr) -> bool {
+pub(super) fn has_now(expr: &Expr) -> bool {
     has(expr, |part| is_call(part, "now"))
 }
 
@@ -37,11 +41,14 @@ impl Clock {
                 return Ok(with_expressions(step, |expr| at(expr, micros)));
             }
             (_, LogicalPlan::Filter(step)) if has_now(&step.predicate) => {
-                let tests = algebra::conjuncts(&step.predicate).into_iter();
-                let tests =
-                    tests.map(|test| bound(test, step.input.schema()).unwrap_or(test.clone()));
-                let tests = tests.collect();
-                algebra::filter(Arc::unwrap_or_clone(step.input), tests)
+                let (mut rows, mut tests) = (Arc::unwrap_or_clone(step.input), Vec::new());
+                let columns = rows.schema().columns();
+                for test in algebra::conjuncts(&step.predicate) {
+                    tests.push(bound(test, &mut rows).unwrap_or(test.clone()));
+                }
+                let is_wider = rows.schema().fields().len() > columns.len();
+                let rows = algebra::filter(rows, tests);
+                if is_wider { algebra::select(rows, columns) } else { rows }
             }
             (_, step) => step,
         };
@@ -64,8 +71,8 @@ fn refuse_changing(expr: &Expr) -> Result<()> {
         Volatility::Immutable => return Ok(()),
         Volatility::Stable => (
             format!("a view cannot hold {name}(), current_date or the like here"),
-            "bound a column by now() and a constant number of days, hours or seconds, as in \
-             WHERE ts > now() - INTERVAL '1 hour'",
+            "bound a column by a time that never goes back, as in WHERE ts > now() - INTERVAL '1 hour' \
+             or WHERE ts >= date_trunc('month', now())",
         ),
         Volatility::Volatile => (
             format!("a view cannot hold {name}(), which is volatile"),
@@ -75,14 +82,16 @@ fn refuse_changing(expr: &Expr) -> Result<()> {
     Err(Code::Unsupported.error(message).with_hint(hint))
 }
 
-/// The test as a call of `__clock`, if it compares a row's time with `now()` and an offset.
-fn bound(test: &Expr, schema: &DFSchema) -> Option<Expr> {
+/// The test as calls of `__clock`, if it compares a row's time with one that follows `now()`. It may
+/// need further columns in `rows`.
+fn bound(test: &Expr, rows: &mut LogicalPlan) -> Option<Expr> {
+    let mut both = |time: &Expr, low: &Expr, high: &Expr| {
+        let tests = [time.clone().gt_eq(low.clone()), time.clone().lt_eq(high.clone())];
+        Some(algebra::all_of(tests.map(|test| bound(&test, rows).unwrap_or(test)).into()))
+    };
     let (time, op, limit) = match test {
         Expr::Between(range) if !range.negated && has_now(test) => {
-            let low = range.expr.clone().gt_eq(*range.low.clone());
-            let high = range.expr.clone().lt_eq(*range.high.clone());
-            let [low, high] = [low, high].map(|test| bound(&test, schema).unwrap_or(test));
-            return Some(low.and(high));
+            return both(&range.expr, &range.low, &range.high);
         }
         Expr::BinaryExpr(pair) => match (has_now(&pair.left), has_now(&pair.right)) {
             (false, true) => (&pair.left, pair.op, &pair.right),
@@ -96,11 +105,54 @@ fn bound(test: &Expr, schema: &DFSchema) -> Option<Expr> {
         Operator::GtEq => (false, 1),
         Operator::Lt => (true, 1),
         Operator::LtEq => (true, 0),
+        Operator::Eq => return grain(limit).and_then(|_| both(time, limit, limit)),
         _ => return None,
     };
-    let shift = lit(i64::checked_sub(step, offset(limit)?)?);
-    let time = algebra::resolved("__add", vec![micros(*time.clone(), schema)?, shift], schema)?;
-    Some(algebra::call("__clock", vec![time, lit(after)], DataType::Boolean))
+    let time = timestamp(*time.clone(), rows.schema())?;
+    let moment =
+        |shift: i64| algebra::call("__moment", vec![time.clone(), lit(shift)], DataType::Int64);
+    let clock = |moment: Expr, after: bool| {
+        algebra::call("__clock", vec![moment, lit(after)], DataType::Boolean)
+    };
+    if let Some(offset) = offset(limit) {
+        return Some(clock(moment(i64::checked_sub(step, offset)?), after));
+    }
+    if let Some((zone, days, rest)) = local_days(limit) {
+        let args =
+            vec![moment(i64::checked_sub(step, offset(&rest)?)?), lit(zone), lit(days), lit(after)];
+        let ends = ["start", "end"].map(|name| Field::new(name, DataType::Int64, true));
+        let stretches = algebra::call(
+            "__stretches",
+            args,
+            types::list(DataType::Struct(Vec::from(ends).into())),
+        );
+        let column = Column::from_name(format!("stretch{HIDDEN}t{}", rows.schema().fields().len()));
+        let wider = algebra::extend(rows.clone(), vec![(stretches, column.clone())]);
+        *rows = algebra::unnest(wider, vec![column.clone()]);
+        let [start, end] =
+            [0, 1].map(|at| algebra::field(column.clone().into(), at, DataType::Int64));
+        return Some(clock(start, true).and(clock(end, false)));
+    }
+    let grain = grain(limit)?;
+    let now = Column::from_name("now");
+    let schema = algebra::schema([(now.clone(), types::timestamptz())]);
+    let limit =
+        rewritten(
+            *limit.clone(),
+            |part| if is_call(&part, "now") { now.clone().into() } else { part },
+        );
+    let limit = cbor::encode(&Scalar::new(&timestamp(limit, &schema)?, &schema).ok()?).ok()?;
+    let args = vec![moment(step), lit(ScalarValue::Binary(Some(limit))), lit(grain)];
+    Some(clock(algebra::call("__reached", args, DataType::Int64), after))
+}
+
+/// A date or a timestamp as a timestamp.
+fn timestamp(time: Expr, schema: &DFSchema) -> Option<Expr> {
+    match type_of(&time, schema) {
+        DataType::Timestamp(..) => Some(time),
+        DataType::Date32 => Some(cast(time, &DataType::Date32, &types::TIMESTAMP)),
+        _ => None,
+    }
 }
 
 /// A timestamp as microseconds since 1970.

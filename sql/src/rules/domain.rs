@@ -132,7 +132,7 @@ impl Domain {
         for value in values {
             let data_type = type_of(&value, rows.schema());
             // A subquery can tell equal intervals apart, and so can their text.
-            if types::contains(&data_type, |part| *part == types::INTERVAL) {
+            if types::has_telling_forms(&data_type) {
                 outer.push(algebra::cast(value.clone(), &data_type, &DataType::Utf8));
             }
             outer.push(value);

@@ -61,11 +61,11 @@ fn grouped(step: Aggregate) -> LogicalPlan {
             guard(params.args.iter_mut().chain(order), params.filter.as_deref());
         }
     }
-    // `30 days` equals `1 mon`, but gives another date. So a group shows one of its own intervals.
+    // `30 days` equals `1 mon`, but gives another date. So a group shows one of its own values.
     let mut shown = algebra::carried(&step.schema);
     let call_count = groups.calls.len();
     for (at, (value, column)) in groups.keys.iter_mut().enumerate() {
-        if types::contains(&type_of(value, input), |part| *part == types::INTERVAL) {
+        if types::has_telling_forms(&type_of(value, input)) {
             let least = Column::from_name(format!("least{HIDDEN}k{at}"));
             groups.calls.push((algebra::aggregate_call("min", value.clone()), least.clone()));
             shown[at].0 =

@@ -6,6 +6,7 @@ mod clock;
 mod domain;
 mod inlining;
 mod keys;
+mod limits;
 mod ordering;
 mod subqueries;
 
@@ -55,7 +56,7 @@ pub(crate) fn finish(plan: LogicalPlan, watch: Watch) -> Result<LogicalPlan> {
 
 /// Each relation that a query names, with the columns of it that matter.
 pub(crate) fn reads(definition: &Definition) -> Result<BTreeMap<RelationId, Vec<String>>> {
-    let mut reads = BTreeMap::from_iter(definition.metric_views.iter().map(|id| (*id, Vec::new())));
+    let mut reads = BTreeMap::from_iter(definition.written_out.iter().map(|id| (*id, Vec::new())));
     let pruned = apply(definition.plan.clone(), Clock::At(0), &|| Ok(()))?;
     for (plan, has_columns) in [(&definition.plan, false), (&pruned, true)] {
         let note = |step: &LogicalPlan| {

@@ -3,15 +3,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, StringArray, new_null_array};
+use arrow::array::{Array, ArrayRef, StringArray, new_null_array};
 use arrow::compute::{concat, interleave};
-use viewmill_change::{ChangeBatch, Code, Column, KeyTable, Result, as_key, cast_or_null};
+use arrow::datatypes::DataType;
+use viewmill_change::types::is_composite;
+use viewmill_change::{ChangeBatch, Code, Column, Result, cast_or_null_in};
 
-use super::merge::{Action, Clause, Merge, Source, alias_of};
-use super::{Edit, Target};
-use crate::ast::{self, CastKind, Expr, MergeClauseKind, SetExpr, UnaryOperator, Value};
+use super::conflict::Conflict;
+use super::{Edit, Target, is_default};
+use crate::ast::{self, CastKind, Expr, SetExpr, UnaryOperator, Value};
 use crate::template;
-use crate::{Rows, Select, parameters, types};
+use crate::{Select, parameters, types};
 
 /// How many values that are not literals are worked out by one query.
 const VALUES_PER_QUERY: usize = 32;
@@ -22,14 +24,6 @@ pub(super) struct Insert {
     /// None is `DEFAULT VALUES`.
     pub source: Option<Box<ast::Query>>,
     pub conflict: Option<Conflict>,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Conflict {
-    pub table: ast::TableFactor,
-    pub columns: Vec<String>,
-    /// None is `DO NOTHING`.
-    pub update: Option<Clause>,
 }
 
 impl Insert {
@@ -65,6 +59,12 @@ impl Insert {
         let (given, width) = (target.filled(&self.columns, rows[0].len())?, target.columns.len());
         let column = |position: usize| {
             let place = given.iter().position(|&other| other == position);
+            if target.columns[position].identity.is_some() {
+                if place.is_none_or(|at| rows.iter().all(|row| is_default(&row[at]))) {
+                    return target.defaults(position, rows.len());
+                }
+                target.check_given(position)?;
+            }
             let cells: Vec<Expr> = rows
                 .iter()
                 .map(|row| target.or_default(position, place.map(|at| &row[at])))
@@ -78,6 +78,7 @@ impl Insert {
         let rows = (target.query)(&Select(Arc::new(query.clone())), None)?;
         let given = target.filled(&self.columns, rows.schema().fields().len())?;
         for (&position, field) in given.iter().zip(rows.schema().fields()) {
+            target.check_given(position)?;
             target.check_type(position, field.data_type())?;
         }
         rows.batches()
@@ -126,6 +127,13 @@ impl Target<'_> {
     }
 }
 
+/// Whether a cast to `written` is no more than one to the column's type.
+fn is_type_of(written: &ast::DataType, column: &Column) -> bool {
+    types::max_chars(written).is_none()
+        && types::second_digits(written).is_none()
+        && types::from_sql(written).is_ok_and(|to| to == column.data_type)
+}
+
 /// A literal's text, or None for NULL, if the cell is one.
 fn literal(cell: &Expr, column: &Column) -> Option<Option<String>> {
     let numeric = column.data_type.is_numeric();
@@ -139,19 +147,19 @@ fn literal(cell: &Expr, column: &Column) -> Option<Option<String>> {
                 None
             };
         }
-        Expr::TypedString(typed) if types::from_sql(&typed.data_type).ok()? == column.data_type => {
-            &typed.value.value
-        }
+        Expr::TypedString(typed) if is_type_of(&typed.data_type, column) => &typed.value.value,
         Expr::Value(value) => &value.value,
         _ => return None,
     };
     match value {
         Value::Null => Some(None),
         Value::Number(text, _) if numeric && !text.contains(['e', 'E']) => Some(Some(text.clone())),
-        Value::SingleQuotedString(text) if !column.data_type.is_nested() => {
+        Value::SingleQuotedString(text) if !is_composite(&column.data_type) => {
             Some(Some(text.clone()))
         }
-        Value::Boolean(truth) if !numeric => Some(Some(truth.to_string())),
+        Value::Boolean(truth) if matches!(column.data_type, DataType::Boolean | DataType::Utf8) => {
+            Some(Some(truth.to_string()))
+        }
         _ => None,
     }
 }
@@ -164,7 +172,10 @@ fn evaluated(cells: &[Expr], position: usize, target: &mut Target) -> Result<Arr
         Arc::new(literals.iter().map(|text| text.as_ref()?.as_ref()).collect::<StringArray>());
     let values = match texts.null_count() == cells.len() {
         true => new_null_array(&column.data_type, cells.len()),
-        false => cast_or_null(&texts, &column.data_type).map_err(|error| column.blame(error))?,
+        false => column.rounded(
+            cast_or_null_in(&texts, &column.data_type, target.zone)
+                .map_err(|error| column.blame(error))?,
+        ),
     };
     // A literal that could not be read is left to a query, which says why.
     let is_hard =
@@ -182,11 +193,7 @@ fn evaluated(cells: &[Expr], position: usize, target: &mut Target) -> Result<Arr
                 data_type,
                 array: false,
                 format: None,
-            } if types::max_chars(data_type).is_none()
-                && types::from_sql(data_type).is_ok_and(|to| to == column.data_type) =>
-            {
-                expr
-            }
+            } if is_type_of(data_type, &column) => expr,
             cell => cell,
         };
         let Some(index) = parameters::written(bare) else {
@@ -210,84 +217,4 @@ fn evaluated(cells: &[Expr], position: usize, target: &mut Target) -> Result<Arr
         }
     }
     Ok(interleave(&parts.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>(), &places)?)
-}
-
-impl Conflict {
-    /// Merges the new rows into the table, under the name `excluded`.
-    fn resolve(&self, mut added: Vec<ChangeBatch>, target: &mut Target) -> Result<Edit> {
-        let mut named = if self.columns.is_empty() {
-            target.key.to_vec()
-        } else {
-            target.positions(&self.columns)?
-        };
-        named.sort_by_key(|position| target.key.iter().position(|key| key == position));
-        if named != target.key || (named.is_empty() && self.update.is_some()) {
-            return Err(Code::BadColumnReference
-                .error("ON CONFLICT must name the columns of the primary key")
-                .naming("conflict"));
-        }
-        if named.is_empty() {
-            return Ok(Edit::adding(added));
-        }
-        if self.update.is_none() {
-            let types: Vec<_> =
-                named.iter().map(|&position| target.column(position).data_type.clone()).collect();
-            let mut seen = KeyTable::new(&types)?;
-            for batch in &mut added {
-                let (mut next, keys) = (
-                    seen.len() as u32,
-                    Vec::from_iter(named.iter().map(|&key| as_key(&batch.columns()[key]))),
-                );
-                let is_first = |slot| {
-                    Some(
-                        slot == next && {
-                            next += 1;
-                            true
-                        },
-                    )
-                };
-                *batch = batch.filter(
-                    &seen
-                        .insert(&keys, batch.len())
-                        .into_iter()
-                        .map(is_first)
-                        .collect::<BooleanArray>(),
-                );
-            }
-        }
-        let columns: Vec<Column> =
-            target.columns.iter().map(|definition| definition.column.clone()).collect();
-        let (schema, excluded, table) =
-            (Column::schema(&columns), template::quoted("excluded"), alias_of(&self.table)?);
-        let equal = |&key: &usize| {
-            template::expr(
-                "$1 = $2",
-                [
-                    template::stored_column(&table, &columns[key].name),
-                    template::column(&excluded, &columns[key].name),
-                ],
-            )
-        };
-        let on = named
-            .iter()
-            .map(equal)
-            .reduce(|a, b| template::expr("$1 AND $2", [a, b]))
-            .expect("there is a key");
-        let action = Action::Insert(
-            Vec::new(),
-            columns.iter().map(|column| template::column(&excluded, &column.name)).collect(),
-        );
-        let insert = Clause { when: MergeClauseKind::NotMatched, test: None, action };
-        let source = Source::On(template::table(vec![excluded].into()), on);
-        let merge = Merge {
-            table: self.table.clone(),
-            source,
-            clauses: self.update.clone().into_iter().chain([insert]).collect(),
-        };
-        let rows = Rows::new(
-            schema.clone(),
-            added.iter().map(|batch| batch.rows(&schema)).collect::<Result<_>>()?,
-        );
-        merge.evaluate(target, Some(&rows))
-    }
 }

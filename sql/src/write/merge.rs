@@ -38,6 +38,8 @@ pub(super) struct Clause {
     pub when: MergeClauseKind,
     pub test: Option<Expr>,
     pub action: Action,
+    /// Its values are rows that an `INSERT` has worked out already.
+    pub is_checked: bool,
 }
 
 impl Clause {
@@ -55,6 +57,7 @@ impl Clause {
 /// Each with the columns that it names, and their values.
 #[derive(Clone, Debug)]
 pub(super) enum Action {
+    Nothing,
     Delete,
     Update(Vec<String>, Vec<Expr>),
     Insert(Vec<String>, Vec<Expr>),
@@ -178,6 +181,9 @@ impl Merge {
         let mut edit = Edit::default();
         for batch in rows.batches().iter().map(ChangeBatch::inserts) {
             for ((clause, places), number) in self.clauses.iter().zip(&assigned).zip(0..) {
+                if matches!(clause.action, Action::Nothing) {
+                    continue;
+                }
                 let numbers = batch.columns()[chosen].as_primitive::<Int64Type>();
                 let rows =
                     batch.filter(&BooleanArray::from_unary(numbers, |other| other == number));
@@ -248,10 +254,15 @@ impl Clause {
     /// Each column that the clause sets, and its value.
     fn values(&self, target: &Target) -> Result<Vec<(usize, Expr)>> {
         let (names, values) = match &self.action {
-            Action::Delete => return Ok(Vec::new()),
+            Action::Nothing | Action::Delete => return Ok(Vec::new()),
             Action::Update(names, values) | Action::Insert(names, values) => (names, values),
         };
         let given = target.filled(names, values.len())?;
+        for (&position, value) in given.iter().zip(values) {
+            if !super::is_default(value) && !self.is_checked {
+                target.check_given(position)?;
+            }
+        }
         let set = if matches!(self.action, Action::Insert(..)) {
             target.positions(&[])?
         } else {

@@ -1,6 +1,7 @@
 //! `INSERT`, `UPDATE`, `DELETE` and `MERGE`. Each is run as a query, whose result says which rows to
 //! remove and which to add.
 
+mod conflict;
 mod insert;
 mod merge;
 mod syntax;
@@ -10,7 +11,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::DataType;
-use viewmill_change::{ChangeBatch, Code, Column, Result, can_cast, cast, types};
+use viewmill_change::zone::Zone;
+use viewmill_change::{ChangeBatch, Code, Column, Result, can_cast, cast_in, types};
 use viewmill_spill::Memory;
 
 use crate::{ColumnDefinition, Path, Privilege, Rows, Select, ast};
@@ -36,6 +38,10 @@ enum Form {
 pub struct Target<'a> {
     pub columns: &'a [ColumnDefinition],
     pub key: &'a [usize],
+    /// The other columns whose values no two rows may share.
+    pub unique: &'a [Vec<usize>],
+    /// The session's, in which a time with no offset is read.
+    pub zone: Zone,
     /// Runs a query, in which `excluded` names the given rows.
     pub query: &'a mut dyn FnMut(&Select, Option<&Rows>) -> Result<Rows>,
     /// The value of a parameter that goes into a column of the given type.
@@ -64,7 +70,10 @@ impl Edit {
 fn can_assign(from: &DataType, to: &DataType) -> bool {
     let is_no_number =
         |data_type: &DataType| data_type.is_temporal() || *data_type == DataType::Boolean;
+    // Neither does a number or a truth become JSON, or come out of it.
+    let is_scalar = |data_type: &DataType| data_type.is_numeric() || is_no_number(data_type);
     can_cast(from, to)
+        && !(*from == types::JSONB && is_scalar(to) || is_scalar(from) && *to == types::JSONB)
         && !(from.is_numeric() && is_no_number(to) || is_no_number(from) && to.is_numeric())
 }
 
@@ -78,16 +87,17 @@ impl Write {
     /// What its writer must have been granted on the table.
     pub fn privileges(&self) -> Vec<Privilege> {
         let of = |clause: &merge::Clause| match clause.action {
-            merge::Action::Insert(..) => Privilege::Insert,
-            merge::Action::Update(..) => Privilege::Update,
-            merge::Action::Delete => Privilege::Delete,
+            merge::Action::Insert(..) => Some(Privilege::Insert),
+            merge::Action::Update(..) => Some(Privilege::Update),
+            merge::Action::Delete => Some(Privilege::Delete),
+            merge::Action::Nothing => None,
         };
         match self.form.as_ref() {
             Form::Insert(insert) => [Privilege::Insert]
                 .into_iter()
-                .chain(insert.conflict.iter().flat_map(|conflict| &conflict.update).map(of))
+                .chain(insert.conflict.iter().flat_map(|conflict| &conflict.update).filter_map(of))
                 .collect(),
-            Form::Merge(merge) => merge.clauses.iter().map(of).collect(),
+            Form::Merge(merge) => merge.clauses.iter().filter_map(of).collect(),
         }
     }
 
@@ -128,6 +138,8 @@ impl Write {
         let target = &mut Target {
             columns: target.columns,
             key: target.key,
+            unique: target.unique,
+            zone: target.zone,
             query: &mut query,
             parameter: target.parameter,
             memory: target.memory,
@@ -178,6 +190,18 @@ impl Target<'_> {
         &self.columns[position].column
     }
 
+    /// Fails if a statement may not give the column a value.
+    fn check_given(&self, position: usize) -> Result<()> {
+        if self.columns[position].identity.is_some_and(|identity| identity.is_always) {
+            let error =
+                Code::GeneratedAlways.error("it is GENERATED ALWAYS, and so takes no value");
+            return Err(self
+                .column(position)
+                .blame(error.with_hint("leave it out, or write DEFAULT")));
+        }
+        Ok(())
+    }
+
     /// The value that is given, or the column's default for none or for the word `DEFAULT`.
     fn or_default(&self, position: usize, value: Option<&ast::Expr>) -> ast::Expr {
         let default = self.columns[position].default.as_ref().map(|default| default.0.as_ref());
@@ -208,6 +232,7 @@ impl Target<'_> {
             return Ok(new_null_array(&column.data_type, values.len()));
         }
         self.check_type(position, values.data_type())?;
-        cast(values, &column.data_type).map_err(|error| column.blame(error))
+        let values = cast_in(values, &column.data_type, self.zone);
+        Ok(column.rounded(values.map_err(|error| column.blame(error))?))
     }
 }

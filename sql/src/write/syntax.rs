@@ -2,7 +2,8 @@
 
 use viewmill_change::{Code, Result};
 
-use super::insert::{Conflict, Insert};
+use super::conflict::Conflict;
+use super::insert::Insert;
 use super::merge::{Action, Clause, Merge, Source};
 use super::{Form, Write};
 use crate::ast::{
@@ -163,6 +164,7 @@ fn insert(given: ast::Insert) -> Result<(TableFactor, Form)> {
                         when: MergeClauseKind::Matched,
                         test: selection,
                         action: assignments(set)?,
+                        is_checked: false,
                     }),
                 },
             })
@@ -173,7 +175,8 @@ fn insert(given: ast::Insert) -> Result<(TableFactor, Form)> {
 }
 
 fn one_clause(table: TableFactor, source: Source, action: Action) -> (TableFactor, Form) {
-    let clauses = vec![Clause { when: MergeClauseKind::Matched, test: None, action }];
+    let clauses =
+        vec![Clause { when: MergeClauseKind::Matched, test: None, action, is_checked: false }];
     (table.clone(), Form::Merge(Merge { table, source, clauses }))
 }
 
@@ -279,7 +282,13 @@ fn merge(given: ast::Merge) -> Result<(TableFactor, Form)> {
                 }
             }
         };
-        Ok(Clause { when: clause_kind, test: predicate, action })
+        let action = match action {
+            Action::Update(names, _) | Action::Insert(names, _) if names == [template::NOTHING] => {
+                Action::Nothing
+            }
+            other => other,
+        };
+        Ok(Clause { when: clause_kind, test: predicate, action, is_checked: false })
     };
     let clauses = clauses.into_iter().map(clause).collect::<Result<_>>()?;
     Ok((table.clone(), Form::Merge(Merge { table, source: Source::On(source, *on), clauses })))

@@ -54,6 +54,9 @@ pub(in crate::catalog) fn bytes(values: &dyn Array, run: Range<usize>) -> usize 
     let offset_bytes = run.len() * OFFSET_BYTES;
     match values.data_type() {
         DataType::Utf8 => offset_bytes + inner(values.as_string::<i32>().value_offsets()).len(),
+        DataType::LargeBinary | DataType::FixedSizeBinary(_) => {
+            viewmill_change::column_bytes(values, run)
+        }
         DataType::Binary => offset_bytes + inner(values.as_binary::<i32>().value_offsets()).len(),
         DataType::List(_) => {
             let lists = values.as_list::<i32>();

@@ -93,9 +93,9 @@ static FUNCTIONS: &[Function] = &[
     Function::new("generate_subscripts", &[Array, Int8, Bool], Array, shape::subscripts)
         .returning(positions_type)
         .rows(),
-    Function::new("array_to_string", &[Array, Text], Text, editing::join)
+    Function::new("array_to_string", &[Array, Text], Text, editing::join).showing_times()
         .doc("The elements as text, with the delimiter between them. NULLs are left out, or are spelt as the third argument."),
-    Function::new("array_to_string", &[Array, Text, Text], Text, editing::join).takes_nulls(),
+    Function::new("array_to_string", &[Array, Text, Text], Text, editing::join).takes_nulls().showing_times(),
 ];
 
 fn positions_type(_: &[Given]) -> DataType {

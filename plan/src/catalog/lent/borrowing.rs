@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion_common::ScalarValue;
 use datafusion_expr::type_coercion::functions::fields_with_udf;
 use datafusion_expr::{ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF};
-use viewmill_change::{Code, Error, Result, convert, one_nan, types};
+use viewmill_change::{Code, Error, Result, Showing, convert, one_nan, types};
 
 use super::{limits, maps};
 use crate::catalog::arguments::{Arguments, spread};
@@ -63,6 +63,24 @@ impl Loan {
 }
 
 pub(super) fn typing(name: &str, given: &[Given]) -> Option<Typing> {
+    // Only the functions of arrays and maps take values as they are. The others would see their layout.
+    let is_opaque =
+        |argument: &Given| types::contains(&argument.data_type, types::is_shown_as_text);
+    let keeps_values = ["array", "list", "map", "make_map", "flatten", "empty"]
+        .iter()
+        .any(|start| name.starts_with(start));
+    if given.iter().any(is_opaque) && (!keeps_values || name.ends_with("_join")) {
+        let plain = |it: &Given| Given {
+            data_type: Showing::Plainly.data_type(&it.data_type),
+            constant: None,
+        };
+        return typing(
+            name,
+            &Vec::from_iter(
+                given.iter().map(|it| if is_opaque(it) { plain(it) } else { it.clone() }),
+            ),
+        );
+    }
     // A quoted literal is text, unless the function can only take something else there.
     let attempts =
         || Ok(typing_with(name, given, true).or_else(|| typing_with(name, given, false)));

@@ -1,8 +1,8 @@
-//! Refuses the calls whose results would be too great to hold, before DataFusion starts on them.
+//! Refuses the calls whose results would be too great to hold or have no meaning, before DataFusion starts on them.
 
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
-use arrow::datatypes::{DataType, IntervalMonthDayNano};
-use viewmill_change::{Code, Result, convert, types};
+use arrow::datatypes::{DataType, Date32Type, IntervalMonthDayNano, TimestampMicrosecondType};
+use viewmill_change::{Code, Result, convert, is_infinite, is_infinite_day, types};
 
 use crate::catalog::arguments::Arguments;
 use crate::catalog::array::{Budget, bytes};
@@ -15,6 +15,12 @@ const SHORTEST_MONTH_DAYS: i128 = 28;
 
 pub(super) fn check(call: &Arguments) -> Result<()> {
     match (call.name, call.values) {
+        (name, values)
+            if (name.starts_with("to_") || name == "range")
+                && values.iter().any(has_infinite_time) =>
+        {
+            Err(Code::TimeOverflow.error(format!("{name} cannot take an infinite time")))
+        }
         ("array_repeat", [copied, _]) | ("array_resize", [_, _, copied]) => {
             check_copies(call, copied)
         }
@@ -25,6 +31,13 @@ pub(super) fn check(call: &Arguments) -> Result<()> {
         ("range", [_, _, step]) if *step.data_type() == types::INTERVAL => check_steps(call),
         _ => Ok(()),
     }
+}
+
+fn has_infinite_time(values: &ArrayRef) -> bool {
+    let times = values.as_primitive_opt::<TimestampMicrosecondType>();
+    let dates = values.as_primitive_opt::<Date32Type>();
+    times.into_iter().flatten().flatten().any(is_infinite)
+        || dates.into_iter().flatten().flatten().any(is_infinite_day)
 }
 
 /// The second argument is a count of copies of a value.

@@ -42,6 +42,17 @@ pub(super) static FUNCTIONS: &[Function] = &[
         .doc("The value without any of the given bytes at its end."),
     Function::new("get_byte", &[Bytes, Int8], Int4, |call| call.map2(get_byte))
         .doc("The byte at an index, counted from 0."),
+    Function::new("get_bit", &[Bytes, Int8], Int4, |call| call.map2(get_bit))
+        .doc("The bit at an index, counted from the lowest bit of the first byte."),
+    Function::new("set_bit", &[Bytes, Int8, Int8], Bytes, |call| call.map3(set_bit))
+        .doc("The value with that bit set to 0 or 1."),
+    Function::new("bit_count", &[Bytes], Int8, |call| {
+        call.map1(|bytes: &[u8]| {
+            Ok(bytes.iter().map(|byte| i64::from(byte.count_ones())).sum::<i64>())
+        })
+    })
+    .never_fails()
+    .doc("The number of bits that are 1."),
     Function::new("set_byte", &[Bytes, Int8, Int8], Bytes, |call| write3(call, set_byte))
         .doc("The value with another byte at an index, counted from 0."),
 ];
@@ -96,4 +107,23 @@ fn set_byte(bytes: &[u8], index: i64, byte: i64, out: &mut Writer) -> Result<()>
     out.push(bytes)?;
     out.current()[at] = byte as u8;
     Ok(())
+}
+
+fn get_bit(bytes: &[u8], index: i64) -> Result<i32> {
+    if !(0..8 * bytes.len() as i64).contains(&index) {
+        return Err(
+            Code::BadSubscript.error(format!("there is no bit {index} in {} bytes", bytes.len()))
+        );
+    }
+    Ok(i32::from(bytes[index as usize / 8] >> (index % 8) & 1))
+}
+
+fn set_bit(bytes: &[u8], index: i64, bit: i64) -> Result<Vec<u8>> {
+    let differs = i64::from(get_bit(bytes, index)?) != bit;
+    if !matches!(bit, 0 | 1) {
+        return Err(Code::BadOption.error("a bit must be 0 or 1"));
+    }
+    let mut bytes = bytes.to_vec();
+    bytes[index as usize / 8] ^= u8::from(differs) << (index % 8);
+    Ok(bytes)
 }

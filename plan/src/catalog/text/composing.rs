@@ -14,10 +14,12 @@ use crate::catalog::function::{Function, Kind::*};
 pub(super) static FUNCTIONS: &[Function] = &[
     Function::new("__concat", &[Text, Text], Text, join_two),
     Function::new("concat", &[Any], Text, |call| join(call, false))
+        .showing_times()
         .repeating()
         .takes_nulls()
         .doc("The values as text, one after another. NULLs are left out."),
     Function::new("concat_ws", &[Text, Any], Text, |call| join(call, true))
+        .showing_times()
         .repeating()
         .takes_nulls()
         .doc("The values as text, with the first argument between them. NULLs are left out."),

@@ -16,6 +16,7 @@ mod regular;
 mod searching;
 mod similar;
 
+pub(super) use self::regular::Patterns;
 use super::function::Function;
 
 pub(super) static SECTIONS: &[(&str, &[Function])] = &[

@@ -16,8 +16,10 @@ pub(super) static FUNCTIONS: &[Function] = &[
     Function::new("quote_ident", &[Text], Text, |call| write1(call, quote_ident))
         .doc("The text as a name in SQL, in double quotes if it needs them."),
     Function::new("quote_literal", &[Any], Text, |call| quote_values(call, false))
+        .showing_times()
         .doc("The value as a quoted literal of SQL."),
     Function::new("quote_nullable", &[Any], Text, |call| quote_values(call, true))
+        .showing_times()
         .takes_nulls()
         .doc("The value as a quoted literal of SQL, or the text `NULL`."),
 ];

@@ -14,7 +14,7 @@ use crate::catalog::arguments::{Arguments, Input, Output};
 const MAX_REMEMBERED: usize = 1024;
 
 /// The value of argument `at`, if it is the same in every row and is not NULL.
-pub(super) fn constant<'a, T: Input<'a>>(call: &Arguments<'a>, at: usize) -> Option<T> {
+pub(crate) fn constant<'a, T: Input<'a>>(call: &Arguments<'a>, at: usize) -> Option<T> {
     if call.values[at].len() != 1 {
         return None;
     }
@@ -23,7 +23,7 @@ pub(super) fn constant<'a, T: Input<'a>>(call: &Arguments<'a>, at: usize) -> Opt
 
 /// Applies `function` to argument `at`, and fails with `error` where it gives None. It is also given
 /// the arbitrary numbers that lie under NULLs.
-pub(super) fn map_column<A: ArrowNativeType, R: ArrowNativeType>(
+pub(crate) fn map_column<A: ArrowNativeType, R: ArrowNativeType>(
     call: &Arguments,
     at: usize,
     function: impl Fn(A) -> Option<R>,
@@ -47,7 +47,7 @@ pub(super) fn map_column<A: ArrowNativeType, R: ArrowNativeType>(
 }
 
 /// Likewise for the arguments at two places, of which the second is often a constant.
-pub(super) fn map_pairs<'a, A, B, R>(
+pub(crate) fn map_pairs<'a, A, B, R>(
     call: &Arguments<'a>,
     (first, second): (usize, usize),
     function: impl Fn(A, B) -> Option<R>,
@@ -70,7 +70,7 @@ where
 }
 
 /// Likewise for a text, whose meaning `read` gives, and the value after it.
-pub(super) fn map_named<'a, M, A, R>(
+pub(crate) fn map_named<'a, M, A, R>(
     call: &Arguments<'a>,
     read: impl Fn(&'a str) -> Result<M>,
     function: impl Fn(M, A) -> Option<R>,
@@ -92,7 +92,7 @@ where
 }
 
 /// Remembers what the texts of a column mean, so that each distinct one is read once.
-pub(super) struct Meanings<'a, M> {
+pub(crate) struct Meanings<'a, M> {
     known: Vec<(&'a str, M)>,
     places: HashMap<&'a str, usize>,
     /// The place in `known` of the text that was last asked for.

@@ -2,9 +2,11 @@
 //!
 //! A field is first found exactly, as a count of its `steps`, and only then made the result's type.
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, BooleanArray};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::nullif;
 use arrow::datatypes::{ArrowNativeType, DataType, IntervalMonthDayNano};
-use viewmill_change::{Code, Result};
+use viewmill_change::{Code, Result, cast, is_infinite, is_infinite_day, types};
 
 use super::batch::map_named;
 use super::calendar::{
@@ -21,23 +23,28 @@ pub(super) static FUNCTIONS: &[Function] = &[
         "`EXTRACT(field FROM value)` is a field such as `year`, `dow`, `second` or `epoch`. One \
          that is always whole is an `INTEGER`.",
     ),
-    extract(&[Text, Timestamptz], instants),
-    extract(&[Text, Date], |call| fields(call, Source::Date, of_date)),
+    extract(&[Text, Timestamptz], instants).in_zone(),
+    extract(&[Text, Date], |call| dates(call, Source::Date)),
     extract(&[Text, Time], times),
     extract(&[Text, Interval], intervals),
     Function::ruled("extract", ("TEXT, TEXT", "DECIMAL"), extract_of_text, timestamps),
     date_part(&[Text, Timestamp], timestamps)
         .also(&["datepart"])
         .doc("As `extract`, but a field that can have a fraction is a `DOUBLE`."),
-    date_part(&[Text, Timestamptz], instants),
-    date_part(&[Text, Date], |call| fields(call, Source::Timestamp, of_date)),
+    date_part(&[Text, Timestamptz], instants).in_zone(),
+    date_part(&[Text, Date], |call| dates(call, Source::Timestamp)),
     date_part(&[Text, Time], times),
     date_part(&[Text, Interval], intervals),
     Function::ruled("date_part", ("TEXT, TEXT", "DOUBLE"), date_part_of_text, timestamps),
-    Function::new("isfinite", &[Timestamptz], Bool, |call| call.map1(|_: i64| Ok(true)))
-        .never_fails()
-        .doc("True, since no date, timestamp or interval is infinite."),
-    Function::new("isfinite", &[Date], Bool, |call| call.map1(|_: i32| Ok(true))).never_fails(),
+    Function::new("isfinite", &[Timestamptz], Bool, |call| {
+        call.map1(|time: i64| Ok(!is_infinite(time)))
+    })
+    .never_fails()
+    .doc("Whether it is neither `infinity` nor `-infinity`. No interval is."),
+    Function::new("isfinite", &[Date], Bool, |call| {
+        call.map1(|days: i32| Ok(!is_infinite_day(days)))
+    })
+    .never_fails(),
     Function::new("isfinite", &[Interval], Bool, |call| {
         call.map1(|_: IntervalMonthDayNano| Ok(true))
     })
@@ -101,9 +108,9 @@ impl Source {
         let field = Field::named(name)?;
         let up_to = |longest: Field| field <= longest || field == Field::Epoch;
         let (has_it, source) = match self {
-            Self::Date => (field >= Field::Day && field != Field::Zone, "a DATE"),
+            Self::Date => (field >= Field::Day && !matches!(field, Field::Zone(_)), "a DATE"),
             Self::Time => (up_to(Field::Hour), "a TIME"),
-            Self::Timestamp => (field != Field::Zone, "a time without a zone"),
+            Self::Timestamp => (!matches!(field, Field::Zone(_)), "a time without a zone"),
             Self::Timestamptz => return Ok(field),
             Self::Interval => (up_to(Field::Millennium) && field != Field::Week, "an INTERVAL"),
         };
@@ -114,12 +121,62 @@ impl Source {
     }
 }
 
+fn dates(call: &Arguments, source: Source) -> Result<ArrayRef> {
+    let sign = |days: i32| is_infinite_day(days).then_some(days.signum().into());
+    with_infinities(call, source, sign, |call| fields(call, source, of_date))
+}
+
+fn infinite_sign(time: i64) -> Option<f64> {
+    is_infinite(time).then_some(time.signum() as f64)
+}
+
 fn timestamps(call: &Arguments) -> Result<ArrayRef> {
-    fields(call, Source::Timestamp, of_timestamp)
+    with_infinities(call, Source::Timestamp, infinite_sign, |call| {
+        fields(call, Source::Timestamp, of_timestamp)
+    })
 }
 
 fn instants(call: &Arguments) -> Result<ArrayRef> {
-    fields(call, Source::Timestamptz, of_timestamp)
+    let of_instant = |field: Field, instant: i64| {
+        let offset = call.zone.offset(instant).unwrap_or(0);
+        match field {
+            Field::Zone(60) => (offset / 60 % 60).into(),
+            Field::Zone(unit) => (offset / unit).into(),
+            Field::Epoch => instant.into(),
+            _ => of_timestamp(field, instant.saturating_add(i64::from(offset) * SECOND_MICROS)),
+        }
+    };
+    with_infinities(call, Source::Timestamptz, infinite_sign, |call| {
+        fields(call, Source::Timestamptz, of_instant)
+    })
+}
+
+/// What `finite` gives, and for each time that has an infinite `sign` NULL, or infinity if its field
+/// grows with it. Only a `DOUBLE` can hold that.
+fn with_infinities<'a, T: ArrowNativeType + Input<'a>>(
+    call: &Arguments<'a>,
+    source: Source,
+    sign: impl Fn(T) -> Option<f64>,
+    finite: impl Fn(&Arguments) -> Result<ArrayRef>,
+) -> Result<ArrayRef> {
+    let times = call.column::<T>(1);
+    let sign = |row: usize| sign(times.get(row)?);
+    if (0..call.rows).all(|row| sign(row).is_none()) {
+        return finite(call);
+    }
+    let names = call.column::<&str>(0);
+    let infinite = Arguments { returns: &DataType::Float64, ..*call }.each(|row| {
+        let Some((name, sign)) = names.get(row).zip(sign(row)) else { return Ok(None) };
+        Ok(source.field(name)?.grows().then_some(sign * f64::INFINITY))
+    })?;
+    let infinite = cast(&infinite, call.returns).map_err(|_| {
+        let message =
+            format!("the field is infinite, which {} cannot hold", types::name(call.returns));
+        Code::TimeOverflow.error(message).with_hint("test the time with isfinite first")
+    })?;
+    let is_infinite = BooleanArray::from_iter((0..call.rows).map(|row| Some(sign(row).is_some())));
+    let values = [call.values[0].clone(), nullif(&call.array(1)?, &is_infinite)?];
+    Ok(zip(&is_infinite, &infinite, &finite(&Arguments { values: &values, ..*call })?)?)
 }
 
 fn times(call: &Arguments) -> Result<ArrayRef> {
@@ -223,7 +280,8 @@ fn of_day_and_time(field: Field, days: i64, time: i64) -> i128 {
         Field::Decade => Civil::of(days).year.div_euclid(10),
         Field::Century => calendar::period(Civil::of(days).year, 100),
         Field::Millennium => calendar::period(Civil::of(days).year, 1000),
-        Field::Zone => 0,
+        Field::Zone(_) => 0,
+        Field::DayOfWeek => (calendar::weekday(days) + 1) % 7 + 1,
         Field::Weekday => (calendar::weekday(days) + 1) % 7,
         Field::IsoWeekday => calendar::weekday(days) + 1,
         Field::DayOfYear => days - calendar::year_start(Civil::of(days).year) + 1,

@@ -22,8 +22,10 @@ pub(super) enum Field {
     Decade,
     Century,
     Millennium,
-    /// The zone's offset, or its hours or minutes, all of which are zero.
-    Zone,
+    /// The zone's offset, in units of so many seconds.
+    Zone(i32),
+    /// BigQuery's, which is 1 on a Sunday.
+    DayOfWeek,
     Weekday,
     IsoWeekday,
     DayOfYear,
@@ -43,17 +45,20 @@ impl Field {
             "minute" | "minutes" | "m" | "min" | "mins" => Self::Minute,
             "hour" | "hours" | "h" | "hr" | "hrs" => Self::Hour,
             "day" | "days" | "d" => Self::Day,
-            "week" | "weeks" | "w" => Self::Week,
+            "week" | "weeks" | "w" | "isoweek" => Self::Week,
             "month" | "months" | "mon" | "mons" => Self::Month,
             "quarter" | "qtr" => Self::Quarter,
             "year" | "years" | "y" | "yr" | "yrs" => Self::Year,
             "decade" | "decades" | "dec" | "decs" => Self::Decade,
             "century" | "centuries" | "c" | "cent" => Self::Century,
             "millennium" | "millennia" | "mil" | "mils" => Self::Millennium,
-            "timezone" | "timezone_h" | "timezone_m" => Self::Zone,
+            "timezone" => Self::Zone(1),
+            "timezone_m" => Self::Zone(60),
+            "timezone_h" => Self::Zone(3600),
+            "dayofweek" => Self::DayOfWeek,
             "dow" => Self::Weekday,
             "isodow" => Self::IsoWeekday,
-            "doy" => Self::DayOfYear,
+            "doy" | "dayofyear" => Self::DayOfYear,
             "isoyear" => Self::IsoYear,
             "julian" | "j" | "jd" => Self::Julian,
             "epoch" => Self::Epoch,
@@ -61,10 +66,15 @@ impl Field {
         })
     }
 
+    /// Whether it grows with the time, and so is infinite where that is.
+    pub fn grows(self) -> bool {
+        (Self::Year..=Self::Millennium).contains(&self) || self >= Self::IsoYear
+    }
+
     /// The field that `name` stands for, which must be a unit of time.
     pub fn unit_named(name: &str) -> Result<Self> {
         match Self::named(name)? {
-            Self::Zone => Err(Code::Unsupported.error(format!("cannot truncate to \"{name}\""))),
+            Self::Zone(_) => Err(Code::Unsupported.error(format!("cannot truncate to \"{name}\""))),
             unit if (Self::Microsecond..=Self::Millennium).contains(&unit) => Ok(unit),
             _ => Err(unknown(name)),
         }

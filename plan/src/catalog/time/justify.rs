@@ -1,16 +1,19 @@
 //! Intervals in the units that people use: ages, and hours or days carried into larger units.
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::IntervalMonthDayNano;
-use viewmill_change::Result;
+use viewmill_change::{Result, is_infinite};
 
 use super::calendar::{self, Civil, DAY_MICROS};
+use crate::catalog::Arguments;
 use crate::catalog::function::{Function, Kind::*};
 use crate::catalog::interval::{self, Span};
 
 pub(super) static FUNCTIONS: &[Function] = &[
-    Function::new("age", &[Timestamptz, Timestamptz], Interval, |call| call.map2(age))
+    Function::new("age", &[Timestamptz, Timestamptz], Interval, ages)
+        .in_zone()
         .doc("From the second time to the first, in years, months, days and a rest."),
-    Function::new("age", &[Timestamp, Timestamp], Interval, |call| call.map2(age)),
+    Function::new("age", &[Timestamp, Timestamp], Interval, ages),
     Function::new("justify_days", &[Interval], Interval, |call| call.map1(justify_days))
         .doc("Turns each 30 days into a month."),
     Function::new("justify_hours", &[Interval], Interval, |call| call.map1(justify_hours))
@@ -18,6 +21,16 @@ pub(super) static FUNCTIONS: &[Function] = &[
     Function::new("justify_interval", &[Interval], Interval, |call| call.map1(justify_interval))
         .doc("Turns hours into days and days into months, and gives all the parts one sign."),
 ];
+
+fn ages(call: &Arguments) -> Result<ArrayRef> {
+    let local = |time: i64| {
+        call.zone
+            .to_local(time)
+            .filter(|time| !is_infinite(*time))
+            .ok_or_else(calendar::timestamp_overflow)
+    };
+    call.map2(|end: i64, start: i64| age(local(end)?, local(start)?))
+}
 
 fn age(end: i64, start: i64) -> Result<IntervalMonthDayNano> {
     let span = if end < start { elapsed(end, start).negated() } else { elapsed(start, end) };

@@ -1,6 +1,7 @@
 //! Dates, times and intervals from the numbers that are their parts.
 
 use arrow::array::ArrayRef;
+use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Result};
 
 use super::batch::Meanings;
@@ -22,8 +23,8 @@ pub(super) static FUNCTIONS: &[Function] = &[
         .doc("The time with an hour, minute and second."),
     Function::new("make_timestamp", DATE_AND_TIME, Timestamp, make_timestamps)
         .doc("The timestamp with a year, month, day, hour, minute and second."),
-    Function::new("make_timestamptz", DATE_AND_TIME, Timestamptz, make_timestamps)
-        .doc("The instant with a year, month, day, hour, minute and second, in UTC or in a zone."),
+    Function::new("make_timestamptz", DATE_AND_TIME, Timestamptz, make_timestamps).in_zone()
+        .doc("The instant with a year, month, day, hour, minute and second, in the session's zone or in the given one."),
     Function::new("make_timestamptz", WITH_ZONE, Timestamptz, make_timestamps),
     make_interval(&[Int8, Int8, Int8, Int8, Int8, Int8, Float8]).doc(
         "The interval of so many years, months, weeks, days, hours, minutes and seconds. Those \
@@ -75,14 +76,14 @@ fn make_timestamps(call: &Arguments) -> Result<ArrayRef> {
         let [Some(year), Some(month), Some(day), Some(hour), Some(minute)] = parts else {
             return Ok(None);
         };
-        let zone = zone_names.as_ref().map_or(Some("UTC"), |names| names.get(row));
+        let zone = zone_names.as_ref().map_or(Some(None), |names| names.get(row).map(Some));
         let (Some(second), Some(zone)) = (seconds.get(row), zone) else {
             return Ok(None);
         };
         let date = make_date(year, month, day)?;
         let time = make_time(hour, minute, second)?;
         let local = calendar::join(date.into(), time).ok_or_else(timestamp_overflow)?;
-        let zone = *known_zones.of(zone, zones::named)?;
+        let zone = zone.map_or(Ok(call.zone), |name| known_zones.of(name, Zone::find).copied())?;
         zones::to_utc(zone, local).map(Some).ok_or_else(timestamp_overflow)
     })
 }

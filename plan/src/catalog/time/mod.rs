@@ -1,7 +1,8 @@
-//! Functions and operators of dates, times, timestamps and intervals. The session's zone is UTC, so
-//! a `TIMESTAMP` and a `TIMESTAMPTZ` share their kernels.
+//! Functions and operators of dates, times, timestamps and intervals. An entry for
+//! `TIMESTAMPTZ` that needs a calendar asks for the session's zone. In UTC it is no slower than the one
+//! for `TIMESTAMP`.
 
-mod batch;
+pub(super) mod batch;
 pub(crate) mod calendar;
 mod extract;
 mod field;

@@ -4,7 +4,7 @@
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::IntervalMonthDayNano;
-use viewmill_change::{Code, Result};
+use viewmill_change::{Code, Result, is_infinite, is_infinite_day, midnight};
 
 use super::batch::{map_column, map_pairs};
 use super::calendar::{self, DAY_MICROS, date_overflow, timestamp_overflow};
@@ -19,8 +19,10 @@ const SWAPPED: Order = (1, 0);
 
 pub(super) static FUNCTIONS: &[Function] = &[
     add(&[Interval, Interval], Interval, add_intervals),
-    add(&[Timestamptz, Interval], Timestamptz, |call| timestamp_plus_interval(call, WRITTEN)),
-    add(&[Interval, Timestamptz], Timestamptz, |call| timestamp_plus_interval(call, SWAPPED)),
+    add(&[Timestamptz, Interval], Timestamptz, |call| timestamp_plus_interval(call, WRITTEN))
+        .in_zone(),
+    add(&[Interval, Timestamptz], Timestamptz, |call| timestamp_plus_interval(call, SWAPPED))
+        .in_zone(),
     add(&[Timestamp, Interval], Timestamp, |call| timestamp_plus_interval(call, WRITTEN)),
     add(&[Interval, Timestamp], Timestamp, |call| timestamp_plus_interval(call, SWAPPED)),
     add(&[Date, Interval], Timestamp, |call| date_plus_interval(call, WRITTEN)),
@@ -34,7 +36,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     add(&[Timestamptz, Time], Timestamptz, |call| timestamp_plus_time(call, WRITTEN)),
     add(&[Time, Timestamptz], Timestamptz, |call| timestamp_plus_time(call, SWAPPED)),
     subtract(&[Interval, Interval], Interval, subtract_intervals),
-    subtract(&[Timestamptz, Interval], Timestamptz, timestamp_minus_interval),
+    subtract(&[Timestamptz, Interval], Timestamptz, timestamp_minus_interval).in_zone(),
     subtract(&[Timestamp, Interval], Timestamp, timestamp_minus_interval),
     subtract(&[Date, Interval], Timestamp, date_minus_interval),
     subtract(&[Time, Interval], Time, time_minus_interval).never_fails(),
@@ -43,7 +45,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     subtract(&[Timestamptz, Time], Timestamptz, timestamp_minus_time),
     subtract(&[Timestamptz, Timestamptz], Interval, subtract_timestamps),
     subtract(&[Timestamp, Timestamp], Interval, subtract_timestamps),
-    subtract(&[Date, Date], Int8, subtract_dates).never_fails(),
+    subtract(&[Date, Date], Int8, subtract_dates),
     subtract(&[Time, Time], Interval, subtract_times),
     Function::new("__multiply", &[Interval, Float8], Interval, |call| multiply(call, WRITTEN)),
     Function::new("__multiply", &[Float8, Interval], Interval, |call| multiply(call, SWAPPED)),
@@ -60,17 +62,20 @@ const fn subtract(takes: &'static [Kind], returns: Kind, kernel: Kernel) -> Func
 }
 
 fn timestamp_plus_interval(call: &Arguments, order: Order) -> Result<ArrayRef> {
-    let add = |time: i64, by: IntervalMonthDayNano| calendar::shift(time, Span::of(by));
+    let add =
+        |time: i64, by: IntervalMonthDayNano| calendar::shift_in(time, Span::of(by), call.zone);
     map_pairs(call, order, add, timestamp_overflow)
 }
 
 fn timestamp_minus_interval(call: &Arguments) -> Result<ArrayRef> {
-    let back = |time: i64, by: IntervalMonthDayNano| calendar::shift(time, Span::of(by).negated());
+    let back = |time: i64, by: IntervalMonthDayNano| {
+        calendar::shift_in(time, Span::of(by).negated(), call.zone)
+    };
     map_pairs(call, WRITTEN, back, timestamp_overflow)
 }
 
 fn shift_date(date: i32, by: Span) -> Option<i64> {
-    calendar::shift(calendar::join(date.into(), 0)?, by)
+    calendar::shift(midnight(date)?, by)
 }
 
 fn date_plus_interval(call: &Arguments, order: Order) -> Result<ArrayRef> {
@@ -98,35 +103,49 @@ fn time_minus_interval(call: &Arguments) -> Result<ArrayRef> {
     map_pairs(call, WRITTEN, back, interval::overflow)
 }
 
+fn later_date(date: i32, days: i64) -> Option<i32> {
+    if is_infinite_day(date) {
+        Some(date)
+    } else {
+        calendar::checked_date(i64::from(date).checked_add(days)?)
+    }
+}
+
+fn later_time(start: i64, micros: i64) -> Option<i64> {
+    calendar::shift(start, Span { months: 0, days: 0, micros })
+}
+
 fn date_plus_days(call: &Arguments, order: Order) -> Result<ArrayRef> {
-    let add = |date: i32, days: i64| calendar::checked_date(i64::from(date).checked_add(days)?);
-    map_pairs(call, order, add, date_overflow)
+    map_pairs(call, order, later_date, date_overflow)
 }
 
 fn date_minus_days(call: &Arguments) -> Result<ArrayRef> {
-    let back = |date: i32, days: i64| calendar::checked_date(i64::from(date).checked_sub(days)?);
+    let back = |date: i32, days: i64| later_date(date, days.checked_neg()?);
     map_pairs(call, WRITTEN, back, date_overflow)
 }
 
 fn timestamp_plus_time(call: &Arguments, order: Order) -> Result<ArrayRef> {
-    map_pairs(call, order, |start: i64, time: i64| start.checked_add(time), timestamp_overflow)
+    map_pairs(call, order, later_time, timestamp_overflow)
 }
 
 fn timestamp_minus_time(call: &Arguments) -> Result<ArrayRef> {
-    let back = |start: i64, time: i64| calendar::checked_timestamp(start.checked_sub(time)?);
+    let back = |start: i64, time: i64| later_time(start, -time);
     map_pairs(call, WRITTEN, back, timestamp_overflow)
 }
 
 fn subtract_timestamps(call: &Arguments) -> Result<ArrayRef> {
     let between = |end: i64, start: i64| {
-        let micros = end.checked_sub(start)?;
+        let micros = end.checked_sub(start).filter(|_| !is_infinite(end) && !is_infinite(start))?;
         Span { months: 0, days: micros / DAY_MICROS, micros: micros % DAY_MICROS }.interval()
     };
     map_pairs(call, WRITTEN, between, interval::overflow)
 }
 
 fn subtract_dates(call: &Arguments) -> Result<ArrayRef> {
-    let between = |end: i32, start: i32| Some(i64::from(end) - i64::from(start));
+    let between = |end: i32, start: i32| {
+        (!is_infinite_day(end) && !is_infinite_day(start))
+            .then(|| i64::from(end) - i64::from(start))
+    };
     map_pairs(call, WRITTEN, between, date_overflow)
 }
 

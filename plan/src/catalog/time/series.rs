@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, ListArray, TimestampMicrosecondArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, IntervalMonthDayNano};
-use viewmill_change::{Code, Result, types};
+use viewmill_change::zone::Zone;
+use viewmill_change::{Code, Result, is_infinite, types};
 
 use super::calendar::{self, timestamp_overflow};
 use crate::catalog::arguments::Arguments;
@@ -22,13 +23,15 @@ pub(super) static FUNCTIONS: &[Function] = &[
     Function::new("generate_series", &[Timestamptz, Timestamptz, Interval], Array, series)
         .returning(array_of_first)
         .rows()
+        .in_zone()
         .doc("A row for each time from the first to the second, a step apart."),
     Function::new("generate_series", &[Timestamp, Timestamp, Interval], Array, series)
         .returning(array_of_first)
         .rows(),
     Function::new("generate_series", &[Date, Date, Interval], Array, date_series)
         .returning(|_| types::list(types::timestamptz()))
-        .rows(),
+        .rows()
+        .in_zone(),
     Function::new("hop_starts", &[Timestamp, Interval, Interval], Array, hop_starts)
         .returning(array_of_first)
         .takes_nulls()
@@ -51,7 +54,11 @@ fn series(call: &Arguments) -> Result<ArrayRef> {
 fn date_series(call: &Arguments) -> Result<ArrayRef> {
     let firsts = call.column::<i32>(0);
     let lasts = call.column::<i32>(1);
-    let midnight = |date: i32| calendar::join(date.into(), 0).ok_or_else(timestamp_overflow);
+    let midnight = |date: i32| {
+        viewmill_change::midnight(date)
+            .and_then(|local| call.zone.to_utc(local))
+            .ok_or_else(timestamp_overflow)
+    };
     series_between(call, &types::timestamptz(), |row| match (firsts.get(row), lasts.get(row)) {
         (Some(first), Some(last)) => Ok(Some((midnight(first)?, midnight(last)?))),
         _ => Ok(None),
@@ -71,7 +78,7 @@ fn series_between(
         let before = times.len();
         let given = bounds(row)?.zip(steps.get(row));
         if let Some(((first, last), step)) = given {
-            push_series(&mut times, first, last, Span::of(step))?;
+            push_series(&mut times, first, last, Span::of(step), call.zone)?;
         }
         counts.push(times.len() - before);
         has_series.push(given.is_some());
@@ -79,7 +86,7 @@ fn series_between(
     Ok(lists(times, element, counts, Some(NullBuffer::from(has_series))))
 }
 
-fn push_series(times: &mut Vec<i64>, first: i64, last: i64, step: Span) -> Result<()> {
+fn push_series(times: &mut Vec<i64>, first: i64, last: i64, step: Span, zone: Zone) -> Result<()> {
     if step.length() == 0 {
         return Err(Code::BadOption.error("a series' step cannot be zero"));
     }
@@ -91,7 +98,7 @@ fn push_series(times: &mut Vec<i64>, first: i64, last: i64, step: Span) -> Resul
             return Err(Code::Limit.error(message));
         }
         times.push(time);
-        time = calendar::shift(time, step).ok_or_else(timestamp_overflow)?;
+        time = calendar::shift_in(time, step, zone).ok_or_else(timestamp_overflow)?;
     }
     Ok(())
 }
@@ -109,7 +116,7 @@ fn hop_starts(call: &Arguments) -> Result<ArrayRef> {
             return Err(Code::Limit.error(format!("a row may be in at most {MAX_HOPS} windows")));
         }
         let before = starts.len();
-        if let Some(time) = times.get(row) {
+        if let Some(time) = times.get(row).filter(|time| !is_infinite(*time)) {
             let ages = (time.rem_euclid(slide)..size).step_by(slide as usize);
             starts.extend(ages.filter_map(|age| time.checked_sub(age)));
             starts[before..].reverse();

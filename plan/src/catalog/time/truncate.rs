@@ -3,24 +3,23 @@
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use viewmill_change::zone::Zone;
-use viewmill_change::{Code, Result, types};
+use viewmill_change::{Code, Result, is_infinite, types};
 
 use super::batch::{Meanings, constant, map_column, map_named};
 use super::calendar::{
     self, Civil, DAY_MICROS, HOUR_MICROS, MINUTE_MICROS, SECOND_MICROS, timestamp_overflow,
 };
 use super::field::Field;
-use super::zones;
 use crate::catalog::arguments::Arguments;
 use crate::catalog::function::{Function, Given, Kind::*, Typing};
 use crate::catalog::interval::{self, Span};
 
 pub(super) static FUNCTIONS: &[Function] = &[
     Function::new("date_trunc", &[Text, Timestamp], Timestamp, timestamps).also(&["datetrunc"]).doc(
-        "The start of the unit, from `'microsecond'` to `'millennium'`, that a time is in: in UTC, \
-         or in the given zone. Weeks start on Monday.",
+        "The start of the unit, from `'microsecond'` to `'millennium'`, that a time is in: in the \
+         session's zone, or in the given one. Weeks start on Monday.",
     ),
-    Function::new("date_trunc", &[Text, Timestamptz], Timestamptz, timestamps),
+    Function::new("date_trunc", &[Text, Timestamptz], Timestamptz, instants).in_zone(),
     Function::new("date_trunc", &[Text, Timestamptz, Text], Timestamptz, in_zones),
     Function::new("date_trunc", &[Text, Interval], Interval, intervals),
     Function::new("date_trunc", &[Text, Time], Time, times),
@@ -52,8 +51,19 @@ fn timestamps(call: &Arguments) -> Result<ArrayRef> {
     map_named(call, Field::unit_named, truncate, timestamp_overflow)
 }
 
+fn instants(call: &Arguments) -> Result<ArrayRef> {
+    if call.zone == Zone::UTC {
+        return timestamps(call);
+    }
+    let truncate = |unit: Field, instant: i64| truncate_in_zone(unit, instant, call.zone);
+    map_named(call, Field::unit_named, truncate, timestamp_overflow)
+}
+
 #[inline]
 fn truncate(unit: Field, timestamp: i64) -> Option<i64> {
+    if is_infinite(timestamp) {
+        return Some(timestamp);
+    }
     calendar::checked_timestamp(timestamp)?;
     let floor = |length: i64| Some(timestamp - timestamp.rem_euclid(length));
     match unit {
@@ -88,7 +98,7 @@ fn in_zones<'a>(call: &Arguments<'a>) -> Result<ArrayRef> {
     let mut known_units = Meanings::new();
     let mut known_zones = Meanings::new();
     call.map3(|unit: &'a str, instant: i64, zone: &'a str| {
-        let zone = *known_zones.of(zone, zones::named)?;
+        let zone = *known_zones.of(zone, Zone::find)?;
         let unit = *known_units.of(unit, Field::unit_named)?;
         truncate_in_zone(unit, instant, zone).ok_or_else(timestamp_overflow)
     })
@@ -172,6 +182,8 @@ impl Stride {
     #[inline]
     fn bucket_start(self, time: i64, origin: i64) -> Option<i64> {
         match self {
+            _ if is_infinite(time) => Some(time),
+            _ if is_infinite(origin) => None,
             Self::Micros(length) => {
                 let age = time.checked_sub(origin)?.rem_euclid(length);
                 calendar::checked_timestamp(time.checked_sub(age)?)

@@ -13,35 +13,42 @@ use crate::catalog::interval::{self, Span};
 
 pub(super) static FUNCTIONS: &[Function] = &[
     Function::new("timezone", &[Text, Timestamptz], Timestamp, |call| {
-        map_named(call, named, to_local, timestamp_overflow)
+        map_named(call, Zone::find, to_local, timestamp_overflow)
     })
     .doc(
         "`value AT TIME ZONE zone` is an instant as the time in that zone, or a time in that zone \
          as an instant.",
     ),
     Function::new("timezone", &[Text, Timestamp], Timestamptz, |call| {
-        map_named(call, named, to_utc, timestamp_overflow)
+        map_named(call, Zone::find, to_utc, timestamp_overflow)
     }),
     Function::new("timezone", &[Text, Date], Timestamp, |call| {
-        map_named(call, named, midnight_to_local, timestamp_overflow)
-    }),
+        map_named(
+            call,
+            Zone::find,
+            |zone, date| midnight_to_local(call, zone, date),
+            timestamp_overflow,
+        )
+    })
+    .in_zone(),
     Function::new("timezone", &[Interval, Timestamptz], Timestamp, |call| {
         at_offset(call, to_local)
     }),
     Function::new("timezone", &[Interval, Timestamp], Timestamptz, |call| at_offset(call, to_utc)),
     Function::new("timezone", &[Interval, Date], Timestamp, |call| {
         call.map2(|offset: IntervalMonthDayNano, date: i32| {
-            midnight_to_local(east_by(offset)?, date).ok_or_else(timestamp_overflow)
+            midnight_to_local(call, east_by(offset)?, date).ok_or_else(timestamp_overflow)
         })
+    })
+    .in_zone(),
+    // `(zone, time)`: the same two for BigQuery's names of zones, and its choice of a repeated time.
+    Function::new("__local_in", &[Text, Timestamptz], Timestamp, |call| {
+        map_named(call, Zone::of_java_name, to_local, timestamp_overflow)
+    }),
+    Function::new("__instant_in", &[Text, Timestamp], Timestamptz, |call| {
+        map_named(call, Zone::of_java_name, Zone::to_first_utc, timestamp_overflow)
     }),
 ];
-
-pub(super) fn named(name: &str) -> Result<Zone> {
-    Zone::named(name).ok_or_else(|| {
-        let error = Code::BadOption.error(format!("unknown time zone '{name}'"));
-        error.with_hint("name a place, as in 'Europe/Oslo'")
-    })
-}
 
 fn east_by(offset: IntervalMonthDayNano) -> Result<Zone> {
     let span = Span::of(offset);
@@ -68,6 +75,7 @@ pub(super) fn to_utc(zone: Zone, local: i64) -> Option<i64> {
     calendar::checked_timestamp(zone.to_utc(local)?)
 }
 
-fn midnight_to_local(zone: Zone, date: i32) -> Option<i64> {
-    to_local(zone, calendar::join(date.into(), 0)?)
+/// A date is the instant at which it starts in the session's zone.
+fn midnight_to_local(call: &Arguments, zone: Zone, date: i32) -> Option<i64> {
+    to_local(zone, call.zone.to_utc(viewmill_change::midnight(date)?)?)
 }

@@ -202,13 +202,18 @@ thread_local! {
 
 /// Compiles the patterns of one batch. That of the row before costs only a comparison.
 #[derive(Default)]
-pub(super) struct Patterns {
+pub(in crate::catalog) struct Patterns {
     last: Option<Rc<Pattern>>,
 }
 
 impl Patterns {
+    /// Whether the pattern `source` matches somewhere in `text`.
+    pub fn is_match(&mut self, text: &str, source: &str, flags: &str) -> Result<bool> {
+        Ok(self.get(text, source, Options::from_flags(flags)?.0, Need::Test)?.is_match(text))
+    }
+
     /// The pattern in the form that suits `text`.
-    pub fn get(
+    pub(super) fn get(
         &mut self,
         text: &str,
         source: &str,

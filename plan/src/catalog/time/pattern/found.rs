@@ -38,6 +38,7 @@ pub(super) struct Found {
     /// The digits that the fraction of a second is rounded to.
     precision: Option<usize>,
     pub is_west: bool,
+    has_zone: bool,
     zone_hour: i64,
     zone_minute: i64,
 }
@@ -62,6 +63,7 @@ impl Found {
         use Part::*;
         match field.part {
             Hour12 | Meridiem(_) => self.has_twelve_hours = true,
+            ZoneHour | ZoneMinute => self.has_zone = true,
             Fraction => self.precision = Some(field.width),
             Year | IsoYear | YearWithComma => self.is_short_year = field.width <= 2,
             _ => {}
@@ -118,7 +120,7 @@ impl Found {
         Ok(Reading {
             days,
             time: hour * HOUR_MICROS + minute * MINUTE_MICROS + second * SECOND_MICROS + micros,
-            offset: if self.is_west { -offset } else { offset },
+            offset: self.has_zone.then_some(if self.is_west { -offset } else { offset }),
         })
     }
 

@@ -12,18 +12,18 @@ struct Moment {
     time: i64,
     /// The day since 1970, which a time and an interval lack.
     days: Option<i64>,
-    has_zone: bool,
+    value: Value,
 }
 
 impl Moment {
     fn of(value: Value) -> Self {
         let undated = |months: i64, day: i64, time: i64| {
             let date = Civil { year: months / 12, month: months % 12, day };
-            Self { date, time, days: None, has_zone: false }
+            Self { date, time, days: None, value }
         };
         match value {
-            Value::Timestamp { days, time, has_zone } => {
-                Self { date: Civil::of(days), time, days: Some(days), has_zone }
+            Value::Timestamp { days, time, .. } => {
+                Self { date: Civil::of(days), time, days: Some(days), value }
             }
             Value::Time(time) => undated(0, 0, time),
             Value::Interval(span) => undated(span.months, span.days, span.micros),
@@ -107,6 +107,11 @@ fn write_field(out: &mut String, moment: &Moment, field: &Field) -> Result<()> {
         }
         Part::IsoWeekday => (calendar::weekday(days()?) + 1, 0),
         Part::Julian => (days()? - calendar::FIRST_DAY, 0),
+        Part::ZoneName | Part::ZoneOffset | Part::ZoneHour | Part::ZoneMinute => {
+            days()?;
+            push_word(out, &zone_word(moment.value, field), field);
+            return Ok(());
+        }
         _ => {
             push_word(out, word(moment, field)?, field);
             return Ok(());
@@ -132,12 +137,24 @@ fn word(moment: &Moment, field: &Field) -> Result<&'static str> {
         Part::Era(names) => names[usize::from(date.year <= 0)],
         Part::MonthName => cut(MONTHS[date.month as usize - 1]),
         Part::DayName => cut(DAYS[calendar::weekday(days) as usize]),
-        Part::ZoneName if moment.has_zone => "UTC",
-        Part::ZoneOffset if !field.is_padded => "+0",
-        Part::ZoneOffset | Part::ZoneHour => "+00",
-        Part::ZoneMinute => "00",
         _ => "",
     })
+}
+
+fn zone_word(value: Value, field: &Field) -> String {
+    let sign = if value.offset() < 0 { '-' } else { '+' };
+    let (hours, minutes) = (value.offset().abs() / 3600, value.offset().abs() / 60 % 60);
+    let width = if field.is_padded { 2 } else { 0 };
+    match (field.part, value) {
+        (Part::ZoneName, Value::Timestamp { instant: Some((zone, micros)), .. }) => {
+            zone.abbreviation(micros).unwrap_or_default()
+        }
+        (Part::ZoneName, _) => String::new(),
+        (Part::ZoneMinute, _) => format!("{minutes:02}"),
+        (Part::ZoneHour, _) => format!("{sign}{hours:02}"),
+        _ if value.offset() % 3600 == 0 => format!("{sign}{hours:0width$}"),
+        _ => format!("{sign}{hours:0width$}:{minutes:02}"),
+    }
 }
 
 /// The months of a negative interval are counted back from the end of a year.
