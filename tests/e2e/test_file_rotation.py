@@ -513,3 +513,79 @@ def test_a_log_in_a_folder_below_gives_a_last_line_that_has_no_end(follow, tmp_p
     save(tmp_path, {"logs/old/app.jsonl.1": '{"n": 1}', "logs/app.jsonl": jsonl({"n": 2})})
     os.utime(tmp_path / "logs/old/app.jsonl.1", (time.time() - 60,) * 2)
     eventually(follow("logs"), [1, 2])
+
+
+def test_a_log_that_was_empty_at_each_run_loses_no_line(batch, tmp_path):
+    live, numbers = tmp_path / "app.log", batch("app.log")
+
+    def rotate():
+        for n in 3, 2:
+            if (older := tmp_path / f"app.log.{n}.gz").exists():
+                older.rename(tmp_path / f"app.log.{n + 1}.gz")
+        if (last := tmp_path / "app.log.1").exists():
+            (tmp_path / "app.log.2.gz").write_bytes(gzip.compress(last.read_bytes()))
+            os.utime(tmp_path / "app.log.2.gz", ns=(last.stat().st_mtime_ns,) * 2)
+        live.rename(last)
+        live.touch()
+
+    live.touch()
+    assert numbers() == []
+    rotate()
+    assert numbers() == []
+    for n in 1, 2:
+        append(live, jsonl({"n": n}))
+        rotate()
+    assert numbers() == [1, 2]
+
+
+@pytest.mark.parametrize("place", ["logs/old/app.log.1", "elsewhere"])
+def test_an_empty_log_that_is_written_and_moved_away_stops_its_source(batch, tmp_path, place):
+    live = tmp_path / "logs/app.log"
+    save(tmp_path, {"logs/app.log": "", "logs/old/other": ""})
+    assert batch("logs/app.log")() == []
+    append(live, jsonl({"n": 1}))
+    live.rename(tmp_path / place)
+    append(live, jsonl({"n": 2}))
+    assert "no longer in it" in command("run", *DATA, "-c", NUMBERS, cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize("option", ["", ", on_rewrite = 'keep'"])
+def test_a_copy_in_a_folder_below_counts_once(tmp_path, option):
+    script = table("logs").replace(");", f"{option});") + NUMBERS
+    save(tmp_path, {"logs/app.log": jsonl({"n": 1})})
+    run(script, *DATA, cwd=tmp_path)
+    save(tmp_path, {"logs/old/app.log.1": jsonl({"n": 1})})
+    (tmp_path / "logs/app.log").write_text(jsonl({"n": 2}))
+    assert run(script, *DATA, cwd=tmp_path) == [{"n": 1}, {"n": 2}]
+
+
+def test_a_truncated_log_that_gets_the_same_line_again_has_both(batch, tmp_path):
+    live, numbers = tmp_path / "app.log", batch("app.log")
+    live.write_text(jsonl({"n": 1}))
+    assert numbers() == [1]
+    shutil.copy(live, tmp_path / "app.log.1")
+    live.write_text(jsonl({"n": 1}))
+    os.utime(live, (time.time() + 1,) * 2)
+    assert numbers() == [1, 1]
+
+
+def test_rotated_files_are_not_retracted_while_the_live_one_is_missing(tmp_path):
+    script = table("app.log").replace(");", ", on_delete = 'retract');") + NUMBERS
+    save(tmp_path, {"app.log": jsonl({"n": 1})})
+    run(script, *DATA, cwd=tmp_path)
+    (tmp_path / "app.log").rename(tmp_path / "app.log.1")
+    run(script, *DATA, cwd=tmp_path)
+    (tmp_path / "app.log.1").rename(tmp_path / "app.log.2")
+    save(tmp_path, {"app.log.1": jsonl({"n": 2})})
+    assert run(script, *DATA, cwd=tmp_path) == [{"n": 1}, {"n": 2}]
+
+
+@pytest.mark.parametrize("option", ["", ", on_rewrite = 'replace'"])
+def test_an_old_export_of_json_beside_the_new_is_never_added_to_it(tmp_path, option):
+    script = table("stock.json").replace(");", f"{option});") + NUMBERS
+    save(tmp_path, {"stock.json": jsonl({"n": 1})})
+    run(script, *DATA, cwd=tmp_path)
+    (tmp_path / "stock.json").rename(tmp_path / "stock-20260101.json")
+    save(tmp_path, {"stock.json": jsonl({"n": 1}, {"n": 2})})
+    done = command("run", "--format", "csv", *DATA, "-c", script, cwd=tmp_path)
+    assert done.stdout.split() == ["n", "1", "2"] if option else "an old export" in done.stderr

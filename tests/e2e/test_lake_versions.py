@@ -327,3 +327,5 @@ def test_a_delta_partition_time_with_no_zone_needs_one_unless_delta_rs_wrote_it(
         server.sql(writer.table("u") + "SELECT * FROM u")
     server.sql(writer.table("w", "timezone = 'America/Los_Angeles'"))
     assert server.sql("SELECT at::text FROM w") == [("2025-07-01 19:00:00+00",)]
+    server.sql(writer.table("x", "timezone = 'UTC+2'"))
+    assert server.sql("SELECT at::text FROM x") == [("2025-07-01 10:00:00+00",)]

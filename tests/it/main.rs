@@ -17,6 +17,7 @@ mod sinks;
 mod sources;
 mod spill;
 mod statement_texts;
+mod today;
 mod tpch;
 mod versions;
 

@@ -28,8 +28,8 @@ impl Doubt {
                     "it may be a rotated {}, whose rows stay, or an old export, whose rows are replaced",
                     live.file_name().unwrap_or_default().display()
                 ),
-                "RESUME takes all such files for rotated logs; for exports, keep the old ones in \
-                 another folder, and RESUME SNAPSHOT",
+                "RESUME takes all such files for rotated logs; for exports, set on_rewrite = 'replace' \
+                 or keep the old ones in another folder, and RESUME SNAPSHOT",
             ),
         };
         Code::WrongState.error(message).at(path.display()).with_hint(hint)

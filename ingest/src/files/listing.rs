@@ -190,6 +190,14 @@ impl Lister {
     /// The files that no path matches, and that are named as rotated forms of those that are followed.
     fn rotated(&self, files: &Files, known: &HashSet<&Path>) -> Vec<(PathBuf, Found)> {
         let followed = files.keys().map(PathBuf::as_path).chain(known.iter().copied());
+        // A live file may be missing for a while, and its rotated forms still move on.
+        let names = known
+            .iter()
+            .map(|full| LogName::of(full))
+            .filter(|name| name.is_certain && name.age != Age::Live);
+        let lives = HashSet::<PathBuf>::from_iter(
+            names.map(|name| name.live).chain(known.iter().map(PathBuf::from)),
+        );
         let mut rotated = Vec::new();
         for folder in HashSet::<&Path>::from_iter(followed.filter_map(Path::parent)) {
             for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
@@ -198,7 +206,7 @@ impl Lister {
                     continue;
                 }
                 let LogName { live, age, .. } = LogName::of(&full);
-                let is_followed = files.contains_key(&live) || known.contains(live.as_path());
+                let is_followed = files.contains_key(&live) || lives.contains(&live);
                 // A link that is pointed at a newer export is a file that has been saved again.
                 if age != Age::Live
                     && (is_followed && !live.is_symlink() || known.contains(full.as_path()))

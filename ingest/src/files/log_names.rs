@@ -42,6 +42,11 @@ impl LogName {
         Self { live, age: Age::Live, is_certain: true }
     }
 
+    /// The live file, if this one has been rotated into a folder below that one's.
+    pub fn above(&self) -> Option<PathBuf> {
+        Some(self.live.parent()?.parent()?.join(self.live.file_name()?))
+    }
+
     pub fn of(path: &Path) -> Self {
         let own = Self::unrotated(path);
         let name = own.live.file_name().unwrap_or_default();
@@ -83,6 +88,14 @@ pub(super) fn forms_out_of_sight(path: &Path) -> Vec<PathBuf> {
         }
     }
     forms
+}
+
+/// Whether the file at `path` holds nothing, though it may be compressed.
+pub(super) fn is_empty(path: &Path) -> bool {
+    const EMPTY_BYTES: [(&str, u64); 5] =
+        [("gz", 20), ("zst", 13), ("xz", 32), ("bz2", 14), ("lz4", 15)];
+    let packed = EMPTY_BYTES.iter().find(|(ending, _)| has_ending(path, &[ending]));
+    path.metadata().is_ok_and(|metadata| metadata.len() <= packed.map_or(0, |(_, bytes)| *bytes))
 }
 
 /// Whether the file at `path` is a log rather than an export, by its name or those around it.

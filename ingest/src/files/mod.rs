@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use viewmill_change::{BATCH_ROWS, Code, Column, Envelope, Error, OptionList, Result, cbor};
-use viewmill_format::{DateOrders, Decoded, Findings, Format, Habits, Reading, check_width};
+use viewmill_format::{DateOrders, Decoded, Findings, Habits, Reading, check_width};
 
 use crate::bad_records::BadRecords;
 use crate::shape::Decoding;
@@ -65,6 +65,8 @@ pub struct FileSource {
     can_replace: bool,
     /// With None, each file is judged by the signs of a log.
     on_rewrite: Option<Rewrite>,
+    /// Its options say that no file is a log, so one that its path does not match is never read.
+    is_of_exports: bool,
     pace: Pace,
     bookmarks: Bookmarks,
     copies: rotation::Copies,
@@ -79,7 +81,7 @@ pub struct FileSource {
     doubt: Option<Doubt>,
     /// `RESUME` has come after a restart, before the doubt that it answers has been met again.
     is_answered: bool,
-    /// `RESUME` has said that its CSV files with a date or a number in their names are rotated logs.
+    /// `RESUME` has said that its files with a date or a number in their names are rotated logs.
     is_rotating: bool,
     /// Why the source stops, once the records before the cause have been taken.
     failure: Option<Error>,
@@ -114,8 +116,9 @@ impl FileSource {
         let retracts_deleted =
             options.choice("on_delete", &[("keep", false), ("retract", true)])?.unwrap_or(false);
         let on_rewrite = options
-            .choice("on_rewrite", &[("replace", Rewrite::Replace), ("keep", Rewrite::Keep)])?
-            .or(retracts_deleted.then_some(Rewrite::Replace));
+            .choice("on_rewrite", &[("replace", Rewrite::Replace), ("keep", Rewrite::Keep)])?;
+        let is_of_exports = on_rewrite == Some(Rewrite::Replace);
+        let on_rewrite = on_rewrite.or(retracts_deleted.then_some(Rewrite::Replace));
         options.finish()?;
         if let Some((name, _)) = shape.metadata.first() {
             let message = format!("column \"{name}\": a file source has no METADATA columns");
@@ -154,6 +157,7 @@ impl FileSource {
             learnt,
             can_replace,
             on_rewrite,
+            is_of_exports,
             pace: Pace::Final,
             bookmarks,
             copies: Default::default(),
@@ -181,6 +185,7 @@ impl FileSource {
 
     fn list(&mut self) -> Result<Files> {
         let mut files = self.lister.files(&self.bookmarks.paths())?;
+        files.retain(|_, found| found.rank.is_some() || !self.is_of_exports);
         let format = self.reading.format;
         let is_odd = |_: &PathBuf, found: &mut listing::Found| {
             self.by_extension && format_of(&found.path) != Some(format)
@@ -233,7 +238,7 @@ impl FileSource {
 
     /// Stops if a file in `order` is read only as a rotated log, and may as well be an old export.
     fn ask_about_exports(&mut self, files: &Files, order: &[PathBuf]) {
-        if self.is_rotating || self.reading.format != Format::Csv {
+        if self.is_rotating || self.on_rewrite == Some(Rewrite::Keep) {
             return;
         }
         for full in order.iter().filter(|full| files[*full].rank.is_none()) {
@@ -456,7 +461,7 @@ impl Source for FileSource {
         });
         self.ask_about_exports(&files, &order);
         for (full, found) in &files {
-            if rotation::is_lasting_copy(full, &self.copies) {
+            if rotation::is_lasting_copy(full, &self.copies, &files, pace) {
                 self.warn(doubts::taken_for_copy(&found.path), progress);
             }
         }

@@ -17,8 +17,8 @@ use super::bookmark::Bookmark;
 use super::bookmarks::Bookmarks;
 use super::contents::{Prefix, copied, unpacked};
 use super::listing::{Files, Found, Stamp, changing};
-use super::log_names::{Age, LogName, forms_out_of_sight, is_log};
-use crate::Origin;
+use super::log_names::{Age, LogName, forms_out_of_sight, is_empty, is_log};
+use crate::{Origin, Pace};
 
 /// The files that were found to be only copies, as they then were, with their originals and the
 /// origins that those had.
@@ -96,18 +96,28 @@ pub(super) fn has_left_sight(
         modified > bookmark.modified()
             || modified == bookmark.modified() && now.identity != bookmark.identity
     };
-    !bookmark.is_at_start()
-        && bookmark.read_bytes() <= MAX_REPEATED_BYTES
-        && forms_out_of_sight(full).iter().any(|form| all.get(form).is_none() && is_newer(form))
+    let unread = || forms_out_of_sight(full).into_iter().filter(|form| all.get(form).is_none());
+    if !bookmark.is_at_start() {
+        return bookmark.read_bytes() <= MAX_REPEATED_BYTES && unread().any(|form| is_newer(&form));
+    } else if bookmark.stamp.is_none() {
+        return false;
+    }
+    // It was empty when it was last read, and may have been written to before it left.
+    let modified = |form: &PathBuf| form.metadata().ok().and_then(|it| it.modified().ok());
+    let forms = Vec::from_iter(unread());
+    let is_in_sight =
+        || all.paths().into_iter().any(|other| other != full && LogName::of(other).live == full);
+    match &forms[..] {
+        [] => now.identity != bookmark.identity && is_log(full) && !is_in_sight(),
+        _ => forms.iter().any(|form| !is_empty(form) && modified(form) > bookmark.modified()),
+    }
 }
 
 /// Whether the file at `full` has been rotated, and its writer has gone on to the next.
 pub(super) fn is_left(full: &Path, files: &Files) -> bool {
     let (own, name) = (files[full].stamp, LogName::of(full));
     let is_next = |live: &Found| live.stamp.bytes > 0 && live.stamp.modified >= own.modified;
-    // It may have been rotated into a folder below the live file's.
-    let above = full.parent().and_then(Path::parent).zip(name.live.file_name());
-    let lives = [Some(name.live.clone()), above.map(|(folder, name)| folder.join(name))];
+    let lives = [Some(name.live.clone()), name.above()];
     name.age != Age::Live
         && !own.is_younger_than(WRITING)
         && lives.iter().flatten().filter_map(|live| files.get(live)).any(is_next)
@@ -115,13 +125,15 @@ pub(super) fn is_left(full: &Path, files: &Files) -> bool {
 
 /// Whether the rotated file at `full` is passed over as a copy of the live one, which a rotation
 /// would have truncated by now.
-pub(super) fn is_lasting_copy(full: &Path, copies: &Copies) -> bool {
+pub(super) fn is_lasting_copy(full: &Path, copies: &Copies, files: &Files, pace: Pace) -> bool {
     copies.get(full).is_some_and(|(stamp, original, _)| {
         let is_rotated = |path: &Path| LogName::of(path).age != Age::Live;
+        let has_gone_on =
+            || files.get(original).is_some_and(|live| live.stamp.modified > stamp.modified);
         is_rotated(full)
             && !is_rotated(original)
             && stamp.bytes > 0
-            && !stamp.is_younger_than(WRITING)
+            && (!stamp.is_younger_than(WRITING) || pace == Pace::Final && has_gone_on())
     })
 }
 
@@ -135,7 +147,11 @@ fn families(bookmarks: &Bookmarks, files: &Files, reading: &Reading) -> Vec<Fami
         };
         let name =
             Some(LogName::of(full)).filter(is_rotated).unwrap_or_else(|| LogName::unrotated(full));
-        families.entry(name.live).or_default().push((name.age, full.into()));
+        // It may have been rotated into a folder below the live file's.
+        let is_moved =
+            name.is_certain && name.age != Age::Live && !paths.contains(name.live.as_path());
+        let above = name.above().filter(|above| is_moved && paths.contains(above.as_path()));
+        families.entry(above.unwrap_or(name.live)).or_default().push((name.age, full.into()));
     }
     let family = |(live, mut members): (PathBuf, Vec<_>)| {
         members.sort();
@@ -264,7 +280,13 @@ impl Look<'_> {
             }
             // A copy is compressed only once its original has been truncated.
             let is_packed = self.reading.text.packing(full).is_some();
-            if is_packed || copied(self.content(found)?, self.content(now)?).is_none() {
+            // A log that had only been copied would have grown when it was next written.
+            let is_rewritten =
+                now.stamp.bytes == found.stamp.bytes && now.stamp.modified > found.stamp.modified;
+            if is_packed
+                || is_rewritten
+                || copied(self.content(found)?, self.content(now)?).is_none()
+            {
                 return Ok(true);
             }
         }
@@ -348,7 +370,9 @@ impl Look<'_> {
             };
             let is_wanted = match oldest {
                 _ if found.rank.is_some() => true,
-                Some((oldest, _)) => age >= oldest,
+                Some((oldest, _)) => {
+                    age >= oldest || rotated_since.is_some() && found.stamp.modified > rotated_since
+                }
                 None => rotated_since.is_some() && found.stamp.modified >= rotated_since,
             };
             let may_be_copy = || {

@@ -43,7 +43,7 @@ impl<'a> PartitionZone<'a> {
         Ok(Some(*self.known.get_or_insert(Zone::UTC)))
     }
 
-    /// That library always writes these values in UTC.
+    /// That library always writes these values in UTC. A commit that is out of sight may be another's.
     fn is_by_delta_rs(&self) -> Result<bool> {
         let table = self.table.clone();
         let commits: Vec<CommitInfo> = wait(async move {
@@ -53,6 +53,7 @@ impl<'a> PartitionZone<'a> {
             let client = commit.info.get("clientVersion").and_then(|client| client.as_str());
             commit.engine_info.as_deref().or(client).is_some_and(|it| it.starts_with("delta-rs"))
         };
-        Ok(!commits.is_empty() && commits.iter().all(is_its))
+        let is_whole = self.table.version().is_some_and(|last| last as usize + 1 == commits.len());
+        Ok(is_whole && commits.iter().all(is_its))
     }
 }

@@ -37,7 +37,9 @@ pub(super) fn form(binder: &mut Binder, name: &str, args: &[&ast::Expr]) -> Resu
         {
             let value = time(binder, value)?;
             // PostgreSQL's order, with a column that is called `day` or the like.
-            if family == "date" && !is_time(&value) {
+            let is_date =
+                value.given().text().is_some_and(|text| text.starts_with(char::is_numeric));
+            if family == "date" && !is_time(&value) && !is_date {
                 let args = [vec![value], expressions(binder, args[1..].iter().copied())?].concat();
                 return calls::function(binder, name, args).map(Some);
             }

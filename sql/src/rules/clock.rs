@@ -105,7 +105,9 @@ fn bound(test: &Expr, rows: &mut LogicalPlan) -> Option<Expr> {
         Operator::GtEq => (false, 1),
         Operator::Lt => (true, 1),
         Operator::LtEq => (true, 0),
-        Operator::Eq => return grain(limit).and_then(|_| both(time, limit, limit)),
+        Operator::Eq => {
+            return grain(limit).filter(|grain| *grain > 1).and_then(|_| both(time, limit, limit));
+        }
         _ => return None,
     };
     let time = timestamp(*time.clone(), rows.schema())?;

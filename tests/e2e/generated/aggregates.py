@@ -14,6 +14,9 @@ CALLS = {
     Type.FLOAT: [*EXTREMES, "sum(<FLOAT>)@"],
     Type.BOOLEAN: ["bool_and(<BOOLEAN>)@", "bool_or(<BOOLEAN>)@", "every(<BOOLEAN>)@"],
     Type.INTERVAL: [*EXTREMES, "sum(<INTERVAL>)@"],
+    # PostgreSQL has no least or greatest of these.
+    Type.JSON: ["to_jsonb(count(<JSON>)@)", "min(<JSON>::text)@::jsonb"],
+    Type.UUID: ["min(<UUID>::text)@::uuid"],
 }
 INEXACT_CALLS = [
     *["avg(<INT>)@", "avg(<DECIMAL>)@", "avg(<FLOAT>)@"] * 4,

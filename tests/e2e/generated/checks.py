@@ -12,6 +12,7 @@ from generated.tables import TABLE_NAMES
 from oracle import NUMBER, Answer, Connection, ask, must
 from product import Server
 
+ZONE = "SET timezone = 'America/New_York'"
 ONCE, DELETE, VIEW = "run once", "in a DELETE", "as a view"
 # A query with more rows than this is a product of tables, which is slow and shows nothing new.
 MAX_ROWS = 1000
@@ -112,13 +113,13 @@ class Checker:
         self.workers = workers
         self.theirs = postgres
         self.counts = Counter()
-        must(postgres, "SET statement_timeout = '5s'")
+        must(postgres, f"SET statement_timeout = '5s'; {ZONE}")
         self._start()
 
     def _start(self) -> None:
         self.server = Server(self.folder, None, "--workers", str(self.workers))
         self.ours = self.server.connect()
-        must(self.ours, "SET rewrite = off; SET cache = off; SET statement_timeout = '60s'")
+        must(self.ours, f"SET rewrite = off; SET cache = off; SET statement_timeout = '60s'; {ZONE}")
 
     def _load(self, round_: Round) -> None:
         """Makes the tables afresh, which drops their views. A server that a query has broken is replaced."""

@@ -66,9 +66,15 @@ FORMS = {
         "<TERM>::text",
         "<ARRAY>::text",
         "array_to_string(<ARRAY>, '-')",
+        "(<JSON> ->> 'a')",
+        "(<JSON> #>> '{b,1}')",
+        "<JSON>::text",
+        "jsonb_typeof(<JSON>)",
+        "<UUID>::text",
+        "<INSTANT>::text",
     ],
     Type.NUMERAL: ["<INT>::text", "CAST(<BIGINT> AS TEXT)"],
-    Type.DATE: ["(<DATE> + <INT> % 40)", "(<DATE> - 1)", "<TIMESTAMP>::date"],
+    Type.DATE: ["(<DATE> + <INT> % 40)", "(<DATE> - 1)", "<TIMESTAMP>::date", "<INSTANT>::date"],
     Type.TIMESTAMP: [
         "(<TIMESTAMP> + <TERM>)",
         "(<DATE> - <TERM>)",
@@ -77,6 +83,19 @@ FORMS = {
     ],
     Type.INTERVAL: ["(<INTERVAL> + <INTERVAL>)", "(- <INTERVAL>)", "(<INTERVAL> * 2)", "(<TIMESTAMP> - <TIMESTAMP>)"],
     Type.TERM: [],
+    Type.JSON: [
+        "(<JSON> -> 'a')",
+        "(<JSON> -> 'b')",
+        "(<JSON> || <JSON>)",
+        "(<JSON>)['a']",
+        "to_jsonb(<INT>)",
+        "to_jsonb(<ARRAY>)",
+        "jsonb_build_object('a', <INT>, 'b', <JSON>)",
+        "jsonb_build_array(<TEXT>, <BOOLEAN>)",
+        "jsonb_path_query_array(<JSON>, '$.b[*] ? (@ > 1)')",
+    ],
+    Type.UUID: ["md5(<TEXT>)::uuid"],
+    Type.INSTANT: ["(<INSTANT> + <TERM>)", "date_trunc('day', <INSTANT>)", "<TIMESTAMP>::timestamptz"],
     Type.ARRAY: [
         "ARRAY[<INT>, <INT>]",
         "ARRAY[<INT>, NULL]",
@@ -111,9 +130,11 @@ FROM_AN_INTEGER = {
     Type.TIMESTAMP: "(DATE '2024-01-31' + {} % 40)::timestamp",
     Type.INTERVAL: "CASE {} WHEN 1 THEN INTERVAL '1 mon' WHEN 2 THEN '30 days' WHEN 3 THEN '1 day' END",
     Type.ARRAY: "ARRAY[{}, 2]",
+    Type.JSON: "jsonb_build_object('a', {})",
 }
 TESTS = {
     Type.TEXT: ["<TEXT> LIKE 'a%'", "<TEXT> NOT LIKE <TEXT>", "<TEXT> ILIKE '_b'"],
+    Type.JSON: ["<JSON> ? 'a'", "<JSON> @> <JSON>", "<JSON> <@ <JSON untyped>", "<JSON> @? '$.b[1]'"],
     Type.BOOLEAN: ["<BOOLEAN>", "<BOOLEAN> IS NOT TRUE", "<BOOLEAN> IS FALSE", "<BOOLEAN> IS UNKNOWN"],
     Type.INT: [
         "<INT> = ANY (<ARRAY leaf>)",

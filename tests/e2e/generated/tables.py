@@ -15,6 +15,8 @@ COLUMNS = {
     "d": [Type.DATE, Type.TIMESTAMP],
     "i": [Type.INTERVAL, Type.INTERVAL, Type.TERM],
     "xs": [Type.ARRAY],
+    "j": [Type.JSON],
+    "k": [Type.UUID, Type.INSTANT],
 }
 
 
@@ -22,7 +24,7 @@ class Table:
     def __init__(self, dice: Dice, name: str) -> None:
         self.dice = dice
         self.name = name
-        names = ["id", "a", *dice.some(list(COLUMNS)[2:], 2, 4)]
+        names = ["id", "a", *dice.some(list(COLUMNS)[2:], 2, 5)]
         self.columns = {name: dice.choice(COLUMNS[name]) for name in names}
         self.keyed = name == "t" or (name == "u" and dice.chance(0.3))
         self.append_only = name == "v" and dice.chance(0.25)

@@ -23,6 +23,14 @@ class Type(Enum):
     # Intervals of which no two are equal, so that each keeps its spelling through any grouping.
     TERM = "INTERVAL", ("30 days", "45 days", "2 mons", "36 hours", "1 day")
     ARRAY = "INT[]", ("{1,2}", "{1}", "{}", "{2,1}", "{2,2,3}", "{1,NULL}", "{NULL}")
+    # The first two are equal.
+    JSON = (
+        "JSONB",
+        ('{"a": 1, "b": [1, 2]}', '{"b":[1,2],"a":1}', '{"a": 2}', '{"a": null}', '[1, "a"]', '"a"', "1", "null", "{}"),
+    )
+    UUID = "UUID", (f"{1:032x}", f"{1:032x}", "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11", "f" * 32)
+    # The clocks of the generator's zone change among these.
+    INSTANT = "TIMESTAMPTZ", ("2024-03-09 02:30", "2024-03-10 04:00+00", "2024-03-09 23:00", "2024-11-03 05:30+00")
 
     def __init__(self, sql: str, values: tuple[str, ...]) -> None:
         self.sql = sql

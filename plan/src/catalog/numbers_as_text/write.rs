@@ -126,8 +126,10 @@ impl Cell {
 /// The cells, with the sign in the first and last that show anything.
 fn cells(digits: &Digits, pattern: &Pattern) -> Vec<Cell> {
     let width = pattern.whole + pattern.shift;
+    let is_finite = digits.whole.starts_with(|first: char| first.is_ascii_digit());
+    let places = if is_finite { digits.fraction.len() } else { pattern.places };
     let (whole, fraction) = match digits.whole.len() > width {
-        true => ("#".repeat(width), "#".repeat(digits.fraction.len().max(pattern.places))),
+        true => ("#".repeat(width), "#".repeat(places)),
         false => (digits.whole.clone(), digits.fraction.clone()),
     };
     let are_kept = Vec::from_iter(pattern.tokens.iter().filter_map(|token| match token {
@@ -148,7 +150,10 @@ fn cells(digits: &Digits, pattern: &Pattern) -> Vec<Cell> {
     let blank = || Cell { text: if pattern.is_filled { "" } else { " " }.into(), is_digit: false };
     let mut cells = Vec::from_iter((0..blanks).map(|_| blank()));
     cells.extend(format!("{whole:0>width$}").chars().skip(blanks).map(Cell::digit));
-    cells.extend(pattern.has_point.then(|| Cell { text: ".".into(), is_digit: false }));
+    cells.extend(
+        (pattern.has_point && !fraction.is_empty())
+            .then(|| Cell { text: ".".into(), is_digit: false }),
+    );
     cells.extend(fraction[..shown_places].chars().map(Cell::digit));
     let (before, after) = match (pattern.anchor, digits.is_negative) {
         (Anchor::Plain | Anchor::Before, true) => ("-", ""),
