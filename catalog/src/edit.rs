@@ -2,10 +2,12 @@
 //! its statements sees them applied to the newest catalog. If another transaction has since done
 //! something that they cannot follow, that is a conflict.
 
+use arrow::datatypes::DataType;
 use viewmill_change::{Code, Error, RelationId, Result};
 
 use crate::access::Change;
 use crate::catalog::Catalog;
+use crate::entry::Body;
 use crate::schema::{Schema, schema_of};
 
 #[derive(Clone)]
@@ -60,10 +62,41 @@ impl Catalog {
                 return Err(conflict(format_args!("changed what {} depends on", entry.title())));
             }
         }
+        catalog.check_enums(self, edits)?;
         for change in catalog.access.outside(&catalog.schemas) {
             catalog.change_access(change);
         }
         Ok(catalog)
+    }
+
+    /// Fails if the `edits` of `before` leave an entry with an enum that has been dropped.
+    fn check_enums(&self, before: &Self, edits: &[Edit]) -> Result<()> {
+        let type_of = |id: &RelationId| match &before.entries.get(id)?.body {
+            Body::Type(data_type) => Some(data_type),
+            _ => None,
+        };
+        let (mut named, mut dropped) = (Vec::new(), Vec::new());
+        for edit in edits {
+            match edit {
+                Edit::Name(id) => named.push(id),
+                Edit::Unname(id) => dropped.extend(type_of(id)),
+                _ => {}
+            }
+        }
+        let kept = Vec::from_iter(self.names.values().filter_map(type_of));
+        for id in self.names.values().filter(|id| named.contains(id) || !dropped.is_empty()) {
+            let entry = &self.entries[id];
+            let is_lost = |used: &&DataType| {
+                !kept.contains(used) && (named.contains(&id) || dropped.contains(used))
+            };
+            if entry.enums().iter().any(is_lost) {
+                return Err(conflict(format_args!(
+                    "changed the use of a type of {}",
+                    entry.title()
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn edit(&mut self, edit: &Edit) -> Result<()> {

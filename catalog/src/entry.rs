@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use viewmill_change::{Code, Column, Envelope, Error, OptionList, RelationId, Result};
+use viewmill_change::zone::Zone;
+use viewmill_change::{Code, Column, Envelope, Error, OptionList, RelationId, Result, types};
 use viewmill_sql::{
     Bindings, Check, ColumnDefinition, Definition, FILE_NAME, Kind, MetricView, Name, Path,
     Relation, Rewritable, Routine, SEMANTICS, ViewPlan, WrittenOut,
@@ -77,6 +78,8 @@ pub struct TableDefinition {
     pub retains: bool,
     pub connector: Option<Connector>,
     pub checks: Vec<Check>,
+    /// By its column's name, the zone in which each default was written, unless that is UTC.
+    pub default_zones: BTreeMap<String, Zone>,
 }
 
 #[derive(Clone)]
@@ -184,6 +187,23 @@ impl Entry {
     /// Its kind and name, for a message.
     pub fn title(&self) -> String {
         format!("{} \"{}\"", self.kind(), self.name)
+    }
+
+    /// The enums in the types of its columns, in those that its definition names, and in itself.
+    pub fn enums(&self) -> Vec<&DataType> {
+        let own = if let Body::Type(own) = &self.body { Some(own) } else { None };
+        let columns = self.columns.iter().map(|it| &it.column.data_type);
+        let mut waiting = Vec::from_iter(columns.chain(self.bindings.types()).chain(own));
+        let mut found = Vec::new();
+        while let Some(data_type) = waiting.pop() {
+            match data_type {
+                _ if types::is_enum(data_type) => found.push(data_type),
+                DataType::List(item) => waiting.push(item.data_type()),
+                DataType::Struct(fields) => waiting.extend(fields.iter().map(|it| it.data_type())),
+                _ => {}
+            }
+        }
+        found
     }
 
     pub fn plain_columns(&self) -> Vec<Column> {

@@ -1,11 +1,14 @@
 //! The parts of statements that are kept as they were written, to be bound when they are used.
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use viewmill_change::Column;
+use arrow::datatypes::DataType;
+use viewmill_change::zone::Zone;
+use viewmill_change::{Column, types};
 
-use crate::{Identity, ast};
+use crate::{Identity, ast, template};
 
 /// A query that has not been planned. Its copies share one tree, and so are found equal at once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +42,34 @@ pub struct ColumnDefinition {
 }
 
 impl ColumnDefinition {
+    /// Has the times that are written out in the default read in `zone`, whatever the writer's is.
+    pub fn read_default_in(&mut self, zone: Zone) {
+        let Some(Expression(default)) = &mut self.default else { return };
+        let data_type = &self.column.data_type;
+        let (element, brackets) = match data_type {
+            DataType::List(item) => (item.data_type(), "[]"),
+            other => (other, ""),
+        };
+        if types::is_instant(element)
+            && matches!(**default, ast::Expr::Value(_) | ast::Expr::Array(_))
+        {
+            let cast = format!("CAST($1 AS TIMESTAMPTZ{brackets})");
+            **default = template::expr(&cast, [template::take(default)]);
+        }
+        let _ = ast::visit_expressions_mut(default.as_mut(), |part| {
+            let is_written_out = match part {
+                ast::Expr::Cast { expr, .. } => {
+                    matches!(**expr, ast::Expr::Value(_) | ast::Expr::Array(_))
+                }
+                _ => matches!(part, ast::Expr::TypedString(_)),
+            };
+            if is_written_out {
+                *part = template::in_zone(zone, template::take(part));
+            }
+            ControlFlow::<()>::Continue(())
+        });
+    }
+
     /// One that has no value of its own.
     pub fn plain(column: Column) -> Self {
         Self { column, default: None, identity: None }

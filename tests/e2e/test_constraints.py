@@ -168,3 +168,13 @@ def test_a_key_that_is_not_enforced_decides_nothing(db):
     assert db.execute("SELECT count(*) FROM t").fetchall() == [(2,)]
     with pytest.raises(psycopg.errors.FeatureNotSupported, match="NOT ENFORCED"):
         db.execute("CREATE TABLE u (up INT REFERENCES t)")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_enum_is_not_dropped_while_a_transaction_takes_it_up(server, db, order):
+    must(db, "CREATE TYPE mood AS ENUM ('a')")
+    first, second = ["CREATE TABLE t (x mood)", "DROP TYPE mood"][::order]
+    must(db, f"BEGIN; {first}")
+    must(server.connect(), second)
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        db.execute("COMMIT")

@@ -41,7 +41,7 @@ def test_the_json_and_the_bit_of_mysql(replay, serve, form):
     """Debezium spaces the same JSON in one way in a snapshot, and in another from the log."""
     columns = "id INT PRIMARY KEY, flag BOOLEAN, tree JSON"
     server = serve(table(columns, replay.recorded("mysql", form, "types"), DEBEZIUM))
-    got = [(flag, tree and json.loads(tree)) for flag, tree in fresh(server, "SELECT flag, tree FROM t ORDER BY id")]
+    got = fresh(server, "SELECT flag, tree FROM t ORDER BY id")
     rows = recorded.rows("mysql", "types")
     assert got == [(row["flag"] and row["flag"] == "\\x01", row["tree"] and json.loads(row["tree"])) for row in rows]
 
@@ -66,11 +66,12 @@ def edges(database, *ids):
     "database, columns, ids",
     [
         ("postgres", "day TEXT, moment TEXT, instant TEXT", [1, 2, 5, 6, 7, 8]),
+        ("postgres", "day DATE, moment TIMESTAMP, instant TIMESTAMPTZ", [1, 2, 5, 6, 7, 8]),
         ("postgres", "clock TIME, span INTERVAL", [4, 11]),
         ("postgres", "free TEXT", [10]),
         ("mysql", "clock TEXT, wide TEXT", [1, 2, 3, 4]),
     ],
-    ids=["infinity", "midnight_and_months", "long_decimal", "mysql"],
+    ids=["infinity_as_text", "infinity", "midnight_and_months", "long_decimal", "mysql"],
 )
 def test_values_at_the_edges(replay, serve, database, form, columns, ids):
     server = serve(table(f"id INT PRIMARY KEY, {columns}", replay.recorded(database, form, "edges"), DEBEZIUM))
@@ -84,9 +85,6 @@ def test_values_at_the_edges(replay, serve, database, form, columns, ids):
 @pytest.mark.parametrize(
     "database, column, offset, value",
     [
-        ("postgres", "day DATE", 0, "infinity"),
-        ("postgres", "moment TIMESTAMP", 4, "infinity"),
-        ("postgres", "instant TIMESTAMPTZ", 6, "infinity"),
         ("postgres", "free NUMERIC", 9, "10000000000"),
         ("mysql", "clock TIME", 0, "100:00:00"),
         ("mysql", "wide NUMERIC", 3, "1234567890"),

@@ -201,8 +201,8 @@ def test_metadata_columns(broker, topic, table, serve):
     columns = ", ".join(f"its_{key} {name} METADATA FROM '{key}'" for key, name in keys.items())
     server = serve(table(f"n INT, place BIGINT METADATA FROM 'offset', {columns}, headers JSONB METADATA"))
     ((*others, found),) = fresh(server, ROWS)
-    assert others == [1, 0, topic, 0, moment, b"k", value]
-    assert json.loads(found) == {"trace": "abc", "empty": None}
+    assert others == [1, 0, topic, 0, moment, b"k", json.loads(value)]
+    assert found == {"trace": "abc", "empty": None}
 
 
 def test_the_messages_key_as_a_metadata_column_can_be_the_primary_key(broker, topic, table):

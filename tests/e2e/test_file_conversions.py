@@ -33,7 +33,7 @@ NARROWINGS = {
     "double_to_real": (pa.float64(), "REAL", 0.5, 0.5, 16777217.0),
     "integer_to_boolean": (pa.int64(), "BOOLEAN", 1, True, 7),
     "timestamp_to_date": (pa.timestamp("us"), "DATE", MIDNIGHT, "2025-03-01", EVENING),
-    "far_date": (pa.date32(), "DATE", 0, "1970-01-01", 2**31 - 1),
+    "far_date": (pa.date32(), "DATE", 0, "1970-01-01", 2**31 - 2),
     "far_timestamp": (pa.timestamp("ms"), "TIMESTAMP", 0, "1970-01-01 00:00:00", 2**62),
     "bytes_to_text": (pa.binary(), "TEXT", "é".encode(), "é", b"\xe9"),
 }

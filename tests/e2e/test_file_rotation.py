@@ -24,8 +24,13 @@ EVERY_PATH = pytest.mark.parametrize("path", PATHS.values(), ids=list(PATHS))
 BOTH_WAYS = pytest.mark.parametrize("copytruncate", [False, True], ids=["rename", "copytruncate"])
 
 
-def table(path, columns="n INT", form="json"):
-    return f"CREATE TABLE t ({columns}) WITH (connector = 'file', path = '{path}', format = '{form}');"
+def table(path, columns="n INT", form="json", option=""):
+    return f"CREATE TABLE t ({columns}) WITH (connector = 'file', path = '{path}', format = '{form}'{option});"
+
+
+def option_for(scheme):
+    """A date before the extension is how old exports are named too, so the table must say that it reads a log."""
+    return ", on_rewrite = 'keep'" if scheme == "stem_date" else ""
 
 
 def read_to_the_end(server):
@@ -75,7 +80,7 @@ def either(request):
 def test_rotation_with_a_look_after_each_step(follow, tmp_path, path, copytruncate, scheme, compress, delay):
     log = Log(tmp_path / "logs", scheme, copytruncate, compress, delay, keep=1)
     log.write()
-    numbers = follow(path)
+    numbers = follow(path, "n INT", "json", option_for(scheme))
     assert numbers() == [0]
     for _ in range(2):
         log.write()
@@ -245,7 +250,7 @@ def test_a_file_that_was_gone_for_a_while_keeps_its_rows_when_its_name_is_used_a
 
 
 def play(seed, folder, rotations, chance, look):
-    """Writes and rotates at random. Between any two steps, with the given chance, `look(draw)` must give every line.
+    """Writes and rotates at random. Between any two steps, with the given chance, `look` must give every line.
 
     It also looks before logrotate could remove a file that was never read.
     """
@@ -258,7 +263,7 @@ def play(seed, folder, rotations, chance, look):
     def check():
         nonlocal unread
         log.steps.append("look")
-        assert look(draw) == list(range(log.lines)), log
+        assert look(draw, option_for(scheme)) == list(range(log.lines)), log
         unread = 0
 
     def meanwhile():
@@ -288,11 +293,11 @@ def path_of(seed):
 def test_random_rotations_under_serve_with_restarts(serve, tmp_path, seed):
     servers = []
 
-    def look(draw):
+    def look(draw, option):
         if servers and draw.random() < 0.15:
             servers.pop().kill()
         if not servers:
-            servers.append(serve(table(path_of(seed)), *DATA))
+            servers.append(serve(table(path_of(seed), option=option), *DATA))
         numbers = read_to_the_end(servers[0])
         # The steps up to the next look then happen while no server runs.
         if draw.random() < 0.15:
@@ -304,8 +309,7 @@ def test_random_rotations_under_serve_with_restarts(serve, tmp_path, seed):
 
 @pytest.mark.parametrize("seed", range(8, 16))
 def test_random_rotations_between_runs(batch, tmp_path, seed):
-    numbers = batch(path_of(seed))
-    play(seed, tmp_path, rotations=6, chance=0.15, look=lambda _: numbers())
+    play(seed, tmp_path, rotations=6, chance=0.15, look=lambda _, option: batch(path_of(seed), "n INT", "json", option)())
 
 
 def test_a_file_that_is_unpacked_counts_once(either, tmp_path):

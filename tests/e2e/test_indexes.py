@@ -110,7 +110,6 @@ def test_an_index_has_a_name_and_goes_with_its_relation(serve):
 @pytest.mark.parametrize(
     "statement, sqlstate, words",
     [
-        ("CREATE UNIQUE INDEX ON t (n)", "0A", "UNIQUE"),
         ("CREATE INDEX ON t (lower(s))", "0A", "expression"),
         ("CREATE INDEX ON t (n) WHERE n > 0", "0A", "WHERE"),
         ("CREATE INDEX ON t USING gin (n)", "0A", "USING"),

@@ -139,3 +139,50 @@ def test_json_past_the_limits_is_refused_quickly(db):
     for text in "[" * 1_000_000, "1e999999999":
         with refused(""):
             db.execute("SELECT %s::jsonb", [text])
+
+
+IN_ORDER = [
+    "ARRAY(SELECT jsonb_array_elements_text(j)::int)",
+    "ARRAY(SELECT unnest(a) + 1)",
+    "ARRAY(SELECT unnest(a) LIMIT 2)",
+    "ARRAY(SELECT x FROM (SELECT unnest(a) AS x) s WHERE x <> 1)",
+    "ARRAY(WITH c AS (SELECT unnest(a) AS x) SELECT x FROM c)",
+    "ARRAY(SELECT x * 10 + y FROM unnest(a) x, generate_series(x, 1, -1) y)",
+    "ARRAY(SELECT x FROM unnest(a) x ORDER BY -x LIMIT 2)",
+    "ARRAY(SELECT DISTINCT x % 2 FROM unnest(a) x ORDER BY 1 DESC)",
+    "ARRAY(SELECT 9 UNION ALL SELECT unnest(a) UNION ALL VALUES (8), (7))",
+    "ARRAY(VALUES (3), (n))",
+    "ARRAY(SELECT ARRAY(SELECT unnest(a) + x)::text FROM unnest(a) x)",
+    "(SELECT e FROM jsonb_array_elements_text(j) e LIMIT 1)",
+    "(SELECT jsonb_agg(e) FROM jsonb_array_elements(j) e WHERE e <> '1')",
+    "(SELECT string_agg(e, '-') FROM jsonb_array_elements_text(j) WITH ORDINALITY s(e, i))",
+    "(SELECT array_agg(e) FROM jsonb_path_query(j, '$[*]') e)",
+]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [f"SELECT n, {value} AS v FROM t" for value in IN_ORDER]
+    + ["SELECT n, jsonb_agg(e) AS v FROM t, jsonb_array_elements(j) e GROUP BY n"],
+)
+def test_elements_keep_their_order(db, postgres, query):
+    table = "CREATE TABLE t (n INT, a INT[], j JSONB); INSERT INTO t VALUES (1, '{3,1,2}', '[3,1,2]'), (2, '{}', '[]')"
+    must(db, f"{table}; CREATE MATERIALIZED VIEW kept AS {query}")
+    must(postgres, table)
+    for connection in db, postgres:
+        must(connection, "INSERT INTO t VALUES (3, NULL, NULL), (4, '{2,4,2}', '[2,4,2]')")
+    must(db, "SET rewrite = off")
+    expected = must(postgres, f"{query} ORDER BY n").rows
+    assert must(db, f"{query} ORDER BY n").rows == expected
+    assert must(db, "SELECT * FROM kept ORDER BY n").rows == expected
+
+
+def test_records_are_filled_as_in_postgresql(db, postgres):
+    given = """'{"a": 1, "c": 2}'"""
+    for connection in db, postgres:
+        must(connection, "CREATE TYPE pair AS (a INT, b TEXT)")
+    for query in (
+        f"SELECT * FROM jsonb_populate_record(ROW(7, 'x')::pair, {given})",
+        f"SELECT * FROM jsonb_populate_recordset(NULL::pair, jsonb_build_array({given}::jsonb))",
+    ):
+        assert must(db, query).rows == must(postgres, query).rows

@@ -138,8 +138,8 @@ def test_settings_belong_to_the_session(server, db):
     assert db.execute("SHOW application_name").fetchone() == ("",)
     with refused("22023", "statement_timeout"):
         db.execute("SET statment_timeout = 1")
-    with refused("22023", "UTC"):
-        db.execute("SET timezone = 'Asia/Tokyo'")
+    with refused("22023", "Asia/Kyoto"):
+        db.execute("SET timezone = 'Asia/Kyoto'")
 
 
 def test_what_a_driver_asks_of_the_session(server):

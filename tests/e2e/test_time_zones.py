@@ -3,6 +3,7 @@
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import psycopg
 import pytest
 
 from oracle import ask, must
@@ -100,3 +101,38 @@ def test_an_unknown_zone_is_refused_and_changes_nothing(db):
     with refused("22023", "Mars/Olympus"):
         db.execute("SET timezone = 'Mars/Olympus'")
     assert ask(db, "SHOW timezone").rows == [("UTC",)]
+
+
+def test_a_default_is_read_in_the_zone_that_wrote_it(serve, postgres):
+    server = serve(None, *DATA)
+    script = """
+        SET timezone = 'America/New_York';
+        CREATE TABLE d (n INT, a TIMESTAMPTZ DEFAULT '2025-01-01', b TIMESTAMPTZ[] DEFAULT '{2025-01-01}',
+                        c TIMESTAMPTZ DEFAULT TIMESTAMPTZ '2025-03-09' + INTERVAL '1 day',
+                        e TIMESTAMPTZ DEFAULT DATE '2025-01-01');
+        SET timezone = 'UTC'; ALTER TABLE d ADD COLUMN f TIMESTAMPTZ DEFAULT '2025-01-01'::timestamptz;
+        SET timezone = 'Europe/Oslo'; ALTER TABLE d ADD COLUMN g TIMESTAMPTZ DEFAULT '2025-01-01'
+    """
+    for connection in server.connect(), postgres:
+        must(connection, script)
+    server.kill()
+    db = serve(None, *DATA).connect()
+    for connection in db, postgres:
+        for n, zone in enumerate(["Asia/Tokyo", "America/New_York", "UTC"]):
+            must(connection, f"SET timezone = '{zone}'; INSERT INTO d (n) VALUES ({n})")
+    assert must(db, "SELECT * FROM d ORDER BY n").rows == must(postgres, "SELECT * FROM d ORDER BY n").rows
+
+
+def test_a_check_holds_in_the_zone_that_wrote_it(db):
+    must(db, "SET timezone = 'America/New_York'; CREATE TABLE c (at TIMESTAMPTZ CHECK (extract(hour FROM at) < 9))")
+    for zone in "America/New_York", "Asia/Tokyo":
+        must(db, f"SET timezone = '{zone}'; INSERT INTO c VALUES ('2025-01-01 08:00-05')")
+        with pytest.raises(psycopg.errors.CheckViolation):
+            db.execute("INSERT INTO c VALUES ('2025-01-01 22:00-05')")
+
+
+def test_an_infinite_time_has_a_window_of_its_own(db):
+    must(db, "CREATE TABLE w (at TIMESTAMP); INSERT INTO w VALUES ('infinity'), ('-infinity')")
+    for call in "TUMBLE(w, at, INTERVAL '1 day')", "HOP(w, at, INTERVAL '1 hour', INTERVAL '1 day')":
+        query = f"SELECT count(*) FROM {call} WHERE window_start = at AND window_end = at"
+        assert db.execute(query).fetchall() == [(2,)]

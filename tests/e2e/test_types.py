@@ -99,11 +99,11 @@ def test_nan_and_negative_zero(db, mark, binary):
 
 
 @WAYS
-def test_uuid_and_json_are_text(db, mark, binary):
+def test_uuid_and_json_come_back_as_they_went(db, mark, binary):
     key = UUID(int=0x1234 << 100)
     db.execute("CREATE TABLE t (u UUID, j JSON, b JSONB)")
     db.execute(f"INSERT INTO t VALUES ({mark}, {mark}, {mark})", [key, Json({"a": 1}), Jsonb([None])])
-    assert db.execute("SELECT * FROM t", binary=binary).fetchall() == [(str(key), '{"a": 1}', "[null]")]
+    assert db.execute("SELECT * FROM t", binary=binary).fetchall() == [(key, {"a": 1}, [None])]
 
 
 @pytest.mark.parametrize("binary", [False, True])

@@ -159,7 +159,7 @@ def test_a_refused_default_or_policy_fails_where_it_is_used(reopened, broken):
         CREATE MASKING POLICY m ON masked (n) USING (abs(1));
     """
     server = reopened(TABLE + script, {"abs(1)": broken})
-    with refused("42" if broken == "nil(1)" else "55000"):
+    with refused("55000"):
         server.sql("INSERT INTO d (id) VALUES (1)")
     assert server.sql("INSERT INTO d VALUES (1, 2); SELECT * FROM d") == [(1, 2)]
     assert 'policy "p"' in server.stderr and 'policy "m"' in server.stderr

@@ -10,7 +10,7 @@ use arrow::datatypes::{
     TimestampMicrosecondType,
 };
 
-use crate::calendar::{DAY_MICROS, day_of, is_infinite, midnight};
+use crate::calendar::{DAY_MICROS, day_of, is_infinite, is_infinite_day, midnight};
 use crate::convert::nearest_float;
 use crate::zone::Zone;
 use crate::{Result, convert_or_null, input, types};
@@ -82,6 +82,11 @@ fn in_utc(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
                 to,
             )?
             .0
+        }
+        (Date32, Int32 | Int64) => {
+            let finite = |day: i32| (!is_infinite_day(day)).then_some(day.into());
+            let days = array.as_primitive::<Date32Type>().unary_opt::<_, Int64Type>(finite);
+            convert_or_null(&(Arc::new(days) as ArrayRef), to)?.0
         }
         (Time64(_), Interval(_)) => {
             let interval = |micros: i64| IntervalMonthDayNano::new(0, 0, micros.wrapping_mul(1000));

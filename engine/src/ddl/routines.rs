@@ -93,27 +93,15 @@ pub(super) fn check_unused(
     id: RelationId,
     dropped: &[RelationId],
 ) -> Result<()> {
-    fn holds(whole: &DataType, part: &DataType) -> bool {
-        whole == part
-            || match whole {
-                DataType::List(item) => holds(item.data_type(), part),
-                DataType::Struct(fields) => {
-                    fields.iter().any(|field| holds(field.data_type(), part))
-                }
-                _ => false,
-            }
-    }
     let Body::Type(data_type) = &catalog.entries[&id].body else { return Ok(()) };
-    let uses = |entry: &Entry| {
-        let own = if let Body::Type(own) = &entry.body { Some(own) } else { None };
-        let columns = entry.columns.iter().map(|it| &it.column.data_type);
-        columns.chain(entry.bindings.types()).chain(own).any(|whole| holds(whole, data_type))
-    };
     let others = catalog
         .names
         .values()
         .filter(|other| types::is_enum(data_type) && !dropped.contains(other));
-    match others.map(|other| &catalog.entries[other]).find(|entry| uses(entry)) {
+    match others
+        .map(|other| &catalog.entries[other])
+        .find(|entry| entry.enums().contains(&data_type))
+    {
         Some(user) => {
             let message = format!(
                 "{} cannot be dropped, as {} uses it",

@@ -6,6 +6,7 @@ use arrow::array::ArrayRef;
 use viewmill_catalog::properties::{no_effect, take_hints};
 use viewmill_catalog::{Body, Connector, Entry, TableDefinition, definitions, redacted, storage};
 use viewmill_change::partition::{Expiry, Scheme};
+use viewmill_change::zone::Zone;
 use viewmill_change::{ChangeBatch, Code, Column, Error, OptionList, RelationId, Result, Secrets};
 use viewmill_ingest::FileSource;
 use viewmill_spill::Memory;
@@ -162,7 +163,15 @@ pub(super) fn create(
         return Err(Code::BadOption.error("UNIQUE cannot go with require_partition_filter"));
     }
     let has_checks = !checks.is_empty();
-    let body = Body::Table(TableDefinition { key, envelope, retains: retain, connector, checks });
+    let default_zones = declared.iter().filter_map(|column| default_zone(reader, column)).collect();
+    let body = Body::Table(TableDefinition {
+        key,
+        envelope,
+        retains: retain,
+        connector,
+        checks,
+        default_zones,
+    });
     let mut entry = Entry { columns: declared, reads, ..Entry::new(name, &sql, body) };
     if has_checks {
         entry.bindings = check_rows(reader, &entry, &[]).map_err(Error::unplaced)?;
@@ -189,6 +198,12 @@ pub(super) fn create(
     }
     indexes.into_iter().try_for_each(|index| wait_until_filled(context, index))?;
     Ok((!first_rows.is_empty()).then_some((id, first_rows)))
+}
+
+fn default_zone(reader: &Reader, definition: &ColumnDefinition) -> Option<(String, Zone)> {
+    let zone = reader.running.zone;
+    (definition.default.is_some() && zone != Zone::UTC)
+        .then(|| (definition.column.name.clone(), zone))
 }
 
 fn defaults(
@@ -236,6 +251,9 @@ pub(super) fn add_column(
             return Err(metadata_needs_connector(&added.column.name));
         };
         connector.metadata.push((added.column.name.clone(), key));
+    }
+    if let Body::Table(table) = &mut entry.body {
+        table.default_zones.extend(default_zone(reader, &added));
     }
     let last = entry.columns.len();
     entry.columns.push(added.clone());

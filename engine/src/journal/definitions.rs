@@ -14,6 +14,7 @@ pub(crate) fn definition_record(id: RelationId, entry: &Entry) -> Record {
             retain: table.retains,
             connector: table.connector.clone(),
             checks: table.checks.clone(),
+            default_zones: table.default_zones.clone(),
         },
         Body::Lake(connector) => Stored::Lake(connector.clone()),
         Body::View(_) | Body::Metrics(_) | Body::Broken(_) => Stored::View,
@@ -53,9 +54,15 @@ pub(crate) fn defined_entry(record: Record, catalog: &Catalog) -> Entry {
     let unbound = Body::Broken(Code::Internal.error("it has not been bound"));
     let mut entry = Entry { columns, reads, bindings, ..Entry::new(name, &sql, unbound) };
     match *body {
-        Stored::Table { key, envelope, retain, connector, checks } => {
-            entry.body =
-                Body::Table(TableDefinition { key, envelope, retains: retain, connector, checks });
+        Stored::Table { key, envelope, retain, connector, checks, default_zones } => {
+            entry.body = Body::Table(TableDefinition {
+                key,
+                envelope,
+                retains: retain,
+                connector,
+                checks,
+                default_zones,
+            });
         }
         Stored::View => entry.define(catalog.bind_stored(&entry)),
         Stored::Materialized { kept, layout, policy, semantics, fault } => {

@@ -12,6 +12,7 @@ use serde_bytes::ByteBuf;
 use viewmill_catalog::access::Change;
 use viewmill_catalog::{Connector, IndexDefinition, Names, RefreshPolicy, SinkDefinition};
 use viewmill_change::partition::Key;
+use viewmill_change::zone::Zone;
 use viewmill_change::{
     ChangeBatch, Column, Envelope, Epoch, Error, ErrorCounts, OptionList, RelationId,
 };
@@ -220,6 +221,8 @@ pub(crate) enum Stored {
         connector: Option<Connector>,
         #[serde(default)]
         checks: Vec<Check>,
+        #[serde(default)]
+        default_zones: BTreeMap<String, Zone>,
     },
     View,
     Materialized {

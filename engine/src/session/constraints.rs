@@ -49,7 +49,8 @@ fn first_row(rows: &Rows) -> Result<Option<String>> {
 
 /// Runs `work` with admin's rights, since a constraint is about all rows, and with these as `excluded`.
 fn over<T>(reader: &Reader, excluded: &Rows, work: impl FnOnce(&Reader) -> Result<T>) -> Result<T> {
-    let running = Running::under(&reader.running.deadline);
+    let mut running = Running::under(&reader.running.deadline);
+    running.zone = reader.running.zone;
     let (user, excluded) = (UserId::ADMIN, Some(excluded));
     work(&Reader {
         user,

@@ -46,9 +46,14 @@ pub(crate) fn target(
     let id = catalog.find_writable(path, reader.schema)?;
     let entry = catalog.get(id)?;
     let mut columns = entry.columns.clone();
-    for (position, column) in columns.iter_mut().enumerate().filter(|(_, it)| it.identity.is_some())
-    {
-        column.default = Some(Identity::default_of(id, position));
+    for (position, column) in columns.iter_mut().enumerate() {
+        let own = entry.table().and_then(|table| table.default_zones.get(&column.column.name));
+        let zone = own.copied().unwrap_or_default();
+        if column.identity.is_some() {
+            column.default = Some(Identity::default_of(id, position));
+        } else if zone != reader.running.zone {
+            column.read_default_in(zone);
+        }
     }
     Ok((id, columns, entry.key().unwrap_or_default()))
 }

@@ -31,7 +31,7 @@ pub(super) struct LogName {
     /// The path that the file had while it was being written.
     pub live: PathBuf,
     pub age: Age,
-    /// The mark comes after the extension, as it does in no export's name.
+    /// As in no export's name, the mark comes after the extension, or is a number before `.jsonl`.
     pub is_certain: bool,
 }
 
@@ -61,7 +61,8 @@ impl LogName {
             age: numbers(3)
                 .first()
                 .map_or_else(|| Age::Date(numbers(2)), |n| Age::Number(Reverse(*n))),
-            is_certain: part(4).is_empty() && part(1).contains(&b'.'),
+            is_certain: part(4).is_empty() && part(1).contains(&b'.')
+                || !part(3).is_empty() && matches!(part(4), b".jsonl" | b".ndjson"),
         }
     }
 }

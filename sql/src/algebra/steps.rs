@@ -242,16 +242,24 @@ pub(crate) fn window_calls(step: &Window) -> Vec<Output> {
     step.window_expr.iter().map(|call| call.clone().unalias()).zip(names).collect()
 }
 
+pub(crate) fn with_row_number(
+    input: LogicalPlan,
+    (partition, order): (Vec<Expr>, Vec<SortExpr>),
+    number: Column,
+) -> LogicalPlan {
+    let call = window_call("row_number", DataType::Int64, over(partition, order));
+    window(input, vec![(call, number)])
+}
+
 /// Of each partition of `input`, the rows that in `order` are numbered above `skip` and up to `last`.
 pub(crate) fn numbered(
     input: LogicalPlan,
-    (partition, order): (Vec<Expr>, Vec<SortExpr>),
+    partition_and_order: (Vec<Expr>, Vec<SortExpr>),
     (skip, last): (i64, i64),
     number: Column,
 ) -> LogicalPlan {
     let shown = input.schema().columns();
-    let call = window_call("row_number", DataType::Int64, over(partition, order));
-    let numbered = window(input, vec![(call, number.clone())]);
+    let numbered = with_row_number(input, partition_and_order, number.clone());
     let number = Expr::Column(number);
     select(filter(numbered, vec![number.clone().gt(lit(skip)), number.lt_eq(lit(last))]), shown)
 }

@@ -5,12 +5,11 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Expr, lit};
 use viewmill_change::{Code, Result, types};
 
-use super::table_functions::POSITION;
 use super::typed::Typed;
 use super::{Binder, calls, items, literals, query};
-use crate::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem, TableFactor};
-use crate::name::folded;
-use crate::{algebra, template, unsupported};
+use crate::algebra;
+use crate::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
+use crate::rules::{Places, with_order};
 
 pub(super) const AGGREGATES: [&str; 5] =
     ["jsonb_agg", "json_agg", "jsonb_object_agg", "json_object_agg", "array_concat_agg"];
@@ -71,25 +70,13 @@ pub(super) fn aggregate(
 
 /// `ARRAY(subquery)`, in the subquery's order.
 pub(super) fn of_subquery(binder: &mut Binder, written: &ast::Query) -> Result<Typed> {
-    let mut ordered = written.clone();
-    let (key_count, added) = show_order(&mut ordered);
-    let was_wanted = !binder.bare_names.insert(POSITION.into());
-    let bound = query::subquery(binder, &ordered);
-    if !was_wanted {
-        binder.bare_names.remove(POSITION);
-    }
-    let bound = bound?;
+    let bound = query::subquery(binder, written)?;
     let values = bound.values();
-    if values.len() != 1 + added {
+    if values.len() != 1 {
         return Err(Code::Syntax.error("a subquery must give only one column here"));
-    } else if key_count > 0 && bound.order.is_empty() {
-        return Err(unsupported("this ORDER BY in ARRAY(subquery)"));
     }
-    let key = |key: &viewmill_plan::SortKey| {
-        values[key.column].expr.clone().sort(!key.descending, key.nulls_first)
-    };
+    let (rows, order) = with_order(&bound.plan, Places::All).unwrap_or((bound.plan, Vec::new()));
     let array_agg = viewmill_plan::function::aggregate("array_agg").expect("it is one of ours");
-    let order = bound.order.iter().map(key).collect();
     let call = AggregateFunction::new_udf(
         array_agg,
         vec![values[0].expr.clone()],
@@ -100,94 +87,10 @@ pub(super) fn of_subquery(binder: &mut Binder, written: &ast::Query) -> Result<T
     );
     let calls = vec![(Expr::AggregateFunction(call), binder.names.column("array"))];
     let array =
-        Expr::ScalarSubquery(algebra::subquery(algebra::aggregate(bound.plan, Vec::new(), calls)));
+        Expr::ScalarSubquery(algebra::subquery(algebra::aggregate(rows, Vec::new(), calls)));
     let args = vec![
         Typed::new(array, types::list(values[0].data_type.clone())),
         Typed::new(lit("{}"), DataType::Null),
     ];
     calls::function(binder, "coalesce", args)
-}
-
-/// Adds the keys of the query's order to its columns. Says how many keys it has, and how many were added.
-fn show_order(query: &mut ast::Query) -> (usize, usize) {
-    if query.order_by.is_none() {
-        order_by_position(query);
-    }
-    let Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(keys), .. }) = &query.order_by
-    else {
-        return (0, 0);
-    };
-    let ast::SetExpr::Select(select) = query.body.as_mut() else { return (keys.len(), 0) };
-    let own = select.projection.clone();
-    if matches!(select.distinct, Some(ast::Distinct::Distinct)) {
-        return (keys.len(), 0);
-    }
-    for (number, key) in keys.iter().enumerate() {
-        let is_shown = match (items::unbracketed(&key.expr), &own[..]) {
-            (ast::Expr::Value(_), _) => true,
-            (ast::Expr::Identifier(word), [SelectItem::ExprWithAlias { alias, .. }]) => {
-                folded(word) == folded(alias)
-            }
-            _ => false,
-        };
-        if !is_shown {
-            select.projection.push(template::item(key.expr.clone(), &format!("\u{1}key{number}")));
-        }
-    }
-    (keys.len(), select.projection.len() - own.len())
-}
-
-/// Has a query that only takes one array or series apart keep the order of that.
-fn order_by_position(query: &mut ast::Query) {
-    let ast::SetExpr::Select(select) = query.body.as_mut() else { return };
-    let is_aggregate = |expr: &ast::Expr| match expr {
-        ast::Expr::Function(call) if calls::is_aggregate(&calls::name_of(call)) => {
-            std::ops::ControlFlow::Break(())
-        }
-        _ => std::ops::ControlFlow::Continue(()),
-    };
-    let is_grouped = !matches!(&select.group_by, ast::GroupByExpr::Expressions(keys, _) if keys.is_empty())
-        || ast::visit_expressions(&select.projection, is_aggregate).is_break();
-    if is_grouped || select.distinct.is_some() || select.having.is_some() {
-        return;
-    }
-    if let (
-        [],
-        [
-            SelectItem::UnnamedExpr(ast::Expr::Function(call))
-            | SelectItem::ExprWithAlias { expr: ast::Expr::Function(call), .. },
-        ],
-    ) = (&select.from[..], &select.projection[..])
-        && let FunctionArguments::List(list) = &call.args
-        && let name = calls::name_of(call)
-        && (name == "unnest"
-            || viewmill_plan::catalog::named(&name).iter().any(|entry| entry.gives_rows))
-    {
-        let alias = template::quoted("\u{1}set");
-        let (name, args) = (call.name.clone(), list.args.clone());
-        let set = TableFactor::Function {
-            lateral: false,
-            name,
-            args,
-            with_ordinality: false,
-            alias: Some(template::alias(alias.clone())),
-        };
-        select.from = vec![template::alone(set)];
-        select.projection = vec![SelectItem::UnnamedExpr(ast::Expr::Identifier(alias))];
-    }
-    let [ast::TableWithJoins { relation, joins }] = &mut select.from[..] else { return };
-    let name = match relation {
-        TableFactor::UNNEST { with_offset: true, with_offset_alias, .. } => {
-            with_offset_alias.as_ref().map_or("offset".into(), folded)
-        }
-        TableFactor::UNNEST { .. }
-        | TableFactor::Function { .. }
-        | TableFactor::Table { args: Some(_), .. } => POSITION.to_string(),
-        _ => return,
-    };
-    if joins.is_empty() {
-        query.order_by =
-            template::query(&format!("SELECT 1 ORDER BY {}", crate::Path(vec![name]).quoted()))
-                .order_by;
-    }
 }

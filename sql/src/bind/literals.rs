@@ -99,6 +99,10 @@ pub(super) fn interval(binder: &mut Binder, written: &ast::Interval) -> Result<T
         (Some(ast::DateTimeField::Minute), Some(_)) => "minute to second".into(),
         _ => unit.to_string().to_lowercase(),
     };
+    if unit.trim_end_matches('s') == "quarter" {
+        let quarter = Typed::literal(ScalarValue::new_interval_mdn(3, 0, 0));
+        return operators::arithmetic(binder, "*", "__multiply", quarter, value);
+    }
     let in_unit = |text: &str| {
         let read = viewmill_change::interval_in_unit(text, unit.trim_end_matches('s'))?;
         ScalarValue::try_from_array(&read, 0).map(Typed::literal).map_err(from_datafusion)

@@ -17,9 +17,6 @@ use crate::{algebra, refuse};
 
 const ARGUMENTS: Clause = Clause::of_rows("the arguments of a function in FROM");
 
-/// A hidden column that numbers a function's rows, where the query names it.
-pub(super) const POSITION: &str = "\u{1}position";
-
 /// A column that numbers the rows: its name, and its first number.
 pub(super) struct Numbering(Option<(String, i64)>);
 
@@ -183,8 +180,7 @@ fn rows(
     let mut plan = algebra::project(algebra::one_row(), outputs);
     let width = names.len();
     let is_numbered = numbering.0.is_some();
-    let hidden = binder.bare_names.contains(POSITION).then(|| (POSITION.into(), 1));
-    for (name, first) in numbering.0.into_iter().chain(hidden) {
+    if let Some((name, first)) = numbering.0 {
         let mut lengths = vec![Typed::literal(0i64)];
         for array in Bound::new(plan.clone(), names.clone()).values().into_iter().take(width) {
             lengths.push(calls::function(
@@ -229,7 +225,6 @@ fn rows(
         );
     }
     let mut source = Source::of(rows);
-    source.scope.columns.iter_mut().for_each(|named| named.is_in_star = named.name != POSITION);
     source.scope.columns[0].is_whole_row = width == 1 && !is_spread && !is_numbered;
     source.scope.columns[0].is_series =
         given_names == 0 && ["generate_series", "range"].contains(&function);

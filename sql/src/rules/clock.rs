@@ -119,9 +119,10 @@ fn bound(test: &Expr, rows: &mut LogicalPlan) -> Option<Expr> {
     if let Some(offset) = offset(limit) {
         return Some(clock(moment(i64::checked_sub(step, offset)?), after));
     }
-    if let Some((zone, days, rest)) = local_days(limit) {
-        let args =
-            vec![moment(i64::checked_sub(step, offset(&rest)?)?), lit(zone), lit(days), lit(after)];
+    if let Some((zone, days, rest)) = local_days(limit)
+        && let Some(offset) = offset(&rest)
+    {
+        let args = vec![moment(i64::checked_sub(step, offset)?), lit(zone), lit(days), lit(after)];
         let ends = ["start", "end"].map(|name| Field::new(name, DataType::Int64, true));
         let stretches = algebra::call(
             "__stretches",

@@ -18,6 +18,8 @@ enum Course {
     Wavering,
     /// It never goes back, and is always a midnight.
     Daily,
+    /// It lies some hours from a limit that is `Daily`, so no change of the clocks can undo its steps.
+    NearlyDaily,
 }
 
 /// One step from `now()` to a limit.
@@ -72,7 +74,7 @@ pub(super) fn grain(limit: &Expr) -> Option<i64> {
 }
 
 fn course(limit: &Expr, grain: &mut i64, is_stepped: &mut bool) -> Option<Course> {
-    use Course::{Daily, Rising, Wavering};
+    use Course::{Daily, NearlyDaily, Rising, Wavering};
     if is_call(limit, "now") {
         return Some(Rising);
     }
@@ -93,7 +95,7 @@ fn course(limit: &Expr, grain: &mut i64, is_stepped: &mut bool) -> Option<Course
             match (before, from_instant) {
                 _ if !changes_zone => before,
                 (Daily, false) => Daily,
-                (Daily, true) => Rising,
+                (Daily, true) | (NearlyDaily, _) => NearlyDaily,
                 (Rising, true) => Wavering,
                 _ => return None,
             }
@@ -118,9 +120,9 @@ fn course(limit: &Expr, grain: &mut i64, is_stepped: &mut bool) -> Option<Course
             *grain = common_divisor(*grain, by.nanoseconds / 1000);
             let is_by_calendar = by.months != 0 || by.days != 0 && step.zone.is_some();
             match (before, by.nanoseconds != 0) {
-                (Daily, true) => Rising,
-                (Rising, _) if !is_by_calendar => Rising,
-                (Rising | Wavering, false) => Wavering,
+                (Daily, true) => NearlyDaily,
+                (Rising | NearlyDaily, _) if !is_by_calendar => before,
+                (Rising | NearlyDaily | Wavering, false) => Wavering,
                 (Daily, false) => Daily,
                 _ => return None,
             }

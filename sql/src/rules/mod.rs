@@ -8,6 +8,7 @@ mod inlining;
 mod keys;
 mod limits;
 mod ordering;
+mod places;
 mod subqueries;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,8 @@ use crate::relation::{Provider, scanned_columns, with_facts};
 pub(crate) use clock::Clock;
 pub(crate) use inlining::{inline, inline_plain};
 pub(crate) use keys::settle_ties;
+pub(crate) use ordering::with_order;
+pub(crate) use places::Places;
 
 /// Fails once the statement has been cancelled or has run for too long.
 pub(crate) type Watch<'a> = &'a dyn Fn() -> Result<()>;

@@ -9,7 +9,11 @@ use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Expr, Limit, LogicalPlan, SortExpr, WindowFrameUnits};
 use viewmill_change::{Code, Result};
 
+use super::places::{self, Places};
 use crate::algebra::{self, Groups, HIDDEN};
+
+/// Rows, and the order that they have by some of their columns.
+pub(crate) type Ordered = (LogicalPlan, Vec<SortExpr>);
 
 pub(super) fn rewrite(step: LogicalPlan) -> Result<LogicalPlan> {
     let shown = || step.schema().columns();
@@ -19,7 +23,7 @@ pub(super) fn rewrite(step: LogicalPlan) -> Result<LogicalPlan> {
             let fetch = count(limit.fetch.as_deref(), "LIMIT", Code::BadLimit)?;
             let input = match limit.input.as_ref() {
                 sorted @ LogicalPlan::Sort(_) => sorted.clone(),
-                other => match with_order(other) {
+                other => match with_order(other, Places::OfJson) {
                     Some((rows, order)) => algebra::sort(rows, order),
                     None => other.clone(),
                 },
@@ -28,7 +32,7 @@ pub(super) fn rewrite(step: LogicalPlan) -> Result<LogicalPlan> {
         }
         LogicalPlan::Aggregate(grouped)
             if grouped.aggr_expr.iter().any(collects_unordered)
-                && let Some((rows, order)) = with_order(&grouped.input) =>
+                && let Some((rows, order)) = with_order(&grouped.input, Places::OfJsonInRows) =>
         {
             let mut groups = Groups::of(grouped);
             for (call, _) in &mut groups.calls {
@@ -42,7 +46,7 @@ pub(super) fn rewrite(step: LogicalPlan) -> Result<LogicalPlan> {
         }
         LogicalPlan::Window(window)
             if window.window_expr.iter().all(counts_unordered)
-                && let Some((rows, order)) = with_order(&window.input) =>
+                && let Some((rows, order)) = with_order(&window.input, Places::OfJson) =>
         {
             let mut calls = algebra::window_calls(window);
             for (call, _) in &mut calls {
@@ -88,25 +92,34 @@ fn counts_unordered(call: &Expr) -> bool {
 }
 
 /// If the rows of `plan` have an order: those rows, with the columns that they are ordered by.
-fn with_order(plan: &LogicalPlan) -> Option<(LogicalPlan, Vec<SortExpr>)> {
+pub(crate) fn with_order(plan: &LogicalPlan, places: Places) -> Option<Ordered> {
     match plan {
         LogicalPlan::Sort(sort) => Some((sort.input.as_ref().clone(), sort.expr.clone())),
-        LogicalPlan::Limit(Limit { input, .. }) => match input.as_ref() {
+        LogicalPlan::Limit(limit) => match limit.input.as_ref() {
             LogicalPlan::Sort(sort) => Some((plan.clone(), sort.expr.clone())),
+            other if places == Places::All => {
+                let (rows, order) = with_order(other, places)?;
+                let input = Arc::new(algebra::sort(rows, order.clone()));
+                Some((LogicalPlan::Limit(Limit { input, ..limit.clone() }), order))
+            }
             _ => None,
         },
+        LogicalPlan::Unnest(step) => places::of_elements(step, places),
+        LogicalPlan::Join(step) => places::of_lateral(step, places),
+        LogicalPlan::Values(step) if places == Places::All => Some(places::of_values(step)),
+        LogicalPlan::Union(step) if places == Places::All => places::of_union(step),
         LogicalPlan::SubqueryAlias(mark) => {
-            let (rows, order) = with_order(&mark.input)?;
+            let (rows, order) = with_order(&mark.input, places)?;
             Some((algebra::marked(rows, mark.alias.table()), order))
         }
         LogicalPlan::Filter(step) => {
-            let (rows, order) = with_order(&step.input)?;
+            let (rows, order) = with_order(&step.input, places)?;
             let mut step = step.clone();
             step.input = Arc::new(rows);
             Some((LogicalPlan::Filter(step), order))
         }
         LogicalPlan::Projection(step) => {
-            let (rows, mut order) = with_order(&step.input)?;
+            let (rows, mut order) = with_order(&step.input, places)?;
             let mut outputs = algebra::outputs(step);
             for key in &mut order {
                 let shown = outputs.iter().find(|(value, _)| *value == key.expr);
@@ -117,7 +130,8 @@ fn with_order(plan: &LogicalPlan) -> Option<(LogicalPlan, Vec<SortExpr>)> {
                             |number: usize| Column::from_name(format!("order{HIDDEN}o{number}"));
                         let is_free =
                             |column: &Column| outputs.iter().all(|(_, other)| other != column);
-                        let column = (0..).map(name).find(is_free)?;
+                        let own = key.expr.try_as_col().cloned();
+                        let column = own.into_iter().chain((0..).map(name)).find(is_free)?;
                         outputs.push((key.expr.clone(), column.clone()));
                         column
                     }

@@ -78,7 +78,7 @@ def differences(
     got = must(server.connect(), f"SET freshness = 'source'; SELECT * FROM {name} ORDER BY id")
     assert server.sql("SELECT name, error FROM information_schema.sources WHERE status = 'stopped'") == []
     with postgres.transaction(force_rollback=True):
-        must(postgres, f"CREATE TEMPORARY TABLE expected ({columns})")
+        must(postgres, f"CREATE TEMPORARY TABLE expected ({columns.replace(' JSON,', ' JSONB,')})")
         with postgres.cursor().copy(f"COPY expected ({', '.join(got.names)}) FROM STDIN".encode()) as copy:
             for row in rows:
                 copy.write_row([row[column] for column in got.names])

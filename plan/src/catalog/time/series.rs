@@ -116,7 +116,9 @@ fn hop_starts(call: &Arguments) -> Result<ArrayRef> {
             return Err(Code::Limit.error(format!("a row may be in at most {MAX_HOPS} windows")));
         }
         let before = starts.len();
-        if let Some(time) = times.get(row).filter(|time| !is_infinite(*time)) {
+        if let Some(endless) = times.get(row).filter(|time| is_infinite(*time)) {
+            starts.push(endless);
+        } else if let Some(time) = times.get(row) {
             let ages = (time.rem_euclid(slide)..size).step_by(slide as usize);
             starts.extend(ages.filter_map(|age| time.checked_sub(age)));
             starts[before..].reverse();
