@@ -21,6 +21,8 @@ const FRUGAL: f64 = 0.7;
 const TIGHT: f64 = 0.9;
 /// From each share of the limit on, a state is moved if it is at least this part of the limit.
 const LEAST_MOVED: [(f64, u64); 3] = [(0.8, 4096), (0.7, 512), (0.0, 32)];
+/// Rows that take over this part of the limit are not held in memory for long.
+const MANY_PART: u64 = 4;
 /// A smaller batch is not worth a region.
 const MIN_PARKED_BYTES: usize = 16 << 10;
 const READING_LIFE: Duration = Duration::from_millis(5);
@@ -195,6 +197,21 @@ impl Memory {
             return rows.with_shared_diffs();
         }
         self.park(&rows).map_or(rows, |(parked, _)| parked)
+    }
+
+    /// The same rows, for one who holds them while others need room: all on disk if they are many.
+    pub fn set_aside(&self, batches: Vec<ChangeBatch>) -> Vec<ChangeBatch> {
+        let bytes = || batches.iter().map(ChangeBatch::bytes).sum::<usize>() as u64;
+        if self.limit().is_none_or(|limit| bytes() <= limit / MANY_PART) {
+            return batches;
+        }
+        let parked = |rows: ChangeBatch| {
+            if rows.bytes() < MIN_PARKED_BYTES || parked::is_parked(&rows, &self.0.files) {
+                return rows;
+            }
+            self.park(&rows).map_or(rows, |(parked, _)| parked)
+        };
+        batches.into_iter().map(parked).collect()
     }
 
     /// Gathers `batches`, each by [`Self::keep`].

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray};
 use viewmill_change::partition::Key;
 use viewmill_change::{ChangeBatch, Envelope, Result};
-use viewmill_spill::Bag;
+use viewmill_spill::{Bag, Memory};
 
 use crate::batch_list::BatchList;
 use crate::counted::{Appended, Hashed};
@@ -46,6 +46,10 @@ const HASHED: &str = "a version is scanned only if it has its rows";
 impl Version {
     pub(crate) fn new(contents: Contents) -> Self {
         Self(Arc::new(contents))
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.0.shape.memory
     }
 
     pub(crate) fn shape(&self) -> &Arc<Shape> {

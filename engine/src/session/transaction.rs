@@ -110,7 +110,10 @@ impl Transaction {
     }
 
     /// Adds a write to the `table`, as the statement saw that.
-    pub(super) fn stage(&mut self, id: RelationId, table: Version, edit: Edit) -> Result<()> {
+    pub(super) fn stage(&mut self, id: RelationId, table: Version, mut edit: Edit) -> Result<()> {
+        let memory = table.memory();
+        edit.removed = memory.set_aside(edit.removed);
+        edit.added = memory.set_aside(edit.added);
         overlay(&mut self.overlays, id, &table, &edit)?;
         self.writes.push((id, table, edit));
         Ok(())
