@@ -53,6 +53,15 @@ enum Rule {
     /// The clocks are always this many seconds ahead of UTC.
     Fixed(i32),
     Place(Tz),
+    /// The abbreviation `MSK`, which has meant two offsets.
+    Msk,
+}
+
+/// The seconds since 1970 in which `MSK` was four hours ahead of UTC, and not three.
+const MSK_AHEAD: std::ops::Range<i64> = 1_301_180_400..1_414_274_400;
+
+fn msk_offset(utc_micros: i64) -> i32 {
+    3600 * (3 + i32::from(MSK_AHEAD.contains(&utc_micros.div_euclid(SECOND_MICROS))))
 }
 
 impl Default for Zone {
@@ -89,7 +98,7 @@ impl Zone {
             return iso_offset(name).map(Zone::east);
         }
         if name.eq_ignore_ascii_case("MSK") {
-            return Some(Zone(Rule::Place(Tz::Europe__Moscow)));
+            return Some(Zone(Rule::Msk));
         }
         for (names, minutes) in ABBREVIATIONS {
             if names.iter().any(|known| known.eq_ignore_ascii_case(name)) {
@@ -133,6 +142,7 @@ impl Zone {
             _ => Zone::find(name)?,
         };
         match zone.0 {
+            Rule::Msk => Zone::of_session("Europe/Moscow"),
             Rule::Place(place) => {
                 let is_utc = matches!(
                     zone.abbreviation(LISTED_SECONDS.start * SECOND_MICROS).as_deref(),
@@ -157,6 +167,7 @@ impl Zone {
         match self.0 {
             Rule::Fixed(seconds) => offset_text(seconds, true),
             Rule::Place(place) => place.name().into(),
+            Rule::Msk => "MSK".into(),
         }
     }
 
@@ -181,6 +192,7 @@ impl Zone {
     pub fn offset(self, utc_micros: i64) -> Option<i32> {
         Some(match self.0 {
             Rule::Fixed(seconds) => seconds,
+            Rule::Msk => msk_offset(utc_micros),
             Rule::Place(place) => {
                 place.offset_from_utc_datetime(&listed(utc_micros)?).fix().local_minus_utc()
             }
@@ -191,6 +203,7 @@ impl Zone {
     pub fn abbreviation(self, utc_micros: i64) -> Option<String> {
         Some(match self.0 {
             Rule::Fixed(0) => "UTC".into(),
+            Rule::Msk => "MSK".into(),
             Rule::Fixed(seconds) => offset_text(seconds, false),
             Rule::Place(place) => place.offset_from_utc_datetime(&listed(utc_micros)?).to_string(),
         })
@@ -212,6 +225,7 @@ impl Zone {
         let seconds = match self.0 {
             _ if is_infinite(local_micros) => 0,
             Rule::Fixed(seconds) => seconds,
+            Rule::Msk => msk_offset(local_micros.saturating_sub(3 * 3600 * SECOND_MICROS)),
             Rule::Place(place) => {
                 let time = listed(local_micros)?;
                 let offset = match place.offset_from_local_datetime(&time).latest() {

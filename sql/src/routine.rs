@@ -10,6 +10,7 @@ use crate::{Bindings, Catalog, CreateFunction, Expression, bind, types};
 
 #[derive(Clone)]
 pub struct Routine {
+    pub(crate) name: String,
     pub(crate) parameters: Vec<(String, DataType)>,
     /// With none, it is the type of its body.
     pub returns: Option<DataType>,
@@ -34,6 +35,7 @@ impl Routine {
             };
             let returns = create.returns.as_ref().map(|written| types::resolved(written, catalog));
             let routine = Self {
+                name: name.clone(),
                 parameters: create.parameters.iter().map(parameter).collect::<Result<_>>()?,
                 returns: returns.transpose()?,
                 body: create.body.clone(),

@@ -309,7 +309,9 @@ def test_random_rotations_under_serve_with_restarts(serve, tmp_path, seed):
 
 @pytest.mark.parametrize("seed", range(8, 16))
 def test_random_rotations_between_runs(batch, tmp_path, seed):
-    play(seed, tmp_path, rotations=6, chance=0.15, look=lambda _, option: batch(path_of(seed), "n INT", "json", option)())
+    play(
+        seed, tmp_path, rotations=6, chance=0.15, look=lambda _, option: batch(path_of(seed), "n INT", "json", option)()
+    )
 
 
 def test_a_file_that_is_unpacked_counts_once(either, tmp_path):
@@ -593,3 +595,16 @@ def test_an_old_export_of_json_beside_the_new_is_never_added_to_it(tmp_path, opt
     save(tmp_path, {"stock.json": jsonl({"n": 1}, {"n": 2})})
     done = command("run", "--format", "csv", *DATA, "-c", script, cwd=tmp_path)
     assert done.stdout.split() == ["n", "1", "2"] if option else "an old export" in done.stderr
+
+
+def test_a_log_that_was_taken_for_a_copy_is_counted_after_a_rename_too(batch, tmp_path):
+    save(tmp_path, {"app.log": jsonl({"n": 0})})
+    numbers = batch("app.log")
+    assert numbers() == [0]
+    save(tmp_path, {"app.log.1": jsonl({"n": 0})})
+    (tmp_path / "app.log").write_text(jsonl({"n": 0}, {"n": 1}))
+    assert numbers() == [0, 1]
+    (tmp_path / "app.log.1").rename(tmp_path / "app.log.2")
+    (tmp_path / "app.log").rename(tmp_path / "app.log.1")
+    save(tmp_path, {"app.log": jsonl({"n": 2})})
+    assert numbers() == numbers() == [0, 0, 1, 2]

@@ -164,7 +164,9 @@ def test_joins_on_one_relation_and_key_hold_it_once(serve, postgres):
         [(indexed,)] = db.execute("SELECT SUM(memory_bytes) FROM information_schema.indexes")
         [(own,)] = db.execute("SELECT SUM(memory_bytes) FROM information_schema.materialized_views")
         assert own < indexed / 4
-        writes = "UPDATE orders SET shop = shop + 1 WHERE id % 9 = 0; UPDATE shops SET size = size + 1 WHERE shop % 2 = 0"
+        writes = (
+            "UPDATE orders SET shop = shop + 1 WHERE id % 9 = 0; UPDATE shops SET size = size + 1 WHERE shop % 2 = 0"
+        )
         for connection in db, postgres:
             connection.execute(f"BEGIN; {writes}; COMMIT")
         for name in views:

@@ -39,7 +39,9 @@ def test_drivers_send_and_get_their_own_types(db, postgres, binary):
         hole = "%b" if binary else "%t"
         values = [ID, Jsonb(DOCUMENTS[0]), [ID, None], [Jsonb(it) for it in DOCUMENTS]]
         cursor.execute(f"INSERT INTO t VALUES ({hole}, {hole}, {hole}, {hole})", values)
-        query = f"SELECT *, j -> %s::text, jsonb_build_array({hole}) FROM t WHERE id = {hole} AND id = %s AND j @> {hole}"
+        query = (
+            f"SELECT *, j -> %s::text, jsonb_build_array({hole}) FROM t WHERE id = {hole} AND id = %s AND j @> {hole}"
+        )
         rows = cursor.execute(query, ["a", Json([1]), ID, ID.hex, Jsonb({"a": [1]})]).fetchall()
         answers.append((rows, [column.type_code for column in cursor.description]))
     assert answers[0] == answers[1]
@@ -51,7 +53,10 @@ def test_copy_gives_postgresql_the_same_rows_and_takes_them_back(db, postgres, f
     table = "(j JSONB, id UUID, at TIMESTAMP, day DATE)"
     must(db, f"{FILLED}; CREATE TABLE back {table}")
     must(postgres, f"CREATE TABLE back {table}")
-    for source, query, target in (db, "SELECT j, id, at::timestamp, day FROM t", postgres), (postgres, "TABLE back", db):
+    for source, query, target in (
+        (db, "SELECT j, id, at::timestamp, day FROM t", postgres),
+        (postgres, "TABLE back", db),
+    ):
         with source.cursor().copy(f"COPY ({query}) TO STDOUT (FORMAT {form})") as copy:
             data = b"".join(copy)
         with target.cursor().copy(f"COPY back FROM STDIN (FORMAT {form})") as copy:
@@ -64,7 +69,9 @@ def test_copy_gives_postgresql_the_same_rows_and_takes_them_back(db, postgres, f
 @pytest.mark.parametrize("form", ["json", "csv", "parquet", "arrow", "avro"])
 def test_a_file_sink_is_read_back(tmp_path, form):
     run(f"{FILLED}; CREATE SINK s FROM t WITH (connector = 'file', path = 'out', format = '{form}')", cwd=tmp_path)
-    source = f"CREATE TABLE back {COLUMNS} WITH (connector = 'file', path = 'out', format = '{form}', envelope = 'diff')"
+    source = (
+        f"CREATE TABLE back {COLUMNS} WITH (connector = 'file', path = 'out', format = '{form}', envelope = 'diff')"
+    )
     assert run(f"{FILLED}; {source}; {DIFFERENCE}", cwd=tmp_path) == [{"lost": 0, "rows": 7}]
     readers = {
         "json": lambda path: [json.loads(line) for line in path.read_text().splitlines()],
@@ -97,7 +104,9 @@ def test_other_writers_values_become_json_and_uuids(tmp_path):
         "nested": pa.array([{"a": ["x"]}]),
     }
     pa.parquet.write_table(pa.table(columns), tmp_path / "a.parquet")
-    table = "CREATE TABLE t (id UUID, bytes JSONB, map JSONB, nested JSONB) WITH (connector = 'file', path = 'a.parquet')"
+    table = (
+        "CREATE TABLE t (id UUID, bytes JSONB, map JSONB, nested JSONB) WITH (connector = 'file', path = 'a.parquet')"
+    )
     expected = {"id": str(ID), "bytes": {"a": 1}, "map": {"k": 1}, "nested": {"a": ["x"]}}
     assert run(f"{table}; SELECT * FROM t", cwd=tmp_path) == [expected]
     fields = [{"name": "j", "type": {"type": "map", "values": "int"}}, {"name": "text", "type": "string"}]

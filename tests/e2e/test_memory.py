@@ -145,7 +145,9 @@ def test_a_long_list_of_values_is_refused_before_it_is_parsed(limited):
     ids=["groups", "distinct", "join", "outer_join", "rows"],
 )
 def test_deleted_state_is_given_back(serve, view):
-    server = serve(f"CREATE TABLE t (id INT PRIMARY KEY, s TEXT); CREATE MATERIALIZED VIEW v AS {view}", "--workers", "1")
+    server = serve(
+        f"CREATE TABLE t (id INT PRIMARY KEY, s TEXT); CREATE MATERIALIZED VIEW v AS {view}", "--workers", "1"
+    )
     held = """SELECT SUM(memory_bytes) FROM (SELECT memory_bytes FROM information_schema.materialized_views
     UNION ALL SELECT memory_bytes FROM information_schema.indexes) AS holders"""
     server.sql(f"INSERT INTO t {wide(150_000, 100)}")

@@ -30,7 +30,11 @@ def first_ids(ids):
 
 # Each view, a query of it, and that query's rows for the ids that the table has.
 VIEWS = {
-    "least": ("SELECT k, MIN(s) AS s FROM t GROUP BY k", "SELECT k, left(s, 6)::int FROM v WHERE k < 2 ORDER BY k", first_ids),
+    "least": (
+        "SELECT k, MIN(s) AS s FROM t GROUP BY k",
+        "SELECT k, left(s, 6)::int FROM v WHERE k < 2 ORDER BY k",
+        first_ids,
+    ),
     "top": (
         "SELECT * FROM t ORDER BY id LIMIT 3",
         "SELECT id FROM v ORDER BY id",
@@ -58,7 +62,9 @@ VIEWS = {
 def spill_files(server):
     """They have no names, so they are reached through the process."""
     links = Path(f"/proc/{server.process.pid}/fd").iterdir()
-    return [link for link in links if str(link.resolve()).startswith(str(server.folder)) and "deleted" in os.readlink(link)]
+    return [
+        link for link in links if str(link.resolve()).startswith(str(server.folder)) and "deleted" in os.readlink(link)
+    ]
 
 
 @pytest.mark.parametrize("view, query, model", VIEWS.values(), ids=list(VIEWS))
@@ -75,7 +81,12 @@ def test_a_view_larger_than_memory_is_written_read_and_restarted(serve, tmp_path
         assert server.sql(query) == model(ids)
     assert peak.bytes <= LIMIT
     server.kill()
-    assert {path.name.partition("-")[0] for path in (tmp_path / "data").iterdir()} == {"FORMAT", "checkpoint", "log", "runs"}
+    assert {path.name.partition("-")[0] for path in (tmp_path / "data").iterdir()} == {
+        "FORMAT",
+        "checkpoint",
+        "log",
+        "runs",
+    }
     server = serve(None, *FLAGS, *DATA)
     assert server.sql(query) == model(ids)
     assert server.sql("SELECT left(s, 7) FROM t WHERE id = 100001") == [("100001x",)]
@@ -95,10 +106,14 @@ def test_all_of_a_table_larger_than_memory_can_be_changed_and_deleted(serve, key
 
 
 def test_rows_of_a_hundred_kilobytes_are_indexed_stored_and_deleted_within_the_limit(serve):
-    server = serve(SCRIPT.format(key="PRIMARY KEY") + "CREATE MATERIALIZED VIEW v AS SELECT id, s FROM t", *FLAGS, *DATA)
+    server = serve(
+        SCRIPT.format(key="PRIMARY KEY") + "CREATE MATERIALIZED VIEW v AS SELECT id, s FROM t", *FLAGS, *DATA
+    )
     with watched(server.process.pid) as peak:
         for first in range(0, 2400, 100):
-            server.sql(f"INSERT INTO t SELECT i, 1, repeat(md5(i::text), 3000) FROM generate_series({first}, {first + 99}) i")
+            server.sql(
+                f"INSERT INTO t SELECT i, 1, repeat(md5(i::text), 3000) FROM generate_series({first}, {first + 99}) i"
+            )
         server.sql("CREATE INDEX ON t (k, id)")
         for statement in "CHECKPOINT", "CHECKPOINT", "DELETE FROM t WHERE id % 2 = 0":
             server.sql(statement)
@@ -143,7 +158,9 @@ def test_a_table_larger_than_memory_is_joined_to_a_small_one_in_any_way(serve):
     }
     with watched(server.process.pid) as peak:
         for join, (rows, texts) in joins.items():
-            assert server.sql(f"SELECT COUNT(*), SUM(octet_length(s)) FROM t {join}") == [(rows, texts * (WIDTH + 6))], join
+            assert server.sql(f"SELECT COUNT(*), SUM(octet_length(s)) FROM t {join}") == [
+                (rows, texts * (WIDTH + 6))
+            ], join
         server.sql("DELETE FROM t WHERE k IN (SELECT k FROM u)")
     assert server.sql("SELECT COUNT(*), MIN(k) FROM t") == [(ROWS - matched, 100)]
     assert peak.bytes <= LIMIT
@@ -174,7 +191,9 @@ def test_a_band_join_searches_the_rows_that_are_on_disk(serve):
 
 def test_a_script_may_have_more_state_than_memory(tmp_path):
     view, query, model = VIEWS["top"]
-    script = SCRIPT.format(key="") + f"CREATE MATERIALIZED VIEW v AS {view}; {FILL}; DELETE FROM t WHERE id < 500; {query}"
+    script = (
+        SCRIPT.format(key="") + f"CREATE MATERIALIZED VIEW v AS {view}; {FILL}; DELETE FROM t WHERE id < 500; {query}"
+    )
     assert [(row["id"],) for row in run(script, *FLAGS, cwd=tmp_path)] == model(range(500, ROWS))
 
 

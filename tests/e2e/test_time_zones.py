@@ -39,7 +39,9 @@ def test_as_postgresql_and_a_view_keeps_its_zone(serve, postgres, zone):
     server.kill()
     db = serve(None, *DATA).connect()
     for view in "kept", "plain":
-        assert must(db, f"SELECT * FROM {view} ORDER BY at").rows == must(postgres, "SELECT * FROM kept ORDER BY at").rows
+        assert (
+            must(db, f"SELECT * FROM {view} ORDER BY at").rows == must(postgres, "SELECT * FROM kept ORDER BY at").rows
+        )
 
 
 def test_rewrite_the_cache_and_prepared_plans_tell_zones_apart(db, postgres):
@@ -136,3 +138,13 @@ def test_an_infinite_time_has_a_window_of_its_own(db):
     for call in "TUMBLE(w, at, INTERVAL '1 day')", "HOP(w, at, INTERVAL '1 hour', INTERVAL '1 day')":
         query = f"SELECT count(*) FROM {call} WHERE window_start = at AND window_end = at"
         assert db.execute(query).fetchall() == [(2,)]
+
+
+def test_msk_means_what_it_did_at_the_time(db, postgres):
+    query = """
+        SELECT at AT TIME ZONE 'MSK', (at::text || ' MSK')::timestamptz, at::timestamptz AT TIME ZONE 'MSK'
+        FROM unnest(ARRAY['2010-07-01', '2011-03-26 22:00', '2014-10-25 21:00']::timestamp[]) AS days(day),
+             generate_series(day, day + INTERVAL '6 hours', INTERVAL '30 minutes') AS times(at)
+        ORDER BY at
+    """
+    assert must(db, query).rows == must(postgres, query).rows

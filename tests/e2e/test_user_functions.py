@@ -16,6 +16,7 @@ SETUP = """
     CREATE FUNCTION filled(INT) RETURNS INT STRICT RETURN coalesce($1, 0);
     CREATE FUNCTION net(price NUMERIC) RETURNS NUMERIC RETURN price * 0.8;
     CREATE FUNCTION priced(x INT, of TEXT) RETURNS INT RETURN (SELECT twice(x) * rate FROM rates WHERE code = of);
+    CREATE FUNCTION rate_of(code TEXT) RETURNS INT RETURN (SELECT rate FROM rates WHERE code = rate_of.code);
     CREATE FUNCTION day_of(at TIMESTAMPTZ) RETURNS DATE RETURN at::date
 """
 
@@ -29,6 +30,7 @@ SETUP = """
         "SELECT priced(x + 1, code), priced(1, 'b') FROM t",
         "WITH rates AS (SELECT 'a' AS code, 0 AS rate) SELECT priced(1, code) FROM rates",
         "SELECT (SELECT priced(t.x, 'a')) FROM t",
+        "SELECT rate_of(code) FROM t",
         "SELECT * FROM twice(4)",
         "SELECT day_of('2025-03-01 02:00+00')",
         "SELECT twice(true)",

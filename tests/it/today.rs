@@ -106,3 +106,23 @@ fn a_limit_that_goes_back_by_the_calendar_is_refused() {
         assert_eq!(engine.execute(&view).unwrap_err().sqlstate(), "0A000", "{filter}");
     }
 }
+
+#[test]
+fn a_view_is_built_while_its_rows_leave() {
+    // Each look at this clock moves it on by a second, in which a row leaves.
+    let seconds = Arc::new(AtomicU64::new(0));
+    let (clock, step) = (seconds.clone(), Arc::new(AtomicU64::new(1)));
+    let pace = step.clone();
+    let now = move || {
+        let moment = clock.fetch_add(pace.load(Ordering::SeqCst), Ordering::SeqCst);
+        UNIX_EPOCH + Duration::from_secs(moment)
+    };
+    let engine = Engine::open(Options::default().clock(now)).unwrap();
+    let script = "
+        CREATE TABLE t AS SELECT to_timestamp(n) AS at FROM generate_series(1, 20000) n;
+        CREATE MATERIALIZED VIEW v AS SELECT count(*) FROM t WHERE at > now()";
+    engine.execute(script).unwrap();
+    step.store(0, Ordering::SeqCst);
+    seconds.store(19_000, Ordering::SeqCst);
+    assert_eq!(lines(&engine, "SELECT * FROM v").unwrap(), ["1000"]);
+}

@@ -185,7 +185,10 @@ impl Views {
             .refreshers
             .iter()
             .filter_map(|(id, refresher)| Some((*id, refresher.deadline(now.policy(*id)?)?)));
-        let deadlines = refreshes.chain(self.dataflow.deadlines());
+        // No epoch reaches a view that is being built. Its own slices move its clock on.
+        let timed =
+            self.dataflow.deadlines().filter(|(id, _)| now.catalog.entries.contains_key(id));
+        let deadlines = refreshes.chain(timed);
         let free = deadlines.filter(|(id, _)| !reserved.contains(id)).map(|(_, time)| time);
         free.chain(self.needs_epoch.then_some(i64::MIN)).min()
     }

@@ -7,7 +7,7 @@ use viewmill_sql::{CreateIndex, Kind, Name, Unique};
 use super::Context;
 use crate::commands::{Inspection, stale};
 use crate::query::Reader;
-use crate::session::duplicate;
+use crate::query::constraints::duplicate;
 
 /// As in PostgreSQL.
 const MAX_COLUMNS: usize = 32;

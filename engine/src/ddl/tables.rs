@@ -23,7 +23,7 @@ use crate::commands::{Effect, Filter, PartitionEdit, take_properties};
 use crate::feed::{Recipe, Tally};
 use crate::interrupt::to_the_end;
 use crate::query::Reader;
-use crate::session::check_rows;
+use crate::query::constraints::check_rows;
 use crate::snapshot::Request;
 use crate::sources::{Group, recipe, reload};
 

@@ -2,6 +2,7 @@
 //! checked when a name is resolved. Policies are applied to rows as they leave storage, before any of
 //! a reader's own expressions can run on them.
 
+pub(crate) mod constraints;
 mod explain;
 mod fetch;
 mod guards;

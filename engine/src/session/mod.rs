@@ -4,7 +4,6 @@
 //! and the statement starts over on a newer one.
 
 mod answers;
-mod constraints;
 mod definitions;
 mod prepared;
 mod script;
@@ -22,7 +21,6 @@ use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Epoch, Error, Result, Showing};
 use viewmill_sql::{Isolation, Modes, Rows, Script, Statement};
 
-pub(crate) use constraints::{check_rows, duplicate};
 pub use prepared::Prepared;
 pub(crate) use settings::{Freshness, Settings, Timeout};
 pub use transaction::Status;

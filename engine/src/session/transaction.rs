@@ -11,10 +11,10 @@ use viewmill_dataflow::Outputs;
 use viewmill_sql::{Edit, Modes};
 use viewmill_store::{Overlay, Version};
 
-use super::constraints::{changes_of, check_unique, unique_indexes};
 use crate::commands::{Command, Commit, Pin};
 use crate::interrupt::Watch;
 use crate::journal::Digest;
+use crate::query::constraints::{changes_of, check_unique, unique_indexes};
 use crate::query::{Overlays, Reader, Running};
 use crate::shared::{Shared, log_access};
 use crate::snapshot::Snapshot;

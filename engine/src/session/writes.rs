@@ -12,11 +12,11 @@ use viewmill_sql::{
     ColumnDefinition, Edit, Expression, Identity, Path, Privilege, Rows, Select, Target, Write,
 };
 
-use super::constraints::{self, changes_of};
 use super::transaction::only_grows;
 use super::{Session, Status};
 use crate::commands::{Alteration, Commit, Effect, stale};
 use crate::interrupt::Watch;
+use crate::query::constraints::{self, changes_of};
 use crate::query::{Reader, Running};
 use crate::shared::Shared;
 use crate::snapshot::Request;

@@ -223,6 +223,13 @@ impl Look<'_> {
         }
         let mut rotated_since = None;
         for (age, full) in &family.members {
+            // The live file's bookmark has come here by a rename.
+            if let Some(copy) = self.bookmarks.get(full).and_then(|it| it.copied)
+                && *age != Age::Live
+                && self.reading.text.packing(full).is_none()
+            {
+                self.admit_forerunner(family, full, copy)?;
+            }
             if *full == family.live && self.has_lookalike(family)? {
                 let bookmark = self.bookmarks.take(full).expect("it was compared");
                 self.bookmarks.strays.push((full.clone(), bookmark));

@@ -49,6 +49,12 @@ pub(super) fn name(binder: &mut Binder, words: &[Ident]) -> Result<Typed> {
     }
     let (mut value, used) = match found {
         Some(found) => found,
+        None if parts.len() > 1
+            && binder.routine.as_ref() == Some(&parts[0])
+            && let Some(index) = binder.arguments.iter().position(|it| it.name == parts[1]) =>
+        {
+            (routines::argument(binder, index).expect("it has that argument").map_err(placed)?, 2)
+        }
         None => (other_meaning(binder, &words[0], &parts).map_err(placed)?, 1),
     };
     for word in &words[used..] {

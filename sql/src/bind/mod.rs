@@ -91,6 +91,8 @@ struct Binder<'a> {
     bare_names: HashSet<String>,
     /// The arguments of the function whose body this binds.
     arguments: Vec<routines::Argument>,
+    /// That function's name, which may stand before a parameter's.
+    routine: Option<String>,
     /// How many functions' bodies are around it.
     call_depth: usize,
     /// The users' functions that have been written out.
@@ -175,6 +177,7 @@ impl<'a> Binder<'a> {
             is_safe: false,
             bare_names: whole_rows::bare_names(syntax),
             arguments: Vec::new(),
+            routine: None,
             call_depth: 0,
             called: Vec::new(),
         }

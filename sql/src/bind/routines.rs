@@ -211,6 +211,7 @@ pub(super) fn argument(binder: &mut Binder, index: usize) -> Option<Result<Typed
 }
 
 fn body(binder: &mut Binder, routine: &Routine) -> Result<Typed> {
+    binder.routine = Some(routine.name.clone());
     binder.within(Scope::default(), Clause::of_rows("a function's body"), |binder| {
         let value = expression(binder, &routine.body.0)?;
         let mut value = match &routine.returns {

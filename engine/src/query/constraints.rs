@@ -11,11 +11,11 @@ use viewmill_change::text::{Printer, shortened};
 use viewmill_change::{ChangeBatch, Code, Column, Error, RelationId, Result};
 use viewmill_sql::{Bindings, DIFF, Definition, Edit, Path, Rows, repeated_values};
 
-use crate::query::{Reader, Running};
+use super::{Reader, Running};
 
 /// The unique indexes of a table. One that another transaction is making binds all writers at once,
 /// and one that `edits` drop binds none of theirs.
-pub(super) fn unique_indexes<'a>(
+pub(crate) fn unique_indexes<'a>(
     catalog: &'a Catalog,
     table: RelationId,
     edits: &[CatalogEdit],
@@ -31,7 +31,7 @@ pub(super) fn unique_indexes<'a>(
 }
 
 /// An edit as changes, with what it removes first.
-pub(super) fn changes_of(edit: &Edit) -> impl Iterator<Item = ChangeBatch> {
+pub(crate) fn changes_of(edit: &Edit) -> impl Iterator<Item = ChangeBatch> {
     edit.removed.iter().map(ChangeBatch::negated).chain(edit.added.iter().cloned())
 }
 
@@ -111,7 +111,7 @@ pub(crate) fn duplicate(index: &Entry, repeated: &Rows, shows_values: bool) -> R
 
 /// Fails if `changes` would leave the table `id` with values twice in one of `indexes`. With
 /// `by_key`, each takes the place of the row that has its primary key.
-pub(super) fn check_unique(
+pub(crate) fn check_unique(
     reader: &Reader,
     id: RelationId,
     indexes: &[&Entry],
@@ -158,7 +158,7 @@ pub(super) fn check_unique(
 }
 
 /// Fails if `changes`, which are yet to be applied to the table `id`, would break a constraint.
-pub(super) fn check(
+pub(crate) fn check(
     reader: &Reader,
     id: RelationId,
     edits: &[CatalogEdit],
