@@ -88,7 +88,13 @@ impl LogFlags {
         };
         let is_logged = move |event: &Metadata<'_>| {
             let is_own = event.module_path().is_some_and(|path| path.starts_with(OWN_CRATES));
-            let limit = if is_own { own } else { libraries };
+            // This library logs each error that it returns, and the engine reports those itself.
+            let is_echo = event.target().starts_with("pgwire_replication");
+            let limit = match () {
+                _ if is_own => own,
+                _ if is_echo && own < LevelFilter::DEBUG => LevelFilter::OFF,
+                _ => libraries,
+            };
             !event.is_span() && *event.level() <= limit
         };
         let registry =

@@ -1,7 +1,8 @@
 //! A connector's options together with those of the connection that it names.
 
-use viewmill_change::{Code, OptionList, Result};
+use viewmill_change::{Code, OptionList, RelationId, Result};
 use viewmill_lake::Stores;
+use viewmill_postgres::Settings;
 
 use crate::catalog::Catalog;
 use crate::connector::Connector;
@@ -19,15 +20,35 @@ impl Catalog {
         }
     }
 
-    /// Fails if its connection is to Kafka and it to an object store, or the other way round.
+    /// Its connection, if that is to PostgreSQL.
+    pub fn database_of(&self, connector: &Connector) -> Option<RelationId> {
+        connector
+            .connection
+            .filter(|_| self.shared_options(connector).is_some_and(Settings::is_meant))
+    }
+
+    /// Fails if its connection is to another kind of system than it is itself.
     pub fn check_connection(&self, connector: &Connector) -> Result<()> {
+        let own = connector.own_options().get("connector").map(str::to_lowercase);
         let Some((id, shared)) = connector.connection.zip(self.shared_options(connector)) else {
-            return Ok(());
+            if own.as_deref() != Some("postgres") {
+                return Ok(());
+            }
+            return Err(Code::BadOption.error("option \"connection\" is required").with_hint(
+                "make one with CREATE CONNECTION name WITH (type = 'postgres', host = ..., database = ..., user = ...)",
+            ));
         };
-        if Stores::is_meant(shared) == connector.lake.is_some() {
+        let is_database = Settings::is_meant(shared);
+        let (fits, wanted) = match own.as_deref() {
+            _ if connector.lake.is_some() => (Stores::is_meant(shared), "an object store"),
+            Some("postgres") => (is_database, "PostgreSQL"),
+            None if is_database => return Ok(()),
+            Some("http") => (false, "a webhook, which takes no connection"),
+            _ => (!is_database && !Stores::is_meant(shared), "Kafka"),
+        };
+        if fits {
             return Ok(());
         }
-        let wanted = if connector.lake.is_some() { "an object store" } else { "Kafka" };
         Err(Code::WrongKind.error(format!("{} is not to {wanted}", self.entries[&id].title())))
     }
 
@@ -48,7 +69,10 @@ impl Catalog {
         takes_registry: fn(&str) -> bool,
     ) -> OptionList {
         let (mut all, own) = (OptionList::default(), connector.own_options());
-        if let Some(shared) = self.shared_options(connector) {
+        if self.database_of(connector).is_some() {
+            // A database's options are for its connection alone.
+            all.set("connector".into(), "postgres".into());
+        } else if let Some(shared) = self.shared_options(connector) {
             all.overlay(shared);
             all.set("connector".into(), "kafka".into());
             let format = own.get("format").unwrap_or("json").to_lowercase();

@@ -75,8 +75,10 @@ impl OptionList {
             "sas_key",
             "customer_key",
         ];
+        const HEADER_WORDS: [&str; 5] = ["auth", "cookie", "key", "signature", "token"];
         self.given.iter().filter(|(name, _)| {
             (WORDS.iter().any(|word| name.contains(word))
+                || name.contains("header.") && HEADER_WORDS.iter().any(|word| name.contains(word))
                 || name.ends_with("token")
                 || name == "credential")
                 && !name.ends_with("_id")

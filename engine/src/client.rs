@@ -162,6 +162,7 @@ impl Client {
         self.has_defined |= matches!(
             prepared.statement,
             Statement::CreateTable(_)
+                | Statement::ImportSchema(_)
                 | Statement::CreateExternalTable(_)
                 | Statement::CreateView(_)
                 | Statement::CreateMetricView(_)

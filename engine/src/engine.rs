@@ -146,6 +146,7 @@ impl Engine {
 
     /// `watch` can end its wait for the coordinator.
     pub(crate) fn finish(&self, watch: Watch) -> Result<()> {
+        self.0.close_databases();
         let outcome = self.0.coordinator.call(watch, Command::Close);
         if watch().is_ok() {
             keeper::checkpoint_if_due(&self.0, 2, &to_the_end);

@@ -6,6 +6,7 @@
 
 // Values and handles.
 mod condition;
+mod databases;
 mod environment;
 mod feed;
 mod interrupt;

@@ -170,6 +170,7 @@ pub(crate) fn prepare_sink(
     let SinkDefinition { connector, columns, key, .. } = definition;
     Prepared::new(
         catalog.sink_options(connector),
+        catalog.database_of(connector).and(catalog.shared_options(connector)),
         connector.base(),
         &Column::schema(columns),
         key.as_deref(),

@@ -61,6 +61,8 @@ pub struct Activity {
     pub state_rows: usize,
     pub state_bytes: usize,
     pub lag_records: Option<u64>,
+    /// How much of its log a table's database keeps for the replication slot.
+    pub slot_bytes: Option<u64>,
     pub cpu_seconds: f64,
     /// From 0 to 1, while it is being built.
     pub progress: Option<f64>,
@@ -274,6 +276,7 @@ impl Activity {
             state_rows: 0,
             state_bytes: 0,
             lag_records: None,
+            slot_bytes: None,
             cpu_seconds: 0.0,
             progress: None,
             status,
@@ -344,6 +347,7 @@ fn activity(snapshot: &Snapshot, id: RelationId, size: StateSize) -> Activity {
         state_rows: size.rows,
         state_bytes: size.bytes,
         lag_records: snapshot.feed(id).map(|feed| feed.tally.figures.lock().lag_records),
+        slot_bytes: snapshot.feed(id).and_then(|feed| feed.tally.figures.lock().slot_bytes),
         cpu_seconds: view.map_or(0.0, |view| view.cpu.as_secs_f64()),
         progress: snapshot.build(id).map(|build| build.progress),
         status: trouble.as_ref().filter(|_| is_plain).map_or(usual, |(condition, _)| *condition),

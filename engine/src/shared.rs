@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use viewmill_catalog::access::UserId;
+use viewmill_catalog::{Catalog, Edit};
 use viewmill_change::{ChangeBatch, Code, Epoch, RelationId, Result};
 use viewmill_sql::Executor;
 
@@ -15,6 +16,7 @@ use crate::backends::Backends;
 use crate::cache::Cache;
 use crate::commands::{Alteration, Changed, Command, Commit, Handle, Inspection};
 use crate::coordinator::Started;
+use crate::databases::Databases;
 use crate::environment::Environment;
 use crate::guard::Guards;
 use crate::interrupt::{Watch, to_the_end};
@@ -38,6 +40,7 @@ pub(crate) struct Shared {
     pub guards: Mutex<Guards>,
     pub backends: Backends,
     pub numbers: Counters,
+    pub databases: Databases,
     /// Is held while a checkpoint is taken.
     pub checkpointing: Mutex<()>,
     /// When a client last sent a statement.
@@ -79,6 +82,7 @@ impl Shared {
             guards: Mutex::default(),
             backends: Backends::default(),
             numbers: Counters::default(),
+            databases: Databases::default(),
             checkpointing: Mutex::default(),
             last_request: Mutex::default(),
             is_stopping: false.into(),
@@ -160,16 +164,39 @@ impl Shared {
     /// Its sender must then have it saved.
     pub fn commit(&self, mut commit: Commit, watch: Watch) -> Result<Epoch> {
         for (id, records) in &commit.records {
-            commit.numbers.insert(*id, numbers::marks(self, *id));
+            commit.marks.entry(*id).or_default().extend(numbers::marks(self, *id));
             if let Some(table) = commit.basis.tables.get(id)
                 && let Some(hashed) = table.rows.hashed_for(records, watch)?
             {
                 commit.hashed.insert(*id, hashed);
             }
         }
+        let before = self.catalog_before(&commit.edits);
         let changed =
             self.coordinator.call(watch, |reply| Command::Commit(Box::new(commit), reply))?;
+        self.release_databases(before);
         Ok(self.close_sinks(changed))
+    }
+
+    /// The present catalog, if `edits` drop anything from it.
+    fn catalog_before(&self, edits: &[Edit]) -> Option<Arc<Catalog>> {
+        let drops = edits.iter().any(|edit| matches!(edit, Edit::Unname(_)));
+        drops.then(|| self.published.latest().catalog.clone())
+    }
+
+    /// Drops the slots that no table reads any longer, once the log has the `DROP`s.
+    fn release_databases(&self, before: Option<Arc<Catalog>>) {
+        let Some(before) = before.filter(|_| self.published.save().is_ok()) else { return };
+        let latest = || self.published.latest().catalog.clone();
+        for warning in self.databases.release_unused(&before, &latest, self.is_durable()) {
+            self.warn(warning);
+        }
+    }
+
+    pub fn close_databases(&self) {
+        for warning in self.databases.close(&self.published.latest().catalog, self.is_durable()) {
+            self.warn(warning);
+        }
     }
 
     pub fn alter(&self, alteration: Alteration, watch: Watch) -> Result<Epoch> {
@@ -226,6 +253,7 @@ impl Shared {
 impl Drop for Shared {
     /// The data folder is free for another engine once this returns.
     fn drop(&mut self) {
+        self.close_databases();
         if self.stop()
             && let Some(thread) = self.thread.take()
         {

@@ -76,7 +76,7 @@ pub use options::{Format, TextOptions};
 pub use packing::Packing;
 pub use parquet_footer::{check_parquet_field, parquet_footer};
 pub use protobuf::Protobuf;
-pub use registry::{Registry, system_authorities};
+pub use registry::{Registry, authorities_in, system_authorities};
 pub use shapes::{always_fits, check_shape};
 pub use text::script_text;
 

@@ -4,6 +4,7 @@
 mod bad_records;
 mod files;
 mod kafka;
+pub mod postgres;
 mod shape;
 
 use std::collections::BTreeMap;

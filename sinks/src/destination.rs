@@ -49,6 +49,9 @@ pub(crate) enum Delivered {
     Something,
 }
 
+/// The last epoch of which a receiver has taken anything from this process, and how many of its changes.
+pub(crate) type Taken = Option<(Epoch, usize)>;
+
 pub(crate) trait Destination: Send {
     /// Fails, before a new sink is made, if its changes could not go here.
     fn claim(&mut self) -> Result<()> {
@@ -63,6 +66,12 @@ pub(crate) trait Destination: Send {
     ///
     /// None means that it committed nothing, and will do better once it has been opened again.
     fn write(&mut self, epochs: &[Delivery], goal: Committed) -> Result<Option<Committed>>;
+
+    /// A destination that keeps no record has this instead. After a restart the sink goes on from
+    /// what the engine has logged, and so may repeat epochs.
+    fn taken(&mut self) -> Option<&mut Taken> {
+        None
+    }
 
     /// The user has told the sink to go on, so the next `open` gives way to no other writer.
     fn resume(&mut self) {}

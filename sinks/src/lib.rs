@@ -2,15 +2,18 @@
 //! sources or SQL.
 //!
 //! A destination commits changes together with a record of how far they go. After any failure,
-//! and after a restart, the sink asks for that record and goes on from there.
+//! and after a restart, the sink asks for that record and goes on from there. A webhook has no such
+//! record, so it may be sent changes again.
 
 mod backlog;
+mod database;
 mod destination;
 mod envelope;
 mod folder;
 mod order;
 mod sink;
 mod topic;
+mod webhook;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,10 +24,12 @@ use viewmill_change::{ChangeBatch, Epoch, Error, OptionList, Result, Secrets};
 pub use backlog::{Delivery, Waiting};
 pub use sink::{Sink, Watch};
 
+use database::Database;
 use destination::Destination;
 use envelope::{Envelope, Wrapper};
 use folder::Folder;
 use topic::Producer;
+use webhook::Webhook;
 
 /// Takes a sink's identity, and the cause of its stall or else None.
 type Report = dyn Fn(u64, Option<&Error>) + Send + Sync;
@@ -55,19 +60,27 @@ pub struct Prepared {
 
 impl Prepared {
     /// For rows of `schema`, which `key` tells apart if there is one. A `path` is relative to `base`.
+    /// A sink to PostgreSQL has its connection's options in `database`.
     pub fn new(
         options: OptionList,
+        database: Option<&OptionList>,
         base: &Path,
         schema: &SchemaRef,
         key: Option<&[usize]>,
         setting: &Setting,
     ) -> Result<Self> {
-        let (mut options, secrets) = options.resolved()?;
+        let (mut options, mut secrets) = options.resolved()?;
+        let (database, more) = database.cloned().unwrap_or_default().resolved()?;
+        secrets.extend(more);
         let prepare = || {
-            let connector =
-                options.choice("connector", &["file", "kafka", "null"].map(|word| (word, word)))?;
+            let connectors = ["file", "http", "kafka", "null", "postgres"].map(|word| (word, word));
+            let connector = options.choice("connector", &connectors)?;
             let connector = connector.ok_or_else(|| options.missing("connector"))?;
-            let wrapper = Wrapper::new(&mut options, schema, key, connector == "kafka")?;
+            let wrapper = match connector {
+                "http" => Webhook::wrapper(&mut options, schema)?,
+                "postgres" => Database::wrapper(&mut options, schema, key)?,
+                _ => Wrapper::new(&mut options, schema, key, connector == "kafka")?,
+            };
             let unpromised_key = wrapper.unpromised_key(key);
             let is_append = wrapper.envelope == Envelope::Append;
             let destination: Option<Box<dyn Destination>> = match connector {
@@ -78,6 +91,8 @@ impl Prepared {
                     setting.folder.is_some(),
                 )?)),
                 "kafka" => Some(Box::new(Producer::new(&mut options, wrapper)?)),
+                "http" => Some(Box::new(Webhook::new(&mut options, wrapper)?)),
+                "postgres" => Some(Box::new(Database::new(&mut options, database, wrapper)?)),
                 _ => None,
             };
             options.finish().map(|()| (destination, is_append, unpromised_key))

@@ -26,6 +26,8 @@ struct Status {
     backlog: Backlog,
     /// The last epoch that the destination is known to have committed.
     delivered: Option<Epoch>,
+    /// The same, if the destination keeps no record of it and the engine has yet to log it.
+    unlogged: Option<Epoch>,
     failure: Option<Error>,
     /// It takes the place of the destination in use.
     next: Option<Prepared>,
@@ -162,6 +164,11 @@ impl Sink {
         (status.delivered, status.backlog.all())
     }
 
+    /// The last epoch that has been delivered since this was last called, if only the log can say so.
+    pub fn take_delivery(&mut self) -> Option<Epoch> {
+        self.shared.status.lock().unlogged.take()
+    }
+
     pub fn restore(&self, delivered: Option<Epoch>) {
         self.update(|status| status.delivered = delivered);
     }
@@ -218,7 +225,8 @@ enum Step {
 impl Courier {
     fn run(mut self) {
         let (shared, mut rest, mut due) = (self.shared.clone(), MIN_REST, Instant::now());
-        let (mut destination, mut secrets) = (None, Secrets::default());
+        let mut destination: Option<Box<dyn Destination>> = None;
+        let mut secrets = Secrets::default();
         let mut status = shared.status.lock();
         if status.is_held {
             self.report(&mut status);
@@ -237,7 +245,12 @@ impl Courier {
                 !status.has_orders() && (status.failure.is_some() || !status.backlog.is_behind())
             };
             shared.changed.wait_while_until(&mut status, can_wait, due);
-            if let Some(next) = status.next.take() {
+            if let Some(mut next) = status.next.take() {
+                if let Some(old) = destination.as_mut().and_then(|old| old.taken())
+                    && let Some(new) = next.destination.as_mut().and_then(|new| new.taken())
+                {
+                    *new = *old;
+                }
                 (destination, secrets, self.is_open) = (next.destination, next.secrets, false);
             }
             let (ending, first) = (status.ending, status.backlog.first());
@@ -311,7 +324,9 @@ impl Courier {
                 self.delivered = Delivered::Something;
             }
             let committed = destination.open(self.identity, run, self.delivered)?;
-            self.accept(committed)?;
+            if destination.taken().is_none() {
+                self.accept(committed)?;
+            }
             self.is_open = true;
         }
         let mut epochs = waiting.map_or(Ok(Vec::new()), Waiting::load)?;
@@ -333,7 +348,11 @@ impl Courier {
             return Ok(Step::Repeat);
         };
         let reached = committed.whole_epoch();
-        self.shared.status.lock().delivered = reached;
+        let mut status = self.shared.status.lock();
+        status.delivered = reached;
+        if destination.taken().is_some() {
+            status.unlogged = reached;
+        }
         Ok(if reached == Some(epoch) { Step::Finished } else { Step::Advanced })
     }
 

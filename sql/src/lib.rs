@@ -64,8 +64,8 @@ pub use rows::Rows;
 pub use sieve::Sieve;
 pub use statement::{
     CreateConnection, CreateExternalTable, CreateFunction, CreateIndex, CreateMetricView,
-    CreateSink, CreateTable, CreateView, Isolation, Kind, Modes, Output, Request, Resumption,
-    SinkInput, Statement,
+    CreateSink, CreateTable, CreateView, ImportSchema, Isolation, Kind, Modes, Output, Request,
+    Resumption, SinkInput, Statement,
 };
 pub use stored::SEMANTICS;
 pub use supply::Opener;

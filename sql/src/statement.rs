@@ -62,6 +62,7 @@ pub enum Statement {
     CreateView(CreateView),
     CreateSink(CreateSink),
     CreateConnection(CreateConnection),
+    ImportSchema(ImportSchema),
     CreateIndex(CreateIndex),
     CreateFunction(CreateFunction),
     /// An enum, or a name for a struct.
@@ -298,6 +299,17 @@ pub struct CreateConnection {
     pub or_replace: bool,
     pub if_not_exists: bool,
     pub options: OptionList,
+}
+
+/// Makes a table for each of those in a schema of a connection's database.
+#[derive(Clone, Debug)]
+pub struct ImportSchema {
+    pub remote: String,
+    /// The tables of `LIMIT TO`, and those of `EXCEPT`.
+    pub only: Option<Vec<String>>,
+    pub except: Vec<String>,
+    pub connection: Path,
+    pub into: Path,
 }
 
 #[derive(Clone, Debug)]

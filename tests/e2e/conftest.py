@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 pytest.register_assert_rewrite(
-    "broker", "builds", "connect", "oracle", "pending", "product", "recorded", "refusal", "topics"
+    "broker", "builds", "connect", "oracle", "pending", "product", "recorded", "refusal", "topics", "upstream"
 )
 
 from broker import Broker, ReplicatedCluster

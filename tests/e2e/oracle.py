@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,16 @@ NUMBER = INTEGER | REAL | DOUBLE | DECIMAL
 QUOTIENT_DIGITS = 16
 EXACT = decimal.Context(prec=decimal.MAX_PREC, rounding=decimal.ROUND_HALF_UP)
 
+USUAL_SETTINGS = {
+    "unix_socket_directories": "",
+    "timezone": "UTC",
+    "jit": "off",
+    "fsync": "off",
+    "wal_level": "logical",
+    "log_min_messages": "fatal",
+    "statement_timeout": f"{PATIENCE_SECONDS}s",
+}
+
 
 def programs() -> Path:
     """The folder of `initdb` and `postgres`. Debian keeps it off the PATH. tests/run looks in the same places."""
@@ -42,56 +53,82 @@ def programs() -> Path:
 
 
 class Postgres:
-    """A server with a data folder of its own, which goes when it stops."""
+    """A server with a data folder of its own, which goes when it stops.
 
-    def __init__(self) -> None:
+    `settings` are laid over the usual ones. Every role but `postgres` needs a password, by SCRAM.
+    """
+
+    def __init__(self, settings: Mapping[str, str] | None = None) -> None:
         self.port = free_port()
+        self.settings = USUAL_SETTINGS | dict(settings or {})
         self._databases = itertools.count()
         # PostgreSQL will not run as root, and no other user can enter root's folders under pytest's.
         self._folder = Path(tempfile.mkdtemp(prefix="viewmill-oracle-"))
-        options: dict[str, Any] = {"cwd": self._folder, "env": environment(), "stdin": subprocess.DEVNULL}
+        self._options: dict[str, Any] = {"cwd": self._folder, "env": environment(), "stdin": subprocess.DEVNULL}
         if os.geteuid() == 0:
             shutil.chown(self._folder, "postgres", "postgres")
-            options |= {"user": "postgres", "group": "postgres", "extra_groups": []}
+            self._options |= {"user": "postgres", "group": "postgres", "extra_groups": []}
 
-        data = self._folder / "data"
-        line = [programs() / "initdb", "-N", "-U", "postgres", "--auth=trust", "--locale=C.UTF-8", data]
-        made = subprocess.run(line, capture_output=True, text=True, check=False, **options)
-        assert made.returncode == 0, made.stderr
-
-        line = [programs() / "postgres", "-D", data, f"--port={self.port}", "--listen_addresses=127.0.0.1"]
-        line += ["--unix_socket_directories=", "--timezone=UTC", "--jit=off", "--fsync=off", "--wal_level=logical"]
-        line += ["--log_min_messages=fatal", f"--statement_timeout={PATIENCE_SECONDS}s"]
+        self.data = self._folder / "data"
         self._log = self._folder / "log"
-        with self._log.open("wb") as log:
-            self._process = subprocess.Popen(line, stdout=log, stderr=log, **options)
+        self._run(programs() / "initdb", "-N", "-U", "postgres", "--auth=trust", "--locale=C.UTF-8", self.data)
+        rules = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+        (self.data / "pg_hba.conf").write_text(rules)
         try:
-            eventually(self._is_ready)
+            self.start()
         except BaseException:
             self.stop()
             raise
 
+    def _run(self, *line: str | Path) -> None:
+        done = subprocess.run(line, capture_output=True, text=True, check=False, **self._options)
+        assert done.returncode == 0, done.stderr
+
+    def start(self) -> None:
+        line = [programs() / "postgres", "-D", self.data, f"--port={self.port}", "--listen_addresses=127.0.0.1"]
+        line += [f"--{name}={value}" for name, value in self.settings.items()]
+        with self._log.open("ab") as log:
+            self._process = subprocess.Popen(line, stdout=log, stderr=log, **self._options)
+        eventually(self._is_ready)
+
+    def halt(self, number: signal.Signals = signal.SIGQUIT) -> None:
+        """Ends it and keeps its data. By default it writes nothing more, and recovers as from a crash."""
+        self._process.send_signal(number)
+        self._process.wait(PATIENCE_SECONDS)
+
+    def copy_data(self, source: str, target: str) -> None:
+        """Puts one folder beside `data` in the place of another, as a file system's snapshot would."""
+        shutil.rmtree(self._folder / target, ignore_errors=True)
+        self._run("cp", "-a", source, target)
+
+    def adopt(self, file: Path) -> str:
+        """The path of a copy of `file` that only the server can read."""
+        copy = self._folder / file.name
+        shutil.copy(file, copy)
+        copy.chmod(0o600)
+        os.chown(copy, self._folder.stat().st_uid, -1)
+        return str(copy)
+
     def _is_ready(self) -> bool:
         assert self._process.poll() is None, self._log.read_text()
         try:
-            self._connect("postgres").close()
+            self.connect("postgres").close()
         except psycopg.OperationalError:
             return False
         return True
 
-    def _connect(self, database: str) -> Connection:
+    def connect(self, database: str) -> Connection:
         return psycopg.connect(host="127.0.0.1", port=self.port, user="postgres", dbname=database, autocommit=True)
 
     def new_database(self) -> Connection:
         """A connection, in autocommit, to an empty database."""
         name = f"test_{next(self._databases)}"
-        with self._connect("postgres") as connection:
+        with self.connect("postgres") as connection:
             connection.execute(f"CREATE DATABASE {name}".encode())
-        return self._connect(name)
+        return self.connect(name)
 
     def stop(self) -> None:
-        self._process.send_signal(signal.SIGQUIT)
-        self._process.wait(PATIENCE_SECONDS)
+        self.halt()
         shutil.rmtree(self._folder)
 
 

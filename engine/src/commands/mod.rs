@@ -121,8 +121,8 @@ pub(crate) struct Commit {
     pub on_missing_row: Option<Error>,
     /// The rows of the tables with no key that `records` are the first to retract from.
     pub hashed: BTreeMap<RelationId, Hashed>,
-    /// The counters of the numbered columns of the tables that it writes.
-    pub numbers: BTreeMap<RelationId, Marks>,
+    /// For tables that it writes, the counters of their numbered columns, or how far their sources have got.
+    pub marks: BTreeMap<RelationId, Marks>,
     pub edits: Vec<Edit>,
     /// The statements of `serve`'s script that this carries out, and whether those are all that it has.
     pub statements: Vec<Digest>,

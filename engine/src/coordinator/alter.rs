@@ -59,7 +59,7 @@ impl Coordinator {
             {
                 return Err(stale());
             }
-            if let Some(marks) = commit.numbers.remove(id).filter(|marks| !marks.is_empty()) {
+            if let Some(marks) = commit.marks.remove(id).filter(|marks| !marks.is_empty()) {
                 checked.records.push(Record::Intake(*id, Intake { marks, ..Intake::default() }));
             }
             if let Some(hashed) = commit.hashed.remove(id) {

@@ -316,6 +316,9 @@ impl Coordinator {
         let _ = self.catch_up();
         self.copies.drop_unread(&mut self.now, self.environment.memory.is_tight());
         self.pins.forget_ended();
+        for (id, epoch) in self.outlets.take_deliveries() {
+            self.journal.write_later(Record::Delivered(id, Some(epoch)));
+        }
         self.review_indexes();
         if self.environment.memory.is_pressed() {
             self.relieve();

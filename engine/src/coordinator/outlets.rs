@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use viewmill_change::{ChangeBatch, Code, Error, RelationId};
+use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId};
 use viewmill_dataflow::Outputs;
 use viewmill_sinks::Sink;
 
@@ -64,6 +64,15 @@ impl Outlets {
             Target::Sink(own, sink) if *own == id => Some(sink),
             _ => None,
         })
+    }
+
+    /// How far the sinks whose destinations keep no record have got, where that is news.
+    pub fn take_deliveries(&mut self) -> Vec<(RelationId, Epoch)> {
+        let delivery = |outlet: &mut Outlet| match &mut outlet.target {
+            Target::Sink(id, sink) => Some((*id, sink.take_delivery()?)),
+            Target::Subscriber(_) => None,
+        };
+        self.all.iter_mut().filter_map(delivery).collect()
     }
 
     pub fn take_sink(&mut self, id: RelationId) -> Option<Sink> {

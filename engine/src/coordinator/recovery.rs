@@ -11,7 +11,8 @@ use viewmill_store::{DataFolder, Disk, RunFiles};
 use super::apply::Ready;
 use super::{Coordinator, indexing};
 use crate::commands::Effect;
-use crate::feed::{Recipe, Tally};
+use crate::databases::database_settings;
+use crate::feed::{Feed, Recipe, Tally};
 use crate::journal::{Input, Record};
 use crate::lake_state::open_lake;
 use crate::outlet::{Outlet, Target, prepare_sink};
@@ -154,12 +155,17 @@ impl Coordinator {
                     }
                     Err(error) => return Err(blame(error)),
                 }
-            } else if !is_safe_mode && entry.table().is_some_and(|table| table.connector.is_some())
+            } else if !is_safe_mode
+                && let Some(connector) = entry.table().and_then(|it| it.connector.as_ref())
             {
                 let table = self.tables.get(id)?;
-                let recipe = Recipe::of(entry, &catalog, table.intake.marks.clone());
                 let tally = Tally::new(&self.environment.counters, entry.name.clone());
-                table.feed = Some(Arc::new(recipe.feed(tally).map_err(blame)?));
+                let feed = match catalog.database_of(connector) {
+                    Some(connection) => database_settings(&catalog, connection)
+                        .map(|_| Feed::of_database(connection, tally)),
+                    None => Recipe::of(entry, &catalog, table.intake.marks.clone()).feed(tally),
+                };
+                table.feed = Some(Arc::new(feed.map_err(blame)?));
                 self.tables.show(id, &mut self.now);
             }
         }

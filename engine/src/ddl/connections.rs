@@ -5,19 +5,23 @@ use std::path::Path as FilePath;
 use viewmill_catalog::{Body, Connector, Entry, REGISTRY_OPTIONS, redacted};
 use viewmill_change::{Code, OptionList, Result};
 use viewmill_lake::Stores;
+use viewmill_postgres::Settings;
 use viewmill_sql::{CreateConnection, Kind, Path};
 
-use super::Context;
+use super::{Context, databases};
 use crate::commands::Effect;
 use crate::lake_state::open_lake;
 use crate::outlet::prepare_sink;
 use crate::sources::recipe;
 
+const PATH_OPTIONS: [&str; 6] =
+    ["ca", "descriptor", "schema_registry_ca", "sslcert", "sslkey", "sslrootcert"];
+
 /// Has the paths of certificates, keys and Protobuf descriptors start from `base`.
 fn anchor(options: &mut OptionList, base: &FilePath) -> Result<()> {
     let base = std::path::absolute(FilePath::new(".").join(base))?;
     let is_path = |(name, value): &&(String, String)| {
-        (name.ends_with(".location") || name == "schema_registry_ca" || name == "descriptor")
+        (name.ends_with(".location") || PATH_OPTIONS.contains(&name.as_str()))
             && value != "probe"
             && options.is_written(name)
     };
@@ -79,12 +83,15 @@ pub(super) fn create(context: &Context, create: CreateConnection) -> Result<()> 
     let CreateConnection { path, or_replace, if_not_exists, mut options } = create;
     let name = path.complete(context.reader.schema);
     let sql = redacted(context.sql, &options);
-    if Stores::is_meant(&options) {
+    let old = context.catalog().taken(&name, Kind::Connection, or_replace || if_not_exists)?;
+    if Settings::is_meant(&options) {
+        databases::complete_options(context, &mut options, old.filter(|_| !if_not_exists))?;
+    } else if Stores::is_meant(&options) {
         Stores::new(options.clone())?;
     } else {
         options.choice(
             "type",
-            &["kafka", "s3", "gcs", "azure", "iceberg_rest"].map(|word| (word, ())),
+            &["kafka", "postgres", "s3", "gcs", "azure", "iceberg_rest"].map(|word| (word, ())),
         )?;
         let (mut checked, secrets) = options.clone().resolved()?;
         checked.set("topic".into(), "topic".into());
@@ -94,7 +101,6 @@ pub(super) fn create(context: &Context, create: CreateConnection) -> Result<()> 
     }
     check_secrets(context, &options)?;
     anchor(&mut options, context.folder)?;
-    let old = context.catalog().taken(&name, Kind::Connection, or_replace || if_not_exists)?;
     if old.is_some() && if_not_exists {
         return Ok(());
     }
@@ -110,6 +116,15 @@ pub(super) fn create(context: &Context, create: CreateConnection) -> Result<()> 
     for (user, entry) in catalog.dependants(id) {
         let Some(connector) = entry.connector() else { continue };
         catalog.check_connection(connector)?;
+        let is_database = catalog.database_of(connector).is_some();
+        if is_database != context.catalog().database_of(connector).is_some() {
+            let message =
+                format!("the connection's type cannot be changed, as {} uses it", entry.title());
+            return Err(Code::HasDependants.error(message));
+        } else if is_database && entry.table().is_some() {
+            // Whoever next reads its stream finds the new options.
+            continue;
+        }
         if let Some(feed) = context.reader.snapshot.feed(user) {
             let source = feed.source(&watch)?;
             sources.push((source, recipe(shared, user, entry, &catalog, &watch)?.successor(feed)?));

@@ -4,7 +4,9 @@
 mod access;
 mod alter_view;
 mod connections;
+mod databases;
 mod drops;
+mod imports;
 mod indexes;
 mod lakes;
 mod metric_views;
@@ -160,6 +162,7 @@ pub(crate) fn run(
         }
         Statement::CreateSink(create) => sinks::create(committed, create),
         Statement::CreateConnection(create) => connections::create(committed, create),
+        Statement::ImportSchema(import) => imports::import(context, import),
         Statement::Access(statement) => access::change(committed, &statement),
         Statement::CreateSchema { path, if_not_exists } => {
             create_schema(committed, &path, if_not_exists)

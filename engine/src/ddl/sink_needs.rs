@@ -21,9 +21,11 @@ pub(super) fn check_sinks(snapshot: &Snapshot, id: RelationId, view: &Materializ
         let is_in_key = |at: &usize| {
             key.iter().any(|old| columns[*old].name == *view.kept.schema.field(*at).name())
         };
-        if catalog.option_word(connector, "envelope").is_some_and(|envelope| envelope != "diff")
-            && !view.kept.key.as_ref().is_some_and(|new| new.iter().all(is_in_key))
-        {
+        let is_keyed = match catalog.option_word(connector, "envelope") {
+            Some(envelope) => envelope != "diff",
+            None => catalog.database_of(connector).is_some(),
+        };
+        if is_keyed && !view.kept.key.as_ref().is_some_and(|new| new.iter().all(is_in_key)) {
             let message = format!(
                 "{} cannot be replaced, as the key of {} would no longer tell its rows apart",
                 catalog.entries[&id].title(),

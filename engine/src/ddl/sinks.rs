@@ -20,7 +20,7 @@ use crate::outlet::prepare_sink;
 use crate::snapshot::Snapshot;
 
 /// The options that decide what a sink writes, and where.
-const OUTPUT_OPTIONS: [&str; 10] = [
+const OUTPUT_OPTIONS: [&str; 12] = [
     "connector",
     "envelope",
     "format",
@@ -29,8 +29,10 @@ const OUTPUT_OPTIONS: [&str; 10] = [
     "key_format",
     "op_column",
     "path",
+    "table",
     "timestamp_unit",
     "topic",
+    "url",
 ];
 
 pub(super) fn create(context: &Context, create: CreateSink) -> Result<()> {

@@ -7,7 +7,9 @@ use viewmill_catalog::properties::{no_effect, take_hints};
 use viewmill_catalog::{Body, Connector, Entry, TableDefinition, definitions, redacted, storage};
 use viewmill_change::partition::{Expiry, Scheme};
 use viewmill_change::zone::Zone;
-use viewmill_change::{ChangeBatch, Code, Column, Error, OptionList, RelationId, Result, Secrets};
+use viewmill_change::{
+    ChangeBatch, Code, Column, Envelope, Error, OptionList, RelationId, Result, Secrets,
+};
 use viewmill_ingest::FileSource;
 use viewmill_spill::Memory;
 use viewmill_sql::{
@@ -18,9 +20,9 @@ use viewmill_store::{Partitions, Table};
 
 use super::connections::layered;
 use super::indexes::{index_entry, wait_until_filled};
-use super::{Context, lakes};
+use super::{Context, databases, lakes};
 use crate::commands::{Effect, Filter, PartitionEdit, take_properties};
-use crate::feed::{Recipe, Tally};
+use crate::feed::{Feed, Recipe, Tally};
 use crate::interrupt::to_the_end;
 use crate::query::Reader;
 use crate::query::constraints::check_rows;
@@ -81,11 +83,20 @@ pub(super) fn create(
         .then(|| layered(context, Connector::default(), options.clone()))
         .transpose()?;
     if let Some(connector) = &mut connector {
+        if let Some((column, _)) = metadata.first() {
+            databases::check_metadata(context, connector, column)?;
+        }
         connector.metadata = metadata;
     } else if let Some((column, _)) = metadata.first() {
         return Err(metadata_needs_connector(column));
     }
-    let (envelope, _, retain) = storage(&mut options, has_connector, !primary_key.is_empty())?;
+    let database = connector.as_ref().and_then(|it| context.catalog().database_of(it));
+    if database.is_some() && division.is_some() {
+        return Err(Code::Unsupported
+            .error("PARTITION BY is not supported on a table from PostgreSQL")
+            .with_hint("partition a materialized view of it"));
+    }
+    let (mut envelope, _, retain) = storage(&mut options, has_connector, !primary_key.is_empty())?;
     let mut columns: Vec<Column> =
         declared.iter().map(|definition| definition.column.clone()).collect();
     Column::check_distinct(&columns)?;
@@ -98,18 +109,28 @@ pub(super) fn create(
             ));
         }
         reader.shared.environment.check_full_mode()?;
-        let recipe = Recipe {
-            options: context.catalog().options(&connector),
-            connector,
-            columns,
-            primary_key: primary_key.clone(),
-            marks,
-            may_grow: reader.snapshot.is_serving,
-        };
-        let tally = Tally::new(&reader.shared.environment.counters, name.clone());
-        let made = feed.insert(Arc::new(recipe.feed(tally)?));
-        let mut source = made.source(&to_the_end)?;
-        (columns, marks) = (source.columns().to_vec(), source.marks()?);
+        if let Some(connection) = database {
+            let (definition, first_marks, made) =
+                databases::define(context, &name, (connection, &connector), columns, &primary_key)?;
+            columns = definition.columns;
+            primary_key = definition.key.iter().map(|&at| columns[at].name.clone()).collect();
+            envelope = if primary_key.is_empty() { Envelope::Diff } else { Envelope::Upsert };
+            marks = first_marks;
+            feed = Some(Arc::new(made));
+        } else {
+            let recipe = Recipe {
+                options: context.catalog().options(&connector),
+                connector,
+                columns,
+                primary_key: primary_key.clone(),
+                marks,
+                may_grow: reader.snapshot.is_serving,
+            };
+            let tally = Tally::new(&reader.shared.environment.counters, name.clone());
+            let made = feed.insert(Arc::new(recipe.feed(tally)?));
+            let mut source = made.source(&to_the_end)?;
+            (columns, marks) = (source.columns().to_vec(), source.marks()?);
+        }
         declared = definitions(columns.clone());
     } else {
         options.finish()?;
@@ -234,7 +255,6 @@ pub(super) fn add_column(
     if_not_exists: bool,
 ) -> Result<()> {
     let reader = &context.reader;
-    let watch = || reader.running.check();
     let id = context.find(path)?;
     added.column.data_type = resolved_type(&added.column.data_type, reader)?;
     let mut entry = context.catalog().get(id)?.clone();
@@ -250,25 +270,40 @@ pub(super) fn add_column(
         else {
             return Err(metadata_needs_connector(&added.column.name));
         };
+        databases::check_metadata(context, connector, &added.column.name)?;
         connector.metadata.push((added.column.name.clone(), key));
     }
     if let Body::Table(table) = &mut entry.body {
         table.default_zones.extend(default_zone(reader, &added));
     }
     let last = entry.columns.len();
-    entry.columns.push(added.clone());
+    entry.columns.push(added);
     entry.sql = format!("{};\n{}", entry.sql, context.sql);
     defaults(reader, &entry.columns, last, 1)?;
+    match reader.snapshot.feed(id).and_then(|feed| feed.database()) {
+        // The column is NULL until the new snapshot that this brings on.
+        Some(connection) => databases::alter(context, connection, (id, &entry), || {
+            widen(context, id, entry.clone(), None)
+        }),
+        None => widen(context, id, entry, reader.snapshot.feed(id)),
+    }
+}
+
+/// Gives table `id` the last column of its new `entry`. Its `feed` then has a source that reads that too.
+fn widen(context: &Context, id: RelationId, entry: Entry, feed: Option<&Arc<Feed>>) -> Result<()> {
+    let reader = &context.reader;
+    let watch = || reader.running.check();
+    let last = entry.columns.len() - 1;
     // Neither writers nor the source may change the rows while they are copied.
     let _turn = reader.shared.turns.take(vec![id], &watch)?;
-    let feed = reader.snapshot.feed(id);
     let source = feed.map(|feed| feed.source(&watch)).transpose()?;
     let (snapshot, old_rows) =
         reader.shared.read_latest(Request::whole(id, Vec::from_iter(0..last)), &watch)?;
     let mut rows = Vec::new();
     for batch in old_rows.into_iter().filter(|batch| !batch.is_empty()) {
         let values = defaults(reader, &entry.columns, last, batch.len())?;
-        if let Some((_, error)) = added.column.violations(&values).into_iter().next() {
+        if let Some((_, error)) = entry.columns[last].column.violations(&values).into_iter().next()
+        {
             return Err(error);
         }
         rows.push(batch.with_columns([batch.columns(), &[values]].concat()));
@@ -312,6 +347,12 @@ pub(super) fn set_options(context: &Context, path: &Path, mut given: OptionList)
             .error(format!("option \"{name}\" cannot be changed"))
             .with_hint("drop the table and create it again"));
     }
+    let database = context.catalog().database_of(&connector);
+    if database.is_some() && options.get("connection").is_some() {
+        return Err(Code::Unsupported
+            .error("option \"connection\" cannot be changed")
+            .with_hint("use CREATE OR REPLACE CONNECTION, or drop the table and create it again"));
+    }
     let has_path = options.get("path").is_some();
     let connector = layered(context, connector, options)?;
     entry.reads = connector.reads();
@@ -319,6 +360,10 @@ pub(super) fn set_options(context: &Context, path: &Path, mut given: OptionList)
         connector: Some(connector.clone()),
         ..entry.stored_table()?.clone()
     });
+    if let Some(connection) = database {
+        let submit = || (context.submit)(alteration.put(id, entry.clone()));
+        return databases::alter(context, connection, (id, &entry), submit);
+    }
     let watch = || reader.running.check();
     let mut replaced = None;
     if let Some(feed) = reader.snapshot.feed(id) {
@@ -364,6 +409,9 @@ pub(super) fn resume(context: &Context, path: &Path, how: Resumption) -> Result<
     let watch = || reader.running.check();
     let id = find_source(context, path)?;
     let feed = reader.snapshot.feed(id).expect("outside safe mode, a connector has its source");
+    if let Some(connection) = feed.database() {
+        return databases::resume(context, connection, (id, feed), how);
+    }
     let group = Group::of(reader.snapshot, id, feed);
     let mut tables = group.lock(&watch)?;
     let skip = how == Resumption::Skip;

@@ -9,7 +9,7 @@ use std::thread::Thread;
 
 use parking_lot::{FairMutex, FairMutexGuard};
 use viewmill_catalog::{Catalog, Connector, Entry, storage};
-use viewmill_change::{Column, OptionList, Result};
+use viewmill_change::{Code, Column, OptionList, RelationId, Result};
 use viewmill_ingest::{FileSource, KafkaSource, Marks, Shape, Source};
 
 pub(crate) use intake::{Intake, Rejections, Runs};
@@ -19,7 +19,7 @@ pub(crate) use tally::{Reporter, Tally};
 use crate::interrupt::{PATIENCE, Watch};
 
 pub(crate) struct Feed {
-    source: FairMutex<Box<dyn Source>>,
+    supply: Supply,
     pub tally: Tally,
     /// The thread that follows it.
     pub follower: Arc<OnceLock<Thread>>,
@@ -27,11 +27,30 @@ pub(crate) struct Feed {
     pub transaction_topic: Option<String>,
 }
 
+enum Supply {
+    Own(FairMutex<Box<dyn Source>>),
+    /// It is filled from the one stream of this connection to PostgreSQL.
+    Database(RelationId),
+}
+
 impl Feed {
+    pub fn of_database(connection: RelationId, tally: Tally) -> Self {
+        let supply = Supply::Database(connection);
+        Self { supply, tally, follower: Arc::default(), transaction_topic: None }
+    }
+
+    /// The connection whose stream fills the table, which then has no source of its own.
+    pub fn database(&self) -> Option<RelationId> {
+        if let Supply::Database(connection) = self.supply { Some(connection) } else { None }
+    }
+
     /// Waits until nobody else is reading the source.
     pub fn source(&self, watch: Watch) -> Result<FairMutexGuard<'_, Box<dyn Source>>> {
+        let Supply::Own(source) = &self.supply else {
+            return Err(Code::Internal.error("the table is read with its connection's others"));
+        };
         loop {
-            match self.source.try_lock_for(PATIENCE) {
+            match source.try_lock_for(PATIENCE) {
                 Some(source) => return Ok(source),
                 None => watch()?,
             }
@@ -69,8 +88,9 @@ impl Recipe {
         let paths = self.connector.paths(&mut secrets)?;
         tally.figures.lock().secrets.extend(secrets);
         let make = || -> Result<Box<dyn Source>> {
+            // The third is only for the message that lists them: such a table never comes here.
             let is_kafka = options
-                .choice("connector", &[("file", false), ("kafka", true)])?
+                .choice("connector", &[("file", false), ("kafka", true), ("postgres", false)])?
                 .ok_or_else(|| options.missing("connector"))?;
             let (envelope, debezium, retains) =
                 storage(&mut options, true, !self.primary_key.is_empty())?;
@@ -99,8 +119,8 @@ impl Recipe {
     pub fn feed(self, tally: Tally) -> Result<Feed> {
         let follower = Arc::default();
         let transaction_topic = self.options.clone().resolved()?.0.text("transaction_topic");
-        let source = FairMutex::new(self.source(&tally, &follower)?);
-        Ok(Feed { source, tally, follower, transaction_topic })
+        let supply = Supply::Own(FairMutex::new(self.source(&tally, &follower)?));
+        Ok(Feed { supply, tally, follower, transaction_topic })
     }
 
     /// A source to take the place of the one that `feed` has.

@@ -29,6 +29,8 @@ pub(crate) struct Figures {
     read_bytes: u64,
     found_bytes: u64,
     pub lag_records: u64,
+    /// How much of its log the table's database keeps for the replication slot.
+    pub slot_bytes: Option<u64>,
     skipped: u64,
     /// The records that were skipped since the table last took them.
     pub rejected: Rejections,

@@ -242,7 +242,7 @@ impl Transaction {
             records,
             on_missing_row: Some(conflict("another transaction changed the same rows first")),
             hashed: Default::default(),
-            numbers: Default::default(),
+            marks: Default::default(),
             edits: self.edits.clone(),
             statements: self.statements.clone(),
             is_whole_script: self.ends_script,

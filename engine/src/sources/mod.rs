@@ -1,6 +1,7 @@
 //! Reads the sources into epochs. Each decodes on its own thread, while the coordinator runs its last
 //! epoch. A query that must see a source's end reads it there itself, taking turns with that thread.
 
+mod database;
 mod group;
 mod lakes;
 mod position;
@@ -8,12 +9,14 @@ mod reading;
 mod reload;
 mod widening;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use viewmill_change::{Code, RelationId, Result};
 use viewmill_ingest::Pace;
 
+pub(crate) use database::{Reading, loading};
 pub(crate) use group::Group;
 pub(crate) use lakes::{sync_lake, watched};
 pub(crate) use position::recipe;
@@ -63,6 +66,10 @@ pub(crate) fn read_to_ends(
     let _turn = shared.turns.take(pruned.collect(), &watch)?;
     let pace = if snapshot.is_serving { Pace::Waited } else { Pace::Final };
     drop(snapshot);
+    // The tables of one database are read together, so one stands for them all.
+    let mut databases = BTreeSet::new();
+    let mut feeds = feeds.to_vec();
+    feeds.retain(|(_, feed)| feed.database().is_none_or(|id| databases.insert(id)));
     let threads =
         std::thread::available_parallelism().map_or(1, |cores| cores.get()).min(feeds.len());
     let share = |first: usize| {
@@ -97,6 +104,14 @@ fn read_to_end(
     deadline: &Deadline,
 ) -> Result<()> {
     let watch = || deadline.check();
+    if let Some(connection) = feed.database() {
+        let database = shared.databases.get(connection);
+        return match Reading::begin(shared, connection, &database, &watch)?.read_to_end() {
+            // The tables' status says why, and so does a warning to those who read them.
+            Err(error) if pace == Pace::Waited && !error.is(Code::OutOfMemory) => watch(),
+            outcome => outcome.map_err(|error| feed.tally.worded(error)),
+        };
+    }
     let group = Group::of(&shared.published.latest(), id, feed);
     let mut tables = group.lock(&watch)?;
     for turns in 0.. {
@@ -122,7 +137,10 @@ pub(crate) fn follow_sources(shared: &Arc<Shared>) -> Result<()> {
     for (id, feed) in snapshot.feeds() {
         let is_wanted =
             snapshot.tables[&id].rows.retains() || snapshot.catalog.dependants(id).next().is_some();
-        if is_wanted && feed.follower.get().is_none() {
+        if let Some(connection) = feed.database() {
+            let thread = database::follower(shared, connection)?;
+            feed.follower.get_or_init(|| thread).unpark();
+        } else if is_wanted && feed.follower.get().is_none() {
             let weak = (Arc::downgrade(shared), Arc::downgrade(&feed));
             std::thread::Builder::new()
                 .name("source".into())

@@ -43,11 +43,11 @@ fn used_columns(snapshot: &Snapshot, id: RelationId, width: usize) -> Vec<bool> 
     used
 }
 
-/// Waits a while for the sinks that the table's changes reach, if they are behind.
-fn wait_for_sinks(snapshot: &Snapshot, table: RelationId) {
+/// Waits a while for the sinks that the changes of some tables reach, if they are behind.
+pub(super) fn wait_for_sinks(snapshot: &Snapshot, is_read: impl Fn(RelationId) -> bool) {
     let deadline = Instant::now() + MAX_SINK_WAIT;
     for (id, sink) in &snapshot.sinks {
-        if snapshot.catalog.upstream([*id]).contains(&table) {
+        if snapshot.catalog.upstream([*id]).into_iter().any(&is_read) {
             sink.watch.wait_until(deadline);
         }
     }
@@ -89,17 +89,12 @@ pub(super) fn turn(
         used.push(used_columns(&snapshot, *id, rows.width()));
         *feed.tally.fence.lock() = rows.partitions().map(|partitions| partitions.scheme.clone());
         feed.tally.figures.lock().has_been_read = true;
-        wait_for_sinks(&snapshot, *id);
+        wait_for_sinks(&snapshot, |table| table == *id);
     }
     let catalog = snapshot.catalog.clone();
     let is_serving = snapshot.is_serving;
     drop(snapshot);
-    let grown = BATCH_ROWS.saturating_mul(2usize.saturating_pow(turns)).min(MAX_ADAPTIVE_ROWS);
-    let limit = shared.environment.options.epoch_rows.unwrap_or(if shared.has_clients() {
-        BATCH_ROWS
-    } else {
-        grown
-    });
+    let limit = max_epoch_rows(shared, turns);
     let mut is_refused = false;
     let outcome = Error::catch(|| {
         for table in tables.iter_mut() {
@@ -165,7 +160,7 @@ pub(super) fn turn(
 }
 
 /// The rows that a table of `width` columns has now. Given `keys`, it may leave out the others.
-fn present(
+pub(super) fn present(
     shared: &Shared,
     id: RelationId,
     width: usize,
@@ -259,7 +254,14 @@ fn read_epoch(
     }
 }
 
-fn max_epoch_bytes(shared: &Shared) -> usize {
+/// The most records in an epoch that follows so many `turns` in a row.
+pub(super) fn max_epoch_rows(shared: &Shared, turns: u32) -> usize {
+    let grown = BATCH_ROWS.saturating_mul(2usize.saturating_pow(turns)).min(MAX_ADAPTIVE_ROWS);
+    let usual = if shared.has_clients() { BATCH_ROWS } else { grown };
+    shared.environment.options.epoch_rows.unwrap_or(usual)
+}
+
+pub(super) fn max_epoch_bytes(shared: &Shared) -> usize {
     let part = shared.environment.memory.limit().map(|limit| (limit / MAX_EPOCH_PART) as usize);
     part.unwrap_or(usize::MAX).min(MAX_EPOCH_BYTES)
 }

@@ -38,7 +38,7 @@ impl Client {
             format!("Basic {}", BASE64_STANDARD.encode(login))
         });
         let authorities = match options.text("schema_registry_ca") {
-            Some(path) => authorities_in(&path)?,
+            Some(path) => authorities_in("schema_registry_ca", &path)?,
             None if urls.iter().any(|url| url.starts_with("https://")) => system_authorities(),
             None => RootCerts::WebPki,
         };
@@ -149,10 +149,9 @@ fn urls(written: &str) -> Result<Vec<String>> {
     Ok(urls)
 }
 
-/// Every certificate in a PEM file.
-fn authorities_in(path: &str) -> Result<RootCerts> {
-    let invalid =
-        || OptionList::invalid("schema_registry_ca", path, "the path of certificates in PEM form");
+/// Every certificate in the PEM file that an `option` names.
+pub fn authorities_in(option: &str, path: &str) -> Result<RootCerts> {
+    let invalid = || OptionList::invalid(option, path, "the path of certificates in PEM form");
     let pem = std::fs::read(path).map_err(|error| invalid().followed_by(format!(": {error}")))?;
     let mut certificates = Vec::new();
     for item in parse_pem(&pem) {

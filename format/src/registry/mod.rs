@@ -6,7 +6,7 @@
 
 mod client;
 
-pub use client::system_authorities;
+pub use client::{authorities_in, system_authorities};
 
 use std::collections::HashMap;
 use std::sync::Arc;

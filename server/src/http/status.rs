@@ -94,6 +94,12 @@ pub(super) async fn metrics(State(context): Shared, Extension(login): Caller) ->
         each(&|_, activity| activity.lag_records.map(|records| records as f64)),
     );
     family(
+        "slot_bytes",
+        "gauge",
+        "Bytes of its log that a table's database keeps for the replication slot.",
+        each(&|_, activity| activity.slot_bytes.map(|bytes| bytes as f64)),
+    );
+    family(
         "state_rows",
         "gauge",
         "Rows in a table or in a view's operators.",

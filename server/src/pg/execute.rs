@@ -48,6 +48,7 @@ fn tag(statement: &Statement, count: usize) -> String {
             AccessStatement::DropPolicy { .. } => "DROP POLICY",
         }
         .into(),
+        Statement::ImportSchema(_) => "IMPORT FOREIGN SCHEMA".into(),
         Statement::Checkpoint => "CHECKPOINT".into(),
         Statement::Backup(_) => "BACKUP".into(),
         Statement::CreateSchema { .. } => on("CREATE", Kind::Schema),

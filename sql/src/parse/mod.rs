@@ -3,6 +3,7 @@
 mod access;
 mod columns;
 mod definitions;
+mod imports;
 mod indexes;
 mod locating;
 mod partitions;

@@ -142,6 +142,9 @@ impl Reader<'_> {
             _ if self.takes("CREATE") => self.create()?,
             _ if self.takes("ALTER") => self.alter()?,
             _ if self.takes("DROP") => self.drop()?,
+            _ if self.takes("IMPORT FOREIGN SCHEMA") => {
+                Statement::ImportSchema(super::imports::schema(self)?)
+            }
             _ if self.takes("TRUNCATE TABLE") || self.takes("TRUNCATE") => {
                 let tables = self.list(Self::path)?;
                 if let [table] = &tables[..]

@@ -145,6 +145,9 @@ pub(super) fn sources(lister: &Lister) -> Rows {
     })
     .number("skipped_records", |item| Some(snapshot.tables.get(&item.0)?.skipped_records as i64))
     .number("expired_records", |item| expired_records(lister.reader, item.0))
+    .number("slot_bytes", |item| {
+        Some(snapshot.feed(item.0)?.tally.figures.lock().slot_bytes? as i64)
+    })
     .rows()
 }
 

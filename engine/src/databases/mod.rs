@@ -1,0 +1,166 @@
+//! The connections to PostgreSQL that tables are read from. Each has one stream, which one thread at a
+//! time reads: its follower, or a statement that must see the database's present.
+
+mod gathered;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::{FairMutex, FairMutexGuard, Mutex};
+use viewmill_catalog::{Body, Catalog, Entry};
+use viewmill_change::{Code, RelationId, Result, Secrets};
+use viewmill_ingest::postgres::{Replica, drop_what_was_made};
+use viewmill_postgres::{Bell, Settings};
+
+pub(crate) use gathered::Gathered;
+
+use crate::feed::Feed;
+use crate::interrupt::{PATIENCE, Watch};
+
+/// How long a `DROP` or a stop waits to remove what was made in a database.
+const MAX_RELEASE_TIME: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub(crate) struct Databases(Mutex<BTreeMap<RelationId, Arc<Database>>>);
+
+#[derive(Default)]
+pub(crate) struct Database {
+    /// It is None before the first read, and after an error.
+    replication: FairMutex<Option<Replication>>,
+    pub bell: Bell,
+    pub follower: OnceLock<Thread>,
+}
+
+pub(crate) struct Replication {
+    pub replica: Replica,
+    /// The catalog that `connection` and `members` are from.
+    pub catalog: Arc<Catalog>,
+    pub connection: Arc<Entry>,
+    pub members: BTreeMap<RelationId, (Arc<Entry>, Arc<Feed>)>,
+    /// What the tables have of the transactions that are not yet in an epoch.
+    pub gathered: BTreeMap<RelationId, Gathered>,
+    pub confirmed_at: Instant,
+    /// How often the log that the slot holds back has doubled since it was first worth a warning.
+    pub warnings: u32,
+}
+
+pub(crate) type Held<'a> = FairMutexGuard<'a, Option<Replication>>;
+
+/// The settings of a connection to PostgreSQL, and the secrets among them.
+pub(crate) fn database_settings(catalog: &Catalog, id: RelationId) -> Result<(Settings, Secrets)> {
+    let entry = catalog.get(id)?;
+    match &entry.body {
+        Body::Connection(options) if Settings::is_meant(options) => {
+            let (options, secrets) = options.clone().resolved()?;
+            Ok((Settings::new(options).map_err(|error| secrets.hide(error))?, secrets))
+        }
+        _ => {
+            Err(Code::WrongKind
+                .error(format!("{} is not a connection to PostgreSQL", entry.title())))
+        }
+    }
+}
+
+/// The tables that are read over a connection, and that have names.
+pub(crate) fn tables_of(catalog: &Catalog, id: RelationId) -> impl Iterator<Item = RelationId> {
+    catalog.dependants(id).filter(|(_, entry)| entry.table().is_some()).map(|(table, _)| table)
+}
+
+impl Database {
+    /// Waits until nobody else is reading the stream, and has the follower stop waiting for changes.
+    pub fn hold(&self, watch: Watch) -> Result<Held<'_>> {
+        loop {
+            self.bell.ring();
+            match self.replication.try_lock_for(PATIENCE) {
+                Some(held) => return Ok(held),
+                None => watch()?,
+            }
+        }
+    }
+
+    /// As [`Self::hold`], for the follower, which is in no hurry.
+    pub fn hold_if_free(&self) -> Option<Held<'_>> {
+        self.replication.try_lock_for(PATIENCE)
+    }
+}
+
+impl Databases {
+    pub fn get(&self, id: RelationId) -> Arc<Database> {
+        self.0.lock().entry(id).or_default().clone()
+    }
+
+    /// Removes what was made in the databases of the connections that have lost their last table, or
+    /// their names, since `before`. Returns a warning for each that failed.
+    pub fn release_unused(
+        &self,
+        before: &Catalog,
+        latest: &dyn Fn() -> Arc<Catalog>,
+        is_durable: bool,
+    ) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (&id, entry) in &before.entries {
+            let is_unused = || {
+                let now = latest();
+                let has_tables = |catalog| tables_of(catalog, id).next().is_some();
+                !has_tables(&now)
+                    && (has_tables(before) || before.is_named(id) && !now.is_named(id))
+            };
+            if matches!(&entry.body, Body::Connection(options) if Settings::is_meant(options)) {
+                warnings.extend(self.release(before, id, &is_unused, is_durable).err());
+                if !latest().entries.contains_key(&id) {
+                    self.0.lock().remove(&id);
+                }
+            }
+        }
+        warnings
+    }
+
+    /// Closes the streams. With no data folder, nothing could go on from what was made for them.
+    pub fn close(&self, catalog: &Catalog, is_durable: bool) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let all = self.0.lock().clone();
+        for (id, database) in all {
+            let was_open =
+                database.hold(&for_a_while()).is_ok_and(|mut held| held.take().is_some());
+            if was_open && !is_durable {
+                warnings.extend(self.release(catalog, id, &|| true, false).err());
+            }
+        }
+        warnings
+    }
+
+    fn release(
+        &self,
+        catalog: &Catalog,
+        id: RelationId,
+        is_unused: &dyn Fn() -> bool,
+        is_durable: bool,
+    ) -> Result<(), String> {
+        if !is_unused() {
+            return Ok(());
+        }
+        let database = self.get(id);
+        let watch = for_a_while();
+        let outcome = database.hold(&watch).and_then(|mut held| {
+            // Another session may have made a table meanwhile.
+            if !is_unused() {
+                return Ok(());
+            }
+            *held = None;
+            let (settings, secrets) = database_settings(catalog, id)?;
+            drop_what_was_made(&settings, is_durable, &watch).map_err(|error| secrets.hide(error))
+        });
+        let title = catalog.get(id).map(Entry::title).unwrap_or_default();
+        outcome.map_err(|error| format!("{title} may have left a slot or a publication: {error}"))
+    }
+}
+
+fn for_a_while() -> impl Fn() -> Result<()> {
+    let deadline = Instant::now() + MAX_RELEASE_TIME;
+    move || match Instant::now() < deadline {
+        true => Ok(()),
+        false => Err(Code::Cancelled.error("PostgreSQL has not answered in time")),
+    }
+}

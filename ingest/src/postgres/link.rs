@@ -1,0 +1,91 @@
+//! Opens a connection's stream where its tables are, and removes what was made for it.
+
+use viewmill_change::Result;
+use viewmill_postgres::{Client, Publication, Settings, Slot, Stream, Watch};
+
+use super::history::{History, Position, broken, restored};
+
+/// The session that inspects the catalog is in the stream's way, so it never waits long.
+const BRIEFLY: &str =
+    "SET lock_timeout = '200ms'; SET statement_timeout = '30s'; SET synchronous_commit = local";
+
+pub(super) fn inspector(settings: &Settings, watch: Watch) -> Result<Client> {
+    let client = Client::for_source(settings, watch)?;
+    client.run(BRIEFLY, watch).map(|()| client)
+}
+
+/// Goes on from `position`. It fails with [`broken`] if that can never be done.
+pub(super) fn resume(
+    (slot, publication): (&Slot, &Publication),
+    position: Position,
+    client: &Client,
+    watch: Watch,
+) -> Result<(Stream, History)> {
+    let name = &slot.name;
+    let facts = slot.released(client, watch)?;
+    let mut stream = slot.stream(&client.settings, publication, position.start, watch)?;
+    if stream.system != position.system {
+        return Err(broken("the connection now leads to another PostgreSQL server"));
+    }
+    let facts = facts.ok_or_else(|| broken(format!("the replication slot {name} is gone")))?;
+    if facts.is_lost {
+        return Err(broken(format!(
+            "PostgreSQL has removed log that the slot {name} needs, as under max_slot_wal_keep_size"
+        )));
+    } else if facts.confirmed > position.reach {
+        return Err(broken(format!(
+            "the slot {name} is ahead of the tables: another process has read it, or the data folder is an older copy"
+        )));
+    } else if stream.end < position.reach {
+        return Err(restored());
+    } else if !publication.exists(client, watch)? {
+        return Err(broken(format!("the publication {} is gone", publication.name)));
+    }
+    stream.start(watch)?;
+    Ok((stream, History::resumed(position, facts.confirmed)))
+}
+
+/// Starts a stream for tables that all need a snapshot, and so have no use for an older slot's log.
+pub(super) fn begin(
+    (slot, publication): (&Slot, &Publication),
+    client: &Client,
+    watch: Watch,
+) -> Result<(Stream, History)> {
+    slot.check(client, watch)?;
+    slot.drop_if_own(client, watch)?;
+    let named = slot.released(client, watch)?;
+    let mut stream = slot.stream(&client.settings, publication, 0, watch)?;
+    Publication::drop_abandoned(client, watch)?;
+    // A slot cannot read a publication that is newer than itself.
+    publication.provide(client, watch)?;
+    let start = match named {
+        Some(facts) => facts.confirmed,
+        None => slot.create(&mut stream, watch)?,
+    };
+    stream.start(watch)?;
+    let history = History::fresh(stream.system.clone(), start);
+    Ok((stream, history))
+}
+
+/// Drops the connection's slot and publication, unless the user made them. Its stream must be closed.
+pub fn drop_what_was_made(settings: &Settings, is_durable: bool, watch: Watch) -> Result<()> {
+    let slot = Slot::of(settings, is_durable);
+    let publication = Publication::of(settings, is_durable);
+    // A connection that names its slot names its publication too.
+    if !slot.is_own {
+        return Ok(());
+    }
+    let dropped = Client::for_source(settings, watch).and_then(|client| {
+        // While another process reads the slot, this fails and leaves it the publication too.
+        slot.drop_if_own(&client, watch)?;
+        publication.drop_if_own(&client, watch)
+    });
+    let mut remedy = format!(
+        "in PostgreSQL, run SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = '{}'",
+        slot.name
+    );
+    if publication.is_own {
+        remedy += &format!("; DROP PUBLICATION IF EXISTS {}", publication.name);
+    }
+    dropped.map_err(|error| error.with_hint(remedy))
+}

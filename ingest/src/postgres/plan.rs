@@ -1,0 +1,177 @@
+//! Which of the database's columns each of a table's is read from, as settled at its last snapshot.
+
+use serde::{Deserialize, Serialize};
+use viewmill_change::{Code, Column, Error, Result, types};
+use viewmill_postgres::{Attribute, Description, Publication, Settings, TableName};
+
+use super::computed::Computed;
+use super::definition::Definition;
+use super::types::{BPCHAR, can_hold, natural};
+
+/// What the rows were read from. It is part of the stored format.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Origin {
+    pub oid: u32,
+    pub is_partitioned: bool,
+    pub membership: Option<String>,
+    /// One for each of the table's columns. None has been dropped there, and is NULL here.
+    pub columns: Vec<Option<SourceColumn>>,
+    pub computed: Vec<Computed>,
+    pub leaves: Vec<LeafFile>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct SourceColumn {
+    pub name: String,
+    pub number: i16,
+    pub type_oid: u32,
+    pub type_modifier: i32,
+    /// The transaction that last altered it.
+    pub version: u32,
+    /// It is a `CHAR(n)`, whose trailing spaces mean nothing.
+    pub is_padded: bool,
+    pub is_generated: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct LeafFile {
+    pub oid: u32,
+    pub attached: u32,
+    pub file: u32,
+}
+
+#[derive(Clone)]
+pub(super) struct Plan {
+    pub definition: Definition,
+    pub origin: Origin,
+}
+
+impl SourceColumn {
+    fn of(attribute: &Attribute) -> Self {
+        Self {
+            name: attribute.name.clone(),
+            number: attribute.number,
+            type_oid: attribute.type_oid,
+            type_modifier: attribute.type_modifier,
+            version: attribute.version,
+            is_padded: attribute.base_oid == BPCHAR,
+            is_generated: attribute.expression.is_some(),
+        }
+    }
+}
+
+/// Whether these columns tell the rows apart, and the log has them for each row that goes.
+pub(super) fn is_usable_key(table: &Description, key: &[String]) -> bool {
+    let is_generated = |it: &Attribute| it.expression.is_some() && key.contains(&it.name);
+    table.unique_keys.iter().any(|unique| unique.iter().all(|name| key.contains(name)))
+        && !table.attributes.iter().any(is_generated)
+        && table
+            .leaves
+            .iter()
+            .all(|leaf| leaf.logs_whole_rows || key.iter().all(|name| leaf.identity.contains(name)))
+}
+
+impl Plan {
+    /// As [`Self::new`], for a table that is about to be published and read. It fails if either would.
+    pub fn checked(
+        definition: &Definition,
+        table: &Description,
+        earlier: Option<&Origin>,
+        publication: &Publication,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let name = &definition.name;
+        table.check_followable(name)?;
+        let plan = Self::new(definition, table, earlier)?;
+        let numbers = Vec::from_iter(plan.origin.columns.iter().flatten().map(|it| it.number));
+        table.check_readable(name, &numbers, settings)?;
+        publication.check_table(name, table, true, settings)?;
+        Ok(plan)
+    }
+
+    /// Finds each column by its name. One that an `earlier` snapshot had may have been renamed or dropped.
+    pub fn new(
+        definition: &Definition,
+        table: &Description,
+        earlier: Option<&Origin>,
+    ) -> Result<Self> {
+        let names = Vec::from_iter(table.attributes.iter().map(|it| it.name.as_str()));
+        let mut attributes = Vec::new();
+        for (at, column) in definition.columns.iter().enumerate() {
+            let before = earlier.and_then(|origin| origin.columns.get(at));
+            let renamed = || {
+                let before =
+                    before?.as_ref().filter(|_| earlier.is_some_and(|it| it.oid == table.oid))?;
+                table.attributes.iter().position(|attribute| attribute.number == before.number)
+            };
+            let found = Column::position(&names, &column.name).or_else(renamed);
+            if found.is_none() && (before.is_none() || column.not_null) {
+                return Err(Code::UndefinedColumn
+                    .error(format!("{} has no column \"{}\"", definition.name, column.name))
+                    .suggesting(&column.name, &names));
+            }
+            attributes.push(found.map(|found| &table.attributes[found]));
+        }
+        Self::of(definition, table, &attributes)
+    }
+
+    /// Reads each of the definition's columns from the attribute at its place.
+    pub fn of(
+        definition: &Definition,
+        table: &Description,
+        attributes: &[Option<&Attribute>],
+    ) -> Result<Self> {
+        let mut computed = Vec::new();
+        for (at, (column, attribute)) in definition.columns.iter().zip(attributes).enumerate() {
+            let Some(attribute) = attribute else { continue };
+            let natural = natural(attribute);
+            if !can_hold(&column.data_type, &natural, definition.key.contains(&at)) {
+                let message = format!(
+                    "it is {} in PostgreSQL, which cannot be read as {}",
+                    attribute.type_name,
+                    types::name(&column.data_type)
+                );
+                let hint =
+                    format!("create the table with it as {} or as TEXT", types::name(&natural));
+                return Err(column.blame(Code::TypeMismatch.error(message).with_hint(hint)));
+            }
+            computed.extend(Computed::new(at, attributes).map_err(|error| column.blame(error))?);
+        }
+        let key = definition.key.iter().filter_map(|&at| Some(attributes[at]?.name.clone()));
+        check_key(&definition.name, table, &Vec::from_iter(key))?;
+        let leaves = table.leaves.iter();
+        let origin = Origin {
+            oid: table.oid,
+            is_partitioned: table.is_partitioned(),
+            membership: table.membership.clone(),
+            columns: attributes.iter().map(|found| found.map(SourceColumn::of)).collect(),
+            computed,
+            leaves: leaves
+                .map(|leaf| LeafFile { oid: leaf.oid, attached: leaf.attached, file: leaf.file })
+                .collect(),
+        };
+        Ok(Self { definition: definition.clone(), origin })
+    }
+}
+
+fn check_key(name: &TableName, table: &Description, key: &[String]) -> Result<()> {
+    let partial = table.leaves.iter().find(|leaf| !leaf.logs_whole_rows);
+    let fault = |message: String| -> Error { Code::WrongState.error(message) };
+    match partial {
+        Some(leaf) if key.is_empty() => Err(fault(format!(
+            "the table has no key, and of a deleted row of {} PostgreSQL logs only ({})",
+            leaf.table,
+            leaf.identity.join(", ")
+        ))
+        .with_hint(format!(
+            "create the table with those columns, or in PostgreSQL run ALTER TABLE {} REPLICA IDENTITY FULL",
+            leaf.table
+        ))),
+        _ if key.is_empty() || is_usable_key(table, key) => Ok(()),
+        _ => Err(fault(format!(
+            "({}) is not a key of {name} that its replica identity includes",
+            key.join(", ")
+        ))
+        .with_hint("create the table with no PRIMARY KEY, so that it takes the database's")),
+    }
+}

@@ -1,0 +1,118 @@
+//! How one of a replica's tables stands, and the marks that say so after a restart.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use viewmill_change::{Error, Result, cbor};
+
+use super::definition::Definition;
+use super::history::Position;
+use super::plan::{Origin, Plan};
+use crate::Marks;
+
+const ORIGIN_MARK: &str = "origin";
+const POSITION_MARK: &str = "position";
+const HALT_MARK: &str = "halt";
+
+const NEW_SNAPSHOT: &str = "ALTER TABLE ... RESUME SNAPSHOT";
+
+#[derive(Clone, PartialEq)]
+pub enum Standing {
+    /// It waits for a snapshot, and shows its old rows or none.
+    Loading,
+    Live,
+    Stopped(Error),
+}
+
+/// Why a table has stopped. It is part of the stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Halt {
+    pub cause: Error,
+    /// The fault is the connection's, so its tables stop and start again together.
+    pub is_shared: bool,
+}
+
+pub(super) struct Table {
+    pub definition: Definition,
+    /// It has none before its first snapshot.
+    pub origin: Option<Origin>,
+    /// The position that its marks have. With one it is *live*: it takes the stream's changes.
+    pub position: Option<Position>,
+    pub halt: Option<Halt>,
+    pub needs_snapshot: bool,
+    /// The marks that have changed since they were last taken.
+    pub marks: Marks,
+}
+
+fn read<T: DeserializeOwned>(marks: &Marks, name: &str) -> Result<Option<T>> {
+    marks.get(name).map(|mark| cbor::decode(mark)).transpose()
+}
+
+impl Table {
+    pub fn new(definition: Definition, marks: &Marks) -> Result<Self> {
+        let origin: Option<Origin> = read(marks, ORIGIN_MARK)?;
+        let position: Option<Position> = read(marks, POSITION_MARK)?;
+        let halt = read(marks, HALT_MARK)?;
+        let has_new_columns =
+            origin.as_ref().is_some_and(|it| it.columns.len() < definition.columns.len());
+        let needs_snapshot = halt.is_none() && (position.is_none() || has_new_columns);
+        Ok(Self { definition, origin, position, halt, needs_snapshot, marks: Marks::new() })
+    }
+
+    /// How it reads the stream, if it is live. A column that has been added here is NULL for now.
+    pub fn plan(&self) -> Option<Plan> {
+        self.position.as_ref()?;
+        let mut origin = self.origin.clone()?;
+        origin.columns.resize(self.definition.columns.len(), None);
+        Some(Plan { definition: self.definition.clone(), origin })
+    }
+
+    pub fn standing(&self) -> Standing {
+        match &self.halt {
+            Some(halt) => Standing::Stopped(halt.cause.clone()),
+            None if self.needs_snapshot => Standing::Loading,
+            None => Standing::Live,
+        }
+    }
+
+    fn mark(&mut self, name: &str, value: Option<&impl Serialize>) {
+        let bytes = value.map(|value| cbor::encode(value).expect("it is plain data"));
+        self.marks.insert(name.into(), bytes.unwrap_or_default().into());
+    }
+
+    pub fn set_origin(&mut self, origin: Origin) {
+        if self.origin.as_ref() != Some(&origin) {
+            self.mark(ORIGIN_MARK, Some(&origin));
+            self.origin = Some(origin);
+        }
+    }
+
+    pub fn set_position(&mut self, position: Option<&Position>) {
+        if self.position.as_ref() != position {
+            self.mark(POSITION_MARK, position);
+            self.position = position.cloned();
+        }
+    }
+
+    /// The stream goes on without it, so only a new snapshot can start it again.
+    pub fn stop(&mut self, cause: Error, is_shared: bool) {
+        let hint = match cause.hint() {
+            Some(hint) => format!("{hint}; then run {NEW_SNAPSHOT}"),
+            None if is_shared => {
+                format!("{NEW_SNAPSHOT} reads all of the connection's tables again")
+            }
+            None => format!("{NEW_SNAPSHOT} reads the table again as it is now"),
+        };
+        let halt = Halt { cause: cause.with_hint(hint), is_shared };
+        self.set_position(None);
+        self.mark(HALT_MARK, Some(&halt));
+        self.halt = Some(halt);
+        self.needs_snapshot = false;
+    }
+
+    pub fn ask_for_snapshot(&mut self) {
+        if self.halt.take().is_some() {
+            self.mark(HALT_MARK, None::<&Halt>);
+        }
+        self.needs_snapshot = true;
+    }
+}
