@@ -1,5 +1,6 @@
 """A database of a real PostgreSQL that Viewmill reads or writes, and the fixtures that give a test one."""
 
+import signal
 import subprocess
 from collections.abc import Iterator
 from typing import Any
@@ -27,10 +28,10 @@ class Upstream:
             pass
         return cursor.fetchall() if cursor.description else []
 
-    def halt(self) -> None:
-        """Ends the server as a crash would."""
+    def halt(self, number: signal.Signals = signal.SIGQUIT) -> None:
+        """Ends the server, by default as a crash would."""
         self._connection.close()
-        self.server.halt()
+        self.server.halt(number)
 
     def connection(self, name: str = "shop", **options: str) -> str:
         """The `CREATE CONNECTION` that leads here. Each option's value is SQL."""

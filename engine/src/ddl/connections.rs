@@ -65,7 +65,6 @@ pub(super) fn layered(
             Code::UndefinedRelation.error(format!("connection \"{name}\" does not exist"))
         })?);
     }
-    context.catalog().check_connection(&connector)?;
     // A restart may have another working directory.
     let base = if context.reader.shared.is_durable() {
         std::path::absolute(FilePath::new(".").join(base))?
@@ -76,6 +75,7 @@ pub(super) fn layered(
         return Err(Code::BadOption.error("the folder's name is not UTF-8").at(base.display()));
     }
     connector.add_layer(base, options);
+    context.catalog().check_connection(&connector)?;
     Ok(connector)
 }
 

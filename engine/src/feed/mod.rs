@@ -88,10 +88,12 @@ impl Recipe {
         let paths = self.connector.paths(&mut secrets)?;
         tally.figures.lock().secrets.extend(secrets);
         let make = || -> Result<Box<dyn Source>> {
-            // The third is only for the message that lists them: such a table never comes here.
-            let is_kafka = options
-                .choice("connector", &[("file", false), ("kafka", true), ("postgres", false)])?
-                .ok_or_else(|| options.missing("connector"))?;
+            let connectors = ["file", "kafka", "postgres"].map(|word| (word, word));
+            let is_kafka = match options.choice("connector", &connectors)? {
+                None => return Err(options.missing("connector")),
+                Some("postgres") => return Err(options.missing("connection")),
+                Some(word) => word == "kafka",
+            };
             let (envelope, debezium, retains) =
                 storage(&mut options, true, !self.primary_key.is_empty())?;
             let table = tally.table.to_string();
