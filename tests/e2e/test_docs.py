@@ -1,4 +1,4 @@
-"""The manual's SQL and links, and the library example. `test_kafka_example.py` and `tests/it/flights.rs` run the rest.
+"""The manual's SQL and links, and the library example. `test_*_example.py` and `tests/it/flights.rs` run the rest.
 
 A page's `sql` blocks run in order, in one session. What a page takes for granted is supplied here.
 """
@@ -9,8 +9,10 @@ import json
 import os
 import re
 import subprocess
+import threading
 from collections import Counter
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pyarrow as pa
@@ -22,15 +24,16 @@ from broker import free_port, topic_name
 from lake_writers import Iceberg
 from product import Server, environment, eventually, run
 from rest_catalog import WAREHOUSE, CatalogServer
+from upstream import Upstream
 
-pytest_plugins = "stores"
+pytest_plugins = "stores", "upstream"
 
 REPOSITORY = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # Each of these has a test to itself, here or among the tests of its subject.
 SPECIAL = {"README.md", "connectors.md", "files.md", "lake-tables.md", "operations.md", "server.md", "tutorial.md"}
-SPECIAL |= {"kafka.md", "kafka-sinks.md", "reading.md", "schemas.md"}
+SPECIAL |= {"kafka.md", "kafka-sinks.md", "postgres.md", "reading.md", "schemas.md", "webhooks.md"}
 
 
 def blocks(page: str) -> list[tuple[str, str]]:
@@ -58,7 +61,7 @@ def psql(server: Server, sql: str) -> str:
 @pytest.mark.parametrize("page", sorted(page for page in PAGES.keys() - SPECIAL if sql_of(page)))
 def test_a_page_runs_to_its_end(page, tmp_path):
     sql = sql_of(page)
-    assert not re.search(r"brokers|endpoint|://", sql), "this page needs a test that supplies its server"
+    assert not re.search(r"brokers|endpoint|host =|://", sql), "this page needs a test that supplies its server"
     rows = run(f"{sql}\nSELECT 'end' AS reached", "--workers", "1", cwd=tmp_path, env={"ANA_PASSWORD": "dummy"})
     assert rows[-1] == {"reached": "end"}
 
@@ -91,10 +94,70 @@ def test_the_tutorial_prints_what_it_shows(serve, tmp_path):
 
 
 def test_the_readme_shows_the_view_of_the_flights_example():
-    assert sql_of("README.md") in (REPOSITORY / "examples/flights/flights.sql").read_text()
+    _, view = (text for language, text in blocks("README.md") if language == "sql")
+    assert view in (REPOSITORY / "examples/flights/flights.sql").read_text()
     table = "CREATE TABLE flights AS SELECT 'AA' AS carrier, 7 AS delay, 1 AS flight, 2 AS day;"
-    (row,) = run(f"{table} {sql_of('README.md')} SELECT worst FROM carriers", "--workers", "1")
+    (row,) = run(f"{table} {view} SELECT worst FROM carriers", "--workers", "1")
     assert row == {"worst": [{"delay": 7, "flight": 1, "day": 2}]}
+
+
+def shop_at(upstream: Upstream) -> dict[str, str]:
+    """Makes the orders that the pages read, and gives the swap that leads to them."""
+    upstream.sql("""
+        CREATE TABLE orders (id INT PRIMARY KEY, customer TEXT, amount INT);
+        INSERT INTO orders SELECT n, 'customer ' || n % 12, n FROM generate_series(1, 24) n
+    """)
+    address = f"host = '127.0.0.1', port = {upstream.server.port}, database = '{upstream.name}'"
+    return {"host = 'db.example.com', database = 'shop'": address}
+
+
+def assert_kept(upstream: Upstream, table: str, query: str) -> None:
+    """A sink makes `table`, and keeps it equal to the database's own answer to `query`."""
+    eventually(lambda: upstream.sql(f"SELECT 1 FROM pg_tables WHERE tablename = '{table}'"))
+    eventually(lambda: sorted(upstream.sql(f"TABLE {table}")), sorted(upstream.sql(query)))
+    upstream.sql("DELETE FROM orders WHERE id > 20")
+    eventually(lambda: sorted(upstream.sql(f"TABLE {table}")), sorted(upstream.sql(query)))
+
+
+def test_the_readme_keeps_a_top_10_in_postgresql(own_upstream, serve):
+    sql = sql_of("README.md", shop_at(own_upstream)).partition("CREATE MATERIALIZED VIEW carriers")[0]
+    own_upstream.sql(f"""
+        CREATE ROLE viewmill LOGIN REPLICATION PASSWORD 'dummy';
+        ALTER DATABASE {own_upstream.name} OWNER TO viewmill;
+        ALTER TABLE orders OWNER TO viewmill
+    """)
+    serve(sql, "--workers", "1", env={"SHOP_PASSWORD": "dummy"})
+    assert_kept(own_upstream, "leaders", "SELECT customer, SUM(amount) FROM orders GROUP BY 1 ORDER BY 2 DESC LIMIT 10")
+
+
+def test_postgres(own_upstream, serve):
+    """The role has only what the page gives it, and the right to make the sink's tables."""
+    swaps = shop_at(own_upstream) | {"user = 'viewmill'": "user = 'viewmill', publication = 'for_viewmill'"}
+    (grants,) = (text for language, text in blocks("postgres.md") if language == "text")
+    own_upstream.sql(grants.replace("'...'", "'dummy'") + "GRANT CREATE ON SCHEMA public TO viewmill")
+    serve(sql_of("postgres.md", swaps), "--workers", "1", env={"SHOP_PASSWORD": "dummy"})
+    assert_kept(own_upstream, "totals", "SELECT customer, SUM(amount) FROM orders GROUP BY 1")
+
+
+def test_webhooks():
+    requests = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            requests.append((self.path, self.headers["Authorization"], body.decode().strip()))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as receiver:
+        sql = sql_of("webhooks.md", {"https://example.com": f"http://127.0.0.1:{receiver.server_port}"})
+        threading.Thread(target=receiver.serve_forever).start()
+        try:
+            run(sql, "--workers", "1", env={"HOOK_TOKEN": "Bearer dummy"})
+        finally:
+            receiver.shutdown()
+    (shown,) = (text for language, text in blocks("webhooks.md") if language == "json")
+    assert requests == [("/hook", "Bearer dummy", shown.strip())]
 
 
 def test_files(tmp_path):

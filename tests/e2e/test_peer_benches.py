@@ -1,4 +1,4 @@
-"""Viewmill's side of the benchmarks in benches/peers, on tiny inputs. The harness checks each result against DuckDB."""
+"""Benchmarks on tiny inputs: Viewmill's side of benches/peers, checked against DuckDB, and benches/postgres.py."""
 
 import json
 import shlex
@@ -100,3 +100,14 @@ def test_the_report_marks_what_is_missed(tmp_path: Path) -> None:
         assert row in report
     labels = list(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
     assert {"6.00", "0.500", "32.0", "Geometric mean"} <= set(labels)
+
+
+@pytest.mark.parametrize(
+    ("words", "measures"), [([], ["Snapshot", "Backlog", "Commit"]), (["snapshot"], ["Snapshot"])], ids=["all", "one"]
+)
+def test_the_postgres_measures_equal_postgresql(words: list[str], measures: list[str]) -> None:
+    line = [sys.executable, str(BENCHES / "postgres.py"), binary(), *words, "--quick"]
+    env = environment({"PYTHONPATH": str(Path(__file__).parent)})
+    done = subprocess.run(line, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert [row.split()[1] for row in done.stdout.splitlines() if row.startswith("| ")] == ["Measure", *measures]
