@@ -208,6 +208,7 @@ impl Shared {
     /// Has dropped sinks deliver their last changes, while the coordinator goes on.
     fn close_sinks(&self, changed: Changed) -> Epoch {
         for (title, mut sink) in changed.dropped_sinks {
+            sink.hurry();
             if let Err(error) = sink.close() {
                 self.warn(format!("dropped with changes undelivered: {}", error.at(title)));
             }

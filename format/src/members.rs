@@ -117,7 +117,7 @@ pub(crate) fn check_depth(bytes: &[u8]) -> Result<()> {
 fn is_too_deep(bytes: &[u8]) -> bool {
     let mut nesting = Nesting::default();
     bytes.len() > 2 * MAX_DEPTH
-        && bytes.iter().filter(|&&byte| byte | 0x20 == b'{').count() > MAX_DEPTH
+        && memchr::memchr2_iter(b'{', b'[', bytes).count() > MAX_DEPTH
         && bytes.iter().any(|&byte| {
             nesting.ends_element(byte);
             nesting.depth > MAX_DEPTH

@@ -1,6 +1,6 @@
-//! Finds the members of a JSON object for a tape. Plain strings, plain numbers and the three words
-//! are nearly all of a record, and are passed over here. Every other value is left to `serde_json`,
-//! which takes about twice as long for a short one.
+//! Finds the members of a JSON object for a tape. Plain strings, plain numbers, the three words, and
+//! arrays and objects of those are nearly all of a record, and are passed over here. Every other
+//! value is left to `serde_json`, which takes about twice as long for a short one.
 
 use serde::de::IgnoredAny;
 
@@ -124,19 +124,11 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     fn value(&mut self) -> Option<Stored> {
         let first = self.peek()?;
-        let (start, rest) = (self.at, self.rest());
-        let length = match first {
-            b'"' => plain_string(rest),
-            b'-' | b'0'..=b'9' => plain_number(rest),
-            b'n' if rest.starts_with(b"null") => {
-                self.at += "null".len();
-                return Some(Stored::Null);
-            }
-            b't' if rest.starts_with(b"true") => Some("true".len()),
-            b'f' if rest.starts_with(b"false") => Some("false".len()),
-            _ => None,
-        };
-        self.at += length.or_else(|| self.any_value())?;
+        let start = self.at;
+        self.at += plain_value(self.rest(), 0).or_else(|| self.any_value())?;
+        if first == b'n' {
+            return Some(Stored::Null);
+        }
         Some(Stored::Json(Span(start, self.at)))
     }
 
@@ -148,6 +140,53 @@ impl<'a> Scanner<'a> {
         values.next()?.ok()?;
         self.may_be_deep |= values.byte_offset() > MAX_DEPTH && !rest.starts_with('"');
         Some(values.byte_offset())
+    }
+}
+
+/// The length of the value that `bytes` start with, if it is valid and all of it is plain. It is
+/// inside so many others.
+#[inline(always)]
+fn plain_value(bytes: &[u8], depth: usize) -> Option<usize> {
+    match bytes.first()? {
+        b'"' => plain_string(bytes),
+        b'-' | b'0'..=b'9' => plain_number(bytes),
+        b'{' | b'[' => plain_container(bytes, depth),
+        b'n' if bytes.starts_with(b"null") => Some("null".len()),
+        b't' if bytes.starts_with(b"true") => Some("true".len()),
+        b'f' if bytes.starts_with(b"false") => Some("false".len()),
+        _ => None,
+    }
+}
+
+/// As [`plain_value`], for an array or an object. A deep one is left for the check of its depth.
+fn plain_container(bytes: &[u8], depth: usize) -> Option<usize> {
+    const MAX_PLAIN_DEPTH: usize = 16;
+    let after_spaces = |mut at: usize| {
+        while matches!(bytes.get(at), Some(b' ' | b'\t' | b'\n' | b'\r')) {
+            at += 1;
+        }
+        at
+    };
+    let is_object = bytes[0] == b'{';
+    let closer = if is_object { b'}' } else { b']' };
+    let mut at = after_spaces(1);
+    if depth == MAX_PLAIN_DEPTH {
+        return None;
+    } else if *bytes.get(at)? == closer {
+        return Some(at + 1);
+    }
+    loop {
+        if is_object {
+            bytes.get(at).filter(|byte| **byte == b'"')?;
+            at = after_spaces(at + plain_string(&bytes[at..])?);
+            bytes.get(at).filter(|byte| **byte == b':')?;
+            at = after_spaces(at + 1);
+        }
+        at = after_spaces(at + plain_value(&bytes[at..], depth + 1)?);
+        if *bytes.get(at)? != b',' {
+            return (bytes[at] == closer).then_some(at + 1);
+        }
+        at = after_spaces(at + 1);
     }
 }
 

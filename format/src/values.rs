@@ -30,8 +30,7 @@ pub(crate) fn from_text(
             Ok(Fitted::new(values, misfits))
         }
         _ if types::is_shown_as_text(to) => {
-            let (values, mut misfits) =
-                convert_or_null(&(Arc::new(texts.clone()) as ArrayRef), to)?;
+            let (values, mut misfits) = converted_on_all_cores(texts, to)?;
             misfits.retain(|row| !texts.value(*row).trim().is_empty());
             Ok(Fitted::new(values, misfits))
         }
@@ -39,6 +38,37 @@ pub(crate) fn from_text(
         DataType::Struct(fields) => structs(texts, fields, &options.inside_json()),
         _ => scalars(texts, to, options),
     }
+}
+
+/// As [`convert_or_null`]. Parsing a batch of JSON documents is most of the work of reading it.
+fn converted_on_all_cores(texts: &StringArray, to: &DataType) -> Result<(ArrayRef, Vec<usize>)> {
+    /// A thread is worth starting for this much text.
+    const PART_BYTES: usize = 512 << 10;
+    let convert = |texts: StringArray| convert_or_null(&(Arc::new(texts) as ArrayRef), to);
+    let mut threads = texts.values().len() / PART_BYTES;
+    if threads > 1 {
+        threads = threads.min(std::thread::available_parallelism().map_or(1, usize::from));
+    }
+    if threads <= 1 || texts.len() < threads {
+        return convert(texts.clone());
+    }
+    let size = texts.len().div_ceil(threads);
+    let part = |start: usize| texts.slice(start, size.min(texts.len() - start));
+    let parts = std::thread::scope(|scope| {
+        let starts = (size..texts.len()).step_by(size);
+        let others = Vec::from_iter(starts.map(|start| scope.spawn(move || convert(part(start)))));
+        let mut parts = vec![convert(part(0))];
+        for other in others {
+            parts.push(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        parts.into_iter().collect::<Result<Vec<_>>>()
+    })?;
+    let mut misfits = Vec::new();
+    for (number, (_, own)) in parts.iter().enumerate() {
+        misfits.extend(own.iter().map(|row| number * size + row));
+    }
+    let columns = Vec::from_iter(parts.iter().map(|(values, _)| values.as_ref()));
+    Ok((arrow::compute::concat(&columns)?, misfits))
 }
 
 fn scalars(texts: &StringArray, to: &DataType, options: &TextOptions) -> Result<Fitted> {

@@ -15,14 +15,13 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Config, NoTls};
 use viewmill_change::{Code, Result};
 
-use crate::settings::{CONNECT_TIMEOUT, SESSION, Settings};
+use crate::settings::{CONNECT_TIMEOUT, NO_TIME_LIMITS, SPELLING, Settings};
 use crate::{PATIENCE, Watch, new_runtime, wait};
 
-/// A server that takes longer over one statement is taken to be gone.
 const MAX_SILENCE: Duration = Duration::from_secs(120);
 const READ_BYTES: usize = 256 << 10;
 /// An earlier `pgoutput` refuses the options that the replication library sends.
-const MIN_VERSION: i32 = 140_000;
+const MIN_VERSION: i32 = 14;
 
 /// A statement's `$n`.
 pub enum Parameter<'a> {
@@ -35,6 +34,10 @@ pub struct Client {
     client: tokio_postgres::Client,
     driver: Driver,
     pub settings: Settings,
+    /// The server's major version.
+    pub version: i32,
+    /// A server that takes longer over one statement is taken to be gone.
+    pub max_silence: Duration,
 }
 
 struct Driver {
@@ -49,10 +52,13 @@ impl Client {
             let opened = tokio::time::timeout(CONNECT_TIMEOUT, open(settings)).await;
             opened.unwrap_or_else(|_| Err(settings.unreachable("it does not answer")))
         })?;
-        let client =
-            Self { client, driver: Driver { connection, runtime }, settings: settings.clone() };
-        let sets = SESSION.map(|(name, value)| format!("SET {name} = '{value}'; "));
-        client.run(&format!("{}SET jit = off", sets.concat()), watch)?;
+        let driver = Driver { connection, runtime };
+        let settings = settings.clone();
+        let mut client = Self { client, driver, settings, version: 0, max_silence: MAX_SILENCE };
+        let sets = SPELLING.map(|(name, value)| format!("SET {name} = '{value}'; "));
+        client.run(&format!("{}SET jit = off; {NO_TIME_LIMITS}", sets.concat()), watch)?;
+        let sql = "SELECT current_setting('server_version_num')::int / 10000";
+        client.version = client.one(sql, &[], watch)?.get(0);
         Ok(client)
     }
 
@@ -61,9 +67,7 @@ impl Client {
     pub fn for_source(settings: &Settings, watch: Watch) -> Result<Self> {
         let client = Self::connect(settings, watch)?;
         client.run("SET search_path = pg_catalog, pg_temp; SET row_security = off", watch)?;
-        let version =
-            client.one("SELECT current_setting('server_version_num')::int", &[], watch)?;
-        if version.get::<_, i32>(0) < MIN_VERSION {
+        if client.version < MIN_VERSION {
             let message = "a source needs PostgreSQL 14 or later";
             return Err(Code::Unsupported.error(message));
         }
@@ -83,7 +87,7 @@ impl Client {
     }
 
     fn check_silence(&self, since: Instant) -> Result<()> {
-        if since.elapsed() > MAX_SILENCE {
+        if since.elapsed() > self.max_silence {
             return Err(self.settings.unreachable("it has stopped answering"));
         }
         Ok(())

@@ -17,6 +17,8 @@ pub struct Description {
     pub(crate) is_owned: bool,
     is_schema_usable: bool,
     hides_rows: bool,
+    /// The number of its primary key's constraint, which is another once that has been dropped and added.
+    pub primary_key: Option<u32>,
     /// The columns of each index that keeps the rows apart at every moment, the primary key's first.
     pub unique_keys: Vec<Vec<String>>,
     pub attributes: Vec<Attribute>,
@@ -43,6 +45,9 @@ pub struct Attribute {
     is_readable: bool,
     /// The transaction that last altered it.
     pub version: u32,
+    /// A digest of the enums' labels and the composite types' fields in its type, which its texts depend on.
+    pub spelling: Option<String>,
+    is_virtual: bool,
     /// What a generated column is computed by, and the numbers of the columns that this reads.
     pub expression: Option<String>,
     pub inputs: Vec<i16>,
@@ -118,6 +123,12 @@ impl Description {
                 return Err(Code::WrongKind
                     .error(format!("PostgreSQL does not log the changes of {table}"))
                     .with_hint(format!("in PostgreSQL, run ALTER TABLE {table} SET LOGGED")));
+            } else if *logs_whole_rows && self.attributes.iter().any(|it| it.is_virtual) {
+                return Err(Code::WrongState
+                    .error(format!(
+                        "{table} has REPLICA IDENTITY FULL and a virtual column, so its updates and deletes would fail once it is published"
+                    ))
+                    .with_hint("in PostgreSQL, make that column STORED, or use a key as the replica identity"));
             } else if !logs_whole_rows && identity.is_empty() {
                 return Err(Code::WrongState
                     .error(format!(
@@ -160,10 +171,14 @@ impl Description {
 }
 
 impl Leaf {
+    pub fn was_born_attached(&self) -> bool {
+        self.created == self.attached
+    }
+
     /// Whether a partition that is new may have had rows before it was one. The log lacks those.
     pub fn may_have_brought_rows(&self, client: &Client, watch: Watch) -> Result<bool> {
         let mut sql = format!("SELECT FROM ONLY {}", self.table.quoted());
-        if self.created == self.attached {
+        if self.was_born_attached() {
             sql += &format!(" WHERE age(xmin) >= age('{}'::xid)", self.attached);
         }
         match client.query(&format!("{sql} LIMIT 1"), &[], watch) {

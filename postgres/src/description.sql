@@ -21,6 +21,7 @@ SELECT (
     'is_owned', pg_has_role(c.relowner, 'USAGE'),
     'is_schema_usable', has_schema_privilege(n.oid, 'USAGE'),
     'hides_rows', row_security_active(c.oid),
+    'primary_key', (SELECT oid::int8 FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'),
     'unique_keys', ARRAY(
       SELECT to_json(names) FROM keys WHERE indrelid = c.oid ORDER BY indisprimary DESC, indexrelid
     ),
@@ -37,9 +38,34 @@ SELECT (
         'dimensions', base.dimensions,
         'is_readable', has_column_privilege(c.oid, a.attnum, 'SELECT'),
         'version', a.xmin::text::int8,
+        'spelling', CASE WHEN a.atttypid >= 16384 THEN (
+          -- These are the types inside one that is not built in, at any depth.
+          WITH RECURSIVE parts (oid) AS (
+            SELECT a.atttypid
+            UNION
+            SELECT inside.oid FROM parts, LATERAL (
+              SELECT unnest(ARRAY[typbasetype, typelem] || ARRAY(
+                SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0
+              ))
+              FROM pg_type WHERE oid = parts.oid
+              UNION ALL
+              SELECT rngsubtype FROM pg_range WHERE parts.oid IN (rngtypid, rngmultitypid)
+            ) AS inside (oid)
+            WHERE inside.oid >= 16384
+          )
+          SELECT encode(sha256(convert_to(string_agg(detail, ' ' ORDER BY detail), getdatabaseencoding())), 'hex')
+          FROM parts, LATERAL (
+            SELECT oid || ':' || enumlabel FROM pg_enum WHERE enumtypid = parts.oid
+            UNION ALL
+            SELECT concat_ws(':', attrelid, attnum, atttypid)
+            FROM pg_type t JOIN pg_attribute ON attrelid = t.typrelid AND attnum > 0
+            WHERE t.oid = parts.oid
+          ) AS details (detail)
+        ) END,
+        'is_virtual', a.attgenerated = 'v',
         'expression', pg_get_expr(d.adbin, d.adrelid),
         'inputs', ARRAY(
-          SELECT DISTINCT found[1]::int2 FROM regexp_matches(d.adbin::text, ':varattno ([0-9]+)', 'g') AS found
+          SELECT DISTINCT found[1]::int2 FROM regexp_matches(d.adbin::text, ':varattno (-?[0-9]+)', 'g') AS found
         )
       )
       FROM pg_attribute a

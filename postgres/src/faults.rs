@@ -66,6 +66,8 @@ impl Settings {
             ),
             "42704" => said(Code::UndefinedObject),
             "55P03" | "57014" => said(Code::Conflict),
+            "22021" | "22P05" => said(Code::BadEncoding)
+                .with_hint("mend the text in PostgreSQL, which has no form in UTF-8"),
             "55006" => said(Code::Unreachable),
             _ if ["08", "40", "53", "57", "58"].iter().any(|class| sqlstate.starts_with(class)) => {
                 said(Code::Unreachable)

@@ -66,7 +66,12 @@ impl Publication {
             return Ok(());
         }
         let name = quoted(&self.name);
-        let sql = format!("CREATE PUBLICATION {name} WITH (publish_via_partition_root = true)");
+        let mut options = String::from("publish_via_partition_root = true");
+        if client.version >= 18 {
+            // It would refuse to update a table whose replica identity has a column that is left out.
+            options += ", publish_generated_columns = stored";
+        }
+        let sql = format!("CREATE PUBLICATION {name} WITH ({options})");
         client.run(&sql, watch)
     }
 

@@ -16,16 +16,21 @@ pub const IDENTITY_OPTION: &str = "identity";
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// These settings give a value one text, whatever the server, the database or the role has set.
-pub(crate) const SESSION: [(&str, &str); 8] = [
+pub(crate) const SPELLING: [(&str, &str); 7] = [
+    ("array_nulls", "on"),
     ("DateStyle", "ISO,MDY"),
     ("IntervalStyle", "postgres"),
     ("TimeZone", "UTC"),
     ("extra_float_digits", "3"),
     ("bytea_output", "hex"),
     ("lc_monetary", "C"),
-    ("statement_timeout", "0"),
-    ("idle_in_transaction_session_timeout", "0"),
 ];
+
+/// Lifts the time limits that are meant for applications. Not every version has them all.
+pub(crate) const NO_TIME_LIMITS: &str = "
+    SELECT pg_catalog.set_config(name, '0', false) FROM pg_catalog.pg_settings
+    WHERE name IN ('idle_in_transaction_session_timeout', 'idle_session_timeout', 'lock_timeout',
+                   'statement_timeout', 'transaction_timeout')";
 
 const DEFAULT_WARNING_BYTES: usize = 1 << 30;
 

@@ -46,6 +46,7 @@ impl Slot {
                 .error(format!("PostgreSQL has wal_level = {level}, and a source needs logical"))
                 .with_hint("there, run ALTER SYSTEM SET wal_level = logical, and restart it"));
         }
+        Self::check_not_standby(client, watch)?;
         if !self.is_own && self.facts(client, watch)?.is_none_or(|facts| facts.is_lost) {
             let name = &self.name;
             return Err(Code::UndefinedObject
@@ -55,6 +56,20 @@ impl Slot {
                 )));
         }
         Ok(())
+    }
+
+    /// Fails if the database would take the stream for a synchronous standby. Each commit there would
+    /// then wait for our confirmation, and might no longer wait for a real standby.
+    pub fn check_not_standby(client: &Client, watch: Watch) -> Result<()> {
+        let names: String = client.one("SHOW synchronous_standby_names", &[], watch)?.get(0);
+        if !names.contains('*') {
+            return Ok(());
+        }
+        Err(Code::WrongState
+            .error(format!(
+                "PostgreSQL has synchronous_standby_names = '{names}', so its commits would wait for this source"
+            ))
+            .with_hint("there, list the standbys by name in that setting"))
     }
 
     pub fn facts(&self, client: &Client, watch: Watch) -> Result<Option<SlotFacts>> {
@@ -77,7 +92,7 @@ impl Slot {
     /// As [`Self::facts`], once nobody reads it. This ends the sessions that this process has left.
     pub fn released(&self, client: &Client, watch: Watch) -> Result<Option<SlotFacts>> {
         let sql = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-                   WHERE application_name = $1 AND backend_type = 'walsender'";
+                   WHERE application_name = $1 AND pid IN (SELECT active_pid FROM pg_replication_slots)";
         client.query(sql, &[Parameter::Text(&client.settings.application_name())], watch)?;
         let deadline = Instant::now() + RELEASE_WAIT;
         loop {

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use viewmill_change::Result;
 
 use crate::names::quoted;
-use crate::settings::{CONNECT_TIMEOUT, SESSION, Settings};
+use crate::settings::{CONNECT_TIMEOUT, NO_TIME_LIMITS, SPELLING, Settings};
 use crate::{Lsn, Watch, new_runtime, wait};
 
 /// The most events that are read ahead. The rest wait in the socket and in the database.
@@ -72,13 +72,17 @@ impl Stream {
         config.status_interval = STATUS_INTERVAL;
         config.buffer_events = MAX_EVENTS;
         config.application_name = Some(settings.application_name());
-        let sets = SESSION.map(|(name, value)| format!("-c {name}={value} "));
+        let sets = SPELLING.map(|(name, value)| format!("-c {name}={value} "));
         config.options = Some(format!("{}-c search_path=pg_catalog", sets.concat()));
         let runtime = Arc::new(new_runtime()?);
         let (client, identity) = wait(&runtime, watch, async {
             let opened = timeout(CONNECT_TIMEOUT, async {
                 let mut client = ReplicationClient::connect_gated(config).await?;
                 let identity = client.identify_system().await?;
+                // With this, a sender that waits to make a slot notices that its client has gone.
+                // A server on Windows refuses it. The statement after it starts its timer.
+                let _ = client.simple_query("SET client_connection_check_interval = '1s'").await;
+                client.simple_query(NO_TIME_LIMITS).await?;
                 Ok((client, identity))
             });
             let opened = opened.await.map_err(|_| settings.unreachable("it does not answer"))?;

@@ -98,6 +98,21 @@ impl Backlog {
         self.closed.front().cloned()
     }
 
+    /// Has the next [`Self::first`] include the epochs that have come since the last, while all are in
+    /// memory. A destination that adds them up may then be spared a row that it has refused.
+    pub fn reopen(&mut self) {
+        if let [Waiting(Place::Memory(epochs))] = self.closed.make_contiguous()
+            && self.open_bytes <= MAX_MEMORY_BYTES
+        {
+            let bytes: usize = epochs.iter().map(|(_, changes)| crate::bytes(changes)).sum();
+            if bytes <= MAX_MEMORY_BYTES {
+                self.open_bytes += bytes;
+                self.open.splice(..0, std::mem::take(epochs));
+                self.closed.clear();
+            }
+        }
+    }
+
     pub fn pop(&mut self) {
         self.closed.pop_front();
     }

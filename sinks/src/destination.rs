@@ -1,5 +1,7 @@
 //! What a sink asks of the place that it writes to.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -72,6 +74,9 @@ pub(crate) trait Destination: Send {
     fn taken(&mut self) -> Option<&mut Taken> {
         None
     }
+
+    /// Gives it a flag that is set once it must not wait long for an answer.
+    fn heed(&mut self, _is_hurried: Arc<AtomicBool>) {}
 
     /// The user has told the sink to go on, so the next `open` gives way to no other writer.
     fn resume(&mut self) {}

@@ -128,6 +128,11 @@ impl Wrapper {
         Ok(Self { envelope, rows: rows.clone(), schema, key })
     }
 
+    /// For a destination that takes the changes themselves, and rows with no key.
+    pub fn bare(rows: &SchemaRef) -> Self {
+        Self { envelope: Envelope::Upsert, rows: rows.clone(), schema: rows.clone(), key: None }
+    }
+
     pub fn unpromised_key(&self, own_key: Option<&[usize]>) -> Option<Vec<usize>> {
         self.key.clone().filter(|key| {
             self.envelope.replaces_by_key()

@@ -1,6 +1,7 @@
 //! A running sink. The engine never waits for it, except to close it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,7 @@ const MAX_REST: Duration = Duration::from_secs(5);
 struct Shared {
     status: Mutex<Status>,
     changed: Condvar,
+    is_hurried: Arc<AtomicBool>,
 }
 
 #[derive(Default)]
@@ -178,6 +180,11 @@ impl Sink {
         self.watch().check()
     }
 
+    /// Someone is about to wait for it to stop, so it must not wait long for an answer itself.
+    pub fn hurry(&self) {
+        self.shared.is_hurried.store(true, Ordering::Relaxed);
+    }
+
     /// Delivers all that waits, up to the first failure, and stops.
     pub fn close(&mut self) -> Result<()> {
         self.stop(Ending::Close)
@@ -196,6 +203,9 @@ impl Drop for Sink {
     /// With a data folder, what waits is delivered after the next start.
     fn drop(&mut self) {
         let drains = self.setting.folder.is_none() && self.check().is_ok();
+        if !drains {
+            self.hurry();
+        }
         let _ = self.stop(if drains { Ending::Drain } else { Ending::Abandon });
     }
 }
@@ -251,6 +261,9 @@ impl Courier {
                 {
                     *new = *old;
                 }
+                if let Some(new) = &mut next.destination {
+                    new.heed(shared.is_hurried.clone());
+                }
                 (destination, secrets, self.is_open) = (next.destination, next.secrets, false);
             }
             let (ending, first) = (status.ending, status.backlog.first());
@@ -286,6 +299,7 @@ impl Courier {
                 }
                 Err(error) => {
                     status.failure = Some(secrets.hide(error));
+                    status.backlog.reopen();
                     self.is_open = false;
                     (due, rest) = (Instant::now() + rest, MAX_REST.min(rest * 2));
                     // An attempt that began before the user's remedy is not the last.

@@ -46,6 +46,8 @@ USUAL_SETTINGS = {
 
 def programs() -> Path:
     """The folder of `initdb` and `postgres`. Debian keeps it off the PATH. tests/run looks in the same places."""
+    if "POSTGRES_PROGRAMS" in os.environ:
+        return Path(os.environ["POSTGRES_PROGRAMS"])
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
     found = debian[-1] if debian else shutil.which("initdb")
     assert found, "install PostgreSQL's server, or use tests/run"

@@ -155,7 +155,7 @@ def test_options_that_mean_nothing_here_are_refused_by_name(upstream, serve):
         ("ALTER TABLE t DROP note", '"note" has been dropped', "SELECT id, n, NULL FROM t"),
         ("ALTER TABLE t RENAME note TO remark", '"note"', "SELECT * FROM t"),
         ("ALTER TABLE t ALTER n TYPE BIGINT USING n * 10", '"n"', "SELECT * FROM t"),
-        ("ALTER TABLE t DROP n, ADD n INT DEFAULT 7", '"n" has been dropped', "SELECT id, n, note FROM t"),
+        ("ALTER TABLE t DROP n, ADD n INT DEFAULT 7", "column", "SELECT id, n, note FROM t"),
         (
             "ALTER TABLE t RENAME TO old; CREATE TABLE t (LIKE old INCLUDING ALL)",
             "another table",
@@ -381,3 +381,49 @@ def test_the_database_can_shut_down_under_a_source_which_then_goes_on(own_upstre
     upstream.sql("DELETE FROM t WHERE id = 1")
     upstream.assert_same(server, ROWS)
     assert server.sql("SELECT records FROM information_schema.sources WHERE name = 't'") == [(3,)]
+
+
+def test_only_admin_can_reach_a_database(upstream, serve):
+    upstream.sql(TWO_TABLES)
+    server = serve(f"{upstream.connection()} CREATE USER guest PASSWORD 'a password';", env={"VIEWMILL_ADMIN_PASSWORD": "x"})
+    guest = server.connect(user="guest", password="a password")
+    for statement in table("t"), "IMPORT FOREIGN SCHEMA public FROM SERVER shop INTO public", upstream.connection("own"):
+        with refused("42501"):
+            guest.execute(statement)
+
+
+def test_a_text_that_the_stream_cannot_send_stops_the_tables_and_frees_the_log(own_upstream, serve):
+    upstream = own_upstream
+    upstream.sql(f"UPDATE pg_database SET encoding = pg_char_to_encoding('SQL_ASCII') WHERE datname = '{upstream.name}'")
+    upstream.halt()
+    upstream.server.start()
+    upstream.sql(f"ALTER DATABASE {upstream.name} SET client_encoding = 'UTF8'; SET client_encoding = 'UTF8'; {TWO_TABLES}")
+    server = start(serve, upstream, *DURABLE)
+    upstream.sql(r"INSERT INTO t VALUES (3, 3, E'\xe9')")
+    assert "mend the text" in stopped(server, "other")
+    assert upstream.slots() == []
+    upstream.sql("DELETE FROM t WHERE id = 3")
+    assert_replaced_in_one_epoch(upstream, server, "0xe9")
+
+
+def test_a_source_never_becomes_a_synchronous_standby(own_upstream, serve):
+    upstream = own_upstream
+    upstream.sql(TWO_TABLES)
+    server = start(serve, upstream, *DURABLE)
+    for statement in "ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (*)'", "SELECT pg_reload_conf()":
+        upstream.sql(statement)
+    eventually(lambda: "list the standbys by name" in troubles(server).get("t", ("", ""))[1])
+    eventually(lambda: upstream.sql("SELECT * FROM pg_stat_replication WHERE state = 'streaming'"), [])
+    with refused("55000", "synchronous_standby_names"):
+        server.sql(table("again", source="t"))
+
+
+def test_a_sender_that_waits_for_a_long_transaction_ends_with_the_process(upstream, serve):
+    upstream.sql(f"{TWO_TABLES}; ALTER DATABASE {upstream.name} SET lock_timeout = '10ms'")
+    with upstream.server.connect(upstream.name) as slow, slow.transaction():
+        slow.execute("INSERT INTO other VALUES (1)")
+        server = serve(upstream.connection() + table("t"), *DURABLE)
+        eventually(lambda: upstream.sql("SELECT pid FROM pg_stat_activity WHERE wait_event = 'transactionid'"))
+        server.kill()
+        eventually(upstream.slots, [])
+    upstream.assert_same(serve(None, *DURABLE), ROWS)

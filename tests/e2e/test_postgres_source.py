@@ -216,8 +216,43 @@ def test_a_partitioned_table_follows_its_rows_and_its_partitions(upstream, serve
            ALTER TABLE t ATTACH PARTITION t4 FOR VALUES FROM (30) TO (40)""",
         "TRUNCATE t1",
         "ALTER TABLE t DETACH PARTITION t2",
+        "INSERT INTO t2 VALUES ('apart', 11, 70); INSERT INTO t VALUES (71, 31, 'late')",
         "DROP TABLE t3",
+        "CREATE TABLE t5 PARTITION OF t DEFAULT; INSERT INTO t VALUES (80, 80, 'brief'); DROP TABLE t5",
+        "CREATE TABLE t5 PARTITION OF t DEFAULT; INSERT INTO t VALUES (80, 80, 'brief'); TRUNCATE t5",
         "TRUNCATE t; INSERT INTO t VALUES (1, 1, 'again')",
+    ]:
+        upstream.sql(change)
+        upstream.assert_same(server, query)
+    assert not troubles(server)
+
+
+def test_a_generated_column_over_a_large_json_value_has_the_text_that_the_database_has(upstream, serve):
+    upstream.sql(f"""
+        CREATE TABLE t (id INT PRIMARY KEY, n INT, j JSON, digest TEXT GENERATED ALWAYS AS (md5(j::text)) STORED);
+        INSERT INTO t VALUES (1, 1, ('{{"b":  1, "a": "' || {LARGE.format(1)} || '"}}')::json)
+    """)
+    server = serve(upstream.connection())
+    with refused("0A000", '"digest"', "declare that column as TEXT"):
+        server.sql(table("t"))
+    server.sql(table("t", "id INT, n INT, j TEXT, digest TEXT"))
+    upstream.assert_same(server, "SELECT n, digest FROM t")
+    upstream.sql("UPDATE t SET n = 2")
+    upstream.assert_same(server, "SELECT n, digest FROM t")
+
+
+def test_a_change_to_a_type_that_changes_its_values_texts_brings_a_new_snapshot(upstream, serve):
+    upstream.sql(f"""{OWN_TYPES}
+        CREATE TABLE t (id mood PRIMARY KEY, pairs pair[], word VARCHAR(2));
+        INSERT INTO t VALUES ('sad', ARRAY[(1, 'a')::pair], 'ab'), ('glad', NULL, NULL)
+    """)
+    server = serve(upstream.connection() + table("t"))
+    query = "SELECT id::text, pairs, word FROM t ORDER BY 1"
+    for change in [
+        "SELECT 1",
+        "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'; UPDATE t SET word = 'cd'",
+        "ALTER TYPE pair ADD ATTRIBUTE third INT",
+        "ALTER TABLE t ALTER word TYPE VARCHAR(9); UPDATE t SET word = 'longer'",
     ]:
         upstream.sql(change)
         upstream.assert_same(server, query)

@@ -87,6 +87,9 @@ impl<'a> Reader<'a> {
     /// Parsing a text again tells why it has become NULL.
     fn documents(&self) -> ArrayRef {
         let mut out = Writer::new(self.texts.len());
+        let offsets = self.texts.value_offsets();
+        // The binary form is about as long as the text.
+        out.reserve((offsets[self.texts.len()] - offsets[0]) as usize / 8 * 9);
         for text in self.texts {
             let _ = out.row(|out| text.map_or(Ok(()), |text| out.parse(text)));
         }

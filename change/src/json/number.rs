@@ -109,3 +109,14 @@ impl Written<'_> {
         Ok(())
     }
 }
+
+/// Appends the binary form of the commonest kind of number: a few `digits`, of which the first is not zero.
+#[inline]
+pub(super) fn encode_natural(digits: &[u8], out: &mut Vec<u8>) {
+    let [high, low] = ((digits.len() as i64 + BIAS) as u16).to_be_bytes();
+    let zeros = digits.iter().rev().take_while(|digit| **digit == b'0').count();
+    out.extend_from_slice(&[tag::POSITIVE, high, low]);
+    out.extend_from_slice(&digits[..digits.len() - zeros]);
+    // These are the end of its digits, and the count of the zeros that end its fraction.
+    out.extend_from_slice(&[0; 3]);
+}

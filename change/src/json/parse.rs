@@ -21,7 +21,7 @@ struct Parser<'a> {
 }
 
 /// How many of `bytes` come before the first quote, backslash or control character.
-#[inline]
+#[inline(always)]
 fn plain_length(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;
     let (words, rest) = bytes.as_chunks::<8>();
@@ -77,9 +77,20 @@ impl<'a> Parser<'a> {
         is_next
     }
 
+    #[inline(always)]
     fn value(&mut self, out: &mut Writer) -> Result<()> {
         match self.next_letter() {
             Some(b'"') => out.checked_text(self.string()?),
+            Some(b'1'..=b'9') if let Some(digits) = self.natural_number() => {
+                out.natural_number(digits)
+            }
+            _ => self.rarer_value(out)?,
+        }
+        out.check_size()
+    }
+
+    fn rarer_value(&mut self, out: &mut Writer) -> Result<()> {
+        match self.next_letter() {
             Some(b'-' | b'0'..=b'9') => out.number(&self.number()?)?,
             Some(b'{') => out.object(|out| self.members(out))?,
             Some(b'[') => out.array(|out| self.elements(out))?,
@@ -88,7 +99,7 @@ impl<'a> Parser<'a> {
             _ if self.takes_word("null") => out.null(),
             _ => return Err(self.expected("a value")),
         }
-        out.check_size()
+        Ok(())
     }
 
     fn elements(&mut self, out: &mut Writer) -> Result<()> {
@@ -125,7 +136,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads a string from its opening quote on.
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Result<&[u8]> {
         let start = self.at + 1;
         self.at = start + plain_length(&self.bytes[start..]);
@@ -133,6 +144,7 @@ impl<'a> Parser<'a> {
         if self.takes_word("\"") { Ok(plain) } else { self.escaped_string(plain) }
     }
 
+    #[inline(never)]
     fn escaped_string(&mut self, mut plain: &'a [u8]) -> Result<&[u8]> {
         self.unescaped.clear();
         loop {
@@ -198,6 +210,18 @@ impl<'a> Parser<'a> {
                 Ok(&rest[..count])
             }
         }
+    }
+
+    /// Takes a number that starts with a digit other than zero, if it is only a few digits.
+    #[inline(always)]
+    fn natural_number(&mut self) -> Option<&'a [u8]> {
+        let rest = &self.bytes[self.at..];
+        let count = rest.iter().take(40).position(|byte| !byte.is_ascii_digit())?;
+        if matches!(rest[count], b'.' | b'e' | b'E') {
+            return None;
+        }
+        self.at += count;
+        Some(&rest[..count])
     }
 
     #[inline]

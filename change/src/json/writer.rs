@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, LargeBinaryArray, NullBufferBuilder};
 use arrow::buffer::OffsetBuffer;
 
-use super::number::Written;
+use super::number::{Written, encode_natural};
 use super::{Json, LONG_COUNT, MAX_BYTES, MAX_DEPTH, offset_width, parse, tag};
 use crate::{Code, Error, Result};
 
@@ -169,6 +169,12 @@ impl Writer {
         number.encode(&mut self.bytes)
     }
 
+    #[inline]
+    pub(super) fn natural_number(&mut self, digits: &[u8]) {
+        self.begin_value();
+        encode_natural(digits, &mut self.bytes);
+    }
+
     /// Writes the value that `text` spells in JSON.
     pub fn parse(&mut self, text: &str) -> Result<()> {
         parse::parse(text, self)
@@ -266,7 +272,14 @@ impl Writer {
             let member = &spare[start - open.start..end - open.start];
             open.depth = open.depth.max(Json(&member[key_bytes + 1..]).depth());
             members.push(Member { start: bytes.len(), key_bytes });
-            bytes.extend_from_slice(member);
+            // A copy of a fixed size needs no call.
+            match spare[start - open.start..].first_chunk::<32>() {
+                Some(chunk) if member.len() <= chunk.len() => {
+                    bytes.extend_from_slice(chunk);
+                    bytes.truncate(bytes.len() - (chunk.len() - member.len()));
+                }
+                _ => bytes.extend_from_slice(member),
+            }
         }
         members.drain(open.first_member..open.first_member + count);
     }

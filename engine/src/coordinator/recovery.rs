@@ -212,6 +212,9 @@ impl Coordinator {
         let is_durable = self.journal.folder.is_durable();
         for &id in now.sinks.keys() {
             let sink = self.outlets.sink(id).expect("it has an outlet");
+            if now.is_serving && is_durable {
+                sink.hurry();
+            }
             let closed = sink.close().map_err(|error| now.naming(id, error));
             let closed = closed.and_then(|()| now.check_sink(id));
             let delivered = sink.save().0;

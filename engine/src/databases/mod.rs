@@ -4,6 +4,7 @@
 mod gathered;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
@@ -29,7 +30,13 @@ pub(crate) struct Databases(Mutex<BTreeMap<RelationId, Arc<Database>>>);
 pub(crate) struct Database {
     /// It is None before the first read, and after an error.
     replication: FairMutex<Option<Replication>>,
+    /// How many threads other than the follower hold the replication or wait for it.
+    wanting: AtomicUsize,
     pub bell: Bell,
+    /// How often the log that the slot holds back has doubled since it was first worth a warning.
+    pub warnings: AtomicU32,
+    /// This process may have made something in the database.
+    pub was_read: AtomicBool,
     pub follower: OnceLock<Thread>,
 }
 
@@ -42,11 +49,15 @@ pub(crate) struct Replication {
     /// What the tables have of the transactions that are not yet in an epoch.
     pub gathered: BTreeMap<RelationId, Gathered>,
     pub confirmed_at: Instant,
-    /// How often the log that the slot holds back has doubled since it was first worth a warning.
-    pub warnings: u32,
 }
 
-pub(crate) type Held<'a> = FairMutexGuard<'a, Option<Replication>>;
+pub(crate) struct Held<'a> {
+    pub replication: FairMutexGuard<'a, Option<Replication>>,
+    _want: Option<Want<'a>>,
+}
+
+/// It counts among its database's `wanting`.
+struct Want<'a>(&'a Database);
 
 /// The settings of a connection to PostgreSQL, and the secrets among them.
 pub(crate) fn database_settings(catalog: &Catalog, id: RelationId) -> Result<(Settings, Secrets)> {
@@ -69,20 +80,34 @@ pub(crate) fn tables_of(catalog: &Catalog, id: RelationId) -> impl Iterator<Item
 }
 
 impl Database {
-    /// Waits until nobody else is reading the stream, and has the follower stop waiting for changes.
+    /// Waits until nobody else is reading the stream. The follower gives way at once.
     pub fn hold(&self, watch: Watch) -> Result<Held<'_>> {
+        self.wanting.fetch_add(1, Ordering::SeqCst);
+        let want = Want(self);
+        self.bell.ring();
         loop {
-            self.bell.ring();
             match self.replication.try_lock_for(PATIENCE) {
-                Some(held) => return Ok(held),
+                Some(replication) => return Ok(Held { replication, _want: Some(want) }),
                 None => watch()?,
             }
         }
     }
 
-    /// As [`Self::hold`], for the follower, which is in no hurry.
-    pub fn hold_if_free(&self) -> Option<Held<'_>> {
-        self.replication.try_lock_for(PATIENCE)
+    /// For the follower, which is unparked when the others have done.
+    pub fn hold_if_unwanted(&self) -> Option<Held<'_>> {
+        if self.wanting.load(Ordering::SeqCst) > 0 {
+            return None;
+        }
+        Some(Held { replication: self.replication.try_lock()?, _want: None })
+    }
+}
+
+impl Drop for Want<'_> {
+    fn drop(&mut self) {
+        self.0.wanting.fetch_sub(1, Ordering::SeqCst);
+        if let Some(follower) = self.0.follower.get() {
+            follower.unpark();
+        }
     }
 }
 
@@ -120,11 +145,13 @@ impl Databases {
     /// Closes the streams. With no data folder, nothing could go on from what was made for them.
     pub fn close(&self, catalog: &Catalog, is_durable: bool) -> Vec<String> {
         let mut warnings = Vec::new();
-        let all = self.0.lock().clone();
-        for (id, database) in all {
-            let was_open =
-                database.hold(&for_a_while()).is_ok_and(|mut held| held.take().is_some());
-            if was_open && !is_durable {
+        let ids = Vec::from_iter(self.0.lock().keys().copied());
+        for id in ids {
+            let database = self.get(id);
+            if let Ok(mut held) = database.hold(&for_a_while()) {
+                *held.replication = None;
+            }
+            if database.was_read.swap(false, Ordering::Relaxed) && !is_durable {
                 warnings.extend(self.release(catalog, id, &|| true, false).err());
             }
         }
@@ -148,7 +175,7 @@ impl Databases {
             if !is_unused() {
                 return Ok(());
             }
-            *held = None;
+            *held.replication = None;
             let (settings, secrets) = database_settings(catalog, id)?;
             drop_what_was_made(&settings, is_durable, &watch).map_err(|error| secrets.hide(error))
         });

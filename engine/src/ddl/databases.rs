@@ -1,10 +1,10 @@
 //! What is particular to connections to PostgreSQL, and to the tables that are read over them.
 
-use viewmill_catalog::{Body, Connector, Entry};
+use viewmill_catalog::{Body, Connector, Entry, SinkDefinition};
 use viewmill_change::{Code, Column, OptionList, RelationId, Result};
 use viewmill_ingest::Marks;
 use viewmill_ingest::postgres::{Definition, Survey};
-use viewmill_postgres::{IDENTITY_OPTION, Settings, new_identity};
+use viewmill_postgres::{IDENTITY_OPTION, Settings, TableName, new_identity};
 use viewmill_sql::{Name, Resumption};
 
 use super::Context;
@@ -129,8 +129,28 @@ pub(super) fn resume(
             .error(format!("{title} has missed changes since it stopped"))
             .with_hint("read it again with ALTER TABLE ... RESUME SNAPSHOT")),
     };
-    if let Some(follower) = database.follower.get() {
-        follower.unpark();
-    }
     outcome.map_err(|error| feed.tally.worded(error))
+}
+
+/// Fails if a sink other than the `replaced` writes to the same table over the same connection.
+pub(super) fn check_table_is_free(
+    context: &Context,
+    connector: &Connector,
+    replaced: Option<RelationId>,
+) -> Result<()> {
+    let catalog = context.catalog();
+    let Some(connection) = catalog.database_of(connector) else { return Ok(()) };
+    let table_of =
+        |connector: &Connector| TableName::take(&mut connector.own_options().resolved()?.0);
+    let table = table_of(connector)?;
+    for (id, entry) in catalog.dependants(connection) {
+        let is_rival =
+            |sink: &SinkDefinition| table_of(&sink.connector).is_ok_and(|own| own == table);
+        if Some(id) != replaced && entry.sink().is_some_and(is_rival) {
+            return Err(Code::WrongState
+                .error(format!("{} writes to table {table} already", entry.title()))
+                .with_hint("drop that sink, or choose another table"));
+        }
+    }
+    Ok(())
 }

@@ -9,10 +9,10 @@ use viewmill_sql::{
     CreateSink, Kind, Name, Path, Select, SinkInput, Storage, canonical_text, query_of_sink,
 };
 
-use super::Context;
 use super::connections::layered;
 use super::lakes::load_lakes;
 use super::views::view_entry;
+use super::{Context, databases};
 use crate::commands::{Alteration, Command, Effect};
 use crate::interrupt::to_the_end;
 use crate::journal::Swap;
@@ -102,6 +102,7 @@ pub(super) fn create(context: &Context, create: CreateSink) -> Result<()> {
         }
         edits.push(Edit::Unname(view));
     }
+    databases::check_table_is_free(context, &definition.connector, old)?;
     prepared.claim()?;
     let entry = Entry { reads, ..Entry::new(name, &sql, Body::Sink(definition)) };
     let Some(view) = new_view else { return open(context, entry, prepared, edits) };
@@ -192,7 +193,7 @@ fn check_only_grows(snapshot: &Snapshot, id: RelationId, entry: &Entry) -> Resul
             entry.title()
         ))
         .with_hint(
-            "use the diff or upsert envelope, or only filter, join and unite append tables that \
+            "use another envelope, such as upsert, or only filter, join and unite append tables that \
              have no partitions",
         ))
 }

@@ -11,7 +11,7 @@ use viewmill_postgres::{Attribute, Client, Parameter, Watch, quoted};
 pub(super) struct Computed {
     pub column: usize,
     /// The columns whose texts are the query's parameters, after one that only counts the rows.
-    inputs: Vec<usize>,
+    pub inputs: Vec<usize>,
     query: String,
 }
 

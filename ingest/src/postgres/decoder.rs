@@ -58,13 +58,20 @@ impl Decoder {
                 .ok_or_else(|| altered(format!("column \"{name}\" has been dropped or renamed")))?;
             let sent = &relation.columns[place];
             let is_needed = definition.key.is_empty() || definition.key.contains(&at);
-            if (sent.type_oid, sent.type_modifier) != (source.type_oid, source.type_modifier) {
+            if !source.has_type(sent.type_oid, sent.type_modifier) {
                 return Err(altered(format!("column \"{name}\" has another type")));
             } else if is_needed && !sent.is_identity && !origin.is_partitioned {
                 // Each partition has an identity of its own, which only an inspection sees.
                 return Err(altered(format!("the replica identity has lost column \"{name}\"")));
             }
             places.push(Some(place));
+        }
+        // Columns are sent in the order of their numbers, which no statement changes.
+        let numbers = origin.columns.iter().map(|source| Some(source.as_ref()?.number));
+        let mut order = Vec::from_iter(numbers.zip(&places).filter(|(_, place)| place.is_some()));
+        order.sort();
+        if !order.is_sorted_by_key(|(_, place)| **place) {
+            return Err(altered("a column has been replaced by another of the same name"));
         }
         self.places = Some(places);
         Ok(())

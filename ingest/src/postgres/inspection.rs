@@ -46,31 +46,67 @@ pub(super) fn inspect(
             Some(now) if now.name != *column => {
                 return Err(altered(format!("column \"{column}\" is now \"{}\"", now.name)));
             }
-            Some(now)
-                if (now.type_oid, now.type_modifier) != (source.type_oid, source.type_modifier) =>
-            {
+            Some(now) if !source.has_type(now.type_oid, now.type_modifier) => {
                 return Err(altered(format!("column \"{column}\" is now {}", now.type_name)));
             }
             found => attributes.push(found),
         }
     }
     let now = Plan::of(definition, table, &attributes)?.origin;
-    if now.membership != before.membership {
-        return Ok(Finding::Outdated("its publication has changed"));
+    let mut columns = now.columns.iter().flatten().zip(before.columns.iter().flatten());
+    let reason = if now.membership != before.membership {
+        "its publication has changed"
+    } else if now.primary_key != before.primary_key {
+        "its primary key has been replaced"
     } else if now.computed != before.computed {
-        return Ok(Finding::Outdated("a generated column has changed"));
-    } else if before.leaves.iter().all(|leaf| now.leaves.contains(leaf)) {
-        for leaf in &table.leaves {
-            let is_new = before.leaves.iter().all(|old| old.oid != leaf.oid);
-            if is_new && leaf.may_have_brought_rows(client, watch)? {
-                return Ok(Finding::Outdated("a partition with rows has been attached"));
-            }
-        }
-    } else if now.is_partitioned {
-        return Ok(Finding::Outdated("a partition has been detached, truncated or rewritten"));
-    } else if now.columns != before.columns {
+        "a generated column has changed"
+    } else if columns.any(|(now, before)| now.spelling != before.spelling) {
+        "an enum or a composite type of its columns has changed"
+    } else if now.is_partitioned && has_other_partitions(before, &now, table, client, watch)? {
+        "a partition has been attached, detached, truncated or rewritten"
+    } else if !now.is_partitioned && now.leaves != before.leaves && now.columns != before.columns {
         // A new file alone is from TRUNCATE, which the stream has, or from VACUUM FULL or CLUSTER.
-        return Ok(Finding::Outdated("a column may have been rewritten"));
+        "a column may have been rewritten"
+    } else {
+        return Ok(Finding::Unharmed(now));
+    };
+    Ok(Finding::Outdated(reason))
+}
+
+/// Whether rows may have come or gone with a partition, of which the stream says nothing.
+fn has_other_partitions(
+    before: &Origin,
+    now: &Origin,
+    table: &Description,
+    client: &Client,
+    watch: Watch,
+) -> Result<bool> {
+    // The transaction that makes a partition can truncate it and leave no trace.
+    let is_there = |(oid, xid): &(u32, u32)| {
+        now.leaves.iter().any(|leaf| leaf.oid == *oid && leaf.attached != *xid)
+    };
+    if !before.leaves.iter().all(|leaf| now.leaves.contains(leaf))
+        || !before.strays.iter().all(is_there)
+    {
+        return Ok(true);
     }
-    Ok(Finding::Unharmed(now))
+    for leaf in
+        table.leaves.iter().filter(|leaf| before.leaves.iter().all(|old| old.oid != leaf.oid))
+    {
+        let may_have_sent =
+            before.strays.iter().any(|(oid, _)| *oid == leaf.oid) || has_stale_sender(client);
+        // A table's first file has its own number.
+        if leaf.file != leaf.oid
+            || may_have_sent && !leaf.was_born_attached()
+            || leaf.may_have_brought_rows(client, watch)?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// In version 14, a sender that has met a table does not notice when that is attached or detached.
+pub(super) fn has_stale_sender(client: &Client) -> bool {
+    client.version == 14
 }

@@ -1,5 +1,7 @@
 //! Opens a connection's stream where its tables are, and removes what was made for it.
 
+use std::time::Duration;
+
 use viewmill_change::Result;
 use viewmill_postgres::{Client, Publication, Settings, Slot, Stream, Watch};
 
@@ -7,10 +9,12 @@ use super::history::{History, Position, broken, restored};
 
 /// The session that inspects the catalog is in the stream's way, so it never waits long.
 const BRIEFLY: &str =
-    "SET lock_timeout = '200ms'; SET statement_timeout = '30s'; SET synchronous_commit = local";
+    "SET lock_timeout = '200ms'; SET statement_timeout = '25s'; SET synchronous_commit = local";
+const MAX_SILENCE: Duration = Duration::from_secs(30);
 
 pub(super) fn inspector(settings: &Settings, watch: Watch) -> Result<Client> {
-    let client = Client::for_source(settings, watch)?;
+    let mut client = Client::for_source(settings, watch)?;
+    client.max_silence = MAX_SILENCE;
     client.run(BRIEFLY, watch).map(|()| client)
 }
 
@@ -41,8 +45,19 @@ pub(super) fn resume(
     } else if !publication.exists(client, watch)? {
         return Err(broken(format!("the publication {} is gone", publication.name)));
     }
+    Slot::check_not_standby(client, watch)?;
     stream.start(watch)?;
     Ok((stream, History::resumed(position, facts.confirmed)))
+}
+
+/// Drops a slot that is of no more use, so that it holds back no log. One that is ahead of `position`
+/// is another reader's. If this fails, the slot goes with the next snapshot or with its tables.
+pub(super) fn let_go(slot: &Slot, position: &Position, client: &Client, watch: Watch) {
+    if let Ok(Some(facts)) = slot.facts(client, watch)
+        && facts.confirmed <= position.reach
+    {
+        let _ = slot.drop_if_own(client, watch);
+    }
 }
 
 /// Starts a stream for tables that all need a snapshot, and so have no use for an older slot's log.
@@ -54,6 +69,8 @@ pub(super) fn begin(
     slot.check(client, watch)?;
     slot.drop_if_own(client, watch)?;
     let named = slot.released(client, watch)?;
+    // One that a server of an earlier version has made may lack an option.
+    publication.drop_if_own(client, watch)?;
     let mut stream = slot.stream(&client.settings, publication, 0, watch)?;
     Publication::drop_abandoned(client, watch)?;
     // A slot cannot read a publication that is newer than itself.

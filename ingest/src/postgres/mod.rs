@@ -14,6 +14,7 @@ mod history;
 mod inspection;
 mod link;
 mod load;
+mod loading;
 mod plan;
 mod receiver;
 mod replica;

@@ -6,7 +6,7 @@ use viewmill_postgres::{Attribute, Description, Publication, Settings, TableName
 
 use super::computed::Computed;
 use super::definition::Definition;
-use super::types::{BPCHAR, can_hold, natural};
+use super::types::{BPCHAR, TEXTS, can_hold, keeps_text, natural};
 
 /// What the rows were read from. It is part of the stored format.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -14,10 +14,14 @@ pub(super) struct Origin {
     pub oid: u32,
     pub is_partitioned: bool,
     pub membership: Option<String>,
+    pub primary_key: Option<u32>,
     /// One for each of the table's columns. None has been dropped there, and is NULL here.
     pub columns: Vec<Option<SourceColumn>>,
     pub computed: Vec<Computed>,
     pub leaves: Vec<LeafFile>,
+    /// The new partitions that the stream has had rows from since the last inspection, each with
+    /// the transaction of those rows.
+    pub strays: Vec<(u32, u32)>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -28,6 +32,7 @@ pub(super) struct SourceColumn {
     pub type_modifier: i32,
     /// The transaction that last altered it.
     pub version: u32,
+    pub spelling: Option<String>,
     /// It is a `CHAR(n)`, whose trailing spaces mean nothing.
     pub is_padded: bool,
     pub is_generated: bool,
@@ -54,9 +59,16 @@ impl SourceColumn {
             type_oid: attribute.type_oid,
             type_modifier: attribute.type_modifier,
             version: attribute.version,
+            spelling: attribute.spelling.clone(),
             is_padded: attribute.base_oid == BPCHAR,
             is_generated: attribute.expression.is_some(),
         }
+    }
+
+    /// Whether a column of this type has the same values. A text's limit may change.
+    pub fn has_type(&self, oid: u32, modifier: i32) -> bool {
+        (oid, modifier) == (self.type_oid, self.type_modifier)
+            || TEXTS.contains(&oid) && TEXTS.contains(&self.type_oid)
     }
 }
 
@@ -137,6 +149,7 @@ impl Plan {
             }
             computed.extend(Computed::new(at, attributes).map_err(|error| column.blame(error))?);
         }
+        check_inputs(definition, table, attributes, &computed)?;
         let key = definition.key.iter().filter_map(|&at| Some(attributes[at]?.name.clone()));
         check_key(&definition.name, table, &Vec::from_iter(key))?;
         let leaves = table.leaves.iter();
@@ -144,6 +157,8 @@ impl Plan {
             oid: table.oid,
             is_partitioned: table.is_partitioned(),
             membership: table.membership.clone(),
+            primary_key: table.primary_key,
+            strays: Vec::new(),
             columns: attributes.iter().map(|found| found.map(SourceColumn::of)).collect(),
             computed,
             leaves: leaves
@@ -154,10 +169,48 @@ impl Plan {
     }
 }
 
+/// Fails if a generated column could be computed from a large value of ours that is spelt otherwise there.
+fn check_inputs(
+    definition: &Definition,
+    table: &Description,
+    attributes: &[Option<&Attribute>],
+    computed: &[Computed],
+) -> Result<()> {
+    if table.leaves.iter().all(|leaf| leaf.logs_whole_rows) {
+        return Ok(());
+    }
+    for Computed { column, inputs, .. } in computed {
+        for &at in inputs {
+            let input = &definition.columns[at];
+            if attributes[at].is_some_and(|attribute| !keeps_text(attribute, &input.data_type)) {
+                let message = format!(
+                    "it is generated from the text of column \"{}\", which {} does not keep",
+                    input.name,
+                    types::name(&input.data_type)
+                );
+                let hint = "declare that column as TEXT, leave the generated one out, or give the table REPLICA IDENTITY FULL";
+                let error = Code::Unsupported.error(message).with_hint(hint);
+                return Err(definition.columns[*column].blame(error));
+            }
+        }
+    }
+    Ok(())
+}
+
 fn check_key(name: &TableName, table: &Description, key: &[String]) -> Result<()> {
     let partial = table.leaves.iter().find(|leaf| !leaf.logs_whole_rows);
     let fault = |message: String| -> Error { Code::WrongState.error(message) };
+    let is_generated = |name: &&String| {
+        table.attributes.iter().any(|it| it.name == **name && it.expression.is_some())
+    };
     match partial {
+        Some(leaf) if let Some(column) = leaf.identity.iter().find(is_generated) => {
+            let message = format!("the key of {name} has the generated column \"{column}\", which the stream lacks");
+            Err(fault(message).with_hint(format!(
+                "in PostgreSQL run ALTER TABLE {} REPLICA IDENTITY FULL, and declare no key here",
+                leaf.table
+            )))
+        }
         Some(leaf) if key.is_empty() => Err(fault(format!(
             "the table has no key, and of a deleted row of {} PostgreSQL logs only ({})",
             leaf.table,

@@ -28,6 +28,13 @@ pub struct Limits {
     pub patience: Duration,
 }
 
+/// A partition is described after its root, before the first change that is sent in the root's name.
+pub(super) struct Partition {
+    pub root: u32,
+    pub oid: u32,
+    pub transaction: Transaction,
+}
+
 struct Open {
     transaction: Transaction,
     /// It is known from its first change on. One that is not new has been applied before.
@@ -45,6 +52,10 @@ pub(super) struct Receiver {
     pub load: Option<Load>,
     /// The tables that have been left for an error, and that have yet to be stopped.
     pub failures: Vec<(RelationId, Error)>,
+    /// The partitions that changes have come from, as far as their tables have yet to hear of them.
+    pub partitions: Vec<Partition>,
+    /// The table that was last described, if no change has come since.
+    described: Option<u32>,
     is_behind: bool,
     /// The changes, and their bytes, since the tables last had whole transactions.
     taken: (usize, usize),
@@ -62,6 +73,8 @@ impl Receiver {
             decoders: BTreeMap::new(),
             load: None,
             failures: Vec::new(),
+            partitions: Vec::new(),
+            described: None,
             is_behind: false,
             taken: (0, 0),
             touched: Vec::new(),
@@ -185,9 +198,17 @@ impl Receiver {
     }
 
     fn take_message(&mut self, bytes: &Bytes, outlet: &mut Outlet) -> Result<()> {
-        match pgoutput::parse(bytes)? {
+        let message = pgoutput::parse(bytes)?;
+        if let Some((oid, open)) = self.described.take().zip(self.open.as_ref())
+            && let Message::Change(root, _) = message
+            && root != oid
+        {
+            self.partitions.push(Partition { root, oid, transaction: open.transaction });
+        }
+        match message {
             Message::Relation(relation) => {
                 let oid = relation.oid;
+                self.described = Some(oid);
                 for decoder in self.decoders.get_mut(&oid).into_iter().flatten() {
                     decoder.forget_relation();
                 }
@@ -281,7 +302,12 @@ impl Receiver {
     }
 }
 
-/// A stream that names a missing publication has met a change from a time when that was gone.
+/// Any new stream would meet the same change: one from a time when the publication was gone, or one
+/// with a text that is not in its encoding.
 fn lasting(error: Error) -> Error {
-    if error.is(Code::UndefinedObject) { broken(error.message()) } else { error }
+    if error.is(Code::UndefinedObject) || error.is(Code::BadEncoding) {
+        let cause = broken(format!("the stream cannot go on: {}", error.message()));
+        return error.hint().into_iter().fold(cause, Error::with_hint);
+    }
+    error
 }

@@ -8,10 +8,11 @@ use viewmill_postgres::{Bell, Client, Lsn, Publication, Settings, Slot, Watch, d
 use viewmill_spill::Memory;
 
 use super::decoder::{Decoder, Outlet};
-use super::definition::{Definition, missing_table};
-use super::inspection::{Finding, inspect};
-use super::load::{Load, Order, Outcome, Snapshot, is_tables_fault};
-use super::plan::Plan;
+use super::definition::Definition;
+use super::history::Position;
+use super::inspection::{Finding, has_stale_sender, inspect};
+use super::load::is_tables_fault;
+use super::loading::{finish_load, start_load};
 use super::receiver::{Limits, Receiver};
 use super::table::{Standing, Table};
 use super::{Tables, link};
@@ -32,6 +33,10 @@ pub struct Replica {
     /// There is none before the first read, and none while the connection's tables are all stopped.
     receiver: Option<Receiver>,
     next_inspection: Instant,
+    /// The last inspection found that the database is not sending.
+    was_inactive: bool,
+    /// Once it has reached this place, the stream needs a new sender. No load starts before then.
+    renewal: Option<Lsn>,
     /// How much of its log the database kept for the slot at the last inspection.
     pub held_bytes: Option<u64>,
 }
@@ -49,6 +54,8 @@ impl Replica {
             client: None,
             receiver: None,
             next_inspection: Instant::now(),
+            was_inactive: false,
+            renewal: None,
             held_bytes: None,
         }
     }
@@ -56,15 +63,9 @@ impl Replica {
     /// Adds a table, or gives one another definition. That must be between transactions.
     pub fn put(&mut self, id: RelationId, definition: Definition, marks: &Marks) -> Result<()> {
         self.remove(id);
-        let mut table = Table::new(definition, marks)?;
-        if let Some(receiver) = &mut self.receiver {
-            if let Some(plan) = table.plan() {
-                receiver.follow(Decoder::new(id, plan));
-            }
-        } else if self.slot.is_temporary && table.halt.is_none() {
-            // The slot that its position was in has gone with its session.
-            table.set_position(None);
-            table.needs_snapshot = true;
+        let table = Table::new(definition, marks)?;
+        if let Some((receiver, plan)) = self.receiver.as_mut().zip(table.plan()) {
+            receiver.follow(Decoder::new(id, plan));
         }
         self.tables.insert(id, table);
         Ok(())
@@ -137,7 +138,11 @@ impl Replica {
     pub fn read(&mut self, tables: &mut dyn Tables, limits: Limits, watch: Watch) -> Result<bool> {
         match self.read_stream(tables, limits, watch) {
             Err(error) if error.is(Code::Damaged) => {
-                self.receiver = None;
+                let open = self.receiver.take().map(|receiver| receiver.history.position);
+                if let Some((client, position)) = self.client.as_ref().zip(open.or(self.position()))
+                {
+                    link::let_go(&self.slot, &position, client, watch);
+                }
                 for (id, table) in &mut self.tables {
                     tables.forget(*id);
                     table.marks.clear();
@@ -161,14 +166,22 @@ impl Replica {
             }
             return self.measure(watch).map(|()| true);
         }
-        self.open(watch)?;
+        if self.receiver.is_none() {
+            self.open(watch)?;
+            self.plan_renewal(watch)?;
+        } else if self.close_for_renewal() {
+            self.open(watch)?;
+        }
         if !self.is_in_transaction() {
             self.inspect(tables, watch)?;
-            self.start_load(watch)?;
         }
         let (Some(receiver), Some(client)) = (&mut self.receiver, &self.client) else {
             unreachable!("it has been opened")
         };
+        if !receiver.is_in_transaction() && self.renewal.is_none() {
+            let database = (client, &self.publication);
+            start_load(receiver, &mut self.tables, database, (&self.memory, &self.bell), watch)?;
+        }
         let mut outlet = Outlet { tables, client };
         let is_whole = receiver.read(&mut outlet, limits, &self.bell)?;
         if is_whole {
@@ -185,19 +198,64 @@ impl Replica {
                 self.next_inspection = Instant::now();
             }
         }
+        if !receiver.partitions.is_empty() {
+            for table in self.tables.values_mut() {
+                if table.note_partitions(&receiver.partitions) {
+                    self.next_inspection = Instant::now();
+                }
+            }
+            // A snapshot that is being read may be older than they are.
+            if receiver.load.is_none() {
+                receiver.partitions.clear();
+            }
+        }
         Ok(is_whole)
     }
 
-    fn open(&mut self, watch: Watch) -> Result<()> {
-        let client = connected(&mut self.client, &self.settings, watch)?;
-        if self.receiver.is_some() {
-            return Ok(());
-        }
-        let names = (&self.slot, &self.publication);
-        // A table's position is only written when it changes, so the furthest holds for all.
+    /// A table's position is not written with each epoch, so the furthest holds for all.
+    fn position(&self) -> Option<Position> {
         let positions = self.tables.values().filter_map(|table| table.position.as_ref());
-        let (stream, history) = match positions.max_by_key(|position| position.reach) {
-            Some(position) => link::resume(names, position.clone(), client, watch)?,
+        positions.max_by_key(|position| position.reach).cloned()
+    }
+
+    /// If the sender may be stale about a table that is to be read again, has it replaced once the
+    /// stream has passed the present.
+    fn plan_renewal(&mut self, watch: Watch) -> Result<()> {
+        let is_in_doubt = |table: &Table| {
+            table.needs_snapshot && table.plan().is_some_and(|plan| plan.origin.is_partitioned)
+        };
+        if let Some(client) = self.client.as_ref().filter(|client| has_stale_sender(client))
+            && self.tables.values().any(is_in_doubt)
+        {
+            self.renewal = Some(Slot::present_end(client, watch)?);
+        }
+        Ok(())
+    }
+
+    /// Says whether it has.
+    fn close_for_renewal(&mut self) -> bool {
+        let Some(place) = self.renewal else { return false };
+        let is_due = |it: &mut Receiver| !it.is_in_transaction() && it.history.has_reached(place);
+        let Some(receiver) = self.receiver.take_if(is_due) else { return false };
+        self.renewal = None;
+        for table in self.tables.values_mut().filter(|table| table.position.is_some()) {
+            table.set_position(Some(&receiver.history.position));
+        }
+        true
+    }
+
+    fn open(&mut self, watch: Watch) -> Result<()> {
+        // A temporary slot has gone with its session.
+        for table in self.tables.values_mut().filter(|_| self.slot.is_temporary) {
+            table.set_position(None);
+            table.needs_snapshot = table.halt.is_none();
+        }
+        let position = self.position();
+        let client = connected(&mut self.client, &self.settings, watch)?;
+        self.held_bytes = self.slot.facts(client, watch)?.map(|facts| facts.held_bytes);
+        let names = (&self.slot, &self.publication);
+        let (stream, history) = match position {
+            Some(position) => link::resume(names, position, client, watch)?,
             None => link::begin(names, client, watch)?,
         };
         let receiver = self.receiver.insert(Receiver::new(stream, history));
@@ -246,22 +304,27 @@ impl Replica {
         };
         let facts = self.slot.facts(client, watch)?;
         self.held_bytes = facts.as_ref().map(|facts| facts.held_bytes);
-        if !facts.is_some_and(|facts| facts.is_active) {
+        let is_inactive = !facts.is_some_and(|facts| facts.is_active);
+        // The first time, the stream may yet say why.
+        if std::mem::replace(&mut self.was_inactive, is_inactive) && is_inactive {
             return Err(Code::Unreachable.error("PostgreSQL has ended the replication stream"));
         } else if !self.publication.exists(client, watch)? {
             return Err(Code::Unreachable.error("the publication has been dropped"));
         }
+        Slot::check_not_standby(client, watch)?;
         let settled = self.tables.iter().filter(|(_, table)| !table.needs_snapshot);
         let plans = Vec::from_iter(settled.filter_map(|(id, table)| Some((*id, table.plan()?))));
         let names = Vec::from_iter(plans.iter().map(|(_, plan)| &plan.definition.name));
         let found = describe(client, &names, &self.publication.name, watch)?;
+        let mut has_outdated = false;
         for ((id, plan), found) in plans.iter().zip(found) {
             let table = self.tables.get_mut(id).expect("it has just been listed");
             match inspect(plan, found.as_ref(), &self.publication, client, watch) {
                 Ok(Finding::Unharmed(origin)) => table.set_origin(origin),
                 Ok(Finding::Outdated(reason)) => {
                     tables.warn(*id, format!("is being read again, as in PostgreSQL {reason}"));
-                    table.needs_snapshot = true;
+                    table.ask_for_snapshot();
+                    has_outdated = true;
                 }
                 Err(error) if is_tables_fault(&error) => {
                     receiver.leave(*id);
@@ -270,7 +333,9 @@ impl Replica {
                 Err(error) => return Err(error),
             }
         }
-        if self.tables.values().any(|table| table.needs_snapshot) {
+        if has_outdated {
+            return self.plan_renewal(watch);
+        } else if self.tables.values().any(|table| table.needs_snapshot) {
             return Ok(());
         }
         match self.publication.retain(client, &receiver.oids(), watch) {
@@ -278,60 +343,6 @@ impl Replica {
             Err(error) if is_tables_fault(&error) => Ok(()),
             outcome => outcome,
         }
-    }
-
-    /// Starts to read the tables that need a snapshot, unless some are being read.
-    fn start_load(&mut self, watch: Watch) -> Result<()> {
-        let (Some(receiver), Some(client)) = (&mut self.receiver, &self.client) else {
-            return Ok(());
-        };
-        let waiting = self.tables.iter_mut().filter(|(_, table)| table.needs_snapshot);
-        let waiting = Vec::from_iter(waiting);
-        if receiver.load.is_some() || waiting.is_empty() {
-            return Ok(());
-        }
-        let names = Vec::from_iter(waiting.iter().map(|(_, table)| &table.definition.name));
-        let found = match describe(client, &names, &self.publication.name, watch) {
-            Err(error) if error.is(Code::Conflict) => return Ok(()),
-            found => found?,
-        };
-        let mut orders = Vec::new();
-        for ((id, table), found) in waiting.into_iter().zip(found) {
-            let Table { definition, origin, .. } = &*table;
-            let plan = found.ok_or_else(|| missing_table(&definition.name)).and_then(|found| {
-                Plan::checked(
-                    definition,
-                    &found,
-                    origin.as_ref(),
-                    &self.publication,
-                    &self.settings,
-                )
-            });
-            match plan {
-                Ok(Plan { definition, origin: now }) => orders.push(Order {
-                    table: *id,
-                    definition,
-                    earlier: origin.clone(),
-                    oid: now.oid,
-                }),
-                Err(error) => {
-                    receiver.leave(*id);
-                    table.stop(error, false);
-                }
-            }
-        }
-        if !orders.is_empty() {
-            let settings = self.settings.clone();
-            let publication = self.publication.clone();
-            receiver.hold_for(Load::start(
-                orders,
-                settings,
-                publication,
-                &self.memory,
-                self.bell.clone(),
-            )?);
-        }
-        Ok(())
     }
 
     /// The marks that must be logged with what the tables have gathered. Those of the tables that
@@ -372,54 +383,4 @@ fn connected<'a>(
         Some(client) => Ok(client),
         None => Ok(client.insert(link::inspector(settings, watch)?)),
     }
-}
-
-/// Gives a load's tables their rows, if it has ended and the stream has passed its snapshot.
-fn finish_load(
-    receiver: &mut Receiver,
-    tables: &mut BTreeMap<RelationId, Table>,
-    outlet: &mut Outlet,
-) -> Result<()> {
-    let Some(mut load) = receiver.take_ended_load()? else { return Ok(()) };
-    let Snapshot { place, tables: read } = match load.outcome.take() {
-        Some(Outcome::Read(snapshot)) => snapshot,
-        Some(Outcome::Refused(id, cause)) if load.tables.contains(&id) => {
-            receiver.leave(id);
-            receiver.failures.push((id, cause));
-            return Ok(());
-        }
-        _ => return Ok(()),
-    };
-    for (id, plan, rows) in read {
-        let Some(table) = tables.get_mut(&id).filter(|_| load.tables.contains(&id)) else {
-            continue;
-        };
-        receiver.leave(id);
-        receiver.failures.retain(|(other, _)| *other != id);
-        outlet.tables.empty(id);
-        rows.into_iter().for_each(|rows| outlet.tables.add(id, rows));
-        let mut decoder = Decoder::new(id, plan);
-        if let Err(error) = load.replay(&mut decoder, place, outlet) {
-            if !is_tables_fault(&error) {
-                return Err(error);
-            }
-            outlet.tables.forget(id);
-            receiver.failures.push((id, error));
-            continue;
-        }
-        let Plan { definition, origin } = &decoder.plan;
-        for (column, _) in
-            definition.columns.iter().zip(&origin.columns).filter(|it| it.1.is_none())
-        {
-            let warning =
-                format!("has NULL in column \"{}\", which {} lacks", column.name, definition.name);
-            outlet.tables.warn(id, warning);
-        }
-        table.set_origin(origin.clone());
-        table.set_position(Some(&receiver.history.position));
-        table.needs_snapshot = false;
-        decoder.forget_relation();
-        receiver.follow(decoder);
-    }
-    Ok(())
 }

@@ -6,12 +6,15 @@ use viewmill_change::{Error, Result, cbor};
 
 use super::definition::Definition;
 use super::history::Position;
-use super::plan::{Origin, Plan};
+use super::plan::{LeafFile, Origin, Plan};
+use super::receiver::Partition;
 use crate::Marks;
 
 const ORIGIN_MARK: &str = "origin";
 const POSITION_MARK: &str = "position";
 const HALT_MARK: &str = "halt";
+/// A snapshot has been asked for, although the table may be live.
+const ASKED_MARK: &str = "asked";
 
 const NEW_SNAPSHOT: &str = "ALTER TABLE ... RESUME SNAPSHOT";
 
@@ -54,7 +57,8 @@ impl Table {
         let halt = read(marks, HALT_MARK)?;
         let has_new_columns =
             origin.as_ref().is_some_and(|it| it.columns.len() < definition.columns.len());
-        let needs_snapshot = halt.is_none() && (position.is_none() || has_new_columns);
+        let needs_snapshot = halt.is_none()
+            && (position.is_none() || has_new_columns || marks.contains_key(ASKED_MARK));
         Ok(Self { definition, origin, position, halt, needs_snapshot, marks: Marks::new() })
     }
 
@@ -86,6 +90,25 @@ impl Table {
         }
     }
 
+    /// Keeps those of the stream's `partitions` that are its own and new, and says whether there were any.
+    pub fn note_partitions(&mut self, partitions: &[Partition]) -> bool {
+        let Some(origin) = &self.origin else { return false };
+        let mut strays = origin.strays.clone();
+        for &Partition { oid, transaction, .. } in
+            partitions.iter().filter(|it| it.root == origin.oid)
+        {
+            let is_older = |leaf: &LeafFile| leaf.oid == oid && leaf.attached != transaction.xid;
+            if !origin.leaves.iter().any(is_older) && !strays.contains(&(oid, transaction.xid)) {
+                strays.push((oid, transaction.xid));
+            }
+        }
+        let has_news = strays != origin.strays;
+        if has_news {
+            self.set_origin(Origin { strays, ..origin.clone() });
+        }
+        has_news
+    }
+
     pub fn set_position(&mut self, position: Option<&Position>) {
         if self.position.as_ref() != position {
             self.mark(POSITION_MARK, position);
@@ -113,6 +136,15 @@ impl Table {
         if self.halt.take().is_some() {
             self.mark(HALT_MARK, None::<&Halt>);
         }
+        self.mark(ASKED_MARK, Some(&true));
         self.needs_snapshot = true;
+    }
+
+    /// It has been given a snapshot of `origin`, and the stream's changes up to `position`.
+    pub fn finish_snapshot(&mut self, origin: Origin, position: &Position) {
+        self.set_origin(origin);
+        self.set_position(Some(position));
+        self.mark(ASKED_MARK, None::<&bool>);
+        self.needs_snapshot = false;
     }
 }

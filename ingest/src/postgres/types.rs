@@ -5,6 +5,9 @@ use viewmill_change::types::{self, MAX_DIGITS};
 use viewmill_postgres::Attribute;
 
 pub(super) const BPCHAR: u32 = 1042;
+/// These are `text` and `varchar`.
+pub(super) const TEXTS: [u32; 2] = [25, 1043];
+const JSON: u32 = 114;
 const NUMERIC: u32 = 1700;
 /// That of a `DECIMAL` with no size.
 const USUAL_SCALE: i8 = 9;
@@ -25,7 +28,7 @@ pub(super) fn natural(attribute: &Attribute) -> DataType {
         1114 => types::TIMESTAMP,
         1184 => types::timestamptz(),
         1186 => types::INTERVAL,
-        114 | 3802 => types::JSONB,
+        JSON | 3802 => types::JSONB,
         2950 => types::UUID,
         _ => DataType::Utf8,
     };
@@ -70,4 +73,13 @@ pub(super) fn can_hold(declared: &DataType, natural: &DataType, is_key: bool) ->
         (Date32 | Timestamp(..), Timestamp(..)) => true,
         _ => natural.is_numeric() && declared.is_numeric(),
     }
+}
+
+/// Whether a value that can be large gives its own text back, once it is held as `data_type`.
+pub(super) fn keeps_text(attribute: &Attribute, data_type: &DataType) -> bool {
+    let Attribute { base_oid, base_modifier, dimensions, .. } = *attribute;
+    let is_free_form = base_oid == JSON || base_oid == NUMERIC && base_modifier < 0;
+    let natural = natural(attribute);
+    let can_be_large = dimensions > 0 || matches!(natural, DataType::Utf8 | types::JSONB);
+    !can_be_large || *data_type == DataType::Utf8 || *data_type == natural && !is_free_form
 }

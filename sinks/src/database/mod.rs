@@ -13,8 +13,8 @@ use viewmill_postgres::{Client, Parameter, Settings, TableName};
 
 use self::statements::Target;
 use crate::backlog::Delivery;
-use crate::destination::{Committed, Delivered, Destination};
-use crate::envelope::{Order, Wrapper};
+use crate::destination::{Committed, Delivered, Destination, START_OVER, lost_record};
+use crate::envelope::{Envelope, Order, Wrapper};
 
 const PROGRESS_TABLE: &str = "viewmill_progress";
 
@@ -60,15 +60,13 @@ impl Database {
         let mut own = OptionList::default();
         let envelope =
             options.choice("envelope", &["append", "upsert"].map(|word| (word, word)))?;
-        let envelope = match envelope {
-            // One row in all needs no key.
-            Some("upsert") if !has_key && key.is_some() => "diff",
-            Some(envelope) => envelope,
-            None if has_key => "upsert",
-            None => "diff",
-        };
-        own.set("envelope".into(), envelope.into());
-        if envelope == "upsert"
+        // A relation of one row has a key of no columns, which is of no use there.
+        let wants_key = has_key || envelope.is_some() && key.is_none();
+        if envelope != Some("append") && !wants_key {
+            return Ok(Wrapper::bare(rows));
+        }
+        own.set("envelope".into(), envelope.unwrap_or("upsert").into());
+        if envelope != Some("append")
             && let Some(key) = options.text("key")
         {
             own.set("key".into(), key);
@@ -121,7 +119,28 @@ impl Database {
         Target::new(client, &self.table, &self.wrapper)
     }
 
-    fn start(&self, sink: u64, delivered: Delivered) -> Result<Option<Session>> {
+    /// Takes a lock on the table's name that lasts as long as the session. Each writer holds it
+    /// shared, and a sink that is yet to write must for a moment be its only holder.
+    fn lock_name(&self, client: &Client, is_new: bool) -> Result<()> {
+        let table = self.table.quoted();
+        let name = [Parameter::Text(&table)];
+        let lock = |function: &str| {
+            let sql =
+                format!("SELECT {function}(hashtext('{PROGRESS_TABLE}'), hashtext($1))::text");
+            client.query(&sql, &name, &unwatched).map(drop)
+        };
+        if is_new {
+            lock("pg_advisory_xact_lock").map_err(|error| match error.is(Code::Conflict) {
+                true => Code::WrongState
+                    .error("another sink is writing to it")
+                    .with_hint("drop that sink, or choose another table"),
+                false => error,
+            })?;
+        }
+        lock("pg_advisory_lock_shared")
+    }
+
+    fn start(&self, sink: u64, delivered: Delivered) -> Result<Session> {
         let client = self.begin_opening()?;
         let progress = self.progress.quoted();
         let table = self.table.quoted();
@@ -133,10 +152,12 @@ impl Database {
         let last = rows.first().and_then(|row| serde_json::from_str(row.try_get(0).ok()?).ok()?);
         let last = last.filter(|last: &Committed| last.sink == sink);
         let target = if last.is_some() {
+            self.lock_name(&client, false)?;
             Target::new(&client, &self.table, &self.wrapper)?
         } else if delivered == Delivered::Something {
-            return Ok(None);
+            return Err(lost_record().followed_by(", as when the table is dropped"));
         } else {
+            self.lock_name(&client, true)?;
             let target = self.provide_empty(&client)?;
             let sql = format!(
                 "DELETE FROM {progress} WHERE relation = $1::regclass \
@@ -148,7 +169,7 @@ impl Database {
             target
         };
         client.run("COMMIT", &unwatched)?;
-        Ok(Some(Session { client, target, last }))
+        Ok(Session { client, target, last })
     }
 
     /// Says whether it has committed, which it does not if the progress is not as the session left it.
@@ -168,13 +189,30 @@ impl Database {
             return Ok(false);
         }
         for wrapped in net {
-            target.apply(client, &wrapped.changes, last.is_none())?;
+            target.apply(client, &wrapped.changes, last.is_none()).map_err(with_remedy)?;
         }
         client.run("COMMIT", &unwatched).map(|()| true)
     }
 
-    fn blame(&self, error: Error) -> Error {
+    fn blame(&self, mut error: Error) -> Error {
+        if error.is(Code::Forbidden) {
+            error = error.with_hint(format!(
+                "the role {} needs SELECT, INSERT, UPDATE and DELETE on the table and on {}, or CREATE on their schema to make them",
+                self.settings.role(),
+                self.progress
+            ));
+        }
         error.at(format_args!("table {}", self.table))
+    }
+}
+
+/// For an error in writing rows.
+fn with_remedy(error: Error) -> Error {
+    match error.is(Code::WrongState) || error.is(Code::BadEncoding) {
+        true => error.with_hint(format!(
+            "mend the row here or the table there; if the sink then stays stalled, {START_OVER}"
+        )),
+        false => error,
     }
 }
 
@@ -188,16 +226,21 @@ impl Destination for Database {
     /// It goes through the start, and leaves without a commit.
     fn claim(&mut self) -> Result<()> {
         let tried = self.begin_opening().and_then(|client| {
-            self.provide_empty(&client)?;
-            client.run("ROLLBACK", &unwatched)
+            let only_inserts = self.wrapper.envelope == Envelope::Append;
+            self.provide_empty(&client)?.try_out(&client, only_inserts)?;
+            let progress = self.progress.quoted();
+            client.run(
+                &format!("UPDATE {progress} SET committed = '' WHERE false; ROLLBACK"),
+                &unwatched,
+            )
         });
         tried.map_err(|error| self.blame(error))
     }
 
     fn open(&mut self, sink: u64, _: u64, delivered: Delivered) -> Result<Option<Committed>> {
         self.session = None;
-        self.session = self.start(sink, delivered).map_err(|error| self.blame(error))?;
-        Ok(self.session.as_ref().and_then(|session| session.last))
+        let session = self.start(sink, delivered).map_err(|error| self.blame(error))?;
+        Ok(self.session.insert(session).last)
     }
 
     fn write(&mut self, epochs: &[Delivery], goal: Committed) -> Result<Option<Committed>> {

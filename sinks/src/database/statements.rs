@@ -55,7 +55,6 @@ impl Target {
             let is_on_side = changes.diffs().iter().map(|diff| (*diff > 0) == is_added);
             changes.filter(&BooleanArray::from(Vec::from_iter(is_on_side)))
         };
-        let all = Vec::from_iter(0..self.columns.len());
         let Some(key) = self.key.as_ref().filter(|_| !is_new) else {
             let removed = side(false).negated();
             let counted = removed.with_columns(removed.arrays());
@@ -63,32 +62,55 @@ impl Target {
             return side(true).repeated().try_for_each(|rows| send(client, &self.insert(), &rows?));
         };
         for (nulls, rows) in by_nulls(&side(false), key)? {
-            let sql = format!(
-                "DELETE FROM {} AS target USING {} WHERE {}",
-                self.table,
-                self.given(key, ""),
-                self.has_key(key, &nulls)
-            );
-            send(client, &sql, &rows.project(key))?;
+            send(client, &self.delete(key, &nulls), &rows.project(key))?;
         }
         for (nulls, rows) in by_nulls(&side(true), key)? {
-            let sql = format!(
-                "WITH given AS MATERIALIZED (SELECT * FROM {given}), \
-                 updated AS (UPDATE {table} AS target SET {sets} FROM given WHERE {has_key} RETURNING given.place) \
-                 INSERT INTO {table} ({names}) SELECT {values} FROM given WHERE place NOT IN (TABLE updated)",
-                table = self.table,
-                given = self.given(&all, ""),
-                sets = self.list(|at, column| format!(
-                    "{} = given.v{at}::{}",
-                    column.name, column.base_type
-                )),
-                has_key = self.has_key(key, &nulls),
-                names = self.list(|_, column| column.name.clone()),
-                values = self.values(),
-            );
-            send(client, &sql, &rows)?;
+            send(client, &self.upsert(key, &nulls), &rows)?;
         }
         Ok(())
+    }
+
+    /// Runs its statements on no rows, which fails if the table or the role allows none.
+    pub fn try_out(&self, client: &Client, only_inserts: bool) -> Result<()> {
+        let width = self.columns.len();
+        let mut statements = vec![(self.insert(), width)];
+        if let Some(key) = &self.key {
+            let nulls = vec![false; key.len()];
+            statements.push((self.delete(key, &nulls), key.len()));
+            statements.push((self.upsert(key, &nulls), width));
+        } else if !only_inserts {
+            statements.push((self.delete_copies(), width + 1));
+        }
+        for (sql, count) in statements {
+            let parameters = Vec::from_iter((0..count).map(|_| Parameter::Texts(&[])));
+            client.change(&sql, &parameters, &unwatched)?;
+        }
+        Ok(())
+    }
+
+    fn delete(&self, key: &[usize], nulls: &[bool]) -> String {
+        let given = self.given(key, "");
+        format!(
+            "DELETE FROM {} AS target USING {given} WHERE {}",
+            self.table,
+            self.has_key(key, nulls)
+        )
+    }
+
+    /// `ON CONFLICT` would need a unique index, and would not find a key that has a NULL.
+    fn upsert(&self, key: &[usize], nulls: &[bool]) -> String {
+        format!(
+            "WITH given AS MATERIALIZED (SELECT * FROM {given}), \
+             updated AS (UPDATE {table} AS target SET {sets} FROM given WHERE {has_key} RETURNING given.place) \
+             INSERT INTO {table} ({names}) SELECT {values} FROM given WHERE place NOT IN (TABLE updated)",
+            table = self.table,
+            given = self.given(&Vec::from_iter(0..self.columns.len()), ""),
+            sets = self
+                .list(|at, column| format!("{} = given.v{at}::{}", column.name, column.base_type)),
+            has_key = self.has_key(key, nulls),
+            names = self.list(|_, column| column.name.clone()),
+            values = self.values(),
+        )
     }
 
     fn list(&self, item: impl Fn(usize, &TargetColumn) -> String) -> String {

@@ -54,7 +54,10 @@ fn follow(shared: &Weak<Shared>, id: RelationId, database: &Database) {
             true => is_running(),
             false => Err(Code::Cancelled.error("the connection has no tables")),
         };
-        let Some(held) = database.hold_if_free() else { continue };
+        let Some(held) = database.hold_if_unwanted() else {
+            std::thread::park_timeout(IDLE_WAIT);
+            continue;
+        };
         let mut reading = Reading { shared: &shared, id, database, held, watch: &watch };
         rest = match watch().map(|()| follow_once(&mut reading, &mut start)) {
             Ok(Ok(true)) => Duration::ZERO,
@@ -71,12 +74,12 @@ fn follow(shared: &Weak<Shared>, id: RelationId, database: &Database) {
 
 /// Says whether the stream is being read.
 fn follow_once(reading: &mut Reading, start: &mut Start) -> Result<bool> {
-    let Reading { shared, id, watch, .. } = *reading;
+    let Reading { shared, id, database, watch, .. } = *reading;
     if let Some(cause) = shared.published.folder.refusal().or_else(|| shared.check_memory().err()) {
         status::report_delay(shared, id, Condition::Paused, &cause);
         return reading.attempt(|replication| {
             replication.replica.measure(watch)?;
-            status::report_slot(shared, replication);
+            status::report_slot(shared, database, replication);
             Ok(false)
         });
     }
@@ -84,7 +87,7 @@ fn follow_once(reading: &mut Reading, start: &mut Start) -> Result<bool> {
         *start = Start::Behind(reading.present_end()?);
     }
     reading.turn(IDLE_WAIT)?;
-    let Some(replication) = reading.held.as_ref() else { return Ok(false) };
+    let Some(replication) = reading.held.replication.as_ref() else { return Ok(false) };
     let is_stopped = replication.replica.is_stopped();
     if matches!(*start, Start::Behind(end) if reading.has_reached(end)) && !is_stopped {
         shared.settle(watch)?;

@@ -1,6 +1,7 @@
 //! Takes turns at a connection's stream, and keeps its replica in step with the catalog.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use parking_lot::FairMutexGuard;
@@ -45,7 +46,8 @@ impl<'a> Reading<'a> {
         work: impl FnOnce(&mut Replication) -> Result<T>,
     ) -> Result<T> {
         let Self { shared, id, database, held, watch } = self;
-        let outcome = Error::catch(|| work(replication(shared, *id, database, held)?));
+        let outcome =
+            Error::catch(|| work(replication(shared, *id, database, &mut held.replication)?));
         let error = match outcome {
             Ok(value) => return Ok(value),
             Err(error) => error,
@@ -53,13 +55,15 @@ impl<'a> Reading<'a> {
         if watch().err().is_some_and(|own| own == error) {
             return Err(error);
         }
-        **held = None;
+        if let Some(replication) = held.replication.take() {
+            status::report_slot(shared, database, &replication);
+        }
         Err(status::report_failure(shared, *id, error))
     }
 
     /// Reads once, and commits an epoch unless that ends inside a transaction.
     pub(super) fn turn(&mut self, patience: Duration) -> Result<()> {
-        let Self { shared, watch, .. } = *self;
+        let Self { shared, database, watch, .. } = *self;
         self.attempt(|replication| {
             wait_for_sinks(&shared.published.latest(), |id| replication.members.contains_key(&id));
             let rows = max_epoch_rows(shared, u32::MAX);
@@ -69,13 +73,14 @@ impl<'a> Reading<'a> {
                 let confirms = replication.confirmed_at.elapsed() >= CONFIRM_INTERVAL;
                 epoch::commit(shared, replication, confirms)?;
             }
+            status::report_slot(shared, database, replication);
             status::report(shared, replication)
         })
     }
 
     /// Reads on to the end of a transaction, if one has been begun. A table can be altered only then.
     pub fn finish_transaction(&mut self) -> Result<()> {
-        while self.held.as_ref().is_some_and(|it| it.replica.is_in_transaction()) {
+        while self.held.replication.as_ref().is_some_and(|it| it.replica.is_in_transaction()) {
             (self.watch)()?;
             self.turn(PATIENCE)?;
         }
@@ -88,7 +93,10 @@ impl<'a> Reading<'a> {
     }
 
     pub(super) fn has_reached(&self, end: Lsn) -> bool {
-        self.held.as_ref().is_some_and(|replication| replication.replica.has_reached(end))
+        self.held
+            .replication
+            .as_ref()
+            .is_some_and(|replication| replication.replica.has_reached(end))
     }
 
     /// Returns once the tables have all that the database has committed so far.
@@ -105,7 +113,7 @@ impl<'a> Reading<'a> {
             if self.has_reached(end) {
                 break;
             } else if !patience.is_zero() {
-                FairMutexGuard::bump(&mut self.held);
+                FairMutexGuard::bump(&mut self.held.replication);
             }
             patience = PATIENCE;
         }
@@ -127,7 +135,12 @@ impl<'a> Reading<'a> {
         })?;
         self.read_to_end()?;
         shared.settle(self.watch)?;
-        match self.held.as_ref().and_then(|replication| replication.replica.standing(table)) {
+        match self
+            .held
+            .replication
+            .as_ref()
+            .and_then(|replication| replication.replica.standing(table))
+        {
             Some(Standing::Stopped(cause)) => Err(cause),
             _ => Ok(()),
         }
@@ -155,8 +168,8 @@ fn replication<'a>(
         None => {
             let (settings, _) = database_settings(catalog, id)?;
             let memory = shared.environment.memory.clone();
+            database.was_read.store(true, Ordering::Relaxed);
             held.insert(Replication {
-                warnings: 0,
                 replica: Replica::new(settings, shared.is_durable(), memory, database.bell.clone()),
                 catalog: Arc::default(),
                 connection: connection.clone(),

@@ -1,18 +1,19 @@
 //! Tells readers and the log how a connection's tables are doing.
 
+use std::sync::atomic::Ordering;
+
 use bytesize::ByteSize;
 use viewmill_change::{Code, Error, RelationId, Result};
 use viewmill_ingest::postgres::Standing;
 
 use crate::condition::Condition;
-use crate::databases::{Replication, database_settings, tables_of};
+use crate::databases::{Database, Replication, database_settings, tables_of};
 use crate::interrupt::to_the_end;
 use crate::shared::Shared;
 use crate::sources::reading::delay;
 
 /// Shows each table's standing after a read that went well.
-pub(super) fn report(shared: &Shared, replication: &mut Replication) -> Result<()> {
-    report_slot(shared, replication);
+pub(super) fn report(shared: &Shared, replication: &Replication) -> Result<()> {
     let counters = &shared.environment.counters;
     for (id, (entry, feed)) in &replication.members {
         let shown = feed.tally.trouble().map(|(condition, _)| condition);
@@ -54,17 +55,15 @@ pub(crate) fn loading() -> (Condition, Error) {
 }
 
 /// Shows how much of its log the database keeps for the slot, and warns each time that this doubles.
-pub(super) fn report_slot(shared: &Shared, replication: &mut Replication) {
-    let Replication { replica, members, connection, warnings, .. } = replication;
+pub(super) fn report_slot(shared: &Shared, database: &Database, replication: &Replication) {
+    let Replication { replica, members, connection, .. } = replication;
     for (_, feed) in members.values() {
         feed.tally.figures.lock().slot_bytes = replica.held_bytes;
     }
-    let held = replica.held_bytes.unwrap_or(0);
-    let least = replica.settings().warning_bytes;
-    if held <= least {
-        *warnings = 0;
-    } else if held >> *warnings > least {
-        *warnings = (held / least.max(1)).ilog2() + 1;
+    let Some(held) = replica.held_bytes else { return };
+    let multiple = held / replica.settings().warning_bytes.max(1);
+    let warnings = multiple.checked_ilog2().map_or(0, |doublings| doublings + 1);
+    if warnings > database.warnings.swap(warnings, Ordering::Relaxed) {
         shared.warn(format!(
             "{}: PostgreSQL keeps {} of its log for the slot {}\nhint: mend a table that has stopped \
              or paused, or end a long transaction there; max_slot_wal_keep_size bounds it",
