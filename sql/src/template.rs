@@ -14,7 +14,8 @@ const WRITTEN: &str = "\u{1}written";
 const ASSIGNED: &str = "\u{1}assigned";
 const STORED: &str = "\u{1}stored";
 
-/// The functions that only we can call: `(zone, value)`, and `(table, column)`.
+/// The functions that only we can call: two of `(zone, value)`, and one of `(table, column)`.
+pub(crate) const LITERALS_IN: &str = "\u{1}literals in";
 pub(crate) const IN_ZONE: &str = "\u{1}in zone";
 pub(crate) const NEXT_NUMBER: &str = "\u{1}next number";
 /// Stands before the lower bound of `BETWEEN SYMMETRIC`.
@@ -46,9 +47,18 @@ pub(crate) fn expr(text: &str, holes: impl IntoIterator<Item = Expr>) -> Expr {
 
 /// `value` as it is in `zone`, whatever the session's is.
 pub(crate) fn in_zone(zone: Zone, value: Expr) -> Expr {
+    zoned(IN_ZONE, zone, value)
+}
+
+/// `value` with its literals read in `zone`. All else in it is worked out in the session's.
+pub(crate) fn literals_in(zone: Zone, value: Expr) -> Expr {
+    zoned(LITERALS_IN, zone, value)
+}
+
+fn zoned(function: &str, zone: Zone, value: Expr) -> Expr {
     match value {
         Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_) => value,
-        _ => expr(&format!("\"{IN_ZONE}\"('{}', $1)", zone.arrow_name()), [value]),
+        _ => expr(&format!("\"{function}\"('{}', $1)", zone.arrow_name()), [value]),
     }
 }
 

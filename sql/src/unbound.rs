@@ -68,6 +68,7 @@ impl ColumnDefinition {
             }
             ControlFlow::<()>::Continue(())
         });
+        **default = template::literals_in(zone, template::take(default));
     }
 
     /// One that has no value of its own.

@@ -1,7 +1,10 @@
 """JSONB, UUIDs, enums and infinite times pass through every protocol, format and sink."""
 
+import contextlib
 import json
+import random
 import uuid
+from decimal import Decimal
 
 import fastavro
 import pyarrow as pa
@@ -195,3 +198,33 @@ def test_records_are_filled_as_in_postgresql(db, postgres):
         f"SELECT * FROM jsonb_populate_recordset(NULL::pair, jsonb_build_array({given}::jsonb))",
     ):
         assert must(db, query).rows == must(postgres, query).rows
+
+
+def test_a_large_batch_of_documents_is_read_as_python_reads_each_and_bad_ones_keep_their_lines(tmp_path):
+    dice = random.Random(1)
+
+    def document(depth):
+        scalars = [0, 7, 1200, -30, 10**45, 2.5, 1e30, True, None, "", "plain", 'q"\n', "é"]
+        if depth == 0 or dice.random() < 0.3:
+            return dice.choice(scalars)
+        parts = [document(depth - 1) for _ in range(dice.randrange(5))]
+        return parts if dice.random() < 0.4 else {f"k{dice.randrange(999)}": part for part in parts}
+
+    texts = [json.dumps([document(4), "x" * 200], indent=dice.choice([None, 0])) for _ in range(8000)]
+    texts = [text.replace("\n", "\t") for text in texts]
+    for at in range(0, len(texts), 20):
+        place = dice.randrange(len(texts[at]) - 200)
+        texts[at] = texts[at][:place] + dice.choice([*',:"[]{}0 ', ""]) + texts[at][place + 1 :]
+    # This one is valid JSON, and is refused only once it is converted.
+    texts[7001] = '["\\u0000"]'
+    lines = [f'{{"n": {n}, "j": {text}}}' for n, text in enumerate(texts)]
+    (tmp_path / "t.json").write_text("\n".join(lines) + "\n")
+    expected = {}
+    for n, line in enumerate(lines):
+        with contextlib.suppress(ValueError):
+            expected[n] = json.loads(line, parse_float=Decimal)["j"]
+    del expected[7001]
+    table = "CREATE TABLE t (n INT, j JSONB) WITH (connector = 'file', path = 't.json', on_error = 'skip')"
+    rows = run(f"{table}; SELECT n, j::text AS j FROM t", cwd=tmp_path)
+    assert {row["n"]: json.loads(row["j"], parse_float=Decimal) for row in rows} == expected
+    assert len(lines) - len(expected) > 200

@@ -111,7 +111,9 @@ def test_a_default_is_read_in_the_zone_that_wrote_it(serve, postgres):
         SET timezone = 'America/New_York';
         CREATE TABLE d (n INT, a TIMESTAMPTZ DEFAULT '2025-01-01', b TIMESTAMPTZ[] DEFAULT '{2025-01-01}',
                         c TIMESTAMPTZ DEFAULT TIMESTAMPTZ '2025-03-09' + INTERVAL '1 day',
-                        e TIMESTAMPTZ DEFAULT DATE '2025-01-01');
+                        e TIMESTAMPTZ DEFAULT DATE '2025-01-01',
+                        h TIMESTAMPTZ DEFAULT date_trunc('day', least(now(), '2025-01-01 20:00')),
+                        i INT[] DEFAULT ARRAY[1, 2], j TEXT DEFAULT ('x'));
         SET timezone = 'UTC'; ALTER TABLE d ADD COLUMN f TIMESTAMPTZ DEFAULT '2025-01-01'::timestamptz;
         SET timezone = 'Europe/Oslo'; ALTER TABLE d ADD COLUMN g TIMESTAMPTZ DEFAULT '2025-01-01'
     """

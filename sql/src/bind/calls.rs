@@ -133,7 +133,9 @@ pub(super) fn call(binder: &mut Binder, call: &ast::Function) -> Result<Typed> {
     }
     match (name.as_str(), is_built_in(&name)) {
         (_, true) => scalar(binder, &name, call),
-        (template::IN_ZONE | template::NEXT_NUMBER, _) => own_call(binder, &name, call),
+        (template::IN_ZONE | template::LITERALS_IN | template::NEXT_NUMBER, _) => {
+            own_call(binder, &name, call)
+        }
         _ => {
             let args = plain_arguments(call);
             routines::call(binder, &call.name, args)
@@ -150,7 +152,11 @@ fn own_call(binder: &mut Binder, name: &str, call: &ast::Function) -> Result<Typ
     }
     let zone =
         Zone::of_arrow_name(expression(binder, args[0])?.given().text().unwrap_or_default())?;
-    binder.in_zone(zone, |binder| expression(binder, args[1]))
+    let is_for_literals = name == template::LITERALS_IN;
+    binder.in_zone(if is_for_literals { binder.zone } else { zone }, |binder| {
+        binder.literal_zone = Some(zone);
+        expression(binder, args[1])
+    })
 }
 
 /// A call of a form or of an entry in the catalog.

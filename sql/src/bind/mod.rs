@@ -85,6 +85,8 @@ struct Binder<'a> {
     subquery_name: String,
     copied_parts: usize,
     zone: Zone,
+    /// The zone in which a literal is read, if that is not `zone`.
+    literal_zone: Option<Zone>,
     /// The call that is being made is under `SAFE.`, so its errors are to be NULL.
     is_safe: bool,
     /// The bare names in the query, any of which may mean a table's whole row.
@@ -174,6 +176,7 @@ impl<'a> Binder<'a> {
             subquery_name: String::new(),
             copied_parts: 0,
             zone: relations.zone(),
+            literal_zone: None,
             is_safe: false,
             bare_names: whole_rows::bare_names(syntax),
             arguments: Vec::new(),
@@ -198,8 +201,10 @@ impl<'a> Binder<'a> {
     /// Runs `work` as a session in `zone` would.
     fn in_zone<T>(&mut self, zone: Zone, work: impl FnOnce(&mut Self) -> T) -> T {
         let before = std::mem::replace(&mut self.zone, zone);
+        let literal_zone = self.literal_zone.take();
         let outcome = work(self);
         self.zone = before;
+        self.literal_zone = literal_zone;
         outcome
     }
 

@@ -71,7 +71,8 @@ pub(super) fn converted(binder: &mut Binder, value: Typed, to: &DataType) -> Res
         }
         Expr::Literal(text @ ScalarValue::Utf8(Some(_)), _) if *to != DataType::Utf8 => {
             let (line, column) = value.place.unwrap_or_default();
-            let read = cast_in(&text.to_array().map_err(from_datafusion)?, to, binder.zone);
+            let zone = binder.literal_zone.unwrap_or(binder.zone);
+            let read = cast_in(&text.to_array().map_err(from_datafusion)?, to, zone);
             let read = read.map_err(|error| error.near(line, column))?;
             Ok(lit(ScalarValue::try_from_array(&read, 0).map_err(from_datafusion)?))
         }
