@@ -16,7 +16,7 @@ use crate::backends::Backends;
 use crate::cache::Cache;
 use crate::commands::{Alteration, Changed, Command, Commit, Handle, Inspection};
 use crate::coordinator::Started;
-use crate::databases::Databases;
+use crate::databases::{Databases, databases_in};
 use crate::environment::Environment;
 use crate::guard::Guards;
 use crate::interrupt::{Watch, to_the_end};
@@ -178,10 +178,11 @@ impl Shared {
         Ok(self.close_sinks(changed))
     }
 
-    /// The present catalog, if `edits` drop anything from it.
+    /// The present catalog, if `edits` drop anything from it and it has a connection to PostgreSQL.
     fn catalog_before(&self, edits: &[Edit]) -> Option<Arc<Catalog>> {
         let drops = edits.iter().any(|edit| matches!(edit, Edit::Unname(_)));
-        drops.then(|| self.published.latest().catalog.clone())
+        let catalog = drops.then(|| self.published.latest().catalog.clone());
+        catalog.filter(|catalog| databases_in(catalog).next().is_some())
     }
 
     /// Drops the slots that no table reads any longer, once the log has the `DROP`s.

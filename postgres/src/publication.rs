@@ -36,10 +36,10 @@ impl Publication {
         ))
     }
 
-    /// Fails unless it exists or can be made.
-    pub fn check(&self, client: &Client, watch: Watch) -> Result<()> {
+    /// Says whether it exists, and fails if it does not and cannot be made.
+    pub fn check(&self, client: &Client, watch: Watch) -> Result<bool> {
         if self.exists(client, watch)? {
-            return Ok(());
+            return Ok(true);
         } else if !self.is_own {
             let name = shown(&self.name);
             return Err(Code::UndefinedObject
@@ -48,7 +48,7 @@ impl Publication {
         }
         let sql = "SELECT has_database_privilege(current_database(), 'CREATE')";
         if client.one(sql, &[], watch)?.get(0) {
-            return Ok(());
+            return Ok(false);
         }
         let role = client.settings.role();
         Err(Code::Forbidden.error(format!("the role {role} may not make a publication")).with_hint(
@@ -61,8 +61,7 @@ impl Publication {
 
     /// Makes it, with no tables, unless it exists.
     pub fn provide(&self, client: &Client, watch: Watch) -> Result<()> {
-        self.check(client, watch)?;
-        if self.exists(client, watch)? {
+        if self.check(client, watch)? {
             return Ok(());
         }
         let name = quoted(&self.name);

@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use parking_lot::{FairMutex, FairMutexGuard, Mutex};
 use viewmill_catalog::{Body, Catalog, Entry};
 use viewmill_change::{Code, RelationId, Result, Secrets};
-use viewmill_ingest::postgres::{Replica, drop_what_was_made};
+use viewmill_ingest::Marks;
+use viewmill_ingest::postgres::{Definition, Replica, drop_what_was_made};
 use viewmill_postgres::{Bell, Settings};
 
 pub(crate) use gathered::Gathered;
@@ -79,6 +80,22 @@ pub(crate) fn tables_of(catalog: &Catalog, id: RelationId) -> impl Iterator<Item
     catalog.dependants(id).filter(|(_, entry)| entry.table().is_some()).map(|(table, _)| table)
 }
 
+pub(crate) fn has_tables(catalog: &Catalog, id: RelationId) -> bool {
+    tables_of(catalog, id).next().is_some()
+}
+
+/// The connections to PostgreSQL.
+pub(crate) fn databases_in(catalog: &Catalog) -> impl Iterator<Item = RelationId> {
+    let is_database = |entry: &Entry| matches!(&entry.body, Body::Connection(options) if Settings::is_meant(options));
+    catalog.entries.iter().filter(move |(_, entry)| is_database(entry)).map(|(id, _)| *id)
+}
+
+/// How a `table` that has these `marks` is read from its database.
+pub(crate) fn definition_of(catalog: &Catalog, table: &Entry, marks: &Marks) -> Result<Definition> {
+    let options = catalog.options(table.connector().expect("it reads a connection"));
+    Definition::new(options, table.plain_columns(), table.key().unwrap_or_default(), marks)
+}
+
 impl Database {
     /// Waits until nobody else is reading the stream. The follower gives way at once.
     pub fn hold(&self, watch: Watch) -> Result<Held<'_>> {
@@ -125,18 +142,15 @@ impl Databases {
         is_durable: bool,
     ) -> Vec<String> {
         let mut warnings = Vec::new();
-        for (&id, entry) in &before.entries {
+        for id in databases_in(before) {
             let is_unused = || {
                 let now = latest();
-                let has_tables = |catalog| tables_of(catalog, id).next().is_some();
-                !has_tables(&now)
-                    && (has_tables(before) || before.is_named(id) && !now.is_named(id))
+                !has_tables(&now, id)
+                    && (has_tables(before, id) || before.is_named(id) && !now.is_named(id))
             };
-            if matches!(&entry.body, Body::Connection(options) if Settings::is_meant(options)) {
-                warnings.extend(self.release(before, id, &is_unused, is_durable).err());
-                if !latest().entries.contains_key(&id) {
-                    self.0.lock().remove(&id);
-                }
+            warnings.extend(self.release(before, id, &is_unused, is_durable).err());
+            if !latest().entries.contains_key(&id) {
+                self.0.lock().remove(&id);
             }
         }
         warnings

@@ -9,7 +9,7 @@ use viewmill_sql::{Name, Resumption};
 
 use super::Context;
 use crate::commands::Inspection;
-use crate::databases::{database_settings, tables_of};
+use crate::databases::{database_settings, definition_of, has_tables};
 use crate::feed::{Feed, Tally};
 use crate::sources::{Reading, loading};
 
@@ -34,7 +34,7 @@ pub(super) fn complete_options(
     {
         identity = own.into();
         let changed = FIXED_OPTIONS.into_iter().find(|name| before.get(name) != options.get(name));
-        if let Some(name) = changed.filter(|_| tables_of(context.catalog(), id).next().is_some()) {
+        if let Some(name) = changed.filter(|_| has_tables(context.catalog(), id)) {
             return Err(Code::HasDependants
                 .error(format!(
                     "option \"{name}\" cannot be changed while tables are read over the connection"
@@ -97,9 +97,7 @@ pub(super) fn alter(
     let shared = context.reader.shared;
     let watch = || context.reader.running.check();
     let marks = shared.coordinator.inspect(&watch, |reply| Inspection::Marks(id, reply))?;
-    let options = context.catalog().options(entry.connector().expect("it reads the connection"));
-    let key = entry.key().unwrap_or_default();
-    let definition = Definition::new(options, entry.plain_columns(), key, &marks)?;
+    let definition = definition_of(context.catalog(), entry, &marks)?;
     survey(context, connection, |survey| survey.check(&definition, &marks))?;
     let database = shared.databases.get(connection);
     let mut reading = Reading::begin(shared, connection, &database, &watch)?;

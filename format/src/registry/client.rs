@@ -6,8 +6,9 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use ureq::http::{Request, StatusCode};
-use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem};
 use viewmill_change::{Code, Error, OptionList, Result};
+
+use crate::http_agent::{agent_config, take_authorities};
 
 /// How long each address has to answer.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,17 +38,9 @@ impl Client {
             let login = format!("{user}:{}", password.unwrap_or_default());
             format!("Basic {}", BASE64_STANDARD.encode(login))
         });
-        let authorities = match options.text("schema_registry_ca") {
-            Some(path) => authorities_in("schema_registry_ca", &path)?,
-            None if urls.iter().any(|url| url.starts_with("https://")) => system_authorities(),
-            None => RootCerts::WebPki,
-        };
-        let config = ureq::Agent::config_builder()
-            .timeout_global(Some(TIMEOUT))
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .tls_config(TlsConfig::builder().root_certs(authorities).build());
-        let agent = config.build().into();
+        let is_https = urls.iter().any(|url| url.starts_with("https://"));
+        let authorities = take_authorities(options, "schema_registry_ca", is_https)?;
+        let agent = agent_config(TIMEOUT, authorities).build().into();
         Ok(Self { written, urls, preferred: AtomicUsize::new(0), authorization, agent })
     }
 
@@ -147,29 +140,4 @@ fn urls(written: &str) -> Result<Vec<String>> {
         );
     }
     Ok(urls)
-}
-
-/// Every certificate in the PEM file that an `option` names.
-pub fn authorities_in(option: &str, path: &str) -> Result<RootCerts> {
-    let invalid = || OptionList::invalid(option, path, "the path of certificates in PEM form");
-    let pem = std::fs::read(path).map_err(|error| invalid().followed_by(format!(": {error}")))?;
-    let mut certificates = Vec::new();
-    for item in parse_pem(&pem) {
-        if let PemItem::Certificate(certificate) = item.map_err(|_| invalid())? {
-            certificates.push(certificate);
-        }
-    }
-    if certificates.is_empty() {
-        return Err(invalid());
-    }
-    Ok(RootCerts::new_with_certs(&certificates))
-}
-
-/// A system that has none, such as a bare container, gets the public ones that are built in.
-pub fn system_authorities() -> RootCerts {
-    let found = rustls_native_certs::load_native_certs().certs;
-    if found.is_empty() {
-        return RootCerts::WebPki;
-    }
-    RootCerts::from(found.iter().map(|der| Certificate::from_der(der).to_owned()))
 }

@@ -6,8 +6,6 @@
 
 mod client;
 
-pub use client::{authorities_in, system_authorities};
-
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};

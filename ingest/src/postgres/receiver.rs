@@ -41,6 +41,13 @@ struct Open {
     is_new: Option<bool>,
 }
 
+/// How much has come since the tables last had whole transactions.
+#[derive(Default)]
+struct Taken {
+    changes: usize,
+    bytes: usize,
+}
+
 pub(super) struct Receiver {
     stream: Stream,
     pub history: History,
@@ -57,8 +64,7 @@ pub(super) struct Receiver {
     /// The table that was last described, if no change has come since.
     described: Option<u32>,
     is_behind: bool,
-    /// The changes, and their bytes, since the tables last had whole transactions.
-    taken: (usize, usize),
+    taken: Taken,
     /// The tables that the open transaction has changed.
     touched: Vec<u32>,
 }
@@ -76,7 +82,7 @@ impl Receiver {
             partitions: Vec::new(),
             described: None,
             is_behind: false,
-            taken: (0, 0),
+            taken: Taken::default(),
             touched: Vec::new(),
         }
     }
@@ -94,12 +100,16 @@ impl Receiver {
         self.decoders.entry(decoder.plan.origin.oid).or_default().push(decoder);
     }
 
-    /// Gives the table no more changes, and no snapshot that is being read.
-    pub fn leave(&mut self, table: RelationId) {
+    fn unfollow(&mut self, table: RelationId) {
         self.decoders.retain(|_, decoders| {
             decoders.retain(|decoder| decoder.table != table);
             !decoders.is_empty()
         });
+    }
+
+    /// Gives the table no more changes, and no snapshot that is being read.
+    pub fn leave(&mut self, table: RelationId) {
+        self.unfollow(table);
         if let Some(load) = &mut self.load {
             load.tables.retain(|other| *other != table);
         }
@@ -151,7 +161,7 @@ impl Receiver {
             patience = Duration::ZERO;
             has_rested = false;
             self.take(event, outlet)?;
-            let is_full = self.taken.0 >= limits.rows || self.taken.1 >= limits.bytes;
+            let is_full = self.taken.changes >= limits.rows || self.taken.bytes >= limits.bytes;
             if self.open.is_none() && (is_full || was_open)
                 || count.is_multiple_of(256) && Instant::now() >= deadline
             {
@@ -161,7 +171,7 @@ impl Receiver {
         if self.open.is_some() {
             return Ok(false);
         }
-        if std::mem::take(&mut self.taken).0 > 0 {
+        if std::mem::take(&mut self.taken).changes > 0 {
             for oid in self.oids() {
                 self.each_decoder(oid, outlet, |decoder, outlet| decoder.flush(outlet))?;
             }
@@ -246,8 +256,8 @@ impl Receiver {
             None => *open.is_new.insert(self.history.is_new(open.transaction)?),
         };
         if is_new {
-            self.taken.0 += 1;
-            self.taken.1 += message.len();
+            self.taken.changes += 1;
+            self.taken.bytes += message.len();
             self.load.iter_mut().for_each(|load| load.hold(oid, open.transaction.commit, message));
         }
         Ok(is_new)
@@ -295,9 +305,7 @@ impl Receiver {
 
     /// Gives a table no more changes, but leaves it any snapshot that is being read.
     fn fail(&mut self, table: RelationId, cause: Error) {
-        let load = self.load.take();
-        self.leave(table);
-        self.load = load;
+        self.unfollow(table);
         self.failures.push((table, cause));
     }
 }

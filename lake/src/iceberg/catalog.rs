@@ -6,7 +6,6 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use ureq::http::{Response, StatusCode};
-use ureq::tls::TlsConfig;
 use viewmill_change::{Code, Error, OptionList, Result, text};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -42,13 +41,7 @@ impl RestCatalog {
         let uri = http_url("uri", options.required("uri")?)?;
         let token_uri =
             options.text("oauth2_server_uri").unwrap_or(format!("{uri}/v1/oauth/tokens"));
-        let config = ureq::Agent::config_builder()
-            .timeout_global(Some(TIMEOUT))
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .tls_config(
-                TlsConfig::builder().root_certs(viewmill_format::system_authorities()).build(),
-            );
+        let config = viewmill_format::agent_config(TIMEOUT, viewmill_format::system_authorities());
         Ok(Self {
             uri,
             warehouse: options.text("warehouse"),

@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 
 use ureq::http::response::Parts;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Uri};
-use ureq::tls::{RootCerts, TlsConfig};
 use viewmill_change::{Code, Error, OptionList, Result};
-use viewmill_format::{authorities_in, system_authorities};
+use viewmill_format::{agent_config, take_authorities};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The longest that a request may take once the sink is hurried.
@@ -49,19 +48,8 @@ impl Receiver {
                 Code::BadOption.error("option \"timeout\" must be above 0, and at most '5min'")
             );
         }
-        let authorities = match options.text("ca") {
-            Some(path) => authorities_in("ca", &path)?,
-            None if url.scheme_str() == Some("https") => system_authorities(),
-            None => RootCerts::WebPki,
-        };
-        // A redirect would take the headers, and their secrets, to another address.
-        let config = ureq::Agent::config_builder()
-            .timeout_global(Some(timeout))
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .user_agent("viewmill")
-            .tls_config(TlsConfig::builder().root_certs(authorities).build());
-        let agent = config.build().into();
+        let authorities = take_authorities(options, "ca", url.scheme_str() == Some("https"))?;
+        let agent = agent_config(timeout, authorities).user_agent("viewmill").build().into();
         let headers = headers(options)?;
         Ok(Self { url, headers, agent, pause: None, is_hurried: Arc::default() })
     }

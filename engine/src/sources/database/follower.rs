@@ -7,10 +7,10 @@ use std::time::Duration;
 use viewmill_change::{Code, RelationId, Result};
 use viewmill_postgres::Lsn;
 
-use super::reading::{Reading, has_tables};
+use super::reading::Reading;
 use super::status;
 use crate::condition::Condition;
-use crate::databases::Database;
+use crate::databases::{Database, has_tables};
 use crate::shared::Shared;
 
 /// How long it waits for a change before it looks around.
@@ -50,7 +50,7 @@ fn follow(shared: &Weak<Shared>, id: RelationId, database: &Database) {
         if is_running().is_err() || shared.published.latest().catalog.get(id).is_err() {
             return;
         }
-        let watch = || match has_tables(&shared, id) {
+        let watch = || match has_tables(&shared.published.latest().catalog, id) {
             true => is_running(),
             false => Err(Code::Cancelled.error("the connection has no tables")),
         };

@@ -6,13 +6,15 @@ use std::time::{Duration, Instant};
 
 use parking_lot::FairMutexGuard;
 use viewmill_change::{Error, RelationId, Result};
-use viewmill_ingest::postgres::{Definition, Limits, Replica, Standing};
+use viewmill_ingest::postgres::{Limits, Replica, Standing};
 use viewmill_postgres::Lsn;
 
 use super::epoch::{self, Gathering};
 use super::status;
 use crate::commands::Inspection;
-use crate::databases::{Database, Held, Replication, database_settings, tables_of};
+use crate::databases::{
+    Database, Held, Replication, database_settings, definition_of, has_tables, tables_of,
+};
 use crate::interrupt::{PATIENCE, Watch, to_the_end};
 use crate::shared::Shared;
 use crate::sources::reading::{max_epoch_bytes, max_epoch_rows, wait_for_sinks};
@@ -37,6 +39,10 @@ impl<'a> Reading<'a> {
         watch: Watch<'a>,
     ) -> Result<Self> {
         Ok(Self { shared, id, database, held: database.hold(watch)?, watch })
+    }
+
+    fn replica(&self) -> Option<&Replica> {
+        self.held.replication.as_ref().map(|replication| &replication.replica)
     }
 
     /// Does `work` on the replication as the catalog has it now. An error other than the watch's ends
@@ -80,7 +86,7 @@ impl<'a> Reading<'a> {
 
     /// Reads on to the end of a transaction, if one has been begun. A table can be altered only then.
     pub fn finish_transaction(&mut self) -> Result<()> {
-        while self.held.replication.as_ref().is_some_and(|it| it.replica.is_in_transaction()) {
+        while self.replica().is_some_and(Replica::is_in_transaction) {
             (self.watch)()?;
             self.turn(PATIENCE)?;
         }
@@ -93,10 +99,7 @@ impl<'a> Reading<'a> {
     }
 
     pub(super) fn has_reached(&self, end: Lsn) -> bool {
-        self.held
-            .replication
-            .as_ref()
-            .is_some_and(|replication| replication.replica.has_reached(end))
+        self.replica().is_some_and(|replica| replica.has_reached(end))
     }
 
     /// Returns once the tables have all that the database has committed so far.
@@ -106,7 +109,7 @@ impl<'a> Reading<'a> {
         loop {
             (self.watch)()?;
             self.shared.check_memory()?;
-            if !has_tables(self.shared, self.id) {
+            if !has_tables(&self.shared.published.latest().catalog, self.id) {
                 return Ok(());
             }
             self.turn(patience)?;
@@ -135,20 +138,11 @@ impl<'a> Reading<'a> {
         })?;
         self.read_to_end()?;
         shared.settle(self.watch)?;
-        match self
-            .held
-            .replication
-            .as_ref()
-            .and_then(|replication| replication.replica.standing(table))
-        {
+        match self.replica().and_then(|replica| replica.standing(table)) {
             Some(Standing::Stopped(cause)) => Err(cause),
             _ => Ok(()),
         }
     }
-}
-
-pub(super) fn has_tables(shared: &Shared, id: RelationId) -> bool {
-    tables_of(&shared.published.latest().catalog, id).next().is_some()
 }
 
 /// The replication, with the connection's settings and the tables that the catalog has now.
@@ -198,13 +192,7 @@ fn replication<'a>(
             // It has just been dropped, or the engine has closed.
             continue;
         };
-        let options = catalog.options(entry.connector().expect("it reads the connection"));
-        let key = entry.key().unwrap_or_default();
-        replica.put(
-            table,
-            Definition::new(options, entry.plain_columns(), key, &marks)?,
-            &marks,
-        )?;
+        replica.put(table, definition_of(catalog, entry, &marks)?, &marks)?;
         let feed = snapshot.feed(table).expect("outside safe mode, a connector has its feed");
         members.insert(table, (entry.clone(), feed.clone()));
     }
