@@ -167,6 +167,11 @@ impl OptionList {
 
     pub fn text(&mut self, name: &'static str) -> Option<String> {
         self.asked.push(name);
+        self.unlisted(name)
+    }
+
+    /// Takes an option that users do not write, and that no hint therefore names.
+    pub fn unlisted(&mut self, name: &str) -> Option<String> {
         let index = self.given.iter().position(|(given, _)| given == name)?;
         Some(self.given.remove(index).1)
     }

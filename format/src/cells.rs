@@ -110,7 +110,7 @@ impl Cells {
         }
         let text = match item {
             Item::Json(json) if self.has_json_texts && self.json_texts != Meaning::Plain => {
-                Some(self.json_texts.respelt(json)?.map_or(json.into(), Cow::Owned))
+                Some(self.json_texts.column_text(json)?.map_or(json.into(), Cow::Owned))
             }
             Item::Json(json) if self.data_type == types::JSONB => Some(json.into()),
             Item::Bytes(bytes) if self.data_type == types::UUID && bytes.len() == 16 => {

@@ -252,6 +252,23 @@ impl Meaning {
         }
     }
 
+    /// The text of a column's value, if `self` is from [`Self::of_json_texts`]. An array of JSON is
+    /// put in PostgreSQL's braces, which tell JSON's `null` from SQL's NULL.
+    pub fn column_text(&self, json: &str) -> Result<Option<String>> {
+        if !matches!(self, Self::List(item) if **item == Self::JsonText) || !json.starts_with('[') {
+            return self.respelt(json);
+        }
+        let mut elements = Vec::new();
+        for item in serde_json::from_str::<Vec<&RawValue>>(json).map_err(invalid)? {
+            let text = Self::JsonText.respelt(item.get())?;
+            elements.push(match text.as_deref().unwrap_or(item.get()) {
+                _ if item.get() == "null" => "NULL".into(),
+                text => format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")),
+            });
+        }
+        Ok(Some(format!("{{{}}}", elements.join(","))))
+    }
+
     /// `json` in the plain spelling. None if it has that already.
     pub fn respelt(&self, json: &str) -> Result<Option<String>> {
         let quoted = |text: String| Value::from(text).to_string();

@@ -62,11 +62,12 @@ impl Client {
         Ok(client)
     }
 
-    /// A session for a source. It finds only PostgreSQL's own functions by their bare names, and
-    /// fails where a row policy would hide a row.
+    /// A session for a source. It finds only PostgreSQL's own functions by their bare names, fails
+    /// where a row policy would hide a row, and holds no lock while it waits for a standby.
     pub fn for_source(settings: &Settings, watch: Watch) -> Result<Self> {
         let client = Self::connect(settings, watch)?;
-        client.run("SET search_path = pg_catalog, pg_temp; SET row_security = off", watch)?;
+        let sql = "SET search_path = pg_catalog, pg_temp; SET row_security = off; SET synchronous_commit = local";
+        client.run(sql, watch)?;
         if client.version < MIN_VERSION {
             let message = "a source needs PostgreSQL 14 or later";
             return Err(Code::Unsupported.error(message));

@@ -14,6 +14,9 @@ pub struct Description {
     /// This is `pg_class.relkind`.
     kind: char,
     has_heirs: bool,
+    /// It is partitioned, in version 14, whose sender does not notice when a table that it has met is
+    /// attached or detached.
+    is_misreported: bool,
     pub(crate) is_owned: bool,
     is_schema_usable: bool,
     hides_rows: bool,
@@ -62,6 +65,10 @@ pub struct Leaf {
     /// The transactions that made it a partition, and that made it.
     pub attached: u32,
     created: u32,
+    /// The sum of the transactions that attached the partitions above it, or 0 if there are none.
+    pub branch: u64,
+    /// The generated columns for which it has another expression than the table's.
+    pub own_generated: Vec<String>,
     is_logged: bool,
     pub logs_whole_rows: bool,
     /// The columns of an old row that the log has, unless it has them all.
@@ -117,6 +124,10 @@ impl Description {
             return Err(Code::Unsupported
                 .error(format!("other tables inherit from {name}, which is not supported"))
                 .with_hint("read each of those, and unite them in a view"));
+        } else if self.is_misreported {
+            return Err(Code::Unsupported
+                .error(format!("{name} is partitioned, which needs PostgreSQL 15 or later"))
+                .with_hint("read each of its partitions, and unite them in a view"));
         }
         for Leaf { table, is_logged, logs_whole_rows, identity, .. } in &self.leaves {
             if !is_logged {
@@ -175,10 +186,15 @@ impl Leaf {
         self.created == self.attached
     }
 
-    /// Whether a partition that is new may have had rows before it was one. The log lacks those.
-    pub fn may_have_brought_rows(&self, client: &Client, watch: Watch) -> Result<bool> {
+    /// Whether a partition that is new may have had rows before it was in the table. The log lacks those.
+    pub fn may_have_brought_rows(
+        &self,
+        was_born_in_table: bool,
+        client: &Client,
+        watch: Watch,
+    ) -> Result<bool> {
         let mut sql = format!("SELECT FROM ONLY {}", self.table.quoted());
-        if self.was_born_attached() {
+        if was_born_in_table {
             sql += &format!(" WHERE age(xmin) >= age('{}'::xid)", self.attached);
         }
         match client.query(&format!("{sql} LIMIT 1"), &[], watch) {

@@ -18,6 +18,7 @@ SELECT (
     'oid', c.oid::int8,
     'kind', c.relkind,
     'has_heirs', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
+    'is_misreported', c.relkind = 'p' AND current_setting('server_version_num')::int < 150000,
     'is_owned', pg_has_role(c.relowner, 'USAGE'),
     'is_schema_usable', has_schema_privilege(n.oid, 'USAGE'),
     'hides_rows', row_security_active(c.oid),
@@ -55,7 +56,8 @@ SELECT (
           )
           SELECT encode(sha256(convert_to(string_agg(detail, ' ' ORDER BY detail), getdatabaseencoding())), 'hex')
           FROM parts, LATERAL (
-            SELECT oid || ':' || enumlabel FROM pg_enum WHERE enumtypid = parts.oid
+            -- With xmin, a label that was renamed and renamed back shows too.
+            SELECT concat_ws(':', oid, xmin, enumlabel) FROM pg_enum WHERE enumtypid = parts.oid
             UNION ALL
             SELECT concat_ws(':', attrelid, attnum, atttypid)
             FROM pg_type t JOIN pg_attribute ON attrelid = t.typrelid AND attnum > 0
@@ -89,10 +91,11 @@ SELECT (
     ),
     'leaves', ARRAY(
       -- pg_partition_tree would wait for a lock on each partition.
-      WITH RECURSIVE tree (oid, attached) AS (
-        SELECT c.oid, 0::int8
+      WITH RECURSIVE tree (oid, attached, branch) AS (
+        SELECT c.oid, 0::int8, 0::int8
         UNION ALL
-        SELECT i.inhrelid, i.xmin::text::int8 FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid
+        SELECT i.inhrelid, i.xmin::text::int8, tree.branch + tree.attached
+        FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid
         WHERE c.relkind = 'p'
       )
       SELECT json_build_object(
@@ -103,6 +106,16 @@ SELECT (
         ),
         'file', leaf.relfilenode::int8,
         'attached', tree.attached,
+        'branch', tree.branch,
+        'own_generated', ARRAY(
+          SELECT a.attname
+          FROM pg_attribute a
+          JOIN pg_attrdef d ON d.adrelid = c.oid AND d.adnum = a.attnum
+          JOIN pg_attribute own ON own.attrelid = leaf.oid AND own.attname = a.attname
+          JOIN pg_attrdef own_d ON own_d.adrelid = leaf.oid AND own_d.adnum = own.attnum
+          WHERE leaf.oid <> c.oid AND a.attrelid = c.oid AND a.attgenerated <> ''
+            AND pg_get_expr(own_d.adbin, leaf.oid) <> pg_get_expr(d.adbin, c.oid)
+        ),
         'created', (SELECT xmin::text::int8 FROM pg_type WHERE oid = leaf.reltype),
         'is_logged', leaf.relkind = 'r' AND leaf.relpersistence = 'p',
         'logs_whole_rows', leaf.relreplident = 'f',

@@ -89,9 +89,8 @@ impl Settings {
             publication: options.text("publication"),
             warning_bytes: options.count("slot_warning_bytes")?.unwrap_or(DEFAULT_WARNING_BYTES)
                 as u64,
-            identity: options.get(IDENTITY_OPTION).unwrap_or_default().into(),
+            identity: options.unlisted(IDENTITY_OPTION).unwrap_or_default(),
         };
-        options.prefixed(IDENTITY_OPTION);
         options.finish()?;
         if settings.slot.is_some() && settings.publication.is_none() {
             return Err(Code::BadOption

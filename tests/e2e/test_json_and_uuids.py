@@ -129,6 +129,22 @@ def test_debezium_writes_json_as_text(tmp_path):
     assert run(script, cwd=tmp_path) == [{"id": str(ID), "j": {"a": 1}, "js": [[1], "x"], "day": "infinity"}]
 
 
+def test_an_array_of_json_texts_keeps_the_two_nulls_apart(tmp_path):
+    arrays = [["null", None, '{"a": "\\\\ \\" ,}"}', '"NULL"'], [], ["1"]]
+    rows = [{"n": n, "js": js} for n, js in enumerate(arrays)]
+    save(tmp_path, {"e.jsonl": jsonl(*({"op": "c", "before": None, "after": row, "source": {}} for row in rows))})
+    texts = {"type": "array", "items": ["null", "string"]}
+    fields = [{"name": "n", "type": "int"}, {"name": "js", "type": texts}]
+    with (tmp_path / "a.avro").open("wb") as file:
+        fastavro.writer(file, {"type": "record", "name": "r", "fields": fields}, rows)
+    for options in "path = 'e.jsonl', envelope = 'debezium'", "path = 'a.avro'":
+        script = f"""
+            CREATE TABLE t (n INT PRIMARY KEY, js JSONB[]) WITH (connector = 'file', {options});
+            SELECT n, js::text[] AS js FROM t ORDER BY n
+        """
+        assert run(script, cwd=tmp_path) == rows
+
+
 def test_http_gives_json_as_json_and_arrow_as_text(server):
     server.sql(f"{FILLED}; UPDATE t SET size = '=small'")
     query = "SELECT j, id, size FROM t WHERE n = 0"

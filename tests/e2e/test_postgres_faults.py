@@ -427,3 +427,34 @@ def test_a_sender_that_waits_for_a_long_transaction_ends_with_the_process(upstre
         server.kill()
         eventually(upstream.slots, [])
     upstream.assert_same(serve(None, *DURABLE), ROWS)
+
+
+def test_a_query_that_wants_the_present_waits_while_a_lock_puts_the_inspection_off(upstream, serve):
+    upstream.sql("""
+        CREATE TABLE t (id INT PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF t DEFAULT;
+        INSERT INTO t VALUES (1);
+        CREATE TABLE other (id INT PRIMARY KEY, twice INT GENERATED ALWAYS AS (2 * id) STORED)
+    """)
+    server = start(serve, upstream)
+    with upstream.server.connect(upstream.name) as slow, slow.transaction(), server.connect() as db:
+        slow.execute("LOCK other")
+        upstream.sql("TRUNCATE part")
+        db.execute("SET freshness = 'source'; SET statement_timeout = '1s'")
+        with refused("57014"):
+            db.execute(ROWS)
+    upstream.assert_same(server, ROWS)
+
+
+@pytest.mark.parametrize("option", ["identity", "identity_file"])
+def test_a_connection_refuses_options_that_are_named_like_its_own(upstream, server, option):
+    with refused("", f'unknown option "{option}"'):
+        server.sql(upstream.connection(**{option: "'x'"}))
+
+
+def test_a_table_is_published_while_a_synchronous_standby_is_away(own_upstream, serve):
+    upstream = own_upstream
+    upstream.sql(TWO_TABLES)
+    for statement in "ALTER SYSTEM SET synchronous_standby_names = 'away'", "SELECT pg_reload_conf()":
+        upstream.sql(statement)
+    eventually(lambda: upstream.sql("SHOW synchronous_standby_names"), [("away",)])
+    start(serve, upstream, *DURABLE)

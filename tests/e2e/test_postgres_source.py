@@ -220,6 +220,10 @@ def test_a_partitioned_table_follows_its_rows_and_its_partitions(upstream, serve
         "DROP TABLE t3",
         "CREATE TABLE t5 PARTITION OF t DEFAULT; INSERT INTO t VALUES (80, 80, 'brief'); DROP TABLE t5",
         "CREATE TABLE t5 PARTITION OF t DEFAULT; INSERT INTO t VALUES (80, 80, 'brief'); TRUNCATE t5",
+        "CREATE TABLE t6 (LIKE t) PARTITION BY RANGE (day); CREATE TABLE t7 PARTITION OF t6 DEFAULT",
+        "INSERT INTO t6 VALUES (90, 45, 'below'); ALTER TABLE t ATTACH PARTITION t6 FOR VALUES FROM (40) TO (50)",
+        """ALTER TABLE t DETACH PARTITION t6; UPDATE t7 SET body = 'apart';
+           ALTER TABLE t ATTACH PARTITION t6 FOR VALUES FROM (40) TO (50)""",
         "TRUNCATE t; INSERT INTO t VALUES (1, 1, 'again')",
     ]:
         upstream.sql(change)
@@ -251,6 +255,8 @@ def test_a_change_to_a_type_that_changes_its_values_texts_brings_a_new_snapshot(
     for change in [
         "SELECT 1",
         "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'; UPDATE t SET word = 'cd'",
+        """ALTER TYPE mood RENAME VALUE 'glad' TO 'merry'; UPDATE t SET word = 'ef';
+           ALTER TYPE mood RENAME VALUE 'merry' TO 'glad'""",
         "ALTER TYPE pair ADD ATTRIBUTE third INT",
         "ALTER TABLE t ALTER word TYPE VARCHAR(9); UPDATE t SET word = 'longer'",
     ]:

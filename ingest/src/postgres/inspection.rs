@@ -93,20 +93,18 @@ fn has_other_partitions(
     for leaf in
         table.leaves.iter().filter(|leaf| before.leaves.iter().all(|old| old.oid != leaf.oid))
     {
-        let may_have_sent =
-            before.strays.iter().any(|(oid, _)| *oid == leaf.oid) || has_stale_sender(client);
+        let has_sent = before.strays.iter().any(|(oid, _)| *oid == leaf.oid);
+        // It may have had rows before a partition above it became one.
+        let is_in_new_branch =
+            leaf.branch != 0 && before.leaves.iter().all(|old| old.branch != leaf.branch);
+        let was_born_in_table = leaf.was_born_attached() && !is_in_new_branch;
         // A table's first file has its own number.
         if leaf.file != leaf.oid
-            || may_have_sent && !leaf.was_born_attached()
-            || leaf.may_have_brought_rows(client, watch)?
+            || has_sent && !was_born_in_table
+            || leaf.may_have_brought_rows(was_born_in_table, client, watch)?
         {
             return Ok(true);
         }
     }
     Ok(false)
-}
-
-/// In version 14, a sender that has met a table does not notice when that is attached or detached.
-pub(super) fn has_stale_sender(client: &Client) -> bool {
-    client.version == 14
 }

@@ -8,8 +8,7 @@ use viewmill_postgres::{Client, Publication, Settings, Slot, Stream, Watch};
 use super::history::{History, Position, broken, restored};
 
 /// The session that inspects the catalog is in the stream's way, so it never waits long.
-const BRIEFLY: &str =
-    "SET lock_timeout = '200ms'; SET statement_timeout = '25s'; SET synchronous_commit = local";
+const BRIEFLY: &str = "SET lock_timeout = '200ms'; SET statement_timeout = '25s'";
 const MAX_SILENCE: Duration = Duration::from_secs(30);
 
 pub(super) fn inspector(settings: &Settings, watch: Watch) -> Result<Client> {

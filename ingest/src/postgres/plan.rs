@@ -42,6 +42,8 @@ pub(super) struct SourceColumn {
 pub(super) struct LeafFile {
     pub oid: u32,
     pub attached: u32,
+    #[serde(default)]
+    pub branch: u64,
     pub file: u32,
 }
 
@@ -147,6 +149,14 @@ impl Plan {
                     format!("create the table with it as {} or as TEXT", types::name(&natural));
                 return Err(column.blame(Code::TypeMismatch.error(message).with_hint(hint)));
             }
+            if let Some(leaf) =
+                table.leaves.iter().find(|it| it.own_generated.contains(&attribute.name))
+            {
+                let message =
+                    format!("the partition {} generates it in a way of its own", leaf.table);
+                let hint = "create the table without that column, or read each partition by itself";
+                return Err(column.blame(Code::Unsupported.error(message).with_hint(hint)));
+            }
             computed.extend(Computed::new(at, attributes).map_err(|error| column.blame(error))?);
         }
         check_inputs(definition, table, attributes, &computed)?;
@@ -162,7 +172,12 @@ impl Plan {
             columns: attributes.iter().map(|found| found.map(SourceColumn::of)).collect(),
             computed,
             leaves: leaves
-                .map(|leaf| LeafFile { oid: leaf.oid, attached: leaf.attached, file: leaf.file })
+                .map(|leaf| LeafFile {
+                    oid: leaf.oid,
+                    attached: leaf.attached,
+                    branch: leaf.branch,
+                    file: leaf.file,
+                })
                 .collect(),
         };
         Ok(Self { definition: definition.clone(), origin })

@@ -10,7 +10,7 @@ use viewmill_spill::Memory;
 use super::decoder::{Decoder, Outlet};
 use super::definition::Definition;
 use super::history::Position;
-use super::inspection::{Finding, has_stale_sender, inspect};
+use super::inspection::{Finding, inspect};
 use super::load::is_tables_fault;
 use super::loading::{finish_load, start_load};
 use super::receiver::{Limits, Receiver};
@@ -33,10 +33,10 @@ pub struct Replica {
     /// There is none before the first read, and none while the connection's tables are all stopped.
     receiver: Option<Receiver>,
     next_inspection: Instant,
+    /// A lock in the database kept the last inspection from seeing the tables.
+    was_locked_out: bool,
     /// The last inspection found that the database is not sending.
     was_inactive: bool,
-    /// Once it has reached this place, the stream needs a new sender. No load starts before then.
-    renewal: Option<Lsn>,
     /// How much of its log the database kept for the slot at the last inspection.
     pub held_bytes: Option<u64>,
 }
@@ -54,8 +54,8 @@ impl Replica {
             client: None,
             receiver: None,
             next_inspection: Instant::now(),
+            was_locked_out: false,
             was_inactive: false,
-            renewal: None,
             held_bytes: None,
         }
     }
@@ -131,6 +131,7 @@ impl Replica {
             || self.receiver.as_ref().is_some_and(has_passed)
                 && self.tables.values().all(|table| !table.needs_snapshot)
                 && Instant::now() < self.next_inspection
+                && !self.was_locked_out
     }
 
     /// Gives `tables` what the database has sent, waiting a while if that is nothing. Says whether
@@ -168,9 +169,6 @@ impl Replica {
         }
         if self.receiver.is_none() {
             self.open(watch)?;
-            self.plan_renewal(watch)?;
-        } else if self.close_for_renewal() {
-            self.open(watch)?;
         }
         if !self.is_in_transaction() {
             self.inspect(tables, watch)?;
@@ -178,7 +176,7 @@ impl Replica {
         let (Some(receiver), Some(client)) = (&mut self.receiver, &self.client) else {
             unreachable!("it has been opened")
         };
-        if !receiver.is_in_transaction() && self.renewal.is_none() {
+        if !receiver.is_in_transaction() {
             let database = (client, &self.publication);
             start_load(receiver, &mut self.tables, database, (&self.memory, &self.bell), watch)?;
         }
@@ -216,32 +214,6 @@ impl Replica {
     fn position(&self) -> Option<Position> {
         let positions = self.tables.values().filter_map(|table| table.position.as_ref());
         positions.max_by_key(|position| position.reach).cloned()
-    }
-
-    /// If the sender may be stale about a table that is to be read again, has it replaced once the
-    /// stream has passed the present.
-    fn plan_renewal(&mut self, watch: Watch) -> Result<()> {
-        let is_in_doubt = |table: &Table| {
-            table.needs_snapshot && table.plan().is_some_and(|plan| plan.origin.is_partitioned)
-        };
-        if let Some(client) = self.client.as_ref().filter(|client| has_stale_sender(client))
-            && self.tables.values().any(is_in_doubt)
-        {
-            self.renewal = Some(Slot::present_end(client, watch)?);
-        }
-        Ok(())
-    }
-
-    /// Says whether it has.
-    fn close_for_renewal(&mut self) -> bool {
-        let Some(place) = self.renewal else { return false };
-        let is_due = |it: &mut Receiver| !it.is_in_transaction() && it.history.has_reached(place);
-        let Some(receiver) = self.receiver.take_if(is_due) else { return false };
-        self.renewal = None;
-        for table in self.tables.values_mut().filter(|table| table.position.is_some()) {
-            table.set_position(Some(&receiver.history.position));
-        }
-        true
     }
 
     fn open(&mut self, watch: Watch) -> Result<()> {
@@ -286,10 +258,12 @@ impl Replica {
         match self.inspect_now(tables, watch) {
             // Some statement there holds a lock, and the next inspection sees what it does.
             Err(error) if error.is(Code::Conflict) => {
-                self.next_inspection = Instant::now() + INSPECTION_INTERVAL
+                self.was_locked_out = true;
+                self.next_inspection = Instant::now() + INSPECTION_INTERVAL;
             }
             Err(error) => return Err(error),
             Ok(()) => {
+                self.was_locked_out = false;
                 let rest = started.elapsed() * INSPECTION_SPACING;
                 self.next_inspection =
                     Instant::now() + rest.clamp(INSPECTION_INTERVAL, 15 * INSPECTION_INTERVAL);
@@ -316,7 +290,6 @@ impl Replica {
         let plans = Vec::from_iter(settled.filter_map(|(id, table)| Some((*id, table.plan()?))));
         let names = Vec::from_iter(plans.iter().map(|(_, plan)| &plan.definition.name));
         let found = describe(client, &names, &self.publication.name, watch)?;
-        let mut has_outdated = false;
         for ((id, plan), found) in plans.iter().zip(found) {
             let table = self.tables.get_mut(id).expect("it has just been listed");
             match inspect(plan, found.as_ref(), &self.publication, client, watch) {
@@ -324,7 +297,6 @@ impl Replica {
                 Ok(Finding::Outdated(reason)) => {
                     tables.warn(*id, format!("is being read again, as in PostgreSQL {reason}"));
                     table.ask_for_snapshot();
-                    has_outdated = true;
                 }
                 Err(error) if is_tables_fault(&error) => {
                     receiver.leave(*id);
@@ -333,9 +305,7 @@ impl Replica {
                 Err(error) => return Err(error),
             }
         }
-        if has_outdated {
-            return self.plan_renewal(watch);
-        } else if self.tables.values().any(|table| table.needs_snapshot) {
+        if self.tables.values().any(|table| table.needs_snapshot) {
             return Ok(());
         }
         match self.publication.retain(client, &receiver.oids(), watch) {
