@@ -4,6 +4,7 @@
 use std::path::{Path as FilePath, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use viewmill_change::event_time::{EventTime, has_retention};
 use viewmill_change::{Code, Envelope, OptionList, RelationId, Result, Secrets};
 use viewmill_lake::Layout;
 
@@ -81,12 +82,22 @@ pub fn redacted(sql: &str, options: &OptionList) -> String {
     })
 }
 
-/// A table's envelope, whether that is Debezium's, and whether it keeps its rows.
+/// A table's envelope, whether that is Debezium's, and whether it keeps its rows. The options
+/// of its `event_time` are taken too.
 pub fn storage(
     options: &mut OptionList,
     has_connector: bool,
     has_key: bool,
+    event_time: Option<&mut EventTime>,
 ) -> Result<(Envelope, bool, bool)> {
+    let has_watermark = event_time.is_some();
+    match event_time {
+        Some(event_time) => event_time.take_options(options)?,
+        None if has_retention(options) => {
+            return Err(Code::BadOption.error("retain = INTERVAL needs a table with a WATERMARK"));
+        }
+        None => {}
+    }
     let envelopes = [
         ("append", (Envelope::Append, false)),
         ("diff", (Envelope::Diff, false)),
@@ -95,7 +106,7 @@ pub fn storage(
     ];
     let default = if has_key {
         Envelope::Upsert
-    } else if has_connector {
+    } else if has_connector || has_watermark {
         Envelope::Append
     } else {
         Envelope::Diff
@@ -106,6 +117,9 @@ pub fn storage(
     );
     let name = if debezium { "debezium" } else { "upsert" };
     let fault = match envelope {
+        _ if has_watermark && (has_key || envelope != Envelope::Append) => {
+            "a WATERMARK needs the append envelope, and no PRIMARY KEY".into()
+        }
         Envelope::Upsert if !has_key => format!("the {name} envelope needs a PRIMARY KEY"),
         Envelope::Upsert if !retain => {
             format!("retain = false cannot go with the {name} envelope, which needs the old rows")

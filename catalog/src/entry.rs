@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
+use viewmill_change::event_time::EventTime;
 use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Column, Envelope, Error, OptionList, RelationId, Result, types};
 use viewmill_sql::{
@@ -76,6 +77,7 @@ pub struct TableDefinition {
     pub key: Vec<usize>,
     pub envelope: Envelope,
     pub retains: bool,
+    pub event_time: Option<EventTime>,
     pub connector: Option<Connector>,
     pub checks: Vec<Check>,
     /// By its column's name, the zone in which each default was written, unless that is UTC.
@@ -92,6 +94,8 @@ pub struct Materialized {
     /// The relations that its dataflow reads, which plain views are not among.
     pub inputs: BTreeSet<RelationId>,
     pub timed: bool,
+    /// The tables whose watermarks its operators follow.
+    pub watermarked: BTreeSet<RelationId>,
     pub rewritable: Option<Arc<Rewritable>>,
     pub policy: RefreshPolicy,
     /// The version of the semantics under which `kept` was planned.
@@ -115,6 +119,7 @@ impl Materialized {
             semantics: SEMANTICS,
             fault: None,
             timed: kept.plan.is_timed(),
+            watermarked: kept.plan.watermarked(),
             definition,
             kept,
             layout,
@@ -220,6 +225,16 @@ impl Entry {
 
     pub fn table(&self) -> Option<&TableDefinition> {
         if let Body::Table(table) = &self.body { Some(table) } else { None }
+    }
+
+    pub fn event_time(&self) -> Option<EventTime> {
+        self.table()?.event_time
+    }
+
+    /// Whether it has `retain = INTERVAL`, and so loses old rows with no changes to say so.
+    pub fn forgets(&self) -> bool {
+        let of_view = self.materialized().and_then(|view| view.kept.keeping.retain_micros);
+        of_view.or(self.event_time().and_then(|time| time.retain_micros)).is_some()
     }
 
     pub fn is_lake(&self) -> bool {

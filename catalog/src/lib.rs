@@ -8,6 +8,7 @@ mod connections;
 mod connector;
 mod edit;
 mod entry;
+mod followers;
 mod hints;
 pub mod properties;
 mod refresh_policy;
@@ -23,6 +24,7 @@ pub use entry::{
     Body, Entry, IndexDefinition, Materialized, QUERY_SUFFIX, SinkDefinition, TableDefinition,
     definitions,
 };
+pub use followers::followers;
 pub use hints::with_name;
 pub use refresh_policy::{Consistency, RefreshPolicy};
 pub use rights::Rights;

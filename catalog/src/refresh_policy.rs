@@ -51,7 +51,8 @@ impl RefreshPolicy {
         columns: &[Column],
         under: &[(RelationId, Name)],
     ) -> Result<(Self, Vec<String>)> {
-        let Storage { division, cadence, is_deferred, properties, hints } = storage;
+        let Storage { division, cadence, is_deferred, properties, hints, emits_on_close: _ } =
+            storage;
         if division.as_ref().is_some_and(|division| division.method != Method::Automatic) {
             return Err(Code::Unsupported
                 .error("declared partitions of a view are not supported")

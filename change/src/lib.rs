@@ -10,6 +10,7 @@ mod convert;
 mod enums;
 mod error;
 mod error_counts;
+pub mod event_time;
 mod failing_row;
 mod index;
 mod input;

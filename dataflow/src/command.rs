@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use viewmill_change::event_time::Watermarks;
 use viewmill_change::{ChangeBatch, Epoch, Error, ErrorCounts, RelationId, StateSize};
 use viewmill_plan::{GroupPart, Plan, Step};
 
@@ -33,13 +34,15 @@ pub(crate) enum Command {
     /// Says whether a view's input is the rows that its relations had when its build began.
     Fill(RelationId, bool),
     Run(Work),
+    /// Has the recursions of a view that has been loaded work their state out, at this timestamp.
+    Refill(RelationId, Epoch),
     /// Asks for the rows that a view which has just failed had before the round.
     Recall(RelationId),
     /// The round is over, so what its views emitted will not be needed to undo it.
     Forget,
     /// With keys, only the rows of those groups or partitions. With parts, those of its last
     /// operator's groups in the place of its columns.
-    Read(RelationId, Option<ChangeBatch>, Option<Vec<GroupPart>>),
+    Read(RelationId, Option<ChangeBatch>, Option<Vec<GroupPart>>, Watermarks),
     /// Asks how long each operator's trail is.
     Survey(RelationId),
     /// Asks for each operator's trail or, where flagged, its whole state. Its trail begins again.
@@ -59,6 +62,7 @@ pub(crate) struct Work {
     /// Timely's timestamp, which rises with every command to run.
     pub epoch: Epoch,
     pub now_micros: i64,
+    pub watermarks: Watermarks,
     pub inputs: Vec<(RelationId, ChangeBatch)>,
     /// Views that have failed. With any, this follows up the last round, and its input is the
     /// opposite of what they passed on in it.

@@ -11,6 +11,7 @@ mod held;
 mod meter;
 mod operators;
 mod pool;
+mod recursion;
 mod render;
 mod router;
 mod shapes;

@@ -1,4 +1,5 @@
-//! Turns a plan into one worker's dataflow. Timely's and differential's streams stay in this file.
+//! Turns a plan into one worker's dataflow. Timely's and differential's streams stay in this file,
+//! and in [`recursion`].
 //!
 //! No failure of ours may unwind through timely, which would end the worker and all its views. So
 //! each operator is called under the view's meter.
@@ -13,25 +14,30 @@ use timely::dataflow::operators::{Capability, Concatenate, Operator, Probe};
 use timely::dataflow::{Scope, Stream};
 use timely::worker::Worker;
 use viewmill_change::{ChangeBatch, Epoch, Error, Result};
-use viewmill_plan::{Node, Plan, Step};
+use viewmill_plan::{Expiry, Hop, Horizon, Node, Plan, Step};
 
 use crate::command::Saved;
 use crate::exchange::{self, Packet};
 use crate::held::Held;
 use crate::meter::Meter;
 use crate::operators::{
-    Aggregate, Combine, Index, Join, Map, Output, Shared, Stateful, StoredRows, TestedJoin, Timed,
-    Window,
+    Aggregate, AsOf, Closed, Combine, Index, Join, Map, Output, Sequence, Shared, Stateful,
+    StoredRows, TICK, TestedJoin, Timed, Window, spread,
 };
+use crate::recursion;
 use crate::view::{Input, View};
 
-type Changes<'scope> = Collection<'scope, Epoch, Vec<ChangeBatch>>;
+/// A view lets go of its old rows in this many steps within the time for which it retains them.
+const RETENTION_STEPS: i64 = 16;
+
+pub(crate) type Changes<'scope> = Collection<'scope, Epoch, Vec<ChangeBatch>>;
 type Packets<'scope> = Stream<'scope, Epoch, Vec<Packet>>;
 
 /// Adds the dataflow of a new `view` to the worker.
 pub(crate) fn build(worker: &mut Worker, plan: &Plan, mut view: View) -> Result<View> {
     let built = worker.dataflow(|scope| {
-        let mut renderer = Renderer { view: &mut view, scope, rendered: HashMap::new() };
+        let mut renderer =
+            Renderer { view: &mut view, scope, rendered: HashMap::new(), states: HashMap::new() };
         Error::catch(|| renderer.result(plan))
     });
     match built {
@@ -44,7 +50,7 @@ pub(crate) fn build(worker: &mut Worker, plan: &Plan, mut view: View) -> Result<
 }
 
 /// Has `logic` take one batch, if the view may go on.
-fn metered(meter: &Rc<Meter>, logic: impl FnOnce(&mut Output)) -> Output {
+pub(crate) fn metered(meter: &Rc<Meter>, logic: impl FnOnce(&mut Output)) -> Output {
     let mut out = Output::metered(meter);
     meter.guard(|| {
         if out.may_go_on() {
@@ -60,28 +66,20 @@ struct Renderer<'a, 'scope> {
     scope: Scope<'scope, Epoch>,
     /// So that a part which the plan repeats is computed once.
     rendered: HashMap<Vec<u8>, Changes<'scope>>,
+    /// The operator of each such part that has state.
+    states: HashMap<Vec<u8>, Shared<dyn Stateful>>,
 }
 
 impl<'scope> Renderer<'_, 'scope> {
     /// Renders the whole plan. Its rows are stored apart unless its last operator has them anyway.
     fn result(&mut self, plan: &Plan) -> Result<()> {
-        let has_rows = |plan: &Plan| match &plan.node {
-            Node::Window { windowing, .. } => windowing.bound.is_some(),
-            other => matches!(other, Node::Aggregate { .. } | Node::Index { .. }),
-        };
         let held = match &plan.node {
-            _ if has_rows(plan) => self.render(plan)?,
-            Node::Map { input, steps } if has_rows(input) => {
+            _ if plan.has_rows() => self.render(plan)?,
+            Node::Map { input, steps } if input.has_rows() => {
                 self.view.ending = Some(Rc::new(Map::over(input, steps)?));
                 self.render(input)?
             }
-            _ => {
-                let (types, memory) = (plan.types.clone(), self.view.memory.clone());
-                let changes = self.render(plan)?;
-                let packets = self.packets(changes, 0);
-                let keys = if plan.append_only { None } else { Some(plan.types.len()) };
-                self.stateful(move || StoredRows::new(&types, &memory), vec![packets], keys)?
-            }
+            _ => self.stored(plan)?,
         };
         let meter = self.view.meter.clone();
         let emitted = self.view.emitted.clone();
@@ -102,10 +100,31 @@ impl<'scope> Renderer<'_, 'scope> {
         Ok(())
     }
 
+    /// Adds an operator that holds the rows of `plan`.
+    fn stored(&mut self, plan: &Plan) -> Result<Changes<'scope>> {
+        let (types, memory) = (plan.types.clone(), self.view.memory.clone());
+        let changes = self.render(plan)?;
+        let packets = self.packets(changes, 0);
+        let keys = if plan.append_only { None } else { Some(plan.types.len()) };
+        self.stateful(move || StoredRows::new(&types, &memory), vec![packets], keys)
+    }
+
     fn render(&mut self, plan: &Plan) -> Result<Changes<'scope>> {
         let fingerprint = plan.fingerprint();
         if !self.rendered.contains_key(&fingerprint) {
             let changes = self.render_node(plan)?;
+            if let Some(held) = self.view.operators.last_mut().filter(|_| plan.has_state()) {
+                self.states.insert(fingerprint.clone(), held.state.clone());
+                match plan.node {
+                    // It emits the rows that expire.
+                    Node::Closed { .. } => {}
+                    Node::Stored { retain_micros: Some(retain), .. } => {
+                        held.expiries = plan.expiries.clone();
+                        held.slack_micros = retain / RETENTION_STEPS;
+                    }
+                    _ => held.expiries = plan.expiries.clone(),
+                }
+            }
             self.rendered.insert(fingerprint.clone(), changes);
         }
         Ok(self.rendered[&fingerprint].clone())
@@ -135,10 +154,13 @@ impl<'scope> Renderer<'_, 'scope> {
                 let aggregate = move || Aggregate::new(&own, &outline);
                 let changes = self.render(input)?;
                 let mut packets = vec![self.packets(changes, Aggregate::CHANGES)];
-                if self.scope.peers() > 1 && aggregate()?.is_small() {
+                if grouping.hop.is_some() || self.scope.peers() > 1 && aggregate()?.is_small() {
                     let combine = Rc::new(RefCell::new(Combine::new(grouping, input)?));
                     let changes = self.scope.concatenate(packets);
                     packets = vec![self.operate(combine, changes, |_| {})];
+                }
+                if let Some(hop) = &grouping.hop {
+                    packets = vec![self.spread(self.scope.concatenate(packets), hop.clone())];
                 }
                 if grouping.keys.is_empty() {
                     let seed = self.seed();
@@ -177,14 +199,67 @@ impl<'scope> Renderer<'_, 'scope> {
                 let packets = vec![self.packets(changes, 0)];
                 self.stateful(move || Index::new(&types, keys), packets, Some(keys))?
             }
+            Node::Sequence { input, windowing } => {
+                let (own, types, changes) =
+                    (windowing.clone(), input.types.clone(), self.render(input)?);
+                let packets = vec![self.packets(changes, 0)];
+                self.stateful(
+                    move || Sequence::new(&own, &types),
+                    packets,
+                    Some(windowing.partition_keys),
+                )?
+            }
+            Node::AsOf { input, windowing } => {
+                let (own, types, changes) =
+                    (windowing.clone(), input.types.clone(), self.render(input)?);
+                let packets = vec![self.packets(changes, 0)];
+                self.stateful(
+                    move || AsOf::new(&own, &types),
+                    packets,
+                    Some(windowing.partition_keys),
+                )?
+            }
             Node::Timed { input } => {
-                let (changes, mut ticks) = (self.render(input)?, Input::new());
-                let time = ticks.to_stream(self.scope).as_collection();
-                self.view.ticks.push(ticks);
-                let packets = vec![self.packets(changes, 0), self.packets(time, Timed::TICK)];
-                let types = plan.types.clone();
+                let (types, changes) = (plan.types.clone(), self.render(input)?);
+                let packets = vec![self.packets(changes, 0), self.ticks(None)];
                 self.stateful(move || Timed::new(&types), packets, Some(2))?
             }
+            Node::Closed { input } => {
+                let Expiry { column, horizon, .. } = plan.expiries[0].clone();
+                let (types, changes) = (plan.types.clone(), self.render(input)?);
+                let packets = vec![self.packets(changes, 0), self.ticks(Some(horizon))];
+                self.stateful(move || Closed::new(&types, column), packets, Some(plan.types.len()))?
+            }
+            Node::Stored { input, .. } => self.stored(input)?,
+            Node::Recursive { inputs, recursion } => {
+                let mut fed = Vec::new();
+                for input in inputs {
+                    let (changes, mut refill) = (self.render(input)?, Input::new());
+                    fed.push(changes.concat(refill.to_stream(self.scope).as_collection()));
+                    self.view.refills.push((self.states[&input.fingerprint()].clone(), refill));
+                }
+                recursion::render(recursion, fed, self.view)?
+            }
+        })
+    }
+
+    /// The times of a horizon, or with none those of the clock.
+    fn ticks(&mut self, horizon: Option<Horizon>) -> Packets<'scope> {
+        let mut input = Input::new();
+        let times = input.to_stream(self.scope).as_collection();
+        self.view.ticks.push((horizon, input));
+        self.packets(times, TICK)
+    }
+
+    /// Gives each packet's rows once for each window that holds their slice.
+    fn spread(&self, packets: Packets<'scope>, hop: Hop) -> Packets<'scope> {
+        let (meter, worker) = (self.view.meter.clone(), self.scope.index());
+        self.each(packets, move |packet: Packet, made| {
+            let mut out = Output::metered(&meter);
+            meter.guard(|| spread(&hop, packet.port, &packet.batch, &mut out));
+            made.extend(
+                out.batches.into_iter().map(|(port, batch)| Packet::new(worker, port, batch)),
+            );
         })
     }
 
@@ -257,7 +332,7 @@ impl<'scope> Renderer<'_, 'scope> {
         let meter = self.view.meter.clone();
         if let Some(keys) = keys.filter(|_| workers > 1) {
             packets = self.each(packets, move |packet: Packet, shares: &mut Vec<Packet>| {
-                if packet.port == Timed::TICK {
+                if packet.port == TICK {
                     return shares.push(packet);
                 }
                 meter.guard(|| {

@@ -90,7 +90,7 @@ impl Shape {
         let node =
             Node::Scan { relation: self.relation, name: String::new(), columns: columns.clone() };
         let types = self.columns.values().cloned().collect();
-        let mut input = Plan { node, types, append_only: false };
+        let mut input = Plan::new(node, types, false);
         for filter in self.constants.iter().chain(&self.filters) {
             input = input.then(Step::Filter(scanned(filter)?))?;
         }
@@ -99,7 +99,7 @@ impl Shape {
             input.then(Step::Project(values.map(|it| scanned(&it)).collect::<Result<_>>()?))?;
         let types = input.types.clone();
         let node = Node::Index { input: Box::new(input), keys: self.keys.len() };
-        Ok(Plan { node, types, append_only: false })
+        Ok(Plan::new(node, types, false))
     }
 }
 
@@ -179,6 +179,7 @@ impl SideSearch {
         plan.inputs().into_iter().for_each(|input| self.visit(input));
         if let Node::Join { left, right, joining } = &plan.node
             && !joining.counts_by_row()
+            && plan.expiries.is_empty()
             && joining.band.is_none()
             && !joining.null_safe.is_empty()
             && !joining.null_safe.contains(&true)

@@ -47,6 +47,13 @@ impl Shard {
         // A view's panic in a round is caught by its meter. Any other is timely's, and ends the worker.
         if let Command::Run(work) = command {
             return self.run(work, worker, stop);
+        } else if let Command::Refill(id, epoch) = command {
+            let view = self.views.get_mut(&id).expect("the view was created");
+            view.refill(id, epoch);
+            worker.step_or_park_while(None, || {
+                view.is_running(epoch) && !stop.load(Ordering::SeqCst)
+            });
+            return Reply::default();
         }
         Error::catch(|| self.answer(command, worker))
             .unwrap_or_else(|error| Reply { refusal: Some(error), ..Reply::default() })
@@ -107,15 +114,21 @@ impl Shard {
                 reply.changes = rows.into_iter().map(|rows| (view, rows)).collect();
             }
             Command::Forget => self.trails = HashMap::new(),
-            Command::Read(view, keys, parts) => {
-                let rows = self.view(view)?.rows(keys.as_ref(), parts.as_deref())?;
+            Command::Read(view, keys, parts, watermarks) => {
+                let rows = self.view(view)?.rows(keys.as_ref(), parts.as_deref(), &watermarks)?;
                 reply.changes = rows.into_iter().map(|rows| (view, rows)).collect();
             }
             Command::Survey(view) => reply.surveys = self.view(view)?.survey(),
             Command::Save(view, is_whole) => reply.state = self.view(view)?.save(&is_whole),
-            Command::Measure(view) => reply.sizes = self.view(view)?.measure(),
+            Command::Measure(id) => {
+                let view = self.views.get_mut(&id).ok_or_else(|| unknown_view(id))?;
+                view.expire(true);
+                reply.sizes = view.measure();
+            }
             Command::Leave | Command::More => {}
-            Command::Run(_) => unreachable!("a round is run apart from the other commands"),
+            Command::Run(_) | Command::Refill(..) => {
+                unreachable!("a round is run apart from the other commands")
+            }
         }
         Ok(reply)
     }
@@ -137,17 +150,17 @@ impl Shard {
         }
     }
 
-    fn run(&mut self, work: Work, worker: &mut Worker, stop: &AtomicBool) -> Reply {
+    fn run(&mut self, mut work: Work, worker: &mut Worker, stop: &AtomicBool) -> Reply {
         let started = thread_time();
         let mut changes: HashMap<RelationId, Vec<ChangeBatch>> = HashMap::new();
-        for (relation, batch) in work.inputs {
+        for (relation, batch) in std::mem::take(&mut work.inputs) {
             changes.entry(relation).or_default().push(batch);
         }
         if work.undone.is_empty() {
             self.trails = HashMap::new();
             self.relieve();
         }
-        for view in work.undone {
+        for &view in &work.undone {
             let passed = self.trails.remove(&view).unwrap_or_default().passed;
             changes.insert(view, passed.iter().map(ChangeBatch::negated).collect());
         }
@@ -155,7 +168,7 @@ impl Shard {
         for wave in self.waves(&work.views) {
             for task in &wave {
                 let view = self.views.get_mut(&task.view).expect("the view was created");
-                view.feed(task.view, work.epoch, work.now_micros, &changes);
+                view.feed(task.view, &work, &changes);
             }
             for task in wave {
                 let view = &self.views[&task.view];
@@ -189,6 +202,8 @@ impl Shard {
     /// Adds a view that has run to the reply, and returns the changes for its readers.
     fn report(&mut self, task: Task, reply: &mut Reply) -> Vec<ChangeBatch> {
         let view = self.views.get_mut(&task.view).expect("the view has run");
+        view.expire(false);
+        let growth = -view.forget();
         view.shrink();
         let Emitted { mut changes, held, errors } = view.emitted.take();
         let deadline = view.deadline();
@@ -196,8 +211,14 @@ impl Shard {
         if failure.is_some() {
             changes.clear();
         }
-        let mut report =
-            Report { errors, deadline, failure, cpu: view.meter.busy(), ..Report::default() };
+        let mut report = Report {
+            growth,
+            errors,
+            deadline,
+            failure,
+            cpu: view.meter.busy(),
+            ..Report::default()
+        };
         for batch in &changes {
             report.emitted += batch.len() as u64;
             report.growth =

@@ -10,16 +10,17 @@ use std::rc::Rc;
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::{InputHandle, ProbeHandle};
 use timely::worker::Worker;
+use viewmill_change::event_time::Watermarks;
 use viewmill_change::{
     ChangeBatch, Code, Epoch, Error, ErrorCounts, RelationId, Result, StateSize,
 };
-use viewmill_plan::GroupPart;
+use viewmill_plan::{GroupPart, Horizon};
 use viewmill_spill::Memory;
 
-use crate::command::{Form, Saved, Survey};
+use crate::command::{Form, Saved, Survey, Work};
 use crate::held::Held;
 use crate::meter::{Meter, Watch};
-use crate::operators::{Map, Output, Shared, Stateful, Timed};
+use crate::operators::{Map, Output, Shared, Stateful, tick, unexpired};
 
 pub(crate) type Input = InputHandle<Epoch, CapacityContainerBuilder<Vec<ChangeBatch>>>;
 
@@ -29,8 +30,14 @@ pub(crate) struct View {
     /// Each gets one row with no columns in the view's first round, on the first worker.
     pub seeds: Vec<Input>,
     needs_seed: bool,
-    /// Each gets the time in every round, on every worker.
-    pub ticks: Vec<Input>,
+    /// Each gets a time in every round, on every worker: that of its horizon, or else of the clock.
+    pub ticks: Vec<(Option<Horizon>, Input)>,
+    /// Each input of a recursion that is given the rows of this operator again once those are loaded.
+    pub refills: Vec<(Shared<dyn Stateful>, Input)>,
+    /// Its recursions are working out what they have emitted before.
+    pub is_refilling: Rc<Cell<bool>>,
+    /// Those of its last round.
+    watermarks: Watermarks,
     pub probe: ProbeHandle<Epoch>,
     pub operators: Vec<Held>,
     pub has_trails: bool,
@@ -49,6 +56,13 @@ pub(crate) struct Emitted {
     /// The changes as they were before the ending.
     pub held: Vec<ChangeBatch>,
     pub errors: ErrorCounts,
+}
+
+/// Gives `input` all its `batches` of one round.
+fn send(input: &mut Input, epoch: Epoch, mut batches: Vec<ChangeBatch>) {
+    input.advance_to(epoch);
+    input.send_batch(&mut batches);
+    input.advance_to(epoch + 1);
 }
 
 pub(crate) fn unknown_view(id: RelationId) -> Error {
@@ -71,6 +85,9 @@ impl View {
             seeds: Vec::new(),
             needs_seed: !is_loaded && worker.index() == 0,
             ticks: Vec::new(),
+            refills: Vec::new(),
+            is_refilling: Rc::default(),
+            watermarks: Watermarks::new(),
             probe: ProbeHandle::default(),
             operators: Vec::new(),
             has_trails,
@@ -91,20 +108,16 @@ impl View {
         self.scans.iter().map(|(relation, ..)| *relation)
     }
 
-    /// Gives the view all of its input for `epoch`.
+    /// Gives the view all of its input for a round.
     pub fn feed(
         &mut self,
         id: RelationId,
-        epoch: Epoch,
-        now_micros: i64,
+        work: &Work,
         changes: &HashMap<RelationId, Vec<ChangeBatch>>,
     ) {
-        let send = |input: &mut Input, mut batches: Vec<ChangeBatch>| {
-            input.advance_to(epoch);
-            input.send_batch(&mut batches);
-            input.advance_to(epoch + 1);
-        };
+        let epoch = work.epoch;
         self.meter.start_round(id);
+        self.is_refilling.set(false);
         for (relation, columns, input) in &mut self.scans {
             let mut scanned = Vec::new();
             if let Some(batches) = changes.get(relation) {
@@ -113,12 +126,33 @@ impl View {
                     Ok(())
                 });
             }
-            send(input, scanned);
+            send(input, epoch, scanned);
         }
         let seed =
             std::mem::take(&mut self.needs_seed).then(|| ChangeBatch::new(Vec::new(), vec![1]));
-        self.seeds.iter_mut().for_each(|input| send(input, seed.iter().cloned().collect()));
-        self.ticks.iter_mut().for_each(|input| send(input, vec![Timed::tick(now_micros)]));
+        self.seeds.iter_mut().for_each(|input| send(input, epoch, seed.iter().cloned().collect()));
+        self.refills.iter_mut().for_each(|(_, input)| send(input, epoch, Vec::new()));
+        for (horizon, input) in &mut self.ticks {
+            let time = horizon.as_ref().map_or(work.now_micros, |it| it.at(&work.watermarks));
+            send(input, epoch, vec![tick(time)]);
+        }
+        if self.operators.iter().any(|held| !held.expiries.is_empty()) {
+            self.watermarks.clone_from(&work.watermarks);
+        }
+    }
+
+    /// Starts a round in which its recursions get their loaded inputs, and nothing else happens.
+    pub fn refill(&mut self, id: RelationId, epoch: Epoch) {
+        self.meter.start_round(id);
+        self.is_refilling.set(true);
+        for (stored, input) in &mut self.refills {
+            let mut rows = Vec::new();
+            self.meter.guard(|| stored.borrow_mut().rows(None, &mut |batch| rows.push(batch)));
+            send(input, epoch, rows);
+        }
+        let scans = self.scans.iter_mut().map(|(.., input)| input);
+        let ticks = self.ticks.iter_mut().map(|(_, input)| input);
+        scans.chain(ticks).chain(&mut self.seeds).for_each(|input| send(input, epoch, Vec::new()));
     }
 
     pub fn is_running(&self, epoch: Epoch) -> bool {
@@ -157,7 +191,11 @@ impl View {
         &self,
         keys: Option<&ChangeBatch>,
         parts: Option<&[GroupPart]>,
+        watermarks: &Watermarks,
     ) -> Result<Vec<ChangeBatch>> {
+        // Rows that have expired are let go only now and then, but are never shown.
+        let cutoffs =
+            self.operators.last().map(|held| held.cutoffs(watermarks)).unwrap_or_default();
         let mut holder = self.holder().borrow_mut();
         let mut rows = Vec::new();
         match parts {
@@ -165,7 +203,7 @@ impl View {
                 holder.groups(keys, parts, &mut |batch| rows.push(self.memory.keep(batch)))?
             }
             None => holder.rows(keys, &mut |batch| {
-                rows.extend(self.memory.keep_all(self.ended(vec![batch])))
+                rows.extend(self.memory.keep_all(self.ended(vec![unexpired(batch, 0, &cutoffs)])))
             })?,
         }
         Ok(rows)
@@ -234,6 +272,44 @@ impl View {
         outcome
     }
 
+    /// Lets go of the operators' state that has expired, as far as that pays or if it `is_urgent`.
+    pub fn expire(&mut self, is_urgent: bool) {
+        let Some((_, others)) = self.operators.split_last_mut() else { return };
+        for held in others {
+            let cutoffs = held.cutoffs(&self.watermarks);
+            if held.is_behind(&cutoffs) && (is_urgent || held.may_renew()) {
+                self.meter.guard(|| held.expire(&cutoffs, &self.memory));
+            }
+        }
+    }
+
+    /// The same for the view's own rows. It says how many it has let go.
+    pub fn forget(&mut self) -> i64 {
+        let last = self.operators.len() - 1;
+        let cutoffs = self.operators[last].cutoffs(&self.watermarks);
+        if !self.operators[last].is_behind(&cutoffs) || !self.operators[last].may_renew() {
+            return 0;
+        }
+        let mut forgotten = 0;
+        let meter = self.meter.clone();
+        meter.guard(|| {
+            let before = self.count()?;
+            self.operators[last].expire(&cutoffs, &self.memory)?;
+            forgotten = before - self.count()?;
+            Ok(())
+        });
+        forgotten
+    }
+
+    /// How many rows it holds, whether they have expired or not.
+    fn count(&self) -> Result<i64> {
+        let mut count = 0;
+        self.holder().borrow_mut().rows(None, &mut |batch| {
+            count += self.ended(vec![batch]).iter().flat_map(ChangeBatch::diffs).sum::<i64>();
+        })?;
+        Ok(count)
+    }
+
     /// Gives back the memory of the state that a round has deleted, and of trails that are too long.
     pub fn shrink(&mut self) {
         for held in self.operators.iter().filter(|_| self.meter.failure().is_none()) {
@@ -241,7 +317,7 @@ impl View {
         }
         for held in self.operators.iter_mut().filter(|held| held.state.borrow().is_sparse()) {
             self.meter.guard(|| {
-                if held.shrink()? {
+                if held.shrink(&self.memory)? {
                     self.memory.release();
                 }
                 Ok(())

@@ -139,9 +139,11 @@ impl Engine {
     }
 
     /// Reads every source to its end, delivers all changes, and ends the sinks and subscriptions.
+    /// With no data folder, all windows close first.
     /// It fails if a change could not be delivered, or a table's records do not add up.
     pub fn close(&self) -> Result<()> {
-        self.catch_up().and(self.finish(&to_the_end))
+        let end_time = |()| self.0.coordinator.call(&to_the_end, Command::EndTime);
+        self.catch_up().and_then(end_time).and(self.finish(&to_the_end))
     }
 
     /// `watch` can end its wait for the coordinator.

@@ -45,7 +45,7 @@ impl AvroFile {
             container,
             parser: Parser::new(&fields, &reading),
             objects: Objects::new(&fields, &reading),
-            keeps_bytes: reading.skips_bad || reading.debezium,
+            keeps_bytes: reading.may_skip() || reading.debezium,
             rows: 0,
         };
         Ok((file, names, matched))

@@ -14,6 +14,7 @@ use viewmill_change::{
 };
 
 use crate::conversions::{converted, fit};
+use crate::lateness::{Advance, Lateness, Verdicts};
 use crate::options::Exactness;
 use crate::shapes::unread_field;
 use crate::unchanged::{Candidate, Lookup, Unfilled};
@@ -45,6 +46,8 @@ pub struct Reading {
     /// A bad record is passed over, so its bytes are wanted.
     pub skips_bad: bool,
     pub fence: Fence,
+    /// If the table has a watermark. Its source brings this up to date before each batch.
+    pub lateness: Option<Arc<parking_lot::Mutex<Lateness>>>,
     /// The columns, by their places, that come from a message and are never looked for in its record.
     pub metadata: Vec<(usize, Metadata)>,
 }
@@ -66,6 +69,7 @@ pub struct Decoded {
     pub early: Vec<usize>,
     /// Some of the columns that have defaults, each with the changes whose records lack it.
     pub absent: Vec<(usize, BooleanArray)>,
+    pub advances: Vec<Advance>,
     pub(crate) warnings: Vec<String>,
     /// Until [`Self::fill`] is called, some changes have NULLs in the place of some values.
     pub(crate) unfilled: Unfilled,
@@ -80,6 +84,8 @@ pub struct Rejected {
     /// It shows that the source is set up wrongly, or it is no unreadable record, so it stops the
     /// source even under `on_error = 'skip'`. `RESUME SKIP` still passes it.
     pub always_stops: bool,
+    /// It is only late, which never stops a source.
+    pub is_late: bool,
 }
 
 /// A column from its values that are `given` as a codec has them, and those that are `typed` already.
@@ -136,8 +142,14 @@ impl Reading {
             defaulted: Vec::new(),
             skips_bad: false,
             fence: Fence::default(),
+            lateness: None,
             metadata: Vec::new(),
         }
+    }
+
+    /// Whether a record may be passed over, so that its bytes are wanted.
+    pub(crate) fn may_skip(&self) -> bool {
+        self.skips_bad || self.lateness.is_some()
     }
 
     pub(crate) fn metadata_of(&self, name: &str) -> Option<&Metadata> {
@@ -148,7 +160,7 @@ impl Reading {
     /// What a codec is asked for. Which records are passed over must not depend on what is `used`.
     pub(crate) fn fields(&self, used: &[bool]) -> Vec<Field> {
         let field = |(column, used): (&Column, &bool)| Field {
-            unused: !used && !self.skips_bad && !column.has_rules(),
+            unused: !used && !self.may_skip() && !column.has_rules(),
             ..Field::of(column, self.matching)
         };
         let mut fields: Vec<Field> = self.columns.iter().zip(used).map(field).collect();
@@ -168,13 +180,14 @@ impl Reading {
         fields
     }
 
-    /// `place` words a record's place, given the codec's number for it. `written` gives a record's
+    /// `place` words a record's place, and `partition` finds that, given the codec's number for it. `written` gives a record's
     /// bytes, given how many come before it, if the caller has them.
     pub(crate) fn decode(
         &self,
         records: Records,
         used: &[bool],
         place: impl Fn(u64) -> String,
+        partition: impl Fn(u64) -> usize,
         written: impl Fn(usize) -> Option<Vec<u8>>,
     ) -> Result<Decoded> {
         let Records {
@@ -252,6 +265,14 @@ impl Reading {
         }
         let record_of = |row: usize| row - seconds.partition_point(|&second| second <= row);
         faults.sort_by_key(|(row, _)| *row);
+        let is_good = |row: &usize| {
+            diffs[*row] > 0 && faults.binary_search_by_key(row, |(it, _)| *it).is_err()
+        };
+        let good = (0..rows).filter(is_good).map(|row| (row, partition(places[row])));
+        let verdicts = self.lateness.as_ref().map(|lateness| lateness.lock().judge(&typed, good));
+        let Verdicts { faults: untimely, late, advances } = verdicts.unwrap_or_default();
+        faults.extend(untimely);
+        faults.sort_by_key(|(row, _)| *row);
         faults.dedup_by_key(|(row, _)| record_of(*row));
         let mut keep = match diffs.iter().fold(1, |all, diff| all & diff) {
             // Each is odd, as nearly all are, so none is zero.
@@ -284,6 +305,7 @@ impl Reading {
             records_before: record_of(row),
             changes_before: changes_before(row),
             always_stops: error.is(Code::WrongState),
+            is_late: late.binary_search(&row).is_ok(),
             cause: error.at(place(places[row])),
             bytes: bytes_of(row),
         };
@@ -316,6 +338,7 @@ impl Reading {
                 .collect(),
             snapshots,
             early: Vec::new(),
+            advances,
             unfilled,
             changes: match keep.iter().fold(true, |all, keep| all & keep) {
                 false => ChangeBatch::new(typed, diffs).filter(&BooleanArray::from(keep.clone())),

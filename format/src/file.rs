@@ -75,7 +75,7 @@ impl Decoder {
             self.settle_dates(&records);
             let separator = if self.reading.format.is_text() { ":" } else { ": row " };
             let place = |place| format!("{}{separator}{place}", self.name);
-            let mut decoded = self.reading.decode(records, &self.used, place, |_| None)?;
+            let mut decoded = self.reading.decode(records, &self.used, place, |_| 0, |_| None)?;
             self.warn(std::mem::take(&mut decoded.warnings));
             Ok(Some(decoded))
         });

@@ -107,8 +107,14 @@ impl MessageDecoder {
             let message = &messages[record];
             Some(message.value.or(message.key).unwrap_or_default().to_vec())
         };
-        let mut decoded =
-            reading.decode(objects.finish()?, used, |number| place(number as usize), written)?;
+        let partition = |number: u64| messages[number as usize].partition as usize;
+        let mut decoded = reading.decode(
+            objects.finish()?,
+            used,
+            |number| place(number as usize),
+            partition,
+            written,
+        )?;
         decoded.unfilled.moved = moved.clone();
         Ok(decoded)
     }

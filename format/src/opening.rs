@@ -97,7 +97,7 @@ fn open_fields(
                     csv
                 }
             };
-            let mut csv = csv.with(may_grow, reading.skips_bad);
+            let mut csv = csv.with(may_grow, reading.may_skip());
             let names = csv.layout.names.clone();
             let mut matched = Matched::default();
             if options.has_header() && !names.is_empty() {
@@ -129,7 +129,7 @@ fn open_fields(
                 parser: Parser::new(&fields, reading),
                 objects: Objects::new(&fields, reading),
                 may_grow,
-                keeps_bytes: reading.skips_bad || reading.debezium,
+                keeps_bytes: reading.may_skip() || reading.debezium,
             };
             Ok(Opened::new(json, Vec::new(), Matched::default()))
         }

@@ -206,6 +206,7 @@ pub(crate) struct Candidate {
 impl Candidate {
     fn rejected(self, changes_before: usize, cause: Error) -> Rejected {
         Rejected {
+            is_late: false,
             records_before: self.records_before,
             changes_before,
             always_stops: cause.is(Code::WrongState),

@@ -1,7 +1,7 @@
 //! What becomes of bad records: they are passed over and kept, or the source stops before them.
 
 use viewmill_change::{ChangeBatch, Error, Result};
-use viewmill_format::{Decoded, Rejected};
+use viewmill_format::{Advance, Decoded, Rejected};
 
 use crate::{Origin, Progress, Taken};
 
@@ -21,6 +21,8 @@ pub(crate) struct Sifted {
     pub stop: Option<Error>,
     /// The next record is bad only as long as one in another partition has not been read.
     pub is_early: bool,
+    /// Those of the whole batch.
+    pub advances: Vec<Advance>,
     is_afresh: bool,
 }
 
@@ -31,7 +33,7 @@ impl BadRecords {
 
     /// Whether the record is passed over with no `RESUME SKIP`.
     pub fn tolerates(&self, record: &Rejected) -> bool {
-        self.skips_all && !record.always_stops
+        record.is_late || self.skips_all && !record.always_stops
     }
 
     /// Uses up one `RESUME SKIP`, if there has been one.
@@ -67,6 +69,7 @@ impl BadRecords {
             records,
             stop,
             is_early: decoded.early.contains(&records),
+            advances: decoded.advances,
             is_afresh: start.is_some(),
         })
     }
@@ -82,6 +85,7 @@ impl BadRecords {
             cause: cause.without_hint(),
             bytes: Vec::new(),
             always_stops: true,
+            is_late: false,
         });
         Ok(())
     }

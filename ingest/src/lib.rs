@@ -6,6 +6,7 @@ mod files;
 mod kafka;
 pub mod postgres;
 mod shape;
+mod watermark;
 
 use std::collections::BTreeMap;
 
@@ -79,6 +80,9 @@ pub trait Source: Send {
     /// The marks that have changed since the last call, of which an empty one is gone. A source
     /// that is made with all of them goes on after the records that have been taken.
     fn marks(&mut self) -> Result<Marks>;
+
+    /// The watermark after the records that have been taken, if its table has one and it has any.
+    fn watermark(&self) -> Option<i64>;
 
     /// Has the next read try again, and with `skip` pass over one bad record.
     fn resume(&mut self, skip: bool);

@@ -2,12 +2,14 @@
 
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
+use viewmill_change::event_time::EventTime;
 use viewmill_change::{Code, Column, Envelope, OptionList, Result, cbor};
 use viewmill_format::{
     DIFF_FIELD, EPOCH_FIELD, Fence, Format, Matching, Metadata, OP_FIELD, Reading, TextOptions,
 };
 
 use crate::Marks;
+use crate::watermark::shared_lateness;
 
 const LAYOUT_MARK: &str = "layout";
 
@@ -18,6 +20,7 @@ pub struct Shape<'a> {
     pub envelope: Envelope,
     pub debezium: bool,
     pub retains: bool,
+    pub event_time: Option<EventTime>,
     /// The source will be followed, so its records may be yet to come.
     pub may_grow: bool,
     /// Empty for a new source. With any, making it looks at nothing outside.
@@ -143,6 +146,7 @@ impl Decoding {
             skips_bad,
             metadata,
             fence: shape.fence,
+            lateness: shape.event_time.map(shared_lateness),
         };
         Ok((reading, [(LAYOUT_MARK.into(), cbor::encode(&layout)?.into())].into()))
     }

@@ -56,6 +56,16 @@ pub enum Aggregate {
     TopCount {
         limit: usize,
     },
+    /// A sketch of the distinct values or, with no `precision`, of those of the sketches that it is
+    /// given. Unless it `gives_sketch`, its result is their estimated number.
+    Hll {
+        precision: Option<u8>,
+        gives_sketch: bool,
+    },
+    /// About the values that cut the rows into so many `parts`, with the least and the greatest.
+    Quantiles {
+        parts: usize,
+    },
 }
 
 /// What can be asked of pairs `(y, x)`.
@@ -117,6 +127,10 @@ impl Call {
 }
 
 impl Aggregate {
+    pub fn is_sketch(&self) -> bool {
+        matches!(self, Self::Hll { .. } | Self::Quantiles { .. })
+    }
+
     /// The result's type, given that of the first argument.
     pub fn result_type(&self, input: Option<&DataType>) -> Result<DataType> {
         use Aggregate::*;
@@ -140,6 +154,9 @@ impl Aggregate {
             | (BitAnd | BitOr | BitXor, Int16 | Int32 | Int64)
             | (BoolAnd | BoolOr, Boolean)
             | (String { .. }, Utf8 | Binary) => input.clone(),
+            (Hll { precision: None, gives_sketch: false }, Binary) => Int64,
+            (Hll { precision: None, .. }, Binary) | (Hll { precision: Some(_), .. }, _) => Binary,
+            (Quantiles { .. }, _) if number => types::list(input.clone()),
             (Array { .. }, _) => types::list(input.clone()),
             (TopCount { .. }, _) => {
                 let fields = vec![

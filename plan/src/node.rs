@@ -1,10 +1,12 @@
 //! The tree of operators that keeps a view. Every choice is made here; a dataflow only follows it.
 
+use std::collections::BTreeSet;
+
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use viewmill_change::{RelationId, Result};
 
-use crate::{Call, Scalar, Windowing};
+use crate::{Call, Expiry, Recursion, Scalar, Windowing};
 
 /// An operator, and what is known of its output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -13,6 +15,9 @@ pub struct Plan {
     pub types: Vec<DataType>,
     /// No row of the output is ever retracted.
     pub append_only: bool,
+    /// What its operator lets go of as event time passes. A row goes once any of these says so.
+    #[serde(default)]
+    pub expiries: Vec<Expiry>,
 }
 
 /// The operators.
@@ -34,6 +39,17 @@ pub enum Node {
     Window { input: Box<Plan>, windowing: Windowing },
     /// Each row from the time in its first column until just before that in its second.
     Timed { input: Box<Plan> },
+    /// Window functions whose results depend only on the rows nearby, or on those before.
+    Sequence { input: Box<Plan>, windowing: Windowing },
+    /// Each left row, with values of the next right row in its partition. The second sort key is true
+    /// for the right rows, and the calls' first arguments are their columns.
+    AsOf { input: Box<Plan>, windowing: Windowing },
+    /// Each row once it has expired, and so can no longer change.
+    Closed { input: Box<Plan> },
+    /// Holds its input, or those rows of it that have not expired. It retracts none for expiring.
+    Stored { input: Box<Plan>, retain_micros: Option<i64> },
+    /// `WITH RECURSIVE`. The first input is its first rows, and all are [`Node::Stored`].
+    Recursive { inputs: Vec<Plan>, recursion: Box<Recursion> },
     /// Holds its input by so many of its first columns, for joins and look-ups. It emits nothing,
     /// and no view's plan has one.
     Index { input: Box<Plan>, keys: usize },
@@ -102,6 +118,18 @@ pub struct Grouping {
     /// The keys' names, for messages. With none, there is always exactly one group.
     pub keys: Vec<String>,
     pub calls: Vec<Call>,
+    #[serde(default)]
+    pub hop: Option<Hop>,
+}
+
+/// Says that the input has each row once for its *slice*, and not for each hopping window. A slice is
+/// a length of time that no window's start or end lies within.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hop {
+    pub slide_micros: i64,
+    pub size_micros: i64,
+    /// The keys that are to move with a window's start, each with its distance from that start.
+    pub keys: Vec<(usize, i64)>,
 }
 
 /// Something that can be read of each group of the aggregate that ends a view.
@@ -151,9 +179,13 @@ impl Step {
 }
 
 impl Plan {
+    pub fn new(node: Node, types: Vec<DataType>, append_only: bool) -> Self {
+        Self { node, types, append_only, expiries: Vec::new() }
+    }
+
     /// One that says the same of its rows, and has none. It is all that an operator needs of its input.
     pub fn outline(&self) -> Self {
-        Self { node: Node::Values { rows: Vec::new() }, types: self.types.clone(), ..*self }
+        Self::new(Node::Values { rows: Vec::new() }, self.types.clone(), self.append_only)
     }
 
     /// This plan, then `step`.
@@ -171,7 +203,7 @@ impl Plan {
             _ => (Box::new(self), Vec::new()),
         };
         steps.push(step);
-        Ok(Plan { node: Node::Map { input, steps }, types, append_only })
+        Ok(Plan::new(Node::Map { input, steps }, types, append_only))
     }
 
     /// This plan with only `columns`, in that order.
@@ -179,10 +211,13 @@ impl Plan {
         self.then(Step::Project(columns.into_iter().map(Scalar::Column).collect()))
     }
 
-    /// Whether its own operator keeps anything from one epoch to the next.
+    /// Whether its own operator has state that is saved. A recursion's follows from its inputs'.
     pub fn has_state(&self) -> bool {
-        use Node::{Map, Scan, Union, Values};
-        !matches!(self.node, Scan { .. } | Values { .. } | Map { .. } | Union { .. })
+        use Node::{Map, Recursive, Scan, Union, Values};
+        !matches!(
+            self.node,
+            Scan { .. } | Values { .. } | Map { .. } | Union { .. } | Recursive { .. }
+        )
     }
 
     /// Whether rows come and go with the time alone.
@@ -195,17 +230,60 @@ impl Plan {
         bincode::serialize(self).expect("a plan is plain data")
     }
 
+    /// Whether its operator can give all the rows that it has emitted.
+    pub fn has_rows(&self) -> bool {
+        match &self.node {
+            Node::Stored { .. } | Node::Index { .. } => true,
+            Node::Aggregate { .. } => self.expiries.is_empty(),
+            Node::Window { windowing, .. } => windowing.bound.is_some() && self.expiries.is_empty(),
+            _ => false,
+        }
+    }
+
     pub fn inputs(&self) -> Vec<&Plan> {
         match &self.node {
             Node::Scan { .. } | Node::Values { .. } => Vec::new(),
             Node::Map { input, .. }
             | Node::Aggregate { input, .. }
             | Node::Window { input, .. }
+            | Node::Sequence { input, .. }
+            | Node::AsOf { input, .. }
+            | Node::Closed { input }
+            | Node::Stored { input, .. }
             | Node::Index { input, .. }
             | Node::Timed { input } => vec![input],
             Node::Join { left, right, .. } => vec![left, right],
-            Node::Union { inputs } => inputs.iter().collect(),
+            Node::Union { inputs } | Node::Recursive { inputs, .. } => inputs.iter().collect(),
         }
+    }
+
+    pub fn inputs_mut(&mut self) -> Vec<&mut Plan> {
+        match &mut self.node {
+            Node::Scan { .. } | Node::Values { .. } => Vec::new(),
+            Node::Map { input, .. }
+            | Node::Aggregate { input, .. }
+            | Node::Window { input, .. }
+            | Node::Sequence { input, .. }
+            | Node::AsOf { input, .. }
+            | Node::Closed { input }
+            | Node::Stored { input, .. }
+            | Node::Index { input, .. }
+            | Node::Timed { input } => vec![input],
+            Node::Join { left, right, .. } => vec![left, right],
+            Node::Union { inputs } | Node::Recursive { inputs, .. } => inputs.iter_mut().collect(),
+        }
+    }
+
+    /// The tables whose watermarks its operators follow.
+    pub fn watermarked(&self) -> BTreeSet<RelationId> {
+        let own = self.expiries.iter().flat_map(|expiry| expiry.horizon.tables());
+        own.chain(self.inputs().into_iter().flat_map(Plan::watermarked)).collect()
+    }
+
+    /// Whether it has a recursive query.
+    pub fn is_recursive(&self) -> bool {
+        matches!(self.node, Node::Recursive { .. })
+            || self.inputs().into_iter().any(Plan::is_recursive)
     }
 
     /// Each relation that is read, with the columns that are read of it.

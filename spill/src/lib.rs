@@ -6,6 +6,7 @@
 
 mod bag;
 mod cold_rows;
+mod entries;
 mod files;
 mod filter;
 mod memory;
@@ -13,6 +14,7 @@ mod page;
 mod parked;
 mod resident;
 mod run;
+mod sorted;
 mod spans;
 mod staging;
 mod sums;
@@ -20,8 +22,10 @@ mod trail;
 
 pub use bag::Bag;
 pub use cold_rows::{ColdRows, Matches, Writer, Written};
+pub use entries::Entries;
 pub use files::{REGION_BYTES, Region};
 pub use memory::{Limits, Memory, Relief};
 pub use resident::usual_memory_limit;
+pub use sorted::Sorted;
 pub use sums::{consolidate_within, is_large};
 pub use trail::Trail;

@@ -23,6 +23,7 @@ mod parameters;
 mod parse;
 mod planner;
 mod plans;
+mod progress;
 mod refresh;
 mod relation;
 mod rewrite;
@@ -47,7 +48,7 @@ pub use constraints::{Check, Constraints, DIFF, Identity, Unique, repeated_value
 pub use definition::{Definition, Views};
 pub use execute::{Executor, Fetch, Run, Scan};
 pub use lineage::Restriction;
-pub use lower::ViewPlan;
+pub use lower::{Keeping, ViewPlan};
 pub use metrics::{Catalog, Item, MetricView};
 pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path};
 pub use parse::{
@@ -56,6 +57,7 @@ pub use parse::{
 };
 pub use planner::Query;
 pub use plans::Plans;
+pub use progress::Progress;
 pub use refresh::{Cadence, PartitionChange, Partitions, Refresh, Storage, ViewChange};
 pub use relation::{FILE_NAME, Facts, Relation, Relations};
 pub use rewrite::{Candidate, Rewritable, Summaries, Tuning};
@@ -65,7 +67,7 @@ pub use sieve::Sieve;
 pub use statement::{
     CreateConnection, CreateExternalTable, CreateFunction, CreateIndex, CreateMetricView,
     CreateSink, CreateTable, CreateView, ImportSchema, Isolation, Kind, Modes, Output, Request,
-    Resumption, SinkInput, Statement,
+    Resumption, SinkInput, Statement, Watermark,
 };
 pub use stored::SEMANTICS;
 pub use supply::Opener;

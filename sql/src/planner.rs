@@ -11,7 +11,7 @@ use viewmill_change::{ChangeBatch, RelationId, Result, convert};
 use crate::algebra::{HIDDEN, calls};
 use crate::definition::{Definition, Views};
 use crate::execute::{self, Direct, Executor, Fetch, Run, Scan};
-use crate::lower::{self, ViewPlan};
+use crate::lower::{self, Keeping, ViewPlan};
 use crate::metrics::{self, Catalog};
 use crate::relation::catalog_watched;
 use crate::relation::with_facts;
@@ -99,9 +99,9 @@ impl Definition {
     }
 
     /// Plans it to be kept as a view.
-    pub fn kept(&self, catalog: &dyn Views) -> Result<ViewPlan> {
+    pub fn kept(&self, keeping: Keeping, catalog: &dyn Views) -> Result<ViewPlan> {
         let plan = rules::for_view(self, catalog)?;
-        lower::view(&plan, self.schema(), self.order.clone(), catalog)
+        lower::view(&plan, self.schema(), self.order.clone(), keeping, catalog)
     }
 }
 

@@ -12,6 +12,8 @@ pub struct Storage {
     pub cadence: Option<Cadence>,
     /// `REFRESH DEFERRED`.
     pub is_deferred: bool,
+    /// Its query ends with `EMIT ON WINDOW CLOSE`.
+    pub emits_on_close: bool,
     /// Those of `PROPERTIES` and of `OPTIONS`.
     pub properties: OptionList,
     /// The clauses that have no effect.

@@ -16,6 +16,7 @@ use viewmill_plan::{GroupPart, Scalar};
 use crate::algebra::{self, HIDDEN};
 use crate::bindings::WrittenOut;
 use crate::name::Path;
+use crate::progress::Progress;
 use crate::supply::{Supplied, Supply};
 
 /// The tables and views that a statement can see.
@@ -92,6 +93,11 @@ pub trait Relations {
     /// that a view is kept in is asked.
     fn layout(&self, _id: RelationId, _columns: &[String]) -> Result<(Vec<usize>, bool)> {
         unreachable!("a view is not kept here")
+    }
+
+    /// How far event time has got in the columns of the relation's changes.
+    fn progress(&self, _id: RelationId) -> Progress {
+        Progress::default()
     }
 }
 

@@ -51,7 +51,7 @@ pub enum Statement {
     CreateMetricView(CreateMetricView),
     DescribeExtended(Path),
     ExplainView(Path),
-    CreateTable(CreateTable),
+    CreateTable(Box<CreateTable>),
     CreateExternalTable(CreateExternalTable),
     /// `ALTER EXTERNAL TABLE ... REFRESH`, or with `is_call` BigQuery's procedure. With no `uris`, all of it.
     RefreshExternal {
@@ -244,9 +244,17 @@ pub struct CreateTable {
     pub constraints: Constraints,
     /// The name and the key of each `METADATA` column.
     pub metadata: Vec<(String, String)>,
+    pub watermark: Option<Watermark>,
     pub options: OptionList,
     pub storage: Storage,
     pub query: Option<Select>,
+}
+
+/// `WATERMARK FOR column AS column - delay`.
+#[derive(Clone, Debug)]
+pub struct Watermark {
+    pub column: String,
+    pub delay_micros: i64,
 }
 
 #[derive(Clone, Debug)]
@@ -290,7 +298,7 @@ pub enum SinkInput {
     /// `FROM relation`.
     Relation(Path),
     /// `AS query`.
-    Query(Select),
+    Query { query: Select, emits_on_close: bool },
 }
 
 #[derive(Clone, Debug)]

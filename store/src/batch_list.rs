@@ -7,6 +7,7 @@ use viewmill_change::{ChangeBatch, Result, StateSize};
 use viewmill_spill::Memory;
 
 use crate::gather::{MAX_SMALL_BATCHES, is_small};
+use crate::retention::Retention;
 use crate::run::Run;
 
 #[derive(Clone, Default)]
@@ -14,6 +15,8 @@ pub(crate) struct BatchList {
     last: Option<Arc<Link>>,
     count: usize,
     total: i64,
+    /// Its counts may include rows that this hides.
+    pub retention: Option<Retention>,
 }
 
 struct Link {
@@ -56,6 +59,24 @@ impl BatchList {
             earlier = Some(Arc::new(Link { run, earlier, small_run: 0 }));
         }
         self.last = earlier;
+        Ok(())
+    }
+
+    /// Lets go of the rows that its retention hides, as far as they are in its oldest runs.
+    pub fn drop_hidden(&mut self) -> Result<()> {
+        let Some(retention) = self.retention else { return Ok(()) };
+        let mut runs = self.runs().into_iter();
+        let mut kept = Self { retention: self.retention, ..Self::default() };
+        for run in runs.by_ref() {
+            let rows = retention.kept(&run.read()?);
+            if rows.len() == run.len() {
+                kept.restore(run);
+                break;
+            }
+            kept.push(rows);
+        }
+        runs.for_each(|run| kept.restore(run));
+        *self = kept;
         Ok(())
     }
 
@@ -116,8 +137,11 @@ impl BatchList {
         columns: &[usize],
         memory: &Memory,
     ) -> impl Iterator<Item = ChangeBatch> + Send + use<> {
-        let (columns, memory) = (columns.to_vec(), memory.clone());
-        self.runs().into_iter().map(move |run| run.block(&memory).rows.project(&columns))
+        let (columns, memory, retention) = (columns.to_vec(), memory.clone(), self.retention);
+        self.runs().into_iter().map(move |run| {
+            let rows = &run.block(&memory).rows;
+            retention.map_or_else(|| rows.project(&columns), |it| it.kept(rows).project(&columns))
+        })
     }
 
     /// The whole rows, in the same order.

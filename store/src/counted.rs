@@ -15,6 +15,7 @@ use viewmill_spill::{Bag, Relief, Trail};
 use crate::batch_list::BatchList;
 use crate::chain::Chain;
 use crate::partitions::Part;
+use crate::retention::Retention;
 use crate::run::Run;
 use crate::shape::Shape;
 use crate::shelf::{Shelf, Shelved};
@@ -163,6 +164,20 @@ impl Counted {
         self.count = self.count - count_before + bag.rows();
         self.total = self.total.wrapping_add(bag.total().wrapping_sub(total_before));
         Ok(outcome)
+    }
+
+    /// Hides the rows that `retention` does not keep, in a table that only grows. With `lets_go` it
+    /// frees them too, and says how many bytes that was.
+    pub fn retain(&mut self, retention: Retention, lets_go: bool) -> Result<usize> {
+        let Some(list) = self.appended.get_mut(&0) else { return Ok(0) };
+        list.retention = Some(retention);
+        if !lets_go {
+            return Ok(0);
+        }
+        let before = list.size().all_bytes();
+        list.drop_hidden()?;
+        (self.count, self.total) = (list.count(), list.total());
+        Ok(before.saturating_sub(list.size().all_bytes()))
     }
 
     /// Lets go of a partition's rows.

@@ -23,6 +23,7 @@ mod overlay;
 mod partitioned;
 mod partitions;
 mod read_copy;
+mod retention;
 mod run;
 mod run_files;
 mod segments;

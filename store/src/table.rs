@@ -10,6 +10,7 @@ use viewmill_spill::{Bag, Memory};
 use crate::counted::{Counted, Hashed};
 use crate::keyed::Keyed;
 use crate::partitions::{Part, Partitions};
+use crate::retention::Retention;
 use crate::run::Run;
 use crate::shape::Shape;
 use crate::shelf::{Shelf, Shelved};
@@ -162,6 +163,15 @@ impl Table {
     /// Notes that rows have passed which it did not keep.
     pub fn forget(&mut self) {
         self.rows = Rows::Forgotten { lost: true };
+    }
+
+    /// Has a table that only grows show no row whose time in `column` is before `earliest`. With
+    /// `lets_go` it frees them too, and says how many bytes that was.
+    pub fn keep_from(&mut self, column: usize, earliest: i64, lets_go: bool) -> Result<usize> {
+        match &mut self.rows {
+            Rows::Counted(rows, _) => rows.retain(Retention { column, earliest }, lets_go),
+            _ => Ok(0),
+        }
     }
 
     /// Fails while the records so far do not add up to a table.

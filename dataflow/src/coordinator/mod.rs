@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::ArrayRef;
+use viewmill_change::event_time::Watermarks;
 use viewmill_change::{
     BATCH_ROWS, ChangeBatch, Epoch, Error, ErrorCounts, RelationId, Result, StateSize, as_key,
     consolidate,
@@ -43,6 +44,8 @@ pub struct Round {
     /// The time that `now()` stands for. It never goes back.
     pub now_micros: i64,
     pub inputs: Outputs,
+    /// After these inputs, the views have had every row that is before the dataflow's watermarks.
+    pub is_caught_up: bool,
     /// The views to run, each after those that it reads. One that does not exist is passed over.
     pub views: Vec<RelationId>,
     /// The views whose changes are returned.
@@ -72,6 +75,8 @@ pub struct Dataflow {
     pool: Pool,
     /// New views keep their operators' input for [`Self::save_changes`].
     pub has_trails: bool,
+    /// The present watermarks. None ever goes back.
+    pub watermarks: Watermarks,
     /// The views whose state has yet to be loaded, or why it could not be.
     unloaded: HashMap<RelationId, Result<Loader>>,
     views: HashMap<RelationId, Summary>,
@@ -90,6 +95,8 @@ struct Summary {
     errors: ErrorCounts,
     rows: i64,
     sides: Vec<(JoinSide, Holder)>,
+    /// It has been given saved state, from which its recursions have yet to work theirs out.
+    needs_refill: bool,
 }
 
 #[derive(Default)]
@@ -119,6 +126,7 @@ impl Dataflow {
         Self {
             pool,
             has_trails: false,
+            watermarks: Watermarks::new(),
             unloaded: HashMap::new(),
             views: HashMap::new(),
             costs: HashMap::new(),
@@ -148,8 +156,10 @@ impl Dataflow {
     ) -> Result<()> {
         let inputs = plan.scans().into_iter().map(|(relation, _)| relation).collect();
         let sides = JoinSide::all(plan).into_iter().map(|side| (side, Holder::Join)).collect();
-        let mut summary = Summary { inputs, errors: ErrorCounts::default(), rows: 0, sides };
         let is_loaded = state.is_some();
+        let needs_refill = is_loaded && plan.is_recursive();
+        let mut summary =
+            Summary { inputs, errors: ErrorCounts::default(), rows: 0, sides, needs_refill };
         let mut saved = Vec::new();
         if let Some(ViewState { operators, errors, rows }) = state {
             saved = operators;
@@ -215,7 +225,8 @@ impl Dataflow {
         needs_rows: &dyn Fn(RelationId) -> bool,
     ) -> Result<Finished> {
         self.failure().cloned().map_or(Ok(()), Err)?;
-        let Round { now_micros, inputs, views, watched } = round;
+        let Round { now_micros, inputs, is_caught_up, views, watched } = round;
+        let watermarks = if is_caught_up { self.watermarks.clone() } else { Watermarks::new() };
         let watched: HashSet<RelationId> = watched.into_iter().collect();
         let mut all = Vec::new();
         let mut reports: HashMap<RelationId, Report> = HashMap::new();
@@ -242,7 +253,15 @@ impl Dataflow {
             let replies = self.pool.ask_all(|worker| {
                 let inputs = std::mem::take(&mut shares[worker]);
                 let views = tasks.clone();
-                Command::Run(Work { epoch, now_micros, inputs, undone: undone.clone(), views })
+                let watermarks = watermarks.clone();
+                Command::Run(Work {
+                    epoch,
+                    now_micros,
+                    watermarks,
+                    inputs,
+                    undone: undone.clone(),
+                    views,
+                })
             })?;
             kept_bytes += replies.iter().map(|reply| reply.kept_bytes).sum::<usize>();
             gather(replies, &tasks, &mut reports, &mut finished.changes);
@@ -351,7 +370,7 @@ impl Dataflow {
         parts: Option<&[GroupPart]>,
     ) -> Result<Vec<ChangeBatch>> {
         self.wake(view)?;
-        let read = |keys| Command::Read(view, keys, parts.map(Vec::from));
+        let read = |keys| Command::Read(view, keys, parts.map(Vec::from), self.watermarks.clone());
         let Some(keys) = keys else {
             let commands = (0..self.pool.workers).map(|worker| (worker, read(None)));
             return self.pool.ask_for_rows(commands).map(rows_of);

@@ -62,9 +62,15 @@ impl Dataflow {
 
     /// Loads what [`Self::load_later`] was given. After a failure, the view fails whatever needs it.
     pub fn wake(&mut self, view: RelationId) -> Result<()> {
-        let Some(saved) = self.unloaded.remove(&view) else { return Ok(()) };
-        let outcome = saved.and_then(|saved| self.load(view, saved));
-        outcome.inspect_err(|error| drop(self.unloaded.insert(view, Err(error.clone()))))
+        if let Some(saved) = self.unloaded.remove(&view) {
+            let outcome = saved.and_then(|saved| self.load(view, saved));
+            outcome.inspect_err(|error| drop(self.unloaded.insert(view, Err(error.clone()))))?;
+        }
+        if self.views.get_mut(&view).is_some_and(|it| std::mem::take(&mut it.needs_refill)) {
+            self.epoch += 1;
+            self.pool.ask_all(|_| Command::Refill(view, self.epoch))?;
+        }
+        Ok(())
     }
 
     /// The view's whole state.

@@ -6,15 +6,14 @@
 
 use std::collections::VecDeque;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, make_comparator};
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::kernels::cmp;
 use viewmill_change::{ChangeBatch, Error, ErrorCounts, FailingRow, Result, Slot, StateSize, text};
 use viewmill_plan::{Faults, GroupPart, Grouping, Plan};
 use viewmill_spill::Memory;
 
 use super::groups::Groups;
-use super::{Operator, Output, Stateful, Visit};
+use super::{Operator, Output, Stateful, Visit, differs};
 use crate::command::Form;
 
 pub(crate) struct Aggregate {
@@ -166,19 +165,6 @@ impl Aggregate {
             visit(Self::rows_of(&self.groups.keys.keys(slots), results, keep, 1));
         }
     }
-}
-
-fn differs(old: &ArrayRef, new: &ArrayRef) -> Result<BooleanBuffer> {
-    if !old.data_type().is_nested() {
-        return Ok(cmp::distinct(old, new)?.values().clone());
-    }
-    let compare = make_comparator(old, new, Default::default())?;
-    // Most arrays that change, change in length.
-    let lengths = old.as_list_opt::<i32>().zip(new.as_list_opt::<i32>());
-    Ok(BooleanBuffer::collect_bool(old.len(), |row| {
-        lengths.is_some_and(|(old, new)| old.value_length(row) != new.value_length(row))
-            || compare(row, row).is_ne()
-    }))
 }
 
 impl Operator for Aggregate {

@@ -3,18 +3,25 @@
 
 mod aggregate;
 mod arrivals;
+mod as_of;
 mod band;
+mod closed;
 mod combine;
 mod groups;
+mod hop;
 mod index;
 mod join;
 mod key_counts;
 mod map;
 mod output;
 mod pairs;
+mod partitions;
+mod schedule;
+mod sequence;
 mod side;
 mod sides;
 mod stored_rows;
+mod stretches;
 mod tested_join;
 mod timed;
 mod window;
@@ -23,6 +30,10 @@ mod window_calls;
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use arrow::array::{ArrayRef, AsArray, make_comparator};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cmp;
+use viewmill_change::event_time::rows_from;
 use viewmill_change::{ChangeBatch, KeyTable, Result, Slot, StateSize, consolidate};
 use viewmill_plan::{GroupPart, Step};
 use viewmill_spill::Memory;
@@ -30,11 +41,16 @@ use viewmill_spill::Memory;
 use crate::command::Form;
 
 pub(crate) use aggregate::Aggregate;
+pub(crate) use as_of::AsOf;
+pub(crate) use closed::Closed;
 pub(crate) use combine::Combine;
+pub(crate) use hop::spread;
 pub(crate) use index::{Index, IndexReader};
 pub(crate) use join::Join;
 pub(crate) use map::Map;
 pub(crate) use output::Output;
+pub(crate) use schedule::{TICK, tick};
+pub(crate) use sequence::Sequence;
 pub(crate) use stored_rows::StoredRows;
 pub(crate) use tested_join::TestedJoin;
 pub(crate) use timed::Timed;
@@ -64,11 +80,30 @@ pub(crate) type Shared<T> = Rc<RefCell<T>>;
 /// Is given rows a batch at a time.
 pub(crate) type Visit<'a> = &'a mut dyn FnMut(ChangeBatch);
 
+/// Says that the rows of a part of some state whose `column` is before a `time` have expired.
+#[derive(Clone, Copy)]
+pub(crate) struct Cutoff {
+    pub part: u8,
+    pub column: usize,
+    pub time: i64,
+}
+
+/// Those `rows` of a `part` that have not expired.
+pub(crate) fn unexpired(rows: ChangeBatch, part: u8, cutoffs: &[Cutoff]) -> ChangeBatch {
+    let own = cutoffs.iter().filter(|cutoff| cutoff.part == part);
+    own.fold(rows, |rows, cutoff| rows_from(&rows, cutoff.column, cutoff.time))
+}
+
 /// An operator that keeps state from one epoch to the next.
 pub(crate) trait Stateful: Operator {
     /// All state, in numbered parts whose first columns are the operator's keys.
     /// A row may come several times, and then adds up.
     fn save(&mut self, visit: &mut dyn FnMut(u8, ChangeBatch));
+    /// As `save`, without what has expired.
+    fn save_open(&mut self, cutoffs: &[Cutoff], visit: &mut dyn FnMut(u8, ChangeBatch)) {
+        self.save(&mut |part, rows| visit(part, unexpired(rows, part, cutoffs)));
+    }
+
     /// Takes back some of what `save` gave, and emits nothing.
     fn load(&mut self, part: u8, rows: &ChangeBatch) -> Result<()>;
     fn measure(&self) -> StateSize;
@@ -158,4 +193,18 @@ fn each_once(mut slots: Vec<Slot>) -> Vec<Slot> {
     slots.sort_unstable();
     slots.dedup();
     slots
+}
+
+/// The rows in which two columns have different values.
+fn differs(old: &ArrayRef, new: &ArrayRef) -> Result<BooleanBuffer> {
+    if !old.data_type().is_nested() {
+        return Ok(cmp::distinct(old, new)?.values().clone());
+    }
+    let compare = make_comparator(old, new, Default::default())?;
+    // Most arrays that change, change in length.
+    let lengths = old.as_list_opt::<i32>().zip(new.as_list_opt::<i32>());
+    Ok(BooleanBuffer::collect_bool(old.len(), |row| {
+        lengths.is_some_and(|(old, new)| old.value_length(row) != new.value_length(row))
+            || compare(row, row).is_ne()
+    }))
 }

@@ -19,14 +19,14 @@ use viewmill_change::{
     consolidate, convert, cut_to_fit, shared,
 };
 use viewmill_plan::ranking::{Cut, Leaders, Ranking};
-use viewmill_plan::{Bound, Plan, Ranks, SortKey, WindowCall, Windowing};
+use viewmill_plan::{Bound, Plan, Ranks, WindowCall, Windowing};
 use viewmill_spill::Memory;
 
 use super::window_calls::WindowCalls;
 use super::{Operator, Output, Stateful, Visit};
 
 /// The most rows of one partition that a window function is run over.
-const MAX_PARTITION_ROWS: usize = 100_000_000;
+pub(super) const MAX_PARTITION_ROWS: usize = 100_000_000;
 /// How many partitions are worked out at once, so that their rows stay in the processor's cache.
 const EMITTED_PARTITIONS: usize = 512;
 
@@ -69,12 +69,6 @@ impl Window {
     pub fn new(windowing: &Windowing, input: &Plan) -> Result<Self> {
         let Windowing { partition_keys, order, calls, bound } = windowing;
         let bound = bound.unwrap_or(Bound { ranks: Ranks::RowNumber, skip: 0, last: usize::MAX });
-        let rest = (partition_keys + order.len()..input.types.len()).map(SortKey::ascending);
-        let fields = order
-            .iter()
-            .copied()
-            .chain(rest)
-            .map(|key| (input.types[key.column].clone(), key.options()));
         let mut types = input.types.clone();
         types.extend(calls.iter().map(|call| call.result.clone()));
         let as_ranks = |call: &WindowCall| Some((Ranks::named(&call.name)?, call.result.clone()));
@@ -85,7 +79,7 @@ impl Window {
         Ok(Self {
             keys: KeyTable::new(&input.types[..*partition_keys])?,
             ranking: Ranking::new(
-                fields.collect(),
+                windowing.sorted_fields(&input.types),
                 bound.last,
                 input.append_only && bound.ranks == Ranks::RowNumber,
             )?,

@@ -19,19 +19,9 @@ impl WindowCalls {
     pub fn new(windowing: &Windowing, types: &[DataType]) -> Result<Self> {
         let plain_schema = Scalar::schema(types);
         let shared_schema = Scalar::schema(&Vec::from_iter(types.iter().map(shared::data_type)));
-        let mut sharing = windowing.clone();
-        // STRING_AGG writes new texts, and does so in the plain layout.
-        for call in sharing.calls.iter_mut().filter(|call| call.name != "string_agg") {
-            call.result = shared::data_type(&call.result);
-            for arg in &mut call.args {
-                if let Scalar::Literal(value) = arg {
-                    value[0] = shared::column(&value[0])?;
-                }
-            }
-        }
         Ok(Self {
             plain: CompiledWindow::new(windowing, &plain_schema)?,
-            shared: CompiledWindow::new(&sharing, &shared_schema)?,
+            shared: CompiledWindow::new(&windowing.shared()?, &shared_schema)?,
             plain_schema,
             shared_schema,
         })

@@ -25,6 +25,8 @@ pub(crate) struct Alteration {
     pub entries: Vec<(RelationId, Entry)>,
     /// The materialized views among them that are to be built.
     pub swaps: Vec<(RelationId, Swap)>,
+    /// Those of them that are computed from the others' new rows, in their order.
+    pub followers: Vec<RelationId>,
     /// A new entry that these do not name is pending.
     pub edits: Vec<Edit>,
     pub effects: Vec<Effect>,

@@ -77,6 +77,8 @@ pub(crate) enum Command {
     Serve(Reply<()>),
     /// Delivers all changes, and ends the sinks and subscriptions.
     Close(Reply<()>),
+    /// Closes all windows, as no row will ever follow.
+    EndTime(Reply<()>),
     /// Ends the workers and the coordinator.
     Stop(Reply<()>),
 }

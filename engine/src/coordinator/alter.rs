@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use viewmill_catalog::{Entry, Materialized};
+use viewmill_catalog::{Entry, Materialized, followers};
 use viewmill_change::{ChangeBatch, Envelope, RelationId, Result};
 use viewmill_dataflow::Outputs;
 use viewmill_spill::consolidate_within;
@@ -22,7 +22,7 @@ use crate::feed::{Intake, RejectedPart};
 use crate::journal::{Input, Record, Swap, definition_record};
 use crate::lake_state::{FileChanges, spread, widened};
 use crate::outlet::Outlet;
-use crate::snapshot::BuildState;
+use crate::snapshot::{BuildState, check_timely};
 
 /// What a transaction that has been found to hold does apart from its writes.
 #[derive(Default)]
@@ -59,6 +59,12 @@ impl Coordinator {
             {
                 return Err(stale());
             }
+            check_timely(
+                &self.now,
+                *id,
+                &commit.records[id],
+                self.environment.now_micros(self.now.now_micros),
+            )?;
             if let Some(marks) = commit.marks.remove(id).filter(|marks| !marks.is_empty()) {
                 checked.records.push(Record::Intake(*id, Intake { marks, ..Intake::default() }));
             }
@@ -182,11 +188,13 @@ impl Coordinator {
         }
         self.check(&job.alteration)?;
         job.planned = None;
-        for (id, entry) in &job.alteration.entries {
-            if job.alteration.swaps.iter().any(|(other, _)| other == id) {
-                let view = entry.materialized().expect("only these are built");
-                job.builds.push(self.start_build(*id, view, &job.alteration.entries)?);
-            }
+        for id in Vec::from_iter(job.views().map(|(id, _)| id)) {
+            let entries = &job.alteration.entries;
+            let view = entries
+                .iter()
+                .find(|(other, _)| *other == id)
+                .and_then(|(_, it)| it.materialized());
+            job.builds.push(self.start_build(id, view.expect("only these are built"), entries)?);
         }
         Ok(())
     }
@@ -237,12 +245,13 @@ impl Coordinator {
         Ok(Pinned::new(relation, count, batches))
     }
 
-    /// Builds a view that is in the catalog with no pause, and returns its staged dataflow.
-    pub(super) fn compute(&mut self, id: RelationId) -> Result<RelationId> {
+    /// Builds a view that is in the catalog with no pause, and returns its staged dataflow. With
+    /// `may_index`, it first starts the indexes that it could share.
+    pub(super) fn compute(&mut self, id: RelationId, may_index: bool) -> Result<RelationId> {
         let catalog = self.now.catalog.clone();
         let view = catalog.get(id)?.materialized().expect("only these are built");
         let sides = planned_sides(id, &view.kept.plan, &self.views.dataflow);
-        if !sides.is_empty() {
+        if !sides.is_empty() && may_index {
             indexing::review(self, &sides)?;
             indexing::fill(self, |index| sides.iter().any(|side| index.shape.covers(&side.shape)))?;
         }
@@ -334,7 +343,8 @@ impl Coordinator {
     fn carry_out(&mut self, alteration: Alteration, builds: &[Build]) -> Result<Changed> {
         self.check(&alteration)?;
         let redefined = validation::redefined(&alteration);
-        let Alteration { entries, swaps, edits, mut effects, statements, .. } = alteration;
+        let Alteration { entries, swaps, followers, edits, mut effects, statements, .. } =
+            alteration;
         let mut ready = Ready::default();
         ready.built.extend(builds.iter().map(|build| (build.view, build.staged)));
         let mut records = vec![self.clock()];
@@ -356,7 +366,7 @@ impl Coordinator {
             self.add_records(effect, &mut records, &mut ready)?;
         }
         if !swaps.is_empty() {
-            records.push(self.swap_record(swaps, Outputs::new(), self.now.now_micros));
+            records.push(self.swap_record(swaps, followers, Outputs::new()));
         }
         let changed = self.commit_removing(records, &removed, ready)?;
         for effect in effects {
@@ -372,8 +382,8 @@ impl Coordinator {
     fn swap_record(
         &self,
         mut views: Vec<(RelationId, Swap)>,
+        followers: Vec<RelationId>,
         outward: Outputs,
-        now_micros: i64,
     ) -> Record {
         for (id, swap) in &mut views {
             // What its gate has been given is not known, but what the gate shows is.
@@ -386,7 +396,7 @@ impl Coordinator {
         // which, each has an epoch. A new view has no difference.
         let are_new = outward.is_empty() && views.iter().all(|(_, swap)| *swap == Swap::Fresh);
         let epoch = self.now.epoch + if are_new { 1 } else { 2 };
-        Record::Swap { epoch, now_micros, views, outward }
+        Record::Swap { epoch, now_micros: self.now.now_micros, views, outward, followers }
     }
 
     /// Adds the records of what an effect does to the state that lasts.
@@ -554,20 +564,22 @@ impl Coordinator {
         ready: &mut Ready,
     ) -> Result<()> {
         let is_refilled = |id: &RelationId| refills.iter().any(|refill| refill.id == *id);
-        let mut views = Vec::new();
-        for &id in &self.now.catalog.order {
-            let inputs =
-                &self.now.catalog.entries[&id].materialized().expect("it is in the order").inputs;
-            if inputs.iter().any(is_refilled) && !self.views.suspended.contains_key(&id) {
-                for input in inputs
-                    .iter()
-                    .filter(|input| !is_refilled(input) && !self.now.is_suspended(**input))
-                {
-                    self.now.check_whole(*input)?;
-                }
-                views.push((id, Swap::Rebuilt));
+        let (catalog, is_running) =
+            (&self.now.catalog, |id: &RelationId| !self.now.is_suspended(*id));
+        let inputs = |id: &RelationId| {
+            &catalog.entries[id].materialized().expect("it is in the order").inputs
+        };
+        let mut views = catalog.order.clone();
+        views.retain(|id| inputs(id).iter().any(is_refilled) && is_running(id));
+        let followers = Vec::from_iter(followers(catalog, &views).into_iter().filter(is_running));
+        views.retain(|id| !followers.contains(id));
+        views.extend(&followers);
+        for input in views.iter().flat_map(inputs).filter(|id| !is_refilled(id) && is_running(id)) {
+            if !views.contains(input) {
+                self.now.check_rereadable(*input)?;
             }
         }
+        let views = views.into_iter().map(|id| (id, Swap::Rebuilt)).collect();
         let mut outward = Outputs::new();
         for Refill { id, rows, intake, mut difference } in refills {
             if let Err(refusal) = self.now.catalog.check_may_shrink(id) {
@@ -584,7 +596,7 @@ impl Coordinator {
                 self.environment.options.is_safe_mode || self.outlets.of(id).next().is_some();
             outward.insert(id, if is_followed { difference } else { Vec::new() });
         }
-        records.push(self.swap_record(views, outward, self.now.now_micros));
+        records.push(self.swap_record(views, followers, outward));
         Ok(())
     }
 }

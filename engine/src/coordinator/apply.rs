@@ -15,7 +15,7 @@ use viewmill_store::Table;
 use super::hidden::{Applied, HiddenWrites};
 use super::restoring::{Restoring, load_view, out_of_place, restore};
 use super::tables::retracted_bytes;
-use super::{Coordinator, indexing};
+use super::{Coordinator, indexing, watermarks};
 use crate::interrupt::Login;
 use crate::journal::{Input, Record, Swap, defined_entry};
 use crate::lake_state::{FileChanges, LakeState, spread};
@@ -55,9 +55,10 @@ impl Coordinator {
                 let time = self.finish_write(write, epoch, now_micros)?;
                 self.environment.counters.end_epoch(time);
             }
-            Record::Swap { epoch, now_micros, views, outward } => {
+            Record::Swap { epoch, now_micros, views, outward, followers } => {
                 self.now.now_micros = now_micros;
-                let input = Input { outward, ..self.swap(self.now.epoch + 1, views, ready)? };
+                let input =
+                    Input { outward, ..self.swap(self.now.epoch + 1, views, followers, ready)? };
                 self.play(epoch, now_micros, input, Applied::default())?;
             }
             Record::Clock { epoch, now_micros, last_id } => {
@@ -102,7 +103,8 @@ impl Coordinator {
                     }
                 };
                 self.journal.folder.waste(self.tables.get(id)?.rows.size().all_bytes());
-                self.tables.put(id, rows, intake);
+                self.tables.put(id, self.now.catalog.get(id)?, rows, intake);
+                watermarks::settle(self, id)?;
                 self.tables.get(id)?.keep_rejected(&self.journal.folder);
                 self.tables.show(id, &mut self.now);
                 self.break_history(id);
@@ -110,6 +112,7 @@ impl Coordinator {
             Record::Rows(id, _) if ready.filled.contains(&id) => {}
             Record::Rows(id, rows) => {
                 self.tables.get(id)?.rows.apply(rows)?;
+                watermarks::settle(self, id)?;
                 self.tables.show(id, &mut self.now);
             }
             Record::Intake(id, intake) => {
@@ -231,6 +234,7 @@ impl Coordinator {
             Body::Table(_) if !self.tables.all.contains_key(&id) => {
                 self.tables.put(
                     id,
+                    &entry,
                     empty_table(&entry, true, &self.environment.memory)?,
                     Default::default(),
                 );
@@ -285,6 +289,7 @@ impl Coordinator {
             self.views.disconnect(id)?;
         }
         self.journal.folder.waste(freed);
+        self.views.dataflow.watermarks.remove(&id);
         let now = &mut self.now;
         now.tables.remove(&id);
         now.views.remove(&id);
@@ -370,22 +375,30 @@ impl Coordinator {
 
     /// Has new dataflows take the places of `views`, and returns the differences for their readers.
     /// Each has the rows that follow from its inputs' old ones, and takes their differences in that epoch.
+    /// The `followers` among them are computed from the new ones.
     fn swap(
         &mut self,
         epoch: Epoch,
         views: Vec<(RelationId, Swap)>,
+        followers: Vec<RelationId>,
         ready: &mut Ready,
     ) -> Result<Input> {
         let failed = self.meet_foreseen(epoch)?;
         let mut built = Vec::new();
         for (id, swap) in views {
             if !failed.contains(&id) && !self.views.skips(id) {
-                let staged = ready.built.remove(&id).map_or_else(|| self.compute(id), Ok);
+                let staged = match ready.built.remove(&id) {
+                    None if followers.contains(&id) => None,
+                    staged => Some(staged.map_or_else(|| self.compute(id, true), Ok)),
+                };
                 built.push((id, swap, staged));
             }
         }
-        let mut input = Input::default();
+        built.sort_by_key(|(id, ..)| followers.iter().position(|other| other == id));
+        let mut input = Input { followers, ..Input::default() };
         for (id, swap, staged) in built {
+            // An index that began now would have the new rows, and then get the differences too.
+            let staged = staged.unwrap_or_else(|| self.compute(id, false));
             match staged.and_then(|staged| self.take_place(id, swap, staged)) {
                 Ok(difference) if swap == Swap::Replaced => {
                     drop(input.shown.insert(id, difference))

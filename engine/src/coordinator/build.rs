@@ -103,7 +103,13 @@ impl Build {
         let room = self.slices.rows + std::mem::take(&mut self.arrived_rows);
         let (inputs, rows) = self.take(room)?;
         budget.begin_round(&inputs, claim.map(|(claim, _)| claim));
-        let round = Round { now_micros, inputs, views: vec![self.staged], watched: Vec::new() };
+        let round = Round {
+            now_micros,
+            inputs,
+            is_caught_up: self.is_done(),
+            views: vec![self.staged],
+            watched: Vec::new(),
+        };
         if let Some(failure) = views.dataflow.run(round, &|_| false)?.failures.pop() {
             return Err(failure.cause);
         }

@@ -14,7 +14,7 @@ use super::apply::Ready;
 use super::hidden::{Applied, HiddenWrite};
 use super::slices::{Slices, UNHURRIED_SLICE};
 use super::views::Causes;
-use super::{Coordinator, indexing};
+use super::{Coordinator, indexing, watermarks};
 use crate::commands::{Ingest, LakeStep, Reply};
 use crate::journal::{Input, Record, Suspension};
 use crate::refresh::Order;
@@ -31,6 +31,8 @@ pub(super) struct Flight {
     pub causes: Causes,
     /// It is a slice of a large write, which keeps the changes of all its views.
     pub is_hidden: bool,
+    /// The views whose rows follow from its changes already. As they do not run, no gate opens.
+    pub followers: Vec<RelationId>,
 }
 
 impl Coordinator {
@@ -76,15 +78,16 @@ impl Coordinator {
 
     pub(super) fn ingest_records(&mut self, ingests: Vec<Ingest>) -> Result<Vec<Record>> {
         let mut group = Vec::new();
-        let mut input = Input::default();
+        let (mut input, mut moves_time) = (Input::default(), false);
         for Ingest { table, records, mut intake } in ingests {
             intake.absorb(self.tables.get(table)?.origins_of(&records)?);
+            moves_time |= intake.watermark > self.tables.get(table)?.intake.watermark;
             group.push(Record::Intake(table, intake));
             if !records.is_empty() {
                 input.records.insert(table, records.into_iter().map(|(_, batch)| batch).collect());
             }
         }
-        if input.records.is_empty() {
+        if input.records.is_empty() && !moves_time {
             group.insert(0, self.clock());
         } else {
             group.push(self.next_epoch(input));
@@ -177,7 +180,16 @@ impl Coordinator {
         input: Input,
         applied: Applied,
     ) -> Result<Duration> {
-        let Input { records, changes: rebuilt, outward, shown, removals, refreshes, files } = input;
+        let Input {
+            records,
+            changes: rebuilt,
+            outward,
+            shown,
+            removals,
+            refreshes,
+            files,
+            followers,
+        } = input;
         self.meet_foreseen(epoch)?;
         self.pins.forget_ended();
         self.views.needs_epoch = false;
@@ -188,7 +200,7 @@ impl Coordinator {
             self.tables.change(records, removals, reserved, &self.journal.folder, &mut self.now)?;
         let started = Instant::now();
         let mut flight =
-            Flight { changes, before_gates: applied.before_gates, ..Flight::default() };
+            Flight { changes, before_gates: applied.before_gates, followers, ..Flight::default() };
         for (id, order) in refreshes {
             if !self.views.skips(id) {
                 self.views.refreshers.entry(id).or_default().agenda.add(order, now_micros);
@@ -212,6 +224,8 @@ impl Coordinator {
             self.now.changed_at.insert(*id, epoch);
         }
         self.route(&mut flight);
+        let closing = watermarks::advance(self)?;
+        flight.due.extend(self.placed(closing));
         let is_free = |id: &RelationId| !self.hidden.reserved.contains(id);
         let timed = self.now.catalog.timed.iter().copied().filter(is_free);
         flight.due.extend(self.placed(timed.filter(|id| self.views.is_running(*id))));
@@ -285,11 +299,15 @@ impl Coordinator {
         let mut round = Round {
             now_micros: self.now.now_micros,
             inputs: Outputs::new(),
+            is_caught_up: true,
             views: Vec::new(),
             watched: Vec::new(),
         };
         while let Some(&((_, _), id)) = flight.due.first().filter(|((own, _), _)| *own == stage) {
             flight.due.pop_first();
+            if flight.followers.contains(&id) {
+                continue;
+            }
             let view = self.now.catalog.entries[&id].materialized().expect("only these run");
             for input in &view.inputs {
                 if let Some(changes) = flight.changes.get(input) {
@@ -339,6 +357,11 @@ impl Coordinator {
         gated.sort();
         for (_, id) in gated {
             let changes = flight.before_gates.remove(&id).unwrap_or_default();
+            if !flight.followers.is_empty() {
+                self.views.hold(id, &changes, &flight.causes, &self.now)?;
+                self.views.needs_epoch = true;
+                continue;
+            }
             let released = self.views.pass(id, &changes, &flight.causes, &self.now)?;
             self.views.show(id, &mut self.now);
             if released.is_empty() {

@@ -50,7 +50,13 @@ impl Index {
 
     fn give(&self, batches: Vec<ChangeBatch>, dataflow: &mut Dataflow) -> Result<()> {
         let inputs = Outputs::from([(self.shape.relation, batches)]);
-        let round = Round { now_micros: 0, inputs, views: vec![self.id], watched: Vec::new() };
+        let round = Round {
+            now_micros: 0,
+            inputs,
+            is_caught_up: false,
+            views: vec![self.id],
+            watched: Vec::new(),
+        };
         dataflow.run(round, &|_| false)?.failures.pop().map_or(Ok(()), |it| Err(it.cause))
     }
 

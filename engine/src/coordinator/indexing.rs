@@ -52,7 +52,8 @@ fn can_index(coordinator: &Coordinator, relation: RelationId) -> bool {
         (None, view) => view
             .is_some_and(|it| !views.skips(relation) && (!it.has_lost_rows || it.gate.is_some())),
     };
-    is_kept && !hidden.reserved.contains(&relation)
+    let forgets = now.catalog.entries.get(&relation).is_some_and(|entry| entry.forgets());
+    is_kept && !forgets && !hidden.reserved.contains(&relation)
 }
 
 fn start(coordinator: &mut Coordinator, shape: &Shape) -> Result<Index> {

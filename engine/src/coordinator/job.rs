@@ -32,10 +32,13 @@ impl Job {
         self.planned.as_deref().unwrap_or_default()
     }
 
-    /// The views that it builds.
+    /// The views that it builds. Its followers are computed only as it is carried out.
     pub fn views(&self) -> impl Iterator<Item = (RelationId, &Entry)> {
-        let Alteration { entries, swaps, .. } = &self.alteration;
-        let built = entries.iter().filter(|(id, _)| swaps.iter().any(|(other, _)| other == id));
+        let Alteration { entries, swaps, followers, .. } = &self.alteration;
+        let is_built = move |id: &RelationId| {
+            swaps.iter().any(|(other, _)| other == id) && !followers.contains(id)
+        };
+        let built = entries.iter().filter(move |(id, _)| is_built(id));
         built.map(|(id, entry)| (*id, entry))
     }
 }

@@ -127,7 +127,10 @@ pub(super) fn must_wait(coordinator: &Coordinator, command: &Command) -> bool {
 fn needs_all(command: &Command) -> bool {
     match command {
         Command::Commit(commit, _) => !commit.edits.is_empty(),
-        _ => matches!(command, Command::Alter(..) | Command::Discard(_) | Command::Save { .. }),
+        _ => matches!(
+            command,
+            Command::Alter(..) | Command::Discard(_) | Command::Save { .. } | Command::EndTime(_)
+        ),
     }
 }
 

@@ -29,6 +29,7 @@ mod unforeseen;
 mod validation;
 mod view_runs;
 mod views;
+mod watermarks;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -296,6 +297,7 @@ impl Coordinator {
                 own.now.is_serving = true;
                 Ok(())
             }),
+            Command::EndTime(reply) => self.change(reply, watermarks::end_time),
             Command::Close(reply) => self.change(reply, Self::close),
             Command::Stop(_) => unreachable!("it ends the loop"),
         }

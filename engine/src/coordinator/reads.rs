@@ -133,6 +133,7 @@ impl Coordinator {
         if self.now.has_rows(request)
             || matches!(request.wanted, Wanted::Parts(_))
             || self.environment.memory.is_tight()
+            || self.now.catalog.get(id)?.forgets()
         {
             return Ok(());
         }

@@ -4,8 +4,8 @@ use viewmill_change::{Code, Error, RelationId, Result};
 use viewmill_dataflow::{Saved, ViewState};
 use viewmill_store::{Extent, Run, RunFiles, Shelved};
 
-use super::Coordinator;
 use super::view_runs::ViewRuns;
+use super::{Coordinator, watermarks};
 use crate::journal::Owner;
 use crate::lake_state::{File, FileChanges};
 
@@ -45,6 +45,7 @@ pub(super) fn restore(
             let title = coordinator.now.catalog.get(id)?.title();
             let table = &mut coordinator.tables.get(id)?.rows;
             runs.and_then(|runs| table.restore(&runs)).map_err(|error| error.at(title))?;
+            watermarks::settle(coordinator, id)?;
             coordinator.tables.show(id, &mut coordinator.now);
         }
         Owner::Gate(id) if coordinator.views.skips(id) => {}

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::BooleanArray;
+use viewmill_catalog::Entry;
 use viewmill_change::partition::Place;
 use viewmill_change::{ChangeBatch, Code, Envelope, RelationId, Result};
 use viewmill_dataflow::Outputs;
 use viewmill_ingest::Origin;
 use viewmill_store::{Partitions, Table};
 
+use super::watermarks::Timing;
 use crate::commands::{Ingest, Replacement};
 use crate::feed::{Feed, Intake, RejectedRecords, Runs};
 use crate::journal::{Folder, Removal};
@@ -19,6 +21,8 @@ use crate::snapshot::{Snapshot, TableState};
 pub(super) struct Tables {
     pub all: BTreeMap<RelationId, StoredTable>,
     partitioned: BTreeSet<RelationId>,
+    /// Those that have a `WATERMARK`.
+    pub timed: BTreeSet<RelationId>,
 }
 
 pub(super) struct StoredTable {
@@ -26,6 +30,7 @@ pub(super) struct StoredTable {
     pub intake: Intake,
     pub feed: Option<Arc<Feed>>,
     pub rejected: RejectedRecords,
+    pub timing: Option<Timing>,
 }
 
 /// Other rows for a table whose views cannot retract its present ones.
@@ -51,13 +56,15 @@ impl Tables {
     }
 
     /// Gives a table, which may be new, these rows.
-    pub fn put(&mut self, id: RelationId, rows: Table, intake: Intake) {
+    pub fn put(&mut self, id: RelationId, entry: &Entry, rows: Table, intake: Intake) {
+        let timing = entry.event_time().map(|time| Timing::new(time, entry.connector().is_some()));
+        self.timed.extend(timing.is_some().then_some(id));
         if rows.partitions().is_some() {
             self.partitioned.insert(id);
         }
         let (feed, rejected) =
             self.all.remove(&id).map(|old| (old.feed, old.rejected)).unwrap_or_default();
-        self.all.insert(id, StoredTable { rows, intake, feed, rejected });
+        self.all.insert(id, StoredTable { rows, intake, feed, rejected, timing });
     }
 
     pub fn set_partitions(&mut self, id: RelationId, partitions: Partitions) -> Result<()> {
@@ -70,18 +77,23 @@ impl Tables {
 
     pub fn remove(&mut self, id: RelationId) -> Option<StoredTable> {
         self.partitioned.remove(&id);
+        self.timed.remove(&id);
         self.all.remove(&id)
     }
 
     /// Has the next snapshot show the table as it is now.
     pub fn show(&self, id: RelationId, now: &mut Snapshot) {
-        let StoredTable { rows, intake, feed, .. } = &self.all[&id];
+        let StoredTable { rows, intake, feed, timing, .. } = &self.all[&id];
+        let kept_from = timing.as_ref().and_then(|timing| timing.kept_from(intake));
         let state = TableState {
             rows: rows.version(),
             fault: rows.check().err(),
             feed: feed.clone(),
             records: intake.records,
-            skipped_records: intake.rejected.count,
+            skipped_records: intake.rejected.count - intake.rejected.late,
+            late_records: intake.rejected.late,
+            watermark: intake.watermark,
+            has_forgotten: intake.earliest.zip(kept_from).is_some_and(|(first, kept)| first < kept),
         };
         now.tables.insert(id, Arc::new(state));
     }
@@ -99,6 +111,7 @@ impl Tables {
             let changes = changes.entry(id).or_default();
             for batch in batches {
                 table.intake.records += batch.len() as u64;
+                table.timing.iter().for_each(|timing| timing.note(&batch, &mut table.intake));
                 changes.extend(table.rows.apply(batch)?);
             }
         }
@@ -170,10 +183,9 @@ impl StoredTable {
     /// What is to be noted of where `records` came from.
     pub fn origins_of(&self, records: &[(Origin, ChangeBatch)]) -> Result<Intake> {
         let mut intake = Intake::default();
-        for (origin, batch) in records
-            .iter()
-            .filter(|_| self.rows.envelope() == Envelope::Append && self.rows.retains())
-        {
+        for (origin, batch) in records.iter().filter(|_| {
+            self.rows.envelope() == Envelope::Append && self.rows.retains() && self.timing.is_none()
+        }) {
             let Some(partitions) = self.rows.partitions() else {
                 intake.origins.push((*origin, batch.len()));
                 continue;
@@ -216,6 +228,7 @@ impl StoredTable {
             id,
             rows: self.rows.emptied()?,
             intake: Intake {
+                earliest: None,
                 origins: Runs::new(),
                 partition_origins: BTreeMap::new(),
                 ..self.intake.clone()

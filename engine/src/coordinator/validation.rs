@@ -2,7 +2,7 @@
 //! records change the catalog so.
 
 use viewmill_catalog::access::{Change, Target as GrantTarget};
-use viewmill_catalog::{Body, Catalog, Edit};
+use viewmill_catalog::{Body, Catalog, Edit, Entry};
 use viewmill_change::{Code, RelationId, Result, types};
 
 use super::outlets::Outlets;
@@ -42,7 +42,19 @@ pub(super) fn check_basis(alteration: &Alteration, catalog: &Catalog) -> Result<
     };
     let mut readers =
         catalog.downstream(&redefined(alteration)).into_iter().filter(|id| catalog.is_named(*id));
+    // A gate holds changes back, which a view that relies on their order must not meet.
+    let is_relied_on = |(id, entry): &(RelationId, Entry)| {
+        let relies = |other: &RelationId| {
+            catalog.entries[other]
+                .materialized()
+                .is_some_and(|view| view.kept.relies_on.contains(id))
+        };
+        entry.materialized().is_some_and(|view| view.policy.has_gate)
+            && alteration.swaps.is_empty()
+            && catalog.order.iter().any(relies)
+    };
     if alteration.entries.iter().all(|(id, _)| catalog.agrees_on(basis, *id))
+        && !alteration.entries.iter().any(is_relied_on)
         && basis.upstream_until(reads, is_stored).iter().all(holds)
         && readers.all(|id| catalog.agrees_on(basis, id) && basis.is_named(id))
     {
@@ -63,7 +75,10 @@ pub(super) fn check_swaps(
             alteration.entries.iter().find(|(other, _)| other == id).expect("it has an entry");
         let view = entry.materialized().expect("only these are built");
         for &input in &view.inputs {
-            now.check_whole(input)?;
+            match swap {
+                Swap::Fresh => now.check_whole(input)?,
+                _ => now.check_rereadable(input)?,
+            }
             if now
                 .lakes
                 .get(&input)

@@ -301,19 +301,21 @@ impl Views {
         causes: &Causes,
         snapshot: &Snapshot,
     ) -> Result<Vec<ChangeBatch>> {
-        let refresher = self.refreshers.entry(id).or_default();
-        let policy = &view_of(&snapshot.catalog, id).policy;
-        Self::take_changes(id, refresher, changes, causes, snapshot)?;
+        self.hold(id, changes, causes, snapshot)?;
+        let (refresher, policy) =
+            (self.refreshers.entry(id).or_default(), &view_of(&snapshot.catalog, id).policy);
         refresher.step(policy, snapshot.now_micros, || snapshot.check_query(id))
     }
 
-    fn take_changes(
+    /// As [`Self::pass`], but nothing is published yet.
+    pub fn hold(
+        &mut self,
         id: RelationId,
-        refresher: &mut Refresher,
         changes: &[ChangeBatch],
         causes: &Causes,
         snapshot: &Snapshot,
     ) -> Result<()> {
+        let refresher = self.refreshers.entry(id).or_default();
         let policy = &view_of(&snapshot.catalog, id).policy;
         let reads = &snapshot.catalog.entries[&id].reads;
         let now = snapshot.now_micros;

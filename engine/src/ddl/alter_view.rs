@@ -4,8 +4,8 @@ use viewmill_catalog::{Body, Edit, Entry, RefreshPolicy};
 use viewmill_change::{Code, RelationId, Result};
 use viewmill_sql::{Kind, Name, Path, Refresh, ViewChange};
 
-use super::Context;
 use super::views::relations_under;
+use super::{Context, event_time, followers};
 use crate::commands::{Alteration, Command, Effect};
 use crate::interrupt::to_the_end;
 use crate::journal::Swap;
@@ -98,13 +98,13 @@ pub(super) fn alter(context: &Context, path: &Path, change: ViewChange) -> Resul
         ViewChange::Active(is_active) => policy.is_inactive = !is_active,
         ViewChange::Cadence(cadence) => policy.cadence = cadence,
         ViewChange::Set(properties) => {
+            event_time::check_not_set(&properties)?;
             context.warn(policy.set(properties, &relations_under(catalog, &entry.reads))?)
         }
         ViewChange::Rebuild => {
-            return (context.submit)(
-                Alteration { swaps: vec![(id, Swap::Rebuilt)], ..context.alteration() }
-                    .put(id, entry),
-            );
+            let alteration =
+                Alteration { swaps: vec![(id, Swap::Rebuilt)], ..context.alteration() };
+            return (context.submit)(followers::with_followers(reader, alteration.put(id, entry))?);
         }
         ViewChange::Rename(new) => {
             let new = new.complete(&schema);
@@ -132,6 +132,10 @@ pub(super) fn alter(context: &Context, path: &Path, change: ViewChange) -> Resul
         is_activated || is_freed && old.holds() || old.is_paused && !policy.is_paused;
     let order = needs_refresh.then(|| Order::new(Trigger::Alter, is_freed));
     policy.has_gate |= policy.needs_gate();
+    event_time::check_policy(entry.materialized().expect("it is a view").kept.keeping, &policy)?;
+    if policy.has_gate && !old.has_gate {
+        followers::release(reader, id, with_policy(&entry, &policy))?;
+    }
     entry.amend(context.sql);
     (context.submit)(
         context.alteration().put(id, with_policy(&entry, &policy)).with(Effect::Policy(id, order)),

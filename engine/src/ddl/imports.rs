@@ -45,7 +45,7 @@ pub(super) fn import(context: &Context, import: ImportSchema) -> Result<()> {
         let Statement::CreateTable(create) = parsed.statement else {
             unreachable!("it was written as CREATE TABLE")
         };
-        tables::create(&Context { sql: &sql, ..*context }, create).map_err(|error| {
+        tables::create(&Context { sql: &sql, ..*context }, *create).map_err(|error| {
             let other_way = format!("leave it out with EXCEPT ({})", Path(vec![name]).quoted());
             let hint =
                 error.hint().map_or(other_way.clone(), |hint| format!("{hint}; or {other_way}"));

@@ -100,6 +100,7 @@ pub(super) fn index_entry(
 
 fn check_indexable(entry: &Entry) -> Result<()> {
     let why = match &entry.body {
+        _ if entry.forgets() => "has retain = INTERVAL",
         Body::Materialized(_) => return Ok(()),
         Body::Table(table) if table.retains => return Ok(()),
         Body::Table(_) => "has retain = false",

@@ -6,6 +6,8 @@ mod alter_view;
 mod connections;
 mod databases;
 mod drops;
+mod event_time;
+mod followers;
 mod imports;
 mod indexes;
 mod lakes;
@@ -137,7 +139,7 @@ pub(crate) fn run(
 ) -> Result<Option<(RelationId, Vec<ChangeBatch>)>> {
     let committed = &Context { reader: context.reader.committed(), ..*context };
     match statement {
-        Statement::CreateTable(create) => return tables::create(context, create),
+        Statement::CreateTable(create) => return tables::create(context, *create),
         Statement::AddColumn { table, column, metadata, if_not_exists } => {
             tables::add_column(committed, &table, column, metadata, if_not_exists)
         }

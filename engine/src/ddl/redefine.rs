@@ -9,6 +9,7 @@ use viewmill_change::{Code, Column, Error, RelationId, Result};
 use viewmill_sql::{Kind, Relations, Script, Statement};
 
 use super::Context;
+use super::followers::with_followers;
 use super::lakes::load_lakes;
 use super::sink_needs::check_sinks;
 use super::upgrades::upgrade_views;
@@ -94,7 +95,7 @@ pub(super) fn redefine(context: &Context, id: RelationId, entry: Entry) -> Resul
             alteration = alteration.put(id, draft.get(id)?.clone());
         }
     }
-    submit_with_builds(context, alteration, &draft)?;
+    submit_with_builds(context, with_followers(reader, alteration)?, &draft)?;
     if has_broken {
         let warnings = upgrade_views(reader.shared, reader.running);
         context.warn(warnings.unwrap_or_else(|error| {
@@ -151,7 +152,9 @@ fn planned_again(reader: &Reader, old: &Entry, is_written_out: bool) -> Result<O
     let body = match old.materialized() {
         Some(view) => {
             let planned =
-                materialize(reader, definition, view.layout.clone(), |_| Ok(view.policy.clone()));
+                materialize(reader, definition, view.kept.keeping, view.layout.clone(), |_| {
+                    Ok(view.policy.clone())
+                });
             Body::Materialized(Box::new(planned.map_err(breaks)?))
         }
         None => Body::View(definition),

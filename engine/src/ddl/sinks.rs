@@ -50,7 +50,10 @@ pub(super) fn create(context: &Context, create: CreateSink) -> Result<()> {
     }
     let (relation, new_view) = match &input {
         SinkInput::Relation(from) => (catalog.find_readable(from, context.reader.schema)?, None),
-        SinkInput::Query(query) => plan_query(context, &name, query, old_view)?,
+        SinkInput::Query { query, emits_on_close } => {
+            let storage = Storage { emits_on_close: *emits_on_close, ..Storage::default() };
+            plan_query(context, &name, query, storage, old_view)?
+        }
     };
     if let Some((id, Body::Sink(old))) = old.map(|id| (id, &catalog.entries[&id].body)) {
         let [before, after] =
@@ -86,7 +89,7 @@ pub(super) fn create(context: &Context, create: CreateSink) -> Result<()> {
         connector,
         columns: source.plain_columns(),
         key: source.key(),
-        has_query: matches!(input, SinkInput::Query(_)),
+        has_query: matches!(input, SinkInput::Query { .. }),
         is_append: false,
     };
     let mut prepared = prepare_sink(catalog, &definition, &shared.coordinator.sink_setting)?;
@@ -119,6 +122,7 @@ fn plan_query(
     context: &Context,
     sink: &Name,
     query: &Select,
+    storage: Storage,
     old: Option<RelationId>,
 ) -> Result<(RelationId, Option<Entry>)> {
     let catalog = context.catalog();
@@ -128,7 +132,7 @@ fn plan_query(
     let text = query_of_sink(context.sql)
         .ok_or_else(|| Code::Internal.error("the sink's query is not in its statement"))?;
     let sql = format!("CREATE MATERIALIZED VIEW {} AS {text}", path.quoted());
-    let view = view_entry(&context.reader, name, &sql, query, &[], Some(Storage::default()), None)?;
+    let view = view_entry(&context.reader, name, &sql, query, &[], Some(storage), None)?;
     let is_same = |id: &RelationId| {
         let old = &catalog.entries[id];
         canonical_text(&old.sql) == canonical_text(&view.sql)
@@ -193,8 +197,8 @@ fn check_only_grows(snapshot: &Snapshot, id: RelationId, entry: &Entry) -> Resul
             entry.title()
         ))
         .with_hint(
-            "use another envelope, such as upsert, or only filter, join and unite append tables that \
-             have no partitions",
+            "use another envelope, such as upsert, or end the query with EMIT ON WINDOW CLOSE, or only \
+             filter, join and unite append tables that have no partitions",
         ))
 }
 

@@ -20,7 +20,7 @@ use viewmill_store::{Partitions, Table};
 
 use super::connections::layered;
 use super::indexes::{index_entry, wait_until_filled};
-use super::{Context, databases, lakes};
+use super::{Context, databases, event_time, lakes};
 use crate::commands::{Effect, Filter, PartitionEdit, take_properties};
 use crate::feed::{Feed, Recipe, Tally};
 use crate::interrupt::to_the_end;
@@ -58,6 +58,7 @@ pub(super) fn create(
         mut primary_key,
         constraints: Constraints { checks, uniques, stated_key },
         metadata,
+        watermark,
         mut options,
         storage: Storage { division, mut properties, hints, .. },
         query,
@@ -96,7 +97,14 @@ pub(super) fn create(
             .error("PARTITION BY is not supported on a table from PostgreSQL")
             .with_hint("partition a materialized view of it"));
     }
-    let (mut envelope, _, retain) = storage(&mut options, has_connector, !primary_key.is_empty())?;
+    let mut event_time = watermark.map(|it| event_time::of_table(it, &mut declared)).transpose()?;
+    if event_time.is_some() && (database.is_some() || division.is_some()) {
+        return Err(Code::Unsupported
+            .error("a WATERMARK cannot go with PARTITION BY, or on a table from PostgreSQL, as those lose rows")
+            .with_hint("to have an append table forget old rows, give it retain = INTERVAL '1 day'"));
+    }
+    let (mut envelope, _, retain) =
+        storage(&mut options, has_connector, !primary_key.is_empty(), event_time.as_mut())?;
     let mut columns: Vec<Column> =
         declared.iter().map(|definition| definition.column.clone()).collect();
     Column::check_distinct(&columns)?;
@@ -123,6 +131,7 @@ pub(super) fn create(
                 connector,
                 columns,
                 primary_key: primary_key.clone(),
+                event_time,
                 marks,
                 may_grow: reader.snapshot.is_serving,
             };
@@ -189,6 +198,7 @@ pub(super) fn create(
         key,
         envelope,
         retains: retain,
+        event_time,
         connector,
         checks,
         default_zones,
@@ -336,17 +346,22 @@ pub(super) fn set_options(context: &Context, path: &Path, mut given: OptionList)
     context.warn(take_hints(&mut given));
     let mut options = OptionList::default();
     options.overlay(&given);
+    if let Some(name) = FIXED_OPTIONS.into_iter().find(|name| options.get(name).is_some())
+        && (entry.connector().is_some() || name == "retain")
+    {
+        return Err(Code::Unsupported
+            .error(format!("option \"{name}\" cannot be changed"))
+            .with_hint("drop the table and create it again"));
+    }
+    if let Body::Table(TableDefinition { event_time: Some(event_time), .. }) = &mut entry.body {
+        event_time.take_options(&mut given)?;
+    }
     let Some(connector) = entry.connector().filter(|_| !options.is_empty()).cloned() else {
         given
             .finish()
             .map_err(|error| error.at(format_args!("table \"{path}\" has no connector")))?;
         return (context.submit)(alteration.put(id, entry));
     };
-    if let Some(name) = FIXED_OPTIONS.into_iter().find(|name| options.get(name).is_some()) {
-        return Err(Code::Unsupported
-            .error(format!("option \"{name}\" cannot be changed"))
-            .with_hint("drop the table and create it again"));
-    }
     let database = context.catalog().database_of(&connector);
     if database.is_some() && options.get("connection").is_some() {
         return Err(Code::Unsupported

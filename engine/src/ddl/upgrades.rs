@@ -11,6 +11,7 @@ use viewmill_catalog::{Body, Catalog, Entry, Materialized, default_schema, refus
 use viewmill_change::{Code, Column, Error, RelationId, Result};
 use viewmill_sql::Definition;
 
+use super::followers::with_followers;
 use super::lakes::load_lakes;
 use super::redefine::on_draft;
 use super::sink_needs::check_sinks;
@@ -83,7 +84,8 @@ pub(crate) fn upgrade_views(shared: &Shared, running: &Running) -> Result<Vec<St
     if alteration.entries.is_empty() {
         return Ok(warnings);
     }
-    match shared.alter(alteration, &|| running.check()) {
+    match with_followers(&reader, alteration).and_then(|all| shared.alter(all, &|| running.check()))
+    {
         Ok(_) if rebuilt.is_empty() => {}
         Ok(_) => warnings.push(format!("built again for this version: {}", rebuilt.join(", "))),
         Err(error) => {
@@ -99,7 +101,9 @@ fn plan_again(reader: &Reader, entry: &Entry, old: &Materialized) -> Planned {
     let bound =
         catalog.check_definitions_under(entry).and_then(|()| catalog.bind_stored_query(entry));
     let plan = |definition: Definition| {
-        let view = materialize(reader, definition, old.layout.clone(), |_| Ok(old.policy.clone()))?;
+        let view = materialize(reader, definition, old.kept.keeping, old.layout.clone(), |_| {
+            Ok(old.policy.clone())
+        })?;
         if Column::of(&view.kept.schema) != columns {
             return Err(Code::TypeMismatch.error("its columns would change their types"));
         }
@@ -131,7 +135,7 @@ fn plan_again(reader: &Reader, entry: &Entry, old: &Materialized) -> Planned {
 }
 
 fn has_whole_inputs(snapshot: &Snapshot, view: &Materialized) -> bool {
-    view.inputs.iter().all(|input| snapshot.check_whole(*input).is_ok())
+    view.inputs.iter().all(|input| snapshot.check_rereadable(*input).is_ok())
 }
 
 /// Whether the `new` plan needs a dataflow of its own. It fails if that could not be built.
@@ -148,7 +152,7 @@ fn needs_build(
         return Ok(false);
     }
     check_sinks(snapshot, id, new)?;
-    new.inputs.iter().try_for_each(|input| snapshot.check_whole(*input))?;
+    new.inputs.iter().try_for_each(|input| snapshot.check_rereadable(*input))?;
     Ok(true)
 }
 

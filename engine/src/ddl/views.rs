@@ -7,12 +7,13 @@ use arrow::array::new_null_array;
 use viewmill_catalog::{Body, Catalog, Entry, Materialized, RefreshPolicy, definitions};
 use viewmill_change::{Code, Column, RelationId, Result};
 use viewmill_plan::{Scalar, Step};
-use viewmill_sql::{Bindings, CreateView, Definition, Kind, Name, Select, Storage};
+use viewmill_sql::{Bindings, CreateView, Definition, Keeping, Kind, Name, Select, Storage};
 
-use super::Context;
+use super::followers::with_followers;
 use super::lakes::load_lakes;
 use super::redefine::redefine;
 use super::sink_needs::check_sinks;
+use super::{Context, event_time};
 use crate::journal::Swap;
 use crate::query::Reader;
 
@@ -60,6 +61,7 @@ pub(super) fn create(context: &Context, create: CreateView) -> Result<()> {
     let inputs = view.inputs.clone();
     let mut alteration = context.alteration().put(id, entry);
     alteration.swaps.push((id, if old.is_some() { Swap::Replaced } else { Swap::Fresh }));
+    let alteration = if old.is_some() { with_followers(reader, alteration)? } else { alteration };
     context.submit_reading(alteration, inputs.into_iter())
 }
 
@@ -111,6 +113,7 @@ pub(super) fn view_entry(
     let body = match storage {
         Some(mut storage) => {
             storage.division = storage.division.map(|it| it.in_zone(reader.running.zone));
+            let keeping = event_time::take_keeping(&mut storage)?;
             let policy = |layout: &[Column]| {
                 // A column that only holds a place for dependants may share its name with a real one.
                 let shown = |column: &Column| {
@@ -126,10 +129,11 @@ pub(super) fn view_entry(
                     &layout,
                     &relations_under(reader.catalog(), &reads),
                 )?;
+                event_time::check_policy(keeping, &policy)?;
                 reader.running.warnings.borrow_mut().extend(notices);
                 Ok(policy)
             };
-            Body::Materialized(Box::new(materialize(reader, definition, layout, policy)?))
+            Body::Materialized(Box::new(materialize(reader, definition, keeping, layout, policy)?))
         }
         None => Body::View(definition),
     };
@@ -150,10 +154,20 @@ pub(super) fn check_lasting(
 pub(super) fn materialize(
     reader: &Reader,
     definition: Definition,
+    keeping: Keeping,
     mut layout: Vec<Column>,
     policy: impl FnOnce(&[Column]) -> Result<RefreshPolicy>,
 ) -> Result<Materialized> {
-    let mut kept = definition.kept(reader)?;
+    let catalog = reader.catalog();
+    // Relying on a view means being computed again with it, which a table with no rows would prevent.
+    let is_stream = |id: &RelationId| {
+        catalog.entries[id].table().is_some_and(|it| !it.retains && it.event_time.is_none())
+    };
+    let under = catalog.upstream_until(definition.reads()?.into_keys(), |id| {
+        catalog.entries[&id].materialized().is_some()
+    });
+    let mut kept = definition
+        .kept(keeping, &Reader { trusts_views: !under.iter().any(is_stream), ..*reader })?;
     let shown = Column::of(&kept.schema);
     layout.extend(
         shown.iter().filter(|column| !layout.contains(column)).cloned().collect::<Vec<_>>(),
@@ -162,6 +176,7 @@ pub(super) fn materialize(
         Some(at) => Scalar::Column(at),
         None => Scalar::Literal(vec![new_null_array(&column.data_type, 1)]),
     };
+    kept.progress = kept.progress.arranged(layout.iter().map(|column| scalar(column).as_column()));
     kept.plan = kept.plan.then(Step::Project(layout.iter().map(scalar).collect()))?;
     let policy = policy(&layout)?;
     // A group that moves to another partition shows in both until both are refreshed.

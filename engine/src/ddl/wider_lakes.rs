@@ -6,6 +6,7 @@ use viewmill_change::{Code, Column, RelationId, Result};
 use viewmill_lake::{Listing, widened_type};
 use viewmill_sql::Relations;
 
+use super::followers::with_followers;
 use super::redefine::on_draft;
 use super::sink_needs::check_sinks;
 use super::views::{check_replaceable, materialize};
@@ -81,7 +82,7 @@ pub(crate) fn follow_widening(
         draft.put(other, entry.clone());
         alteration = alteration.put(other, entry);
     }
-    shared.alter(alteration, watch).map(drop)
+    shared.alter(with_followers(&reader, alteration)?, watch).map(drop)
 }
 
 /// The view `id`, whose `entry` has its new bindings, as it is over the reader's draft.
@@ -104,7 +105,9 @@ fn bound_again(reader: &Reader, id: RelationId, mut entry: Entry) -> Result<Entr
                 check_replaceable(reader, id, &columns, entry.reads.keys().copied())?
             };
             let policy = |_: &[Column]| Ok(view.policy.clone());
-            Body::Materialized(materialize(reader, definition, layout, policy)?.into())
+            Body::Materialized(
+                materialize(reader, definition, view.kept.keeping, layout, policy)?.into(),
+            )
         }
     };
     entry.columns = definitions(columns);

@@ -22,11 +22,17 @@ pub(crate) struct Intake {
     pub partition_origins: BTreeMap<Key, Runs>,
     pub marks: Marks,
     pub rejected: Rejections,
+    /// In a table with a `WATERMARK`, that watermark, and the earliest time that a row has had.
+    #[serde(default)]
+    pub watermark: Option<i64>,
+    #[serde(default)]
+    pub earliest: Option<i64>,
 }
 
 impl Intake {
     pub fn absorb(&mut self, later: Self) {
         self.records += later.records;
+        self.watermark = self.watermark.max(later.watermark);
         let extend = |runs: &mut Runs, later: Runs| {
             for (origin, count) in later {
                 match runs.last_mut() {
@@ -54,19 +60,28 @@ impl Intake {
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Rejections {
     pub count: u64,
+    /// How many of them were only late.
+    #[serde(default)]
+    pub late: u64,
     latest: Vec<Rejection>,
     /// About the memory that `latest` takes.
     pub bytes: usize,
 }
 
 impl Rejections {
-    pub fn one(cause: Error, record: Vec<u8>) -> Self {
+    pub fn one(cause: Error, record: Vec<u8>, is_late: bool) -> Self {
         let rejection: Rejection = (cause, record.into());
-        Self { count: 1, bytes: rejection_bytes(&rejection), latest: vec![rejection] }
+        Self {
+            count: 1,
+            late: is_late.into(),
+            bytes: rejection_bytes(&rejection),
+            latest: vec![rejection],
+        }
     }
 
     pub fn absorb(&mut self, later: Self) {
         (self.count, self.bytes) = (self.count + later.count, self.bytes + later.bytes);
+        self.late += later.late;
         self.latest.extend(later.latest);
     }
 

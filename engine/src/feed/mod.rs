@@ -9,6 +9,7 @@ use std::thread::Thread;
 
 use parking_lot::{FairMutex, FairMutexGuard};
 use viewmill_catalog::{Catalog, Connector, Entry, storage};
+use viewmill_change::event_time::EventTime;
 use viewmill_change::{Code, Column, OptionList, RelationId, Result};
 use viewmill_ingest::{FileSource, KafkaSource, Marks, Shape, Source};
 
@@ -64,6 +65,7 @@ pub(crate) struct Recipe {
     pub options: OptionList,
     pub columns: Vec<Column>,
     pub primary_key: Vec<String>,
+    pub event_time: Option<EventTime>,
     pub marks: Marks,
     pub may_grow: bool,
 }
@@ -78,6 +80,7 @@ impl Recipe {
             connector,
             columns: entry.plain_columns(),
             primary_key: key.iter().map(|&at| entry.columns[at].column.name.clone()).collect(),
+            event_time: entry.event_time(),
             marks,
             may_grow: true,
         }
@@ -94,8 +97,9 @@ impl Recipe {
                 Some("postgres") => return Err(options.missing("connection")),
                 Some(word) => word == "kafka",
             };
+            let mut event_time = self.event_time;
             let (envelope, debezium, retains) =
-                storage(&mut options, true, !self.primary_key.is_empty())?;
+                storage(&mut options, true, !self.primary_key.is_empty(), event_time.as_mut())?;
             let table = tally.table.to_string();
             let shape = Shape {
                 table: &table,
@@ -105,6 +109,7 @@ impl Recipe {
                 envelope,
                 debezium,
                 retains,
+                event_time,
                 may_grow: self.may_grow,
                 marks: &self.marks,
                 fence: tally.fence.clone(),

@@ -102,14 +102,14 @@ impl viewmill_ingest::Progress for Reporter<'_> {
         self.0.figures.lock().lag_records = records;
     }
 
-    fn skipped(&self, Rejected { cause, bytes, .. }: Rejected) {
+    fn skipped(&self, Rejected { cause, bytes, is_late, .. }: Rejected) {
         let (cause, mut own) = (self.0.worded(cause), self.0.figures.lock());
         self.0.counters.stats.lock().skipped_records += 1;
         own.skipped += 1;
         if own.skipped <= REPORTED_SKIPS {
             self.0.counters.warn(format!("skipped {cause}"));
         }
-        own.rejected.absorb(Rejections::one(cause, bytes));
+        own.rejected.absorb(Rejections::one(cause, bytes, is_late));
     }
 
     fn warn(&self, warning: String) {

@@ -12,6 +12,7 @@ pub(crate) fn definition_record(id: RelationId, entry: &Entry) -> Record {
             key: table.key.clone(),
             envelope: table.envelope,
             retain: table.retains,
+            event_time: table.event_time,
             connector: table.connector.clone(),
             checks: table.checks.clone(),
             default_zones: table.default_zones.clone(),
@@ -54,11 +55,12 @@ pub(crate) fn defined_entry(record: Record, catalog: &Catalog) -> Entry {
     let unbound = Body::Broken(Code::Internal.error("it has not been bound"));
     let mut entry = Entry { columns, reads, bindings, ..Entry::new(name, &sql, unbound) };
     match *body {
-        Stored::Table { key, envelope, retain, connector, checks, default_zones } => {
+        Stored::Table { key, envelope, retain, connector, checks, default_zones, event_time } => {
             entry.body = Body::Table(TableDefinition {
                 key,
                 envelope,
                 retains: retain,
+                event_time,
                 connector,
                 checks,
                 default_zones,

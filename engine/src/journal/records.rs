@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use viewmill_catalog::access::Change;
 use viewmill_catalog::{Connector, IndexDefinition, Names, RefreshPolicy, SinkDefinition};
+use viewmill_change::event_time::EventTime;
 use viewmill_change::partition::Key;
 use viewmill_change::zone::Zone;
 use viewmill_change::{
@@ -96,6 +97,9 @@ pub(crate) enum Record {
         views: Vec<(RelationId, Swap)>,
         /// The differences of tables that were given other rows, for their sinks and subscribers.
         outward: Outputs,
+        /// Those of the views that are computed from the others' new rows, and so get no differences.
+        #[serde(default)]
+        followers: Vec<RelationId>,
     },
     /// A view's operators have failed for good, in an epoch or between two.
     Suspended {
@@ -223,6 +227,8 @@ pub(crate) enum Stored {
         checks: Vec<Check>,
         #[serde(default)]
         default_zones: BTreeMap<String, Zone>,
+        #[serde(default)]
+        event_time: Option<EventTime>,
     },
     View,
     Materialized {
@@ -267,6 +273,9 @@ pub(crate) struct Input {
     pub refreshes: Vec<(RelationId, Order)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<(RelationId, FileChanges)>,
+    /// The views whose rows follow from these changes already.
+    #[serde(skip)]
+    pub followers: Vec<RelationId>,
 }
 
 /// Some partitions of a table that an epoch empties.

@@ -12,6 +12,7 @@ use viewmill_change::{ChangeBatch, Code, Column, Error, RelationId, Result};
 use viewmill_sql::{Bindings, DIFF, Definition, Edit, Path, Rows, repeated_values};
 
 use super::{Reader, Running};
+use crate::snapshot::check_timely;
 
 /// The unique indexes of a table. One that another transaction is making binds all writers at once,
 /// and one that `edits` drop binds none of theirs.
@@ -168,10 +169,11 @@ pub(crate) fn check(
     let table = reader.catalog().get(id)?;
     let indexes = unique_indexes(reader.catalog(), id, edits);
     let has_checks = !table.stored_table()?.checks.is_empty();
-    if !has_checks && indexes.is_empty() {
+    if !has_checks && indexes.is_empty() && table.event_time().is_none() {
         return Ok(());
     }
     let changes = Vec::from_iter(changes);
+    check_timely(reader.snapshot, id, &changes, reader.now_micros())?;
     if has_checks {
         let added = |batch: &ChangeBatch| {
             let rows = batch.filter(&batch.diffs().iter().map(|diff| Some(*diff > 0)).collect());

@@ -167,6 +167,12 @@ impl Explainer {
         if plan.has_state() {
             self.lines[line].extend(self.sizes.next().map(held));
         }
+        if plan.has_state() || matches!(plan.node, Node::Recursive { .. }) {
+            self.lines[line] += &match plan.bound() {
+                Some(reason) => format!(" bounded: {reason}"),
+                None => format!(" unbounded: {}", plan.why_unbounded()),
+            };
+        }
     }
 }
 
@@ -178,6 +184,19 @@ fn label(plan: &Plan) -> String {
         Node::Union { .. } => "union".into(),
         Node::Index { .. } => "index".into(),
         Node::Timed { .. } => "now() filter".into(),
+        Node::Closed { .. } => "emit on window close".into(),
+        Node::Stored { retain_micros: Some(_), .. } => "retained rows".into(),
+        Node::Stored { .. } => "input of the recursion".into(),
+        Node::Recursive { .. } => "recursion".into(),
+        Node::AsOf { windowing, .. } => format!("as-of join (keys: {})", windowing.partition_keys),
+        Node::Sequence { windowing, .. } if windowing.session_gap().is_some() => {
+            format!("sessions (keys: {})", windowing.partition_keys)
+        }
+        Node::Sequence { windowing, .. } => format!(
+            "window by neighbours (functions: {}, partition keys: {})",
+            windowing.calls.len(),
+            windowing.partition_keys
+        ),
         Node::Map { steps, .. } => {
             let name = |step: &Step| match step {
                 Step::Filter(_) => "filter",
@@ -191,9 +210,10 @@ fn label(plan: &Plan) -> String {
         }
         Node::Aggregate { input, grouping } => {
             format!(
-                "aggregate by ({}) (aggregates: {}{})",
+                "aggregate by ({}) (aggregates: {}{}{})",
                 grouping.keys.join(", "),
                 grouping.calls.len(),
+                if grouping.hop.is_some() { ", by slices" } else { "" },
                 growth(input)
             )
         }

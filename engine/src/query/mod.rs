@@ -67,6 +67,8 @@ pub(crate) struct Reader<'a> {
     pub caller: UserId,
     /// The table of a write that reads no other. Its errors can only quote what the write names.
     pub written_alone: Option<RelationId>,
+    /// A view that it plans may rely on how the views under that change.
+    pub trusts_views: bool,
 }
 
 /// An error without its cause, which might tell of rows or relations that the reader may not see.
@@ -107,6 +109,7 @@ impl<'a> Reader<'a> {
             running,
             user: UserId::ADMIN,
             caller: UserId::ADMIN,
+            trusts_views: false,
             written_alone: None,
         }
     }

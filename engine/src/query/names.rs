@@ -8,8 +8,8 @@ use viewmill_catalog::Body;
 use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Envelope, Error, RelationId, Result};
 use viewmill_sql::{
-    Candidate, Catalog, Definition, Facts, MetricView, Path, Privilege, Relation, Relations,
-    Summaries, Tuning, Views, WrittenOut,
+    Candidate, Catalog, Definition, Facts, MetricView, Path, Privilege, Progress, Relation,
+    Relations, Summaries, Tuning, ViewPlan, Views, WrittenOut,
 };
 
 use super::system::SystemTable;
@@ -153,12 +153,18 @@ impl Relations for Reader<'_> {
         }
         let entry = self.catalog().get(id)?;
         entry.check_definition()?;
-        Ok((
-            entry.layout(columns)?,
-            self.snapshot.tables.get(&id).is_some_and(|table| {
-                table.rows.envelope() == Envelope::Append && table.rows.partitions().is_none()
-            }),
-        ))
+        let table_grows = self.snapshot.tables.get(&id).is_some_and(|table| {
+            table.rows.envelope() == Envelope::Append && table.rows.partitions().is_none()
+        });
+        let view_grows = self.trusted(id).is_some_and(|kept| kept.plan.append_only);
+        Ok((entry.layout(columns)?, table_grows || view_grows))
+    }
+
+    fn progress(&self, id: RelationId) -> Progress {
+        match self.catalog().entries.get(&id).and_then(|entry| entry.event_time()) {
+            Some(event_time) => Progress::of_table(id, event_time.column),
+            None => self.trusted(id).map(|kept| kept.progress.clone()).unwrap_or_default(),
+        }
     }
 }
 
@@ -235,9 +241,25 @@ impl Summaries for Reader<'_> {
 }
 
 impl Reader<'_> {
+    /// The plan of a view whose changes reach its readers just as that makes them.
+    fn trusted(&self, id: RelationId) -> Option<&ViewPlan> {
+        let view = self.catalog().entries.get(&id)?.materialized()?;
+        (self.trusts_views && !view.policy.has_gate && view.is_current()).then_some(&view.kept)
+    }
+
     /// `relation` with only the key that the reader's policies leave to a query.
     fn guarded(&self, relation: Relation) -> Result<Relation> {
         let Some(guard) = self.guard(relation.id)? else { return Ok(relation) };
+        let view = self.catalog().entries.get(&relation.id).and_then(|entry| entry.materialized());
+        if !guard.is_exact() && view.is_some_and(|view| view.kept.keeping.leaves_rows_out()) {
+            let message = format!(
+                "\"{}\" has EMIT ON WINDOW CLOSE or retain, so it cannot be computed afresh under this user's policies",
+                relation.name
+            );
+            return Err(Code::Unsupported
+                .error(message)
+                .with_hint("have it group by the columns that the policies test"));
+        }
         let key = guard.free_key(relation.key.clone());
         Ok(Relation { is_unique: relation.is_unique && key == relation.key, key, ..relation })
     }

@@ -16,6 +16,9 @@ pub(super) fn obstacle(reader: &Reader, id: RelationId) -> Option<String> {
         Some(table) if !table.retains => {
             Some("its table has retain = false, so query the view by name".into())
         }
+        _ if reader.snapshot.has_forgotten(id) => {
+            Some("old rows are forgotten under retain = INTERVAL, so query the view by name".into())
+        }
         _ => None,
     };
     let failure = || Some(format!("it is failing: {}", reader.snapshot.check(id).err()?.message()));

@@ -119,7 +119,14 @@ impl Snapshot {
 
     /// Whether it is a view whose rows may be other than its query's.
     pub fn departs_from_query(&self, id: RelationId) -> bool {
-        self.is_held(id) || self.policy(id).is_some_and(|policy| policy.expiry != Expiry::default())
+        let Some(view) = self.catalog.entries.get(&id).and_then(|entry| entry.materialized())
+        else {
+            return false;
+        };
+        self.is_held(id)
+            || view.policy.expiry != Expiry::default()
+            || view.kept.keeping.leaves_rows_out()
+            || view.inputs.iter().any(|input| self.has_forgotten(*input))
     }
 
     /// Why its plan or its policy keeps rewrite from reading a view at this time, if it does.
@@ -215,6 +222,25 @@ impl Snapshot {
                 .with_hint("make it a materialized view"));
         }
         self.check_whole(id).map(|()| entry)
+    }
+
+    /// Whether its readers may have rows of it that it no longer has itself.
+    pub fn has_forgotten(&self, id: RelationId) -> bool {
+        match self.tables.get(&id) {
+            Some(table) => table.has_forgotten,
+            None => self.catalog.entries.get(&id).is_some_and(|entry| entry.forgets()),
+        }
+    }
+
+    /// Fails unless a view that reads the relation could be computed again, with nothing lost.
+    pub fn check_rereadable(&self, id: RelationId) -> Result<()> {
+        if !self.has_forgotten(id) {
+            return self.check_whole(id);
+        }
+        let title = self.catalog.get(id)?.title();
+        Err(Code::WrongState
+            .error(format!("{title} has retain = INTERVAL, so a view that is computed again would lose old rows"))
+            .with_hint("drop the view and create it again, to have it start from the rows that are left"))
     }
 
     /// Fails unless all the relation's rows can still be had.

@@ -5,6 +5,7 @@
 mod health;
 mod published;
 mod rows;
+mod timely;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use viewmill_store::Version;
 
 pub(crate) use published::Published;
 pub(crate) use rows::{Copied, Request, Wanted, passing_partitions};
+pub(crate) use timely::check_timely;
 
 use crate::feed::Feed;
 use crate::interrupt::Login;
@@ -65,6 +67,10 @@ pub(crate) struct TableState {
     pub feed: Option<Arc<Feed>>,
     pub records: u64,
     pub skipped_records: u64,
+    pub late_records: u64,
+    pub watermark: Option<i64>,
+    /// Some of the rows that it has had are past its `retain`.
+    pub has_forgotten: bool,
 }
 
 #[derive(Default)]

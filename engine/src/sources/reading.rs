@@ -35,6 +35,9 @@ fn used_columns(snapshot: &Snapshot, id: RelationId, width: usize) -> Vec<bool> 
         return vec![true; width];
     }
     let mut used = vec![false; width];
+    if let Some(event_time) = snapshot.catalog.entries[&id].event_time() {
+        used[event_time.column] = true;
+    }
     for column in
         entries().filter_map(|entry| entry.materialized()).flat_map(|view| view.used_columns(id))
     {
@@ -185,7 +188,12 @@ fn afresh(
 /// How far the source has got, and what it has skipped, since this was last called.
 fn progress(table: &mut Locked) -> Result<Intake> {
     let marks = table.source.marks()?;
-    Ok(Intake { marks, rejected: table.feed.tally.take_rejected(), ..Intake::default() })
+    Ok(Intake {
+        marks,
+        watermark: table.source.watermark(),
+        rejected: table.feed.tally.take_rejected(),
+        ..Intake::default()
+    })
 }
 
 /// The outer error is the coordinator's, which has not taken what was read. The inner is the source's own.
@@ -229,6 +237,7 @@ fn read_epoch(
         }
         // An empty mark must reach the table, where it removes one.
         intake.marks.extend(later.marks);
+        intake.watermark = later.watermark;
         intake.rejected.absorb(later.rejected);
         let outcome = match taken {
             Ok(Some(Taken::Records(origin, batch))) => {

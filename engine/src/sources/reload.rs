@@ -116,6 +116,14 @@ fn gather_and_commit(shared: &Shared, table: &mut Locked, watch: Watch) -> Resul
             .error(format!("{} has retain = false, so it has no rows to replace", entry.title()))
             .with_hint("drop the table, and create it again with its views"));
     }
+    if entry.event_time().is_some() {
+        return Err(Code::WrongState
+            .error(format!(
+                "{} has a WATERMARK, so its old records would all be late",
+                entry.title()
+            ))
+            .with_hint("drop the table, and create it again with its views"));
+    }
     *tally.fence.lock() = present.partitions().map(|partitions| partitions.scheme.clone());
     let used = vec![true; present.width()];
     let mut scratch = Scratch::new(&entry, &present, &shared.environment.memory)?;

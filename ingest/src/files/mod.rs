@@ -24,6 +24,7 @@ use viewmill_format::{DateOrders, Decoded, Findings, Habits, Reading, check_widt
 
 use crate::bad_records::BadRecords;
 use crate::shape::Decoding;
+use crate::watermark::Watermark;
 use crate::{Marks, Origin, Pace, Progress, Shape, Source, Taken};
 use bookmark::{Bookmark, Opened};
 use bookmarks::Bookmarks;
@@ -62,6 +63,7 @@ pub struct FileSource {
     /// As the marks have it.
     learnt: Learnt,
     bad: BadRecords,
+    watermark: Option<Watermark>,
     can_replace: bool,
     /// With None, each file is judged by the signs of a log.
     on_rewrite: Option<Rewrite>,
@@ -124,10 +126,11 @@ impl FileSource {
             let message = format!("column \"{name}\": a file source has no METADATA columns");
             return Err(Code::Unsupported.error(message));
         }
-        let can_replace = shape.envelope == Envelope::Append && shape.retains;
+        let can_replace =
+            shape.envelope == Envelope::Append && shape.retains && shape.event_time.is_none();
         if retracts_deleted && !can_replace {
             return Err(Code::BadOption
-                .error("on_delete = 'retract' needs the append envelope, and the rows retained"));
+                .error("on_delete = 'retract' needs the append envelope, the rows retained, and no WATERMARK"));
         }
         let mut files = Vec::new();
         if shape.marks.is_empty() {
@@ -144,6 +147,7 @@ impl FileSource {
         let learnt: Learnt = learnt.transpose()?.unwrap_or_default();
         let root = root(&paths[0].0, &paths[0].1);
         let bookmarks = Bookmarks::new(root, retracts_deleted, shape.marks, learnt.last_origin)?;
+        let marks = shape.marks;
         let (mut reading, first_marks) = decoding
             .reading(format, shape, |text| inference::columns(&files, format, text, progress))?;
         reading.text.date_orders = learnt.date_orders.clone();
@@ -151,6 +155,7 @@ impl FileSource {
             lister: Lister::new(paths, format),
             by_extension,
             bad: BadRecords::new(reading.skips_bad),
+            watermark: Watermark::of(&reading, marks)?,
             reading,
             habits: learnt.habits,
             is_rotating: learnt.is_rotating,
@@ -363,6 +368,7 @@ impl FileSource {
         if let Some(habits) = opened.decoder.habits() {
             *habits = self.habits;
         }
+        self.watermark.iter_mut().for_each(|watermark| watermark.prepare("", 1));
         let decoded = opened.decoder.read(limit)?;
         let Findings { warnings, new_columns } = opened.decoder.take_findings();
         if !new_columns.is_empty() {
@@ -393,6 +399,10 @@ impl FileSource {
         self.queue.read_records += records as u64;
         let mut sifted = self.bad.sift(decoded, &self.reading.key, progress)?;
         self.bad.skips = 0;
+        if let Some(watermark) = &mut self.watermark {
+            watermark.advance("", &sifted.advances, sifted.records);
+            watermark.settle([("", vec![true])]);
+        }
         if sifted.records > 0 {
             self.reading.text.date_orders.clone_from(opened.decoder.date_orders());
         }
@@ -427,6 +437,7 @@ impl Source for FileSource {
     fn marks(&mut self) -> Result<Marks> {
         let mut marks = std::mem::take(&mut self.first_marks);
         marks.extend(self.bookmarks.marks()?);
+        self.watermark.iter_mut().try_for_each(|watermark| watermark.mark(&mut marks))?;
         let learnt = Learnt {
             last_origin: self.bookmarks.last_origin,
             habits: self.habits,
@@ -518,6 +529,10 @@ impl Source for FileSource {
                 return Ok(Some(taken));
             }
         }
+    }
+
+    fn watermark(&self) -> Option<i64> {
+        self.watermark.as_ref()?.time()
     }
 
     fn resume(&mut self, skip: bool) {

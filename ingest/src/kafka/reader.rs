@@ -11,7 +11,7 @@ use viewmill_kafka::{Fetched, Fetcher, Kind, PATIENCE, Scout, Survey, Topic, now
 
 use super::options::{Selection, Start};
 use super::position::{Position, UNPLACED};
-use super::stream::{Loss, Stream};
+use super::stream::{Loss, Partition, Stream};
 use crate::Marks;
 
 /// The name of a topic's mark. Under a pattern, a colon and the topic's name follow.
@@ -415,6 +415,20 @@ impl Reader {
     /// Whether all that has a leader has been taken, up to the ends that were noted.
     pub fn is_read(&self) -> bool {
         !self.is_behind() && self.streams.iter().all(Stream::is_read)
+    }
+
+    /// Each topic, with whether each of its partitions may have something that has not been taken.
+    pub fn busy_partitions(&self) -> Vec<(&str, Vec<bool>)> {
+        let is_busy = |partition: &Partition| !partition.has_leader || !partition.is_drained();
+        let topics = self
+            .streams
+            .iter()
+            .map(|it| (it.name.as_str(), it.partitions.iter().map(is_busy).collect()));
+        let mut topics: Vec<(&str, Vec<bool>)> = topics.collect();
+        for message in &self.received {
+            topics[message.topic].1[message.partition()] = true;
+        }
+        topics
     }
 
     pub fn lag(&self) -> u64 {

@@ -19,6 +19,7 @@ use super::snapshots::{Search, foreign_snapshot, is_superseded};
 use super::transactions::membership::Membership;
 use crate::bad_records::BadRecords;
 use crate::shape::Decoding;
+use crate::watermark::Watermark;
 use crate::{Marks, Pace, Progress, Shape, Source, Taken};
 
 const HABITS_MARK: &str = "habits";
@@ -43,6 +44,7 @@ pub struct KafkaSource {
     pub(super) bad: BadRecords,
     /// It has this if it has a `transaction_topic`.
     pub(super) membership: Option<Membership>,
+    watermark: Option<Watermark>,
     phase: Phase,
     asides: Asides,
     first_marks: Marks,
@@ -137,6 +139,7 @@ impl KafkaSource {
         Ok(Self {
             reader,
             bad: BadRecords::new(decoder.reading().skips_bad),
+            watermark: Watermark::of(decoder.reading(), marks)?,
             marked_habits: decoder.habits,
             records: Records { decoder, headers },
             membership,
@@ -174,11 +177,16 @@ impl KafkaSource {
 
     fn take(&mut self, used: &[bool], limit: usize, progress: &dyn Progress) -> Result<Taken> {
         let reader = &mut self.reader;
+        let topic = reader.received[0].topic;
+        if let Some(watermark) = &mut self.watermark {
+            watermark
+                .prepare(&reader.streams[topic].name, reader.streams[topic].position.next.len());
+        }
         let decoded = {
             let messages = &reader.received[..limit.clamp(1, reader.received.len())];
             self.records.decode(reader, messages, used)?
         };
-        let stream = &mut reader.streams[reader.received[0].topic];
+        let stream = &mut reader.streams[topic];
         if let Some(id) = foreign_snapshot(&mut stream.position, &reader.received, &decoded) {
             let is_superseded = match self.phase {
                 Phase::Usual => {
@@ -193,6 +201,10 @@ impl KafkaSource {
         }
         let mut sifted = self.bad.sift(decoded, &self.records.decoder.reading().key, progress)?;
         self.bad.skips = 0;
+        if let Some(watermark) = &mut self.watermark {
+            watermark.advance(&reader.streams[topic].name, &sifted.advances, sifted.records);
+            watermark.settle(reader.busy_partitions());
+        }
         reader.take(sifted.records);
         self.failure = sifted.stop.take().map(with_remedy);
         // If the partition cannot be set aside, the record stops the source.
@@ -241,7 +253,11 @@ impl KafkaSource {
         })?;
         if !is_done && !self.reader.received.is_empty() {
             return self.take(used, limit, progress).map(Some);
-        } else if !is_done {
+        }
+        self.watermark
+            .iter_mut()
+            .for_each(|watermark| watermark.settle(self.reader.busy_partitions()));
+        if !is_done {
             if !self.reader.is_behind() {
                 std::thread::sleep(ASIDE_REST);
             }
@@ -291,6 +307,7 @@ impl Source for KafkaSource {
     fn marks(&mut self) -> Result<Marks> {
         let mut marks = std::mem::take(&mut self.first_marks);
         self.reader.mark(&mut marks)?;
+        self.watermark.iter_mut().try_for_each(|watermark| watermark.mark(&mut marks))?;
         let habits = self.records.decoder.habits;
         if std::mem::replace(&mut self.marked_habits, habits) != habits {
             marks.insert(HABITS_MARK.into(), cbor::encode(&habits)?.into());
@@ -299,6 +316,10 @@ impl Source for KafkaSource {
             membership.mark(&mut marks)?;
         }
         Ok(marks)
+    }
+
+    fn watermark(&self) -> Option<i64> {
+        self.watermark.as_ref()?.time()
     }
 
     fn resume(&mut self, skip: bool) {

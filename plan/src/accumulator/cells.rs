@@ -6,7 +6,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, ArrowPrimitiveType, AsArray, BinaryBuilder, PrimitiveArray, PrimitiveBuilder,
+    ArrayBuilder, ArrayRef, ArrowPrimitiveType, AsArray, BinaryBuilder, PrimitiveArray,
+    PrimitiveBuilder,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
@@ -15,7 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use viewmill_change::{ChangeBatch, Code, Error, Result, Slot, StateSize, warm};
 
-use super::{Accumulator, Faults, Move};
+use super::{Accumulator, Faults, Move, Run};
 use crate::running::until_stopped;
 
 /// What one group keeps. The default is that of a group with no values.
@@ -76,6 +77,34 @@ where
         }
     }
 
+    /// The result at each read of some runs of moves, each of which may start from a group's cell.
+    fn slid<'a>(
+        &self,
+        rows: &ChangeBatch,
+        runs: impl IntoIterator<Item = (Option<Slot>, &'a [Move])>,
+        faults: &mut Faults,
+    ) -> ArrayRef {
+        let values = C::values(rows);
+        let mut results = PrimitiveBuilder::<O>::with_capacity(rows.len());
+        for (from, moves) in runs {
+            let mut cell = from.map(|slot| self.cells[slot as usize].clone()).unwrap_or_default();
+            for &step in until_stopped(moves) {
+                match step {
+                    Move::Enter(row) => cell.add(values[row as usize], 1),
+                    Move::Leave(row) => cell.add(values[row as usize], -1),
+                    Move::Read(_) => {
+                        let result = self.result_of(&cell).unwrap_or_else(|error| {
+                            faults.push((results.len(), error));
+                            None
+                        });
+                        results.append_option(result);
+                    }
+                }
+            }
+        }
+        self.typed(results.finish())
+    }
+
     /// The results in the aggregate's own type.
     fn typed(&self, results: PrimitiveArray<O>) -> ArrayRef {
         match PrimitiveArray::<O>::is_compatible(&self.result) {
@@ -121,17 +150,22 @@ where
     }
 
     fn slide(&self, rows: &ChangeBatch, moves: &[Move]) -> Result<ArrayRef> {
-        let values = C::values(rows);
-        let mut cell = C::default();
-        let mut results = PrimitiveBuilder::<O>::with_capacity(rows.len());
-        for &step in until_stopped(moves) {
-            match step {
-                Move::Enter(row) => cell.add(values[row as usize], 1),
-                Move::Leave(row) => cell.add(values[row as usize], -1),
-                Move::Read(_) => results.append_option(self.result_of(&cell)?),
-            }
-        }
-        Ok(self.typed(results.finish()))
+        let mut faults = Faults::new();
+        let results = self.slid(rows, [(None, moves)], &mut faults);
+        faults.into_iter().next().map_or(Ok(results), |(_, error)| Err(error))
+    }
+
+    fn can_run_on(&self) -> bool {
+        true
+    }
+
+    fn slide_runs(
+        &mut self,
+        rows: &ChangeBatch,
+        runs: &[Run],
+        faults: &mut Faults,
+    ) -> Result<ArrayRef> {
+        Ok(self.slid(rows, runs.iter().map(|run| (run.from, &run.moves[..])), faults))
     }
 
     fn is_blank(&mut self, slot: Slot) -> bool {

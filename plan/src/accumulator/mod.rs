@@ -7,27 +7,31 @@ mod bits;
 mod cells;
 mod distinct;
 mod exact;
+mod followed;
 mod frequencies;
 mod joining;
 mod ordered;
 mod percentile;
 mod regression;
+pub(crate) mod sketches;
 mod slide;
 mod sums;
 mod variance;
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
 use arrow::buffer::NullBuffer;
+use arrow::compute::take;
 use arrow::datatypes::DataType;
 use viewmill_change::{BATCH_BYTES, ChangeBatch, Error, Result, Slot, StateSize};
 use viewmill_spill::Memory;
 
 use crate::ranking::Reading;
-use crate::{Aggregate, Call};
+use crate::{Aggregate, Call, Stretch};
 pub(crate) use joining::{Joined, as_bytes};
 pub use ordered::MAX_ARRAY_ELEMENTS;
+use slide::Run;
 pub(crate) use slide::{Move, moves, numbered, passing};
 
 /// The groups that have no result, by position among those asked for, each with the cause.
@@ -87,6 +91,17 @@ trait Accumulator: Send + Sync {
     fn size(&self) -> StateSize;
     /// The result at each read, as `rows` enter and leave a group of their own.
     fn slide(&self, rows: &ChangeBatch, moves: &[Move]) -> Result<ArrayRef>;
+
+    /// Whether [`Self::slide_runs`] can start from a group.
+    fn can_run_on(&self) -> bool {
+        false
+    }
+
+    /// As `slide`, through several runs of moves. Each starts with no rows, or from the state of a
+    /// group, and then no row leaves. A read that has no result gives NULL and a fault.
+    fn slide_runs(&mut self, rows: &ChangeBatch, runs: &[Run], _: &mut Faults) -> Result<ArrayRef> {
+        self.slide(rows, &slide::joined(runs))
+    }
 }
 
 /// An aggregate call: it picks the rows and columns that count, and accumulates them.
@@ -120,7 +135,12 @@ impl Aggregator {
             Variance { sample, root } => variance::new(sample, root, &arg_types[0]),
             Regression(statistic) => regression::new(statistic),
             BitAnd | BitOr | BitXor => bits::new(&call.aggregate, result, append_only),
-            Min
+            Hll { .. } | Quantiles { .. } if append_only && !call.distinct => {
+                Box::new(sketches::Sketches::new(&call.aggregate, &arg_types[0]))
+            }
+            Hll { .. }
+            | Quantiles { .. }
+            | Min
             | Max
             | MinBy
             | MaxBy
@@ -177,7 +197,40 @@ impl Aggregator {
         if results.len() == frames.len() {
             return Ok(results);
         }
-        slide::for_each_frame(&results, &moves)
+        Ok(take(&results, &UInt32Array::from(slide::reads(&moves)), None)?)
+    }
+
+    /// Whether a running frame can go on from what it keeps of a group.
+    pub(crate) fn can_run_on(&self) -> bool {
+        self.accumulator.can_run_on()
+    }
+
+    /// As [`Self::over_frames`], with a fault for each row that has no result. With `runs_on`, the
+    /// frames of a stretch also hold the rows of its partition's group.
+    pub(crate) fn over_stretches(
+        &mut self,
+        rows: &ChangeBatch,
+        frames: &[Range<u32>],
+        stretches: &[Stretch],
+        runs_on: bool,
+        faults: &mut Faults,
+    ) -> Result<ArrayRef> {
+        let counted = self.counted(rows);
+        let run = |stretch: &Stretch| Run {
+            from: runs_on.then_some(stretch.slot),
+            moves: moves(&frames[stretch.rows.clone()], counted.as_ref()),
+        };
+        let runs = Vec::from_iter(stretches.iter().map(run));
+        let mut failed = Faults::new();
+        let results =
+            self.accumulator.slide_runs(&rows.project(&self.columns), &runs, &mut failed)?;
+        let reads = slide::reads(runs.iter().flat_map(|run| &run.moves));
+        for (read, error) in failed {
+            let first = reads.partition_point(|other| (*other as usize) < read);
+            let rows = (first..reads.len()).take_while(|row| reads[*row] as usize == read);
+            faults.extend(rows.map(|row| (row, error.clone())));
+        }
+        Ok(take(&results, &UInt32Array::from(reads), None)?)
     }
 
     /// Applies each change to the group in its place in `slots`.

@@ -1,23 +1,26 @@
 //! The aggregates that read a group's first values in some order: MIN, MAX, MIN_BY, MAX_BY,
 //! ARRAY_AGG, STRING_AGG, MODE and percentiles. Their state and costs are those of
-//! [`crate::ranking`].
+//! [`crate::ranking`]. A sketch of rows that can be retracted is kept in the same way.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ListArray, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, ListArray, UInt32Array, make_comparator, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
-use arrow::compute::{LexicographicalComparator, SortColumn, cast, take};
+use arrow::compute::{LexicographicalComparator, SortColumn, cast, interleave, take};
 use arrow::datatypes::{DataType, Field};
 use viewmill_change::{
     ChangeBatch, Code, Error, Result, Slot, StateSize, as_key, column_bytes, types,
 };
 use viewmill_spill::Memory;
 
+use super::followed::{Followed, MIN_FOLLOWED_ENTRIES};
 use super::joining::Joined;
 use super::percentile::{Between, Percentile};
-use super::{Accumulator, Faults, Move, frequencies, slide};
+use super::sketches::Sketches;
+use super::{Accumulator, Faults, Move, Run, frequencies, slide};
 use crate::ranking::{Cut, Leaders, Ranking, Reading};
+use crate::sorted_groups::SortedGroups;
 use crate::{Aggregate, Call, SortKey};
 
 /// The most values in one group's `ARRAY_AGG` or `STRING_AGG`.
@@ -38,6 +41,8 @@ pub(super) struct Ordered {
     keys: usize,
     cut: Cut,
     bounded: bool,
+    /// Only a percentile has this.
+    followed: Option<Followed>,
 }
 
 impl Ordered {
@@ -81,9 +86,16 @@ impl Ordered {
                 false => order.push(tie_break),
             }
         }
-        let fields = order.iter().map(|key| (types[key.column].clone(), key.options())).collect();
+        let fields =
+            Vec::from_iter(order.iter().map(|key| (types[key.column].clone(), key.options())));
         let cut = Cut { limit: limit.unwrap_or(usize::MAX), distinct: call.distinct };
+        let mut followed = None;
+        if let Percentile { fraction, continuous } = call.aggregate {
+            let percentile = super::percentile::Percentile { fraction, continuous };
+            followed = Some(Followed::new(percentile, cut, SortedGroups::new(&fields)?));
+        }
         Ok(Self {
+            followed,
             aggregate: call.aggregate.clone(),
             value_type: types[value].clone(),
             ranking: Ranking::new(fields, cut.limit, append_only)?,
@@ -214,6 +226,62 @@ impl Ordered {
         self.aggregate.result_type(Some(&self.value_type)).expect("the call was checked")
     }
 
+    /// A sketch of each group's values, and the slots that they are in.
+    fn sketched(&self, leaders: &Leaders) -> (Sketches, Vec<Slot>) {
+        let groups = Vec::from_iter(0..leaders.groups().count() as Slot);
+        let values = leaders.entries.columns().last().expect("the value is a column");
+        let counts = leaders.entries.diffs().iter().map(|count| self.cut.weight(*count) as i64);
+        let mut sketches = Sketches::new(&self.aggregate, &self.value_type);
+        sketches.grow(groups.len());
+        let values = ChangeBatch::new(vec![values.clone()], Vec::from_iter(counts));
+        sketches.update(&leaders.owners(&groups), &values);
+        (sketches, groups)
+    }
+
+    /// The results of groups that are each read from their start.
+    fn read_results(&mut self, slots: &[Slot], faults: &mut Faults) -> ArrayRef {
+        if let [slot] = *slots
+            && self.is_large(slot)
+        {
+            self.followed.iter_mut().for_each(|followed| followed.note_read(slot));
+            return self.large_result(slot, faults).unwrap_or_else(|error| {
+                faults.push((0, error));
+                new_null_array(&self.result_type(), 1)
+            });
+        }
+        let leaders = self.ranking.first(slots, self.cut);
+        if let Some(followed) = &mut self.followed {
+            for (&slot, entries) in slots.iter().zip(leaders.groups()) {
+                if entries.len() >= MIN_FOLLOWED_ENTRIES {
+                    followed.note_read(slot);
+                }
+            }
+        }
+        self.values(leaders, faults)
+    }
+
+    /// The running MIN or MAX at each read, given those of the `runs`' own rows.
+    fn with_groups(
+        &mut self,
+        own: &ArrayRef,
+        runs: &[Run],
+        faults: &mut Faults,
+    ) -> Result<ArrayRef> {
+        let slots = Vec::from_iter(runs.iter().filter_map(|run| run.from));
+        let earlier = self.results(&slots, faults);
+        let compare = make_comparator(&earlier, own, self.order[0].options())?;
+        let mut picks = Vec::with_capacity(own.len());
+        for (at, run) in runs.iter().enumerate() {
+            for _ in run.moves.iter().filter(|step| matches!(step, Move::Read(_))) {
+                let read = picks.len();
+                let is_earlier =
+                    own.is_null(read) || earlier.is_valid(at) && compare(at, read).is_le();
+                picks.push(if is_earlier { (0, at) } else { (1, read) });
+            }
+        }
+        Ok(interleave(&[&earlier, own], &picks)?)
+    }
+
     /// The result of each group, given its first entries.
     fn values(&self, leaders: Leaders, faults: &mut Faults) -> ArrayRef {
         let are_single = leaders.are_single();
@@ -248,6 +316,10 @@ impl Ordered {
             &Aggregate::Percentile { fraction, continuous } => {
                 let percentile = Percentile { fraction, continuous };
                 percentile.results(values, &self.percentile_entries(&leaders, percentile), faults)
+            }
+            Aggregate::Hll { .. } | Aggregate::Quantiles { .. } => {
+                let (mut sketches, groups) = self.sketched(&leaders);
+                sketches.results(&groups, faults)
             }
             Aggregate::Mode => pick(&frequencies::modes(&leaders, values, self.cut)),
             &Aggregate::TopCount { limit } => {
@@ -289,8 +361,9 @@ impl Accumulator for Ordered {
     }
 
     fn update(&mut self, slots: &[Slot], changes: &ChangeBatch) {
-        let columns = self.keyed(changes);
-        self.ranking.update(slots, &changes.with_columns(columns));
+        let changes = changes.with_columns(self.keyed(changes));
+        self.ranking.update(slots, &changes);
+        self.followed.iter_mut().for_each(|followed| followed.update(slots, &changes));
     }
 
     fn slide(&self, rows: &ChangeBatch, moves: &[Move]) -> Result<ArrayRef> {
@@ -316,17 +389,47 @@ impl Accumulator for Ordered {
         }
     }
 
-    fn results(&mut self, slots: &[Slot], faults: &mut Faults) -> ArrayRef {
-        if let [slot] = *slots
-            && self.is_large(slot)
-        {
-            return self.large_result(slot, faults).unwrap_or_else(|error| {
-                faults.push((0, error));
-                new_null_array(&self.result_type(), 1)
-            });
+    /// Equal values of these types are the same value, so two results can be compared as they are.
+    fn can_run_on(&self) -> bool {
+        matches!(self.aggregate, Aggregate::Min | Aggregate::Max)
+            && self.value_type.is_primitive()
+            && self.order.len() == 1
+    }
+
+    fn slide_runs(
+        &mut self,
+        rows: &ChangeBatch,
+        runs: &[Run],
+        faults: &mut Faults,
+    ) -> Result<ArrayRef> {
+        let own = self.slide(rows, &slide::joined(runs))?;
+        if runs.iter().any(|run| run.from.is_some()) {
+            self.with_groups(&own, runs, faults)
+        } else {
+            Ok(own)
         }
-        let leaders = self.ranking.first(slots, self.cut);
-        self.values(leaders, faults)
+    }
+
+    fn results(&mut self, slots: &[Slot], faults: &mut Faults) -> ArrayRef {
+        let Some(followed) = &mut self.followed else { return self.read_results(slots, faults) };
+        followed.follow(slots, &mut self.ranking);
+        let (near, whole): (Vec<_>, Vec<_>) =
+            (0..slots.len()).partition(|&at| followed.has(slots[at]));
+        let slots_at = |positions: &[usize]| Vec::from_iter(positions.iter().map(|&at| slots[at]));
+        let (mut near_faults, mut whole_faults) = (Faults::new(), Faults::new());
+        let (entries, points) = followed.read(&slots_at(&near), &mut near_faults);
+        let values = entries.columns().last().expect("the value is a column");
+        let near_results = followed.percentile.results(values, &points, &mut near_faults);
+        let whole_results = self.read_results(&slots_at(&whole), &mut whole_faults);
+
+        let mut picks = vec![(0, 0); slots.len()];
+        for (source, (positions, own)) in
+            [(near, near_faults), (whole, whole_faults)].into_iter().enumerate()
+        {
+            positions.iter().enumerate().for_each(|(at, &position)| picks[position] = (source, at));
+            faults.extend(own.into_iter().map(|(at, error)| (positions[at], error)));
+        }
+        interleave(&[&near_results, &whole_results], &picks).expect("both are of the result's type")
     }
 
     fn far_end(&mut self, slots: &[Slot], faults: Option<&mut Faults>) -> ArrayRef {
@@ -350,7 +453,8 @@ impl Accumulator for Ordered {
     }
 
     fn spill(&mut self, memory: &Memory, least: usize) -> Result<bool> {
-        self.ranking.spill(memory, least)
+        let followed = self.followed.as_mut().map(|followed| followed.spill(memory, least));
+        Ok(followed.transpose()?.unwrap_or(false) | self.ranking.spill(memory, least)?)
     }
 
     fn widest(&self, reading: Reading) -> usize {
@@ -362,6 +466,13 @@ impl Accumulator for Ordered {
         let (cut, beside) = self.extent(reading);
         let sizes = match reading {
             Reading::FarEnd => vec![self.ranking.widest(); slots.len()],
+            Reading::Result if let Some(followed) = &self.followed => {
+                let bytes = |&slot: &Slot| match followed.has(slot) {
+                    true => 2 * self.ranking.widest(),
+                    false => self.ranking.bytes(&[slot], cut, &|_| beside)[0],
+                };
+                slots.iter().map(bytes).collect()
+            }
             _ => self.ranking.bytes(slots, cut, &|_| beside),
         };
         for (total, bytes) in totals.iter_mut().zip(sizes) {
@@ -370,15 +481,22 @@ impl Accumulator for Ordered {
     }
 
     fn summary(&mut self, slots: &[Slot], limit: usize) -> ArrayRef {
+        if self.aggregate.is_sketch() {
+            let leaders = self.ranking.first(slots, self.cut);
+            let (mut sketches, groups) = self.sketched(&leaders);
+            return sketches.save(&groups);
+        }
         self.ranking.first(slots, Cut { limit, ..self.cut }).into_lists()
     }
 
     fn merge(&mut self, slots: &[Slot], saved: &ArrayRef) -> Result<()> {
-        self.ranking.merge(slots, saved);
+        let (slots, entries) = Leaders::from_lists(slots, saved);
+        self.ranking.update(&slots, &entries);
+        self.followed.iter_mut().for_each(|followed| followed.update(&slots, &entries));
         Ok(())
     }
 
     fn size(&self) -> StateSize {
-        self.ranking.size()
+        self.ranking.size() + self.followed.as_ref().map(Followed::size).unwrap_or_default()
     }
 }

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array};
 use arrow::buffer::NullBuffer;
-use arrow::compute::{LexicographicalComparator, take};
-use viewmill_change::{KeyTable, Result};
+use arrow::compute::LexicographicalComparator;
+use viewmill_change::{KeyTable, Result, Slot};
 
 use crate::running::{MAX_UNWATCHED_ITEMS, check_watch, until_stopped};
 
@@ -66,8 +66,8 @@ pub(crate) fn numbered(
     Ok(slots)
 }
 
-/// The result of each frame, given that of each read.
-pub(super) fn for_each_frame(results: &ArrayRef, moves: &[Move]) -> Result<ArrayRef> {
+/// For each frame, the number of the read that gives its result.
+pub(super) fn reads<'a>(moves: impl IntoIterator<Item = &'a Move>) -> Vec<u32> {
     let mut reads: Vec<u32> = Vec::new();
     let mut read = 0;
     for &step in moves {
@@ -76,7 +76,31 @@ pub(super) fn for_each_frame(results: &ArrayRef, moves: &[Move]) -> Result<Array
             read += 1;
         }
     }
-    Ok(take(results, &UInt32Array::from(reads), None)?)
+    reads
+}
+
+/// The moves through the frames of one stretch, and the group whose rows those hold as well.
+pub(super) struct Run {
+    pub from: Option<Slot>,
+    pub moves: Vec<Move>,
+}
+
+/// The moves of all `runs`. The rows that are in at the end of one leave before the next.
+pub(super) fn joined(runs: &[Run]) -> Vec<Move> {
+    let mut moves = Vec::new();
+    let mut held = VecDeque::new();
+    for run in runs {
+        moves.extend(held.drain(..).map(Move::Leave));
+        for &step in &run.moves {
+            match step {
+                Move::Enter(row) => held.push_back(row),
+                Move::Leave(_) => drop(held.pop_front()),
+                Move::Read(_) => {}
+            }
+            moves.push(step);
+        }
+    }
+    moves
 }
 
 /// At each read, the row that is first in `order`.

@@ -36,6 +36,7 @@ pub use decimal::quotient_type;
 pub use function::{Function, Given, Typing};
 pub use moments::ZONE_GRAIN_MICROS;
 pub use resolve::resolve;
+pub use time::series::MAX_HOPS;
 pub use typing::{common_type, converts_implicitly, is_lossless, literal_type};
 
 /// The headings of the manual, each with its entries.

@@ -1,5 +1,6 @@
 //! The names of the aggregates that a view can keep, and how DataFusion is to plan a call of one.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef};
@@ -11,6 +12,7 @@ use datafusion_physical_expr::expressions::Literal;
 use viewmill_change::{Code, types};
 
 use super::accumulating::Accumulating;
+use crate::accumulator::sketches::distinct::{PRECISIONS, USUAL_PRECISION};
 use crate::catalog::{Given, Typing, converts_implicitly};
 use crate::{Aggregate, Call, SortKey, Statistic, to_datafusion};
 
@@ -48,6 +50,10 @@ pub(crate) static AGGREGATES: &[(Aggregate, &[&str], &str, &str)] = {
         (Percentile { fraction: 0.5, continuous: false }, &["percentile_disc"], "double", "With `WITHIN GROUP (ORDER BY any)`, the first value at or past that fraction."),
         (Mode, &["mode"], "", "With `WITHIN GROUP (ORDER BY any)`, the most frequent value, and of several the first."),
         (TopCount { limit: 0 }, &["approx_top_count"], "any, bigint", "So many of the most frequent values, as structs of `value` and `count`. It is exact, and NULL counts as a value."),
+        (Hll { precision: Some(USUAL_PRECISION), gives_sketch: true }, &["hll_count.init"], "any [, bigint]", "A [sketch](sql.md#sketches) of the distinct values, with a precision from 10 to 21."),
+        (Hll { precision: None, gives_sketch: false }, &["hll_count.merge"], "bytea", "About how many distinct values the sketches have together."),
+        (Hll { precision: None, gives_sketch: true }, &["hll_count.merge_partial"], "bytea", "The sketches as one."),
+        (Quantiles { parts: 1 }, &["approx_quantiles"], "number, bigint", "An array of the least value, and about the one at the end of each of so many equal parts."),
         (Regression(CovariancePopulation), &["covar_pop"], "y, x", "The covariance of a population."),
         (Regression(CovarianceSample), &["covar_samp", "covar"], "y, x", "The covariance of a sample."),
         (Regression(Correlation), &["corr"], "y, x", "The coefficient of correlation."),
@@ -61,6 +67,27 @@ pub(crate) static AGGREGATES: &[(Aggregate, &[&str], &str, &str)] = {
         (Regression(Products), &["regr_sxy"], "y, x", "The sum of the products of the two distances."),
     ]
 };
+
+/// The most parts that `APPROX_QUANTILES` gives.
+const MAX_QUANTILES: i64 = 50_000;
+
+/// The value of an argument that must be a constant within a `range`.
+fn whole_constant(
+    function: &str,
+    argument: &str,
+    given: &Option<ScalarValue>,
+    range: RangeInclusive<i64>,
+) -> viewmill_change::Result<i64> {
+    match given {
+        Some(ScalarValue::Int64(Some(value))) if range.contains(value) => Ok(*value),
+        _ => {
+            let (least, most) = range.into_inner();
+            let message =
+                format!("{function}: {argument} must be a constant from {least} to {most}");
+            Err(Code::BadOption.error(message))
+        }
+    }
+}
 
 /// An aggregate that a view can keep, under one of its names.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -104,6 +131,14 @@ impl Retractable {
         let aggregate = match (self.aggregate(), constants.get(1)) {
             (Array { .. }, _) => Array { ignore_nulls, limit: limit(1)? },
             (TopCount { .. }, _) => TopCount { limit: limit(1)?.unwrap_or(0) },
+            (Hll { precision: Some(_), gives_sketch }, Some(_)) => {
+                let precision = whole_constant(&name, "the precision", &constants[1], PRECISIONS)?;
+                Hll { precision: Some(precision as u8), gives_sketch }
+            }
+            (Quantiles { .. }, Some(parts)) => {
+                let parts = whole_constant(&name, "the number of parts", parts, 1..=MAX_QUANTILES)?;
+                Quantiles { parts: parts as usize }
+            }
             (End { last, .. }, _) => End { last, ignore_nulls },
             (String { .. }, Some(Some(ScalarValue::Utf8(text)))) => {
                 String { delimiter: text.clone().unwrap_or_default(), limit: limit(2)? }
@@ -154,7 +189,10 @@ impl Retractable {
         let arity = match aggregate {
             Count if self.0 == "regr_count" => 2..=2,
             Count => 1..=usize::MAX,
-            MinBy | MaxBy | Regression(_) | String { .. } | TopCount { .. } => 2..=2,
+            MinBy | MaxBy | Regression(_) | String { .. } | TopCount { .. } | Quantiles { .. } => {
+                2..=2
+            }
+            Hll { precision: Some(_), .. } => 1..=2,
             _ if self.takes_fraction() => 2..=2,
             _ => 1..=1,
         };
@@ -165,12 +203,15 @@ impl Retractable {
         for (position, Given { data_type, .. }) in given.iter().enumerate() {
             let wanted = match (&aggregate, position) {
                 (Percentile { .. }, 1) | (Regression(_), _) => DataType::Float64,
-                (TopCount { .. }, 1) => DataType::Int64,
+                (TopCount { .. } | Hll { .. } | Quantiles { .. }, 1) => DataType::Int64,
+                (Hll { precision: None, .. }, _) => DataType::Binary,
                 (CountIf | BoolAnd | BoolOr, _) => DataType::Boolean,
                 (String { .. }, _) if given[0].data_type == DataType::Binary => DataType::Binary,
                 (String { .. }, _) => DataType::Utf8,
                 (Sum | Avg | BitAnd | BitOr | BitXor, _) if data_type.is_null() => DataType::Int64,
-                (Variance { .. } | Percentile { .. }, _) if data_type.is_null() => {
+                (Variance { .. } | Percentile { .. } | Quantiles { .. }, _)
+                    if data_type.is_null() =>
+                {
                     DataType::Float64
                 }
                 _ => types::canonical(data_type),
@@ -228,8 +269,9 @@ impl AggregateUDFImpl for Retractable {
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
-        let has_one_value =
-            self.is_ordered() || matches!(self.aggregate(), Aggregate::TopCount { .. });
+        let has_one_value = self.is_ordered()
+            || self.aggregate().is_sketch()
+            || matches!(self.aggregate(), Aggregate::TopCount { .. });
         let values = if has_one_value { 1 } else { args.input_fields.len() };
         let mut call = Call::new(self.aggregate(), &(0..values).collect::<Vec<_>>());
         call.distinct = args.is_distinct || self.is_distinct();
@@ -275,7 +317,9 @@ impl AggregateUDFImpl for Retractable {
 
     fn default_value(&self, data_type: &DataType) -> Result<ScalarValue> {
         match self.aggregate() {
-            Aggregate::Count | Aggregate::CountIf => Ok(0i64.into()),
+            Aggregate::Count | Aggregate::CountIf | Aggregate::Hll { gives_sketch: false, .. } => {
+                Ok(0i64.into())
+            }
             _ => ScalarValue::try_from(data_type),
         }
     }

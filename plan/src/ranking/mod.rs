@@ -86,6 +86,16 @@ pub struct Ranking {
     memory: Option<Memory>,
 }
 
+/// What turns rows into bytes that sort by `fields`.
+pub fn converter(fields: &[(DataType, SortOptions)]) -> Result<RowConverter> {
+    let sort_field =
+        |(t, options): &(DataType, _)| SortField::new_with_options(t.clone(), *options);
+    RowConverter::new(fields.iter().map(sort_field).collect()).map_err(|_| {
+        let names: Vec<String> = fields.iter().map(|(t, _)| types::name(t)).collect();
+        Code::Unsupported.error(format!("rows of type ({}) cannot be sorted", names.join(", ")))
+    })
+}
+
 fn is_fixed_width(data_type: &DataType) -> bool {
     match data_type {
         DataType::Struct(fields) => fields.iter().all(|field| is_fixed_width(field.data_type())),
@@ -107,14 +117,7 @@ impl Ranking {
         limit: usize,
         append_only: bool,
     ) -> Result<Self> {
-        let sort_field =
-            |(t, options): &(DataType, _)| SortField::new_with_options(t.clone(), *options);
-        let converter =
-            RowConverter::new(fields.iter().map(sort_field).collect()).map_err(|_| {
-                let names: Vec<String> = fields.iter().map(|(t, _)| types::name(t)).collect();
-                Code::Unsupported
-                    .error(format!("rows of type ({}) cannot be sorted", names.join(", ")))
-            })?;
+        let converter = converter(&fields)?;
         let width = match fields.iter().map(|(data_type, _)| words::count(data_type)).sum() {
             Some(words @ ..=packed::MAX_WORDS) => Width::Words(words),
             _ => byte_width(&fields, &converter),

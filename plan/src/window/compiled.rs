@@ -12,7 +12,8 @@ use super::collecting::Collected;
 use super::frames::Frame;
 use super::layout::Layout;
 use super::picking::Candidates;
-use super::{Ranks, WindowCall, Windowing, numbering};
+use super::{AS_OF, Ranks, SESSION_END, SESSION_START, WindowCall, Windowing, numbering, sessions};
+use crate::accumulator::passing;
 use crate::function::Retractable;
 use crate::{Aggregator, Scalar, SortKey, check_watch, from_datafusion};
 
@@ -29,14 +30,8 @@ pub struct CompiledWindow {
 impl CompiledWindow {
     /// For rows under a [`Scalar::schema`].
     pub fn new(windowing: &Windowing, schema: &SchemaRef) -> Result<Self> {
-        let mut calls = Vec::new();
-        for call in &windowing.calls {
-            calls.push(CompiledCall {
-                function: Function::new(call, schema)?,
-                frame: Frame::new(call, &windowing.order)?,
-                call: call.clone(),
-            });
-        }
+        let calls = windowing.calls.iter().map(|call| CompiledCall::new(call, windowing, schema));
+        let calls = calls.collect::<Result<_>>()?;
         Ok(Self { partition_keys: windowing.partition_keys, order: windowing.order.clone(), calls })
     }
 
@@ -75,7 +70,7 @@ impl CompiledWindow {
     }
 }
 
-enum Function {
+pub(super) enum Function {
     Ranks(Ranks),
     PercentRank,
     CumeDist,
@@ -91,16 +86,29 @@ enum Function {
     Nth,
     ArrayAgg,
     StringAgg,
+    /// The start or the end of a session by the times in a column.
+    Session {
+        column: usize,
+        gap: i64,
+        is_end: bool,
+    },
+    AsOf,
     /// Its input is the call's arguments, and then its filter.
     Aggregate(Aggregator),
 }
 
 impl Function {
-    fn new(call: &WindowCall, schema: &SchemaRef) -> Result<Self> {
+    fn new(call: &WindowCall, windowing: &Windowing, schema: &SchemaRef) -> Result<Self> {
         if let Some(ranks) = Ranks::named(&call.name) {
             return Ok(Self::Ranks(ranks));
         }
         let (function, arity) = match call.name.as_str() {
+            name @ (SESSION_START | SESSION_END) => {
+                let (column, is_end) = (windowing.order[0].column, name == SESSION_END);
+                let gap = call.constant(0).expect("the gap was bound as a constant");
+                (Self::Session { column, gap, is_end }, 1..=1)
+            }
+            AS_OF => (Self::AsOf, 2..=2),
             "percent_rank" => (Self::PercentRank, 0..=0),
             "cume_dist" => (Self::CumeDist, 0..=0),
             "ntile" => (Self::Ntile, 1..=1),
@@ -162,27 +170,41 @@ fn values(arg: &Scalar, rows: &RecordBatch) -> Result<ArrayRef> {
     }
 }
 
-fn integers(values: &ArrayRef) -> Result<Int64Array> {
+pub(super) fn integers(values: &ArrayRef) -> Result<Int64Array> {
     Ok(convert(values, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
 }
 
-struct CompiledCall {
-    call: WindowCall,
-    function: Function,
-    frame: Frame,
+pub(super) struct CompiledCall {
+    pub call: WindowCall,
+    pub function: Function,
+    pub frame: Frame,
 }
 
 impl CompiledCall {
-    fn evaluate(&self, rows: &RecordBatch, layout: &Layout) -> Result<ArrayRef> {
-        let WindowCall { ignore_nulls, distinct, ref result, .. } = self.call;
-        let mut args = Vec::new();
+    pub fn new(call: &WindowCall, windowing: &Windowing, schema: &SchemaRef) -> Result<Self> {
+        Ok(Self {
+            function: Function::new(call, windowing, schema)?,
+            frame: Frame::new(call, &windowing.order)?,
+            call: call.clone(),
+        })
+    }
+
+    /// The values of its arguments in each row, and then those of its filter if it has one.
+    pub fn inputs(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let mut inputs = Vec::new();
         for arg in &self.call.args {
-            args.push(values(arg, rows)?);
+            inputs.push(values(arg, rows)?);
         }
-        let filter = match &self.call.filter {
-            Some(filter) => Some(convert(&values(filter, rows)?, &DataType::Boolean)?),
-            None => None,
-        };
+        if let Some(filter) = &self.call.filter {
+            inputs.push(convert(&values(filter, rows)?, &DataType::Boolean)?);
+        }
+        Ok(inputs)
+    }
+
+    pub fn evaluate(&self, rows: &RecordBatch, layout: &Layout) -> Result<ArrayRef> {
+        let WindowCall { ignore_nulls, distinct, ref result, .. } = self.call;
+        let mut args = self.inputs(rows)?;
+        let filter = args.split_off(self.call.args.len()).pop();
         let passes = filter.as_ref().map(|filter| filter.as_boolean());
         let frames = || -> Result<Vec<Range<u32>>> {
             let frames = self.frame.ranges(rows.columns(), layout)?;
@@ -213,6 +235,14 @@ impl CompiledCall {
                 let parts = convert(&args[0], part)?;
                 let delimiters = convert(&args[1], part)?;
                 Collected::new(&parts, passes, true, distinct, &frames()?)?.joined(&delimiters)
+            }
+            &Function::Session { column, gap, is_end } => {
+                Ok(sessions::bounds(rows.column(column), gap, is_end, layout))
+            }
+            Function::AsOf => {
+                let places =
+                    Candidates::places(Some(passing(args[1].as_boolean())), rows.num_rows());
+                Ok(take(&args[0], &places.shifted(true, None, None, layout)?, None)?)
             }
             Function::Aggregate(aggregator) => {
                 args.extend(filter.clone());

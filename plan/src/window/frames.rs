@@ -52,6 +52,11 @@ impl Frame {
         })
     }
 
+    /// Whether it starts with the partition, and whether it ends with it.
+    pub fn is_unbounded(&self) -> [bool; 2] {
+        [&self.start, &self.end].map(|edge| matches!(edge, Edge::Unbounded(_)))
+    }
+
     /// The frame of each row. One that would end before it starts is empty.
     pub fn ranges(&self, columns: &[ArrayRef], layout: &Layout) -> Result<Vec<Range<u32>>> {
         let starts = self.start.positions(Side::Start, columns, layout)?;

@@ -2,8 +2,10 @@
 //! NTH_VALUE. Each finds its row in constant time, with `IGNORE NULLS` too.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array, UInt32Array, UInt32Builder};
+use arrow::buffer::NullBuffer;
 use arrow::compute::{concat, take};
 use viewmill_change::{Code, Result};
 
@@ -38,6 +40,11 @@ impl Candidates {
             present = Some(Present { rows, before });
         }
         Self { values, present }
+    }
+
+    /// The numbers of so many rows, of which only those that are `present` can be picked.
+    pub fn places(present: Option<NullBuffer>, row_count: usize) -> Self {
+        Self::new(Arc::new(UInt32Array::new((0..row_count as u32).collect(), present)), true)
     }
 
     /// The candidate among `rows` that has `skipped` others before it, or with `from_end` after it.

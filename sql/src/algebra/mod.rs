@@ -9,6 +9,7 @@
 //! - Every call is an entry of the catalog that knows its type, and one of constants is folded.
 //! - Every column may hold NULL.
 
+mod as_of;
 mod display;
 mod expressions;
 mod properties;
@@ -16,6 +17,7 @@ mod steps;
 
 use datafusion::common::Column;
 
+pub(crate) use as_of::AsOf;
 pub(crate) use display::display;
 pub(crate) use expressions::*;
 pub(crate) use properties::*;

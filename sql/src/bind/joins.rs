@@ -1,7 +1,7 @@
 //! Joins. Under `USING` and `NATURAL`, each pair of join columns becomes one for a bare name and for
 //! `*`, while each table keeps its own under its name.
 
-use datafusion::logical_expr::{Expr, JoinType, Operator};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator};
 use viewmill_change::{Code, Result};
 
 use super::comparisons::comparable;
@@ -12,6 +12,7 @@ use super::typed::{Typed, converted, shared_type};
 use super::{Binder, Clause, access, at, whole_rows};
 use crate::ast::{self, JoinConstraint, JoinOperator};
 use crate::name::folded;
+use crate::rules::is_correlated;
 use crate::{algebra, refuse, unsupported};
 
 /// A table with its joins. `before` has the names of the items to its left.
@@ -22,19 +23,20 @@ pub(super) fn joined(
 ) -> Result<Source> {
     let mut left = from::item(binder, &written.relation, before)?;
     for ast::Join { relation, global, join_operator } in &written.joins {
-        refuse(&[(*global, "GLOBAL JOIN")])?;
         let placed = |error| at(error, relation);
         let right = from::item(binder, relation, &before.clone().and(left.scope.clone()))?;
-        left = join(binder, left, right, join_operator).map_err(placed)?;
+        left = join(binder, left, right, join_operator, *global).map_err(placed)?;
     }
     Ok(left)
 }
 
+/// The parser takes the spellings of `ASOF JOIN` with no `MATCH_CONDITION` for a global join.
 fn join(
     binder: &mut Binder,
     left: Source,
     right: Source,
     operator: &JoinOperator,
+    is_global: bool,
 ) -> Result<Source> {
     use JoinOperator::*;
     let (kind, constraint) = match operator {
@@ -45,7 +47,9 @@ fn join(
         FullOuter(on) => (JoinType::Full, Some(on)),
         LeftSemi(on) | RightSemi(on) => (JoinType::LeftSemi, Some(on)),
         LeftAnti(on) | RightAnti(on) => (JoinType::LeftAnti, Some(on)),
-        AsOf { .. } => return Err(unsupported("ASOF JOIN")),
+        AsOf { constraint, .. } => {
+            (JoinType::Left, Some(constraint).filter(|on| **on != JoinConstraint::None))
+        }
         _ => return Err(unsupported("this kind of join")),
     };
     let (left, right) =
@@ -87,14 +91,16 @@ fn join(
     };
     let mut merged = Vec::<Named>::new();
     let mut computed = Vec::new();
-    for name in &names {
+    for (at, name) in names.iter().enumerate() {
         if merged.iter().any(|other| other.name == *name) {
             return Err(Code::DuplicateColumn.error(format!("column \"{name}\" is in USING twice")));
         }
         let pair =
             [join_column(&left.scope, name, "left")?, join_column(&right.scope, name, "right")?];
         let mut sides = comparable(binder, pair.to_vec(), "=")?;
-        tests.push(algebra::compared(sides.remove(0), Operator::Eq, sides.remove(0)));
+        // The last column in the `USING` of an as-of join is its time.
+        let op = if is_global && at + 1 == names.len() { Operator::GtEq } else { Operator::Eq };
+        tests.push(algebra::compared(sides.remove(0), op, sides.remove(0)));
         let data_type = shared_type(&pair, "USING")?;
         let [own, other] = pair;
         let value = match kind {
@@ -117,13 +123,39 @@ fn join(
         };
         merged.push(Named::new(name, (column, data_type)));
     }
-    let plan = algebra::join(left.plan, right.plan, kind, tests);
+    if let AsOf { match_condition, .. } = operator {
+        let clause = Clause::of_rows("MATCH_CONDITION");
+        tests.push(
+            binder.within(scope.clone(), clause, |binder| {
+                test(binder, match_condition, clause.name)
+            })?,
+        );
+    }
+    let plan = match is_global || matches!(operator, AsOf { .. }) {
+        true => as_of(binder, [left.plan, right.plan], kind, &tests)?,
+        false => algebra::join(left.plan, right.plan, kind, tests),
+    };
     if matches!(kind, JoinType::LeftSemi | JoinType::LeftAnti) {
         return Ok(Source { plan, scope: left.scope });
     }
     scope.columns.retain(|column| !names.contains(&column.name));
     scope.columns.splice(..0, merged);
     Ok(Source { plan: algebra::extend(plan, computed), scope })
+}
+
+fn as_of(
+    binder: &mut Binder,
+    [left, right]: [LogicalPlan; 2],
+    kind: JoinType,
+    tests: &[Expr],
+) -> Result<LogicalPlan> {
+    refuse(&[(is_correlated(&right, left.schema()), "an ASOF join with LATERAL")])?;
+    let found = algebra::AsOf::of(tests, [left.schema(), right.schema()]).ok_or_else(|| {
+        unsupported("this condition of an ASOF join").with_hint(
+            "compare one value of each side with >=, >, <= or <, and any others with =, as in ON a.k = b.k AND a.ts >= b.ts",
+        )
+    })?;
+    Ok(found.join(left, right, kind == JoinType::Left, &mut binder.names))
 }
 
 fn column_name(name: &ast::ObjectName) -> Result<String> {

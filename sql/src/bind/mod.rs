@@ -29,6 +29,7 @@ mod scope;
 mod select;
 mod set_operations;
 mod table_functions;
+mod time_windows;
 mod typed;
 mod whole_rows;
 mod windows;

@@ -2,20 +2,21 @@
 
 use arrow::datatypes::{DataType, Field};
 use datafusion::logical_expr::lit;
-use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Result, types};
 use viewmill_plan::catalog;
 
 use super::expression::{expression, expressions};
-use super::from::{self, Source};
-use super::scope::{Named, Scope};
+use super::from::Source;
+use super::scope::Scope;
 use super::typed::{Typed, settled};
-use super::{Binder, Bound, Clause, access, calls, dates, forms, literals, operators, routines};
+use super::{
+    Binder, Bound, Clause, access, calls, dates, forms, literals, operators, routines, time_windows,
+};
 use crate::ast::{self, TableAlias};
 use crate::name::folded;
 use crate::{algebra, refuse};
 
-const ARGUMENTS: Clause = Clause::of_rows("the arguments of a function in FROM");
+pub(super) const ARGUMENTS: Clause = Clause::of_rows("the arguments of a function in FROM");
 
 /// A column that numbers the rows: its name, and its first number.
 pub(super) struct Numbering(Option<(String, i64)>);
@@ -43,9 +44,9 @@ pub(super) fn call(
     let numbering = Numbering::new(with_ordinality, false, None)?;
     match name.as_str() {
         "unnest" => return unnest(binder, args, numbering, alias),
-        "hop" | "tumble" => {
+        "hop" | "tumble" | "session" => {
             refuse(&[(with_ordinality, "WITH ORDINALITY after a window")])?;
-            return time_windows(binder, &name, args, alias);
+            return time_windows::call(binder, &name, args, alias);
         }
         _ if let Some(kind) = name.strip_prefix("jsonb_").or(name.strip_prefix("json_"))
             && ["to_record", "to_recordset", "populate_record", "populate_recordset"]
@@ -229,51 +230,4 @@ fn rows(
     source.scope.columns[0].is_series =
         given_names == 0 && ["generate_series", "range"].contains(&function);
     Source { scope: source.scope.called(vec![function.into()]), ..source }.aliased(alias)
-}
-
-/// `TUMBLE(table, time, size)` or `HOP(table, time, slide, size)`: each row once for each window
-/// that holds it, with `window_start` and `window_end`.
-fn time_windows(
-    binder: &mut Binder,
-    kind: &str,
-    args: &[&ast::Expr],
-    alias: Option<&TableAlias>,
-) -> Result<Source> {
-    let usage = || {
-        Code::UndefinedFunction
-            .error(format!("{} cannot take these arguments", kind.to_uppercase()))
-            .with_hint("write TUMBLE(table, time, size) or HOP(table, time, slide, size)")
-    };
-    let (("tumble", &[table, time, size @ slide]) | ("hop", &[table, time, slide, size])) =
-        (kind, args)
-    else {
-        return Err(usage());
-    };
-    let words = match table {
-        ast::Expr::Identifier(word) => vec![word.clone()],
-        ast::Expr::CompoundIdentifier(words) => words.clone(),
-        _ => return Err(usage()),
-    };
-    let Source { plan, mut scope } = from::table(binder, &words.into())?;
-    let [start, end] = ["window_start", "window_end"].map(|name| binder.names.column(name));
-    let (starts, ends) = binder.within(scope.clone(), ARGUMENTS, |binder| {
-        let args = expressions(binder, [time, slide, size])?;
-        let size = args[2].clone();
-        let starts = calls::function(binder, "hop_starts", args)
-            .map_err(|error| if error.is(Code::UndefinedFunction) { usage() } else { error })?;
-        let DataType::List(item) = &starts.data_type else { unreachable!("it gives an array") };
-        let start = Typed::new(start.clone().into(), item.data_type().clone());
-        // All windows are as long as each other, whatever the clocks do.
-        let add = |binder: &mut Binder| operators::arithmetic(binder, "+", "__add", start, size);
-        Ok((starts.expr, binder.in_zone(Zone::UTC, add)?))
-    })?;
-    let started =
-        algebra::unnest(algebra::extend(plan, vec![(starts, start.clone())]), vec![start.clone()]);
-    scope.columns.push(Named::new("window_start", (start, ends.data_type.clone())));
-    scope.columns.push(Named::new("window_end", (end.clone(), ends.data_type)));
-    // A row is now in several windows, so its key no longer decides a row.
-    scope.keys.clear();
-    let path = scope.tables.remove(0).path;
-    Source { plan: algebra::extend(started, vec![(ends.expr, end)]), scope: scope.called(path) }
-        .aliased(alias)
 }

@@ -100,6 +100,10 @@ fn bound(binder: &mut Binder, name: &str, parts: &Parts, spec: &WindowSpec) -> R
         (!is_aggregate && parts.distinct, "DISTINCT in this window function"),
         (!is_aggregate && parts.filter.is_some(), "FILTER on this window function"),
         (is_aggregate && Retractable::named(name).is_none(), "this aggregate with OVER"),
+        (
+            Retractable::named(name).is_some_and(|it| it.aggregate().is_sketch()),
+            "a sketch with OVER",
+        ),
     ])?;
     let args = expressions(binder, parts.args.iter().copied())?;
     let (args, returns) = match is_aggregate {

@@ -56,7 +56,7 @@ fn grouped(input: Plan, keys: &[&Expr], calls: &[Expr], schema: &DFSchema) -> Re
     };
     by_first_columns(
         columns.over(input)?,
-        Grouping { keys: keys.iter().map(name).collect(), calls },
+        Grouping { keys: keys.iter().map(name).collect(), calls, hop: None },
     )
 }
 
@@ -66,7 +66,7 @@ pub(super) fn by_first_columns(input: Plan, grouping: Grouping) -> Result<Plan> 
         types.push(call.aggregate.result_type(call.args.first().map(|&arg| &input.types[arg]))?);
     }
     let append_only = input.append_only && grouping.calls.is_empty();
-    Ok(Plan { node: Node::Aggregate { input: Box::new(input), grouping }, types, append_only })
+    Ok(Plan::new(Node::Aggregate { input: Box::new(input), grouping }, types, append_only))
 }
 
 fn call(expr: &Expr, columns: &mut Columns) -> Result<Call> {

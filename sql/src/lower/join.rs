@@ -70,7 +70,7 @@ impl Lowering<'_> {
         let null_safe = keys.iter().map(|(_, safe)| *safe).collect();
         let joining = Joining { kind, null_safe, condition, band };
         let node = Node::Join { left: Box::new(left), right: Box::new(right), joining };
-        let plan = Plan { node, types, append_only }.select(shown)?;
+        let plan = Plan::new(node, types, append_only).select(shown)?;
         if is_inner { filtered(plan, &tests, &both) } else { Ok(plan) }
     }
 }
@@ -82,7 +82,7 @@ fn distinct_keys(input: Plan, count: usize) -> Result<Plan> {
     let keys =
         input.then(Step::Project((0..count).map(Scalar::Column).chain(constant).collect()))?;
     let names = (1..=keys.types.len()).map(|number| format!("key {number}")).collect();
-    by_first_columns(keys, Grouping { keys: names, calls: Vec::new() })
+    by_first_columns(keys, Grouping { keys: names, calls: Vec::new(), hop: None })
 }
 
 /// `test` over `schema`, whose columns are now at `places`.

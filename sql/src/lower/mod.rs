@@ -4,15 +4,18 @@
 mod aggregate;
 mod band;
 mod join;
+mod recursion;
+mod slices;
 mod window;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, Unnest, lit};
-use viewmill_change::{Code, Error, Result, types};
+use viewmill_change::{Code, Error, RelationId, Result, types};
 use viewmill_plan::{Node, Plan, Scalar, SortKey, Step};
 
 use crate::algebra::{self, bare, conjuncts};
+use crate::progress::{self, Progress};
 use crate::relation::{Provider, Relations, scanned_columns};
 
 /// How to keep a view.
@@ -26,22 +29,55 @@ pub struct ViewPlan {
     pub index: Vec<usize>,
     /// The order in which it is read.
     pub order: Vec<SortKey>,
+    #[serde(default)]
+    pub keeping: Keeping,
+    /// How far event time has got in its columns.
+    #[serde(default)]
+    pub progress: Progress,
+    /// The relations that it takes to change as they have promised: only by growing, or only in open
+    /// windows. It must be computed again if one of them is replaced.
+    #[serde(default)]
+    pub relies_on: Vec<RelationId>,
+}
+
+/// What a view's statement says, beside its query, that changes its plan.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Keeping {
+    /// `EMIT ON WINDOW CLOSE`.
+    pub emits_on_close: bool,
+    /// A row is forgotten this long after its window has closed.
+    pub retain_micros: Option<i64>,
+    pub max_recursion: u64,
+}
+
+impl Keeping {
+    /// Whether the view may lack rows that its query has.
+    pub fn leaves_rows_out(&self) -> bool {
+        self.emits_on_close || self.retain_micros.is_some()
+    }
+}
+
+impl Default for Keeping {
+    fn default() -> Self {
+        Self { emits_on_close: false, retain_micros: None, max_recursion: 10_000 }
+    }
 }
 
 pub(crate) fn view(
     logical: &LogicalPlan,
     schema: SchemaRef,
     order: Vec<SortKey>,
+    keeping: Keeping,
     catalog: &dyn Relations,
 ) -> Result<ViewPlan> {
-    let plan = retyped(Lowering { catalog }.lower(logical)?, &types::of(&schema))?;
-    Ok(ViewPlan {
-        key: group_key(&plan),
-        index: index(&plan).unwrap_or_default(),
-        plan,
-        schema,
-        order,
-    })
+    let lowering = Lowering { catalog, max_recursion: keeping.max_recursion };
+    let plan = retyped(lowering.lower(logical)?, &types::of(&schema))?;
+    let key = group_key(&plan);
+    let (mut plan, progress) = progress::follow(plan, keeping, catalog)?;
+    slices::slice_hops(&mut plan);
+    let index = index(&plan).unwrap_or_default();
+    let relies_on = progress::relied_on(&plan, catalog);
+    Ok(ViewPlan { key, index, plan, schema, order, keeping, progress, relies_on })
 }
 
 fn group_key(plan: &Plan) -> Option<Vec<usize>> {
@@ -52,6 +88,10 @@ fn group_key(plan: &Plan) -> Option<Vec<usize>> {
 }
 
 fn index(plan: &Plan) -> Option<Vec<usize>> {
+    let last = if let Node::Map { input, .. } = &plan.node { input } else { plan };
+    if !last.has_rows() {
+        return None;
+    }
     group_key(plan).or(shown_key(plan, |node| match node {
         Node::Window { windowing, .. } => windowing.bound.map(|_| windowing.partition_keys),
         _ => None,
@@ -131,6 +171,7 @@ impl<'a> Columns<'a> {
 
 struct Lowering<'a> {
     catalog: &'a dyn Relations,
+    max_recursion: u64,
 }
 
 impl Lowering<'_> {
@@ -141,15 +182,17 @@ impl Lowering<'_> {
         };
         let plan = match logical {
             LogicalPlan::TableScan(scan) => {
-                let relation = Provider::unread(scan).ok_or_else(|| refusal("WITH RECURSIVE"))?;
+                let Some(relation) = Provider::unread(scan) else {
+                    return Ok(recursion::own_rows(scan.table_name.table(), declared));
+                };
                 let (columns, append_only) =
                     self.catalog.layout(relation.id, &scanned_columns(scan))?;
                 let node = Node::Scan { relation: relation.id, name: relation.name, columns };
-                Plan { node, types: declared.clone(), append_only }
+                Plan::new(node, declared.clone(), append_only)
             }
             LogicalPlan::EmptyRelation(empty) => {
                 let rows = if empty.produce_one_row { vec![Vec::new()] } else { Vec::new() };
-                Plan { node: Node::Values { rows }, types: declared.clone(), append_only: true }
+                Plan::new(Node::Values { rows }, declared.clone(), true)
             }
             LogicalPlan::Values(values) => {
                 let none = DFSchema::empty();
@@ -157,11 +200,11 @@ impl Lowering<'_> {
                     .values
                     .iter()
                     .map(|row| row.iter().map(|value| Scalar::new(value, &none)).collect());
-                Plan {
-                    node: Node::Values { rows: rows.collect::<Result<_>>()? },
-                    types: declared.clone(),
-                    append_only: true,
-                }
+                Plan::new(
+                    Node::Values { rows: rows.collect::<Result<_>>()? },
+                    declared.clone(),
+                    true,
+                )
             }
             LogicalPlan::Projection(node) => self
                 .lower(&node.input)?
@@ -181,8 +224,9 @@ impl Lowering<'_> {
                 node.inputs.iter().map(|input| self.lower(input)).collect::<Result<_>>()?,
                 &declared,
             )?,
-            LogicalPlan::RecursiveQuery(_) => {
-                return Err(refusal("WITH RECURSIVE").naming("recursive"));
+            LogicalPlan::RecursiveQuery(node) => {
+                let terms = [self.lower(&node.static_term)?, self.lower(&node.recursive_term)?];
+                recursion::recursive(node, terms, self.max_recursion)?
             }
             other => unreachable!("the binder makes no {}", other.display()),
         };
@@ -228,7 +272,7 @@ fn union(inputs: Vec<Plan>, types: &[DataType]) -> Result<Plan> {
     let inputs =
         inputs.into_iter().map(|input| retyped(input, types)).collect::<Result<Vec<_>>>()?;
     let append_only = inputs.iter().all(|input| input.append_only);
-    Ok(Plan { node: Node::Union { inputs }, types: types.to_vec(), append_only })
+    Ok(Plan::new(Node::Union { inputs }, types.to_vec(), append_only))
 }
 
 /// The rows that pass all `tests`, and while they do if some depend on the clock.
@@ -261,9 +305,5 @@ fn filtered(mut plan: Plan, tests: &[&Expr], schema: &DFSchema) -> Result<Plan> 
     )?;
     columns.scalars.extend((0..width).map(Scalar::Column));
     let types = plan.types.clone();
-    Ok(Plan {
-        node: Node::Timed { input: Box::new(columns.over(plan)?) },
-        types,
-        append_only: false,
-    })
+    Ok(Plan::new(Node::Timed { input: Box::new(columns.over(plan)?) }, types, false))
 }

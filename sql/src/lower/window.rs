@@ -7,7 +7,8 @@ use datafusion::logical_expr::{
 };
 use viewmill_change::Result;
 use viewmill_plan::{
-    Bound, Node, Plan, Ranks, Scalar, SortKey, WindowCall, Windowing, from_datafusion,
+    AS_OF, Bound, LocalWindow, Node, Plan, Ranks, Scalar, SortKey, WindowCall, Windowing,
+    from_datafusion,
 };
 
 use super::{Columns, Lowering, refusal};
@@ -131,6 +132,13 @@ fn windowed(
     shown.extend((0..calls.len()).map(|call| input.types.len() + call));
     let types = input.types.iter().chain(calls.iter().map(|call| &call.result)).cloned().collect();
     let windowing = Windowing { partition_keys: partition.len(), order: keys, calls, bound };
-    Plan { node: Node::Window { input: Box::new(input), windowing }, types, append_only: false }
-        .select(shown)
+    let is_as_of = windowing.calls.first().is_some_and(|call| call.name == AS_OF);
+    let is_local = !is_as_of && LocalWindow::new(&windowing, &input.types)?.is_some();
+    let input = Box::new(input);
+    let node = match () {
+        _ if is_as_of => Node::AsOf { input, windowing },
+        _ if is_local => Node::Sequence { input, windowing },
+        _ => Node::Window { input, windowing },
+    };
+    Plan::new(node, types, false).select(shown)
 }

@@ -9,8 +9,8 @@ use super::{from_parser, refuse_session_calls};
 use crate::dialect::Viewmill;
 use crate::sqlparser::dialect::{Dialect, Precedence};
 use crate::{
-    Check, ColumnDefinition, Constraints, Expression, Identity, Unique, ast, refuse, types,
-    unsupported,
+    Check, ColumnDefinition, Constraints, Expression, Identity, Unique, Watermark, ast, refuse,
+    types, unsupported,
 };
 
 /// What a list of columns says besides each column's definition.
@@ -20,6 +20,7 @@ pub(super) struct Roles {
     pub constraints: Constraints,
     /// The name and the key of each `METADATA` column.
     pub metadata: Vec<(String, String)>,
+    pub watermark: Option<Watermark>,
 }
 
 /// The list in brackets, if one is next.
@@ -41,6 +42,7 @@ pub(super) fn plain(reader: &mut Reader) -> Result<Vec<Column>> {
     refuse(&[
         (!roles.primary_key.is_empty(), "a PRIMARY KEY on an external table"),
         (!roles.metadata.is_empty(), "a METADATA column in an external table"),
+        (roles.watermark.is_some(), "a WATERMARK on an external table"),
         (has_default, "a DEFAULT on an external table"),
         (!roles.constraints.checks.is_empty(), "a CHECK on an external table"),
         (!roles.constraints.uniques.is_empty(), "UNIQUE on an external table"),
@@ -62,6 +64,12 @@ pub(super) fn element(reader: &mut Reader, roles: &mut Roles) -> Result<Option<C
     ];
     if starts.iter().any(|start| reader.sees(start)) {
         return constraint(reader, roles, None).map(|()| None);
+    }
+    if reader.takes("WATERMARK FOR") {
+        return match roles.watermark.replace(super::streaming::watermark(reader)?) {
+            Some(_) => Err(Code::BadTable.error("a table can have only one WATERMARK")),
+            None => Ok(None),
+        };
     }
     let name = reader.name()?;
     let sql_type = reader.0.parse_data_type().map_err(from_parser)?;

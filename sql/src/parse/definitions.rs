@@ -5,7 +5,7 @@ use viewmill_change::{Code, OptionList, Result};
 use super::columns::{self, Roles};
 use super::partitions::infer_grains;
 use super::statements::Reader;
-use super::{routines, sinks};
+use super::{routines, sinks, streaming};
 use crate::sqlparser::tokenizer::Token;
 use crate::{
     Constraints, CreateConnection, CreateExternalTable, CreateIndex, CreateMetricView, CreateSink,
@@ -90,17 +90,18 @@ impl Reader<'_> {
                 }
                 let query = self.takes("AS").then(|| self.query()).transpose()?;
                 self.end().map_err(|_| self.refusal("CREATE TABLE ..."))?;
-                Statement::CreateTable(CreateTable {
+                Statement::CreateTable(Box::new(CreateTable {
                     path,
                     if_not_exists,
                     columns,
                     primary_key: roles.primary_key,
                     constraints: roles.constraints,
                     metadata: roles.metadata,
+                    watermark: roles.watermark,
                     options,
                     storage,
                     query,
-                })
+                }))
             }
             Kind::View if self.takes("WITH METRICS") => {
                 self.expect("LANGUAGE YAML").and_then(|()| self.expect("AS"))?;
@@ -122,6 +123,7 @@ impl Reader<'_> {
                 }
                 self.expect("AS").map_err(|_| self.refusal("CREATE VIEW ..."))?;
                 let (materialized, query) = (kind == Kind::MaterializedView, self.query()?);
+                storage.emits_on_close = streaming::takes_emit(self);
                 self.takes("WITH DATA");
                 storage
                     .division
@@ -225,6 +227,7 @@ impl Reader<'_> {
         crate::refuse(&[
             (!roles.primary_key.is_empty() || !stated_key.is_empty(), "adding a PRIMARY KEY"),
             (!checks.is_empty(), "adding a CHECK"),
+            (roles.watermark.is_some(), "adding a WATERMARK"),
             (column.is_some() && !uniques.is_empty(), "adding a column that is UNIQUE"),
             (
                 column.as_ref().is_some_and(|it| it.identity.is_some()),
@@ -271,11 +274,9 @@ impl Reader<'_> {
                 _ if reader.takes("env (") => {
                     (options.set_variable(name.clone(), reader.value()?), reader.expect(")")?).0
                 }
-                _ if reader.takes("INTERVAL 0") => {
-                    (options.set(name.clone(), "0".into()), reader.value()?).0
-                }
                 _ if reader.sees("INTERVAL") => {
-                    options.set(name.clone(), reader.interval()?.to_string())
+                    let length = reader.length()?.map_or("0".into(), |span| span.to_string());
+                    options.set(name.clone(), length)
                 }
                 _ if reader.sees("[") => options.set_list(name.clone(), &reader.values()?),
                 _ => options.set(name.clone(), reader.value()?),

@@ -15,6 +15,7 @@ mod secrets;
 mod sinks;
 mod spellings;
 mod statements;
+mod streaming;
 mod tokens;
 
 use std::ops::ControlFlow;

@@ -109,7 +109,18 @@ impl Reader<'_> {
         self.expect(")").map(|()| term)
     }
 
-    /// `INTERVAL 2 DAY`, `INTERVAL '2 days'` or `INTERVAL '4:0:0' HOUR TO SECOND`.
+    /// `INTERVAL 2 DAY`, `INTERVAL '2 days'` or `INTERVAL '4:0:0' HOUR TO SECOND`. It is None for zero.
+    pub fn length(&mut self) -> Result<Option<Span>> {
+        let count = self.0.peek_nth_token_ref(1).to_string();
+        let words = Vec::from_iter(count.trim_matches('\'').split_whitespace());
+        if !matches!(words[..], ["0"] | ["0", _]) {
+            return self.interval().map(Some);
+        }
+        // The word `INTERVAL`, the count, and the unit if that stands apart.
+        (words.len()..4).try_for_each(|_| self.value().map(drop)).map(|()| None)
+    }
+
+    /// An interval that is above zero.
     pub fn interval(&mut self) -> Result<Span> {
         self.expect("INTERVAL")?;
         let count = self.value()?;

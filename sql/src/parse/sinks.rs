@@ -9,6 +9,7 @@ use super::pieces::pieces;
 use super::read_all;
 use super::spellings::is;
 use super::statements::Reader;
+use super::streaming::takes_emit;
 use crate::SinkInput;
 use crate::sqlparser::tokenizer::Token;
 
@@ -37,8 +38,10 @@ pub(super) fn input_and_options(reader: &mut Reader) -> Result<(SinkInput, Optio
     };
     let options = tokens.split_off(with + 1);
     tokens.pop();
-    let query = read_all(tokens, |reader| reader.query())?;
-    Ok((SinkInput::Query(query), read_all(options, |reader| reader.options())?))
+    let input = read_all(tokens, |reader| {
+        Ok(SinkInput::Query { query: reader.query()?, emits_on_close: takes_emit(reader) })
+    })?;
+    Ok((input, read_all(options, |reader| reader.options())?))
 }
 
 /// The query of a `CREATE SINK ... AS query`, as it was written. None if `sql` has none.

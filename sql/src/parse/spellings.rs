@@ -53,6 +53,10 @@ pub(super) fn keeps(token: &TokenWithSpan, out: &mut Vec<TokenWithSpan>) -> Resu
     if let Some((.., clause)) = REFUSED.iter().find(is_refused) {
         return Err(placed(unsupported(clause)));
     }
+    if !super::streaming::keeps(token, *span, out).map_err(placed)? {
+        return Ok(false);
+    }
+    let back = |count: usize| out.len().checked_sub(count).map_or(&Token::EOF, |at| &out[at].token);
     let follows_bracket = |word: &str| *back(2) == Token::LParen && is(back(3), word);
     if is(token, "from") && follows_bracket("exists") && is(back(1), "select") {
         out.push(TokenWithSpan::new(Token::Number("1".into(), false), *span));
@@ -152,7 +156,7 @@ pub(super) fn with_question_marks(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSp
     out
 }
 
-fn ends_operand(token: &Token) -> bool {
+pub(super) fn ends_operand(token: &Token) -> bool {
     match token {
         Token::Word(_) => !["select", "where", "and", "or", "between", "like", "limit"]
             .iter()

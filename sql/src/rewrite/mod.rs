@@ -13,14 +13,13 @@ mod shape;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
-use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{JoinType, LogicalPlan};
 use viewmill_change::{RelationId, Result};
-use viewmill_plan::{Call, Node, from_datafusion};
+use viewmill_plan::{Call, Node, Plan, from_datafusion};
 
 use crate::definition::{Definition, Views};
-use crate::lower::ViewPlan;
+use crate::lower::{Keeping, ViewPlan};
 use crate::relation::{Provider, Relation};
 use crate::rules::{self, Clock};
 use shape::Shape;
@@ -54,9 +53,10 @@ pub enum Tuning {
 /// What the rewriter knows of a materialized view.
 pub struct Rewritable {
     definition: Definition,
-    is_timed: bool,
-    /// The aggregate that ends it: its number of keys, its calls, and the types of its input.
-    groups: Option<(usize, Vec<Call>, Vec<DataType>)>,
+    /// Why its rows may not be those of its query.
+    departure: Option<&'static str>,
+    /// The aggregate that ends it: its number of keys, its calls, and an outline of its input.
+    groups: Option<(usize, Vec<Call>, Plan)>,
     /// Worked out when a query first needs it.
     shape: OnceLock<Result<Shape, Reason>>,
 }
@@ -65,18 +65,26 @@ impl Rewritable {
     pub fn new(definition: Definition, kept: &ViewPlan) -> Self {
         let last = if let Node::Map { input, .. } = &kept.plan.node { input } else { &kept.plan };
         let groups = match &last.node {
-            Node::Aggregate { input, grouping } => {
-                Some((grouping.keys.len(), grouping.calls.clone(), input.types.clone()))
+            Node::Aggregate { input, grouping } if last.has_rows() => {
+                Some((grouping.keys.len(), grouping.calls.clone(), input.outline()))
             }
             _ => None,
         };
-        Self { definition, is_timed: kept.plan.is_timed(), groups, shape: OnceLock::new() }
+        let departure = match kept.keeping {
+            _ if kept.plan.is_timed() => Some("its rows depend on now()"),
+            Keeping { emits_on_close: true, .. } => {
+                Some("it shows only the windows that have closed")
+            }
+            Keeping { retain_micros: Some(_), .. } => Some("it forgets old rows"),
+            _ => None,
+        };
+        Self { definition, departure, groups, shape: OnceLock::new() }
     }
 
     fn shape(&self, catalog: &dyn Summaries) -> Result<&Shape, Reason> {
         let shape = self.shape.get_or_init(|| {
-            if self.is_timed {
-                return Err("its rows depend on now()".into());
+            if let Some(reason) = self.departure {
+                return Err(reason.into());
             }
             let plan = rules::inline_plain(self.definition.plan.clone(), catalog)
                 .and_then(|plan| rules::prepare(plan, Clock::Moving, &|| Ok(())));

@@ -57,8 +57,8 @@ pub(super) struct Reading<'a> {
     /// What the columns that can be read are, apart from aggregates, and then the aggregates.
     pub plain: Vec<(Expr, Expr)>,
     pub values: Vec<(Expr, Expr)>,
-    /// Where the groups themselves are read: the calls that their operator has, with its input's types.
-    pub groups: Option<(&'a [viewmill_plan::Call], &'a [DataType])>,
+    /// Where the groups themselves are read: the calls that their operator has, with its input.
+    pub groups: Option<(&'a [viewmill_plan::Call], &'a viewmill_plan::Plan)>,
     /// The further columns that are to be read of them.
     pub states: Vec<(GroupPart, DataType)>,
 }
@@ -262,6 +262,10 @@ impl Reading<'_> {
                         ..,
                     ) => None,
                     _ if wanted.distinct && !matches!(wanted.aggregate, Min | Max) => None,
+                    (Aggregate::Hll { gives_sketch: true, .. }, Some(value), _) => {
+                        Some(aggregate_call("hll_count.merge_partial", value))
+                    }
+                    (sketch, ..) if sketch.is_sketch() => self.merged(at, &wanted),
                     (Count | CountIf, Some(value), _) => Some(aggregate_call("sum", value)),
                     (Sum, Some(value), _) if !is_float => Some(aggregate_call("sum", value)),
                     (
@@ -312,6 +316,7 @@ impl Reading<'_> {
                 (Aggregate::String { limit: kept, .. }, Aggregate::String { limit, .. }) => {
                     reaches(kept, limit)
                 }
+                (Aggregate::Quantiles { .. }, Aggregate::Quantiles { .. }) => true,
                 // The sum's own state has the right count, whichever one the view shows.
                 (Sum, Avg) => calls().any(|other| other.aggregate == Count && !other.distinct),
                 (a, b) => a == b,
@@ -320,7 +325,9 @@ impl Reading<'_> {
 
     /// The call that merges the states of the view's call `at` into `wanted`.
     fn merged(&mut self, at: usize, wanted: &Called) -> Option<Expr> {
-        let (calls, types) = self.groups?;
+        // Over rows that can be retracted, a sketch's state is the values themselves.
+        let (calls, input) =
+            self.groups.filter(|(_, input)| input.append_only || !wanted.aggregate.is_sketch())?;
         let limit = if let Aggregate::Array { limit, .. } | Aggregate::String { limit, .. } =
             wanted.aggregate
         {
@@ -334,7 +341,7 @@ impl Reading<'_> {
                 filter: None,
                 ..calls[at].clone()
             },
-            types.to_vec(),
+            input.types.clone(),
         )
         .ok()?;
         let part = GroupPart::State(at, limit);
@@ -352,11 +359,11 @@ impl Reading<'_> {
             return Provider { relation, parts: None, rows: None };
         };
         let mut columns = Vec::from_iter(
-            (0..grouping.keys.len()).map(|at| (GroupPart::Key(at), input[at].clone())),
+            (0..grouping.keys.len()).map(|at| (GroupPart::Key(at), input.types[at].clone())),
         );
         let key = Vec::from_iter(columns.iter().map(|(part, _)| part.name()));
         for (at, call) in calls.iter().enumerate() {
-            let argument = call.args.first().map(|&arg| &input[arg]);
+            let argument = call.args.first().map(|&arg| &input.types[arg]);
             if let Ok(data_type) = call.aggregate.result_type(argument) {
                 columns.push((GroupPart::Value(at), data_type));
             }

@@ -115,7 +115,7 @@ impl Match<'_> {
         &self,
         stored: Vec<(Expr, Expr)>,
         named: Vec<(Expr, Expr)>,
-        groups: Option<(&[viewmill_plan::Call], &[DataType])>,
+        groups: Option<(&[viewmill_plan::Call], &viewmill_plan::Plan)>,
         relation: &dyn Fn() -> Option<Relation>,
     ) -> Result<LogicalPlan, Reason> {
         let view = &self.view;

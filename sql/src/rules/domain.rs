@@ -47,7 +47,7 @@ fn further_references(plan: &LogicalPlan, outer: &DFSchema) -> Vec<Expr> {
     found
 }
 
-pub(super) fn is_correlated(plan: &LogicalPlan, outer: &DFSchema) -> bool {
+pub(crate) fn is_correlated(plan: &LogicalPlan, outer: &DFSchema) -> bool {
     !references(plan, outer).is_empty()
 }
 

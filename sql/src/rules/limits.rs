@@ -61,7 +61,7 @@ fn text(expr: &Expr) -> Option<&str> {
     expr.as_literal()?.try_as_str()?
 }
 
-fn common_divisor(a: i64, b: i64) -> i64 {
+pub(crate) fn common_divisor(a: i64, b: i64) -> i64 {
     if b == 0 { a.abs() } else { common_divisor(b, a % b) }
 }
 

@@ -7,6 +7,7 @@ mod domain;
 mod inlining;
 mod keys;
 mod limits;
+mod nearest;
 mod ordering;
 mod places;
 mod subqueries;
@@ -23,8 +24,10 @@ use crate::definition::{Definition, Views};
 use crate::optimize::optimize;
 use crate::relation::{Provider, scanned_columns, with_facts};
 pub(crate) use clock::Clock;
+pub(crate) use domain::is_correlated;
 pub(crate) use inlining::{inline, inline_plain};
 pub(crate) use keys::settle_ties;
+pub(crate) use limits::common_divisor;
 pub(crate) use ordering::with_order;
 pub(crate) use places::Places;
 

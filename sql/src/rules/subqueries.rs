@@ -87,7 +87,10 @@ fn rewrite(step: LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
                 names,
             );
         }
-        LogicalPlan::Join(join) if is_lateral => domain::lateral(&join, names)?,
+        LogicalPlan::Join(join) if is_lateral => match super::nearest::as_of(&join, names) {
+            Some(joined) => joined,
+            None => domain::lateral(&join, names)?,
+        },
         LogicalPlan::Join(join) => {
             let tests = algebra::join_tests(&join);
             let mut sides = [join.left, join.right].map(owned);

@@ -150,6 +150,7 @@ fn joins_fail_alone() {
 fn copy_of(columns: &[usize]) -> Plan {
     let all = types::of(&rows::schema());
     Plan {
+        expiries: Vec::new(),
         node: Node::Scan { relation: T, name: "t".into(), columns: columns.to_vec() },
         types: columns.iter().map(|&column| all[column].clone()).collect(),
         append_only: false,
@@ -184,7 +185,13 @@ fn rows_are_read_only_for_a_view_that_needs_them() {
     dataflow.create(10, &copy_of(&[0]), None).unwrap();
     dataflow.create(11, &copy_of(&[1]), None).unwrap();
     let inputs = input(T, &[(rows::of(1, 2, "a"), 1)]);
-    let round = Round { now_micros: 0, inputs, views: vec![10, 11], watched: Vec::new() };
+    let round = Round {
+        now_micros: 0,
+        inputs,
+        is_caught_up: true,
+        views: vec![10, 11],
+        watched: Vec::new(),
+    };
     let failures = dataflow.run(round, &|view| view == 11).unwrap().failures;
     let given = Vec::from_iter(failures.iter().map(|each| (each.view, each.rows.is_some())));
     assert_eq!(given, [(10, false), (11, true)]);

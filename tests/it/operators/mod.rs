@@ -70,7 +70,7 @@ fn plan(sql: &str, append_only: bool) -> ViewPlan {
     };
     let catalog = FourRelations { append_only };
     Definition::new(&select, &catalog)
-        .and_then(|view| view.kept(&catalog))
+        .and_then(|view| view.kept(Default::default(), &catalog))
         .unwrap_or_else(|error| panic!("{sql}: {error}"))
 }
 
@@ -90,7 +90,13 @@ fn attempt(
     now_seconds: i64,
 ) -> Finished {
     let now_micros = now_seconds * 1_000_000;
-    let round = Round { now_micros, inputs, views: views.to_vec(), watched: views.to_vec() };
+    let round = Round {
+        now_micros,
+        inputs,
+        is_caught_up: true,
+        views: views.to_vec(),
+        watched: views.to_vec(),
+    };
     dataflow.run(round, &|_| true).unwrap()
 }
 

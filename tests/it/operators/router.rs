@@ -113,7 +113,7 @@ fn a_change_reaches_only_its_own_tenant() {
 /// Whether a row with `value` reaches a view that tests `column = constant`.
 fn reaches(value: ArrayRef, column: Scalar, constant: ArrayRef) -> bool {
     let node = Node::Scan { relation: T, name: "t".into(), columns: vec![0] };
-    let scan = Plan { node, types: vec![value.data_type().clone()], append_only: false };
+    let scan = Plan::new(node, vec![value.data_type().clone()], false);
     let constant = Scalar::Literal(vec![constant]);
     let test = Scalar::Binary(Box::new(column), "=".into(), Box::new(constant));
     let mut router = Router::default();

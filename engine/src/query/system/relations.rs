@@ -47,6 +47,16 @@ fn expired_records(reader: &Reader, id: RelationId) -> Option<i64> {
     reader.user.is_admin().then_some(partitions.late_records as i64)
 }
 
+/// It tells the time of a row, so it is shown only to those who may read them all.
+fn watermark(reader: &Reader, id: RelationId) -> Option<i64> {
+    reader
+        .snapshot
+        .tables
+        .get(&id)?
+        .watermark
+        .filter(|_| reader.catalog().sees_whole(reader.user, id))
+}
+
 pub(super) fn schemata(lister: &Lister) -> Rows {
     let catalog = lister.reader.catalog();
     Listing::of(
@@ -66,6 +76,7 @@ pub(super) fn tables(lister: &Lister) -> Rows {
             other => other.to_string().to_uppercase(),
         })
         .number("expired_records", |item| expired_records(lister.reader, item.0))
+        .time("watermark", |item| watermark(lister.reader, item.0))
         .rows()
 }
 
@@ -148,6 +159,8 @@ pub(super) fn sources(lister: &Lister) -> Rows {
     .number("slot_bytes", |item| {
         Some(snapshot.feed(item.0)?.tally.figures.lock().slot_bytes? as i64)
     })
+    .number("late_records", |item| Some(snapshot.tables.get(&item.0)?.late_records as i64))
+    .time("watermark", |item| watermark(lister.reader, item.0))
     .rows()
 }
 

@@ -6,6 +6,7 @@ mod numbers;
 mod patterns;
 mod periods;
 mod regexp;
+mod sketches;
 mod to_json_string;
 
 pub use periods::Period;
@@ -18,4 +19,5 @@ pub(super) static SECTIONS: &[(&str, &[Function])] = &[
     ("BigQuery's numbers", numbers::FUNCTIONS),
     ("BigQuery's texts", regexp::FUNCTIONS),
     ("BigQuery's JSON", json::FUNCTIONS),
+    ("BigQuery's sketches", sketches::FUNCTIONS),
 ];

@@ -10,7 +10,7 @@ mod justify;
 mod make;
 mod operators;
 mod pattern;
-mod series;
+pub(super) mod series;
 mod truncate;
 mod zones;
 

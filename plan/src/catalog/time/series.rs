@@ -17,7 +17,7 @@ use crate::catalog::interval::{self, Span};
 const MAX_SERIES_VALUES: usize = 10_000_000;
 
 /// The most windows that one row may fall in.
-const MAX_HOPS: i64 = 10_000;
+pub const MAX_HOPS: i64 = 10_000;
 
 pub(super) static FUNCTIONS: &[Function] = &[
     Function::new("generate_series", &[Timestamptz, Timestamptz, Interval], Array, series)
