@@ -82,7 +82,8 @@ impl EventTime {
             return Ok(());
         }
         let most = Span::Micros(self.max_ahead_micros).to_string().to_lowercase();
-        let message = format!("the time {} is over {most} ahead of the clock", spelt(time));
+        let message =
+            format!("the time {} is over {most} ahead of the clock (max_ahead)", spelt(time));
         Err(Code::BadData.error(message).with_hint(
             "if such times are meant, raise the bound with ALTER TABLE ... SET OPTIONS (max_ahead = INTERVAL '1 day')",
         ))

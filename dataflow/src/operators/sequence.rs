@@ -21,7 +21,7 @@ use viewmill_spill::{Entries, Memory};
 use super::partitions::Partitions;
 use super::stretches::{Stretches, Touch};
 use super::window::MAX_PARTITION_ROWS;
-use super::{Cutoff, Operator, Output, Stateful, differs};
+use super::{Cutoff, Operator, Output, Stateful, differs, unexpired};
 
 /// It is enough for a `LAG` and a `LEAD`, and is multiplied whenever it is not.
 const FIRST_MARGIN: usize = 3;
@@ -138,8 +138,12 @@ impl Sequence {
     fn emit(&mut self, stretches: &Stretches, out: &mut Output) -> Result<Vec<Touch>> {
         let (slots, all) = self.decode(&stretches.entries)?;
         let (old_counts, new_counts) = (stretches.entries.counts(), &stretches.new_counts);
-        let stored = Vec::from_iter(old_counts.iter().map(|count| *count.max(&0)));
-        let stored = ChangeBatch::new(all.columns().to_vec(), stored);
+        let is_stored = old_counts.iter().map(|count| Some(*count > 0)).collect();
+        let stored =
+            ChangeBatch::new(all.columns().to_vec(), old_counts.to_vec()).filter(&is_stored);
+        let slots = Vec::from_iter(
+            slots.iter().zip(old_counts).filter(|(_, count)| **count > 0).map(|(slot, _)| *slot),
+        );
         self.calls.count(&slots, &stored.negated())?;
         let old = self.version(stretches, &all, old_counts)?;
         let new = self.version(stretches, &all, new_counts)?;
@@ -292,10 +296,10 @@ impl Stateful for Sequence {
         self.rows.dump(beside, |slots, rows| visit(0, self.partitions.joined(&slots, &rows)));
     }
 
-    /// Only sessions expire, and the cutoff is for their ends.
+    /// For sessions, the cutoff is for their ends.
     fn save_open(&mut self, cutoffs: &[Cutoff], visit: &mut dyn FnMut(u8, ChangeBatch)) {
         let Some((gap, cutoff)) = self.session_gap.zip(cutoffs.first()) else {
-            return self.save(visit);
+            return self.save(&mut |part, rows| visit(part, unexpired(rows, part, cutoffs)));
         };
         let starts = self.open_from(gap, cutoff.time);
         self.rows.dump(self.partitions.keys.widest(), |slots, rows| {

@@ -1,6 +1,8 @@
 //! Whether a write to a table with a watermark is in time.
 
-use viewmill_change::event_time::{late_row, micros_of};
+use arrow::array::AsArray;
+use arrow::datatypes::TimestampMicrosecondType;
+use viewmill_change::event_time::late_row;
 use viewmill_change::{ChangeBatch, RelationId, Result};
 
 use super::Snapshot;
@@ -15,12 +17,14 @@ pub(crate) fn check_timely(
     let entry = snapshot.catalog.get(id)?;
     let Some(event_time) = entry.event_time() else { return Ok(()) };
     let watermark = snapshot.table(id)?.watermark.unwrap_or(i64::MIN);
-    let check = |&time: &i64| {
+    let check = |time: i64| {
         event_time.check_not_ahead(time, now_micros)?;
         if time < watermark { Err(late_row(time, watermark)) } else { Ok(()) }
     };
-    let outcome = rows.iter().try_for_each(|rows| {
-        micros_of(&rows.columns()[event_time.column]).iter().try_for_each(check)
-    });
+    // A NULL is refused by its column.
+    let times = rows
+        .iter()
+        .map(|rows| rows.columns()[event_time.column].as_primitive::<TimestampMicrosecondType>());
+    let outcome = times.flatten().flatten().try_for_each(check);
     outcome.map_err(|error| error.at(entry.title()))
 }

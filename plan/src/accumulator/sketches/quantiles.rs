@@ -12,8 +12,8 @@ use viewmill_change::{Code, Error, Result, convert_or_null};
 
 const MAX_EXACT_VALUES: usize = 1024;
 /// The relative error starts at this, and doubles whenever the values need more buckets.
-const FIRST_ERROR: f64 = 0.001;
-const MAX_BUCKETS: u32 = 4096;
+const FIRST_ERROR: f64 = 0.005;
+const MAX_BUCKETS: u32 = 2048;
 /// At least the bytes of any one of them, or of its result.
 pub(super) const MAX_BYTES: usize = 1 << 20;
 
