@@ -111,3 +111,12 @@ def test_the_postgres_measures_equal_postgresql(words: list[str], measures: list
     done = subprocess.run(line, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert [row.split()[1] for row in done.stdout.splitlines() if row.startswith("| ")] == ["Measure", *measures]
+
+
+def test_the_event_time_measures_equal_their_peers() -> None:
+    line = [sys.executable, str(BENCHES / "event_time.py"), binary(), "--quick"]
+    env = environment({"PYTHONPATH": str(Path(__file__).parent)})
+    done = subprocess.run(line, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    for measure in "Clickstream", "One row", "As-of join", "One edge":
+        assert f"| {measure} " in done.stdout
