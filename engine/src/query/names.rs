@@ -202,7 +202,16 @@ impl Views for Reader<'_> {
         // The row that makes it fail may be one that this reader does not have.
         let is_unreadable =
             guard.is_some_and(|guard| !guard.is_exact() || self.snapshot.check(id).is_err());
-        if is_behind || is_newer || is_unreadable { view.definition.clone().ok() } else { None }
+        // Its query would show open windows, or miss the rows that have been forgotten.
+        let has_more = || {
+            view.kept.keeping.leaves_rows_out()
+                || view.inputs.iter().any(|input| self.snapshot.has_forgotten(*input))
+        };
+        if is_behind || is_newer || is_unreadable && !has_more() {
+            view.definition.clone().ok()
+        } else {
+            None
+        }
     }
 
     fn is_opaque(&self, id: RelationId) -> bool {

@@ -18,6 +18,8 @@ pub(super) struct Named {
     pub column: Column,
     pub data_type: DataType,
     pub is_in_star: bool,
+    /// A later column has taken its name, as a window does that is laid over windows.
+    pub is_shadowed: bool,
     /// It holds a series in `FROM`, and is also what `value` means where nothing else has that name.
     pub is_series: bool,
     /// It is the only column of a function in `FROM`, and so is also what that function's alias means.
@@ -33,6 +35,7 @@ impl Named {
             column,
             data_type,
             is_in_star: true,
+            is_shadowed: false,
             is_series: false,
             is_whole_row: false,
             refusal: None,
@@ -96,6 +99,7 @@ impl Scope {
         }
         for (column, given) in shown.iter_mut().zip(columns) {
             column.name = folded(&given.name);
+            column.is_shadowed = false;
         }
         Ok(self.called(vec![folded(name)]))
     }
@@ -141,7 +145,7 @@ impl Scope {
 
 /// The one of `columns` that is called `name`, if any is.
 pub(super) fn find<'a>(columns: &'a [Named], name: &str) -> Result<Option<&'a Named>> {
-    let mut named = columns.iter().filter(|column| column.name == name);
+    let mut named = columns.iter().filter(|column| column.name == name && !column.is_shadowed);
     match (named.next(), named.next()) {
         (Some(_), Some(_)) => Err(Code::AmbiguousColumn
             .error(format!("column reference \"{name}\" is ambiguous"))

@@ -53,6 +53,9 @@ pub(super) fn call(
         }
     })?;
     let data_type = algebra::type_of(&ends[0].clone().into(), plan.schema());
+    for column in &mut scope.columns {
+        column.is_shadowed |= names.contains(&column.name.as_str());
+    }
     for (name, column) in names.into_iter().zip(ends) {
         scope.columns.push(Named::new(name, (column, data_type.clone())));
     }

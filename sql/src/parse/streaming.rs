@@ -3,8 +3,13 @@
 //! The parser knows only one spelling of the last. The others are given to it as a `GLOBAL` join, which
 //! no statement may have.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, StringArray};
+use arrow::datatypes::IntervalMonthDayNanoType;
 use viewmill_change::partition::Span;
-use viewmill_change::{Code, Result};
+use viewmill_change::{Code, Result, convert, types};
+use viewmill_plan::catalog::interval;
 
 use super::spellings::{ends_operand, is};
 use super::statements::Reader;
@@ -117,16 +122,27 @@ pub(super) fn watermark(reader: &mut Reader) -> Result<Watermark> {
     }
     let mut delay_micros = 0;
     if reader.sees("- INTERVAL") && reader.takes("-") {
-        delay_micros = match reader.length()? {
-            Some(Span::Months(_)) => {
-                return Err(Code::BadOption.error("the delay of a WATERMARK cannot have months"));
-            }
-            Some(Span::Micros(micros)) => micros,
-            None => 0,
-        };
+        delay_micros = delay(reader)?.filter(|micros| *micros >= 0).ok_or_else(|| {
+            Code::BadOption.error("the delay of a WATERMARK cannot have months, or be below zero")
+        })?;
     }
     if !reader.sees(",") && !reader.sees(")") {
         return Err(refusal());
     }
     Ok(Watermark { column, delay_micros })
+}
+
+/// The microseconds of the interval that is next, unless it has months.
+fn delay(reader: &mut Reader) -> Result<Option<i64>> {
+    if matches!(reader.0.peek_nth_token_ref(2).token, Token::Word(_)) {
+        return Ok(match reader.length()? {
+            Some(Span::Months(_)) => None,
+            Some(Span::Micros(micros)) => Some(micros),
+            None => Some(0),
+        });
+    }
+    reader.expect("INTERVAL")?;
+    let text: ArrayRef = Arc::new(StringArray::from(vec![reader.value()?]));
+    let read = convert(&text, &types::INTERVAL)?;
+    Ok(interval::micros(read.as_primitive::<IntervalMonthDayNanoType>().value(0)))
 }
