@@ -155,7 +155,7 @@ def test_truncate_keeps_the_watermark(serve, checkpoint):
 
 @SEEDS
 def test_late_records_of_a_file(serve, tmp_path, seed):
-    history, model = History(serve, seed, flags=("--epoch-rows", "4") * seed), Model()
+    history, model = History(serve, seed, flags=("--epoch-rows", "4") * (seed % 2)), Model()
     (tmp_path / "t.jsonl").touch()
     history.sql(f"CREATE TABLE t ({COLUMNS}) WITH (connector = 'file', path = 't.jsonl')")
     model.follow_source(history)
