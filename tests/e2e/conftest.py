@@ -10,6 +10,7 @@ import pytest
 pytest.register_assert_rewrite(
     "broker", "builds", "connect", "oracle", "pending", "product", "recorded", "refusal", "topics", "upstream"
 )
+pytest.register_assert_rewrite("control")
 
 from broker import Broker, ReplicatedCluster
 from oracle import Postgres

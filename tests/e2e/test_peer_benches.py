@@ -120,3 +120,11 @@ def test_the_event_time_measures_equal_their_peers() -> None:
     assert done.returncode == 0, done.stderr
     for measure in "Clickstream", "One row", "As-of join", "One edge":
         assert f"| {measure} " in done.stdout
+
+
+def test_reflection_equals_postgresql() -> None:
+    line = [sys.executable, str(BENCHES / "reflection.py"), binary(), "--quick"]
+    env = environment({"PYTHONPATH": str(Path(__file__).parent)})
+    done = subprocess.run(line, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "| Reflecting 20 tables " in done.stdout
