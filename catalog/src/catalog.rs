@@ -12,7 +12,8 @@ use viewmill_sql::{DEFAULT_CATALOG, Kind, Name, Path};
 
 use crate::access::{Access, Change};
 use crate::entry::{Entry, IndexDefinition, QUERY_SUFFIX};
-use crate::schema::{Names, Schema, default_schema, schema_of};
+use crate::schema::{Names, Schema, default_schema, name_in, schema_of};
+use crate::search::Search;
 
 static LAST_VERSION: AtomicU64 = AtomicU64::new(0);
 
@@ -22,6 +23,8 @@ pub struct Catalog {
     pub names: BTreeMap<Name, RelationId>,
     /// An entry that has not changed is shared with earlier catalogs.
     pub entries: BTreeMap<RelationId, Arc<Entry>>,
+    /// In a transaction's draft, the entries that it has relabelled, as they were before.
+    pub originals: BTreeMap<RelationId, Arc<Entry>>,
     pub access: Arc<Access>,
     /// The materialized views, each after those that it reads.
     pub order: Vec<RelationId>,
@@ -43,6 +46,7 @@ impl Default for Catalog {
             schemas: [default_schema()].into(),
             names: BTreeMap::new(),
             entries: BTreeMap::new(),
+            originals: BTreeMap::new(),
             access: Arc::default(),
             order: Vec::new(),
             places: BTreeMap::new(),
@@ -85,12 +89,17 @@ impl Catalog {
 
     /// Whether `other` has the very same definition under this id, or lacks one as this does.
     pub fn agrees_on(&self, other: &Self, id: RelationId) -> bool {
-        self.entries.get(&id).map(Arc::as_ptr) == other.entries.get(&id).map(Arc::as_ptr)
+        let address = |it: &Self| it.originals.get(&id).or(it.entries.get(&id)).map(Arc::as_ptr);
+        address(self) == address(other)
     }
 
     pub fn check_schema(&self, schema: &Schema) -> Result<()> {
         if self.schemas.contains(schema) {
             return Ok(());
+        } else if schema.1.is_empty() {
+            return Err(Code::UndefinedSchema
+                .error("the search_path has no schema")
+                .with_hint("write schema.name"));
         }
         let name = if schema.0 == DEFAULT_CATALOG {
             schema.1.clone()
@@ -102,31 +111,26 @@ impl Catalog {
             .with_hint("make it with CREATE SCHEMA"))
     }
 
-    /// What `path` names, in the `current` schema if it names none.
-    pub fn find(&self, path: &Path, current: &Schema) -> Result<RelationId> {
-        let name = path.complete(current);
-        self.names.get(&name).copied().ok_or_else(|| {
+    /// What `path` names.
+    pub fn find(&self, path: &Path, search: &Search) -> Result<RelationId> {
+        search.named(self, path).ok_or_else(|| {
             let error =
                 Code::UndefinedRelation.error(format!("relation \"{path}\" does not exist"));
-            let elsewhere: Vec<String> = self
-                .names
-                .keys()
-                .filter(|other| other.name == name.name)
-                .map(Name::to_string)
-                .collect();
+            let name = &path.0[path.0.len() - 1];
+            let known = || self.names.keys().filter(|other| search.knows(other));
+            let elsewhere =
+                Vec::from_iter(known().filter(|other| other.name == *name).map(Name::to_string));
             match elsewhere.is_empty() {
-                true => error.suggesting(&name.name, self.names.keys().map(|other| &other.name)),
+                true => error.suggesting(name, known().map(|other| &other.name)),
                 false => error.with_hint(format!("write {}", elsewhere.join(" or "))),
             }
         })
     }
 
     /// As [`Self::find`]. For reading, a bare name also finds the only relation anywhere that has it.
-    pub fn find_readable(&self, path: &Path, current: &Schema) -> Result<RelationId> {
-        let id = self.find(path, current).or_else(|error| {
-            let mut alike = self.names.iter().filter(|(name, _)| path.0 == [name.name.as_str()]);
-            alike.next().filter(|_| alike.next().is_none()).map(|(_, id)| *id).ok_or(error)
-        })?;
+    pub fn find_readable(&self, path: &Path, search: &Search) -> Result<RelationId> {
+        let id =
+            self.find(path, search).or_else(|error| self.only_one(path, search).ok_or(error))?;
         match &self.entries[&id] {
             other if !other.is_relation() => {
                 Err(Code::WrongKind.error(format!("{} cannot be read", other.title())))
@@ -135,20 +139,45 @@ impl Catalog {
         }
     }
 
-    /// The functions that `path` names. Each has its parameters' types after that name.
-    pub fn functions(&self, path: &Path, current: &Schema) -> Vec<RelationId> {
-        let mut first = path.complete(current);
-        first.name.push('(');
-        let is_alike = |name: &Name| {
-            schema_of(name) == schema_of(&first) && name.name.starts_with(&first.name)
+    /// The one thing in any schema that has the bare name `path`, of those that the searching user may read.
+    pub(crate) fn only_one(&self, path: &Path, search: &Search) -> Option<RelationId> {
+        let mut alike = self.names.iter().filter(|(name, id)| {
+            path.0 == [name.name.as_str()]
+                && search.knows(name)
+                && self.rights(search.user, **id).reads_any()
+        });
+        alike.next().filter(|_| alike.next().is_none()).map(|(_, id)| *id)
+    }
+
+    /// The names in a schema.
+    pub fn inside(&self, schema: &Schema) -> impl Iterator<Item = (&Name, RelationId)> {
+        let names = self.names.range(name_in(schema.clone(), "")..).map(|(name, id)| (name, *id));
+        names.take_while(|(name, _)| name.catalog == schema.0 && name.schema == schema.1)
+    }
+
+    /// The functions that `path` names, from the first schema that has any. Each has its parameters' types
+    /// after that name.
+    pub fn functions(&self, path: &Path, search: &Search) -> Vec<RelationId> {
+        let called = |mut first: Name| {
+            first.name.push('(');
+            let is_alike = |name: &Name| {
+                schema_of(name) == schema_of(&first) && name.name.starts_with(&first.name)
+            };
+            let alike = self.names.range(&first..).take_while(|(name, _)| is_alike(name));
+            let mut ids = Vec::from_iter(alike.map(|(_, id)| *id));
+            ids.retain(|id| self.entries[id].kind() == Kind::Function);
+            (!ids.is_empty() && self.sees_schema(search.user, &schema_of(&first))).then_some(ids)
         };
-        let alike = self.names.range(&first..).take_while(|(name, _)| is_alike(name));
-        alike.map(|(_, id)| *id).filter(|id| self.entries[id].kind() == Kind::Function).collect()
+        search.meanings(self, path).into_iter().find_map(called).unwrap_or_default()
     }
 
     /// What has the `name` that a new thing of `kind` is to have. It is an error unless `tolerated`.
     pub fn taken(&self, name: &Name, kind: Kind, tolerated: bool) -> Result<Option<RelationId>> {
-        self.check_schema(&schema_of(name))?;
+        if !name.is_temporary() {
+            self.check_schema(&schema_of(name))?;
+        } else if !matches!(kind, Kind::Table | Kind::Index) {
+            return Err(Code::Unsupported.error(format!("a temporary {kind} is not supported")));
+        }
         match self.names.get(name).map(|id| (*id, &self.entries[id])) {
             Some((_, other)) if !tolerated || other.kind() != kind => {
                 let hint = if other.kind() == kind
@@ -167,8 +196,8 @@ impl Catalog {
     }
 
     /// The table that `path` names, if users may write it.
-    pub fn find_writable(&self, path: &Path, current: &Schema) -> Result<RelationId> {
-        let id = self.find(path, current)?;
+    pub fn find_writable(&self, path: &Path, search: &Search) -> Result<RelationId> {
+        let id = self.find(path, search)?;
         let entry = &self.entries[&id];
         if entry.stored_table()?.connector.is_some() {
             let message = format!("{} has a connector, so it cannot be written", entry.title());
@@ -180,6 +209,7 @@ impl Catalog {
     /// Adds or replaces an entry. This gives it no name.
     pub fn put(&mut self, id: RelationId, entry: Entry) {
         self.entries.insert(id, Arc::new(entry));
+        self.originals.remove(&id);
         self.sort();
     }
 

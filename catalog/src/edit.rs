@@ -2,12 +2,14 @@
 //! its statements sees them applied to the newest catalog. If another transaction has since done
 //! something that they cannot follow, that is a conflict.
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
 use viewmill_change::{Code, Error, RelationId, Result};
 
 use crate::access::Change;
 use crate::catalog::Catalog;
-use crate::entry::Body;
+use crate::entry::{Body, Entry};
 use crate::schema::{Schema, schema_of};
 
 #[derive(Clone)]
@@ -16,6 +18,14 @@ pub enum Edit {
     Name(RelationId),
     /// Takes an entry's name. It is removed at the commit, unless it has been given another.
     Unname(RelationId),
+    /// The same for an entry that only `CASCADE` has reached, which another transaction may drop first.
+    Cascade(RelationId),
+    /// Gives an entry other names, for itself or for columns. Its rows and its operators stay.
+    Relabel {
+        id: RelationId,
+        before: Arc<Entry>,
+        after: Arc<Entry>,
+    },
     AddSchema(Schema),
     DropSchema(Schema),
     /// Sets something that was as `before` says when the change was worked out.
@@ -44,6 +54,18 @@ impl Catalog {
         edits
     }
 
+    /// The edit that makes `entry` that of `id`.
+    pub fn relabelling(&self, id: RelationId, entry: Entry) -> Edit {
+        Edit::Relabel { id, before: self.entries[&id].clone(), after: entry.into() }
+    }
+
+    /// Whether this draft has given a column of `id` another name.
+    pub fn has_renamed_column(&self, id: RelationId) -> bool {
+        self.originals
+            .get(&id)
+            .is_some_and(|old| old.column_names() != self.entries[&id].column_names())
+    }
+
     pub fn edited(&self, edits: &[Edit]) -> Result<Self> {
         let mut catalog = self.clone();
         catalog.version = Self::new_version();
@@ -52,7 +74,7 @@ impl Catalog {
         }
         for (name, id) in &catalog.names {
             let entry = &catalog.entries[id];
-            if !catalog.schemas.contains(&schema_of(name)) {
+            if !catalog.schemas.contains(&schema_of(name)) && !name.is_temporary() {
                 return Err(conflict(format_args!("changed the schema of {}", entry.title())));
             } else if entry
                 .reads
@@ -63,10 +85,31 @@ impl Catalog {
             }
         }
         catalog.check_enums(self, edits)?;
+        catalog.check_column_names(edits)?;
         for change in catalog.access.outside(&catalog.schemas) {
             catalog.change_access(change);
         }
         Ok(catalog)
+    }
+
+    /// Fails if something was bound to the old names of columns that have been renamed since.
+    fn check_column_names(&self, edits: &[Edit]) -> Result<()> {
+        let is_new =
+            |id: RelationId| edits.iter().any(|edit| matches!(edit, Edit::Name(own) if *own == id));
+        for id in self.originals.keys().copied().filter(|id| self.has_renamed_column(*id)) {
+            let readers =
+                self.dependants(id).map(|(id, _)| id).chain(self.indexes_on(id).map(|(id, _)| id));
+            if Vec::from_iter(readers)
+                .iter()
+                .any(|it| !self.originals.contains_key(it) && !is_new(*it))
+            {
+                return Err(conflict(format_args!(
+                    "made something that reads {}",
+                    self.entries[&id].title()
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Fails if the `edits` of `before` leave an entry with an enum that has been dropped.
@@ -79,7 +122,7 @@ impl Catalog {
         for edit in edits {
             match edit {
                 Edit::Name(id) => named.push(id),
-                Edit::Unname(id) => dropped.extend(type_of(id)),
+                Edit::Unname(id) | Edit::Cascade(id) => dropped.extend(type_of(id)),
                 _ => {}
             }
         }
@@ -113,6 +156,18 @@ impl Catalog {
                     return Err(conflict("dropped what this one drops"));
                 }
                 self.names.retain(|_, other| other != id);
+            }
+            Edit::Cascade(id) => self.names.retain(|_, other| other != id),
+            Edit::Relabel { id, before, after } => {
+                if !self.entries.get(id).is_some_and(|present| Arc::ptr_eq(present, before)) {
+                    return Err(conflict(format_args!("changed {}", before.title())));
+                }
+                if self.is_named(*id) {
+                    self.names.remove(&before.name);
+                }
+                self.originals.entry(*id).or_insert_with(|| before.clone());
+                self.entries.insert(*id, after.clone());
+                self.edit(&Edit::Name(*id))?;
             }
             Edit::AddSchema(schema) => {
                 if !self.schemas.insert(schema.clone()) {

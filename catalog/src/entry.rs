@@ -8,8 +8,8 @@ use viewmill_change::event_time::EventTime;
 use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Column, Envelope, Error, OptionList, RelationId, Result, types};
 use viewmill_sql::{
-    Bindings, Check, ColumnDefinition, Definition, FILE_NAME, Kind, MetricView, Name, Path,
-    Relation, Rewritable, Routine, SEMANTICS, ViewPlan, WrittenOut,
+    Bindings, Check, ColumnDefinition, Definition, FILE_NAME, Kind, MetricView, Name, Relation,
+    Rewritable, Routine, SEMANTICS, ViewPlan, WrittenOut,
 };
 
 use crate::connector::Connector;
@@ -54,6 +54,9 @@ pub struct IndexDefinition {
     /// No two rows may have the same values in them, unless one of those is NULL.
     #[serde(default)]
     pub is_unique: bool,
+    /// It was written as a `UNIQUE` constraint.
+    #[serde(default)]
+    pub is_constraint: bool,
 }
 
 #[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -75,6 +78,8 @@ pub struct SinkDefinition {
 pub struct TableDefinition {
     /// The places of the primary key's columns, if it has one.
     pub key: Vec<usize>,
+    /// The name that was given to the primary key.
+    pub key_name: Option<String>,
     pub envelope: Envelope,
     pub retains: bool,
     pub event_time: Option<EventTime>,
@@ -237,6 +242,28 @@ impl Entry {
         of_view.or(self.event_time().and_then(|time| time.retain_micros)).is_some()
     }
 
+    /// The name of its primary key.
+    pub fn key_name(&self) -> String {
+        let given = self.table().and_then(|table| table.key_name.clone());
+        given.unwrap_or_else(|| format!("{}_pkey", self.name.name))
+    }
+
+    /// The name of each of its `CHECK`s. One that was given none is called after its column, as in PostgreSQL.
+    pub fn check_names(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for check in self.table().iter().flat_map(|table| &table.checks) {
+            let columns = self.column_names().into_iter().filter(|name| check.mentions(name));
+            let usual = match &Vec::from_iter(columns)[..] {
+                [only] => format!("{}_{only}_check", self.name.name),
+                _ => format!("{}_check", self.name.name),
+            };
+            let mut free =
+                [usual.clone()].into_iter().chain((1..).map(|number| format!("{usual}{number}")));
+            names.extend(check.name.clone().or_else(|| free.find(|name| !names.contains(name))));
+        }
+        names
+    }
+
     pub fn is_lake(&self) -> bool {
         matches!(self.body, Body::Lake(_))
     }
@@ -276,7 +303,12 @@ impl Entry {
         }
     }
 
-    /// Adds a statement to those that define it. Only the last time that it was run is kept.
+    /// Adds a statement to those that define it.
+    pub fn append(&mut self, sql: &str) {
+        self.sql = format!("{};\n{sql}", self.sql);
+    }
+
+    /// Likewise, but only the last time that it was run is kept.
     pub fn amend(&mut self, sql: &str) {
         let sql = format!(";\n{sql}");
         let earlier = format!("{};\n", self.sql).replace(&format!("{sql};\n"), ";\n");
@@ -365,15 +397,14 @@ impl Entry {
             is_unique,
             is_view: self.kind() != Kind::Table,
             is_external: self.is_lake(),
+            moved: BTreeMap::new(),
             facts: Default::default(),
         }
     }
 
     /// The name of each of its materializations, and the statement that defines that.
     pub fn materializations(&self) -> impl Iterator<Item = (Name, String)> {
-        let quoted = |name: &Name| {
-            Path(vec![name.catalog.clone(), name.schema.clone(), name.name.clone()]).quoted()
-        };
+        let quoted = |name: &Name| name.path().quoted();
         self.metric_view().into_iter().flat_map(|view| &view.materializations).map(move |part| {
             let (name, (items, grouping)) = (
                 Name { name: format!("{}${}", self.name.name, part.name), ..self.name.clone() },

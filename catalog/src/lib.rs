@@ -14,6 +14,7 @@ pub mod properties;
 mod refresh_policy;
 mod rights;
 mod schema;
+mod search;
 mod stored;
 
 pub use catalog::Catalog;
@@ -28,5 +29,6 @@ pub use followers::followers;
 pub use hints::with_name;
 pub use refresh_policy::{Consistency, RefreshPolicy};
 pub use rights::Rights;
-pub use schema::{Names, Schema, default_schema, schema_at};
+pub use schema::{Names, Schema, default_schema, name_in, schema_of};
+pub use search::Search;
 pub use stored::{Defined, defined, refused};

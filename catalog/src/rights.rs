@@ -1,17 +1,24 @@
 //! What a user has been granted, and the refusals. A name that is not granted gets the same answer
 //! as one that does not exist.
 
+use std::collections::BTreeSet;
+
 use viewmill_change::{Code, Error, RelationId, Result};
 use viewmill_sql::{Path, Privilege};
 
-use crate::access::{Grants, Policy, Target, UserId};
+use crate::access::{Change, Grants, Policy, Target, UserId};
 use crate::catalog::Catalog;
-use crate::schema::{Schema, default_schema};
+use crate::schema::{Schema, default_schema, schema_of};
+use crate::search::Search;
 
 /// All that a user has on one relation.
 pub struct Rights(Grants);
 
 impl Rights {
+    fn all() -> Self {
+        Self(Privilege::ALL.into_iter().map(|privilege| (privilege, None)).collect())
+    }
+
     pub fn has(&self, privilege: Privilege) -> bool {
         self.0.contains(&(privilege, None))
     }
@@ -37,20 +44,122 @@ impl Rights {
 
 impl Catalog {
     pub fn rights(&self, user: UserId, id: RelationId) -> Rights {
-        let Some(name) =
-            self.entries.get(&id).map(|entry| &entry.name).filter(|_| !user.is_admin())
-        else {
-            return Rights(Privilege::ALL.into_iter().map(|privilege| (privilege, None)).collect());
-        };
-        if self.reads_closed(id) {
+        if user.is_admin() || !self.entries.contains_key(&id) {
+            return Rights::all();
+        } else if self.reads_closed(id) {
             return Rights(Grants::new());
         }
-        let targets =
-            [Target::Relation(id), Target::Schema((name.catalog.clone(), name.schema.clone()))];
-        let roles = self.access.roles(user).into_iter().filter(|_| self.entries[&id].is_relation());
+        let mut rights = self.granted(user, id);
+        if rights.reads_any() && !self.is_passed_on(user, id) {
+            rights.0.retain(|(privilege, _)| *privilege != Privilege::Select);
+        }
+        rights
+    }
+
+    /// What has been granted on the relation itself, or comes with owning it.
+    fn granted(&self, user: UserId, id: RelationId) -> Rights {
+        let entry = &self.entries[&id];
+        if !entry.is_relation() {
+            return Rights(Grants::new());
+        } else if self.owns(user, id) {
+            return Rights::all();
+        }
+        let targets = [Target::Relation(id), Target::Schema(schema_of(&entry.name))];
+        let roles = self.access.roles(user).into_iter();
         let grants = roles
             .flat_map(|role| targets.clone().map(|target| self.access.grants.get(&(target, role))));
-        Rights(grants.flatten().flatten().cloned().collect())
+        Rights(
+            grants
+                .flatten()
+                .flatten()
+                .filter(|(it, _)| Privilege::ALL.contains(it))
+                .cloned()
+                .collect(),
+        )
+    }
+
+    /// Whether what owners have made at or under the relation shows the user only what they may pass on.
+    fn is_passed_on(&self, user: UserId, id: RelationId) -> bool {
+        if self.access.owners.is_empty() && self.access.origins.is_empty() {
+            return true;
+        }
+        let may_see_copy = |(from, writer): &(RelationId, UserId)| {
+            self.entries.contains_key(from)
+                && !self.access.binds(user, *from)
+                && !self.is_closed(*from)
+                || self.access.roles(user).contains(writer)
+        };
+        self.upstream([id]).into_iter().all(|id| {
+            self.access.origins.get(&id).into_iter().flatten().all(may_see_copy)
+                && self.access.owners.get(&id).is_none_or(|owner| self.is_backed(*owner, user, id))
+        })
+    }
+
+    /// Whether the `owner` of a view may read all that it does. Where a policy binds the owner, the
+    /// `user` must have been granted that too.
+    fn is_backed(&self, owner: UserId, user: UserId, view: RelationId) -> bool {
+        let reads = &self.entries[&view].reads;
+        let metric_views = reads
+            .keys()
+            .copied()
+            .filter(|id| self.entries.get(id).is_some_and(|it| it.metric_view().is_some()));
+        let under_metrics =
+            self.upstream(metric_views.flat_map(|id| self.entries[&id].reads.keys().copied()));
+        let mut named = reads.iter().filter(|(id, _)| {
+            self.entries.get(id).is_some_and(|it| it.is_relation()) && !under_metrics.contains(id)
+        });
+        named.all(|(id, columns)| {
+            let may_read = |user| {
+                let rights = self.granted(user, *id);
+                rights.reads_any() && columns.iter().all(|column| rights.reads(column))
+            };
+            let is_bound =
+                || self.upstream([*id]).into_iter().any(|id| self.access.binds(owner, id));
+            may_read(owner) && (may_read(user) || !is_bound())
+        })
+    }
+
+    /// Whether the user may alter it. An index is its relation's owner's.
+    pub fn owns(&self, user: UserId, id: RelationId) -> bool {
+        let id = self
+            .entries
+            .get(&id)
+            .and_then(|entry| entry.index())
+            .map_or(id, |index| index.relation);
+        user.is_admin()
+            || self.access.owners.get(&id).is_some_and(|it| self.access.roles(user).contains(it))
+    }
+
+    /// Whether the user may be told that it exists.
+    pub fn knows(&self, user: UserId, id: RelationId) -> bool {
+        self.owns(user, id) || self.rights(user, id).is_any()
+    }
+
+    pub fn may_create(&self, user: UserId, schema: &Schema) -> bool {
+        let roles = self.access.roles(user);
+        let mut grants = self.access.grants_on(Target::Schema(schema.clone()));
+        user.is_admin()
+            || grants.any(|(role, own)| {
+                roles.contains(&role) && own.contains(&(Privilege::Create, None))
+            })
+    }
+
+    /// What notes that `writer` has put rows into `table` that come from `read`, if the table has an owner
+    /// and that is news.
+    pub fn copying(
+        &self,
+        writer: UserId,
+        table: RelationId,
+        read: &BTreeSet<RelationId>,
+    ) -> Option<Change> {
+        self.access.owners.get(&table).filter(|_| !writer.is_admin())?;
+        let before = self.access.origins.get(&table).cloned().unwrap_or_default();
+        let mut origins = before.clone();
+        for id in self.upstream(read.iter().copied()).into_iter().filter(|id| *id != table) {
+            origins.extend(self.entries[&id].is_relation().then_some((id, writer)));
+            origins.extend(self.access.origins.get(&id).into_iter().flatten());
+        }
+        (origins != before).then_some(Change::Origins(table, origins))
     }
 
     /// Whether the user may read every row and column of it, as stored.
@@ -61,16 +170,12 @@ impl Catalog {
     }
 
     pub fn sees_schema(&self, user: UserId, schema: &Schema) -> bool {
-        let mut inside = self
-            .names
-            .iter()
-            .filter(|(name, _)| name.catalog == schema.0 && name.schema == schema.1);
         user.is_admin()
             || *schema == default_schema()
             || self.access.roles(user).into_iter().any(|role| {
                 self.access.grants.contains_key(&(Target::Schema(schema.clone()), role))
             })
-            || inside.any(|(_, id)| self.rights(user, *id).is_any())
+            || self.inside(schema).any(|(_, id)| self.knows(user, id))
     }
 
     pub fn check_schema_for(&self, user: UserId, schema: &Schema) -> Result<()> {
@@ -95,15 +200,15 @@ impl Catalog {
         &self,
         user: UserId,
         path: &Path,
-        current: &Schema,
+        search: &Search,
         privilege: Option<Privilege>,
     ) -> Result<RelationId> {
         let is_read = privilege == Some(Privilege::Select);
         if user.is_admin() {
             return if is_read {
-                self.find_readable(path, current)
+                self.find_readable(path, search)
             } else {
-                self.find(path, current)
+                self.find(path, search)
             };
         }
         let is_granted = |id: &RelationId| {
@@ -114,13 +219,9 @@ impl Catalog {
                 privilege.map_or(rights.is_any(), |privilege| rights.has(privilege))
             }
         };
-        let named = self.names.get(&path.complete(current)).copied();
-        let mut alike = self.names.iter().filter(|(name, id)| {
-            is_read && named.is_none() && path.0 == [name.name.as_str()] && is_granted(id)
-        });
-        let found = named
-            .filter(is_granted)
-            .or_else(|| alike.next().filter(|_| alike.next().is_none()).map(|(_, id)| *id));
+        let named = search.named(self, path);
+        let found =
+            named.or_else(|| self.only_one(path, search).filter(|_| is_read)).filter(is_granted);
         found.ok_or_else(|| {
             self.refusal(
                 user,
@@ -135,11 +236,11 @@ impl Catalog {
         &self,
         user: UserId,
         path: &Path,
-        current: &Schema,
+        search: &Search,
         privileges: &[Privilege],
     ) -> Result<()> {
         for &privilege in privileges.iter().filter(|_| !user.is_admin()) {
-            let id = self.find_for(user, path, current, Some(privilege))?;
+            let id = self.find_for(user, path, search, Some(privilege))?;
             let ((rows, masks), entry) = (self.access.binding(user, id), &self.entries[&id]);
             let key = Vec::from_iter(
                 entry.key().into_iter().flatten().map(|at| &entry.columns[at].column.name),

@@ -21,10 +21,9 @@ pub fn defined(sql: &str, bindings: &Bindings, find: Finder) -> Result<Defined> 
     bindings.replay(find, |catalog| {
         let statements =
             Script::new(sql).map(|parsed| Ok(parsed?.statement)).collect::<Result<Vec<_>>>()?;
-        match statements
-            .into_iter()
-            .rfind(|statement| !matches!(statement, Statement::AlterView { .. }))
-        {
+        match statements.into_iter().rfind(|statement| {
+            !matches!(statement, Statement::AlterView { .. } | Statement::Rename { .. })
+        }) {
             Some(Statement::CreateView(create)) => Definition::new(&create.query, catalog)?
                 .renamed(&create.columns)
                 .map(Defined::Query),

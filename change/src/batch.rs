@@ -9,7 +9,7 @@ use arrow::array::{
 };
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{FilterBuilder, concat, take_arrays};
-use arrow::datatypes::{Int64Type, SchemaRef};
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::size::widest_value;
@@ -95,6 +95,12 @@ impl ChangeBatch {
     /// The same diffs on other columns.
     pub fn with_columns(&self, columns: Vec<ArrayRef>) -> Self {
         Self::new(columns, self.diffs.clone())
+    }
+
+    /// The same changes, with each column converted to its type among `types`.
+    pub fn converted(&self, types: &[DataType]) -> Result<Self> {
+        let columns = self.columns.iter().zip(types).map(|(values, to)| crate::convert(values, to));
+        Ok(self.with_columns(columns.collect::<Result<_>>()?))
     }
 
     /// The same diffs on the columns at `indices`.

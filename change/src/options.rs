@@ -157,6 +157,11 @@ impl OptionList {
         Ok(())
     }
 
+    /// Whether a value is `env('NAME')`.
+    pub fn reads_environment(&self) -> bool {
+        !self.from_environment.is_empty()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.given.is_empty()
     }

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use viewmill_catalog::Schema;
+use viewmill_catalog::Search;
 use viewmill_catalog::access::UserId;
 use viewmill_change::text::Printer;
 use viewmill_change::zone::Zone;
@@ -21,7 +21,7 @@ pub(crate) struct Key {
     /// The tree, as two different queries can print alike.
     select: Select,
     parameters: Vec<(arrow::datatypes::DataType, Option<String>)>,
-    schema: Schema,
+    search: Search,
     zone: String,
     version: u64,
     is_rewritten: bool,
@@ -32,7 +32,7 @@ impl Key {
     pub fn new(
         select: &Select,
         parameters: &[ArrayRef],
-        (schema, zone): (&Schema, Zone),
+        (search, zone): (&Search, Zone),
         version: u64,
         is_rewritten: bool,
         user: UserId,
@@ -46,7 +46,7 @@ impl Key {
         Ok(Self {
             select: select.clone(),
             parameters: parameters.iter().map(value).collect::<Result<_>>()?,
-            schema: schema.clone(),
+            search: search.clone(),
             zone: zone.arrow_name(),
             version,
             is_rewritten,

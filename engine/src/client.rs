@@ -22,9 +22,8 @@ use crate::backends::{Backend, Phase};
 use crate::commands::stale;
 use crate::environment::guarded;
 use crate::interrupt::{Deadline, Interrupt};
-use crate::query::{self, Reader, Running};
+use crate::query::{self, Assignment, Reader, Running, SessionState};
 use crate::session::{self, Appending, Outcome, Prepared, Session, Status};
-use crate::snapshot::Snapshot;
 use crate::sources::follow_sources;
 use crate::subscription::Subscription;
 
@@ -108,9 +107,15 @@ impl Client {
         self.session.transaction.check_usable()
     }
 
-    /// The current catalog and schema.
-    pub fn schema(&self) -> &(String, String) {
-        &self.session.schema
+    /// Has `name` stand for the default catalog.
+    pub fn set_database(&mut self, name: &str) {
+        self.session.search.database = Some(name.into());
+    }
+
+    /// Tells `pg_cursors` which are open.
+    pub fn note_cursors<'a>(&mut self, names: impl Iterator<Item = &'a String>) {
+        self.session.cursors.clear();
+        self.session.cursors.extend(names.filter(|name| !name.is_empty()).cloned());
     }
 
     pub fn zone(&self) -> Zone {
@@ -123,13 +128,11 @@ impl Client {
 
     /// Sets a value that `RESET` goes back to.
     pub fn configure(&mut self, name: &str, value: &str) -> Result<()> {
-        if name == "search_path" {
-            return self
-                .session
-                .execute(&format!("USE {}", Path::parse(value)?.quoted()))
-                .map(drop);
-        }
-        self.session.set(name, value)?;
+        self.session.assign(&Assignment {
+            name: name.into(),
+            value: Some(value.into()),
+            is_local: false,
+        })?;
         self.session.initial_settings = self.session.settings.clone();
         self.note_idle();
         Ok(())
@@ -137,8 +140,16 @@ impl Client {
 
     pub fn reset(&mut self) -> Result<()> {
         self.session.leave_transaction("DISCARD ALL", &self.session.running().deadline)?;
-        self.session.temporary.clear();
-        self.session.reset(None)
+        self.session.drop_temporary_tables();
+        self.session.settle_settings();
+        self.session.adopt(self.session.initial_settings.clone());
+        Ok(())
+    }
+
+    pub fn discard_temporary(&mut self) -> Result<()> {
+        self.session.leave_transaction("DISCARD TEMP", &self.session.running().deadline)?;
+        self.session.drop_temporary_tables();
+        Ok(())
     }
 
     /// With `more`, further statements of the same message follow.
@@ -190,6 +201,7 @@ impl Client {
         }
         let deadline = Deadline::new(self.interrupt().clone(), self.statement_timeout());
         guarded(|| self.session.leave_transaction("", &deadline)).inspect_err(|_| self.fail())?;
+        self.session.settle_settings();
         if std::mem::take(&mut self.has_defined) {
             follow_sources(&self.session.shared)
         } else {
@@ -266,6 +278,9 @@ impl Client {
                 running.tuning.set(session.settings.preferences.tuning(&reader));
                 Ok(Some(reader.plan(select)?.schema.clone()))
             }
+            Statement::Write(write) if let Some(select) = write.returned_columns() => Ok(Some(
+                session.reader(&*session.snapshot()?, &running).plan(&select)?.schema.clone(),
+            )),
             Statement::Explain { .. } => {
                 Ok(Some(viewmill_change::types::schema([("plan", DataType::Utf8)])))
             }
@@ -283,6 +298,11 @@ impl Client {
         let snapshot = self.session.snapshot()?;
         look(&self.session.reader(&snapshot, &self.session.running()))
             .map_err(|error| self.session.reported(error))
+    }
+
+    /// A type as it was written, with what each user's type in it stands for.
+    pub fn resolved(&self, written: &DataType) -> Result<DataType> {
+        self.with_reader(|reader| viewmill_sql::resolved_type(written, reader))
     }
 
     /// The columns that a subscription to the relation has.
@@ -323,11 +343,6 @@ impl Client {
             .map(String::from)
     }
 
-    /// What its next query would see.
-    pub(crate) fn snapshot(&self) -> Result<Arc<Snapshot>> {
-        self.session.snapshot()
-    }
-
     /// The columns and envelope of a table that is about to be loaded, and where its key is.
     pub fn loaded_table(
         &self,
@@ -335,7 +350,7 @@ impl Client {
     ) -> Result<(Vec<ColumnDefinition>, Vec<usize>, Envelope)> {
         self.check_usable().and_then(|()| self.session.check_writable())?;
         self.with_reader(|reader| {
-            reader.catalog().check_write(reader.user, path, reader.schema, &[Privilege::Insert])?;
+            reader.catalog().check_write(reader.user, path, reader.search, &[Privilege::Insert])?;
             let (id, columns, key) = session::target(reader, path)?;
             Ok((columns, key, reader.version(id)?.envelope()))
         })
@@ -397,7 +412,9 @@ impl Client {
         let retracts = rows.iter().flat_map(|rows| rows.diffs()).any(|&diff| diff < 0);
         // One who may not replace a row can still add rows with new keys.
         let loading = if retracts
-            || catalog.check_write(self.user(), path, self.schema(), &[Privilege::Update]).is_ok()
+            || catalog
+                .check_write(self.user(), path, &self.session.search, &[Privilege::Update])
+                .is_ok()
             || rows.iter().flat_map(|rows| rows.diffs()).any(|&diff| diff > 1)
         {
             loading
@@ -414,7 +431,7 @@ impl Client {
         );
         let evaluate = |reader: Reader| {
             reader.running.check()?;
-            reader.catalog().check_write(reader.user, path, reader.schema, &needed)?;
+            reader.catalog().check_write(reader.user, path, reader.search, &needed)?;
             session::edit(&reader, path, complete)
         };
         let load = |session: &mut Session| {
@@ -425,7 +442,7 @@ impl Client {
             session.check_writable()?;
             let snapshot = session.snapshot()?;
             let added = evaluate(session.reader(&snapshot, &running))?.added;
-            let id = snapshot.catalog.find(path, &session.schema)?;
+            let id = snapshot.catalog.find(path, &session.search)?;
             let width = snapshot.catalog.entries[&id].columns.len();
             let changes = |columns: &[ColumnDefinition]| match columns.len() == width {
                 true => Ok(added.clone()),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use viewmill_catalog::Search;
 use viewmill_catalog::access::UserId;
-use viewmill_catalog::default_schema;
 use viewmill_change::{Code, Epoch, Error, Result};
 use viewmill_sql::{ColumnDefinition, Executor, Path, Rows};
 use viewmill_store::{Disk, LocalDisk};
@@ -73,7 +73,7 @@ impl Engine {
         warnings.extend(broken_policies(&Reader::new(
             shared,
             &shared.published.latest(),
-            &default_schema(),
+            &Search::default(),
             &running,
         )));
         warnings.into_iter().for_each(|warning| shared.warn(warning));
@@ -104,7 +104,7 @@ impl Engine {
                 .published
                 .latest()
                 .catalog
-                .find_writable(&Path::parse(table)?, &default_schema())?;
+                .find_writable(&Path::parse(table)?, &Search::default())?;
             let changes =
                 |columns: &[ColumnDefinition]| Ok(vec![session::fitted(rows, diffs, columns)?]);
             let appending = if diffs.is_some() { Appending::Exactly } else { Appending::ByKey };
@@ -115,11 +115,11 @@ impl Engine {
     /// Follows a table or materialized view, once the sources have been read to their ends.
     pub fn subscribe(&self, relation: &str) -> Result<Subscription> {
         let path = Path::parse(relation)?;
-        self.0.published.latest().catalog.find_readable(&path, &default_schema())?;
+        self.0.published.latest().catalog.find_readable(&path, &Search::default())?;
         self.catch_up()?;
         loop {
             let basis = self.0.published.latest().catalog.clone();
-            let relation = basis.find_readable(&path, &default_schema())?;
+            let relation = basis.find_readable(&path, &Search::default())?;
             match self.0.coordinator.call(&to_the_end, |reply| Command::Subscribe {
                 relation,
                 basis,

@@ -42,25 +42,37 @@ pub(crate) enum Action {
     Custom(Option<Box<Query>>),
 }
 
-/// The guards of one version of the catalog. None is no restriction.
+/// The guards of one version of the catalog. None is no restriction. The two users are those whose rights
+/// the reader has, and whom `current_user()` names.
 #[derive(Default)]
 pub(crate) struct Guards {
     version: u64,
-    guards: HashMap<(UserId, RelationId), Option<Arc<Guard>>>,
+    guards: HashMap<([UserId; 2], RelationId), Option<Arc<Guard>>>,
 }
 
 impl Guards {
-    pub fn get(&self, version: u64, user: UserId, id: RelationId) -> Option<Option<Arc<Guard>>> {
-        self.guards.get(&(user, id)).filter(|_| self.version == version).cloned()
+    pub fn get(
+        &self,
+        version: u64,
+        users: [UserId; 2],
+        id: RelationId,
+    ) -> Option<Option<Arc<Guard>>> {
+        self.guards.get(&(users, id)).filter(|_| self.version == version).cloned()
     }
 
-    pub fn put(&mut self, version: u64, user: UserId, id: RelationId, guard: Option<Arc<Guard>>) {
+    pub fn put(
+        &mut self,
+        version: u64,
+        users: [UserId; 2],
+        id: RelationId,
+        guard: Option<Arc<Guard>>,
+    ) {
         if self.version < version || self.guards.len() >= MAX_GUARDS {
             self.version = self.version.max(version);
             self.guards.clear();
         }
         if self.version == version {
-            self.guards.insert((user, id), guard);
+            self.guards.insert((users, id), guard);
         }
     }
 }

@@ -19,7 +19,7 @@ pub(crate) fn to_the_end() -> Result<()> {
 }
 
 /// A proof of who a client is, which holds only while the user keeps the password that it was made
-/// with. The default is admin, whose password cannot change while the server runs.
+/// with. The default is that of a program which has the engine itself, and never ends.
 #[derive(Clone)]
 pub struct Login {
     pub user: UserId,

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryArray, BooleanArray, Float64Array, Int32Array, Int64Array, RecordBatch,
-    StringArray, TimestampMicrosecondArray,
+    ArrayRef, BinaryArray, BooleanArray, Float64Array, Int32Array, Int64Array, ListArray,
+    RecordBatch, StringArray, TimestampMicrosecondArray,
 };
-use viewmill_catalog::Entry;
+use arrow::datatypes::Int64Type;
+use viewmill_catalog::{Entry, Search};
 use viewmill_change::types;
 use viewmill_sql::Rows;
 
@@ -52,6 +53,15 @@ impl<T> Listing<T> {
         self
     }
 
+    pub fn numbers(mut self, name: &str, value: impl Fn(&T) -> Vec<i64>) -> Self {
+        let lists = self.items.iter().map(|item| Some(value(item).into_iter().map(Some)));
+        self.columns.push((
+            name.into(),
+            Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists)),
+        ));
+        self
+    }
+
     /// As [`Self::time`], with a time zone.
     pub fn instant(mut self, name: &str, value: impl Fn(&T) -> Option<i64>) -> Self {
         let values = self.items.iter().map(value).collect::<TimestampMicrosecondArray>();
@@ -80,10 +90,12 @@ impl<T> Listing<T> {
     }
 
     /// The three parts of a name.
-    pub fn named(self, entry: impl Fn(&T) -> &Entry) -> Self {
-        self.text("table_catalog", |item| entry(item).name.catalog.clone())
-            .text("table_schema", |item| entry(item).name.schema.clone())
-            .text("table_name", |item| entry(item).name.name.clone())
+    pub fn named(self, search: &Search, entry: impl Fn(&T) -> &Entry) -> Self {
+        self.text("table_catalog", |item| {
+            search.shown_catalog(&entry(item).name.catalog).to_string()
+        })
+        .text("table_schema", |item| entry(item).name.schema.clone())
+        .text("table_name", |item| entry(item).name.name.clone())
     }
 
     /// Has the columns from `first` on be NULL for the items that are not `shown`.

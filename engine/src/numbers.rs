@@ -44,3 +44,21 @@ pub(crate) fn marks(shared: &Shared, table: RelationId) -> Marks {
     own.map(|((_, column), taken)| (mark_name(*column), taken.to_le_bytes().to_vec().into()))
         .collect()
 }
+
+/// The marks of a table whose counters move, each from the first place of a pair to the second.
+pub(crate) fn moved(
+    shared: &Shared,
+    table: RelationId,
+    moves: &[(usize, usize)],
+    watch: Watch,
+) -> Result<Marks> {
+    let mark = |&(from, to): &(usize, usize)| {
+        Ok((mark_name(to), take(shared, (table, from), 0, watch)?.to_le_bytes().to_vec().into()))
+    };
+    moves.iter().map(mark).collect()
+}
+
+/// Has the table's counters be read from its marks again.
+pub(crate) fn forget(shared: &Shared, table: RelationId) {
+    shared.numbers.lock().retain(|(other, _), _| *other != table);
+}

@@ -76,13 +76,15 @@ impl Outlet {
         saved: SavedOutlet,
         target: Target,
     ) -> Result<Self> {
-        let row_set = |columns: &[Column]| {
-            RowSet::new(&Vec::from_iter(columns.iter().map(|column| column.data_type.clone())))
-        };
+        let types =
+            |columns: &[Column]| Vec::from_iter(columns.iter().map(|it| it.data_type.clone()));
+        let row_set = |columns: &[Column]| RowSet::new(&types(columns));
         let names =
             |columns: &[Column]| Vec::from_iter(columns.iter().map(|column| column.name.clone()));
         let (mut held, mut keys) = (row_set(columns)?, None);
-        saved.held.iter().for_each(|changes| held.add(changes));
+        for changes in &saved.held {
+            held.add(&changes.converted(&types(columns))?);
+        }
         if let Some(key) = saved.key {
             let parts = Vec::from_iter(key.iter().map(|&at| columns[at].clone()));
             let keys = keys.insert(Keys {
@@ -91,7 +93,9 @@ impl Outlet {
                 counts: row_set(&parts)?,
                 repeated: ErrorCounts::default(),
             });
-            saved.key_counts.iter().for_each(|counts| keys.count(counts));
+            for counts in &saved.key_counts {
+                keys.count(&counts.converted(&types(&parts))?);
+            }
         }
         Ok(Self {
             relation,

@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use viewmill_catalog::access::{UserId, Verifier};
-use viewmill_catalog::{Body, Catalog, Entry, Schema};
+use viewmill_catalog::access::{Change, Principal, UserId, Verifier};
+use viewmill_catalog::{Body, Catalog, Entry};
 use viewmill_change::{Code, Epoch, Error, RelationId, Result, StateSize};
 use viewmill_plan::SortKey;
 use viewmill_sql::{ColumnDefinition, Kind, Name};
 
 use crate::client::Client;
-use crate::commands::Command;
+use crate::commands::{Alteration, Command};
 use crate::condition::Condition;
 use crate::engine::Engine;
 use crate::feed::Feed;
@@ -20,7 +20,7 @@ use crate::interrupt::{Login, to_the_end};
 use crate::lake_state::Follower;
 use crate::memory;
 use crate::session::{Freshness, Session, Timeout};
-use crate::shared::log_access;
+use crate::shared::{Shared, log_access};
 use crate::snapshot::Snapshot;
 use crate::sources::follow_sources;
 use crate::stats::Stats;
@@ -32,8 +32,6 @@ const STOP_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Service {
     engine: Engine,
-    /// It comes from the environment, and is not stored.
-    admin_verifier: Option<Verifier>,
     /// The sources that were there at the start.
     first_sources: OnceLock<Vec<Weak<Feed>>>,
     first_lakes: OnceLock<Vec<Weak<Follower>>>,
@@ -86,18 +84,18 @@ impl Service {
     pub fn new(engine: Engine, admin_password: Option<&str>) -> Self {
         let shared = &engine.0;
         shared.environment.counters.start_logging();
-        shared.admin_has_password.store(admin_password.is_some(), Ordering::Relaxed);
+        if let Some(password) = admin_password {
+            shared.given_password.get_or_init(|| Verifier::new(password));
+            if let Err(error) = forget_older_password(shared, password) {
+                shared.warn(format!("admin keeps the password that ALTER USER gave: {error}"));
+            }
+        }
         // If the coordinator has stopped, every later call says so.
         let _ = shared
             .coordinator
             .call(&to_the_end, Command::Serve)
             .and_then(|()| shared.published.save());
-        Self {
-            engine,
-            admin_verifier: admin_password.map(Verifier::new),
-            first_sources: OnceLock::new(),
-            first_lakes: OnceLock::new(),
-        }
+        Self { engine, first_sources: OnceLock::new(), first_lakes: OnceLock::new() }
     }
 
     pub fn engine(&self) -> &Engine {
@@ -160,7 +158,10 @@ impl Service {
         let snapshot = self.snapshot();
         let access = &snapshot.catalog.access;
         match access.names.get(name).map(|id| (*id, &access.principals[id].verifier)) {
-            Some((UserId::ADMIN, _)) => (Some(Login::default()), self.admin_verifier.clone()),
+            Some((UserId::ADMIN, own)) => {
+                let verifier = own.as_ref().or(self.engine.0.given_password.get());
+                (snapshot.logins.get(&UserId::ADMIN).cloned(), verifier.cloned())
+            }
             Some((id, Some(verifier))) => {
                 (snapshot.logins.get(&id).cloned(), Some(verifier.clone()))
             }
@@ -170,7 +171,14 @@ impl Service {
 
     /// Whether anybody has a password.
     pub fn has_passwords(&self) -> bool {
-        self.admin_verifier.is_some() || self.snapshot().catalog.access.has_passwords()
+        self.engine.0.given_password.get().is_some()
+            || self.snapshot().catalog.access.has_passwords()
+    }
+
+    /// Admin's login, if that needs no password.
+    pub fn open_login(&self) -> Option<Login> {
+        let (login, verifier) = self.login("admin");
+        login.filter(|_| verifier.is_none())
     }
 
     pub fn log_access(&self, event: std::fmt::Arguments) {
@@ -184,14 +192,6 @@ impl Service {
             Timeout::parse("", STATEMENT_TIMEOUT).expect("it is a time");
         session.initial_settings = session.settings.clone();
         Client::new(session)
-    }
-
-    /// The schemas that the client may know of, and what of that is in them.
-    pub fn catalog(&self, client: &Client) -> Result<(Vec<Schema>, Vec<Object>)> {
-        let catalog = &client.snapshot()?.catalog.clone();
-        let schemas =
-            catalog.schemas.iter().filter(|schema| catalog.sees_schema(client.user(), schema));
-        Ok((schemas.cloned().collect(), objects(catalog, client.user())))
     }
 
     pub fn overview(&self, user: UserId) -> Result<Overview> {
@@ -285,9 +285,23 @@ impl Activity {
     }
 }
 
+/// Lets go of admin's stored password, unless the environment still has the one that it took the place of.
+fn forget_older_password(shared: &Shared, given: &str) -> Result<()> {
+    let catalog = shared.published.latest().catalog.clone();
+    let admin = &catalog.access.principals[&UserId::ADMIN];
+    if admin.verifier.is_none() || admin.replaces.as_ref().is_some_and(|it| it.accepts(given)) {
+        return Ok(());
+    }
+    let plain = Principal { verifier: None, replaces: None, ..admin.clone() };
+    let edits = catalog.access_edits(vec![Change::Principal(UserId::ADMIN, Some(plain))]);
+    shared.alter(Alteration { edits, ..Alteration::on(&catalog) }, &to_the_end)?;
+    shared.published.save()
+}
+
 fn is_shown(catalog: &Catalog, user: UserId, id: RelationId) -> bool {
-    catalog.entries.get(&id).is_some_and(|entry| entry.is_relation() || entry.kind() == Kind::Sink)
-        && catalog.rights(user, id).is_any()
+    catalog.entries.get(&id).is_some_and(|entry| {
+        !entry.name.is_temporary() && (entry.is_relation() || entry.kind() == Kind::Sink)
+    }) && catalog.rights(user, id).is_any()
 }
 
 fn objects(catalog: &Catalog, user: UserId) -> Vec<Object> {
@@ -307,7 +321,7 @@ fn object(catalog: &Catalog, user: UserId, id: RelationId, entry: &Entry) -> Obj
         name: entry.name.clone(),
         kind: entry.kind(),
         is_metric: entry.metric_view().is_some(),
-        sql: if user.is_admin() { entry.sql.clone() } else { String::new() },
+        sql: if catalog.owns(user, id) { entry.sql.clone() } else { String::new() },
         columns: listed.iter().map(|&at| entry.columns[at].clone()).collect(),
         key: entry.key().and_then(|key| key.into_iter().map(place).collect()).unwrap_or_default(),
         order: order

@@ -1,13 +1,13 @@
 //! What all the sessions of one engine share, and their ways to the coordinator.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use viewmill_catalog::access::UserId;
+use viewmill_catalog::access::{UserId, Verifier};
 use viewmill_catalog::{Catalog, Edit};
 use viewmill_change::{ChangeBatch, Code, Epoch, RelationId, Result};
 use viewmill_sql::Executor;
@@ -46,7 +46,8 @@ pub(crate) struct Shared {
     /// When a client last sent a statement.
     pub last_request: Mutex<Option<Instant>>,
     pub is_stopping: AtomicBool,
-    pub admin_has_password: AtomicBool,
+    /// That of the password which the environment has for admin. It is not stored.
+    pub given_password: OnceLock<Verifier>,
     pub at_start: Stored,
 }
 
@@ -86,7 +87,7 @@ impl Shared {
             checkpointing: Mutex::default(),
             last_request: Mutex::default(),
             is_stopping: false.into(),
-            admin_has_password: false.into(),
+            given_password: OnceLock::new(),
         }
     }
 
@@ -180,7 +181,7 @@ impl Shared {
 
     /// The present catalog, if `edits` drop anything from it and it has a connection to PostgreSQL.
     fn catalog_before(&self, edits: &[Edit]) -> Option<Arc<Catalog>> {
-        let drops = edits.iter().any(|edit| matches!(edit, Edit::Unname(_)));
+        let drops = edits.iter().any(|edit| matches!(edit, Edit::Unname(_) | Edit::Cascade(_)));
         let catalog = drops.then(|| self.published.latest().catalog.clone());
         catalog.filter(|catalog| databases_in(catalog).next().is_some())
     }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use crate::catalog::function::Signature;
 use crate::catalog::{Function, sections};
 use crate::function::AGGREGATES;
 
@@ -127,11 +126,7 @@ fn row((names, takes, doc): &Described) -> (String, String) {
 
 fn catalog_row(entries: &[&Function]) -> (String, String) {
     let call = |function: &&Function| {
-        let returns = match function.signature {
-            Signature::Listed { returns, .. } => returns.name(),
-            Signature::Ruled { returns, .. } => returns,
-        };
-        let returns = if function.gives_rows { "rows" } else { returns };
+        let returns = if function.gives_rows { "rows" } else { function.result() };
         format!("`{}` → {returns}", function.signature())
     };
     let docs = entries.iter().map(|function| function.doc).filter(|doc| !doc.is_empty());

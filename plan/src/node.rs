@@ -286,6 +286,15 @@ impl Plan {
             || self.inputs().into_iter().any(Plan::is_recursive)
     }
 
+    /// Whether an operator may read much of a partition again in each epoch that changes it.
+    pub fn rereads(&self) -> bool {
+        match &self.node {
+            Node::Window { windowing, .. } if windowing.bound.is_none() => true,
+            Node::Sequence { .. } | Node::AsOf { .. } => true,
+            _ => self.inputs().into_iter().any(Plan::rereads),
+        }
+    }
+
     /// Each relation that is read, with the columns that are read of it.
     pub fn scans(&self) -> Vec<(RelationId, &[usize])> {
         match &self.node {

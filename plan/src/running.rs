@@ -31,6 +31,9 @@ pub trait Backends {
 
     /// So many numbers of a `SERIAL` or identity column, which no session is given again.
     fn next_numbers(&self, table: RelationId, column: usize, count: usize) -> Result<Vec<i64>>;
+
+    /// The value of a function that tells of the catalog or the session. All values are text here.
+    fn look_up(&self, function: &str, arguments: &[Option<&str>]) -> Result<Option<String>>;
 }
 
 /// What one session can do to another.

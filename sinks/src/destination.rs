@@ -75,6 +75,11 @@ pub(crate) trait Destination: Send {
         None
     }
 
+    /// Its last commit, if it may keep that only in memory. The destination that takes its place is given it.
+    fn remembered(&mut self) -> Option<&mut Option<Committed>> {
+        None
+    }
+
     /// Gives it a flag that is set once it must not wait long for an answer.
     fn heed(&mut self, _is_hurried: Arc<AtomicBool>) {}
 

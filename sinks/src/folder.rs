@@ -168,6 +168,10 @@ impl Destination for Folder {
         Ok(Some(goal))
     }
 
+    fn remembered(&mut self) -> Option<&mut Option<Committed>> {
+        Some(&mut self.committed)
+    }
+
     fn spacing(&self) -> Duration {
         Duration::from_millis(250)
     }

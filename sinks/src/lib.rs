@@ -18,8 +18,8 @@ mod webhook;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
-use viewmill_change::{ChangeBatch, Epoch, Error, OptionList, Result, Secrets};
+use arrow::datatypes::{DataType, SchemaRef};
+use viewmill_change::{ChangeBatch, Epoch, Error, OptionList, Result, Secrets, types};
 
 pub use backlog::{Delivery, Waiting};
 pub use sink::{Sink, Watch};
@@ -53,6 +53,8 @@ pub struct Prepared {
     /// The `null` sink has none.
     destination: Option<Box<dyn Destination>>,
     secrets: Secrets,
+    /// The types of the columns that it writes.
+    types: Vec<DataType>,
     is_append: bool,
     /// The columns that must tell the rows apart, where the relation does not promise it.
     pub unpromised_key: Option<Vec<usize>>,
@@ -99,7 +101,7 @@ impl Prepared {
         };
         let (destination, is_append, unpromised_key) =
             prepare().map_err(|error| secrets.hide(error))?;
-        Ok(Self { destination, secrets, is_append, unpromised_key })
+        Ok(Self { destination, secrets, types: types::of(schema), is_append, unpromised_key })
     }
 
     pub fn is_null(&self) -> bool {

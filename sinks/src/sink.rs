@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use arrow::datatypes::DataType;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use viewmill_change::{ChangeBatch, Code, Epoch, Error, Result, Secrets};
 
@@ -140,6 +141,7 @@ impl Sink {
                 reported: None,
                 is_open: false,
                 last_epoch: None,
+                types: Vec::new(),
             };
             self.thread =
                 Some(std::thread::Builder::new().name("sink".into()).spawn(move || courier.run())?);
@@ -220,6 +222,8 @@ struct Courier {
     reported: Option<Error>,
     is_open: bool,
     last_epoch: Option<Epoch>,
+    /// The destination's. Changes that waited while a column was widened have narrower ones.
+    types: Vec<DataType>,
 }
 
 /// How one attempt to deliver some epochs went, short of failing.
@@ -261,9 +265,15 @@ impl Courier {
                 {
                     *new = *old;
                 }
+                if let Some(old) = destination.as_mut().and_then(|old| old.remembered())
+                    && let Some(new) = next.destination.as_mut().and_then(|new| new.remembered())
+                {
+                    *new = *old;
+                }
                 if let Some(new) = &mut next.destination {
                     new.heed(shared.is_hurried.clone());
                 }
+                self.types = next.types;
                 (destination, secrets, self.is_open) = (next.destination, next.secrets, false);
             }
             let (ending, first) = (status.ending, status.backlog.first());
@@ -344,6 +354,9 @@ impl Courier {
             self.is_open = true;
         }
         let mut epochs = waiting.map_or(Ok(Vec::new()), Waiting::load)?;
+        for batch in epochs.iter_mut().flat_map(|(_, changes)| changes) {
+            *batch = batch.converted(&self.types)?;
+        }
         let delivered = self.shared.status.lock().delivered;
         self.last_epoch = epochs.last().map(|(epoch, _)| *epoch).or(self.last_epoch);
         epochs.retain(|(epoch, changes)| {

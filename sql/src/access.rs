@@ -44,6 +44,11 @@ pub enum AccessStatement {
         grantees: Vec<String>,
         is_given: bool,
     },
+    /// `ALTER ... OWNER TO`.
+    Owner {
+        path: Path,
+        user: String,
+    },
     CreatePolicy(CreatePolicy),
     /// With no name, all the table's row access policies.
     DropPolicy {
@@ -82,9 +87,13 @@ pub enum Privilege {
     Insert,
     Update,
     Delete,
+    /// This and the next are only of schemas.
+    Create,
+    Usage,
 }
 
 impl Privilege {
+    /// Those of relations.
     pub const ALL: [Self; 4] = [Self::Select, Self::Insert, Self::Update, Self::Delete];
 }
 
@@ -133,10 +142,7 @@ impl CreatePolicy {
     /// What it computes, if anything, over rows called `excluded` that stand for its table's: the
     /// numbers of those that pass, or each one's masked value.
     pub fn query(&self) -> Option<Select> {
-        let mut table = template::table(vec![template::quoted("excluded")].into());
-        if let crate::ast::TableFactor::Table { alias, .. } = &mut table {
-            *alias = Some(template::alias(template::quoted(self.table.0.last()?)));
-        }
+        let table = template::excluded(template::quoted(self.table.0.last()?));
         let (value, test) = match &self.rule {
             Rule::Rows(test) => {
                 (Expr::Identifier(template::quoted(ROW_NUMBER)), Some(*test.0.clone()))

@@ -139,6 +139,10 @@ impl Bindings {
         self.relations.is_empty()
     }
 
+    pub fn names(&self, id: RelationId) -> bool {
+        self.relations.iter().any(|(_, relation)| relation.id == id)
+    }
+
     pub fn zone(&self) -> Zone {
         self.zone
     }
@@ -152,13 +156,39 @@ impl Bindings {
     pub fn retype(&mut self, id: RelationId, columns: &[Column]) {
         for (_, relation) in self.relations.iter_mut().filter(|(_, relation)| relation.id == id) {
             let retyped = |field: &FieldRef| {
-                let now = columns.iter().find(|column| column.name == *field.name());
+                let name = relation.present_name(field.name());
+                let now = columns.iter().find(|column| Some(&column.name[..]) == name);
                 let data_type = now.map_or(field.data_type(), |column| &column.data_type);
                 field.as_ref().clone().with_data_type(data_type.clone())
             };
             let fields = Vec::from_iter(relation.schema.fields().iter().map(retyped));
             relation.schema = Schema::new(fields).into();
         }
+    }
+
+    /// Notes that the column `old` of the relation `id` is now called `new`, or with none has been dropped.
+    pub fn move_column(&mut self, id: RelationId, old: &str, new: Option<&str>) {
+        for (_, relation) in self.relations.iter_mut().filter(|(_, relation)| relation.id == id) {
+            let written = relation.written_name(old).to_string();
+            if relation.present_name(&written) == Some(old)
+                && relation.schema.index_of(&written).is_ok()
+            {
+                relation.moved.insert(written, new.map(String::from));
+            }
+        }
+    }
+
+    /// Forgets the key that was recorded for the relation `id`, which has another now.
+    pub fn forget_key(&mut self, id: RelationId) {
+        for (_, relation) in self.relations.iter_mut().filter(|(_, relation)| relation.id == id) {
+            (relation.key, relation.is_unique) = (Vec::new(), false);
+        }
+    }
+
+    /// What the definition calls the column `present` of the relation `id`, if it names that relation.
+    pub fn written_name<'a>(&'a self, id: RelationId, present: &'a str) -> Option<&'a str> {
+        let (_, relation) = self.relations.iter().find(|(_, relation)| relation.id == id)?;
+        Some(relation.written_name(present)).filter(|it| relation.present_name(it) == Some(present))
     }
 
     /// Has it resolve them as they were recorded.

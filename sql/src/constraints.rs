@@ -16,6 +16,8 @@ pub struct Constraints {
     pub uniques: Vec<Unique>,
     /// A primary key that is `NOT ENFORCED` or `RELY`.
     pub stated_key: Vec<String>,
+    /// The name that the primary key was given.
+    pub key_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +38,7 @@ pub struct Unique {
 pub struct Identity {
     /// A statement cannot give it a value.
     pub is_always: bool,
+    pub is_serial: bool,
     pub start: i64,
     pub step: i64,
 }
@@ -62,6 +65,11 @@ impl Identity {
 }
 
 impl Check {
+    /// Whether `name` is a part of a column's name in its test.
+    pub fn mentions(&self, name: &str) -> bool {
+        parse::expression(&self.test).is_ok_and(|test| template::mentions(&test, name))
+    }
+
     /// Gives a row of the table called `table` that fails it, if there is one.
     pub fn failing_row(&self, table: &str) -> Result<Select> {
         let test = parse::expression(&self.test)?;

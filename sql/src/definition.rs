@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use arrow::array::{ArrayRef, new_null_array};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use viewmill_change::zone::Zone;
@@ -11,9 +11,9 @@ use viewmill_change::{ChangeBatch, Code, RelationId, Result, types};
 use viewmill_plan::{SortKey, from_datafusion};
 
 use crate::algebra::{self, rewritten, rewritten_plan, with_expressions};
-use crate::parameters;
 use crate::relation::Relations;
 use crate::rows::Rows;
+use crate::{Guise, parameters};
 
 /// The views that a statement can see, and who it is that reads them.
 pub trait Views: Relations {
@@ -43,6 +43,7 @@ pub struct Definition {
     pub(crate) names: Vec<String>,
     /// Its `ORDER BY`, as far as the keys are among its columns.
     pub(crate) order: Vec<SortKey>,
+    pub(crate) guises: Vec<Option<Guise>>,
     /// The type of each parameter, where it was given or its place has one.
     pub(crate) parameters: Vec<Option<DataType>>,
     /// The metric views and functions that have been written out in the plan.
@@ -83,7 +84,14 @@ impl Definition {
     pub fn schema(&self) -> SchemaRef {
         let types =
             self.plan.schema().fields().iter().map(|field| types::canonical(field.data_type()));
-        types::schema(self.names.iter().zip(types))
+        let schema = types::schema(self.names.iter().zip(types));
+        if self.guises.iter().all(Option::is_none) {
+            return schema;
+        }
+        let marked = |(field, guise): (&FieldRef, &Option<Guise>)| {
+            guise.iter().fold(field.as_ref().clone(), |field, guise| guise.marked(field))
+        };
+        Schema::new(Vec::from_iter(schema.fields().iter().zip(&self.guises).map(marked))).into()
     }
 
     pub fn parameter_types(&self) -> &[Option<DataType>] {

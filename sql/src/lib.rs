@@ -13,6 +13,7 @@ mod constraints;
 mod definition;
 mod dialect;
 mod execute;
+mod guise;
 mod lineage;
 mod lookup;
 mod lower;
@@ -23,6 +24,7 @@ mod parameters;
 mod parse;
 mod planner;
 mod plans;
+pub mod postgres;
 mod progress;
 mod refresh;
 mod relation;
@@ -47,13 +49,14 @@ pub use bindings::{Bindings, Finder, WrittenOut};
 pub use constraints::{Check, Constraints, DIFF, Identity, Unique, repeated_values};
 pub use definition::{Definition, Views};
 pub use execute::{Executor, Fetch, Run, Scan};
+pub use guise::Guise;
 pub use lineage::Restriction;
 pub use lower::{Keeping, ViewPlan};
 pub use metrics::{Catalog, Item, MetricView};
-pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path};
+pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path, TEMPORARY_CATALOG, TEMPORARY_SCHEMA};
 pub use parse::{
     MAX_STATEMENT_BYTES, Parsed, Script, canonical_text, holds_statement, located, parsing_bytes,
-    query_of_sink, without_secrets,
+    query_of_sink, search_path, without_secrets,
 };
 pub use planner::Query;
 pub use plans::Plans;
@@ -65,16 +68,16 @@ pub use routine::{Routine, function_title};
 pub use rows::Rows;
 pub use sieve::Sieve;
 pub use statement::{
-    CreateConnection, CreateExternalTable, CreateFunction, CreateIndex, CreateMetricView,
-    CreateSink, CreateTable, CreateView, ImportSchema, Isolation, Kind, Modes, Output, Request,
-    Resumption, SinkInput, Statement, Watermark,
+    ColumnChange, CreateConnection, CreateExternalTable, CreateFunction, CreateIndex,
+    CreateMetricView, CreateSink, CreateTable, CreateView, ImportSchema, Isolation, Kind, Lifetime,
+    Modes, Output, Request, Resumption, SinkInput, Statement, Watermark,
 };
 pub use stored::SEMANTICS;
 pub use supply::Opener;
 pub use types::resolved as resolved_type;
 pub use unbound::{ColumnDefinition, Expression, Select};
 pub use viewmill_plan::{Backends, Signal};
-pub use write::{Edit, Target, Write};
+pub use write::{Edit, Target, Write, can_assign};
 
 /// Room to plan or run the deepest statement that the parser lets through.
 pub const STACK_BYTES: usize = 256 << 20;

@@ -8,6 +8,10 @@ use crate::ast::{Ident, ObjectName};
 
 pub const DEFAULT_CATALOG: &str = "viewmill";
 pub const DEFAULT_SCHEMA: &str = "public";
+/// The catalog of each session's schema for temporary tables. No statement can name it.
+pub const TEMPORARY_CATALOG: &str = "";
+/// What a session calls that schema.
+pub const TEMPORARY_SCHEMA: &str = "pg_temp";
 
 /// A name as it was written: one to three parts.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -68,6 +72,20 @@ impl Path {
     }
 }
 
+impl Name {
+    pub fn is_temporary(&self) -> bool {
+        self.catalog == TEMPORARY_CATALOG
+    }
+
+    /// The path that finds it from any schema.
+    pub fn path(&self) -> Path {
+        Path(match self.is_temporary() {
+            true => vec![TEMPORARY_SCHEMA.into(), self.name.clone()],
+            false => vec![self.catalog.clone(), self.schema.clone(), self.name.clone()],
+        })
+    }
+}
+
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.join("."))
@@ -78,7 +96,7 @@ impl fmt::Display for Path {
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.catalog.as_str(), self.schema.as_str()) {
-            (DEFAULT_CATALOG, DEFAULT_SCHEMA) => f.write_str(&self.name),
+            (DEFAULT_CATALOG, DEFAULT_SCHEMA) | (TEMPORARY_CATALOG, _) => f.write_str(&self.name),
             (DEFAULT_CATALOG, schema) => write!(f, "{schema}.{}", self.name),
             (catalog, schema) => write!(f, "{catalog}.{schema}.{}", self.name),
         }

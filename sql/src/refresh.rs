@@ -46,7 +46,6 @@ pub struct Refresh {
 #[derive(Clone, Debug)]
 pub enum ViewChange {
     Active(bool),
-    Rename(Path),
     Swap(Path),
     Set(OptionList),
     Cadence(Cadence),

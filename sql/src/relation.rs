@@ -1,5 +1,6 @@
 //! What the planner is told of tables and views.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
@@ -115,9 +116,44 @@ pub struct Relation {
     /// Its rows are read from files as the query runs, and it has the column [`FILE_NAME`] where that is named.
     #[serde(default)]
     pub is_external: bool,
+    /// In a stored definition, what each column that has been renamed is called now. None is one that
+    /// has been dropped.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub moved: BTreeMap<String, Option<String>>,
     /// They are filled in just before a plan is optimized.
     #[serde(skip)]
     pub facts: Facts,
+}
+
+impl Relation {
+    /// What the column that a definition calls `written` is called now, unless it has been dropped.
+    pub(crate) fn present_name<'a>(&'a self, written: &'a str) -> Option<&'a str> {
+        self.moved.get(written).map_or(Some(written), Option::as_deref)
+    }
+
+    /// The reverse.
+    pub(crate) fn written_name<'a>(&'a self, present: &'a str) -> &'a str {
+        let found = self.moved.iter().find(|(_, now)| now.as_deref() == Some(present));
+        found.map_or(present, |(written, _)| written)
+    }
+
+    /// The same relation under the present names of its columns, which have only their types.
+    pub(crate) fn as_it_is(&self) -> Self {
+        let fields = self.schema.fields();
+        if self.moved.is_empty() && fields.iter().all(|field| field.metadata().is_empty()) {
+            return self.clone();
+        }
+        let columns = fields.iter().filter_map(|field| {
+            Some((self.present_name(field.name())?, field.data_type().clone()))
+        });
+        let key = self.key.iter().filter_map(|name| self.present_name(name).map(String::from));
+        Self {
+            schema: types::schema(columns),
+            key: key.collect(),
+            moved: BTreeMap::new(),
+            ..self.clone()
+        }
+    }
 }
 
 /// What makes one plan cheaper than another.
@@ -197,6 +233,7 @@ pub(crate) fn supplied(schema: &DFSchema, rows: Supply) -> LogicalPlan {
         is_unique: false,
         is_view: false,
         is_external: false,
+        moved: BTreeMap::new(),
         facts: Facts::default(),
     };
     let scan = scan(&format!("{HIDDEN}rows"), relation, Some(rows));

@@ -69,6 +69,7 @@ pub enum Statement {
     CreateType {
         path: Path,
         data_type: DataType,
+        if_not_exists: bool,
     },
     /// Each function comes with its parameters' types, if those are given.
     DropFunction {
@@ -96,6 +97,30 @@ pub enum Statement {
         /// The key of its `METADATA`, if it has one.
         metadata: Option<String>,
         if_not_exists: bool,
+    },
+    /// Of a table, a view, an index or a schema. `TABLE` stands for any but the last.
+    Rename {
+        kind: Kind,
+        path: Path,
+        new: Path,
+        if_exists: bool,
+    },
+    AlterColumn {
+        table: Path,
+        column: String,
+        change: ColumnChange,
+    },
+    DropConstraint {
+        table: Path,
+        name: String,
+        if_exists: bool,
+    },
+    /// `COMMENT ON` something, or on its `column`. With no text, it removes one.
+    Comment {
+        kind: Kind,
+        path: Path,
+        column: Option<String>,
+        text: Option<String>,
     },
     SetOptions {
         table: Path,
@@ -133,13 +158,15 @@ pub enum Statement {
     Savepoint(String),
     Release(String),
     RollbackTo(String),
+    /// With no value, it is `DEFAULT`.
     Set {
         name: String,
-        value: String,
+        value: Option<String>,
+        is_local: bool,
     },
-    /// `USE schema`, or `SET search_path = schema`.
     Use(Path),
-    ShowSetting(String),
+    /// Of one setting, or of all.
+    ShowSetting(Option<String>),
     /// The things of a kind, in one schema or in all.
     Show {
         kind: Kind,
@@ -150,6 +177,30 @@ pub enum Statement {
     /// Of one setting, or of all.
     Reset(Option<String>),
     Request(Request),
+}
+
+#[derive(Clone, Debug)]
+pub enum ColumnChange {
+    Rename(String),
+    Drop {
+        if_exists: bool,
+        cascade: bool,
+    },
+    /// The column has the new type, and no other rule.
+    Type {
+        column: Column,
+        using: Option<Expression>,
+    },
+    Default(Option<Expression>),
+    NotNull(bool),
+}
+
+/// What a table is dropped with.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lifetime {
+    Lasting,
+    Session,
+    Transaction,
 }
 
 /// How a source goes on.
@@ -209,6 +260,21 @@ pub enum Request {
     /// Of one prepared statement, or of all.
     Deallocate(Option<String>),
     DiscardAll,
+    DiscardTemporary,
+    /// Nothing can be listened to, but pools send it.
+    Unlisten,
+    /// The first `types` of its parameters are given.
+    Prepare {
+        name: String,
+        types: Vec<DataType>,
+        statement: Box<Statement>,
+        parameters: usize,
+    },
+    /// The query gives the values of the parameters, if there are any.
+    Execute {
+        name: String,
+        arguments: Option<Select>,
+    },
 }
 
 /// What a `COPY` or a cursor reads.
@@ -230,6 +296,10 @@ impl Request {
             Self::Deallocate(Some(_)) => "DEALLOCATE",
             Self::Deallocate(None) => "DEALLOCATE ALL",
             Self::DiscardAll => "DISCARD ALL",
+            Self::DiscardTemporary => "DISCARD TEMP",
+            Self::Unlisten => "UNLISTEN",
+            Self::Prepare { .. } => "PREPARE",
+            Self::Execute { .. } => "EXECUTE",
         }
     }
 }
@@ -237,6 +307,8 @@ impl Request {
 #[derive(Clone, Debug)]
 pub struct CreateTable {
     pub path: Path,
+    pub or_replace: bool,
+    pub lifetime: Lifetime,
     pub if_not_exists: bool,
     /// None where they are to be inferred.
     pub columns: Vec<ColumnDefinition>,
@@ -248,6 +320,13 @@ pub struct CreateTable {
     pub options: OptionList,
     pub storage: Storage,
     pub query: Option<Select>,
+}
+
+impl CreateTable {
+    pub fn is_temporary(&self) -> bool {
+        self.lifetime != Lifetime::Lasting
+            || matches!(&self.path.0[..], [schema, _] if schema == crate::TEMPORARY_SCHEMA)
+    }
 }
 
 /// `WATERMARK FOR column AS column - delay`.
@@ -349,6 +428,8 @@ pub struct CreateIndex {
     pub relation: Path,
     pub columns: Vec<String>,
     pub is_unique: bool,
+    /// It was written as a `UNIQUE` constraint.
+    pub is_constraint: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -123,6 +123,15 @@ pub(crate) fn table(path: ast::ObjectName) -> ast::TableFactor {
     table
 }
 
+/// `excluded AS name`.
+pub(crate) fn excluded(name: Ident) -> ast::TableFactor {
+    let mut table = table(vec![quoted("excluded")].into());
+    if let ast::TableFactor::Table { alias: own, .. } = &mut table {
+        *own = Some(alias(name));
+    }
+    table
+}
+
 pub(crate) fn alone(relation: ast::TableFactor) -> TableWithJoins {
     TableWithJoins { relation, joins: Vec::new() }
 }

@@ -101,6 +101,7 @@ pub(crate) fn from_sql(sql: &ast::DataType) -> Result<DataType> {
             };
             DataType::Struct(fields.iter().enumerate().map(field).collect::<Result<_>>()?)
         }
+        Sql::Custom(name, sizes) if let Some(own) = built_in(name, sizes) => from_sql(&own)?,
         Sql::Custom(name, sizes) if sizes.is_empty() && !is_among(name, &POSTGRES_ONLY) => {
             match () {
                 _ if is_among(name, &["jsonpath"]) => DataType::Utf8,
@@ -115,6 +116,16 @@ pub(crate) fn from_sql(sql: &ast::DataType) -> Result<DataType> {
                 .naming(first_word));
         }
     })
+}
+
+/// The type that `pg_catalog.name` is, if the parser knows it without the schema.
+fn built_in(name: &ast::ObjectName, sizes: &[String]) -> Option<ast::DataType> {
+    let [schema, name] = &Path::new(name).ok()?.0[..] else { return None };
+    let sizes = if sizes.is_empty() { String::new() } else { format!("({})", sizes.join(",")) };
+    let name = if name == "bpchar" { "varchar" } else { name };
+    let is_word = name.chars().all(|letter| letter.is_ascii_alphanumeric());
+    (schema == "pg_catalog" && is_word)
+        .then(|| crate::parse::data_type(&format!("{name}{sizes}")).ok())?
 }
 
 fn is_among(name: &ast::ObjectName, names: &[&str]) -> bool {
@@ -222,7 +233,9 @@ pub(crate) fn column_name(sql: &ast::DataType) -> String {
         }
         (Sql::Varchar(_) | Sql::CharacterVarying(_), _) => "varchar",
         (Sql::Char(_) | Sql::Character(_), _) => "bpchar",
-        (Sql::Uuid | Sql::JSON | Sql::JSONB, _) => return sql.to_string().to_lowercase(),
+        (Sql::Uuid | Sql::JSON | Sql::JSONB | Sql::Regclass, _) => {
+            return sql.to_string().to_lowercase();
+        }
         (Sql::Custom(name, _), _) if let Ok(mut path) = Path::new(name) => {
             return path.0.pop().unwrap_or_default();
         }

@@ -22,11 +22,58 @@ impl Select {
     pub fn syntax(&self) -> &ast::Query {
         &self.0
     }
+
+    /// How often it names a table or a view.
+    pub(crate) fn relation_count(&self) -> usize {
+        let mut count = 0;
+        let _ = ast::visit_relations(self.syntax(), |_| {
+            count += 1;
+            ControlFlow::<()>::Continue(())
+        });
+        count
+    }
+
+    /// The parameters that are cast to `oid` or `oid[]`, each with whether it is the second.
+    pub fn oid_parameters(&self) -> Vec<(usize, bool)> {
+        let mut found = Vec::new();
+        let _ = ast::visit_expressions(self.syntax(), |part| {
+            if let ast::Expr::Cast { expr, data_type, .. } = part
+                && let Some((name, is_array)) = crate::bind::catalog_type(data_type)
+                && name == "oid"
+            {
+                found.extend(crate::parameters::written(expr).map(|index| (index, is_array)));
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        found
+    }
 }
 
 /// An expression that has not been planned, such as a column's default.
 #[derive(Clone, Debug)]
 pub struct Expression(pub(crate) Box<ast::Expr>);
+
+impl Expression {
+    /// A query that computes it for each row of `excluded`, which stands for `table`.
+    pub fn over(&self, table: &str) -> Select {
+        let from = template::alone(template::excluded(template::quoted(table)));
+        Select::new(template::select(
+            vec![template::assigned(*self.0.clone(), 0)],
+            vec![from],
+            None,
+        ))
+    }
+
+    pub fn has_subquery(&self) -> bool {
+        self.over("t").relation_count() > 1
+    }
+
+    /// Its text, if it is only a quoted literal.
+    pub fn quoted_text(&self) -> Option<&str> {
+        let ast::Expr::Value(value) = &*self.0 else { return None };
+        if let ast::Value::SingleQuotedString(text) = &value.value { Some(text) } else { None }
+    }
+}
 
 impl fmt::Display for Expression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

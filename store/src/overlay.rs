@@ -55,7 +55,7 @@ impl Overlay {
 
     /// Fails if `table` has been altered since the transaction first wrote it.
     fn check_shape(&self, table: &Version) -> Result<()> {
-        if self.shape.types == table.shape().types { Ok(()) } else { Err(conflict()) }
+        if self.shape.columns == table.shape().columns { Ok(()) } else { Err(conflict()) }
     }
 
     /// Removes rows that the transaction sees, and then adds others. After an error it must be dropped.

@@ -67,6 +67,21 @@ impl Table {
         Ok(Self { partitions: self.partitions.clone(), ..table })
     }
 
+    /// A table like this one, with other columns and no rows.
+    pub fn reshaped(
+        old: &Version,
+        columns: &[Column],
+        key: &[usize],
+        envelope: Envelope,
+    ) -> Result<Self> {
+        let mut table = Self::new(columns, key, envelope, old.retains(), old.memory())?;
+        table.partitions = old.partitions().cloned();
+        if !old.is_whole() {
+            table.forget();
+        }
+        Ok(table)
+    }
+
     /// This table with more columns, given its rows with those.
     pub fn widened(&self, added: &[Column], rows: Vec<ChangeBatch>) -> Result<Self> {
         let columns = [&self.shape.columns[..], added].concat();

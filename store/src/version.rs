@@ -64,6 +64,11 @@ impl Version {
         }
     }
 
+    /// Whether the table's columns have not been altered between the two.
+    pub fn has_columns_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(self.shape(), other.shape()) || self.shape().columns == other.shape().columns
+    }
+
     pub fn width(&self) -> usize {
         self.0.shape.columns.len()
     }

@@ -291,6 +291,18 @@ def test_days_close_in_the_zone_of_the_view(serve, postgres, unit):
             history.check()
 
 
+@pytest.mark.parametrize("day", ["ts::DATE", "date_trunc('day', ts)", "(ts AT TIME ZONE 'America/St_Johns')::DATE"])
+def test_a_day_that_begins_again_is_still_one_group(serve, postgres, day):
+    history = History(serve, 0, postgres)
+    history.write("SET timezone = 'America/St_Johns'")
+    history.write("CREATE TABLE t (ts TIMESTAMPTZ, WATERMARK FOR ts AS ts)", "CREATE TABLE t (ts TIMESTAMPTZ)")
+    history.keep(f"SELECT {day} AS d, COUNT(*) FROM t GROUP BY 1")
+    # At 02:31, the clocks there went from 00:01 back to 23:01.
+    for time in "02:00", "02:30:30", "02:40", "03:30", "04:00":
+        history.write(f"INSERT INTO t VALUES ('2010-11-07 {time}+00')")
+        history.check()
+
+
 def test_queries_are_not_answered_from_views_that_lack_rows(streams):
     history = streams()
     history.view(f"{COUNTS} {EMIT}")

@@ -45,14 +45,14 @@ def assert_count(estimate, values, precision=DEFAULT_PRECISION):
     assert abs(estimate - exact) <= math.ceil(4 * 1.04 / 2 ** (precision / 2) * exact), (estimate, exact, precision)
 
 
-def assert_quantiles(got, values, parts):
+def assert_quantiles(got, values, parts, error=QUANTILE_ERROR):
     exact = [values[part * (len(values) - 1) // parts] for part in range(parts + 1)] if values else None
     if len(set(values)) <= EXACT_UP_TO:
         assert got == exact
     else:
         rounding = 0.5 if isinstance(values[0], int) else 0
         for estimate, value in zip(got, exact, strict=True):
-            assert abs(estimate - value) <= QUANTILE_ERROR * abs(value) + rounding
+            assert abs(estimate - value) <= error * abs(value) + rounding
         assert got == sorted(got)
 
 
@@ -110,7 +110,8 @@ def test_quantiles_over_many_orders_of_magnitude(db):
     values = sorted(sign * 1.01**n for sign in (-1, 1) for n in range(-1500, 1500))
     query = """SELECT APPROX_QUANTILES(sign * power(1.01::DOUBLE, n), 100)
                FROM generate_series(-1500, 1499) s(n), (VALUES (-1), (1)) signs(sign)"""
-    assert_quantiles(db.execute(query).fetchone()[0], values, 100)
+    # So wide a range has more buckets than a sketch holds, so the error doubles once.
+    assert_quantiles(db.execute(query).fetchone()[0], values, 100, error=2 * QUANTILE_ERROR)
 
 
 @SEEDS

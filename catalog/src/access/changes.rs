@@ -13,8 +13,7 @@ impl Access {
     pub fn own(&self, name: &str) -> Result<(UserId, Principal)> {
         match self.find(name)? {
             UserId::ADMIN | UserId::PUBLIC => Err(Code::WrongKind
-                .error(format!("\"{name}\" is built in, and cannot be changed or granted"))
-                .with_hint("admin's password is VIEWMILL_ADMIN_PASSWORD")),
+                .error(format!("\"{name}\" is built in, and cannot be changed or granted"))),
             id => Ok((id, self.principals[&id].clone())),
         }
     }

@@ -1,4 +1,4 @@
-//! Users, roles, grants and policies.
+//! Users, roles, grants, owners and policies, and the comments that are kept beside them.
 
 mod changes;
 mod password;
@@ -27,6 +27,10 @@ impl UserId {
         Self(self.0 + 1)
     }
 
+    pub fn number(self) -> u64 {
+        self.0
+    }
+
     pub fn is_admin(self) -> bool {
         self == Self::ADMIN
     }
@@ -39,6 +43,15 @@ pub struct Principal {
     /// A role has none.
     pub verifier: Option<Verifier>,
     pub roles: BTreeSet<UserId>,
+    /// For admin, that of the password in the environment which its own has taken the place of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<Verifier>,
+}
+
+impl Principal {
+    pub fn new(name: &str, verifier: Option<Verifier>) -> Self {
+        Self { name: name.into(), verifier, roles: BTreeSet::new(), replaces: None }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,6 +80,12 @@ impl PartialEq for Policy {
 /// Its relation, whether it is a mask, and its name.
 pub type PolicyKey = (RelationId, bool, String);
 
+/// The relations that rows have been copied from, each with who did that.
+pub type Origins = BTreeSet<(RelationId, UserId)>;
+
+/// What a comment is on, and the column of that if it is on one.
+pub type Subject = (Target, Option<String>);
+
 /// What something now is. With None or nothing, it is gone.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Change {
@@ -75,13 +94,21 @@ pub enum Change {
     Policy(PolicyKey, Option<Policy>),
     /// A relation with this name is closed while its own policies come to less.
     Protected(Name, Option<Protection>),
+    /// What has no owner is admin's.
+    Owner(RelationId, Option<UserId>),
+    Origins(RelationId, Origins),
+    Comment(Subject, Option<String>),
 }
 
 impl Change {
     /// The relation that it is about, if it is about one.
     pub fn relation(&self) -> Option<RelationId> {
         match self {
-            Self::Grants(Target::Relation(id), ..) | Self::Policy((id, ..), _) => Some(*id),
+            Self::Grants(Target::Relation(id), ..)
+            | Self::Policy((id, ..), _)
+            | Self::Owner(id, _)
+            | Self::Origins(id, _)
+            | Self::Comment((Target::Relation(id), _), _) => Some(*id),
             _ => None,
         }
     }
@@ -103,6 +130,10 @@ pub struct Access {
     pub policies: BTreeMap<PolicyKey, Policy>,
     /// These names have had policies, which admin has not dropped.
     pub protected: BTreeMap<Name, Protection>,
+    pub owners: BTreeMap<RelationId, UserId>,
+    /// Of the tables that have owners. One that is gone had policies when it was dropped.
+    pub origins: BTreeMap<RelationId, Origins>,
+    pub comments: BTreeMap<Subject, String>,
 }
 
 impl Default for Access {
@@ -115,12 +146,12 @@ impl Default for Access {
             grants,
             policies,
             protected: BTreeMap::new(),
+            owners: BTreeMap::new(),
+            origins: BTreeMap::new(),
+            comments: BTreeMap::new(),
         };
         for (id, name) in [(UserId::ADMIN, "admin"), (UserId::PUBLIC, "public")] {
-            access.apply(Change::Principal(
-                id,
-                Some(Principal { name: name.into(), verifier: None, roles: BTreeSet::new() }),
-            ));
+            access.apply(Change::Principal(id, Some(Principal::new(name, None))));
         }
         access
     }
@@ -153,6 +184,12 @@ impl Access {
             Change::Policy(key, Some(policy)) => drop(self.policies.insert(key, policy)),
             Change::Protected(name, Some(least)) => _ = self.protected.insert(name, least),
             Change::Protected(name, None) => _ = self.protected.remove(&name),
+            Change::Owner(id, Some(user)) => _ = self.owners.insert(id, user),
+            Change::Owner(id, None) => _ = self.owners.remove(&id),
+            Change::Origins(id, origins) if origins.is_empty() => drop(self.origins.remove(&id)),
+            Change::Origins(id, origins) => drop(self.origins.insert(id, origins)),
+            Change::Comment(subject, Some(text)) => drop(self.comments.insert(subject, text)),
+            Change::Comment(subject, None) => drop(self.comments.remove(&subject)),
         }
     }
 
@@ -168,6 +205,13 @@ impl Access {
             Change::Protected(name, _) => {
                 Change::Protected(name.clone(), self.protected.get(name).copied())
             }
+            Change::Owner(id, _) => Change::Owner(*id, self.owners.get(id).copied()),
+            Change::Origins(id, _) => {
+                Change::Origins(*id, self.origins.get(id).cloned().unwrap_or_default())
+            }
+            Change::Comment(subject, _) => {
+                Change::Comment(subject.clone(), self.comments.get(subject).cloned())
+            }
         }
     }
 
@@ -180,15 +224,19 @@ impl Access {
                     && self.names.get(&new.name).is_none_or(|owner| owner == id)
                     && new.roles.iter().all(exists)
             }
-            Change::Grants(_, id, _) => exists(id),
+            Change::Principal(id, None) => self.owners.values().all(|owner| owner != id),
+            Change::Grants(_, id, _) | Change::Owner(_, Some(id)) => exists(id),
             Change::Policy(_, Some(policy)) => policy.principals.iter().all(exists),
             _ => true,
         }
     }
 
-    /// Whether the relation has a grant or a policy of its own.
+    /// Whether [`Self::forget`] might change something.
     pub fn mentions(&self, id: RelationId) -> bool {
         self.policies_on(id).next().is_some()
+            || self.owners.contains_key(&id)
+            || !self.origins.is_empty()
+            || self.comments_on(Target::Relation(id)).next().is_some()
             || self.grants.keys().any(|(target, _)| *target == Target::Relation(id))
     }
 
@@ -206,15 +254,48 @@ impl Access {
             .protected
             .iter()
             .map(|(name, least)| Change::Protected(name.clone(), Some(*least)));
-        principals.chain(grants).chain(protected).chain(
-            self.policies
-                .iter()
-                .map(|(key, policy)| Change::Policy(key.clone(), Some(policy.clone()))),
-        )
+        let owners = self.owners.iter().map(|(id, user)| Change::Owner(*id, Some(*user)));
+        let origins =
+            self.origins.iter().map(|(id, origins)| Change::Origins(*id, origins.clone()));
+        let comments =
+            self.comments.iter().map(|(on, text)| Change::Comment(on.clone(), Some(text.clone())));
+        principals
+            .chain(grants)
+            .chain(protected)
+            .chain(owners)
+            .chain(origins)
+            .chain(comments)
+            .chain(
+                self.policies
+                    .iter()
+                    .map(|(key, policy)| Change::Policy(key.clone(), Some(policy.clone()))),
+            )
     }
 
-    /// Forgets the grants and policies on a relation that is gone.
+    /// Each with its column, if it is on one.
+    pub fn comments_on(&self, target: Target) -> impl Iterator<Item = (&Option<String>, &String)> {
+        let from = self.comments.range((target.clone(), None)..);
+        from.map_while(move |((other, column), text)| (*other == target).then_some((column, text)))
+    }
+
+    /// Each grantee's.
+    pub fn grants_on(&self, target: Target) -> impl Iterator<Item = (UserId, &Grants)> {
+        let from = self.grants.range((target.clone(), UserId::ADMIN)..);
+        from.map_while(move |((other, user), grants)| (*other == target).then_some((*user, grants)))
+    }
+
+    pub fn owner(&self, id: RelationId) -> UserId {
+        self.owners.get(&id).copied().unwrap_or(UserId::ADMIN)
+    }
+
+    /// Forgets all about a relation that is gone. If it had policies, what was copied from it stays hidden.
     pub fn forget(&mut self, id: RelationId) {
+        if self.policies_on(id).next().is_none() {
+            self.origins.values_mut().for_each(|origins| origins.retain(|(from, _)| *from != id));
+        }
+        self.origins.retain(|table, origins| *table != id && !origins.is_empty());
+        self.owners.remove(&id);
+        self.comments.retain(|(target, _), _| *target != Target::Relation(id));
         self.grants.retain(|(target, _), _| *target != Target::Relation(id));
         self.policies.retain(|(relation, ..), _| *relation != id);
     }

@@ -10,7 +10,7 @@ use viewmill_ingest::Marks;
 use viewmill_lake::Lake;
 use viewmill_sinks::Prepared;
 use viewmill_sql::{PartitionChange, Sieve};
-use viewmill_store::Partitions;
+use viewmill_store::{Partitions, Table};
 
 use crate::feed::Feed;
 use crate::journal::{Digest, Swap};
@@ -27,6 +27,8 @@ pub(crate) struct Alteration {
     pub swaps: Vec<(RelationId, Swap)>,
     /// Those of them that are computed from the others' new rows, in their order.
     pub followers: Vec<RelationId>,
+    /// The tables and views among them whose columns change their types or places.
+    pub retyped: Vec<RelationId>,
     /// A new entry that these do not name is pending.
     pub edits: Vec<Edit>,
     pub effects: Vec<Effect>,
@@ -48,6 +50,9 @@ pub(crate) enum Effect {
         rows: Vec<ChangeBatch>,
         changed_at: Option<Epoch>,
     },
+    Reshape(Box<Reshaped>),
+    /// The sink's entry has wider columns, which it is to write with these.
+    WidenSink(RelationId, Option<Box<Prepared>>),
     /// Empties tables whose views keep too little to retract their rows.
     Empty(Vec<RelationId>),
     Partitions(RelationId, PartitionEdit),
@@ -68,6 +73,17 @@ pub(crate) enum Effect {
     ResumeSink(RelationId),
     /// Lets go of the records that a table's source has skipped.
     ClearRejected(RelationId),
+}
+
+/// A table as it is to be once its columns have changed.
+pub(crate) struct Reshaped {
+    pub id: RelationId,
+    /// It is taken as the alteration is carried out.
+    pub rows: Option<Table>,
+    /// The epoch at which the table had last changed when its old rows were read.
+    pub changed_at: Option<Epoch>,
+    /// Its counters, if it has no source.
+    pub marks: Option<Marks>,
 }
 
 pub(crate) enum PartitionEdit {
@@ -99,6 +115,12 @@ impl Alteration {
         }
         self.entries.push((id, entry));
         self
+    }
+
+    pub fn reshaped(&self) -> Option<&Reshaped> {
+        self.effects
+            .iter()
+            .find_map(|effect| if let Effect::Reshape(it) = effect { Some(&**it) } else { None })
     }
 
     pub fn with(mut self, effect: Effect) -> Self {

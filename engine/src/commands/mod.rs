@@ -18,7 +18,7 @@ use viewmill_sinks::{Setting, Sink};
 use viewmill_store::Hashed;
 
 pub(crate) use alteration::{
-    Alteration, Effect, Filter, PartitionEdit, take_properties, unpartitioned,
+    Alteration, Effect, Filter, PartitionEdit, Reshaped, take_properties, unpartitioned,
 };
 pub(crate) use reply::{Claim, Reply, closed};
 

@@ -3,22 +3,21 @@
 
 use std::sync::Arc;
 
-use viewmill_catalog::{Entry, Materialized, followers};
-use viewmill_change::{ChangeBatch, Envelope, RelationId, Result};
+use viewmill_catalog::{Entry, Materialized};
+use viewmill_change::{ChangeBatch, RelationId, Result};
 use viewmill_dataflow::Outputs;
-use viewmill_spill::consolidate_within;
 
 use super::apply::Ready;
 use super::build::Build;
-use super::indexes::planned_sides;
+use super::indexes::{Indexes, planned_sides};
 use super::job::Job;
+use super::refills::add_refills;
 use super::saving::table_records;
 use super::slices::Pinned;
-use super::tables::Refill;
 use super::validation::{self, Edited};
-use super::{Coordinator, indexing, partitions};
-use crate::commands::{Alteration, Changed, Commit, Effect, Ingest, Replacement, Reply, stale};
-use crate::feed::{Intake, RejectedPart};
+use super::{Coordinator, indexing, partitions, reshaping};
+use crate::commands::{Alteration, Changed, Commit, Effect, Reply, stale};
+use crate::feed::Intake;
 use crate::journal::{Input, Record, Swap, definition_record};
 use crate::lake_state::{FileChanges, spread, widened};
 use crate::outlet::Outlet;
@@ -115,11 +114,16 @@ impl Coordinator {
         Ok(Changed { epoch: self.now.epoch, dropped_sinks: ready.dropped_sinks })
     }
 
-    /// Removes those of `ids` that have no name, with the pending entries that read them.
+    /// Removes those of `ids` that are temporary or have no name, with the pending entries that read them.
     pub(super) fn discard(&mut self, ids: &[RelationId]) {
         let catalog = self.now.catalog.clone();
         let mut doomed = ids.to_vec();
-        doomed.retain(|id| catalog.entries.contains_key(id) && !catalog.is_named(*id));
+        doomed.retain(|id| {
+            catalog
+                .entries
+                .get(id)
+                .is_some_and(|it| it.name.is_temporary() || !catalog.is_named(*id))
+        });
         doomed.extend(catalog.downstream(&doomed));
         for id in catalog.upstream(doomed.iter().copied()).into_iter().rev() {
             if doomed.contains(&id) {
@@ -168,7 +172,7 @@ impl Coordinator {
         self.check(&job.alteration)?;
         self.check_memory()?;
         let mut sides = Vec::new();
-        for (id, entry) in job.views() {
+        for (id, entry) in job.views().filter(|_| job.alteration.reshaped().is_none()) {
             let view = entry.materialized().expect("only these are built");
             sides.extend(planned_sides(id, &view.kept.plan, &self.views.dataflow));
         }
@@ -189,33 +193,46 @@ impl Coordinator {
         self.check(&job.alteration)?;
         job.planned = None;
         for id in Vec::from_iter(job.views().map(|(id, _)| id)) {
-            let entries = &job.alteration.entries;
-            let view = entries
+            let view = job
+                .alteration
+                .entries
                 .iter()
                 .find(|(other, _)| *other == id)
                 .and_then(|(_, it)| it.materialized());
-            job.builds.push(self.start_build(id, view.expect("only these are built"), entries)?);
+            job.builds.push(self.start_build(
+                id,
+                view.expect("only these are built"),
+                &job.alteration,
+            )?);
         }
         Ok(())
     }
 
     fn check(&self, alteration: &Alteration) -> Result<()> {
         validation::check_basis(alteration, &self.now.catalog)?;
+        reshaping::check_unchanged(alteration, &self.now)?;
         validation::check_swaps(alteration, &self.now, &self.outlets)
     }
 
-    /// The `entries` are to change with the view, and may give a lake table under it wider types.
+    /// The `alteration` may give a table under the view other columns.
     fn start_build(
         &mut self,
         id: RelationId,
         view: &Materialized,
-        entries: &[(RelationId, Entry)],
+        alteration: &Alteration,
     ) -> Result<Build> {
         let mut pinned = Vec::new();
         for &relation in &view.inputs {
-            pinned.push(self.pin_rows(relation, view.used_columns(relation), entries)?);
+            let used = view.used_columns(relation);
+            pinned.push(match alteration.reshaped().filter(|it| it.id == relation) {
+                Some(reshaped) => reshaping::pinned(reshaped, used)?,
+                None => self.pin_rows(relation, used, &alteration.entries)?,
+            });
         }
-        Build::start(id, view, pinned, &mut self.views, &self.indexes)
+        // An index has the table's old rows.
+        let none = Indexes::default();
+        let indexes = if alteration.reshaped().is_some() { &none } else { &self.indexes };
+        Build::start(id, view, pinned, &mut self.views, indexes)
     }
 
     /// The rows that a relation has now, with the columns that are `used` in their places.
@@ -255,7 +272,7 @@ impl Coordinator {
             indexing::review(self, &sides)?;
             indexing::fill(self, |index| sides.iter().any(|side| index.shape.covers(&side.shape)))?;
         }
-        let mut build = self.start_build(id, view, &[])?;
+        let mut build = self.start_build(id, view, &Alteration::default())?;
         loop {
             build.step(&mut self.views, &self.budget, self.now.now_micros, None)?;
             if build.is_done() {
@@ -286,6 +303,7 @@ impl Coordinator {
         if job.is_stale || job.reply.claim.is_withdrawn() {
             return Err(stale());
         }
+        reshaping::check_unchanged(&job.alteration, &self.now)?;
         if job.is_waiting() {
             return self.start_builds(job);
         }
@@ -343,6 +361,7 @@ impl Coordinator {
     fn carry_out(&mut self, alteration: Alteration, builds: &[Build]) -> Result<Changed> {
         self.check(&alteration)?;
         let redefined = validation::redefined(&alteration);
+        reshaping::end_subscribers(&alteration, &mut self.outlets, &mut self.now);
         let Alteration { entries, swaps, followers, edits, mut effects, statements, .. } =
             alteration;
         let mut ready = Ready::default();
@@ -365,8 +384,8 @@ impl Coordinator {
         for effect in &mut effects {
             self.add_records(effect, &mut records, &mut ready)?;
         }
-        if !swaps.is_empty() {
-            records.push(self.swap_record(swaps, followers, Outputs::new()));
+        if !swaps.is_empty() || !ready.outward.is_empty() {
+            records.push(self.swap_record(swaps, followers, std::mem::take(&mut ready.outward)));
         }
         let changed = self.commit_removing(records, &removed, ready)?;
         for effect in effects {
@@ -379,7 +398,7 @@ impl Coordinator {
         Ok(changed)
     }
 
-    fn swap_record(
+    pub(super) fn swap_record(
         &self,
         mut views: Vec<(RelationId, Swap)>,
         followers: Vec<RelationId>,
@@ -434,6 +453,13 @@ impl Coordinator {
                 records.extend(table_records(*id, &widened, &table.intake)?);
                 ready.tables.insert(*id, widened);
             }
+            Effect::Reshape(reshaped) => reshaping::add_records(self, reshaped, records, ready)?,
+            // It must be told before it is sent wider values. If nothing comes of that, it does no harm.
+            Effect::WidenSink(id, prepared) => {
+                if let Some((sink, prepared)) = self.outlets.sink(*id).zip(prepared.take()) {
+                    sink.redirect(*prepared);
+                }
+            }
             Effect::Empty(ids) => {
                 let mut refills = Vec::new();
                 for &id in ids.iter() {
@@ -442,7 +468,7 @@ impl Coordinator {
                     }
                     refills.push(self.tables.get(id)?.emptied(id)?);
                 }
-                self.add_refills(refills, records, ready)?;
+                add_refills(self, refills, records, ready)?;
             }
             Effect::Partitions(id, edit) => {
                 let title = self.now.catalog.get(*id)?.title();
@@ -524,79 +550,6 @@ impl Coordinator {
             }
             _ => {}
         }
-        Ok(())
-    }
-
-    pub(super) fn replace_file(&mut self, replacement: Replacement) -> Result<()> {
-        self.catch_up()?;
-        let refill = self.tables.get(replacement.table)?.with_file_replaced(replacement)?;
-        let mut records = vec![self.clock()];
-        let mut ready = Ready::default();
-        self.add_refills(vec![refill], &mut records, &mut ready)?;
-        self.commit(records, &mut ready)
-    }
-
-    /// Gives a table what its source holds now, with the source's new marks, at one epoch.
-    pub(super) fn reload(&mut self, ingest: Ingest, rejected: Vec<RejectedPart>) -> Result<()> {
-        self.catch_up()?;
-        let id = ingest.table;
-        let count = ingest.count();
-        let mut ready = Ready::default();
-        let mut records = vec![self.clock()];
-        records.extend(rejected.into_iter().map(|part| Record::Rejected(id, part)));
-        let table = self.tables.get(id)?;
-        if table.rows.envelope() == Envelope::Append {
-            let refill = table.reloaded(ingest)?;
-            self.add_refills(vec![refill], &mut records, &mut ready)?;
-        } else {
-            records.extend(self.ingest_records(vec![ingest])?);
-        }
-        self.commit(records, &mut ready)?;
-        self.environment.counters.stats.lock().records += count as u64;
-        Ok(())
-    }
-
-    /// Adds the records that give tables other rows at one epoch, by computing their views again.
-    fn add_refills(
-        &mut self,
-        refills: Vec<Refill>,
-        records: &mut Vec<Record>,
-        ready: &mut Ready,
-    ) -> Result<()> {
-        let is_refilled = |id: &RelationId| refills.iter().any(|refill| refill.id == *id);
-        let (catalog, is_running) =
-            (&self.now.catalog, |id: &RelationId| !self.now.is_suspended(*id));
-        let inputs = |id: &RelationId| {
-            &catalog.entries[id].materialized().expect("it is in the order").inputs
-        };
-        let mut views = catalog.order.clone();
-        views.retain(|id| inputs(id).iter().any(is_refilled) && is_running(id));
-        let followers = Vec::from_iter(followers(catalog, &views).into_iter().filter(is_running));
-        views.retain(|id| !followers.contains(id));
-        views.extend(&followers);
-        for input in views.iter().flat_map(inputs).filter(|id| !is_refilled(id) && is_running(id)) {
-            if !views.contains(input) {
-                self.now.check_rereadable(*input)?;
-            }
-        }
-        let views = views.into_iter().map(|id| (id, Swap::Rebuilt)).collect();
-        let mut outward = Outputs::new();
-        for Refill { id, rows, intake, mut difference } in refills {
-            if let Err(refusal) = self.now.catalog.check_may_shrink(id) {
-                difference = consolidate_within(&difference, &self.environment.memory)?;
-                let retracts = difference.iter().flat_map(ChangeBatch::diffs).any(|diff| *diff < 0);
-                if retracts || !self.tables.get(id)?.rows.is_whole() {
-                    return Err(refusal);
-                }
-            }
-            records.extend(table_records(id, &rows, &intake)?);
-            ready.tables.insert(id, rows);
-            // In safe mode the sinks are not there to be asked.
-            let is_followed =
-                self.environment.options.is_safe_mode || self.outlets.of(id).next().is_some();
-            outward.insert(id, if is_followed { difference } else { Vec::new() });
-        }
-        records.push(self.swap_record(views, followers, outward));
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use viewmill_catalog::access::Change;
 use viewmill_catalog::{Body, Catalog, Entry};
 use viewmill_change::{ChangeBatch, Code, Epoch, RelationId, Result};
-use viewmill_dataflow::{Saved, ViewState};
+use viewmill_dataflow::{Outputs, Saved, ViewState};
 use viewmill_sinks::Sink;
 use viewmill_spill::{Memory, consolidate_within};
 use viewmill_store::Table;
@@ -30,6 +30,10 @@ pub(super) struct Ready {
     pub tables: BTreeMap<RelationId, Table>,
     /// The staged dataflow that has been built for each view.
     pub built: BTreeMap<RelationId, RelationId>,
+    /// The differences of the tables that are reshaped, until they are put in a record.
+    pub outward: Outputs,
+    /// A table has had its columns changed, so no index may be made for the views that are yet to be swapped.
+    has_reshaped: bool,
     /// The tables that were ready, and so have their rows.
     filled: BTreeSet<RelationId>,
     pub restoring: Restoring,
@@ -89,6 +93,10 @@ impl Coordinator {
                     .entries
                     .remove(&id)
                     .unwrap_or_else(|| defined_entry(record, &self.now.catalog));
+                ready.has_reshaped |= self.now.catalog.entries.get(&id).is_some_and(|old| {
+                    old.table().is_some()
+                        && !entry.plain_columns().starts_with(&old.plain_columns())
+                });
                 self.define(id, entry)?;
             }
             Record::Removal(id) => self.remove(id, ready)?,
@@ -218,7 +226,7 @@ impl Coordinator {
                         None => "this user has been dropped",
                     });
                 }
-                if after.is_some() {
+                if after.is_some() || id.is_admin() {
                     logins.insert(*id, Login::new(*id));
                 }
             }
@@ -240,6 +248,10 @@ impl Coordinator {
                 );
                 self.tables.show(id, &mut self.now);
             }
+            Body::Table(_) => {
+                self.tables.get(id)?.feed.iter().for_each(|feed| feed.tally.rename(&entry.name))
+            }
+            Body::Sink(sink) => self.outlets.widen(id, &sink.columns)?,
             Body::Lake(_) if !self.now.lakes.contains_key(&id) => {
                 self.now.lakes.insert(id, Arc::new(LakeState::unopened()?));
             }
@@ -384,12 +396,13 @@ impl Coordinator {
         ready: &mut Ready,
     ) -> Result<Input> {
         let failed = self.meet_foreseen(epoch)?;
+        let may_index = !std::mem::take(&mut ready.has_reshaped);
         let mut built = Vec::new();
         for (id, swap) in views {
             if !failed.contains(&id) && !self.views.skips(id) {
                 let staged = match ready.built.remove(&id) {
                     None if followers.contains(&id) => None,
-                    staged => Some(staged.map_or_else(|| self.compute(id, true), Ok)),
+                    staged => Some(staged.map_or_else(|| self.compute(id, may_index), Ok)),
                 };
                 built.push((id, swap, staged));
             }
@@ -399,7 +412,7 @@ impl Coordinator {
         for (id, swap, staged) in built {
             // An index that began now would have the new rows, and then get the differences too.
             let staged = staged.unwrap_or_else(|| self.compute(id, false));
-            match staged.and_then(|staged| self.take_place(id, swap, staged)) {
+            match staged.and_then(|staged| self.take_place(id, swap, staged, &input.followers)) {
                 Ok(difference) if swap == Swap::Replaced => {
                     drop(input.shown.insert(id, difference))
                 }
@@ -427,6 +440,7 @@ impl Coordinator {
         id: RelationId,
         swap: Swap,
         staged: RelationId,
+        followers: &[RelationId],
     ) -> Result<Vec<ChangeBatch>> {
         let catalog = self.now.catalog.clone();
         let view = catalog.get(id)?.materialized().ok_or_else(out_of_place)?;
@@ -435,7 +449,7 @@ impl Coordinator {
         let used = match swap {
             Swap::Fresh => None,
             _ if keeps_gate => Some(Vec::from_iter(0..width)),
-            _ => self.used_by_others(id),
+            _ => self.used_by_others(id, followers),
         };
         let projected = |rows: &[ChangeBatch], used: &[usize]| {
             Vec::from_iter(rows.iter().map(|rows| rows.project(used)))
@@ -446,6 +460,12 @@ impl Coordinator {
             Some(used) if keeps_gate => self.views.own_rows(id).map(|rows| projected(&rows, used)),
             Some(used) => self.rows(id, used),
         };
+        // A column that a sink has may have been widened.
+        let types =
+            Vec::from_iter(used.iter().flatten().map(|at| view.layout[*at].data_type.clone()));
+        let before = before.and_then(|rows| {
+            rows.iter().map(|rows| rows.converted(&types)).collect::<Result<Vec<_>>>()
+        });
         let needs_rows = used.is_some() || view.policy.has_gate;
         let after = if needs_rows { self.views.dataflow.read(staged) } else { Ok(Vec::new()) };
         let (before, after) = match (before, after) {
@@ -478,9 +498,11 @@ impl Coordinator {
             .collect())
     }
 
-    /// The columns of a view that other views and outlets read, unless there are no such readers.
-    pub(super) fn used_by_others(&self, id: RelationId) -> Option<Vec<usize>> {
-        let views = self.now.catalog.entries.values().filter_map(|entry| entry.materialized());
+    /// The columns of a view that outlets and views other than `followers` read, unless there are no such readers.
+    fn used_by_others(&self, id: RelationId, followers: &[RelationId]) -> Option<Vec<usize>> {
+        let others =
+            self.now.catalog.entries.iter().filter(|(other, _)| !followers.contains(other));
+        let views = others.filter_map(|(_, entry)| entry.materialized());
         let views =
             views.filter(|view| view.inputs.contains(&id)).map(|view| view.used_columns(id));
         let users =

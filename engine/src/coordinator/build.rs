@@ -32,6 +32,7 @@ pub(super) struct Build {
     /// The rows that have queued since the last slice. The next takes as many more, so it always gains.
     arrived_rows: usize,
     slices: Slices,
+    rereads: bool,
     done_rows: usize,
     total_rows: usize,
 }
@@ -61,6 +62,7 @@ impl Build {
             queued: VecDeque::new(),
             arrived_rows: 0,
             slices: Slices::default(),
+            rereads: view.kept.plan.rereads(),
             done_rows: 0,
         })
     }
@@ -124,7 +126,8 @@ impl Build {
             // The next input's rows may make far more work.
             self.slices = Slices::default();
         } else {
-            self.slices.adapt(rows, cost, claim.map_or(UNHURRIED_SLICE, |(_, time)| time));
+            let time = claim.map_or(UNHURRIED_SLICE, |(_, time)| time);
+            self.slices.adapt_to_views(rows, cost, time, self.rereads);
         }
         Ok(())
     }

@@ -153,7 +153,7 @@ impl Coordinator {
         while !write.is_applied() {
             let started = Instant::now();
             let rows = write.apply_slice(self, slices.rows)?;
-            slices.adapt(rows, started.elapsed(), UNHURRIED_SLICE);
+            slices.adapt_to_views(rows, started.elapsed(), UNHURRIED_SLICE, write.is_reread(self));
         }
         let mut applied = write.applied;
         for Failure { view, cause, rows } in std::mem::take(&mut applied.failures) {

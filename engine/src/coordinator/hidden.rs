@@ -105,6 +105,13 @@ impl HiddenWrite {
         Ok(rows)
     }
 
+    /// Whether one of its views reads partitions again in each slice.
+    pub fn is_reread(&self, coordinator: &Coordinator) -> bool {
+        let entries = &coordinator.now.catalog.entries;
+        let mut views = self.reserved.iter().filter_map(|id| entries.get(id)?.materialized());
+        views.any(|view| view.kept.plan.rereads())
+    }
+
     /// Leaves the readers of a view that has failed as if the write had not reached it.
     fn take_back(&mut self, mut failure: Failure) -> Result<()> {
         self.applied.before_gates.remove(&failure.view);

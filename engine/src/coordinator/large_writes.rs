@@ -216,7 +216,7 @@ impl LargeWrite {
         if rows < FEW_ROWS {
             cost = cost.min(cpu(coordinator, &hidden).saturating_sub(cpu_before));
         }
-        self.slices.adapt(rows, cost, SLICE);
+        self.slices.adapt_to_views(rows, cost, SLICE, hidden.is_reread(coordinator));
         coordinator.hidden.all.insert(self.id, hidden);
     }
 

@@ -21,6 +21,8 @@ mod partitions;
 mod pins;
 mod reads;
 mod recovery;
+mod refills;
+mod reshaping;
 mod restoring;
 mod saving;
 mod slices;
@@ -37,6 +39,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, RecvTimeoutError, unbounded};
+use viewmill_catalog::access::UserId;
 use viewmill_change::{Code, Epoch, Error, RelationId, Result};
 use viewmill_dataflow::{Dataflow, Transport};
 use viewmill_sinks::Setting;
@@ -57,6 +60,7 @@ use self::unforeseen::Unforeseen;
 use self::views::Views;
 use crate::commands::{Command, Handle, Reply};
 use crate::environment::Environment;
+use crate::interrupt::Login;
 use crate::journal::{Digest, Journal, Record, Suspension};
 use crate::snapshot::{Published, Snapshot};
 
@@ -117,7 +121,10 @@ impl Coordinator {
         }?;
         dataflow.has_trails = published.folder.is_durable();
         Ok(Self {
-            now: Snapshot::default(),
+            now: Snapshot {
+                logins: Arc::new([(UserId::ADMIN, Login::default())].into()),
+                ..Snapshot::default()
+            },
             journal: Journal::new(published.folder.clone()),
             tables: Tables::default(),
             views: Views::new(dataflow, environment.clone()),
@@ -272,9 +279,11 @@ impl Coordinator {
             }
             Command::Ingest(ingests, reply) => self.ingest(ingests, reply),
             Command::Reload(ingest, rejected, reply) => {
-                self.change(reply, |own| own.reload(*ingest, rejected))
+                self.change(reply, |own| refills::reload(own, *ingest, rejected))
             }
-            Command::ReplaceFile(file, reply) => self.change(reply, |own| own.replace_file(*file)),
+            Command::ReplaceFile(file, reply) => {
+                self.change(reply, |own| refills::replace_file(own, *file))
+            }
             Command::ChangeFiles(step, reply) => self.change(reply, |own| own.change_files(*step)),
             Command::Refresh { orders, waits, reply } => {
                 self.change(reply, |own| own.refresh(orders, waits))

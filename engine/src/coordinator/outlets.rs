@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId};
+use viewmill_change::{ChangeBatch, Code, Column, Epoch, Error, RelationId, Result};
 use viewmill_dataflow::Outputs;
 use viewmill_sinks::Sink;
 
@@ -73,6 +73,17 @@ impl Outlets {
             Target::Subscriber(_) => None,
         };
         self.all.iter_mut().filter_map(delivery).collect()
+    }
+
+    /// Gives a sink's outlet the `columns` that its entry has now.
+    pub fn widen(&mut self, id: RelationId, columns: &[Column]) -> Result<()> {
+        if let Some(at) =
+            self.all.iter().position(|outlet| outlet.is_sink(id) && outlet.shown != columns)
+        {
+            let old = self.all.remove(at);
+            self.all.insert(at, Outlet::new(old.relation, columns, old.save(), old.target)?);
+        }
+        Ok(())
     }
 
     pub fn take_sink(&mut self, id: RelationId) -> Option<Sink> {

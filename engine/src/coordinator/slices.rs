@@ -14,6 +14,10 @@ const MAX_SLICE_BYTES: usize = BATCH_BYTES;
 /// Work that nobody waits behind, such as a replay, is sliced too. A join that makes many rows of
 /// each would otherwise pass the limit in one round, though it did not when it first ran.
 pub(super) const UNHURRIED_SLICE: Duration = Duration::from_millis(50);
+/// Partitions that are read again in every slice make the work quadratic. Once slices of fewer rows than
+/// this fill their time, each may take this share of the time so far, which leaves few of them.
+const STARVED_ROWS: usize = 1024;
+const STARVED_SHARE: u32 = 4;
 
 pub(super) struct Slices {
     /// How many rows the next slice takes.
@@ -21,11 +25,18 @@ pub(super) struct Slices {
     /// About what a slice costs, however few its rows. Each of the smallest measures it afresh, as
     /// it grows where every change has a window's whole partition computed again.
     least_cost: Duration,
+    spent: Duration,
+    is_starved: bool,
 }
 
 impl Default for Slices {
     fn default() -> Self {
-        Self { rows: FIRST_ROWS, least_cost: Duration::MAX }
+        Self {
+            rows: FIRST_ROWS,
+            least_cost: Duration::MAX,
+            spent: Duration::ZERO,
+            is_starved: false,
+        }
     }
 }
 
@@ -38,6 +49,14 @@ impl Slices {
         let fitting = (rows as f64 * time.div_duration_f64(cost)) as usize;
         // One slow slice, as when a hash table grows, says little of the next.
         self.rows = fitting.clamp(self.rows / 4, 4 * self.rows).clamp(1, MAX_SLICE_ROWS);
+    }
+
+    /// As [`Self::adapt`], for a slice through views of which one perhaps `rereads` its partitions.
+    pub fn adapt_to_views(&mut self, rows: usize, cost: Duration, time: Duration, rereads: bool) {
+        self.spent += cost;
+        self.is_starved |= rereads && self.rows < STARVED_ROWS && cost >= time;
+        let time = if self.is_starved { time.max(self.spent / STARVED_SHARE) } else { time };
+        self.adapt(rows, cost, time);
     }
 }
 

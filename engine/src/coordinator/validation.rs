@@ -7,7 +7,7 @@ use viewmill_change::{Code, RelationId, Result, types};
 
 use super::outlets::Outlets;
 use crate::commands::{Alteration, stale};
-use crate::journal::{Record, Swap};
+use crate::journal::{Record, Swap, definition_record};
 use crate::outlet::Target;
 use crate::snapshot::Snapshot;
 
@@ -21,7 +21,8 @@ pub(super) fn redefined(alteration: &Alteration) -> Vec<RelationId> {
             Body::Materialized(_) => alteration.swaps.iter().any(|(other, _)| other == id),
             Body::Lake(_) => !new.plain_columns().starts_with(&old.plain_columns()),
             Body::Connection(_) | Body::Function(_) => true,
-            Body::Table(_) | Body::Sink(_) | Body::Index(_) | Body::Type(_) => false,
+            Body::Table(_) => alteration.reshaped().is_some_and(|it| it.id == *id),
+            Body::Sink(_) | Body::Index(_) | Body::Type(_) => false,
         };
         if is_redefined {
             ids.push(*id);
@@ -35,9 +36,12 @@ pub(super) fn check_basis(alteration: &Alteration, catalog: &Catalog) -> Result<
     let basis = &alteration.basis;
     let is_stored = |id: RelationId| basis.entries[&id].materialized().is_some();
     let reads = alteration.entries.iter().flat_map(|(_, entry)| entry.reads.keys().copied());
-    // A table only gains columns, which disturbs no plan.
+    // A table that gains columns disturbs no plan.
     let holds = |id: &RelationId| match catalog.entries.get(id) {
-        Some(entry) if entry.table().is_some() => true,
+        Some(entry) if entry.table().is_some() => {
+            let before = basis.originals.get(id).unwrap_or(&basis.entries[id]);
+            entry.plain_columns().starts_with(&before.plain_columns())
+        }
         _ => catalog.agrees_on(basis, *id),
     };
     let mut readers =
@@ -103,7 +107,7 @@ pub(super) fn check_swaps(
                 .error(message)
                 .with_hint("drop what reads it, and create that again afterwards"));
         }
-        for outlet in outlets.of(*id) {
+        for outlet in outlets.of(*id).filter(|_| !alteration.retyped.contains(id)) {
             if !matches!(&outlet.target, Target::Subscriber(subscriber) if subscriber.is_wanted()) {
                 continue;
             }
@@ -147,6 +151,13 @@ pub(super) fn edited(
 ) -> Result<Edited> {
     let after = catalog.edited(edits)?;
     let mut records = Vec::new();
+    let mut redefined = redefined.to_vec();
+    for id in after.upstream(after.originals.keys().copied()) {
+        if after.originals.contains_key(&id) && after.is_named(id) {
+            records.push(definition_record(id, &after.entries[&id]));
+            redefined.extend(after.has_renamed_column(id).then_some(id));
+        }
+    }
     if after.names != catalog.names || after.schemas != catalog.schemas {
         records.push(Record::Names(after.copy_names()));
     }
@@ -155,7 +166,7 @@ pub(super) fn edited(
     for edit in edits {
         match edit {
             Edit::Access { after, .. } => changes.push(after.as_ref().clone()),
-            Edit::Unname(id) if !after.is_named(*id) => removed.push(*id),
+            Edit::Unname(id) | Edit::Cascade(id) if !after.is_named(*id) => removed.push(*id),
             _ => {}
         }
     }
@@ -174,7 +185,7 @@ pub(super) fn edited(
         }
     }
     records.extend(changes.into_iter().map(|change| Record::Access(Box::new(change))));
-    let readers = after.downstream(&[&removed[..], redefined].concat());
+    let readers = after.downstream(&[&removed[..], &redefined].concat());
     removed.extend(readers.into_iter().filter(|id| !after.is_named(*id)));
     let mut ordered = after.upstream(removed.iter().copied());
     ordered.retain(|id| removed.contains(id));

@@ -1,14 +1,11 @@
 //! The statements that change who may do what.
 
-use std::collections::BTreeSet;
-use std::sync::atomic::Ordering;
-
 use arrow::array::new_empty_array;
 use arrow::datatypes::DataType;
+use viewmill_catalog::Catalog;
 use viewmill_catalog::access::{
     Change, Grants, Policy, Principal, Protection, Target, UserId, Verifier,
 };
-use viewmill_catalog::{Catalog, schema_at};
 use viewmill_change::{Code, Column, Error, RelationId, Result, convert, types};
 use viewmill_sql::{
     AccessStatement, Bindings, CreatePolicy, Definition, Kind, Mask, Password, Path, Privilege,
@@ -151,9 +148,19 @@ fn privileges(
             true if grants.iter().any(|(_, column)| column.is_some()) => {
                 return Err(Code::BadStatement.error("a schema has no columns"));
             }
-            true => schema_at(path, context.reader.schema).and_then(|schema| {
+            true => context.reader.schema_at(path).and_then(|schema| {
                 catalog.check_schema(&schema).map(|()| Target::Schema(schema))
             })?,
+            false
+                if let Some((other, _)) =
+                    grants.iter().find(|(it, _)| !Privilege::ALL.contains(it)) =>
+            {
+                return Err(Code::BadGrant.error(format!("{other} is a privilege of schemas")));
+            }
+            false if catalog.get(context.find(path)?)?.name.is_temporary() => {
+                return Err(Code::BadGrant
+                    .error(format!("\"{path}\" is temporary, and so only its session's")));
+            }
             false => grantable(catalog, context.find(path)?, grants)?,
         };
         for name in grantees {
@@ -175,6 +182,24 @@ fn privileges(
             changes.push(Change::Grants(target.clone(), id, own));
         }
     }
+    Ok(changes)
+}
+
+fn drop_user(catalog: &Catalog, name: &str) -> Result<Vec<Change>> {
+    let (user, _) = catalog.access.own(name)?;
+    let mut changes = Vec::new();
+    for (id, _) in catalog.access.owners.iter().filter(|(_, owner)| **owner == user) {
+        let entry = catalog.get(*id)?;
+        if !entry.name.is_temporary() && catalog.is_named(*id) {
+            let error = Code::HasDependants
+                .error(format!("\"{name}\" cannot be dropped, as it owns {}", entry.title()));
+            return Err(
+                error.with_hint("drop that, or give it another owner with ALTER ... OWNER TO")
+            );
+        }
+        changes.push(Change::Owner(*id, None));
+    }
+    changes.push(Change::Principal(user, None));
     Ok(changes)
 }
 
@@ -204,15 +229,30 @@ fn changes(context: &Context, statement: &AccessStatement) -> Result<Vec<Change>
                 return Ok(Vec::new());
             } else if verifier.is_some()
                 && snapshot.is_serving
-                && !shared.admin_has_password.load(Ordering::Relaxed)
+                && shared.given_password.get().is_none()
+                && access.principals[&UserId::ADMIN].verifier.is_none()
             {
                 running.warn("admin has no password, so anyone on this machine can still read everything; set VIEWMILL_ADMIN_PASSWORD".into());
             }
             catalog.access.check_free(name)?;
+            one(access.last_id.next(), Principal::new(name, verifier))
+        }
+        AccessStatement::SetPassword { user, password }
+            if access.find(user) == Ok(UserId::ADMIN) =>
+        {
+            let old = access.principals[&UserId::ADMIN].clone();
+            let replaces = shared.given_password.get().cloned().or(old.replaces.clone());
             one(
-                access.last_id.next(),
-                Principal { name: name.clone(), verifier, roles: BTreeSet::new() },
+                UserId::ADMIN,
+                Principal { verifier: Some(Verifier::new(&secret(password)?)), replaces, ..old },
             )
+        }
+        AccessStatement::Owner { path, user } => {
+            let id = context.find(path)?;
+            grantable(catalog, id, &[])?;
+            catalog.check_not_of_sink(id)?;
+            let owner = Some(access.find(user)?).filter(|user| !user.is_admin());
+            Ok(vec![Change::Owner(id, owner)])
         }
         AccessStatement::SetPassword { user, password } => {
             match (Verifier::new(&secret(password)?), access.own(user)?) {
@@ -229,7 +269,7 @@ fn changes(context: &Context, statement: &AccessStatement) -> Result<Vec<Change>
             .and_then(|(id, old)| one(id, Principal { name: new.clone(), ..old })),
         AccessStatement::Drop { names, if_exists } => {
             let names = names.iter().filter(|name| !if_exists || access.names.contains_key(*name));
-            names.map(|name| Ok(Change::Principal(access.own(name)?.0, None))).collect()
+            Ok(names.map(|name| drop_user(catalog, name)).collect::<Result<Vec<_>>>()?.concat())
         }
         AccessStatement::Roles { roles, members, is_given } => {
             access.membership(roles, members, *is_given)

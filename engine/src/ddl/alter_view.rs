@@ -1,11 +1,12 @@
 //! `REFRESH MATERIALIZED VIEW` and `ALTER MATERIALIZED VIEW`.
 
-use viewmill_catalog::{Body, Edit, Entry, RefreshPolicy};
+use viewmill_catalog::{Body, Entry, RefreshPolicy};
 use viewmill_change::{Code, RelationId, Result};
-use viewmill_sql::{Kind, Name, Path, Refresh, ViewChange};
+use viewmill_sql::{Path, Refresh, ViewChange};
 
+use super::renames::{self, beside};
 use super::views::relations_under;
-use super::{Context, event_time, followers};
+use super::{Context, event_time, followers, owners};
 use crate::commands::{Alteration, Command, Effect};
 use crate::interrupt::to_the_end;
 use crate::journal::Swap;
@@ -13,7 +14,7 @@ use crate::query::Reader;
 use crate::refresh::{Order, Trigger};
 
 fn find_view(reader: &Reader, path: &Path) -> Result<RelationId> {
-    let id = reader.catalog().find(path, reader.schema)?;
+    let id = reader.catalog().find(path, reader.search)?;
     let entry = reader.catalog().get(id)?;
     match entry.materialized() {
         Some(_) => Ok(id),
@@ -32,13 +33,25 @@ fn find_own_view(reader: &Reader, path: &Path) -> Result<RelationId> {
     Err(Code::WrongKind.error(message).with_hint("change that view's YAML with ALTER VIEW"))
 }
 
+/// Whether the view is always fresh, so that a `REFRESH` has nothing to do. It fails unless the user owns it.
+pub(crate) fn needs_no_refresh(reader: &Reader, refresh: &Refresh) -> Result<bool> {
+    let id = owners::owned(reader, &refresh.path)?;
+    Ok(refresh.range.is_none()
+        && reader.catalog().get(id)?.materialized().is_some_and(|it| !it.policy.has_gate))
+}
+
 /// Of a materialized view, or of each materialization of a metric view.
-pub(crate) fn refresh(
+pub(crate) fn refresh(reader: &Reader, refresh: &Refresh) -> Result<()> {
+    let id = owners::owned(reader, &refresh.path)?;
+    order_refresh(reader, refresh).map_err(|error| owners::told(reader, &[id], error))
+}
+
+fn order_refresh(
     reader: &Reader,
     Refresh { path, range, is_forced, waits }: &Refresh,
 ) -> Result<()> {
     let catalog = reader.catalog();
-    let entry = catalog.get(catalog.find(path, reader.schema)?)?;
+    let entry = catalog.get(catalog.find(path, reader.search)?)?;
     let mut ids = Vec::from_iter(
         entry.materializations().filter_map(|(name, _)| catalog.names.get(&name).copied()),
     );
@@ -90,7 +103,6 @@ pub(super) fn alter(context: &Context, path: &Path, change: ViewChange) -> Resul
         find_own_view(reader, path)
     }?;
     let mut entry = catalog.get(id)?.clone();
-    let schema = (entry.name.catalog.clone(), entry.name.schema.clone());
     let old = reader.snapshot.policy(id).expect("it is a view");
     let mut policy = old.clone();
     let is_activated = matches!(change, ViewChange::Active(true));
@@ -106,18 +118,13 @@ pub(super) fn alter(context: &Context, path: &Path, change: ViewChange) -> Resul
                 Alteration { swaps: vec![(id, Swap::Rebuilt)], ..context.alteration() };
             return (context.submit)(followers::with_followers(reader, alteration.put(id, entry))?);
         }
-        ViewChange::Rename(new) => {
-            let new = new.complete(&schema);
-            catalog.taken(&new, Kind::MaterializedView, false)?;
-            return rename(context, &[(id, new)]);
-        }
         ViewChange::Swap(other) => {
-            let other = find_own_view(&Reader { schema: &schema, ..*reader }, &other)?;
+            let other = find_own_view(reader, &beside(&entry.name, &other))?;
             if catalog.dependants(id).chain(catalog.dependants(other)).next().is_some() {
                 context.warn(["what depends on either view follows it to its new name; CREATE OR REPLACE would give dependants the new rows".into()]);
             }
             let names = [(id, catalog.entries[&other].name.clone()), (other, entry.name)];
-            return rename(context, &names[..if other == id { 1 } else { 2 }]);
+            return renames::give(context, &names[..if other == id { 1 } else { 2 }]);
         }
     }
     let is_held = reader.snapshot.is_held(id);
@@ -164,19 +171,4 @@ fn with_policy(entry: &Entry, policy: &RefreshPolicy) -> Entry {
         view.policy = policy.clone();
     }
     entry
-}
-
-fn rename(context: &Context, names: &[(RelationId, Name)]) -> Result<()> {
-    let catalog = context.catalog();
-    let mut alteration = context.alteration();
-    alteration.edits.extend(names.iter().map(|(id, _)| Edit::Unname(*id)));
-    for (id, name) in names {
-        let mut entry = Entry { name: name.clone(), ..catalog.get(*id)?.clone() };
-        entry.amend(context.sql);
-        alteration.entries.push((*id, entry));
-        alteration.edits.push(Edit::Name(*id));
-    }
-    let protections = names.iter().filter_map(|(id, name)| catalog.carried_protection(*id, name));
-    alteration.edits.extend(catalog.access_edits(protections.collect()));
-    (context.submit)(alteration)
 }

@@ -81,7 +81,7 @@ pub(super) fn layered(
 
 pub(super) fn create(context: &Context, create: CreateConnection) -> Result<()> {
     let CreateConnection { path, or_replace, if_not_exists, mut options } = create;
-    let name = path.complete(context.reader.schema);
+    let name = context.reader.name_of(&path);
     let sql = redacted(context.sql, &options);
     let old = context.catalog().taken(&name, Kind::Connection, or_replace || if_not_exists)?;
     if Settings::is_meant(&options) {

@@ -3,7 +3,7 @@
 use viewmill_catalog::{Body, Connector, Entry, SinkDefinition};
 use viewmill_change::{Code, Column, OptionList, RelationId, Result};
 use viewmill_ingest::Marks;
-use viewmill_ingest::postgres::{Definition, Survey};
+use viewmill_ingest::postgres::{Definition, Survey, without_column};
 use viewmill_postgres::{IDENTITY_OPTION, Settings, TableName, new_identity};
 use viewmill_sql::{Name, Resumption};
 
@@ -87,6 +87,18 @@ pub(super) fn define(
     Ok((definition, marks, Feed::of_database(connection, tally)))
 }
 
+/// The marks with which table `id` goes on under its new `entry`, which may lack one of its columns.
+pub(super) fn marks_for(context: &Context, (id, entry): (RelationId, &Entry)) -> Result<Marks> {
+    let watch = || context.reader.running.check();
+    let coordinator = &context.reader.shared.coordinator;
+    let marks = coordinator.inspect(&watch, |reply| Inspection::Marks(id, reply))?;
+    let (old, new) = (context.catalog().get(id)?.column_names(), entry.column_names());
+    match old.iter().position(|name| !new.contains(name)).filter(|_| new.len() < old.len()) {
+        Some(gone) => without_column(marks, gone),
+        None => Ok(marks),
+    }
+}
+
 /// Has `submit` give table `id` a new `entry`, between two of the database's transactions.
 pub(super) fn alter(
     context: &Context,
@@ -96,7 +108,7 @@ pub(super) fn alter(
 ) -> Result<()> {
     let shared = context.reader.shared;
     let watch = || context.reader.running.check();
-    let marks = shared.coordinator.inspect(&watch, |reply| Inspection::Marks(id, reply))?;
+    let marks = marks_for(context, (id, entry))?;
     let definition = definition_of(context.catalog(), entry, &marks)?;
     survey(context, connection, |survey| survey.check(&definition, &marks))?;
     let database = shared.databases.get(connection);

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use viewmill_catalog::{Edit, schema_at};
+use viewmill_catalog::Edit;
+use viewmill_catalog::access::{Change, Target};
 use viewmill_change::{Code, RelationId, Result};
 use viewmill_sql::{Kind, Path};
 
@@ -52,10 +53,8 @@ pub(super) fn drop_schemas(
     if_exists: bool,
     cascade: bool,
 ) -> Result<()> {
-    let schemas = paths
-        .iter()
-        .map(|path| schema_at(path, context.reader.schema))
-        .collect::<Result<Vec<_>>>()?;
+    let schemas =
+        paths.iter().map(|path| context.reader.schema_at(path)).collect::<Result<Vec<_>>>()?;
     schemas
         .iter()
         .filter(|_| !if_exists)
@@ -74,6 +73,9 @@ pub(super) fn drop_schemas(
         return Err(Code::HasDependants.error(message).with_hint("add CASCADE to drop that too"));
     }
     let mut edits = drop_all(context, ids, 0, cascade)?;
+    let uncommented =
+        schemas.iter().map(|schema| Change::Comment((Target::Schema(schema.clone()), None), None));
+    edits.extend(context.catalog().access_edits(uncommented.collect()));
     edits.extend(schemas.into_iter().map(Edit::DropSchema));
     (context.submit)(Alteration { edits, ..context.alteration() })
 }
@@ -115,10 +117,23 @@ pub(super) fn drop_all(
         next += 1;
     }
     let catalog = context.catalog();
+    let is_foreign = |id: &&RelationId| {
+        !catalog.owns(context.reader.search.user, **id) && catalog.owner(**id).is_none()
+    };
+    if let Some(other) = ids.iter().find(is_foreign) {
+        let message = format!(
+            "permission denied: CASCADE would drop {}, which the user does not own",
+            catalog.entries[other].title()
+        );
+        return Err(Code::Forbidden
+            .error(message)
+            .with_hint("have its owner drop it first, or use CREATE OR REPLACE"));
+    }
     ids.iter().try_for_each(|id| check_unused(catalog, *id, &ids))?;
     let unnamed = ids[named..].iter().filter(|id| catalog.owner(**id).is_none());
     context.warn(unnamed.map(|id| format!("drop cascades to {}", catalog.entries[id].title())));
     let indexes =
         Vec::from_iter(ids.iter().flat_map(|id| catalog.indexes_on(*id)).map(|(id, _)| id));
-    Ok(BTreeSet::from_iter([ids, indexes].concat()).into_iter().map(Edit::Unname).collect())
+    let edit = |id| if ids[..named].contains(&id) { Edit::Unname(id) } else { Edit::Cascade(id) };
+    Ok(BTreeSet::from_iter([&ids[..], &indexes].concat()).into_iter().map(edit).collect())
 }

@@ -35,7 +35,7 @@ fn follow(
     mut draft: Catalog,
     replaced: &[RelationId],
 ) -> Result<Alteration> {
-    for id in followers(&draft, replaced) {
+    for id in followers(&draft, replaced, &alteration.retyped.clone()) {
         let is_swapped = alteration.swaps.iter().any(|(other, _)| *other == id);
         // A pending view is dropped with the old definition that it was planned on.
         if !is_swapped && !draft.is_named(id) {

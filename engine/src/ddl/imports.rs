@@ -1,6 +1,5 @@
 //! `IMPORT FOREIGN SCHEMA`, which stands for a `CREATE TABLE` for each table of a database's schema.
 
-use viewmill_catalog::schema_at;
 use viewmill_change::{Code, Result};
 use viewmill_postgres::TableName;
 use viewmill_sql::{ImportSchema, Path, Script, Statement};
@@ -11,7 +10,7 @@ pub(super) fn import(context: &Context, import: ImportSchema) -> Result<()> {
     let ImportSchema { remote, only, except, connection, into } = import;
     let catalog = context.catalog();
     context.reader.shared.environment.check_full_mode()?;
-    let (database, schema) = schema_at(&into, context.reader.schema)?;
+    let (database, schema) = context.reader.schema_at(&into)?;
     catalog.check_schema(&(database.clone(), schema.clone()))?;
     let id = context.find(&connection).map_err(|_| {
         Code::UndefinedRelation.error(format!("connection \"{connection}\" does not exist"))

@@ -13,7 +13,7 @@ use crate::query::constraints::duplicate;
 const MAX_COLUMNS: usize = 32;
 
 pub(super) fn create(context: &Context, create: CreateIndex) -> Result<()> {
-    let CreateIndex { name, if_not_exists, relation, columns, is_unique } = create;
+    let CreateIndex { name, if_not_exists, relation, columns, is_unique, is_constraint } = create;
     let (catalog, reader) = (context.catalog(), &context.reader);
     let id = context.find(&relation)?;
     let entry = catalog.get(id)?;
@@ -21,8 +21,12 @@ pub(super) fn create(context: &Context, create: CreateIndex) -> Result<()> {
         let message = format!("{} belongs to {}", entry.title(), catalog.entries[&owner].title());
         return Err(Code::WrongKind.error(message));
     }
+    if catalog.has_renamed_column(id) {
+        let message = format!("this transaction has renamed a column of {}", entry.title());
+        return Err(Code::InTransaction.error(message).with_hint("COMMIT first"));
+    }
     let described = Unique { name, columns };
-    let index = index_entry(context, (id, entry), &described, is_unique, &[])?;
+    let index = index_entry(context, (id, entry), &described, (is_unique, is_constraint), &[])?;
     if catalog.taken(&index.name, Kind::Index, if_not_exists)?.is_some() {
         return Ok(());
     }
@@ -58,7 +62,7 @@ pub(super) fn index_entry(
     context: &Context,
     (id, entry): (RelationId, &Entry),
     described: &Unique,
-    is_unique: bool,
+    (is_unique, is_constraint): (bool, bool),
     siblings: &[Name],
 ) -> Result<Entry> {
     let Unique { name, columns } = described;
@@ -94,7 +98,8 @@ pub(super) fn index_entry(
         }
     }
     let reads = [(id, distinct.clone())].into();
-    let body = Body::Index(IndexDefinition { relation: id, columns: distinct, is_unique });
+    let body =
+        Body::Index(IndexDefinition { relation: id, columns: distinct, is_unique, is_constraint });
     Ok(Entry { reads, ..Entry::new(name, context.sql, body) })
 }
 

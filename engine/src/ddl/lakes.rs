@@ -46,7 +46,7 @@ pub(crate) fn lake_entry(
 
 pub(super) fn create(context: &Context, create: CreateExternalTable) -> Result<()> {
     let catalog = context.catalog();
-    let name = create.path.complete(context.reader.schema);
+    let name = context.reader.name_of(&create.path);
     let old = catalog.taken(&name, Kind::Table, create.or_replace || create.if_not_exists)?;
     match old {
         Some(_) if create.if_not_exists => return Ok(()),
@@ -104,7 +104,7 @@ pub(crate) fn refresh_external(
     let (id, lake) = match reader.temporary_table(path) {
         Some((id, _)) => (None, &reader.temporary[&id].1),
         None => {
-            let id = reader.catalog().find(path, reader.schema)?;
+            let id = reader.catalog().find(path, reader.search)?;
             (Some(id), &reader.snapshot.lake(id)?.lake)
         }
     };

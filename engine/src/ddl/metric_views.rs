@@ -12,7 +12,7 @@ use super::views::check_lasting;
 pub(super) fn create(context: &Context, create: CreateMetricView) -> Result<()> {
     let reader = &context.reader;
     let catalog = context.catalog();
-    let name = create.path.complete(reader.schema);
+    let name = reader.name_of(&create.path);
     let mut sql = context.sql.to_string();
     let old = catalog.taken(&name, Kind::View, create.or_replace || create.if_not_exists)?;
     match old.map(|id| &catalog.entries[&id]) {

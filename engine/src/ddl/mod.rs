@@ -3,8 +3,10 @@
 
 mod access;
 mod alter_view;
+mod columns;
 mod connections;
 mod databases;
+mod dependants;
 mod drops;
 mod event_time;
 mod followers;
@@ -12,7 +14,11 @@ mod imports;
 mod indexes;
 mod lakes;
 mod metric_views;
+mod owners;
 mod redefine;
+mod renames;
+mod replacing;
+mod reshaping;
 mod routines;
 mod sink_needs;
 mod sinks;
@@ -24,12 +30,13 @@ mod wider_lakes;
 use std::path::Path as FilePath;
 use std::sync::Arc;
 
-use viewmill_catalog::{Catalog, Edit, schema_at};
+use viewmill_catalog::{Catalog, Edit, Schema};
 use viewmill_change::{ChangeBatch, Code, RelationId, Result};
-use viewmill_sql::{CreateView, Kind, Path, Statement};
+use viewmill_sql::{ColumnChange, CreateView, Kind, Path, Statement, TEMPORARY_SCHEMA};
 
-pub(crate) use alter_view::refresh;
+pub(crate) use alter_view::{needs_no_refresh, refresh};
 pub(crate) use lakes::{lake_entry, refresh_external};
+pub(crate) use owners::{is_for_owners, owned};
 pub(crate) use upgrades::upgrade_views;
 pub(crate) use views::has_same_columns;
 pub(crate) use wider_lakes::{follow_widening, widened_entry};
@@ -65,7 +72,7 @@ impl<'a> Context<'a> {
     }
 
     fn find(&self, path: &Path) -> Result<RelationId> {
-        self.catalog().find(path, self.reader.schema)
+        self.catalog().find(path, self.reader.search)
     }
 
     fn warn(&self, warnings: impl IntoIterator<Item = String>) {
@@ -88,7 +95,12 @@ impl<'a> Context<'a> {
 /// If a rollback could not undo the statement, words for what it does. Any other only adds pending
 /// entries and edits, which nobody else sees before the commit.
 pub(crate) fn lasting(statement: &Statement, reader: &Reader) -> Option<&'static str> {
-    let exists = |path: &Path| reader.catalog().find(path, reader.schema).is_ok();
+    let catalog = reader.catalog();
+    let named = |path: &Path| catalog.names.get(&reader.name_of(path)).copied();
+    let exists = |path: &Path| named(path).is_some();
+    let has_connector = |path: &Path| {
+        catalog.find(path, reader.search).is_ok_and(|id| catalog.entries[&id].connector().is_some())
+    };
     let has_written = !reader.overlays.is_empty();
     match &statement {
         Statement::CreateView(view) if view.or_replace && exists(&view.path) => {
@@ -102,7 +114,7 @@ pub(crate) fn lasting(statement: &Statement, reader: &Reader) -> Option<&'static
         }
         Statement::CreateFunction(create)
             if create.or_replace
-                && !reader.catalog().functions(&create.path, reader.schema).is_empty() =>
+                && !reader.catalog().functions(&create.path, reader.search).is_empty() =>
         {
             Some("replacing a function")
         }
@@ -120,8 +132,22 @@ pub(crate) fn lasting(statement: &Statement, reader: &Reader) -> Option<&'static
         Statement::CreateExternalTable(create) if create.or_replace && exists(&create.path) => {
             Some("replacing an external table")
         }
+        Statement::CreateTable(create)
+            if create.or_replace
+                && !create.is_temporary()
+                && named(&create.path).is_some_and(|id| replacing::is_followed(reader, id)) =>
+        {
+            Some("replacing a table that has views, sinks or policies")
+        }
+        Statement::AlterColumn { change: ColumnChange::Default(_), .. } => None,
+        Statement::AlterColumn { table, change: ColumnChange::Rename(_), .. }
+            if !has_connector(table) =>
+        {
+            None
+        }
         Statement::CreateSink(_) => Some("CREATE SINK"),
         Statement::AddColumn { .. }
+        | Statement::AlterColumn { .. }
         | Statement::SetOptions { .. }
         | Statement::AlterPartitions { .. }
         | Statement::AlterView { .. }
@@ -137,11 +163,34 @@ pub(crate) fn run(
     context: &Context,
     statement: Statement,
 ) -> Result<Option<(RelationId, Vec<ChangeBatch>)>> {
-    let committed = &Context { reader: context.reader.committed(), ..*context };
+    let (statement, read) = owners::permitted(&context.reader, statement)?;
+    let Some(statement) = statement else { return Ok(None) };
+    let submit = |alteration| (context.submit)(owners::claimed(context, alteration));
+    let outcome = dispatch(&Context { submit: &submit, ..*context }, statement);
+    outcome.map_err(|error| owners::told(&context.reader, &read, error))
+}
+
+fn dispatch(
+    context: &Context,
+    statement: Statement,
+) -> Result<Option<(RelationId, Vec<ChangeBatch>)>> {
+    let committed = &Context { reader: context.reader.as_admin().committed(), ..*context };
     match statement {
         Statement::CreateTable(create) => return tables::create(context, *create),
         Statement::AddColumn { table, column, metadata, if_not_exists } => {
-            tables::add_column(committed, &table, column, metadata, if_not_exists)
+            columns::add(committed, &table, column, metadata, if_not_exists)
+        }
+        Statement::AlterColumn { table, column, change } => {
+            columns::alter(committed, &context.reader.committed(), &table, &column, change)
+        }
+        Statement::DropConstraint { table, name, if_exists } => {
+            columns::drop_constraint(committed, &table, &name, if_exists)
+        }
+        Statement::Rename { kind, path, new, if_exists } => {
+            renames::rename(committed, kind, &path, &new, if_exists)
+        }
+        Statement::Comment { kind, path, column, text } => {
+            renames::comment(committed, kind, &path, column, text)
         }
         Statement::SetOptions { table, options } => tables::set_options(committed, &table, options),
         Statement::AlterPartitions { table, change } => {
@@ -156,8 +205,8 @@ pub(crate) fn run(
         Statement::AlterView { view, change } => alter_view::alter(committed, &view, change),
         Statement::CreateIndex(create) => indexes::create(context, create),
         Statement::CreateFunction(create) => routines::create_function(committed, &create),
-        Statement::CreateType { path, data_type } => {
-            routines::create_type(committed, &path, &data_type)
+        Statement::CreateType { path, data_type, if_not_exists } => {
+            routines::create_type(committed, &path, &data_type, if_not_exists)
         }
         Statement::DropFunction { functions, if_exists, cascade } => {
             routines::drop_functions(committed, &functions, if_exists, cascade)
@@ -185,16 +234,20 @@ pub(crate) fn run(
     Ok(None)
 }
 
-fn create_schema(context: &Context, path: &Path, if_not_exists: bool) -> Result<()> {
-    let schema = schema_at(path, context.reader.schema)?;
-    if schema.1 != "information_schema" && !context.catalog().schemas.contains(&schema) {
-        (context.submit)(Alteration {
-            edits: vec![Edit::AddSchema(schema)],
-            ..context.alteration()
-        })
-    } else if if_not_exists {
-        Ok(())
-    } else {
-        Err(Code::DuplicateSchema.error(format!("schema \"{path}\" already exists")))
+fn check_new_schema(context: &Context, schema: &Schema, path: &Path) -> Result<()> {
+    let is_built_in =
+        ["information_schema", "pg_catalog", TEMPORARY_SCHEMA].contains(&schema.1.as_str());
+    match is_built_in || context.catalog().schemas.contains(schema) {
+        true => Err(Code::DuplicateSchema.error(format!("schema \"{path}\" already exists"))),
+        false => Ok(()),
     }
+}
+
+fn create_schema(context: &Context, path: &Path, if_not_exists: bool) -> Result<()> {
+    let schema = context.reader.search.written_schema(path)?;
+    if if_not_exists && check_new_schema(context, &context.reader.schema_at(path)?, path).is_err() {
+        return Ok(());
+    }
+    check_new_schema(context, &schema, path)?;
+    (context.submit)(Alteration { edits: vec![Edit::AddSchema(schema)], ..context.alteration() })
 }

@@ -12,7 +12,7 @@ use super::views::check_lasting;
 use crate::commands::Alteration;
 
 fn function_name(context: &Context, path: &Path, parameters: &[DataType]) -> Name {
-    let name = path.complete(context.reader.schema);
+    let name = context.reader.name_of(path);
     Name { name: function_title(&name.name, parameters), ..name }
 }
 
@@ -42,7 +42,7 @@ pub(super) fn drop_functions(
     let catalog = context.catalog();
     let mut ids = Vec::new();
     for (path, written) in functions {
-        let mut found = catalog.functions(path, context.reader.schema);
+        let mut found = catalog.functions(path, context.reader.search);
         let mut shown = path.to_string();
         if let Some(written) = written {
             let parameters = written.iter().map(|it| resolved_type(it, &context.reader));
@@ -74,9 +74,16 @@ pub(super) fn drop_functions(
     })
 }
 
-pub(super) fn create_type(context: &Context, path: &Path, written: &DataType) -> Result<()> {
-    let name = path.complete(context.reader.schema);
-    context.catalog().taken(&name, Kind::Type, false)?;
+pub(super) fn create_type(
+    context: &Context,
+    path: &Path,
+    written: &DataType,
+    if_not_exists: bool,
+) -> Result<()> {
+    let name = context.reader.name_of(path);
+    if context.catalog().taken(&name, Kind::Type, if_not_exists)?.is_some() {
+        return Ok(());
+    }
     let data_type = if types::is_enum(written) {
         written.clone()
     } else {

@@ -40,7 +40,7 @@ pub(super) fn create(context: &Context, create: CreateSink) -> Result<()> {
     let catalog = context.catalog();
     let shared = context.reader.shared;
     shared.environment.check_full_mode()?;
-    let name = path.complete(context.reader.schema);
+    let name = context.reader.name_of(&path);
     let sql = redacted(context.sql, &options);
     let old = catalog.taken(&name, Kind::Sink, or_replace || if_not_exists)?;
     let old_view = old.and_then(|old| catalog.entries[&old].query_view());
@@ -49,12 +49,15 @@ pub(super) fn create(context: &Context, create: CreateSink) -> Result<()> {
         return Ok(());
     }
     let (relation, new_view) = match &input {
-        SinkInput::Relation(from) => (catalog.find_readable(from, context.reader.schema)?, None),
+        SinkInput::Relation(from) => (catalog.find_readable(from, context.reader.search)?, None),
         SinkInput::Query { query, emits_on_close } => {
             let storage = Storage { emits_on_close: *emits_on_close, ..Storage::default() };
             plan_query(context, &name, query, storage, old_view)?
         }
     };
+    if catalog.entries.get(&relation).is_some_and(|entry| entry.name.is_temporary()) {
+        return Err(Code::WrongKind.error("a sink cannot follow a temporary table"));
+    }
     if let Some((id, Body::Sink(old))) = old.map(|id| (id, &catalog.entries[&id].body)) {
         let [before, after] =
             [&old.connector, &connector].map(|connector| catalog.options(connector));

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use viewmill_catalog::properties::{no_effect, take_hints};
-use viewmill_catalog::{Body, Connector, Entry, TableDefinition, definitions, redacted, storage};
+use viewmill_catalog::{
+    Body, Connector, Entry, TableDefinition, definitions, name_in, redacted, storage,
+};
 use viewmill_change::partition::{Expiry, Scheme};
 use viewmill_change::zone::Zone;
 use viewmill_change::{
@@ -13,20 +15,19 @@ use viewmill_change::{
 use viewmill_ingest::FileSource;
 use viewmill_spill::Memory;
 use viewmill_sql::{
-    ColumnDefinition, Constraints, CreateTable, Kind, PartitionChange, Partitions as Which, Path,
-    Resumption, Rows, Select, Storage, Target, resolved_type,
+    ColumnDefinition, Constraints, CreateTable, Kind, Name, PartitionChange, Partitions as Which,
+    Path, Resumption, Rows, Select, Storage, Target, resolved_type,
 };
 use viewmill_store::{Partitions, Table};
 
 use super::connections::layered;
 use super::indexes::{index_entry, wait_until_filled};
-use super::{Context, databases, event_time, lakes};
-use crate::commands::{Effect, Filter, PartitionEdit, take_properties};
-use crate::feed::{Feed, Recipe, Tally};
+use super::{Context, databases, event_time, lakes, replacing};
+use crate::commands::{Alteration, Effect, Filter, PartitionEdit, take_properties};
+use crate::feed::{Recipe, Tally};
 use crate::interrupt::to_the_end;
 use crate::query::Reader;
 use crate::query::constraints::check_rows;
-use crate::snapshot::Request;
 use crate::sources::{Group, recipe, reload};
 
 /// The options that the rows so far, or the source's position, depend on.
@@ -41,8 +42,26 @@ const FIXED_OPTIONS: [&str; 8] = [
     "transaction_topic",
 ];
 
-fn metadata_needs_connector(column: &str) -> Error {
+pub(super) fn metadata_needs_connector(column: &str) -> Error {
     Code::BadTable.error(format!("column \"{column}\" is METADATA, and the table has no connector"))
+}
+
+pub(super) fn has_connector(options: &OptionList) -> bool {
+    ["connector", "connection", "path", "brokers"].iter().any(|name| options.get(name).is_some())
+}
+
+/// The name that the table is to have.
+pub(super) fn name_of(reader: &Reader, create: &CreateTable) -> Result<Name> {
+    match (&create.path.0[..], reader.search.temporary_schema()) {
+        ([name], Some(schema)) if create.is_temporary() => Ok(name_in(schema, name)),
+        _ => Some(reader.name_of(&create.path))
+            .filter(|name| name.is_temporary() || !create.is_temporary())
+            .ok_or_else(|| {
+                Code::BadTable
+                    .error("a temporary table is in no schema")
+                    .with_hint("give it a name of one part")
+            }),
+    }
 }
 
 /// Also returns the rows of its query, if it has one.
@@ -51,28 +70,29 @@ pub(super) fn create(
     create: CreateTable,
 ) -> Result<Option<(RelationId, Vec<ChangeBatch>)>> {
     let reader = &context.reader;
+    let name = name_of(reader, &create)?;
     let CreateTable {
-        path,
+        path: _,
+        or_replace,
+        lifetime: _,
         if_not_exists,
         columns: mut declared,
         mut primary_key,
-        constraints: Constraints { checks, uniques, stated_key },
+        constraints: Constraints { checks, uniques, stated_key, key_name },
         metadata,
         watermark,
         mut options,
         storage: Storage { division, mut properties, hints, .. },
         query,
     } = create;
-    let name = path.complete(reader.schema);
-    if context.catalog().taken(&name, Kind::Table, if_not_exists)?.is_some() {
+    let old = context.catalog().taken(&name, Kind::Table, if_not_exists || or_replace)?;
+    if old.is_some() && if_not_exists {
         return Ok(None);
     }
-    let (sql, has_connector) = (
-        redacted(context.sql, &options),
-        ["connector", "connection", "path", "brokers"]
-            .iter()
-            .any(|name| options.get(name).is_some()),
-    );
+    let (sql, has_connector) = (redacted(context.sql, &options), has_connector(&options));
+    if has_connector && name.is_temporary() {
+        return Err(Code::Unsupported.error("a temporary table with a connector is not supported"));
+    }
     // A source's key says which row a record is about. Another table has no use for one that it does not enforce.
     if has_connector && !stated_key.is_empty() {
         primary_key = stated_key;
@@ -196,6 +216,7 @@ pub(super) fn create(
     let default_zones = declared.iter().filter_map(|column| default_zone(reader, column)).collect();
     let body = Body::Table(TableDefinition {
         key,
+        key_name,
         envelope,
         retains: retain,
         event_time,
@@ -207,12 +228,22 @@ pub(super) fn create(
     if has_checks {
         entry.bindings = check_rows(reader, &entry, &[]).map_err(Error::unplaced)?;
     }
+    if let Some(id) = old.filter(|old| replacing::is_followed(reader, *old)) {
+        let is_plain = partitions.is_none() && uniques.is_empty();
+        let context = Context { reader: reader.as_admin(), ..*context };
+        return replacing::in_place(&context, (id, entry), first_rows, is_plain).map(|()| None);
+    }
     let id = context.new_id();
     let mut alteration = context.alteration();
     let mut names = vec![entry.name.clone()];
     for unique in &uniques {
-        let index = index_entry(context, (id, &entry), unique, true, &names)?;
-        context.catalog().taken(&index.name, Kind::Index, false)?;
+        let index = index_entry(context, (id, &entry), unique, (true, true), &names)?;
+        let is_old =
+            |it: RelationId| context.catalog().entries[&it].index().map(|it| it.relation) == old;
+        if !context.catalog().names.get(&index.name).is_some_and(|it| old.is_some() && is_old(*it))
+        {
+            context.catalog().taken(&index.name, Kind::Index, false)?;
+        }
         if names.contains(&index.name) {
             return Err(
                 Code::AlreadyExists.error(format!("the name \"{}\" is given twice", index.name))
@@ -223,7 +254,12 @@ pub(super) fn create(
     }
     let indexes = Vec::from_iter(alteration.entries.iter().map(|(id, _)| *id));
     let table = Effect::NewTable { id, partitions, marks, feed };
-    (context.submit)(context.alteration().put(id, entry).with(table))?;
+    let edits = old.map(|old| replacing::dropping(context.catalog(), old)).unwrap_or_default();
+    let mut making = Alteration { edits, ..context.alteration() }.put(id, entry.clone());
+    making.edits.extend(
+        old.into_iter().flat_map(|old| replacing::inherited(context.catalog(), old, (id, &entry))),
+    );
+    (context.submit)(making.with(table))?;
     if !indexes.is_empty() {
         (context.submit)(alteration)?;
     }
@@ -231,13 +267,16 @@ pub(super) fn create(
     Ok((!first_rows.is_empty()).then_some((id, first_rows)))
 }
 
-fn default_zone(reader: &Reader, definition: &ColumnDefinition) -> Option<(String, Zone)> {
+pub(super) fn default_zone(
+    reader: &Reader,
+    definition: &ColumnDefinition,
+) -> Option<(String, Zone)> {
     let zone = reader.running.zone;
     (definition.default.is_some() && zone != Zone::UTC)
         .then(|| (definition.column.name.clone(), zone))
 }
 
-fn defaults(
+pub(super) fn defaults(
     reader: &Reader,
     columns: &[ColumnDefinition],
     position: usize,
@@ -254,79 +293,6 @@ fn defaults(
         memory: &reader.shared.environment.memory,
     }
     .defaults(position, count)
-}
-
-/// Views find columns by position, and the new one is last, so they are not disturbed.
-pub(super) fn add_column(
-    context: &Context,
-    path: &Path,
-    mut added: ColumnDefinition,
-    metadata: Option<String>,
-    if_not_exists: bool,
-) -> Result<()> {
-    let reader = &context.reader;
-    let id = context.find(path)?;
-    added.column.data_type = resolved_type(&added.column.data_type, reader)?;
-    let mut entry = context.catalog().get(id)?.clone();
-    if entry.stored_table()?.connector.is_some() && added.default.is_some() {
-        return Err(Code::Unsupported.error("a table with a connector takes no DEFAULT"));
-    } else if entry.columns.iter().any(|other| other.column.name == added.column.name) {
-        let error =
-            Code::DuplicateColumn.error(format!("column \"{}\" already exists", added.column.name));
-        return if if_not_exists { Ok(()) } else { Err(error) };
-    }
-    if let Some(key) = metadata {
-        let Body::Table(TableDefinition { connector: Some(connector), .. }) = &mut entry.body
-        else {
-            return Err(metadata_needs_connector(&added.column.name));
-        };
-        databases::check_metadata(context, connector, &added.column.name)?;
-        connector.metadata.push((added.column.name.clone(), key));
-    }
-    if let Body::Table(table) = &mut entry.body {
-        table.default_zones.extend(default_zone(reader, &added));
-    }
-    let last = entry.columns.len();
-    entry.columns.push(added);
-    entry.sql = format!("{};\n{}", entry.sql, context.sql);
-    defaults(reader, &entry.columns, last, 1)?;
-    match reader.snapshot.feed(id).and_then(|feed| feed.database()) {
-        // The column is NULL until the new snapshot that this brings on.
-        Some(connection) => databases::alter(context, connection, (id, &entry), || {
-            widen(context, id, entry.clone(), None)
-        }),
-        None => widen(context, id, entry, reader.snapshot.feed(id)),
-    }
-}
-
-/// Gives table `id` the last column of its new `entry`. Its `feed` then has a source that reads that too.
-fn widen(context: &Context, id: RelationId, entry: Entry, feed: Option<&Arc<Feed>>) -> Result<()> {
-    let reader = &context.reader;
-    let watch = || reader.running.check();
-    let last = entry.columns.len() - 1;
-    // Neither writers nor the source may change the rows while they are copied.
-    let _turn = reader.shared.turns.take(vec![id], &watch)?;
-    let source = feed.map(|feed| feed.source(&watch)).transpose()?;
-    let (snapshot, old_rows) =
-        reader.shared.read_latest(Request::whole(id, Vec::from_iter(0..last)), &watch)?;
-    let mut rows = Vec::new();
-    for batch in old_rows.into_iter().filter(|batch| !batch.is_empty()) {
-        let values = defaults(reader, &entry.columns, last, batch.len())?;
-        if let Some((_, error)) = entry.columns[last].column.violations(&values).into_iter().next()
-        {
-            return Err(error);
-        }
-        rows.push(batch.with_columns([batch.columns(), &[values]].concat()));
-    }
-    let successor = feed
-        .map(|feed| recipe(reader.shared, id, &entry, context.catalog(), &watch)?.successor(feed))
-        .transpose()?;
-    let widen = Effect::Widen { id, rows, changed_at: snapshot.changed_at.get(&id).copied() };
-    (context.submit)(context.alteration().put(id, entry).with(widen))?;
-    if let Some((mut source, successor)) = source.zip(successor) {
-        *source = successor;
-    }
-    Ok(())
 }
 
 pub(super) fn set_options(context: &Context, path: &Path, mut given: OptionList) -> Result<()> {

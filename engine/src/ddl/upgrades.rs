@@ -7,7 +7,7 @@
 //!
 //! No definition stops the start. One that this build refuses makes its view fail until it is replaced.
 
-use viewmill_catalog::{Body, Catalog, Entry, Materialized, default_schema, refused};
+use viewmill_catalog::{Body, Catalog, Entry, Materialized, Search, refused};
 use viewmill_change::{Code, Column, Error, RelationId, Result};
 use viewmill_sql::Definition;
 
@@ -34,8 +34,8 @@ enum Planned {
 /// Upgrades every view that is not current, as far as it can. Returns what admin should be told.
 pub(crate) fn upgrade_views(shared: &Shared, running: &Running) -> Result<Vec<String>> {
     let snapshot = shared.published.latest();
-    let schema = default_schema();
-    let reader = Reader::new(shared, &snapshot, &schema, running);
+    let search = Search::default();
+    let reader = Reader::new(shared, &snapshot, &search, running);
     let mut alteration = Alteration::on(&snapshot.catalog);
     let mut warnings = Vec::new();
     // What a broken plain or metric view reads may have been mended.

@@ -22,7 +22,7 @@ pub(super) fn create(context: &Context, create: CreateView) -> Result<()> {
         create;
     let reader = &context.reader;
     let catalog = context.catalog();
-    let name = path.complete(reader.schema);
+    let name = reader.name_of(&path);
     let kind = if materialized { Kind::MaterializedView } else { Kind::View };
     let old = catalog.taken(&name, kind, or_replace || if_not_exists)?;
     if old.is_some() && if_not_exists {
@@ -145,9 +145,14 @@ pub(super) fn check_lasting(
     reader: &Reader,
     reads: &BTreeMap<RelationId, Vec<String>>,
 ) -> Result<()> {
-    reads.keys().find_map(|id| reader.temporary.get(id)).map_or(Ok(()), |(table, _)| {
-        Err(Code::WrongKind.error(format!("a view cannot read temporary {}", table.title())))
-    })
+    let own =
+        |id| reader.catalog().entries.get(id).map(|it| &**it).filter(|it| it.name.is_temporary());
+    reads.keys().find_map(|id| reader.temporary.get(id).map(|it| &it.0).or(own(id))).map_or(
+        Ok(()),
+        |table| {
+            Err(Code::WrongKind.error(format!("a view cannot read temporary {}", table.title())))
+        },
+    )
 }
 
 /// Plans a materialized view whose changes start with the columns of `layout`.

@@ -100,7 +100,7 @@ impl Recipe {
             let mut event_time = self.event_time;
             let (envelope, debezium, retains) =
                 storage(&mut options, true, !self.primary_key.is_empty(), event_time.as_mut())?;
-            let table = tally.table.to_string();
+            let table = tally.table.lock().to_string();
             let shape = Shape {
                 table: &table,
                 metadata: &self.connector.metadata,

@@ -19,7 +19,7 @@ const REPORTED_SKIPS: u64 = 5;
 /// One source's progress, as a part of the engine's.
 pub(crate) struct Tally {
     counters: Arc<Counters>,
-    pub table: Name,
+    pub table: Mutex<Name>,
     pub figures: Mutex<Figures>,
     pub fence: viewmill_format::Fence,
 }
@@ -55,10 +55,14 @@ impl Tally {
     pub fn new(counters: &Arc<Counters>, table: Name) -> Self {
         Self {
             counters: counters.clone(),
-            table,
+            table: table.into(),
             figures: Mutex::default(),
             fence: Default::default(),
         }
+    }
+
+    pub fn rename(&self, table: &Name) {
+        self.table.lock().clone_from(table);
     }
 
     /// Why the source is not being read, if it is not.
@@ -81,7 +85,7 @@ impl Tally {
 
     /// The error with no secrets, and with the table's name in the statements that it suggests.
     pub fn worded(&self, error: Error) -> Error {
-        self.hide(error).reworded(|text| with_name(text, &self.table))
+        self.hide(error).reworded(|text| with_name(text, &self.table.lock()))
     }
 
     /// The records that were skipped since this was last called.
@@ -113,7 +117,7 @@ impl viewmill_ingest::Progress for Reporter<'_> {
     }
 
     fn warn(&self, warning: String) {
-        let warning = with_name(warning, &self.0.table);
+        let warning = with_name(warning, &self.0.table.lock());
         self.0.counters.warn(self.0.figures.lock().secrets.hide_in(warning));
     }
 

@@ -1,8 +1,9 @@
 //! A catalog's entry as a record, and back.
 
+use arrow::datatypes::DataType;
 use viewmill_catalog::{Body, Catalog, Entry, Materialized, TableDefinition, definitions};
 use viewmill_change::{Code, Column, RelationId};
-use viewmill_sql::{ColumnDefinition, Expression, Script, Statement};
+use viewmill_sql::{ColumnChange, ColumnDefinition, Expression, Script, Statement};
 
 use super::records::{Record, Stored};
 
@@ -10,6 +11,7 @@ pub(crate) fn definition_record(id: RelationId, entry: &Entry) -> Record {
     let body = Box::new(match &entry.body {
         Body::Table(table) => Stored::Table {
             key: table.key.clone(),
+            key_name: table.key_name.clone(),
             envelope: table.envelope,
             retain: table.retains,
             event_time: table.event_time,
@@ -55,9 +57,19 @@ pub(crate) fn defined_entry(record: Record, catalog: &Catalog) -> Entry {
     let unbound = Body::Broken(Code::Internal.error("it has not been bound"));
     let mut entry = Entry { columns, reads, bindings, ..Entry::new(name, &sql, unbound) };
     match *body {
-        Stored::Table { key, envelope, retain, connector, checks, default_zones, event_time } => {
+        Stored::Table {
+            key,
+            key_name,
+            envelope,
+            retain,
+            connector,
+            checks,
+            default_zones,
+            event_time,
+        } => {
             entry.body = Body::Table(TableDefinition {
                 key,
+                key_name,
                 envelope,
                 retains: retain,
                 event_time,
@@ -94,6 +106,20 @@ fn with_defaults(columns: Vec<Column>, sql: &str) -> Vec<ColumnDefinition> {
         match parsed.map(|parsed| parsed.statement) {
             Ok(Statement::CreateTable(create)) => declared.extend(create.columns),
             Ok(Statement::AddColumn { column, .. }) => declared.push(column),
+            Ok(Statement::AlterColumn { column: name, change, .. }) => {
+                let at = declared.iter().position(|it| it.column.name == name);
+                match (at, change) {
+                    (Some(at), ColumnChange::Rename(new)) => declared[at].column.name = new,
+                    (Some(at), ColumnChange::Drop { .. }) => drop(declared.remove(at)),
+                    (Some(at), ColumnChange::Default(default)) => declared[at].default = default,
+                    // CREATE TABLE AS declares no columns.
+                    (None, ColumnChange::Default(default)) => declared.push(ColumnDefinition {
+                        default,
+                        ..ColumnDefinition::plain(Column::new(name, DataType::Null))
+                    }),
+                    _ => {}
+                }
+            }
             Err(_) if sql.to_lowercase().contains("default") => unknown = Some(Expression::lost()),
             _ => {}
         }

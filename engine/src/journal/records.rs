@@ -229,6 +229,8 @@ pub(crate) enum Stored {
         default_zones: BTreeMap<String, Zone>,
         #[serde(default)]
         event_time: Option<EventTime>,
+        #[serde(default)]
+        key_name: Option<String>,
     },
     View,
     Materialized {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array};
 use arrow::datatypes::DataType;
 use viewmill_catalog::access::UserId;
-use viewmill_catalog::{Catalog, Edit as CatalogEdit, Entry};
+use viewmill_catalog::{Catalog, Edit as CatalogEdit, Entry, Search};
 use viewmill_change::text::{Printer, shortened};
 use viewmill_change::{ChangeBatch, Code, Column, Error, RelationId, Result};
-use viewmill_sql::{Bindings, DIFF, Definition, Edit, Path, Rows, repeated_values};
+use viewmill_sql::{Bindings, DIFF, Definition, Edit, Rows, repeated_values};
 
 use super::{Reader, Running};
 use crate::snapshot::check_timely;
@@ -22,7 +22,7 @@ pub(crate) fn unique_indexes<'a>(
     edits: &[CatalogEdit],
 ) -> Vec<&'a Entry> {
     let is_dropped = |id: &RelationId| {
-        edits.iter().any(|edit| matches!(edit, CatalogEdit::Unname(other) if other == id))
+        edits.iter().any(|edit| matches!(edit, CatalogEdit::Unname(other) | CatalogEdit::Cascade(other) if other == id))
     };
     let indexes =
         catalog.indexes.iter().filter(|id| !is_dropped(id)).map(|id| &*catalog.entries[id]);
@@ -145,16 +145,16 @@ pub(crate) fn check_unique(
                 .rows(&schema)?,
         );
     }
-    let name = &table.name;
-    let path = Path(vec![name.catalog.clone(), name.schema.clone(), name.name.clone()]);
+    let (path, search) = (table.name.path(), Search::reaching(&table.name));
     let shows_values = reader.catalog().sees_whole(reader.user, id);
-    let outcome = over(reader, &Rows::new(schema, batches), |reader| {
-        indexes.iter().try_for_each(|index| {
-            let columns = &index.index().expect("it is an index").columns;
-            let query = reader.plan(&repeated_values(&path, columns, &key))?;
-            duplicate(index, &reader.run(&query, None)?, shows_values)
-        })
-    });
+    let outcome =
+        over(&Reader { search: &search, ..*reader }, &Rows::new(schema, batches), |reader| {
+            indexes.iter().try_for_each(|index| {
+                let columns = &index.index().expect("it is an index").columns;
+                let query = reader.plan(&repeated_values(&path, columns, &key))?;
+                duplicate(index, &reader.run(&query, None)?, shows_values)
+            })
+        });
     outcome.map_err(|error: Error| error.at(table.title()))
 }
 

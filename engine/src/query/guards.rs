@@ -49,7 +49,9 @@ impl Reader<'_> {
             || !catalog.entries.contains_key(&id)
         {
             return Ok(None);
-        } else if let Some(guard) = self.shared.guards.lock().get(catalog.version, self.user, id) {
+        } else if let Some(guard) =
+            self.shared.guards.lock().get(catalog.version, [self.user, self.caller], id)
+        {
             return Ok(guard);
         }
         let is_bound =
@@ -58,7 +60,12 @@ impl Reader<'_> {
         // A cancel while it was planned would have left it showing no rows.
         self.running.check()?;
         if guard.as_ref().is_none_or(|guard| guard.is_steady()) {
-            self.shared.guards.lock().put(catalog.version, self.user, id, guard.clone());
+            self.shared.guards.lock().put(
+                catalog.version,
+                [self.user, self.caller],
+                id,
+                guard.clone(),
+            );
         }
         Ok(guard)
     }

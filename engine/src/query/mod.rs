@@ -21,18 +21,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use viewmill_catalog::access::UserId;
-use viewmill_catalog::{Catalog, Entry, Schema};
+use viewmill_catalog::{Catalog, Entry, Schema, Search};
 use viewmill_change::{Code, Error, RelationId, Result};
 use viewmill_lake::Lake;
 use viewmill_plan::SMALL_BYTES;
-use viewmill_sql::{Backends, Definition, Path, Query, Rows, Run, Select, Signal};
+use viewmill_sql::{Backends, Definition, Name, Path, Query, Rows, Run, Select, Signal};
 use viewmill_store::{Overlay, Version};
 
 pub(crate) use explain::{explain, explain_view};
 pub(crate) use guards::broken_policies;
 pub(crate) use masks::masked;
 pub(crate) use results::{Preferences, answer};
-pub(crate) use running::{PlanKey, Running};
+pub(crate) use running::{Assignment, PlanKey, Running, SessionState};
 pub(crate) use subscribe::{find_followed, subscribe};
 
 use crate::commands::{Pin, stale};
@@ -49,7 +49,7 @@ pub(crate) type Temporary = BTreeMap<RelationId, (Entry, Arc<Lake>)>;
 static NO_OVERLAYS: Overlays = Overlays::new();
 static NO_TABLES: Temporary = Temporary::new();
 
-/// What one statement sees: the catalog from its session's schema, and the rows of one epoch under
+/// What one statement sees: the catalog by its session's names, and the rows of one epoch under
 /// its transaction's own changes.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
@@ -57,7 +57,9 @@ pub(crate) struct Reader<'a> {
     pub snapshot: &'a Snapshot,
     /// Under `REPEATABLE READ`, the rows are those of this moment.
     pub pin: Option<&'a Arc<Pin>>,
-    pub schema: &'a Schema,
+    pub search: &'a Search,
+    /// The engine's own statements have none.
+    pub session: Option<&'a dyn SessionState>,
     pub overlays: &'a Overlays,
     pub excluded: Option<&'a Rows>,
     pub temporary: &'a Temporary,
@@ -95,14 +97,15 @@ impl<'a> Reader<'a> {
     pub fn new(
         shared: &'a Shared,
         snapshot: &'a Snapshot,
-        schema: &'a Schema,
+        search: &'a Search,
         running: &'a Running<'a>,
     ) -> Self {
         Self {
             shared,
             snapshot,
             pin: None,
-            schema,
+            search,
+            session: None,
             overlays: &NO_OVERLAYS,
             excluded: None,
             temporary: &NO_TABLES,
@@ -118,9 +121,23 @@ impl<'a> Reader<'a> {
         &self.snapshot.catalog
     }
 
+    /// The name that something which is made as `path` gets.
+    pub fn name_of(&self, path: &Path) -> Name {
+        self.search.name_of(self.catalog(), path)
+    }
+
+    pub fn schema_at(&self, path: &Path) -> Result<Schema> {
+        self.search.schema_at(self.catalog(), path)
+    }
+
     /// One that sees what has been committed, as a view's definition does.
     pub fn committed(&self) -> Self {
         Self { overlays: &NO_OVERLAYS, pin: None, ..*self }
+    }
+
+    /// The same with admin's rights, for work that its user has been found to be allowed.
+    pub fn as_admin(&self) -> Self {
+        Self { user: UserId::ADMIN, ..*self }
     }
 
     /// A reader with admin's rights, for whom `current_user()` is still this one.
@@ -158,7 +175,7 @@ impl<'a> Reader<'a> {
         if let Some(found) = self.temporary_table(path) {
             return Ok(found);
         }
-        let id = self.catalog().find_for(self.user, path, self.schema, None)?;
+        let id = self.catalog().find_for(self.user, path, self.search, None)?;
         Ok((id, self.catalog().get(id)?))
     }
 
@@ -166,7 +183,7 @@ impl<'a> Reader<'a> {
     pub fn version(&self, id: RelationId) -> Result<&'a Version> {
         let present = &self.snapshot.table(id)?.rows;
         match self.pin.and_then(|pin| pin.0.tables.get(&id)) {
-            Some(pinned) if pinned.rows.width() != present.width() => {
+            Some(pinned) if !pinned.rows.has_columns_of(present) => {
                 Err(Pin::lost().at(self.catalog().get(id)?.title()))
             }
             Some(pinned) => Ok(&pinned.rows),
@@ -211,7 +228,7 @@ impl<'a> Reader<'a> {
         };
         let key = PlanKey {
             catalog_version: self.catalog().version,
-            schema: self.schema.clone(),
+            search: self.search.clone(),
             zone: self.running.zone,
             tuning: self.running.tuning.get(),
             own_tables: self.overlays.keys().chain(self.temporary.keys()).copied().collect(),
@@ -245,6 +262,9 @@ impl<'a> Reader<'a> {
             }
         };
         watch()?;
+        if !self.user.is_admin() && self.running.notes_reads.get() {
+            self.running.read_relations.borrow_mut().extend(query.relations());
+        }
         self.running.max_bytes.update(|max| max.filter(|_| !self.reads_hidden(query)));
         let run = Run {
             parameters: self.running.parameters,
@@ -321,6 +341,10 @@ impl Backends for Reader<'_> {
 
     fn signal(&self, pid: i32, signal: Signal) -> Result<bool> {
         self.shared.backends.signal(self.caller, pid, signal)
+    }
+
+    fn look_up(&self, function: &str, arguments: &[Option<&str>]) -> Result<Option<String>> {
+        system::look_up(self, function, arguments)
     }
 
     fn next_numbers(&self, table: RelationId, column: usize, count: usize) -> Result<Vec<i64>> {

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use viewmill_catalog::Body;
+use viewmill_catalog::{Body, schema_of};
 use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Envelope, Error, RelationId, Result};
 use viewmill_sql::{
-    Candidate, Catalog, Definition, Facts, MetricView, Path, Privilege, Progress, Relation,
+    Candidate, Catalog, Definition, Facts, MetricView, Name, Path, Privilege, Progress, Relation,
     Relations, Summaries, Tuning, ViewPlan, Views, WrittenOut,
 };
 
-use super::system::SystemTable;
+use super::system::{POSTGRES_VERSION, SystemTable};
 use super::{Reader, rewrite};
 use crate::guard::{EXCLUDED, Guard};
 
@@ -26,6 +26,7 @@ impl Relations for Reader<'_> {
             is_unique: false,
             is_view: false,
             is_external: false,
+            moved: Default::default(),
             facts: Facts::default(),
         };
         if let Some(rows) = self.excluded.filter(|_| path.0 == ["excluded"]) {
@@ -34,10 +35,10 @@ impl Relations for Reader<'_> {
         if let Some((id, entry)) = self.temporary_table(path) {
             return Ok(entry.relation(id));
         }
-        if let Some(table) = SystemTable::named(path, self) {
+        if let Some(table) = SystemTable::named(path) {
             return Ok(relation(table.id(), table.schema(self)?, Vec::new()));
         }
-        let id = self.catalog().find_for(self.user, path, self.schema, Some(Privilege::Select))?;
+        let id = self.catalog().find_for(self.user, path, self.search, Some(Privilege::Select))?;
         let entry = self.catalog().get(id)?;
         let mut relation = Relation { name: path.to_string(), ..entry.relation(id) };
         if entry.is_lake() {
@@ -54,7 +55,7 @@ impl Relations for Reader<'_> {
     }
 
     fn written(&self, path: &Path) -> Result<Relation> {
-        let id = self.catalog().find_for(self.user, path, self.schema, None)?;
+        let id = self.catalog().find_for(self.user, path, self.search, None)?;
         let relation = Relation { name: path.to_string(), ..self.catalog().get(id)?.relation(id) };
         self.guarded(relation)
     }
@@ -87,11 +88,7 @@ impl Relations for Reader<'_> {
     }
 
     fn functions(&self, path: &Path) -> Vec<RelationId> {
-        let is_seen = |id: &RelationId| {
-            let name = &self.catalog().entries[id].name;
-            self.catalog().sees_schema(self.user, &(name.catalog.clone(), name.schema.clone()))
-        };
-        self.catalog().functions(path, self.schema).into_iter().filter(is_seen).collect()
+        self.catalog().functions(path, self.search)
     }
 
     fn written_out(&self, id: RelationId) -> Option<WrittenOut> {
@@ -99,13 +96,14 @@ impl Relations for Reader<'_> {
     }
 
     fn user_type(&self, path: &Path) -> Option<DataType> {
-        let name = path.complete(self.schema);
-        let is_seen =
-            self.catalog().sees_schema(self.user, &(name.catalog.clone(), name.schema.clone()));
-        match &self.catalog().entries[self.catalog().names.get(&name)?].body {
-            Body::Type(data_type) if is_seen => Some(data_type.clone()),
+        let catalog = self.catalog();
+        let type_called = |name: &Name| match &catalog.entries[catalog.names.get(name)?].body {
+            Body::Type(data_type) if catalog.sees_schema(self.search.user, &schema_of(name)) => {
+                Some(data_type.clone())
+            }
             _ => None,
-        }
+        };
+        self.search.meanings(catalog, path).iter().find_map(type_called)
     }
 
     fn zone(&self) -> Zone {
@@ -121,9 +119,20 @@ impl Relations for Reader<'_> {
     }
 
     fn session_value(&self, function: &str) -> Option<String> {
+        let name = |user| self.catalog().access.name(user).ok().map(String::from);
         match function {
-            "current_schema" => Some(self.schema.1.clone()),
-            "current_database" | "current_catalog" => Some(self.schema.0.clone()),
+            "current_schema" => {
+                Some(self.search.present(self.catalog()).next().map(|it| it.1).unwrap_or_default())
+            }
+            "current_database" | "current_catalog" => {
+                Some(self.search.shown_catalog(self.search.catalog()).into())
+            }
+            "current_user" | "current_role" | "user" => name(self.search.user),
+            "session_user" => name(self.session.map_or(self.caller, |it| it.login_user())),
+            "version" => Some(format!(
+                "PostgreSQL {POSTGRES_VERSION} (Viewmill {})",
+                env!("CARGO_PKG_VERSION")
+            )),
             _ => None,
         }
     }
@@ -149,7 +158,7 @@ impl Relations for Reader<'_> {
     fn layout(&self, id: RelationId, columns: &[String]) -> Result<(Vec<usize>, bool)> {
         if SystemTable::with_id(id).is_some() {
             return Err(Code::Unsupported
-                .error("a materialized view cannot read information_schema or pg_stat_activity"));
+                .error("a materialized view cannot read information_schema or pg_catalog"));
         }
         let entry = self.catalog().get(id)?;
         entry.check_definition()?;
@@ -230,7 +239,7 @@ impl Catalog for Reader<'_> {
             return None;
         }
         let id =
-            self.catalog().find_for(self.user, path, self.schema, Some(Privilege::Select)).ok()?;
+            self.catalog().find_for(self.user, path, self.search, Some(Privilege::Select)).ok()?;
         Some((id, self.catalog().entries[&id].metric_view()?.clone()))
     }
 }

@@ -79,10 +79,10 @@ pub(super) fn cached(
     let key = Key::new(
         select,
         running.parameters,
-        (reader.schema, running.zone),
+        (reader.search, running.zone),
         catalog.version,
         is_rewritten,
-        reader.user,
+        reader.caller,
     )?;
     let is_fresh = |cached: &Cached| {
         let is_unchanged = |id: &RelationId| {

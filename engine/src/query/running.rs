@@ -1,16 +1,17 @@
 //! What one statement gathers while it runs.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use parking_lot::Mutex;
-use viewmill_catalog::Schema;
+use viewmill_catalog::Search;
+use viewmill_catalog::access::UserId;
 use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Epoch, RelationId, Result};
 use viewmill_lake::{Listing, Scan};
-use viewmill_sql::{Plans, Tuning};
+use viewmill_sql::{Plans, Rows, Tuning};
 
 use crate::interrupt::Deadline;
 
@@ -18,7 +19,7 @@ use crate::interrupt::Deadline;
 #[derive(Clone, PartialEq)]
 pub(crate) struct PlanKey {
     pub catalog_version: u64,
-    pub schema: Schema,
+    pub search: Search,
     pub zone: Zone,
     pub tuning: Tuning,
     /// The tables that the transaction has written, and the session's temporary ones.
@@ -50,6 +51,37 @@ pub(crate) struct Running<'a> {
     pub lakes: LakeReads,
     /// A policy has made its result depend on more than the relations that it reads.
     pub is_uncacheable: Cell<bool>,
+    /// It writes a table, so it matters what a user's queries have read.
+    pub notes_reads: Cell<bool>,
+    pub read_relations: RefCell<BTreeSet<RelationId>>,
+    /// The result of its `RETURNING`.
+    pub returned: RefCell<Option<Rows>>,
+    /// What `set_config` has asked for.
+    pub assignments: RefCell<Vec<Assignment>>,
+}
+
+/// One `SET`. With no value, it is a `RESET`.
+#[derive(Clone)]
+pub(crate) struct Assignment {
+    pub name: String,
+    pub value: Option<String>,
+    pub is_local: bool,
+}
+
+/// What a query may ask about the session that runs it.
+pub(crate) trait SessionState {
+    fn setting(&self, name: &str) -> Result<String>;
+
+    /// Each with its value.
+    fn all_settings(&self) -> Vec<(String, String)>;
+
+    /// The value that the setting would have after the assignment. It fails if that would.
+    fn tried(&self, assignment: &Assignment) -> Result<String>;
+
+    /// Who has logged in.
+    fn login_user(&self) -> UserId;
+
+    fn cursors(&self) -> &[String];
 }
 
 /// It lists each lake table once, and all its scans of one read that listing.

@@ -15,7 +15,7 @@ use crate::subscription::{Clearance, Subscription};
 /// What `path` names, if the reader may follow all its columns.
 pub(crate) fn find_followed(reader: &Reader, path: &Path) -> Result<RelationId> {
     let catalog = reader.catalog();
-    let id = catalog.find_for(reader.user, path, reader.schema, Some(Privilege::Select))?;
+    let id = catalog.find_for(reader.user, path, reader.search, Some(Privilege::Select))?;
     let rights = catalog.rights(reader.user, id);
     if !catalog.entries[&id].column_names().iter().all(|column| rights.reads(column)) {
         return Err(
@@ -37,6 +37,11 @@ pub(crate) fn subscribe(
     let user = reader.user;
     let catalog = reader.catalog();
     let id = find_followed(reader, path)?;
+    if reader.caller != user {
+        return Err(Code::Unsupported
+            .error("SUBSCRIBE under SET ROLE is not supported")
+            .with_hint("RESET ROLE first"));
+    }
     reader.snapshot.check(id).map_err(|error| reader.told_of(id, error))?;
     let guard = reader.guard(id)?;
     let look_ups = guard.as_ref().map(|guard| guard.look_ups()).unwrap_or_default();
@@ -70,13 +75,13 @@ pub(crate) fn subscribe(
     let mut subscription = shared.coordinator.call(&|| reader.running.check(), command)?;
     if let Some(guard) = guard {
         let shared = Arc::downgrade(shared);
-        let schema = reader.schema.clone();
+        let search = reader.search.clone();
         subscription.screen = Some(Box::new(move |changes: Vec<ChangeBatch>| {
             let shared = shared.upgrade().ok_or_else(closed)?;
             let snapshot = shared.published.durable();
             let running = Running::default();
             let reader =
-                Reader { user, caller: user, ..Reader::new(&shared, &snapshot, &schema, &running) };
+                Reader { user, caller: user, ..Reader::new(&shared, &snapshot, &search, &running) };
             let shown = guarded(|| reader.screen(&guard, &scan, &scan, changes))?;
             // Passing over some changes would leave the subscriber with rows that are gone.
             match running.warnings.borrow().is_empty() {

@@ -1,12 +1,12 @@
 //! The statements that have a result. They change nothing.
 
-use viewmill_catalog::schema_at;
 use viewmill_change::{Code, Result};
 use viewmill_sql::{AccessListing, AccessStatement, Password, Path, Rows, Select, Statement};
 
 use super::{Session, Status};
+use crate::ddl;
 use crate::listing::Listing;
-use crate::query::{self, Reader, Running, system};
+use crate::query::{self, Reader, Running, SessionState, system};
 
 pub(super) fn has_rows(statement: &Statement) -> bool {
     use Statement::*;
@@ -29,15 +29,18 @@ impl Session {
     /// Fails if the statement is one that only admin may run.
     pub(crate) fn authorize(&self, statement: &Statement) -> Result<()> {
         use Statement::*;
-        if self.user.is_admin() {
+        self.interrupt.check_alive()?;
+        if self.user.is_admin() || matches!(statement, Set { .. } | Reset(_) | Rollback) {
             return Ok(());
         }
-        self.interrupt.check_alive()?;
         let snapshot = self.shared.published.durable();
         let name = snapshot.catalog.access.name(self.user)?;
         match statement {
             Query(_) | Explain { .. } | Describe(_) | DescribeExtended(_) | Show { .. } | ShowPartitions(_) | ShowSetting(_) => Ok(()),
             Write(_) | Truncate(_) | Request(_) | Set { .. } | Reset(_) | Use(_) => Ok(()),
+            // Whether the user owns it is checked as it is worked out.
+            _ if ddl::is_for_owners(statement) => Ok(()),
+            Refresh(_) | ShowCreate(_) => Ok(()),
             Begin(_) | SetTransaction(_) | SetSessionModes(_) | Commit | Rollback | Savepoint(_) | Release(_) | RollbackTo(_) => Ok(()),
             ShowAccess(AccessListing::Grants { grantee, .. }) if grantee.as_ref().is_none_or(|grantee| grantee == name) => Ok(()),
             Access(AccessStatement::SetPassword { user, password: Password::Written(_) }) if user == name => Ok(()),
@@ -53,7 +56,21 @@ impl Session {
     ) -> Result<Option<Rows>> {
         match statement {
             _ if !has_rows(statement) => return Ok(None),
-            Statement::ShowSetting(name) => {
+            Statement::ShowSetting(None) => {
+                let settings = Listing::of(self.all_settings()).text("name", |it| it.0.clone());
+                return Ok(Some(
+                    settings
+                        .text("setting", |it| it.1.clone())
+                        .maybe("description", |_| None)
+                        .rows(),
+                ));
+            }
+            Statement::ShowSetting(Some(name)) => {
+                let capitalized = ["DateStyle", "IntervalStyle", "TimeZone"];
+                let name = capitalized
+                    .into_iter()
+                    .find(|it| it.eq_ignore_ascii_case(name))
+                    .unwrap_or(name);
                 return Ok(Some(
                     Listing::of([self.setting(name)?]).text(name, String::clone).rows(),
                 ));
@@ -77,7 +94,7 @@ impl Session {
             reader.wait_for_sources()?;
         }
         let preferences = self.settings.preferences;
-        let stored = |path: &Path| reader.catalog().find_for(self.user, path, &self.schema, None);
+        let stored = |path: &Path| reader.catalog().find_for(self.user, path, &self.search, None);
         Ok(Some(match statement {
             Statement::Query(select) => query::answer(reader, select, preferences)?,
             Statement::Explain { select, runs } => {
@@ -92,6 +109,12 @@ impl Session {
             }
             Statement::ShowAccess(listing) => system::list_access(reader, listing)?,
             Statement::ShowPartitions(path) => system::partitions_of(reader, stored(path)?)?,
+            Statement::ShowCreate(path)
+                if !self.user.is_admin()
+                    && let Err(refusal) = ddl::owned(reader, path) =>
+            {
+                return Err(refusal);
+            }
             Statement::ShowCreate(path) => Listing::of([reader.find(path)?.1])
                 .text("name", |entry| entry.name.clone())
                 .text("sql", |entry| entry.sql.clone())
@@ -99,7 +122,7 @@ impl Session {
             Statement::Show { kind, schema } => system::show(
                 reader,
                 *kind,
-                schema.as_ref().map(|path| schema_at(path, &self.schema)).transpose()?,
+                schema.as_ref().map(|path| reader.schema_at(path)).transpose()?,
             )?,
             other => unreachable!("{other:?} has no rows"),
         }))

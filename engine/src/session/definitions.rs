@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 use viewmill_catalog::default_schema;
 use viewmill_change::{ChangeBatch, Code, RelationId, Result};
-use viewmill_sql::{AccessStatement, Edit, Kind, Path, Statement, without_secrets};
+use viewmill_sql::{
+    AccessStatement, Edit, Kind, Lifetime, Path, Statement, TEMPORARY_SCHEMA, without_secrets,
+};
 
 use super::script::is_repeated;
 use super::transaction::Event;
 use super::{Prepared, Session};
-use crate::commands::Alteration;
+use crate::commands::{Alteration, Command};
 use crate::ddl::{self, Context};
-use crate::query::Running;
+use crate::query::{Running, SessionState};
 use crate::snapshot::Snapshot;
 
 /// The log has no more of a statement than this.
@@ -34,6 +36,11 @@ impl Session {
         if matches!(statement, Statement::CreateTable(create) if create.query.is_some()) {
             self.begin_reading(running)?;
         }
+        if matches!(statement, Statement::CreateTable(create) if create.is_temporary()) {
+            self.search.temporary.get_or_insert_with(|| {
+                format!("{TEMPORARY_SCHEMA}_{}", self.shared.environment.new_id())
+            });
+        }
         let mut snapshot = self.latest()?;
         let reader = self.reader(&snapshot, running);
         if self.may_repeat()
@@ -49,11 +56,17 @@ impl Session {
         }
         let closed = snapshot.catalog.closed();
         let warned = running.warnings.borrow().len();
+        let earlier = self.transaction.pending.len();
         let first_rows =
             self.run_definition(prepared, &snapshot, lasting.is_some(), running, folder)?;
         self.note_events(prepared, &snapshot, &running.warnings.borrow()[warned..])?;
         let after = self.latest()?;
+        if matches!(statement, Statement::CreateTable(create) if create.lifetime == Lifetime::Transaction)
+        {
+            self.transaction.fleeting.extend_from_slice(&self.transaction.pending[earlier..]);
+        }
         if let Some((id, rows)) = first_rows {
+            self.note_origins(&after.catalog, id, running);
             let staged =
                 self.transaction.stage(id, after.table(id)?.rows.clone(), Edit::adding(rows));
             staged.map_err(|error| error.at(after.catalog.entries[&id].title()))?;
@@ -130,7 +143,7 @@ impl Session {
         snapshot: &Snapshot,
         notices: &[String],
     ) -> Result<()> {
-        let user = snapshot.catalog.access.name(self.user)?;
+        let user = snapshot.catalog.access.name(self.login_user())?;
         let text = || {
             let words = Vec::from_iter(
                 without_secrets(&prepared.text).split_whitespace().map(String::from),
@@ -151,6 +164,33 @@ impl Session {
             self.transaction.events.extend(notices.iter().cloned().map(Event::Definition));
         }
         Ok(())
+    }
+
+    /// Whether the statement is about a temporary table, and so runs at each start.
+    pub(super) fn changes_only_temporary(&self, statement: &Statement) -> bool {
+        let path = match statement {
+            Statement::CreateTable(create) => return create.is_temporary(),
+            Statement::Write(write) => &write.table,
+            Statement::CreateIndex(create) => &create.relation,
+            Statement::Drop { paths, .. } | Statement::Truncate(paths) => &paths[0],
+            _ => return false,
+        };
+        self.latest().is_ok_and(|it| {
+            self.search
+                .named(&it.catalog, path)
+                .is_some_and(|id| it.catalog.entries[&id].name.is_temporary())
+        })
+    }
+
+    /// They are gone once the coordinator has come to it.
+    pub(crate) fn drop_temporary_tables(&mut self) {
+        self.temporary.clear();
+        let Some(schema) = self.search.temporary_schema() else { return };
+        let ids =
+            self.shared.published.latest().catalog.inside(&schema).map(|(_, id)| id).collect();
+        self.search.temporary = None;
+        // It fails only if the engine has stopped, and a recovery removes them then.
+        let _ = self.shared.coordinator.commands.send(Command::Discard(ids));
     }
 
     fn temporary_id(&self, path: &Path) -> Option<RelationId> {

@@ -4,6 +4,7 @@
 //! and the statement starts over on a newer one.
 
 mod answers;
+mod assignments;
 mod definitions;
 mod prepared;
 mod script;
@@ -16,10 +17,10 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use viewmill_catalog::access::{Change, UserId};
-use viewmill_catalog::{Edit, Schema, default_schema, schema_at};
+use viewmill_catalog::{Edit, Search};
 use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Epoch, Error, Result, Showing};
-use viewmill_sql::{Isolation, Modes, Rows, Script, Statement};
+use viewmill_sql::{Isolation, Modes, Path, Rows, Script, Statement};
 
 pub use prepared::Prepared;
 pub(crate) use settings::{Freshness, Settings, Timeout};
@@ -27,13 +28,12 @@ pub use transaction::Status;
 pub(crate) use writes::{Appending, append, edit, fitted, target, unique_keys, writer};
 
 use self::script::StartScript;
-use self::settings::{ISOLATION, SWITCH, choice, word_for};
 use self::transaction::Transaction;
 use crate::commands::Command;
 use crate::environment::guarded;
 use crate::interrupt::{Deadline, Interrupt, Login};
 use crate::journal::Digest;
-use crate::query::{Reader, Running, Temporary};
+use crate::query::{Assignment, Reader, Running, SessionState, Temporary};
 use crate::shared::{Shared, log_access};
 use crate::snapshot::Snapshot;
 use crate::turns::Turn;
@@ -45,12 +45,18 @@ const MAX_ATTEMPTS: usize = 100;
 /// A sequence of statements on an [`Engine`](crate::Engine). Dropping it rolls back an open transaction.
 pub struct Session {
     pub(crate) shared: Arc<Shared>,
+    /// Whose rights it has, and whom its policies name. They differ only under `SET ROLE`.
     pub(crate) user: UserId,
+    caller: UserId,
     pub(crate) interrupt: Interrupt,
     /// Its number as a server's client, or 0.
     pub(crate) pid: i32,
-    pub(crate) schema: Schema,
+    pub(crate) search: Search,
     pub(crate) settings: Settings,
+    /// What is left of those once the transaction ends, if `SET LOCAL` has changed any.
+    lasting_settings: Option<Settings>,
+    /// The names of its client's cursors.
+    pub(crate) cursors: Vec<String>,
     /// What `RESET` goes back to.
     pub(crate) initial_settings: Settings,
     pub(crate) transaction: Transaction,
@@ -93,9 +99,12 @@ impl Session {
         Self {
             shared,
             user: login.user,
+            caller: login.user,
+            search: Search { user: login.user, ..Search::default() },
             interrupt: Interrupt::new(login),
             pid: 0,
-            schema: default_schema(),
+            lasting_settings: None,
+            cursors: Vec::new(),
             settings: Settings::default(),
             initial_settings: Settings::default(),
             transaction: Transaction::default(),
@@ -185,13 +194,15 @@ impl Session {
 
     /// What a query sees.
     pub(crate) fn snapshot(&self) -> Result<Arc<Snapshot>> {
-        self.transaction.view_of(self.shared.current()?)
+        let snapshot = self.transaction.view_of(self.shared.current()?)?;
+        self.check_role(&snapshot.catalog).map(|()| snapshot)
     }
 
     /// What a change is worked out against. It follows all that has been committed, synced or not.
     fn latest(&self) -> Result<Arc<Snapshot>> {
         self.shared.current()?;
-        self.transaction.view_of(self.shared.published.latest())
+        let snapshot = self.transaction.view_of(self.shared.published.latest())?;
+        self.check_role(&snapshot.catalog).map(|()| snapshot)
     }
 
     pub(crate) fn reader<'a>(
@@ -204,8 +215,9 @@ impl Session {
             overlays: &self.transaction.overlays,
             temporary: &self.temporary,
             user: self.user,
-            caller: self.user,
-            ..Reader::new(&self.shared, snapshot, &self.schema, running)
+            caller: self.caller,
+            session: Some(self),
+            ..Reader::new(&self.shared, snapshot, &self.search, running)
         }
     }
 
@@ -220,6 +232,7 @@ impl Session {
         let mut running = Running { parameters, plans: prepared.plans.as_ref(), ..self.running() };
         if matches!(statement, Statement::Write(_) | Statement::CreateTable(_)) {
             running.max_bytes.set(self.settings.preferences.maximum_bytes);
+            running.notes_reads.set(true);
         } else if !answers::has_rows(statement) {
             running.deadline = Deadline::new(self.interrupt.clone(), self.settings.own_timeout());
         }
@@ -235,9 +248,6 @@ impl Session {
             rows = self
                 .attempt(&running, |session| session.answer(statement, &running))
                 .map_err(placed)?;
-            if running.zone != Zone::UTC {
-                rows = rows.map(|rows| rows.shown(Showing::InZone(running.zone))).transpose()?;
-            }
             count = rows.as_ref().map_or(0, Rows::len);
         } else if !self.was_applied(prepared) {
             count = self
@@ -246,6 +256,12 @@ impl Session {
             self.shared.published.save()?;
         }
         let read = running.epoch.get().filter(|_| rows.is_some());
+        rows = rows.or(running.returned.take());
+        if running.zone != Zone::UTC {
+            rows = rows.map(|rows| rows.shown(Showing::InZone(running.zone))).transpose()?;
+        }
+        running.assignments.take().iter().try_for_each(|assignment| self.assign(assignment))?;
+        self.settle_settings();
         let epoch = read.unwrap_or_else(|| self.shared.published.durable().epoch);
         Ok(Outcome { rows, count, epoch, warnings: running.warnings.into_inner() })
     }
@@ -256,13 +272,14 @@ impl Session {
         if self.start_script.is_none()
             || is_passing(&prepared.statement)
             || self.is_about_temporary(&prepared.statement)
+            || self.changes_only_temporary(&prepared.statement)
         {
             return false;
         }
         self.digest = self
             .start_script
             .as_mut()
-            .map(|script| script.next(&prepared.text, &self.schema, &self.shared));
+            .map(|script| script.next(&prepared.text, self.search.schemas.first(), &self.shared));
         self.digest.as_ref().is_some_and(|digest| self.shared.at_start.script.contains(digest))
     }
 
@@ -314,12 +331,26 @@ impl Session {
     ) -> Result<usize> {
         let watch = || running.check();
         match &prepared.statement {
-            Statement::Set { name, value } => self.set(name, value)?,
-            Statement::Reset(name) => self.reset(name.as_deref())?,
+            Statement::Set { name, value, is_local } => {
+                if *is_local && self.transaction.status == Status::Idle {
+                    running.warn("SET LOCAL has no effect outside a transaction".into());
+                }
+                self.assign(&Assignment {
+                    name: name.clone(),
+                    value: value.clone(),
+                    is_local: *is_local,
+                })?;
+            }
+            Statement::Reset(None) => self.reset_all(),
+            Statement::Reset(Some(name)) => {
+                self.assign(&Assignment { name: name.clone(), value: None, is_local: false })?
+            }
             Statement::Use(path) => {
-                let schema = schema_at(path, &self.schema)?;
-                self.snapshot()?.catalog.check_schema_for(self.user, &schema)?;
-                self.schema = schema;
+                let catalog = self.snapshot()?.catalog.clone();
+                let schema = self.search.schema_at(&catalog, path)?;
+                catalog.check_schema_for(self.user, &schema)?;
+                let value = Some(Path(vec![schema.0, schema.1]).quoted());
+                self.assign(&Assignment { name: "search_path".into(), value, is_local: false })?;
             }
             Statement::Begin(modes) => {
                 if !self.transaction.is_explicit() {
@@ -351,8 +382,13 @@ impl Session {
             Statement::Write(write) => return self.write(write, running),
             Statement::Truncate(paths) => self.truncate(paths, running)?,
             Statement::Refresh(refresh) => {
-                self.leave_transaction("REFRESH", &running.deadline)?;
                 self.check_writable()?;
+                let is_idle =
+                    ddl::needs_no_refresh(&self.reader(&*self.latest()?, running), refresh)?;
+                if is_idle && self.transaction.is_explicit() {
+                    return Ok(0);
+                }
+                self.leave_transaction("REFRESH", &running.deadline)?;
                 let snapshot = self.latest()?;
                 let reader = self.reader(&snapshot, running);
                 reader.wait_for_sources()?;
@@ -390,7 +426,7 @@ impl Session {
         let own_password = self.transaction.edits.iter().rev().find_map(|edit| match edit {
             Edit::Access { after, .. }
                 if let Change::Principal(user, Some(new)) = &**after
-                    && *user == self.user =>
+                    && *user == self.login_user() =>
             {
                 new.verifier.clone()
             }
@@ -400,14 +436,15 @@ impl Session {
         // The session that sets its own user's password knows the new one.
         if own_password.is_some() {
             let snapshot = self.shared.published.latest();
+            let user = self.login_user();
             if snapshot
                 .catalog
                 .access
                 .principals
-                .get(&self.user)
-                .is_some_and(|user| user.verifier == own_password)
+                .get(&user)
+                .is_some_and(|it| it.verifier == own_password)
             {
-                self.interrupt.login = snapshot.logins[&self.user].clone();
+                self.interrupt.login = snapshot.logins[&user].clone();
             }
         }
         Ok(())
@@ -431,11 +468,13 @@ impl Session {
     /// Rolls back what the transaction has done, and has an explicit one refuse all but its end.
     pub(crate) fn fail(&mut self) {
         self.transaction.fail(&self.shared);
+        self.settle_settings();
     }
 
     pub(crate) fn roll_back(&mut self) {
         self.transaction.status = Status::Idle;
         self.transaction.end(&self.shared);
+        self.settle_settings();
     }
 
     fn isolation(&self) -> Isolation {
@@ -467,43 +506,6 @@ impl Session {
         }
     }
 
-    pub(crate) fn setting(&self, name: &str) -> Result<String> {
-        match name {
-            "search_path" => Ok(self.schema.1.clone()),
-            "transaction_read_only" => Ok(word_for(self.check_writable().is_err(), &SWITCH)),
-            "transaction_isolation" => Ok(word_for(self.isolation(), &ISOLATION)),
-            _ => self.settings.get(name),
-        }
-    }
-
-    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        match name {
-            "transaction_read_only" => self.set_modes(Modes {
-                read_only: Some(choice(name, value, &SWITCH)?),
-                isolation: None,
-            }),
-            "transaction_isolation" => self.set_modes(Modes {
-                isolation: Some(choice(name, value, &ISOLATION)?),
-                read_only: None,
-            }),
-            _ => self.settings.set(name, value),
-        }
-    }
-
-    /// With no name, all of them.
-    pub(crate) fn reset(&mut self, name: Option<&str>) -> Result<()> {
-        match name {
-            None => {
-                self.schema = default_schema();
-                self.settings = self.initial_settings.clone();
-            }
-            Some("search_path") => self.schema = default_schema(),
-            Some("transaction_isolation" | "transaction_read_only") => {}
-            Some(name) => self.settings.reset(name, &self.initial_settings)?,
-        }
-        Ok(())
-    }
-
     /// Logs a refusal, and takes other users' names and sizes out of an error.
     pub(crate) fn reported(&self, error: Error) -> Error {
         if self.user.is_admin() {
@@ -521,5 +523,6 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.roll_back();
+        self.drop_temporary_tables();
     }
 }

@@ -1,6 +1,6 @@
 //! A statement that has been parsed.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use viewmill_change::{Error, Result};
@@ -13,8 +13,6 @@ pub struct Prepared {
     pub statement: Statement,
     /// The greatest `n` of its parameters `$n`.
     pub parameters: usize,
-    /// Whether a server answers it from its own `pg_catalog`, once that has been worked out.
-    pub is_for_server: OnceLock<bool>,
     pub(crate) text: Arc<str>,
     pub(crate) line: u64,
     pub(crate) column: u64,
@@ -23,15 +21,7 @@ pub struct Prepared {
 
 impl Prepared {
     pub(crate) fn new(Parsed { statement, text, line, column, parameters }: Parsed) -> Self {
-        Self {
-            statement,
-            parameters,
-            text: text.into(),
-            line,
-            column,
-            plans: None,
-            is_for_server: OnceLock::new(),
-        }
+        Self { statement, parameters, text: text.into(), line, column, plans: None }
     }
 
     /// The statements of `sql`, if all can be parsed.
@@ -49,14 +39,20 @@ impl Prepared {
         viewmill_sql::located(error, &self.text, self.line, self.column)
     }
 
-    /// A query that is part of this statement.
-    pub fn part(&self, select: &Select) -> Self {
+    /// The statement that this `PREPARE` holds, which has so many `parameters`.
+    pub fn inner(&self, statement: &Statement, parameters: usize) -> Self {
         Self {
-            statement: Statement::Query(select.clone()),
-            text: "".into(),
+            statement: statement.clone(),
+            parameters,
+            text: self.text.clone(),
             plans: None,
-            is_for_server: OnceLock::new(),
             ..*self
         }
+        .reused()
+    }
+
+    /// A query that is part of this statement.
+    pub fn part(&self, select: &Select) -> Self {
+        Self { statement: Statement::Query(select.clone()), text: "".into(), plans: None, ..*self }
     }
 }

@@ -6,10 +6,12 @@
 
 use std::collections::BTreeMap;
 
+use viewmill_catalog::Schema;
 use viewmill_catalog::access::{sha256, slow_digest};
-use viewmill_catalog::{Schema, schema_at};
 use viewmill_change::RelationId;
-use viewmill_sql::{Path, Statement, ViewChange, canonical_text, holds_statement, without_secrets};
+use viewmill_sql::{
+    Lifetime, Path, Statement, ViewChange, canonical_text, holds_statement, without_secrets,
+};
 
 use crate::ddl::has_same_columns;
 use crate::journal::Digest;
@@ -26,7 +28,8 @@ pub(super) struct StartScript {
 
 impl StartScript {
     /// The digest of its next statement.
-    pub fn next(&mut self, sql: &str, schema: &Schema, shared: &Shared) -> Digest {
+    pub fn next(&mut self, sql: &str, schema: Option<&Schema>, shared: &Shared) -> Digest {
+        let schema = schema.cloned().unwrap_or_default();
         let text = format!("{schema:?} {}", canonical_text(sql));
         let digest = if without_secrets(sql) == sql {
             sha256(text.as_bytes())
@@ -60,7 +63,7 @@ pub(super) fn is_repeated(
     };
     // A view that was there at the start may have another name than it was made with.
     let is_in_stored_view = |path: &Path| {
-        let name = path.complete(reader.schema);
+        let name = reader.name_of(path);
         let is_near = |id: &&RelationId| {
             **id <= reader.shared.at_start.last_id
                 && catalog.is_named(**id)
@@ -71,38 +74,47 @@ pub(super) fn is_repeated(
     let path = match statement {
         Statement::CreateView(create)
             if create.or_replace
-                && let Ok(id) = catalog.find(&create.path, reader.schema)
+                && let Ok(id) = catalog.find(&create.path, reader.search)
                 && holds(&id) =>
         {
             return has_same_columns(reader, create, &catalog.entries[&id]);
         }
         Statement::CreateView(create) if is_in_stored_view(&create.path) => return true,
         Statement::AlterView { view, change } => {
-            let has_name = catalog.find(view, reader.schema).is_ok();
+            let has_name = catalog.find(view, reader.search).is_ok();
             return is_resumed
-                && (!has_name || matches!(change, ViewChange::Swap(_) | ViewChange::Rename(_)))
+                && (!has_name || matches!(change, ViewChange::Swap(_)))
                 && is_in_stored_view(view);
         }
+        Statement::Rename { path, .. } => return is_resumed && is_in_stored_view(path),
         Statement::CreateSchema { path, .. } => {
-            return schema_at(path, reader.schema)
-                .is_ok_and(|schema| catalog.schemas.contains(&schema));
+            return reader.schema_at(path).is_ok_and(|schema| catalog.schemas.contains(&schema));
         }
         Statement::CreateIndex(create) => {
-            let relation = catalog.find(&create.relation, reader.schema);
+            let relation = catalog.find(&create.relation, reader.search);
             return relation.is_ok_and(|id| catalog.indexes_on(id).any(|(index, _)| holds(&index)));
         }
         Statement::CreateFunction(create) => {
-            return catalog.functions(&create.path, reader.schema).iter().any(holds);
+            return catalog.functions(&create.path, reader.search).iter().any(holds);
         }
         Statement::CreateType { path, .. } => path,
-        Statement::CreateTable(create) => &create.path,
+        Statement::CreateTable(create)
+            if create.lifetime == Lifetime::Lasting && !create.or_replace =>
+        {
+            &create.path
+        }
         Statement::CreateExternalTable(create) => &create.path,
         Statement::CreateView(create) => &create.path,
         Statement::CreateMetricView(create) if !create.must_exist => &create.path,
         Statement::CreateSink(create) => &create.path,
         Statement::CreateConnection(create) => &create.path,
         Statement::AddColumn { table, .. } => table,
+        Statement::AlterColumn { table, .. } | Statement::DropConstraint { table, .. }
+            if is_resumed =>
+        {
+            table
+        }
         _ => return false,
     };
-    catalog.find(path, reader.schema).is_ok_and(|id| holds(&id))
+    catalog.find(path, reader.search).is_ok_and(|id| holds(&id))
 }

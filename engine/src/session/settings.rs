@@ -1,12 +1,17 @@
 //! A session's settings: Viewmill's own, and those of PostgreSQL that drivers set or ask for.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use viewmill_catalog::access::UserId;
+use viewmill_catalog::{Schema, Search, default_schema};
 use viewmill_change::zone::Zone;
 use viewmill_change::{Code, OptionList, Result, duration, text};
-use viewmill_sql::Isolation;
+use viewmill_plan::catalog::identifier;
+use viewmill_sql::{DEFAULT_CATALOG, Isolation, search_path};
 
 use crate::query::Preferences;
+use crate::query::system::POSTGRES_VERSION;
 
 /// The settings that can be given only the value that they have. Any further spellings follow it.
 const FIXED: [(&str, &[&str]); 13] = [
@@ -20,12 +25,12 @@ const FIXED: [(&str, &[&str]); 13] = [
     ("max_identifier_length", &["255"]),
     ("max_index_keys", &["32"]),
     ("server_encoding", &["UTF8"]),
-    ("server_version", &["15.0"]),
+    ("server_version", &[POSTGRES_VERSION]),
     ("server_version_num", &["150000"]),
     ("standard_conforming_strings", &["on"]),
 ];
 
-const CHANGEABLE: [&str; 13] = [
+const CHANGEABLE: [&str; 15] = [
     "application_name",
     "array_nulls",
     "cache",
@@ -35,11 +40,16 @@ const CHANGEABLE: [&str; 13] = [
     "extra_float_digits",
     "freshness",
     "idle_in_transaction_session_timeout",
+    "jit",
     "maximum_bytes",
     "rewrite",
+    "search_path",
     "statement_timeout",
     "timezone",
 ];
+
+/// The most bytes in an application's own settings, which have dots in their names.
+const MAX_CUSTOM_BYTES: usize = 1 << 20;
 
 pub(super) const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
 const ARRAY_NULLS: [(&str, bool); 2] = [("allow", false), ("error", true)];
@@ -87,6 +97,12 @@ pub(crate) struct Settings {
     pub usual_timeout: Timeout,
     pub idle_timeout: Timeout,
     pub zone: Zone,
+    pub search_path: Vec<Schema>,
+    /// That of `SET ROLE`.
+    pub role: Option<UserId>,
+    custom: BTreeMap<String, String>,
+    /// Drivers turn it off and on again. Nothing is compiled either way.
+    jit: bool,
     zone_name: String,
     messages: Messages,
     float_digits: u8,
@@ -113,8 +129,9 @@ pub(super) fn word_for<T: PartialEq>(value: T, choices: &[(&str, T)]) -> String 
 /// The spellings of a fixed setting's value.
 fn fixed(name: &str) -> Result<&'static [&'static str]> {
     let unknown = || {
-        let known = FIXED.map(|(known, _)| known).into_iter().chain(CHANGEABLE);
-        Code::BadOption.error(format!("unknown setting \"{name}\"")).suggesting(name, known)
+        Code::BadOption
+            .error(format!("unknown setting \"{name}\""))
+            .suggesting(name, Settings::names())
     };
     FIXED
         .iter()
@@ -153,6 +170,10 @@ impl Default for Settings {
             usual_timeout: Timeout::none(),
             idle_timeout: Timeout::none(),
             zone: Zone::UTC,
+            search_path: vec![default_schema()],
+            role: None,
+            custom: BTreeMap::new(),
+            jit: false,
             zone_name: "UTC".into(),
             messages: Messages::Notice,
             float_digits: 1,
@@ -161,6 +182,10 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub fn with_role(&self, role: Option<UserId>) -> Self {
+        Self { role, ..self.clone() }
+    }
+
     pub fn query_timeout(&self) -> &Timeout {
         self.statement_timeout.as_ref().unwrap_or(&self.usual_timeout)
     }
@@ -184,6 +209,15 @@ impl Settings {
             "rewrite" => word_for(self.preferences.rewrites, &SWITCH),
             "statement_timeout" => self.query_timeout().written.clone(),
             "timezone" => self.zone_name.clone(),
+            "jit" => word_for(self.jit, &SWITCH),
+            "search_path" => {
+                let shown = |(catalog, schema): &Schema| match catalog.as_str() {
+                    DEFAULT_CATALOG => identifier(schema),
+                    _ => format!("{}.{}", identifier(catalog), identifier(schema)),
+                };
+                Vec::from_iter(self.search_path.iter().map(shown)).join(", ")
+            }
+            own if let Some(value) = self.custom.get(own) => value.clone(),
             _ => fixed(name)?[0].into(),
         })
     }
@@ -218,6 +252,23 @@ impl Settings {
             "rewrite" => self.preferences.rewrites = choice(name, value, &SWITCH)?,
             "statement_timeout" => self.statement_timeout = Some(Timeout::parse(name, value)?),
             "timezone" => (self.zone, self.zone_name) = Zone::of_session(value)?,
+            "jit" => self.jit = choice(name, value, &SWITCH)?,
+            "search_path" => {
+                let search = Search { schemas: self.search_path.clone(), ..Search::default() };
+                let paths = search_path(value)?;
+                self.search_path =
+                    paths.iter().map(|path| search.written_schema(path)).collect::<Result<_>>()?;
+            }
+            _ if name.contains('.') => {
+                let others = self.custom.iter().filter(|(other, _)| *other != name);
+                let bytes: usize = others.map(|(name, value)| name.len() + value.len()).sum();
+                if bytes + name.len() + value.len() > MAX_CUSTOM_BYTES {
+                    return Err(
+                        Code::Limit.error("a session's own settings may have at most 1 MiB")
+                    );
+                }
+                self.custom.insert(name.clone(), value.into());
+            }
             _ => choice(name, value, &Vec::from_iter(fixed(name)?.iter().map(|word| (*word, ()))))?,
         }
         Ok(())
@@ -225,10 +276,18 @@ impl Settings {
 
     /// Gives one setting the value that it has in `initial`.
     pub fn reset(&mut self, name: &str, initial: &Self) -> Result<()> {
-        if name.eq_ignore_ascii_case("statement_timeout") {
-            self.statement_timeout = initial.statement_timeout.clone();
-            return Ok(());
+        match name {
+            "statement_timeout" => self.statement_timeout = initial.statement_timeout.clone(),
+            "search_path" => self.search_path = initial.search_path.clone(),
+            "role" => self.role = initial.role,
+            _ if name.contains('.') => self.set(name, &initial.get(name).unwrap_or_default())?,
+            _ => self.set(name, &initial.get(name)?)?,
         }
-        self.set(name, &initial.get(name)?)
+        Ok(())
+    }
+
+    /// The names of all but an application's own.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        FIXED.map(|(name, _)| name).into_iter().chain(CHANGEABLE)
     }
 }

@@ -5,14 +5,15 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use viewmill_catalog::{Catalog, Edit as CatalogEdit, default_schema};
+use viewmill_catalog::{Catalog, Edit as CatalogEdit, Search};
 use viewmill_change::{Code, Envelope, Epoch, Error, RelationId, Result};
 use viewmill_dataflow::Outputs;
 use viewmill_sql::{Edit, Modes};
 use viewmill_store::{Overlay, Version};
 
+use super::Settings;
 use crate::commands::{Command, Commit, Pin};
-use crate::interrupt::Watch;
+use crate::interrupt::{Watch, to_the_end};
 use crate::journal::Digest;
 use crate::query::constraints::{changes_of, check_unique, unique_indexes};
 use crate::query::{Overlays, Reader, Running};
@@ -51,6 +52,10 @@ pub(crate) struct Transaction {
     pub(super) edits: Vec<CatalogEdit>,
     /// The entries that it has made. Those that it leaves with no name are removed at its end.
     pub(super) pending: Vec<RelationId>,
+    /// Those of them that are `ON COMMIT DROP`.
+    pub(super) fleeting: Vec<RelationId>,
+    /// Each setting that has been given a value since the first `SET LOCAL`, with settings that have that value.
+    pub(super) locals: Vec<(String, Settings)>,
     /// The statements of `serve`'s script that it has run, and whether that script has ended.
     pub(super) statements: Vec<Digest>,
     pub(super) ends_script: bool,
@@ -72,6 +77,7 @@ struct Savepoint {
     writes: usize,
     edits: usize,
     events: usize,
+    locals: usize,
 }
 
 pub(super) fn only_grows() -> Error {
@@ -130,6 +136,7 @@ impl Transaction {
             writes: self.writes.len(),
             edits: self.edits.len(),
             events: self.events.len(),
+            locals: self.locals.len(),
         };
         self.savepoints.push(savepoint);
         Ok(())
@@ -151,6 +158,7 @@ impl Transaction {
         self.writes.truncate(savepoint.writes);
         self.edits.truncate(savepoint.edits);
         self.events.truncate(savepoint.events);
+        self.locals.truncate(savepoint.locals);
         *self.draft.get_mut() = None;
         self.overlays.clear();
         for (id, table, edit) in &self.writes {
@@ -211,9 +219,9 @@ impl Transaction {
             if indexes.is_empty() {
                 continue;
             }
-            let (snapshot, schema, running) =
-                (self.view_of(basis.clone())?, default_schema(), Running::default());
-            let reader = Reader::new(shared, &snapshot, &schema, &running);
+            let (snapshot, search, running) =
+                (self.view_of(basis.clone())?, Search::default(), Running::default());
+            let reader = Reader::new(shared, &snapshot, &search, &running);
             let changes = Vec::from_iter(own().flat_map(|(.., edit)| changes_of(edit)));
             if snapshot.catalog.is_named(*id) {
                 check_unique(&reader, *id, &indexes, &changes, false)?;
@@ -254,11 +262,14 @@ impl Transaction {
         let mut pending = std::mem::take(&mut self.pending);
         if !pending.is_empty() {
             let catalog = shared.published.latest().catalog.clone();
-            pending.retain(|id| !catalog.is_named(*id));
+            pending.retain(|id| !catalog.is_named(*id) || self.fleeting.contains(id));
         }
         if !pending.is_empty() {
             // It fails only if the engine has stopped, and a recovery removes them then.
             let _ = shared.coordinator.commands.send(Command::Discard(pending));
+        }
+        if !self.fleeting.is_empty() {
+            let _ = shared.settle(&to_the_end);
         }
         *self = Self { status: self.status, ..Self::default() };
     }

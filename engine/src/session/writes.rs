@@ -3,7 +3,7 @@
 
 use arrow::array::{RecordBatch, new_null_array};
 use viewmill_catalog::access::UserId;
-use viewmill_catalog::default_schema;
+use viewmill_catalog::{Catalog, Search};
 use viewmill_change::{
     ChangeBatch, Code, Column, Envelope, Epoch, Error, MAX_DIFF, RelationId, Result, consolidate,
 };
@@ -39,11 +39,11 @@ pub(crate) fn target(
 ) -> Result<(RelationId, Vec<ColumnDefinition>, Vec<usize>)> {
     let catalog = reader.catalog();
     let is_granted =
-        |privilege| catalog.find_for(reader.user, path, reader.schema, Some(privilege));
+        |privilege| catalog.find_for(reader.user, path, reader.search, Some(privilege));
     is_granted(Privilege::Update)
         .or_else(|_| is_granted(Privilege::Delete))
         .or_else(|_| is_granted(Privilege::Insert))?;
-    let id = catalog.find_writable(path, reader.schema)?;
+    let id = catalog.find_writable(path, reader.search)?;
     let entry = catalog.get(id)?;
     let mut columns = entry.columns.clone();
     for (position, column) in columns.iter_mut().enumerate() {
@@ -69,8 +69,15 @@ pub(crate) fn writer<'a>(reader: Reader<'a>, write: &Write) -> Result<Reader<'a>
     if reader.user.is_admin() {
         return Ok(reader);
     }
-    reader.catalog().check_write(reader.user, &write.table, reader.schema, &write.privileges())?;
-    let id = reader.catalog().find(&write.table, reader.schema)?;
+    reader.catalog().check_write(reader.user, &write.table, reader.search, &write.privileges())?;
+    let id = reader.catalog().find(&write.table, reader.search)?;
+    if write.returning.is_some() && reader.catalog().access.binds(reader.user, id) {
+        let lacking = format_args!(
+            "an exception from the masks on \"{}\", which RETURNING needs",
+            write.table
+        );
+        return Err(reader.catalog().refusal(reader.user, lacking));
+    }
     Ok(Reader { written_alone: write.reads_no_other().then_some(id), ..reader })
 }
 
@@ -127,13 +134,14 @@ impl Session {
         self.check_writable()?;
         self.begin_reading(running)?;
         let shared = self.shared.clone();
-        let found = self.latest()?.catalog.find(path, &self.schema).ok();
+        let found = self.latest()?.catalog.find(path, &self.search).ok();
         let turn = self.take_turn(&shared, Vec::from_iter(found), running)?;
         let snapshot = self.latest()?;
         let reader = self.reader(&snapshot, running);
-        let edit = evaluate(reader)?;
+        let mut edit = evaluate(reader)?;
+        running.returned.replace(edit.returned.take());
         let id = found
-            .filter(|id| snapshot.catalog.find(path, &self.schema) == Ok(*id))
+            .filter(|id| snapshot.catalog.find(path, &self.search) == Ok(*id))
             .ok_or_else(stale)?;
         let table = reader.version(id)?.clone();
         if edit.added.iter().any(|rows| !rows.is_empty()) {
@@ -144,9 +152,17 @@ impl Session {
         self.transaction
             .stage(id, table, edit)
             .map_err(|error| error.at(snapshot.catalog.entries[&id].title()))?;
+        self.note_origins(&snapshot.catalog, id, running);
         drop(snapshot);
         self.finish_change(turn, running)?;
         Ok(count)
+    }
+
+    /// Has the commit note what the statement has copied rows from into an owner's table.
+    pub(super) fn note_origins(&mut self, catalog: &Catalog, table: RelationId, running: &Running) {
+        if let Some(change) = catalog.copying(self.user, table, &running.read_relations.borrow()) {
+            self.transaction.edits.extend(catalog.access_edits(vec![change]));
+        }
     }
 
     /// A statement that is its own transaction keeps other writers from its tables until it has committed.
@@ -170,8 +186,8 @@ impl Session {
         let mut retracted = Vec::new();
         let mut emptied = Vec::new();
         for path in paths {
-            snapshot.catalog.check_write(self.user, path, &self.schema, &[Privilege::Delete])?;
-            let id = snapshot.catalog.find(path, &self.schema)?;
+            snapshot.catalog.check_write(self.user, path, &self.search, &[Privilege::Delete])?;
+            let id = snapshot.catalog.find(path, &self.search)?;
             let table = snapshot.catalog.get(id)?.stored_table()?;
             if retracted.contains(&id) || emptied.contains(&id) {
                 continue;
@@ -180,7 +196,7 @@ impl Session {
             {
                 emptied.push(id);
             } else {
-                retracted.push(snapshot.catalog.find_writable(path, &self.schema)?);
+                retracted.push(snapshot.catalog.find_writable(path, &self.search)?);
             }
         }
         if !emptied.is_empty() {
@@ -219,7 +235,7 @@ impl Session {
     pub(crate) fn write_error(&self, path: &Path, mut error: Error) -> Error {
         let snapshot = self.shared.published.latest();
         let catalog = &snapshot.catalog;
-        let Ok(id) = catalog.find_for(self.user, path, &self.schema, None) else { return error };
+        let Ok(id) = catalog.find_for(self.user, path, &self.search, None) else { return error };
         let rights = catalog.rights(self.user, id);
         let entry = &catalog.entries[&id];
         let names = entry.column_names();
@@ -286,8 +302,8 @@ pub(crate) fn append(
             }
         };
         let changes = checked().map_err(|error| error.at(entry.title()))?;
-        let (schema, running) = (default_schema(), Running::default());
-        let reader = Reader { user, ..Reader::new(shared, &basis, &schema, &running) };
+        let (search, running) = (Search::default(), Running::default());
+        let reader = Reader { user, ..Reader::new(shared, &basis, &search, &running) };
         let by_key = table.envelope() == Envelope::Upsert && appending == Appending::ByKey;
         constraints::check(&reader, id, &[], changes.iter().cloned(), by_key)?;
         let records = [(id, changes)].into();

@@ -32,7 +32,7 @@ pub use link::drop_what_was_made;
 pub use receiver::Limits;
 pub use replica::Replica;
 pub use survey::Survey;
-pub use table::Standing;
+pub use table::{Standing, without_column};
 
 /// The tables that a replica fills. They gather what they are given, until it says that this is whole.
 pub trait Tables {

@@ -50,6 +50,22 @@ fn read<T: DeserializeOwned>(marks: &Marks, name: &str) -> Result<Option<T>> {
     marks.get(name).map(|mark| cbor::decode(mark)).transpose()
 }
 
+/// A table's `marks`, once its column at the place `gone` has been dropped.
+pub fn without_column(mut marks: Marks, gone: usize) -> Result<Marks> {
+    let Some(mut origin) = read::<Origin>(&marks, ORIGIN_MARK)? else { return Ok(marks) };
+    if gone < origin.columns.len() {
+        origin.columns.remove(gone);
+    }
+    origin.computed.retain(|computed| computed.column != gone);
+    for computed in &mut origin.computed {
+        for place in computed.inputs.iter_mut().chain([&mut computed.column]) {
+            *place -= usize::from(*place > gone);
+        }
+    }
+    marks.insert(ORIGIN_MARK.into(), cbor::encode(&origin)?.into());
+    Ok(marks)
+}
+
 impl Table {
     pub fn new(definition: Definition, marks: &Marks) -> Result<Self> {
         let origin: Option<Origin> = read(marks, ORIGIN_MARK)?;

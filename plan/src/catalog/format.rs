@@ -1,6 +1,6 @@
 //! `FORMAT(pattern, ...)`, after BigQuery: `%t` is readable text and `%T` a SQL literal, for a value
 //! of any type. `%s`, `%d`, `%f` and `%%` are as in C, with a width, a precision and the flags
-//! `-` and `0`.
+//! `-` and `0`. `%I` and `%L` quote a name and a literal, as in PostgreSQL.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
@@ -9,6 +9,7 @@ use viewmill_change::{Code, Error, Result, convert, types};
 
 use super::arguments::Arguments;
 use super::function::{Function, Given, Typing};
+use super::text::quoting::{identifier, literal};
 
 const MAX_WIDTH_CHARS: usize = 10_000;
 
@@ -16,7 +17,7 @@ pub(super) static SECTIONS: &[(&str, &[Function])] = &[("Formatting", FUNCTIONS)
 
 static FUNCTIONS: &[Function] = &[
     Function::ruled("format", ("TEXT, any, ...", "TEXT"), typing, format_rows).takes_nulls().doc(
-        "The pattern with a value in the place of each `%t`, `%T`, `%s`, `%d`, `%i` and `%f`, as in BigQuery.",
+        "The pattern with a value in the place of each `%t`, `%T`, `%s`, `%d`, `%i` and `%f`, as in BigQuery. `%I` quotes a name and `%L` a literal, as in PostgreSQL.",
     ),
 ];
 
@@ -91,6 +92,12 @@ fn specifier(
     let mut out = String::new();
     match letter {
         't' | 'T' => spell(value, row, letter == 'T', &mut out)?,
+        'I' if value.is_null(row) => return Err(fault("%I takes no NULL")),
+        'L' if value.is_null(row) => out.push_str("NULL"),
+        'I' | 'L' => {
+            Printer::new(value)?.text(row, &mut out)?;
+            out = if letter == 'I' { identifier(&out) } else { literal(&out) };
+        }
         's' | 'd' | 'i' | 'f' if value.is_null(row) => return Ok(None),
         's' => Printer::new(value)?.text(row, &mut out)?,
         'd' | 'i' if precision.is_none() && is_whole(value.data_type()) => {

@@ -207,6 +207,14 @@ impl Function {
         format!("{}({takes})", self.name)
     }
 
+    /// What it gives, as the manual has it.
+    pub fn result(&self) -> &'static str {
+        match self.signature {
+            Signature::Listed { returns, .. } => returns.name(),
+            Signature::Ruled { returns, .. } => returns,
+        }
+    }
+
     /// Whether some values make a call fail whose first argument and result have these types.
     pub fn fails_on(&self, first: Option<&DataType>, returns: &DataType) -> bool {
         match (self.name, first) {

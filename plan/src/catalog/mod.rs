@@ -20,6 +20,7 @@ pub(crate) mod lent;
 mod math;
 mod moments;
 mod numbers_as_text;
+mod reflection;
 mod resolve;
 mod sessions;
 mod text;
@@ -36,6 +37,7 @@ pub use decimal::quotient_type;
 pub use function::{Function, Given, Typing};
 pub use moments::ZONE_GRAIN_MICROS;
 pub use resolve::resolve;
+pub use text::quoting::identifier;
 pub use time::series::MAX_HOPS;
 pub use typing::{common_type, converts_implicitly, is_lossless, literal_type};
 
@@ -55,6 +57,7 @@ pub(crate) fn sections() -> impl Iterator<Item = &'static (&'static str, &'stati
         bigquery::SECTIONS,
         clauses::SECTIONS,
         sessions::SECTIONS,
+        reflection::SECTIONS,
         conversion::SECTIONS,
         moments::SECTIONS,
         wrappers::SECTIONS,
@@ -64,7 +67,7 @@ pub(crate) fn sections() -> impl Iterator<Item = &'static (&'static str, &'stati
     .flatten()
 }
 
-fn entries() -> impl Iterator<Item = &'static Function> {
+pub fn entries() -> impl Iterator<Item = &'static Function> {
     sections().flat_map(|(_, functions)| functions.iter())
 }
 

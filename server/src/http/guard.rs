@@ -76,12 +76,11 @@ pub(super) async fn log_in(
     };
     let context = context.clone();
     let user = match given() {
-        None if !context.config.has_password => Ok(Login::default()),
-        None => Err(crate::logins::refusal()),
+        None => context.service.open_login().ok_or_else(crate::logins::refusal),
         Some((name, password)) => {
             let log_in = move || match context.service.has_passwords() {
                 true => context.attempt(address, &name)?.finish_with(&password),
-                false => Ok(Login::default()),
+                false => context.service.open_login().ok_or_else(crate::logins::refusal),
             };
             blocking(log_in).await
         }

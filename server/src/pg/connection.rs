@@ -21,7 +21,7 @@ use super::stream::{Formats, Until};
 use super::wire::{Wire, c_string, violation};
 use crate::backend::Backend;
 use crate::clients::Ticket;
-use crate::{ADMIN, Context, GREETING_TIME, too_many_clients};
+use crate::{Context, GREETING_TIME, too_many_clients};
 
 /// How many recent texts are kept parsed and planned, and the longest of them.
 const MAX_RECENT: usize = 128;
@@ -46,7 +46,6 @@ pub(super) struct Connection<'a> {
     pub context: &'a Context,
     pub client: Client,
     backend: Arc<Backend>,
-    pub database: String,
     pub statements: HashMap<String, Rc<Statement>>,
     /// Cursors too.
     pub portals: HashMap<String, Portal>,
@@ -71,8 +70,10 @@ pub(super) fn serve(
     wire.is_trusted = true;
     wire.socket.set_read_timeout(None)?;
     let mut client = context.service.client(login);
+    // As in PostgreSQL, a client that names no database means that of its user's name.
+    let database = ["database", "user"].into_iter().find_map(|name| greeting.parameters.get(name));
+    database.into_iter().for_each(|name| client.set_database(name));
     startup::configure(&mut client, &greeting)?;
-    let database = greeting.parameters.get("database").map_or(ADMIN.into(), String::clone);
     let backend = Arc::new(Backend::new(client.pid(), wire.socket.try_clone()?));
     // The engine must not keep the socket open through this.
     let terminated = Arc::downgrade(&backend);
@@ -95,7 +96,6 @@ pub(super) fn serve(
         context,
         client,
         backend,
-        database,
         statements,
         portals,
         recent,

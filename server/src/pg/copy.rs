@@ -150,8 +150,7 @@ impl Connection<'_> {
         }
         let mut count = 0;
         while let Some(batch) = rows.next(self.wire, self.client.interrupt(), usize::MAX, None)? {
-            let mut columns =
-                batch.columns().iter().map(Encoder::new).collect::<Result<Vec<_>>>()?;
+            let mut columns = Encoder::all(&batch, &rows.schema)?;
             for row in 0..batch.num_rows() {
                 self.wire.send_with(b'd', |out| {
                     if binary {

@@ -19,7 +19,7 @@ use viewmill_change::{
 };
 use viewmill_format::TextOptions;
 
-use super::types::{BASES, Base, SHIFT_DAYS, SHIFT_MICROS, Type};
+use viewmill_sql::postgres::{BASES, Base, SHIFT_DAYS, SHIFT_MICROS, Type};
 
 /// None is NULL.
 pub(super) type Cell<'a> = Option<&'a [u8]>;

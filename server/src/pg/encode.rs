@@ -1,15 +1,15 @@
 //! Values in PostgreSQL's text and binary forms.
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{
     Date32Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
-    IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType,
+    IntervalMonthDayNanoType, Schema, Time64MicrosecondType, TimestampMicrosecondType,
 };
 use bytes::{BufMut, BytesMut};
 use viewmill_change::text::Output;
 use viewmill_change::{Result, is_infinite, is_infinite_day};
 
-use super::types::{Base, SHIFT_DAYS, SHIFT_MICROS, Type};
+use viewmill_sql::postgres::{Base, SHIFT_DAYS, SHIFT_MICROS, Type};
 
 /// Encodes the values of one column.
 pub(super) struct Encoder<'a> {
@@ -20,11 +20,19 @@ pub(super) struct Encoder<'a> {
 }
 
 impl<'a> Encoder<'a> {
-    pub fn new(values: &'a ArrayRef) -> Result<Self> {
-        let pg = Type::of(values.data_type());
+    /// One for each column of `rows`, which have the columns of `schema`.
+    pub fn all(rows: &'a RecordBatch, schema: &Schema) -> Result<Vec<Self>> {
+        let columns = rows.columns().iter().zip(schema.fields());
+        columns.map(|(values, field)| Self::new(values, Type::of_field(field))).collect()
+    }
+
+    fn new(values: &'a ArrayRef, pg: Type) -> Result<Self> {
         let elements = pg
             .is_array
-            .then(|| Self::new(values.as_list::<i32>().values()).map(Box::new))
+            .then(|| {
+                Self::new(values.as_list::<i32>().values(), Type { is_array: false, ..pg })
+                    .map(Box::new)
+            })
             .transpose()?;
         Ok(Self { values, pg, output: Output::new(values)?, elements })
     }
@@ -78,6 +86,7 @@ impl<'a> Encoder<'a> {
             Base::Int2 => out.put_i16(values.as_primitive::<Int16Type>().value(row)),
             Base::Int4 => out.put_i32(values.as_primitive::<Int32Type>().value(row)),
             Base::Int8 => out.put_i64(values.as_primitive::<Int64Type>().value(row)),
+            Base::Oid => out.put_u32(values.as_primitive::<Int64Type>().value(row) as u32),
             Base::Float4 => out.put_f32(values.as_primitive::<Float32Type>().value(row)),
             Base::Float8 => out.put_f64(values.as_primitive::<Float64Type>().value(row)),
             Base::Date => out.put_i32(match values.as_primitive::<Date32Type>().value(row) {

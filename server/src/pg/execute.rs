@@ -1,13 +1,12 @@
-//! Runs one statement: in the engine, against `pg_catalog`, or on the connection's own cursors.
+//! Runs one statement: in the engine or on the connection's own cursors.
 
 use std::time::{Duration, Instant};
 
 use arrow::array::ArrayRef;
 use viewmill_change::{Code, OptionList, Result};
 use viewmill_engine::{Prepared, Status};
-use viewmill_sql::{AccessStatement, Kind, Output, PartitionChange, Request, Statement};
+use viewmill_sql::{AccessStatement, Kind, Output, PartitionChange, Request, Statement, Write};
 
-use super::catalog;
 use super::connection::Connection;
 use super::extended::{Portal, State, no_portal};
 use super::stream::{Formats, Stream};
@@ -18,11 +17,16 @@ pub(super) enum Answer {
     Rows(Stream),
 }
 
+fn write_verb(write: &Write) -> &'static str {
+    if write.verb == "INSERT" { "INSERT 0" } else { write.verb }
+}
+
 fn tag(statement: &Statement, count: usize) -> String {
     let on = |verb: &str, kind: Kind| format!("{verb} {}", kind.to_string().to_uppercase());
     match statement {
-        Statement::Write(write) if write.verb == "INSERT" => format!("INSERT 0 {count}"),
-        Statement::Write(write) => format!("{} {count}", write.verb),
+        Statement::Write(write) => format!("{} {count}", write_verb(write)),
+        Statement::Rename { kind, .. } => on("ALTER", *kind),
+        Statement::Comment { .. } => "COMMENT".into(),
         Statement::RefreshExternal { is_call: true, .. } => "CALL".into(),
         Statement::CreateTable(_) | Statement::CreateExternalTable(_) => on("CREATE", Kind::Table),
         Statement::CreateView(view) => {
@@ -44,6 +48,7 @@ fn tag(statement: &Statement, count: usize) -> String {
             AccessStatement::Roles { is_given: true, .. }
             | AccessStatement::Privileges { is_given: true, .. } => "GRANT",
             AccessStatement::Roles { .. } | AccessStatement::Privileges { .. } => "REVOKE",
+            AccessStatement::Owner { .. } => "ALTER TABLE",
             AccessStatement::CreatePolicy(_) => "CREATE POLICY",
             AccessStatement::DropPolicy { .. } => "DROP POLICY",
         }
@@ -60,6 +65,8 @@ fn tag(statement: &Statement, count: usize) -> String {
             on("TRUNCATE", Kind::Table)
         }
         Statement::AddColumn { .. }
+        | Statement::AlterColumn { .. }
+        | Statement::DropConstraint { .. }
         | Statement::SetOptions { .. }
         | Statement::Resume { .. }
         | Statement::ClearRejected(_)
@@ -91,11 +98,7 @@ impl Connection<'_> {
                 self.client.check_usable()?;
                 return self.request(prepared, request, parameters, more);
             }
-            Statement::Query(select) if catalog::is_for(prepared) => {
-                self.client.note_running(prepared);
-                self.client.check_usable()?;
-                return Ok(Answer::Rows(Stream::of(&catalog::answer(self, select, parameters)?)));
-            }
+            Statement::Query(_) => self.client.note_cursors(self.portals.keys()),
             // PostgreSQL takes this for a ROLLBACK, and says so in the tag.
             Statement::Commit if self.client.status() == Status::Failed => {
                 return self.execute(&Prepared::all("ROLLBACK")?[0], &[], more);
@@ -106,10 +109,14 @@ impl Connection<'_> {
         if !outcome.warnings.is_empty() && self.client.setting("client_min_messages")? != "error" {
             outcome.warnings.iter().try_for_each(|warning| self.wire.warn(warning))?;
         }
-        Ok(outcome.rows.map_or_else(
-            || Answer::Done(tag(&prepared.statement, outcome.count)),
-            |rows| Answer::Rows(Stream::of(&rows)),
-        ))
+        let Some(rows) = outcome.rows else {
+            return Ok(Answer::Done(tag(&prepared.statement, outcome.count)));
+        };
+        let mut stream = Stream::of(&rows);
+        if let Statement::Write(write) = &prepared.statement {
+            stream.verb = write_verb(write);
+        }
+        Ok(Answer::Rows(stream))
     }
 
     fn open(
@@ -143,6 +150,10 @@ impl Connection<'_> {
     /// Takes rows from a cursor. A wait for a subscription's changes ends with no rows at the
     /// `FETCH`'s own `timeout`, or with an error at `statement_timeout`, whichever is first.
     fn fetch(&mut self, cursor: &str, count: usize, timeout: Option<Duration>) -> Result<Stream> {
+        // A portal that has only been bound is a cursor too.
+        let portal = self.portals.remove(cursor).ok_or_else(|| no_portal(cursor))?;
+        let state = State::Run(self.answer(portal.state, true)?);
+        self.portals.insert(cursor.into(), Portal { state, ..portal });
         let Some(Portal { state: State::Run(Answer::Rows(rows)), .. }) =
             self.portals.get_mut(cursor)
         else {
@@ -209,6 +220,19 @@ impl Connection<'_> {
             Request::Close(None) => self.portals.clear(),
             Request::Deallocate(Some(name)) => drop(self.statements.remove(name)),
             Request::Deallocate(None) => self.statements.retain(|name, _| name.is_empty()),
+            Request::DiscardTemporary => self.client.discard_temporary()?,
+            Request::Unlisten => {}
+            Request::Prepare { name, types, statement, parameters } => {
+                self.prepare(name, prepared.inner(statement, *parameters), types)?
+            }
+            Request::Execute { name, arguments } => {
+                return self.execute_named(
+                    name,
+                    arguments.as_ref().map(|it| prepared.part(it)),
+                    parameters,
+                    more,
+                );
+            }
             Request::DiscardAll => {
                 self.client.reset()?;
                 (self.statements, self.portals) = Default::default();

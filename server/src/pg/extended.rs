@@ -11,16 +11,16 @@ use pgwire::messages::extendedquery::{
     PortalSuspended,
 };
 use pgwire::messages::response::EmptyQueryResponse;
-use viewmill_change::{Code, Result};
+use viewmill_change::{Code, Result, cast_in};
 use viewmill_engine::Prepared;
 use viewmill_sql::{Output, Request, Statement as Sql};
 
 use super::connection::Connection;
+use super::decode;
 use super::execute::Answer;
 use super::stream::{Formats, Stream, Until, changes_schema};
-use super::types::Type;
 use super::wire::violation;
-use super::{catalog, decode};
+use viewmill_sql::postgres::{Base, Type};
 
 /// The most prepared statements, and the most portals and cursors, that one connection may keep.
 const MAX_KEPT: usize = 10_000;
@@ -63,13 +63,73 @@ fn check_room(what: &str, name: &str, is_taken: bool, count: usize) -> Result<()
 
 impl Connection<'_> {
     fn statement(&mut self, name: Option<String>) -> Result<Rc<Statement>> {
-        let name = name.unwrap_or_default();
+        let statement = self.named_statement(&name.unwrap_or_default())?;
+        self.sql = statement.sql.clone();
+        Ok(statement)
+    }
+
+    fn named_statement(&self, name: &str) -> Result<Rc<Statement>> {
         let missing = || {
             Code::UndefinedStatement.error(format!("prepared statement \"{name}\" does not exist"))
         };
-        let statement = self.statements.get(&name).ok_or_else(missing)?;
-        self.sql = statement.sql.clone();
-        Ok(statement.clone())
+        self.statements.get(name).cloned().ok_or_else(missing)
+    }
+
+    /// SQL's `PREPARE`. The first `types` of the parameters are given.
+    pub fn prepare(&mut self, name: &str, prepared: Prepared, types: &[DataType]) -> Result<()> {
+        check_room(
+            "prepared statement",
+            name,
+            self.statements.contains_key(name),
+            self.statements.len(),
+        )?;
+        let mut given = types
+            .iter()
+            .map(|it| self.client.resolved(it).map(Some))
+            .collect::<Result<Vec<_>>>()?;
+        given.resize(given.len().max(prepared.parameters), None);
+        let types = self.client.parameter_types(&prepared, given);
+        self.client.describe(&prepared, &types)?;
+        let parameters = types.into_iter().map(|it| (Type::of(&it), it)).collect();
+        let statement = Statement {
+            sql: self.sql.clone(),
+            prepared: [prepared].into(),
+            parameters,
+            described: OnceCell::new(),
+        };
+        self.statements.insert(name.into(), statement.into());
+        Ok(())
+    }
+
+    /// SQL's `EXECUTE`, with a query that gives the values of the parameters.
+    pub fn execute_named(
+        &mut self,
+        name: &str,
+        arguments: Option<Prepared>,
+        parameters: &[ArrayRef],
+        more: bool,
+    ) -> Result<Answer> {
+        let statement = self.named_statement(name)?;
+        let rows = arguments
+            .map(|query| self.client.run(&query, parameters, true))
+            .transpose()?
+            .and_then(|it| it.rows);
+        let row = rows.iter().flat_map(|rows| rows.batches()).find(|batch| batch.num_rows() > 0);
+        let given = row.map_or(&[][..], |row| row.columns());
+        if given.len() != statement.parameters.len() {
+            let message = format!(
+                "prepared statement \"{name}\" takes {} parameters, not {}",
+                statement.parameters.len(),
+                given.len()
+            );
+            return Err(Code::Syntax.error(message));
+        }
+        let values = given
+            .iter()
+            .zip(&statement.parameters)
+            .map(|(value, (_, to))| cast_in(value, to, self.client.zone()));
+        let values = values.collect::<Result<_>>()?;
+        self.answer(State::Bound(statement, values), more)
     }
 
     pub fn keep_portal(&mut self, name: String, portal: Portal) -> Result<()> {
@@ -92,6 +152,13 @@ impl Connection<'_> {
         let mut given =
             type_oids.iter().map(|&oid| Type::given(oid)).collect::<Result<Vec<_>>>()?;
         given.resize(given.len().max(prepared.first().map_or(0, |only| only.parameters)), None);
+        if let Some(Prepared { statement: Sql::Query(select), parameters: 1.., .. }) =
+            prepared.first()
+        {
+            for (index, is_array) in select.oid_parameters() {
+                given[index].get_or_insert(Type { base: Base::Oid, is_array });
+            }
+        }
         let known = given.iter().map(|given| given.map(Type::data_type)).collect();
         let found = match prepared.first().map(|only| (only, &only.statement)) {
             Some((
@@ -169,8 +236,9 @@ impl Connection<'_> {
         let types =
             Vec::from_iter(statement.parameters.iter().map(|(_, data_type)| data_type.clone()));
         match &prepared.statement {
-            Sql::Query(select) if catalog::is_for(prepared) => {
-                Ok(Some(catalog::columns(self, select, types.len())?))
+            Sql::Request(Request::Execute { name, .. }) => {
+                let inner = self.named_statement(name)?;
+                self.columns(&inner)
             }
             Sql::Request(Request::Subscribe(path)) => {
                 changes_schema(&self.client.followed_columns(path)?).map(Some)
@@ -214,7 +282,7 @@ impl Connection<'_> {
     }
 
     /// Runs a portal's statement, unless that has been done. An empty one has an empty tag.
-    fn answer(&mut self, state: State, more: bool) -> Result<Answer> {
+    pub fn answer(&mut self, state: State, more: bool) -> Result<Answer> {
         let (statement, values) = match state {
             State::Run(answer) => return Ok(answer),
             State::Bound(statement, values) => (statement, values),
@@ -225,7 +293,7 @@ impl Connection<'_> {
         };
         let mut answer = self.execute(prepared, &values, more)?;
         if let (Answer::Rows(rows), Some(described)) = (&mut answer, statement.described.get()) {
-            rows.conform(described, catalog::is_for(prepared))?;
+            rows.check_columns(described)?;
         }
         Ok(answer)
     }

@@ -1,7 +1,6 @@
 //! The PostgreSQL protocol. Each connection has a thread of its own and blocks on its socket, so
 //! that a short statement crosses no queue. `pgwire` supplies the messages.
 
-mod catalog;
 mod connection;
 mod copy;
 mod decode;
@@ -10,7 +9,6 @@ mod execute;
 mod extended;
 mod startup;
 mod stream;
-mod types;
 mod wire;
 
 use std::sync::Arc;

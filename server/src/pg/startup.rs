@@ -140,6 +140,11 @@ pub(super) fn configure(client: &mut Client, startup: &Startup) -> Result<()> {
     {
         match name.to_lowercase().as_str() {
             "user" | "database" | "options" => {}
+            "application_name" if ["pg_dump", "pg_dumpall"].contains(&value) => {
+                return Err(Code::Unsupported.error(format!(
+                    "{value} is not supported, as it would leave out sources, sinks and policies; SHOW CREATE gives each definition, and BACKUP TO copies all"
+                )));
+            }
             extension if extension.starts_with("_pq_.") => {}
             // Drivers send their machine's own. If one is not known, they are told the server's, and follow that.
             name @ ("timezone" | "client_encoding" | "datestyle" | "extra_float_digits") => {

@@ -9,13 +9,13 @@ use arrow::datatypes::{DataType, SchemaRef};
 use bytes::BufMut;
 use pgwire::messages::data::{FieldDescription, RowDescription};
 use viewmill_change::zone::Zone;
-use viewmill_change::{ChangeBatch, Code, Result, Showing, convert, types};
+use viewmill_change::{ChangeBatch, Code, Result, Showing, types};
 use viewmill_engine::{Interrupt, Rows, Subscription};
 use viewmill_format::{DIFF_FIELD, EPOCH_FIELD};
 
 use super::encode::Encoder;
-use super::types::{Type, modifier};
 use super::wire::{Wire, c_string, violation};
+use viewmill_sql::postgres::{Type, modifier};
 
 /// How often a subscription with no changes looks whether it is still wanted.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -63,7 +63,8 @@ pub(super) struct Stream {
     subscription: Option<Subscription>,
     /// The one in which a subscription's instants are shown.
     zone: Zone,
-    verb: &'static str,
+    /// What its tag has before the count.
+    pub verb: &'static str,
 }
 
 /// The columns of a subscription to a relation with `schema`.
@@ -110,34 +111,22 @@ impl Stream {
         self.batches.iter().map(RecordBatch::num_rows).sum()
     }
 
-    /// Fails unless a client that was told of the `described` columns can read these rows, or
-    /// with `converts` they can be made so.
-    pub fn conform(&mut self, described: &SchemaRef, converts: bool) -> Result<()> {
+    /// Fails unless a client that was told of the `described` columns can read these rows.
+    pub fn check_columns(&self, described: &SchemaRef) -> Result<()> {
         let oids = |schema: &SchemaRef| {
-            Vec::from_iter(schema.fields().iter().map(|field| Type::of(field.data_type()).oid()))
+            Vec::from_iter(schema.fields().iter().map(|field| Type::of_field(field).oid()))
         };
         if oids(&self.schema) == oids(described) {
             return Ok(());
-        } else if !converts {
-            return Err(Code::Unsupported
-                .error("cached plan must not change result type")
-                .with_hint("prepare the statement again"));
         }
-        for batch in &mut self.batches {
-            let columns = batch
-                .columns()
-                .iter()
-                .zip(described.fields())
-                .map(|(values, field)| convert(values, field.data_type()));
-            *batch = RecordBatch::try_new(described.clone(), columns.collect::<Result<_>>()?)?;
-        }
-        self.schema = described.clone();
-        Ok(())
+        Err(Code::Unsupported
+            .error("cached plan must not change result type")
+            .with_hint("prepare the statement again"))
     }
 
     pub fn describe(&self, wire: &mut Wire, formats: &Formats) -> Result<()> {
         let field = |(index, field): (usize, &arrow::datatypes::FieldRef)| {
-            let (pg, format) = (Type::of(field.data_type()), formats.is_binary(index).into());
+            let (pg, format) = (Type::of_field(field), formats.is_binary(index).into());
             FieldDescription::new(
                 c_string(field.name()),
                 0,
@@ -240,8 +229,7 @@ impl Stream {
         formats.check(self.schema.fields().len())?;
         let mut count = 0;
         while let Some(batch) = self.next(wire, interrupt, usize::MAX, None)? {
-            let mut columns =
-                batch.columns().iter().map(Encoder::new).collect::<Result<Vec<_>>>()?;
+            let mut columns = Encoder::all(&batch, &self.schema)?;
             for row in 0..batch.num_rows() {
                 wire.send_with(b'D', |out| {
                     out.put_i16(columns.len() as i16);

@@ -13,6 +13,7 @@ mod as_of;
 mod display;
 mod expressions;
 mod properties;
+mod recursion;
 mod steps;
 
 use datafusion::common::Column;
@@ -21,6 +22,7 @@ pub(crate) use as_of::AsOf;
 pub(crate) use display::display;
 pub(crate) use expressions::*;
 pub(crate) use properties::*;
+pub(crate) use recursion::{recursive, work_table};
 pub(crate) use steps::*;
 
 /// Stands before the number that makes a column's name unique, and marks the other names that we

@@ -10,7 +10,7 @@ use viewmill_change::{Code, Error, Result, types};
 use super::expression::expression;
 use super::scope::{self, Named, Scope};
 use super::typed::{Typed, settled, whole_number};
-use super::{Binder, at, at_word, calls, forms, literals, operators, routines, whole_rows};
+use super::{Binder, at, at_word, calls, forms, guises, literals, operators, routines, whole_rows};
 use crate::ast::{self, AccessExpr, Ident, Subscript};
 use crate::name::folded;
 use crate::{algebra, template, unsupported};
@@ -28,7 +28,7 @@ pub(super) fn column_value(named: &Named, depth: usize, word: Option<&Ident>) ->
             column,
         ),
     };
-    Typed::new(expr, named.data_type.clone())
+    Typed { guise: named.guise, ..Typed::new(expr, named.data_type.clone()) }
 }
 
 /// What `a`, `a.b` or a longer name means. Parts after the column's own are fields.
@@ -251,7 +251,9 @@ fn subscripted(binder: &mut Binder, value: Typed, subscript: &Subscript) -> Resu
             return field(value, name);
         }
         (DataType::List(_), Subscript::Index { index }) => {
-            ("__subscript", vec![value, position(Some(index), 0)?])
+            let index = position(Some(index), 0)?;
+            let index = guises::rebased(binder, value.guise, index, 1)?;
+            ("__subscript", vec![value, index])
         }
         (DataType::List(_), Subscript::Slice { lower_bound, upper_bound, stride }) => {
             let mut args = vec![

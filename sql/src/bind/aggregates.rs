@@ -14,7 +14,7 @@ use viewmill_plan::function::{self, Retractable};
 
 use super::expression::{expression, expressions, test};
 use super::typed::{Typed, settled, whole_number};
-use super::{Binder, Clause, calls};
+use super::{Binder, Clause, calls, guises};
 use crate::algebra::{self, has};
 use crate::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
@@ -168,23 +168,25 @@ pub(super) fn call(binder: &mut Binder, name: &str, written: &ast::Function) -> 
     parts.args.truncate(parts.args.len() - usize::from(position.is_some()));
     let shadowing = std::mem::take(&mut binder.level().shadowing);
     let call = binder.in_clause(Clause::of_rows("an aggregate's arguments"), |binder| {
-        bound(binder, name, &parts)
+        let args = expressions(binder, parts.args.iter().copied())?;
+        let guise = guises::of_call(name, args.first().and_then(|first| first.guise));
+        Ok(Typed { guise, ..bound(binder, name, &parts, args)? })
     });
     binder.level().shadowing = shadowing;
-    let value = noted(binder, name, call?)?;
+    let call = call?;
+    let value = Typed { guise: call.guise, ..noted(binder, name, call)? };
     match position {
         Some(position) => calls::function(binder, "array_element", vec![value, position]),
         None => Ok(value),
     }
 }
 
-fn bound(binder: &mut Binder, name: &str, parts: &Parts) -> Result<Typed> {
+fn bound(binder: &mut Binder, name: &str, parts: &Parts, mut args: Vec<Typed>) -> Result<Typed> {
     let shown = name.to_uppercase();
     let ours = Retractable::named(name);
     let is_of_ordered_set = ours
         .as_ref()
         .is_none_or(|ours| ours.takes_fraction() || ours.aggregate() == Aggregate::Mode);
-    let mut args = expressions(binder, parts.args.iter().copied())?;
     let keys = match (parts.order, parts.within_group) {
         (keys, []) => keys,
         ([], keys) if collects(name) || is_of_ordered_set && keys.len() == 1 => keys,

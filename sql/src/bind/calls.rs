@@ -11,7 +11,8 @@ use viewmill_plan::{FORMS, WINDOW_FUNCTIONS};
 use super::expression::{conditionally, expression, expressions};
 use super::typed::{Typed, converted, unmatched};
 use super::{
-    Binder, access, aggregates, at, collections, dates, forms, routines, whole_rows, windows,
+    Binder, access, aggregates, at, collections, dates, forms, guises, routines, whole_rows,
+    windows,
 };
 use crate::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 use crate::name::folded;
@@ -26,7 +27,7 @@ pub(super) fn function_name(name: &ast::ObjectName) -> String {
         .join(".")
 }
 
-pub(super) fn name_of(call: &ast::Function) -> String {
+pub(crate) fn name_of(call: &ast::Function) -> String {
     function_name(&call.name)
 }
 
@@ -122,6 +123,11 @@ pub(super) fn call(binder: &mut Binder, call: &ast::Function) -> Result<Typed> {
         refuse(&[(is_aggregate(inner) || is_window_function(inner), "SAFE. before an aggregate")])?;
         return binder.with_safety(true, |binder| scalar(binder, inner, call));
     }
+    if name == "information_schema._pg_expandarray" {
+        let args = expressions(binder, plain_arguments(call)?)?;
+        let pairs = function(binder, "__numbered_elements", args)?;
+        return rows_of(binder, "_pg_expandarray", pairs);
+    }
     let is_aggregate = is_aggregate(&name);
     if call.over.is_some() && (is_aggregate || is_window_function(&name)) {
         return windows::call(binder, &name, call);
@@ -177,7 +183,16 @@ fn scalar(binder: &mut Binder, name: &str, call: &ast::Function) -> Result<Typed
     } else if is_form(name) {
         return forms::form(binder, name, &args);
     }
+    if args.is_empty()
+        && let Some(value) = binder.relations.session_value(name)
+    {
+        return Ok(Typed::literal(value));
+    }
     let args = match catalog::named(name)[0].name {
+        "format" | "concat" | "concat_ws" | "quote_literal" | "quote_nullable" => {
+            let args = expressions(binder, args)?.into_iter();
+            args.map(|arg| guises::shown(binder, arg)).collect::<Result<_>>()?
+        }
         "coalesce" => conditionally(binder, "COALESCE", |binder| expressions(binder, args))?,
         "age" if args.len() == 1 => {
             let today = forms::bare_word(binder, "current_date")?;
@@ -193,8 +208,17 @@ fn scalar(binder: &mut Binder, name: &str, call: &ast::Function) -> Result<Typed
         }
         _ => expressions(binder, args)?,
     };
+    let first = args.first().and_then(|first| first.guise);
     let (value, entry) = array_or_value(binder, name, args)?;
-    if entry.gives_rows { rows_of(binder, name, value) } else { Ok(value) }
+    match entry.name {
+        "generate_subscripts" => {
+            let position = rows_of(binder, name, value)?;
+            guises::rebased(binder, first, position, -1)
+        }
+        "array_lower" | "array_upper" => guises::rebased(binder, first, value, -1),
+        _ if entry.gives_rows => rows_of(binder, name, value),
+        _ => Ok(value),
+    }
 }
 
 /// The arguments for the parameters called `names`, each of which is zero unless it is given.
@@ -265,6 +289,8 @@ pub(super) fn applied(
         let name = function.name;
         return Err(unsupported(format!("{name} in a view or a policy")).naming(name));
     }
+    let first = args.first().filter(|first| Some(&first.data_type) == typing.takes.first());
+    let guise = guises::of_call(function.name, first.and_then(|first| first.guise));
     let args = arguments(binder, args, &typing.takes)?;
     let (mut function, mut args) = algebra::zoned(binder.zone, function, args, &typing);
     if binder.is_safe && function.can_fail && function.volatility == Volatility::Immutable {
@@ -272,7 +298,7 @@ pub(super) fn applied(
         function = catalog::named("__safe")[0];
     }
     let call = algebra::applied(function, args, typing.takes.first(), typing.returns.clone());
-    Ok(Typed::new(call, typing.returns))
+    Ok(Typed { guise, ..Typed::new(call, typing.returns) })
 }
 
 /// Each of `args` as the type in its place among `takes`.

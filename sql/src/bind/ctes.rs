@@ -1,16 +1,8 @@
 //! `WITH`. A CTE is bound once, where it is defined, and its plan is written out wherever it is read.
 
-use std::sync::Arc;
-
 use arrow::datatypes::DataType;
-use datafusion::common::{Column, TableReference};
-use datafusion::datasource::cte_worktable::CteWorkTable;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{
-    JoinType, LogicalPlan, RecursiveQuery, TableScanBuilder, Volatility,
-};
+use datafusion::logical_expr::{JoinType, LogicalPlan, Volatility};
 use viewmill_change::{Code, Result, types};
-use viewmill_plan::from_datafusion;
 
 use super::select::Ending;
 use super::{Binder, Bound, at_word, query, set_operations};
@@ -81,7 +73,7 @@ pub(super) fn read(binder: &mut Binder, name: &str) -> Result<Option<Bound>> {
         return Err(unsupported("a second read of a CTE that calls a volatile function")
             .with_hint("store its rows in a table"));
     }
-    Ok(Some(with_own_columns(binder, rows.plan, rows.names)))
+    Ok(Some(Bound { guises: rows.guises, ..with_own_columns(binder, rows.plan, rows.names) }))
 }
 
 /// `plan` with new columns, so that it can stand beside another use of itself.
@@ -117,7 +109,7 @@ fn perhaps_recursive(
     let own = binder.ctes.len() - 1;
     let mut types = types::of(first.plan.schema().as_arrow());
     for _ in 0..=MAX_WIDENINGS {
-        let last_round = Bound::new(work_table(&name, &types)?, first.names.clone());
+        let last_round = Bound::new(algebra::work_table(&name, &types)?, first.names.clone());
         binder.ctes[own].rows = Some(last_round.clone());
         binder.ctes[own].reads = 0;
         let next = query::body(binder, right, Ending::default())?;
@@ -150,28 +142,11 @@ fn perhaps_recursive(
             "an interval in a recursive UNION that removes duplicates",
         )])?;
         let names = first.names.clone();
-        let columns =
-            Vec::from_iter((0..types.len()).map(|at| Column::from_name(format!("c{at}"))));
-        let mut term = |rows: Bound| -> Result<Arc<LogicalPlan>> {
-            let rows = set_operations::as_types(binder, rows, &types)?;
-            let as_key =
-                |value| if is_distinct { algebra::key(value, rows.schema()) } else { value };
-            let outputs = algebra::columns(rows.schema())
-                .into_iter()
-                .map(as_key)
-                .zip(columns.clone())
-                .collect();
-            Ok(Arc::new(algebra::project(rows, outputs)))
-        };
-        let static_term = term(first)?;
-        let plan = LogicalPlan::RecursiveQuery(RecursiveQuery {
-            name,
-            schema: static_term.schema().clone(),
-            static_term,
-            recursive_term: term(next)?,
-            is_distinct,
-        });
-        return Ok(with_own_columns(binder, plan, names));
+        let guises = set_operations::shared_guises(&first, &next, &types);
+        let first = set_operations::as_types(binder, first, &types)?;
+        let next = set_operations::as_types(binder, next, &types)?;
+        let plan = algebra::recursive(name, first, next, is_distinct);
+        return Ok(Bound { guises, ..with_own_columns(binder, plan, names) });
     }
     Err(Code::TypeMismatch
         .error("the types of a recursive query do not settle")
@@ -208,14 +183,4 @@ fn widened(common: DataType, old: &DataType) -> DataType {
         }
         _ => common,
     }
-}
-
-/// The rows that the last round of a recursive query gave.
-fn work_table(name: &str, types: &[DataType]) -> Result<LogicalPlan> {
-    let schema = types::schema(
-        types.iter().enumerate().map(|(at, data_type)| (format!("c{at}"), data_type.clone())),
-    );
-    let source = provider_as_source(Arc::new(CteWorkTable::new(name, schema)));
-    let scan = TableScanBuilder::new(TableReference::bare(name), source).build();
-    scan.map(LogicalPlan::TableScan).map_err(from_datafusion)
 }

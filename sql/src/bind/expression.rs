@@ -1,5 +1,6 @@
 //! Binds an expression, by handing each kind of node to the file that knows it.
 
+use arrow::datatypes::DataType;
 use datafusion::logical_expr::expr::Exists;
 use datafusion::logical_expr::{Case, Expr, LogicalPlan, Operator, lit};
 use viewmill_change::text::shortened;
@@ -146,11 +147,12 @@ fn bound(binder: &mut Binder, expr: &ast::Expr) -> Result<Typed> {
         }
         Sql::Subquery(subquery) => {
             let bound = query::subquery(binder, subquery)?;
-            let [Typed { data_type, .. }] = &bound.values()[..] else {
+            let [Typed { data_type, guise, .. }] = &bound.values()[..] else {
                 return Err(Code::Syntax.error("a subquery must give only one column here"));
             };
             binder.subquery_name = bound.names[0].clone();
-            Ok(Typed::new(Expr::ScalarSubquery(algebra::subquery(bound.plan)), data_type.clone()))
+            let value = Expr::ScalarSubquery(algebra::subquery(bound.plan));
+            Ok(Typed { guise: *guise, ..Typed::new(value, data_type.clone()) })
         }
 
         Sql::Function(function) => calls::call(binder, function),
@@ -192,7 +194,8 @@ fn bound(binder: &mut Binder, expr: &ast::Expr) -> Result<Typed> {
         }
 
         Sql::Collate { expr, collation }
-            if ["C", "POSIX", "ucs_basic"].contains(&calls::function_name(collation).as_str()) =>
+            if ["C", "POSIX", "ucs_basic", "default"]
+                .contains(&calls::function_name(collation).as_str()) =>
         {
             expression(binder, expr)
         }
@@ -312,8 +315,12 @@ pub(super) fn chosen(
     results: Vec<Typed>,
 ) -> Result<Typed> {
     let data_type = shared_type(&results, "CASE")?;
+    // A "char" beside a longer text is a text.
+    let is_plain = |result: &Typed| result.guise.is_none() && result.data_type == DataType::Utf8;
+    let guise = results.iter().filter(|it| it.data_type == data_type).find_map(|it| it.guise);
+    let guise = guise.filter(|_| !results.iter().any(is_plain));
     let mut results = all_converted(binder, results, &data_type)?.into_iter().map(Box::new);
     let arms = tests.into_iter().map(Box::new).zip(&mut results).collect();
     let case = Case::new(operand.map(Box::new), arms, results.next());
-    Ok(Typed::new(folded(Expr::Case(case)), data_type))
+    Ok(Typed { guise, ..Typed::new(folded(Expr::Case(case)), data_type) })
 }

@@ -23,8 +23,17 @@ pub(super) fn bare_word(binder: &mut Binder, word: &str) -> Result<Option<Typed>
         "localtimestamp" => now(binder, &types::TIMESTAMP)?,
         "current_date" => now(binder, &DataType::Date32)?,
         "current_time" | "localtime" => now(binder, &types::TIME)?,
-        "current_user" | "session_user" | "user" => {
-            calls::function(binder, "current_user", Vec::new())?
+        "current_user" | "current_role" | "session_user" | "user" => {
+            match binder.relations.session_value(word) {
+                Some(name) => Typed::literal(name),
+                None => calls::function(binder, "current_user", Vec::new())?,
+            }
+        }
+        // No schema of the search path exists.
+        "current_schema"
+            if binder.relations.session_value(word).is_some_and(|it| it.is_empty()) =>
+        {
+            Typed::new(algebra::null(&DataType::Utf8), DataType::Utf8)
         }
         "current_schema" | "current_catalog" => session_value(binder, word)?,
         _ => return Ok(None),

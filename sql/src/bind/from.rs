@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::logical_expr::{JoinType, LogicalPlan};
 use viewmill_change::{Code, Result};
 
@@ -14,7 +14,7 @@ use crate::ast::{self, TableAlias, TableFactor};
 use crate::name::{Path, folded};
 use crate::relation::{self, FILE_NAME};
 use crate::template::{self, Marked};
-use crate::{refuse, unsupported};
+use crate::{Guise, Relation, refuse, unsupported};
 
 /// The most tables in one `FROM`.
 const MAX_TABLES: usize = 64;
@@ -27,7 +27,8 @@ pub(super) struct Source {
 
 impl Source {
     pub fn of(rows: Bound) -> Self {
-        Self { scope: Scope::of(&rows.names, rows.plan.schema()), plan: rows.plan }
+        let scope = Scope::of(&rows.names, rows.plan.schema()).with_guises(&rows.guises);
+        Self { scope, plan: rows.plan }
     }
 
     pub fn aliased(self, alias: Option<&TableAlias>) -> Result<Self> {
@@ -207,7 +208,9 @@ pub(super) fn table(binder: &mut Binder, name: &ast::ObjectName) -> Result<Sourc
             (path, relation)
         }
     };
-    let hidden = binder.relations.hidden_columns(&relation);
+    let hidden = binder.relations.hidden_columns(&relation.as_it_is()).map(|(hidden, refusal)| {
+        (Vec::from_iter(hidden.iter().map(|name| relation.written_name(name).to_string())), refusal)
+    });
     let has_file_name = relation.is_external && binder.names_files;
     if has_file_name {
         let fields = relation.schema.fields().iter().cloned().chain([Field::new(
@@ -219,9 +222,10 @@ pub(super) fn table(binder: &mut Binder, name: &ast::ObjectName) -> Result<Sourc
         relation.schema = Arc::new(Schema::new(Vec::from_iter(fields)));
     }
     let names = Vec::from_iter(relation.schema.fields().iter().map(|field| field.name().clone()));
+    let guises = Vec::from_iter(relation.schema.fields().iter().map(|field| Guise::of(field)));
     let key = if relation.is_unique { relation.key.clone() } else { Vec::new() };
-    let plan = relation::scan(&qualifier(binder, &path), relation, None);
-    let mut scope = Scope::of(&names, plan.schema());
+    let plan = scan(binder, &path, relation);
+    let mut scope = Scope::of(&names, plan.schema()).with_guises(&guises);
     if let Some((hidden, refusal)) = hidden {
         let refusal = Rc::new(refusal);
         // A file's name may hold the value of a hidden partition column.
@@ -237,13 +241,27 @@ pub(super) fn table(binder: &mut Binder, name: &ast::ObjectName) -> Result<Sourc
         file_name.is_in_star = false;
     }
     if !key.is_empty() {
-        let all = plan.schema().columns();
-        scope.keys.push(Rc::new((
-            all.iter().filter(|column| key.contains(&column.name)).cloned().collect(),
-            all,
-        )));
+        let of_key = scope.columns.iter().filter(|named| key.contains(&named.name));
+        let of_key = of_key.map(|named| named.column.clone()).collect();
+        scope.keys.push(Rc::new((of_key, plan.schema().columns())));
     }
     Ok(Source { plan, scope: scope.called(path.0) })
+}
+
+/// A step with the columns that `relation` had when the statement was written. One that has been
+/// dropped since is NULL, as nothing used it.
+fn scan(binder: &mut Binder, path: &Path, relation: Relation) -> LogicalPlan {
+    let plan = relation::scan(&qualifier(binder, path), relation.as_it_is(), None);
+    if plan.schema().fields().len() == relation.schema.fields().len() {
+        return plan;
+    }
+    let mut present = algebra::carried(plan.schema()).into_iter();
+    let output = |field: &FieldRef| match relation.present_name(field.name()) {
+        Some(_) => present.next().expect("it is scanned"),
+        None => (algebra::null(field.data_type()), binder.names.column(field.name())),
+    };
+    let outputs = relation.schema.fields().iter().map(output).collect();
+    algebra::project(plan, outputs)
 }
 
 /// What tells the columns of one scan from those of all others.

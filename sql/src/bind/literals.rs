@@ -14,14 +14,14 @@ use viewmill_plan::from_datafusion;
 
 use super::expression::{expression, expressions};
 use super::typed::{Typed, all_converted, converted, settled, shared_type, try_cast};
-use super::{Binder, calls, operators, routines};
+use super::{Binder, calls, guises, operators, routines};
 use crate::ast::{self, ExactNumberInfo, Value, ValueWithSpan};
 use crate::name::folded;
 use crate::{algebra, parameters, refuse, unsupported};
 
 pub(super) fn literal(binder: &mut Binder, written: &ValueWithSpan) -> Result<Typed> {
     let place = Some((written.span.start.line, written.span.start.column));
-    let quoted = |text: &str| Typed { expr: lit(text), data_type: DataType::Null, place };
+    let quoted = |text: &str| Typed { place, ..Typed::new(lit(text), DataType::Null) };
     Ok(match &written.value {
         Value::Null => Typed::literal(ScalarValue::Null),
         Value::Boolean(truth) => Typed::literal(*truth),
@@ -141,6 +141,9 @@ pub(super) fn cast(
     written: &ast::DataType,
     or_null: bool,
 ) -> Result<Typed> {
+    if !or_null && let Some(cast) = guises::cast(binder, value, written)? {
+        return Ok(cast);
+    }
     let mut to = type_of(binder, written)?;
     let value = match (value, &to) {
         // Each element is cast by itself, so they need no type in common.

@@ -19,6 +19,7 @@ mod expression;
 mod forms;
 mod from;
 mod grouping;
+mod guises;
 mod items;
 mod joins;
 mod literals;
@@ -43,11 +44,14 @@ use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Error, RelationId, Result};
 use viewmill_plan::SortKey;
 
+use crate::Guise;
 use crate::algebra::{self, Names, Output};
 use crate::ast::{self, Spanned};
 use crate::definition::{Definition, numbered_names};
 use crate::relation::Relations;
+pub(crate) use calls::name_of;
 pub(crate) use calls::{is_aggregate, is_built_in, is_users_call};
+pub(crate) use guises::catalog_type;
 pub(crate) use routines::function_alone;
 use scope::Scope;
 use typed::Typed;
@@ -111,19 +115,25 @@ struct Bound {
     /// For each column that is only a literal with no type, that literal. It is text in the plan, but
     /// the other side of a `UNION` can still give it a type.
     untyped: Vec<Option<Typed>>,
+    guises: Vec<Option<Guise>>,
     /// Its `ORDER BY`, as far as the keys are among its columns.
     order: Vec<SortKey>,
 }
 
 impl Bound {
     fn new(plan: LogicalPlan, names: Vec<String>) -> Self {
-        Self { plan, untyped: vec![None; names.len()], names, order: Vec::new() }
+        let (untyped, guises) = (vec![None; names.len()], vec![None; names.len()]);
+        Self { plan, untyped, guises, names, order: Vec::new() }
     }
 
     /// Each column as a value.
     fn values(&self) -> Vec<Typed> {
         let columns = algebra::typed_columns(self.plan.schema()).into_iter();
-        columns.map(|(column, data_type)| Typed::new(column.into(), data_type)).collect()
+        let value = |((column, data_type), guise): ((Column, DataType), &Option<Guise>)| Typed {
+            guise: *guise,
+            ..Typed::new(column.into(), data_type)
+        };
+        columns.zip(&self.guises).map(value).collect()
     }
 }
 
@@ -187,12 +197,14 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn finish(self, bound: Bound) -> Result<Definition> {
+    fn finish(mut self, bound: Bound) -> Result<Definition> {
+        let bound = guises::result(&mut self, bound)?;
         algebra::check_size(&bound.plan)?;
         Ok(Definition {
             plan: bound.plan,
             names: numbered_names(&bound.names),
             order: bound.order,
+            guises: bound.guises,
             parameters: self.parameters,
             written_out: self.called,
             zone: self.zone,

@@ -7,9 +7,9 @@ use datafusion::common::{Column, DFSchema};
 use viewmill_change::{Code, Error, Result};
 
 use super::at_word;
-use crate::algebra;
 use crate::ast::TableAlias;
 use crate::name::folded;
+use crate::{Guise, algebra};
 
 /// A column, under the name by which a query can mean it.
 #[derive(Clone)]
@@ -17,6 +17,7 @@ pub(super) struct Named {
     pub name: String,
     pub column: Column,
     pub data_type: DataType,
+    pub guise: Option<Guise>,
     pub is_in_star: bool,
     /// A later column has taken its name, as a window does that is laid over windows.
     pub is_shadowed: bool,
@@ -34,6 +35,7 @@ impl Named {
             name: name.into(),
             column,
             data_type,
+            guise: None,
             is_in_star: true,
             is_shadowed: false,
             is_series: false,
@@ -73,6 +75,11 @@ impl Scope {
             columns: columns.map(|(name, column)| Named::new(name, column)).collect(),
             ..Self::default()
         }
+    }
+
+    pub fn with_guises(mut self, guises: &[Option<Guise>]) -> Self {
+        self.columns.iter_mut().zip(guises).for_each(|(column, guise)| column.guise = *guise);
+        self
     }
 
     /// The same columns as those of one table, called `path`.

@@ -154,7 +154,7 @@ pub(super) fn ended(binder: &mut Binder, body: Bound, ending: Ending) -> Result<
         value,
         untyped: None,
     }));
-    let scope = Scope::of(&body.names, body.plan.schema());
+    let scope = Scope::of(&body.names, body.plan.schema()).with_guises(&body.guises);
     let selected = binder.within(scope, Clause::of_rows("this ORDER BY"), |binder| {
         Selection::new(binder, &items, None, ending.order)
     })?;
@@ -340,6 +340,7 @@ fn finish(
         plan: algebra::select(plan, columns[..items.len()].to_vec()),
         order: order.iter().map_while(shown).collect(),
         names: items.iter().map(|item| item.name.clone()).collect(),
+        guises: items.iter().map(|item| item.value.guise).collect(),
         untyped: items.into_iter().map(|item| item.untyped).collect(),
     })
 }

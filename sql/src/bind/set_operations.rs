@@ -11,7 +11,7 @@ use super::typed::{Typed, converted, shared_type};
 use super::{Binder, Bound};
 use crate::algebra::{self, aggregate_call};
 use crate::ast::{SetOperator, SetQuantifier};
-use crate::unsupported;
+use crate::{Guise, unsupported};
 
 pub(super) fn combined(
     binder: &mut Binder,
@@ -29,6 +29,7 @@ pub(super) fn combined(
     }
     let types = common_types(&left, &right, op)?;
     let names = left.names.clone();
+    let guises = shared_guises(&left, &right, &types);
     let left = as_types(binder, left, &types)?;
     let right = as_types(binder, right, &types)?;
     let keeps_copies = matches!(quantifier, All | AllByName);
@@ -40,7 +41,14 @@ pub(super) fn combined(
         }
         SetOperator::Minus => return Err(unsupported("MINUS").with_hint("write EXCEPT")),
     };
-    Ok(Bound::new(plan, names))
+    Ok(Bound { guises, ..Bound::new(plan, names) })
+}
+
+/// The guise of the first side that has one, for each column that keeps its type among `types`.
+pub(super) fn shared_guises(left: &Bound, right: &Bound, types: &[DataType]) -> Vec<Option<Guise>> {
+    let pairs = left.values().into_iter().zip(right.values()).zip(types);
+    let kept = |value: Typed, to: &DataType| value.guise.filter(|_| value.data_type == *to);
+    pairs.map(|((a, b), to)| kept(a, to).or(kept(b, to))).collect()
 }
 
 /// Each column's value, or its literal if it still has no type.

@@ -63,7 +63,11 @@ pub(super) fn call(
             return forms::flattened(binder, array.clone()).map(|_| array);
         }
         let path = crate::name::Path::new(written)?;
-        let value = if !calls::is_built_in(&name) {
+        let value = if args.is_empty()
+            && let Some(value) = binder.relations.session_value(&name)
+        {
+            Typed::literal(value)
+        } else if !calls::is_built_in(&name) {
             // A metric view that is not alone in its FROM, or that the reader may not know of.
             if binder.relations.functions(&path).is_empty()
                 && let Err(error) = binder.relations.resolve(&path)

@@ -10,8 +10,8 @@ use viewmill_change::{Code, Error, Result, cast_in, types};
 use viewmill_plan::catalog::{Given, Typing, common_type, named};
 use viewmill_plan::from_datafusion;
 
-use super::Binder;
-use crate::{algebra, parameters};
+use super::{Binder, guises};
+use crate::{Guise, algebra, parameters};
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Typed {
@@ -20,11 +20,12 @@ pub(super) struct Typed {
     pub data_type: DataType,
     /// Where a quoted literal was written, for the error if it does not fit its type.
     pub place: Option<(u64, u64)>,
+    pub guise: Option<Guise>,
 }
 
 impl Typed {
     pub fn new(expr: Expr, data_type: DataType) -> Self {
-        Self { expr, data_type, place: None }
+        Self { expr, data_type, place: None, guise: None }
     }
 
     pub fn test(expr: Expr) -> Self {
@@ -56,6 +57,7 @@ pub(super) fn converted(binder: &mut Binder, value: Typed, to: &DataType) -> Res
         false => algebra::cast_in(binder.zone, value, from, to),
     };
     if !value.is_untyped() {
+        let value = if *to == DataType::Utf8 { guises::shown(binder, value)? } else { value };
         return Ok(cast(binder, value.expr, &value.data_type));
     }
     match value.expr {
@@ -92,7 +94,8 @@ pub(super) fn try_cast(binder: &Binder, value: Expr, from: &DataType, to: &DataT
 /// `value` where nothing else gives it a type. What has none is text.
 pub(super) fn settled(binder: &mut Binder, value: Typed) -> Result<Typed> {
     let data_type = types::canonical(&value.data_type);
-    Ok(Typed::new(converted(binder, value, &data_type)?, data_type))
+    let guise = value.guise;
+    Ok(Typed { guise, ..Typed::new(converted(binder, value, &data_type)?, data_type) })
 }
 
 /// `value` as the condition of `clause`.

@@ -171,12 +171,12 @@ impl Reader<'_> {
             if reader.takes("ALL PRIVILEGES") || reader.takes("ALL") {
                 return Ok(Privilege::ALL.map(|privilege| (privilege, None)).to_vec());
             }
-            let privilege =
-                Privilege::ALL.into_iter().find(|privilege| reader.takes(&privilege.to_string()));
+            let mut known = Privilege::ALL.into_iter().chain([Privilege::Create, Privilege::Usage]);
+            let privilege = known.find(|privilege| reader.takes(&privilege.to_string()));
             match privilege.ok_or_else(|| {
                 reader
                     .refusal("the privilege")
-                    .with_hint("there are SELECT, INSERT, UPDATE and DELETE")
+                    .with_hint("there are SELECT, INSERT, UPDATE and DELETE, and of a schema also CREATE and USAGE")
             })? {
                 Privilege::Select if reader.sees("(") => Ok(reader
                     .names()?

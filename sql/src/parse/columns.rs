@@ -72,27 +72,15 @@ pub(super) fn element(reader: &mut Reader, roles: &mut Roles) -> Result<Option<C
         };
     }
     let name = reader.name()?;
-    let sql_type = reader.0.parse_data_type().map_err(from_parser)?;
-    let serial = types::of_serial(&sql_type);
-    let mut identity = serial.as_ref().map(|_| Identity { is_always: false, start: 1, step: 1 });
-    let mut column = Column::new(&name, serial.map_or_else(|| types::from_sql(&sql_type), Ok)?);
-    (column.max_chars, column.second_digits) =
-        (types::max_chars(&sql_type), types::second_digits(&sql_type));
-    refuse(&[(
-        column.second_digits.is_some() && column.data_type.is_nested(),
-        "an array of times with a precision",
-    )])?;
+    let (mut column, is_serial) = typed(reader, &name)?;
+    let mut identity =
+        is_serial.then_some(Identity { is_always: false, is_serial, start: 1, step: 1 });
     let mut default = None;
     while !reader.sees(",") && !reader.sees(")") && reader.end().is_err() {
         if reader.takes("NOT NULL") {
             column.not_null = true;
         } else if reader.takes("DEFAULT") {
-            // Above the precedence of `NOT NULL`, which may follow.
-            let floor = Viewmill::default().prec_value(Precedence::Is);
-            let value = reader.0.parse_subexpr(floor).map_err(from_parser)?;
-            refuse_session_calls(&value, "a DEFAULT")?;
-            refuse_users_functions(&value, "a DEFAULT")?;
-            default = Some(Expression(Box::new(value)));
+            default = Some(default_value(reader)?);
         } else if reader.takes("GENERATED") {
             identity = Some(generated(reader)?);
         } else if reader.takes("METADATA") {
@@ -113,6 +101,35 @@ pub(super) fn element(reader: &mut Reader, roles: &mut Roles) -> Result<Option<C
     }
     column.not_null |= identity.is_some();
     Ok(Some(ColumnDefinition { column, default, identity }))
+}
+
+/// A column of the type that is next, and whether that is `SERIAL` or one of its kin.
+pub(super) fn typed(reader: &mut Reader, name: &str) -> Result<(Column, bool)> {
+    let mut sql_type = reader.0.parse_data_type().map_err(from_parser)?;
+    if reader.takes("ARRAY") {
+        sql_type =
+            ast::DataType::Array(ast::ArrayElemTypeDef::SquareBracket(sql_type.into(), None));
+    }
+    let serial = types::of_serial(&sql_type);
+    let is_serial = serial.is_some();
+    let mut column = Column::new(name, serial.map_or_else(|| types::from_sql(&sql_type), Ok)?);
+    column.max_chars = types::max_chars(&sql_type);
+    column.second_digits = types::second_digits(&sql_type);
+    refuse(&[(
+        column.second_digits.is_some() && column.data_type.is_nested(),
+        "an array of times with a precision",
+    )])?;
+    Ok((column, is_serial))
+}
+
+/// What follows `DEFAULT`.
+pub(super) fn default_value(reader: &mut Reader) -> Result<Expression> {
+    // Above the precedence of `NOT NULL`, which may follow.
+    let floor = Viewmill::default().prec_value(Precedence::Is);
+    let value = reader.0.parse_subexpr(floor).map_err(from_parser)?;
+    refuse_session_calls(&value, "a DEFAULT")?;
+    refuse_users_functions(&value, "a DEFAULT")?;
+    Ok(Expression(Box::new(value)))
 }
 
 /// What follows `GENERATED`.
@@ -145,7 +162,7 @@ fn generated(reader: &mut Reader) -> Result<Identity> {
     if step == 0 {
         return Err(Code::BadOption.error("INCREMENT must not be zero"));
     }
-    Ok(Identity { is_always, start: start.unwrap_or(step.signum()), step })
+    Ok(Identity { is_always, is_serial: false, start: start.unwrap_or(step.signum()), step })
 }
 
 /// A constraint on the `column` that it follows, or else on those that it lists.
@@ -158,6 +175,7 @@ fn constraint(reader: &mut Reader, roles: &mut Roles, column: Option<&str>) -> R
         if !roles.primary_key.is_empty() || !roles.constraints.stated_key.is_empty() {
             return Err(Code::BadTable.error("a table can have only one PRIMARY KEY"));
         }
+        roles.constraints.key_name = name;
         *(if is_only_stated(reader) {
             &mut roles.constraints.stated_key
         } else {

@@ -1,4 +1,4 @@
-//! `CREATE` and `ALTER`. They are read here word by word, so a clause that is not read is refused.
+//! `CREATE`. It is read here word by word, so a clause that is not read is refused.
 
 use viewmill_change::{Code, OptionList, Result};
 
@@ -8,13 +8,13 @@ use super::statements::Reader;
 use super::{routines, sinks, streaming};
 use crate::sqlparser::tokenizer::Token;
 use crate::{
-    Constraints, CreateConnection, CreateExternalTable, CreateIndex, CreateMetricView, CreateSink,
-    CreateTable, CreateView, Kind, Resumption, Statement, Storage, Unique, unsupported,
+    CreateConnection, CreateExternalTable, CreateMetricView, CreateSink, CreateTable, CreateView,
+    Kind, Lifetime, Statement, Storage, unsupported,
 };
 
 impl Reader<'_> {
     /// Where the text of the next literal starts, after its opening quote.
-    fn start_of_text(&self) -> (u64, u64) {
+    pub fn start_of_text(&self) -> (u64, u64) {
         let next = self.0.peek_token_ref();
         let quote = match &next.token {
             Token::DollarQuotedString(text) => 2 + text.tag.as_ref().map_or(0, String::len) as u64,
@@ -27,6 +27,9 @@ impl Reader<'_> {
         let or_replace = self.takes("OR REPLACE");
         let is_temporary = self.takes("TEMP EXTERNAL") || self.takes("TEMPORARY EXTERNAL");
         let is_external = is_temporary || self.sees("EXTERNAL TABLE") && self.takes("EXTERNAL");
+        let is_for_session = ["TEMP", "TEMPORARY", "LOCAL TEMP", "LOCAL TEMPORARY"]
+            .iter()
+            .any(|words| self.sees(&format!("{words} TABLE")) && self.takes(words));
         let is_unique = self.sees("UNIQUE INDEX") && self.takes("UNIQUE");
         let kind = self
             .kind("")
@@ -67,7 +70,7 @@ impl Reader<'_> {
                     options,
                 })
             }
-            Kind::Table | Kind::Schema | Kind::Type if or_replace => {
+            Kind::Schema | Kind::Type if or_replace => {
                 return Err(unsupported(format!("CREATE OR REPLACE for a {kind}"))
                     .with_hint("DROP it first"));
             }
@@ -88,10 +91,22 @@ impl Reader<'_> {
                         break;
                     }
                 }
+                let lifetime = match is_for_session {
+                    true if self.takes("ON COMMIT DROP") => Lifetime::Transaction,
+                    true => {
+                        self.takes("ON COMMIT PRESERVE ROWS");
+                        crate::refuse(&[(self.sees("ON COMMIT"), "ON COMMIT DELETE")])?;
+                        Lifetime::Session
+                    }
+                    false => Lifetime::Lasting,
+                };
                 let query = self.takes("AS").then(|| self.query()).transpose()?;
+                let _ = query.is_some() && self.takes("WITH DATA");
                 self.end().map_err(|_| self.refusal("CREATE TABLE ..."))?;
                 Statement::CreateTable(Box::new(CreateTable {
                     path,
+                    or_replace,
+                    lifetime,
                     if_not_exists,
                     columns,
                     primary_key: roles.primary_key,
@@ -160,94 +175,6 @@ impl Reader<'_> {
                 })
             }
         })
-    }
-
-    pub fn alter(&mut self) -> Result<Statement> {
-        if self.takes("MATERIALIZED VIEW") {
-            return self.alter_view();
-        }
-        if self.takes("VIEW") {
-            let path = self.path()?;
-            self.expect("AS").map_err(|_| self.refusal("ALTER VIEW ..."))?;
-            crate::refuse(&[(
-                ["SELECT", "WITH", "("].iter().any(|start| self.sees(start)),
-                "ALTER VIEW ... AS query",
-            )])
-            .map_err(|error| error.with_hint("use CREATE OR REPLACE VIEW"))?;
-            return Ok(Statement::CreateMetricView(CreateMetricView {
-                path,
-                or_replace: true,
-                if_not_exists: false,
-                must_exist: true,
-                yaml_start: self.start_of_text(),
-                yaml: self.value()?,
-            }));
-        }
-        if self.takes("SINK") {
-            let sink = self.path()?;
-            self.expect("RESUME").map_err(|_| {
-                self.refusal("ALTER SINK ...")
-                    .with_hint("CREATE OR REPLACE gives a sink or a connection new options")
-            })?;
-            return Ok(Statement::ResumeSink(sink));
-        }
-        let _ = self.sees("EXTERNAL TABLE") && self.takes("EXTERNAL");
-        self.expect("TABLE").map_err(|_| {
-            self.refusal("ALTER")
-                .with_hint("CREATE OR REPLACE gives a sink or a connection new options")
-        })?;
-        let table = self.path()?;
-        if self.takes("REFRESH") {
-            let uris = if self.sees("[") { self.values()? } else { Vec::new() };
-            return Ok(Statement::RefreshExternal { table, uris, is_call: false });
-        }
-        if let Some(change) = self.partition_change(&table)? {
-            return Ok(Statement::AlterPartitions { table, change });
-        }
-        if self.takes("SET OPTIONS") || self.sees("SET (") && self.takes("SET") {
-            return Ok(Statement::SetOptions { table, options: self.options()? });
-        }
-        if self.takes("RESUME") {
-            let how = match () {
-                _ if self.takes("SKIP") => Resumption::Skip,
-                _ if self.takes("SNAPSHOT") => Resumption::Snapshot,
-                _ => Resumption::Retry,
-            };
-            return Ok(Statement::Resume { table, how });
-        }
-        if self.takes("CLEAR") {
-            self.expect("REJECTED")?;
-            return Ok(Statement::ClearRejected(table));
-        }
-        self.expect("ADD").map_err(|_| self.refusal("ALTER TABLE ..."))?;
-        self.takes("COLUMN");
-        let (if_not_exists, mut roles) = (self.takes("IF NOT EXISTS"), Roles::default());
-        let column = columns::element(self, &mut roles)?;
-        let Constraints { checks, mut uniques, stated_key } = roles.constraints;
-        crate::refuse(&[
-            (!roles.primary_key.is_empty() || !stated_key.is_empty(), "adding a PRIMARY KEY"),
-            (!checks.is_empty(), "adding a CHECK"),
-            (roles.watermark.is_some(), "adding a WATERMARK"),
-            (column.is_some() && !uniques.is_empty(), "adding a column that is UNIQUE"),
-            (
-                column.as_ref().is_some_and(|it| it.identity.is_some()),
-                "adding a SERIAL or identity column",
-            ),
-        ])?;
-        match (column, uniques.pop()) {
-            (Some(column), _) => {
-                let metadata = roles.metadata.pop().map(|(_, key)| key);
-                Ok(Statement::AddColumn { table, column, metadata, if_not_exists })
-            }
-            (None, Some(Unique { name, columns })) => Ok(Statement::CreateIndex(CreateIndex {
-                name,
-                if_not_exists,
-                relation: table,
-                columns,
-                is_unique: true,
-            })),
-            (None, None) => Err(unsupported("adding a constraint that is not enforced")),
-        }
     }
 
     pub fn names(&mut self) -> Result<Vec<String>> {

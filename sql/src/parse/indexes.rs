@@ -17,7 +17,7 @@ pub(super) fn create(reader: &mut Reader, is_unique: bool) -> Result<CreateIndex
     let columns = reader.list(column)?;
     reader.expect(")")?;
     reader.end().map_err(|_| reader.refusal("CREATE INDEX ..."))?;
-    Ok(CreateIndex { name, if_not_exists, relation, columns, is_unique })
+    Ok(CreateIndex { name, if_not_exists, relation, columns, is_unique, is_constraint: false })
 }
 
 /// An index finds equal values, so the order that it is asked for makes no difference.
@@ -25,6 +25,7 @@ fn column(reader: &mut Reader) -> Result<String> {
     const COMPUTED: &str = "an index on an expression, or with a collation or an operator class,";
     refuse(&[(reader.sees("("), COMPUTED)])?;
     let name = reader.name()?;
+    let _ = reader.takes("text_pattern_ops") || reader.takes("varchar_pattern_ops");
     let _ = reader.takes("ASC") || reader.takes("DESC");
     let _ = reader.takes("NULLS FIRST") || reader.takes("NULLS LAST");
     refuse(&[(!reader.sees(",") && !reader.sees(")"), COMPUTED)])?;

@@ -1,6 +1,7 @@
 //! Splits a script into statements, and parses each when its turn comes.
 
 mod access;
+mod alterations;
 mod columns;
 mod definitions;
 mod imports;
@@ -26,7 +27,7 @@ use crate::dialect::Viewmill;
 use crate::name::{Path, folded};
 use crate::sqlparser::parser::{Parser, ParserError};
 use crate::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
-use crate::statement::Statement;
+use crate::statement::{Request, Statement};
 pub use locating::located;
 pub use pieces::canonical_text;
 pub use secrets::without_secrets;
@@ -146,7 +147,13 @@ impl<'a> Iterator for Script<'a> {
             };
             if let Some(Location { line, column }) = tokens.first().map(|first| first.span.start) {
                 let parsed = parameter_count(&tokens).and_then(|parameters| {
-                    let statement = parse(tokens)?;
+                    let mut statement = parse(tokens)?;
+                    if let Statement::Request(Request::Prepare { parameters: own, .. }) =
+                        &mut statement
+                    {
+                        *own = parameters;
+                        return Ok(Parsed { statement, text, line, column, parameters: 0 });
+                    }
                     // In a function's body they are its arguments.
                     let parameters = if matches!(statement, Statement::CreateFunction(_)) {
                         0
@@ -171,6 +178,17 @@ impl Path {
             _ => Err(Code::Syntax.error(format!("{text} is not a valid name"))),
         }
     }
+}
+
+/// The schemas that the value of `search_path` lists.
+pub fn search_path(text: &str) -> Result<Vec<Path>> {
+    let text = text.replace("\"$user\"", "$user").replace("$user", "\"$user\"");
+    if ["", "\"\""].contains(&text.trim()) {
+        return Ok(Vec::new());
+    }
+    let names =
+        part(&text, |parser| parser.parse_comma_separated(|it| it.parse_object_name(false)));
+    names.map_err(Error::unplaced)?.iter().map(Path::new).collect()
 }
 
 /// Whether `statement` is one of those in `script`, leaving aside spaces, comments, the letter case

@@ -91,15 +91,11 @@ impl Reader<'_> {
         self.expect(")").map(|()| Cadence::Every { start, span })
     }
 
-    /// What follows `ALTER MATERIALIZED VIEW`.
-    pub fn alter_view(&mut self) -> Result<Statement> {
-        let view = self.path()?;
+    /// What follows `ALTER MATERIALIZED VIEW view`.
+    pub fn alter_view(&mut self, view: Path) -> Result<Statement> {
         let change = match () {
             _ if self.takes("ACTIVE") => ViewChange::Active(true),
             _ if self.takes("INACTIVE") => ViewChange::Active(false),
-            _ if self.takes("RENAME TO") || self.takes("RENAME") => {
-                ViewChange::Rename(self.path()?)
-            }
             _ if self.takes("SWAP WITH") => ViewChange::Swap(self.path()?),
             _ if self.takes("SET OPTIONS") || self.takes("SET") => ViewChange::Set(self.options()?),
             _ if self.takes("REBUILD") => ViewChange::Rebuild,

@@ -23,11 +23,50 @@ impl Reader<'_> {
                 Request::Deallocate(self.name_or_all()?)
             }
             _ if self.takes("DISCARD ALL") => Request::DiscardAll,
+            _ if self.takes("DISCARD TEMP") || self.takes("DISCARD TEMPORARY") => {
+                Request::DiscardTemporary
+            }
+            _ if self.takes("UNLISTEN") => {
+                (!self.takes("*")).then(|| self.name()).transpose()?;
+                Request::Unlisten
+            }
+            _ if self.sees("PREPARE") && !self.sees("PREPARE TRANSACTION") => self.prepare()?,
+            _ if self.takes("EXECUTE") => self.execute()?,
             _ => return Ok(None),
         }))
     }
 
-    pub fn name_or_all(&mut self) -> Result<Option<String>> {
+    fn prepare(&mut self) -> Result<Request> {
+        let name = self.expect("PREPARE").and_then(|()| self.name())?;
+        let mut types = Vec::new();
+        if self.takes("(") {
+            types = self.list(|reader| Ok(super::columns::typed(reader, "")?.0.data_type))?;
+            self.expect(")")?;
+        }
+        self.expect("AS")?;
+        let expected = self.expected("a query or a write");
+        if !["SELECT", "WITH", "VALUES", "(", "INSERT", "UPDATE", "DELETE", "MERGE"]
+            .iter()
+            .any(|it| self.sees(it))
+        {
+            return Err(expected);
+        }
+        Ok(Request::Prepare { name, types, statement: self.statement()?.into(), parameters: 0 })
+    }
+
+    fn execute(&mut self) -> Result<Request> {
+        let name = self.name()?;
+        if !self.takes("(") {
+            return Ok(Request::Execute { name, arguments: None });
+        }
+        let values = self.list(|reader| reader.0.parse_expr().map_err(super::from_parser))?;
+        self.expect(")")?;
+        let items = values.into_iter().zip(0..).map(|(value, at)| template::assigned(value, at));
+        let arguments = Select::new(template::select(items.collect(), Vec::new(), None));
+        Ok(Request::Execute { name, arguments: Some(arguments) })
+    }
+
+    fn name_or_all(&mut self) -> Result<Option<String>> {
         (!self.takes("ALL")).then(|| self.name()).transpose()
     }
 

@@ -4,6 +4,7 @@ use arrow::datatypes::{DataType, Field};
 use viewmill_change::{Code, Column, Enum, Result};
 
 use super::statements::Reader;
+use super::{Parsed, Script};
 use super::{from_parser, part_with};
 use crate::sqlparser::tokenizer::Token;
 use crate::{CreateFunction, Expression, Path, Statement, ast, refuse, types, unsupported};
@@ -190,5 +191,33 @@ pub(super) fn create_type(reader: &mut Reader, path: Path) -> Result<Statement> 
             .with_hint("write AS ENUM ('a', 'b') or AS (a INT, b TEXT)"));
     };
     reader.expect(")")?;
-    Ok(Statement::CreateType { path, data_type })
+    Ok(Statement::CreateType { path, data_type, if_not_exists: false })
+}
+
+/// What follows `DO`. The one block that is known is that with which Sequelize makes a type unless it exists.
+pub(super) fn block(reader: &mut Reader) -> Result<Statement> {
+    let text = reader.value()?;
+    let lower = text.to_ascii_lowercase();
+    let statement = || {
+        let start =
+            lower.find("begin").filter(|at| lower[..*at].trim().is_empty())? + "begin".len();
+        let end = lower.rfind("exception").filter(|end| *end > start)?;
+        let ending = lower[end..].replace(';', " ");
+        let is_known = ending
+            .split_whitespace()
+            .eq("exception when duplicate_object then null end".split(' '));
+        match &Script::new(&text[start..end]).collect::<Result<Vec<_>>>().ok()?[..] {
+            [Parsed { statement: Statement::CreateType { path, data_type, .. }, .. }]
+                if is_known =>
+            {
+                Some(Statement::CreateType {
+                    path: path.clone(),
+                    data_type: data_type.clone(),
+                    if_not_exists: true,
+                })
+            }
+            _ => None,
+        }
+    };
+    statement().ok_or_else(|| crate::unsupported("the statement DO").naming("do"))
 }

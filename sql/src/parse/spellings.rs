@@ -35,6 +35,16 @@ pub(super) fn keeps(token: &TokenWithSpan, out: &mut Vec<TokenWithSpan>) -> Resu
         before.end = span.end;
         return Ok(false);
     }
+    if *token == Token::RParen
+        && let [.., word, open, schema, dot, operator] = &out[..]
+        && is(&word.token, "operator")
+        && (&open.token, &dot.token) == (&Token::LParen, &Token::Period)
+        && is(&schema.token, "pg_catalog")
+    {
+        let operator = operator.clone();
+        out.splice(out.len() - 5.., [operator]);
+        return Ok(false);
+    }
     let touches = out.last().is_some_and(|last| last.span.end == span.start);
     if touches
         && let Some(text) = raw_text(token)

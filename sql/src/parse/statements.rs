@@ -1,6 +1,7 @@
 //! Tells the statements apart, and reads the short ones. Queries and writes go to `sqlparser`.
 
 use viewmill_change::{Error, Result};
+use viewmill_plan::catalog::identifier;
 
 use super::from_parser;
 use crate::name::folded;
@@ -138,9 +139,10 @@ impl Reader<'_> {
             return Ok(Statement::Request(request));
         }
         Ok(match () {
-            _ if self.takes("RESET") => Statement::Reset(self.name_or_all()?),
+            _ if self.takes("RESET TIME ZONE") => Statement::Reset(Some("timezone".into())),
+            _ if self.takes("RESET") => Statement::Reset(self.setting_or_all()?),
             _ if self.takes("CREATE") => self.create()?,
-            _ if self.takes("ALTER") => self.alter()?,
+            _ if self.takes("ALTER") => super::alterations::alter(self)?,
             _ if self.takes("DROP") => self.drop()?,
             _ if self.takes("IMPORT FOREIGN SCHEMA") => {
                 Statement::ImportSchema(super::imports::schema(self)?)
@@ -187,11 +189,8 @@ impl Reader<'_> {
             _ if self.takes("CALL") => self.call()?,
             _ if self.takes("CHECKPOINT") => Statement::Checkpoint,
             _ if self.takes("BACKUP TO") => Statement::Backup(self.value()?),
-            _ if self.sees("PREPARE") || self.sees("EXECUTE") => {
-                return Err(self
-                    .refusal("the statement")
-                    .with_hint("use a driver's prepared statements"));
-            }
+            _ if self.takes("COMMENT ON") => super::alterations::comment(self)?,
+            _ if self.takes("DO") => super::routines::block(self)?,
             _ if self.takes("USE") => Statement::Use(self.path()?),
             _ if self.takes("SET") => self.set()?,
             _ if self.takes("SHOW") => self.show()?,
@@ -279,34 +278,50 @@ impl Reader<'_> {
         if self.takes("TRANSACTION") {
             return self.set_modes().map(Statement::SetTransaction);
         }
-        if self.sees("LOCAL") {
-            return Err(self.refusal("SET"));
+        // No constraint can be deferred.
+        if self.takes("CONSTRAINTS ALL IMMEDIATE") || self.takes("CONSTRAINTS ALL DEFERRED") {
+            return Ok(Statement::SetTransaction(Modes::default()));
         }
+        let is_local = self.takes("LOCAL");
+        let set = |name: &str, value| Ok(Statement::Set { name: name.into(), value, is_local });
         if self.takes("TIME ZONE") {
             if self.takes("LOCAL") || self.takes("DEFAULT") {
-                return Ok(Statement::Reset(Some("timezone".into())));
+                return set("timezone", None);
             }
             let _ = self.takes("INTERVAL") || self.takes("+");
             let value = self.value()?;
             let _ = self.takes("HOUR TO MINUTE") || self.takes("HOUR");
-            return Ok(Statement::Set { name: "timezone".into(), value });
+            return set("timezone", Some(value));
         }
-        let name = self.name()?;
-        if !self.takes("TO") {
-            self.expect("=")?;
+        let name = self.setting_name()?;
+        if !self.takes("TO") && !self.takes("=") && name != "role" {
+            return Err(self.expected("="));
         }
-        Ok(match name.as_str() {
-            _ if self.takes("DEFAULT") => Statement::Reset(Some(name)),
-            "search_path" => {
-                let mut paths = self.list(Self::path)?;
-                paths.retain(|path| path.0 != ["$user"] && path.0 != ["pg_catalog"]);
-                let [path] = paths
-                    .try_into()
-                    .map_err(|_| unsupported("a search_path of other than one schema"))?;
-                Statement::Use(path)
-            }
-            _ => Statement::Set { name, value: self.list(Self::value)?.join(", ") },
-        })
+        let value = match name.as_str() {
+            _ if self.takes("DEFAULT") => return set(&name, None),
+            "role" => self.name()?,
+            "search_path" => self.list(Self::searched_schema)?.join(", "),
+            _ => self.list(Self::value)?.join(", "),
+        };
+        set(&name, Some(value))
+    }
+
+    /// An application's own setting has a dot in its name.
+    fn setting_name(&mut self) -> Result<String> {
+        Ok(self.path()?.to_string().to_lowercase())
+    }
+
+    fn searched_schema(&mut self) -> Result<String> {
+        let parts = match self.0.peek_token_ref().token {
+            Token::SingleQuotedString(_) => vec![self.value()?],
+            _ => self.path()?.0,
+        };
+        Ok(Vec::from_iter(parts.iter().map(|part| identifier(part))).join("."))
+    }
+
+    /// A setting's name, or None for `ALL`.
+    fn setting_or_all(&mut self) -> Result<Option<String>> {
+        (!self.takes("ALL")).then(|| self.setting_name()).transpose()
     }
 
     fn show(&mut self) -> Result<Statement> {
@@ -318,7 +333,7 @@ impl Reader<'_> {
             [("TRANSACTION ISOLATION LEVEL", "transaction_isolation"), ("TIME ZONE", "timezone")]
         {
             if self.takes(phrase) {
-                return Ok(Statement::ShowSetting(name.into()));
+                return Ok(Statement::ShowSetting(Some(name.into())));
             }
         }
         if self.takes("PARTITIONS FROM") || self.takes("PARTITIONS") {
@@ -329,7 +344,7 @@ impl Reader<'_> {
         }
         let Some(kind) = self.takes("INDEXES").then_some(Kind::Index).or_else(|| self.kind("S"))
         else {
-            return self.name().map(Statement::ShowSetting);
+            return self.setting_or_all().map(Statement::ShowSetting);
         };
         let schema = (self.takes("FROM") || self.takes("IN")).then(|| self.path()).transpose()?;
         Ok(Statement::Show { kind, schema })

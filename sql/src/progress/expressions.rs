@@ -147,8 +147,10 @@ pub(super) fn limit_of(
         let place = args.len() - call.args.len() + at;
         args[place] = Scalar::Column(0);
     }
-    let mut limit =
-        limit.then(TimeStep::Apply(alone, from.clone())).apart(families).with_form(form);
+    let step = TimeStep::Apply(alone, from.clone());
+    let is_by_clocks = (call.is_zoned || form == Form::Local) && limit.grain_micros.is_none();
+    let limit = if is_by_clocks { limit.then_by_clocks(step) } else { limit.then(step) };
+    let mut limit = limit.apart(families).with_form(form);
     limit.grain_micros = grain_micros;
     Some(limit)
 }

@@ -5,6 +5,8 @@ use viewmill_plan::{Expiry, Horizon, TimeStep};
 
 use super::Progress;
 
+const MINUTE_MICROS: i64 = 60_000_000;
+
 /// Says that no later change has a value in some column that is before a horizon.
 ///
 /// Columns are of one *family* if they are always the same distance apart, as a window's start and
@@ -78,6 +80,14 @@ impl Limit {
     pub fn then(mut self, step: TimeStep) -> Self {
         self.origins.iter_mut().for_each(|(_, steps)| steps.push(step.clone()));
         Self { horizon: self.horizon.then(step), ..self }
+    }
+
+    /// As [`Self::then`], for a step that reads a zone's clocks. Newfoundland's went back a minute after
+    /// midnight, so that a day which had ended began again.
+    pub fn then_by_clocks(self, step: TimeStep) -> Self {
+        let soon = self.horizon.clone().then(TimeStep::Add(MINUTE_MICROS)).then(step.clone());
+        let limit = self.then(step);
+        Self { horizon: limit.horizon.least(soon), ..limit }
     }
 
     /// That of the time so many `micros` later.

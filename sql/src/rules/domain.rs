@@ -114,6 +114,8 @@ pub(super) struct Domain {
     outer: Vec<Expr>,
     /// The subquery cannot fail, so it does no harm to run it for more values than these.
     may_widen: bool,
+    /// The recursive query whose last round's rows carry it already.
+    round: Option<String>,
 }
 
 impl Domain {
@@ -151,7 +153,7 @@ impl Domain {
 
     fn over(rows: LogicalPlan, outer: Vec<Expr>, names: &mut Names) -> Self {
         let renamed = outer.iter().map(|value| (value.clone(), names.column("outer"))).collect();
-        Self { plan: project(rows, renamed), outer, may_widen: false }
+        Self { plan: project(rows, renamed), outer, may_widen: false, round: None }
     }
 
     pub fn width(&self) -> usize {
@@ -177,6 +179,18 @@ impl Domain {
         let mut is_found = false;
         algebra::visit_plan(plan, |part| is_found |= self.position(part).is_some());
         is_found
+            || self.round.is_some() && plan.exists(|step| Ok(self.is_round(step))).unwrap_or(false)
+    }
+
+    fn is_round(&self, step: &LogicalPlan) -> bool {
+        matches!(step, LogicalPlan::TableScan(scan) if Some(scan.table_name.table()) == self.round.as_deref())
+    }
+
+    /// `input`, which has the columns of `schema` and then the domain's, under those names.
+    fn renamed(&self, input: LogicalPlan, schema: &DFSchema) -> LogicalPlan {
+        let mut own = columns(input.schema());
+        let carried = own.split_off(schema.fields().len());
+        self.output(input, own, schema, carried)
     }
 
     /// `expr` with the carried columns in place of its outer references.
@@ -256,7 +270,24 @@ impl Domain {
             }
             LogicalPlan::Limit(step) => self.limit(step, names)?,
             LogicalPlan::Join(step) => self.join(step, names)?,
-            _ => return Err(unsupported("an outer reference in WITH RECURSIVE")),
+            LogicalPlan::RecursiveQuery(step) if self.round.is_none() => {
+                let first = self.push(&step.static_term, names)?;
+                let (plan, outer, round) =
+                    (self.plan.clone(), self.outer.clone(), Some(step.name.clone()));
+                let inside = Self { plan, outer, may_widen: false, round };
+                let next = inside.push(&step.recursive_term, names)?;
+                self.renamed(
+                    algebra::recursive(step.name.clone(), first, next, step.is_distinct),
+                    schema,
+                )
+            }
+            LogicalPlan::TableScan(scan) if self.is_round(plan) => {
+                let all = [schema, self.plan.schema()].map(|it| types::of(it.as_arrow())).concat();
+                self.renamed(algebra::work_table(scan.table_name.table(), &all)?, schema)
+            }
+            _ => {
+                return Err(unsupported("an outer reference in one WITH RECURSIVE inside another"));
+            }
         })
     }
 

@@ -17,7 +17,7 @@ pub(super) struct Conflict {
     pub update: Option<Clause>,
 }
 
-fn rows_of(columns: &[Column], batches: &[ChangeBatch]) -> Result<Rows> {
+pub(super) fn rows_of(columns: &[Column], batches: &[ChangeBatch]) -> Result<Rows> {
     let schema = Column::schema(columns);
     let batches = batches.iter().map(|batch| batch.rows(&schema)).collect::<Result<_>>()?;
     Ok(Rows::new(schema, batches))

@@ -4,6 +4,7 @@
 mod conflict;
 mod insert;
 mod merge;
+mod returning;
 mod syntax;
 
 use std::ops::ControlFlow;
@@ -15,6 +16,8 @@ use viewmill_change::zone::Zone;
 use viewmill_change::{ChangeBatch, Code, Column, Result, can_cast, cast_in, types};
 use viewmill_spill::Memory;
 
+use self::conflict::rows_of;
+pub use self::returning::Returning;
 use crate::{ColumnDefinition, Path, Privilege, Rows, Select, ast};
 
 /// A statement that changes a table's rows.
@@ -23,6 +26,7 @@ pub struct Write {
     pub table: Path,
     /// Its first word.
     pub verb: &'static str,
+    pub returning: Option<Returning>,
     with: Option<ast::With>,
     form: Box<Form>,
 }
@@ -57,17 +61,19 @@ pub struct Edit {
     pub added: Vec<ChangeBatch>,
     /// The rows inserted, updated or deleted.
     pub count: usize,
+    /// The result of its `RETURNING`.
+    pub returned: Option<Rows>,
 }
 
 impl Edit {
     pub fn adding(added: Vec<ChangeBatch>) -> Self {
-        Self { removed: Vec::new(), count: added.iter().map(ChangeBatch::len).sum(), added }
+        Self { count: added.iter().map(ChangeBatch::len).sum(), added, ..Self::default() }
     }
 }
 
 /// Whether a value is cast to its column's type unasked. A number becomes a time or a truth, and the
 /// reverse, only by a cast that is written.
-fn can_assign(from: &DataType, to: &DataType) -> bool {
+pub fn can_assign(from: &DataType, to: &DataType) -> bool {
     let is_no_number =
         |data_type: &DataType| data_type.is_temporal() || *data_type == DataType::Boolean;
     // Neither does a number or a truth become JSON, or come out of it.
@@ -118,6 +124,7 @@ impl Write {
         };
         let stop = |_: &ast::ObjectName| ControlFlow::Break(());
         self.with.is_none()
+            && self.returning.iter().all(|it| it.of_rows.relation_count() == 1)
             && clauses.iter().all(merge::Clause::names_no_relation)
             && ast::visit_relations(test, stop).is_continue()
             && ast::visit_relations(source, stop).is_continue()
@@ -126,15 +133,8 @@ impl Write {
     /// Works out the edit, and changes nothing.
     pub fn evaluate(&self, target: &mut Target) -> Result<Edit> {
         let inner = &mut *target.query;
-        let mut query = |select: &Select, excluded: Option<&Rows>| {
-            let Some(outer) = &self.with else { return inner(select, excluded) };
-            let mut select = select.clone();
-            match &mut Arc::make_mut(&mut select.0).with {
-                Some(own) => drop(own.cte_tables.splice(..0, outer.cte_tables.clone())),
-                none => *none = Some(outer.clone()),
-            }
-            inner(&select, excluded)
-        };
+        let mut query =
+            |select: &Select, excluded: Option<&Rows>| inner(&self.inside_with(select), excluded);
         let target = &mut Target {
             columns: target.columns,
             key: target.key,
@@ -144,10 +144,39 @@ impl Write {
             parameter: target.parameter,
             memory: target.memory,
         };
-        match self.form.as_ref() {
+        if let Some(returning) = &self.returning {
+            (target.query)(&returning.of_table, None)?;
+        }
+        let mut edit = match self.form.as_ref() {
             Form::Insert(insert) => insert.evaluate(target),
             Form::Merge(merge) => merge.evaluate(target, None),
+        }?;
+        if let Some(returning) = &self.returning {
+            let written = if self.verb == "DELETE" { &edit.removed } else { &edit.added };
+            let rows = rows_of(
+                &Vec::from_iter(target.columns.iter().map(|it| it.column.clone())),
+                written,
+            )?;
+            edit.returned = Some((target.query)(&returning.of_rows, Some(&rows))?);
         }
+        Ok(edit)
+    }
+
+    /// A query that has the columns of its `RETURNING`, if it has that.
+    pub fn returned_columns(&self) -> Option<Select> {
+        self.returning.as_ref().map(|returning| self.inside_with(&returning.of_table))
+    }
+
+    /// `select`, with the CTEs that stand before the write.
+    fn inside_with(&self, select: &Select) -> Select {
+        let mut select = select.clone();
+        if let Some(outer) = &self.with {
+            match &mut Arc::make_mut(&mut select.0).with {
+                Some(own) => drop(own.cte_tables.splice(..0, outer.cte_tables.clone())),
+                none => *none = Some(outer.clone()),
+            }
+        }
+        select
     }
 }
 

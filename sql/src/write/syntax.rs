@@ -4,8 +4,8 @@ use viewmill_change::{Code, Result};
 
 use super::conflict::Conflict;
 use super::insert::Insert;
-use super::merge::{Action, Clause, Merge, Source};
-use super::{Form, Write};
+use super::merge::{Action, Clause, Merge, Source, alias_of};
+use super::{Form, Returning, Write};
 use crate::ast::{
     self, AssignmentTarget, Expr, FromTable, MergeAction, MergeClauseKind, MergeInsertKind,
     SetExpr, TableFactor, TableWithJoins, UpdateTableFromKind,
@@ -15,7 +15,13 @@ use crate::template;
 use crate::{Path, Select, refuse, unsupported};
 
 impl Write {
-    pub(crate) fn new(statement: ast::Statement) -> Result<Self> {
+    pub(crate) fn new(mut statement: ast::Statement) -> Result<Self> {
+        let returning = match &mut statement {
+            ast::Statement::Insert(ast::Insert { returning, .. })
+            | ast::Statement::Update(ast::Update { returning, .. })
+            | ast::Statement::Delete(ast::Delete { returning, .. }) => returning.take(),
+            _ => None,
+        };
         let (verb, (table, form)) = match statement {
             ast::Statement::Insert(given) => ("INSERT", insert(given)?),
             ast::Statement::Update(given) => ("UPDATE", update(given)?),
@@ -26,7 +32,12 @@ impl Write {
         let TableFactor::Table { name, args: None, .. } = &table else {
             return Err(Code::WrongKind.error("only a table can be written"));
         };
-        Ok(Self { table: Path::new(name)?, verb, with: None, form: Box::new(form) })
+        let alias = alias_of(&table)?;
+        let has_others = matches!(&form, Form::Merge(Merge { source: Source::Where(others, _) | Source::Using(others, _), .. }) if !others.is_empty());
+        let returning = returning
+            .map(|items| Returning::new(items, (table.clone(), alias), has_others))
+            .transpose()?;
+        Ok(Self { table: Path::new(name)?, verb, returning, with: None, form: Box::new(form) })
     }
 
     /// The write that `query` is, if it is `WITH ...` and a write.
@@ -103,7 +114,7 @@ fn insert(given: ast::Insert) -> Result<(TableFactor, Form)> {
         after_columns,
         has_table_keyword: _,
         on,
-        returning,
+        returning: _,
         output,
         replace_into,
         priority,
@@ -121,7 +132,7 @@ fn insert(given: ast::Insert) -> Result<(TableFactor, Form)> {
         (overwrite, "INSERT OVERWRITE"),
         (!set.is_empty(), "INSERT ... SET"),
         (partitioned.is_some() || !after_columns.is_empty(), "INSERT ... PARTITION"),
-        (returning.is_some() || output.is_some(), "RETURNING"),
+        (output.is_some(), "OUTPUT"),
         (
             priority.is_some()
                 || insert_alias.is_some()
@@ -188,7 +199,7 @@ fn update(given: ast::Update) -> Result<(TableFactor, Form)> {
         assignments: set,
         from,
         selection,
-        returning,
+        returning: _,
         output,
         or,
         order_by,
@@ -196,7 +207,7 @@ fn update(given: ast::Update) -> Result<(TableFactor, Form)> {
     } = given;
     refuse(&[
         (!table.joins.is_empty(), "UPDATE ... JOIN"),
-        (returning.is_some() || output.is_some(), "RETURNING"),
+        (output.is_some(), "OUTPUT"),
         (or.is_some(), "UPDATE OR"),
         (!order_by.is_empty() || limit.is_some(), "ORDER BY or LIMIT on a write"),
     ])?;
@@ -217,7 +228,7 @@ fn delete(given: ast::Delete) -> Result<(TableFactor, Form)> {
         from,
         using,
         selection,
-        returning,
+        returning: _,
         output,
         order_by,
         limit,
@@ -228,7 +239,7 @@ fn delete(given: ast::Delete) -> Result<(TableFactor, Form)> {
             !tables.is_empty() || from.len() != 1 || !from[0].joins.is_empty(),
             "DELETE from several tables",
         ),
-        (returning.is_some() || output.is_some(), "RETURNING"),
+        (output.is_some(), "OUTPUT"),
         (!order_by.is_empty() || limit.is_some(), "ORDER BY or LIMIT on a write"),
     ])?;
     let source = match using {
@@ -250,7 +261,10 @@ fn merge(given: ast::Merge) -> Result<(TableFactor, Form)> {
         clauses,
         output,
     } = given;
-    refuse(&[(output.is_some(), "RETURNING"), (clauses.is_empty(), "MERGE with no WHEN")])?;
+    refuse(&[
+        (output.is_some(), "RETURNING in MERGE"),
+        (clauses.is_empty(), "MERGE with no WHEN"),
+    ])?;
     let clause = |ast::MergeClause { when_token: _, clause_kind, predicate, action }| {
         let action = match action {
             MergeAction::Delete { .. } => Action::Delete,

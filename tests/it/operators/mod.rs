@@ -41,6 +41,7 @@ impl Relations for FourRelations {
         let ids = [("t", T), ("u", U), ("v", V), ("w", W)];
         let (_, id) = ids.into_iter().find(|(name, _)| path.0 == [*name]).unwrap();
         Ok(Relation {
+            moved: Default::default(),
             id,
             name: path.to_string(),
             schema: rows::schema(),

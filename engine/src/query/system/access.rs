@@ -1,7 +1,6 @@
 //! `SHOW GRANTS`, `SHOW USERS`, `SHOW ROLES` and `SHOW POLICIES`.
 
 use viewmill_catalog::access::{Principal, Target, UserId};
-use viewmill_catalog::schema_at;
 use viewmill_change::Result;
 use viewmill_sql::{AccessListing, Rows};
 
@@ -57,13 +56,12 @@ pub(crate) fn list_access(reader: &Reader, listing: &AccessListing) -> Result<Ro
         .or((!reader.user.is_admin()).then_some(reader.user));
     let (roles, mut rows) = (whose.map(|user| access.roles(user)), Vec::new());
     let is_wanted = |id: &UserId| roles.as_ref().is_none_or(|roles| roles.contains(id));
-    let schema =
-        object.as_ref().and_then(|path| schema_at(path, reader.schema).ok()).filter(|schema| {
-            catalog.schemas.contains(schema) && catalog.sees_schema(reader.user, schema)
-        });
+    let schema = object.as_ref().and_then(|path| reader.schema_at(path).ok()).filter(|schema| {
+        catalog.schemas.contains(schema) && catalog.sees_schema(reader.user, schema)
+    });
     let find = |path| {
         catalog
-            .find_for(reader.user, path, reader.schema, None)
+            .find_for(reader.user, path, reader.search, None)
             .map(Target::Relation)
             .or_else(|error| schema.map(Target::Schema).ok_or(error))
     };

@@ -17,7 +17,7 @@ pub(super) fn backends(lister: &Lister) -> Rows {
         (backend, activity, is_shown)
     });
     Listing::of(items)
-        .text("datname", |_| DEFAULT_CATALOG)
+        .text("datname", |_| reader.search.shown_catalog(DEFAULT_CATALOG))
         .small_number("pid", |(backend, ..)| Some(backend.pid))
         .maybe("usename", |(backend, ..)| {
             reader.catalog().access.name(backend.user).ok().map(String::from)

@@ -1,10 +1,12 @@
-//! The catalog and the engine's state as rows: `information_schema`, `pg_stat_activity`, `SHOW` and `DESCRIBE`.
+//! The catalog and the engine's state as rows: `information_schema`, `pg_catalog`, `SHOW` and `DESCRIBE`.
 
 mod access;
 mod activity;
 mod indexes;
 mod metrics;
+mod postgres;
 mod relations;
+mod standard;
 mod views;
 
 use arrow::datatypes::SchemaRef;
@@ -14,8 +16,10 @@ use viewmill_sql::{Kind, Path, Rows};
 
 pub(crate) use access::list_access;
 pub(crate) use metrics::describe_metric_view;
+pub(crate) use postgres::{POSTGRES_VERSION, look_up};
 pub(crate) use relations::{describe, partitions_of};
 
+use self::postgres::{DECLARED, Declared};
 use super::Reader;
 use crate::commands::{Inspection, Reply};
 use crate::guard::EXCLUDED;
@@ -37,7 +41,12 @@ pub(crate) enum SystemTable {
     TaskRuns,
     Activity,
     Indexes,
+    /// One of PostgreSQL's, by its place among those.
+    Postgres(usize),
 }
+
+/// The ids of PostgreSQL's come so far after the first of ours.
+const POSTGRES_PLACE: usize = 1000;
 
 /// Stored views know these by their places, so a new one goes last.
 const TABLES: [(SystemTable, &str, &str); 14] = [
@@ -75,7 +84,11 @@ impl<'a> Lister<'a> {
             .map(|id| (*id, &*catalog.entries[id]));
         named
             .filter(|(id, entry)| {
-                wanted(entry) && (user.is_admin() || catalog.rights(user, *id).is_any())
+                wanted(entry)
+                    && self.reader.search.knows(&entry.name)
+                    && (user.is_admin()
+                        || catalog.rights(user, *id).is_any()
+                        || entry.is_relation() && catalog.owns(user, *id))
             })
             .collect()
     }
@@ -93,48 +106,73 @@ impl<'a> Lister<'a> {
 
 impl SystemTable {
     /// As in PostgreSQL, a bare name finds a table of `pg_catalog`.
-    pub fn named(path: &Path, reader: &Reader) -> Option<Self> {
-        let name = path.complete(reader.schema);
-        let is_it = |(_, schema, table): &&(Self, &str, &str)| {
-            name.name == *table
-                && (name.schema == *schema || *schema == "pg_catalog" && path.0.len() == 1)
-        };
-        TABLES.iter().find(is_it).map(|(table, ..)| *table)
+    pub fn named(path: &Path) -> Option<Self> {
+        let schema = path.0.iter().nth_back(1).map_or("pg_catalog", String::as_str);
+        if !["pg_catalog", "information_schema"].contains(&schema) {
+            return None;
+        }
+        let name = path.0.last()?;
+        let own = TABLES.iter().find(|it| it.1 == schema && it.2 == name).map(|it| it.0);
+        let may_be_declared = path.0.len() > 1 || name.starts_with("pg_");
+        let declared = || DECLARED.iter().position(|it| it.schema == schema && it.name == name);
+        own.or_else(|| may_be_declared.then(declared)?.map(Self::Postgres))
     }
 
     pub fn with_id(id: RelationId) -> Option<Self> {
-        TABLES.get((EXCLUDED - id).checked_sub(1)? as usize).map(|(table, ..)| *table)
+        match (EXCLUDED - id).checked_sub(1)? as usize {
+            place if place < POSTGRES_PLACE => TABLES.get(place).map(|(table, ..)| *table),
+            place if place < 2 * POSTGRES_PLACE => Some(Self::Postgres(place - POSTGRES_PLACE)),
+            _ => None,
+        }
+    }
+
+    fn place(self) -> usize {
+        match self {
+            Self::Postgres(place) => POSTGRES_PLACE + place,
+            _ => TABLES.iter().position(|(table, ..)| *table == self).expect("each is listed"),
+        }
     }
 
     pub fn id(self) -> RelationId {
-        EXCLUDED
-            - 1
-            - TABLES.iter().position(|(table, ..)| *table == self).expect("each is listed") as u64
+        EXCLUDED - 1 - self.place() as u64
     }
 
     pub fn schema(self, reader: &Reader) -> Result<SchemaRef> {
-        Ok(self.list(&Lister { reader, wants_rows: false })?.schema().clone())
+        match self {
+            Self::Postgres(place) => Ok(DECLARED[place].columns.clone()),
+            _ => Ok(self.with_all_columns(&Lister { reader, wants_rows: false })?.schema().clone()),
+        }
     }
 
     pub fn rows(self, reader: &Reader) -> Result<Rows> {
-        self.list(&Lister { reader, wants_rows: true })
+        self.with_all_columns(&Lister { reader, wants_rows: true })
+    }
+
+    /// One that PostgreSQL has too gets the rest of its columns there.
+    fn with_all_columns(self, lister: &Lister) -> Result<Rows> {
+        let rows = self.list(lister)?;
+        match TABLES.get(self.place()).and_then(|(_, schema, name)| Declared::named(schema, name)) {
+            Some(declared) => declared.appended_to(&rows),
+            None => Ok(rows),
+        }
     }
 
     fn list(self, lister: &Lister) -> Result<Rows> {
         Ok(match self {
             Self::Schemata => relations::schemata(lister),
             Self::Tables => relations::tables(lister),
-            Self::Columns => relations::columns(lister),
+            Self::Columns => standard::columns(lister),
             Self::Views => views::plain(lister),
             Self::MaterializedViews => views::materialized(lister),
             Self::Sources => relations::sources(lister),
             Self::Sinks => relations::sinks(lister),
             Self::RejectedRecords => relations::rejected_records(lister)?,
-            Self::TableConstraints => relations::keys(lister, false),
-            Self::KeyColumnUsage => relations::keys(lister, true),
+            Self::TableConstraints => standard::constraints(lister.reader, None),
+            Self::KeyColumnUsage => standard::constraints(lister.reader, Some(&["p", "u"])),
             Self::Partitions => relations::partitions(lister, None)?,
             Self::TaskRuns => views::runs(lister)?,
             Self::Indexes => indexes::list(lister)?,
+            Self::Postgres(place) => postgres::rows(&DECLARED[place], lister.reader)?,
             Self::Activity => activity::backends(lister),
         })
     }
@@ -143,7 +181,7 @@ impl SystemTable {
 /// The names of one kind, in one schema or in all.
 pub(crate) fn show(reader: &Reader, kind: Kind, schema: Option<Schema>) -> Result<Rows> {
     if kind == Kind::Schema {
-        return SystemTable::Schemata.rows(reader);
+        return SystemTable::Schemata.list(&Lister { reader, wants_rows: true });
     }
     schema.iter().try_for_each(|schema| reader.catalog().check_schema_for(reader.user, schema))?;
     let is_inside = |entry: &Entry| {

@@ -1,8 +1,8 @@
 //! The system tables about schemas, tables, sources and sinks.
 
 use viewmill_catalog::Entry;
-use viewmill_change::{Envelope, RelationId, Result, types};
-use viewmill_sql::{ColumnDefinition, Kind, Rows};
+use viewmill_change::{Column, Envelope, RelationId, Result, types};
+use viewmill_sql::{Kind, Rows};
 
 use super::Lister;
 use crate::commands::{Inspection, unpartitioned};
@@ -14,22 +14,15 @@ use crate::query::Reader;
 /// This much of the skipped records can be read even while memory is near its limit.
 const SMALL_LISTING_BYTES: usize = 16 << 20;
 
-fn yes_or_no(truth: bool) -> &'static str {
+pub(super) fn yes_or_no(truth: bool) -> &'static str {
     if truth { "YES" } else { "NO" }
 }
 
-fn column_details<T>(
-    listing: Listing<T>,
-    definition: impl Fn(&T) -> &ColumnDefinition,
-) -> Listing<T> {
-    listing
-        .text("column_name", |item| definition(item).column.name.clone())
-        .text("data_type", |item| match &definition(item).column {
-            column if let Some(length) = column.max_chars => format!("VARCHAR({length})"),
-            column => types::name(&column.data_type),
-        })
-        .text("is_nullable", |item| yes_or_no(!definition(item).column.not_null))
-        .maybe("column_default", |item| definition(item).default.as_ref().map(ToString::to_string))
+/// As Viewmill spells it.
+pub(super) fn full_type(column: &Column) -> String {
+    column
+        .max_chars
+        .map_or_else(|| types::name(&column.data_type), |length| format!("VARCHAR({length})"))
 }
 
 /// The columns of a relation that the reader may know of.
@@ -37,7 +30,11 @@ pub(crate) fn describe(reader: &Reader, id: RelationId, entry: &Entry) -> Rows {
     let rights = reader.catalog().rights(reader.user, id);
     let key = entry.key().unwrap_or_default();
     let listed = entry.columns.iter().enumerate().filter(|item| rights.lists(&item.1.column.name));
-    column_details(Listing::of(listed), |item| item.1)
+    Listing::of(listed)
+        .text("column_name", |item| item.1.column.name.clone())
+        .text("data_type", |item| full_type(&item.1.column))
+        .text("is_nullable", |item| yes_or_no(!item.1.column.not_null))
+        .maybe("column_default", |item| item.1.default.as_ref().map(ToString::to_string))
         .text("is_key", |item| yes_or_no(key.contains(&item.0)))
         .rows()
 }
@@ -62,58 +59,25 @@ pub(super) fn schemata(lister: &Lister) -> Rows {
     Listing::of(
         catalog.schemas.iter().filter(|schema| catalog.sees_schema(lister.reader.user, schema)),
     )
-    .text("catalog_name", |schema| schema.0.clone())
+    .text("catalog_name", |schema| lister.reader.search.shown_catalog(&schema.0))
     .text("schema_name", |schema| schema.1.clone())
     .rows()
 }
 
 pub(super) fn tables(lister: &Lister) -> Rows {
     Listing::of(lister.entries(Entry::is_relation))
-        .named(|item| item.1)
+        .named(lister.reader.search, |item| item.1)
         .text("table_type", |(_, entry)| match entry.kind() {
             Kind::Table if entry.is_lake() => "EXTERNAL".into(),
+            Kind::Table if entry.name.is_temporary() => "LOCAL TEMPORARY".into(),
             Kind::Table => "BASE TABLE".into(),
             other => other.to_string().to_uppercase(),
         })
         .number("expired_records", |item| expired_records(lister.reader, item.0))
         .time("watermark", |item| watermark(lister.reader, item.0))
-        .rows()
-}
-
-pub(super) fn columns(lister: &Lister) -> Rows {
-    let mut items = Vec::new();
-    for (id, entry) in lister.entries(|_| true) {
-        let rights = lister.reader.catalog().rights(lister.reader.user, id);
-        let listed =
-            entry.columns.iter().filter(|definition| rights.lists(&definition.column.name));
-        items.extend(listed.zip(1..).map(|(column, at)| (entry, column, at)));
-    }
-    column_details(Listing::of(items).named(|item| item.0), |item| item.1)
-        .number("ordinal_position", |item| Some(item.2))
-        .rows()
-}
-
-/// The primary keys, or with `by_column` each of their columns.
-pub(super) fn keys(lister: &Lister, by_column: bool) -> Rows {
-    let mut items = Vec::new();
-    for (id, entry) in lister.entries(|entry| entry.kind() == Kind::Table) {
-        let rights = lister.reader.catalog().rights(lister.reader.user, id);
-        let key = entry
-            .key()
-            .filter(|key| key.iter().all(|&at| rights.lists(&entry.columns[at].column.name)));
-        let parts = key.into_iter().flatten().zip(1..).map(|(column, at)| (entry, column, at));
-        items.extend(parts.take(if by_column { usize::MAX } else { 1 }));
-    }
-    let listing = Listing::of(items)
-        .text("constraint_schema", |item| item.0.name.schema.clone())
-        .text("constraint_name", |item| format!("{}_pkey", item.0.name.name))
-        .named(|item| item.0);
-    if !by_column {
-        return listing.text("constraint_type", |_| "PRIMARY KEY").rows();
-    }
-    listing
-        .text("column_name", |item| item.0.columns[item.1].column.name.clone())
-        .number("ordinal_position", |item| Some(item.2))
+        .text("is_insertable_into", |item| {
+            yes_or_no(item.1.table().is_some_and(|it| it.connector.is_none()))
+        })
         .rows()
 }
 
@@ -252,7 +216,7 @@ pub(super) fn partitions(lister: &Lister, only: Option<RelationId>) -> Result<Ro
         }
     }
     let listing = Listing::of(items);
-    Ok(if only.is_some() { listing } else { listing.named(|item| item.0) }
+    Ok(if only.is_some() { listing } else { listing.named(lister.reader.search, |item| item.0) }
         .text("partition_name", |(_, facts)| facts.name.clone())
         .maybe("lower_bound", |(_, facts)| facts.bounds.0.clone())
         .maybe("upper_bound", |(_, facts)| facts.bounds.1.clone())

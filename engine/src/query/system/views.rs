@@ -35,8 +35,10 @@ fn policy<'a>(item: &Item<'a>) -> &'a RefreshPolicy {
 
 pub(super) fn plain(lister: &Lister) -> Rows {
     Listing::of(lister.entries(|entry| entry.kind() == Kind::View))
-        .named(|item| item.1)
-        .maybe("view_definition", |item| lister.reader.user.is_admin().then(|| item.1.sql.clone()))
+        .named(lister.reader.search, |item| item.1)
+        .maybe("view_definition", |item| {
+            lister.reader.catalog().owns(lister.reader.user, item.0).then(|| item.1.sql.clone())
+        })
         .rows()
 }
 
@@ -62,7 +64,7 @@ pub(super) fn materialized(lister: &Lister) -> Rows {
         view(item).map(|view| view.cpu).unwrap_or_default() + building.unwrap_or_default()
     };
     Listing::of(items)
-        .named(|item| item.1)
+        .named(lister.reader.search, |item| item.1)
         .text("name", |item| item.1.name.clone())
         .text("status", |item| match status(item).0 {
             // The row that fails may be one that this user does not have.
@@ -70,7 +72,7 @@ pub(super) fn materialized(lister: &Lister) -> Rows {
             status => status,
         })
         .maybe("error", |item| Some(status(item).1.filter(|_| user.is_admin())?.message().into()))
-        .maybe("definition", |item| user.is_admin().then(|| item.1.sql.clone()))
+        .maybe("definition", |item| catalog.owns(user, item.0).then(|| item.1.sql.clone()))
         .text("refresh_type", |item| match policy(item).cadence {
             Cadence::Manual => "MANUAL",
             Cadence::Every { .. } => "SCHEDULE",

@@ -125,7 +125,7 @@ static MAPS: &[Function] = &[
 #[rustfmt::skip]
 static SYSTEM: &[Function] = &[
     lent!("uuid", "" => "text", "A random UUID of version 4.").volatile(),
-    lent!("version", "" => "text", "The version of DataFusion in this build, and the kind of machine."),
+    lent!("version", "" => "text", "The version of PostgreSQL whose dialect this is, and Viewmill's own. In a view it is DataFusion's."),
     lent!("cast_to_type", "any, T" => "T", "The first argument, converted to the type of the second."),
     lent!("try_cast_to_type", "any, T" => "T", "As `cast_to_type`, but NULL where the value does not fit."),
     lent!("arrow_typeof", "any" => "text", "Arrow's name for the value's type."),

@@ -10,7 +10,7 @@ mod composing;
 mod cutting;
 mod encoding;
 mod like;
-mod quoting;
+pub(super) mod quoting;
 mod regexp;
 mod regular;
 mod searching;

@@ -44,10 +44,25 @@ static KEYWORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
     words.split(' ').collect()
 });
 
+fn needs_no_quotes(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+        && !KEYWORDS.contains(name)
+}
+
+/// `name` as SQL spells it, which is in quotes only if it has to be.
+pub fn identifier(name: &str) -> String {
+    if needs_no_quotes(name) { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}
+
+/// `text` as a literal of SQL.
+pub fn literal(text: &str) -> String {
+    let prefix = if text.contains('\\') { "E" } else { "" };
+    format!("{prefix}'{}'", text.replace('\'', "''").replace('\\', "\\\\"))
+}
+
 fn quote_ident(name: &str, out: &mut Writer) -> Result<()> {
-    let is_plain = name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
-    if is_plain && !KEYWORDS.contains(name) {
+    if needs_no_quotes(name) {
         return out.push(name);
     }
     enclose(name, b'"', b"\"", out)
