@@ -16,6 +16,10 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
             None => Code::BadData.error(cause.to_string()),
         },
         DataFusionError::ArrowError(cause, _) => Error::from(cause.as_ref()),
+        DataFusionError::NotImplemented(why) if why.contains("Multiple recursive references") => {
+            Code::Unsupported
+                .error("a recursive step that reads its own rows twice is not supported in a one-off query")
+        }
         DataFusionError::NotImplemented(_) => {
             Code::Unsupported.error("the query has a step that cannot run on values of its types")
         }
