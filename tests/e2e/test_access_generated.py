@@ -4,16 +4,19 @@ The copy is made in Python, and is on a server that has no users and no material
 """
 
 import random
+import re
 from collections import Counter
 from contextlib import closing
 
 import pytest
 
+from catalogs import mentions
 from masks import masked
-from readers import Denied, Events, Simple, new_user
+from readers import NULL, Denied, Events, Simple, denied, new_user
 
 ROUNDS = 7
 USERS = ["ana", "bo"]
+ROLE = "clerks"
 COLUMNS = {
     "orders": {"id": "INT", "tenant": "TEXT", "item": "TEXT", "amount": "INT", "email": "TEXT"},
     "items": {"item": "TEXT", "tenant": "TEXT", "price": "INT"},
@@ -143,11 +146,29 @@ class World:
         self.mask = self.chance.choice(MASKS)
         self.admin("CREATE MASKING POLICY hide ON {} ({}) USING {} EXCEPT (bo)".format(*self.mask))
 
-    def seen(self, table, user):
-        tests = [FILTERS[table][text] for text in self.filters[table, user]]
+    def restrict_the_role(self):
+        for table, choices in FILTERS.items():
+            test = self.chance.choice(list(choices))
+            self.admin(f"CREATE ROW ACCESS POLICY {ROLE} ON {table} GRANT TO ({ROLE}) FILTER USING ({test})")
+            self.filters[table, ROLE] = [test]
+            for user in USERS:
+                self.filters[table, user].append(test)
+
+    def is_masked(self, table, reader):
+        return self.mask[0] == table and reader != "bo"
+
+    def binds(self, table, user):
+        return "TRUE" not in self.filters[table, user] or self.is_masked(table, user)
+
+    def seen(self, table, user, role=None):
+        tests = [FILTERS[table][text] for text in self.filters[table, role or user]]
         rows = [row for row in self.rows[table] if any(test(row, user) for test in tests)]
-        on, column, rule = self.mask
-        return [row | {column: masked(rule, row[column])} for row in rows] if (on, user) == (table, "ana") else rows
+        _, column, rule = self.mask
+        is_masked = self.is_masked(table, role or user)
+        return [row | {column: masked(rule, row[column])} for row in rows] if is_masked else rows
+
+    def fill(self, copy, user, role=None):
+        copy("".join(f"DELETE FROM {table}; {insert(table, self.seen(table, user, role))}" for table in COLUMNS))
 
 
 def first_event(server, user, view):
@@ -160,12 +181,17 @@ def first_event(server, user, view):
         return None
 
 
-@pytest.mark.parametrize("seed", [1])
-def test_each_user_sees_a_copy_of_their_own_rows(serve, seed):
+def servers(serve):
+    """The one under test, and a session on the copy."""
     staff = "CREATE TABLE staff AS SELECT * FROM (VALUES ('ana', 'ana'), ('ana', 'cy'), ('bo', 'bo'), ('bo', 'cy'))"
     access = f"{staff} AS t (name, tenant); {''.join(map(new_user, USERS))} GRANT SELECT ON SCHEMA public TO ana, bo"
     server = serve("\n".join(definitions(is_stored=True)) + access, "--workers", "2")
-    copy = Simple(serve("\n".join(definitions(is_stored=False)), "--workers", "1"), "admin")
+    return server, Simple(serve("\n".join(definitions(is_stored=False)), "--workers", "1"), "admin")
+
+
+@pytest.mark.parametrize("seed", [1])
+def test_each_user_sees_a_copy_of_their_own_rows(serve, seed):
+    server, copy = servers(serve)
     world, sessions, streamed = World(Simple(server, "admin"), seed), [Simple(server, user) for user in USERS], 0
     for turn in range(ROUNDS):
         # Either change alone must outdate what is cached.
@@ -176,7 +202,7 @@ def test_each_user_sees_a_copy_of_their_own_rows(serve, seed):
         queries = world.chance.sample(QUERIES, 8)
         for session in sessions:
             user = session.user
-            copy("".join(f"DELETE FROM {table}; {insert(table, world.seen(table, user))}" for table in COLUMNS))
+            world.fill(copy, user)
             where = f"round {turn}, {user}, {world.filters}, {world.mask}"
             session(f"SET rewrite = {world.chance.choice(['on', 'on', 'off'])}")
             for query in queries:
@@ -188,3 +214,120 @@ def test_each_user_sees_a_copy_of_their_own_rows(serve, seed):
                     assert held == Counter(expected), f"the events of {view}: {where}"
                     streamed += 1
     assert streamed > ROUNDS
+
+
+def new_world(server, seed):
+    """One in which both users have the role."""
+    server.sql(f"CREATE ROLE {ROLE}; GRANT {ROLE} TO ana, bo; GRANT SELECT ON SCHEMA public TO {ROLE}")
+    return World(Simple(server, "admin"), seed)
+
+
+def rounds(world, count):
+    for turn in range(count):
+        world.write()
+        world.restrict()
+        world.restrict_the_role()
+        yield f"round {turn}, {world.filters}, {world.mask}"
+
+
+@pytest.mark.parametrize("seed", [2])
+def test_a_role_shows_the_rows_of_its_own_policies(serve, seed):
+    server, copy = servers(serve)
+    world, admin = new_world(server, seed), Simple(server, "admin")
+    sessions = [Simple(server, user) for user in USERS]
+    for where in rounds(world, 3):
+        # The same queries throughout, so that an answer that is cached for one could reach another.
+        queries = world.chance.sample(QUERIES, 3) + [f"SELECT * FROM {v}" for v in world.chance.sample(list(VIEWS), 3)]
+        for session in sessions:
+            user = session.user
+            for reader, taken, role in ((session, "NONE", None), (session, ROLE, ROLE), (admin, user, None)):
+                reader(f"SET ROLE {taken}")
+                world.fill(copy, user, role)
+                for query in queries:
+                    assert reader(query) == copy(query), f"{query}: {reader.user} as {taken}, {where}"
+
+
+def sources(query):
+    """The tables under a query."""
+    read = re.findall(r"(?:FROM|JOIN) (\w+)", query)
+    return {table for name in read for table in (sources(VIEWS[name]) if name in VIEWS else [name])}
+
+
+@pytest.mark.parametrize("seed", [3])
+def test_what_a_user_makes_shows_nobody_more_than_their_own_rows(serve, seed):
+    server, copy = servers(serve)
+    world = new_world(server, seed)
+    server.sql(f"CREATE SCHEMA made; GRANT CREATE ON SCHEMA made TO {ROLE}; {new_user('cy')}")
+    sessions = {user: Simple(server, user) for user in (*USERS, "cy")}
+    # Each with its owner and its query, and a table with the rows that it was given.
+    views, tables = {}, {}
+    for turn, where in enumerate(rounds(world, 4)):
+        for user in USERS:
+            session, name = sessions[user], f"made.{user}{turn}"
+            query, copied = world.chance.sample(list(VIEWS.values()), 2)
+            session(f"CREATE {world.chance.choice(['', 'MATERIALIZED'])} VIEW {name}_view AS {query}")
+            views[f"{name}_view"] = user, query
+            session(f"CREATE TEMP TABLE scratch{turn} AS {copied}")
+            origin = world.chance.choice([f"scratch{turn}", f"({copied}) AS q"])
+            session(f"CREATE TABLE {name} AS SELECT * FROM {origin}")
+            session(f"GRANT SELECT ON {name} TO PUBLIC; GRANT SELECT ON {name}_view TO PUBLIC")
+            world.fill(copy, user)
+            tables[name] = user, copied, copy(copied)
+        for user in USERS:
+            session = sessions[user]
+            world.fill(copy, user)
+            assert session(f"SELECT * FROM scratch{turn}") == tables[f"made.{user}{turn}"][2], f"{user}, {where}"
+            for name, (_, query) in views.items():
+                assert session(f"SELECT * FROM {name}") == copy(query), f"{query}: {user}, {where}"
+            for name, (owner, query, rows) in tables.items():
+                if owner == user or not any(world.binds(table, user) for table in sources(query)):
+                    assert session(f"SELECT * FROM {name}") == rows, f"{query}: {user}, {where}"
+                else:
+                    with denied():
+                        session(f"SELECT * FROM {name}")
+        # `cy` has no grant on the tables, and passes none of their policies.
+        for name, (owner, query, *_) in (views | tables).items():
+            if name in tables or any(world.binds(table, owner) for table in sources(query)):
+                with denied():
+                    sessions["cy"](f"SELECT * FROM {name}")
+    assert mentions(world.admin, "scratch") == []
+
+
+LISTS = [
+    "SELECT relname FROM pg_class WHERE relkind <> 'i'",
+    "SELECT DISTINCT table_name FROM information_schema.columns",
+    "SELECT table_name FROM information_schema.tables",
+    "SELECT description FROM pg_description",
+    "SELECT attname FROM pg_attribute WHERE attrelid IN (SELECT oid FROM pg_class WHERE relkind <> 'i')",
+]
+
+
+@pytest.mark.parametrize("seed", [4])
+def test_the_catalog_lists_just_what_is_granted_or_owned(serve, seed):
+    chance, names = random.Random(seed), [f"thing_{letter}" for letter in "abcdefgh"]
+    server = serve(f"{''.join(map(new_user, USERS))} CREATE ROLE {ROLE}; GRANT {ROLE} TO ana")
+    admin, ana, bo, stand_in = (Simple(server, user) for user in ("admin", "ana", "bo", "admin"))
+    for name in names:
+        kind = chance.choice(["TABLE", "VIEW", "MATERIALIZED VIEW"])
+        admin(f"CREATE {kind} {name} AS SELECT 1 AS {name}; COMMENT ON {kind} {name} IS '{name}'")
+    oids = dict(admin("SELECT relname, oid::bigint FROM pg_class WHERE relname LIKE 'thing%'"))
+    grants, owners = set(), dict.fromkeys(names, "admin")
+    for turn in range(4):
+        for _ in range(5):
+            grant = chance.choice(names), chance.choice([*USERS, ROLE, "PUBLIC"])
+            admin(("REVOKE SELECT ON {} FROM {}" if grant in grants else "GRANT SELECT ON {} TO {}").format(*grant))
+            grants ^= {grant}
+        name = chance.choice(names)
+        owners[name] = chance.choice(USERS)
+        admin(f"ALTER TABLE {name} OWNER TO {owners[name]}")
+        readers = [(ana, "NONE", ["ana", ROLE]), (ana, ROLE, [ROLE]), (bo, "NONE", ["bo"]), (stand_in, "bo", ["bo"])]
+        for session, role, held in readers:
+            session(f"SET ROLE {role}")
+            shown = [n for n in names if owners[n] in held or any((n, each) in grants for each in (*held, "PUBLIC"))]
+            where = f"round {turn}, {session.user} as {role}, {grants}, {owners}"
+            for query in LISTS:
+                assert [name for name in session.column(query) if name in names] == shown, f"{query}: {where}"
+            asked = " UNION ALL ".join(
+                f"SELECT to_regclass('{name}')::text, obj_description({oid}, 'pg_class')" for name, oid in oids.items()
+            )
+            assert [row for row in session(asked) if row != (NULL, NULL)] == [(name, name) for name in shown], where
