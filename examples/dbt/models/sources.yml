@@ -1,0 +1,5 @@
+sources:
+  - name: raw
+    tables:
+      - name: customers
+      - name: orders
