@@ -14,6 +14,7 @@ mod definition;
 mod dialect;
 mod execute;
 mod guise;
+mod keeping;
 mod lineage;
 mod lookup;
 mod lower;
@@ -50,8 +51,9 @@ pub use constraints::{Check, Constraints, DIFF, Identity, Unique, repeated_value
 pub use definition::{Definition, Views};
 pub use execute::{Executor, Fetch, Run, Scan};
 pub use guise::Guise;
+pub use keeping::Keeping;
 pub use lineage::Restriction;
-pub use lower::{Keeping, ViewPlan};
+pub use lower::ViewPlan;
 pub use metrics::{Catalog, Item, MetricView};
 pub use name::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Name, Path, TEMPORARY_CATALOG, TEMPORARY_SCHEMA};
 pub use parse::{

@@ -6,8 +6,11 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use viewmill_change::{Code, Enum, Result, types};
 
 use crate::ast::{self, ArrayElemTypeDef, CharacterLength, ExactNumberInfo, TimezoneInfo};
+use crate::dialect::Viewmill;
 use crate::name::{Path, folded};
 use crate::relation::Relations;
+use crate::sqlparser::parser::Parser;
+use crate::sqlparser::tokenizer::Token;
 use crate::unsupported;
 
 /// The scale of a DECIMAL that states none, as for BigQuery's NUMERIC.
@@ -124,8 +127,12 @@ fn built_in(name: &ast::ObjectName, sizes: &[String]) -> Option<ast::DataType> {
     let sizes = if sizes.is_empty() { String::new() } else { format!("({})", sizes.join(",")) };
     let name = if name == "bpchar" { "varchar" } else { name };
     let is_word = name.chars().all(|letter| letter.is_ascii_alphanumeric());
-    (schema == "pg_catalog" && is_word)
-        .then(|| crate::parse::data_type(&format!("{name}{sizes}")).ok())?
+    if schema != "pg_catalog" || !is_word {
+        return None;
+    }
+    let dialect = Viewmill::default();
+    let mut parser = Parser::new(&dialect).try_with_sql(&format!("{name}{sizes}")).ok()?;
+    parser.parse_data_type().ok().filter(|_| parser.peek_token().token == Token::EOF)
 }
 
 fn is_among(name: &ast::ObjectName, names: &[&str]) -> bool {

@@ -19,7 +19,7 @@ from file_bytes import save
 from product import Reply, Server, command
 
 ROWS = "SELECT * FROM t"
-TYPES = "SELECT column_name, data_type FROM information_schema.columns WHERE table_name = 't' ORDER BY ordinal_position"
+TYPES = "SELECT column_name, full_data_type FROM information_schema.columns WHERE table_name = 't' ORDER BY ordinal_position"
 FORMATS = {"csv": "csv", "tsv": "csv", "json": "json", "jsonl": "json", "parquet": "parquet", "avro": "avro"}
 MEDIA_TYPES = {"csv": "text/csv", "json": "application/json", "parquet": "application/vnd.apache.parquet"}
 
@@ -122,7 +122,7 @@ class Source(Route):
         for line in filter(None, done.stdout.split("\n")):
             row = json.loads(line, parse_float=Decimal)
             if "column_name" in row:
-                outcome.types[row["column_name"]] = row["data_type"]
+                outcome.types[row["column_name"]] = row["full_data_type"]
             else:
                 outcome.rows.append(tuple(row.values()))
 

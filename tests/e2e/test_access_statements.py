@@ -180,7 +180,7 @@ def test_writes_need_a_true_policy_and_no_mask(admin, ana):
     assert admin.column("SELECT pay FROM t") == ["10", "20", "30"]
 
 
-def test_what_only_admin_may_do(guarded, admin, ana, schema):
+def test_what_a_user_who_owns_nothing_may_not_do(guarded, admin, ana, schema):
     admin(TABLE + SUMS + f"GRANT ALL ON SCHEMA {schema} TO ana;" + policy("TRUE"))
     (guarded.folder / "rows.csv").write_text("n\n1\n")
     for statement in (
@@ -196,7 +196,6 @@ def test_what_only_admin_may_do(guarded, admin, ana, schema):
         "CREATE SCHEMA mine",
         "ALTER TABLE t ADD COLUMN n INT",
         "DROP TABLE t CASCADE",
-        "DROP TABLE IF EXISTS absent",
         "REFRESH MATERIALIZED VIEW sums",
         "CALL BQ.REFRESH_EXTERNAL_METADATA_CACHE('t')",
         "CHECKPOINT",
@@ -217,7 +216,7 @@ def test_what_only_admin_may_do(guarded, admin, ana, schema):
         "DROP ALL ROW ACCESS POLICIES ON t",
         "CREATE MASKING POLICY mine ON t (pay) USING NULL",
     ):
-        with denied("admin"):
+        with denied("permission denied"):
             print(statement, ana(statement))
     for statement in (
         "SELECT * FROM 'rows.csv'",

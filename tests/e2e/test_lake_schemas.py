@@ -6,7 +6,9 @@ import pyarrow as pa
 import pytest
 from pyiceberg.types import LongType, StringType
 
+from contents import summed
 from lake_writers import Iceberg
+from product import eventually
 from readers import Denied, Simple, denied, new_user, spelled
 from refusal import refused
 from topics import fresh, has_status
@@ -82,8 +84,15 @@ def test_views_follow_a_widened_column(writer, lake, first):
     check((2, 2**40))
 
 
-def test_a_dependant_that_cannot_follow_a_widened_column_is_named(writer, lake):
+def test_a_sink_with_no_schema_follows_a_widened_column(writer, lake):
     sink = "CREATE SINK out FROM v WITH (connector = 'file', path = 'out');"
+    server = lake(writer.table("t", "poll_interval = '100ms'") + VIEW + sink)
+    widen(writer)
+    eventually(lambda: summed(server.folder / "out"), [(1, 5), (2, 2**40)])
+
+
+def test_a_dependant_that_cannot_follow_a_widened_column_is_named(writer, lake):
+    sink = "CREATE SINK out FROM v WITH (connector = 'file', path = 'out', format = 'parquet');"
     server = lake(writer.table("t", "poll_interval = '100ms'") + VIEW + sink)
     widen(writer)
     has_status(server, "sources", "retrying", "qty")

@@ -189,6 +189,7 @@ def test_prepare_execute_and_deallocate(twins):
         EXECUTE gone (1)
         EXECUTE counted
         DEALLOCATE get
+        !DEALLOCATE get
         !EXECUTE get (1)
         DEALLOCATE PREPARE put
         DEALLOCATE ALL

@@ -56,7 +56,7 @@ fn a_csv_file_as_people_save_it_gives_the_clean_rows() {
 #[test]
 fn types_are_inferred() {
     let types = |name, text| {
-        let sql = "SELECT string_agg(data_type, ' ' ORDER BY ordinal_position) AS t FROM information_schema.columns";
+        let sql = "SELECT string_agg(full_data_type, ' ' ORDER BY ordinal_position) AS t FROM information_schema.columns";
         Folder::with(&[(name, text)])
             .run(&format!("CREATE TABLE t WITH (connector = 'file', path = '{name}'); {sql}"))
             .printed()

@@ -218,7 +218,10 @@ impl Connection<'_> {
                 drop(self.portals.remove(cursor).ok_or_else(|| no_portal(cursor))?)
             }
             Request::Close(None) => self.portals.clear(),
-            Request::Deallocate(Some(name)) => drop(self.statements.remove(name)),
+            Request::Deallocate(Some(name)) => {
+                self.named_statement(name)?;
+                self.statements.remove(name);
+            }
             Request::Deallocate(None) => self.statements.retain(|name, _| name.is_empty()),
             Request::DiscardTemporary => self.client.discard_temporary()?,
             Request::Unlisten => {}

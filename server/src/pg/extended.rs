@@ -68,7 +68,7 @@ impl Connection<'_> {
         Ok(statement)
     }
 
-    fn named_statement(&self, name: &str) -> Result<Rc<Statement>> {
+    pub fn named_statement(&self, name: &str) -> Result<Rc<Statement>> {
         let missing = || {
             Code::UndefinedStatement.error(format!("prepared statement \"{name}\" does not exist"))
         };

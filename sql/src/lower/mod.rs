@@ -15,6 +15,7 @@ use viewmill_change::{Code, Error, RelationId, Result, types};
 use viewmill_plan::{Node, Plan, Scalar, SortKey, Step};
 
 use crate::algebra::{self, bare, conjuncts};
+use crate::keeping::Keeping;
 use crate::progress::{self, Progress};
 use crate::relation::{Provider, Relations, scanned_columns};
 
@@ -38,29 +39,6 @@ pub struct ViewPlan {
     /// windows. It must be computed again if one of them is replaced.
     #[serde(default)]
     pub relies_on: Vec<RelationId>,
-}
-
-/// What a view's statement says, beside its query, that changes its plan.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Keeping {
-    /// `EMIT ON WINDOW CLOSE`.
-    pub emits_on_close: bool,
-    /// A row is forgotten this long after its window has closed.
-    pub retain_micros: Option<i64>,
-    pub max_recursion: u64,
-}
-
-impl Keeping {
-    /// Whether the view may lack rows that its query has.
-    pub fn leaves_rows_out(&self) -> bool {
-        self.emits_on_close || self.retain_micros.is_some()
-    }
-}
-
-impl Default for Keeping {
-    fn default() -> Self {
-        Self { emits_on_close: false, retain_micros: None, max_recursion: 10_000 }
-    }
 }
 
 pub(crate) fn view(

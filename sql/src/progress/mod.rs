@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use viewmill_change::{RelationId, Result};
 use viewmill_plan::{Horizon, Node, Plan, Step, TimeStep, Windowing};
 
-use crate::lower::Keeping;
+use crate::keeping::Keeping;
 use crate::relation::Relations;
 pub(crate) use expressions::TimeCall;
 use limit::{Families, Form, Limit};

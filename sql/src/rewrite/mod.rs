@@ -19,7 +19,8 @@ use viewmill_change::{RelationId, Result};
 use viewmill_plan::{Call, Node, Plan, from_datafusion};
 
 use crate::definition::{Definition, Views};
-use crate::lower::{Keeping, ViewPlan};
+use crate::keeping::Keeping;
+use crate::lower::ViewPlan;
 use crate::relation::{Provider, Relation};
 use crate::rules::{self, Clock};
 use shape::Shape;
