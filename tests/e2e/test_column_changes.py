@@ -341,3 +341,20 @@ def test_a_column_widens_in_postgresql_and_then_here(upstream, serve):
     upstream.assert_same(server, query, "SELECT * FROM t ORDER BY 1")
     assert types(server, "v") == ["int8", "int8"]
     eventually(lambda: upstream.sql("SELECT * FROM copy ORDER BY 1"), upstream.sql(query))
+
+
+def test_a_sink_with_a_key_keeps_the_tables(serve):
+    server = serve(
+        """CREATE TABLE t (k INT PRIMARY KEY, x INT);
+        CREATE SINK up FROM t WITH (connector = 'file', path = 'out', envelope = 'upsert')"""
+    )
+    with refused("2BP01", "primary key", '"up"'):
+        server.sql("CREATE OR REPLACE TABLE t AS SELECT * FROM t")
+
+
+def test_a_source_with_no_header_keeps_its_columns(serve, tmp_path):
+    (tmp_path / "rows.csv").write_text("1,10,20\n")
+    server = serve("CREATE TABLE t (id INT, a INT, b INT) WITH (connector = 'file', path = 'rows.csv', header = false)")
+    with refused("2BP01", "no header"):
+        server.sql("ALTER TABLE t DROP COLUMN a")
+    assert fresh(server, "SELECT * FROM t") == [(1, 10, 20)]

@@ -352,7 +352,7 @@ def test_tables_that_are_refused(serve):
         ("(ts TIMESTAMP, WATERMARK FOR missing AS missing)", "missing"),
         ("(ts TIMESTAMP, other TIMESTAMP, WATERMARK FOR ts AS other)", "watermark"),
         ("(ts TIMESTAMP, WATERMARK FOR ts AS ts + INTERVAL '1 second')", "watermark"),
-        ("(ts TIMESTAMP, WATERMARK FOR ts AS ts - INTERVAL '-1 second')", "-1 second"),
+        ("(ts TIMESTAMP, WATERMARK FOR ts AS ts - INTERVAL '-1 second')", "below zero"),
         ("(ts TIMESTAMP, WATERMARK FOR ts AS date_trunc('day', ts))", "watermark"),
         ("(ts TIMESTAMP, WATERMARK FOR ts AS now())", "watermark"),
         (f"({COLUMNS}, {WATERMARK})", "watermark"),

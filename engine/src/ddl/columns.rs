@@ -148,7 +148,17 @@ fn check_free(
     let partitions = context.reader.snapshot.table(id)?.rows.partitions();
     let divides =
         |name: &String| partitions.is_some_and(|it| it.scheme.columns().contains(&name.as_str()));
+    let is_by_place = entry.connector().is_some_and(|connector| {
+        let word = |name| context.catalog().option_word(connector, name);
+        let is_delimited = word("format").is_some_and(|it| ["csv", "tsv"].contains(&&*it));
+        let is_kafka = word("connector").is_some_and(|it| it == "kafka");
+        let is_metadata = connector.metadata.iter().any(|(name, _)| *name == names[at]);
+        (word("header").is_some_and(|it| it == "false") || is_kafka && is_delimited) && !is_metadata
+    });
     let why = match () {
+        _ if is_dropped && is_by_place => {
+            "its source has no header, so fields are found by their places"
+        }
         _ if divides(&names[at]) => "PARTITION BY uses it",
         _ if is_dropped && names[at..].iter().any(divides) => {
             "it comes before a column that PARTITION BY uses"

@@ -71,6 +71,14 @@ pub(super) fn follow(
             .for_each(|read| entry.bindings.retype(*read, &draft.entries[read].plain_columns()));
         match &mut entry.body {
             Body::Index(index) => index.columns = entry.reads[&index.relation].clone(),
+            // It may rely on the key, and then does not look for rows that share one.
+            Body::Sink(sink) if has_other_key && sink.relation == table && sink.key.is_some() => {
+                let message =
+                    format!("the primary key cannot change, as {} has a key", old.title());
+                return Err(Code::HasDependants
+                    .error(message)
+                    .with_hint("keep the key, or drop the sink first"));
+            }
             Body::Sink(sink) => {
                 if widen_sink(catalog, &draft, old, sink)? {
                     let prepared =
@@ -195,7 +203,15 @@ fn widen_sink(
             at.is_some_and(|at| old.columns[at].column.name == now.name)
                 || !old.column_names().contains(&now.name)
         };
-        let to = &now.filter(is_in_place).ok_or_else(|| lost(entry, &column.name))?.data_type;
+        let moved = || {
+            let message = format!(
+                "column \"{}\" must keep its place, as {} uses it",
+                column.name,
+                entry.title()
+            );
+            Code::HasDependants.error(message).with_hint("drop the sink first")
+        };
+        let to = &now.filter(is_in_place).ok_or_else(moved)?.data_type;
         if *to == column.data_type {
             continue;
         }

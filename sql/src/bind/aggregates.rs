@@ -156,7 +156,16 @@ pub(super) fn typed_arguments(
 }
 
 pub(super) fn call(binder: &mut Binder, name: &str, written: &ast::Function) -> Result<Typed> {
+    let usual_order;
     let mut parts = Parts::of(written)?;
+    if name == "array_agg"
+        && parts.order.is_empty()
+        && parts.within_group.is_empty()
+        && !parts.distinct
+    {
+        usual_order = parts.args.first().and_then(|value| guises::usual_order(binder, value));
+        parts.order = usual_order.as_slice();
+    }
     let position = match (name, &parts.args[..]) {
         ("nth_value", &[_, position]) => Some(expression(binder, position)?),
         ("nth_value", _) => {

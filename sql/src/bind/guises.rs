@@ -8,6 +8,7 @@ use super::expression::expression;
 use super::typed::{Typed, converted};
 use super::{Binder, Bound, calls, literals, operators};
 use crate::ast::{self, ArrayElemTypeDef};
+use crate::name::folded;
 use crate::{Guise, algebra, refuse};
 
 /// The name of the type or of its elements, if PostgreSQL has it only for its catalog, and whether it is an array.
@@ -91,6 +92,28 @@ pub(super) fn of_call(function: &str, first: Option<Guise>) -> Option<Guise> {
         "pg_my_temp_schema" => Some(Guise::Oid),
         _ => Guise::named(function.strip_prefix("to_reg").map(|_| &function[3..])?),
     }
+}
+
+/// The order in which PostgreSQL happens to hold `value`, if that is the name of a column or an enum's
+/// label. Tools rely on it, and collect those with no `ORDER BY`.
+pub(super) fn usual_order(binder: &mut Binder, value: &ast::Expr) -> Option<ast::OrderByExpr> {
+    let mut key = value.clone();
+    let column = match &mut key {
+        ast::Expr::Identifier(column) => column,
+        ast::Expr::CompoundIdentifier(path) => path.last_mut()?,
+        _ => return None,
+    };
+    *column = ast::Ident::new(match folded(column).as_str() {
+        "attname" => "attnum",
+        "enumlabel" => "enumsortorder",
+        _ => return None,
+    });
+    let is_of_catalog = expression(binder, value).ok()?.guise == Some(Guise::Name);
+    (is_of_catalog && expression(binder, &key).is_ok()).then(|| ast::OrderByExpr {
+        expr: key,
+        options: Default::default(),
+        with_fill: None,
+    })
 }
 
 /// `position`, which counts from 1, `moved` by so much if `array` counts from 0.

@@ -28,6 +28,11 @@ pub(super) fn columns(lister: &Lister) -> Rows {
     let classes = if lister.wants_rows { Class::all(reader) } else { Vec::new() };
     let mut items =
         Vec::from_iter(classes.iter().filter(|it| it.index.is_none()).flat_map(Class::attributes));
+    // PostgreSQL leaves these out, so Metabase adds them from `pg_attribute` and would get each twice.
+    let application = reader.session.and_then(|session| session.setting("application_name").ok());
+    if application.is_some_and(|name| name.starts_with("Metabase")) {
+        items.retain(|it| it.table.materialized().is_none());
+    }
     items.sort_by_key(|it| &it.table.name);
     let enums = Enums::of(reader);
     let own_type = |it: &Attribute| enums.at(enums.type_oid(&it.definition.column));

@@ -262,7 +262,10 @@ impl Attribute<'_> {
     pub fn default_text(&self, reader: &Reader, enums: &Enums) -> Option<String> {
         let ColumnDefinition { column, default, identity } = self.definition;
         if identity.is_some_and(|it| it.is_serial) {
-            let counter = identifier(&format!("{}_{}_seq", self.table.name.name, column.name));
+            let (table, search) = (&self.table.name, reader.search);
+            let counter = name_in(schema_of(table), &format!("{}_{}_seq", table.name, column.name));
+            let is_visible = table.is_temporary() || search.schemas.contains(&schema_of(table));
+            let counter = spelt(&counter, is_visible);
             return Some(format!("nextval('{}'::regclass)", counter.replace('\'', "''")));
         }
         let default = default.as_ref()?;
