@@ -286,11 +286,11 @@ impl Plan {
             || self.inputs().into_iter().any(Plan::is_recursive)
     }
 
-    /// Whether an operator may read much of a partition again in each epoch that changes it.
+    /// Whether an operator may go over much of its state again in each epoch: a partition, or a recursion.
     pub fn rereads(&self) -> bool {
         match &self.node {
             Node::Window { windowing, .. } if windowing.bound.is_none() => true,
-            Node::Sequence { .. } | Node::AsOf { .. } => true,
+            Node::Sequence { .. } | Node::AsOf { .. } | Node::Recursive { .. } => true,
             _ => self.inputs().into_iter().any(Plan::rereads),
         }
     }
