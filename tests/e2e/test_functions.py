@@ -282,7 +282,8 @@ def test_every_function_that_postgresql_has_is_compared(postgres):
     shared = documented & {name for (name,) in known.rows}
 
     texts = [side_of(written, OURS) for module in compared.areas().values() for written in module.EXPRESSIONS]
-    for tests in ("aggregates", "windows", "constraints", "json_and_uuids"):
+    of_catalog = ("pg_catalog", "session_settings", "bi_statements", "owners", "temporary_tables")
+    for tests in ("aggregates", "windows", "constraints", "json_and_uuids", *of_catalog):
         texts.append((ROOT / f"tests/e2e/test_{tests}.py").read_text())
     texts += [(ROOT / f"tests/e2e/generated/{area}.py").read_text() for area in ("aggregates", "windows")]
     named = set(re.findall(r"(\w+)\(", "\n".join(texts).lower()))

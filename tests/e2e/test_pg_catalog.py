@@ -333,3 +333,15 @@ def test_privileges_are_reported_as_granted(serve):
     assert Simple(server, "ana").db.execute(asked.format("")).fetchone() == granted
     assert server.sql(asked.format("'ana', ")) == [granted]
     assert server.sql(asked.format("")) == [(True,) * 6]
+
+
+def test_functions_of_roles_routines_and_the_database(shop):
+    shop.agree("""
+        CREATE FUNCTION doubled(INT) RETURNS INT RETURN $1 * 2
+        SELECT pg_get_function_arguments(oid), pg_get_function_result(oid), pg_function_is_visible(oid)
+          FROM pg_proc WHERE proname = 'doubled'
+        SELECT has_database_privilege(current_database(), 'CONNECT'), pg_has_role(current_user, 'USAGE')
+        SELECT to_regrole('absent'), to_regrole(current_user::TEXT)::TEXT = current_user AS is_own
+        SELECT pg_encoding_to_char(6), pg_collation_is_visible(0), pg_get_triggerdef(0)
+        SELECT pg_relation_is_publishable('dear'::regclass)
+    """)
