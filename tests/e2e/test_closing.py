@@ -291,15 +291,23 @@ def test_days_close_in_the_zone_of_the_view(serve, postgres, unit):
             history.check()
 
 
-@pytest.mark.parametrize("day", ["ts::DATE", "date_trunc('day', ts)", "(ts AT TIME ZONE 'America/St_Johns')::DATE"])
-def test_a_day_that_begins_again_is_still_one_group(serve, postgres, day):
+@pytest.mark.parametrize("day", ["ts::DATE", "date_trunc('day', ts)", "(ts AT TIME ZONE '{}')::DATE"])
+@pytest.mark.parametrize(
+    ("zone", "date", "times"),
+    [
+        # At 02:31, the clocks there went from 00:01 back to 23:01.
+        ("America/St_Johns", "2010-11-07", ["02:00", "02:30:30", "02:40", "03:30", "04:00"]),
+        # At 15:00, from 02:00 back to 23:00.
+        ("Antarctica/Casey", "2010-03-04", ["12:30", "13:00", "13:30", "14:59", "15:10", "16:00", "17:00"]),
+    ],
+)
+def test_a_day_that_begins_again_is_still_one_group(serve, postgres, day, zone, date, times):
     history = History(serve, 0, postgres)
-    history.write("SET timezone = 'America/St_Johns'")
+    history.write(f"SET timezone = '{zone}'")
     history.write("CREATE TABLE t (ts TIMESTAMPTZ, WATERMARK FOR ts AS ts)", "CREATE TABLE t (ts TIMESTAMPTZ)")
-    history.keep(f"SELECT {day} AS d, COUNT(*) FROM t GROUP BY 1")
-    # At 02:31, the clocks there went from 00:01 back to 23:01.
-    for time in "02:00", "02:30:30", "02:40", "03:30", "04:00":
-        history.write(f"INSERT INTO t VALUES ('2010-11-07 {time}+00')")
+    history.keep(f"SELECT {day.format(zone)} AS d, COUNT(*) FROM t GROUP BY 1")
+    for time in times:
+        history.write(f"INSERT INTO t VALUES ('{date} {time}+00')")
         history.check()
 
 

@@ -6,6 +6,8 @@ use viewmill_plan::{Expiry, Horizon, TimeStep};
 use super::Progress;
 
 const MINUTE_MICROS: i64 = 60_000_000;
+/// Newfoundland's clocks went back from 00:01, and those of Casey in Antarctica from 02:00 to 23:00.
+const LOOK_AHEAD_MINUTES: [i64; 4] = [1, 60, 120, 180];
 
 /// Says that no later change has a value in some column that is before a horizon.
 ///
@@ -82,12 +84,15 @@ impl Limit {
         Self { horizon: self.horizon.then(step), ..self }
     }
 
-    /// As [`Self::then`], for a step that reads a zone's clocks. Newfoundland's went back a minute after
-    /// midnight, so that a day which had ended began again.
+    /// As [`Self::then`], for a step that reads a zone's clocks. Some have gone back across midnight, so
+    /// that a day which had ended began again.
     pub fn then_by_clocks(self, step: TimeStep) -> Self {
-        let soon = self.horizon.clone().then(TimeStep::Add(MINUTE_MICROS)).then(step.clone());
+        let later = |minutes: i64| {
+            self.horizon.clone().then(TimeStep::Add(minutes * MINUTE_MICROS)).then(step.clone())
+        };
+        let soon = LOOK_AHEAD_MINUTES.map(later);
         let limit = self.then(step);
-        Self { horizon: limit.horizon.least(soon), ..limit }
+        Self { horizon: soon.into_iter().fold(limit.horizon, Horizon::least), ..limit }
     }
 
     /// That of the time so many `micros` later.
