@@ -1,13 +1,54 @@
-// The server's HTTP routes. Rows are not read with JSON.parse, which rounds long numbers and
-// reorders a struct's fields.
+// The shapes of what the server sends, and its plain HTTP routes. Rows are not read with JSON.parse,
+// which rounds long numbers and reorders a struct's fields.
 
 /**
  * @typedef {null | boolean | string | Exact | Value[] | Map<string, Value>} Value
  * @typedef {Value[]} Row
- * @typedef {{name: string, type: string, label?: string, comment?: string, format?: import("./format.js").Formatter}} Column
  * @typedef {{column: number, descending: boolean, nulls_first?: boolean}} SortKey
- * @typedef {{columns: Column[], rows: Row[], count?: number, warnings?: string[], isCut?: boolean}} Answer
- * @typedef {{user: string, epoch: number, error: string | null, epoch_p99_seconds: number, memory_bytes: number, memory_limit_bytes: number | null, objects: Relation[]}} Status
+ * @typedef {null | boolean | number | string} Parameter A string is read as the type of its place in the query.
+ * @typedef {{sql: string, parameters?: Parameter[]}} Query
+ * @typedef {{message: string, code?: string, hint?: string | null, line?: number, column?: number}} ErrorFields
+ * @typedef {"live" | "building" | "behind" | "waiting" | "skipping" | "stopped" | "failing"} State
+ * @typedef {{state: State, problems: Problem[]}} Health
+ *
+ * @typedef {object} Column
+ * @property {string} name
+ * @property {string} type
+ * @property {string} [label]
+ * @property {string} [comment]
+ * @property {import("./format.js").Formatter} [format]
+ *
+ * @typedef {object} Identity
+ * @property {string} user
+ * @property {string | null} viewer It is "admin" while admin views the page as `user`.
+ * @property {boolean} can_log_out
+ *
+ * @typedef {object} Problem
+ * @property {string | null} relation Where the problem starts, which may be upstream.
+ * @property {State} state
+ * @property {string} cause
+ * @property {string | null} remedy
+ * @property {string | null} statement SQL that mends it.
+ * @property {string | null} inspect A query that shows more about it.
+ *
+ * @typedef {object} Result
+ * @property {Column[]} columns
+ * @property {Row[]} rows
+ * @property {number} epoch
+ * @property {number} row_count
+ * @property {boolean} is_cut Whether `rows` holds only the first of the rows.
+ * @property {string[]} warnings
+ * @property {Health} health That of what the query read.
+ *
+ * @typedef {object} Status
+ * @property {string} user
+ * @property {string[]} [users] Only admin is told of them.
+ * @property {number} epoch
+ * @property {string | null} error
+ * @property {number} epoch_p99_seconds
+ * @property {number} memory_bytes
+ * @property {number | null} memory_limit_bytes
+ * @property {Relation[]} objects
  *
  * @typedef {object} Relation A table, view or sink.
  * @property {number} id
@@ -20,6 +61,7 @@
  * @property {Column[]} columns
  * @property {number[]} key
  * @property {SortKey[]} order
+ * @property {boolean} has_hidden_order Whether it is ordered by something that is not among its columns.
  * @property {number[]} reads
  * @property {number} changes
  * @property {number} state_rows
@@ -27,15 +69,8 @@
  * @property {number | null} lag_records
  * @property {number} cpu_seconds
  * @property {number | null} progress How much of a build is done, from 0 to 1.
- * @property {string} status
- * @property {string | null} error
+ * @property {Health} health
  */
-
-const STATUS_TIMEOUT_MS = 8000;
-/** The server sends a comment every 15 seconds. */
-const MAX_SILENCE_MS = 40_000;
-/** The most of one answer or one event that the page will hold. */
-const MAX_CHARS = 16 << 20;
 
 /** The page's address without a user and password, which `fetch` refuses and a link must not hold. */
 export const HOME = location.origin + location.pathname;
@@ -51,33 +86,28 @@ export class Exact {
 
 /** An error that the server sent, as opposed to a failure to reach it. */
 export class Refusal extends Error {
-  /** @param {{message: string, code?: string, hint?: string | null, line?: number, column?: number}} fields */
-  constructor({ message, code, hint, line, column }) {
+  /** @param {ErrorFields} fields @param {number} [httpStatus] */
+  constructor({ message, code, hint, line, column }, httpStatus) {
     super(message);
     this.code = code;
     this.hint = hint;
     this.line = line;
     this.column = column;
+    this.httpStatus = httpStatus;
   }
 }
 
-/** Whether the user lacks a privilege, or has had a change of access. @param {unknown} error */
-export const isDenial = (error) => error instanceof Refusal && error.code === "42501";
-
 /** @param {string} name */
 export const quoted = (name) => `"${name.replaceAll('"', '""')}"`;
-
-/** One epoch has more changes than the page will hold. */
-export class Flood extends Error {}
 
 /** Reads the server's JSON, which has no white space between tokens. */
 class Reader {
   static NUMBER = /[-+.\deE]+/y;
 
-  /** @param {string} text @param {number} [at] */
-  constructor(text, at = 0) {
+  /** @param {string} text */
+  constructor(text) {
     this.text = text;
-    this.at = at;
+    this.at = 0;
   }
 
   /** @param {string} word */
@@ -123,6 +153,21 @@ class Reader {
 }
 
 /**
+ * Reads a JSON text as JSON.parse does, except that each field named `rows` keeps its exact values.
+ * @param {string} text
+ * @returns {any}
+ */
+export const parseWithRows = (text) => plain(new Reader(text).value());
+
+/** @param {Value} value @returns {unknown} */
+function plain(value) {
+  if (value instanceof Exact) return value.rounded;
+  if (Array.isArray(value)) return value.map(plain);
+  if (!(value instanceof Map)) return value;
+  return Object.fromEntries(Array.from(value, ([name, field]) => [name, name === "rows" ? field : plain(field)]));
+}
+
+/**
  * A value as JSON again. Two values are the same if these are.
  * @param {Value} value
  * @returns {string}
@@ -130,8 +175,8 @@ class Reader {
 export function spelling(value) {
   if (value instanceof Exact) return value.text;
   if (Array.isArray(value)) return `[${value.map(spelling).join(",")}]`;
-  if (value instanceof Map) return `{${Array.from(value, ([name, field]) => `${JSON.stringify(name)}:${spelling(field)}`).join(",")}}`;
-  return JSON.stringify(value);
+  if (!(value instanceof Map)) return JSON.stringify(value);
+  return `{${Array.from(value, ([name, field]) => `${JSON.stringify(name)}:${spelling(field)}`).join(",")}}`;
 }
 
 /** @param {Column} column */
@@ -140,87 +185,24 @@ export const isNumeric = ({ type }) => /^(SMALLINT|INTEGER|BIGINT|REAL|DOUBLE|DE
 /** @param {Column} column */
 export const isTime = ({ type }) => /^(DATE|TIMESTAMP|TIMESTAMPTZ)$/.test(type);
 
-/** @param {string} route @param {RequestInit} options */
-async function request(route, options) {
-  const response = await fetch(new URL(route, HOME), options);
+/**
+ * Calls a route with the page's login. It throws a `Refusal` if the server gives a reason for saying no.
+ * @param {string} route
+ * @param {{json?: object, accept?: string, signal?: AbortSignal}} [options] With `json`, the request is a POST.
+ */
+export async function request(route, { json, accept = "application/json", signal } = {}) {
+  // This header keeps the browser's own password prompt, and any password that it remembers, out of the way.
+  const headers = { "Viewmill-Page": "1", accept, ...(json && { "content-type": "application/json" }) };
+  const method = json ? "POST" : "GET";
+  const response = await fetch(new URL(route, HOME), { method, headers, body: JSON.stringify(json), signal });
   if (response.ok) return response;
   const body = await response.json().catch(() => null);
-  throw body?.error?.message ? new Refusal(body.error) : new Error(`HTTP status ${response.status}`);
+  if (body?.error?.message) throw new Refusal(body.error, response.status);
+  throw new Error(`HTTP status ${response.status}`);
 }
 
-/** @param {Response} response */
-async function* pieces(response) {
-  if (!response.body) return;
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  try {
-    for (let next = await reader.read(); !next.done; next = await reader.read()) yield next.value;
-  } finally {
-    reader.cancel().catch(() => {});
-  }
-}
-
-/** @returns {Promise<Status>} */
-export async function status() {
-  return (await request("v1/status", { signal: AbortSignal.timeout(STATUS_TIMEOUT_MS) })).json();
-}
-
-/**
- * Of an answer that is too long, it gives the first rows.
- * @param {string} sql
- * @param {AbortSignal} signal
- * @returns {Promise<Answer>}
- */
-export async function query(sql, signal) {
-  let text = "";
-  for await (const piece of pieces(await request("v1/sql", { method: "POST", body: sql, headers: { accept: "application/json" }, signal }))) {
-    text += piece;
-    if (text.length > MAX_CHARS) break;
-  }
-  const reader = new Reader(text, '{"columns":'.length);
-  const columns = JSON.parse(spelling(reader.value()));
-  const rows = [];
-  reader.takes(',"rows":[');
-  try {
-    for (; !reader.takes("]"); reader.takes(",")) rows.push(/** @type {Row} */ (reader.value()));
-    return { ...JSON.parse(`{${text.slice(reader.at + 1)}`), columns, rows };
-  } catch (error) {
-    if (text.length > MAX_CHARS) return { columns, rows, isCut: true };
-    throw error;
-  }
-}
-
-/**
- * A relation's rows, then each epoch's changes. EventSource would hide why a request was refused,
- * and would take an event of any size.
- * @param {Relation} relation
- * @param {AbortSignal} signal
- */
-export async function* changes(relation, signal) {
-  const silence = new AbortController();
-  const watch = () => setTimeout(() => silence.abort(), MAX_SILENCE_MS);
-  let [line, watchdog] = ["", watch()];
-  try {
-    const route = `v1/views/${encodeURIComponent(relation.path)}/changes`;
-    for await (const piece of pieces(await request(route, { signal: AbortSignal.any([signal, silence.signal]) }))) {
-      clearTimeout(watchdog);
-      watchdog = watch();
-      const lines = piece.split("\n");
-      lines[0] = line + lines[0];
-      line = lines.pop() ?? "";
-      if (line.length > MAX_CHARS) throw new Flood();
-      for (const whole of lines) if (whole.startsWith("data: ")) yield event(whole.slice("data: ".length), relation.columns);
-    }
-  } finally {
-    clearTimeout(watchdog);
-  }
-}
-
-/** @param {string} data @param {Column[]} columns */
-function event(data, columns) {
-  const fields = /** @type {Map<string, Value>} */ (new Reader(data).value());
-  if (fields.has("error")) throw new Refusal(JSON.parse(data).error);
-  return /** @type {Map<string, Value>[]} */ (fields.get("changes")).map((change) => ({
-    row: columns.map(({ name }) => change.get(name) ?? null),
-    diff: /** @type {Exact} */ (change.get("_diff")).rounded,
-  }));
+/** What went wrong, in words for the user. @param {unknown} error */
+export function explanation(error) {
+  if (!(error instanceof Refusal)) return "The server is not answering.";
+  return error.hint ? `${error.message}\nHint: ${error.hint}` : error.message;
 }

@@ -13,6 +13,17 @@ export function element(tag, attributes = {}, ...children) {
   return made;
 }
 
+/**
+ * @param {string} label
+ * @param {(event: MouseEvent) => void} clicked
+ * @param {Record<string, string>} [attributes]
+ */
+export function button(label, clicked, attributes = {}) {
+  const made = element("button", { type: "button", ...attributes }, label);
+  made.addEventListener("click", clicked);
+  return made;
+}
+
 /** @param {string} id */
 export function byId(id) {
   const found = document.getElementById(id);
@@ -29,6 +40,18 @@ export function byId(id) {
 export function say(target, text) {
   if (target.textContent !== text) target.textContent = text;
   target.hidden = text === "";
+}
+
+/** A toast stays for this long, and longer for each character that there is to read. */
+const TOAST_MS = 2000;
+const TOAST_MS_PER_CHAR = 50;
+let toastTimer = 0;
+
+/** Shows a passing message at the foot of the window. @param {string} text */
+export function toast(text) {
+  byId("toast").textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => byId("toast").replaceChildren(), TOAST_MS + text.length * TOAST_MS_PER_CHAR);
 }
 
 export const mayAnimate = () => !matchMedia("(prefers-reduced-motion: reduce)").matches;

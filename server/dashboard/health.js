@@ -1,0 +1,90 @@
+// Shows a health as the server worked it out: a badge for the state, and each problem with its remedy.
+
+import { explanation, request } from "./api.js";
+import { button, element, say } from "./dom.js";
+
+/** @import { Health, Problem, State } from "./api.js" */
+
+/** Each state's words and colour, from best to worst. @type {Record<State, {label: string, tone: string}>} */
+export const STATES = {
+  live: { label: "Live", tone: "good" },
+  building: { label: "Building", tone: "warn" },
+  behind: { label: "Behind", tone: "warn" },
+  waiting: { label: "Awaits refresh", tone: "warn" },
+  skipping: { label: "Skipping", tone: "warn" },
+  stopped: { label: "Stopped", tone: "bad" },
+  failing: { label: "Failing", tone: "bad" },
+};
+
+/**
+ * @param {Health} health
+ * @param {HTMLElement} [badge] One that was made before, to bring up to date.
+ */
+export function healthBadge({ state }, badge = element("span")) {
+  say(badge, STATES[state].label);
+  badge.className = `pill ${STATES[state].tone}`;
+  return badge;
+}
+
+/**
+ * A list that is hidden while there are no problems.
+ * @param {Health} health
+ * @param {HTMLElement} [list] One that was made before, to bring up to date. A problem that lasts keeps its
+ *   buttons, so that a cause whose figures change does not take them from under the pointer.
+ */
+export function problemList({ problems }, list = element("ul")) {
+  list.classList.add("problems");
+  list.hidden = problems.length === 0;
+  problems.forEach((problem, index) => {
+    const identity = JSON.stringify([problem.relation, problem.state, problem.statement, problem.inspect]);
+    let item = /** @type {HTMLElement | undefined} */ (list.children[index]);
+    if (item?.dataset.identity !== identity) {
+      item?.remove();
+      item = list.insertBefore(problemItem(problem), list.children[index] ?? null);
+      item.dataset.identity = identity;
+    }
+    say(/** @type {HTMLElement} */ (item.querySelector(".cause")), problem.cause);
+    say(/** @type {HTMLElement} */ (item.querySelector(".remedy")), problem.remedy ?? "");
+  });
+  while (list.children.length > problems.length) list.lastElementChild?.remove();
+  return list;
+}
+
+/** @param {Problem} problem */
+function problemItem({ relation, state, statement, inspect }) {
+  const title = element("strong", {}, `${STATES[state].label}: `, relation ?? "the server");
+  const item = element("li", { class: `notice ${STATES[state].tone}` }, title);
+  item.append(element("p", { class: "cause" }), element("p", { class: "remedy" }));
+  if (statement) {
+    const outcome = element("p", { class: "outcome", role: "status", hidden: "" });
+    const run = button("Run", () => mend(statement, run, outcome));
+    item.append(element("div", { class: "statement" }, element("code", {}, statement), run), outcome);
+  }
+  if (inspect) {
+    const open = button("Open in the console", () => offerToConsole(inspect));
+    item.append(element("div", { class: "statement" }, element("code", {}, inspect), open));
+  }
+  return item;
+}
+
+/** Asks the page to put SQL in the console, where the user can read it and run it. @param {string} sql */
+export function offerToConsole(sql) {
+  document.dispatchEvent(new CustomEvent("offer-sql", { detail: sql }));
+}
+
+/**
+ * Runs a remedy outside the console's session, which may be read-only or in a transaction.
+ * @param {string} sql @param {HTMLElement} trigger @param {HTMLElement} outcome
+ */
+async function mend(sql, trigger, outcome) {
+  if (trigger.ariaDisabled) return;
+  trigger.ariaDisabled = "true";
+  say(outcome, "Running…");
+  try {
+    await request("v1/sql", { json: { sql } });
+    say(outcome, "The statement has run.");
+  } catch (error) {
+    say(outcome, explanation(error));
+  }
+  trigger.ariaDisabled = null;
+}
