@@ -42,6 +42,9 @@ export function say(target, text) {
   target.hidden = text === "";
 }
 
+/** A name in parts, so that a long one wraps between its words. @param {string} name */
+export const breakable = (name) => name.split(/(?<=[_.$])/).flatMap((part) => [part, element("wbr")]);
+
 /** A toast stays for this long, and longer for each character that there is to read. */
 const TOAST_MS = 2000;
 const TOAST_MS_PER_CHAR = 50;
@@ -75,4 +78,6 @@ export function bytes(count) {
 export const duration = (ms) => (ms >= 1000 ? `${(ms / 1000).toFixed(1)} s` : `${ms.toFixed(ms < 10 ? 1 : 0)} ms`);
 
 /** A word and how far its work has got, such as "building 42%". @param {string} word @param {number | null} progress */
-export const progressed = (word, progress) => (progress === null ? word : `${word} ${Math.floor(progress * 100)}%`);
+export function progressed(word, progress) {
+  return progress === null ? word : `${word} ${Math.floor(progress * 100)}%`;
+}

@@ -1,185 +1,190 @@
-// The dataflow, left to right. Each relation stands one layer after the last that it reads, and an
-// edge that passes over a layer gets a lane there, so that it never runs behind a node.
+// The dataflow panel: all relations, or one's lineage, as cards joined by edges. The cards are one stop for the
+// Tab key, and the arrow keys move among them.
 
-import { bytes, compact, duration, element, progressed, say } from "./dom.js";
+import { linkName, linkTo } from "./address.js";
+import { Card } from "./card.js";
+import { byId, counted, element, say } from "./dom.js";
+import { layOut, lineage } from "./layout.js";
+import { Zoom } from "./zoom.js";
 
-/**
- * @import { Relation } from "./api.js"
- * @typedef {{box: HTMLElement, inputs: Slot[], place: number}} Slot A node or a lane.
- */
+/** @import { Relation } from "./api.js" */
 
 const SVG = "http://www.w3.org/2000/svg";
-/** A rate is the mean over this many polls. */
+/** A rate is the mean over this many statuses. */
 const RATE_SAMPLES = 6;
-
-/** @param {Relation} relation */
-function caption({ kind, connector, is_metric: isMetric }) {
-  if (isMetric) return "metric view";
-  return connector ? `${connector} ${kind === "table" ? "source" : kind}` : kind;
-}
-
-/** Whether its counts are kept from this user, and so read 0. @param {Relation} relation */
-const isUncounted = ({ sql, changes, state_rows: rows }) => sql === "" && changes === 0 && rows === 0;
-
-/** @param {Relation} relation */
-function state(relation) {
-  const { kind, is_metric: isMetric, status, state_rows: rows, state_bytes: size, lag_records: lag, changes } = relation;
-  if (kind === "view") return isMetric ? "measures by any field" : "computed when read";
-  if (status === "building") return progressed(status, relation.progress);
-  if (status === "suspended" || isUncounted(relation)) return status;
-  if (kind === "sink") return `${status} · ${compact(changes)} sent`;
-  const held = `${compact(rows)} ${rows === 1 ? "row" : "rows"} · ${bytes(size)}`;
-  return kind === "table" ? `${held}${lag === null ? "" : ` · lag ${compact(lag)}`}` : `${status === "waiting" || status === "inactive" ? `${status} · ` : ""}state ${held}`;
-}
-
-/** The error without the relation's own name, for which a node has no room. @param {Relation} relation */
-function cause({ kind, name, error }) {
-  const own = `${kind} "${name}": `;
-  return error?.startsWith(own) ? error.slice(own.length) : error;
-}
+/** With more relations than this, the graph starts on the chosen one's lineage. */
+const MAX_SHOWN_UNASKED = 20;
+/** Cards can still be read at this scale, so the graph goes no smaller unless it is asked to. */
+const READABLE_SCALE = 0.75;
+const ZOOM_STEP = 1.3;
+/** @type {Record<string, [number, number] | undefined>} */
+const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 export class Graph {
-  #parent;
-  #link;
-  #shape = "";
-  /** @type {string | undefined} */
+  /** @type {Relation[]} */
+  #relations = [];
+  /** @type {Relation | undefined} */
   #selected;
-  /** @type {Map<number, HTMLElement>} */
-  #nodes = new Map();
-  /** @type {{from: number, to: number, route: Slot[], path: SVGPathElement}[]} */
+  /** Whether the user chose the lineage or everything, if they have chosen. @type {boolean | null} */
+  #wantsLineage = null;
+  /** What the cards were laid out from. */
+  #shape = "";
+  /** What the zoom was last fitted to. */
+  #scope = "";
+  /** @type {Map<number, Card>} */
+  #cards = new Map();
+  /** @type {{from: number, to: number, boxes: HTMLElement[], path: SVGPathElement}[]} */
   #edges = [];
   /** @type {{at: number, changes: Map<number, number>}[]} */
   #samples = [];
+  #drawing = element("div", { class: "layers" });
+  #zoom = new Zoom(byId("graph"), this.#drawing);
   #resizes = new ResizeObserver(() => this.#route());
 
-  /** @param {HTMLElement} parent @param {(relation: Relation) => string} link */
-  constructor(parent, link) {
-    this.#parent = parent;
-    this.#link = link;
-    parent.addEventListener("keydown", (event) => this.#step(event));
+  constructor() {
+    byId("graph").addEventListener("keydown", (event) => this.#press(event));
+    byId("zoom-in").addEventListener("click", () => this.#zoom.by(ZOOM_STEP));
+    byId("zoom-out").addEventListener("click", () => this.#zoom.by(1 / ZOOM_STEP));
+    byId("zoom-fit").addEventListener("click", () => this.#zoom.fit());
+    byId("lineage").addEventListener("click", () => {
+      this.#wantsLineage = byId("lineage").ariaPressed !== "true";
+      this.show(this.#relations, this.#selected);
+    });
   }
 
-  /** Takes the counts from which rates are worked out. With none, the old ones are forgotten. @param {Relation[] | null} relations */
+  /** Takes the counts from which rates are worked out. @param {Relation[]} relations */
   sample(relations) {
-    this.#samples = relations ? [...this.#samples.slice(1 - RATE_SAMPLES), { at: performance.now(), changes: new Map(relations.map(({ id, changes }) => [id, changes])) }] : [];
+    const changes = new Map(relations.map(({ id, changes }) => [id, changes]));
+    this.#samples = [...this.#samples.slice(1 - RATE_SAMPLES), { at: performance.now(), changes }];
+  }
+
+  forgetRates() {
+    this.#samples = [];
   }
 
   /** @param {Relation[]} relations @param {Relation | undefined} selected */
   show(relations, selected) {
-    const shape = JSON.stringify(relations.map(({ id, path, kind, reads }) => [id, path, kind, reads]));
-    if (shape !== this.#shape) this.#build(relations);
+    const hasMoved = selected?.path !== this.#selected?.path;
+    this.#relations = relations;
+    this.#selected = selected;
+    const root = (this.#wantsLineage ?? relations.length > MAX_SHOWN_UNASKED) ? selected : undefined;
+    const shown = root ? lineage(relations, root) : relations;
+    byId("dataflow").hidden = relations.length === 0;
+    byId("lineage").ariaPressed = String(root !== undefined);
+    const tally = (/** @type {string} */ noun) => counted(relations.filter(({ kind }) => kind.endsWith(noun)).length, noun);
+    const part = shown.length < relations.length ? [`${shown.length} shown`] : [];
+    say(byId("summary"), [tally("table"), tally("view"), tally("sink"), ...part].join(" · "));
+
+    const shape = JSON.stringify(shown.map(({ id, path, kind, connector, reads }) => [id, path, kind, connector, reads]));
+    const isRebuilt = shape !== this.#shape;
     this.#shape = shape;
-    for (const relation of relations) {
-      const node = /** @type {HTMLElement} */ (this.#nodes.get(relation.id));
-      const rate = this.#rate(relation.id);
-      const fault = relation.error === null ? "" : `${relation.status}: ${cause(relation)}`;
-      const texts = [caption(relation), relation.name, relation.kind === "view" || isUncounted(relation) || rate === null ? "" : `${compact(rate < 10 ? Number(rate.toFixed(1)) : Math.round(rate))}/s`, state(relation), fault];
-      texts.forEach((text, index) => say(/** @type {HTMLElement} */ (node.children[index]), text));
-      const cost = relation.cpu_seconds > 0 ? `${duration(relation.cpu_seconds * 1000)} of processor time` : "";
-      node.title = [relation.name, cost, fault].filter(Boolean).join("\n");
-      node.ariaCurrent = String(relation === selected);
-      node.classList.toggle("failing", fault !== "");
-      node.classList.toggle("building", relation.status === "building");
+    if (isRebuilt) this.#build(shown);
+    this.#update(shown);
+
+    // The user's zoom outlasts the making and dropping of relations, but not a move to another lineage.
+    const scope = shown.length ? (root?.path ?? "all") : "";
+    const isRefitted = isRebuilt && scope !== this.#scope;
+    this.#scope = scope;
+    if (isRefitted && shown.length) this.#zoom.fit(READABLE_SCALE);
+    const card = selected && this.#cards.get(selected.id);
+    if (card && (hasMoved || isRefitted)) this.#zoom.reveal(card.node);
+  }
+
+  /** @param {Relation[]} shown */
+  #update(shown) {
+    const selectedId = this.#selected?.id;
+    for (const relation of shown) {
+      const card = /** @type {Card} */ (this.#cards.get(relation.id));
+      card.show(relation, this.#rate(relation.id));
+      card.node.ariaCurrent = String(relation.id === selectedId);
     }
     for (const { from, to, path } of this.#edges) {
       path.classList.toggle("busy", Boolean(this.#rate(from)));
-      path.classList.toggle("near", from === selected?.id || to === selected?.id);
+      path.classList.toggle("near", from === selectedId || to === selectedId);
     }
-    const node = selected && selected.path !== this.#selected && this.#nodes.get(selected.id);
-    if (node) this.#reveal(node);
-    this.#selected = selected?.path;
+    this.#setTabStop(this.#focusedId() ?? selectedId ?? shown[0]?.id);
+  }
+
+  #focusedId() {
+    return [...this.#cards].find(([, { node }]) => node === document.activeElement)?.[0];
+  }
+
+  /** @param {number | undefined} stop */
+  #setTabStop(stop) {
+    for (const [id, { node }] of this.#cards) node.tabIndex = id === stop ? 0 : -1;
   }
 
   /** Changes a second. @param {number} id */
   #rate(id) {
     const known = this.#samples.filter(({ changes }) => changes.has(id));
-    const [first, last] = [known[0], known[known.length - 1]];
-    return known.length < 2 ? null : (Math.max(0, Number(last.changes.get(id)) - Number(first.changes.get(id))) * 1000) / (last.at - first.at);
+    if (known.length < 2) return null;
+    const first = known[0];
+    const last = known[known.length - 1];
+    return (Math.max(0, Number(last.changes.get(id)) - Number(first.changes.get(id))) * 1000) / (last.at - first.at);
   }
 
-  /** @param {Relation[]} relations */
-  #build(relations) {
-    const byId = new Map(relations.map((relation) => [relation.id, relation]));
-    const focused = [...this.#nodes].find(([, node]) => node === document.activeElement)?.[0];
-    /** @type {Slot[][]} */
-    const layers = [];
-    /** A relation's node, then the lanes that carry its changes on. @type {Map<number, {depth: number, slots: Slot[]}>} */
-    const placed = new Map();
-    /** @type {(depth: number, box: HTMLElement, inputs: Slot[]) => Slot} */
-    const put = (depth, box, inputs) => {
-      const slot = { box, inputs, place: 0 };
-      (layers[depth] ??= []).push(slot);
-      return slot;
-    };
+  /** @param {Relation[]} shown */
+  #build(shown) {
+    const focused = this.#focusedId();
+    const { layers, edges } = layOut(shown);
+    this.#cards = new Map(shown.map((each) => [each.id, new Card(each, linkTo(linkName(each, this.#relations)))]));
+    const boxes = new Map(layers.flat().map((slot) => {
+      const card = slot.relation && this.#cards.get(slot.relation.id);
+      return [slot, card ? card.node : element("div", { class: "lane" })];
+    }));
+    const boxesOf = (/** @type {import("./layout.js").Slot[]} */ slots) => slots.flatMap((slot) => boxes.get(slot) ?? []);
     const svg = document.createElementNS(SVG, "svg");
     svg.ariaHidden = "true";
-    this.#nodes = new Map();
-    this.#edges = [];
-    /** @type {(relation: Relation) => {depth: number, slots: Slot[]}} */
-    const place = (relation) => {
-      const known = placed.get(relation.id);
-      if (known) return known;
-      const inputs = relation.reads.flatMap((id) => byId.get(id) ?? []).map((input) => ({ id: input.id, ...place(input) }));
-      const depth = Math.max(0, ...inputs.map((input) => input.depth + 1));
-      const slot = put(depth, this.#node(relation), []);
-      for (const { id, depth: start, slots } of inputs) {
-        while (start + slots.length < depth) slots.push(put(start + slots.length, element("div", { class: "lane" }), slots.slice(-1)));
-        const [route, path] = [slots.slice(0, depth - start), svg.appendChild(document.createElementNS(SVG, "path"))];
-        path.classList.add("edge");
-        slot.inputs.push(...route.slice(-1));
-        this.#edges.push({ from: id, to: relation.id, route: [...route, slot], path });
-      }
-      const made = { depth, slots: [slot] };
-      placed.set(relation.id, made);
-      return made;
-    };
-    relations.forEach(place);
-    // Standing level with its inputs keeps most of a slot's edges from crossing others.
-    const level = (/** @type {Slot} */ { inputs }) => inputs.reduce((sum, input) => sum + input.place / inputs.length, 0);
-    for (const layer of layers) layer.sort((a, b) => level(a) - level(b)).forEach((slot, index) => (slot.place = index));
-    const whole = element("div", { class: "layers" }, svg, ...layers.map((layer) => element("div", { class: "layer" }, ...layer.map(({ box }) => box))));
-    this.#parent.replaceChildren(whole);
+    this.#edges = edges.map(({ from, to, route }) => {
+      const path = svg.appendChild(document.createElementNS(SVG, "path"));
+      path.classList.add("edge");
+      return { from, to, boxes: boxesOf(route), path };
+    });
+    this.#drawing.replaceChildren(svg, ...layers.map((layer) => element("div", { class: "layer" }, ...boxesOf(layer))));
     this.#resizes.disconnect();
-    for (const box of [whole, ...this.#nodes.values()]) this.#resizes.observe(box);
-    if (focused !== undefined) this.#nodes.get(focused)?.focus();
+    for (const { node } of this.#cards.values()) this.#resizes.observe(node);
+    if (focused !== undefined) this.#cards.get(focused)?.node.focus({ preventScroll: true });
   }
 
-  /** @param {Relation} relation */
-  #node(relation) {
-    const rate = element("span", { class: "rate", title: relation.kind === "table" ? "Records a second" : "Changes a second" });
-    const parts = [element("span", { class: "kind" }), element("strong"), rate, element("span", { class: "state" }), element("span", { class: "fault" })];
-    const node = element("a", { class: "node", href: this.#link(relation), "data-kind": relation.kind }, ...parts);
-    this.#nodes.set(relation.id, node);
-    return node;
-  }
-
+  /** Draws the edges between where the browser has put the cards and lanes. */
   #route() {
-    for (const { route, path } of this.#edges) {
-      const stops = route.map(({ box }) => ({ left: box.offsetLeft, right: box.offsetLeft + box.offsetWidth, y: box.offsetTop + box.offsetHeight / 2 }));
-      const curves = stops.slice(1).map((stop, index) => {
-        const before = stops[index];
-        const middle = (before.right + stop.left) / 2;
-        return `H${before.right}C${middle} ${before.y} ${middle} ${stop.y} ${stop.left} ${stop.y}`;
+    const outlines = this.#edges.map(({ boxes }) => {
+      const level = (/** @type {HTMLElement} */ box) => box.offsetTop + box.offsetHeight / 2;
+      const curves = boxes.slice(1).map((box, index) => {
+        const before = boxes[index];
+        const start = before.offsetLeft + before.offsetWidth;
+        const middle = (start + box.offsetLeft) / 2;
+        return `H${start}C${middle} ${level(before)} ${middle} ${level(box)} ${box.offsetLeft} ${level(box)}`;
       });
-      path.setAttribute("d", `M${stops[0].right} ${stops[0].y}${curves.join("")}`);
-    }
+      return `M${boxes[0].offsetLeft + boxes[0].offsetWidth} ${level(boxes[0])}${curves.join("")}`;
+    });
+    // Writing only after all the reading spares the browser a layout for each edge.
+    this.#edges.forEach(({ path }, index) => path.setAttribute("d", outlines[index]));
   }
 
-  /** Scrolls the graph, and not the page as `scrollIntoView` would. @param {HTMLElement} node */
-  #reveal(node) {
-    const [inner, outer] = [node, this.#parent].map((box) => box.getBoundingClientRect());
-    if (inner.left < outer.left || inner.right > outer.right) this.#parent.scrollLeft = node.offsetLeft - (outer.width - inner.width) / 2;
-    if (inner.top < outer.top || inner.bottom > outer.bottom) this.#parent.scrollTop = node.offsetTop - (outer.height - inner.height) / 2;
-  }
-
-  /** An arrow key moves the focus to the nearest node in its direction. @param {KeyboardEvent} event */
-  #step(event) {
-    const direction = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key];
-    const from = event.target;
-    if (!direction || event.altKey || event.metaKey || !(from instanceof HTMLAnchorElement)) return;
-    const offsets = Array.from(this.#nodes.values(), (node) => ({ node, x: node.offsetLeft - from.offsetLeft, y: node.offsetTop - from.offsetTop }));
-    const ahead = offsets.filter(({ x, y }) => (direction[0] ? x * direction[0] > 0 : x === 0 && y * direction[1] > 0));
-    ahead.sort((a, b) => Math.abs(a.x) - Math.abs(b.x) || Math.abs(a.y) - Math.abs(b.y))[0]?.node.focus();
+  /** @param {KeyboardEvent} event */
+  #press(event) {
+    const { key, target } = event;
+    if (event.altKey || event.metaKey || event.ctrlKey || !(target instanceof HTMLAnchorElement)) return;
+    const direction = DIRECTIONS[key];
+    if (direction) this.#step(target, direction);
+    else if (key === "+" || key === "=") this.#zoom.by(ZOOM_STEP);
+    else if (key === "-") this.#zoom.by(1 / ZOOM_STEP);
+    else if (key === "0") this.#zoom.fit();
+    else return;
     event.preventDefault();
+  }
+
+  /** Moves the focus to the nearest card in a direction. @param {HTMLElement} from @param {[number, number]} direction */
+  #step(from, [right, down]) {
+    const offsets = Array.from(this.#cards, ([id, { node }]) => {
+      return { id, node, x: node.offsetLeft - from.offsetLeft, y: node.offsetTop - from.offsetTop };
+    });
+    const ahead = offsets.filter(({ x, y }) => (right ? x * right > 0 : x === 0 && y * down > 0));
+    const [nearest] = ahead.sort((a, b) => Math.abs(a.x) - Math.abs(b.x) || Math.abs(a.y) - Math.abs(b.y));
+    if (!nearest) return;
+    this.#setTabStop(nearest.id);
+    nearest.node.focus({ preventScroll: true });
+    this.#zoom.reveal(nearest.node);
   }
 }

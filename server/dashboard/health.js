@@ -1,5 +1,6 @@
 // Shows a health as the server worked it out: a badge for the state, and each problem with its remedy.
 
+import { linkTo } from "./address.js";
 import { explanation, request } from "./api.js";
 import { button, element, say } from "./dom.js";
 
@@ -52,17 +53,18 @@ export function problemList({ problems }, list = element("ul")) {
 
 /** @param {Problem} problem */
 function problemItem({ relation, state, statement, inspect }) {
-  const title = element("strong", {}, `${STATES[state].label}: `, relation ?? "the server");
+  const title = element("strong", {}, STATES[state].label);
+  if (relation !== null) title.append(": ", element("a", { href: linkTo(relation) }, relation));
   const item = element("li", { class: `notice ${STATES[state].tone}` }, title);
   item.append(element("p", { class: "cause" }), element("p", { class: "remedy" }));
   if (statement) {
     const outcome = element("p", { class: "outcome", role: "status", hidden: "" });
     const run = button("Run", () => mend(statement, run, outcome));
-    item.append(element("div", { class: "statement" }, element("code", {}, statement), run), outcome);
+    item.append(element("div", { class: "offer" }, element("code", {}, statement), run), outcome);
   }
   if (inspect) {
     const open = button("Open in the console", () => offerToConsole(inspect));
-    item.append(element("div", { class: "statement" }, element("code", {}, inspect), open));
+    item.append(element("div", { class: "offer" }, element("code", {}, inspect), open));
   }
   return item;
 }

@@ -1,122 +1,184 @@
-// Keeps the page's copy of one relation current. A small one is held whole and changed by the
-// server's events. Of a large one, a view that is not materialized, or one whose events this user
-// may not have, the first rows are polled.
+// A live table of any size. The server sorts, filters and pages it, and sends the page of rows again when that
+// changes. The order is total, so a row moves only when it or one before it changes.
 
-import { changes, Exact, Flood, isDenial, query, quoted, Refusal, spelling } from "./api.js";
+import { Exact, explanation, quoted, Refusal } from "./api.js";
+import { Grid, PAGE_ROWS } from "./grid.js";
+import { watch } from "./socket.js";
 
 /**
- * @import { Relation, Row, SortKey } from "./api.js"
- * @typedef {{rows: Row[], isWhole: boolean, isPolled: boolean}} Snapshot
- * @typedef {{rows: (snapshot: Snapshot) => void, failed: (reason: string) => void}} Listener
+ * @import { Address } from "./address.js"
+ * @import { Column, Health, Parameter, Result, SortKey } from "./api.js"
+ * @typedef {{sql: string, parameters: Parameter[]}} Condition Its `sql` is empty when there is no filter.
+ * @typedef {{health: Health | null, error: Error | null}} Report With neither, the rows are on their way.
+ *
+ * @typedef {object} Source
+ * @property {string} label
+ * @property {string} from What follows FROM.
+ * @property {Parameter[]} [parameters] Those in `from`, which a condition's own follow.
+ * @property {Column[]} columns
+ * @property {number[]} [key]
+ * @property {SortKey[]} [order]
+ * @property {boolean} [hasHiddenOrder] Whether it has an order of its own that its columns cannot express.
  */
 
-const MAX_STREAMED_ROWS = 20_000;
-const POLLED_ROWS = 1000;
-const POLL_MS = 1000;
-const RETRY_MS = 1500;
-const DRAW_MS = 80;
-/** Polling and drawing rest this many times as long as they took, to leave time for other work. */
-const REST_FACTOR = 4;
+/** The order that the address asks for. @param {Source} source @param {Address} address */
+function chosenSort({ columns }, address) {
+  const route = address.route();
+  const column = columns.findIndex(({ name }) => name === route.get("sort"));
+  return column < 0 ? null : { column, descending: route.has("desc") };
+}
 
-/** @param {number} ms */
-const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+/** @param {Source} source @param {SortKey | null} sort */
+function orderClause({ columns, key = [], order = [], hasHiddenOrder }, sort) {
+  if ((hasHiddenOrder && !sort) || columns.length === 0) return "";
+  // The key settles most ties, but a mask can make keys equal, so every other column follows it.
+  const ties = [...key, ...columns.keys()].map((column) => ({ column, descending: false }));
+  /** @type {SortKey[]} */
+  const keys = [...(sort ? [sort] : []), ...(hasHiddenOrder ? [] : order), ...ties];
+  /** @type {Map<number, string>} */
+  const terms = new Map();
+  for (const { column, descending, nulls_first: nullsFirst } of keys) {
+    if (terms.has(column)) continue;
+    const nulls = nullsFirst === undefined ? "" : ` NULLS ${nullsFirst ? "FIRST" : "LAST"}`;
+    terms.set(column, `${column + 1}${descending ? " DESC" : ""}${nulls}`);
+  }
+  return ` ORDER BY ${[...terms.values()].join(", ")}`;
+}
 
-export class Follower {
-  #stopped = new AbortController();
-  #relation;
-  #listener;
-  /** The user's order, which a poll must ask for to get the right rows. @type {SortKey | null} */
-  sort;
+/** @param {string} outputs @param {Source} source @param {Condition | undefined} condition */
+function select(outputs, { from, parameters = [] }, condition) {
+  return {
+    sql: `SELECT ${outputs} FROM ${from}${condition?.sql ? ` WHERE ${condition.sql}` : ""}`,
+    parameters: [...parameters, ...(condition?.parameters ?? [])],
+  };
+}
 
-  /** @param {Relation} relation @param {SortKey | null} sort @param {Listener} listener */
-  constructor(relation, sort, listener) {
-    this.#relation = relation;
-    this.#listener = listener;
-    this.sort = sort;
-    this.#run();
+/**
+ * The query for all of a table's pages, in the order shown.
+ * @param {Source} source @param {Condition | undefined} condition @param {Address} address
+ */
+export function wholeQuery(source, condition, address) {
+  // A grant on some of the columns does not cover `*`.
+  const { sql, parameters } = select(source.columns.map(({ name }) => quoted(name)).join(", "), source, condition);
+  return { sql: sql + orderClause(source, chosenSort(source, address)), parameters };
+}
+
+export class LiveTable {
+  #parent;
+  #source;
+  #address;
+  #reported;
+  #grid;
+  /** @type {Condition | undefined} */
+  #condition;
+  #page = 0;
+  #pageRows = PAGE_ROWS;
+  /** How many rows pass the filter, once that is known. @type {number | null} */
+  #total = null;
+  /** Whether the rows on the page are those of the present watch. */
+  #isShown = false;
+  /** @type {{stop: () => void} | null} */
+  #rowsWatch = null;
+  /** @type {{stop: () => void} | null} */
+  #countWatch = null;
+
+  /**
+   * @param {HTMLElement} parent
+   * @param {Source} source
+   * @param {{address: Address, condition?: Condition, reported: (report: Report) => void}} options
+   */
+  constructor(parent, source, { address, condition, reported }) {
+    this.#parent = parent;
+    this.#source = source;
+    this.#address = address;
+    this.#reported = reported;
+    this.#grid = new Grid(parent, source.columns, {
+      label: source.label,
+      key: source.key,
+      leading: source.hasHiddenOrder ? undefined : source.order?.[0],
+      sort: chosenSort(source, address),
+      sorted: () => this.#sorted(),
+      turned: (page) => this.#turn(page),
+    });
+    this.filter(condition);
+  }
+
+  /** @param {Condition | undefined} condition */
+  filter(condition) {
+    this.#condition = condition;
+    this.#total = null;
+    this.#turn(0);
+    this.#countWatch?.stop();
+    this.#countWatch = watch(select("COUNT(*)", this.#source, condition), {
+      result: ({ rows: [[count]] }) => this.#counted(count instanceof Exact ? count.rounded : 0),
+      // Whatever fails the count fails the rows too, and is shown in their place.
+      failed: () => {},
+    });
   }
 
   stop() {
-    this.#stopped.abort();
+    this.#rowsWatch?.stop();
+    this.#countWatch?.stop();
+    this.#parent.replaceChildren();
   }
 
-  async #run() {
-    const { signal } = this.#stopped;
-    const { kind, columns, order } = this.#relation;
-    // Events lack a column that a view only sorts by, and cannot carry one named like their own field.
-    let mayStream = kind !== "view" && order.every((key) => key.column < columns.length) && !columns.some(({ name }) => name === "_diff" || name === "_epoch");
-    while (!signal.aborted) {
-      const started = performance.now();
-      try {
-        if (mayStream && (await this.#isSmall())) {
-          await this.#stream();
-          await pause(DRAW_MS);
-        } else {
-          await this.#poll();
-          await pause(Math.max(POLL_MS, (performance.now() - started) * REST_FACTOR));
-        }
-      } catch (error) {
-        if (signal.aborted) return;
-        if (error instanceof Flood || (mayStream && isDenial(error))) {
-          mayStream = false;
-          continue;
-        }
-        this.#listener.failed(error instanceof Refusal ? error.message : "The connection was lost. Reconnecting…");
-        await pause(RETRY_MS);
-      }
+  #sorted() {
+    const { sort } = this.#grid;
+    this.#address.amend({ sort: sort && this.#source.columns[sort.column].name, desc: sort?.descending ? "1" : null });
+    this.#turn(0);
+  }
+
+  /** @param {number} page */
+  #turn(page) {
+    this.#page = page;
+    this.#isShown = false;
+    this.#grid.markOutdated();
+    const { sql, parameters } = wholeQuery(this.#source, this.#condition, this.#address);
+    const paged = `${sql} LIMIT ${this.#pageRows} OFFSET ${page * this.#pageRows}`;
+    this.#rowsWatch?.stop();
+    this.#rowsWatch = watch({ sql: paged, parameters }, {
+      result: (result) => this.#show(result),
+      failed: (error) => this.#fail(error),
+    });
+  }
+
+  /** @param {Result} result */
+  #show({ rows, is_cut: isCut, health }) {
+    if (isCut && this.#pageRows > 1) return this.#shrinkPages(Math.max(1, rows.length));
+    this.#grid.showRows(rows, this.#isShown);
+    if (isCut && rows.length === 0) this.#grid.showFailure("This row is too large to show. Export it instead.");
+    this.#isShown = true;
+    this.#showPlace();
+    this.#reported({ health, error: null });
+  }
+
+  /** Rows so large that the server cut a page short get smaller pages, or some could not be reached. */
+  #shrinkPages(/** @type {number} */ pageRows) {
+    const first = this.#page * this.#pageRows;
+    this.#pageRows = pageRows;
+    this.#turn(Math.floor(first / pageRows));
+  }
+
+  /** @param {Error} error */
+  #fail(error) {
+    // Rows outlast a lost connection, which the page announces, but not a refusal.
+    if (error instanceof Refusal) {
+      this.#isShown = false;
+      this.#grid.showFailure(explanation(error));
     }
+    this.#reported({ health: null, error });
   }
 
-  async #isSmall() {
-    const sql = `SELECT COUNT(*) FROM (SELECT 1 AS one FROM ${this.#relation.path} LIMIT ${MAX_STREAMED_ROWS + 1}) AS bounded`;
-    const count = (await query(sql, this.#stopped.signal)).rows[0][0];
-    return count instanceof Exact && count.rounded <= MAX_STREAMED_ROWS;
+  /** @param {number} total */
+  #counted(total) {
+    this.#total = total;
+    const lastPage = Math.max(0, Math.ceil(total / this.#pageRows) - 1);
+    if (this.#page > lastPage) this.#turn(lastPage);
+    else this.#showPlace();
   }
 
-  async #poll() {
-    const { sort } = this;
-    const order = sort ? ` ORDER BY ${sort.column + 1}${sort.descending ? " DESC" : ""}` : "";
-    // A grant on some of the columns does not cover `*`.
-    const names = this.#relation.columns.map(({ name }) => quoted(name)).join(", ");
-    const { rows, isCut } = await query(`SELECT ${names} FROM ${this.#relation.path}${order} LIMIT ${POLLED_ROWS + 1}`, this.#stopped.signal);
-    this.#stopped.signal.throwIfAborted();
-    this.#listener.rows({ rows: rows.slice(0, POLLED_ROWS), isWhole: !isCut && rows.length <= POLLED_ROWS, isPolled: true });
-  }
-
-  /** Returns when the relation has grown too large, or the user's access has changed. */
-  async #stream() {
-    /** @type {Map<string, {row: Row, count: number}>} */
-    const held = new Map();
-    let [total, timer, due, hasBegun] = [0, 0, 0, false];
-    const publish = () => {
-      if (this.#stopped.signal.aborted) return;
-      const started = performance.now();
-      const rows = [];
-      for (const { row, count } of held.values()) for (let copy = 0; copy < count; copy++) rows.push(row);
-      timer = 0;
-      this.#listener.rows({ rows, isWhole: true, isPolled: false });
-      due = performance.now() + Math.max(DRAW_MS, (performance.now() - started) * REST_FACTOR);
-    };
-    try {
-      for await (const epoch of changes(this.#relation, this.#stopped.signal)) {
-        hasBegun = true;
-        for (const { row, diff } of epoch) {
-          const identity = spelling(row);
-          const count = (held.get(identity)?.count ?? 0) + diff;
-          if (count < 0) throw new Refusal({ message: "A row was retracted that the page does not have. Reading the rows again…" });
-          if (count === 0) held.delete(identity);
-          else held.set(identity, { row, count });
-          total += diff;
-        }
-        // The margin keeps a relation near the limit from switching back and forth.
-        if (total > MAX_STREAMED_ROWS * 1.1) return;
-        timer ||= setTimeout(publish, due - performance.now());
-      }
-      throw new Error("the server ended the stream");
-    } catch (error) {
-      if (!hasBegun || !isDenial(error)) throw error;
-    } finally {
-      clearTimeout(timer);
-    }
+  #showPlace() {
+    if (!this.#isShown || this.#total === null) return;
+    this.#grid.showPlace({ page: this.#page, pageRows: this.#pageRows, total: this.#total, isWhole: true });
   }
 }

@@ -81,7 +81,7 @@ function send(message) {
 export function watch(request, listener) {
   const id = ++lastId;
   watches.set(id, { request, listener });
-  send({ id, watch: request });
+  if (!document.hidden) send({ id, watch: request });
   return {
     stop() {
       if (watches.delete(id)) send({ id, stop: true });
@@ -112,12 +112,14 @@ export function run(sql, onStatement) {
 /** Connects with the browser's present login, in place of any connection that there is. */
 export async function connect() {
   hangUp();
+  failWatches(new Error("the page is connecting"));
   const attempt = ++attempts;
   // A refused WebSocket handshake gives no reason, so a plain request goes first.
   const answer = await request("v1/login", { signal: AbortSignal.timeout(MAX_SILENCE_MS) }).catch((error) => error);
   if (attempt !== attempts) return;
   if (answer instanceof Refusal && answer.httpStatus === 401) {
-    forgetLogin();
+    // A restart of the server ends every login, and the same user may be back for their drafts.
+    emit("cleared", "access");
     emit("unauthenticated", null);
   } else if (answer instanceof Error) {
     lose(answer);
@@ -147,15 +149,32 @@ function lose(error) {
   hangUp();
   retryTimer = setTimeout(connect, RETRY_MS);
   emit("closed", error);
-  for (const { listener } of [...watches.values()]) listener.failed(new Error("the connection was lost"));
+  failWatches(new Error("the connection was lost"));
 }
+
+/** @param {Error} error */
+function failWatches(error) {
+  for (const { listener } of [...watches.values()]) listener.failed(error);
+}
+
+function sendWatches() {
+  for (const [id, { request }] of watches) send({ id, watch: request });
+}
+
+// The server is spared the queries of a window that nobody can see.
+document.addEventListener("visibilitychange", () => {
+  if (!document.hidden) return sendWatches();
+  for (const id of watches.keys()) send({ id, stop: true });
+  failWatches(new Error("the window is hidden"));
+});
 
 function expectMessage() {
   clearTimeout(silenceTimer);
   silenceTimer = setTimeout(() => lose(new Error("the server has gone silent")), MAX_SILENCE_MS);
 }
 
-function forgetLogin() {
+/** Clears the page of everything that belongs to the login it had. */
+export function forgetLogin() {
   if (!identity) return;
   identity = null;
   emit("cleared", "login");
@@ -167,7 +186,7 @@ function open(hello) {
   if (hello.user !== identity?.user || hello.viewer !== identity.viewer) forgetLogin();
   identity = hello;
   isOpen = true;
-  for (const [id, { request }] of watches) send({ id, watch: request });
+  if (!document.hidden) sendWatches();
   emit("opened", hello);
 }
 

@@ -4,13 +4,13 @@ import { element } from "./dom.js";
 
 const STORAGE_KEY = "viewmill-theme";
 
-/** @param {HTMLElement} button @param {() => void} changed */
-export function startTheme(button, changed) {
-  const [system, root] = [matchMedia("(prefers-color-scheme: dark)"), document.documentElement.dataset];
+/** @param {HTMLElement} button */
+export function startTheme(button) {
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  const root = document.documentElement.dataset;
   const isDark = () => (root.theme ? root.theme === "dark" : system.matches);
   const show = () => {
     button.textContent = isDark() ? "Light theme" : "Dark theme";
-    changed();
   };
   const stored = withStorage((storage) => storage.getItem(STORAGE_KEY));
   if (stored === "light" || stored === "dark") root.theme = stored;
