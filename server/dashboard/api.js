@@ -61,7 +61,6 @@
  * @property {Column[]} columns
  * @property {number[]} key
  * @property {SortKey[]} order
- * @property {boolean} has_hidden_order Whether it is ordered by something that is not among its columns.
  * @property {boolean} keeps_rows It is false for a source whose records only pass through.
  * @property {number[]} reads
  * @property {number} changes

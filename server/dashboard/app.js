@@ -27,8 +27,8 @@ let shownPath;
 const graph = new Graph();
 const panel = new RelationPanel();
 const search = new Search();
-const login = new Login();
 const sqlConsole = new Console(byId("console-body"));
+const login = new Login(() => sqlConsole.forgetDrafts());
 
 /** The relation that the link names, or else the view already shown, or else the first. @param {Relation[]} all */
 function selected(all) {
@@ -73,7 +73,6 @@ function clear() {
   graph.show([], undefined);
   search.setRelations([]);
   sqlConsole.setRelations([], undefined);
-  sqlConsole.clearRows();
   clearOverview();
 }
 
@@ -107,7 +106,6 @@ async function share(sql) {
 
 on("opened", (identity) => {
   login.show(identity);
-  sqlConsole.setUser(identity.user);
   byId("page").hidden = false;
 });
 on("status", (status) => {
@@ -129,7 +127,6 @@ on("cleared", (what) => {
   if (what !== "login") return;
   login.clear();
   search.clear();
-  sqlConsole.clear();
 });
 on("unauthenticated", () => {
   byId("page").hidden = true;

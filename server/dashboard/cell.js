@@ -142,7 +142,8 @@ function refill(list, before, after, limit) {
     return entry.animate([from, { ...from, offset: 0.65, easing: "ease-in-out" }, to], REFILL_MS);
   };
   for (const [count, index] of departures.entries()) {
-    const gone = element("li", { class: "gone", "aria-hidden": "true" }, rank("×"), draw(before[index], new Map(), ""));
+    const gone = element("li", { class: "gone", "aria-hidden": "true" });
+    gone.append(rank("×"), draw(before[index], new Map(), ""));
     list.insertBefore(gone, list.children[index] ?? null);
     slide(gone, false).onfinish = () => gone.remove();
     if (arrivals[count]) slide(arrivals[count], true);

@@ -77,7 +77,10 @@ export function bytes(count) {
 /** @param {number} ms */
 export const duration = (ms) => (ms >= 1000 ? `${(ms / 1000).toFixed(1)} s` : `${ms.toFixed(ms < 10 ? 1 : 0)} ms`);
 
-/** A word and how far its work has got, such as "building 42%". @param {string} word @param {number | null} progress */
+/**
+ * A word and how far its work has got, such as "Building 42%".
+ * @param {string} word @param {number | null} progress
+ */
 export function progressed(word, progress) {
   return progress === null ? word : `${word} ${Math.floor(progress * 100)}%`;
 }

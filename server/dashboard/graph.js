@@ -2,7 +2,7 @@
 // Tab key, and the arrow keys move among them.
 
 import { linkName, linkTo } from "./address.js";
-import { Card } from "./card.js";
+import { caption, Card } from "./card.js";
 import { byId, counted, element, say } from "./dom.js";
 import { layOut, lineage } from "./layout.js";
 import { Zoom } from "./zoom.js";
@@ -71,11 +71,12 @@ export class Graph {
     const shown = root ? lineage(relations, root) : relations;
     byId("dataflow").hidden = relations.length === 0;
     byId("lineage").ariaPressed = String(root !== undefined);
-    const tally = (/** @type {string} */ noun) => counted(relations.filter(({ kind }) => kind.endsWith(noun)).length, noun);
+    /** @param {string} noun */
+    const tally = (noun) => counted(relations.filter(({ kind }) => kind.endsWith(noun)).length, noun);
     const part = shown.length < relations.length ? [`${shown.length} shown`] : [];
     say(byId("summary"), [tally("table"), tally("view"), tally("sink"), ...part].join(" · "));
 
-    const shape = JSON.stringify(shown.map(({ id, path, kind, connector, reads }) => [id, path, kind, connector, reads]));
+    const shape = JSON.stringify(shown.map((each) => [each.id, each.path, caption(each), each.reads]));
     const isRebuilt = shape !== this.#shape;
     this.#shape = shape;
     if (isRebuilt) this.#build(shown);
@@ -132,7 +133,8 @@ export class Graph {
       const card = slot.relation && this.#cards.get(slot.relation.id);
       return [slot, card ? card.node : element("div", { class: "lane" })];
     }));
-    const boxesOf = (/** @type {import("./layout.js").Slot[]} */ slots) => slots.flatMap((slot) => boxes.get(slot) ?? []);
+    /** @param {import("./layout.js").Slot[]} slots */
+    const boxesOf = (slots) => slots.flatMap((slot) => boxes.get(slot) ?? []);
     const svg = document.createElementNS(SVG, "svg");
     svg.ariaHidden = "true";
     this.#edges = edges.map(({ from, to, route }) => {
@@ -140,7 +142,8 @@ export class Graph {
       path.classList.add("edge");
       return { from, to, boxes: boxesOf(route), path };
     });
-    this.#drawing.replaceChildren(svg, ...layers.map((layer) => element("div", { class: "layer" }, ...boxesOf(layer))));
+    const columns = layers.map((layer) => element("div", { class: "layer" }, ...boxesOf(layer)));
+    this.#drawing.replaceChildren(svg, ...columns);
     this.#resizes.disconnect();
     for (const { node } of this.#cards.values()) this.#resizes.observe(node);
     if (focused !== undefined) this.#cards.get(focused)?.node.focus({ preventScroll: true });
@@ -175,7 +178,7 @@ export class Graph {
     event.preventDefault();
   }
 
-  /** Moves the focus to the nearest card in a direction. @param {HTMLElement} from @param {[number, number]} direction */
+  /** Focuses the nearest card in a direction. @param {HTMLElement} from @param {[number, number]} direction */
   #step(from, [right, down]) {
     const offsets = Array.from(this.#cards, ([id, { node }]) => {
       return { id, node, x: node.offsetLeft - from.offsetLeft, y: node.offsetTop - from.offsetTop };

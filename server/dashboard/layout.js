@@ -36,7 +36,7 @@ export function layOut(relations) {
   const layers = [];
   /** @type {Edge[]} */
   const edges = [];
-  /** A relation's card, then the lanes that carry its changes on. @type {Map<number, {depth: number, slots: Slot[]}>} */
+  /** Each relation's card, then the lanes that lead on. @type {Map<number, {depth: number, slots: Slot[]}>} */
   const placed = new Map();
 
   /** @param {number} depth @param {Relation | null} relation @param {Slot[]} inputs */

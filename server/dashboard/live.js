@@ -18,7 +18,6 @@ import { watch } from "./socket.js";
  * @property {Column[]} columns
  * @property {number[]} [key]
  * @property {SortKey[]} [order]
- * @property {boolean} [hasHiddenOrder] Whether it has an order of its own that its columns cannot express.
  */
 
 /** The order that the address asks for. @param {Source} source @param {Address} address */
@@ -29,12 +28,12 @@ function chosenSort({ columns }, address) {
 }
 
 /** @param {Source} source @param {SortKey | null} sort */
-function orderClause({ columns, key = [], order = [], hasHiddenOrder }, sort) {
-  if ((hasHiddenOrder && !sort) || columns.length === 0) return "";
+function orderClause({ columns, key = [], order = [] }, sort) {
+  if (columns.length === 0) return "";
   // The key settles most ties, but a mask can make keys equal, so every other column follows it.
   const ties = [...key, ...columns.keys()].map((column) => ({ column, descending: false }));
   /** @type {SortKey[]} */
-  const keys = [...(sort ? [sort] : []), ...(hasHiddenOrder ? [] : order), ...ties];
+  const keys = [...(sort ? [sort] : []), ...order, ...ties];
   /** @type {Map<number, string>} */
   const terms = new Map();
   for (const { column, descending, nulls_first: nullsFirst } of keys) {
@@ -95,7 +94,7 @@ export class LiveTable {
     this.#grid = new Grid(parent, source.columns, {
       label: source.label,
       key: source.key,
-      leading: source.hasHiddenOrder ? undefined : source.order?.[0],
+      leading: source.order?.[0],
       sort: chosenSort(source, address),
       sorted: () => this.#sorted(),
       turned: (page) => this.#turn(page),

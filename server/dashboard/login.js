@@ -5,7 +5,10 @@ import { explanation, request } from "./api.js";
 import { byId, element, say, toast } from "./dom.js";
 import { connect, forgetLogin } from "./socket.js";
 
-/** @import { Identity } from "./api.js" */
+/**
+ * @import { Identity } from "./api.js"
+ * @typedef {"v1/login" | "v1/login/as" | "v1/logout"} Change The route that changed the login.
+ */
 
 export class Login {
   #form = /** @type {HTMLFormElement} */ (byId("login"));
@@ -13,8 +16,11 @@ export class Login {
   #windows = new BroadcastChannel("viewmill-login");
   /** What the list of users was drawn from. */
   #users = "";
+  #loggedOut;
 
-  constructor() {
+  /** @param {() => void} loggedOut Called in every window when the user logs out of one. */
+  constructor(loggedOut) {
+    this.#loggedOut = loggedOut;
     this.#form.addEventListener("submit", (event) => {
       event.preventDefault();
       this.#logIn();
@@ -28,7 +34,7 @@ export class Login {
       this.#viewAs.value = "";
       this.#change("v1/login/as", { user });
     });
-    this.#windows.addEventListener("message", ({ data }) => reconnect(data.hasEnded));
+    this.#windows.addEventListener("message", ({ data }) => this.#follow(data));
   }
 
   /** @param {Identity} identity */
@@ -84,7 +90,7 @@ export class Login {
     say(byId("login-failure"), "");
     try {
       await request("v1/login", { json: Object.fromEntries(new FormData(this.#form)) });
-      this.#announce(false);
+      this.#announce("v1/login");
     } catch (error) {
       say(byId("login-failure"), explanation(error));
       /** @type {HTMLInputElement} */ (byId("login-password")).select();
@@ -92,27 +98,30 @@ export class Login {
     this.#form.ariaBusy = null;
   }
 
-  /** @param {"v1/logout" | "v1/login/as"} route @param {object} json */
+  /** @param {Change} route @param {object} json */
   async #change(route, json) {
     try {
       await request(route, { json });
     } catch (error) {
       return toast(explanation(error));
     }
-    // The address can hold a filter's values, which are not for whoever comes next.
-    if (route === "v1/logout") history.replaceState(null, "", location.pathname);
-    this.#announce(true);
+    this.#announce(route);
   }
 
-  /** @param {boolean} hasEnded Whether the login that the windows had is surely over. */
-  #announce(hasEnded) {
-    this.#windows.postMessage({ hasEnded });
-    reconnect(hasEnded);
+  /** @param {Change} change */
+  #announce(change) {
+    this.#windows.postMessage(change);
+    this.#follow(change);
   }
-}
 
-/** @param {boolean} hasEnded */
-function reconnect(hasEnded) {
-  if (hasEnded) forgetLogin();
-  connect();
+  /** @param {Change} change */
+  #follow(change) {
+    forgetLogin();
+    if (change === "v1/logout") {
+      // The address can hold a filter's values, which are not for whoever comes next.
+      history.replaceState(null, "", location.pathname);
+      this.#loggedOut();
+    }
+    connect();
+  }
 }

@@ -13,12 +13,17 @@ const MAX_INDENTS = 12;
 /** @param {Value} value */
 const amount = (value) => (value instanceof Exact ? value.rounded : 0);
 
-/** A figure, over a bar for its share of the view's whole. @param {string} text @param {number} share */
-function measured(text, share) {
+/**
+ * A figure over a bar for its share of the view's whole. An operator that is not measured has neither.
+ * @param {Value} value @param {number} whole @param {(figure: number) => string} inWords
+ */
+function measured(value, whole, inWords) {
+  if (value === null) return element("td");
+  const share = amount(value) / (whole || 1);
   const bar = element("span");
   bar.style.width = `${share * 100}%`;
   const title = `${Math.round(share * 100)}% of the view's`;
-  return element("td", { class: "number", title }, text, element("span", { class: "share" }, bar));
+  return element("td", { class: "number", title }, inWords(amount(value)), element("span", { class: "share" }, bar));
 }
 
 export class Operators {
@@ -52,9 +57,9 @@ export class Operators {
       name.style.marginLeft = `${Math.min(amount(depth), MAX_INDENTS) * INDENT_PX}px`;
       return element("tr", {},
         element("td", {}, name),
-        element("td", { class: "number" }, amount(held).toLocaleString("en")),
-        measured(bytes(amount(size)), amount(size) / (allBytes || 1)),
-        measured(duration(amount(seconds) * 1000), amount(seconds) / (allSeconds || 1)));
+        element("td", { class: "number" }, held === null ? "" : amount(held).toLocaleString("en")),
+        measured(size, allBytes, bytes),
+        measured(seconds, allSeconds, (figure) => duration(figure * 1000)));
     }));
     say(this.#note, note);
     const totals = `${bytes(allBytes)} of state and ${duration(allSeconds * 1000)} of processor time in all`;

@@ -41,7 +41,8 @@ export function showServer({ epoch, error, epoch_p99_seconds: p99, memory_bytes:
   const figures = [["Epoch", epoch.toLocaleString("en")]];
   // Only admin is told of the load.
   if (memory) {
-    figures.push(["p99 latency", duration(p99 * 1000)], ["Memory", bytes(memory) + (limit ? ` of ${bytes(limit)}` : "")]);
+    figures.push(["p99 latency", duration(p99 * 1000)]);
+    figures.push(["Memory", bytes(memory) + (limit ? ` of ${bytes(limit)}` : "")]);
   }
   byId("figures").replaceChildren(...figures.map(([name, value]) => {
     return element("div", {}, element("dt", {}, name), element("dd", {}, value));

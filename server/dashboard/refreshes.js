@@ -85,13 +85,14 @@ export class Refreshes {
   #lists;
   #parameters;
 
-  /** @param {HTMLElement} state Takes a line about the policy. @param {HTMLElement} lists @param {Relation} relation */
+  /** @param {HTMLElement} state Takes the policy's line. @param {HTMLElement} lists @param {Relation} relation */
   constructor(state, lists, { kind, path }) {
     this.#state = state;
     this.#lists = lists;
     this.#parameters = pathParts(path);
     const runs = new Listing("task-runs", MAX_RUNS, { label: "Latest task runs" });
-    const partitions = new Listing("partitions", MAX_PARTITIONS, { label: "Partitions", key: [0], descending: [0, 1, 2] });
+    const options = { label: "Partitions", key: [0], descending: [0, 1, 2] };
+    const partitions = new Listing("partitions", MAX_PARTITIONS, options);
     lists.replaceChildren(this.#failure, runs.node, partitions.node);
     if (kind === "table") this.#follow(partitionsQuery("total_bytes"), (result) => partitions.show(result));
     if (kind !== "materialized view") return;
@@ -109,7 +110,8 @@ export class Refreshes {
       },
       failed: (error) => {
         // The page already says so when the server does not answer.
-        if (error instanceof Refusal) say(this.#failure, `The partitions and refreshes cannot be read: ${error.message}`);
+        if (!(error instanceof Refusal)) return;
+        say(this.#failure, `The partitions and refreshes cannot be read: ${error.message}`);
       },
     }));
   }

@@ -30,13 +30,13 @@ function tabsOf({ kind, keeps_rows: keepsRows }) {
 }
 
 /** What the panel's parts were made from. They are made anew when it changes. @param {Relation} relation */
-function signature({ id, path, kind, columns, key, order, has_hidden_order: isHidden, is_metric: isMetric, sql }) {
-  return JSON.stringify([id, path, kind, columns, key, order, isHidden, isMetric && sql]);
+function signature({ id, path, kind, columns, key, order, is_metric: isMetric, sql }) {
+  return JSON.stringify([id, path, kind, columns, key, order, isMetric && sql]);
 }
 
 /** @param {Relation} relation @returns {Source} */
-function sourceOf({ name, path, columns, key, order, has_hidden_order: hasHiddenOrder }) {
-  return { label: name, from: path, columns, key, order, hasHiddenOrder };
+function sourceOf({ name, path, columns, key, order }) {
+  return { label: name, from: path, columns, key, order };
 }
 
 export class RelationPanel {
@@ -118,8 +118,8 @@ export class RelationPanel {
       },
     });
     this.#filters = filters;
-    const whole = () => ({ name: relation.name, ...wholeQuery(sourceOf(relation), filters.condition(), this.address) });
-    byId("export").replaceChildren(exportMenu(whole));
+    const query = () => wholeQuery(sourceOf(relation), filters.condition(), this.address);
+    byId("export").replaceChildren(exportMenu(() => ({ name: relation.name, ...query() })));
   }
 
   /** Opens the tab that the address names. @param {Relation} relation */
@@ -155,8 +155,10 @@ export class RelationPanel {
       this.#report = report;
       this.#showHealth();
     };
-    if (!this.#filters) return new Explorer(byId("explorer"), relation, { address, tab, reported, edit: offerToConsole });
-    const options = { address, condition: this.#filters.condition(), reported };
+    if (relation.is_metric) {
+      return new Explorer(byId("explorer"), relation, { address, tab, reported, edit: offerToConsole });
+    }
+    const options = { address, condition: /** @type {FilterEditor} */ (this.#filters).condition(), reported };
     if (tab === "chart") return new Chart(byId("chart"), relation, options);
     return new LiveTable(byId("table"), sourceOf(relation), options);
   }

@@ -68,7 +68,8 @@ export class Table {
   constructor(parent, columns, { label, key, descending = [] }) {
     this.#columns = columns;
     this.#descending = descending;
-    this.#grid = new Grid(parent, columns, { label, key, sorted: () => this.#turn(0), turned: (to) => this.#turn(to) });
+    const turned = (/** @type {number} */ page) => this.#turn(page);
+    this.#grid = new Grid(parent, columns, { label, key, sorted: () => turned(0), turned });
   }
 
   /**

@@ -5,13 +5,15 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
 
-/** Starts `viewmill serve` or `viewmill demo`, which is stopped when the test ends. */
-export async function startServer(test, { command = "serve", http = "127.0.0.1:0", password } = {}) {
+/** Starts `viewmill serve` or `viewmill demo`, which is stopped when the test ends. `data` is its data folder. */
+export async function startServer(test, { command = "serve", http = "127.0.0.1:0", password, data } = {}) {
   const binary = process.env.VIEWMILL_BIN;
   assert.ok(binary, "set VIEWMILL_BIN to the path of the viewmill binary");
   const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("VIEWMILL_"));
   const env = { ...Object.fromEntries(inherited), ...(password ? { VIEWMILL_ADMIN_PASSWORD: password } : {}) };
-  const child = spawn(binary, [command, "--in-memory", "--workers", "2", "--pg", "127.0.0.1:0", "--http", http], { env, stdio: ["ignore", "pipe", "pipe"] });
+  const storage = data ? ["--data-dir", data] : ["--in-memory"];
+  const flags = [...storage, "--workers", "2", "--pg", "127.0.0.1:0", "--http", http];
+  const child = spawn(binary, [command, ...flags], { env, stdio: ["ignore", "pipe", "pipe"] });
   let log = "";
   child.stderr.on("data", (part) => (log += part));
   await once(child, "spawn");
