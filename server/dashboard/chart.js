@@ -1,188 +1,223 @@
-// One numeric column against another column: a line over times or numbers, and bars over labels.
-// Positions are rounded to floats; the legend shows each value with all of its digits.
+// A live chart of a relation or of a metric query. The controls give a plan, the server groups all
+// of the rows by it, and each answer is drawn as bars or as lines, with a note of what it leaves out.
+// A chart over times or numbers has a second watch, on their extent, which decides the buckets.
 
-import { Exact, isNumeric, isTime, spelling } from "./api.js";
-import { compact, element, say } from "./dom.js";
-import { instant } from "./format.js";
-import { colour } from "./theme.js";
+import { explanation, Refusal } from "./api.js";
+import { Bars } from "./chart-bars.js";
+import { Controls, title } from "./chart-controls.js";
+import { Legend } from "./chart-legend.js";
+import { Lines } from "./chart-lines.js";
+import { History, linePoints, position } from "./chart-points.js";
+import {
+  chooseBucket, extentQuery, figuresQuery, isAdditive, MAX_CATEGORIES, MAX_SERIES, readFigures,
+} from "./chart-query.js";
+import { counted, element, say } from "./dom.js";
+import { amountOf } from "./format.js";
+import { watch } from "./socket.js";
 
 /**
- * @import { Column, Relation, Row, Value } from "./api.js"
- * @typedef {Pick<Relation, "columns" | "key" | "order">} Layout
- * @typedef {{x: number, y: number | null, label: string, text: string}} Point
+ * @import { Address } from "./address.js"
+ * @import { Result } from "./api.js"
+ * @import { Subject } from "./chart-controls.js"
+ * @import { Bucket, Figures, Plan, Scope } from "./chart-query.js"
+ * @import { Report } from "./live.js"
  */
 
-const MAX_BARS = 40;
-const MAX_HISTORY = 600;
-const HEIGHT = 380;
-const FONT = "12px Inter, Roboto, Arial, sans-serif";
-/** In place of a column for x: the first row's value at each change since the page showed it. */
-const HISTORY = -1;
+/** @type {Partial<Record<Plan["aggregate"], string>>} */
+const ADJECTIVES = { avg: "average ", min: "least ", max: "greatest " };
 
-/** @param {Column} column */
-const title = ({ name, label }) => label ?? name;
+/** @param {Plan} plan */
+const figureTitle = ({ y, aggregate }) => (y ? `${ADJECTIVES[aggregate] ?? ""}${title(y)}` : "rows");
 
-/** @param {Value} value */
-const text = (value) => (typeof value === "string" ? value : value === null ? "NULL" : spelling(value));
+/** @param {Plan} plan */
+function chartTitle(plan) {
+  const split = plan.series ? ` and ${title(plan.series)}` : "";
+  return `Chart of ${figureTitle(plan)} by ${plan.x ? title(plan.x) : "time"}${split}`;
+}
 
-/** The columns that a reader most likely wants. @param {Layout} relation */
-function defaults({ columns, key, order }) {
-  const all = [...columns.keys()];
-  const numbers = all.filter((index) => isNumeric(columns[index]));
-  const labels = all.filter((index) => !numbers.includes(index) && !/[\]>]$/.test(columns[index].type));
-  const figures = numbers.filter((index) => !key.includes(index));
-  const y = figures.find((index) => index === order[0]?.column) ?? figures[0] ?? numbers[0];
-  return { x: labels.find((index) => isTime(columns[index])) ?? key.find((index) => index !== y) ?? labels[0] ?? HISTORY, y, numbers };
+/**
+ * What a reader must know to read the drawing rightly.
+ * @param {Plan} plan @param {Bucket} bucket @param {Figures} figures
+ */
+function notes(plan, bucket, { cells, xCount, seriesCount }) {
+  const { axis, x, y, series } = plan;
+  if (!x) return ["Each value that the page has seen since this chart was opened. Times are in UTC."];
+  const said = [];
+  if (axis === "categories") {
+    const rest = cells.find(({ xRank }) => xRank > MAX_CATEGORIES);
+    if (rest) {
+      const fate = isAdditive(plan) ? `Left out, with ${amountOf(rest.total, y ?? {})} in all` : "Left out";
+      said.push(`The largest ${MAX_CATEGORIES} of ${counted(xCount, "value")} of ${title(x)}.`);
+      said.push(`${fate}: ${counted(xCount - MAX_CATEGORIES, "other")}.`);
+    }
+  } else {
+    if (plan.grain && bucket.grain !== plan.grain) said.push(`There are too many ${plan.grain.name}s to draw.`);
+    if (bucket.grain) said.push(`One point per ${bucket.grain.name}.`);
+    if (bucket.width) said.push(`One point per ${bucket.width} of ${title(x)}.`);
+    if (x.type === "TIMESTAMPTZ") said.push("Times are in UTC.");
+    if (cells.some((cell) => Number.isNaN(position(cell.x, plan, bucket)))) {
+      said.push(`Left out: rows whose ${title(x)} is NULL or has no place on the axis.`);
+    }
+  }
+  if (series && seriesCount > MAX_SERIES && !isAdditive(plan)) {
+    said.push(`The largest ${MAX_SERIES} of ${counted(seriesCount, "value")} of ${title(series)} are drawn.`);
+  }
+  return said;
 }
 
 export class Chart {
-  #columns;
-  #key;
-  #x = element("select");
-  #y = element("select");
-  #note = element("p", { class: "quiet" });
+  #parent;
+  #subject;
+  #scope;
+  #reported;
+  #controls;
+  #figure = element("figure", { class: "chart" });
+  #drawn = element("div");
+  #caption = element("figcaption", { class: "quiet" });
   #blank = element("p", { class: "blank" });
-  #area = element("div", { class: "plot", role: "img" });
-  #resizes = new ResizeObserver(() => requestAnimationFrame(() => this.#draw()));
-  /** @type {import("uplot") | null} */
-  #plot = null;
-  /** What the plot was made for, as it cannot change its kind or colours. */
-  #madeFor = "";
-  /** @type {Row[]} */
-  #rows = [];
-  #isWhole = true;
-  /** @type {{at: number, row: Row}[]} */
-  #history = [];
-  /** @type {Point[]} */
-  #points = [];
+  #failure = element("p", { class: "notice bad", role: "alert" });
+  /** @type {{stop: () => void} | null} */
+  #extentWatch = null;
+  /** @type {{stop: () => void, sql: string} | null} */
+  #figuresWatch = null;
+  /** @type {Bars | null} */
+  #bars = null;
+  /** @type {Lines | null} */
+  #lines = null;
+  /** @type {Legend | null} */
+  #legend = null;
+  /** @type {History | null} */
+  #history = null;
 
   /**
    * @param {HTMLElement} parent
-   * @param {Layout} relation
-   * @param {{x: string | null, y: string | null, chosen: (x: string, y: string) => void}} options Columns by name; an empty x is the history.
+   * @param {Subject} subject
+   * @param {{address: Address, condition: Scope, reported: (report: Report) => void}} options
    */
-  constructor(parent, relation, options) {
-    const [{ columns }, usual] = [relation, defaults(relation)];
-    this.#columns = columns;
-    this.#key = relation.key;
-    if (!usual.numbers.length) {
-      parent.replaceChildren(element("p", { class: "blank" }, "There is no numeric column to chart."));
+  constructor(parent, subject, { address, condition, reported }) {
+    this.#parent = parent;
+    this.#subject = subject;
+    this.#scope = condition;
+    this.#reported = reported;
+    this.#controls = new Controls(subject, address.route(), (link) => {
+      address.amend(link);
+      this.#restart();
+    });
+    this.#figure.append(this.#drawn, this.#caption);
+    parent.replaceChildren(this.#controls.root, this.#failure, this.#blank, this.#figure);
+    this.#start();
+  }
+
+  /** @param {Scope} condition */
+  filter(condition) {
+    this.#scope = condition;
+    this.#restart();
+  }
+
+  stop() {
+    this.#extentWatch?.stop();
+    this.#stopFigures();
+    this.#clear("");
+    this.#parent.replaceChildren();
+  }
+
+  #restart() {
+    this.#extentWatch?.stop();
+    this.#stopFigures();
+    this.#reported({ health: null, error: null });
+    this.#start();
+  }
+
+  #stopFigures() {
+    this.#figuresWatch?.stop();
+    this.#figuresWatch = null;
+  }
+
+  /** Takes the drawing away, so that it never stands under another plan's name. @param {string} text */
+  #clear(text) {
+    this.#lines?.stop();
+    this.#lines = null;
+    this.#bars = null;
+    this.#drawn.replaceChildren();
+    this.#figure.hidden = true;
+    say(this.#blank, text);
+    say(this.#failure, "");
+  }
+
+  #start() {
+    const { plan } = this.#controls;
+    this.#clear("Loading…");
+    this.#figure.ariaLabel = chartTitle(plan);
+    this.#legend = new Legend(plan, figureTitle(plan));
+    this.#history = plan.x ? null : new History();
+    if (!plan.x || plan.axis === "categories") {
+      this.#follow(plan, {});
       return;
     }
-    this.#x.append(...columns.map((column, index) => new Option(title(column), String(index))), new Option("time (first row)", String(HISTORY)));
-    this.#y.append(...usual.numbers.map((index) => new Option(title(columns[index]), String(index))));
-    this.#x.value = String(options.x === "" ? HISTORY : ([...columns.keys()].find((index) => columns[index].name === options.x) ?? usual.x));
-    this.#y.value = String(usual.numbers.find((index) => columns[index].name === options.y) ?? usual.y);
-    const toolbar = element("div", { class: "toolbar" }, element("label", {}, "Show", this.#y), element("label", {}, "by", this.#x), this.#note);
-    toolbar.addEventListener("change", () => {
-      options.chosen(columns[Number(this.#x.value)]?.name ?? "", columns[Number(this.#y.value)].name);
-      this.#draw();
-    });
-    parent.replaceChildren(toolbar, this.#blank, this.#area);
-    this.#resizes.observe(this.#area);
-  }
-
-  /** @param {Row[]} rows @param {boolean} isWhole */
-  show(rows, isWhole) {
-    this.#rows = rows;
-    this.#isWhole = isWhole;
-    if (rows.length) this.#history = [...this.#history.slice(1 - MAX_HISTORY), { at: Date.now() / 1000, row: rows[0] }];
-    this.#draw();
-  }
-
-  restyle() {
-    this.#madeFor = "";
-    this.#draw();
-  }
-
-  destroy() {
-    this.#resizes.disconnect();
-    this.#plot?.destroy();
-  }
-
-  #draw() {
-    const width = this.#area.clientWidth;
-    if (!width) return;
-    const [x, y] = [Number(this.#x.value), Number(this.#y.value)];
-    const scale = x === HISTORY || isTime(this.#columns[x]) ? "time" : isNumeric(this.#columns[x]) ? "number" : "label";
-    /** @type {(row: Row, column: number) => string} */
-    const shown = (row, column) => this.#columns[column].format?.(row[column]) ?? text(row[column]);
-    // One part of a key does not tell the points apart.
-    const naming = this.#key.includes(x) ? [x, ...this.#key.filter((column) => column !== x && column !== y)] : [x];
-    /** @type {(row: Row, at: number, label: string) => Point} */
-    const point = (row, at, label) => ({ x: at, y: row[y] instanceof Exact ? row[y].rounded : null, label, text: shown(row, y) });
-    const all = x === HISTORY
-      ? this.#history.map(({ at, row }) => point(row, at, new Date(at * 1000).toISOString().slice(11, 23)))
-      : this.#rows.slice(0, scale === "label" ? MAX_BARS : undefined).map((row, index) => {
-        const at = scale === "label" ? index : scale === "time" ? instant(text(row[x])) / 1000 : Number(text(row[x]));
-        return point(row, at, naming.map((column) => shown(row, column)).join(" · "));
-      });
-    const points = (this.#points = all.filter((each) => Number.isFinite(each.x)).sort((a, b) => a.x - b.x));
-    // A line through several values at one x would only zigzag.
-    const shape = scale === "label" ? "bars" : points.some((each, index) => each.x === points[index - 1]?.x) ? "dots" : "line";
-    const isPart = x !== HISTORY && (!this.#isWhole || all.length < this.#rows.length);
-    say(this.#note, [isPart ? `The first ${all.length.toLocaleString("en")} rows.` : "", scale === "time" ? "Times are in UTC." : ""].join(" ").trim());
-    say(this.#blank, points.length ? "" : "No rows to chart.");
-    const [across, up] = [x === HISTORY ? "time" : naming.map((column) => title(this.#columns[column])).join(" · "), title(this.#columns[y])];
-    this.#area.ariaLabel = `Chart of ${up} by ${across}, with ${points.length} values`;
-
-    const wanted = points.length ? `${x} ${y} ${shape}` : "none";
-    if (wanted !== this.#madeFor) {
-      this.#plot?.destroy();
-      this.#plot = points.length ? new uPlot(this.#options({ width, across, up, scale, shape }), [[], []], this.#area) : null;
-      this.#madeFor = wanted;
-    }
-    if (this.#plot?.width !== width) this.#plot?.setSize({ width, height: HEIGHT });
-    this.#plot?.setData([points.map((each) => each.x), points.map((each) => each.y)]);
-  }
-
-  /**
-   * @param {{width: number, across: string, up: string, scale: string, shape: string}} plan
-   * @returns {import("uplot").Options}
-   */
-  #options({ width, across, up, scale, shape }) {
-    const [accent, line] = [colour("accent"), colour("line")];
-    const wash = (/** @type {number} */ alpha) => accent.replace("rgb(", "rgba(").replace(")", `, ${alpha})`);
-    const axis = { stroke: colour("quiet"), font: FONT, ticks: { show: false }, grid: { stroke: line, width: 1 } };
-    /** @type {(part: "label" | "text") => import("uplot").Series.Value} */
-    const legend = (part) => (_plot, _value, _series, index) => (index === null ? "–" : (this.#points[index]?.[part] ?? "–"));
-    /** @type {import("uplot").Axis} */
-    const labels = {
-      splits: (plot) => this.#points.map(({ x }) => x).filter((x) => x % Math.ceil((this.#points.length * 48) / plot.width) === 0),
-      values: (plot, splits) => splits.map((x) => {
-        const [label, room] = [this.#points[x]?.label ?? "", Math.floor((plot.width - 70) / splits.length / 7)];
-        return label.length > room ? `${label.slice(0, room - 1)}…` : label;
-      }),
-    };
-    const isBars = shape === "bars";
-    const { format } = this.#columns[Number(this.#y.value)];
-    const tick = (/** @type {number} */ value) => format?.(new Exact(String(value))) ?? compact(value);
-    return {
-      width,
-      height: HEIGHT,
-      padding: [12, 20, 0, 0],
-      tzDate: (time) => uPlot.tzDate(new Date(time * 1000), "Etc/UTC"),
-      cursor: { y: false, drag: { x: false, y: false }, ...(isBars ? { x: false, points: { show: false } } : {}) },
-      scales: {
-        x: { time: scale === "time", ...(isBars ? { range: () => [-0.5, this.#points.length - 0.5] } : {}) },
-        y: { range: (_plot, least, most) => [Math.min(0, least * 1.08), Math.max(0, most * 1.08) || (least < 0 ? 0 : 1)] },
+    this.#extentWatch = watch(extentQuery(plan.x, plan.grain, this.#subject.path, this.#scope), {
+      result: ({ rows }) => this.#follow(plan, chooseBucket(plan, rows[0])),
+      failed: (error) => {
+        this.#stopFigures();
+        this.#fail(error);
       },
-      axes: [
-        { ...axis, grid: { show: false }, ...(isBars ? { ...labels, size: 32 } : { space: 90 }) },
-        { ...axis, size: (_plot, ticks) => Math.max(56, ...(ticks ?? []).map((each) => each.length * 7 + 16)), space: 48, values: (_plot, splits) => splits.map(tick) },
-      ],
-      series: [
-        { label: across, value: legend("label") },
-        {
-          label: up,
-          value: legend("text"),
-          stroke: accent,
-          fill: wash(isBars ? 0.85 : 0.12),
-          width: isBars ? 0 : 2,
-          ...(isBars ? { paths: uPlot.paths.bars?.({ size: [0.62, 72], radius: 0.06 }), points: { show: false } } : { points: { fill: accent } }),
-          ...(shape === "dots" ? { paths: () => null, points: { show: true, fill: accent } } : {}),
-        },
-      ],
-    };
+    });
+  }
+
+  /** @param {Plan} plan @param {Bucket} bucket */
+  #follow(plan, bucket) {
+    const query = figuresQuery(plan, bucket, this.#subject.path, this.#scope);
+    if (query.sql === this.#figuresWatch?.sql) return;
+    this.#stopFigures();
+    const { stop } = watch(query, {
+      result: (result) => {
+        this.#draw(plan, bucket, result);
+        this.#reported({ health: result.health, error: null });
+      },
+      failed: (error) => this.#fail(error),
+    });
+    this.#figuresWatch = { stop, sql: query.sql };
+  }
+
+  /** @param {Error} error */
+  #fail(error) {
+    this.#history?.add(null);
+    // A drawing outlasts a lost connection, which the page announces, but not a refusal.
+    if (error instanceof Refusal) {
+      this.#clear("");
+      say(this.#failure, explanation(error));
+    }
+    this.#reported({ health: null, error });
+  }
+
+  /** @param {Plan} plan @param {Bucket} bucket @param {Result} result */
+  #draw(plan, bucket, { rows, is_cut: isCut }) {
+    // A burst of rows can outgrow the buckets before their extent has been read again.
+    if (isCut) return this.#clear("There are too many values to draw.");
+    if (!rows.length && !this.#history) return this.#clear("No rows to chart.");
+    const figures = readFigures(rows);
+    const legend = /** @type {Legend} */ (this.#legend);
+    legend.update(figures);
+    if (plan.axis === "categories") {
+      this.#reveal();
+      this.#bars ??= new Bars(this.#drawn, plan, legend);
+      this.#bars.show(figures);
+    } else {
+      const line = this.#history?.add(figures.cells[0]?.y ?? null) ?? linePoints(figures.cells, plan, bucket);
+      if (!line.points.length) return this.#clear("No row has a value that the axis has a place for.");
+      this.#reveal();
+      this.#lines ??= new Lines(this.#drawn, plan, legend);
+      this.#lines.show(line);
+    }
+    const said = notes(plan, bucket, figures);
+    const isRegrouped = this.#subject.key.length > [plan.x, plan.series].filter(Boolean).length;
+    if (this.#scope.having && isRegrouped) said.push("Filters on measures apply to the chart's own groups.");
+    say(this.#caption, said.join(" "));
+  }
+
+  /** Lines need the figure to be laid out, to learn their size. */
+  #reveal() {
+    say(this.#blank, "");
+    say(this.#failure, "");
+    this.#figure.hidden = false;
   }
 }
