@@ -40,6 +40,10 @@ pub struct Serve {
     /// The most connections on each port
     #[arg(long, value_name = "N", env = "VIEWMILL_MAX_CONNECTIONS", default_value = "256", value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000))]
     max_connections: usize,
+
+    /// The most subscriptions. A tenth as many subscribed queries may have a dataflow of their own
+    #[arg(long, value_name = "N", env = "VIEWMILL_MAX_SUBSCRIPTIONS", default_value = "10000", value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
+    max_subscriptions: usize,
 }
 
 fn address(text: &str) -> Result<String, &'static str> {
@@ -66,6 +70,7 @@ impl Serve {
             tls,
             origins: self.allow_origin,
             max_connections: self.max_connections,
+            max_subscriptions: self.max_subscriptions,
             on_client_threads: Box::new(move |count| crate::system::choose_page_size(count, limit)),
         })?;
         self.engine.with_engine(&storage, |engine| {

@@ -224,6 +224,11 @@ impl Entry {
         self.columns.iter().map(|definition| definition.column.name.clone()).collect()
     }
 
+    /// The columns of its changes, in their places.
+    pub fn changed_columns(&self) -> Vec<Column> {
+        self.materialized().map_or_else(|| self.plain_columns(), |view| view.layout.clone())
+    }
+
     pub fn schema(&self) -> SchemaRef {
         Column::schema(&self.plain_columns())
     }

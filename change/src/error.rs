@@ -104,6 +104,8 @@ pub enum Code {
     SequenceExhausted,
     DuplicateFunction,
     AmbiguousFunction,
+    /// The changes after an epoch are not all kept.
+    TooOld,
 }
 
 impl Code {
@@ -165,6 +167,7 @@ impl Code {
             Code::SequenceExhausted => "2200H",
             Code::DuplicateFunction => "42723",
             Code::AmbiguousFunction => "42725",
+            Code::TooOld => "72000",
             Code::UndefinedObject => "42704",
             Code::Damaged => "XX001",
             Code::AmbiguousColumn => "42702",

@@ -8,6 +8,8 @@ use viewmill_change::event_time::Watermarks;
 use viewmill_change::{ChangeBatch, Epoch, Error, ErrorCounts, RelationId, StateSize};
 use viewmill_plan::{GroupPart, Plan, Step};
 
+use crate::timers::OperatorTimes;
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Command {
     /// Builds a view's dataflow, whose saved state follows if it `is_loaded`. With `has_trails`,
@@ -48,6 +50,7 @@ pub(crate) enum Command {
     /// Asks for each operator's trail or, where flagged, its whole state. Its trail begins again.
     Save(RelationId, Vec<bool>),
     Measure(RelationId),
+    Times(RelationId),
     /// Asks for the next part of a reply that was too large to send at once.
     More,
     /// Has state go to disk, if memory is pressed. A round does that by itself.
@@ -88,6 +91,7 @@ pub(crate) struct Reply {
     pub kept_bytes: usize,
     pub state: Vec<Saved>,
     pub sizes: Vec<StateSize>,
+    pub times: OperatorTimes,
     pub surveys: Vec<Survey>,
     /// The rest of the `changes` or the `state` has to be asked for.
     pub has_more: bool,

@@ -16,6 +16,8 @@ mod render;
 mod router;
 mod shapes;
 mod shard;
+mod stateless;
+mod timers;
 mod trails;
 mod view;
 mod worker;
@@ -28,4 +30,6 @@ pub use coordinator::{
 pub use meter::Watch;
 pub use router::Router;
 pub use shapes::{JoinSide, Shape};
+pub use stateless::Stateless;
 pub use timely::CommunicationConfig as Transport;
+pub use timers::OperatorTimes;

@@ -25,6 +25,7 @@ use crate::operators::{
     StoredRows, TICK, TestedJoin, Timed, Window, spread,
 };
 use crate::recursion;
+use crate::timers::{STORED_ROWS, Timer, operator_key};
 use crate::view::{Input, View};
 
 /// A view lets go of its old rows in this many steps within the time for which it retains them.
@@ -36,8 +37,13 @@ type Packets<'scope> = Stream<'scope, Epoch, Vec<Packet>>;
 /// Adds the dataflow of a new `view` to the worker.
 pub(crate) fn build(worker: &mut Worker, plan: &Plan, mut view: View) -> Result<View> {
     let built = worker.dataflow(|scope| {
-        let mut renderer =
-            Renderer { view: &mut view, scope, rendered: HashMap::new(), states: HashMap::new() };
+        let mut renderer = Renderer {
+            view: &mut view,
+            scope,
+            rendered: HashMap::new(),
+            states: HashMap::new(),
+            timer: Timer::default(),
+        };
         Error::catch(|| renderer.result(plan))
     });
     match built {
@@ -68,6 +74,8 @@ struct Renderer<'a, 'scope> {
     rendered: HashMap<Vec<u8>, Changes<'scope>>,
     /// The operator of each such part that has state.
     states: HashMap<Vec<u8>, Shared<dyn Stateful>>,
+    /// It counts the time of the part that is being rendered.
+    timer: Timer,
 }
 
 impl<'scope> Renderer<'_, 'scope> {
@@ -77,10 +85,15 @@ impl<'scope> Renderer<'_, 'scope> {
             _ if plan.has_rows() => self.render(plan)?,
             Node::Map { input, steps } if input.has_rows() => {
                 self.view.ending = Some(Rc::new(Map::over(input, steps)?));
+                self.view.timers.push((operator_key(&plan.fingerprint()), self.timer.clone()));
                 self.render(input)?
             }
-            _ => self.stored(plan)?,
+            _ => {
+                self.view.timers.push((STORED_ROWS, self.timer.clone()));
+                self.stored(plan)?
+            }
         };
+        let timer = self.timer.clone();
         let meter = self.view.meter.clone();
         let emitted = self.view.emitted.clone();
         let ending = self.view.ending.clone();
@@ -88,7 +101,8 @@ impl<'scope> Renderer<'_, 'scope> {
             let (batch, mut emitted) = (meter.keep(batch), emitted.borrow_mut());
             match &ending {
                 Some(ending) => {
-                    let mut out = metered(&meter, |out| ending.apply(&batch, out));
+                    let mut out =
+                        timer.count(&meter, || metered(&meter, |out| ending.apply(&batch, out)));
                     emitted.errors.absorb(std::mem::take(&mut out.errors));
                     emitted.changes.extend(out.into_batches().into_iter().map(|it| meter.keep(it)));
                 }
@@ -112,7 +126,10 @@ impl<'scope> Renderer<'_, 'scope> {
     fn render(&mut self, plan: &Plan) -> Result<Changes<'scope>> {
         let fingerprint = plan.fingerprint();
         if !self.rendered.contains_key(&fingerprint) {
+            let outer = std::mem::take(&mut self.timer);
             let changes = self.render_node(plan)?;
+            let timer = std::mem::replace(&mut self.timer, outer);
+            self.view.timers.push((operator_key(&fingerprint), timer));
             if let Some(held) = self.view.operators.last_mut().filter(|_| plan.has_state()) {
                 self.states.insert(fingerprint.clone(), held.state.clone());
                 match plan.node {
@@ -294,8 +311,9 @@ impl<'scope> Renderer<'_, 'scope> {
     ) -> Changes<'scope> {
         let meter = self.view.meter.clone();
         let emitted = self.view.emitted.clone();
+        let timer = self.timer.clone();
         let made = self.each(changes.inner, move |batch, made| {
-            let mut out = metered(&meter, |out| logic(batch, out));
+            let mut out = timer.count(&meter, || metered(&meter, |out| logic(batch, out)));
             emitted.borrow_mut().errors.absorb(std::mem::take(&mut out.errors));
             made.extend(out.into_batches());
         });
@@ -362,6 +380,7 @@ impl<'scope> Renderer<'_, 'scope> {
         let worker = scope.index();
         let meter = self.view.meter.clone();
         let emitted = self.view.emitted.clone();
+        let timer = self.timer.clone();
         // The view keeps the flag of its last operator, which is the one that holds its rows.
         let is_torn = Rc::new(Cell::new(false));
         self.view.is_torn = is_torn.clone();
@@ -381,7 +400,7 @@ impl<'scope> Renderer<'_, 'scope> {
                 let is_complete = !frontier.less_equal(time.time());
                 let mut has_more = false;
                 let mut out = Output::metered(&meter);
-                meter.guard(|| {
+                let work = || {
                     arrived.iter().for_each(&note);
                     let mut operator = operator.borrow_mut();
                     is_torn.set(true);
@@ -396,7 +415,8 @@ impl<'scope> Renderer<'_, 'scope> {
                     }
                     is_torn.set(false);
                     Ok(())
-                });
+                };
+                timer.count(&meter, || meter.guard(work));
                 emitted.borrow_mut().errors.absorb(out.errors);
                 let packet = |(port, batch)| Packet::new(worker, port, batch);
                 let mut packets: Vec<Packet> = out.batches.into_iter().map(packet).collect();

@@ -18,6 +18,7 @@ use crate::command::{Command, Reply, Report, Task, Work};
 use crate::held::Held;
 use crate::meter::{Watch, thread_time};
 use crate::render;
+use crate::timers::OperatorTimes;
 use crate::trails::Trails;
 use crate::view::{Emitted, View, unknown_view};
 
@@ -120,6 +121,10 @@ impl Shard {
             }
             Command::Survey(view) => reply.surveys = self.view(view)?.survey(),
             Command::Save(view, is_whole) => reply.state = self.view(view)?.save(&is_whole),
+            Command::Times(id) => {
+                let view = self.views.get(&id).ok_or_else(|| unknown_view(id))?;
+                reply.times = OperatorTimes::read(&view.timers);
+            }
             Command::Measure(id) => {
                 let view = self.views.get_mut(&id).ok_or_else(|| unknown_view(id))?;
                 view.expire(true);

@@ -21,6 +21,7 @@ use crate::command::{Form, Saved, Survey, Work};
 use crate::held::Held;
 use crate::meter::{Meter, Watch};
 use crate::operators::{Map, Output, Shared, Stateful, tick, unexpired};
+use crate::timers::Timer;
 
 pub(crate) type Input = InputHandle<Epoch, CapacityContainerBuilder<Vec<ChangeBatch>>>;
 
@@ -46,6 +47,7 @@ pub(crate) struct View {
     pub is_torn: Rc<Cell<bool>>,
     pub ending: Option<Rc<Map>>,
     pub meter: Rc<Meter>,
+    pub timers: Vec<(u64, Timer)>,
     pub emitted: Shared<Emitted>,
 }
 
@@ -95,6 +97,7 @@ impl View {
             memory,
             is_torn: Rc::default(),
             ending: None,
+            timers: Vec::new(),
             emitted: Rc::default(),
         }
     }

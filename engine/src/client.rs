@@ -15,7 +15,8 @@ use viewmill_change::zone::Zone;
 use viewmill_change::{ChangeBatch, Column, Envelope, Epoch, Error, Result};
 use viewmill_plan::SMALL_BYTES;
 use viewmill_sql::{
-    ColumnDefinition, Definition, Edit, Path, Privilege, Rows, Select, Statement, Target,
+    ColumnDefinition, Definition, Edit, Followed, Path, Privilege, Rows, Select, Statement,
+    Subscribe, Target,
 };
 
 use crate::backends::{Backend, Phase};
@@ -239,6 +240,10 @@ impl Client {
             Statement::Query(select) | Statement::Explain { select, .. } => {
                 query(select, None).map(drop)
             }
+            Statement::Request(request) => match request.query() {
+                Some(select) => query(select, None).map(drop),
+                None => Ok(()),
+            },
             Statement::Write(write) => {
                 let (id, columns, key) = session::target(&reader, &write.table)?;
                 write
@@ -305,26 +310,46 @@ impl Client {
         self.with_reader(|reader| viewmill_sql::resolved_type(written, reader))
     }
 
-    /// The columns that a subscription to the relation has.
-    pub fn followed_columns(&self, path: &Path) -> Result<SchemaRef> {
-        self.with_reader(|reader| {
-            Ok(reader.catalog().get(query::find_followed(reader, path)?)?.schema())
-        })
+    /// The columns that a subscription has, whose parameters have these `types`.
+    pub fn followed_columns(&self, followed: &Followed, types: &[DataType]) -> Result<SchemaRef> {
+        let parameters = Vec::from_iter(types.iter().map(|data_type| new_null_array(data_type, 1)));
+        let running = Running { parameters: &parameters, ..self.session.running() };
+        let snapshot = self.session.snapshot()?;
+        guarded(|| query::followed_columns(&self.session.reader(&snapshot, &running), followed))
+            .map_err(|error| self.session.reported(error))
     }
 
-    /// Also gives a warning for each source under the relation that is not being read.
-    pub fn subscribe(&mut self, path: &Path) -> Result<(Subscription, Vec<String>)> {
+    /// Starts a subscription, unless there are `limit` already. It also gives a warning for each
+    /// source under it that is not being read.
+    pub fn subscribe(
+        &mut self,
+        subscribe: &Subscribe,
+        parameters: &[ArrayRef],
+        limit: usize,
+    ) -> Result<(Subscription, Vec<String>)> {
         self.interrupt().check_alive()?;
         self.check_usable().and_then(|()| self.sync())?;
-        let running = self.session.running();
+        let running = Running { parameters, ..self.session.running() };
         let subscribe = |session: &mut Session| {
-            let snapshot = session.snapshot()?;
+            let snapshot = session.shared.current()?;
             let reader = session.reader(&snapshot, &running).committed();
             reader.wait_for_sources()?;
-            query::subscribe(&reader, &session.shared, path)
+            query::subscribe(&reader, &session.shared, subscribe, limit)
         };
         guarded(|| self.session.attempt(&running, subscribe))
             .map_err(|error| self.session.reported(error))
+    }
+
+    /// A row for each operator of a materialized view, with its state and its time.
+    pub fn operators(&mut self, path: &Path) -> Result<Rows> {
+        self.session.authorize(&Statement::ExplainView(path.clone()))?;
+        let running = self.session.running();
+        let list = |session: &mut Session| {
+            let snapshot = session.snapshot()?;
+            let reader = session.reader(&snapshot, &running);
+            query::list_operators(&reader, reader.find(path)?.0)
+        };
+        guarded(|| self.session.attempt(&running, list))
     }
 
     pub fn user(&self) -> UserId {

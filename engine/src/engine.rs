@@ -15,7 +15,7 @@ use crate::environment::{Environment, guarded};
 use crate::interrupt::{Deadline, Login, Watch, to_the_end};
 use crate::journal::Folder;
 use crate::options::{MAX_WORKERS, Options};
-use crate::query::{Reader, Running, broken_policies};
+use crate::query::{self, Reader, Running, broken_policies};
 use crate::session::{self, Appending, Session};
 use crate::shared::Shared;
 use crate::snapshot::Published;
@@ -117,15 +117,12 @@ impl Engine {
         let path = Path::parse(relation)?;
         self.0.published.latest().catalog.find_readable(&path, &Search::default())?;
         self.catch_up()?;
+        let (search, running) = (Search::default(), Running::default());
         loop {
-            let basis = self.0.published.latest().catalog.clone();
-            let relation = basis.find_readable(&path, &Search::default())?;
-            match self.0.coordinator.call(&to_the_end, |reply| Command::Subscribe {
-                relation,
-                basis,
-                clearance: None,
-                reply,
-            }) {
+            let snapshot = self.0.published.latest();
+            let id = snapshot.catalog.find_readable(&path, &search)?;
+            let reader = Reader::new(&self.0, &snapshot, &search, &running);
+            match query::subscribe_to(&reader, &self.0, id) {
                 Err(error) if error.is(Code::Stale) => {}
                 outcome => return outcome,
             }

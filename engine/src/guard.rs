@@ -124,6 +124,14 @@ impl Guard {
         self.queries().flat_map(Query::relations).filter(|id| *id != EXCLUDED).collect()
     }
 
+    /// The only values of a column that can pass, if a policy names them all.
+    pub fn choices(&self, column: &str, data_type: &DataType) -> Option<ArrayRef> {
+        self.restrictions.iter().flatten().find_map(|restriction| {
+            let at = restriction.columns.iter().position(|other| other == column)?;
+            restriction.rule.choices(at, data_type)
+        })
+    }
+
     pub fn masks(&self, column: &str) -> bool {
         self.restrictions
             .iter()

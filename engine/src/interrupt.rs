@@ -25,6 +25,8 @@ pub struct Login {
     pub user: UserId,
     /// All its clones share the reason why it has ended.
     ended: Arc<OnceLock<Error>>,
+    /// It also ends with any of these.
+    parents: Vec<Login>,
 }
 
 impl Default for Login {
@@ -35,15 +37,24 @@ impl Default for Login {
 
 impl Login {
     pub(crate) fn new(user: UserId) -> Self {
-        Self { user, ended: Arc::default() }
+        Self { user, ended: Arc::default(), parents: Vec::new() }
     }
 
-    pub(crate) fn end(&self, cause: &str) {
+    /// A login of the same user that can be ended alone. It ends with this one, and with its `sponsor`.
+    pub fn derived(&self, sponsor: Option<&Login>) -> Self {
+        Self {
+            parents: [self].into_iter().chain(sponsor).cloned().collect(),
+            ..Self::new(self.user)
+        }
+    }
+
+    pub fn end(&self, cause: &str) {
         self.ended.get_or_init(|| Code::Forbidden.error(format!("permission denied: {cause}")));
     }
 
     /// Fails once the user has another password, or has been dropped.
     pub fn check(&self) -> Result<()> {
+        self.parents.iter().try_for_each(Self::check)?;
         self.ended.get().cloned().map_or(Ok(()), Err)
     }
 }

@@ -1,5 +1,5 @@
-//! Where a relation's changes leave the engine: sinks and subscribers. While the relation has an
-//! error its changes are held back, and their sum is sent once it heals.
+//! Where a relation's changes leave the engine for a sink. While the relation has an error its
+//! changes are held back, and their sum is sent once it heals.
 
 use serde::{Deserialize, Serialize};
 use viewmill_catalog::{Catalog, SinkDefinition};
@@ -8,9 +8,9 @@ use viewmill_change::{
 };
 use viewmill_sinks::{Prepared, Setting, Sink};
 
-use crate::subscription::Subscriber;
-
 pub(crate) struct Outlet {
+    /// The sink's own id, and that of the relation whose changes it takes.
+    pub id: RelationId,
     pub relation: RelationId,
     pub shown: Vec<Column>,
     /// Where those columns are in the relation's changes.
@@ -19,14 +19,9 @@ pub(crate) struct Outlet {
     /// Nothing has been sent yet, so even no change is news.
     is_new: bool,
     keys: Option<Keys>,
-    pub target: Target,
+    pub sink: Sink,
     /// How many changes it has been given.
     pub sent: u64,
-}
-
-pub(crate) enum Target {
-    Sink(RelationId, Sink),
-    Subscriber(Subscriber),
 }
 
 /// The rows under each value of a sink's key, where the relation does not promise that it is one.
@@ -71,10 +66,11 @@ impl SavedOutlet {
 
 impl Outlet {
     pub fn new(
+        id: RelationId,
         relation: RelationId,
         columns: &[Column],
         saved: SavedOutlet,
-        target: Target,
+        sink: Sink,
     ) -> Result<Self> {
         let types =
             |columns: &[Column]| Vec::from_iter(columns.iter().map(|it| it.data_type.clone()));
@@ -98,13 +94,14 @@ impl Outlet {
             }
         }
         Ok(Self {
+            id,
             relation,
             shown: columns.to_vec(),
             columns: saved.columns,
             held,
             is_new: saved.is_new,
             keys,
-            target,
+            sink,
             sent: saved.sent,
         })
     }
@@ -135,8 +132,7 @@ impl Outlet {
         self.keys.as_ref().map_or(Ok(()), |keys| keys.repeated.check())
     }
 
-    /// Says whether the outlet is still wanted.
-    pub fn offer(&mut self, epoch: Epoch, changes: Vec<ChangeBatch>, healthy: bool) -> bool {
+    pub fn offer(&mut self, epoch: Epoch, changes: Vec<ChangeBatch>, healthy: bool) {
         if let Some(keys) = &mut self.keys {
             for batch in &changes {
                 keys.count(&batch.with_columns(
@@ -146,22 +142,14 @@ impl Outlet {
         }
         if !healthy || self.check().is_err() {
             changes.iter().for_each(|batch| self.held.add(batch));
-            return true;
+            return;
         }
         let changes = [self.held.take(), changes].concat();
         if !std::mem::take(&mut self.is_new) && changes.is_empty() {
-            return true;
+            return;
         }
         self.sent += changes.iter().map(|batch| batch.len() as u64).sum::<u64>();
-        match &self.target {
-            Target::Sink(_, sink) => sink.send(epoch, changes),
-            Target::Subscriber(subscriber) => return subscriber.send(epoch, changes),
-        }
-        true
-    }
-
-    pub fn is_sink(&self, id: RelationId) -> bool {
-        matches!(self.target, Target::Sink(sink, _) if sink == id)
+        self.sink.send(epoch, changes);
     }
 }
 

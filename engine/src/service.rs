@@ -1,6 +1,7 @@
 //! An engine as a server holds it: its sources are followed, and it can say what it has and how
 //! each thing is doing. All of that comes from a snapshot, so it never waits for long work.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
@@ -18,10 +19,11 @@ use crate::engine::Engine;
 use crate::feed::Feed;
 use crate::interrupt::{Login, to_the_end};
 use crate::lake_state::Follower;
+use crate::liveness::{Liveness, Problem, problems};
 use crate::memory;
 use crate::session::{Freshness, Session, Timeout};
 use crate::shared::{Shared, log_access};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Snapshot, SubscriptionCounts};
 use crate::sources::follow_sources;
 use crate::stats::Stats;
 
@@ -50,6 +52,10 @@ pub struct Object {
     pub reads: Vec<RelationId>,
     pub connector: Option<String>,
     pub is_metric: bool,
+    /// It is false for a table with `retain = false`, which cannot be queried.
+    pub keeps_rows: bool,
+    /// Its own, and those of all that it reads.
+    pub problems: Vec<Problem>,
 }
 
 /// How an [`Object`] is doing.
@@ -77,6 +83,16 @@ pub struct Overview {
     pub memory_limit: Option<u64>,
     /// Why the server cannot take a write or run an epoch.
     pub health: Option<Error>,
+    pub subscriptions: SubscriptionCounts,
+    /// For admin, the names of all who can log in.
+    pub users: Vec<String>,
+}
+
+/// What one user may read of each relation.
+#[derive(Default)]
+pub struct Standing {
+    version: u64,
+    relations: BTreeMap<RelationId, Vec<String>>,
 }
 
 impl Service {
@@ -211,8 +227,9 @@ impl Service {
             },
             _ => Activity::of(Condition::Fresh),
         };
-        let mut objects = Vec::from_iter(objects(catalog, user).into_iter().map(|object| {
+        let mut objects = Vec::from_iter(objects(catalog, user).into_iter().map(|mut object| {
             let activity = shown(object.id);
+            object.problems = problems(&snapshot, user, &[object.id]);
             (object, activity)
         }));
         // A new view has no name until it is built, so nobody else may know of it.
@@ -226,10 +243,18 @@ impl Service {
                 cpu_seconds: build.cpu.as_secs_f64(),
                 ..Activity::of(Condition::Building)
             };
-            objects.push((object(catalog, user, build.id, &build.entry), activity));
+            let mut object = object(catalog, user, build.id, &build.entry);
+            object
+                .problems
+                .push(Problem::plain(Liveness::Building, "it has no rows until it is built"));
+            objects.push((object, activity));
         }
         let health = self.health().err();
+        let can_log_in = |id: &UserId| user.is_admin() && snapshot.logins.contains_key(id);
+        let users = catalog.access.names.iter().filter(|(_, id)| can_log_in(id));
         Ok(Overview {
+            users: users.map(|(name, _)| name.clone()).collect(),
+            subscriptions: snapshot.subscriptions,
             user: catalog.access.name(user)?.into(),
             epoch: snapshot.epoch,
             objects,
@@ -244,6 +269,39 @@ impl Service {
                 }
             }),
         })
+    }
+
+    /// The problems of the relations that a query has read, and of all under them.
+    pub fn problems(&self, user: UserId, read: &[RelationId]) -> Vec<Problem> {
+        problems(&self.snapshot(), user, read)
+    }
+
+    /// It differs whenever a row or a definition may have changed.
+    pub fn version(&self) -> (Epoch, u64) {
+        let snapshot = self.snapshot();
+        (snapshot.epoch, snapshot.catalog.version)
+    }
+
+    /// Brings `standing` up to date, and says whether the user would be shown something else of a
+    /// relation that it had.
+    pub fn review(&self, user: UserId, standing: &mut Standing) -> bool {
+        let catalog = &self.snapshot().catalog;
+        if user.is_admin()
+            || std::mem::replace(&mut standing.version, catalog.version) == catalog.version
+        {
+            return false;
+        }
+        let has_changed = standing.relations.iter().any(|(id, old)| {
+            catalog.entries.contains_key(id) && catalog.standing(user, *id) != *old
+        });
+        let shown = catalog.names.values().filter(|id| is_shown(catalog, user, **id));
+        standing.relations = shown.map(|id| (*id, catalog.standing(user, *id))).collect();
+        has_changed
+    }
+
+    /// The user's present name, unless it has been dropped.
+    pub fn user_name(&self, user: UserId) -> Result<String> {
+        self.snapshot().catalog.access.name(user).map(String::from)
     }
 
     /// Stops reading the sources, delivers all changes so far, and ends the sinks and subscriptions.
@@ -321,6 +379,8 @@ fn object(catalog: &Catalog, user: UserId, id: RelationId, entry: &Entry) -> Obj
         name: entry.name.clone(),
         kind: entry.kind(),
         is_metric: entry.metric_view().is_some(),
+        keeps_rows: entry.table().is_none_or(|table| table.retains),
+        problems: Vec::new(),
         sql: if catalog.owns(user, id) { entry.sql.clone() } else { String::new() },
         columns: listed.iter().map(|&at| entry.columns[at].clone()).collect(),
         key: entry.key().and_then(|key| key.into_iter().map(place).collect()).unwrap_or_default(),

@@ -23,17 +23,31 @@ pub enum TextEncoder {
     Csv {
         escape_formulas: bool,
     },
+    /// CSV in which no part of a value is run, even if a spreadsheet splits its lines at `;` or tabs.
+    SpreadsheetCsv,
     Json,
 }
 
+const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
+
 impl TextEncoder {
+    /// Adds a field of a CSV line. Only a user's text may start as a formula does.
+    fn field(self, text: &str, is_users_text: bool, line: &mut String) {
+        match self {
+            Self::Csv { escape_formulas } => {
+                csv_field(text, escape_formulas && is_users_text, line)
+            }
+            _ => csv_field(&without_formulas(text, is_users_text), false, line),
+        }
+    }
+
     /// Writes what comes before the first row.
     pub fn header(self, schema: &SchemaRef, out: &mut dyn Write) -> Result<()> {
         let mut line = String::new();
-        if let Self::Csv { escape_formulas } = self {
+        if !matches!(self, Self::Json) {
             for (index, field) in schema.fields().iter().enumerate() {
                 line.push_str(if index > 0 { "," } else { "" });
-                csv_field(field.name(), escape_formulas, &mut line);
+                self.field(field.name(), true, &mut line);
             }
             line.push('\n');
         }
@@ -49,15 +63,15 @@ impl TextEncoder {
                 Self::Json => {
                     text::json_object(rows.schema_ref().fields(), &columns, row, &mut line)?
                 }
-                Self::Csv { escape_formulas } => {
+                _ => {
                     for (index, column) in columns.iter().enumerate() {
                         line.push_str(if index > 0 { "," } else { "" });
                         if !column.is_null(row) {
                             cell.clear();
                             column.text(row, &mut cell)?;
-                            csv_field(
+                            self.field(
                                 &cell,
-                                escape_formulas && is_users_text(rows.column(index).data_type()),
+                                is_users_text(rows.column(index).data_type()),
                                 &mut line,
                             );
                         }
@@ -74,6 +88,19 @@ impl TextEncoder {
 /// Whether a value's text may start with any character. That of JSON cannot be a formula.
 fn is_users_text(data_type: &DataType) -> bool {
     *data_type == DataType::Utf8 || types::is_enum(data_type)
+}
+
+/// `text` with an apostrophe wherever a cell could start with a formula.
+fn without_formulas(text: &str, is_users_text: bool) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for (at, part) in text.split_inclusive([';', '\t', '\r', '\n']).enumerate() {
+        let start = part.trim_start_matches(|letter: char| letter.is_whitespace() || letter == '"');
+        if (at > 0 || is_users_text) && start.starts_with(FORMULA_STARTS) {
+            safe.push('\'');
+        }
+        safe.push_str(part);
+    }
+    safe
 }
 
 /// Empty text has quotes, which tells it from NULL.

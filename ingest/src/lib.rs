@@ -24,6 +24,9 @@ pub trait Progress {
     fn bytes(&self, read: u64, found: u64);
     /// How many records it has yet to read.
     fn lag(&self, records: u64);
+    /// A file whose last line has long been without an end, and so is not read, if there is one.
+    fn unfinished(&self, file: Option<String>);
+
     fn skipped(&self, record: Rejected);
     fn warn(&self, warning: String);
     /// The table's rows that have `keys`, followed by the records that it has yet to be given.

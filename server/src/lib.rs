@@ -6,6 +6,7 @@ mod http;
 mod logins;
 mod pg;
 mod signals;
+mod tags;
 mod tls;
 
 use std::io::ErrorKind;
@@ -40,6 +41,8 @@ pub struct Config {
     pub origins: Vec<String>,
     /// On each port.
     pub max_connections: usize,
+    /// On both ports together.
+    pub max_subscriptions: usize,
     /// Is told how many threads serve clients, before another is started.
     pub on_client_threads: Box<dyn Fn(usize) + Send + Sync>,
 }
@@ -58,6 +61,8 @@ struct Context {
     service: Arc<Service>,
     clients: Clients,
     logins: logins::Logins,
+    page_logins: http::PageLogins,
+    downloads: http::Downloads,
     tls: Option<Arc<rustls::ServerConfig>>,
 }
 
@@ -80,6 +85,18 @@ fn bind(address: &str, flag: &str, has_password: bool) -> Result<TcpListener> {
     })
 }
 
+/// Each subscriber has a socket, and many systems allow 1,024 open files unless a process asks for more.
+fn raise_file_limit() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: each call is given one valid `rlimit`. If either fails, the limit stays as it was.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+        }
+    }
+}
+
 /// So that a peer which vanishes without a word is noticed.
 fn tune(socket: socket2::SockRef) -> std::io::Result<()> {
     socket.set_tcp_nodelay(true)?;
@@ -88,6 +105,7 @@ fn tune(socket: socket2::SockRef) -> std::io::Result<()> {
 
 impl Server {
     pub fn bind(config: Config) -> Result<Self> {
+        raise_file_limit();
         let has_password = config.has_password;
         Ok(Self {
             tls: config
@@ -115,6 +133,8 @@ impl Server {
             service,
             clients: Clients::default(),
             logins: Default::default(),
+            page_logins: Default::default(),
+            downloads: Default::default(),
             tls,
         });
         let outcome = runtime.block_on(async {
@@ -186,7 +206,7 @@ fn check_no_diff(schema: &arrow::datatypes::Schema) -> Result<()> {
     match schema.index_of(viewmill_format::DIFF_FIELD) {
         Ok(_) => Err(Code::BadStatement
             .error("a relation with a column called _diff cannot be followed")
-            .with_hint("rename it in a view")),
+            .with_hint("follow a query that renames it")),
         Err(_) => Ok(()),
     }
 }

@@ -36,6 +36,7 @@ mod rules;
 mod sieve;
 mod statement;
 mod stored;
+mod subscribe;
 mod supply;
 mod template;
 mod types;
@@ -75,6 +76,7 @@ pub use statement::{
     Modes, Output, Request, Resumption, SinkInput, Statement, Watermark,
 };
 pub use stored::SEMANTICS;
+pub use subscribe::{Followed, Start, Subscribe};
 pub use supply::Opener;
 pub use types::resolved as resolved_type;
 pub use unbound::{ColumnDefinition, Expression, Select};

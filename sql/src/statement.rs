@@ -5,6 +5,7 @@ use std::fmt;
 use arrow::datatypes::DataType;
 use viewmill_change::{Column, Error, OptionList};
 
+use crate::subscribe::{Followed, Subscribe};
 use crate::unbound::{ColumnDefinition, Expression, Select};
 use crate::{
     AccessListing, AccessStatement, Constraints, PartitionChange, Path, Refresh, Storage,
@@ -233,7 +234,7 @@ pub struct Modes {
 /// A statement that only a client's connection can serve.
 #[derive(Clone, Debug)]
 pub enum Request {
-    Subscribe(Path),
+    Subscribe(Subscribe),
     CopyIn {
         table: Path,
         columns: Vec<String>,
@@ -281,10 +282,23 @@ pub enum Request {
 #[derive(Clone, Debug)]
 pub enum Output {
     Query(Select),
-    Subscription(Path),
+    Subscription(Subscribe),
 }
 
 impl Request {
+    /// The query that it runs or follows, if it has one.
+    pub fn query(&self) -> Option<&Select> {
+        let subscribe = match self {
+            Self::Subscribe(subscribe) => subscribe,
+            Self::CopyOut { output, .. } | Self::Declare { output, .. } => match output {
+                Output::Query(select) => return Some(select),
+                Output::Subscription(subscribe) => subscribe,
+            },
+            _ => return None,
+        };
+        if let Followed::Query(select) = &subscribe.followed { Some(select) } else { None }
+    }
+
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Subscribe(_) => "SUBSCRIBE",

@@ -28,6 +28,7 @@ use crate::command::{Command, Reply, Report, Task, Work};
 use crate::meter::Watch;
 use crate::pool::Pool;
 use crate::shapes::JoinSide;
+use crate::timers::OperatorTimes;
 use crate::view::unknown_view;
 use crate::{Transport, exchange, worker};
 
@@ -396,6 +397,15 @@ impl Dataflow {
     /// The processor time that all the workers have spent on the view's rounds.
     pub fn cpu(&self, view: RelationId) -> Duration {
         self.costs.get(&view).map_or(Duration::ZERO, |cost| cost.cpu)
+    }
+
+    /// How long each of the view's operators has run on all workers.
+    pub fn times(&mut self, view: RelationId) -> Result<OperatorTimes> {
+        let mut times = OperatorTimes::default();
+        for reply in self.pool.ask_all(|_| Command::Times(view))? {
+            times.absorb(reply.times);
+        }
+        Ok(times)
     }
 
     /// What each of the view's operators with state holds on all workers: one for each distinct

@@ -11,10 +11,11 @@ use std::time::Instant;
 use crossbeam::channel::Sender;
 use viewmill_catalog::{Catalog, Edit};
 use viewmill_change::{ChangeBatch, Code, Epoch, Error, RelationId, Result, StateSize};
-use viewmill_dataflow::Outputs;
+use viewmill_dataflow::{OperatorTimes, Outputs};
 use viewmill_ingest::{Marks, Origin};
 use viewmill_lake::Lake;
 use viewmill_sinks::{Setting, Sink};
+use viewmill_sql::Start;
 use viewmill_store::Hashed;
 
 pub(crate) use alteration::{
@@ -28,7 +29,7 @@ use crate::journal::{Digest, Item};
 use crate::lake_state::{Cover, FileChanges};
 use crate::refresh::{Agenda, Order};
 use crate::snapshot::{Request, Snapshot};
-use crate::subscription::{Clearance, Subscription};
+use crate::subscription::{Advance, LiveQuery, Subscriber};
 
 pub(crate) enum Command {
     Commit(Box<Commit>, Reply<Changed>),
@@ -60,13 +61,10 @@ pub(crate) enum Command {
         reply: Reply<Fetched>,
     },
     Pin(Reply<Arc<Pin>>),
-    /// It is stale unless `basis` has the relation and the access that there are now.
-    Subscribe {
-        relation: RelationId,
-        basis: Arc<Catalog>,
-        clearance: Option<Clearance>,
-        reply: Reply<Subscription>,
-    },
+    /// It is stale unless the query was planned under the present catalog.
+    Subscribe(Box<Subscribing>, Reply<Arc<Snapshot>>),
+    /// Runs an epoch, as a subscribed query has a row that has fallen due. Nobody waits for it.
+    Advance,
     Inspect(Inspection),
     /// Gives everything as it is now. A checkpoint's `turn` starts the next log at that moment.
     Save {
@@ -100,6 +98,17 @@ pub(crate) enum Inspection {
     Indexes(Reply<Vec<IndexFacts>>),
     /// Is answered once the index with this definition has been filled.
     Filled(RelationId, Reply<()>),
+}
+
+pub(crate) struct Subscribing {
+    pub query: LiveQuery,
+    pub subscriber: Subscriber,
+    pub start: Start,
+    /// The most subscribers that there may be.
+    pub limit: usize,
+    /// While its relation has an error, it is not refused, but gets its first rows once that is gone.
+    pub waits_out_errors: bool,
+    pub advance: Advance,
 }
 
 /// One index on the workers.
@@ -191,6 +200,7 @@ pub(crate) struct OperatorSizes {
     /// As `Dataflow::measure` gives them.
     pub operators: Vec<StateSize>,
     pub gate: Option<StateSize>,
+    pub times: OperatorTimes,
 }
 
 pub(crate) struct PartitionFacts {

@@ -211,7 +211,7 @@ impl Coordinator {
     fn check(&self, alteration: &Alteration) -> Result<()> {
         validation::check_basis(alteration, &self.now.catalog)?;
         reshaping::check_unchanged(alteration, &self.now)?;
-        validation::check_swaps(alteration, &self.now, &self.outlets)
+        validation::check_swaps(alteration, &self.now, &self.subscriptions)
     }
 
     /// The `alteration` may give a table under the view other columns.
@@ -361,7 +361,7 @@ impl Coordinator {
     fn carry_out(&mut self, alteration: Alteration, builds: &[Build]) -> Result<Changed> {
         self.check(&alteration)?;
         let redefined = validation::redefined(&alteration);
-        reshaping::end_subscribers(&alteration, &mut self.outlets, &mut self.now);
+        reshaping::end_subscribers(&alteration, &mut self.subscriptions);
         let Alteration { entries, swaps, followers, edits, mut effects, statements, .. } =
             alteration;
         let mut ready = Ready::default();
@@ -392,7 +392,8 @@ impl Coordinator {
             self.set_going(effect)?;
         }
         // A view that has been mended lets its sinks have what they held.
-        self.views.needs_epoch |= self.outlets.all.iter().any(Outlet::is_holding);
+        self.views.needs_epoch |=
+            self.outlets.all.iter().any(Outlet::is_holding) || self.subscriptions.is_holding();
         // What has fallen due by the change is tried again if the disk is full.
         let _ = self.catch_up();
         Ok(changed)
@@ -463,7 +464,10 @@ impl Coordinator {
             Effect::Empty(ids) => {
                 let mut refills = Vec::new();
                 for &id in ids.iter() {
-                    if self.outlets.of(id).next().is_some() {
+                    if self.now.check_whole(id).is_err() {
+                        self.subscriptions.forget_idle(id);
+                    }
+                    if self.is_followed(id) {
                         self.now.check_whole(id)?;
                     }
                     refills.push(self.tables.get(id)?.emptied(id)?);

@@ -19,7 +19,7 @@ use super::{Coordinator, indexing, watermarks};
 use crate::interrupt::Login;
 use crate::journal::{Input, Record, Swap, defined_entry};
 use crate::lake_state::{FileChanges, LakeState, spread};
-use crate::outlet::{Outlet, SavedOutlet, Target};
+use crate::outlet::{Outlet, SavedOutlet};
 use crate::refresh::Refresher;
 
 /// What has been made already of a group's records, so that it need not be made from them. In a
@@ -287,7 +287,7 @@ impl Coordinator {
             }
         }
         let dropped = Code::UndefinedRelation.error(format!("{} was dropped", entry.title()));
-        self.outlets.end_subscribers(id, &dropped, &mut self.now);
+        self.subscriptions.end_those_of(id, |_| Some(dropped.clone()));
         self.break_history(id);
         let mut freed = self.tables.remove(id).map_or(0, |table| table.rows.size().all_bytes());
         if let Some(table) = self.now.lakes.remove(&id) {
@@ -326,6 +326,8 @@ impl Coordinator {
     pub(super) fn break_history(&mut self, id: RelationId) {
         self.copies.remove(id, &mut self.now);
         self.pins.lose(id);
+        // The difference that a rebuild makes has only the columns of the queries that there are.
+        self.subscriptions.raise_floor(&self.now);
         // Only lost workers make it fail, and that ends the coordinator.
         let _ = indexing::retire(self, id);
         for job in &mut self.jobs {
@@ -357,8 +359,8 @@ impl Coordinator {
         saved: SavedOutlet,
     ) -> Result<Outlet> {
         let definition = self.now.catalog.get(id)?.sink().ok_or_else(out_of_place)?;
-        let target = Target::Sink(id, Sink::new(identity, is_null, self.sink_setting()));
-        Outlet::new(definition.relation, &definition.columns, saved, target)
+        let sink = Sink::new(identity, is_null, self.sink_setting());
+        Outlet::new(id, definition.relation, &definition.columns, saved, sink)
     }
 
     fn open_sink(
@@ -505,8 +507,8 @@ impl Coordinator {
         let views = others.filter_map(|(_, entry)| entry.materialized());
         let views =
             views.filter(|view| view.inputs.contains(&id)).map(|view| view.used_columns(id));
-        let users =
-            Vec::from_iter(views.chain(self.outlets.of(id).map(|outlet| outlet.columns.clone())));
+        let sinks = self.outlets.of(id).map(|outlet| outlet.columns.clone());
+        let users = Vec::from_iter(views.chain(sinks).chain(self.subscriptions.columns_of(id)));
         (!users.is_empty()).then(|| BTreeSet::from_iter(users.concat()).into_iter().collect())
     }
 }

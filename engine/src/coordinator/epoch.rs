@@ -295,7 +295,8 @@ impl Coordinator {
         flight: &mut Flight,
         stage: usize,
     ) -> Result<(Vec<RelationId>, Vec<Failure>)> {
-        let followed = self.outlets.followed();
+        let mut followed = self.outlets.followed();
+        followed.extend(self.subscriptions.followed());
         let mut round = Round {
             now_micros: self.now.now_micros,
             inputs: Outputs::new(),
@@ -384,7 +385,7 @@ impl Coordinator {
         for build in self.jobs.iter_mut().flat_map(|job| &mut job.builds) {
             build.queue(&changes);
         }
-        if self.outlets.all.is_empty() {
+        if self.outlets.all.is_empty() && self.subscriptions.is_empty() {
             return;
         }
         for (id, batches) in outward {
@@ -395,11 +396,17 @@ impl Coordinator {
             self.publish();
         }
         self.outlets.deliver(&changes, &mut self.now);
+        self.subscriptions.deliver(&changes, &self.now);
     }
 
     /// Whether the view's rows must be kept if it is suspended.
     pub(super) fn needs_rows(&self, id: RelationId) -> bool {
-        needs_rows(id, &self.now.catalog, self.outlets.of(id).next().is_some())
+        needs_rows(id, &self.now.catalog, self.is_followed(id))
+    }
+
+    /// Whether the relation's changes leave the engine.
+    pub(super) fn is_followed(&self, id: RelationId) -> bool {
+        self.outlets.of(id).next().is_some() || self.subscriptions.of(id).next().is_some()
     }
 
     /// Suspends a view whose operators have just failed, and has that logged.
@@ -437,7 +444,7 @@ impl Coordinator {
         self.now.catalog.get(id)?;
         self.views.disconnect(id)?;
         if suspension.rows.is_none() && self.views.gate(id).is_none() {
-            self.outlets.end_subscribers(id, &suspension.cause, &mut self.now);
+            self.subscriptions.end_those_of(id, |_| Some(suspension.cause.clone()));
         }
         self.views.suspended.insert(id, suspension);
         self.views.show(id, &mut self.now);

@@ -111,7 +111,7 @@ pub(super) fn must_wait(coordinator: &Coordinator, command: &Command) -> bool {
         Command::Refresh { orders, .. } => orders.iter().any(|(id, _)| is_reserved(id)),
         Command::Read { requests, pin: None, .. } => requests.iter().any(needs_reserved),
         Command::Read { requests, .. } => requests.iter().any(|one| is_reserved(&one.relation)),
-        Command::Subscribe { relation, .. } => is_reserved(relation),
+        Command::Subscribe(subscribing, _) => subscribing.query.inputs.keys().any(is_reserved),
         Command::Inspect(Inspection::Operators(id, _) | Inspection::Partitions(Some(id), _)) => {
             is_reserved(id)
         }

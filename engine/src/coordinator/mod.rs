@@ -6,6 +6,7 @@
 
 mod alter;
 mod apply;
+mod audience;
 mod budget;
 mod build;
 mod copies;
@@ -26,6 +27,8 @@ mod reshaping;
 mod restoring;
 mod saving;
 mod slices;
+mod subscribing;
+mod subscriptions;
 mod tables;
 mod unforeseen;
 mod validation;
@@ -55,6 +58,7 @@ use self::job::Job;
 use self::large_writes::LargeWrites;
 use self::outlets::Outlets;
 use self::pins::Pins;
+use self::subscriptions::Subscriptions;
 use self::tables::Tables;
 use self::unforeseen::Unforeseen;
 use self::views::Views;
@@ -83,6 +87,7 @@ pub(crate) struct Coordinator {
     /// Those who have declared an index, and are answered once it is filled.
     index_waiters: Vec<(RelationId, Reply<()>)>,
     outlets: Outlets,
+    subscriptions: Subscriptions,
     /// The alterations whose views are being built. They take turns.
     jobs: VecDeque<Job>,
     large_writes: LargeWrites,
@@ -132,6 +137,7 @@ impl Coordinator {
             indexed_version: 0,
             index_waiters: Vec::new(),
             outlets: Outlets::default(),
+            subscriptions: Subscriptions::new(&environment.memory),
             jobs: VecDeque::new(),
             large_writes: LargeWrites::default(),
             hidden: HiddenWrites::default(),
@@ -297,13 +303,23 @@ impl Coordinator {
                 reply.look(|| self.read(&requests, &basis, pin.as_ref()))
             }
             Command::Pin(reply) => reply.look(|| self.pin()),
-            Command::Subscribe { relation, basis, clearance, reply } => {
-                self.change(reply, |own| own.subscribe(relation, &basis, clearance));
+            Command::Subscribe(subscribing, reply) => self.change(reply, |own| {
+                subscribing::subscribe(own, *subscribing)?;
+                Ok(own.publish())
+            }),
+            Command::Advance => {
+                self.views.needs_epoch = true;
+                // With the disk full, the next look around tries again.
+                let _ = self.catch_up();
+                self.publish();
             }
             Command::Inspect(inspection) => self.inspect(inspection),
             Command::Save { turn, reply } => self.change(reply, |own| saving::save(own, turn)),
             Command::Serve(reply) => self.change(reply, |own| {
                 own.now.is_serving = true;
+                // A client may hold rows from the run that left the data folder.
+                own.subscriptions.has_begun = own.journal.folder.is_durable() && own.now.epoch > 0;
+                own.subscriptions.raise_floor(&own.now);
                 Ok(())
             }),
             Command::EndTime(reply) => self.change(reply, watermarks::end_time),
@@ -327,6 +343,7 @@ impl Coordinator {
         let _ = self.catch_up();
         self.copies.drop_unread(&mut self.now, self.environment.memory.is_tight());
         self.pins.forget_ended();
+        self.subscriptions.sweep(&mut self.now);
         for (id, epoch) in self.outlets.take_deliveries() {
             self.journal.write_later(Record::Delivered(id, Some(epoch)));
         }
@@ -359,7 +376,10 @@ impl Coordinator {
                 panic!("a logged record could not be applied: {error}");
             }
         }
-        self.outlets.review_subscribers(&self.now);
+        self.subscriptions.review(&self.now);
+        // A query's epoch must be one that a subscription can start from.
+        self.views.needs_epoch |=
+            !self.subscriptions.is_empty() && self.now.epoch < self.subscriptions.floor;
     }
 
     /// The record that leads every group but an epoch's own.

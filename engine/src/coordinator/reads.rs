@@ -11,9 +11,7 @@ use viewmill_spill::consolidate_within;
 use super::{Coordinator, partitions};
 use crate::commands::{Fetched, Inspection, OperatorSizes, PartitionFacts, Pin, stale};
 use crate::memory::{Sizes, refusal};
-use crate::outlet::{Outlet, SavedOutlet, Target};
 use crate::snapshot::{Request, Wanted, passing_partitions};
-use crate::subscription::{Clearance, Subscriber, Subscription};
 
 /// The wait between two measurements of the states, as a multiple of the time that one takes.
 const MEASURE_SPACING: u32 = 50;
@@ -207,35 +205,6 @@ impl Coordinator {
         Ok(pin)
     }
 
-    pub(super) fn subscribe(
-        &mut self,
-        relation: RelationId,
-        basis: &Catalog,
-        mut clearance: Option<Clearance>,
-    ) -> Result<Subscription> {
-        let _ = self.catch_up();
-        if let Some(clearance) = &mut clearance {
-            if clearance.version != self.now.catalog.version {
-                return Err(stale());
-            }
-            clearance.epoch = self.now.epoch;
-        } else if !self.now.catalog.agrees_on(basis, relation) {
-            return Err(stale());
-        }
-        let entry = self.now.check_followable(relation)?;
-        let published = Arc::downgrade(&self.published);
-        let saved =
-            Arc::new(move || published.upgrade().map_or(Ok(()), |published| published.save()));
-        let (subscriber, subscription) =
-            Subscriber::new(entry.schema(), saved, clearance, &self.environment.memory);
-        let fresh = SavedOutlet::fresh(entry.layout(&entry.column_names())?, None);
-        let outlet =
-            Outlet::new(relation, &entry.plain_columns(), fresh, Target::Subscriber(subscriber))?;
-        let rows = self.rows(relation, &outlet.columns)?;
-        self.outlets.add(outlet, Some(rows), &mut self.now);
-        Ok(subscription)
-    }
-
     pub(super) fn inspect(&mut self, inspection: Inspection) {
         match inspection {
             Inspection::Sizes(reply) => {
@@ -257,6 +226,7 @@ impl Coordinator {
                 Ok(OperatorSizes {
                     operators: self.views.dataflow.measure(id)?,
                     gate: self.gate_size(id),
+                    times: self.views.dataflow.times(id)?,
                 })
             }),
             Inspection::Partitions(only, reply) => reply.look(|| {
@@ -336,7 +306,7 @@ impl Coordinator {
         let is_tight = self.environment.memory.is_tight();
         self.copies.drop_unread(&mut self.now, is_tight);
         if is_tight {
-            self.outlets.end_lagging_subscribers(&mut self.now);
+            self.subscriptions.end_lagging(&mut self.now);
         }
         for id in Vec::from_iter(self.tables.all.keys().copied()) {
             let table = self.tables.all.get_mut(&id).expect("it was just listed");

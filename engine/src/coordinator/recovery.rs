@@ -15,7 +15,7 @@ use crate::databases::database_settings;
 use crate::feed::{Feed, Recipe, Tally};
 use crate::journal::{Input, Record};
 use crate::lake_state::open_lake;
-use crate::outlet::{Outlet, Target, prepare_sink};
+use crate::outlet::{Outlet, prepare_sink};
 
 impl Coordinator {
     pub fn recover(&mut self, disk: Arc<dyn Disk>) -> Result<()> {
@@ -230,8 +230,7 @@ impl Coordinator {
                 self.impose(|| Record::Removal(id));
             }
         }
-        self.outlets.all.retain(|outlet| matches!(outlet.target, Target::Sink(..)));
-        self.outlets.forget_unwanted(&mut self.now);
+        self.subscriptions.end_all();
         outcome.and(self.journal.write_overdue())
     }
 }

@@ -81,8 +81,8 @@ pub(super) fn add_refills(
         records.extend(table_records(id, &rows, &intake)?);
         ready.tables.insert(id, rows);
         // In safe mode the sinks are not there to be asked.
-        let is_followed = coordinator.environment.options.is_safe_mode
-            || coordinator.outlets.of(id).next().is_some();
+        let is_followed =
+            coordinator.environment.options.is_safe_mode || coordinator.is_followed(id);
         outward.insert(id, if is_followed { difference } else { Vec::new() });
     }
     records.push(coordinator.swap_record(views, followers, outward));

@@ -1,17 +1,16 @@
 //! Giving a table other columns and rows, which its statement has worked out while nothing wrote to it.
 
-use viewmill_change::{ChangeBatch, Code, Result};
+use viewmill_change::{ChangeBatch, Code, RelationId, Result};
 use viewmill_spill::consolidate_within;
 
 use super::Coordinator;
 use super::apply::Ready;
-use super::outlets::Outlets;
 use super::saving::table_records;
 use super::slices::Pinned;
+use super::subscriptions::Subscriptions;
 use crate::commands::{Alteration, Reshaped, stale};
 use crate::journal::Record;
 use crate::lake_state::spread;
-use crate::outlet::Target;
 use crate::snapshot::Snapshot;
 
 /// Fails if the table has changed after all, as it does when a partition expires.
@@ -31,26 +30,15 @@ pub(super) fn pinned(reshaped: &Reshaped, used: Vec<usize>) -> Result<Pinned> {
 }
 
 /// Ends those who have been told of columns that are about to change.
-pub(super) fn end_subscribers(alteration: &Alteration, outlets: &mut Outlets, now: &mut Snapshot) {
-    for (id, entry) in alteration.entries.iter().filter(|(id, _)| alteration.retyped.contains(id)) {
-        let layout =
-            entry.materialized().map_or_else(|| entry.plain_columns(), |it| it.layout.clone());
-        for outlet in outlets.of(*id) {
-            let mut told = outlet.columns.iter().zip(&outlet.shown);
-            let is_kept = told.all(|(at, old)| {
-                layout
-                    .get(*at)
-                    .is_some_and(|new| (&new.name, &new.data_type) == (&old.name, &old.data_type))
-            });
-            if let Target::Subscriber(subscriber) = &outlet.target
-                && !is_kept
-            {
-                let error = Code::WrongState
-                    .error(format!("the columns of {} have changed", entry.title()));
-                subscriber.end(error.with_hint("subscribe again"));
-            }
+pub(super) fn end_subscribers(alteration: &Alteration, subscriptions: &mut Subscriptions) {
+    let is_swapped = |id: &RelationId| alteration.swaps.iter().any(|(other, _)| other == id);
+    for (id, entry) in &alteration.entries {
+        if alteration.retyped.contains(id) || is_swapped(id) {
+            let error = Code::WrongState
+                .error(format!("the columns of {} have changed", entry.title()))
+                .with_hint("subscribe again");
+            subscriptions.end_those_of(*id, |it| (!it.fits(*id, entry)).then(|| error.clone()));
         }
-        outlets.forget_unwanted(now);
     }
 }
 
@@ -61,13 +49,18 @@ pub(super) fn add_records(
     records: &mut Vec<Record>,
     ready: &mut Ready,
 ) -> Result<()> {
-    let Coordinator { tables, outlets, now, environment, .. } = coordinator;
+    let Coordinator { tables, outlets, subscriptions, now, environment, .. } = coordinator;
     let (id, rows) = (reshaped.id, reshaped.rows.take().expect("it is carried out once"));
     let old = tables.get(id)?;
     // An outlet has the columns that its table had when it was opened, which are the first.
     let sinks =
         now.catalog.dependants(id).filter_map(|(_, entry)| Some(entry.sink()?.columns.len()));
-    let width = outlets.of(id).map(|outlet| outlet.columns.len()).chain(sinks).max();
+    if now.check_whole(id).is_err() {
+        subscriptions.forget_idle(id);
+    }
+    let queries =
+        subscriptions.columns_of(id).map(|places| places.last().map_or(0, |last| last + 1));
+    let width = outlets.of(id).map(|outlet| outlet.columns.len()).chain(sinks).chain(queries).max();
     let mut difference = Vec::new();
     if let Some(width) = width {
         now.check_whole(id)?;

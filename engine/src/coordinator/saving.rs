@@ -12,7 +12,7 @@ use crate::commands::Turn;
 use crate::feed::Intake;
 use crate::journal::{Item, Owner, Record, definition_record};
 use crate::lake_state::FileChanges;
-use crate::outlet::{Outlet, Target};
+use crate::outlet::Outlet;
 use crate::refresh::Refresher;
 
 /// About what compressing takes, however large the state.
@@ -80,7 +80,7 @@ fn everything(
                 let (uri, version) = (uri.clone(), file.version.clone());
                 items.push(Item::Shelf(Owner::File { table: id, uri, version }, file.shelve()));
             }
-        } else if let Some(outlet) = outlets.all.iter().find(|outlet| outlet.is_sink(id)) {
+        } else if let Some(outlet) = outlets.all.iter().find(|outlet| outlet.id == id) {
             items.extend(sink_records(outlet).into_iter().map(Item::from));
         } else if let Some(records) = states.remove(&id) {
             items.extend(views.runs[&id].shelve());
@@ -118,7 +118,7 @@ pub(super) fn table_records(id: RelationId, rows: &Table, intake: &Intake) -> Re
 }
 
 fn sink_records(outlet: &Outlet) -> Vec<Record> {
-    let Target::Sink(id, sink) = &outlet.target else { return Vec::new() };
+    let Outlet { id, sink, .. } = outlet;
     let (delivered, backlog) = sink.save();
     let mut records = vec![
         Record::Sink {

@@ -5,10 +5,9 @@ use viewmill_catalog::access::{Change, Target as GrantTarget};
 use viewmill_catalog::{Body, Catalog, Edit, Entry};
 use viewmill_change::{Code, RelationId, Result, types};
 
-use super::outlets::Outlets;
+use super::subscriptions::Subscriptions;
 use crate::commands::{Alteration, stale};
 use crate::journal::{Record, Swap, definition_record};
-use crate::outlet::Target;
 use crate::snapshot::Snapshot;
 
 /// The entries that the alteration gives another meaning, so that what reads them was planned on the old one.
@@ -72,7 +71,7 @@ pub(super) fn check_basis(alteration: &Alteration, catalog: &Catalog) -> Result<
 pub(super) fn check_swaps(
     alteration: &Alteration,
     now: &Snapshot,
-    outlets: &Outlets,
+    subscriptions: &Subscriptions,
 ) -> Result<()> {
     for (id, swap) in &alteration.swaps {
         let (_, entry) =
@@ -107,12 +106,13 @@ pub(super) fn check_swaps(
                 .error(message)
                 .with_hint("drop what reads it, and create that again afterwards"));
         }
-        for outlet in outlets.of(*id).filter(|_| !alteration.retyped.contains(id)) {
-            if !matches!(&outlet.target, Target::Subscriber(subscriber) if subscriber.is_wanted()) {
+        for audience in subscriptions.of(*id).filter(|_| !alteration.retyped.contains(id)) {
+            if !audience.has_subscribers() {
                 continue;
             }
             let columns = entry.plain_columns();
-            if let Some(lost) = outlet.shown.iter().find(|column| !columns.contains(column)) {
+            let mut read = audience.query.inputs[id].columns.values();
+            if let Some(lost) = read.find(|column| !columns.contains(column)) {
                 let message = format!(
                     "{} cannot be replaced, as a subscriber would lose column \"{}\" of type {}",
                     entry.title(),
@@ -122,12 +122,7 @@ pub(super) fn check_swaps(
                 return Err(Code::HasDependants
                     .error(message)
                     .with_hint("keep the column, or drop what uses it first"));
-            } else if !outlet
-                .columns
-                .iter()
-                .map(|at| view.layout.get(*at))
-                .eq(outlet.shown.iter().map(Some))
-            {
+            } else if !audience.fits(*id, entry) {
                 return Err(stale());
             }
         }

@@ -1,11 +1,13 @@
 //! How one source is doing. Its thread writes this, and anyone may look.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::array::ArrayRef;
+use bytesize::ByteSize;
 use parking_lot::Mutex;
 use viewmill_catalog::with_name;
-use viewmill_change::{ChangeBatch, Error, Result, Secrets};
+use viewmill_change::{ChangeBatch, Code, Error, Result, Secrets};
 use viewmill_format::Rejected;
 use viewmill_sql::Name;
 
@@ -15,6 +17,8 @@ use crate::stats::Counters;
 
 /// How many of a table's skipped records are reported one by one.
 const REPORTED_SKIPS: u64 = 5;
+/// A source is behind once it has had records left to read for so long.
+const MAX_LAG: Duration = Duration::from_secs(3);
 
 /// One source's progress, as a part of the engine's.
 pub(crate) struct Tally {
@@ -44,6 +48,20 @@ pub(crate) struct Figures {
     pub is_ahead: bool,
     /// It has once been read to its end.
     pub has_caught_up: bool,
+    /// Since when it has had records left to read.
+    lagging_since: Option<Instant>,
+    /// A file whose last line has long been unfinished.
+    unfinished_file: Option<String>,
+}
+
+impl Figures {
+    fn note_lag(&mut self) {
+        if self.lag_records == 0 && self.read_bytes >= self.found_bytes {
+            self.lagging_since = None;
+        } else {
+            self.lagging_since.get_or_insert_with(Instant::now);
+        }
+    }
 }
 
 pub(crate) type Stored<'a> = &'a dyn Fn(&[ArrayRef]) -> Result<Vec<ChangeBatch>>;
@@ -74,6 +92,27 @@ impl Tally {
         }
     }
 
+    /// What a source that is being read has that its table lacks, beyond a moment's records.
+    pub fn backlog(&self) -> Option<Error> {
+        let figures = self.figures.lock();
+        let is_lagging = figures.lagging_since.is_some_and(|since| since.elapsed() > MAX_LAG);
+        let message = if is_lagging && figures.lag_records > 0 {
+            format!("its source has {} records left to read", figures.lag_records)
+        } else if is_lagging {
+            let bytes = ByteSize(figures.found_bytes - figures.read_bytes);
+            format!("its source has {bytes} left to read")
+        } else if let Some(path) = &figures.unfinished_file {
+            let message = format!("{path}: the last line is not read, as it has no end");
+            let error = Code::WrongState.error(message).with_hint("add a line break to the file");
+            return Some(figures.secrets.hide(error));
+        } else if !figures.has_caught_up {
+            "its source has not been read to its end yet".into()
+        } else {
+            return None;
+        };
+        Some(Code::WrongState.error(message))
+    }
+
     /// For a source that is not reading records.
     pub fn reporter(&self) -> Reporter<'_> {
         Reporter(self, &|_| Ok(Vec::new()))
@@ -100,10 +139,17 @@ impl viewmill_ingest::Progress for Reporter<'_> {
         stats.read_bytes = stats.read_bytes + read - std::mem::replace(&mut own.read_bytes, read);
         stats.found_bytes =
             stats.found_bytes + found - std::mem::replace(&mut own.found_bytes, found);
+        own.note_lag();
     }
 
     fn lag(&self, records: u64) {
-        self.0.figures.lock().lag_records = records;
+        let mut own = self.0.figures.lock();
+        own.lag_records = records;
+        own.note_lag();
+    }
+
+    fn unfinished(&self, file: Option<String>) {
+        self.0.figures.lock().unfinished_file = file;
     }
 
     fn skipped(&self, Rejected { cause, bytes, is_late, .. }: Rejected) {

@@ -1,15 +1,13 @@
-//! `EXPLAIN` of a query, and of a materialized view with the rows and bytes that each operator holds.
+//! `EXPLAIN` of a query.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
-use viewmill_change::{ChangeBatch, Code, RelationId, Result, StateSize};
-use viewmill_plan::{JoinKind, Node, Plan, Step};
+use viewmill_change::{ChangeBatch, RelationId, Result};
 use viewmill_sql::{Kind, Rows, Scan, Select, Tuning};
 
 use super::results::{Preferences, cached};
 use super::rewrite::obstacle;
 use super::{Reader, is_from_outside};
-use crate::commands::{Inspection, stale};
 use crate::listing::Listing;
 
 /// With `runs`, the query is run and its rows are dropped.
@@ -116,135 +114,4 @@ pub(crate) fn explain(
         lines.push(format!("skipped: {}: {reason}", entry.name));
     }
     Ok(Listing::of([lines, totals].concat()).text("plan", String::clone).rows())
-}
-
-pub(crate) fn explain_view(reader: &Reader, id: RelationId) -> Result<Rows> {
-    let entry = reader.catalog().get(id)?;
-    let view = entry.materialized().ok_or_else(|| {
-        Code::WrongKind.error(format!("{} is not a materialized view", entry.title()))
-    })?;
-    let sizes = reader
-        .shared
-        .coordinator
-        .inspect(&|| reader.running.check(), |reply| Inspection::Operators(id, reply))?;
-    if !reader.shared.published.latest().catalog.agrees_on(reader.catalog(), id) {
-        reader.shared.published.save()?;
-        return Err(stale());
-    }
-    let mut explainer =
-        Explainer { sizes: sizes.operators.into_iter(), seen: HashSet::new(), lines: Vec::new() };
-    explainer.explain(&view.kept.plan, 0);
-    let mut lines = explainer.lines;
-    let gate = sizes.gate.map(|size| ("gate", size));
-    for (name, size) in
-        explainer.sizes.next().map(|size| ("stored rows", size)).into_iter().chain(gate)
-    {
-        lines.iter_mut().for_each(|line| line.insert_str(0, "  "));
-        lines.insert(0, format!("{name}{}", held(size)));
-    }
-    Ok(Listing::of(lines).text("plan", String::clone).rows())
-}
-
-fn held(size: StateSize) -> String {
-    format!(" [rows: {}, bytes: {}]", size.rows, size.bytes)
-}
-
-struct Explainer {
-    /// Inputs first, as the plan is walked.
-    sizes: std::vec::IntoIter<StateSize>,
-    seen: HashSet<Vec<u8>>,
-    lines: Vec<String>,
-}
-
-impl Explainer {
-    fn explain(&mut self, plan: &Plan, depth: usize) {
-        let line = self.lines.len();
-        self.lines.push(format!("{}{}", "  ".repeat(depth), label(plan)));
-        if !self.seen.insert(plan.fingerprint()) && !plan.inputs().is_empty() {
-            return self.lines[line].push_str(" [shared with the one above]");
-        }
-        plan.inputs().into_iter().for_each(|input| self.explain(input, depth + 1));
-        if plan.has_state() {
-            self.lines[line].extend(self.sizes.next().map(held));
-        }
-        if plan.has_state() || matches!(plan.node, Node::Recursive { .. }) {
-            self.lines[line] += &match plan.bound() {
-                Some(reason) => format!(" bounded: {reason}"),
-                None => format!(" unbounded: {}", plan.why_unbounded()),
-            };
-        }
-    }
-}
-
-fn label(plan: &Plan) -> String {
-    let growth = |input: &Plan| if input.append_only { ", append-only" } else { "" };
-    match &plan.node {
-        Node::Scan { name, columns, .. } => format!("scan: {name} (columns: {})", columns.len()),
-        Node::Values { rows } => format!("values ({} rows)", rows.len()),
-        Node::Union { .. } => "union".into(),
-        Node::Index { .. } => "index".into(),
-        Node::Timed { .. } => "now() filter".into(),
-        Node::Closed { .. } => "emit on window close".into(),
-        Node::Stored { retain_micros: Some(_), .. } => "retained rows".into(),
-        Node::Stored { .. } => "input of the recursion".into(),
-        Node::Recursive { .. } => "recursion".into(),
-        Node::AsOf { windowing, .. } => format!("as-of join (keys: {})", windowing.partition_keys),
-        Node::Sequence { windowing, .. } if windowing.session_gap().is_some() => {
-            format!("sessions (keys: {})", windowing.partition_keys)
-        }
-        Node::Sequence { windowing, .. } => format!(
-            "window by neighbours (functions: {}, partition keys: {})",
-            windowing.calls.len(),
-            windowing.partition_keys
-        ),
-        Node::Map { steps, .. } => {
-            let name = |step: &Step| match step {
-                Step::Filter(_) => "filter",
-                Step::Project(_) => "project",
-                Step::Unnest { .. } => "unnest",
-                Step::Repeat(_) => "repeat",
-            };
-            let mut names: Vec<&str> = steps.iter().map(name).collect();
-            names.dedup();
-            names.join(", ")
-        }
-        Node::Aggregate { input, grouping } => {
-            format!(
-                "aggregate by ({}) (aggregates: {}{}{})",
-                grouping.keys.join(", "),
-                grouping.calls.len(),
-                if grouping.hop.is_some() { ", by slices" } else { "" },
-                growth(input)
-            )
-        }
-        Node::Window { input, windowing } => match windowing.bound {
-            Some(bound) if bound.last < usize::MAX => format!(
-                "top-N (first: {}, partition keys: {}{})",
-                bound.last,
-                windowing.partition_keys,
-                growth(input)
-            ),
-            _ => format!(
-                "window (functions: {}, partition keys: {})",
-                windowing.calls.len(),
-                windowing.partition_keys
-            ),
-        },
-        Node::Join { joining, .. } => {
-            let kind = match joining.kind {
-                JoinKind::Pairs { .. } if joining.band.is_some() => "band",
-                JoinKind::Pairs { outer: [false, false] } if joining.null_safe.is_empty() => {
-                    "cross"
-                }
-                JoinKind::Pairs { outer: [false, false] } => "inner",
-                JoinKind::Pairs { outer: [true, false] } => "left",
-                JoinKind::Pairs { outer: [false, true] } => "right",
-                JoinKind::Pairs { outer: [true, true] } => "full",
-                JoinKind::Semi => "semi",
-                JoinKind::Anti => "anti",
-                JoinKind::Mark => "mark",
-            };
-            format!("{kind} join (keys: {})", joining.null_safe.len())
-        }
-    }
 }

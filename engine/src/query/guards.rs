@@ -94,20 +94,13 @@ impl Reader<'_> {
         });
         let (has_own, restrictions) =
             (!own.is_empty(), lifted.map(|lifted| [lifted, own].concat()));
-        let pinned = |name: &String| {
-            let data_type = &columns.iter().find(|column| column.name == *name)?.data_type;
-            let choices = |restriction: &Restriction<Arc<Work>>| {
-                restriction
-                    .rule
-                    .choices(restriction.columns.iter().position(|other| other == name)?, data_type)
-            };
-            restrictions.iter().flatten().find_map(choices)
-        };
-        Ok(Guard {
-            key: key.iter().map(|name| (name.clone(), pinned(name))).collect(),
-            restrictions,
-            has_own,
-        })
+        let mut guard = Guard { key: Vec::new(), restrictions, has_own };
+        for name in key {
+            let column = columns.iter().find(|column| column.name == name);
+            let pinned = column.and_then(|column| guard.choices(&name, &column.data_type));
+            guard.key.push((name, pinned));
+        }
+        Ok(guard)
     }
 
     /// A policy's query as it runs for this user, on rows with these `columns`.

@@ -9,6 +9,7 @@ mod guards;
 mod lakes;
 mod masks;
 mod names;
+mod operators;
 mod results;
 mod rewrite;
 mod running;
@@ -28,12 +29,13 @@ use viewmill_plan::SMALL_BYTES;
 use viewmill_sql::{Backends, Definition, Name, Path, Query, Rows, Run, Select, Signal};
 use viewmill_store::{Overlay, Version};
 
-pub(crate) use explain::{explain, explain_view};
+pub(crate) use explain::explain;
 pub(crate) use guards::broken_policies;
 pub(crate) use masks::masked;
+pub(crate) use operators::{explain_view, list_operators};
 pub(crate) use results::{Preferences, answer};
 pub(crate) use running::{Assignment, PlanKey, Running, SessionState};
-pub(crate) use subscribe::{find_followed, subscribe};
+pub(crate) use subscribe::{followed_columns, subscribe, subscribe_to};
 
 use crate::commands::{Pin, stale};
 use crate::shared::Shared;

@@ -56,6 +56,7 @@ pub(super) fn cached(
     let Reader { shared, snapshot, running, .. } = *reader;
     let catalog = reader.catalog();
     running.max_bytes.set(preferences.maximum_bytes.filter(|_| !reader.reads_hidden(query)));
+    running.answered_from.replace(query.relations());
     // A prepared look-up is as quick as the cache.
     let is_look_up = query.is_direct() && !running.parameters.is_empty();
     if is_look_up

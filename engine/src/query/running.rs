@@ -54,6 +54,8 @@ pub(crate) struct Running<'a> {
     /// It writes a table, so it matters what a user's queries have read.
     pub notes_reads: Cell<bool>,
     pub read_relations: RefCell<BTreeSet<RelationId>>,
+    /// The relations that its result comes from, after any rewrite.
+    pub answered_from: RefCell<Vec<RelationId>>,
     /// The result of its `RETURNING`.
     pub returned: RefCell<Option<Rows>>,
     /// What `set_config` has asked for.

@@ -19,7 +19,7 @@ use arrow::array::ArrayRef;
 use viewmill_catalog::access::{Change, UserId};
 use viewmill_catalog::{Edit, Search};
 use viewmill_change::zone::Zone;
-use viewmill_change::{Code, Epoch, Error, Result, Showing};
+use viewmill_change::{Code, Epoch, Error, RelationId, Result, Showing};
 use viewmill_sql::{Isolation, Modes, Path, Rows, Script, Statement};
 
 pub use prepared::Prepared;
@@ -78,6 +78,8 @@ pub struct Outcome {
     /// The epoch that it read, or at which its write shows.
     pub epoch: Epoch,
     pub warnings: Vec<String>,
+    /// The tables and materialized views that its query read.
+    pub read: Vec<RelationId>,
 }
 
 /// Whether the statement changes nothing that lasts.
@@ -263,7 +265,8 @@ impl Session {
         running.assignments.take().iter().try_for_each(|assignment| self.assign(assignment))?;
         self.settle_settings();
         let epoch = read.unwrap_or_else(|| self.shared.published.durable().epoch);
-        Ok(Outcome { rows, count, epoch, warnings: running.warnings.into_inner() })
+        let warnings = running.warnings.into_inner();
+        Ok(Outcome { rows, count, epoch, warnings, read: running.answered_from.into_inner() })
     }
 
     /// Whether the statement is one of `serve`'s script that an earlier start has applied.
@@ -377,7 +380,7 @@ impl Session {
             Statement::Request(request) => {
                 let error = Code::Unsupported
                     .error(format!("{} needs a PostgreSQL client's connection", request.verb()));
-                return Err(error.with_hint("connect to viewmill serve with psql or a driver; over HTTP, use /v1/views/NAME/changes or /v1/tables/NAME"));
+                return Err(error.with_hint("connect to viewmill serve with psql or a driver; over HTTP, use /v1/changes or /v1/tables/NAME"));
             }
             Statement::Write(write) => return self.write(write, running),
             Statement::Truncate(paths) => self.truncate(paths, running)?,

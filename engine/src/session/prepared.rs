@@ -34,8 +34,13 @@ impl Prepared {
         Self { plans: Some(Mutex::default()), ..self }
     }
 
+    /// Its text, with no password or key.
+    pub fn shown_text(&self) -> String {
+        viewmill_sql::without_secrets(&self.text)
+    }
+
     /// `error`, pointing at the word of this statement that it is about.
-    pub(crate) fn located(&self, error: Error) -> Error {
+    pub fn located(&self, error: Error) -> Error {
         viewmill_sql::located(error, &self.text, self.line, self.column)
     }
 

@@ -7,7 +7,7 @@ mod published;
 mod rows;
 mod timely;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,8 +56,17 @@ pub(crate) struct Snapshot {
     pub changed_at: OrdMap<RelationId, Epoch>,
     /// The views that fail or have refreshes, and so are not always fit to be read.
     pub irregular: OrdSet<RelationId>,
-    pub subscribed: Arc<BTreeSet<RelationId>>,
+    /// The relations that subscribers follow, or did a moment ago.
+    pub subscribed: OrdSet<RelationId>,
+    pub subscriptions: SubscriptionCounts,
     pub builds: Arc<Vec<BuildState>>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct SubscriptionCounts {
+    pub subscribers: usize,
+    /// The subscribed queries that have a dataflow of their own.
+    pub dataflows: usize,
 }
 
 pub(crate) struct TableState {

@@ -477,6 +477,7 @@ impl Source for FileSource {
             }
         }
         let mut waiting = Vec::new();
+        let mut unfinished = None;
         for full in order {
             let found = files[&full].clone();
             let bookmark = self.bookmarks.get(&full).expect("each that is to be read has one");
@@ -490,12 +491,14 @@ impl Source for FileSource {
                 waiting.push(Waiting { full, found, bytes, is_final });
             } else if bookmark.holds_back && !found.stamp.is_younger_than(WRITING) {
                 let path = found.path.display();
+                unfinished = Some(path.to_string());
                 self.warn(
                     format!("{path}: the last line is not read until it ends in a line break"),
                     progress,
                 );
             }
         }
+        progress.unfinished(unfinished);
         self.queue.set_waiting(waiting);
         self.queue.report(progress);
         Ok(())

@@ -11,6 +11,7 @@ use std::time::Duration;
 use axum::Router;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
@@ -22,6 +23,17 @@ use crate::{Context, GREETING_TIME, next_connection};
 const MAX_SPARES: usize = 64;
 /// A spare has at least this long for its request, however many come after it.
 const SPARE_TIME: Duration = Duration::from_millis(200);
+
+/// A connection's place among the `--max-connections`.
+#[derive(Clone)]
+pub(super) struct Place(Arc<Mutex<Option<OwnedSemaphorePermit>>>);
+
+impl Place {
+    /// Frees it for another, as this connection now counts against another limit until it is closed.
+    pub fn give_up(&self) {
+        self.0.lock().take();
+    }
+}
 
 struct Spare {
     arrival: Instant,
@@ -65,19 +77,22 @@ async fn serve(
     routes: Router,
     place: Option<OwnedSemaphorePermit>,
 ) {
+    let keeps_alive = place.is_some();
+    let place = Place(Arc::new(Mutex::new(place)));
     let routes = TowerToHyperService::new(routes);
     let routes =
         hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
             request.extensions_mut().insert(peer);
+            request.extensions_mut().insert(place.clone());
             hyper::service::Service::call(&routes, request)
         });
     let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(GREETING_TIME).keep_alive(place.is_some());
+    http.timer(TokioTimer::new()).header_read_timeout(GREETING_TIME).keep_alive(keeps_alive);
     match tls {
-        None => drop(http.serve_connection(TokioIo::new(stream), routes).await),
+        None => drop(http.serve_connection(TokioIo::new(stream), routes).with_upgrades().await),
         Some(tls) => {
             if let Ok(Ok(stream)) = tokio::time::timeout(GREETING_TIME, tls.accept(stream)).await {
-                let _ = http.serve_connection(TokioIo::new(stream), routes).await;
+                let _ = http.serve_connection(TokioIo::new(stream), routes).with_upgrades().await;
             }
         }
     }

@@ -1,43 +1,30 @@
-//! The dashboard's files, which are part of the binary.
+//! The dashboard's files. They are part of a release binary, and a debug one reads them from the
+//! checkout at each request. They hold no data, and need no login.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::get;
+use rust_embed::Embed;
 
 use crate::Context;
 
-macro_rules! files {
-    ($($name:literal),*) => {
-        [$(($name, include_str!(concat!("../../dashboard/", $name)))),*]
-    };
-}
+#[derive(Embed)]
+#[folder = "dashboard/"]
+struct Files;
 
 pub(super) fn routes() -> Router<Arc<Context>> {
-    let files = files!(
-        "index.html",
-        "style.css",
-        "app.js",
-        "api.js",
-        "chart.js",
-        "console.js",
-        "dom.js",
-        "explorer.js",
-        "format.js",
-        "graph.js",
-        "live.js",
-        "refreshes.js",
-        "table.js",
-        "theme.js",
-        "vendor/uPlot.iife.min.js",
-        "vendor/uPlot.min.css"
-    );
-    files.into_iter().fold(Router::new(), |routes, (name, text)| {
+    let mut routes = Router::new();
+    for name in Files::iter() {
         let (path, media_type) = match name.rsplit('.').next() {
             Some("html") => ("/".into(), "text/html; charset=utf-8"),
             Some("css") => (format!("/{name}"), "text/css; charset=utf-8"),
-            _ => (format!("/{name}"), "text/javascript; charset=utf-8"),
+            Some("js") => (format!("/{name}"), "text/javascript; charset=utf-8"),
+            _ => (format!("/{name}"), "text/plain; charset=utf-8"),
         };
-        routes.route(&path, get(async move || super::typed(media_type, text)))
-    })
+        let bytes = move || Files::get(&name).map_or(Cow::default(), |file| file.data);
+        routes = routes.route(&path, get(async move || super::typed(media_type, bytes())));
+    }
+    routes
 }

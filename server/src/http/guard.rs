@@ -13,10 +13,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use viewmill_change::{Code, Result};
 use viewmill_engine::Login;
 
-use super::{Address, Failure, Shared, blocking, probes};
+use super::{Address, Failure, Shared, blocking};
 use crate::{Config, Context};
 
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+/// The dashboard sends this header. It has a form of its own, and wants no prompt of the browser's.
+const PAGE_HEADER: &str = "viewmill-page";
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or("?"))
@@ -34,7 +37,8 @@ fn is_loopback(host: &str) -> bool {
     })
 }
 
-fn check_caller(config: &Config, request: &Request, is_listed: bool) -> Result<()> {
+/// Says whether the request comes from another web origin.
+fn check_caller(config: &Config, request: &Request, is_listed: bool) -> Result<bool> {
     let (headers, path) = (request.headers(), request.uri().path());
     let host = text(headers, "host").unwrap_or("localhost");
     if !config.has_password && !is_loopback(host) {
@@ -57,7 +61,7 @@ fn check_caller(config: &Config, request: &Request, is_listed: bool) -> Result<(
             .error("the request comes from another web origin")
             .with_hint("allow it with --allow-origin"));
     }
-    Ok(())
+    Ok(is_foreign)
 }
 
 /// The user whose name and password the request has. With none, it is admin if admin needs none.
@@ -94,30 +98,63 @@ pub(super) async fn log_in(
     })
 }
 
-pub(super) async fn check(
+/// Lets a request in as the user of its password, or else of its cookie.
+pub(super) async fn require_login(
     State(context): Shared,
     Extension(address): Address,
     mut request: Request,
     next: Next,
 ) -> Response {
+    let headers = request.headers();
+    let is_from_page = headers.contains_key(PAGE_HEADER)
+        || headers.contains_key(header::UPGRADE) && headers.contains_key(header::ORIGIN);
+    // A browser goes on sending a password that was once typed at its prompt, even after a logout.
+    let authorization = authorization(headers).filter(|_| !is_from_page);
+    let page = context.page_logins.find(headers).filter(|_| authorization.is_none());
+    let login = match &page {
+        Some(page) => Ok(page.login.clone()),
+        None => log_in(&context, address.ip(), authorization).await,
+    };
+    match login {
+        Ok(login) => {
+            request.extensions_mut().insert(login);
+            request.extensions_mut().insert(page);
+            next.run(request).await
+        }
+        Err(error) if is_from_page => Failure::from(error.without_hint()).into_response(),
+        Err(error) => {
+            let mut response = Failure::from(error).into_response();
+            if response.status() == StatusCode::UNAUTHORIZED {
+                let challenge =
+                    HeaderValue::from_static("Basic realm=\"Viewmill\", charset=\"UTF-8\"");
+                response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+            }
+            response
+        }
+    }
+}
+
+pub(super) async fn check(State(context): Shared, mut request: Request, next: Next) -> Response {
     let is_listed = |origin: &&HeaderValue| {
         context.config.origins.iter().any(|listed| {
             listed.trim_end_matches('/').as_bytes().eq_ignore_ascii_case(origin.as_bytes())
         })
     };
     let listed = request.headers().get(header::ORIGIN).filter(is_listed).cloned();
-    let authorization = authorization(request.headers());
     let mut response = match check_caller(&context.config, &request, listed.is_some()) {
         Err(error) => Failure::from(error).into_response(),
-        Ok(()) if request.method() == Method::OPTIONS => StatusCode::NO_CONTENT.into_response(),
-        Ok(()) if probes::PATHS.contains(&request.uri().path()) => next.run(request).await,
-        Ok(()) => match log_in(&context, address.ip(), authorization).await {
-            Ok(user) => {
-                request.extensions_mut().insert(user);
-                next.run(request).await
+        Ok(_) if request.method() == Method::OPTIONS => StatusCode::NO_CONTENT.into_response(),
+        Ok(is_foreign) => {
+            // The dashboard's login is for the dashboard alone.
+            if is_foreign {
+                request.headers_mut().remove(header::COOKIE);
             }
-            Err(error) => Failure::from(error).into_response(),
-        },
+            let mut response = next.run(request).await;
+            if is_foreign {
+                response.headers_mut().remove(header::SET_COOKIE);
+            }
+            response
+        }
     };
     let mut fixed = vec![
         (header::CONTENT_SECURITY_POLICY, POLICY),
@@ -127,7 +164,7 @@ pub(super) async fn check(
     if let Some(origin) = listed {
         response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
         fixed.extend([
-            (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type"),
+            (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type, last-event-id"),
             (header::ACCESS_CONTROL_ALLOW_CREDENTIALS, "true"),
         ]);
     }

@@ -3,11 +3,18 @@
 mod changes;
 mod connections;
 mod dashboard;
+mod downloads;
 mod guard;
 mod load;
+mod login;
+mod page_logins;
+mod parameters;
 mod probes;
+mod results;
 mod sql;
 mod status;
+mod window;
+mod workbook;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,7 +22,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Extension, State};
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Router, middleware};
@@ -28,6 +35,8 @@ use crate::clients::{client_has_gone, stopping};
 use crate::{Context, too_many_clients};
 
 pub(crate) use connections::accept;
+pub(crate) use downloads::Downloads;
+pub(crate) use page_logins::PageLogins;
 
 /// The longest pause in a request's body.
 const BODY_PAUSE: Duration = Duration::from_secs(60);
@@ -38,19 +47,24 @@ type Address = Extension<SocketAddr>;
 type Answer = Result<Response, Failure>;
 
 fn routes(context: &Arc<Context>) -> Router {
-    dashboard::routes()
+    let open = dashboard::routes().merge(login::routes()).merge(probes::routes());
+    Router::new()
+        .route("/v1/changes", get(changes::follow_query))
+        .route("/v1/results/{token}", get(downloads::download))
+        .route("/v1/window", get(window::open))
         .route("/v1/sql", post(sql::run))
         .route("/v1/tables/{name}", post(load::load))
-        .route("/v1/views/{name}/changes", get(changes::follow))
+        .route("/v1/views/{name}/changes", get(changes::follow_relation))
         .route("/v1/status", get(status::status))
         .route("/metrics", get(status::metrics))
-        .merge(probes::routes())
         .fallback(async || {
             Failure::with(
                 StatusCode::NOT_FOUND,
                 Code::UndefinedRelation.error("there is no such route"),
             )
         })
+        .layer(middleware::from_fn_with_state(context.clone(), guard::require_login))
+        .merge(open)
         .method_not_allowed_fallback(async || {
             Failure::with(
                 StatusCode::METHOD_NOT_ALLOWED,
@@ -106,14 +120,7 @@ fn error_json(error: &Error) -> Value {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let mut response = (self.0, json_response(&error_json(&self.1))).into_response();
-        if self.0 == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(
-                header::WWW_AUTHENTICATE,
-                HeaderValue::from_static("Basic realm=\"Viewmill\", charset=\"UTF-8\""),
-            );
-        }
-        response
+        (self.0, json_response(&error_json(&self.1))).into_response()
     }
 }
 
@@ -146,6 +153,18 @@ async fn read_body(
         take(&part)?;
     }
     Ok(())
+}
+
+/// A body of at most `limit` bytes. `what` names it in the error.
+async fn whole_body(body: Body, limit: usize, what: &str) -> Result<Vec<u8>, Failure> {
+    let mut bytes = Vec::new();
+    let too_long = || Code::Limit.error(format!("{what} may have at most {} MiB", limit >> 20));
+    let take = |part: &[u8]| {
+        bytes.extend_from_slice(part);
+        Ok(())
+    };
+    read_body(body, limit, too_long, take).await?;
+    Ok(bytes)
 }
 
 /// Cancels a request's statement if its client goes away.

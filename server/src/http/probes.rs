@@ -12,11 +12,8 @@ use viewmill_change::{Code, Error};
 use super::{Address, Shared, guard};
 use crate::Context;
 
-pub(super) const PATHS: [&str; 2] = ["/healthz", "/readyz"];
-
 pub(super) fn routes() -> Router<Arc<Context>> {
-    let [healthz, readyz] = PATHS;
-    Router::new().route(healthz, get(health)).route(readyz, get(ready))
+    Router::new().route("/healthz", get(health)).route("/readyz", get(ready))
 }
 
 /// Why the server is not healthy. The error's own message may name files and relations, so anyone

@@ -2,18 +2,39 @@
 
 use axum::extract::{Extension, State};
 use serde_json::{Value, json};
-use viewmill_change::types;
-use viewmill_engine::{Activity, Object};
+use viewmill_change::{Result, types};
+use viewmill_engine::{Activity, Object, Problem, UserId};
 use viewmill_sql::{Kind, Path};
 
 use super::{Answer, Caller, Shared, blocking, json_response, probes, typed};
+use crate::Context;
 
 /// The upper bounds of the epoch latency's buckets, in seconds.
 const BUCKETS: [f64; 10] = [0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0];
 
 pub(super) async fn status(State(context): Shared, Extension(login): Caller) -> Answer {
-    let is_admin = login.user.is_admin();
-    let overview = blocking(move || context.service.overview(login.user)).await?;
+    Ok(json_response(&blocking(move || status_json(&context, login.user)).await?))
+}
+
+/// The worst of some problems, which come first, and all of them.
+pub(super) fn health_json(problems: &[Problem]) -> Value {
+    let problem = |problem: &Problem| {
+        json!({
+            "relation": problem.relation,
+            "state": problem.state.to_string(),
+            "cause": problem.cause,
+            "remedy": problem.remedy,
+            "statement": problem.statement,
+            "inspect": problem.inspect,
+        })
+    };
+    let state = problems.first().map(|worst| worst.state).unwrap_or_default();
+    json!({"state": state.to_string(), "problems": Value::from_iter(problems.iter().map(problem))})
+}
+
+pub(super) fn status_json(context: &Context, user: UserId) -> Result<Value> {
+    let is_admin = user.is_admin();
+    let overview = context.service.overview(user)?;
     let object = |(object, activity): &(Object, Activity)| {
         let columns = object.columns.iter().map(|definition| json!({"name": definition.column.name, "type": types::name(&definition.column.data_type)}));
         json!({
@@ -22,11 +43,12 @@ pub(super) async fn status(State(context): Shared, Extension(login): Caller) -> 
             "path": Path(vec![object.name.catalog.clone(), object.name.schema.clone(), object.name.name.clone()]).quoted(),
             "kind": object.kind.to_string(),
             "is_metric": object.is_metric,
+            "keeps_rows": object.keeps_rows,
             "connector": object.connector,
             "sql": object.sql,
             "columns": Value::from_iter(columns),
             "key": object.key,
-            "order": Value::from_iter(object.order.iter().map(|key| json!({"column": key.column, "descending": key.descending}))),
+            "order": Value::from_iter(object.order.iter().map(|key| json!({"column": key.column, "descending": key.descending, "nulls_first": key.nulls_first}))),
             "reads": object.reads,
             "changes": activity.changes,
             "state_rows": activity.state_rows,
@@ -36,17 +58,19 @@ pub(super) async fn status(State(context): Shared, Extension(login): Caller) -> 
             "progress": activity.progress,
             "status": activity.status.to_string(),
             "error": activity.error,
+            "health": health_json(&object.problems),
         })
     };
-    Ok(json_response(&json!({
+    Ok(json!({
         "user": overview.user,
+        "users": overview.users,
         "epoch": overview.epoch,
         "error": overview.health.as_ref().map(|error| probes::cause(error, is_admin)),
         "epoch_p99_seconds": overview.stats.epoch_latency(0.99).as_secs_f64(),
         "memory_bytes": overview.memory_bytes,
         "memory_limit_bytes": overview.memory_limit,
         "objects": Value::from_iter(overview.objects.iter().map(object)),
-    })))
+    }))
 }
 
 pub(super) async fn metrics(State(context): Shared, Extension(login): Caller) -> Answer {
@@ -145,6 +169,19 @@ pub(super) async fn metrics(State(context): Shared, Extension(login): Caller) ->
         "gauge",
         "PostgreSQL connections and HTTP requests being served.",
         one(clients as u64),
+    );
+    let subscriptions = overview.subscriptions;
+    family(
+        "subscriptions",
+        "gauge",
+        "Subscribers on both ports.",
+        one(subscriptions.subscribers as u64),
+    );
+    family(
+        "subscription_dataflows",
+        "gauge",
+        "Subscribed queries that have a dataflow of their own.",
+        one(subscriptions.dataflows as u64),
     );
     let within = |bound: f64| {
         stats

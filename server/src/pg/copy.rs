@@ -1,8 +1,10 @@
 //! `COPY ... FROM STDIN` and `COPY ... TO STDOUT`. A load reaches its table only once all of it has
 //! arrived and been decoded.
 
+use std::cell::Cell;
 use std::io::Write;
 
+use arrow::array::RecordBatch;
 use bytes::BufMut;
 use memmap2::Mmap;
 use pgwire::messages::PgWireFrontendMessage as Message;
@@ -18,7 +20,7 @@ use super::connection::Connection;
 use super::decode;
 use super::encode::Encoder;
 use super::stream::Stream;
-use super::wire::violation;
+use super::wire::{Messages, violation};
 use crate::{MAX_LOAD_BYTES, too_much_to_load};
 
 const MAX_BYTES_IN_MEMORY: usize = 8 << 20;
@@ -144,17 +146,17 @@ impl Connection<'_> {
             vec![binary.into(); fields.len()],
         ))?;
         // Drivers expect the binary header in the same message as the first row.
-        let mut start = if binary { BINARY_COPY_HEADER } else { &[] };
+        let start = Cell::new(if binary { BINARY_COPY_HEADER } else { &[] });
         if format.has_header() {
-            self.wire.send_with(b'd', |out| format.write_header(out))?;
+            self.wire.message(b'd', &mut |out| format.write_header(out))?;
         }
-        let mut count = 0;
-        while let Some(batch) = rows.next(self.wire, self.client.interrupt(), usize::MAX, None)? {
-            let mut columns = Encoder::all(&batch, &rows.schema)?;
+        let schema = rows.schema.clone();
+        let encode = |batch: &RecordBatch, out: &mut dyn Messages| {
+            let mut columns = Encoder::all(batch, &schema)?;
             for row in 0..batch.num_rows() {
-                self.wire.send_with(b'd', |out| {
+                out.message(b'd', &mut |out| {
                     if binary {
-                        out.put_slice(std::mem::take(&mut start));
+                        out.put_slice(start.take());
                         out.put_i16(width);
                         return columns
                             .iter_mut()
@@ -167,11 +169,19 @@ impl Connection<'_> {
                     format.end_line(line, out)
                 })?;
             }
-            count += batch.num_rows();
+            Ok(())
+        };
+        let interrupt = self.client.interrupt();
+        let mut count = 0;
+        // The row that has the header is this client's alone.
+        if binary && let Some(first) = rows.next(self.wire, interrupt, 1, None)? {
+            encode(&first, self.wire)?;
+            count += 1;
         }
+        count += rows.send_all(self.wire, interrupt, &format!("copy {options:?}"), encode)?;
         if binary {
-            self.wire.send_with(b'd', |out| {
-                out.put_slice(start);
+            self.wire.message(b'd', &mut |out| {
+                out.put_slice(start.take());
                 out.put_i16(-1);
                 Ok(())
             })?;

@@ -22,10 +22,10 @@ use viewmill_format::TextOptions;
 use viewmill_sql::postgres::{BASES, Base, SHIFT_DAYS, SHIFT_MICROS, Type};
 
 /// None is NULL.
-pub(super) type Cell<'a> = Option<&'a [u8]>;
+pub(crate) type Cell<'a> = Option<&'a [u8]>;
 
 /// A parameter's value. `found` is the type that it was given or that its place has.
-pub(super) fn parameter(
+pub(crate) fn parameter(
     pg: Type,
     found: &DataType,
     cell: Cell,

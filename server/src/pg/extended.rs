@@ -13,7 +13,7 @@ use pgwire::messages::extendedquery::{
 use pgwire::messages::response::EmptyQueryResponse;
 use viewmill_change::{Code, Result, cast_in};
 use viewmill_engine::Prepared;
-use viewmill_sql::{Output, Request, Statement as Sql};
+use viewmill_sql::{Request, Statement as Sql};
 
 use super::connection::Connection;
 use super::decode;
@@ -160,15 +160,8 @@ impl Connection<'_> {
             }
         }
         let known = given.iter().map(|given| given.map(Type::data_type)).collect();
-        let found = match prepared.first().map(|only| (only, &only.statement)) {
-            Some((
-                only,
-                Sql::Request(
-                    Request::Declare { output: Output::Query(select), .. }
-                    | Request::CopyOut { output: Output::Query(select), .. },
-                ),
-            )) => self.client.parameter_types(&only.part(select), known),
-            Some((only, _)) => self.client.parameter_types(only, known),
+        let found = match prepared.first() {
+            Some(only) => self.client.parameter_types(only, known),
             None => Vec::new(),
         };
         let parameters = given
@@ -240,8 +233,9 @@ impl Connection<'_> {
                 let inner = self.named_statement(name)?;
                 self.columns(&inner)
             }
-            Sql::Request(Request::Subscribe(path)) => {
-                changes_schema(&self.client.followed_columns(path)?).map(Some)
+            Sql::Request(Request::Subscribe(subscribe)) => {
+                changes_schema(&self.client.followed_columns(&subscribe.followed, &types)?)
+                    .map(Some)
             }
             Sql::Request(Request::Fetch { cursor, returns_rows: true, .. }) => {
                 Ok(Some(self.cursor(cursor)?.schema.clone()))

@@ -3,7 +3,7 @@
 
 mod connection;
 mod copy;
-mod decode;
+pub(crate) mod decode;
 mod encode;
 mod execute;
 mod extended;

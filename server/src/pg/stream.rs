@@ -6,19 +6,19 @@ use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
-use bytes::BufMut;
+use bytes::{BufMut, BytesMut};
 use pgwire::messages::data::{FieldDescription, RowDescription};
 use viewmill_change::zone::Zone;
-use viewmill_change::{ChangeBatch, Code, Result, Showing, types};
-use viewmill_engine::{Interrupt, Rows, Subscription};
+use viewmill_change::{ChangeBatch, Code, Epoch, Result, Showing, types};
+use viewmill_engine::{Event, Interrupt, Rows, Subscription};
 use viewmill_format::{DIFF_FIELD, EPOCH_FIELD};
 
 use super::encode::Encoder;
-use super::wire::{Wire, c_string, violation};
+use super::wire::{Messages, Wire, c_string, violation};
 use viewmill_sql::postgres::{Type, modifier};
 
 /// How often a subscription with no changes looks whether it is still wanted.
-const PATIENCE: Duration = Duration::from_millis(100);
+const PATIENCE: Duration = Duration::from_millis(250);
 /// How long one `FETCH` goes on gathering a subscription's changes.
 const GATHER_TIME: Duration = Duration::from_millis(200);
 
@@ -60,7 +60,7 @@ pub(super) enum Until {
 pub(super) struct Stream {
     pub schema: SchemaRef,
     batches: VecDeque<RecordBatch>,
-    subscription: Option<Subscription>,
+    subscription: Option<Box<Subscription>>,
     /// The one in which a subscription's instants are shown.
     zone: Zone,
     /// What its tag has before the count.
@@ -96,7 +96,7 @@ impl Stream {
 
     pub fn following(subscription: Subscription, zone: Zone) -> Result<Self> {
         let schema = changes_schema(subscription.stored_schema())?;
-        Ok(Self { subscription: Some(subscription), zone, ..Self::empty(schema) })
+        Ok(Self { subscription: Some(subscription.into()), zone, ..Self::empty(schema) })
     }
 
     pub fn tag(&self, count: usize) -> String {
@@ -140,6 +140,41 @@ impl Stream {
         wire.send(RowDescription::new(self.schema.fields().iter().enumerate().map(field).collect()))
     }
 
+    /// A subscription's next event that has changes. None is that there was none within `timeout`.
+    fn next_event(
+        &mut self,
+        wire: &mut Wire,
+        interrupt: &Interrupt,
+        timeout: Option<Duration>,
+    ) -> Result<Option<Arc<Event>>> {
+        let started = Instant::now();
+        let Some(subscription) = &mut self.subscription else { return Ok(None) };
+        loop {
+            interrupt.check()?;
+            wire.flush()?;
+            let left =
+                timeout.map_or(PATIENCE, |timeout| timeout.saturating_sub(started.elapsed()));
+            let event = subscription.recv_event(left.min(PATIENCE))?;
+            // The login may have ended during the wait.
+            interrupt.check_alive()?;
+            match event {
+                Some(event) if !event.batches()?.is_empty() => return Ok(Some(event)),
+                None if left.is_zero() => return Ok(None),
+                _ => {}
+            }
+        }
+    }
+
+    /// Some of a subscription's changes as its client gets them.
+    fn rows_of(&self, epoch: Epoch, changes: &ChangeBatch) -> Result<RecordBatch> {
+        let own: [ArrayRef; 2] = [
+            Arc::new(Int64Array::from_value(epoch as i64, changes.len())),
+            Arc::new(Int64Array::new(changes.diffs().clone(), None)),
+        ];
+        let rows = RecordBatch::try_new(self.schema.clone(), [&own, changes.columns()].concat())?;
+        Showing::InZone(self.zone).batch(&rows)
+    }
+
     /// At most `limit` rows. None is the end, or that a subscription had none within `timeout`.
     pub fn next(
         &mut self,
@@ -148,37 +183,14 @@ impl Stream {
         limit: usize,
         timeout: Option<Duration>,
     ) -> Result<Option<RecordBatch>> {
-        let started = Instant::now();
-        interrupt.check()?;
-        while let Some(subscription) =
-            self.subscription.as_mut().filter(|_| self.batches.is_empty())
+        if self.batches.is_empty()
+            && let Some(event) = self.next_event(wire, interrupt, timeout)?
         {
-            wire.flush()?;
-            let left =
-                timeout.map_or(PATIENCE, |timeout| timeout.saturating_sub(started.elapsed()));
-            match subscription.recv_batches(left.min(PATIENCE))? {
-                Some((epoch, batches)) => {
-                    let longest = batches.iter().map(ChangeBatch::len).max().unwrap_or(0);
-                    let epochs = Int64Array::from_value(epoch as i64, longest);
-                    for changes in batches {
-                        let own: [ArrayRef; 2] = [
-                            Arc::new(epochs.slice(0, changes.len())),
-                            Arc::new(Int64Array::new(changes.diffs().clone(), None)),
-                        ];
-                        let columns = [&own, changes.columns()].concat();
-                        let rows = RecordBatch::try_new(self.schema.clone(), columns)?;
-                        self.batches.push_back(Showing::InZone(self.zone).batch(&rows)?);
-                    }
-                }
-                None if left.is_zero() => break,
-                None => {}
-            }
-            if self.batches.is_empty() {
-                interrupt.check()?;
+            for changes in event.batches()? {
+                self.batches.push_back(self.rows_of(event.epoch, changes)?);
             }
         }
-        // The login may have ended during the wait.
-        interrupt.check_alive()?;
+        interrupt.check()?;
         Ok(self.batches.pop_front().map(|batch| {
             if batch.num_rows() > limit {
                 self.batches.push_front(batch.slice(limit, batch.num_rows() - limit));
@@ -227,18 +239,49 @@ impl Stream {
             );
         }
         formats.check(self.schema.fields().len())?;
-        let mut count = 0;
-        while let Some(batch) = self.next(wire, interrupt, usize::MAX, None)? {
-            let mut columns = Encoder::all(&batch, &self.schema)?;
+        let schema = self.schema.clone();
+        self.send_all(wire, interrupt, &format!("rows {:?}", formats.0), |batch, out| {
+            let mut columns = Encoder::all(batch, &schema)?;
             for row in 0..batch.num_rows() {
-                wire.send_with(b'D', |out| {
+                out.message(b'D', &mut |out| {
                     out.put_i16(columns.len() as i16);
                     columns.iter_mut().enumerate().try_for_each(|(index, column)| {
                         column.field(row, formats.is_binary(index), out)
                     })
                 })?;
             }
+            Ok(())
+        })
+    }
+
+    /// Sends all the rows as `encode` writes them, and says how many. Equal subscriptions that name
+    /// the same `form` are sent the same bytes.
+    pub fn send_all(
+        &mut self,
+        wire: &mut Wire,
+        interrupt: &Interrupt,
+        form: &str,
+        encode: impl Fn(&RecordBatch, &mut dyn Messages) -> Result<()>,
+    ) -> Result<usize> {
+        let mut count = 0;
+        interrupt.check()?;
+        while let Some(batch) = self.batches.pop_front() {
+            encode(&batch, wire)?;
             count += batch.num_rows();
+            interrupt.check()?;
+        }
+        let form = format!("{form} in {}", self.zone.arrow_name());
+        while let Some(event) = self.next_event(wire, interrupt, None)? {
+            for (place, changes) in event.batches()?.iter().enumerate() {
+                let bytes = event.encoded(&form, place, |changes| {
+                    let mut out = BytesMut::new();
+                    encode(&self.rows_of(event.epoch, changes)?, &mut out)?;
+                    Ok(out.freeze())
+                })?;
+                wire.send_bytes(&bytes)?;
+                count += changes.len();
+                interrupt.check()?;
+            }
         }
         Ok(count)
     }

@@ -157,18 +157,16 @@ impl Wire {
         })
     }
 
-    /// Sends a message of type `kind` whose body `write` appends, with no copy made of it.
-    pub fn send_with(
-        &mut self,
-        kind: u8,
-        write: impl FnOnce(&mut BytesMut) -> Result<()>,
-    ) -> Result<()> {
-        let start = self.output.len();
-        self.output.put_u8(kind);
-        self.output.put_i32(0);
-        write(&mut self.output).inspect_err(|_| self.output.truncate(start))?;
-        let length = (self.output.len() - start - 1) as i32;
-        self.output[start + 1..start + 5].copy_from_slice(&length.to_be_bytes());
+    /// Sends whole messages that have been encoded already.
+    pub fn send_bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        for part in bytes.chunks(BUFFER_BYTES) {
+            self.output.put_slice(part);
+            self.flush_if_full()?;
+        }
+        Ok(())
+    }
+
+    fn flush_if_full(&mut self) -> Result<()> {
         if self.output.len() > BUFFER_BYTES { self.flush() } else { Ok(()) }
     }
 
@@ -205,6 +203,34 @@ impl Wire {
     pub fn warn(&mut self, warning: &str) -> Result<()> {
         let fields = [(b'S', "WARNING"), (b'V', "WARNING"), (b'C', "01000"), (b'M', warning)];
         self.send(NoticeResponse::new(fields.map(|(tag, text)| (tag, c_string(text))).into()))
+    }
+}
+
+/// Writes the body of a message.
+type Body<'a> = &'a mut dyn FnMut(&mut BytesMut) -> Result<()>;
+
+/// Where messages go: a socket, or bytes that are to be sent to several.
+pub(super) trait Messages {
+    /// Adds a message of type `kind` whose body `write` appends, with no copy made of it.
+    fn message(&mut self, kind: u8, write: Body) -> Result<()>;
+}
+
+impl Messages for BytesMut {
+    fn message(&mut self, kind: u8, write: Body) -> Result<()> {
+        let start = self.len();
+        self.put_u8(kind);
+        self.put_i32(0);
+        write(self).inspect_err(|_| self.truncate(start))?;
+        let length = (self.len() - start - 1) as i32;
+        self[start + 1..start + 5].copy_from_slice(&length.to_be_bytes());
+        Ok(())
+    }
+}
+
+impl Messages for Wire {
+    fn message(&mut self, kind: u8, write: Body) -> Result<()> {
+        self.output.message(kind, write)?;
+        self.flush_if_full()
     }
 }
 

@@ -30,6 +30,20 @@ pub struct Scan {
 }
 
 impl Scan {
+    /// These columns of all the relation's rows.
+    pub fn whole(relation: RelationId, columns: Vec<String>) -> Self {
+        let key_columns = Vec::new();
+        Self {
+            relation,
+            columns,
+            parts: None,
+            keys: None,
+            key_columns,
+            is_indexed: false,
+            sieve: None,
+        }
+    }
+
     /// What `step` reads of `relation` under `filter`, with no keys yet.
     pub(super) fn new(step: &TableScan, relation: &Relation, filter: Option<&Expr>) -> Self {
         Self {

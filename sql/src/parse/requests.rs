@@ -1,18 +1,18 @@
 //! `SUBSCRIBE`, `COPY`, cursors, and the statements with which drivers tidy a connection.
 
-use viewmill_change::{OptionList, Result};
+use viewmill_change::{Code, OptionList, Result};
 
 use super::statements::Reader;
 use crate::ast::Expr;
 use crate::sqlparser::tokenizer::Token;
 use crate::template;
-use crate::{Output, Request, Select, unsupported};
+use crate::{Followed, Output, Request, Select, Start, Subscribe, parameters, unsupported};
 
 impl Reader<'_> {
     pub fn request(&mut self) -> Result<Option<Request>> {
         Ok(Some(match () {
             _ if self.takes("SUBSCRIBE TO") || self.takes("SUBSCRIBE") => {
-                Request::Subscribe(self.path()?)
+                Request::Subscribe(self.subscribe()?)
             }
             _ if self.takes("COPY") => self.copy()?,
             _ if self.takes("DECLARE") => self.declare()?,
@@ -70,9 +70,59 @@ impl Reader<'_> {
         (!self.takes("ALL")).then(|| self.name()).transpose()
     }
 
+    fn subscribe(&mut self) -> Result<Subscribe> {
+        let followed = if self.takes("(") {
+            let query = self.query()?;
+            self.expect(")")?;
+            Followed::Query(query)
+        } else if self.sees("SELECT") || self.sees("WITH") {
+            let hint = "put the query in parentheses, as in SUBSCRIBE (SELECT ...)";
+            return Err(self.expected("a name or (").with_hint(hint));
+        } else {
+            Followed::Relation(self.path()?)
+        };
+        let mut as_of = self.as_of()?;
+        let mut wants_rows = None;
+        if self.takes("WITH") {
+            let mut options = self.options()?;
+            wants_rows = options.flag("snapshot")?;
+            options.finish()?;
+        }
+        if as_of.is_none() {
+            as_of = self.as_of()?;
+        }
+        let start = match (as_of, wants_rows) {
+            (Some(_), Some(true)) => {
+                return Err(Code::Unsupported
+                    .error("SUBSCRIBE has no snapshot AS OF an epoch, only the changes after it")
+                    .with_hint("leave out SNAPSHOT = true, or AS OF"));
+            }
+            (Some(start), _) => start,
+            (None, Some(false)) => Start::Now,
+            (None, _) => Start::Rows,
+        };
+        Ok(Subscribe { followed, start })
+    }
+
+    fn as_of(&mut self) -> Result<Option<Start>> {
+        if !self.takes("AS OF") {
+            return Ok(None);
+        }
+        let start = match &self.0.peek_token_ref().token {
+            Token::Number(text, _) | Token::SingleQuotedString(text) => {
+                text.parse().ok().map(Start::After)
+            }
+            Token::Placeholder(name) => parameters::index(name).map(Start::AfterParameter),
+            _ => None,
+        };
+        let start = start.ok_or_else(|| self.expected("an epoch"))?;
+        self.0.advance_token();
+        Ok(Some(start))
+    }
+
     fn output(&mut self) -> Result<Output> {
         match self.takes("SUBSCRIBE TO") || self.takes("SUBSCRIBE") {
-            true => self.path().map(Output::Subscription),
+            true => self.subscribe().map(Output::Subscription),
             false => self.query().map(Output::Query),
         }
     }

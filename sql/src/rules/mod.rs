@@ -40,6 +40,12 @@ pub(crate) fn for_view(definition: &Definition, views: &dyn Views) -> Result<Log
     apply(plan, Clock::Moving, &|| views.watch())
 }
 
+/// The plan that keeps `definition` for a reader, who may have to compute some views afresh.
+pub(crate) fn for_subscription(definition: &Definition, views: &dyn Views) -> Result<LogicalPlan> {
+    let plan = with_facts(inline(definition.plan.clone(), views)?, views)?;
+    apply(plan, Clock::Moving, &|| views.watch())
+}
+
 fn apply(plan: LogicalPlan, clock: Clock, watch: Watch) -> Result<LogicalPlan> {
     finish(prepare(plan, clock, watch)?, watch)
 }

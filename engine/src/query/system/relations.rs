@@ -210,20 +210,25 @@ pub(super) fn partitions(lister: &Lister, only: Option<RelationId>) -> Result<Ro
         if lister.reader.catalog().sees_whole(lister.reader.user, id) {
             // They come in the order of their relations' ids.
             let own = &facts[facts.partition_point(|facts| facts.relation < id)..];
-            items.extend(
-                own.iter().take_while(|facts| facts.relation == id).map(|facts| (entry, facts)),
-            );
+            let own = own.iter().take_while(|facts| facts.relation == id);
+            items.extend(own.zip(1..).map(|(facts, position)| (entry, facts, position)));
         }
     }
     let listing = Listing::of(items);
-    Ok(if only.is_some() { listing } else { listing.named(lister.reader.search, |item| item.0) }
-        .text("partition_name", |(_, facts)| facts.name.clone())
-        .maybe("lower_bound", |(_, facts)| facts.bounds.0.clone())
-        .maybe("upper_bound", |(_, facts)| facts.bounds.1.clone())
-        .number("total_rows", |(_, facts)| Some(facts.rows))
-        .number("total_bytes", |(_, facts)| Some(facts.bytes as i64))
-        .time("expires_at", |(_, facts)| facts.expires_at)
-        .time("last_refresh_time", |(_, facts)| facts.refreshed_at)
-        .number("waiting_changes", |(_, facts)| Some(facts.waiting_changes? as i64))
-        .rows())
+    let listing =
+        if only.is_some() { listing } else { listing.named(lister.reader.search, |item| item.0) }
+            .text("partition_name", |(_, facts, _)| facts.name.clone())
+            .maybe("lower_bound", |(_, facts, _)| facts.bounds.0.clone())
+            .maybe("upper_bound", |(_, facts, _)| facts.bounds.1.clone())
+            .number("total_rows", |(_, facts, _)| Some(facts.rows))
+            .number("total_bytes", |(_, facts, _)| Some(facts.bytes as i64))
+            .time("expires_at", |(_, facts, _)| facts.expires_at)
+            .time("last_refresh_time", |(_, facts, _)| facts.refreshed_at)
+            .number("waiting_changes", |(_, facts, _)| Some(facts.waiting_changes? as i64));
+    Ok(match only {
+        Some(_) => listing.rows(),
+        None => {
+            listing.number("partition_ordinal_position", |(.., position)| Some(*position)).rows()
+        }
+    })
 }

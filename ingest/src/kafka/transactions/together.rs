@@ -82,6 +82,10 @@ impl Progress for Draft<'_> {
         self.progress.lag(records);
     }
 
+    fn unfinished(&self, file: Option<String>) {
+        self.progress.unfinished(file);
+    }
+
     fn skipped(&self, record: Rejected) {
         self.skipped.borrow_mut().push(record);
     }

@@ -1,0 +1,68 @@
+//! What a subscription follows, as its session has planned it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use viewmill_catalog::Catalog;
+use viewmill_catalog::access::UserId;
+use viewmill_change::{ChangeBatch, Column, Error, RelationId, Result};
+use viewmill_dataflow::{Outputs, Stateless};
+use viewmill_plan::Plan;
+
+/// Gives what a user's policies show of some changes to a relation.
+pub(crate) type Screen = Box<dyn Fn(Vec<ChangeBatch>) -> Result<Vec<ChangeBatch>> + Send + Sync>;
+
+/// Subscriptions with the same key are sent the same changes.
+pub(crate) type Key = (UserId, Vec<RelationId>, SchemaRef, Vec<u8>);
+
+pub(crate) struct LiveQuery {
+    pub user: UserId,
+    pub plan: Plan,
+    /// It is there if the plan needs no dataflow.
+    pub stateless: Option<Stateless>,
+    /// A plan whose first filters pass every stored row that can matter.
+    pub routing: Plan,
+    pub schema: SchemaRef,
+    /// The tables and materialized views that it reads.
+    pub inputs: BTreeMap<RelationId, Input>,
+    /// The catalog that it was planned under, and the views and functions written out in the plan.
+    pub basis: Arc<Catalog>,
+    pub written_out: Vec<RelationId>,
+    /// What the user was allowed of each thing that it names or reads.
+    pub standings: BTreeMap<RelationId, Vec<String>>,
+    /// The tables that its policies look in, which must not change while it lasts.
+    pub look_ups: Vec<RelationId>,
+    /// Words a row's error as the user may hear of it.
+    pub told: fn(Error) -> Error,
+}
+
+pub(crate) struct Input {
+    /// The columns that the plan or a policy reads, by their places in the relation's changes.
+    pub columns: BTreeMap<usize, Column>,
+    pub screen: Option<Screen>,
+}
+
+impl LiveQuery {
+    pub fn key(&self) -> Key {
+        let allowed_by = self.standings.keys().copied().collect();
+        (self.user, allowed_by, self.schema.clone(), self.plan.fingerprint())
+    }
+
+    /// What the user is shown of some changes to its inputs.
+    pub fn screened(&self, mut changes: Outputs) -> Result<Outputs> {
+        for (id, batches) in &mut changes {
+            if let Some(screen) = &self.inputs[id].screen {
+                *batches = screen(std::mem::take(batches))?;
+            }
+        }
+        Ok(changes)
+    }
+
+    /// The result of a query that needs no dataflow, on some changes to its one input.
+    pub fn apply(&self, changes: Vec<ChangeBatch>) -> Result<Vec<ChangeBatch>> {
+        let stateless = self.stateless.as_ref().expect("any other query has a runner");
+        let (&input, _) = self.inputs.first_key_value().expect("it reads one relation");
+        stateless.apply(&self.screened([(input, changes)].into())?).map_err(self.told)
+    }
+}
