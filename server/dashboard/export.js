@@ -63,7 +63,7 @@ export function exportMenu(source) {
 async function whole(source, accept) {
   const { signal } = underWay;
   if ("download" in source) return (await request(source.download, { accept, signal })).blob();
-  const route = accept === CSV ? "v1/sql?escape_formulas=true" : "v1/sql";
+  const route = accept === CSV ? "v1/sql?escape_formulas=all" : "v1/sql";
   const json = { sql: source.sql, parameters: source.parameters ?? [] };
   return (await request(route, { json, accept, signal })).blob();
 }

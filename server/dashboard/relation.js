@@ -151,7 +151,7 @@ export class RelationPanel {
     if (tab === "definition") return null;
     if (tab === "operators") return new Operators(byId("operators"), relation);
     const { address } = this;
-    const reported = (/** @type {Report} */ report) => {
+    const reported = (/** @type {Report | null} */ report) => {
       this.#report = report;
       this.#showHealth();
     };

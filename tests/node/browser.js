@@ -80,13 +80,6 @@ export async function shows(page, selector, text) {
   await page.locator(selector).filter({ hasText: text }).waitFor();
 }
 
-/** What a chart says of the point under the mouse. A redraw forgets the mouse, so each call moves it there anew. */
-export async function hovered(page, selector) {
-  await page.mouse.move(0, 0);
-  await page.locator(".u-over").hover();
-  return page.locator(selector).allTextContents();
-}
-
 export async function runInConsole(page, sql) {
   await page.getByRole("textbox", { name: "SQL console" }).fill(sql);
   await page.keyboard.press("Control+Enter");

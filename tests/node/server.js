@@ -6,14 +6,15 @@ import { once } from "node:events";
 import { createInterface } from "node:readline";
 
 /** Starts `viewmill serve` or `viewmill demo`, which is stopped when the test ends. `data` is its data folder. */
-export async function startServer(test, { command = "serve", http = "127.0.0.1:0", password, data } = {}) {
+export async function startServer(test, options = {}) {
+  const { command = "serve", http = "127.0.0.1:0", password, data, args = [] } = options;
   const binary = process.env.VIEWMILL_BIN;
   assert.ok(binary, "set VIEWMILL_BIN to the path of the viewmill binary");
   const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("VIEWMILL_"));
   const env = { ...Object.fromEntries(inherited), ...(password ? { VIEWMILL_ADMIN_PASSWORD: password } : {}) };
   const storage = data ? ["--data-dir", data] : ["--in-memory"];
   const flags = [...storage, "--workers", "2", "--pg", "127.0.0.1:0", "--http", http];
-  const child = spawn(binary, [command, ...flags], { env, stdio: ["ignore", "pipe", "pipe"] });
+  const child = spawn(binary, [command, ...args, ...flags], { env, stdio: ["ignore", "pipe", "pipe"] });
   let log = "";
   child.stderr.on("data", (part) => (log += part));
   await once(child, "spawn");
