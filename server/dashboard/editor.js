@@ -2,9 +2,9 @@
 // style sheets. Elsewhere it would add a <style> element, which the content security policy refuses.
 
 import {
-  acceptCompletion, autocompletion, bracketMatching, classHighlighter, Compartment, Decoration, defaultKeymap,
-  drawSelection, EditorState, EditorView, history, historyKeymap, keymap, lineNumbers, moveCompletionSelection,
-  placeholder, Prec, StateEffect, StateField, syntaxHighlighting,
+  acceptCompletion, autocompletion, bracketMatching, classHighlighter, closeCompletion, Compartment, completionStatus,
+  Decoration, defaultKeymap, drawSelection, EditorState, EditorView, history, historyKeymap, keymap, lineNumbers,
+  moveCompletionSelection, placeholder, Prec, StateEffect, StateField, syntaxHighlighting,
 } from "./vendor/codemirror.js";
 
 /**
@@ -72,6 +72,26 @@ function completeWithTab(view) {
   return acceptCompletion(view) || (moveCompletionSelection(true)(view) && acceptCompletion(view));
 }
 
+/**
+ * Types over a selection. Left to itself, Chromium would give the new text the old one's colour in a style
+ * attribute, and report that as a breach of the content security policy.
+ * @param {InputEvent} event
+ * @param {EditorView} view
+ */
+function replaceSelection(event, view) {
+  if (event.inputType !== "insertText" || event.data === null) return false;
+  // Only Chromium has this method. The editor's own selection can be an event behind it.
+  const selected = /** @type {{getSelection?: () => Selection | null}} */ (view.root).getSelection?.();
+  if (!selected || selected.isCollapsed) return false;
+  const range = selected.getRangeAt(0);
+  const from = view.posAtDOM(range.startContainer, range.startOffset);
+  const to = view.posAtDOM(range.endContainer, range.endOffset);
+  const insert = view.state.toText(event.data);
+  const selection = { anchor: from + insert.length };
+  view.dispatch({ changes: { from, to, insert }, selection, scrollIntoView: true, userEvent: "input.type" });
+  return true;
+}
+
 export class Editor {
   #view;
   #extensions;
@@ -93,22 +113,20 @@ export class Editor {
    * @param {() => void} options.selected
    */
   constructor(host, { label, language, run, escape, edited, selected }) {
-    const shortcuts = EditorView.domEventHandlers({
-      keydown(event) {
+    const handlers = EditorView.domEventHandlers({
+      beforeinput: replaceSelection,
+      keydown(event, view) {
+        if (event.key === "Escape" && completionStatus(view.state) !== "active") escape();
         if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return false;
+        closeCompletion(view);
         // Keys that are held down repeat, which must not repeat a write.
         if (!event.repeat) run();
         return true;
       },
     });
     this.#extensions = [
-      Prec.highest(shortcuts),
-      keymap.of([
-        { key: "Tab", run: completeWithTab },
-        { key: "Escape", run: () => { escape(); return true; } },
-        ...defaultKeymap,
-        ...historyKeymap,
-      ]),
+      Prec.highest(handlers),
+      keymap.of([{ key: "Tab", run: completeWithTab }, ...defaultKeymap, ...historyKeymap]),
       EditorView.updateListener.of((update) => {
         if (update.docChanged) edited(update.state.doc.toString());
         if (update.docChanged || update.selectionSet) selected();
