@@ -77,14 +77,18 @@ export class History {
   /** @type {Point[]} */
   #points = [];
 
-  /** @param {Value} value It is null for a time in which the value was not known. @returns {Points} */
+  /**
+   * @param {Value | undefined} value It is undefined for a time in which the value was not known.
+   * @returns {Points}
+   */
   add(value) {
     const last = this.#points.at(-1);
     // The clock may be set back.
     const at = Math.max(Date.now(), (last?.at ?? 0) + 1);
     const label = () => CLOCK?.(new Date(at).toISOString()) ?? "";
-    if (!last || spelling(last.values.get(1) ?? null) !== spelling(value)) {
-      this.#points = [...this.#points.slice(1 - MAX_HISTORY), { at, label, values: new Map([[1, value]]) }];
+    const values = new Map(value === undefined ? [] : [[1, value]]);
+    if (spelling([...(last?.values.values() ?? [])]) !== spelling([...values.values()])) {
+      this.#points = [...this.#points.slice(1 - MAX_HISTORY), { at, label, values }];
     }
     return { points: this.#points, hasGaps: true };
   }

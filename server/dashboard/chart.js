@@ -46,13 +46,14 @@ function notes(plan, bucket, { cells, xCount, seriesCount }) {
   if (axis === "categories") {
     const rest = cells.find(({ xRank }) => xRank > MAX_CATEGORIES);
     if (rest) {
-      const fate = isAdditive(plan) ? `Left out, with ${amountOf(rest.total, y ?? {})} in all` : "Left out";
+      const others = xCount - MAX_CATEGORIES;
+      const subject = others === 1 ? "The other one comes" : `The other ${others.toLocaleString("en")} come`;
       said.push(`The largest ${MAX_CATEGORIES} of ${counted(xCount, "value")} of ${title(x)}.`);
-      said.push(`${fate}: ${counted(xCount - MAX_CATEGORIES, "other")}.`);
+      if (isAdditive(plan)) said.push(`${subject} to ${amountOf(rest.total, y ?? {})}.`);
     }
   } else {
     if (plan.grain && bucket.grain !== plan.grain) said.push(`There are too many ${plan.grain.name}s to draw.`);
-    if (bucket.grain) said.push(`One point per ${bucket.grain.name}.`);
+    if (bucket.grain) said.push(`One point per ${bucket.grain.name}; the first and last may be partial.`);
     if (bucket.width) said.push(`One point per ${bucket.width} of ${title(x)}.`);
     if (x.type === "TIMESTAMPTZ") said.push("Times are in UTC.");
     if (cells.some((cell) => Number.isNaN(position(cell.x, plan, bucket)))) {
@@ -180,7 +181,7 @@ export class Chart {
 
   /** @param {Error} error */
   #fail(error) {
-    this.#history?.add(null);
+    this.#history?.add(undefined);
     // A drawing outlasts a lost connection, which the page announces, but not a refusal.
     if (error instanceof Refusal) {
       this.#clear("");

@@ -110,13 +110,12 @@ function period(value, column) {
 }
 
 /**
- * A number for an exact column is written out, as a placeholder would take the column's type and
- * so refuse or round a fraction. A float's value does need the column's type, or 0.1 would match no REAL.
+ * A number is written out, as a placeholder would take the column's type and so refuse or round a
+ * fraction. Only a REAL needs that rounding, without which 0.1 would match nothing.
  * @param {string} value @param {Column} column @param {Bind} bind
  */
 export function operand(value, column, bind) {
-  const isExact = isNumeric(column) && column.type !== "REAL" && column.type !== "DOUBLE";
-  return isExact && DECIMAL.test(value) ? value : bind(value);
+  return isNumeric(column) && column.type !== "REAL" && DECIMAL.test(value) ? value : bind(value);
 }
 
 /**

@@ -93,7 +93,7 @@ function calendar({ date_format: style = "year_month_day", leading_zeros: zeros 
   if (grain?.name === "quarter") return (date) => `Q${Math.floor(date.getUTCMonth() / 3) + 1} ${year(date)}`;
   const yearMonth = (/** @type {Date} */ date) => `${year(date)}-${pad(date.getUTCMonth() + 1)}`;
   if (grain?.name === "month") return isLocal ? inUtc({ year: "numeric", month }).format : yearMonth;
-  if (style === "year_week") {
+  if (style === "year_week" && (!grain || grain.name === "week")) {
     return (date) => {
       const { year, week } = isoWeek(date);
       return `${year}-W${pad(week)}`;
