@@ -34,13 +34,15 @@ const PHRASES = {
 };
 
 /** Such as "2 rows updated" or "Table created". @param {Statement} statement */
-export function describe({ tag, result }) {
+export function describe({ tag, text, result }) {
   const [verb, ...rest] = tag.split(" ");
   if (verb in ROW_VERBS) return `${counted(Number(rest.at(-1)), "row")} ${ROW_VERBS[verb]}`;
   if (result) return counted(result.row_count, "row");
   const object = rest.join(" ");
-  if (verb in OBJECT_VERBS && object) return `${object[0]}${object.slice(1).toLowerCase()} ${OBJECT_VERBS[verb]}`;
-  return PHRASES[tag] ?? tag;
+  if (!(verb in OBJECT_VERBS && object)) return PHRASES[tag] ?? tag;
+  const phrase = `${object[0]}${object.slice(1).toLowerCase()} ${OBJECT_VERBS[verb]}`;
+  // The tag is the same whether or not such a statement had anything to do.
+  return /\bif\s+(not\s+)?exists\b/i.test(text) ? `${phrase}, if need be` : phrase;
 }
 
 /** The name at the end of `SAVEPOINT s` or `ROLLBACK TO s`. @param {Statement} statement */

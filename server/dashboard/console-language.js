@@ -34,8 +34,7 @@ const DIALECT = SQLDialect.define({
 const NAME = String.raw`(?:"(?:[^"]|"")+"|[\p{L}_][\p{L}\p{N}_$]*)`;
 const NAMES = new RegExp(NAME, "gu");
 const PATHS = new RegExp(String.raw`${NAME}(?:\.${NAME})*`, "gu");
-/** Matches the name being typed, which may be empty, and the names that qualify it. */
-const TYPED = new RegExp(String.raw`((?:${NAME}\.)*)([\p{L}_][\p{L}\p{N}_$]*|"[^"]*)?$`, "u");
+const QUALIFIER = new RegExp(String.raw`(?:${NAME}\.)+$`, "u");
 const BEFORE_RELATION = /\b(from|join|into|update|table|view|describe|subscribe|truncate)\s+$/i;
 /** How far the text is read on each side of the cursor, which keeps typing fast in a huge statement. */
 const MAX_STATEMENT_CHARS = 20_000;
@@ -58,6 +57,14 @@ export function writtenName({ name, path }) {
   const names = split(path);
   const start = names.findLastIndex((_, index) => names.slice(index).join(".") === name);
   return names.slice(Math.max(0, start)).map(written).join(".");
+}
+
+/** The part of a name that is before the cursor, with its opening quote. @param {CompletionContext} context */
+function typedWord(context) {
+  const inQuotes = context.tokenBefore(["QuotedIdentifier"])?.text;
+  if (inQuotes && !inQuotes.slice(1).endsWith('"')) return inQuotes;
+  const before = context.state.sliceDoc(Math.max(0, context.pos - MAX_TYPED_CHARS), context.pos);
+  return /[\p{L}_][\p{L}\p{N}_$]*$/u.exec(before)?.[0] ?? "";
 }
 
 /** The text of the statement that the cursor is in. @param {CompletionContext} context */
@@ -104,15 +111,14 @@ function columnsOf({ columns }) {
  */
 function complete(context, relations) {
   const { state, pos } = context;
-  const before = state.sliceDoc(Math.max(state.doc.lineAt(pos).from, pos - MAX_TYPED_CHARS), pos);
-  const [whole = "", prefix = "", word = ""] = TYPED.exec(before) ?? [];
-  const isQuoted = word.startsWith('"');
-  // A quote that closes a name starts no other.
-  if (isQuoted && before.split('"').length % 2 === 1) return null;
-  if (!whole && !context.explicit) return null;
+  const word = typedWord(context);
+  const from = pos - word.length;
+  const before = state.sliceDoc(Math.max(0, from - MAX_TYPED_CHARS), from);
+  const prefix = QUALIFIER.exec(before)?.[0] ?? "";
+  if (!word && !prefix && !context.explicit) return null;
 
   const qualifier = split(prefix);
-  const wantsRelation = BEFORE_RELATION.test(before.slice(0, before.length - whole.length));
+  const wantsRelation = BEFORE_RELATION.test(before.slice(0, before.length - prefix.length));
   /** @type {Completion[]} */
   const options = [];
   for (const { relation, own, aliases } of wantsRelation ? [] : mentions(statementAt(context), relations)) {
@@ -126,8 +132,7 @@ function complete(context, relations) {
     else if (endsWith(own.slice(0, -1), qualifier)) options.push({ label: last, apply: written(last), detail });
     else if (endsWith(own, qualifier)) options.push(...columnsOf(relation));
   }
-  const from = pos - word.length;
-  if (isQuoted) {
+  if (word.startsWith('"')) {
     // The opening quote is part of what was typed, so it must be part of what that is matched with.
     const to = state.sliceDoc(pos, pos + 1) === '"' ? pos + 1 : pos;
     return { from, to, options: options.map((option) => ({ ...option, label: quoted(option.label) })) };

@@ -1,7 +1,7 @@
 // The report of one run: a line for each statement as it finishes, its rows, and what went wrong.
 
 import { account, describe, fates } from "./console-effects.js";
-import { counted, duration, element } from "./dom.js";
+import { button, counted, duration, element, say } from "./dom.js";
 import { exportMenu } from "./export.js";
 import { problemList } from "./health.js";
 import { Table } from "./table.js";
@@ -14,6 +14,8 @@ import { Table } from "./table.js";
 
 /** How much of a long line is quoted on each side of an error. */
 const CONTEXT_CHARS = 80;
+/** Before this many last statements, only those with rows or a warning are listed until the user asks. */
+const RECENT_STATEMENTS = 20;
 const CANCELLED = "57014";
 
 /**
@@ -62,7 +64,10 @@ function drawResult({ columns, rows, row_count: count, is_cut: isCut, health }, 
 export class Report {
   #failure = element("div", { id: "failure", class: "notice bad", role: "alert", hidden: "" });
   #list = element("ol", { id: "statements", "aria-label": "Statements that ran" });
-  element = element("div", {}, this.#failure, this.#list);
+  /** The lines that are folded away, or null once the user has asked for all. @type {HTMLElement[] | null} */
+  #folded = [];
+  #unfoldButton = button("", () => this.#unfold(), { class: "statement-unfold", hidden: "" });
+  element = element("div", {}, this.#failure, this.#unfoldButton, this.#list);
   /** Their rows are only in the tables, so that `clearRows` leaves none behind. @type {Statement[]} */
   #statements = [];
   /** Where each statement's fate is written. @type {HTMLElement[]} */
@@ -97,6 +102,18 @@ export class Report {
     }
     if (result) item.append(drawResult(result, download, number));
     this.#list.append(item);
+    const old = this.#list.children[number - 1 - RECENT_STATEMENTS];
+    if (this.#folded && old instanceof HTMLElement && old.childElementCount === 1) {
+      old.hidden = true;
+      this.#folded.push(old);
+      say(this.#unfoldButton, `Show ${counted(this.#folded.length, "earlier statement")}`);
+    }
+  }
+
+  #unfold() {
+    for (const item of this.#folded ?? []) item.hidden = false;
+    this.#folded = null;
+    this.#unfoldButton.hidden = true;
   }
 
   /**
