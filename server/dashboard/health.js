@@ -9,10 +9,10 @@ import { button, element, say } from "./dom.js";
 /** Each state's words and colour, from best to worst. @type {Record<State, {label: string, tone: string}>} */
 export const STATES = {
   live: { label: "Live", tone: "good" },
-  building: { label: "Building", tone: "warn" },
-  behind: { label: "Behind", tone: "warn" },
-  waiting: { label: "Awaits refresh", tone: "warn" },
   skipping: { label: "Skipping", tone: "warn" },
+  building: { label: "Building", tone: "warn" },
+  waiting: { label: "Awaits refresh", tone: "warn" },
+  behind: { label: "Behind", tone: "warn" },
   stopped: { label: "Stopped", tone: "bad" },
   failing: { label: "Failing", tone: "bad" },
 };

@@ -29,9 +29,11 @@ export function lineage(relations, root) {
 /** @param {Relation[]} relations @returns {{layers: Slot[][], edges: Edge[]}} */
 export function layOut(relations) {
   const byId = new Map(relations.map((relation) => [relation.id, relation]));
-  const read = new Set(relations.flatMap(({ reads }) => reads));
+  /** How many read each relation that is read. @type {Map<number, number>} */
+  const readers = new Map();
+  for (const id of relations.flatMap(({ reads }) => reads)) readers.set(id, (readers.get(id) ?? 0) + 1);
   // A hundred views of one table would otherwise make one column, far too tall to see.
-  const maxCards = Math.max(MIN_LAYER_CARDS, Math.ceil(Math.sqrt(relations.length * 1.5)));
+  const maxCards = Math.max(MIN_LAYER_CARDS, Math.ceil(Math.sqrt(relations.length * 0.6)));
   /** @type {Slot[][]} */
   const layers = [];
   /** @type {Edge[]} */
@@ -52,7 +54,7 @@ export function layOut(relations) {
     if (known) return known;
     const inputs = relation.reads.flatMap((id) => byId.get(id) ?? []).map((input) => ({ ...place(input), input }));
     let depth = Math.max(0, ...inputs.map((input) => input.depth + 1));
-    while (!read.has(relation.id) && layers[depth]?.filter((slot) => slot.relation).length >= maxCards) depth++;
+    while (!readers.has(relation.id) && layers[depth]?.filter((slot) => slot.relation).length >= maxCards) depth++;
     const card = put(depth, relation, []);
     for (const { input, depth: start, slots } of inputs) {
       while (start + slots.length < depth) slots.push(put(start + slots.length, null, slots.slice(-1)));
@@ -65,8 +67,10 @@ export function layOut(relations) {
     return made;
   }
 
-  relations.filter(({ id }) => read.has(id)).forEach(place);
-  relations.forEach(place);
+  relations.filter(({ id }) => readers.has(id)).forEach(place);
+  // Those with few siblings go first and stay near their inputs. Many siblings share one lane, so they can go far.
+  const siblings = (/** @type {Relation} */ { reads }) => Math.max(0, ...reads.map((id) => readers.get(id) ?? 0));
+  relations.toSorted((a, b) => siblings(a) - siblings(b)).forEach(place);
   // Standing level with its inputs keeps most of a slot's edges from crossing others.
   const level = (/** @type {Slot} */ { inputs }) => inputs.reduce((sum, { place }) => sum + place / inputs.length, 0);
   for (const layer of layers) {

@@ -45,7 +45,7 @@ export class Login {
     byId("log-out").hidden = !canLogOut;
     byId("log-in").hidden = canLogOut;
     byId("viewing").hidden = viewer === null;
-    say(byId("viewed"), viewer === null ? "" : `You see only what ${user} may see, and you act as ${user}.`);
+    say(byId("viewed"), viewer === null ? "" : `You see and act as ${user}.`);
   }
 
   /** Offers admin the other users to view as. @param {string[]} users */

@@ -6,7 +6,6 @@ import { watch } from "./socket.js";
 
 /** @import { Relation, Row, Value } from "./api.js" */
 
-const INDENT_PX = 14;
 /** Operators deeper than this are indented no further, or they would have no room for their names. */
 const MAX_INDENTS = 12;
 
@@ -54,7 +53,7 @@ export class Operators {
     const allSeconds = rows.reduce((sum, row) => sum + amount(row[4]), 0);
     this.#body.replaceChildren(...rows.map(([depth, operator, held, size, seconds]) => {
       const name = element("code", {}, String(operator));
-      name.style.marginLeft = `${Math.min(amount(depth), MAX_INDENTS) * INDENT_PX}px`;
+      name.style.setProperty("--depth", String(Math.min(amount(depth), MAX_INDENTS)));
       return element("tr", {},
         element("td", {}, name),
         element("td", { class: "number" }, held === null ? "" : amount(held).toLocaleString("en")),

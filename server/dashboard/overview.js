@@ -39,11 +39,9 @@ export function showProblems(relations) {
 /** @param {Status} status */
 export function showServer({ epoch, error, epoch_p99_seconds: p99, memory_bytes: memory, memory_limit_bytes: limit }) {
   const figures = [["Epoch", epoch.toLocaleString("en")]];
-  // Only admin is told of the load.
-  if (memory) {
-    figures.push(["p99 latency", duration(p99 * 1000)]);
-    figures.push(["Memory", bytes(memory) + (limit ? ` of ${bytes(limit)}` : "")]);
-  }
+  // A figure that is kept from this user is 0.
+  if (p99) figures.push(["p99 latency", duration(p99 * 1000)]);
+  if (memory) figures.push(["Memory", bytes(memory) + (limit ? ` of ${bytes(limit)}` : "")]);
   byId("figures").replaceChildren(...figures.map(([name, value]) => {
     return element("div", {}, element("dt", {}, name), element("dd", {}, value));
   }));

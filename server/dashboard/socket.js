@@ -36,7 +36,7 @@ import { HOME, parseWithRows, Refusal, request } from "./api.js";
 
 const RETRY_MS = 1000;
 /** The server sends its status each second, so a connection that is silent for this long is dead. */
-const MAX_SILENCE_MS = 8000;
+const MAX_SILENT_SECONDS = 10;
 
 /** @type {WebSocket | null} */
 let socket = null;
@@ -47,7 +47,7 @@ let lastId = 0;
 /** Counts the attempts to connect, so that one which a later one overtook can give up. */
 let attempts = 0;
 let retryTimer = 0;
-let silenceTimer = 0;
+let silentSeconds = 0;
 /** @type {Map<number, {request: WatchRequest, listener: WatchListener}>} */
 const watches = new Map();
 /** @type {Map<number, Run>} */
@@ -115,7 +115,8 @@ export async function connect() {
   failWatches(new Error("the page is connecting"));
   const attempt = ++attempts;
   // A refused WebSocket handshake gives no reason, so a plain request goes first.
-  const answer = await request("v1/login", { signal: AbortSignal.timeout(MAX_SILENCE_MS) }).catch((error) => error);
+  const signal = AbortSignal.timeout(MAX_SILENT_SECONDS * 1000);
+  const answer = await request("v1/login", { signal }).catch((error) => error);
   if (attempt !== attempts) return;
   if (answer instanceof Refusal && answer.httpStatus === 401) {
     // A restart of the server ends every login, and the same user may be back for their drafts.
@@ -127,13 +128,12 @@ export async function connect() {
     socket = new WebSocket(new URL("v1/window", HOME.replace(/^http/, "ws")));
     socket.onmessage = ({ data }) => receive(data);
     socket.onclose = () => lose(new Error("the connection was lost"));
-    expectMessage();
+    silentSeconds = 0;
   }
 }
 
 function hangUp() {
   clearTimeout(retryTimer);
-  clearTimeout(silenceTimer);
   if (socket) {
     socket.onmessage = socket.onclose = null;
     socket.close();
@@ -168,10 +168,11 @@ document.addEventListener("visibilitychange", () => {
   failWatches(new Error("the window is hidden"));
 });
 
-function expectMessage() {
-  clearTimeout(silenceTimer);
-  silenceTimer = setTimeout(() => lose(new Error("the server has gone silent")), MAX_SILENCE_MS);
-}
+// Ticks are counted rather than time, so that a pause of the page itself does not cost the console its session.
+setInterval(() => {
+  silentSeconds++;
+  if (socket && silentSeconds > MAX_SILENT_SECONDS) lose(new Error("the server has gone silent"));
+}, 1000);
 
 /** Clears the page of everything that belongs to the login it had. */
 export function forgetLogin() {
@@ -192,7 +193,7 @@ function open(hello) {
 
 /** @param {string} text */
 function receive(text) {
-  expectMessage();
+  silentSeconds = 0;
   // The status is long and has no rows, so the browser's faster parser can have it.
   const message = text.startsWith('{"status":') ? JSON.parse(text) : parseWithRows(text);
   if (message.hello) {

@@ -36,5 +36,5 @@ export async function startServer(test, options = {}) {
     assert.ok(response.ok, `${body}\n${JSON.stringify(answer)}`);
     return answer.rows;
   };
-  return { pg: { host: ready[1], port: Number(ready[2]) }, http: ready[3], url, sql, stop };
+  return { pg: { host: ready[1], port: Number(ready[2]) }, http: ready[3], url, sql, stop, pid: child.pid };
 }
