@@ -59,9 +59,6 @@ class Subscriber:
         self.rows = Counter({row: count for row, count in self.rows.items() if count})
         return event
 
-    def next_changes(self) -> Counter[Row]:
-        return Counter(self.next_event().changes)
-
     def expect(self, rows: Iterable[Row], epoch: int | None = None) -> None:
         """Unless it has these rows already, its very next event gives it them."""
         expected = Counter(rows)
@@ -99,7 +96,7 @@ class OverHttp(Subscriber):
                 raise denial(json.load(self.response)["error"])
         assert self.response.headers["Content-Type"] == "text/event-stream"
         if after is None and path is None:
-            self.first = self.next_event()
+            self.next_event()
 
     def _receive(self) -> Event:
         fields: dict[str, str] = {}

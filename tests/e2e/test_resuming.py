@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from product import eventually
 from readers import denied
 from subscribers import OverHttp, OverSql, changes_path, write
 
@@ -223,3 +224,40 @@ def test_a_relations_route_resumes_only_when_asked_to(serve):
     for after, options in ((first, "resume=true"), (None, f"as_of={first}")):
         event = OverHttp(server, "", after=after, path=f"{path}?{options}").next_event()
         assert (event.epoch, event.changes) == (second, [(1, 2, 1, 0)])
+
+
+def test_rows_that_left_a_filter_on_the_clock_meanwhile_are_retracted(serve):
+    server = serve("CREATE TABLE t (id INT, ts TIMESTAMPTZ)")
+    query = "SELECT id FROM t WHERE ts > now() - INTERVAL '1 second'"
+    subscriber = OverHttp(server, query)
+    subscriber.expect([(1,)], write(server, "INSERT INTO t VALUES (1, now())"))
+    subscriber.close()
+    eventually(lambda: server.sql(query), [])
+    event = OverHttp(server, query, after=subscriber.epoch).next_event()
+    assert (event.kind, event.changes) == ("message", [(-1, 1)])
+
+
+def test_a_query_whose_dataflow_made_way_for_another_starts_over(serve):
+    server = serve(SCRIPT, "--max-subscriptions", "10")
+    query = "SELECT DISTINCT id FROM scores"
+    first = OverSql(server, query)
+    first.expect([(1,)], insert(server, 1))
+    first.db.execute("CLOSE changes")
+    second = OverSql(server, "SELECT COUNT(*) AS n FROM scores")
+    insert(server, 2)
+    second.db.execute("CLOSE changes")
+    assert_starts_over(server, query, first.epoch, [(1,), (2,)])
+
+
+@BOTH_SHAPES
+def test_after_a_restart_the_folders_last_epoch_still_gives_the_right_rows(serve, query):
+    server = serve(SCRIPT, "--data-dir", "data")
+    subscriber = OverHttp(server, query)
+    subscriber.expect([(1,)], insert(server, 1))
+    server.kill()
+    server = serve(None, "--data-dir", "data")
+    resumed = OverHttp(server, query, after=subscriber.epoch, rows=subscriber.rows)
+    epoch = insert(server, 2)
+    while resumed.next_event().epoch < epoch:
+        assert resumed.rows == subscriber.rows
+    assert resumed.rows == Counter([(1,), (2,)])
