@@ -121,18 +121,29 @@ fn written(entry: &Entry) -> String {
     Path(vec![name.catalog.clone(), name.schema.clone(), name.name.clone()]).quoted()
 }
 
+/// A source that keeps no rows is not followed until something reads it, and so lacks nothing.
+fn backlog(snapshot: &Snapshot, id: RelationId) -> Option<Error> {
+    let feed = snapshot.feed(id)?;
+    let is_wanted = feed.follower.get().is_some() || snapshot.tables[&id].rows.retains();
+    feed.tally.backlog().filter(|_| is_wanted)
+}
+
 fn table_problems(snapshot: &Snapshot, id: RelationId, entry: &Entry) -> Vec<Problem> {
     let mut problems = Vec::new();
     problems.extend(match snapshot.trouble(id) {
         Some((Condition::Stopped, cause)) => Some(
             Problem::of(Liveness::Stopped, &cause)
+                .or_remedy(&format!(
+                    "mend the cause and resume, or pass over a bad record with ALTER TABLE {} RESUME SKIP",
+                    entry.name
+                ))
                 .mended_by(format!("ALTER TABLE {} RESUME", written(entry))),
         ),
         Some((Condition::Building, cause)) => Some(Problem::of(Liveness::Building, &cause)),
         Some((_, cause)) => Some(
             Problem::of(Liveness::Behind, &cause).or_remedy("it goes on once the cause is gone"),
         ),
-        None => snapshot.feed(id).and_then(|feed| feed.tally.backlog()).map(|backlog| {
+        None => backlog(snapshot, id).map(|backlog| {
             Problem::of(Liveness::Behind, &backlog).or_remedy("it is catching up by itself")
         }),
     });

@@ -92,6 +92,8 @@ pub struct Overview {
 #[derive(Default)]
 pub struct Standing {
     version: u64,
+    /// The user's name and roles.
+    caller: Option<Vec<String>>,
     relations: BTreeMap<RelationId, Vec<String>>,
 }
 
@@ -296,7 +298,8 @@ impl Service {
         });
         let shown = catalog.names.values().filter(|id| is_shown(catalog, user, **id));
         standing.relations = shown.map(|id| (*id, catalog.standing(user, *id))).collect();
-        has_changed
+        let before = std::mem::replace(&mut standing.caller, catalog.access.caller(user));
+        has_changed || before.is_some() && before != standing.caller
     }
 
     /// The user's present name, unless it has been dropped.
@@ -373,7 +376,11 @@ fn object(catalog: &Catalog, user: UserId, id: RelationId, entry: &Entry) -> Obj
         (0..entry.columns.len()).filter(|&at| rights.lists(&entry.columns[at].column.name)),
     );
     let place = |at: usize| listed.binary_search(&at).ok();
-    let order = entry.materialized().into_iter().flat_map(|view| &view.kept.order);
+    let order = match &entry.body {
+        Body::Materialized(view) => &view.kept.order,
+        Body::View(definition) => definition.order(),
+        _ => &[],
+    };
     Object {
         id,
         name: entry.name.clone(),
@@ -385,6 +392,7 @@ fn object(catalog: &Catalog, user: UserId, id: RelationId, entry: &Entry) -> Obj
         columns: listed.iter().map(|&at| entry.columns[at].clone()).collect(),
         key: entry.key().and_then(|key| key.into_iter().map(place).collect()).unwrap_or_default(),
         order: order
+            .iter()
             .map_while(|key| Some(SortKey { column: place(key.column)?, ..*key }))
             .collect(),
         reads: entry.reads.keys().copied().filter(|id| is_shown(catalog, user, *id)).collect(),

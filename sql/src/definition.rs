@@ -80,6 +80,10 @@ impl Definition {
         &self.names
     }
 
+    pub fn order(&self) -> &[SortKey] {
+        &self.order
+    }
+
     /// Its columns' names and types.
     pub fn schema(&self) -> SchemaRef {
         let types =

@@ -41,6 +41,7 @@ mod supply;
 mod template;
 mod types;
 mod unbound;
+mod walk;
 mod write;
 
 pub use access::{

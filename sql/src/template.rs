@@ -4,10 +4,11 @@ use std::ops::ControlFlow;
 
 use viewmill_change::zone::Zone;
 
-use crate::ast::{self, Expr, Ident, SelectItem, TableWithJoins, Value, visit_expressions_mut};
+use crate::ast::{self, Expr, Ident, SelectItem, TableWithJoins, Value};
 use crate::dialect::Viewmill;
 use crate::name::folded;
 use crate::sqlparser::parser::{Parser, ParserError};
+use crate::walk;
 
 /// These stand before a name that we write, and no name in a statement can equal them.
 const WRITTEN: &str = "\u{1}written";
@@ -33,7 +34,7 @@ fn parsed<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T, ParserError
 pub(crate) fn expr(text: &str, holes: impl IntoIterator<Item = Expr>) -> Expr {
     let mut holes: Vec<Option<Expr>> = holes.into_iter().map(Some).collect();
     let mut expr = parsed(text, |parser| parser.parse_expr());
-    let _ = visit_expressions_mut(&mut expr, |expr| {
+    let _ = walk::visit_expressions_mut(&mut expr, |expr| {
         if let Expr::Value(value) = expr
             && let Value::Placeholder(name) = &value.value
         {
@@ -227,7 +228,7 @@ pub(crate) fn is_assigned(alias: &Ident) -> bool {
 
 /// Whether some expression in `node` has `name` as a part of a column's name.
 pub(crate) fn mentions(node: &impl ast::Visit, name: &str) -> bool {
-    let search = ast::visit_expressions(node, |expr| {
+    let search = walk::visit_expressions(node, |expr| {
         let words = match expr {
             Expr::Identifier(word) => std::slice::from_ref(word),
             Expr::CompoundIdentifier(words) => words,

@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 use viewmill_change::zone::Zone;
 use viewmill_change::{Column, types};
 
-use crate::{Identity, ast, template};
+use crate::{Identity, ast, template, walk};
 
 /// A query that has not been planned. Its copies share one tree, and so are found equal at once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,7 +26,7 @@ impl Select {
     /// How often it names a table or a view.
     pub(crate) fn relation_count(&self) -> usize {
         let mut count = 0;
-        let _ = ast::visit_relations(self.syntax(), |_| {
+        let _ = walk::visit_relations(self.syntax(), |_| {
             count += 1;
             ControlFlow::<()>::Continue(())
         });
@@ -36,7 +36,7 @@ impl Select {
     /// The parameters that are cast to `oid` or `oid[]`, each with whether it is the second.
     pub fn oid_parameters(&self) -> Vec<(usize, bool)> {
         let mut found = Vec::new();
-        let _ = ast::visit_expressions(self.syntax(), |part| {
+        let _ = walk::visit_expressions(self.syntax(), |part| {
             if let ast::Expr::Cast { expr, data_type, .. } = part
                 && let Some((name, is_array)) = crate::bind::catalog_type(data_type)
                 && name == "oid"
@@ -103,7 +103,7 @@ impl ColumnDefinition {
             let cast = format!("CAST($1 AS TIMESTAMPTZ{brackets})");
             **default = template::expr(&cast, [template::take(default)]);
         }
-        let _ = ast::visit_expressions_mut(default.as_mut(), |part| {
+        let _ = walk::visit_expressions_mut(default.as_mut(), |part| {
             let is_written_out = match part {
                 ast::Expr::Cast { expr, .. } => {
                     matches!(**expr, ast::Expr::Value(_) | ast::Expr::Array(_))

@@ -198,6 +198,14 @@ class Server:
             return http.client.HTTPSConnection(self.host, self.http_port, timeout=PATIENCE_SECONDS, context=trust)
         return http.client.HTTPConnection(self.host, self.http_port, timeout=PATIENCE_SECONDS)
 
+    def idle_connections(self, count: int) -> list[http.client.HTTPConnection]:
+        """HTTP connections that have been answered once, and are kept open."""
+        connections = [self.http_connection() for _ in range(count)]
+        for connection in connections:
+            connection.request("GET", "/healthz")
+            connection.getresponse().read()
+        return connections
+
     def request(
         self, method: str, path: str, body: str | bytes | None = None, headers: Variables = None
     ) -> http.client.HTTPResponse:

@@ -17,7 +17,9 @@ ROUTES = [
     ("GET", "/v1/views/t/changes", None),
     ("GET", "/v1/status", None),
     ("GET", "/metrics", None),
-    ("GET", "/", None),
+    ("GET", "/v1/changes?sql=SELECT+1", None),
+    ("GET", "/v1/window", None),
+    ("GET", "/v1/results/any", None),
 ]
 
 
@@ -66,6 +68,7 @@ def test_its_own_origin_and_a_listed_one_are_served(server):
 def test_a_foreign_host_needs_a_password(server, locked):
     for host in ("shop.example", "localhost.shop.example", "127.0.0.1.shop.example"):
         assert_all_refused(server, {"Host": host, "Origin": f"http://{host}"}, 403, "42501", "VIEWMILL_ADMIN_PASSWORD")
+        assert [server.http("GET", path, None, {"Host": host}).status for path in ("/", "/v1/login")] == [403, 403]
     for host in ("localhost:8642", "[::1]:8642"):
         assert server.http("GET", "/", None, {"Host": host}).status == 200
     assert locked.http("GET", "/", None, {"Host": "shop.example"}).status == 200
@@ -75,8 +78,8 @@ def test_the_password_over_http(locked):
     for given in ("", "Basic ???", basic("admin:"), basic("admin:wrong"), basic(f"ana:{PASSWORD}")):
         assert_all_refused(locked, {"Authorization": given}, 401, "28P01")
     nobody = {"Authorization": ""}
-    assert locked.http("GET", "/", None, nobody).headers["WWW-Authenticate"].startswith("Basic ")
-    assert [locked.http("GET", path, None, nobody).status for path in ("/healthz", "/readyz")] == [200, 200]
+    assert locked.http("GET", "/v1/status", None, nobody).headers["WWW-Authenticate"].startswith("Basic ")
+    assert [locked.http("GET", path, None, nobody).status for path in ("/healthz", "/readyz", "/")] == [200] * 3
     assert locked.http("POST", "/v1/sql", "SELECT 1").json()["rows"] == [[1]]
     assert_all_refused(locked, {"Origin": APP}, 403, "42501")
 

@@ -172,13 +172,8 @@ class World:
 
 
 def first_event(server, user, view):
-    """None if the view's stored rows cannot serve this user."""
-    try:
-        with closing(Events(server, user, view)) as events:
-            return Counter(row[1:] for row in events.next_epoch() for _ in range(int(row[0])))
-    except Denied as error:
-        assert str(error).startswith("42501"), error
-        return None
+    with closing(Events(server, user, view)) as events:
+        return Counter(row[1:] for row in events.next_epoch() for _ in range(int(row[0])))
 
 
 def servers(serve):
@@ -192,7 +187,7 @@ def servers(serve):
 @pytest.mark.parametrize("seed", [1])
 def test_each_user_sees_a_copy_of_their_own_rows(serve, seed):
     server, copy = servers(serve)
-    world, sessions, streamed = World(Simple(server, "admin"), seed), [Simple(server, user) for user in USERS], 0
+    world, sessions = World(Simple(server, "admin"), seed), [Simple(server, user) for user in USERS]
     for turn in range(ROUNDS):
         # Either change alone must outdate what is cached.
         if turn % 3 != 1:
@@ -210,10 +205,7 @@ def test_each_user_sees_a_copy_of_their_own_rows(serve, seed):
             for view in VIEWS:
                 expected = copy(f"SELECT * FROM {view}")
                 assert session(f"SELECT * FROM {view}") == expected, f"{view}: {where}"
-                if (held := first_event(server, user, view)) is not None:
-                    assert held == Counter(expected), f"the events of {view}: {where}"
-                    streamed += 1
-    assert streamed > ROUNDS
+                assert first_event(server, user, view) == Counter(expected), f"the events of {view}: {where}"
 
 
 def new_world(server, seed):

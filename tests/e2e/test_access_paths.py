@@ -231,13 +231,8 @@ def test_a_failing_policy_ends_a_subscription(shop):
 def test_subscriptions(shop, user):
     restriction, streams = RESTRICTIONS[user], []
     models = {"orders": lambda orders: spelled(restriction.orders(orders))}
+    models |= {"stored": restriction.report, "stored_twice": restriction.report}
     for kind in (Cursor, Events):
-        for view in ("stored", "stored_twice"):
-            if restriction.is_exact:
-                models[view] = restriction.report
-            else:
-                with denied():
-                    kind(shop, user, view).next_epoch()
         for relation, model in models.items():
             streams.append((kind(shop, user, relation), model))
             if kind is Events or model(ORDERS):

@@ -133,7 +133,7 @@ def test_the_cost_of_a_hidden_row_is_that_of_an_absent_one(reader, relation):
 def test_hints_and_errors(reader):
     statements = ["SELECT * FROM cover_base", "SELECT cover_column FROM narrow", "SELECT absent FROM narrow"]
     statements += ["SELECT * FROM t", "USE cover_schema", "SELECT * FROM narrow", "SELECT * FROM faulty_mask"]
-    statements += ["SELECT MEASURE(absent) FROM measured", "SUBSCRIBE opened", "SELECT * FROM broken"]
+    statements += ["SELECT MEASURE(absent) FROM measured", "DECLARE c CURSOR FOR SUBSCRIBE opened; FETCH c", "SELECT * FROM broken"]
     statements += ["UPDATE narrow SET code = absent", "UPDATE narrow SET code = CAST(narrow AS TEXT)"]
     assert leaks(reader, statements) == {}
     reader("SET maximum_bytes = 1")

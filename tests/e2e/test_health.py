@@ -16,10 +16,11 @@ def health(server):
 
 def test_it_is_answered_when_every_connection_is_taken(serve):
     server = serve(SHOP, "--max-connections", "3")
-    streams = [server.request("GET", "/v1/views/shops/changes") for _ in range(3)]
-    assert [stream.status for stream in streams] == [200] * 3
+    kept = server.idle_connections(3)
     assert server.http("POST", "/v1/sql", "SELECT 1").status == 503
     assert [server.http("GET", path).status for path in ("/healthz", "/readyz")] == [200, 200]
+    for connection in kept:
+        connection.close()
 
 
 def test_a_failing_view_is_not_the_servers_fault(serve):

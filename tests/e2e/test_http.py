@@ -195,7 +195,8 @@ def test_events_of_an_empty_table_with_an_odd_name_until_the_client_goes(server)
 
 def test_what_has_no_events(server):
     assert_refused(server.http("GET", "/v1/views/nothing/changes"), 404, "42P01")
-    assert_refused(server.http("GET", "/v1/views/dear/changes"), 400, "42809", "materialized")
+    server.sql("CREATE VIEW luck AS SELECT random() AS chance FROM orders")
+    assert_refused(server.http("GET", "/v1/views/luck/changes"), 400, "0A000", "random")
 
 
 def test_other_routes_and_methods(server):

@@ -34,9 +34,11 @@ def test_postgresql_connections(serve):
 
 def test_http_connections(serve):
     server = serve(SHOP, "--max-connections", "2")
-    streams = [server.request("GET", "/v1/views/shops/changes") for _ in range(2)]
+    streams = [server.request("GET", "/v1/views/shops/changes") for _ in range(5)]
+    assert [stream.status for stream in streams] == [200] * 5
+    kept = server.idle_connections(2)
     assert_refused(server.http("GET", "/metrics"), 503, "53300", "--max-connections")
-    streams[0].close()
+    kept[0].close()
     eventually(lambda: server.http("GET", "/metrics").status, 200)
 
 

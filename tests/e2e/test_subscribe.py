@@ -118,9 +118,9 @@ def test_a_subscriber_that_vanishes_is_forgotten(server):
 
 
 def test_what_cannot_be_followed(db):
-    db.execute("CREATE VIEW plain AS SELECT * FROM t")
-    with refused("42809", "materialized"):
-        db.execute("SUBSCRIBE plain")
+    db.execute("CREATE SINK nowhere FROM t WITH (connector = 'null')")
+    with refused("42809", "nowhere"):
+        db.execute("SUBSCRIBE nowhere")
     with refused("42P01"):
         db.execute("SUBSCRIBE nothing")
 

@@ -235,3 +235,12 @@ test("a server that hangs with its connection open is not called live", async (t
   await shows(page, "#table", "No rows.");
   await shows(page, "#freshness", /^Live$/);
 });
+
+test("a plain view keeps its order", async (t) => {
+  const server = await startServer(t);
+  await server.sql(`
+    CREATE TABLE t (n INT); INSERT INTO t VALUES (1), (4), (3), (2);
+    CREATE VIEW falling AS SELECT n FROM t ORDER BY n DESC`);
+  const page = await openPage(t, browser, `${server.url}#view=falling`);
+  await eventually(() => cells(page), [["4"], ["3"], ["2"], ["1"]]);
+});

@@ -113,7 +113,10 @@ impl Audience {
 
     /// Fails if its user would be shown something else under `catalog`.
     pub fn check(&self, catalog: &Catalog) -> Result<()> {
-        let LiveQuery { user, basis, written_out, standings, .. } = &*self.query;
+        let LiveQuery { user, basis, written_out, standings, caller, .. } = &*self.query;
+        if caller.is_some() && *caller != catalog.access.caller(*user) {
+            return Err(access_has_changed());
+        }
         for id in written_out {
             if catalog.agrees_on(basis, *id) {
                 continue;

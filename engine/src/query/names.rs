@@ -127,7 +127,10 @@ impl Relations for Reader<'_> {
             "current_database" | "current_catalog" => {
                 Some(self.search.shown_catalog(self.search.catalog()).into())
             }
-            "current_user" | "current_role" | "user" => name(self.search.user),
+            "current_user" | "current_role" | "user" => {
+                self.running.names_caller.set(true);
+                name(self.search.user)
+            }
             "session_user" => name(self.session.map_or(self.caller, |it| it.login_user())),
             "version" => Some(format!(
                 "PostgreSQL {POSTGRES_VERSION} (Viewmill {})",
@@ -179,6 +182,7 @@ impl Relations for Reader<'_> {
 
 impl Views for Reader<'_> {
     fn caller(&self) -> Option<Vec<String>> {
+        self.running.names_caller.set(true);
         self.catalog().access.caller(self.caller)
     }
 

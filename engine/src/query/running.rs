@@ -51,6 +51,8 @@ pub(crate) struct Running<'a> {
     pub lakes: LakeReads,
     /// A policy has made its result depend on more than the relations that it reads.
     pub is_uncacheable: Cell<bool>,
+    /// Its plan holds its user's name or roles.
+    pub names_caller: Cell<bool>,
     /// It writes a table, so it matters what a user's queries have read.
     pub notes_reads: Cell<bool>,
     pub read_relations: RefCell<BTreeSet<RelationId>>,

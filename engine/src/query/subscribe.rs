@@ -45,15 +45,19 @@ fn plan_relation(reader: &Reader, id: RelationId) -> Result<Planned> {
     entry.check_definition().map_err(|error| reader.told(error))?;
     let schema = entry.schema();
     let columns = entry.layout(&entry.column_names())?;
-    let node = Node::Scan { relation: id, name: entry.name.to_string(), columns };
+    let node = Node::Scan { relation: id, name: String::new(), columns };
     Ok(Planned { plan: Plan::new(node, types::of(&schema), false), schema, named: vec![id] })
 }
 
 fn plan(reader: &Reader, followed: &Followed) -> Result<Planned> {
     if let Followed::Relation(path) = followed {
         let id = find_followed(reader, path)?;
-        let is_metric = reader.catalog().entries[&id].metric_view().is_some();
-        if reader.inlined(id).is_none() && !is_metric {
+        let entry = &reader.catalog().entries[&id];
+        if entry.metric_view().is_some() {
+            return Err(Code::WrongKind
+                .error(format!("{} has no rows of its own to follow", entry.title()))
+                .with_hint("subscribe to a query of its measures"));
+        } else if reader.inlined(id).is_none() {
             return plan_relation(reader, id);
         }
     }
@@ -182,8 +186,17 @@ fn enrol(
     Ok((subscription, snapshot))
 }
 
+/// So that two spellings of one relation's name make the same plan.
+fn forget_names(plan: &mut Plan) {
+    if let Node::Scan { name, .. } = &mut plan.node {
+        name.clear();
+    }
+    plan.inputs_mut().into_iter().for_each(forget_names);
+}
+
 fn live_query(reader: &Reader, shared: &Arc<Shared>, planned: Planned) -> Result<LiveQuery> {
-    let Planned { plan, schema, named } = planned;
+    let Planned { mut plan, schema, named } = planned;
+    forget_names(&mut plan);
     let catalog = reader.catalog();
     let mut scanned = BTreeMap::<RelationId, BTreeSet<usize>>::new();
     for (id, places) in plan.scans() {
@@ -235,6 +248,7 @@ fn live_query(reader: &Reader, shared: &Arc<Shared>, planned: Planned) -> Result
         basis: reader.snapshot.catalog.clone(),
         written_out,
         standings: allowed_by.map(|id| (*id, catalog.standing(reader.user, *id))).collect(),
+        caller: catalog.access.caller(reader.user).filter(|_| reader.running.names_caller.get()),
         look_ups,
         told: if reads_hidden { concealed } else { std::convert::identity },
     })

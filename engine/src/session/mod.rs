@@ -20,7 +20,7 @@ use viewmill_catalog::access::{Change, UserId};
 use viewmill_catalog::{Edit, Search};
 use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Epoch, Error, RelationId, Result, Showing};
-use viewmill_sql::{Isolation, Modes, Path, Rows, Script, Statement};
+use viewmill_sql::{Isolation, Modes, Path, Request, Rows, Script, Statement};
 
 pub use prepared::Prepared;
 pub(crate) use settings::{Freshness, Settings, Timeout};
@@ -88,7 +88,12 @@ fn is_passing(statement: &Statement) -> bool {
     answers::has_rows(statement)
         || matches!(
             statement,
-            Set { .. } | Reset(_) | Use(_) | SetTransaction(_) | SetSessionModes(_) | Request(_)
+            Set { .. }
+                | Reset(_)
+                | Use(_)
+                | SetTransaction(_)
+                | SetSessionModes(_)
+                | Statement::Request(_)
         )
         || matches!(
             statement,
@@ -380,7 +385,12 @@ impl Session {
             Statement::Request(request) => {
                 let error = Code::Unsupported
                     .error(format!("{} needs a PostgreSQL client's connection", request.verb()));
-                return Err(error.with_hint("connect to viewmill serve with psql or a driver; over HTTP, use /v1/changes or /v1/tables/NAME"));
+                let hint = match request {
+                    Request::Subscribe(_) => "use psql or a driver, or GET /v1/changes",
+                    Request::CopyIn { .. } => "use psql or a driver, or POST /v1/tables/NAME",
+                    _ => "connect to viewmill serve with psql or a driver",
+                };
+                return Err(error.with_hint(hint));
             }
             Statement::Write(write) => return self.write(write, running),
             Statement::Truncate(paths) => self.truncate(paths, running)?,

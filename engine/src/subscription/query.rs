@@ -14,7 +14,15 @@ use viewmill_plan::Plan;
 pub(crate) type Screen = Box<dyn Fn(Vec<ChangeBatch>) -> Result<Vec<ChangeBatch>> + Send + Sync>;
 
 /// Subscriptions with the same key are sent the same changes.
-pub(crate) type Key = (UserId, Vec<RelationId>, SchemaRef, Vec<u8>);
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    user: UserId,
+    /// Queries with one plan may have different causes to end.
+    rests_on: Vec<RelationId>,
+    names_caller: bool,
+    schema: SchemaRef,
+    plan: Vec<u8>,
+}
 
 pub(crate) struct LiveQuery {
     pub user: UserId,
@@ -31,6 +39,8 @@ pub(crate) struct LiveQuery {
     pub written_out: Vec<RelationId>,
     /// What the user was allowed of each thing that it names or reads.
     pub standings: BTreeMap<RelationId, Vec<String>>,
+    /// The user's name and roles, if the plan holds them.
+    pub caller: Option<Vec<String>>,
     /// The tables that its policies look in, which must not change while it lasts.
     pub look_ups: Vec<RelationId>,
     /// Words a row's error as the user may hear of it.
@@ -45,8 +55,13 @@ pub(crate) struct Input {
 
 impl LiveQuery {
     pub fn key(&self) -> Key {
-        let allowed_by = self.standings.keys().copied().collect();
-        (self.user, allowed_by, self.schema.clone(), self.plan.fingerprint())
+        Key {
+            user: self.user,
+            rests_on: self.standings.keys().chain(&self.written_out).copied().collect(),
+            names_caller: self.caller.is_some(),
+            schema: self.schema.clone(),
+            plan: self.plan.fingerprint(),
+        }
     }
 
     /// What the user is shown of some changes to its inputs.

@@ -25,7 +25,11 @@ pub(super) async fn run(
     let sql = read(&headers, whole_body(body, MAX_STATEMENT_BYTES, "the SQL").await?)?;
     let csv = match options.get("escape_formulas").map(String::as_str) {
         Some("all") => TextEncoder::SpreadsheetCsv,
-        other => TextEncoder::Csv { escape_formulas: other == Some("true") },
+        Some("true") => TextEncoder::Csv { escape_formulas: true },
+        Some("false") | None => TextEncoder::Csv { escape_formulas: false },
+        Some(_) => {
+            return Err(Code::BadOption.error("escape_formulas must be true, false or all").into());
+        }
     };
     let format = Format::accepted(&headers, csv);
     let answer =
@@ -50,8 +54,8 @@ fn read(headers: &HeaderMap, body: Vec<u8>) -> Result<Sql> {
 fn script(client: &mut Client, Sql { sql, parameters }: &Sql) -> Result<Outcome> {
     let all = client.parse(sql)?;
     let values = match &all[..] {
+        [only] => parameters::values(client, only, parameters).map_err(|it| only.located(it))?,
         _ if parameters.is_empty() => Vec::new(),
-        [only] => parameters::values(client, only, parameters)?,
         _ => return Err(Code::Syntax.error("a request with parameters must have one statement")),
     };
     let mut warnings = Vec::new();

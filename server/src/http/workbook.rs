@@ -3,9 +3,11 @@
 
 use std::fs::File;
 use std::io::{Read, Seek};
+use std::sync::LazyLock;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Date32Type, TimestampMicrosecondType};
+use regex::Regex;
 use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 use viewmill_change::text::Printer;
 use viewmill_change::{Code, DAY_MICROS, Error, Result};
@@ -138,6 +140,13 @@ fn write_cell(
         } else {
             sheet.write_number(line, column, number)?;
         }
+    } else if let Some(pieces) = split_before_controls(text) {
+        let plain = Format::new();
+        sheet.write_rich_string(
+            line,
+            column,
+            &Vec::from_iter(pieces.map(|piece| (&plain, piece))),
+        )?;
     } else if text.len() < 256 {
         sheet.write_string_with_format(line, column, text, &formats.text)?;
     } else {
@@ -145,6 +154,20 @@ fn write_cell(
         sheet.write_string(line, column, text)?;
     }
     Ok(())
+}
+
+/// The file spells a control character as `_x000D_`, whose first `_` would complete an `_x0041` before
+/// it. Pieces of one cell's text are read apart.
+fn split_before_controls(text: &str) -> Option<impl Iterator<Item = &str>> {
+    static NEAR_ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"_x[0-9A-Fa-f]{4}[\x00-\x1F]").expect("it is a valid pattern")
+    });
+    let cuts = Vec::from_iter(NEAR_ESCAPE.find_iter(text).map(|found| found.end() - 1));
+    if cuts.is_empty() {
+        return None;
+    }
+    let starts = [0].into_iter().chain(cuts.clone());
+    Some(starts.zip(cuts.into_iter().chain([text.len()])).map(|(start, end)| &text[start..end]))
 }
 
 fn exact_number(data_type: &DataType, text: &str) -> Option<f64> {

@@ -49,7 +49,9 @@ pub(crate) fn parameter(
         .flatten()
         .map(|text| text.trim().trim_start_matches(['-', '+']))
     {
-        let text = viewmill_change::without_exponent(text).unwrap_or(text.into());
+        // A number with too many places for any decimal is written out as 0.
+        let written = viewmill_change::without_exponent(text).filter(|written| written != "0");
+        let text = written.unwrap_or(text.into());
         let (before, after) = text.split_once('.').unwrap_or((&text, ""));
         (whole, scale) = (whole.max(before.trim_start_matches('0').len()), scale.max(after.len()));
         is_plain &= !text.contains(char::is_alphabetic);

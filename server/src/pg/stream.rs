@@ -209,9 +209,14 @@ impl Stream {
     ) -> Result<Self> {
         let (mut fetched, started) =
             (Self { verb: "FETCH", ..Self::empty(self.schema.clone()) }, Instant::now());
-        while count > 0
-            && let Some(batch) = self.next(wire, interrupt, count, timeout)?
-        {
+        while count > 0 {
+            let batch = match self.next(wire, interrupt, count, timeout) {
+                Ok(Some(batch)) => batch,
+                Ok(None) => break,
+                // A subscription that has ended says so again, after the rows that came before.
+                Err(_) if !fetched.batches.is_empty() && interrupt.check().is_ok() => break,
+                Err(error) => return Err(error),
+            };
             (count, timeout) = (count - batch.num_rows(), Some(Duration::ZERO));
             fetched.batches.push_back(batch);
             // Changes may come as fast as they are taken.

@@ -14,6 +14,7 @@ use super::{Binder, access, items};
 use crate::algebra;
 use crate::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 use crate::name::folded;
+use crate::walk;
 
 /// The hidden column of a table under an outer join. It is NULL where the join found no row.
 const PRESENCE: &str = "\u{1}present";
@@ -27,7 +28,7 @@ fn starred(arg: &FunctionArg) -> Option<&ast::Ident> {
 /// Every name in `syntax` that could mean a whole row.
 pub(super) fn bare_names(syntax: &impl ast::Visit) -> HashSet<String> {
     let mut names = HashSet::new();
-    let _ = ast::visit_expressions(syntax, |expr| {
+    let _ = walk::visit_expressions(syntax, |expr| {
         match expr {
             ast::Expr::Identifier(word) => names.extend([folded(word)]),
             ast::Expr::Function(ast::Function { args: FunctionArguments::List(list), .. }) => {

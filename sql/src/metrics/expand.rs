@@ -14,7 +14,7 @@ use crate::ast::{
 };
 use crate::name::folded;
 use crate::template::{self, Marked};
-use crate::{Definition, Path, Relation, Relations};
+use crate::{Definition, Path, Relation, Relations, walk};
 
 /// What a query reads through metric views.
 #[derive(Default)]
@@ -267,7 +267,7 @@ impl<'a> Writer<'a> {
     /// `expr` with the arguments in place, and with what `column` gives for each table's column.
     pub fn filled(&self, expr: &Expr, column: impl Fn(usize, &str) -> Expr) -> Expr {
         let mut expr = expr.clone();
-        let _ = ast::visit_expressions_mut(&mut expr, |part| {
+        let _ = walk::visit_expressions_mut(&mut expr, |part| {
             match Hole::of(part) {
                 Some(Hole::Column(table, name)) => *part = column(table, &name),
                 Some(Hole::Parameter(at)) => *part = self.arguments[at].clone(),
@@ -286,7 +286,7 @@ impl<'a> Writer<'a> {
     /// The fields that `node` may name.
     pub fn fields_in(&self, node: &impl ast::Visit) -> Vec<&'a Item> {
         let mut names = BTreeSet::new();
-        let _ = ast::visit_expressions(node, |part| {
+        let _ = walk::visit_expressions(node, |part| {
             match part {
                 Expr::Identifier(name) => names.extend([folded(name)]),
                 Expr::CompoundIdentifier(parts) => names.extend(parts.iter().map(folded)),

@@ -21,10 +21,11 @@ use arrow::datatypes::DataType;
 use viewmill_change::zone::Zone;
 use viewmill_change::{RelationId, Result};
 
-use crate::ast::{self, Expr, Ident, visit_expressions};
+use crate::ast::{self, Expr, Ident};
 use crate::definition::{Definition, Views};
 use crate::name::Path;
 use crate::template;
+use crate::walk;
 
 pub use about::About;
 pub(crate) use expand::bind;
@@ -154,7 +155,7 @@ impl Hole {
 
     fn all(node: &impl ast::Visit) -> BTreeSet<Self> {
         let mut holes = BTreeSet::new();
-        let _ = visit_expressions(node, |expr| {
+        let _ = walk::visit_expressions(node, |expr| {
             holes.extend(Self::of(expr));
             ControlFlow::<()>::Continue(())
         });
@@ -193,7 +194,7 @@ fn is_window(expr: &Expr) -> bool {
 }
 
 fn has(node: &impl ast::Visit, test: impl Fn(&Expr) -> bool) -> bool {
-    visit_expressions(node, |expr| {
+    walk::visit_expressions(node, |expr| {
         if test(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })
     .is_break()

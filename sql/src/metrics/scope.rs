@@ -64,14 +64,14 @@ pub(super) fn measure_name(expr: &Expr) -> Result<Option<String>> {
 /// true is not looked into.
 pub(super) fn rewrite(
     node: &mut impl VisitMut,
-    change: impl FnMut(&mut Expr) -> Result<bool>,
+    mut change: impl FnMut(&mut Expr) -> Result<bool>,
 ) -> Result<()> {
-    struct Own<F> {
-        change: F,
+    struct Own<'a> {
+        change: &'a mut dyn FnMut(&mut Expr) -> Result<bool>,
         /// How far inside a subquery, or an expression that is done, the walk is.
         depth: usize,
     }
-    impl<F: FnMut(&mut Expr) -> Result<bool>> VisitorMut for Own<F> {
+    impl VisitorMut for Own<'_> {
         type Break = Error;
 
         fn pre_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
@@ -98,7 +98,7 @@ pub(super) fn rewrite(
             ControlFlow::Continue(())
         }
     }
-    node.visit(&mut Own { change, depth: 0 }).break_value().map_or(Ok(()), Err)
+    node.visit(&mut Own { change: &mut change, depth: 0 }).break_value().map_or(Ok(()), Err)
 }
 
 impl Scope {

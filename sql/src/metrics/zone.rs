@@ -3,8 +3,9 @@
 use std::ops::ControlFlow;
 
 use super::{MetricView, is_aggregate};
-use crate::ast::{self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments};
+use crate::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments};
 use crate::template;
+use crate::walk;
 
 impl MetricView {
     /// A copy for a reader whose session has another zone.
@@ -13,7 +14,7 @@ impl MetricView {
         let measures = copy.measures.iter_mut().map(|measure| &mut measure.expr);
         for measure in measures.chain(copy.windowed.iter_mut().map(|windowed| &mut windowed.expr)) {
             // An aggregate may be taken out of its measure, to be computed in a step of its own.
-            let _ = ast::visit_expressions_mut(measure, |part| {
+            let _ = walk::visit_expressions_mut(measure, |part| {
                 if is_aggregate(part)
                     && let Expr::Function(call) = part
                     && let FunctionArguments::List(list) = &mut call.args

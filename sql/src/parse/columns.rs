@@ -10,7 +10,7 @@ use crate::dialect::Viewmill;
 use crate::sqlparser::dialect::{Dialect, Precedence};
 use crate::{
     Check, ColumnDefinition, Constraints, Expression, Identity, Unique, Watermark, ast, refuse,
-    types, unsupported,
+    types, unsupported, walk,
 };
 
 /// What a list of columns says besides each column's definition.
@@ -195,7 +195,7 @@ fn constraint(reader: &mut Reader, roles: &mut Roles, column: Option<&str>) -> R
         refuse_session_calls(&test, "a CHECK")?;
         refuse_users_functions(&test, "a CHECK")?;
         refuse(&[(
-            ast::visit_relations(&test, |_| ControlFlow::Break(())).is_break(),
+            walk::visit_relations(&test, |_| ControlFlow::Break(())).is_break(),
             "a subquery in a CHECK",
         )])?;
         let test = text_of(reader, start);
@@ -244,7 +244,7 @@ fn is_only_stated(reader: &mut Reader) -> bool {
 
 /// A table's definition does not follow a function that is replaced or dropped.
 fn refuse_users_functions(expr: &ast::Expr, place: &str) -> Result<()> {
-    let search = ast::visit_expressions(expr, |part| match part {
+    let search = walk::visit_expressions(expr, |part| match part {
         ast::Expr::Function(call) if crate::bind::is_users_call(call) => {
             ControlFlow::Break(call.name.to_string())
         }

@@ -28,6 +28,7 @@ use crate::name::{Path, folded};
 use crate::sqlparser::parser::{Parser, ParserError};
 use crate::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use crate::statement::{Request, Statement};
+use crate::walk;
 pub use locating::located;
 pub use pieces::canonical_text;
 pub use secrets::without_secrets;
@@ -283,7 +284,7 @@ pub(crate) fn expression(text: &str) -> Result<crate::ast::Expr> {
 /// Fails if `expr` calls a function of the session. It is kept in `place` as it was written, and would
 /// be run with the rights of whoever came to use it.
 fn refuse_session_calls(expr: &crate::ast::Expr, place: &str) -> Result<()> {
-    let search = crate::ast::visit_expressions(expr, |part| {
+    let search = walk::visit_expressions(expr, |part| {
         if let crate::ast::Expr::Function(call) = part
             && let Some(word) = call.name.0.last().and_then(|last| last.as_ident())
             && let Some(function) = viewmill_plan::catalog::named(&folded(word)).first()

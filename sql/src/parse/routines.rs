@@ -7,7 +7,7 @@ use super::statements::Reader;
 use super::{Parsed, Script};
 use super::{from_parser, part_with};
 use crate::sqlparser::tokenizer::Token;
-use crate::{CreateFunction, Expression, Path, Statement, ast, refuse, types, unsupported};
+use crate::{CreateFunction, Expression, Path, Statement, ast, refuse, types, unsupported, walk};
 
 /// As in PostgreSQL.
 const MAX_PARAMETERS: usize = 100;
@@ -138,7 +138,7 @@ fn value_of(mut query: ast::Query) -> Result<ast::Expr> {
             | ast::SelectItem::ExprWithAlias { expr: value, .. },
         ] = &select.projection[..]
         && query.to_string() == format!("SELECT {}", select.projection[0])
-        && ast::visit_expressions(value, is_aggregate).is_continue()
+        && walk::visit_expressions(value, is_aggregate).is_continue()
     {
         return Ok(value.clone());
     }

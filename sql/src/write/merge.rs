@@ -13,7 +13,7 @@ use crate::ast::{
 };
 use crate::name::folded;
 use crate::template::{self, alone, column, expr, item, star};
-use crate::{Rows, Select, parameters};
+use crate::{Rows, Select, parameters, walk};
 
 #[derive(Clone, Debug)]
 pub(super) struct Merge {
@@ -46,11 +46,11 @@ impl Clause {
     pub fn names_no_relation(&self) -> bool {
         let stop = |_: &ast::ObjectName| ControlFlow::Break(());
         if let Action::Update(_, values) | Action::Insert(_, values) = &self.action
-            && ast::visit_relations(values, stop).is_break()
+            && walk::visit_relations(values, stop).is_break()
         {
             return false;
         }
-        ast::visit_relations(&self.test, stop).is_continue()
+        walk::visit_relations(&self.test, stop).is_continue()
     }
 }
 
@@ -86,12 +86,12 @@ fn qualify(value: &mut Expr, source: &Ident, target: &Target) {
     let is_subquery = |part: &Expr| {
         matches!(part, Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. })
     };
-    if ast::visit_expressions(value, |part| {
+    if walk::visit_expressions(value, |part| {
         if is_subquery(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })
     .is_continue()
     {
-        let _ = ast::visit_expressions_mut(value, |part| {
+        let _ = walk::visit_expressions_mut(value, |part| {
             if let Expr::Identifier(name) = part
                 && target.positions(&[folded(name)]).is_ok()
             {

@@ -18,7 +18,7 @@ use viewmill_spill::Memory;
 
 use self::conflict::rows_of;
 pub use self::returning::Returning;
-use crate::{ColumnDefinition, Path, Privilege, Rows, Select, ast};
+use crate::{ColumnDefinition, Path, Privilege, Rows, Select, ast, walk};
 
 /// A statement that changes a table's rows.
 #[derive(Clone, Debug)]
@@ -126,8 +126,8 @@ impl Write {
         self.with.is_none()
             && self.returning.iter().all(|it| it.of_rows.relation_count() == 1)
             && clauses.iter().all(merge::Clause::names_no_relation)
-            && ast::visit_relations(test, stop).is_continue()
-            && ast::visit_relations(source, stop).is_continue()
+            && walk::visit_relations(test, stop).is_continue()
+            && walk::visit_relations(source, stop).is_continue()
     }
 
     /// Works out the edit, and changes nothing.

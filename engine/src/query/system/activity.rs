@@ -1,4 +1,4 @@
-//! `pg_stat_activity`. As in PostgreSQL, a user sees that others are there, and not what they do.
+//! `pg_stat_activity`. A user sees that others are there, and not who they are or what they do.
 
 use viewmill_sql::{DEFAULT_CATALOG, Rows, without_secrets};
 
@@ -32,7 +32,7 @@ pub(super) fn backends(lister: &Lister) -> Rows {
         .maybe("wait_event_type", |_| None)
         .maybe("wait_event", |_| None)
         .text("state", |(_, activity, _)| activity.phase.name())
-        .only_for("client_addr", |(.., is_shown)| *is_shown)
+        .only_for("usename", |(.., is_shown)| *is_shown)
         .text("query", |(_, activity, is_shown)| match is_shown {
             true => without_secrets(&activity.statement).chars().take(MAX_QUERY_CHARS).collect(),
             false => String::from("<insufficient privilege>"),
