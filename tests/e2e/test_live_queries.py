@@ -325,7 +325,7 @@ def test_a_filter_builds_no_dataflow_and_equal_queries_share_one(serve):
 
     total = "SELECT SUM(n) AS n FROM t WHERE n > {}"
     equal = [follow(server, total.format(0)) for follow in (OverHttp, OverHttp, OverSql, OverSql)]
-    equal.append(OverHttp(server, "select  sum(n) as n\nfrom t where n > 0"))
+    equal.append(OverHttp(server, "select  sum(n) as n\nfrom public.t where n > 0"))
     assert counts(server) == (13, 1)
     other = OverHttp(server, total.format(1))
     assert counts(server) == (14, 2)
