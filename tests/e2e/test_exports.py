@@ -42,8 +42,12 @@ def stored_texts(body):
     with zipfile.ZipFile(io.BytesIO(body)) as file:
         cells = ElementTree.fromstring(file.read("xl/worksheets/sheet1.xml")).findall(".//{*}c")
     assert {cell.get("t") for cell in cells} == {"inlineStr"}
-    texts = ["".join(cell.itertext()) for cell in cells]
-    return [re.sub("_x([0-9A-Fa-f]{4})_", lambda escape: chr(int(escape[1], 16)), text) for text in texts]
+    # A cell's text may be in several runs, each of which is escaped by itself.
+    return ["".join(unescaped(run.text) for run in cell.iterfind(".//{*}t")) for cell in cells]
+
+
+def unescaped(text):
+    return re.sub("_x([0-9A-Fa-f]{4})_", lambda escape: chr(int(escape[1], 16)), text)
 
 
 def test_text_stays_text(server):
