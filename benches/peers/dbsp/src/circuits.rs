@@ -1,4 +1,4 @@
-//! Each workload as a circuit.
+//! The workloads on rows of one key and one integer, each as a circuit.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -19,7 +19,7 @@ pub type Lines = BTreeMap<String, ZWeight>;
 /// Takes an epoch's output, and adds it to the lines if there are any.
 pub type Take = Box<dyn Fn(Option<&mut Lines>) + Send>;
 
-type Keyed<K, V> = Stream<RootCircuit, OrdIndexedZSet<K, V>>;
+pub type Keyed<K, V> = Stream<RootCircuit, OrdIndexedZSet<K, V>>;
 
 /// Both ends of a group from one cursor, which spares a second aggregate and a join.
 #[derive(Clone)]
@@ -45,7 +45,8 @@ impl Aggregator<i64, (), ZWeight> for Ends {
     }
 }
 
-fn output<K: DBData + Display, V: DBData>(stream: Keyed<K, V>, spell: fn(V) -> String) -> Take {
+/// Each of the result's lines is a key, a comma and what `spell` makes of the value.
+pub fn output<K: DBData + Display, V: DBData>(stream: Keyed<K, V>, spell: fn(V) -> String) -> Take {
     let handle = stream.accumulate_output();
     Box::new(move |lines| {
         let changes = handle.concat();
