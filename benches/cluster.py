@@ -99,7 +99,7 @@ class Bench:
         path = parquet(self.folder, workload.changes, "int")
         script = self.folder / "script.sql"
         values = {"key_type": "BIGINT", "more": "", "envelope": "diff", "changes": path.name, "result": result}
-        script.write_text(sql("changes/alone", **values))
+        script.write_text(sql("changes/alone", retain="false", **values))
         flags = [f"--workers={2 * self.workers // processes}"]
         flags += [f"--peers={','.join(free_addresses())}"] if processes == 2 else []
         lines: list[Line] = [["run", script, "--format=csv", f"--epoch-rows={workload.epoch_rows}"]]

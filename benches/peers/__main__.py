@@ -11,13 +11,13 @@ from pathlib import Path
 from statistics import median
 
 from command import check
-from peers import chart, nexmark, tables, tpch, workloads
+from peers import chart, nexmark, real, tables, tpch, workloads
 from peers.case import Case, Setting, note
 from peers.process import Sample
 from peers.results import Results, Timing
 
 HERE = Path(__file__).parent
-CASES = [*workloads.cases(), *nexmark.cases(), *tpch.cases()]
+CASES = [*real.cases(), *workloads.cases(), *nexmark.cases(), *tpch.cases()]
 # Under this, the start of Viewmill's process is more than a few hundredths of a run.
 SHORT_SECONDS = 0.5
 

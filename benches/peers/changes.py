@@ -16,9 +16,11 @@ from peers.case import whole
 SEED = 2013
 MAX_BLOCK_CHANGES = 16_384
 REGIONS = 100
+# A row's score is its v modulo this, as in dbsp/src/ties.rs.
+SCORES = 1_000
 
 Integers = NDArray[np.int64]
-Keys = Literal["int", "text"]
+Keys = Literal["int", "sparse", "text"]
 
 
 @dataclass(frozen=True)
@@ -78,30 +80,40 @@ def generate(changes: Changes) -> tuple[Integers, Integers, Integers]:
     return draw_keys(changes, random)[origins], random.permutation(changes.count)[origins], diffs
 
 
+def integer_keys(numbers: Integers, keys: Keys) -> Integers:
+    """Sparse keys are spread over all 64 bits. Any others are their own numbers."""
+    if keys != "sparse":
+        return numbers
+    groups = int(numbers.max(initial=0)) + 1
+    return np.random.default_rng(SEED).integers(-(2**63), 2**63, size=groups)[numbers]
+
+
 def spell(numbers: Integers, keys: Keys) -> pa.Array:
-    column = pa.array(numbers)
-    return (
-        column
-        if keys == "int"
-        else pc.binary_join_element_wise("key-", pc.utf8_lpad(column.cast("string"), 7, "0"), "")
-    )
+    column = pa.array(integer_keys(numbers, keys))
+    if keys == "text":
+        return pc.binary_join_element_wise("key-", pc.utf8_lpad(column.cast("string"), 7, "0"), "")
+    return column
 
 
-def parquet(cache: Path, changes: Changes, keys: Keys) -> Path:
-    path = cache / f"{changes.name}-{keys}.parquet"
+def parquet(cache: Path, changes: Changes, keys: Keys, has_score: bool = False) -> Path:
+    path = cache / f"{changes.name}-{keys}{'-scored' if has_score else ''}.parquet"
     if not path.exists():
         numbers, values, diffs = generate(changes)
+        columns = {"k": spell(numbers, keys), "v": values, "_diff": diffs}
+        if has_score:
+            columns["score"] = values % SCORES
         with whole(path) as part:
-            pq.write_table(pa.table({"k": spell(numbers, keys), "v": values, "_diff": diffs}), part)
+            pq.write_table(pa.table(columns), part)
     return path
 
 
-def triples(cache: Path, changes: Changes) -> Path:
-    """The same changes as little-endian 64-bit integers: key number, value, diff."""
-    path = cache / f"{changes.name}.bin"
+def triples(cache: Path, changes: Changes, keys: Keys = "int") -> Path:
+    """The same changes as little-endian 64-bit integers: key, value, diff. A text key is given by its number."""
+    path = cache / f"{changes.name}{'-sparse' if keys == 'sparse' else ''}.bin"
     if not path.exists():
+        numbers, values, diffs = generate(changes)
         with whole(path) as part:
-            np.column_stack(generate(changes)).astype("<i8", copy=False).tofile(part)
+            np.column_stack([integer_keys(numbers, keys), values, diffs]).astype("<i8", copy=False).tofile(part)
     return path
 
 

@@ -1,4 +1,4 @@
-"""The sides that all workloads share: `viewmill run` on a script, and DuckDB computing a query once."""
+"""The sides that all workloads share: `viewmill run` on a script, a circuit of dbsp, and DuckDB computing a query once."""
 
 import re
 import sys
@@ -12,7 +12,7 @@ from peers.process import Sample, measure, measure_peer, pinned
 
 EPOCH_ROWS = 100_000
 
-# Takes a name for messages and a CSV file with a header, and exits if its rows are wrong.
+# Takes a name for messages and a CSV file, and exits if its rows are wrong. Only Viewmill's has a header.
 Judge = Callable[[str, Path], None]
 
 
@@ -39,6 +39,20 @@ def viewmill(
             judge(f"{name}: Viewmill", printed)
 
     return Side(changes, time, verify, line)
+
+
+def dbsp(setting: Setting, name: str, words: list[str], changes: int, judge: Judge, epoch_rows: int) -> Side:
+    """`words` name the workload, its file and its own flags, as dbsp/src/main.rs takes them."""
+    program = setting.target / "dbsp/release/dbsp-peer"
+    line = pinned([program, *words, "--workers", "1", "--epoch-rows", str(epoch_rows)], 1)
+
+    def verify() -> None:
+        with tempfile.TemporaryDirectory(dir=setting.cache) as folder:
+            result = Path(folder, "result.csv")
+            measure_peer([*line, "--result", result])
+            judge(f"{name}: dbsp", result)
+
+    return Side(changes, lambda: measure_peer(line), verify)
 
 
 def duckdb(setup: str, query: str, changes: int) -> Side:

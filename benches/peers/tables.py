@@ -8,6 +8,7 @@ from peers import nexmark
 from peers.results import Results, Timing
 from peers.targets import (
     MEMORY_AT_MOST,
+    MEMORY_CASE,
     Ratio,
     Sides,
     nexmark_mean,
@@ -24,6 +25,12 @@ WORDS = {
     "top10": "Top 10",
     "distinct": "Count distinct",
     "join": "Join",
+    "ties": "Top 10 with ties",
+    "retained": "Top 10, retained",
+    "keyed": "Keyed updates",
+    "memory": "A large keyed table",
+    "sparse": "integer keys",
+    "uuid": "UUID keys",
     "1k": "1,000 groups",
     "1m": "a million groups",
     "plain": "unvaried",
@@ -40,10 +47,15 @@ PROGRAMS = {"viewmill": "Viewmill", "dbsp": "`dbsp`", "flink": "Flink", "duckdb"
 LEGEND = (
     "Speeds are in millions of changes a second, and in brackets for each CPU second. "
     "Each figure is a median, and ± is half of the runs' range. Epoch latency is p50 / p99. "
-    "A case that names no number of groups has a million. "
-    "Where speed beside `dbsp` has a target, peak memory has one too: at most half."
+    "A case that names no number of groups has a million, or 1,000 if its table is keyed. "
+    'In the table headed "Beside `dbsp`", where speed has a target, peak memory has one too: at most half.'
 )
 OTHER_RUN = "†"
+
+
+def family(case: str) -> str:
+    """The case of memory is a family of its own, since its ratio is not of speeds."""
+    return case if case == MEMORY_CASE else case.split("-")[0]
 
 
 def title(case: str) -> str:
@@ -84,7 +96,7 @@ def mebibytes(timing: Timing | None) -> str:
 def verdict(found: Ratio | None) -> list[str]:
     if not found:
         return ["", ""]
-    target = f"{found.at_least or found.at_most or ''}{': **missed**' if found.is_missed else ''}"
+    target = f"{found.target or ''}{': **missed**' if found.is_missed else ''}"
     return [figure(found.value) + ("" if found.is_of_one_run else OTHER_RUN), target]
 
 
@@ -99,6 +111,12 @@ def beside_dbsp(case: str, sides: Sides) -> list[str]:
         memory += ": **missed**"
     speeds = [speed(ours), speed(theirs), *verdict(ratio(case, sides))]
     return [millions(sides), *speeds, latency(ours), latency(theirs), memory]
+
+
+def peak_memory(case: str, sides: Sides) -> list[str]:
+    ours, theirs = sides["viewmill"], other_side(sides)
+    peaks = [mebibytes(ours), mebibytes(theirs)]
+    return [millions(sides), *peaks, *verdict(ratio(case, sides)), speed(ours), speed(theirs)]
 
 
 def on_two_workers(case: str, sides: Sides) -> list[str]:
@@ -129,6 +147,16 @@ def streamed(_: str, sides: Sides) -> list[str]:
 # The families of cases in each table, its header, and a case's cells after its title.
 TABLES: list[tuple[tuple[str, ...], str, Callable[[str, Sides], list[str]]]] = [
     (
+        ("real",),
+        "Real shapes | Changes | Viewmill | `dbsp` | Ratio | At least | Epoch, ms | `dbsp`'s | Peak MiB of each",
+        beside_dbsp,
+    ),
+    (
+        (MEMORY_CASE,),
+        "Peak memory | Changes | Viewmill, MiB | `dbsp`, MiB | Ratio | At most | Viewmill's speed | `dbsp`'s",
+        peak_memory,
+    ),
+    (
         ("base", "vary"),
         "Beside `dbsp` | Changes | Viewmill | `dbsp` | Ratio | At least | Epoch, ms | `dbsp`'s | Peak MiB of each",
         beside_dbsp,
@@ -147,7 +175,7 @@ def paragraphs(results: Results) -> Iterator[str]:
     )
     yield f"{LEGEND} The versions are {versions}."
     for families, header, cells in TABLES:
-        cases = {case: sides for case, sides in results.cases.items() if case.split("-")[0] in families}
+        cases = {case: sides for case, sides in results.cases.items() if family(case) in families}
         rows = [[title(case), *cells(case, sides)] for case, sides in cases.items()]
         if mean := nexmark_mean(cases):
             rows.append([f"Geometric mean of {mean[1]}", "", "", *verdict(mean[0]), "", ""])

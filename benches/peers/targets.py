@@ -1,4 +1,4 @@
-"""Each case's ratio, of the medians of wall time, and what it should be."""
+"""Each case's ratio, of the medians of wall time or of peak memory, and what it should be."""
 
 from dataclasses import dataclass
 from statistics import geometric_mean, median
@@ -17,15 +17,21 @@ class Ratio:
     is_of_one_run: bool = True
 
     @property
+    def target(self) -> float | None:
+        return self.at_least or self.at_most
+
+    @property
     def is_missed(self) -> bool:
         return self.value < (self.at_least or 0) or self.value > (self.at_most or self.value)
 
 
 AT_LEAST = {"base-sum": 5, "base-minmax": 4, "base-top10": 4, "base-distinct": 1.5, "base-join": 1.5}
+AT_LEAST |= {"real-sum": 8, "real-ties": 5, "real-retained": 2.5, "real-keyed": 4}
 AT_LEAST |= {"nexmark-q17": 10, "nexmark-q19": 10, "workers": 1.6}
 AT_MOST = {"once": 3, "growth": 1.5}
 NEXMARK_MEAN_AT_LEAST = 5
 MEMORY_AT_MOST = 0.5
+MEMORY_CASE = "real-memory"
 
 
 def seconds(timing: Timing) -> float:
@@ -46,12 +52,16 @@ def seconds_a_change(timing: Timing, sides: Sides) -> float:
 
 
 def ratio(case: str, sides: Sides) -> Ratio | None:
-    """Of times where the target is a most, and otherwise of speeds."""
+    """Of peak memory for its own case, of times where the target is a most, and otherwise of speeds."""
     if not (other := other_side(sides)):
         return None
     family, view, *_ = case.split("-")
     ours, theirs = (seconds_a_change(timing, sides) for timing in (sides["viewmill"], other))
     is_of_one_run = other.run == sides["viewmill"].run
+    if case == MEMORY_CASE:
+        our_peak, their_peak = peak_bytes(sides["viewmill"]), peak_bytes(other)
+        assert our_peak and their_peak, "both sides are processes of their own"
+        return Ratio(our_peak / their_peak, None, MEMORY_AT_MOST, is_of_one_run)
     if family in AT_MOST:
         return Ratio(ours / theirs, None, AT_MOST[family], is_of_one_run)
     return Ratio(theirs / ours, AT_LEAST.get(f"{family}-{view}", AT_LEAST.get(family)), None, is_of_one_run)

@@ -1,6 +1,5 @@
 """The cases that keep one view through a file of changes, beside dbsp, DuckDB or Viewmill itself."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +8,6 @@ from pathlib import Path
 from peers import oracle, sides
 from peers.case import Case, Setting, Side, quoted, sql
 from peers.changes import Changes, Keys, dimension, parquet, triples
-from peers.process import measure_peer, pinned
 
 MILLION = 1_000_000
 VIEWS = ("sum", "minmax", "top10", "distinct", "join")
@@ -32,6 +30,7 @@ class Workload:
     keys: Keys = "int"
     epoch_rows: int = sides.EPOCH_ROWS
     envelope: str = "diff"
+    retains_rows: bool = False
 
     def but(self, **fields: object) -> "Workload":
         return replace(self, changes=replace(self.changes, **fields))  # type: ignore[arg-type]
@@ -42,6 +41,9 @@ class Workload:
         sized = self.but(count=count, groups=min(self.changes.groups, count * 10))
         return replace(sized, epoch_rows=min(self.epoch_rows, max(count // 4, 1)))
 
+    def parquet(self, cache: Path) -> Path:
+        return parquet(cache, self.changes, self.keys, has_score=self.view == "ties")
+
     def query(self, dialect: str = "") -> str:
         return sql(f"changes/{self.view}", dialect)
 
@@ -50,7 +52,7 @@ Sides = Callable[[str, Workload, Setting], dict[str, Side]]
 
 
 def duckdb_tables(setting: Setting, workload: Workload) -> str:
-    path = quoted(parquet(setting.cache, workload.changes, workload.keys))
+    path = quoted(workload.parquet(setting.cache))
     tables = sql("changes/live.duckdb" if workload.changes.retracted_percent else "changes/all.duckdb", changes=path)
     if workload.view == "join":
         tables += sql(
@@ -61,10 +63,13 @@ def duckdb_tables(setting: Setting, workload: Workload) -> str:
 
 def viewmill(setting: Setting, name: str, workload: Workload, workers: int = 1) -> Side:
     cache, changes, keys = setting.cache, workload.changes, workload.keys
-    values = {"key_type": "BIGINT" if keys == "int" else "TEXT", "envelope": workload.envelope}
-    values |= {"result": sql("result", query=workload.query()), "changes": parquet(cache, changes, keys).name}
+    values = {"key_type": "TEXT" if keys == "text" else "BIGINT", "envelope": workload.envelope}
+    values |= {"result": sql("result", query=workload.query()), "changes": workload.parquet(cache).name}
+    values |= {"retain": "true" if workload.retains_rows else "false"}
     # A `_diff` that no envelope reads must be a column. No view reads it.
     values |= {"more": ", _diff BIGINT" if workload.envelope == "append" else ""}
+    if workload.view == "ties":
+        values["more"] += ", score BIGINT"
     if workload.view == "join":
         values |= {"dim": dimension(cache, changes.groups, keys).name}
         values |= {"nothing": parquet(cache, Changes(0, 1), keys).name}
@@ -78,19 +83,13 @@ def viewmill(setting: Setting, name: str, workload: Workload, workers: int = 1) 
 
 
 def dbsp(setting: Setting, name: str, workload: Workload) -> Side:
-    flags = ["--groups", str(workload.changes.groups), "--keys", workload.keys]
-    flags += ["--workers", "1", "--epoch-rows", str(workload.epoch_rows)]
-    program = setting.target / "dbsp/release/dbsp-peer"
-    line = pinned([program, workload.view, triples(setting.cache, workload.changes), *flags], 1)
+    changes, keys = workload.changes, workload.keys
+    words = [workload.view, str(triples(setting.cache, changes, keys)), "--groups", str(changes.groups), "--keys", keys]
 
-    def verify() -> None:
-        with tempfile.TemporaryDirectory(dir=setting.cache) as folder:
-            result = Path(folder, "result.csv")
-            measure_peer([*line, "--result", result])
-            tables = duckdb_tables(setting, workload)
-            oracle.compare(f"{name}: dbsp", result, tables, workload.query("dbsp"), has_header=False)
+    def judge(who: str, result: Path) -> None:
+        oracle.compare(who, result, duckdb_tables(setting, workload), workload.query("dbsp"), has_header=False)
 
-    return Side(workload.changes.count, partial(measure_peer, line), verify)
+    return sides.dbsp(setting, name, words, changes.count, judge, workload.epoch_rows)
 
 
 def beside_dbsp(name: str, workload: Workload, setting: Setting) -> dict[str, Side]:

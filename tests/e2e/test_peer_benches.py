@@ -33,7 +33,16 @@ def succeed(target: Path, *words: str | Path) -> str:
 
 @pytest.mark.parametrize(
     ("family", "cases"),
-    [("base", 10), ("vary", 18), ("workers", 11), ("once", 4), ("growth", 4), ("nexmark", 22), ("tpch", 22)],
+    [
+        ("real", 10),
+        ("base", 10),
+        ("vary", 18),
+        ("workers", 11),
+        ("once", 4),
+        ("growth", 4),
+        ("nexmark", 22),
+        ("tpch", 22),
+    ],
 )
 def test_every_case_equals_duckdb(target: Path, family: str, cases: int) -> None:
     done = harness(target, family, "--only", "viewmill", "--runs", "0")
@@ -64,6 +73,23 @@ def test_a_fifth_of_the_changes_retract_a_live_row(target: Path) -> None:
     assert len(live) / len(changes) == pytest.approx(0.8 - 0.2, abs=0.03)
 
 
+def test_keyed_changes_insert_update_and_delete_live_rows(target: Path) -> None:
+    script = Path(shlex.split(succeed(target, "--script", "real-keyed-uuid"))[5])
+    assert "retain" not in script.read_text()
+    name = script.read_text().split("path = '")[1].split("'")[0]
+    changes = duckdb.execute("SELECT id, _op FROM read_parquet(?)", [str(script.with_name(name))]).fetchall()
+    live, counts = set(), {"inserts": 0, "updates": 0, "deletes": 0}
+    for key, op in changes:
+        if op == "d":
+            live.remove(key)
+            counts["deletes"] += 1
+        else:
+            counts["updates" if key in live else "inserts"] += 1
+            live.add(key)
+    shares = {kind: count / len(changes) for kind, count in counts.items()}
+    assert shares == pytest.approx({"inserts": 0.5, "updates": 0.4, "deletes": 0.1}, abs=0.04)
+
+
 def test_timed_runs_are_merged_into_one_report(tmp_path: Path) -> None:
     succeed(tmp_path, "once-sum-1m", "--runs", "2")
     succeed(tmp_path, "base-top10-1k", "--only", "viewmill", "--runs", "1")
@@ -81,6 +107,11 @@ def test_the_report_marks_what_is_missed(tmp_path: Path) -> None:
         return {"changes": changes, "run": run, "samples": [{"wall": s, "cpu": s / 2, **rest} for s in seconds]}
 
     cases = {
+        "real-sum-1k": {"viewmill": side([1]), "dbsp": side([7])},
+        "real-ties-1k": {"viewmill": side([1]), "dbsp": side([5.5])},
+        "real-retained-1k": {"viewmill": side([1]), "dbsp": side([3])},
+        "real-keyed-uuid": {"viewmill": side([1]), "dbsp": side([3.5])},
+        "real-memory": {"viewmill": side([1], 1200), "dbsp": side([9], 2000)},
         "base-sum-1k": {"viewmill": side([0.9, 1, 1.1]), "dbsp": side([6], 30)},
         "base-sum-1m": {"viewmill": side([2]), "dbsp": side([8], 15, run="second")},
         "growth-sum-1k": {"viewmill": side([21]), "a tenth": side([2], changes=1_000_000), "no changes": side([1])},
@@ -91,6 +122,11 @@ def test_the_report_marks_what_is_missed(tmp_path: Path) -> None:
     (tmp_path / "peers/results.json").write_text(json.dumps({"versions": {}, "cases": cases}))
     report = succeed(tmp_path, "--report", "--chart", tmp_path / "chart.svg")
     for row in [
+        "| 7.00 | 8: **missed** |",
+        "| 5.50 | 5 |",
+        "| 3.00 | 2.5 |",
+        "| Keyed updates, UUID keys | 10 M | 10.0 (20.0) | 2.86 (5.71) | 3.50 | 4: **missed** |",
+        "| A large keyed table | 10 M | 1,200 | 2,000 | 0.600 | 0.5: **missed** |",
         "| Sum, 1,000 groups | 10 M | 10.0 ±10% (20.0) | 1.67 (3.33) | 6.00 | 5 | 1.5 / 20 | 1.5 / 20 | 10, 30 |",
         "| 4.00† | 5: **missed** | 1.5 / 20 | 1.5 / 20 | 10, 15: **missed** |",
         "| 2,000 ns | 1,000 ns | 2.00 | 1.5: **missed** |",
@@ -99,7 +135,7 @@ def test_the_report_marks_what_is_missed(tmp_path: Path) -> None:
     ]:
         assert row in report
     labels = list(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
-    assert {"6.00", "0.500", "32.0", "Geometric mean"} <= set(labels)
+    assert {"3.50", "0.600", "6.00", "0.500", "32.0", "Geometric mean"} <= set(labels)
 
 
 @pytest.mark.parametrize(

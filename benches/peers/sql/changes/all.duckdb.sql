@@ -1,1 +1,1 @@
-CREATE VIEW changes AS SELECT k, v FROM read_parquet($changes);
+CREATE VIEW changes AS SELECT * EXCLUDE (_diff) FROM read_parquet($changes);

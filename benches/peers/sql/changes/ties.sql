@@ -1,0 +1,1 @@
+SELECT k, ARRAY_AGG(v ORDER BY score DESC, v LIMIT 10) AS best FROM changes GROUP BY k
