@@ -112,9 +112,9 @@ class Engines:
 
         return change
 
-    def measure(self, query: str, view: str, change: Callable[[], str]) -> Times:
+    def measure(self, query: str, scanned: str, change: Callable[[], str]) -> Times:
         viewmill, libpq, text = self.viewmill, self.viewmill.libpq, query.encode()
-        check((f"scan: {view}".encode(),) in viewmill.sql(f"EXPLAIN ANALYZE {query}"), f"{view} was not used")
+        check((f"scan: {scanned}".encode(),) in viewmill.sql(f"EXPLAIN ANALYZE {query}"), f"{scanned} was not read")
         name = viewmill.prepare(query)
         ways = {"rewritten": partial(libpq.exec_, text), "prepared": partial(libpq.exec_prepared, name, [])}
         times: dict[str, list[float]] = {way: [] for way in (*ways, "unrewritten", "theirs")}
@@ -205,7 +205,8 @@ def tpcds(engines: Engines) -> str:
     counts = {table: engines.load(table, STAR[table], f"FROM '{folder / table}.parquet'") for table in STAR}
     engines.viewmill.sql(f"CREATE MATERIALIZED VIEW summary AS {SUMMARY}")
     change = engines.changer("store_sales", "ss_ext_sales_price", counts["store_sales"])
-    print_times("TPC-DS 52", engines.measure(QUERY_52, "summary", change), has_targets=False)
+    # The summary is nearly as large as its table, so rewrite must pass it over.
+    print_times("TPC-DS 52", engines.measure(QUERY_52, "store_sales", change), has_targets=False)
     return f"TPC-DS at scale factor {scale} has {counts['store_sales']:,} sales in {engines.count('summary'):,} groups."
 
 

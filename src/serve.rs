@@ -71,7 +71,9 @@ impl Serve {
             origins: self.allow_origin,
             max_connections: self.max_connections,
             max_subscriptions: self.max_subscriptions,
-            on_client_threads: Box::new(move |count| crate::system::choose_page_size(count, limit)),
+            on_client_threads: Box::new(move |threads, subscribers| {
+                crate::system::choose_page_size(threads, subscribers, limit)
+            }),
         })?;
         self.engine.with_engine(&storage, |engine| {
             let service = Arc::new(Service::new(engine.clone(), password.as_deref()));

@@ -31,12 +31,14 @@ pub fn survive_file_limits() {
 }
 
 /// With huge pages, each thread's first allocations take megabytes. So they are not used while
-/// clients have so many threads that this would be a large part of the memory `limit`.
-pub fn choose_page_size(client_threads: usize, limit: Option<u64>) {
+/// clients have so many threads that this would be a large part of the memory `limit`, or while
+/// many of those threads may only be waiting for changes.
+pub fn choose_page_size(client_threads: usize, subscribers: usize, limit: Option<u64>) {
     const THREAD_BYTES: u64 = 3 << 20;
     const MAX_PART: u64 = 16;
-    let are_many =
-        limit.is_some_and(|limit| client_threads as u64 * THREAD_BYTES > limit / MAX_PART);
+    const FEW_SUBSCRIBERS: usize = 16;
+    let are_many = client_threads.min(subscribers) > FEW_SUBSCRIBERS
+        || limit.is_some_and(|limit| client_threads as u64 * THREAD_BYTES > limit / MAX_PART);
     // SAFETY: it only sets a flag of the process, by which later pages are given out.
     #[cfg(target_os = "linux")]
     unsafe {

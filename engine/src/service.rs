@@ -302,6 +302,11 @@ impl Service {
         has_changed || before.is_some() && before != standing.caller
     }
 
+    /// How many subscribers there are, with some that have just left.
+    pub fn subscribers(&self) -> usize {
+        self.snapshot().subscriptions.subscribers
+    }
+
     /// The user's present name, unless it has been dropped.
     pub fn user_name(&self, user: UserId) -> Result<String> {
         self.snapshot().catalog.access.name(user).map(String::from)

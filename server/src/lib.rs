@@ -43,8 +43,9 @@ pub struct Config {
     pub max_connections: usize,
     /// On both ports together.
     pub max_subscriptions: usize,
-    /// Is told how many threads serve clients, before another is started.
-    pub on_client_threads: Box<dyn Fn(usize) + Send + Sync>,
+    /// Is told how many threads serve clients, and how many subscribers there are, before another
+    /// thread is started.
+    pub on_client_threads: Box<dyn Fn(usize, usize) + Send + Sync>,
 }
 
 /// Both ports, bound but not yet answering.

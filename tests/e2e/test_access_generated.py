@@ -12,7 +12,7 @@ import pytest
 
 from catalogs import mentions
 from masks import masked
-from readers import NULL, Denied, Events, Simple, denied, new_user
+from readers import NULL, Events, Simple, denied, new_user
 
 ROUNDS = 7
 USERS = ["ana", "bo"]

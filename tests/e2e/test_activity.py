@@ -64,6 +64,12 @@ def test_a_session_is_listed_with_its_state_until_it_ends(connect):
     eventually(lambda: activity(watcher, pid), [])
 
 
+def test_a_user_is_not_told_who_else_is_there(serve):
+    server = serve("CREATE USER ana PASSWORD 'a'; CREATE USER bo PASSWORD 'b'")
+    ana, bo = server.connect(user="ana", password="a"), server.connect(user="bo", password="b")
+    assert activity(ana, bo.info.backend_pid, "usename, application_name") == [(None, None)]
+
+
 def test_cancel_ends_a_query_and_keeps_the_session(connect):
     watcher = connect()
     query = started(watcher, connect())

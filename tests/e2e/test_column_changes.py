@@ -203,6 +203,17 @@ def test_a_webhook_gets_only_the_difference(serve, request):
     eventually(lambda: sorted((change["n"], change["_diff"]) for change in receiver.changes()), expected)
 
 
+def test_a_new_type_shows_nothing_that_waits_for_a_refresh(serve):
+    server = serve(f"{TABLE} CREATE MATERIALIZED VIEW held REFRESH MANUAL AS SELECT SUM(n) AS n FROM t")
+    server.sql("INSERT INTO t VALUES (3, 'c', 5)")
+    with refused("55000", "held", "REFRESH"):
+        server.sql(WIDEN)
+    assert server.sql("SELECT n FROM held") == [(30,)]
+    server.sql("REFRESH MATERIALIZED VIEW held")
+    server.sql(WIDEN)
+    assert server.sql("SELECT n FROM held") == [(35,)]
+
+
 def test_only_subscribers_whose_columns_change_are_ended(serve):
     views = (
         "CREATE MATERIALIZED VIEW changes AS SELECT n FROM t; CREATE MATERIALIZED VIEW stays AS SELECT n::text FROM t"

@@ -107,7 +107,7 @@ def test_it_goes_on_through_changes_that_leave_its_columns_alone(server, shape):
         "ALTER TABLE t DROP COLUMN extra",
         "CREATE INDEX ON t (team)",
         "DROP MATERIALIZED VIEW teams",
-        "ALTER TABLE t RENAME TO u; ALTER TABLE u RENAME TO t",
+        "BEGIN; ALTER TABLE t RENAME TO u; ALTER TABLE u RENAME TO t; COMMIT",
     ]
     for n, change in enumerate(changes, 10):
         print(change)
@@ -129,7 +129,22 @@ def test_a_query_on_a_name_that_has_passed_to_another_table_reads_that_one(serve
     old = followers(server, shape.format("t"))
     server.sql("ALTER TABLE t RENAME TO u; CREATE TABLE t (team TEXT, n INT); INSERT INTO t VALUES ('z', 9)")
     followers(server, shape.format("t"), [("z", 9)])
-    expect(old, [("b", 2)], write(server, "DELETE FROM u WHERE id = 1"))
+    assert_ended(old, "no longer names", sqlstate="55000")
+
+
+@BOTH_SHAPES
+def test_it_ends_when_its_view_is_swapped_for_another(server, shape):
+    server.sql("CREATE MATERIALIZED VIEW doubled AS SELECT team, 2 * SUM(n) AS n FROM t GROUP BY team")
+    both = followers(server, shape.format("teams"))
+    server.sql("ALTER MATERIALIZED VIEW teams SWAP WITH doubled")
+    assert_ended(both, "teams", "no longer names", sqlstate="55000")
+
+
+@BOTH_SHAPES
+def test_it_does_not_keep_a_view_from_losing_a_column(server, shape):
+    both = followers(server, shape.format("teams"))
+    server.sql("CREATE OR REPLACE MATERIALIZED VIEW teams AS SELECT team FROM t")
+    assert_ended(both, "columns", sqlstate="55000")
 
 
 @BOTH_SHAPES
@@ -261,3 +276,28 @@ def test_an_http_subscription_takes_none_of_the_connections(serve):
     server = serve(SCRIPT, "--max-connections", "3")
     subscribers = [OverHttp(server, "SELECT team, n FROM t") for _ in range(12)]
     expect(subscribers, [("b", 2)], write(server, "DELETE FROM t WHERE id = 1"))
+
+
+def test_a_resumption_does_not_meet_a_row_again_that_has_been_mended(server):
+    query = "SELECT team, DIV(12, n) FROM t"
+    first = OverHttp(server, query)
+    server.sql("UPDATE t SET n = 0 WHERE id = 1")
+    assert_ended([first], "zero", sqlstate="22012")
+    server.sql("UPDATE t SET n = 4 WHERE id = 1")
+    second = OverHttp(server, query, after=first.epoch, rows=first.rows)
+    assert second.next_event().kind == "reset"
+    assert sorted(second.rows) == [("a", 3), ("b", 6)]
+
+
+def test_rows_that_expired_with_nobody_following_are_not_kept_by_a_resumption(serve):
+    # Only one query may have a dataflow, so the second takes the place of the first.
+    server = serve("CREATE TABLE seen (id INT, at TIMESTAMPTZ)", "--max-subscriptions", "2")
+    query = "SELECT id FROM seen WHERE at > now() - INTERVAL '2 seconds'"
+    first = OverHttp(server, query)
+    first.expect([(1,)], write(server, "INSERT INTO seen VALUES (1, now())"))
+    first.close()
+    eventually(lambda: metrics(server)["subscriptions"], 0)
+    OverHttp(server, "SELECT COUNT(*) FROM seen").close()
+    eventually(lambda: metrics(server)["subscriptions"], 0)
+    eventually(lambda: server.sql(query), [])
+    OverHttp(server, query, after=first.epoch, rows=first.rows).expect([])

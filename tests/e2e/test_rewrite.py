@@ -448,3 +448,20 @@ def test_tpcds_query_52_uses_a_summary_of_the_facts(server):
     engines.both("UPDATE item SET i_manager_id = 1 WHERE i_item_sk < 4; DELETE FROM store_sales WHERE ss_item_sk = 6")
     engines.check(query, "summary", "date_dim", "item")
     assert len(engines.db.execute(query).fetchall()) == 5
+
+
+def test_a_view_that_hardly_shrinks_its_table_is_not_added_up_again(serve):
+    pair = Pair(
+        serve("""
+        CREATE TABLE sales AS SELECT value % 7 AS shop, value % 4000 AS item, value AS n FROM generate_series(1, 30000);
+        CREATE MATERIALIZED VIEW fine AS SELECT shop, item, SUM(n) AS n FROM sales GROUP BY shop, item
+        """)
+    )
+    rollup = "SELECT shop, SUM(n) FROM sales GROUP BY shop"
+    ran = pair.compare(rollup)
+    assert ran.scans == {"sales"} and "nearly as many groups" in ran.skipped["fine"]
+    assert pair.compare("SELECT shop, item, SUM(n) FROM sales GROUP BY shop, item").scans == {"fine"}
+    assert pair.compare("SELECT SUM(n) FROM sales WHERE shop = 1 AND item IN (1, 8)").scans == {"fine"}
+    pair.on.execute("INSERT INTO sales SELECT * FROM sales")
+    # A connection keeps the plan of a text that it has seen.
+    assert pair.compare(f"{rollup} ORDER BY shop").scans == {"fine"}

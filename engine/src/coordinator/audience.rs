@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use viewmill_catalog::{Catalog, Entry as Definition};
-use viewmill_change::{Code, Epoch, Error, RelationId, Result};
+use viewmill_change::{Code, Column, Epoch, Error, RelationId, Result};
 use viewmill_spill::Memory;
 use viewmill_sql::Start;
 
@@ -47,7 +47,9 @@ impl Audience {
     fn event(&self, entry: &Arc<Entry>, memory: &Memory) -> Arc<Event> {
         let query = self.query.clone();
         let own = entry.clone();
-        Event::new(entry.epoch, entry.is_whole, memory, move || query.apply(own.changes.clone()))
+        Event::new(entry.epoch, entry.is_whole, memory, move || {
+            query.apply(own.epoch, own.changes.clone())
+        })
     }
 
     /// Gives the subscribers of such a query some changes to its relation.
@@ -104,16 +106,17 @@ impl Audience {
     /// Whether the columns that it reads of the relation `id` are in their places under `definition`.
     pub fn fits(&self, id: RelationId, definition: &Definition) -> bool {
         let layout = definition.changed_columns();
+        // A column that a view has lost may still hold its place, with no values.
+        let shown = definition.plain_columns();
         self.query.inputs[&id].columns.iter().all(|(at, old)| {
-            layout
-                .get(*at)
-                .is_some_and(|new| new.name == old.name && new.data_type == old.data_type)
+            let is_same = |new: &Column| new.name == old.name && new.data_type == old.data_type;
+            layout.get(*at).is_some_and(is_same) && shown.iter().any(is_same)
         })
     }
 
     /// Fails if its user would be shown something else under `catalog`.
     pub fn check(&self, catalog: &Catalog) -> Result<()> {
-        let LiveQuery { user, basis, written_out, standings, caller, .. } = &*self.query;
+        let LiveQuery { user, basis, written_out, standings, caller, names, .. } = &*self.query;
         if caller.is_some() && *caller != catalog.access.caller(*user) {
             return Err(access_has_changed());
         }
@@ -130,6 +133,13 @@ impl Audience {
                     .error(format!("{title} has been redefined"))
                     .with_hint("subscribe again"),
             });
+        }
+        for (id, name) in names.iter().flatten() {
+            if catalog.names.get(name) != Some(id) {
+                let error =
+                    Code::WrongState.error(format!("\"{name}\" no longer names what it did"));
+                return Err(error.with_hint("subscribe again"));
+            }
         }
         for (id, standing) in standings {
             if catalog.entries.contains_key(id) && catalog.standing(*user, *id) != *standing {

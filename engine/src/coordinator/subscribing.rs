@@ -1,6 +1,7 @@
 //! Takes a new subscriber in, at the present epoch or from an earlier one.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use viewmill_change::{Code, Epoch, Result};
 use viewmill_dataflow::Outputs;
@@ -16,6 +17,12 @@ use crate::subscription::{Advance, Entry, History, LiveQuery, Runner, Step, too_
 pub(super) fn subscribe(coordinator: &mut Coordinator, subscribing: Subscribing) -> Result<()> {
     let Subscribing { query, subscriber, start, limit, waits_out_errors, advance } = subscribing;
     begin(coordinator);
+    // Time has passed since the last epoch, so the rows that follow the clock are another epoch's.
+    let mut earliest = 0;
+    if query.plan.is_timed() {
+        earliest = coordinator.now.epoch + 1;
+        coordinator.views.needs_epoch = true;
+    }
     // With the disk full no epoch can be made, and the subscriber starts at the last one.
     let _ = coordinator.catch_up();
     let Coordinator { now, subscriptions, .. } = coordinator;
@@ -44,7 +51,7 @@ pub(super) fn subscribe(coordinator: &mut Coordinator, subscribing: Subscribing)
     subscriptions.make_room(limit, needs_dataflow, now)?;
     let id = match subscriptions.find(&key) {
         Some(id) => id,
-        None => add_audience(coordinator, Arc::new(query), start, advance)?,
+        None => add_audience(coordinator, Arc::new(query), start, earliest, advance)?,
     };
     let epoch = coordinator.now.epoch;
     let audience = coordinator.subscriptions.get(id);
@@ -56,6 +63,9 @@ pub(super) fn subscribe(coordinator: &mut Coordinator, subscribing: Subscribing)
 
     let query = audience.query.clone();
     let entries = match start {
+        Start::After(after) if after < query.failed_at.load(Ordering::Relaxed) => {
+            return Err(too_old(after));
+        }
         Start::After(after) => {
             let later = history.after(after).or_else(|| replayed(coordinator, &query, after));
             [vec![Entry::new(after, Vec::new(), true)], later.ok_or_else(|| too_old(after))?]
@@ -97,18 +107,18 @@ fn replayed(coordinator: &Coordinator, query: &LiveQuery, epoch: Epoch) -> Optio
     history.after(epoch).filter(|_| epoch >= subscriptions.unchanged_since(&query.look_ups, now))
 }
 
+/// Nobody can resume it from before the `earliest` epoch.
 fn add_audience(
     coordinator: &mut Coordinator,
     query: Arc<LiveQuery>,
     start: Start,
+    earliest: Epoch,
     advance: Advance,
 ) -> Result<AudienceId> {
     let Coordinator { now, subscriptions, .. } = &*coordinator;
     let epoch = now.epoch;
-    let mut since = subscriptions.unchanged_since(query.inputs.keys().chain(&query.look_ups), now);
-    if query.plan.is_timed() {
-        since = since.max(epoch);
-    }
+    let read = query.inputs.keys().chain(&query.look_ups);
+    let since = subscriptions.unchanged_since(read, now).max(earliest);
     let keeping = if query.stateless.is_some() {
         Keeping::Filtered(History::new(since))
     } else if let Start::After(after) = start

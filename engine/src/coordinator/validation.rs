@@ -107,7 +107,8 @@ pub(super) fn check_swaps(
                 .with_hint("drop what reads it, and create that again afterwards"));
         }
         for audience in subscriptions.of(*id).filter(|_| !alteration.retyped.contains(id)) {
-            if !audience.has_subscribers() {
+            // Any reader can subscribe to a query, so that is ended and stands in nobody's way.
+            if !audience.has_subscribers() || audience.query.names.is_some() {
                 continue;
             }
             let columns = entry.plain_columns();

@@ -98,6 +98,7 @@ pub(super) fn follow(
                     .map_err(|error| breaks(old, error))?;
                 let is_retyped = entry.plain_columns() != old.plain_columns();
                 if is_disturbed || is_retyped {
+                    check_nothing_waits(reader, id)?;
                     check_sinks(reader.snapshot, id, entry.materialized().expect("it stays one"))?;
                     alteration
                         .swaps
@@ -118,6 +119,18 @@ pub(super) fn follow(
         alteration.entries.push((id, entry));
     }
     with_followers(reader, alteration)
+}
+
+/// Building a view again shows all its rows, also those that wait for a refresh.
+fn check_nothing_waits(reader: &Reader, id: RelationId) -> Result<()> {
+    let waits = reader.snapshot.gate(id).is_some_and(|gate| !gate.is_level());
+    if !waits || !reader.snapshot.is_held(id) {
+        return Ok(());
+    }
+    let title = reader.catalog().get(id)?.title();
+    Err(Code::WrongState
+        .error(format!("{title} has changes that wait for a refresh, and this would show them"))
+        .with_hint("REFRESH it first"))
 }
 
 fn lost(dependant: &Entry, column: &str) -> Error {

@@ -49,10 +49,9 @@ pub(super) fn candidates(reader: &Reader, relations: &BTreeSet<RelationId>) -> V
             && reader
                 .guard(*id)
                 .is_ok_and(|guard| guard.is_none_or(|guard| guard.is_exact() && !guard.has_own));
-        let saved_rows =
-            view.inputs.intersection(relations).map(rows).sum::<i64>().saturating_sub(rows(id));
+        let input_rows = view.inputs.intersection(relations).map(rows).sum();
         let view = view.rewritable.clone()?;
-        is_usable.then_some(Candidate { id: *id, view, saved_rows })
+        is_usable.then_some(Candidate { id: *id, view, rows: rows(id), input_rows })
     };
     catalog.order.iter().filter_map(candidate).collect()
 }

@@ -25,6 +25,7 @@ struct Planned {
     plan: Plan,
     schema: SchemaRef,
     named: Vec<RelationId>,
+    is_query: bool,
 }
 
 /// What `path` names, if the reader may follow all its columns.
@@ -46,7 +47,12 @@ fn plan_relation(reader: &Reader, id: RelationId) -> Result<Planned> {
     let schema = entry.schema();
     let columns = entry.layout(&entry.column_names())?;
     let node = Node::Scan { relation: id, name: String::new(), columns };
-    Ok(Planned { plan: Plan::new(node, types::of(&schema), false), schema, named: vec![id] })
+    Ok(Planned {
+        plan: Plan::new(node, types::of(&schema), false),
+        schema,
+        named: vec![id],
+        is_query: false,
+    })
 }
 
 fn plan(reader: &Reader, followed: &Followed) -> Result<Planned> {
@@ -75,7 +81,7 @@ fn plan(reader: &Reader, followed: &Followed) -> Result<Planned> {
         ),
         _ => error,
     })?;
-    Ok(Planned { plan, schema: definition.schema(), named })
+    Ok(Planned { plan, schema: definition.schema(), named, is_query: true })
 }
 
 fn external(title: String) -> Error {
@@ -119,12 +125,18 @@ pub(crate) fn subscribe(
         warnings.extend(reader.snapshot.halts_for(reader.user, id));
     }
 
-    // A filter's first rows come from a one-off query, which can look them up by a key or an index.
     let start = start_of(subscribe, reader.running.parameters)?;
-    let keeps_rows =
-        |id: &RelationId| reader.snapshot.tables.get(id).is_none_or(|it| it.rows.retains());
-    let is_filter = matches!(subscribe.followed, Followed::Query(_)) && query.stateless.is_some();
-    let runs_once = start == Start::Rows && is_filter && query.inputs.keys().all(keeps_rows);
+    let needs_rows = query.names.is_some() && (start == Start::Rows || query.stateless.is_none());
+    for id in query.inputs.keys().filter(|_| needs_rows) {
+        let entry = reader.catalog().get(*id)?;
+        if entry.table().is_some_and(|table| !table.retains) {
+            let message = format!("{} has retain = false, so it cannot be queried", entry.title());
+            let hint = "subscribe to a materialized view over it, or to a filter with no snapshot";
+            return Err(reader.told_of(*id, Code::WrongState.error(message).with_hint(hint)));
+        }
+    }
+    // A filter's first rows come from a one-off query, which can look them up by a key or an index.
+    let runs_once = needs_rows && query.stateless.is_some();
     let start = if runs_once { Start::Now } else { start };
     let (mut subscription, snapshot) = enrol(reader, shared, query, start, Some(limit))?;
     if runs_once {
@@ -195,7 +207,7 @@ fn forget_names(plan: &mut Plan) {
 }
 
 fn live_query(reader: &Reader, shared: &Arc<Shared>, planned: Planned) -> Result<LiveQuery> {
-    let Planned { mut plan, schema, named } = planned;
+    let Planned { mut plan, schema, named, is_query } = planned;
     forget_names(&mut plan);
     let catalog = reader.catalog();
     let mut scanned = BTreeMap::<RelationId, BTreeSet<usize>>::new();
@@ -237,6 +249,8 @@ fn live_query(reader: &Reader, shared: &Arc<Shared>, planned: Planned) -> Result
         catalog.upstream_until(named.iter().copied(), |id| scanned.contains_key(&id));
     // A view that is written out may name a table which the plan turns out not to need.
     written_out.retain(|id| !scanned.contains_key(id) && catalog.entries[id].table().is_none());
+    let relations = named.iter().filter_map(|id| Some((*id, catalog.entries.get(id)?)));
+    let names = relations.filter(|(_, it)| it.is_relation()).map(|(id, it)| (id, it.name.clone()));
     let allowed_by = named.iter().chain(scanned.keys()).filter(|_| !reader.user.is_admin());
     Ok(LiveQuery {
         user: reader.user,
@@ -247,6 +261,8 @@ fn live_query(reader: &Reader, shared: &Arc<Shared>, planned: Planned) -> Result
         inputs,
         basis: reader.snapshot.catalog.clone(),
         written_out,
+        names: is_query.then(|| names.collect()),
+        failed_at: 0.into(),
         standings: allowed_by.map(|id| (*id, catalog.standing(reader.user, *id))).collect(),
         caller: catalog.access.caller(reader.user).filter(|_| reader.running.names_caller.get()),
         look_ups,

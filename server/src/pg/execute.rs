@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use arrow::array::ArrayRef;
-use viewmill_change::{Code, OptionList, Result};
+use viewmill_change::{Code, Error, OptionList, Result};
 use viewmill_engine::{Prepared, Status};
 use viewmill_sql::{Output, Request, Statement};
 
@@ -62,7 +62,8 @@ impl Connection<'_> {
         match output {
             Output::Subscription(subscribe) => {
                 let limit = self.context.config.max_subscriptions;
-                let started = self.client.subscribe(subscribe, parameters, limit);
+                let client = &mut self.client;
+                let started = on_passing_thread(|| client.subscribe(subscribe, parameters, limit));
                 let (subscription, warnings) = started.map_err(|error| prepared.located(error))?;
                 warnings.iter().try_for_each(|warning| self.wire.warn(warning))?;
                 Stream::following(subscription, self.client.zone())
@@ -184,4 +185,14 @@ impl Connection<'_> {
 fn fetch_timeout(mut options: OptionList) -> Result<Option<Duration>> {
     let timeout = options.duration("timeout")?;
     options.finish().map(|()| timeout)
+}
+
+/// Does `work` on a thread that then ends. A subscriber's own thread may last for days, and would
+/// keep all the stack and the allocator's pages that planning has touched.
+fn on_passing_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let builder = std::thread::Builder::new().stack_size(viewmill_sql::STACK_BYTES);
+        let thread = builder.spawn_scoped(scope, || Error::catch(work))?;
+        thread.join().expect("its panics are caught")
+    })
 }

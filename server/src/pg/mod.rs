@@ -33,7 +33,10 @@ pub(crate) async fn accept(listener: tokio::net::TcpListener, context: &Arc<Cont
             continue;
         };
         let all = context.config.max_connections + SPARE_CONNECTIONS;
-        (context.config.on_client_threads)(all - threads.available_permits());
+        (context.config.on_client_threads)(
+            all - threads.available_permits(),
+            context.service.subscribers(),
+        );
         // If there is no thread to be had, the connection is closed.
         let _ = std::thread::Builder::new()
             .name("client".into())

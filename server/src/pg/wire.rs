@@ -16,6 +16,8 @@ const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// The longest before the client has logged in.
 const MAX_GREETING_BYTES: usize = 10_000;
 const BUFFER_BYTES: usize = 64 << 10;
+/// Most clients only ever send short messages, so the buffer for reading starts at this size.
+const FIRST_READ_BYTES: usize = 2 << 10;
 
 pub(super) struct Wire {
     pub socket: TcpStream,
@@ -25,7 +27,7 @@ pub(super) struct Wire {
     /// Nothing more can be read or written.
     pub is_broken: bool,
     input: BytesMut,
-    scratch: Box<[u8]>,
+    scratch: Vec<u8>,
     output: BytesMut,
 }
 
@@ -36,7 +38,7 @@ pub(super) fn violation(what: impl std::fmt::Display) -> Error {
 impl Wire {
     pub fn new(socket: TcpStream) -> Self {
         let (context, scratch) =
-            (DecodeContext::new(ProtocolVersion::PROTOCOL3_0), vec![0; BUFFER_BYTES].into());
+            (DecodeContext::new(ProtocolVersion::PROTOCOL3_0), vec![0; FIRST_READ_BYTES]);
         Self {
             socket,
             tls: None,
@@ -76,7 +78,14 @@ impl Wire {
         match count {
             Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
             Err(error) if error.kind() == ErrorKind::Interrupted => Ok(()),
-            count => count.map(|count| self.input.extend_from_slice(&self.scratch[..count])),
+            Err(error) => Err(error),
+            Ok(count) => {
+                self.input.extend_from_slice(&self.scratch[..count]);
+                if count == self.scratch.len() {
+                    self.scratch.resize(BUFFER_BYTES, 0);
+                }
+                Ok(())
+            }
         }
     }
 

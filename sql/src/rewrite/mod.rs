@@ -19,6 +19,7 @@ use viewmill_change::{RelationId, Result};
 use viewmill_plan::{Call, Node, Plan, from_datafusion};
 
 use crate::definition::{Definition, Views};
+use crate::execute::scans;
 use crate::keeping::Keeping;
 use crate::lower::ViewPlan;
 use crate::relation::{Provider, Relation};
@@ -27,6 +28,10 @@ use shape::Shape;
 
 /// How high a pile of views over views is climbed.
 const MAX_ROUNDS: usize = 8;
+/// Reading a view's group and adding it up again costs about as much as so many rows of a table.
+const GROUP_COST: i64 = 2;
+/// With fewer groups, either way takes under a millisecond.
+const FEW_GROUPS: i64 = 20_000;
 
 /// Why a view is not used.
 type Reason = String;
@@ -99,8 +104,28 @@ impl Rewritable {
 pub struct Candidate {
     pub id: RelationId,
     pub view: Arc<Rewritable>,
-    /// The rows of those relations, less its own.
-    pub saved_rows: i64,
+    /// About how many rows it has, and how many those relations have.
+    pub rows: i64,
+    pub input_rows: i64,
+}
+
+impl Candidate {
+    /// Fails if `plan`, which reads it, would take longer than the query on its table.
+    fn check_cost(&self, view: &Shape, plan: &LogicalPlan) -> Result<(), Reason> {
+        // A view that joins or filters saves work that its number of rows does not show.
+        let only_groups =
+            view.grouping.is_some() && view.leaves.len() == 1 && view.tests.is_empty();
+        if !only_groups || self.rows < FEW_GROUPS || self.rows * GROUP_COST <= self.input_rows {
+            return Ok(());
+        }
+        let groups_again = plan.exists(|step| Ok(matches!(step, LogicalPlan::Aggregate(_))));
+        let looks_up = scans(plan).iter().any(|it| it.relation == self.id && it.keys.is_some());
+        if looks_up || !groups_again.unwrap_or(true) {
+            return Ok(());
+        }
+        Err("it has nearly as many groups as its table has rows, and those are cheaper to add up"
+            .into())
+    }
 }
 
 /// What became of the views that were considered.
@@ -151,7 +176,7 @@ pub(crate) fn apply(
         }
         candidates.sort_by_key(|(candidate, shape)| {
             (
-                -candidate.saved_rows,
+                candidate.rows - candidate.input_rows,
                 shape.grouping.as_ref().map_or(usize::MAX, |grouping| grouping.keys.len()),
             )
         });
@@ -202,7 +227,9 @@ impl Rewriter<'_> {
                 continue;
             }
             let relation = || self.catalog.relation(candidate.id);
-            match (matching::answer(&query, view, &candidate.view, &relation, is_shown), &best) {
+            let answer = matching::answer(&query, view, &candidate.view, &relation, is_shown)
+                .and_then(|plan| candidate.check_cost(view, &plan).map(|()| plan).map_err(Some));
+            match (answer, &best) {
                 (Ok(plan), None) => {
                     best = relation().map(|relation| (relation, plan));
                     self.choices.used.insert(candidate.id);
