@@ -140,6 +140,20 @@ def test_it_ends_when_its_view_is_swapped_for_another(server, shape):
     assert_ended(both, "teams", "no longer names", sqlstate="55000")
 
 
+def test_a_name_is_not_resumed_across_a_swap(server):
+    server.sql("CREATE MATERIALIZED VIEW doubled AS SELECT team, 2 * SUM(n) AS n FROM t GROUP BY team")
+    twice = [("a", 2), ("b", 4)]
+    stays = OverHttp(server, "", path="/v1/views/doubled/changes")
+    stays.expect(twice)
+    rows, after = [], None
+    for expected in (FIRST, twice, FIRST):
+        resumed = OverHttp(server, "", path="/v1/views/teams/changes?resume=true", after=after, rows=rows)
+        resumed.expect(expected)
+        rows, after = expected, resumed.epoch
+        server.sql("ALTER MATERIALIZED VIEW teams SWAP WITH doubled")
+    stays.expect([("a", 2)], write(server, "DELETE FROM t WHERE id = 2"))
+
+
 @BOTH_SHAPES
 def test_it_does_not_keep_a_view_from_losing_a_column(server, shape):
     both = followers(server, shape.format("teams"))

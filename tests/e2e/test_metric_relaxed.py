@@ -3,6 +3,7 @@
 from metric_shop import BY_CITY, TABLES, TAKINGS
 from metric_star import alter, create, scans
 from product import eventually
+from readers import Simple, new_user
 
 QUERY = "SELECT city, MEASURE(total) FROM takings GROUP BY ALL"
 RELAXED = TAKINGS + BY_CITY.replace("mode: fresh", "mode: relaxed")
@@ -21,6 +22,26 @@ def test_matching_queries_read_the_last_refresh(serve):
     assert dict(server.sql(f"SET rewrite = off; {QUERY}")) == AFTER
     server.sql("REFRESH MATERIALIZED VIEW takings")
     assert dict(server.sql(QUERY)) == AFTER
+
+
+def test_a_view_that_is_computed_for_its_reader_is_not_answered_from_the_last_refresh(serve):
+    by_item = """
+source: sales
+fields: [{name: item, expr: item}]
+measures: [{name: total, expr: SUM(amount)}]
+materialization:
+  mode: relaxed
+  materialized_views: [{name: items, type: aggregated, dimensions: [item], measures: [total]}]
+"""
+    server = serve(TABLES + create("takings", by_item))
+    server.sql(f"""
+        CREATE MATERIALIZED VIEW whole AS SELECT SUM(amount) AS total FROM sales;
+        {new_user("ana")} GRANT SELECT ON SCHEMA public TO ana;
+        CREATE ROW ACCESS POLICY mugs ON sales GRANT TO (ana) FILTER USING (item = 'mug');
+        {ADD}""")
+    ana = Simple(server, "ana")
+    assert ana("SELECT MEASURE(total) FROM takings") == [("50",)]
+    assert ana("SELECT total FROM whole") == [("52",)]
 
 
 def test_one_refresh_publishes_every_materialization(serve):

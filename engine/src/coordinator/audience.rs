@@ -114,6 +114,13 @@ impl Audience {
         })
     }
 
+    /// Whether it follows a relation that has another name under `catalog` than it had at first.
+    pub fn is_renamed(&self, catalog: &Catalog) -> bool {
+        let LiveQuery { names, inputs, basis, .. } = &*self.query;
+        let has_its_name = |id| catalog.names.get(&basis.entries[id].name) == Some(id);
+        names.is_none() && !inputs.keys().all(has_its_name)
+    }
+
     /// Fails if its user would be shown something else under `catalog`.
     pub fn check(&self, catalog: &Catalog) -> Result<()> {
         let LiveQuery { user, basis, written_out, standings, caller, names, .. } = &*self.query;

@@ -22,6 +22,7 @@ pub(super) type AudienceId = u64;
 
 pub(super) struct Subscriptions {
     audiences: BTreeMap<AudienceId, Audience>,
+    /// Those that a new subscriber may join.
     by_key: HashMap<Key, AudienceId>,
     last_id: AudienceId,
     router: Router,
@@ -157,7 +158,10 @@ impl Subscriptions {
     fn end(&mut self, id: AudienceId, outcome: Result<()>) {
         let Some(audience) = self.audiences.remove(&id) else { return };
         audience.end(outcome);
-        self.by_key.remove(&audience.query.key());
+        let key = audience.query.key();
+        if self.by_key.get(&key) == Some(&id) {
+            self.by_key.remove(&key);
+        }
         self.router.remove(id);
         self.timed.remove(&id);
         self.looking.remove(&id);
@@ -299,6 +303,8 @@ impl Subscriptions {
             for (id, audience) in &self.audiences {
                 ended.extend(audience.check(&now.catalog).err().map(|reason| (*id, reason)));
             }
+            // A client that comes by the new name may hold the rows of what had that name before.
+            self.by_key.retain(|_, id| !self.audiences[id].is_renamed(&now.catalog));
         }
         for id in &self.looking {
             let audience = &self.audiences[id];

@@ -221,6 +221,7 @@ impl Views for Reader<'_> {
                 || view.inputs.iter().any(|input| self.snapshot.has_forgotten(*input))
         };
         if is_behind || is_newer || is_unreadable && !has_more() {
+            self.running.needs_current_rows.set(true);
             view.definition.clone().ok()
         } else {
             None

@@ -34,6 +34,10 @@ pub(super) fn candidates(reader: &Reader, relations: &BTreeSet<RelationId>) -> V
         (_, Some(table)) => 10 * table.kept.records as i64,
         _ => snapshot.views.get(id).map_or(0, |view| view.rows),
     };
+    let is_level = |id: RelationId| {
+        let mut gates = catalog.upstream([id]).into_iter().filter_map(|id| snapshot.gate(id));
+        gates.all(|gate| gate.is_level())
+    };
     // Each relation under the views is looked into once, however many of them read it.
     let mut is_clear = BTreeMap::new();
     let candidate = |id: &RelationId| {
@@ -43,6 +47,7 @@ pub(super) fn candidates(reader: &Reader, relations: &BTreeSet<RelationId>) -> V
         let is_usable = snapshot.check_view(*id).is_ok()
             && catalog.is_named(*id)
             && snapshot.lag(*id, reader.now_micros()).is_none()
+            && (!reader.running.needs_current_rows.get() || is_level(*id))
             && view.inputs.iter().all(|input| {
                 *is_clear.entry(*input).or_insert_with(|| obstacle(reader, *input).is_none())
             })

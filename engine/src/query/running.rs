@@ -53,6 +53,8 @@ pub(crate) struct Running<'a> {
     pub is_uncacheable: Cell<bool>,
     /// Its plan holds its user's name or roles.
     pub names_caller: Cell<bool>,
+    /// It computes a materialized view afresh, which no view that is behind may stand in for.
+    pub needs_current_rows: Cell<bool>,
     /// It writes a table, so it matters what a user's queries have read.
     pub notes_reads: Cell<bool>,
     pub read_relations: RefCell<BTreeSet<RelationId>>,
