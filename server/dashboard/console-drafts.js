@@ -1,7 +1,10 @@
-// The console's drafts, and their copies in the browser's storage. Storage only ever holds one user's drafts, and
-// never one that may hold a secret. Each draft has its own key, so that two windows do not overwrite each other.
+// The console's drafts, and their copies in the browser's storage. Storage only ever holds one login's drafts,
+// and never one that may hold a secret. Each draft has its own key, so that two windows do not overwrite each other.
+// Admin's login has a separate set of drafts for each user that it views the page as.
 
 /**
+ * @import { Identity } from "./api.js"
+ *
  * @typedef {object} Draft
  * @property {string} sql
  * @property {boolean} isSecret
@@ -38,35 +41,48 @@ function readCopies() {
 /** @param {string} sql @returns {Draft} */
 const newDraft = (sql) => ({ sql, isSecret: mayHoldSecret(sql), copy: null });
 
-/** A stored value is this line, and then the SQL. @param {string} user */
-const ownerLine = (user) => `${JSON.stringify(user)}\n`;
+/** The name of who logged in. It is quoted, so that no name is the start of another. @param {Identity} identity */
+const loginOf = ({ user, viewer }) => JSON.stringify(viewer ?? user);
+
+/** A stored value is this line, and then the SQL. @param {Identity} identity */
+function ownerLine(identity) {
+  const viewed = identity.viewer === null ? "" : ` as ${JSON.stringify(identity.user)}`;
+  return `${loginOf(identity)}${viewed}\n`;
+}
 
 export class Drafts {
   current = newDraft("");
   all = [this.current];
   /** Nothing is stored while this is null. @type {string | null} */
-  #user = null;
+  #owner = null;
+  /** What storage lacks of the drafts that were unloaded. @type {Map<string, {unsaved: Draft[], current: Draft}>} */
+  #setAside = new Map();
 
-  /** Adds a user's stored drafts to those in the page, and deletes anyone else's. @param {string} user */
-  load(user) {
-    if (user === this.#user) return;
-    this.#user = user;
-    const owner = ownerLine(user);
+  /** Adds a user's drafts to those in the page, and deletes those of any other login. @param {Identity} identity */
+  load(identity) {
+    const owner = ownerLine(identity);
+    if (owner === this.#owner) return;
+    this.#owner = owner;
+    const login = loginOf(identity);
+    const aside = this.#setAside.get(owner);
+    this.#setAside = new Map([...this.#setAside].filter(([other]) => other !== owner && other.startsWith(login)));
     /** @type {Draft[]} */
-    const stored = [];
+    const kept = [];
     for (const copy of readCopies()) {
-      if (copy.value.startsWith(owner)) stored.push({ ...newDraft(copy.value.slice(owner.length)), copy });
-      else localStorage.removeItem(copy.key);
+      if (copy.value.startsWith(owner)) kept.push({ ...newDraft(copy.value.slice(owner.length)), copy });
+      else if (!copy.value.startsWith(login)) localStorage.removeItem(copy.key);
     }
+    kept.push(...(aside?.unsaved ?? []));
     // These came before the login, as the SQL of a link does.
     const early = this.all.filter(({ sql }) => sql !== "");
-    if (stored.length === 0 && early.length === 0) return;
+    if (kept.length === 0 && early.length === 0) return;
     const repeats = (/** @type {Draft} */ draft) => early.some(({ sql }) => sql === draft.sql);
-    for (const draft of stored.filter(repeats)) this.#erase(draft);
-    this.all = [...stored.filter((draft) => !repeats(draft)), ...early];
+    for (const draft of kept.filter(repeats)) this.#erase(draft);
+    this.all = [...kept.filter((draft) => !repeats(draft)), ...early];
     for (const draft of early) this.#store(draft);
     const noted = this.all.find(({ copy }) => copy && copy.key === sessionStorage.getItem(CURRENT_KEY));
-    this.current = early.at(-1) ?? noted ?? this.all[this.all.length - 1];
+    const left = this.all.find(({ sql }) => sql === aside?.current.sql);
+    this.current = early.at(-1) ?? left ?? noted ?? this.all[this.all.length - 1];
   }
 
   /** Has this window come back to the current draft after a reload. */
@@ -74,9 +90,11 @@ export class Drafts {
     if (this.current.copy) sessionStorage.setItem(CURRENT_KEY, this.current.copy.key);
   }
 
-  /** Takes the drafts off the page. The stored ones come back if the same user logs in next. */
+  /** Takes the drafts off the page. They come back, unless there is a logout or another user's login first. */
   unload() {
-    this.#user = null;
+    const unsaved = this.all.filter(({ sql, copy }) => sql !== "" && copy === null);
+    if (this.#owner !== null) this.#setAside.set(this.#owner, { unsaved, current: this.current });
+    this.#owner = null;
     this.current = newDraft("");
     this.all = [this.current];
   }
@@ -84,6 +102,7 @@ export class Drafts {
   /** Deletes every draft, in storage too. */
   forget() {
     for (const { key } of readCopies()) localStorage.removeItem(key);
+    this.#setAside.clear();
     this.current = newDraft("");
     this.all = [this.current];
   }
@@ -124,8 +143,8 @@ export class Drafts {
   /** @param {Draft} draft */
   #store(draft) {
     const key = this.#erase(draft) ?? `${KEY_PREFIX}${Date.now()}:${Math.random()}`;
-    if (this.#user === null || draft.isSecret || draft.sql === "") return;
-    const value = ownerLine(this.#user) + draft.sql;
+    if (this.#owner === null || draft.isSecret || draft.sql === "") return;
+    const value = this.#owner + draft.sql;
     try {
       localStorage.setItem(key, value);
       draft.copy = { key, value };

@@ -10,7 +10,7 @@ import { Editor } from "./editor.js";
 import { on, run } from "./socket.js";
 
 /**
- * @import { Relation } from "./api.js"
+ * @import { Identity, Relation } from "./api.js"
  * @import { Transaction } from "./socket.js"
  */
 
@@ -87,7 +87,7 @@ export class Console {
       selected: () => this.#labelRun(),
     });
     onSinglePress(this.#runButton, () => this.#runDraft());
-    on("opened", ({ user }) => this.#begin(user));
+    on("opened", (identity) => this.#begin(identity));
     on("closed", () => this.#loseSession());
     on("cleared", (what) => (what === "access" ? this.#report?.clearRows() : this.#end()));
     this.#showDraft();
@@ -129,13 +129,13 @@ export class Console {
     this.#showDraft();
   }
 
-  /** @param {string} user */
-  #begin(user) {
+  /** @param {Identity} identity */
+  #begin(identity) {
     // A socket that the page replaced on purpose has not been reported as closed.
     this.#loseSession();
-    if (user !== this.#user) this.#loss.hidden = true;
-    this.#user = user;
-    this.#drafts.load(user);
+    if (identity.user !== this.#user) this.#loss.hidden = true;
+    this.#user = identity.user;
+    this.#drafts.load(identity);
     this.#showDraft();
   }
 

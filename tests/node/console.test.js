@@ -440,3 +440,48 @@ test("drafts outlast a restart for the same user, and go with a change of user o
   assert.doesNotMatch(await stored(page), /of bo/);
   assert.equal(await draft(page), "");
 });
+
+test("admin's drafts are out of sight under View as, and come back until the login ends", async (t) => {
+  const { server, page } = await openConsole(t, `${SCORES}; ${BO}`, ADMIN);
+  const drafts = ["SELECT 'of admin'", "CREATE USER cy PASSWORD 'hunter2'"];
+  const viewAsBo = async () => {
+    await page.getByLabel("View as").selectOption("bo");
+    await shows(page, "#user", "bo");
+  };
+  const backToAdmin = async () => {
+    await page.getByRole("button", { name: "Back to admin" }).click();
+    await shows(page, "#user", "admin");
+  };
+  await editor(page).fill(drafts[0]);
+  await press(page, "New draft");
+  await editor(page).fill(drafts[1]);
+  await press(page, drafts[0]);
+
+  await viewAsBo();
+  await editor(page).press("Control+z");
+  assert.deepEqual(await draftTitles(page), ["Empty draft"]);
+  assert.doesNotMatch(await stored(page), /hunter2/);
+  await editor(page).fill("SELECT 'as bo'");
+  await backToAdmin();
+  assert.deepEqual([await draftTitles(page), await draft(page)], [drafts, drafts[0]]);
+
+  // A logout deletes the draft that was never stored, too.
+  await viewAsBo();
+  assert.deepEqual(await draftTitles(page), ["SELECT 'as bo'"]);
+  await page.getByRole("button", { name: "Log out" }).click();
+  await logIn(page, ADMIN);
+  await shows(page, "#user", "admin");
+  assert.deepEqual(await draftTitles(page), ["Empty draft"]);
+
+  await editor(page).fill(drafts[0]);
+  await viewAsBo();
+  await page.reload();
+  await backToAdmin();
+  assert.deepEqual(await draftTitles(page), [drafts[0]]);
+
+  await viewAsBo();
+  await editor(page).fill("SELECT 'as bo'");
+  await page.context().request.post(`${server.url}v1/login`, { data: { user: "bo", password: "bo's password" } });
+  await eventually(async () => /of admin|as bo/.test(await stored(page)), false);
+  assert.deepEqual(await draftTitles(page), ["Empty draft"]);
+});
