@@ -17,6 +17,8 @@ const CONTEXT_CHARS = 80;
 /** Before this many last statements, only those with rows or a warning are listed until the user asks. */
 const RECENT_STATEMENTS = 20;
 const CANCELLED = "57014";
+/** A click on a heading sorts only the rows in the page, while an export is of the result that the server kept. */
+const EXPORT_NOTE = "Rows are exported in the query's own order. Use ORDER BY to change it.";
 
 /**
  * Finds an error's place in the whole draft. The server counts in the text that it was sent, from 1, in code points.
@@ -95,7 +97,7 @@ export class Report {
         element("span", { class: "statement-effect" }, this.#lastEffect),
         fate,
         element("span", { class: "quiet" }, duration(seconds * 1000))));
-    if (download) head.append(exportMenu(() => ({ name: "result", download })));
+    if (download) head.append(exportMenu(() => ({ name: "result", download }), EXPORT_NOTE));
     const item = element("li", {}, head);
     for (const warning of new Set([...statement.warnings, ...(result?.warnings ?? [])])) {
       item.append(element("p", { class: "notice" }, warning));

@@ -22,8 +22,8 @@ on("cleared", () => {
   underWay = new AbortController();
 });
 
-/** @param {() => Source} source Asked at each click. */
-export function exportMenu(source) {
+/** @param {() => Source} source Asked at each click. @param {string} [note] Shown below the choices. */
+export function exportMenu(source, note) {
   const summary = element("summary", { role: "button" }, "Export");
   const menu = element("details", { class: "menu" }, summary);
   /** @param {string} label @param {(source: Source) => Promise<void>} act */
@@ -45,7 +45,8 @@ export function exportMenu(source) {
   menu.append(element("div", {},
     choice("Download CSV", (chosen) => download(chosen, CSV, "csv")),
     choice("Download .xlsx", (chosen) => download(chosen, XLSX, "xlsx")),
-    choice("Copy", copy)));
+    choice("Copy", copy),
+    ...(note ? [element("p", { class: "quiet" }, note)] : [])));
   menu.addEventListener("focusout", ({ relatedTarget }) => {
     if (!menu.contains(/** @type {Node | null} */ (relatedTarget))) menu.open = false;
   });

@@ -277,6 +277,7 @@ test("each result is exported whole, without running again, and leaves the page 
   const exported = async (index) => {
     const item = page.locator("#statements > li").nth(index);
     await item.getByRole("button", { name: "Export" }).click();
+    await item.getByText("in the query's own order").waitFor();
     const started = page.waitForEvent("download");
     await item.getByRole("button", { name: "Download CSV" }).click();
     return (await readFile(await (await started).path(), "utf8")).trim().split(/\r?\n/);
