@@ -55,7 +55,7 @@ function show() {
   document.title = name ? `${name} · Viewmill` : "Viewmill";
   byId("welcome").hidden = !isEmpty;
   byId("relation").hidden = isEmpty;
-  if (relation) panel.show(relation, linkName(relation, objects));
+  if (relation) panel.show(relation, linkName(relation, objects), user === "admin");
   else panel.showAbsence(name, absence(user));
   graph.show(objects, relation);
   showProblems(objects);

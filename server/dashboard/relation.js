@@ -23,10 +23,10 @@ import { Refreshes } from "./refreshes.js";
 /** @type {Tab[]} */
 const TABS = ["table", "chart", "operators", "definition"];
 
-/** @param {Relation} relation @returns {Tab[]} */
-function tabsOf({ kind, keeps_rows: keepsRows }) {
+/** @param {Relation} relation @param {boolean} isAdmin @returns {Tab[]} */
+function tabsOf({ kind, keeps_rows: keepsRows }, isAdmin) {
   if (kind === "sink" || keepsRows === false) return ["definition"];
-  return TABS.filter((tab) => tab !== "operators" || kind === "materialized view");
+  return TABS.filter((tab) => tab !== "operators" || (isAdmin && kind === "materialized view"));
 }
 
 /** What the panel's parts were made from. They are made anew when it changes. @param {Relation} relation */
@@ -53,6 +53,7 @@ export class RelationPanel {
   /** The last word from the open tab's query, or null if it has none. @type {Report | null} */
   #report = null;
   #isOffline = false;
+  #isAdmin = false;
   #linkName = "";
   /** A setting belongs to one relation, so a link that has one names the relation too. @type {Address} */
   address = { route, amend: (parts) => amend(this.#relation ? { view: this.#linkName, ...parts } : parts) };
@@ -64,12 +65,13 @@ export class RelationPanel {
     }
   }
 
-  /** @param {Relation} relation @param {string} linkName */
-  show(relation, linkName) {
+  /** @param {Relation} relation @param {string} linkName @param {boolean} isAdmin */
+  show(relation, linkName, isAdmin) {
     if (this.#relation && signature(this.#relation) !== signature(relation)) this.clear();
     const isNew = this.#relation === null;
     this.#relation = relation;
     this.#linkName = linkName;
+    this.#isAdmin = isAdmin;
     if (isNew) this.#start(relation);
     say(byId("name"), relation.name);
     const definition = relation.sql || "Only admin can read the definition.";
@@ -107,7 +109,7 @@ export class RelationPanel {
     this.#refreshes = new Refreshes(byId("refresh-state"), byId("listings"), relation);
     const passes = "This source keeps no rows. Its records pass through to the views and sinks that read it.";
     say(byId("note"), relation.keeps_rows === false ? passes : "");
-    if (relation.is_metric || !tabsOf(relation).includes("table")) return;
+    if (relation.is_metric || !tabsOf(relation, this.#isAdmin).includes("table")) return;
     const filters = new FilterEditor(byId("filters"), relation.columns, {
       link: route().getAll("filter"),
       from: () => relation.path,
@@ -124,7 +126,7 @@ export class RelationPanel {
 
   /** Opens the tab that the address names. @param {Relation} relation */
   #openTab(relation) {
-    const tabs = tabsOf(relation);
+    const tabs = tabsOf(relation, this.#isAdmin);
     const open = tabs.find((tab) => tab === route().get("tab")) ?? tabs[0];
     if (open === this.#tab) return;
     this.#tab = open;
@@ -195,7 +197,7 @@ export class RelationPanel {
 
   /** @param {KeyboardEvent} event @param {Tab} from */
   #step(event, from) {
-    const tabs = this.#relation ? tabsOf(this.#relation) : [];
+    const tabs = this.#relation ? tabsOf(this.#relation, this.#isAdmin) : [];
     const index = tabs.indexOf(from);
     const next = { ArrowLeft: index - 1, ArrowRight: index + 1, Home: 0, End: -1 }[event.key];
     if (next === undefined || event.altKey || event.metaKey) return;

@@ -180,3 +180,11 @@ test("a user under a row policy is told that a view awaits its refresh", async (
   await server.sql("REFRESH MATERIALIZED VIEW held");
   await eventually(() => cells(page), [["EU", "421"]]);
 });
+
+test("only admin has the Operators tab", async (t) => {
+  const { page } = await openAs(t, ADMIN, "GRANT SELECT ON regions TO ana", "#view=regions&tab=operators");
+  await shows(page, "#operators", "of processor time in all");
+  await page.getByRole("combobox", { name: "View as" }).selectOption("ana");
+  await eventually(() => cells(page), [["EU", "21"]]);
+  assert.deepEqual(await page.getByRole("tab").allTextContents(), ["Table", "Chart", "Definition"]);
+});
