@@ -68,7 +68,8 @@ export function readFilter(text, columns) {
   const column = columns.find((each) => each.name === name);
   if (!column || !operatorsOf(column).includes(operator)) return null;
   if (values.length > 1 && !OPERATORS[operator].joiner) return null;
-  return { column, operator, values: takesValue(operator) ? values.filter((value) => value !== "") : [] };
+  const given = values.filter((value) => value !== "" || column.type === "TEXT");
+  return { column, operator, values: takesValue(operator) ? given : [] };
 }
 
 /** @param {Filter} filter */

@@ -20,6 +20,8 @@ import { watch } from "./socket.js";
  */
 
 const MAX_SUGGESTIONS = 200;
+/** A blank input has no value, so the empty string is typed as `""`. Text of only such pairs takes one pair more. */
+const QUOTE_PAIRS = /^("")*$/;
 /** Each list of suggestions needs an id of its own in the page. */
 let lastListId = 0;
 
@@ -31,12 +33,19 @@ function placeholder(column) {
 }
 
 /** A value as its input shows it. @param {string} value @param {Field} column */
-const toInput = (value, column) => (isPercentage(column) ? `${shifted(value, 2)}%` : value);
+function toInput(value, column) {
+  if (isPercentage(column)) return `${shifted(value, 2)}%`;
+  return column.type === "TEXT" && QUOTE_PAIRS.test(value) ? `""${value}` : value;
+}
 
-/** The value that an input's text stands for. Spaces count only in text. @param {string} text @param {Field} column */
+/**
+ * The value that an input's text stands for, or null if it is blank. Spaces count only in text.
+ * @param {string} text @param {Field} column
+ */
 function fromInput(text, column) {
-  if (isPercentage(column)) return shifted(text.replace("%", "").trim(), -2);
-  return column.type === "TEXT" ? text : text.trim();
+  if (text === "") return null;
+  if (column.type === "TEXT") return QUOTE_PAIRS.test(text) ? text.slice(2) : text;
+  return (isPercentage(column) ? shifted(text.replace("%", "").trim(), -2) : text.trim()) || null;
 }
 
 /** One filter: a column, an operator, and an input for each value. */
@@ -76,7 +85,7 @@ class FilterRow {
   /** @returns {Filter} */
   get filter() {
     const inputs = this.#slots.filter((slot) => !slot.hidden).flatMap((slot) => [...slot.querySelectorAll("input")]);
-    const values = inputs.map(({ value }) => fromInput(value, this.#column)).filter((value) => value !== "");
+    const values = inputs.map(({ value }) => fromInput(value, this.#column)).filter((value) => value !== null);
     return { column: this.#column, operator: this.#operator.value, values };
   }
 
@@ -104,7 +113,7 @@ class FilterRow {
     const slot = element("span", { class: "value" }, element("span", { class: "joiner" }), input);
     input.value = value;
     input.addEventListener("focus", () => this.#suggest(""));
-    input.addEventListener("input", () => this.#suggest(input.value));
+    input.addEventListener("input", () => this.#suggest(fromInput(input.value, this.#column) ?? ""));
     // A value is taken away by emptying its input. It goes only once the focus has found its new place.
     input.addEventListener("blur", () => setTimeout(() => {
       if (input.value !== "" || this.#slots.length === 1 || document.activeElement === input) return;
@@ -140,7 +149,8 @@ class FilterRow {
     const search = watch({ sql: `${sql} LIMIT ${MAX_SUGGESTIONS}`, parameters: [typed] }, {
       result: ({ rows }) => {
         search.stop();
-        this.#suggestions.replaceChildren(...rows.map(([value]) => element("option", { value: labelOf(value, {}) })));
+        const texts = rows.map(([value]) => toInput(labelOf(value, {}), column));
+        this.#suggestions.replaceChildren(...texts.map((value) => element("option", { value })));
       },
       failed: () => search.stop(),
     });

@@ -106,3 +106,20 @@ test("a filter that does not suit is left out or refused, and says so", async (t
     assert.deepEqual(await cells(page), []);
   }
 });
+
+test("the empty string is matched from a link, and is typed as two quotes", async (t) => {
+  const { server, page } = await openEvents(t, "&filter=region:eq:&filter=id:eq:");
+  await server.sql(`UPDATE events SET region = '' WHERE id = 2; UPDATE events SET region = '""' WHERE id = 3`);
+  await leaves(page, ({ id }) => id === 2);
+  const input = page.getByLabel("Value", { exact: true }).first();
+  assert.equal(await input.inputValue(), '""');
+  await input.fill('""""');
+  await page.keyboard.press("Enter");
+  await leaves(page, ({ id }) => id === 3);
+
+  await removeFilter(page);
+  await addFilter(page, "region", "≠", "EU", '""');
+  await leaves(page, ({ id }) => id === 3 || id === 5);
+  await page.reload();
+  await leaves(page, ({ id }) => id === 3 || id === 5);
+});
