@@ -5,7 +5,7 @@ import { spelling } from "./api.js";
 import { paint } from "./chart-legend.js";
 import { isAdditive, MAX_CATEGORIES, toNumber } from "./chart-query.js";
 import { element } from "./dom.js";
-import { amountOf, labelOf } from "./format.js";
+import { amountOf, labelOf, nameOf } from "./format.js";
 
 /**
  * @import { Value } from "./api.js"
@@ -79,7 +79,7 @@ export class Bars {
       ? [{ segments: stack(parts), value: total }]
       : parts.map((part) => ({ segments: stack([part]), value: part.value }));
     const size = Math.max(-Number.MAX_VALUE, ...bars.map(({ value }) => lengthOf(value)));
-    return { key: spelling(x), label: labelOf(x, this.#plan.x ?? {}), bars, size };
+    return { key: spelling(x), label: nameOf(x, this.#plan.x ?? {}), bars, size };
   }
 
   /** @param {Value} value */
@@ -100,7 +100,8 @@ export class Bars {
       const amount = element("span", { class: "bar-value", title: labelOf(value, {}) }, this.#amount(value));
       return [element("span", { class: "bar-track" }, ...pieces), amount];
     });
-    const name = element("span", { class: key === "null" ? "bar-label absent" : "bar-label", title: label }, label);
+    const isAbsent = key === "null" || key === '""';
+    const name = element("span", { class: isAbsent ? "bar-label absent" : "bar-label", title: label }, label);
     name.style.gridRow = `span ${Math.max(1, bars.length)}`;
     return element("li", { class: bars.length > 1 ? "bar-row grouped" : "bar-row", "data-key": key }, name, ...lines);
   }

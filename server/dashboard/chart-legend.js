@@ -3,7 +3,7 @@
 import { spelling } from "./api.js";
 import { isAdditive, MAX_SERIES } from "./chart-query.js";
 import { counted, element } from "./dom.js";
-import { labelOf } from "./format.js";
+import { nameOf } from "./format.js";
 
 /**
  * @import { Figures, Plan } from "./chart-query.js"
@@ -51,7 +51,7 @@ export class Legend {
       const taken = [...this.#colours.values()];
       const colour = this.#colours.get(key) ?? COLOURS.filter((each) => !taken.includes(each))[0];
       this.#colours.set(key, colour);
-      return { rank, label: labelOf(value, column), colour };
+      return { rank, label: nameOf(value, column), colour };
     });
     if (seriesCount > MAX_SERIES && isAdditive(this.#plan)) {
       const label = counted(seriesCount - MAX_SERIES, "other");

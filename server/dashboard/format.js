@@ -24,6 +24,9 @@ import { DAY_MS, MINUTE_MS } from "./grains.js";
 const MAX_PLACES = 20;
 /** A figure with more decimal places than this is most likely a quotient, whose last digits say nothing. */
 const MAX_PLAIN_PLACES = 4;
+/** Outside these sizes a figure is written with an exponent, as it could run to hundreds of digits. */
+const MIN_PLAIN_SIZE = 1e-9;
+const MAX_PLAIN_SIZE = 1e21;
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 /** @type {Record<string, Intl.DateTimeFormatOptions["month"]>} */
 const MONTHS = { locale_short_month: "short", locale_long_month: "long", locale_number_month: "numeric" };
@@ -155,9 +158,19 @@ export function labelOf(value, { format }) {
   return format?.(value) ?? (typeof value === "string" ? value : spelling(value));
 }
 
+/** A value as the name of a bar or a series, which is never blank. @type {typeof labelOf} */
+export const nameOf = (value, column) => (value === "" ? "(empty)" : labelOf(value, column));
+
+/** @param {number} number */
+export function needsExponent(number) {
+  const size = Math.abs(number);
+  return size >= MAX_PLAIN_SIZE || (size > 0 && size < MIN_PLAIN_SIZE);
+}
+
 /** A value as an amount, whose digits are grouped. @param {Value} value @param {Pick<Column, "format">} column */
 export function amountOf(value, column) {
   if (column.format || !(value instanceof Exact)) return labelOf(value, column);
+  if (needsExponent(value.rounded)) return value.rounded.toLocaleString(undefined, { notation: "scientific" });
   const places = /\.(\d*)/.exec(value.text)?.[1].length ?? 0;
   /** @type {Intl.NumberFormatOptions} */
   const options = places > MAX_PLAIN_PLACES || /e/i.test(value.text)

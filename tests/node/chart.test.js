@@ -233,3 +233,14 @@ test("a chart whose query fails says why, and comes back with its rows", async (
   await eventually(() => legend(page), ["Mar 1, 2025", "share", "20"]);
   await shows(page, "#freshness", /^Live$/);
 });
+
+test("a huge or tiny number leaves room for the bars, and the empty string has a label", async (t) => {
+  const { page } = await chart(t, `
+    CREATE TABLE t (name TEXT, n DOUBLE); INSERT INTO t VALUES ('huge', 1.5e300), ('', 2), ('tiny', 1e-300)`,
+  "view=t&series=name");
+  await eventually(() => bars(page), [["huge", "1.5E300"], ["(empty)", "2.0"], ["tiny", "1E-300"]]);
+  assert.ok((await legend(page)).includes("(empty)"));
+  const [track, row] = await Promise.all([".bar-track", ".bar-row"].map((part) => (
+    page.locator(part).first().boundingBox())));
+  assert.ok(track.width > row.width / 2);
+});
