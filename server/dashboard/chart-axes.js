@@ -3,7 +3,7 @@
 
 import { Exact } from "./api.js";
 import { roundStep } from "./chart-query.js";
-import { formatter, inUtc } from "./format.js";
+import { formatter, inUtc, needsExponent } from "./format.js";
 import { DAY_MS, grainNamed, GRAINS, MINUTE_MS, periodStart } from "./grains.js";
 
 /**
@@ -65,21 +65,25 @@ export function timeTicks(first, last, room, grain = GRAINS[0]) {
 /**
  * @param {number} least @param {number} most
  * @param {number} room How many ticks fit.
- * @param {{isWhole: boolean, format?: Formatter, mayBeYears?: boolean}} values
+ * @param {{isWhole: boolean, format?: Formatter, mayBeYears?: boolean, encloses?: boolean}} values
+ *   With `encloses`, the first and the last tick lie at or beyond `least` and `most`.
  * @returns {Tick[]}
  */
-export function numberTicks(least, most, room, { isWhole, format, mayBeYears }) {
+export function numberTicks(least, most, room, { isWhole, format, mayBeYears, encloses }) {
   // A step must be large enough to change a float of this size.
   const finest = Math.max(isWhole ? 1 : Number.MIN_VALUE, Math.abs(most) * 1e-14);
   const step = roundStep(Math.max(finest, most / room - least / room));
   const places = [];
-  for (let index = Math.ceil(least / step); index * step <= most; index++) {
+  const first = encloses ? Math.floor(least / step) : Math.ceil(least / step);
+  const last = encloses ? Math.ceil(most / step) : Math.floor(most / step);
+  for (let index = first; index <= last; index++) {
     // Adding zero turns -0 into 0.
-    places.push(Number((index * step).toPrecision(15)) + 0);
+    const place = Number((index * step).toPrecision(15)) + 0;
+    if (Number.isFinite(place)) places.push(place);
   }
   if (!places.length || least === most) places.splice(0, Infinity, least);
   const isYears = mayBeYears && isWhole && least >= 1000 && most <= 9999;
-  const notation = step >= 10_000 ? "compact" : "standard";
+  const notation = needsExponent(step) ? "scientific" : step >= 10_000 ? "compact" : "standard";
   const plain = new Intl.NumberFormat(undefined, { notation, maximumSignificantDigits: 15, useGrouping: !isYears });
   return places.map((at) => ({ at, text: format?.(new Exact(String(at))) ?? plain.format(at) }));
 }

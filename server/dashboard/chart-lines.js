@@ -30,16 +30,6 @@ function lonePoints(values) {
   return stops.filter((_, stop) => hasValue(stop) && !hasValue(stop - 1) && !hasValue(stop + 1));
 }
 
-/**
- * The axis takes in zero, so that heights are in proportion to the values.
- * @param {number} least @param {number} most
- * @returns {[number, number]}
- */
-function yRange(least, most) {
-  if (!least && !most) return [0, 1];
-  return [Math.min(0, least * 1.08), Math.max(0, most * 1.08)];
-}
-
 export class Lines {
   #area = element("div", { class: "lines", role: "img" });
   #plan;
@@ -48,6 +38,8 @@ export class Lines {
   #data = { points: [], hasGaps: false };
   /** @type {Plot | null} */
   #plot = null;
+  /** They are found together with the axis's range. @type {Tick[]} */
+  #yTicks = [];
   /** The colours that the plot was made with, as it cannot change them. */
   #colours = "";
   #system = matchMedia("(prefers-color-scheme: dark)");
@@ -124,12 +116,19 @@ export class Lines {
     return ticks;
   }
 
-  /** @param {Plot} plot */
-  #yTicks(plot) {
-    const { min, max } = plot.scales.y;
+  /**
+   * The axis takes in zero, so that heights are in proportion to the values, and has a tick at each end.
+   * @param {Plot} plot @param {number} least @param {number} most
+   * @returns {[number, number]}
+   */
+  #yRange(plot, least, most) {
+    const [from, to] = least || most ? [Math.min(0, least), Math.max(0, most)] : [0, 1];
     const isWhole = plot.data.slice(1).every((line) => Array.from(line).every((value) => !((value ?? 0) % 1)));
-    const room = Math.max(2, Math.floor(plot.height / Y_TICK_PX) - 1);
-    return numberTicks(min ?? 0, max ?? 1, room, { isWhole, format: this.#plan.y?.format });
+    const room = Math.max(2, Math.floor(this.#size().height / Y_TICK_PX) - 1);
+    this.#yTicks = numberTicks(from, to, room, { isWhole, format: this.#plan.y?.format, encloses: true });
+    const [bottom, top] = [this.#yTicks[0], this.#yTicks[this.#yTicks.length - 1]];
+    this.#area.ariaDescription = `The axis of values runs from ${bottom.text} to ${top.text}`;
+    return [Math.min(from, bottom.at), Math.max(to, top.at)];
   }
 
   /** Leaves a margin at each end, so that no dot is cut in half. @returns {[number, number]} */
@@ -177,11 +176,11 @@ export class Lines {
       hooks: { setCursor: [() => this.#readOut()] },
       scales: {
         x: { time: false, range: () => this.#xRange() },
-        y: { range: (_plot, least, most) => yRange(least, most) },
+        y: { range: (plot, least, most) => this.#yRange(plot, least, most) },
       },
       axes: [
         { ...this.#axis((plot) => this.#xTicks(plot)), grid: { show: false }, size: 48 },
-        { ...this.#axis((plot) => this.#yTicks(plot)), size },
+        { ...this.#axis(() => this.#yTicks), size },
       ],
       series: [{}, ...this.#legend.series.map((series) => this.#line(series))],
     };

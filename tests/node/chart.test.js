@@ -236,11 +236,25 @@ test("a chart whose query fails says why, and comes back with its rows", async (
 
 test("a huge or tiny number leaves room for the bars, and the empty string has a label", async (t) => {
   const { page } = await chart(t, `
-    CREATE TABLE t (name TEXT, n DOUBLE); INSERT INTO t VALUES ('huge', 1.5e300), ('', 2), ('tiny', 1e-300)`,
-  "view=t&series=name");
+    CREATE TABLE t (name TEXT, kind TEXT, n DOUBLE);
+    INSERT INTO t VALUES ('huge', '', 1.5e300), ('', 'a', 2), ('tiny', 'a', 1e-300)`, "view=t&x=name&series=kind");
   await eventually(() => bars(page), [["huge", "1.5E300"], ["(empty)", "2.0"], ["tiny", "1E-300"]]);
   assert.ok((await legend(page)).includes("(empty)"));
   const [track, row] = await Promise.all([".bar-track", ".bar-row"].map((part) => (
     page.locator(part).first().boundingBox())));
   assert.ok(track.width > row.width / 2);
+});
+
+test("the axis of values has a tick at or beyond the least and the greatest", async (t) => {
+  const { server, page } = await chart(t, `
+    CREATE TABLE t (day DATE, n DOUBLE); INSERT INTO t VALUES ('2025-03-01', 0), ('2025-03-02', 0)`, "view=t");
+  const cases = [
+    [1, 460_000, "0 to 500K"], [-15_000, 135_000, "-50K to 150K"], [0.1, 0.3, "0 to 0.3"], [0, 0, "0 to 1"],
+    [-7, -2, "-7 to 0"], [1, 1.3e300, "0E0 to 1.4E300"], [null, null, "0 to 1"],
+  ];
+  for (const [first, second, range] of cases) {
+    await server.sql(`UPDATE t SET n = CASE WHEN day = '2025-03-01' THEN ${first}::DOUBLE ELSE ${second}::DOUBLE END`);
+    const described = () => page.locator(".lines").getAttribute("aria-description");
+    await eventually(described, `The axis of values runs from ${range}`);
+  }
 });
