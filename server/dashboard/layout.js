@@ -9,6 +9,7 @@
 
 /** A layer may always have this many cards, before those that nothing reads move on to later layers. */
 const MIN_LAYER_CARDS = 5;
+const NATURAL = new Intl.Collator("en", { numeric: true });
 
 /**
  * A relation with all that it reads and all that reads it, however indirectly.
@@ -26,8 +27,9 @@ export function lineage(relations, root) {
   return relations.filter(({ id }) => upstream.has(id) || downstream.has(id));
 }
 
-/** @param {Relation[]} relations @returns {{layers: Slot[][], edges: Edge[]}} */
-export function layOut(relations) {
+/** @param {Relation[]} shown @returns {{layers: Slot[][], edges: Edge[]}} */
+export function layOut(shown) {
+  const relations = shown.toSorted((a, b) => NATURAL.compare(a.name, b.name));
   const byId = new Map(relations.map((relation) => [relation.id, relation]));
   /** How many read each relation that is read. @type {Map<number, number>} */
   const readers = new Map();

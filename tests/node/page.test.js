@@ -98,3 +98,12 @@ test("a narrow screen needs no sideways scrolling of the page", async (t) => {
   await page.getByRole("figure").waitFor();
   await eventually(overflow, 0);
 });
+
+test("cards stand in the order of the numbers in their names", async (t) => {
+  const server = await startServer(t);
+  const views = ["v_2", "v_11", "v_20", "v_100"];
+  await server.sql("CREATE TABLE t (n INT)");
+  for (const name of views.toSorted()) await server.sql(`CREATE VIEW ${name} AS SELECT n FROM t`);
+  const page = await openPage(t, browser, server.url);
+  await eventually(() => page.locator(".node strong").allTextContents(), ["t", ...views]);
+});
