@@ -17,6 +17,18 @@ export const STATES = {
   failing: { label: "Failing", tone: "bad" },
 };
 
+/** The cause that each remedy was last run for, by its statement. @type {Map<string, string>} */
+const tried = new Map();
+
+/**
+ * The statement that passes over a bad record, if the server advises it and RESUME has not got past that record.
+ * @param {Problem} problem
+ */
+function skipStatement({ statement, cause, remedy }) {
+  const isStuck = statement?.endsWith(" RESUME") && tried.get(statement) === cause;
+  return isStuck && remedy?.includes("RESUME SKIP") ? `${statement} SKIP` : null;
+}
+
 /**
  * @param {Health} health
  * @param {HTMLElement} [badge] One that was made before, to bring up to date.
@@ -37,7 +49,8 @@ export function problemList({ problems }, list = element("ul")) {
   list.classList.add("problems");
   list.hidden = problems.length === 0;
   problems.forEach((problem, index) => {
-    const identity = JSON.stringify([problem.relation, problem.state, problem.statement, problem.inspect]);
+    const { relation, state, statement, inspect } = problem;
+    const identity = JSON.stringify([relation, state, statement, inspect, skipStatement(problem)]);
     let item = /** @type {HTMLElement | undefined} */ (list.children[index]);
     if (item?.dataset.identity !== identity) {
       item?.remove();
@@ -52,19 +65,29 @@ export function problemList({ problems }, list = element("ul")) {
 }
 
 /** @param {Problem} problem */
-function problemItem({ relation, state, statement, inspect }) {
+function problemItem(problem) {
+  const { relation, state, statement, inspect } = problem;
   const title = element("strong", {}, STATES[state].label);
   if (relation !== null) title.append(": ", element("a", { href: linkTo(relation) }, relation));
   const item = element("li", { class: `notice ${STATES[state].tone}` }, title);
-  item.append(element("p", { class: "cause" }), element("p", { class: "remedy" }));
-  if (statement) {
-    const outcome = element("p", { class: "outcome", role: "status", hidden: "" });
-    const run = button("Run", () => mend(statement, run, outcome));
-    item.append(element("div", { class: "offer" }, element("code", {}, statement), run), outcome);
-  }
+  const cause = element("p", { class: "cause" });
+  item.append(cause, element("p", { class: "remedy" }));
+  // The query goes first, as the statement may clear the records that it shows.
   if (inspect) {
     const open = button("Open in the console", () => offerToConsole(inspect));
     item.append(element("div", { class: "offer" }, element("code", {}, inspect), open));
+  }
+  const outcome = element("p", { class: "outcome", role: "status", hidden: "" });
+  /** @param {string} sql @param {string} label */
+  const offer = (sql, label) => {
+    const run = button(label, () => mend(sql, cause.textContent ?? "", run, outcome));
+    return element("div", { class: "offer" }, element("code", {}, sql), run);
+  };
+  if (statement) item.append(offer(statement, "Run"), outcome);
+  const skip = skipStatement(problem);
+  if (skip) {
+    outcome.before(offer(skip, "Skip the record"));
+    say(outcome, "RESUME has run, and the source is still stopped.");
   }
   return item;
 }
@@ -76,14 +99,15 @@ export function offerToConsole(sql) {
 
 /**
  * Runs a remedy outside the console's session, which may be read-only or in a transaction.
- * @param {string} sql @param {HTMLElement} trigger @param {HTMLElement} outcome
+ * @param {string} sql @param {string} cause @param {HTMLElement} trigger @param {HTMLElement} outcome
  */
-async function mend(sql, trigger, outcome) {
+async function mend(sql, cause, trigger, outcome) {
   if (trigger.ariaDisabled) return;
   trigger.ariaDisabled = "true";
   say(outcome, "Running…");
   try {
     await request("v1/sql", { json: { sql } });
+    tried.set(sql, cause);
     say(outcome, "The statement has run.");
   } catch (error) {
     say(outcome, explanation(error));

@@ -53,6 +53,20 @@ test("a stopped source stops what is behind it, and the page resumes it", async 
   await shows(page, "#freshness", /^Live$/);
 });
 
+test("a source that RESUME leaves stopped offers to skip the record", async (t) => {
+  const { page, append } = await openPipeline(t, "m");
+  const stopped = page.locator("#trouble li", { hasText: "Stopped" });
+  const press = (name) => stopped.getByRole("button", { name }).click();
+  await append("seven\n10\neight\n100\n");
+  for (const [place, total] of [["a.csv:4", "13"], ["a.csv:6", "113"]]) {
+    await shows(page, "#trouble .cause", place);
+    assert.deepEqual(await stopped.getByRole("button").allTextContents(), ["Run"]);
+    await press("Run");
+    await press("Skip the record");
+    await eventually(() => cells(page), [[total]]);
+  }
+});
+
 test("a source that has skipped a record says so, and leads to the record", async (t) => {
   const { page, append } = await openPipeline(t, "m", ", on_error = 'skip'");
   await append("seven\n10\n");
