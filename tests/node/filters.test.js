@@ -54,6 +54,8 @@ test("a time stands for all of its year, month, day, minute or second", async (t
     await eventually(() => page.getByLabel("Value", { exact: true }).inputValue(), value);
     await leaves(page, ({ at }) => tests[operator](at.slice(0, value.length), value));
   }
+  await page.goto(`${server.url}#view=events&filter=at:ge:2025-01-31T10%253A15`);
+  await leaves(page, ({ at }) => at >= "2025-01-31 10:15");
 });
 
 test("each kind of column takes its operators, with several values, and the link keeps them", async (t) => {
