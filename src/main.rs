@@ -1,5 +1,6 @@
 //! The `viewmill` command.
 
+mod allocator;
 mod cluster;
 mod demo;
 mod logging;

@@ -1,8 +1,5 @@
 //! What the command asks of its allocator and of the operating system.
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// The allocator would otherwise keep its free pages for some seconds, and they count as resident.
 pub fn release_memory() {
     // SAFETY: it may be called on any thread at any time, and touches only free memory.

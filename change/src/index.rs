@@ -1,4 +1,4 @@
-//! A hash table from a 64-bit tag to a slot, with linear probing.
+//! A hash table from a tag to a slot, with linear probing.
 //!
 //! In a large table nearly all of a look-up's time is one cache miss. Here a bucket's address is
 //! known from its hash alone, so a batch's misses can be taken together; `hashbrown` cannot do that.
@@ -23,57 +23,97 @@ pub fn warm<T>(values: &[T], places: impl Iterator<Item = usize>, read: impl Fn(
     }
 }
 
+/// What stands for a key in its bucket: a `u64` is the key itself, and a `u32` a longer key's hash.
+pub(crate) trait Tag: Copy + Default + Eq {
+    /// A number whose high bits are well mixed.
+    fn spread(self, hasher: &RandomState) -> u64;
+
+    /// How many of so many buckets may be in use.
+    fn capacity(buckets: usize) -> usize;
+}
+
+impl Tag for u64 {
+    #[inline]
+    fn spread(self, hasher: &RandomState) -> u64 {
+        // It is mixed once more for keys that count up.
+        hasher.hash_one(self).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+
+    /// In a small table a look-up costs little but the branch that a collision mispredicts.
+    #[inline]
+    fn capacity(buckets: usize) -> usize {
+        const SPARSE_BUCKETS: usize = 1 << 14;
+        if buckets <= SPARSE_BUCKETS { buckets / 8 } else { buckets / 2 }
+    }
+}
+
+impl Tag for u32 {
+    #[inline]
+    fn spread(self, _: &RandomState) -> u64 {
+        u64::from(self) << 32
+    }
+
+    /// In a large table a probe's next buckets are in the cache line that it has waited for.
+    #[inline]
+    fn capacity(buckets: usize) -> usize {
+        if buckets * size_of::<Bucket<u32>>() <= CACHED_BYTES {
+            buckets / 2
+        } else {
+            buckets / 4 * 3
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 #[repr(C, packed(4))]
-struct Bucket {
-    tag: u64,
+struct Bucket<T: Tag> {
+    tag: T,
     slot: Slot,
 }
 
-pub(crate) struct Index {
-    /// A power of two, of which at most half are in use.
-    buckets: Vec<Bucket>,
+pub(crate) struct Index<T: Tag> {
+    /// Their number is a power of two.
+    buckets: Vec<Bucket<T>>,
     len: usize,
     hasher: RandomState,
 }
 
-impl Index {
+impl Index<u32> {
+    #[inline]
+    pub fn tag(&self, bytes: &[u8]) -> u32 {
+        (self.hasher.hash_one(bytes).spread(&self.hasher) >> 32) as u32
+    }
+}
+
+impl<T: Tag> Index<T> {
     pub fn new() -> Self {
-        Self {
-            buckets: vec![Bucket { tag: 0, slot: VACANT }; 8],
-            len: 0,
-            hasher: RandomState::default(),
-        }
+        Self { buckets: Self::vacant(8), len: 0, hasher: RandomState::default() }
     }
 
-    /// The tag of a key that is longer than a word.
-    #[inline]
-    pub fn tag(&self, bytes: &[u8]) -> u64 {
-        self.hasher.hash_one(bytes)
+    fn vacant(count: usize) -> Vec<Bucket<T>> {
+        vec![Bucket { tag: T::default(), slot: VACANT }; count]
     }
 
     #[inline]
-    fn home(&self, tag: u64) -> usize {
-        // The high bits, which are the well mixed ones, and mixed once more for tags that count up.
-        let hash = self.hasher.hash_one(tag).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (hash >> (64 - self.buckets.len().trailing_zeros())) as usize
+    fn home(&self, tag: T) -> usize {
+        (tag.spread(&self.hasher) >> (64 - self.buckets.len().trailing_zeros())) as usize
     }
 
     fn after(&self, place: usize) -> usize {
         (place + 1) & (self.buckets.len() - 1)
     }
 
-    pub fn warm(&self, tags: &[u64]) {
-        warm(&self.buckets, tags.iter().map(|&tag| self.home(tag)), |bucket| bucket.tag);
+    pub fn warm(&self, tags: &[T]) {
+        warm(&self.buckets, tags.iter().map(|&tag| self.home(tag)), |bucket| bucket.slot.into());
     }
 
     /// The place of the bucket with `tag` whose slot passes `same`, or else of the vacancy for it.
     #[inline]
-    fn probe(&self, tag: u64, same: impl Fn(Slot) -> bool) -> usize {
+    fn probe(&self, tag: T, same: impl Fn(Slot) -> bool) -> usize {
         let mut place = self.home(tag);
         loop {
             let bucket = self.buckets[place];
-            if bucket.slot == VACANT || bucket.tag == tag && same(bucket.slot) {
+            if bucket.slot == VACANT || { bucket.tag } == tag && same(bucket.slot) {
                 return place;
             }
             place = self.after(place);
@@ -81,7 +121,7 @@ impl Index {
     }
 
     #[inline]
-    pub fn find(&self, tag: u64, same: impl Fn(Slot) -> bool) -> Option<Slot> {
+    pub fn find(&self, tag: T, same: impl Fn(Slot) -> bool) -> Option<Slot> {
         Some(self.buckets[self.probe(tag, same)].slot).filter(|&slot| slot != VACANT)
     }
 
@@ -91,13 +131,13 @@ impl Index {
 
     /// Whether the next insertion will make it grow.
     pub fn is_full(&self) -> bool {
-        (self.len + 1) * 2 > self.buckets.len()
+        self.len >= T::capacity(self.buckets.len())
     }
 
     /// Adds a slot that is not here.
-    pub fn insert(&mut self, tag: u64, slot: Slot) {
+    pub fn insert(&mut self, tag: T, slot: Slot) {
         if self.is_full() {
-            let larger = vec![Bucket { tag: 0, slot: VACANT }; self.buckets.len() * 2];
+            let larger = Self::vacant(self.buckets.len() * 2);
             let old = std::mem::replace(&mut self.buckets, larger);
             old.into_iter()
                 .filter(|bucket| bucket.slot != VACANT)
@@ -107,20 +147,20 @@ impl Index {
         self.put(Bucket { tag, slot });
     }
 
-    pub fn into_entries(self) -> impl Iterator<Item = (u64, Slot)> {
+    pub fn into_entries(self) -> impl Iterator<Item = (T, Slot)> {
         self.buckets
             .into_iter()
             .map(|bucket| (bucket.tag, bucket.slot))
             .filter(|(_, slot)| *slot != VACANT)
     }
 
-    fn put(&mut self, bucket: Bucket) {
+    fn put(&mut self, bucket: Bucket<T>) {
         let place = self.probe(bucket.tag, |_| false);
         self.buckets[place] = bucket;
     }
 
     /// Takes out a slot that is here, and closes the gap so that no probe stops short.
-    pub fn remove(&mut self, tag: u64, slot: Slot) {
+    pub fn remove(&mut self, tag: T, slot: Slot) {
         let mut gap = self.probe(tag, |other| other == slot);
         assert!(self.buckets[gap].slot == slot, "slot {slot} holds a key");
         let (mut place, mask) = (self.after(gap), self.buckets.len() - 1);

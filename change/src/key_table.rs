@@ -12,8 +12,9 @@ use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
 
 use crate::index::{Index, VACANT};
+use crate::key_arena::Arena;
 use crate::word_index::WordIndex;
-use crate::{Code, Result, cut_to_fit, types, warm};
+use crate::{Code, Result, cut_to_fit, types};
 
 /// A key's number in a [`KeyTable`].
 pub type Slot = u32;
@@ -36,59 +37,20 @@ enum Keys {
     Bytes {
         converter: RowConverter,
         arena: Arena,
-        index: Index,
+        index: Index<u32>,
     },
 }
 
-#[derive(Default)]
-struct Arena {
-    bytes: Vec<u8>,
-    spans: Vec<(usize, usize)>,
-    dead_bytes: usize,
-    /// The length of the longest key that it has ever held.
-    widest: usize,
-}
-
-impl Arena {
-    fn get(&self, slot: Slot) -> &[u8] {
-        let (start, end) = self.spans[slot as usize];
-        &self.bytes[start..end]
-    }
-
-    /// The tag of each of `keys`, with what finding them will read brought into the cache.
-    fn warmed_tags(&self, keys: &Rows, index: &Index) -> Vec<u64> {
-        let tags: Vec<u64> = keys.iter().map(|key| index.tag(key.data())).collect();
-        index.warm(&tags);
-        self.warm(tags.iter().filter_map(|&tag| index.find(tag, |_| true)));
-        tags
-    }
-
-    fn warm(&self, slots: impl Iterator<Item = Slot>) {
-        if self.bytes.len() > crate::index::CACHED_BYTES {
-            let slots: Vec<Slot> = slots.collect();
-            warm(&self.bytes, slots.iter().map(|&slot| self.spans[slot as usize].0), |&byte| {
-                byte.into()
-            });
-        }
-    }
-
-    fn remove(&mut self, slot: Slot) {
-        self.dead_bytes += self.get(slot).len();
-        self.spans[slot as usize] = (0, 0);
-        if self.dead_bytes > self.bytes.len() / 2 + self.spans.len() {
-            let mut bytes = Vec::with_capacity(self.bytes.len() - self.dead_bytes);
-            for span in &mut self.spans {
-                let start = bytes.len();
-                bytes.extend_from_slice(&self.bytes[span.0..span.1]);
-                *span = (start, bytes.len());
-            }
-            (self.bytes, self.dead_bytes) = (bytes, 0);
-        }
-    }
+/// The tag of each of `keys`, with what finding them will read brought into the cache.
+fn warmed_tags(keys: &Rows, arena: &Arena, index: &Index<u32>) -> Vec<u32> {
+    let tags: Vec<u32> = keys.iter().map(|key| index.tag(key.data())).collect();
+    index.warm(&tags);
+    arena.warm(tags.iter().filter_map(|&tag| index.find(tag, |_| true)));
+    tags
 }
 
 /// Stores `value` in a free slot or a new one.
-fn claim<T>(free: &mut Vec<Slot>, values: &mut Vec<T>, value: T) -> Slot {
+fn claim(free: &mut Vec<Slot>, values: &mut Vec<u64>, value: u64) -> Slot {
     if let Some(slot) = free.pop() {
         values[slot as usize] = value;
         return slot;
@@ -181,13 +143,10 @@ impl KeyTable {
             }
             Keys::Bytes { converter, arena, index } => {
                 let encoded = encode(converter, columns);
-                let tags = arena.warmed_tags(&encoded, index);
-                let slot_of = |(key, tag): (arrow::row::Row, u64)| {
+                let tags = warmed_tags(&encoded, arena, index);
+                let slot_of = |(key, tag): (arrow::row::Row, u32)| {
                     index.find(tag, |slot| arena.get(slot) == key.data()).unwrap_or_else(|| {
-                        let start = arena.bytes.len();
-                        arena.bytes.extend_from_slice(key.data());
-                        arena.widest = arena.widest.max(key.data().len());
-                        let slot = claim(free, &mut arena.spans, (start, arena.bytes.len()));
+                        let slot = arena.claim(free, key.data());
                         index.insert(tag, slot);
                         slot
                     })
@@ -211,7 +170,7 @@ impl KeyTable {
             }
             Keys::Bytes { converter, arena, index } => {
                 let encoded = encode(converter, columns);
-                let tags = arena.warmed_tags(&encoded, index);
+                let tags = warmed_tags(&encoded, arena, index);
                 encoded
                     .iter()
                     .zip(tags)
@@ -308,7 +267,7 @@ impl KeyTable {
     pub fn slot_count(&self) -> usize {
         match &self.keys {
             Keys::Words { words, .. } => words.len(),
-            Keys::Bytes { arena, .. } => arena.spans.len(),
+            Keys::Bytes { arena, .. } => arena.slot_count,
         }
     }
 
@@ -329,9 +288,7 @@ impl KeyTable {
     pub fn bytes(&self) -> usize {
         let keys = match &self.keys {
             Keys::Words { words, index, .. } => size_of_val(&words[..]) + index.bytes(),
-            Keys::Bytes { arena, index, .. } => {
-                arena.bytes.len() + size_of_val(&arena.spans[..]) + index.bytes()
-            }
+            Keys::Bytes { arena, index, .. } => arena.bytes() + index.bytes(),
         };
         keys + size_of_val(&self.free[..])
     }

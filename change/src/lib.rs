@@ -16,6 +16,7 @@ mod index;
 mod input;
 pub mod ipc;
 pub mod json;
+mod key_arena;
 mod key_table;
 mod key_value;
 mod options;

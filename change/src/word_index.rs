@@ -11,7 +11,7 @@ const MAX_SPREAD: usize = 12;
 pub(crate) struct WordIndex {
     /// Holds every key below its length.
     dense: Vec<Slot>,
-    hashed: Index,
+    hashed: Index<u64>,
     /// How many keys have each number of significant bits.
     by_bits: [usize; u64::BITS as usize + 1],
 }

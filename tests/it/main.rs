@@ -12,6 +12,7 @@ mod operators;
 mod peer;
 mod refreshes;
 mod results;
+mod row_set;
 mod run;
 mod sinks;
 mod sources;

@@ -1,0 +1,96 @@
+//! The bytes of a table's keys, by slot.
+//!
+//! While all keys have one length, as rows of numbers and most ids do, a key's place follows from its
+//! slot, and a new key takes the place of a removed one.
+
+use std::ops::Range;
+
+use crate::index::CACHED_BYTES;
+use crate::{Slot, warm};
+
+#[derive(Default)]
+pub(crate) struct Arena {
+    bytes: Vec<u8>,
+    /// Each slot's place in `bytes`. It is empty until two keys have differed in length.
+    spans: Vec<Range<usize>>,
+    dead_bytes: usize,
+    pub slot_count: usize,
+    /// The length of the longest key that it has ever held.
+    pub widest: usize,
+}
+
+impl Arena {
+    #[inline]
+    fn span(&self, slot: Slot) -> Range<usize> {
+        let slot = slot as usize;
+        if self.spans.is_empty() {
+            slot * self.widest..(slot + 1) * self.widest
+        } else {
+            self.spans[slot].clone()
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, slot: Slot) -> &[u8] {
+        &self.bytes[self.span(slot)]
+    }
+
+    /// Stores `key` in the last of the `free` slots, or else in a new one.
+    #[inline]
+    pub fn claim(&mut self, free: &mut Vec<Slot>, key: &[u8]) -> Slot {
+        if self.spans.is_empty() && key.len() != self.widest {
+            self.note_spans(free);
+        }
+        self.widest = self.widest.max(key.len());
+        let span = self.bytes.len()..self.bytes.len() + key.len();
+        let slot = free.pop();
+        match slot {
+            Some(slot) if self.spans.is_empty() => {
+                let span = self.span(slot);
+                self.bytes[span].copy_from_slice(key);
+                return slot;
+            }
+            Some(slot) => self.spans[slot as usize] = span,
+            None if self.spans.is_empty() => {}
+            None => self.spans.push(span),
+        }
+        self.bytes.extend_from_slice(key);
+        slot.unwrap_or_else(|| {
+            self.slot_count += 1;
+            Slot::try_from(self.slot_count - 1)
+                .expect("a worker holds under 2^32 keys in one table")
+        })
+    }
+
+    #[cold]
+    fn note_spans(&mut self, free: &[Slot]) {
+        self.spans = (0..self.slot_count as Slot).map(|slot| self.span(slot)).collect();
+        free.iter().for_each(|&slot| self.remove(slot));
+    }
+
+    /// Brings the keys in `slots` into the cache.
+    pub fn warm(&self, slots: impl Iterator<Item = Slot>) {
+        if self.bytes.len() > CACHED_BYTES {
+            let slots: Vec<Slot> = slots.collect();
+            warm(&self.bytes, slots.iter().map(|&slot| self.span(slot).start), |&byte| byte.into());
+        }
+    }
+
+    pub fn remove(&mut self, slot: Slot) {
+        let Some(span) = self.spans.get_mut(slot as usize) else { return };
+        self.dead_bytes += std::mem::take(span).len();
+        if self.dead_bytes > self.bytes.len() / 2 + self.spans.len() {
+            let mut bytes = Vec::with_capacity(self.bytes.len() - self.dead_bytes);
+            for span in &mut self.spans {
+                let start = bytes.len();
+                bytes.extend_from_slice(&self.bytes[span.clone()]);
+                *span = start..bytes.len();
+            }
+            (self.bytes, self.dead_bytes) = (bytes, 0);
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.spans[..])
+    }
+}
