@@ -51,7 +51,7 @@ def test_repeated_failures_are_slowed(serve):
     server = serve(new_user("ana"))
     attempts = {
         "ana": lambda: failure(server, "ana", "wrong"),
-        "nobody": lambda: assert_refused(server.http("GET", "/", None, basic("nobody", "wrong")), 401, "28P01"),
+        "nobody": lambda: assert_refused(server.http("GET", "/metrics", None, basic("nobody", "wrong")), 401, "28P01"),
     }
     for attempt in attempts.values():
         for _ in range(5):
@@ -97,7 +97,7 @@ def test_the_log_has_logins_refusals_and_changes_but_no_secrets(serve):
 
     session = Simple(server, "ana")
     failure(server, "stranger", "a guess")
-    server.http("GET", "/", None, basic("x\naccess: forged", "a guess"))
+    server.http("GET", "/metrics", None, basic("x\naccess: forged", "a guess"))
     with denied():
         session("SELECT pay FROM t")
     session("ALTER USER ana PASSWORD 'her second'")

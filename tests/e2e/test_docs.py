@@ -32,8 +32,8 @@ REPOSITORY = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # Each of these has a test to itself, here or among the tests of its subject.
-SPECIAL = {"README.md", "connectors.md", "files.md", "lake-tables.md", "operations.md", "server.md", "tutorial.md"}
-SPECIAL |= {"kafka.md", "kafka-sinks.md", "postgres.md", "reading.md", "schemas.md", "webhooks.md"}
+SPECIAL = {"README.md", "connectors.md", "files.md", "lake-tables.md", "operations.md", "tutorial.md"}
+SPECIAL |= {"kafka.md", "kafka-sinks.md", "postgres.md", "reading.md", "schemas.md", "subscriptions.md", "webhooks.md"}
 
 
 def blocks(page: str) -> list[tuple[str, str]]:
@@ -214,9 +214,9 @@ def test_operations(tmp_path):
     assert run("SELECT * FROM t", "--data-dir", "monday", "--workers", "1", cwd=tmp_path) == [{"n": 7}]
 
 
-def test_server(serve):
+def test_subscriptions(serve):
     server = serve("CREATE TABLE regions AS SELECT 'Asia' AS region", "--workers", "1")
-    assert "Asia" in psql(server, sql_of("server.md", {"'1s'": "'120s'"}))
+    assert "Asia" in psql(server, sql_of("subscriptions.md", {"'1s'": "'120s'"}))
 
 
 def test_links_lead_somewhere():
