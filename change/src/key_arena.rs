@@ -11,7 +11,8 @@ use crate::{Slot, warm};
 #[derive(Default)]
 pub(crate) struct Arena {
     bytes: Vec<u8>,
-    /// Each slot's place in `bytes`. It is empty until two keys have differed in length.
+    /// Each slot's place in `bytes`. It is empty until two keys have differed in length, or most
+    /// of many wide ones have gone.
     spans: Vec<Range<usize>>,
     dead_bytes: usize,
     pub slot_count: usize,
@@ -65,7 +66,7 @@ impl Arena {
     #[cold]
     fn note_spans(&mut self, free: &[Slot]) {
         self.spans = (0..self.slot_count as Slot).map(|slot| self.span(slot)).collect();
-        free.iter().for_each(|&slot| self.remove(slot));
+        free.iter().for_each(|&slot| self.clear_span(slot));
     }
 
     /// Brings the keys in `slots` into the cache.
@@ -76,9 +77,19 @@ impl Arena {
         }
     }
 
-    pub fn remove(&mut self, slot: Slot) {
-        let Some(span) = self.spans.get_mut(slot as usize) else { return };
-        self.dead_bytes += std::mem::take(span).len();
+    /// Lets go of the key in the last of the `free` slots.
+    pub fn remove_last(&mut self, free: &[Slot]) {
+        let span_bytes = self.slot_count * size_of::<Range<usize>>();
+        if !self.spans.is_empty() {
+            self.clear_span(*free.last().expect("a slot has been freed"));
+        } else if free.len() * self.widest > self.bytes.len() / 2 + span_bytes + CACHED_BYTES {
+            // Only with spans can the keys that are left move together.
+            self.note_spans(free);
+        }
+    }
+
+    fn clear_span(&mut self, slot: Slot) {
+        self.dead_bytes += std::mem::take(&mut self.spans[slot as usize]).len();
         if self.dead_bytes > self.bytes.len() / 2 + self.spans.len() {
             let mut bytes = Vec::with_capacity(self.bytes.len() - self.dead_bytes);
             for span in &mut self.spans {

@@ -188,7 +188,7 @@ impl KeyTable {
             Keys::Words { words, index, .. } => index.remove(words[slot as usize], slot),
             Keys::Bytes { arena, index, .. } => {
                 index.remove(index.tag(arena.get(slot)), slot);
-                arena.remove(slot);
+                arena.remove_last(&self.free);
             }
         }
     }
