@@ -8,6 +8,9 @@ use std::ops::Range;
 use crate::index::CACHED_BYTES;
 use crate::{Slot, warm};
 
+/// Less than this is not worth giving back.
+const FEW_BYTES: usize = 64 << 10;
+
 #[derive(Default)]
 pub(crate) struct Arena {
     bytes: Vec<u8>,
@@ -82,7 +85,7 @@ impl Arena {
         let span_bytes = self.slot_count * size_of::<Range<usize>>();
         if !self.spans.is_empty() {
             self.clear_span(*free.last().expect("a slot has been freed"));
-        } else if free.len() * self.widest > self.bytes.len() / 2 + span_bytes + CACHED_BYTES {
+        } else if free.len() * self.widest > self.bytes.len() / 2 + span_bytes + FEW_BYTES {
             // Only with spans can the keys that are left move together.
             self.note_spans(free);
         }
