@@ -46,24 +46,25 @@ impl Arena {
             self.note_spans(free);
         }
         self.widest = self.widest.max(key.len());
-        let span = self.bytes.len()..self.bytes.len() + key.len();
-        let slot = free.pop();
-        match slot {
-            Some(slot) if self.spans.is_empty() => {
-                let span = self.span(slot);
-                self.bytes[span].copy_from_slice(key);
-                return slot;
-            }
-            Some(slot) => self.spans[slot as usize] = span,
-            None if self.spans.is_empty() => {}
-            None => self.spans.push(span),
+        let slot = free.pop().unwrap_or_else(|| self.new_slot());
+        if !self.spans.is_empty() {
+            self.spans[slot as usize] = self.bytes.len()..self.bytes.len() + key.len();
         }
-        self.bytes.extend_from_slice(key);
-        slot.unwrap_or_else(|| {
-            self.slot_count += 1;
-            Slot::try_from(self.slot_count - 1)
-                .expect("a worker holds under 2^32 keys in one table")
-        })
+        let span = self.span(slot);
+        if span.start == self.bytes.len() {
+            self.bytes.extend_from_slice(key);
+        } else {
+            self.bytes[span].copy_from_slice(key);
+        }
+        slot
+    }
+
+    fn new_slot(&mut self) -> Slot {
+        if !self.spans.is_empty() {
+            self.spans.push(0..0);
+        }
+        self.slot_count += 1;
+        Slot::try_from(self.slot_count - 1).expect("a worker holds under 2^32 keys in one table")
     }
 
     #[cold]
