@@ -209,7 +209,7 @@ def cold_aggregate(binary: Path, folder: Path, size: Size, threads: int) -> None
         check(len(answer) == SHOPS and answer == expected, "the aggregate differs from DuckDB's")
     ratio = median(ours) / median(theirs)
     title = "A cold aggregate over local Parquet, beside DuckDB"
-    print_row(title, f"{ms(median(ours))}, {ratio:.2f}x its time", ms(median(theirs)), "At most 2x", ratio <= 2)
+    print_row(title, f"{ms(median(ours))}, {ratio:.2f}x its time", ms(median(theirs)), "At most 1.5x", ratio <= 1.5)
 
 
 def main() -> None:

@@ -11,13 +11,14 @@ from pathlib import Path
 from statistics import median
 
 from command import check
-from peers import chart, nexmark, real, tables, tpch, workloads
+from peers import chart, debezium, nexmark, real, tables, tpch, workloads
 from peers.case import Case, Setting, note
 from peers.process import Sample
 from peers.results import Results, Timing
 
 HERE = Path(__file__).parent
-CASES = [*real.cases(), *workloads.cases(), *nexmark.cases(), *tpch.cases()]
+# The case that starts a broker is last, so that no other runs beside it.
+CASES = [*real.cases(), *workloads.cases(), *nexmark.cases(), *tpch.cases(), *debezium.cases()]
 # Under this, the start of Viewmill's process is more than a few hundredths of a run.
 SHORT_SECONDS = 0.5
 
@@ -147,7 +148,9 @@ def main() -> None:
     setting = Setting(arguments.binary.resolve(), target, cache, arguments.scale, has_peers)
     if arguments.script:
         check(len(cases) == 1, f"{arguments.script} selects {len(cases)} cases; --list names them")
-        print(shlex.join(cases[0].sides(setting)["viewmill"].line or []))
+        line = cases[0].sides(setting)["viewmill"].line or []
+        check(bool(line), f"{cases[0].name} has no command line, since its broker lasts only for a run")
+        print(shlex.join(line))
         return
 
     failed = [] if arguments.report else run_all(cases, setting, arguments.runs, stored)

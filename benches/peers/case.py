@@ -30,7 +30,7 @@ class Side:
     time: Callable[[], Sample]
     # Runs once more, untimed, and exits if the result is wrong.
     verify: Callable[[], None]
-    # Only for Viewmill's sides.
+    # Only for those of Viewmill's sides that read files.
     line: list[str] | None = None
 
 

@@ -1,11 +1,11 @@
-"""The ratios to dbsp and Flink as SVG bars. The scale is logarithmic and starts at 1."""
+"""The ratios to dbsp, Flink and DuckDB as SVG bars. The scale is logarithmic and starts at 1."""
 
 from collections.abc import Iterator
 from math import ceil, floor, log2
 
 from peers.results import Results
 from peers.tables import family, figure, title
-from peers.targets import MEMORY_CASE, Ratio, nexmark_mean, ratio
+from peers.targets import MEMORY_CASE, Ratio, nexmark_mean, ratio, tpch_worst
 
 PANEL_WIDTH, LABEL_WIDTH, BARS_WIDTH = 460, 190, 220
 ROW_HEIGHT, TOP, AXIS_HEIGHT, BOTTOM = 18, 40, 20, 32
@@ -47,7 +47,7 @@ def svg(results: Results) -> str:
         cases = {case: sides for case, sides in results.cases.items() if family(case) == wanted}
         return {title(case): found for case, sides in cases.items() if (found := ratio(case, sides))}
 
-    mean = nexmark_mean(results.cases)
+    mean, worst = nexmark_mean(results.cases), tpch_worst(results.cases)
     beside_dbsp = {
         "Times as fast as dbsp, on real shapes": bars("real"),
         "Peak memory, as a share of dbsp's": bars(MEMORY_CASE),
@@ -55,8 +55,12 @@ def svg(results: Results) -> str:
     }
     beside_flink = {
         "Times as fast as Flink, on Nexmark": bars("nexmark") | ({"Geometric mean": mean[0]} if mean else {}),
+        "Times Flink's changes for each CPU second, on Debezium's JSON": bars("debezium"),
     }
-    columns = [panels for panels in (beside_dbsp, beside_flink) if any(panels.values())]
+    beside_duckdb = {
+        "Streamed TPC-H, in times one pass of DuckDB": {f"The worst, {title(worst[0])}": worst[1]} if worst else {},
+    }
+    columns = [panels for panels in (beside_dbsp, beside_flink | beside_duckdb) if any(panels.values())]
     drawn, height = [], TOP + BOTTOM
     for at, panels in enumerate(columns):
         top = 0
@@ -69,7 +73,7 @@ def svg(results: Results) -> str:
     size = f'viewBox="0 0 {width} {height}" width="{width}" height="{height}"'
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11" fill="{INK}">',
-        "<title>Viewmill's speed beside dbsp and Flink</title>",
+        "<title>Viewmill's speed beside dbsp, Flink and DuckDB</title>",
         box(0, 0, width, height, "#ffffff"),
         *drawn,
         text(12, height - 12, "One core each. A black mark is a target, and an orange bar misses it."),

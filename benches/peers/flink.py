@@ -23,6 +23,8 @@ MIN_SECONDS = 0.001
 class Job:
     tables: list[str]
     query: str
+    # One of the tables, which takes the query's changes.
+    sink: str | None = None
 
 
 @cache
@@ -39,7 +41,7 @@ def peer(setting: Setting) -> subprocess.Popen[str]:
 def run(setting: Setting, job: Job, result: Path | None = None) -> Sample:
     process = peer(setting)
     assert process.stdin and process.stdout
-    request = {"tables": job.tables, "query": job.query, "result": result and str(result)}
+    request = {"tables": job.tables, "query": job.query, "sink": job.sink, "result": result and str(result)}
     print(json.dumps(request), file=process.stdin, flush=True)
     # The JVM may print there too.
     answer = next((line for line in process.stdout if line.startswith('{"wall"')), "")

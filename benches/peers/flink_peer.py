@@ -1,6 +1,8 @@
 """Runs jobs in one JVM, under the Python that has PyFlink. Each line of input is a job, and is answered by a line.
 
-A job is JSON: `tables` to create, a `query`, and a `result` folder for its changes, or null to discard them.
+A job is JSON: `tables` to create, a `query`, and a `sink` among the tables or a `result` folder for its changes.
+If both are null, the changes are discarded.
+
 The answer is what the job took, with its planning and the start of its cluster. Compiling to machine code
 counts as start-up: the JVM's compiler threads get the other cores, and their CPU time is left out.
 """
@@ -63,13 +65,13 @@ def main() -> None:
             environment.execute_sql(statement)
         query = environment.sql_query(job["query"])
         if job["result"]:
-            sink = table.TableDescriptor.for_connector("filesystem").option("path", job["result"])
-            sink = sink.format("debezium-json")
+            files = table.TableDescriptor.for_connector("filesystem").option("path", job["result"])
+            sink = files.format("debezium-json").build()
         else:
-            sink = table.TableDescriptor.for_connector("blackhole")
+            sink = job["sink"] or table.TableDescriptor.for_connector("blackhole").build()
         jvm.System.gc()
         wall, cpu = time.perf_counter(), cpu_seconds()
-        query.execute_insert(sink.build()).wait()
+        query.execute_insert(sink).wait()
         print(json.dumps({"wall": time.perf_counter() - wall, "cpu": cpu_seconds() - cpu}), flush=True)
 
 

@@ -7,19 +7,32 @@ from pathlib import Path
 
 from peers import flink, oracle, sides
 from peers.case import Case, Setting, Side, quoted, sql, tables_in
-from peers.events import COLUMNS, count_rows, csv
+from peers.events import COLUMNS, STREAMS, count_rows, csv
 
 EVENTS, MIN_EVENTS = 1_000_000, 5_000
 # Bids are 92% of the events, so a query that reads none gets more.
 EVENTS_WITHOUT_BIDS = 5 * EVENTS
 # Flink's result has to pass through JSON, so it is checked on an input this many times smaller.
-CHECK_DIVISOR = 20
+# That is still 25 seconds of events, in which windows close.
+CHECK_DIVISOR = 4
 
 NOT_IN_VIEWMILL = {12: "its windows are of the time at which a bid is processed, which a view cannot read"}
 NOT_IN_FLINK = {6: "Flink refuses a window of ten rows in the order of a time that has passed through a ranking"}
-# The queries for which Flink has operators on event time.
-WITH_WATERMARKS = {5, 7, 8, 11, 18}
 WATERMARK = ", WATERMARK FOR ts AS ts - INTERVAL '4' SECOND"
+# These rankings may take any of the bids that tie. A further sort key would cost Flink its deduplication in q18.
+TIES = {
+    9: oracle.Ties(
+        ("bidder", "bid_extra"), "SELECT auction AS id, bidder, price, ts AS bid_ts, extra AS bid_extra FROM bid"
+    ),
+    18: oracle.Ties(("price", "channel", "url", "extra"), "FROM bid"),
+    19: oracle.Ties(("bidder", "channel", "url", "ts", "extra"), "FROM bid"),
+}
+
+
+def declare_table(setting: Setting, dialect: str, table: str, events: int) -> str:
+    columns = COLUMNS[table].replace("TIMESTAMP", "TIMESTAMP(3)") if dialect == "flink" else COLUMNS[table]
+    path, watermark = quoted(csv(setting, table, events)), WATERMARK if table in STREAMS else ""
+    return sql("nexmark/table", dialect, name=table, columns=columns, watermark=watermark, path=path)
 
 
 def beside_flink(number: int, setting: Setting) -> dict[str, Side]:
@@ -29,13 +42,10 @@ def beside_flink(number: int, setting: Setting) -> dict[str, Side]:
     changes = sum(count_rows(table, timed) for table in tables)
 
     def declare(dialect: str, events: int) -> list[str]:
-        paths = {table: quoted(csv(setting.cache, table, events)) for table in tables}
-        shared = partial(sql, "nexmark/table", dialect, watermark=WATERMARK if number in WITH_WATERMARKS else "")
-        time_type = "TIMESTAMP(3)" if dialect == "flink" else "TIMESTAMP"
-        return [shared(name=t, columns=COLUMNS[t].replace("TIMESTAMP", time_type), path=paths[t]) for t in tables]
+        return [declare_table(setting, dialect, table, events) for table in tables]
 
     def judge(events: int, who: str, result: Path, has_header: bool = True) -> None:
-        oracle.compare(who, result, "".join(declare("duckdb", events)), query("duckdb"), has_header)
+        oracle.compare(who, result, "".join(declare("duckdb", events)), query("duckdb"), has_header, TIES.get(number))
 
     def job(events: int) -> flink.Job:
         return flink.Job(declare("flink", events), query("flink"))

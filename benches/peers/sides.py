@@ -8,12 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from peers.case import Setting, Side
-from peers.process import Sample, measure, measure_peer, pinned
+from peers.process import Line, Sample, measure, measure_peer, pinned
 
 EPOCH_ROWS = 100_000
 
 # Takes a name for messages and a CSV file, and exits if its rows are wrong. Only Viewmill's has a header.
 Judge = Callable[[str, Path], None]
+
+
+def time_viewmill(line: Line) -> Sample:
+    """`line` is a `viewmill run` with `--stats`."""
+    sample, stats = measure(line)
+    [(p50, p99)] = re.findall(r"epoch latency: p50 (\S+) ms, p99 (\S+) ms", stats)
+    return replace(sample, p50_ms=float(p50), p99_ms=float(p99))
 
 
 def viewmill(
@@ -25,11 +32,6 @@ def viewmill(
     flags = ["--workers", str(workers), "--epoch-rows", str(epoch_rows), "--stats"]
     line = pinned([setting.viewmill, "run", path, *flags], workers)
 
-    def time() -> Sample:
-        sample, stats = measure(line)
-        [(p50, p99)] = re.findall(r"epoch latency: p50 (\S+) ms, p99 (\S+) ms", stats)
-        return replace(sample, p50_ms=float(p50), p99_ms=float(p99))
-
     def verify() -> None:
         with tempfile.TemporaryDirectory(dir=setting.cache) as folder:
             printed = Path(folder, "result.csv")
@@ -38,7 +40,7 @@ def viewmill(
             printed.write_bytes(printed.read_bytes().rpartition(b"\n\n")[2])
             judge(f"{name}: Viewmill", printed)
 
-    return Side(changes, time, verify, line)
+    return Side(changes, lambda: time_viewmill(line), verify, line)
 
 
 def dbsp(setting: Setting, name: str, words: list[str], changes: int, judge: Judge, epoch_rows: int) -> Side:

@@ -11,12 +11,14 @@ from peers.targets import (
     MEMORY_CASE,
     Ratio,
     Sides,
+    cpu_seconds,
     nexmark_mean,
     other_side,
     peak_bytes,
     ratio,
     seconds,
     seconds_a_change,
+    tpch_worst,
 )
 
 WORDS = {
@@ -29,6 +31,7 @@ WORDS = {
     "retained": "Top 10, retained",
     "keyed": "Keyed updates",
     "memory": "A large keyed table",
+    "kafka": "From Kafka to Kafka",
     "sparse": "integer keys",
     "uuid": "UUID keys",
     "1k": "1,000 groups",
@@ -74,7 +77,7 @@ def spread(timing: Timing) -> str:
 def speed(timing: Timing | None) -> str:
     if not timing:
         return ""
-    millions, cpu = timing.changes / 1e6, median(sample.cpu for sample in timing.samples)
+    millions, cpu = timing.changes / 1e6, cpu_seconds(timing)
     return f"{figure(millions / seconds(timing))}{spread(timing)} ({figure(millions / cpu)})"
 
 
@@ -139,9 +142,14 @@ def beside_flink(case: str, sides: Sides) -> list[str]:
     return [speed(ours), speed(other_side(sides)), *verdict(ratio(case, sides)), latency(ours), mebibytes(ours)]
 
 
-def streamed(_: str, sides: Sides) -> list[str]:
+def through_kafka(case: str, sides: Sides) -> list[str]:
+    return [millions(sides), *beside_flink(case, sides)]
+
+
+def streamed(case: str, sides: Sides) -> list[str]:
     ours = sides["viewmill"]
-    return [speed(ours), latency(ours), mebibytes(ours), milliseconds(ours), milliseconds(other_side(sides))]
+    times = [milliseconds(ours), milliseconds(other_side(sides))]
+    return [speed(ours), latency(ours), mebibytes(ours), *times, *verdict(ratio(case, sides))]
 
 
 # The families of cases in each table, its header, and a case's cells after its title.
@@ -165,7 +173,12 @@ TABLES: list[tuple[tuple[str, ...], str, Callable[[str, Sides], list[str]]]] = [
     (("once",), "A whole Parquet file | Rows | Viewmill, kept | DuckDB, once | Ratio | At most", beside_duckdb),
     (("growth",), "Ten times the rows | Changes | Each change | At a tenth | Ratio | At most", growth),
     (("nexmark",), "Nexmark | Viewmill | Flink | Ratio | At least | Epoch, ms | Peak MiB", beside_flink),
-    (("tpch",), "TPC-H | Viewmill | Epoch, ms | Peak MiB | Whole stream | DuckDB, once", streamed),
+    (
+        ("debezium",),
+        "Debezium's JSON | Changes | Viewmill | Flink | Ratio for each CPU second | At least | Epoch, ms | Peak MiB",
+        through_kafka,
+    ),
+    (("tpch",), "TPC-H | Viewmill | Epoch, ms | Peak MiB | Whole stream | DuckDB, once | Ratio | At most", streamed),
 ]
 
 
@@ -179,6 +192,8 @@ def paragraphs(results: Results) -> Iterator[str]:
         rows = [[title(case), *cells(case, sides)] for case, sides in cases.items()]
         if mean := nexmark_mean(cases):
             rows.append([f"Geometric mean of {mean[1]}", "", "", *verdict(mean[0]), "", ""])
+        if worst := tpch_worst(cases):
+            rows.append([f"The worst, {title(worst[0])}", "", "", "", "", "", *verdict(worst[1])])
         if rows:
             lines = [f"| {header} |", "|---" * len(rows[0]) + "|", *(f"| {' | '.join(row)} |" for row in rows)]
             yield "\n".join(lines).replace("|  ", "| ")

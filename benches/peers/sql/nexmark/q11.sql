@@ -1,11 +1,4 @@
 -- The bids in each bidder's sessions, which end after ten quiet seconds.
-SELECT bidder, COUNT(*) AS bids, MIN(ts) AS window_start, MAX(ts) + INTERVAL '10 seconds' AS window_end
-FROM (
-  SELECT bidder, ts, SUM(opens) OVER (PARTITION BY bidder ORDER BY ts ROWS UNBOUNDED PRECEDING) AS visit
-  FROM (
-    SELECT bidder, ts,
-           CASE WHEN ts <= LAG(ts) OVER (PARTITION BY bidder ORDER BY ts) + INTERVAL '10 seconds' THEN 0 ELSE 1 END AS opens
-    FROM bid
-  ) marked
-) numbered
-GROUP BY bidder, visit
+SELECT bidder, COUNT(*) AS bids, window_start, window_end
+FROM SESSION(bid, ts, INTERVAL '10 seconds', bidder)
+GROUP BY bidder, window_start, window_end

@@ -1,2 +1,2 @@
-CREATE TABLE $name ($columns)
+CREATE TABLE $name ($columns$watermark)
 WITH (connector = 'file', path = $path, header = false, retain = false);
