@@ -8,8 +8,6 @@ use viewmill_change::types;
 static SETTINGS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(|| {
     let mut settings = ConfigOptions::default();
     settings.execution.time_zone = Some(types::UTC.into());
-    // Our plans take every column to be nullable, where DataFusion works out that some are not.
-    settings.execution.skip_physical_aggregate_schema_check = true;
     Arc::new(settings)
 });
 

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use datafusion_common::ScalarValue;
+use datafusion_expr::{Expr, LogicalPlan, lit};
 use viewmill_change::zone::Zone;
 use viewmill_change::{ChangeBatch, Code, RelationId, Result, types};
 use viewmill_plan::{SortKey, from_datafusion};

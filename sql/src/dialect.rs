@@ -8,11 +8,11 @@ use crate::ast::{
     Expr, LambdaFunction, LambdaFunctionParameter, LambdaSyntax, OneOrManyWithParens,
     UnaryOperator, Value,
 };
-use crate::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
-use crate::sqlparser::keywords::Keyword;
-use crate::sqlparser::parser::{Parser, ParserError};
-use crate::sqlparser::tokenizer::Token;
 use crate::template::SYMMETRIC;
+use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
 
 /// How often the parser may come back to one operand to read it in another way.
 const MAX_READINGS: usize = 256;

@@ -87,8 +87,7 @@ pub use write::{Edit, Target, Write, can_assign};
 /// Room to plan or run the deepest statement that the parser lets through.
 pub const STACK_BYTES: usize = 256 << 20;
 
-use datafusion::sql::sqlparser;
-pub use datafusion::sql::sqlparser::ast;
+pub use sqlparser::ast;
 use viewmill_change::{Code, Error};
 
 /// The error for a clause that is refused.

@@ -6,8 +6,8 @@
 
 use std::collections::BTreeSet;
 
-use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan};
+use datafusion_common::DFSchema;
+use datafusion_expr::{Expr, Join, JoinType, LogicalPlan};
 use viewmill_change::{RelationId, Result, types};
 
 use crate::relation::Provider;

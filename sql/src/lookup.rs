@@ -4,8 +4,8 @@
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::DataType;
-use datafusion::common::{Column, ScalarValue};
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion_common::{Column, ScalarValue};
+use datafusion_expr::{Expr, Operator};
 use viewmill_change::convert_or_null;
 
 use crate::algebra::{conjuncts, uncast};

@@ -1,6 +1,6 @@
 //! The parameters `$1`, `$2` and so on.
 
-use datafusion::logical_expr::Expr;
+use datafusion_expr::Expr;
 use viewmill_change::{Code, Error};
 
 use crate::ast;

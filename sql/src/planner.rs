@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::logical_expr::{LogicalPlan, Volatility};
+use datafusion_expr::{LogicalPlan, Volatility};
 use viewmill_change::{ChangeBatch, RelationId, Result, convert};
 
 use crate::algebra::{HIDDEN, calls};

@@ -4,12 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{DFSchema, TableReference};
-use datafusion::datasource::{TableType, provider_as_source, source_as_provider};
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableScanBuilder};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion_common::{DFSchema, TableReference};
+use datafusion_expr::{LogicalPlan, TableScan, TableScanBuilder, TableSource};
 use viewmill_change::zone::Zone;
 use viewmill_change::{Error, RelationId, Result, types};
 use viewmill_plan::{GroupPart, Scalar};
@@ -18,7 +14,7 @@ use crate::algebra::{self, HIDDEN};
 use crate::bindings::WrittenOut;
 use crate::name::Path;
 use crate::progress::Progress;
-use crate::supply::{Supplied, Supply};
+use crate::supply::Supply;
 
 /// The tables and views that a statement can see.
 pub trait Relations {
@@ -173,8 +169,7 @@ pub(crate) fn with_facts(plan: LogicalPlan, catalog: &dyn Relations) -> Result<L
                 && Provider::scanned_parts(&scan).is_none() =>
         {
             let relation = Relation { facts: catalog.facts(relation.id), ..relation };
-            let source =
-                provider_as_source(Arc::new(Provider { relation, parts: None, rows: None }));
+            let source = Arc::new(Provider { relation, parts: None, rows: None });
             Ok(LogicalPlan::TableScan(TableScan { source, ..scan }))
         }
         other => Ok(other),
@@ -195,15 +190,13 @@ pub(crate) struct Provider {
 impl Provider {
     /// The relation that `scan` reads, unless it reads something else or has its rows already.
     pub fn unread(scan: &TableScan) -> Option<Relation> {
-        let provider = source_as_provider(&scan.source).ok()?;
-        let provider = provider.downcast_ref::<Provider>()?;
+        let provider = scan.source.downcast_ref::<Provider>()?;
         provider.rows.is_none().then(|| provider.relation.clone())
     }
 
     /// What each column of `scan` is, if it reads the groups of a view.
     pub fn scanned_parts(scan: &TableScan) -> Option<Vec<GroupPart>> {
-        let provider = source_as_provider(&scan.source).ok()?;
-        let parts = provider.downcast_ref::<Provider>()?.parts.as_ref()?;
+        let parts = scan.source.downcast_ref::<Provider>()?.parts.as_ref()?;
         Some(match &scan.projection {
             Some(places) => places.iter().map(|&at| parts[at]).collect(),
             None => parts.clone(),
@@ -212,7 +205,7 @@ impl Provider {
 
     /// A step that reads every column, each named with `qualifier` before it.
     pub fn into_step(self, qualifier: &str) -> LogicalPlan {
-        let source = provider_as_source(Arc::new(self));
+        let source = Arc::new(self);
         let scan = TableScanBuilder::new(TableReference::bare(qualifier), source).build();
         LogicalPlan::TableScan(scan.expect("a relation's columns have different names"))
     }
@@ -246,29 +239,9 @@ pub(crate) fn scanned_columns(scan: &TableScan) -> Vec<String> {
     scan.projected_schema.fields().iter().map(|field| field.name().clone()).collect()
 }
 
-#[async_trait]
-impl TableProvider for Provider {
+impl TableSource for Provider {
     fn schema(&self) -> SchemaRef {
         self.relation.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    async fn scan(
-        &self,
-        _: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
-        let schema = match projection {
-            Some(columns) => Arc::new(self.schema().project(columns)?),
-            None => self.schema(),
-        };
-        let rows = self.rows.clone().unwrap_or_else(|| Vec::new().into());
-        Ok(Arc::new(Supplied::new(schema, rows)))
     }
 }
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, DFSchemaRef};
-use datafusion::logical_expr::{BinaryExpr, Case, Expr, Operator, binary_expr};
+use datafusion_common::tree_node::TreeNode;
+use datafusion_common::{DFSchema, DFSchemaRef};
+use datafusion_expr::{BinaryExpr, Case, Expr, Operator, binary_expr};
 use viewmill_change::partition::Zone;
 use viewmill_change::{ChangeBatch, types};
 use viewmill_plan::Scalar;

@@ -7,8 +7,8 @@ use viewmill_change::zone::Zone;
 use crate::ast::{self, Expr, Ident, SelectItem, TableWithJoins, Value};
 use crate::dialect::Viewmill;
 use crate::name::folded;
-use crate::sqlparser::parser::{Parser, ParserError};
 use crate::walk;
+use sqlparser::parser::{Parser, ParserError};
 
 /// These stand before a name that we write, and no name in a statement can equal them.
 const WRITTEN: &str = "\u{1}written";

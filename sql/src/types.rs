@@ -9,9 +9,9 @@ use crate::ast::{self, ArrayElemTypeDef, CharacterLength, ExactNumberInfo, Timez
 use crate::dialect::Viewmill;
 use crate::name::{Path, folded};
 use crate::relation::Relations;
-use crate::sqlparser::parser::Parser;
-use crate::sqlparser::tokenizer::Token;
 use crate::unsupported;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
 
 /// The scale of a DECIMAL that states none, as for BigQuery's NUMERIC.
 const DEFAULT_SCALE: i64 = 9;

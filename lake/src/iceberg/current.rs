@@ -120,9 +120,8 @@ fn hinted<'a>(hint: &Place, files: &'a [Listed]) -> Result<&'a Listed> {
 
 /// One of the `others` that may be no earlier commit of the `newest`. Its log lists only the last few.
 fn outside_history<'a>(newest: &Version, others: &'a [Listed]) -> Result<Option<&'a Listed>> {
-    let log = newest.metadata.metadata_log().iter();
-    let logged =
-        HashSet::<&str>::from_iter(log.filter_map(|entry| entry.metadata_file.rsplit('/').next()));
+    let log = newest.metadata.earlier_files.iter();
+    let logged = HashSet::<&str>::from_iter(log.filter_map(|file| file.rsplit('/').next()));
     let first_logged = logged.iter().map(|name| commit(name)).min();
     let unlogged = Vec::from_iter(others.iter().filter(|file| !logged.contains(name(file))));
     let mut numbers = HashSet::new();
@@ -137,7 +136,7 @@ fn outside_history<'a>(newest: &Version, others: &'a [Listed]) -> Result<Option<
     // A table that has been made again in the same place counts from zero.
     let Some(oldest) = unlogged.first() else { return Ok(None) };
     let is_same_table =
-        Version::read(oldest.place.clone(), true)?.metadata.uuid() == newest.metadata.uuid();
+        Version::read(oldest.place.clone(), true)?.metadata.uuid == newest.metadata.uuid;
     Ok((!is_same_table).then_some(oldest))
 }
 

@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use iceberg::spec::TableMetadata;
 use viewmill_change::{Column, Result, types};
 
 use super::manifests::{Content, Entry, Partition};
+use super::metadata::Table;
 use super::refused;
 use super::types::{Mapped, field};
 use crate::Object;
@@ -19,7 +19,7 @@ use crate::projection::Wanted;
 /// The data files, each with its deletes.
 pub(super) fn with_deletes(
     entries: &[Arc<Entry>],
-    table: &TableMetadata,
+    table: &Table,
     mapping: Option<&[Mapped]>,
 ) -> Result<Vec<Arc<Object>>> {
     let mut by_name = HashMap::<&str, Vec<&Entry>>::new();
@@ -83,21 +83,14 @@ fn positions(deletes: &Entry, data: &Entry) -> Option<Positions> {
 }
 
 /// The column with this number, as the latest schema that has it gives it. It may have been dropped.
-fn compared(number: i32, table: &TableMetadata, mapping: Option<&[Mapped]>) -> Result<Wanted> {
-    let mut schemas = Vec::from_iter(table.schemas_iter());
-    schemas.sort_by_key(|schema| {
-        (schema.schema_id() == table.current_schema_id(), schema.schema_id())
-    });
-    let found = schemas
-        .iter()
-        .rev()
-        .find_map(|schema| Some((schema, schema.as_struct().field_by_id(number)?)));
+fn compared(number: i32, table: &Table, mapping: Option<&[Mapped]>) -> Result<Wanted> {
+    let found = table.schemas.iter().rev().find_map(|it| Some((it, it.column(number)?)));
     let (schema, own) =
         found.ok_or_else(|| refused("equality deletes by a field inside a struct are"))?;
     let (field, id) = field(own, mapping)?;
     let mut wanted =
         Wanted::new(Column::new(field.name(), types::of_foreign(field.data_type())), Some(id));
-    if schema.schema_id() != table.current_schema_id() {
+    if schema.number != table.schema().number {
         // Another column may have its name by now, and a value in the listing.
         wanted.column.name = format!("{} (dropped)", field.name());
         wanted.listed_name = wanted.column.name.clone();

@@ -5,20 +5,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::new_null_array;
-use iceberg::spec::{
-    DataContentType, DataFile, DataFileFormat, Datum, Literal, Manifest, ManifestFile,
-    ManifestList, PartitionSpec, PrimitiveLiteral, TableMetadata, Transform, Type,
-};
 use parking_lot::Mutex;
 use viewmill_change::{Result, types};
 
-use super::types::{can_prune, primitive, value};
+use super::metadata::{Part, Table, Type};
+use super::records::{self, File, Holds, Listed};
+use super::types::{Literal, can_prune, primitive};
 use super::{Version, refused, unreadable, whole};
 use crate::deletes::PATH_FIELD;
 use crate::{Object, Stores};
 
 /// A partition, as the number of its spec and its values.
-pub(super) type Partition = (i32, Vec<Option<PrimitiveLiteral>>);
+pub(super) type Partition = (i32, Vec<Option<Literal>>);
 
 pub(super) struct Entry {
     pub object: Arc<Object>,
@@ -49,14 +47,14 @@ pub(crate) struct Manifests(Mutex<HashMap<(String, i32), Entries>>);
 impl Manifests {
     pub(super) fn entries(&self, version: &Version, stores: &Stores) -> Result<Entries> {
         let table = &version.metadata;
-        let Some(snapshot) = table.current_snapshot() else { return Ok(Vec::new()) };
-        let list = version.place(stores, snapshot.manifest_list())?;
-        let listed = ManifestList::parse_with_version(&whole(&list)?, table.format_version())
-            .map_err(|cause| unreadable(&list, cause))?;
+        let Some(list) = &table.manifest_list else { return Ok(Vec::new()) };
+        let list = version.place(stores, list)?;
+        let listed =
+            records::manifest_list(&whole(&list)?).map_err(|cause| unreadable(&list, cause))?;
         let mut known = self.0.lock().clone();
         let mut manifests = HashMap::new();
-        for manifest in listed.entries() {
-            let key = (manifest.manifest_path.clone(), table.current_schema_id());
+        for manifest in &listed {
+            let key = (manifest.path.clone(), table.schema().number);
             let entries = known.remove(&key).map_or_else(|| read(manifest, version, stores), Ok)?;
             manifests.insert(key, entries);
         }
@@ -67,70 +65,50 @@ impl Manifests {
     }
 }
 
-fn read(listed: &ManifestFile, version: &Version, stores: &Stores) -> Result<Entries> {
-    let place = version.place(stores, &listed.manifest_path)?;
-    let manifest =
-        Manifest::parse_avro(&whole(&place)?).map_err(|cause| unreadable(&place, cause))?;
-    let spec = manifest.metadata().partition_spec();
+fn read(listed: &Listed, version: &Version, stores: &Stores) -> Result<Entries> {
+    let place = version.place(stores, &listed.path)?;
+    let (parts, files) =
+        records::manifest(&whole(&place)?).map_err(|cause| unreadable(&place, cause))?;
+    // Version 1 of the format keeps a part that has been dropped, with this transform.
+    let is_partitioned = parts.iter().any(|part| part.transform != "void");
     let mut entries = Vec::new();
-    for entry in manifest.entries().iter().filter(|entry| entry.is_alive()) {
-        let file = entry.data_file();
-        let mut object =
-            Object::new(version.place(stores, file.file_path())?, file.file_size_in_bytes());
-        let content = content(file).map_err(|error| object.blame(error))?;
+    for file in files {
+        let mut object = Object::new(version.place(stores, &file.path)?, file.size);
+        let content = content(&file).map_err(|error| object.blame(error))?;
         if matches!(content, Content::Data) {
-            label(&mut object, file, spec, &version.metadata);
+            label(&mut object, &file, &parts, &version.metadata);
         }
-        let values =
-            file.partition().iter().map(|literal| literal?.as_primitive_literal().map(widest));
+        let values = file.partition.into_iter().map(|value| value.map(Literal::widest));
         entries.push(Arc::new(Entry {
             object: object.into(),
-            written: file.file_path().into(),
-            // A file that its own commit added has its manifest's number.
-            sequence: entry.sequence_number().unwrap_or(listed.sequence_number),
-            partition: (!spec.is_unpartitioned())
-                .then(|| (listed.partition_spec_id, values.collect())),
+            written: file.path,
+            sequence: file.sequence.unwrap_or(listed.sequence),
+            partition: is_partitioned.then(|| (listed.spec, values.collect())),
             content,
         }));
     }
     Ok(entries)
 }
 
-/// A partition is the same one after its column's type has been promoted.
-fn widest(literal: PrimitiveLiteral) -> PrimitiveLiteral {
-    match literal {
-        PrimitiveLiteral::Int(number) => PrimitiveLiteral::Long(number.into()),
-        PrimitiveLiteral::Float(number) => PrimitiveLiteral::Double(f64::from(number.0).into()),
-        other => other,
-    }
-}
-
-fn content(file: &DataFile) -> Result<Content> {
-    let is_encrypted = file.key_metadata().is_some_and(|key| !key.is_empty());
-    let format = Some(file.file_format()).filter(|_| !is_encrypted);
-    let vector =
-        file.content_offset().zip(file.content_size_in_bytes()).zip(file.referenced_data_file());
-    match (file.content_type(), format) {
-        (DataContentType::Data, Some(DataFileFormat::Parquet)) => Ok(Content::Data),
-        (DataContentType::PositionDeletes, Some(DataFileFormat::Puffin))
-            if let Some(((start @ 0.., length @ 1..), name)) = vector =>
+fn content(file: &File) -> Result<Content> {
+    match (file.holds, Some(file.format.as_str()).filter(|_| !file.is_encrypted)) {
+        (Holds::Data, Some("PARQUET")) => Ok(Content::Data),
+        (Holds::PositionDeletes, Some("PUFFIN"))
+            if let (Some((start @ 0.., length @ 1..)), Some(name)) =
+                (file.vector, &file.target) =>
         {
-            Ok(Content::Vector(start as u64..start as u64 + length as u64, name))
+            Ok(Content::Vector(start as u64..start as u64 + length as u64, name.clone()))
         }
-        (DataContentType::PositionDeletes, Some(DataFileFormat::Parquet)) => {
-            let bound = |bounds: &HashMap<i32, Datum>| match bounds.get(&PATH_FIELD)?.literal() {
-                PrimitiveLiteral::String(name) => Some(name.clone()),
-                _ => None,
+        (Holds::PositionDeletes, Some("PARQUET")) => {
+            let name = |bounds: &HashMap<i32, Vec<u8>>| {
+                String::from_utf8(bounds.get(&PATH_FIELD)?.clone()).ok()
             };
-            let only = file.referenced_data_file().map(|name| (name.clone(), name));
-            Ok(Content::Positions(
-                only.or(bound(file.lower_bounds()).zip(bound(file.upper_bounds()))),
-            ))
+            let [first, last] = file.bounds.each_ref().map(name);
+            let only = file.target.clone().map(|name| (name.clone(), name));
+            Ok(Content::Positions(only.or(first.zip(last))))
         }
-        (DataContentType::EqualityDeletes, Some(DataFileFormat::Parquet))
-            if let Some(mut numbers) =
-                file.equality_ids().filter(|numbers| !numbers.is_empty()) =>
-        {
+        (Holds::EqualityDeletes, Some("PARQUET")) if !file.compared.is_empty() => {
+            let mut numbers = file.compared.clone();
             numbers.sort_unstable();
             Ok(Content::Equalities(numbers))
         }
@@ -139,28 +117,26 @@ fn content(file: &DataFile) -> Result<Content> {
 }
 
 /// Gives a data file what its manifest says of the columns that the table is partitioned by.
-fn label(object: &mut Object, file: &DataFile, spec: &PartitionSpec, table: &TableMetadata) {
-    for (part, literal) in spec.fields().iter().zip(file.partition().iter()) {
-        let Some(source) = table.current_schema().as_struct().field_by_id(part.source_id) else {
+fn label(object: &mut Object, file: &File, parts: &[Part], table: &Table) {
+    for (part, literal) in parts.iter().zip(&file.partition) {
+        let Some(source) = part.source_id.and_then(|number| table.schema().column(number)) else {
             continue;
         };
-        let Type::Primitive(of) = &*source.field_type else { continue };
+        let Type::Named(of) = &source.kind else { continue };
         let name = source.name.to_lowercase();
         let own = match literal {
-            _ if part.transform != Transform::Identity => None,
-            Some(Literal::Primitive(literal)) => value(literal, of),
-            _ => Some(new_null_array(&types::of_foreign(&primitive(of)), 1)),
+            _ if part.transform != "identity" => None,
+            Some(literal) => literal.array(of),
+            None => primitive(of).map(|stored| new_null_array(&types::of_foreign(&stored), 1)),
         };
-        let bound = |bounds: &HashMap<i32, Datum>| {
-            let bound = bounds.get(&part.source_id)?;
-            value(bound.literal(), bound.data_type())
-        };
+        let bound =
+            |bounds: &HashMap<i32, Vec<u8>>| Literal::bound(bounds.get(&source.id)?, of)?.array(of);
         match own {
             Some(own) if can_prune(of) => object.values.push((name, own)),
             Some(own) => object.fallbacks.push((name, own)),
             None if can_prune(of) => {
-                let bounds = bound(file.lower_bounds()).zip(bound(file.upper_bounds()));
-                object.bounds.extend(bounds.map(|bounds| (name, bounds.into())));
+                let [least, greatest] = file.bounds.each_ref().map(bound);
+                object.bounds.extend(least.zip(greatest).map(|bounds| (name, bounds.into())));
             }
             None => {}
         }

@@ -1,18 +1,18 @@
-//! An Iceberg table's files, from its metadata and manifests. The library reads those, and the
-//! data files are read as any other Parquet, by their fields' numbers.
+//! An Iceberg table's files, from its metadata and manifests. The data files are read as any other
+//! Parquet, by their fields' numbers.
 
 mod catalog;
 mod current;
 mod files;
 mod manifests;
+mod metadata;
+mod records;
 mod types;
 
 use std::io::Read;
 use std::time::Instant;
 
 use arrow::datatypes::Schema;
-use iceberg::spec::TableMetadata;
-use serde::Deserialize;
 use serde_json::Value;
 use viewmill_change::{Code, Error, Result};
 
@@ -43,42 +43,10 @@ fn commit(uri: &str) -> i64 {
     number().unwrap_or(-1)
 }
 
-/// Says how the metadata breaks the specification, which the library does not.
-fn fault(metadata: &Value) -> Option<String> {
-    // Each is required from that version of the format on.
-    const OF_TABLE: [(&str, u64); 6] = [
-        ("location", 1),
-        ("table-uuid", 2),
-        ("last-sequence-number", 2),
-        ("schemas", 2),
-        ("partition-specs", 2),
-        ("next-row-id", 3),
-    ];
-    const OF_SNAPSHOT: [(&str, u64); 3] =
-        [("sequence-number", 2), ("manifest-list", 2), ("summary", 2)];
-    let version = metadata["format-version"].as_u64()?;
-    let lacking = |part: &Value, fields: &[(&'static str, u64)]| {
-        fields
-            .iter()
-            .find(|(name, since)| version >= *since && part[name].is_null())
-            .map(|(name, _)| *name)
-    };
-    let mut snapshots = metadata["snapshots"].as_array().into_iter().flatten();
-    if let Some(snapshot) = snapshots.clone().find(|it| !it["snapshot-id"].is_i64()) {
-        return Some(format!(
-            "the snapshot id {} is no signed 64-bit number",
-            snapshot["snapshot-id"]
-        ));
-    }
-    let name = lacking(metadata, &OF_TABLE)
-        .or_else(|| snapshots.find_map(|it| lacking(it, &OF_SNAPSHOT)))?;
-    Some(format!("it lacks \"{name}\", which version {version} of the format requires"))
-}
-
 /// One commit of a table, which is one metadata file and may hold several snapshots.
 pub(crate) struct Version {
     file: Place,
-    metadata: TableMetadata,
+    metadata: metadata::Table,
     /// No catalog says where the table is, so it may have been copied or moved since it was written.
     may_have_moved: bool,
 }
@@ -97,16 +65,14 @@ impl Version {
     }
 
     fn new(file: Place, json: &Value, may_have_moved: bool) -> Result<Self> {
-        match TableMetadata::deserialize(json) {
-            Ok(metadata) => Ok(Self { file, metadata, may_have_moved }),
-            Err(cause) => Err(unreadable(&file, fault(json).unwrap_or(cause.to_string()))),
-        }
+        let metadata = metadata::Table::new(json).map_err(|cause| unreadable(&file, cause))?;
+        Ok(Self { file, metadata, may_have_moved })
     }
 
     /// Where a file is that the metadata names by where the table was made.
     fn place(&self, stores: &Stores, uri: &str) -> Result<Place> {
         let own = self.file.uri();
-        let location = self.metadata.location().trim_start_matches("./").trim_end_matches('/');
+        let location = self.metadata.location.trim_start_matches("./").trim_end_matches('/');
         match (own.rsplit_once("/metadata/"), uri.trim_start_matches("./").strip_prefix(location)) {
             (Some((folder, _)), Some(rest)) if self.may_have_moved && rest.starts_with('/') => {
                 stores.place_within(&self.file, &format!("{folder}{rest}"))
@@ -124,22 +90,20 @@ impl Version {
     pub fn listing(&self, stores: &Stores, manifests: &Manifests) -> Result<Listing> {
         let taken = Instant::now();
         let table = &self.metadata;
-        let mapping = table.properties().get("schema.name-mapping.default");
+        let mapping = table.properties.get("schema.name-mapping.default");
         let mapping = mapping.map(|text| serde_json::from_str::<Vec<types::Mapped>>(text));
         let mapping = mapping.transpose().map_err(|cause| unreadable(&self.file, cause))?;
         let mut fields = Vec::new();
         let mut ids = Vec::new();
-        for own in table.current_schema().as_struct().fields() {
+        for own in &table.schema().fields {
             let (field, id) = types::field(own, mapping.as_deref())?;
             fields.push(field);
             ids.push(id);
         }
-        let parts = table.default_partition_spec().fields().iter();
-        let sources =
-            parts.filter_map(|part| ids.iter().find(|id| id.number == Some(part.source_id)));
+        let parts = table.partitioning.iter().filter_map(|part| part.source_id);
+        let sources = parts.filter_map(|part| ids.iter().find(|id| id.number == Some(part)));
         let partition_columns = sources.map(|id| id.name.clone()).collect();
-        let log = table.metadata_log().iter();
-        let earlier = log.filter_map(|entry| self.place(stores, &entry.metadata_file).ok());
+        let earlier = table.earlier_files.iter().filter_map(|file| self.place(stores, file).ok());
         let metadata_files = Vec::from_iter(earlier.chain([self.file.clone()]));
         let entries = manifests.entries(self, stores)?;
         let objects = files::with_deletes(&entries, table, mapping.as_deref())?;

@@ -110,6 +110,18 @@ impl Retractable {
         self.0.ends_with("_distinct")
     }
 
+    /// Whether a group's state stays small over rows that are never retracted, unless the call says
+    /// `DISTINCT`.
+    pub fn stays_small(&self) -> bool {
+        use Aggregate::*;
+        let aggregate = self.aggregate();
+        let adds_up =
+            matches!(aggregate, Count | CountIf | Sum | Avg | Variance { .. } | Regression(_));
+        let has_bits = matches!(aggregate, BitAnd | BitOr | BitXor | BoolAnd | BoolOr);
+        !self.is_distinct()
+            && (adds_up || has_bits || matches!(aggregate, Min | Max | MinBy | MaxBy))
+    }
+
     /// The call on input columns `0..`, given the value of each argument that is a constant.
     pub fn call(
         &self,

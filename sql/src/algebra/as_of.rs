@@ -2,8 +2,8 @@
 //! match is the next right row among those with its keys.
 
 use arrow::datatypes::DataType;
-use datafusion::common::{Column, DFSchema};
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, SortExpr, lit};
+use datafusion_common::{Column, DFSchema};
+use datafusion_expr::{Expr, LogicalPlan, Operator, SortExpr, lit};
 use viewmill_change::types;
 use viewmill_plan::AS_OF;
 

@@ -1,7 +1,7 @@
 //! A planned expression for a message, close to how it was written.
 
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::Expr;
+use datafusion_common::ScalarValue;
+use datafusion_expr::Expr;
 
 pub(crate) fn display(expr: &Expr) -> String {
     let list = |exprs: &[Expr]| Vec::from_iter(exprs.iter().map(display)).join(", ");

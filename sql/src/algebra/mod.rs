@@ -16,7 +16,7 @@ mod properties;
 mod recursion;
 mod steps;
 
-use datafusion::common::Column;
+use datafusion_common::Column;
 
 pub(crate) use as_of::AsOf;
 pub(crate) use display::display;

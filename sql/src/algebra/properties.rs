@@ -1,10 +1,10 @@
 //! What can be asked of a bound expression or plan.
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema};
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Volatility, WindowFunctionDefinition};
+use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion_common::{Column, DFSchema};
+use datafusion_expr::utils::split_conjunction;
+use datafusion_expr::{Expr, LogicalPlan, Operator, Volatility, WindowFunctionDefinition};
 use viewmill_change::{Code, Result};
 use viewmill_plan::function::{Applied, Over};
 

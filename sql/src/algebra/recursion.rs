@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
-use datafusion::common::{Column, TableReference};
-use datafusion::datasource::cte_worktable::CteWorkTable;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{LogicalPlan, RecursiveQuery, TableScanBuilder};
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion_common::{Column, TableReference};
+use datafusion_expr::{LogicalPlan, RecursiveQuery, TableScanBuilder, TableSource};
 use viewmill_change::{Result, types};
 use viewmill_plan::from_datafusion;
 
@@ -40,7 +38,16 @@ pub(crate) fn work_table(name: &str, types: &[DataType]) -> Result<LogicalPlan> 
     let schema = types::schema(
         types.iter().enumerate().map(|(at, data_type)| (format!("c{at}"), data_type.clone())),
     );
-    let source = provider_as_source(Arc::new(CteWorkTable::new(name, schema)));
+    let source = Arc::new(LastRound(schema));
     let scan = TableScanBuilder::new(TableReference::bare(name), source).build();
     scan.map(LogicalPlan::TableScan).map_err(from_datafusion)
+}
+
+/// What a scan reads that has the name of its recursive query.
+struct LastRound(SchemaRef);
+
+impl TableSource for LastRound {
+    fn schema(&self) -> SchemaRef {
+        self.0.clone()
+    }
 }

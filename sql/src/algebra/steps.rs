@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema, DFSchemaRef, NullEquality, UnnestOptions};
-use datafusion::logical_expr::{
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::{Column, DFSchema, DFSchemaRef, NullEquality, UnnestOptions};
+use datafusion_expr::{
     Aggregate, EmptyRelation, Expr, Filter, GroupingSet, Join, JoinConstraint, JoinType, Limit,
     LogicalPlan, Projection, Sort, SortExpr, Subquery, SubqueryAlias, Union, Unnest, Window, lit,
 };
@@ -306,7 +306,7 @@ pub(crate) fn limit(input: LogicalPlan, skip: Option<Expr>, fetch: Option<Expr>)
 
 /// `input`, unchanged but for a mark that later rules look for.
 pub(crate) fn marked(input: LogicalPlan, mark: &str) -> LogicalPlan {
-    let alias = datafusion::common::TableReference::bare(mark);
+    let alias = datafusion_common::TableReference::bare(mark);
     let mut step = SubqueryAlias::try_new(Arc::new(one_row()), alias).expect("it has no columns");
     step.schema = input.schema().clone();
     step.input = Arc::new(input);

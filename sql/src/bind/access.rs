@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::common::Span;
-use datafusion::logical_expr::{Expr, lit};
+use datafusion_common::{Location, Span};
+use datafusion_expr::{Expr, lit};
 use viewmill_change::{Code, Error, Result, types};
 
 use super::expression::expression;
@@ -18,8 +18,11 @@ use crate::{algebra, template, unsupported};
 /// A column as a value, for a query that is `depth` levels inside the one that has it.
 pub(super) fn column_value(named: &Named, depth: usize, word: Option<&Ident>) -> Typed {
     let mut column = named.column.clone();
-    if let Some(span) = word.and_then(|word| Span::try_from_sqlparser_span(word.span)) {
-        column.spans_mut().add_span(span);
+    // A word that was not written has no place, which is spelt as line 0.
+    if let Some(span) = word.map(|word| word.span).filter(|span| span.start.line > 0) {
+        let [start, end] =
+            [span.start, span.end].map(|at| Location { line: at.line, column: at.column });
+        column.spans_mut().add_span(Span::new(start, end));
     }
     let expr = match depth {
         0 => Expr::Column(column),

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::common::{Column, ScalarValue};
-use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
-use datafusion::logical_expr::{Expr, SortExpr};
+use datafusion_common::{Column, ScalarValue};
+use datafusion_expr::expr::{AggregateFunction, NullTreatment};
+use datafusion_expr::{Expr, SortExpr};
 use viewmill_change::{Code, Result};
 use viewmill_plan::Aggregate;
 use viewmill_plan::catalog::{Typing, converts_implicitly};
@@ -140,7 +140,7 @@ pub(super) fn typed_arguments(
         }
         args.push(Typed::literal(1i64));
     } else if name == "string_agg" && args.len() == 1 {
-        args.push(Typed::new(datafusion::logical_expr::lit(","), DataType::Null));
+        args.push(Typed::new(datafusion_expr::lit(","), DataType::Null));
     }
     let typing = match Retractable::named(name) {
         Some(aggregate) => aggregate.typing(&Vec::from_iter(args.iter().map(Typed::given))),

@@ -1,7 +1,7 @@
 //! A call, which is of a scalar function, a set-returning function, an aggregate or a window function.
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::{Expr, Volatility, lit};
+use datafusion_expr::{Expr, Volatility, lit};
 use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Error, Result};
 use viewmill_plan::catalog::{self, Function, Typing};

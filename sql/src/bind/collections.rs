@@ -1,8 +1,8 @@
 //! What gathers rows into one value by way of `array_agg`, and so is kept exact as that is.
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{Expr, lit};
+use datafusion_expr::expr::AggregateFunction;
+use datafusion_expr::{Expr, lit};
 use viewmill_change::{Code, Result, types};
 
 use super::typed::Typed;

@@ -1,9 +1,9 @@
 //! Comparisons of values and of rows, with each other, with lists and arrays, and with subqueries.
 
 use arrow::datatypes::DataType;
-use datafusion::common::Column;
-use datafusion::logical_expr::expr::{SetComparison, SetQuantifier};
-use datafusion::logical_expr::{Between, Expr, Operator, lit};
+use datafusion_common::Column;
+use datafusion_expr::expr::{SetComparison, SetQuantifier};
+use datafusion_expr::{Between, Expr, Operator, lit};
 use viewmill_change::{Code, Result, types};
 use viewmill_plan::catalog::common_type;
 

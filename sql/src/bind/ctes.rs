@@ -1,7 +1,7 @@
 //! `WITH`. A CTE is bound once, where it is defined, and its plan is written out wherever it is read.
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::{JoinType, LogicalPlan, Volatility};
+use datafusion_expr::{JoinType, LogicalPlan, Volatility};
 use viewmill_change::{Code, Result, types};
 
 use super::select::Ending;

@@ -1,7 +1,7 @@
 //! The forms over dates and times whose arguments are not all values: BigQuery's, and `OVERLAPS`.
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::{Expr, Operator, lit};
+use datafusion_expr::{Expr, Operator, lit};
 use viewmill_change::zone::Zone;
 use viewmill_change::{Code, DAY_MICROS, Result, types};
 use viewmill_plan::catalog::Period;
@@ -181,7 +181,7 @@ fn on_a_day(binder: &mut Binder, value: Typed) -> Result<Typed> {
     if value.data_type != types::TIME {
         return Ok(value);
     }
-    let day = Typed::literal(datafusion::common::ScalarValue::Date32(Some(0)));
+    let day = Typed::literal(datafusion_common::ScalarValue::Date32(Some(0)));
     operators::operator(binder, "+", "__add", vec![day, value])
 }
 

@@ -1,8 +1,8 @@
 //! Binds an expression, by handing each kind of node to the file that knows it.
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::expr::Exists;
-use datafusion::logical_expr::{Case, Expr, LogicalPlan, Operator, lit};
+use datafusion_expr::expr::Exists;
+use datafusion_expr::{Case, Expr, LogicalPlan, Operator, lit};
 use viewmill_change::text::shortened;
 use viewmill_change::{Code, Result};
 
@@ -271,7 +271,7 @@ fn is_truth(
     is_negated: bool,
 ) -> Result<Typed> {
     let op = if is_negated { Operator::IsDistinctFrom } else { Operator::IsNotDistinctFrom };
-    let truth = lit(datafusion::common::ScalarValue::Boolean(truth));
+    let truth = lit(datafusion_common::ScalarValue::Boolean(truth));
     Ok(Typed::test(algebra::compared(test(binder, value, "IS")?, op, truth)))
 }
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use datafusion::logical_expr::{JoinType, LogicalPlan};
+use datafusion_expr::{JoinType, LogicalPlan};
 use viewmill_change::{Code, Result};
 
 use super::scope::Scope;

@@ -1,9 +1,9 @@
 //! `GROUP BY`: its keys and sets, and what an expression may read once the rows are grouped.
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchemaRef};
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, lit};
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_common::{Column, DFSchemaRef};
+use datafusion_expr::{Aggregate, Expr, LogicalPlan, lit};
 use viewmill_change::{Code, Error, Result};
 use viewmill_plan::{from_datafusion, to_datafusion};
 

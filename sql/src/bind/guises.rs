@@ -1,7 +1,7 @@
 //! Casts to `regclass` and the other [`Guise`]s, and from those to text.
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::lit;
+use datafusion_expr::lit;
 use viewmill_change::{Result, types};
 
 use super::expression::expression;

@@ -1,6 +1,6 @@
 //! The select list: its stars, and the names of its columns.
 
-use datafusion::logical_expr::Expr;
+use datafusion_expr::Expr;
 use viewmill_change::{Code, Result, types};
 
 use super::expression::{expression, trim_name};

@@ -1,7 +1,7 @@
 //! Joins. Under `USING` and `NATURAL`, each pair of join columns becomes one for a bare name and for
 //! `*`, while each table keeps its own under its name.
 
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator};
+use datafusion_expr::{Expr, JoinType, LogicalPlan, Operator};
 use viewmill_change::{Code, Result};
 
 use super::comparisons::comparable;

@@ -38,8 +38,8 @@ mod windows;
 use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::DataType;
-use datafusion::common::Column;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion_common::Column;
+use datafusion_expr::{Expr, LogicalPlan};
 use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Error, RelationId, Result};
 use viewmill_plan::SortKey;

@@ -1,7 +1,7 @@
 //! Operators, each of which is a call of an entry in the catalog.
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::Operator;
+use datafusion_expr::Operator;
 use viewmill_change::{Code, Error, Result, types};
 use viewmill_plan::catalog::{Given, resolve};
 

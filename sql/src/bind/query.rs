@@ -1,6 +1,6 @@
 //! A whole query: its `WITH`, its body, and what follows that.
 
-use datafusion::logical_expr::{LogicalPlan, Values, Volatility};
+use datafusion_expr::{LogicalPlan, Values, Volatility};
 use viewmill_change::{Code, Result};
 
 use super::expression::expressions;

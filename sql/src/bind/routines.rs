@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::logical_expr::Expr;
+use datafusion_expr::Expr;
 use viewmill_change::{Code, Error, RelationId, Result, can_cast, types};
 use viewmill_plan::catalog::converts_implicitly;
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::{Column, DFSchema};
+use datafusion_common::{Column, DFSchema};
 use viewmill_change::{Code, Error, Result};
 
 use super::at_word;

@@ -1,8 +1,8 @@
 //! One `SELECT`, whose steps are in SQL's order: `FROM`, `WHERE`, `GROUP BY`, `HAVING`, window
 //! functions, `QUALIFY`, set-returning functions, the select list, `DISTINCT`, `ORDER BY` and `LIMIT`.
 
-use datafusion::common::Column;
-use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
+use datafusion_common::Column;
+use datafusion_expr::{Expr, LogicalPlan, SortExpr};
 use viewmill_change::{Code, Result};
 use viewmill_plan::SortKey;
 

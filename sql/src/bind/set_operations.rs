@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::Column;
-use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use datafusion_common::Column;
+use datafusion_expr::{Expr, LogicalPlan, lit};
 use viewmill_change::{Code, Result, types};
 
 use super::typed::{Typed, converted, shared_type};
@@ -96,7 +96,7 @@ fn by_name(binder: &mut Binder, side: Bound, names: &[String]) -> Bound {
         let value = position.map_or(algebra::null(&DataType::Utf8), |at| values[at].expr.clone());
         outputs.push((value, binder.names.column(name)));
         untyped.push(
-            position.map_or(Some(Typed::literal(datafusion::common::ScalarValue::Null)), |at| {
+            position.map_or(Some(Typed::literal(datafusion_common::ScalarValue::Null)), |at| {
                 side.untyped[at].clone()
             }),
         );

@@ -1,7 +1,7 @@
 //! Functions in `FROM`. Each is computed as arrays, which are unnested side by side.
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::logical_expr::lit;
+use datafusion_expr::lit;
 use viewmill_change::{Code, Result, types};
 use viewmill_plan::catalog;
 

@@ -2,8 +2,8 @@
 //! them, with `window_start` and `window_end`.
 
 use arrow::datatypes::DataType;
-use datafusion::common::{Column, ScalarValue};
-use datafusion::logical_expr::{LogicalPlan, lit};
+use datafusion_common::{Column, ScalarValue};
+use datafusion_expr::{LogicalPlan, lit};
 use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Error, Result, types};
 use viewmill_plan::catalog::{converts_implicitly, interval};

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::expr::Placeholder;
-use datafusion::logical_expr::{Expr, lit};
+use datafusion_common::ScalarValue;
+use datafusion_expr::expr::Placeholder;
+use datafusion_expr::{Expr, lit};
 use viewmill_change::{Code, Error, Result, cast_in, types};
 use viewmill_plan::catalog::{Given, Typing, common_type, named};
 use viewmill_plan::from_datafusion;

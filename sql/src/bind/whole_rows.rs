@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::lit;
+use datafusion_expr::lit;
 use viewmill_change::Result;
 
 use super::from::Source;

@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::expr::WindowFunctionParams;
-use datafusion::logical_expr::{
-    Expr, LogicalPlan, WindowFrame, WindowFrameBound, WindowFrameUnits,
-};
+use datafusion_common::ScalarValue;
+use datafusion_expr::expr::WindowFunctionParams;
+use datafusion_expr::{Expr, LogicalPlan, WindowFrame, WindowFrameBound, WindowFrameUnits};
 use viewmill_change::zone::Zone;
 use viewmill_change::{Code, Result, types};
 use viewmill_plan::catalog::{common_type, converts_implicitly, literal_type};
@@ -167,7 +165,11 @@ fn frame(
             WindowFrameBound::CurrentRow,
         ));
     };
-    let units = WindowFrameUnits::from(*units);
+    let units = match units {
+        ast::WindowFrameUnits::Rows => WindowFrameUnits::Rows,
+        ast::WindowFrameUnits::Range => WindowFrameUnits::Range,
+        ast::WindowFrameUnits::Groups => WindowFrameUnits::Groups,
+    };
     let end_bound = end_bound.as_ref().unwrap_or(&CurrentRow);
     let is_backward = matches!(
         (start_bound, end_bound),

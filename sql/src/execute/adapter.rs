@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::{Column, DFSchema, NullEquality};
-use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
-use datafusion::logical_expr::{
+use datafusion_common::{Column, DFSchema, NullEquality, TableReference};
+use datafusion_expr::expr::{WindowFunction, WindowFunctionParams};
+use datafusion_expr::{
     Aggregate, Expr, Filter, Join, JoinType, LogicalPlan, ScalarUDF, Sort, Window,
     WindowFrameUnits, WindowUDF, lit,
 };
@@ -131,7 +131,8 @@ impl Adapter<'_> {
             test = as_call(test, &both, Scalar::test)?;
         }
         // DataFusion gives the column of a mark this name, whatever the plan says.
-        let given_mark = mark.as_ref().map(|_| Column::new(Some(self.names.name("join")), "mark"));
+        let named = |_| Column::new(Some(TableReference::bare(self.names.name("join"))), "mark");
+        let given_mark = mark.map(named);
         let mut joined =
             algebra::join_with(left, right, (kind, given_mark.clone()), keys, vec![test]);
         if let LogicalPlan::Join(join) = &mut joined
@@ -165,7 +166,7 @@ impl Adapter<'_> {
                 args.push(self.column(value.clone(), &mut more));
                 Ok(args.len() - 1)
             })?;
-            let key = |(key, column): (&datafusion::logical_expr::SortExpr, usize)| SortKey {
+            let key = |(key, column): (&datafusion_expr::SortExpr, usize)| SortKey {
                 column,
                 descending: !key.asc,
                 nulls_first: key.nulls_first,

@@ -1,65 +1,30 @@
 //! A union that reads its inputs one after the other, so that `UNION ALL` gives rows in the order in
-//! which it was written, and every step of a plan has one partition.
+//! which it was written.
 
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::Result;
-use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::union::UnionExec;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
-};
+use arrow::datatypes::SchemaRef;
+use datafusion_common::Result;
+use datafusion_common::tree_node::TreeNodeRecursion;
+use datafusion_execution::{SendableRecordBatchStream, TaskContext};
+use datafusion_physical_expr::PhysicalExpr;
+use datafusion_physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion_physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt};
 
-/// Puts a [`Chained`] in the place of each of DataFusion's unions.
-#[derive(Debug)]
-pub(super) struct ChainUnions;
-
-impl PhysicalOptimizerRule for ChainUnions {
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        _: &ConfigOptions,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let chain =
-            |step: Arc<dyn ExecutionPlan>| {
-                if step.downcast_ref::<UnionExec>().is_none() {
-                    return Ok(Transformed::no(step));
-                }
-                let properties = PlanProperties::new(
-                    EquivalenceProperties::new(step.schema()),
-                    Partitioning::UnknownPartitioning(1),
-                    EmissionType::Incremental,
-                    Boundedness::Bounded,
-                );
-                let inputs = step.children().into_iter().cloned().collect();
-                Ok(Transformed::yes(
-                    Arc::new(Chained { inputs, properties: Arc::new(properties) }) as _
-                ))
-            };
-        Ok(plan.transform_up(chain)?.data)
-    }
-
-    fn name(&self) -> &str {
-        "ChainUnions"
-    }
-
-    fn schema_check(&self) -> bool {
-        false
-    }
-}
+use crate::supply::plain_properties;
 
 #[derive(Debug)]
-struct Chained {
+pub(super) struct Chained {
     inputs: Vec<Arc<dyn ExecutionPlan>>,
     properties: Arc<PlanProperties>,
+}
+
+impl Chained {
+    pub fn new(schema: SchemaRef, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Self {
+        Self { inputs, properties: plain_properties(schema, 1) }
+    }
 }
 
 impl DisplayAs for Chained {

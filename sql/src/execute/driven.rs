@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use arrow::array::new_empty_array;
-use datafusion::common::Column;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, TableScan};
+use datafusion_common::Column;
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, TableScan};
 use viewmill_change::{BATCH_ROWS, ChangeBatch, RelationId, Result, convert_or_null};
 use viewmill_plan::{from_datafusion, to_datafusion};
 

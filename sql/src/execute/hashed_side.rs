@@ -4,13 +4,10 @@
 
 use std::sync::Arc;
 
-use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{JoinType, Result};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion_common::{JoinType, Result};
+use datafusion_physical_plan::ExecutionPlan;
+use datafusion_physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion_physical_plan::projection::ProjectionExec;
 
 use crate::supply::Supplied;
 
@@ -18,9 +15,6 @@ use crate::supply::Supplied;
 const SMALL_BYTES: usize = 8 << 20;
 /// How many times the bytes of the right side the left must have.
 const MIN_RATIO: usize = 4;
-
-#[derive(Debug)]
-pub(super) struct HashSmallerSide;
 
 /// The bytes that `plan` reads, if it reads one relation and they are known.
 fn read_bytes(plan: &dyn ExecutionPlan) -> Option<usize> {
@@ -54,26 +48,9 @@ fn is_better_turned(join: &HashJoinExec) -> bool {
     can_turn && is_sure && known_bytes(left) > SMALL_BYTES.max(MIN_RATIO * right)
 }
 
-impl PhysicalOptimizerRule for HashSmallerSide {
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        _: &ConfigOptions,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let turn = |step: Arc<dyn ExecutionPlan>| match step.downcast_ref::<HashJoinExec>() {
-            Some(join) if is_better_turned(join) => {
-                join.swap_inputs(PartitionMode::CollectLeft).map(Transformed::yes)
-            }
-            _ => Ok(Transformed::no(step)),
-        };
-        Ok(plan.transform_up(turn)?.data)
-    }
-
-    fn name(&self) -> &str {
-        "HashSmallerSide"
-    }
-
-    fn schema_check(&self) -> bool {
-        false
+pub(super) fn with_smaller_side_hashed(join: HashJoinExec) -> Result<Arc<dyn ExecutionPlan>> {
+    match is_better_turned(&join) {
+        true => join.swap_inputs(PartitionMode::CollectLeft),
+        false => Ok(Arc::new(join)),
     }
 }

@@ -1,31 +1,30 @@
 //! Runs a query once. All its rows are fetched in one call, so that they are of one epoch, and
-//! DataFusion's operators then work on them, on the caller's thread.
+//! DataFusion's operators then work on them.
 
 mod adapter;
 mod chained;
 mod direct;
 mod driven;
+mod gathered;
 mod hashed_side;
+mod operators;
 mod pool;
 mod scan;
 mod series;
+mod spread;
 mod threads;
 mod watching;
 
-use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::ArrayRef;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate;
-use datafusion::physical_optimizer::join_selection::JoinSelection;
-use datafusion::physical_plan::execute_stream;
-use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
-use datafusion::prelude::SessionConfig;
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_execution::TaskContext;
+use datafusion_execution::config::SessionConfig;
+use datafusion_execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion_execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion_expr::LogicalPlan;
+use datafusion_physical_plan::execute_stream;
 use futures::TryStreamExt;
 use viewmill_change::{
     BATCH_BYTES, BATCH_ROWS, ChangeBatch, Code, Error, RelationId, Result, rows_that_fit,
@@ -38,6 +37,7 @@ use crate::supply::{Opener, Supply};
 pub(crate) use direct::Direct;
 pub(crate) use scan::scans;
 pub use scan::{Fetch, Scan};
+use spread::Spreader;
 use threads::{SortThreads, block_on};
 
 /// What one running of a query is given.
@@ -87,53 +87,42 @@ impl Run<'_> {
     }
 }
 
-static STATE: LazyLock<SessionState> = LazyLock::new(|| {
-    // One partition keeps rows in their stored order, and a short query cheap to plan.
-    let config =
-        SessionConfig::from(viewmill_plan::settings().as_ref().clone()).with_target_partitions(1);
-    let runtime = RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(pool::Pool::default()))
-        .with_disk_manager_builder(
-            DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled),
-        );
-    // The first of DataFusion's rules settles how a join is run, and the second makes
-    // one step of an aggregate's two. Neither moves or changes an expression.
-    SessionStateBuilder::new()
-        .with_config(config)
-        .with_runtime_env(runtime.build_arc().expect("it opens nothing"))
-        .with_physical_optimizer_rules(vec![
-            Arc::new(chained::ChainUnions),
-            Arc::new(JoinSelection::new()),
-            Arc::new(hashed_side::HashSmallerSide),
-            Arc::new(CombinePartialFinalAggregate::new()),
-            Arc::new(watching::WatchOperators),
-        ])
-        .build()
-});
+/// What operators that make batches of so many `rows` run under.
+fn context(rows: usize) -> Arc<TaskContext> {
+    static RUNTIME: LazyLock<Arc<RuntimeEnv>> = LazyLock::new(|| {
+        let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool::Pool::default()));
+        runtime.with_disk_manager_builder(no_disk).build_arc().expect("it opens nothing")
+    });
+    static USUAL: LazyLock<Arc<TaskContext>> = LazyLock::new(|| made(BATCH_ROWS));
+    fn made(rows: usize) -> Arc<TaskContext> {
+        let config = SessionConfig::from(viewmill_plan::settings().as_ref().clone());
+        let context = TaskContext::default().with_session_config(config.with_batch_size(rows));
+        Arc::new(context.with_runtime(RUNTIME.clone()))
+    }
+    if rows == BATCH_ROWS { USUAL.clone() } else { made(rows) }
+}
 
 /// DataFusion cuts batches only by rows, so it is told fewer where the `fetched` rows are wide.
-fn state_for(fetched: &[Vec<ChangeBatch>]) -> Cow<'static, SessionState> {
+fn batch_rows(fetched: &[Vec<ChangeBatch>]) -> usize {
     let row_bytes = |batches: &Vec<ChangeBatch>| {
         let rows: usize = batches.iter().map(ChangeBatch::len).sum();
         let bytes: usize = batches.iter().map(ChangeBatch::bytes).sum();
         if bytes > BATCH_BYTES { bytes / rows } else { 0 }
     };
-    let rows = rows_that_fit(fetched.iter().map(row_bytes).sum());
-    if rows == BATCH_ROWS {
-        return Cow::Borrowed(&STATE);
-    }
-    let mut state = STATE.clone();
-    *state.config_mut() = STATE.config().clone().with_batch_size(rows);
-    Cow::Owned(state)
+    rows_that_fit(fetched.iter().map(row_bytes).sum())
 }
 
-/// Runs one-off queries, each on its caller's thread, whose stack must have room to plan it.
-pub struct Executor(SortThreads);
+/// Runs one-off queries. The caller's stack must have room to plan one.
+pub struct Executor {
+    sort_threads: SortThreads,
+    threads: usize,
+}
 
 impl Executor {
-    /// A large sort is helped by up to `workers` threads.
-    pub fn new(workers: usize) -> Result<Self> {
-        SortThreads::new(workers).map(Self)
+    /// Work on many rows is spread over up to so many `threads`.
+    pub fn new(threads: usize) -> Result<Self> {
+        Ok(Self { sort_threads: SortThreads::new(threads)?, threads })
     }
 
     pub(crate) fn run(
@@ -152,7 +141,7 @@ impl Executor {
         let scans = scans(&plan);
         let opened = scans.iter().map(run.open).collect::<Result<Vec<_>>>()?;
         let fetched = fetch(&scans)?;
-        let state = state_for(&fetched);
+        let batch_rows = batch_rows(&fetched);
         let mut fetched = fetched
             .into_iter()
             .zip(opened)
@@ -166,24 +155,28 @@ impl Executor {
                 other => Transformed::no(other),
             })
         });
-        let plan = adapter::adapt(plan.map_err(from_datafusion)?.data, run.watch)?;
+        let plan = plan.map_err(from_datafusion)?.data;
+        let is_spread =
+            self.threads > 1 && !spread::needs_session(&plan).map_err(from_datafusion)?;
+        let plan = adapter::adapt(plan, run.watch)?;
+        let start = || {
+            let mut operator = operators::operators(&plan, batch_rows)?;
+            if is_spread {
+                operator =
+                    Spreader { threads: self.threads, memory: run.memory }.spread(operator)?;
+            }
+            execute_stream(watching::watch_operators(operator)?, context(batch_rows))
+        };
+        let result = async {
+            let mut batches = start().map_err(from_datafusion)?;
+            let (mut result, mut bytes) = (Vec::new(), 0);
+            while let Some(rows) = batches.try_next().await.map_err(from_datafusion)? {
+                run.gather(ChangeBatch::inserts(&rows), &mut result, &mut bytes)?;
+            }
+            Ok(result)
+        };
         let sorts = plan.exists(|step| Ok(matches!(step, LogicalPlan::Sort(_))));
-        let compute = || Error::catch(|| run.compute(|| block_on(batches(plan, &state, run))?));
-        if sorts.map_err(from_datafusion)? { self.0.lend(compute) } else { compute() }
+        let compute = || Error::catch(|| run.compute(|| block_on(result)?));
+        if sorts.map_err(from_datafusion)? { self.sort_threads.lend(compute) } else { compute() }
     }
-}
-
-async fn batches(
-    plan: LogicalPlan,
-    state: &SessionState,
-    run: &Run<'_>,
-) -> Result<Vec<ChangeBatch>> {
-    let physical = DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await;
-    let batches = physical.and_then(|physical| execute_stream(physical, state.task_ctx()));
-    let mut batches = batches.map_err(from_datafusion)?;
-    let (mut result, mut bytes) = (Vec::new(), 0);
-    while let Some(rows) = batches.try_next().await.map_err(from_datafusion)? {
-        run.gather(ChangeBatch::inserts(&rows), &mut result, &mut bytes)?;
-    }
-    Ok(result)
 }

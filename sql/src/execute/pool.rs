@@ -4,8 +4,8 @@
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::common::Result;
-use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
+use datafusion_common::Result;
+use datafusion_execution::memory_pool::{MemoryPool, MemoryReservation};
 use viewmill_plan::{make_room, to_datafusion};
 
 #[derive(Debug, Default)]

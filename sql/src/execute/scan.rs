@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+use datafusion_expr::{Expr, LogicalPlan, TableScan};
 use viewmill_change::{ChangeBatch, RelationId, Result};
 use viewmill_plan::GroupPart;
 
@@ -83,6 +82,6 @@ fn list_scans(plan: &LogicalPlan, filter: Option<&Expr>, scans: &mut Vec<Scan>) 
 
 /// `scan`, reading `rows`, which have its columns.
 pub(super) fn filled(scan: TableScan, relation: Relation, rows: Supply) -> LogicalPlan {
-    let source = provider_as_source(Arc::new(Provider { relation, parts: None, rows: Some(rows) }));
+    let source = Arc::new(Provider { relation, parts: None, rows: Some(rows) });
     LogicalPlan::TableScan(TableScan { source, ..scan })
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, LogicalPlan, Unnest};
+use datafusion_common::ScalarValue;
+use datafusion_expr::{Expr, LogicalPlan, Unnest};
 use viewmill_change::{ChangeBatch, convert};
 
 use crate::algebra::bare;

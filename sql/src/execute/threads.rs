@@ -1,8 +1,7 @@
-//! The threads that a query runs on. Its operators run on its caller's, so that no query waits for
-//! another, and none goes on computing once its caller has left.
+//! A query's operators are driven by its caller's thread, so that no query waits for another.
 //!
-//! Only a sort hands out work: DataFusion sorts the runs of a large one as tasks, and merges them. A
-//! query that sorts borrows a few threads for that, which it shares with no other.
+//! DataFusion sorts the runs of a large sort as tasks, and merges them. A query that sorts borrows a
+//! few threads for that, which it shares with no other.
 
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

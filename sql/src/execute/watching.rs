@@ -10,47 +10,28 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Schema};
-use datafusion::common::Result;
-use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion_common::Result;
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_execution::{SendableRecordBatchStream, TaskContext};
+use datafusion_expr::ColumnarValue;
+use datafusion_physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion_physical_plan::joins::HashJoinExec;
+use datafusion_physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion_physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::StreamExt;
 use viewmill_plan::{check_watch, to_datafusion};
 
-/// Puts each operator in a [`Watched`]. It must be the last rule, as it hides them from the others.
-#[derive(Debug)]
-pub(super) struct WatchOperators;
-
-impl PhysicalOptimizerRule for WatchOperators {
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        _: &ConfigOptions,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let watch = |mut step: Arc<dyn ExecutionPlan>| {
-            if let Some(join) = step.downcast_ref::<HashJoinExec>() {
-                let mut keys = join.on().to_vec();
-                keys[0].0 = Arc::new(WatchedKey([keys[0].0.clone()]));
-                step = join.builder().with_on(keys).build_exec()?;
-            }
-            Ok(Transformed::yes(Arc::new(Watched::new(step)) as Arc<dyn ExecutionPlan>))
-        };
-        Ok(plan.transform_up(watch)?.data)
-    }
-
-    fn name(&self) -> &str {
-        "WatchOperators"
-    }
-
-    fn schema_check(&self) -> bool {
-        false
-    }
+/// Puts each operator in a [`Watched`]. It must be the last change to a plan, as it hides them.
+pub(super) fn watch_operators(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    let watch = |mut step: Arc<dyn ExecutionPlan>| {
+        if let Some(join) = step.downcast_ref::<HashJoinExec>() {
+            let mut keys = join.on().to_vec();
+            keys[0].0 = Arc::new(WatchedKey([keys[0].0.clone()]));
+            step = join.builder().with_on(keys).build_exec()?;
+        }
+        Ok(Transformed::yes(Arc::new(Watched::new(step)) as Arc<dyn ExecutionPlan>))
+    };
+    Ok(plan.transform_up(watch)?.data)
 }
 
 /// Gives its operator's batches as they are, until the watch fails.

@@ -1,9 +1,9 @@
 //! `GROUP BY`. Each grouping set is an aggregate of its own over the one shared input.
 
-use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::expr::NullTreatment;
-use datafusion::logical_expr::utils::grouping_set_to_exprlist;
-use datafusion::logical_expr::{Aggregate, Expr, GroupingSet};
+use datafusion_common::{DFSchema, ScalarValue};
+use datafusion_expr::expr::NullTreatment;
+use datafusion_expr::utils::grouping_set_to_exprlist;
+use datafusion_expr::{Aggregate, Expr, GroupingSet};
 use viewmill_change::{Result, types};
 use viewmill_plan::function::Retractable;
 use viewmill_plan::{Call, Grouping, Node, Plan, Scalar, Step, from_datafusion};
@@ -77,7 +77,7 @@ fn call(expr: &Expr, columns: &mut Columns) -> Result<Call> {
     let Some(function) = Retractable::named(name) else {
         return Err(refusal(format!("the aggregate {}", name.to_uppercase())).naming(name));
     };
-    let datafusion::logical_expr::expr::AggregateFunctionParams {
+    let datafusion_expr::expr::AggregateFunctionParams {
         args,
         distinct,
         filter,

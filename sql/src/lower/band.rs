@@ -1,8 +1,8 @@
 //! Finds among a join's tests a value of one side that must be between two bounds of the other.
 
 use arrow::datatypes::DataType;
-use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Expr, Operator, Volatility};
+use datafusion_common::DFSchema;
+use datafusion_expr::{Expr, Operator, Volatility};
 use viewmill_change::Result;
 use viewmill_plan::{Band, Scalar};
 

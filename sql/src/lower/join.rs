@@ -1,7 +1,7 @@
 //! Joins. Every equality between the two sides is a key, and each side stores a column once.
 
-use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Expr, Join, JoinType};
+use datafusion_common::DFSchema;
+use datafusion_expr::{Expr, Join, JoinType};
 use viewmill_change::Result;
 use viewmill_plan::{Grouping, JoinKind, Joining, Node, Plan, Scalar, Step, from_datafusion};
 

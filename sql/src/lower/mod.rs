@@ -9,8 +9,8 @@ mod slices;
 mod window;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::{Expr, LogicalPlan, Unnest, lit};
+use datafusion_common::{DFSchema, ScalarValue};
+use datafusion_expr::{Expr, LogicalPlan, Unnest, lit};
 use viewmill_change::{Code, Error, RelationId, Result, types};
 use viewmill_plan::{Node, Plan, Scalar, SortKey, Step};
 
@@ -133,7 +133,7 @@ impl<'a> Columns<'a> {
         (0..count).map(|column| self.add(Scalar::Column(column))).collect()
     }
 
-    fn sort_key(&mut self, sort: &datafusion::logical_expr::SortExpr) -> Result<SortKey> {
+    fn sort_key(&mut self, sort: &datafusion_expr::SortExpr) -> Result<SortKey> {
         Ok(SortKey {
             column: self.add_expr(&sort.expr)?,
             descending: !sort.asc,

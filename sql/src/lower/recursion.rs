@@ -2,7 +2,7 @@
 //! query's own rows, which runs in the loop, and that loop's inputs.
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::RecursiveQuery;
+use datafusion_expr::RecursiveQuery;
 use viewmill_change::{Error, RelationId, Result};
 use viewmill_plan::{JoinKind, Joining, LoopNode, Looped, Node, Plan, Recursion, Scalar, Step};
 

@@ -1,10 +1,8 @@
 //! Window functions and `LIMIT`. A limit, or a bound on a ranking function, makes a top-N.
 
-use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::{
-    Expr, FetchType, Limit, LogicalPlan, Operator, SkipType, SortExpr, Window,
-};
+use datafusion_common::{DFSchema, ScalarValue};
+use datafusion_expr::expr::WindowFunction;
+use datafusion_expr::{Expr, FetchType, Limit, LogicalPlan, Operator, SkipType, SortExpr, Window};
 use viewmill_change::Result;
 use viewmill_plan::{
     AS_OF, Bound, LocalWindow, Node, Plan, Ranks, Scalar, SortKey, WindowCall, Windowing,

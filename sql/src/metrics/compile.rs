@@ -362,7 +362,7 @@ _ => return Err(range.fault(format!("it cannot be {text}")).with_hint("it takes 
             super::call_name(part)
                 .and_then(|name| viewmill_plan::catalog::named(&name).first())
                 .is_some_and(|function| {
-                    function.volatility == datafusion::logical_expr::Volatility::Volatile
+                    function.volatility == datafusion_expr::Volatility::Volatile
                 })
         }) {
             return Err(order.fault("the field must not be volatile"));

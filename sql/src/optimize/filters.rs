@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::Column;
-use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, lit};
+use datafusion_common::Column;
+use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, lit};
 use viewmill_change::types;
 
 use super::joins::{self, Inputs};

@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::common::{Column, DFSchema};
-use datafusion::logical_expr::utils::split_binary;
-use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, Operator};
+use datafusion_common::{Column, DFSchema};
+use datafusion_expr::utils::split_binary;
+use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, Operator};
 use viewmill_change::types;
 use viewmill_plan::function::Applied;
 

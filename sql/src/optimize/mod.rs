@@ -13,7 +13,7 @@ mod joins;
 mod order;
 mod pruning;
 
-use datafusion::logical_expr::LogicalPlan;
+use datafusion_expr::LogicalPlan;
 
 pub(crate) fn optimize(plan: LogicalPlan) -> LogicalPlan {
     pruning::prune(filters::push_down(plan))

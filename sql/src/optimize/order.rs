@@ -3,7 +3,7 @@
 //! Nothing is known of values. Columns that are equated are taken to have as many distinct ones as the
 //! smallest of their tables has rows, or as a table has whose key is one of them. That is a guess, so the written order stands unless it is far worse.
 
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
+use datafusion_expr::{Expr, LogicalPlan, Operator};
 
 use crate::algebra::conjuncts;
 use crate::lookup::as_column;

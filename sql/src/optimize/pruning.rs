@@ -4,8 +4,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::common::Column;
-use datafusion::logical_expr::{Expr, Limit, LogicalPlan, Projection, TableScan, Values};
+use datafusion_common::Column;
+use datafusion_expr::{Expr, Limit, LogicalPlan, Projection, TableScan, Values};
 
 use crate::algebra::{
     self, Groups, Output, has_effect, is_trivial, reads, size, substituted, with_inputs,

@@ -4,11 +4,11 @@ use viewmill_change::{Code, Result};
 
 use super::from_parser;
 use super::statements::Reader;
-use crate::sqlparser::tokenizer::Token;
 use crate::{
     AccessListing, AccessStatement, CreatePolicy, Expression, Mask, NamedMask, Password, Privilege,
     Rule, Statement, unsupported,
 };
+use sqlparser::tokenizer::Token;
 
 const MASKS: [(&str, NamedMask); 7] = [
     ("SHA256", NamedMask::Sha256),

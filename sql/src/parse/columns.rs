@@ -7,11 +7,11 @@ use viewmill_change::{Code, Column, Result};
 use super::statements::Reader;
 use super::{from_parser, refuse_session_calls};
 use crate::dialect::Viewmill;
-use crate::sqlparser::dialect::{Dialect, Precedence};
 use crate::{
     Check, ColumnDefinition, Constraints, Expression, Identity, Unique, Watermark, ast, refuse,
     types, unsupported, walk,
 };
+use sqlparser::dialect::{Dialect, Precedence};
 
 /// What a list of columns says besides each column's definition.
 #[derive(Default)]
@@ -221,7 +221,7 @@ fn constraint(reader: &mut Reader, roles: &mut Roles, column: Option<&str>) -> R
 
 /// The tokens from `start` up to the reader's place, as SQL.
 fn text_of(reader: &Reader, start: usize) -> String {
-    use crate::sqlparser::tokenizer::Token;
+    use sqlparser::tokenizer::Token;
     let written = |at: usize| match &reader.0.token_at(at).token {
         Token::Word(word) if word.value == crate::template::SYMMETRIC => "SYMMETRIC".into(),
         Token::Word(word) if word.quote_style.is_some() => {

@@ -6,11 +6,11 @@ use super::columns::{self, Roles};
 use super::partitions::infer_grains;
 use super::statements::Reader;
 use super::{routines, sinks, streaming};
-use crate::sqlparser::tokenizer::Token;
 use crate::{
     CreateConnection, CreateExternalTable, CreateMetricView, CreateSink, CreateTable, CreateView,
     Kind, Lifetime, Statement, Storage, unsupported,
 };
+use sqlparser::tokenizer::Token;
 
 impl Reader<'_> {
     /// Where the text of the next literal starts, after its opening quote.

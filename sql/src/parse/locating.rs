@@ -3,7 +3,7 @@
 use viewmill_change::{Code, Error};
 
 use super::Script;
-use crate::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 /// `error` with its place in the statement `text`, which starts at `line` and `column` of its script.
 ///

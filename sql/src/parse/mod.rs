@@ -25,8 +25,6 @@ use viewmill_change::{Code, Error, Result};
 
 use crate::dialect::Viewmill;
 use crate::name::{Path, folded};
-use crate::sqlparser::parser::{Parser, ParserError};
-use crate::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use crate::statement::{Request, Statement};
 use crate::walk;
 pub use locating::located;
@@ -34,6 +32,8 @@ pub use pieces::canonical_text;
 pub use secrets::without_secrets;
 pub use sinks::query_of_sink;
 use spellings::with_question_marks;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 /// The longest statement.
 pub const MAX_STATEMENT_BYTES: usize = 16 << 20;

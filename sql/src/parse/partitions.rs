@@ -8,9 +8,9 @@ use super::from_parser;
 use super::statements::Reader;
 use crate::ast::{Expr, SelectItem, SetExpr};
 use crate::name::folded;
-use crate::sqlparser::tokenizer::Token;
 use crate::template;
 use crate::{PartitionChange, Partitions, Path, Select, unsupported};
+use sqlparser::tokenizer::Token;
 
 impl Reader<'_> {
     pub fn bracketed<T>(&mut self, inside: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::dialect::Viewmill;
-use crate::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 /// A token that is not white space or a comment.
 pub(super) struct Piece {

@@ -4,9 +4,9 @@ use viewmill_change::{Code, OptionList, Result};
 
 use super::statements::Reader;
 use crate::ast::Expr;
-use crate::sqlparser::tokenizer::Token;
 use crate::template;
 use crate::{Followed, Output, Request, Select, Start, Subscribe, parameters, unsupported};
+use sqlparser::tokenizer::Token;
 
 impl Reader<'_> {
     pub fn request(&mut self) -> Result<Option<Request>> {

@@ -6,8 +6,8 @@ use viewmill_change::{Code, Column, Enum, Result};
 use super::statements::Reader;
 use super::{Parsed, Script};
 use super::{from_parser, part_with};
-use crate::sqlparser::tokenizer::Token;
 use crate::{CreateFunction, Expression, Path, Statement, ast, refuse, types, unsupported, walk};
+use sqlparser::tokenizer::Token;
 
 /// As in PostgreSQL.
 const MAX_PARAMETERS: usize = 100;

@@ -9,7 +9,7 @@ use viewmill_change::OptionList;
 
 use super::pieces::{Piece, pieces};
 use super::spellings::is;
-use crate::sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::Token;
 
 const HIDDEN_VALUE: &str = "'***'";
 

@@ -11,7 +11,7 @@ use super::spellings::is;
 use super::statements::Reader;
 use super::streaming::takes_emit;
 use crate::SinkInput;
-use crate::sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::Token;
 
 /// Whether these two tokens are `WITH (`.
 fn start_options(first: &Token, second: &Token) -> bool {

@@ -4,9 +4,9 @@
 use viewmill_change::{Code, Result};
 
 use crate::algebra::HIDDEN;
-use crate::sqlparser::tokenizer::{Token, TokenWithSpan};
 use crate::template::{NOTHING, SYMMETRIC};
 use crate::unsupported;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 /// Two words in a row, and the clause that they are a sign of.
 const REFUSED: [(&str, &str, &str); 6] = [

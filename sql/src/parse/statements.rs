@@ -5,9 +5,9 @@ use viewmill_plan::catalog::identifier;
 
 use super::from_parser;
 use crate::name::folded;
-use crate::sqlparser::parser::Parser;
-use crate::sqlparser::tokenizer::Token;
 use crate::{Isolation, Kind, Modes, PartitionChange, Path, Select, Statement, Write, unsupported};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
 
 pub(super) struct Reader<'a>(pub Parser<'a>);
 

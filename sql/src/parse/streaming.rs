@@ -13,8 +13,8 @@ use viewmill_plan::catalog::interval;
 
 use super::spellings::{ends_operand, is};
 use super::statements::Reader;
-use crate::sqlparser::tokenizer::{self, Token, TokenWithSpan};
 use crate::{Watermark, unsupported};
+use sqlparser::tokenizer::{self, Token, TokenWithSpan};
 
 /// Stands for `EMIT ON WINDOW CLOSE`. The parser ends a query there, and no statement holds one.
 const EMIT: Token = Token::SemiColon;

@@ -4,8 +4,8 @@
 use viewmill_change::{Code, Result};
 
 use super::spellings;
-use crate::sqlparser::keywords::Keyword;
-use crate::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 /// The most operators, joins and set operations that may stand on top of each other.
 pub(super) const MAX_DEPTH: usize = 1000;

@@ -3,8 +3,8 @@
 
 use arrow::datatypes::DataType;
 use chrono::{DateTime, Datelike};
-use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion_common::{DFSchema, ScalarValue};
+use datafusion_expr::{Expr, Operator};
 use viewmill_change::DAY_MICROS;
 
 use crate::algebra::type_of;
@@ -134,11 +134,10 @@ pub(super) fn blurred_operand<'a>(
         Expr::ScalarFunction(call)
             if ["date_trunc", "date_bin"].contains(&call.name()) && call.args.len() == 2 =>
         {
-            let bare =
-                Expr::ScalarFunction(datafusion::logical_expr::expr::ScalarFunction::new_udf(
-                    call.func.clone(),
-                    vec![call.args[0].clone(), Expr::default()],
-                ));
+            let bare = Expr::ScalarFunction(datafusion_expr::expr::ScalarFunction::new_udf(
+                call.func.clone(),
+                vec![call.args[0].clone(), Expr::default()],
+            ));
             within(floor(&bare, schema).1).then_some(&call.args[1])
         }
         _ => cast_from(expr, schema).filter(|_| {

@@ -3,9 +3,9 @@
 use std::cmp::Ordering;
 
 use arrow::datatypes::i256;
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::utils::{split_binary, split_conjunction};
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion_common::ScalarValue;
+use datafusion_expr::utils::{split_binary, split_conjunction};
+use datafusion_expr::{Expr, Operator};
 
 use crate::algebra::uncast;
 

@@ -6,9 +6,9 @@
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
-use datafusion::common::{Column, DFSchema, TableReference};
-use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
+use datafusion_common::{Column, DFSchema, TableReference};
+use datafusion_expr::utils::conjunction;
+use datafusion_expr::{Expr, LogicalPlan, Operator};
 use viewmill_change::types;
 
 use super::implication::implies;

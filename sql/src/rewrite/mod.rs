@@ -13,8 +13,8 @@ mod shape;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{JoinType, LogicalPlan};
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_expr::{JoinType, LogicalPlan};
 use viewmill_change::{RelationId, Result};
 use viewmill_plan::{Call, Node, Plan, from_datafusion};
 
@@ -198,7 +198,7 @@ impl Rewriter<'_> {
         node: LogicalPlan,
         starts: bool,
         is_shown: bool,
-    ) -> datafusion::common::Result<Transformed<LogicalPlan>> {
+    ) -> datafusion_common::Result<Transformed<LogicalPlan>> {
         use LogicalPlan::{Aggregate, Filter, Join, Limit, Projection, Sort, SubqueryAlias};
         if (starts || matches!(node, Aggregate(_) | Limit(_)))
             && let Some(plan) = self.answer(&node, is_shown)

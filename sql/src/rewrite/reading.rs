@@ -1,9 +1,9 @@
 //! Works a query's expressions and aggregates out of the columns that can be read of a view.
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
-use datafusion::logical_expr::{AggregateUDF, Expr};
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_expr::expr::{AggregateFunction, NullTreatment};
+use datafusion_expr::{AggregateUDF, Expr};
 use viewmill_change::types;
 use viewmill_plan::function::{Merging, Retractable};
 use viewmill_plan::{Aggregate, GroupPart};
@@ -21,7 +21,7 @@ pub(super) struct Called<'a> {
     pub aggregate: Aggregate,
     pub distinct: bool,
     args: Vec<&'a Expr>,
-    order: &'a [datafusion::logical_expr::SortExpr],
+    order: &'a [datafusion_expr::SortExpr],
     pub filter: Option<&'a Expr>,
 }
 

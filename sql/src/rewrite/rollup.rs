@@ -8,9 +8,9 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
-use datafusion::common::Column;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, SkipType, lit};
+use datafusion_common::Column;
+use datafusion_common::tree_node::TreeNode;
+use datafusion_expr::{Expr, JoinType, LogicalPlan, SkipType, lit};
 use viewmill_change::types;
 use viewmill_plan::GroupPart;
 
@@ -213,7 +213,7 @@ impl Match<'_> {
         else {
             return false;
         };
-        let order = |shape: &Shape, order: &[datafusion::logical_expr::SortExpr]| {
+        let order = |shape: &Shape, order: &[datafusion_expr::SortExpr]| {
             Vec::from_iter(order.iter().map(|key| key.with_expr(shape.inlined(&key.expr))))
         };
         let all = |shape: &Shape, exprs: &[Expr]| {

@@ -7,10 +7,10 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use arrow::datatypes::Field;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, TableReference};
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_common::{Column, DFSchema, TableReference};
+use datafusion_expr::utils::split_conjunction;
+use datafusion_expr::{
     Expr, FetchType, Join, JoinType, LogicalPlan, Operator, SkipType, SortExpr, binary_expr,
 };
 

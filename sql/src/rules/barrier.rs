@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::{LogicalPlan, lit};
+use datafusion_common::tree_node::TreeNode;
+use datafusion_expr::{LogicalPlan, lit};
 
 use crate::algebra::{self, BARRIER, can_fail, with_inputs};
 

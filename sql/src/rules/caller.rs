@@ -1,7 +1,7 @@
 //! `current_user()` and `is_member()`. A view's plan keeps them as calls, and each reader's query
 //! puts its own values in their place.
 
-use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use datafusion_expr::{Expr, LogicalPlan, lit};
 use viewmill_change::{Code, Result};
 
 use crate::algebra::{self, folded, is_call, rewritten, rewritten_plan, with_expressions};

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::common::{Column, DFSchema, ScalarValue};
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Volatility, lit};
+use datafusion_common::{Column, DFSchema, ScalarValue};
+use datafusion_expr::{Expr, LogicalPlan, Operator, Volatility, lit};
 use viewmill_change::{Code, Result, cbor, types};
 use viewmill_plan::Scalar;
 use viewmill_plan::function::Applied;

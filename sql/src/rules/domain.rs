@@ -3,9 +3,9 @@
 //! known as unnesting by a dependent join.
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Column, DFSchema};
-use datafusion::logical_expr::{
+use datafusion_common::tree_node::TreeNode;
+use datafusion_common::{Column, DFSchema};
+use datafusion_expr::{
     Aggregate, Expr, FetchType, Join, JoinType, Limit, LogicalPlan, Operator, SkipType, Volatility,
     lit,
 };

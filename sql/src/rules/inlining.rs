@@ -1,6 +1,6 @@
 //! Writes out the views that a query reads but that are not stored for its reader.
 
-use datafusion::logical_expr::LogicalPlan;
+use datafusion_expr::LogicalPlan;
 use viewmill_change::{RelationId, Result};
 
 use super::{caller, check_size};

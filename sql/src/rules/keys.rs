@@ -3,10 +3,8 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Column, DFSchema};
-use datafusion::logical_expr::{
-    Aggregate, Expr, FetchType, Limit, LogicalPlan, SkipType, Sort, SortExpr,
-};
+use datafusion_common::{Column, DFSchema};
+use datafusion_expr::{Aggregate, Expr, FetchType, Limit, LogicalPlan, SkipType, Sort, SortExpr};
 use viewmill_change::{Result, types};
 use viewmill_plan::from_datafusion;
 

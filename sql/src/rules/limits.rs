@@ -1,8 +1,8 @@
 //! How a limit that is computed from `now()` moves with the clock, such as the start of today.
 
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, lit};
+use datafusion_common::ScalarValue;
+use datafusion_expr::{Expr, lit};
 use viewmill_change::types;
 use viewmill_plan::catalog::{ZONE_GRAIN_MICROS, with_signature};
 use viewmill_plan::function::Applied;

@@ -14,8 +14,8 @@ mod subqueries;
 
 use std::collections::BTreeMap;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion_common::tree_node::TreeNodeRecursion;
+use datafusion_expr::LogicalPlan;
 use viewmill_change::{RelationId, Result};
 use viewmill_plan::from_datafusion;
 

@@ -1,9 +1,7 @@
 //! A `LATERAL` subquery that takes the nearest row in time, by `ORDER BY ... LIMIT 1`, is an as-of join.
 
-use datafusion::common::DFSchema;
-use datafusion::logical_expr::{
-    Expr, FetchType, Join, JoinType, LogicalPlan, SkipType, SortExpr, lit,
-};
+use datafusion_common::DFSchema;
+use datafusion_expr::{Expr, FetchType, Join, JoinType, LogicalPlan, SkipType, SortExpr, lit};
 
 use super::domain::{is_correlated, rebased};
 use crate::algebra::{self, AsOf, Names};

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Column, ScalarValue};
-use datafusion::logical_expr::{Expr, Limit, LogicalPlan, SortExpr, WindowFrameUnits};
+use datafusion_common::{Column, ScalarValue};
+use datafusion_expr::{Expr, Limit, LogicalPlan, SortExpr, WindowFrameUnits};
 use viewmill_change::{Code, Result};
 
 use super::places::{self, Places};

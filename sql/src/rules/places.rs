@@ -1,10 +1,8 @@
 //! The order that rows have by their places: in an array, among `VALUES`, or in a `UNION ALL`.
 
 use arrow::datatypes::DataType;
-use datafusion::common::Column;
-use datafusion::logical_expr::{
-    Expr, Join, JoinType, LogicalPlan, SortExpr, Union, Unnest, Values, lit,
-};
+use datafusion_common::Column;
+use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, SortExpr, Union, Unnest, Values, lit};
 use viewmill_plan::function::Applied;
 
 use super::ordering::{Ordered, with_order};

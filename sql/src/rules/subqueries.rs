@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::expr::SetComparison;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_expr::expr::SetComparison;
+use datafusion_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
 use viewmill_change::Result;
 use viewmill_plan::{from_datafusion, to_datafusion};
 
