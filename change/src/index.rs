@@ -109,7 +109,7 @@ impl<T: Tag> Index<T> {
 
     /// The place of the bucket with `tag` whose slot passes `same`, or else of the vacancy for it.
     #[inline]
-    fn probe(&self, tag: T, same: impl Fn(Slot) -> bool) -> usize {
+    fn probe(&self, tag: T, mut same: impl FnMut(Slot) -> bool) -> usize {
         let mut place = self.home(tag);
         loop {
             let bucket = self.buckets[place];
@@ -121,7 +121,7 @@ impl<T: Tag> Index<T> {
     }
 
     #[inline]
-    pub fn find(&self, tag: T, same: impl Fn(Slot) -> bool) -> Option<Slot> {
+    pub fn find(&self, tag: T, same: impl FnMut(Slot) -> bool) -> Option<Slot> {
         Some(self.buckets[self.probe(tag, same)].slot).filter(|&slot| slot != VACANT)
     }
 
@@ -137,14 +137,58 @@ impl<T: Tag> Index<T> {
     /// Adds a slot that is not here.
     pub fn insert(&mut self, tag: T, slot: Slot) {
         if self.is_full() {
-            let larger = Self::vacant(self.buckets.len() * 2);
-            let old = std::mem::replace(&mut self.buckets, larger);
-            old.into_iter()
-                .filter(|bucket| bucket.slot != VACANT)
-                .for_each(|bucket| self.put(bucket));
+            self.double();
         }
         self.len += 1;
         self.put(Bucket { tag, slot });
+    }
+
+    /// Grows in place, so that the old buckets and the new are never both in memory. An entry's home
+    /// moves to twice as far, so from the back nearly all go where the old ones have been taken out.
+    fn double(&mut self) {
+        let (old_count, mut left) = (self.buckets.len(), Vec::new());
+        self.buckets.resize(2 * old_count, Bucket { tag: T::default(), slot: VACANT });
+        for place in (0..old_count).rev() {
+            let bucket = self.buckets[place];
+            if bucket.slot == VACANT {
+                continue;
+            }
+            self.buckets[place].slot = VACANT;
+            let home = self.home(bucket.tag);
+            match self.buckets[home..].iter_mut().find(|other| other.slot == VACANT) {
+                Some(vacancy) if home >= place => *vacancy = bucket,
+                _ => left.push(bucket),
+            }
+        }
+        left.into_iter().for_each(|bucket| self.put(bucket));
+    }
+
+    /// Gives back most of its room, if nearly all of that is unused.
+    pub fn shrink_if_sparse(&mut self) {
+        const MIN_BUCKETS: usize = 1 << 15;
+        if self.buckets.len() > MIN_BUCKETS.max(16 * self.len) {
+            let smaller = Self::vacant((4 * self.len).next_power_of_two().max(8));
+            let old = std::mem::replace(&mut self.buckets, smaller);
+            old.into_iter().filter(|it| it.slot != VACANT).for_each(|bucket| self.put(bucket));
+        }
+    }
+
+    /// The slot with `tag` that passes `same`. If there is none, `new` is added, and is the answer.
+    #[inline]
+    pub fn find_or_insert(&mut self, tag: T, same: impl Fn(Slot) -> bool, new: Slot) -> Slot {
+        if self.is_full() {
+            self.double();
+        }
+        let place = self.probe(tag, same);
+        if self.buckets[place].slot == VACANT {
+            self.buckets[place] = Bucket { tag, slot: new };
+            self.len += 1;
+        }
+        self.buckets[place].slot
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
     }
 
     pub fn into_entries(self) -> impl Iterator<Item = (T, Slot)> {
@@ -159,10 +203,12 @@ impl<T: Tag> Index<T> {
         self.buckets[place] = bucket;
     }
 
-    /// Takes out a slot that is here, and closes the gap so that no probe stops short.
-    pub fn remove(&mut self, tag: T, slot: Slot) {
+    /// Takes out a slot and closes the gap, so that no probe stops short. Says whether it was here.
+    pub fn remove(&mut self, tag: T, slot: Slot) -> bool {
         let mut gap = self.probe(tag, |other| other == slot);
-        assert!(self.buckets[gap].slot == slot, "slot {slot} holds a key");
+        if self.buckets[gap].slot == VACANT {
+            return false;
+        }
         let (mut place, mask) = (self.after(gap), self.buckets.len() - 1);
         while self.buckets[place].slot != VACANT {
             if place.wrapping_sub(self.home(self.buckets[place].tag)) & mask
@@ -174,6 +220,7 @@ impl<T: Tag> Index<T> {
         }
         self.buckets[gap].slot = VACANT;
         self.len -= 1;
+        true
     }
 
     pub fn bytes(&self) -> usize {

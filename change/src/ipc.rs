@@ -1,8 +1,9 @@
 //! Arrow arrays inside serde data, as an Arrow IPC stream.
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::buffer::Buffer;
 use arrow::error::ArrowError;
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::{StreamDecoder, StreamReader};
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow::ipc::{CompressionType, MetadataVersion};
 use serde::{Deserialize, Deserializer, Serializer};
@@ -35,8 +36,16 @@ pub fn decode(bytes: &[u8]) -> Result<Vec<ArrayRef>, ArrowError> {
 
 /// As [`decode`], and with `places` only the arrays at those.
 pub fn decode_some(bytes: &[u8], places: Option<Vec<usize>>) -> Result<Vec<ArrayRef>, ArrowError> {
-    let empty = || ArrowError::IpcError("the stream holds no batch".into());
-    Ok(StreamReader::try_new(bytes, places)?.next().ok_or_else(empty)??.columns().to_vec())
+    Ok(StreamReader::try_new(bytes, places)?.next().ok_or_else(no_batch)??.columns().to_vec())
+}
+
+/// As [`decode`]. The arrays are parts of `bytes` and not copies, unless those are compressed.
+pub fn decode_in_place(mut bytes: Buffer) -> Result<Vec<ArrayRef>, ArrowError> {
+    Ok(StreamDecoder::new().decode(&mut bytes)?.ok_or_else(no_batch)?.columns().to_vec())
+}
+
+fn no_batch() -> ArrowError {
+    ArrowError::IpcError("the stream holds no batch".into())
 }
 
 pub fn serialize<S: Serializer>(arrays: &[ArrayRef], serializer: S) -> Result<S::Ok, S::Error> {

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use crate::index::CACHED_BYTES;
+use crate::key_table::as_slot;
 use crate::{Slot, warm};
 
 /// Less than this is not worth giving back.
@@ -39,6 +40,21 @@ impl Arena {
         &self.bytes[self.span(slot)]
     }
 
+    /// Whether `slot` holds `key`. Most keys are so short that a call of `memcmp` would be most of the cost.
+    #[inline]
+    pub fn holds(&self, slot: Slot, key: &[u8]) -> bool {
+        fn ends<const N: usize>(bytes: &[u8]) -> [Option<&[u8; N]>; 2] {
+            [bytes.first_chunk(), bytes.last_chunk()]
+        }
+        let own = self.get(slot);
+        match key.len() {
+            length if length != own.len() => false,
+            8..=16 => ends::<8>(own) == ends::<8>(key),
+            17..=32 => ends::<16>(own) == ends::<16>(key),
+            _ => own == key,
+        }
+    }
+
     /// Stores `key` in the last of the `free` slots, or else in a new one.
     #[inline]
     pub fn claim(&mut self, free: &mut Vec<Slot>, key: &[u8]) -> Slot {
@@ -64,7 +80,7 @@ impl Arena {
             self.spans.push(0..0);
         }
         self.slot_count += 1;
-        Slot::try_from(self.slot_count - 1).expect("a worker holds under 2^32 keys in one table")
+        as_slot(self.slot_count - 1)
     }
 
     #[cold]

@@ -4,13 +4,12 @@
 //! slot is used again. One narrow column is hashed as a machine word, and anything else as
 //! `arrow-row` bytes in one arena, so no key costs an allocation.
 
-use std::hash::BuildHasher;
-
 use arrow::array::{Array, ArrayData, ArrayRef, make_array};
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
 
+use crate::hashing::natives;
 use crate::index::{Index, VACANT};
 use crate::key_arena::Arena;
 use crate::word_index::WordIndex;
@@ -49,6 +48,10 @@ fn warmed_tags(keys: &Rows, arena: &Arena, index: &Index<u32>) -> Vec<u32> {
     tags
 }
 
+pub(crate) fn as_slot(number: usize) -> Slot {
+    Slot::try_from(number).expect("a worker holds under 2^32 keys in one table")
+}
+
 /// Stores `value` in a free slot or a new one.
 fn claim(free: &mut Vec<Slot>, values: &mut Vec<u64>, value: u64) -> Slot {
     if let Some(slot) = free.pop() {
@@ -56,33 +59,28 @@ fn claim(free: &mut Vec<Slot>, values: &mut Vec<u64>, value: u64) -> Slot {
         return slot;
     }
     values.push(value);
-    Slot::try_from(values.len() - 1).expect("a worker holds under 2^32 keys in one table")
+    as_slot(values.len() - 1)
 }
 
-fn is_word(data_type: &DataType) -> bool {
+pub(crate) fn is_word(data_type: &DataType) -> bool {
     matches!(data_type.primitive_width(), Some(4 | 8))
 }
 
-fn words(column: &ArrayRef) -> ScalarBuffer<u64> {
-    let data = column.to_data();
-    let buffer = data.buffers()[0].clone();
+pub(crate) fn words(column: &ArrayRef) -> ScalarBuffer<u64> {
     match column.data_type().primitive_width() {
-        Some(8) => ScalarBuffer::new(buffer, data.offset(), data.len()),
-        _ => {
-            let narrow = ScalarBuffer::<u32>::new(buffer, data.offset(), data.len());
-            narrow.iter().map(|&word| u64::from(word)).collect()
-        }
+        Some(8) => natives(column),
+        _ => natives::<u32>(column).iter().map(|&word| u64::from(word)).collect(),
     }
 }
 
-fn converter(types: &[DataType]) -> Result<RowConverter> {
+pub(crate) fn converter(types: &[DataType]) -> Result<RowConverter> {
     RowConverter::new(types.iter().cloned().map(SortField::new).collect()).map_err(|_| {
         let names: Vec<String> = types.iter().map(types::name).collect();
         Code::Unsupported.error(format!("rows of type ({}) cannot be compared", names.join(", ")))
     })
 }
 
-fn encode(converter: &RowConverter, columns: &[ArrayRef]) -> Rows {
+pub(crate) fn encode(converter: &RowConverter, columns: &[ArrayRef]) -> Rows {
     converter.convert_columns(columns).expect("the columns have the table's types")
 }
 
@@ -145,7 +143,7 @@ impl KeyTable {
                 let encoded = encode(converter, columns);
                 let tags = warmed_tags(&encoded, arena, index);
                 let slot_of = |(key, tag): (arrow::row::Row, u32)| {
-                    index.find(tag, |slot| arena.get(slot) == key.data()).unwrap_or_else(|| {
+                    index.find(tag, |slot| arena.holds(slot, key.data())).unwrap_or_else(|| {
                         let slot = arena.claim(free, key.data());
                         index.insert(tag, slot);
                         slot
@@ -174,7 +172,7 @@ impl KeyTable {
                 encoded
                     .iter()
                     .zip(tags)
-                    .map(|(key, tag)| index.find(tag, |slot| arena.get(slot) == key.data()))
+                    .map(|(key, tag)| index.find(tag, |slot| arena.holds(slot, key.data())))
                     .collect()
             }
         }
@@ -187,7 +185,7 @@ impl KeyTable {
             Keys::Words { null, .. } if *null == Some(slot) => *null = None,
             Keys::Words { words, index, .. } => index.remove(words[slot as usize], slot),
             Keys::Bytes { arena, index, .. } => {
-                index.remove(index.tag(arena.get(slot)), slot);
+                assert!(index.remove(index.tag(arena.get(slot)), slot), "slot {slot} holds a key");
                 arena.remove_last(&self.free);
             }
         }
@@ -292,25 +290,4 @@ impl KeyTable {
         };
         keys + size_of_val(&self.free[..])
     }
-}
-
-/// A hash of each of `rows` keys that is the same in every process of one build.
-pub fn hash_rows(columns: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
-    let hasher = foldhash::quality::FixedState::default();
-    Ok(match columns {
-        [] => vec![0; rows],
-        [column] if is_word(column.data_type()) => {
-            let nulls = column.nulls();
-            let hash = |(row, word)| match nulls.is_some_and(|nulls| nulls.is_null(row)) {
-                true => 0,
-                false => hasher.hash_one::<&u64>(word),
-            };
-            words(column).iter().enumerate().map(hash).collect()
-        }
-        _ => {
-            let types: Vec<DataType> = columns.iter().map(|c| c.data_type().clone()).collect();
-            let keys = encode(&converter(&types)?, columns);
-            keys.iter().map(|key| hasher.hash_one(key.data())).collect()
-        }
-    })
 }

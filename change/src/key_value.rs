@@ -3,14 +3,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray, make_comparator};
+use arrow::compute::SortOptions;
 use arrow::datatypes::{
     DataType, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit,
     TimestampMicrosecondType,
 };
 use arrow::row::{Row, RowConverter};
 
-use crate::{json, types};
+use crate::{Result, json, types};
 
 /// The values as keys: equal values have equal bits, and bit order is SQL's order.
 pub fn as_key(array: &ArrayRef) -> ArrayRef {
@@ -93,4 +94,16 @@ fn map_leaves(array: &ArrayRef, change: &dyn Fn(&ArrayRef) -> ArrayRef) -> Array
         }
         _ => change(array),
     }
+}
+
+/// Tells whether a row of `these` keys equals a row of `those`, in its bits.
+pub fn equality(
+    these: &[ArrayRef],
+    those: &[ArrayRef],
+) -> Result<impl Fn(usize, usize) -> bool + use<>> {
+    let mut comparators = Vec::new();
+    for (one, other) in these.iter().zip(those) {
+        comparators.push(make_comparator(one, other, SortOptions::default())?);
+    }
+    Ok(move |one, other| comparators.iter().all(|compare| compare(one, other).is_eq()))
 }

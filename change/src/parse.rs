@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, StringArray, TimestampMicrosecondArray,
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, StringArray, TimestampMicrosecondArray,
 };
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cast_utils::Parser;
@@ -27,6 +27,16 @@ pub fn parsed(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
             if let Some(times) = plain_timestamps(texts) =>
         {
             Arc::new(times)
+        }
+        DataType::Timestamp(TimeUnit::Microsecond, Some(zone))
+            if let Some(times) = timestamps_ending(texts, &["Z", "+00", "+00:00"]) =>
+        {
+            Arc::new(times.with_timezone(zone.clone()))
+        }
+        DataType::Int16 | DataType::Int32 | DataType::Int64
+            if let Some(numbers) = plain_integers(texts) =>
+        {
+            cast(&numbers, to)?
         }
         DataType::Timestamp(..) => with_infinities(texts, respelt(timestamp)?)?,
         // Arrow would take a bare number for microseconds.
@@ -96,9 +106,46 @@ fn date(text: &str) -> Option<Cow<'_, str>> {
     Some(if has_time { &text[..10] } else { text }.into())
 }
 
-/// The texts, if all are like `2025-03-04 05:06:07.891`. Neighbours mostly share their day, which is
-/// most of the work.
+/// The texts, if all are a few digits, with or without a minus sign.
+fn plain_integers(texts: &StringArray) -> Option<Int64Array> {
+    const ONES: u64 = u64::MAX / 255;
+    let bytes = texts.value_data();
+    // The eight bytes before an `end` are read as one word, and all but the last `count` as zeros.
+    let eight = |end: usize, count: usize| {
+        let word = match bytes[..end].last_chunk() {
+            Some(last) => u64::from_le_bytes(*last),
+            None => bytes[..end].iter().fold(0, |word, &byte| word >> 8 | u64::from(byte) << 56),
+        };
+        let digits = (word ^ (ONES * u64::from(b'0'))) & u64::MAX << (8 * (8 - count));
+        ((digits | digits.wrapping_add(ONES * 0x76)) & (ONES * 0x80) == 0).then_some(())?;
+        // Neighbours are put together, and then neighbouring pairs and fours.
+        let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+        let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+        Some((fours.wrapping_mul(10_000) + (fours >> 32)) as u32 as i64)
+    };
+    let mut numbers = Vec::with_capacity(texts.len());
+    for (row, ends) in texts.value_offsets().windows(2).enumerate() {
+        let (start, end) = (ends[0] as usize, ends[1] as usize);
+        let is_negative = start < end && bytes[start] == b'-';
+        let size = match end - start - usize::from(is_negative) {
+            count @ 1..=8 => eight(end, count)?,
+            count @ 9..=16 => eight(end - 8, count - 8)? * 100_000_000 + eight(end, 8)?,
+            _ => texts.is_null(row).then_some(0)?,
+        };
+        numbers.push(if is_negative { -size } else { size });
+    }
+    Some(Int64Array::new(numbers.into(), texts.nulls().cloned()))
+}
+
+/// The texts, if all are like `2025-03-04 05:06:07.891`.
 pub(crate) fn plain_timestamps(texts: &StringArray) -> Option<TimestampMicrosecondArray> {
+    timestamps_ending(texts, &[""])
+}
+
+/// The same, where each has one of the `endings` after that. Neighbours mostly share their day, which
+/// is most of the work.
+#[inline]
+fn timestamps_ending(texts: &StringArray, endings: &[&str]) -> Option<TimestampMicrosecondArray> {
     let number = |digits: &[u8]| {
         digits.iter().try_fold(0, |sum, digit| {
             digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0'))
@@ -109,7 +156,8 @@ pub(crate) fn plain_timestamps(texts: &StringArray) -> Option<TimestampMicroseco
         if texts.is_null(row) {
             return Some(0);
         }
-        let (day, time) = texts.value(row).split_at_checked(10)?;
+        let text = endings.iter().find_map(|ending| texts.value(row).strip_suffix(ending))?;
+        let (day, time) = text.split_at_checked(10)?;
         if last_day.is_none_or(|(text, _)| text != day) {
             let is_plain = matches!(day.as_bytes(), [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _]);
             last_day = Some((day, Date32Type::parse(day).filter(|_| is_plain)?));

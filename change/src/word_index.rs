@@ -86,7 +86,7 @@ impl WordIndex {
         self.by_bits[bits(word)] -= 1;
         match self.dense.get_mut(place(word)) {
             Some(held) => *held = VACANT,
-            None => self.hashed.remove(word, slot),
+            None => assert!(self.hashed.remove(word, slot), "slot {slot} holds a key"),
         }
     }
 

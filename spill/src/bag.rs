@@ -67,7 +67,6 @@ impl Bag {
             self.append(changes);
         } else {
             self.counted().update(changes, watch);
-            self.counted().shrink_if_sparse();
         }
         self.relieve();
     }

@@ -5,15 +5,13 @@
 
 use std::hash::BuildHasher;
 
-use arrow::array::{ArrayRef, AsArray, make_comparator};
-use arrow::compute::{SortOptions, cast};
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
-use arrow::row::{RowConverter, SortField};
 use foldhash::quality::RandomState;
-use viewmill_change::Result;
+use viewmill_change::{KeyTable, Result, hash_rows_with};
 
 pub(crate) struct Coder {
-    converter: RowConverter,
     hasher: RandomState,
 }
 
@@ -30,8 +28,9 @@ pub(crate) fn are_own_codes(end: u64) -> bool {
 
 impl Coder {
     pub fn new(types: &[DataType]) -> Result<Self> {
-        let converter = RowConverter::new(types.iter().cloned().map(SortField::new).collect())?;
-        Ok(Self { converter, hasher: RandomState::default() })
+        // Keys that cannot be compared are refused now, and not at the first write.
+        KeyTable::new(types)?;
+        Ok(Self { hasher: RandomState::default() })
     }
 
     /// The keys have been through `as_key`.
@@ -39,8 +38,8 @@ impl Coder {
         match keys {
             [key] if key.data_type().is_signed_integer() => self.of_integers(key),
             _ => {
-                let rows = self.converter.convert_columns(keys)?;
-                let values = rows.iter().map(|key| self.hasher.hash_one(key.data()) as u32);
+                let hashes = hash_rows_with(&self.hasher, keys, keys[0].len())?;
+                let values = hashes.into_iter().map(|hash| hash as u32);
                 Ok(Codes { values: values.collect(), end: u64::MAX })
             }
         }
@@ -57,16 +56,4 @@ impl Coder {
         let values = wide.as_primitive::<Int64Type>().iter().map(code).collect();
         Ok(Codes { values, end: greatest.saturating_add(1) })
     }
-}
-
-/// Tells whether a row of `these` keys equals a row of `those`.
-pub(crate) fn equality(
-    these: &[ArrayRef],
-    those: &[ArrayRef],
-) -> Result<impl Fn(usize, usize) -> bool + use<>> {
-    let mut comparators = Vec::new();
-    for (one, other) in these.iter().zip(those) {
-        comparators.push(make_comparator(one, other, SortOptions::default())?);
-    }
-    Ok(move |one, other| comparators.iter().all(|compare| compare(one, other).is_eq()))
 }

@@ -10,12 +10,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, UInt32Array};
-use viewmill_change::{ChangeBatch, Result, RowSet, StateSize};
+use viewmill_change::{ChangeBatch, Result, RowSet, StateSize, equality};
 use viewmill_spill::Relief;
 
 use crate::deaths::Tick;
 use crate::gather::{MAX_SMALL_BATCHES, is_small};
-use crate::key_codes::equality;
 use crate::key_index::{KeyIndex, ROW_BITS};
 use crate::keyed_rows::KeyedRows;
 use crate::partitions::Part;
@@ -24,11 +23,16 @@ use crate::segments::{Eras, Place};
 use crate::shape::Shape;
 use crate::shelf::Shelved;
 
+/// Folding deaths takes a pass over the segments, so it waits for at least this many.
+const MIN_FOLDED_DEATHS: usize = 1 << 16;
+
 pub(crate) struct Keyed {
     rows: KeyedRows,
     /// The partition and the number of each small segment.
     small: BTreeSet<(Part, Tick)>,
     eras: Eras,
+    /// How many rows have died since the deaths were last folded.
+    unfolded: usize,
     relief: Relief,
 }
 
@@ -51,6 +55,7 @@ impl Keyed {
             rows: KeyedRows::new(shape)?,
             small: BTreeSet::new(),
             eras: Eras::default(),
+            unfolded: 0,
             relief: Relief::new(&shape.memory),
         })
     }
@@ -160,6 +165,11 @@ impl Keyed {
             self.rewrite(segments)?;
         }
         self.rows.index.write().hot.shrink_if_sparse();
+        self.unfolded += dead.len();
+        if self.unfolded > MIN_FOLDED_DEATHS.max(self.rows.count / 16) {
+            self.rows.segments.fold_deaths(&mut self.eras);
+            self.unfolded = 0;
+        }
         self.relieve();
         Ok(changes)
     }

@@ -11,11 +11,11 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, BooleanArray};
 use parking_lot::{Mutex, RwLock};
-use viewmill_change::{BATCH_ROWS, ChangeBatch, KeyTable, Result, as_key};
+use viewmill_change::{BATCH_ROWS, ChangeBatch, KeyTable, Result, as_key, equality};
 use viewmill_spill::{Bag, Relief};
 
 use crate::deaths::Tick;
-use crate::key_codes::{Coder, equality};
+use crate::key_codes::Coder;
 use crate::key_index::KeyIndex;
 use crate::partitions::Part;
 use crate::segments::{Place, Segments};

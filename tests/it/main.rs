@@ -10,6 +10,7 @@ mod kafka;
 mod library;
 mod operators;
 mod peer;
+mod plain_texts;
 mod refreshes;
 mod results;
 mod row_set;

@@ -141,9 +141,10 @@ impl Bound {
         let plain = match &self.term.format {
             None => Point::plain(&columns[self.at])?,
             Some(format) => {
+                let items = Vec::from_iter(StrftimeItems::new(format));
                 let day = |text: Option<&str>| {
                     let mut parsed = Parsed::new();
-                    chrono::format::parse(&mut parsed, text?, StrftimeItems::new(format)).ok()?;
+                    chrono::format::parse(&mut parsed, text?, items.iter()).ok()?;
                     // A format may stop at the month, or the year.
                     let _ = (parsed.set_month(1), parsed.set_day(1));
                     Some(

@@ -12,7 +12,7 @@ use super::entry::Entry;
 use super::tail::Tail;
 
 const MIN_HEAD_ENTRIES: usize = 16;
-const MAX_HEAD_ENTRIES: usize = 64;
+pub(super) const MAX_HEAD_ENTRIES: usize = 64;
 const NO_TAIL: u32 = u32::MAX;
 
 pub(super) struct Heads<E> {
@@ -73,6 +73,13 @@ impl<E: Entry> Heads<E> {
         warm(&self.pool, heads().map(|head| head.end.saturating_sub(1)), |(_, count)| {
             *count as u64
         });
+    }
+
+    /// Whether the group has all the entries that it keeps, and `entry` comes after them.
+    #[inline]
+    pub fn rules_out(&self, slot: Slot, entry: &E) -> bool {
+        let head = &self.pool[self.groups[slot as usize].head()];
+        head.len() == self.kept && head.last().is_some_and(|(last, _)| entry > last)
     }
 
     #[inline]

@@ -21,6 +21,7 @@ mod heads;
 mod leaders;
 mod packed;
 mod tail;
+mod unsorted;
 mod words;
 
 use arrow::array::{ArrayRef, new_null_array};
@@ -35,6 +36,11 @@ use viewmill_spill::{Memory, Relief};
 
 pub use leaders::Leaders;
 use packed::{Found, Groups, Packed, Width};
+use words::Filling;
+
+/// Encoding a row of this many bytes costs more than ranking its first column twice.
+const WIDE_ROW_BYTES: usize = 128;
+const TYPED: &str = "the columns have their types";
 
 /// Where to stop reading a group.
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +80,8 @@ pub enum Reading {
 pub struct Ranking {
     fields: Vec<(DataType, SortOptions)>,
     converter: RowConverter,
+    /// For the first column alone, if that can rule a row out.
+    first_converter: Option<RowConverter>,
     width: Width,
     groups: Box<dyn Groups>,
     slot_count: usize,
@@ -117,9 +125,12 @@ impl Ranking {
         limit: usize,
         append_only: bool,
     ) -> Result<Self> {
+        let can_rule_out = append_only && limit <= heads::MAX_HEAD_ENTRIES && fields.len() > 1;
+        let first_converter = can_rule_out.then(|| converter(&fields[..1])).transpose()?;
         let converter = converter(&fields)?;
-        let width = match fields.iter().map(|(data_type, _)| words::count(data_type)).sum() {
-            Some(words @ ..=packed::MAX_WORDS) => Width::Words(words),
+        let mut filling = Filling::default();
+        let width = match fields.iter().try_for_each(|(data_type, _)| filling.add(data_type)) {
+            Some(()) if filling.words <= packed::MAX_WORDS => Width::Words(filling.words),
             _ => byte_width(&fields, &converter),
         };
         let kept = if append_only { limit } else { usize::MAX };
@@ -127,6 +138,7 @@ impl Ranking {
         Ok(Self {
             fields,
             converter,
+            first_converter,
             width,
             groups,
             slot_count: 0,
@@ -146,9 +158,9 @@ impl Ranking {
     /// Applies each change to the group in its place in `slots`.
     pub fn update(&mut self, slots: &[Slot], changes: &ChangeBatch) {
         if let Width::Words(_) = self.width {
-            let mut leaves = Vec::new();
+            let (mut filling, mut leaves) = (Filling::default(), Vec::new());
             let pack = |(column, (_, order)): (_, &(_, SortOptions))| {
-                words::pack(column, order.descending, &mut leaves)
+                filling.pack(column, order.descending, &mut leaves)
             };
             match changes.columns().iter().zip(&self.fields).try_for_each(pack) {
                 Some(()) => {
@@ -157,10 +169,30 @@ impl Ranking {
                 None => self.widen(),
             }
         }
-        let rows = self.converter.convert_columns(changes.columns());
-        let rows = rows.expect("the columns have their types");
+        let contenders = self.contenders(slots, changes);
+        let (slots, changes) = contenders.as_ref().map_or((slots, changes), |(a, b)| (&a[..], b));
+        let rows = self.converter.convert_columns(changes.columns()).expect(TYPED);
         self.longest = rows.lengths().fold(self.longest, usize::max);
         self.groups.update(slots, Packed::Bytes(&rows), changes.diffs());
+    }
+
+    /// Where only each group's first rows are kept, the `changes` that could be among those by their first
+    /// column alone, with their slots. The others' remaining columns then need no encoding.
+    fn contenders(
+        &self,
+        slots: &[Slot],
+        changes: &ChangeBatch,
+    ) -> Option<(Vec<Slot>, ChangeBatch)> {
+        let firsts = self.first_converter.as_ref()?.convert_columns(&changes.columns()[..1]);
+        let firsts = firsts.expect(TYPED);
+        let mut keep = self.groups.may_keep(slots, &firsts);
+        if self.longest > WIDE_ROW_BYTES && 8 * keep.count_set_bits() > slots.len() {
+            keep = &keep & &packed::lead_their_batch(slots, &firsts, self.kept);
+        }
+        (2 * keep.count_set_bits() < slots.len()).then(|| {
+            let slots = keep.set_indices().map(|row| slots[row]).collect();
+            (slots, changes.filter(&keep.into()))
+        })
     }
 
     /// Moves every entry from words to bytes.
@@ -272,10 +304,10 @@ impl Ranking {
 
     fn decode(&self, found: Found) -> Leaders {
         let columns = match self.width {
-            Width::Words(words) => {
-                let (rows, mut at) = (found.words.chunks_exact(words.max(1)), 0);
+            Width::Words(_) => {
+                let (rows, mut filling) = (found.entries(), Filling::default());
                 let column = |(data_type, order): &(_, SortOptions)| {
-                    words::unpack(data_type, order.descending, rows.clone(), &mut at)
+                    filling.unpack(data_type, order.descending, rows.clone())
                 };
                 self.fields.iter().map(column).collect()
             }

@@ -1,7 +1,12 @@
 //! [`Heads`] whatever the size of its entries, a batch at a time.
 
+use std::sync::Arc;
+
+use arrow::array::UInt32Array;
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::DataType;
 use arrow::row::Rows;
-use viewmill_change::{BATCH_BYTES, BATCH_ROWS, Result, Slot, StateSize};
+use viewmill_change::{BATCH_BYTES, BATCH_ROWS, KeyTable, Result, Slot, StateSize};
 use viewmill_spill::Memory;
 
 use super::entry::{Entry, Long};
@@ -46,14 +51,18 @@ impl Found {
     #[inline]
     fn add(&mut self, width: Width, entry: &impl Entry, count: i64) {
         match width {
-            Width::Words(..=1) => self.words.push(entry.words()[0]),
-            Width::Words(words) => self.words.extend(&entry.words()[..words]),
+            Width::Words(_) => self.words.extend_from_slice(entry.words()),
             Width::Bytes(bytes) => {
                 entry.unpack(bytes, &mut self.bytes);
                 self.ends.push(self.bytes.len());
             }
         }
         self.counts.push(count);
+    }
+
+    /// The words of each entry.
+    pub fn entries(&self) -> std::slice::ChunksExact<'_, u64> {
+        self.words.chunks_exact(self.words.len().checked_div(self.counts.len()).unwrap_or(1))
     }
 
     fn end_group(&mut self) {
@@ -64,6 +73,8 @@ impl Found {
 pub(super) trait Groups: Send + Sync {
     fn grow(&mut self, slot_count: usize);
     fn update(&mut self, slots: &[Slot], rows: Packed, diffs: &[i64]);
+    /// Whether each group could keep a row whose bytes start with those in its place in `starts`.
+    fn may_keep(&self, slots: &[Slot], starts: &Rows) -> BooleanBuffer;
     fn first(&mut self, slots: &[Slot], cut: Cut) -> Found;
     fn last(&mut self, slots: &[Slot]) -> Found;
     /// One batch of a group's entries, from the one after `skipped`.
@@ -91,9 +102,22 @@ pub(super) fn groups(width: Width, limit: usize, kept: usize) -> Box<dyn Groups>
         0..=1 => Box::new((Heads::<[u64; 1]>::new(limit, kept), width)),
         2 => Box::new((Heads::<[u64; 2]>::new(limit, kept), width)),
         3 => Box::new((Heads::<[u64; 3]>::new(limit, kept), width)),
-        4..=MAX_WORDS => Box::new((Heads::<[u64; MAX_WORDS]>::new(limit, kept), width)),
+        4 => Box::new((Heads::<[u64; 4]>::new(limit, kept), width)),
+        MAX_WORDS => Box::new((Heads::<[u64; MAX_WORDS]>::new(limit, kept), width)),
         _ => Box::new((Heads::<Long>::new(limit, kept), width)),
     }
+}
+
+/// Whether each row of a batch could be among the first `kept` that the batch has for its group, given
+/// how their bytes start.
+pub(super) fn lead_their_batch(slots: &[Slot], starts: &Rows, kept: usize) -> BooleanBuffer {
+    let mut numbers = KeyTable::new(&[DataType::UInt32]).expect("it is a key's type");
+    let groups = numbers.insert(&[Arc::new(UInt32Array::from(slots.to_vec()))], slots.len());
+    let mut heads = Heads::<[u64; 2]>::new(kept, kept);
+    heads.grow(numbers.len());
+    let start = |row: usize| Entry::pack(&starts.row(row).data()[..starts.row_len(row).min(16)]);
+    (0..slots.len()).for_each(|row| heads.change(groups[row], start(row), 1));
+    BooleanBuffer::collect_bool(slots.len(), |row| !heads.rules_out(groups[row], &start(row)))
 }
 
 impl<E: Entry> Groups for (Heads<E>, Width) {
@@ -112,6 +136,13 @@ impl<E: Entry> Groups for (Heads<E>, Width) {
             };
             self.0.change(slot, entry, diff);
         }
+    }
+
+    fn may_keep(&self, slots: &[Slot], starts: &Rows) -> BooleanBuffer {
+        self.0.warm(slots);
+        BooleanBuffer::collect_bool(slots.len(), |row| {
+            !self.0.rules_out(slots[row], &E::pack(starts.row(row).data()))
+        })
     }
 
     fn first(&mut self, slots: &[Slot], cut: Cut) -> Found {

@@ -15,6 +15,7 @@ use viewmill_change::{Result, StateSize};
 
 use super::cold::{ColdRun, RunWriter};
 use super::entry::Entry;
+use super::unsorted::Unsorted;
 
 const MIN_UNSORTED_ENTRIES: usize = 64;
 /// Sorting is put off until there are this many unsorted entries for each in the longest run.
@@ -26,7 +27,7 @@ const FETCHED_ENTRIES: usize = 32;
 #[derive(Default)]
 pub(super) struct Tail<E> {
     /// Single insertions, and single retractions. Most changes are, and need no count.
-    unsorted: [Vec<E>; 2],
+    unsorted: [Unsorted<E>; 2],
     /// Once the last entry has been read, the last few, in order and with their true counts.
     last: Vec<(E, i64)>,
     runs: Vec<VecDeque<(E, i64)>>,
@@ -46,7 +47,7 @@ impl<E: Entry> Tail<E> {
             return self.add_run(vec![change], kept);
         }
         let side = usize::from(change.1 < 0);
-        if self.unsorted[side].len() == self.unsorted[side].capacity() {
+        if self.unsorted[side].is_full() {
             self.make_room(side, kept);
         }
         self.unsorted[side].push(change.0);
@@ -61,28 +62,26 @@ impl<E: Entry> Tail<E> {
         (self.last.len() > MAX_LAST_ENTRIES).then(|| self.last.remove(0))
     }
 
-    /// Sorts if half of the entries may be dead, or most may be repeats.
+    /// Sorts if half of the entries may be dead, or many are repeats or need not be kept.
     #[cold]
     fn make_room(&mut self, side: usize, kept: usize) {
-        let (sorted, [added, removed]) =
-            (self.runs.first().map_or(0, VecDeque::len), self.unsorted.each_ref().map(Vec::len));
+        let sorted = self.runs.first().map_or(0, VecDeque::len);
+        let [added, removed] = self.unsorted.each_ref().map(Unsorted::len);
+        let would_shrink = || added > kept || side == 0 && self.unsorted[0].seem_to_repeat();
         if added + removed >= MIN_UNSORTED_ENTRIES
-            && (3 * removed >= sorted + added || added >= MAX_UNSORTED_RATIO * sorted)
+            && (3 * removed >= sorted + added
+                || added >= MAX_UNSORTED_RATIO * sorted && would_shrink())
         {
             self.sort(kept);
         }
-        // In small steps, as the room that is not used adds up over many groups.
-        let entries = &mut self.unsorted[side];
-        entries.reserve_exact((entries.len().max(sorted / 4) / 2).max(8));
+        self.unsorted[side].grow();
     }
 
     fn sort(&mut self, kept: usize) {
-        if self.unsorted.iter().all(Vec::is_empty) {
+        if self.unsorted.iter().all(Unsorted::is_empty) {
             return;
         }
-        let [mut added, mut removed] = take(&mut self.unsorted);
-        added.sort_unstable();
-        removed.sort_unstable();
+        let [added, removed] = take(&mut self.unsorted).map(Unsorted::into_sorted);
         self.add_run(merged(counted(added, 1), counted(removed, -1)), kept);
     }
 
@@ -275,15 +274,16 @@ impl<E: Entry> Tail<E> {
     pub fn len(&self) -> usize {
         let runs = self.runs.iter().map(VecDeque::len);
         let runs = runs.chain(self.cold.iter().map(|run| run.len));
-        runs.chain(self.unsorted.iter().map(Vec::len)).sum::<usize>() + self.last.len()
+        runs.chain(self.unsorted.iter().map(Unsorted::len)).sum::<usize>() + self.last.len()
     }
 
     /// The bytes that [`Self::spill`] would free.
     pub fn hot_bytes(&self) -> usize {
         let counted: usize = self.runs.iter().map(VecDeque::capacity).sum();
-        let unsorted: usize = self.unsorted.iter().map(Vec::capacity).sum();
+        let unsorted: usize = self.unsorted.iter().map(Unsorted::capacity).sum();
         let entries = self.runs.iter().flatten().map(|(entry, _)| entry);
-        let heap: usize = entries.chain(self.unsorted.iter().flatten()).map(E::heap_bytes).sum();
+        let heap: usize =
+            entries.chain(self.unsorted.iter().flat_map(Unsorted::iter)).map(E::heap_bytes).sum();
         counted * size_of::<(E, i64)>() + unsorted * size_of::<E>() + heap
     }
 

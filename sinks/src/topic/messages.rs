@@ -1,7 +1,7 @@
 //! A sink's records as the keys and values of messages.
 
 use arrow::datatypes::SchemaRef;
-use viewmill_change::{Code, OptionList, Result, hash_rows};
+use viewmill_change::{Code, OptionList, Result, lasting_hashes};
 use viewmill_format::{Format, MessageEncoder, Registry, Spelling};
 
 use crate::envelope::{Envelope, Wrapped, Wrapper};
@@ -71,7 +71,7 @@ impl Messages {
             keys = Some(encoder.encode(&rows, registry)?);
         } else if wrapper.envelope == Envelope::Diff {
             // A row's retraction must follow it in one partition.
-            hashes = Some(hash_rows(changes.columns(), changes.len())?);
+            hashes = Some(lasting_hashes(changes.columns(), changes.len())?);
         }
         Ok(Encoded { keys, values: self.values.encode(records, registry)?, hashes })
     }

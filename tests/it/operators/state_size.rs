@@ -64,7 +64,8 @@ fn a_top_n_holds_every_row_unless_the_table_only_grows() {
 fn retractions_in_a_tail_do_not_pile_up() {
     let churn: Vec<i64> = [1].into_iter().chain([1, -1].repeat(10)).collect();
     let most = held("SELECT k, MAX(i) FROM t GROUP BY k", false, &churn).into_iter().max();
-    assert!(most < Some(3 * ROWS as usize), "{most:?}");
+    // Each row is there up to twice, and at most half of a tail may be dead.
+    assert!(most < Some(2 * 2 * ROWS as usize), "{most:?}");
 }
 
 #[test]
