@@ -5,17 +5,17 @@ use std::io::BufRead;
 
 use viewmill_change::{Code, Result};
 
+use crate::lanes::{LANES, Lanes};
 use crate::{MAX_RECORD_BYTES, TextOptions, too_long};
 
 const BLOCK_BYTES: usize = 64;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// A bit for each byte of `block` that is `wanted`.
-fn places(block: &[u8; BLOCK_BYTES], wanted: u8) -> u64 {
-    let same = block.map(|byte| u8::from(byte == wanted));
-    // The product gathers the low bits of eight bytes in its top byte.
-    let bits = |word: &[u8; 8]| u64::from_le_bytes(*word).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-    same.as_chunks().0.iter().rev().fold(0, |all, word| all << 8 | bits(word))
+/// A bit for each byte of `block` that passes `test`.
+#[inline(always)]
+fn places(block: &[u8; BLOCK_BYTES], test: impl Fn(Lanes) -> u32) -> u64 {
+    let parts = block.as_chunks().0.iter().rev();
+    parts.fold(0, |all, part| all << LANES | u64::from(test(Lanes(part))))
 }
 
 /// Where in a field the last byte was.
@@ -116,24 +116,32 @@ impl<R: BufRead> Splitter<R> {
     /// Takes the next line, if all of it is at hand and it has no quote.
     fn take_plain_line(&mut self) -> Result<bool> {
         let text = self.input.fill_buf()?;
-        let end = memchr::memchr3(b'\n', b'\r', self.quote.unwrap_or(b'\n'), text);
-        let Some(end) = end.filter(|&end| Some(text[end]) != self.quote && end < MAX_RECORD_BYTES)
-        else {
-            return Ok(false);
-        };
-        let room = end.next_multiple_of(BLOCK_BYTES);
-        self.bytes.resize(self.bytes.len().max(room), 0);
-        self.bytes[..end].copy_from_slice(&text[..end]);
-        for (block, start) in
-            self.bytes[..room].as_chunks().0.iter().zip((0..).step_by(BLOCK_BYTES))
-        {
-            let mut found = places(block, self.delimiter)
-                & u64::MAX >> (start + BLOCK_BYTES).saturating_sub(end);
+        let (quote, mut start) = (self.quote.unwrap_or(b'\n'), 0);
+        let is_stop = |it: Lanes| it.equal_to(b'\n') | it.equal_to(b'\r') | it.equal_to(quote);
+        let mut last = [b'\n'; BLOCK_BYTES];
+        let end = loop {
+            let block = text[start..].first_chunk().unwrap_or_else(|| {
+                last[..text.len() - start].copy_from_slice(&text[start..]);
+                &last
+            });
+            let stops = places(block, is_stop);
+            let before_stop = stops.wrapping_sub(1) & !stops;
+            let mut found = places(block, |it| it.equal_to(self.delimiter)) & before_stop;
             while found != 0 {
                 self.ends.push((start + found.trailing_zeros() as usize, false));
                 found &= found - 1;
             }
+            start += stops.trailing_zeros() as usize;
+            if stops != 0 || start >= MAX_RECORD_BYTES {
+                break start;
+            }
+        };
+        if end >= text.len().min(MAX_RECORD_BYTES) || Some(text[end]) == self.quote {
+            self.ends.clear();
+            return Ok(false);
         }
+        self.bytes.clear();
+        self.bytes.extend_from_slice(&text[..end]);
         self.ends.push((end, false));
         self.written.iter_mut().for_each(|written| written.extend_from_slice(&text[..=end]));
         self.last_was_return = text[end] == b'\r';

@@ -30,6 +30,7 @@ mod infer;
 mod input;
 mod json;
 mod keys;
+mod lanes;
 mod lateness;
 mod meaning;
 mod members;

@@ -4,6 +4,7 @@
 
 use serde::de::IgnoredAny;
 
+use crate::lanes::{LANES, Lanes};
 use crate::members::{MAX_DEPTH, cell};
 use crate::tape::{Member, Span, Stored, Tape, is_part_of_event};
 
@@ -16,17 +17,6 @@ pub(crate) struct Scanner<'a> {
     has_events: bool,
     /// Some array or object is long enough to be nested too deeply.
     pub may_be_deep: bool,
-}
-
-/// Where the first quote, backslash or control character is in eight bytes. It is 8 if there is none.
-#[inline]
-fn first_special(bytes: [u8; 8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    let word = u64::from_le_bytes(bytes);
-    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word;
-    let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-    let found = (below(word, 0x20) | equal(b'"') | equal(b'\\')) & (ONES << 7);
-    found.trailing_zeros() as usize / 8
 }
 
 impl<'a> Scanner<'a> {
@@ -194,12 +184,13 @@ fn plain_container(bytes: &[u8], depth: usize) -> Option<usize> {
 #[inline(always)]
 fn plain_string(bytes: &[u8]) -> Option<usize> {
     let mut at = 1;
-    while let Some(&chunk) = bytes[at..].first_chunk() {
-        let special = first_special(chunk);
-        at += special;
-        if special < chunk.len() {
+    while let Some(lanes) = bytes[at..].first_chunk().map(Lanes) {
+        let special = lanes.equal_to(b'"') | lanes.equal_to(b'\\') | lanes.at_most(0x1f);
+        if special != 0 {
+            at += special.trailing_zeros() as usize;
             return (bytes[at] == b'"').then_some(at + 1);
         }
+        at += LANES;
     }
     at += bytes[at..].iter().position(|byte| matches!(byte, b'"' | b'\\' | 0..0x20))?;
     (bytes[at] == b'"').then_some(at + 1)

@@ -1,9 +1,11 @@
 //! Numbers and dates as people write them, respelt as Arrow reads them. A spelling that could mean
 //! two things is never guessed at.
 
+use std::cell::RefCell;
+
 use arrow::datatypes::DataType;
-use chrono::format::{Parsed, StrftimeItems, parse_and_remainder};
-use chrono::{DateTime, Datelike, FixedOffset, NaiveDateTime, NaiveTime};
+use chrono::format::{Item, Parsed, StrftimeItems, parse_and_remainder};
+use chrono::{Datelike, NaiveDateTime, NaiveTime};
 use viewmill_change::types;
 
 use crate::TextOptions;
@@ -36,8 +38,7 @@ pub(crate) fn respelt(text: &str, data_type: &DataType, options: &TextOptions) -
         }
         DataType::Date32 => Some(date_and_time(text, options)?.to_string()),
         DataType::Timestamp(..) => match options.timestamp_format.as_deref() {
-            Some(pattern) if let Some(zoned) = zoned(text, pattern) => Some(zoned.to_rfc3339()),
-            Some(pattern) => Some(patterned(text, pattern)?.to_string()),
+            Some(pattern) => patterned(text, pattern),
             None => Some(date_and_time(text, options)?.to_string()),
         },
         DataType::Time64(_) => Some(time(text)?.to_string()),
@@ -157,14 +158,38 @@ pub(crate) fn number(text: &str, data_type: &DataType, decimal_comma: bool) -> O
     }
 }
 
+/// What the start of `text` says under `pattern`, and the rest of it. A pattern is taken apart once,
+/// and not for each value.
+fn parts_of<'a>(text: &'a str, pattern: &str) -> Option<(Parsed, &'a str)> {
+    const MAX_KNOWN_PATTERNS: usize = 64;
+    thread_local! {
+        static KNOWN: RefCell<foldhash::HashMap<String, Vec<Item<'static>>>> = RefCell::default();
+    }
+    KNOWN.with_borrow_mut(|known| {
+        if !known.contains_key(pattern) {
+            if known.len() == MAX_KNOWN_PATTERNS {
+                known.clear();
+            }
+            known.insert(pattern.into(), StrftimeItems::new(pattern).parse_to_owned().ok()?);
+        }
+        let mut parts = Parsed::new();
+        let rest = parse_and_remainder(&mut parts, text, known[pattern].iter()).ok()?;
+        Some((parts, rest))
+    })
+}
+
+/// What `text` says under `pattern`, if nothing is left over.
+fn all_parts_of(text: &str, pattern: &str) -> Option<Parsed> {
+    parts_of(text, pattern).filter(|(_, rest)| rest.is_empty()).map(|(parts, _)| parts)
+}
+
 fn time(text: &str) -> Option<NaiveTime> {
-    TIMES.iter().find_map(|pattern| NaiveTime::parse_from_str(text, pattern).ok())
+    TIMES.iter().find_map(|pattern| all_parts_of(text, pattern)?.to_naive_time().ok())
 }
 
 /// The time of day is in the pattern, or comes after it, or is midnight.
 fn dated(text: &str, pattern: &str) -> Option<NaiveDateTime> {
-    let mut parts = Parsed::new();
-    let rest = parse_and_remainder(&mut parts, text, StrftimeItems::new(pattern)).ok()?;
+    let (mut parts, rest) = parts_of(text, pattern)?;
     let date = parts.to_naive_date().ok().filter(|_| parts.offset().unwrap_or(0) == 0)?;
     let has_time = parts.hour_mod_12().or(parts.minute()).or(parts.second()).is_some();
     let clock = match (rest.trim_end_matches(" UTC"), has_time) {
@@ -180,13 +205,14 @@ fn dated(text: &str, pattern: &str) -> Option<NaiveDateTime> {
     (date.year() >= 1000).then(|| date.and_time(clock))
 }
 
-fn zoned(text: &str, pattern: &str) -> Option<DateTime<FixedOffset>> {
-    DateTime::parse_from_str(text, pattern).ok().filter(|found| found.year() >= 1000)
-}
-
-fn patterned(text: &str, pattern: &str) -> Option<NaiveDateTime> {
-    let found = NaiveDateTime::parse_from_str(text, pattern).ok();
-    found.filter(|found| found.year() >= 1000).or_else(|| dated(text, pattern))
+/// A timestamp in its plain spelling, with its offset if the `pattern` has one.
+fn patterned(text: &str, pattern: &str) -> Option<String> {
+    let parts = all_parts_of(text, pattern).unwrap_or_default();
+    if let Some(zoned) = parts.to_datetime().ok().filter(|found| found.year() >= 1000) {
+        return Some(zoned.to_rfc3339());
+    }
+    let found = parts.to_naive_datetime_with_offset(0).ok().filter(|found| found.year() >= 1000);
+    Some(found.or_else(|| dated(text, pattern))?.to_string())
 }
 
 fn first_reading(text: &str, patterns: &[&str]) -> Option<NaiveDateTime> {
@@ -243,8 +269,9 @@ pub(crate) fn has_time_of_day(text: &str) -> bool {
 /// The type of `text`, if it has one of the patterns that were given.
 pub(crate) fn patterned_type(text: &str, options: &TextOptions) -> Option<DataType> {
     match &options.timestamp_format {
-        Some(pattern) if zoned(text, pattern).is_some() => Some(types::timestamptz()),
-        Some(pattern) if patterned(text, pattern).is_some() => Some(types::TIMESTAMP),
+        Some(pattern) if let Some(plain) = patterned(text, pattern) => {
+            Some(if zone(&plain).is_empty() { types::TIMESTAMP } else { types::timestamptz() })
+        }
         _ => match dated(text, options.date_format.as_ref()?)?.time() {
             NaiveTime::MIN => Some(dated_type(text)),
             _ => Some(types::TIMESTAMP),
