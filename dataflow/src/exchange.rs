@@ -4,6 +4,7 @@
 use std::cell::OnceCell;
 
 use arrow::array::UInt32Array;
+use arrow::buffer::Buffer;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_bytes::{ByteBuf, Bytes};
 use viewmill_change::{ChangeBatch, Result, hash_rows, ipc};
@@ -15,7 +16,7 @@ pub(crate) struct Packet {
     pub port: u8,
     pub batch: ChangeBatch,
     /// Timely serialises a message twice to learn its size, and then once more.
-    encoded: OnceCell<Vec<u8>>,
+    encoded: OnceCell<Buffer>,
 }
 
 impl Packet {
@@ -29,8 +30,9 @@ impl Serialize for Packet {
         let encoded = match self.encoded.get() {
             Some(encoded) => encoded,
             None => {
-                let encoded = ipc::encode(&self.batch.arrays()).map_err(ser::Error::custom)?;
-                self.encoded.get_or_init(|| encoded)
+                let encoded =
+                    ipc::encode(&self.batch.stored_arrays()).map_err(ser::Error::custom)?;
+                self.encoded.get_or_init(|| Buffer::from_vec(encoded))
             }
         };
         (self.worker, self.port, Bytes::new(encoded)).serialize(serializer)
@@ -40,8 +42,9 @@ impl Serialize for Packet {
 impl<'de> Deserialize<'de> for Packet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let (worker, port, encoded) = <(usize, u8, ByteBuf)>::deserialize(deserializer)?;
-        let batch = ChangeBatch::from_arrays(ipc::decode(&encoded).map_err(de::Error::custom)?);
-        Ok(Self { worker, port, batch, encoded: encoded.into_vec().into() })
+        let encoded = Buffer::from_vec(encoded.into_vec());
+        let arrays = ipc::decode_in_place(encoded.clone()).map_err(de::Error::custom)?;
+        Ok(Self { worker, port, batch: ChangeBatch::from_arrays(arrays), encoded: encoded.into() })
     }
 }
 

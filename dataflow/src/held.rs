@@ -1,7 +1,7 @@
 //! One operator with state, as its view holds it.
 //!
 //! State is made smaller by *renewing* the operator: a new one loads what the old one saves, less what
-//! has expired. That costs as much as the state is large, so it is spaced out.
+//! has expired. That costs as much as the state is large, so expiry is spaced out.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -87,10 +87,10 @@ impl Held {
     }
 
     /// Gives back the room of the keys that are gone, if most are, and says whether it did. State
-    /// that is partly on disk does that whenever it goes there.
+    /// that is partly on disk does that whenever it goes there. Removing those keys has cost more than
+    /// this does, so it need not wait.
     pub fn shrink(&mut self, memory: &Memory) -> Result<bool> {
-        let is_due = self.state.borrow().is_sparse() && Instant::now() >= self.renewable_at;
-        if !is_due || self.state.borrow().measure().disk_bytes > 0 {
+        if !self.state.borrow().is_sparse() || self.state.borrow().measure().disk_bytes > 0 {
             return Ok(false);
         }
         self.renew(&[], memory).map(|()| true)

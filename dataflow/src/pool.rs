@@ -57,6 +57,11 @@ impl Pool {
         })
     }
 
+    /// The number of workers in this process, which are the first.
+    pub fn own_workers(&self) -> usize {
+        self.queues.len()
+    }
+
     pub fn failure(&self) -> Option<&Error> {
         self.failure.as_ref()
     }

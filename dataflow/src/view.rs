@@ -10,7 +10,7 @@ use std::rc::Rc;
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::{InputHandle, ProbeHandle};
 use timely::worker::Worker;
-use viewmill_change::event_time::Watermarks;
+use viewmill_change::event_time::{END_OF_TIME, Watermarks};
 use viewmill_change::{
     ChangeBatch, Code, Epoch, Error, ErrorCounts, RelationId, Result, StateSize,
 };
@@ -280,7 +280,9 @@ impl View {
         let Some((_, others)) = self.operators.split_last_mut() else { return };
         for held in others {
             let cutoffs = held.cutoffs(&self.watermarks);
-            if held.is_behind(&cutoffs) && (is_urgent || held.may_renew()) {
+            // Once the input has ended, the state grows no further, and will soon go as a whole.
+            let has_ended = cutoffs.iter().all(|cutoff| cutoff.time == END_OF_TIME);
+            if held.is_behind(&cutoffs) && (is_urgent || !has_ended && held.may_renew()) {
                 self.meter.guard(|| held.expire(&cutoffs, &self.memory));
             }
         }

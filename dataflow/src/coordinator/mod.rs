@@ -5,6 +5,7 @@
 //! opposite of that part, and so leaves them as if the view had not changed. More views may fail in
 //! a follow-up, and then there is another.
 
+mod dealing;
 mod saving;
 mod sharing;
 
@@ -15,12 +16,12 @@ use std::time::Duration;
 use arrow::array::ArrayRef;
 use viewmill_change::event_time::Watermarks;
 use viewmill_change::{
-    BATCH_ROWS, ChangeBatch, Epoch, Error, ErrorCounts, RelationId, Result, StateSize, as_key,
-    consolidate,
+    ChangeBatch, Epoch, Error, ErrorCounts, RelationId, Result, StateSize, as_key, consolidate,
 };
 use viewmill_plan::{GroupPart, Plan};
 use viewmill_spill::Memory;
 
+use self::dealing::{Dealer, Uses};
 pub use self::saving::{Loader, ViewChanges, ViewState};
 pub use self::sharing::Holder;
 use crate::cluster::Cluster;
@@ -34,8 +35,6 @@ use crate::{Transport, exchange, worker};
 
 /// The workers may keep this much of a round until the next, which spares a small round a command.
 const MAX_KEPT_BYTES: usize = 4 << 20;
-/// A batch is dealt out among the workers in shares of at least this many rows.
-const MIN_SHARE_ROWS: usize = 1024;
 
 /// The changes of one round, by relation.
 pub type Outputs = BTreeMap<RelationId, Vec<ChangeBatch>>;
@@ -86,12 +85,12 @@ pub struct Dataflow {
     deadlines: HashMap<RelationId, i64>,
     /// How many rounds and follow-ups have been run.
     epoch: Epoch,
-    next_worker: usize,
+    dealer: Dealer,
 }
 
 /// What is known of a view without asking the workers.
 struct Summary {
-    inputs: Vec<RelationId>,
+    inputs: Uses,
     /// The rows that make its own operators fail.
     errors: ErrorCounts,
     rows: i64,
@@ -105,9 +104,6 @@ struct Cost {
     emitted: u64,
     cpu: Duration,
 }
-
-/// One worker's share of a round's inputs.
-type Share = Vec<(RelationId, ChangeBatch)>;
 
 impl Dataflow {
     /// Starts the workers.
@@ -133,7 +129,7 @@ impl Dataflow {
             costs: HashMap::new(),
             deadlines: HashMap::new(),
             epoch: 0,
-            next_worker: 0,
+            dealer: Dealer::default(),
         }
     }
 
@@ -155,7 +151,7 @@ impl Dataflow {
         plan: &Plan,
         state: Option<ViewState>,
     ) -> Result<()> {
-        let inputs = plan.scans().into_iter().map(|(relation, _)| relation).collect();
+        let inputs = Uses::of(plan);
         let sides = JoinSide::all(plan).into_iter().map(|side| (side, Holder::Join)).collect();
         let is_loaded = state.is_some();
         let needs_refill = is_loaded && plan.is_recursive();
@@ -243,7 +239,8 @@ impl Dataflow {
             }
         }
 
-        let mut shares = self.deal(inputs);
+        let uses = all.iter().map(|task| &self.views[&task.view].inputs);
+        let mut shares = self.dealer.deal(inputs, uses, &self.pool);
         let mut tasks = all.clone();
         let mut undone = Vec::new();
         let mut kept_bytes = 0;
@@ -295,21 +292,6 @@ impl Dataflow {
         Ok(finished)
     }
 
-    /// Divides `inputs` evenly among the workers.
-    fn deal(&mut self, inputs: Outputs) -> Vec<Share> {
-        let mut shares = vec![Share::new(); self.pool.workers];
-        for (relation, batches) in inputs {
-            for batch in batches {
-                let rows = batch.len().div_ceil(shares.len()).clamp(MIN_SHARE_ROWS, BATCH_ROWS);
-                for piece in batch.pieces(rows) {
-                    self.next_worker = (self.next_worker + 1) % shares.len();
-                    shares[self.next_worker].push((relation, piece));
-                }
-            }
-        }
-        shares
-    }
-
     /// The rows that a failed view had before the round, if every worker can still tell.
     fn recall(&mut self, view: RelationId) -> Result<Option<Vec<ChangeBatch>>> {
         match self.pool.ask_all(|_| Command::Recall(view)) {
@@ -327,7 +309,7 @@ impl Dataflow {
         let mut changed: HashSet<RelationId> = views.iter().copied().collect();
         for &task in tasks {
             if let Some(summary) = self.views.get(&task.view)
-                && summary.inputs.iter().any(|input| changed.contains(input))
+                && summary.inputs.relations().any(|input| changed.contains(input))
             {
                 changed.insert(task.view);
                 readers.push(task);
