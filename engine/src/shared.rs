@@ -36,6 +36,8 @@ pub(crate) struct Shared {
     thread: Option<JoinHandle<()>>,
     pub executor: Executor,
     pub turns: Turns,
+    /// The tables with `retain = false` that have had a subscriber.
+    pub followed_sources: Mutex<BTreeSet<RelationId>>,
     pub cache: Mutex<Cache>,
     pub guards: Mutex<Guards>,
     pub backends: Backends,
@@ -79,6 +81,7 @@ impl Shared {
             thread: Some(started.thread),
             executor,
             turns: Turns::default(),
+            followed_sources: Mutex::default(),
             cache: Mutex::default(),
             guards: Mutex::default(),
             backends: Backends::default(),

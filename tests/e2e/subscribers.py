@@ -82,6 +82,7 @@ class OverHttp(Subscriber):
         after: int | None = None,
         rows: Iterable[Row] = (),
         path: str | None = None,
+        cookie: str | None = None,
     ) -> None:
         super().__init__(rows)
         options = {"parameters": json.dumps(parameters)} if parameters else {}
@@ -90,6 +91,8 @@ class OverHttp(Subscriber):
         headers = basic(user, password(user)) if user else {}
         if after is not None:
             headers["Last-Event-ID"] = str(after)
+        if cookie:
+            headers["Cookie"] = cookie
         self.response = server.request("GET", path or changes_path(query, **options), None, headers)
         if self.response.status != 200:
             with self.response:

@@ -151,3 +151,22 @@ def test_a_source_that_keeps_no_rows_is_followed_only_from_now(serve, tmp_path, 
     with file.open("a") as lines:
         lines.write("2\n3\n")
     subscriber.expect([(3,)])
+
+
+def test_a_server_decodes_an_unused_column_again_for_a_subscriber(serve, tmp_path):
+    path = tmp_path / "events.csv"
+    path.write_text("id,note\n1,one\n")
+    server = serve("""
+        CREATE TABLE events (id INT, note TEXT) WITH (connector = 'file', path = 'events.csv', retain = false);
+        CREATE MATERIALIZED VIEW total AS SELECT SUM(id) AS ids FROM events;""")
+
+    def append(line, total):
+        with path.open("a") as file:
+            file.write(line)
+        eventually(lambda: server.sql("SELECT ids FROM total"), [(total,)])
+
+    append("2,two\n", 3)
+    append("3,three\n", 6)
+    subscriber = OverHttp(server, "SELECT note FROM events WHERE id > 0", snapshot=False)
+    append("4,four\n", 10)
+    subscriber.expect([("four",)])

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from product import eventually
-from readers import denied
+from readers import denied, new_user
 from subscribers import OverHttp, OverSql, changes_path, write
 
 SCRIPT = """
@@ -212,6 +212,29 @@ def test_the_last_event_id_wins_over_the_address(serve):
     for path in (changes_path(query, as_of=start), changes_path(query, snapshot="false")):
         event = OverHttp(server, query, after=first, path=path).next_event()
         assert (event.kind, event.epoch, event.changes) == ("message", second, [(1, 2)])
+
+
+def test_a_browser_whose_login_has_changed_is_not_left_with_the_first_users_rows(serve):
+    server = serve(SCRIPT)
+    server.sql(f"""{new_user("one")}; {new_user("two")};
+        GRANT SELECT ON scores TO one, two;
+        CREATE ROW ACCESS POLICY of_one ON scores GRANT TO (one) FILTER USING (team = 1);
+        CREATE ROW ACCESS POLICY of_two ON scores GRANT TO (two) FILTER USING (team = 2);
+        INSERT INTO scores VALUES (1, 1, 0), (2, 2, 0)""")
+    query = "SELECT id FROM scores"
+
+    def again(before, user):
+        cookie = before.response.headers["Set-Cookie"].partition(";")[0]
+        return OverHttp(server, query, user=user, after=before.epoch, rows=before.rows, cookie=f"theme=dark; {cookie}")
+
+    first = OverHttp(server, query, user="one")
+    write(server, "INSERT INTO scores VALUES (3, 1, 0)")
+    same = again(first, "one")
+    assert (same.next_event().kind, set(same.rows)) == ("message", {(1,), (3,)})
+    other = again(same, "two")
+    assert (other.next_event().kind, set(other.rows)) == ("reset", {(2,)})
+    # Another tab of that browser may still hold the first user's rows.
+    assert again(other, "two").next_event().kind == "reset"
 
 
 def test_a_relations_route_resumes_only_when_asked_to(serve):

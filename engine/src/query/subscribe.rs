@@ -18,6 +18,7 @@ use crate::guard::Guard;
 use crate::lake_state::spread;
 use crate::shared::Shared;
 use crate::snapshot::Snapshot;
+use crate::sources;
 use crate::subscription::{Event, Input, LiveQuery, Screen, Subscription};
 
 /// A plan, its columns, and all that its statement names.
@@ -175,6 +176,8 @@ fn enrol(
     start: Start,
     limit: Option<usize>,
 ) -> Result<(Subscription, Arc<Snapshot>)> {
+    let watch = || reader.running.check();
+    query.inputs.keys().try_for_each(|id| sources::decode_all(shared, *id, &watch))?;
     let published = Arc::downgrade(&shared.published);
     let saved = Box::new(move || published.upgrade().map_or(Ok(()), |published| published.save()));
     let (subscriber, mut subscription) =
@@ -190,7 +193,6 @@ fn enrol(
         // If the coordinator has stopped, the subscription is about to end.
         advance: Arc::new(move || drop(commands.send(Command::Advance))),
     });
-    let watch = || reader.running.check();
     let snapshot = shared.coordinator.call(&watch, |reply| Command::Subscribe(subscribing, reply));
     let snapshot =
         snapshot.map_err(|error| if error.is(Code::WrongState) { told(error) } else { error })?;

@@ -165,13 +165,13 @@ impl Snapshot {
         fed.filter(|(id, _)| self.catalog.is_named(*id)).collect()
     }
 
-    /// Whether the table's source decodes only the columns that its views read. Under `serve` a client may add a view at any moment.
+    /// Whether the table's source decodes only the columns that its views read. Under `serve` a client
+    /// may add a view at any moment, until some rows have passed.
     pub fn is_pruned(&self, id: RelationId) -> bool {
-        !self.is_serving
-            && self
-                .tables
-                .get(&id)
-                .is_some_and(|table| table.feed.is_some() && !table.rows.retains())
+        self.tables.get(&id).is_some_and(|table| {
+            let may_gain_views = self.is_serving && table.rows.is_whole();
+            table.feed.is_some() && !table.rows.retains() && !may_gain_views
+        })
     }
 
     pub fn build(&self, id: RelationId) -> Option<&BuildState> {

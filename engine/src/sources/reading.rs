@@ -28,10 +28,10 @@ const MAX_SINK_WAIT: Duration = Duration::from_secs(1);
 const TRANSACTION_REST: Duration = Duration::from_millis(1);
 
 /// For each column of a table, whether anything will look at it.
-fn used_columns(snapshot: &Snapshot, id: RelationId, width: usize) -> Vec<bool> {
+fn used_columns(shared: &Shared, snapshot: &Snapshot, id: RelationId, width: usize) -> Vec<bool> {
     let entries = || snapshot.catalog.entries.values();
     let has_sink = || entries().any(|entry| entry.sink().is_some_and(|sink| sink.relation == id));
-    if !snapshot.is_pruned(id) || snapshot.subscribed.contains(&id) || has_sink() {
+    if !snapshot.is_pruned(id) || shared.followed_sources.lock().contains(&id) || has_sink() {
         return vec![true; width];
     }
     let mut used = vec![false; width];
@@ -89,7 +89,7 @@ pub(super) fn turn(
     let mut used = Vec::new();
     for Locked { id, feed, .. } in tables.iter() {
         let rows = &snapshot.tables[id].rows;
-        used.push(used_columns(&snapshot, *id, rows.width()));
+        used.push(used_columns(shared, &snapshot, *id, rows.width()));
         *feed.tally.fence.lock() = rows.partitions().map(|partitions| partitions.scheme.clone());
         feed.tally.figures.lock().has_been_read = true;
         wait_for_sinks(&snapshot, |table| table == *id);

@@ -22,6 +22,7 @@ use viewmill_sql::{Followed, Start, Statement, Subscribe};
 
 use super::connections::Place;
 use super::parameters::{self, Parameters};
+use super::resuming::Owners;
 use super::{Address, Answer, Caller, Shared, blocking, error_json, typed, with_client};
 use crate::Context;
 use crate::clients::Ticket;
@@ -52,16 +53,18 @@ pub(super) async fn follow_query(
         .map_err(|cause| {
             Code::BadOption.error(format!("parameters must be a JSON array: {cause}"))
         })?;
-    let own = context.clone();
+    let (own, owners) = (context.clone(), Owners::of(&login, &headers));
+    let may_resume = !owners.are_several();
     let open = move |client: &mut Client| {
         let all = client.parse(&sql)?;
         let (Some(prepared), 1) = (all.first(), all.len()) else { return Err(not_a_query()) };
         let Statement::Query(select) = &prepared.statement else { return Err(not_a_query()) };
         let values = parameters::values(client, prepared, &parameters)?;
         let subscribe = Subscribe { followed: Followed::Query(select.clone()), start };
-        Follower::open(&own, client, subscribe, &values).map_err(|error| prepared.located(error))
+        Follower::open(&own, client, subscribe, &values, may_resume)
+            .map_err(|error| prepared.located(error))
     };
-    Ok(with_client(&context, login, address, open).await?.into_response(&place))
+    Ok(with_client(&context, login, address, open).await?.into_response(&place, &owners))
 }
 
 pub(super) async fn follow_relation(
@@ -77,10 +80,12 @@ pub(super) async fn follow_relation(
     // Unless a client says otherwise, it drops its rows when it reconnects, and needs them all again.
     let resumes = flag(&mut given, "resume")?.unwrap_or(false);
     let start = start(given, resumes.then_some(&headers), "resume")?;
-    let own = context.clone();
-    let open =
-        move |client: &mut Client| Follower::open(&own, client, Subscribe { followed, start }, &[]);
-    Ok(with_client(&context, login, address, open).await?.into_response(&place))
+    let (own, owners) = (context.clone(), Owners::of(&login, &headers));
+    let may_resume = !owners.are_several();
+    let open = move |client: &mut Client| {
+        Follower::open(&own, client, Subscribe { followed, start }, &[], may_resume)
+    };
+    Ok(with_client(&context, login, address, open).await?.into_response(&place, &owners))
 }
 
 fn not_a_query() -> Error {
@@ -151,12 +156,17 @@ impl Follower {
         client: &mut Client,
         mut subscribe: Subscribe,
         values: &[arrow::array::ArrayRef],
+        may_resume: bool,
     ) -> Result<Self> {
         let limit = context.config.max_subscriptions;
-        let mut opening = Opening::Rows;
-        if matches!(subscribe.start, Start::After(_)) {
-            opening = Opening::Resumed;
-        }
+        let mut opening = match subscribe.start {
+            Start::After(_) if may_resume => Opening::Resumed,
+            Start::After(_) => {
+                subscribe.start = Start::Rows;
+                Opening::Reset
+            }
+            _ => Opening::Rows,
+        };
         let mut started = client.subscribe(&subscribe, values, limit);
         if started.as_ref().is_err_and(|error| error.is(Code::TooOld)) {
             opening = Opening::Reset;
@@ -178,7 +188,7 @@ impl Follower {
         })
     }
 
-    fn into_response(self, place: &Place) -> Response {
+    fn into_response(self, place: &Place, owners: &Owners) -> Response {
         let arrival = Arc::new(Notify::new());
         let notified = arrival.clone();
         self.subscription.on_arrival(move || notified.notify_one());
@@ -198,6 +208,7 @@ impl Follower {
         place.give_up();
         let mut response = typed("text/event-stream", Body::from_stream(parts));
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        owners.note(response.headers_mut());
         response
     }
 

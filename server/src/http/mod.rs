@@ -11,6 +11,7 @@ mod page_logins;
 mod parameters;
 mod probes;
 mod results;
+mod resuming;
 mod sql;
 mod status;
 mod window;
