@@ -1,6 +1,7 @@
 """Benchmarks on tiny inputs: Viewmill's side of benches/peers, checked against DuckDB, and benches/postgres.py."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -17,7 +18,10 @@ BENCHES = Path(__file__).parents[2] / "benches"
 
 @pytest.fixture(scope="module")
 def target(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    return tmp_path_factory.mktemp("target")
+    folder = tmp_path_factory.mktemp("target")
+    built = BENCHES.parent / os.environ.get("CARGO_TARGET_DIR", "target") / "nexmark-events"
+    (folder / "nexmark-events").symlink_to(built)
+    return folder
 
 
 def harness(target: Path, *words: str | Path, program: Path | None = None) -> subprocess.CompletedProcess[str]:
@@ -117,6 +121,9 @@ def test_the_report_marks_what_is_missed(tmp_path: Path) -> None:
         "growth-sum-1k": {"viewmill": side([21]), "a tenth": side([2], changes=1_000_000), "no changes": side([1])},
         "nexmark-q0": {"viewmill": side([1]), "flink": side([0.5])},
         "nexmark-q17": {"viewmill": side([1]), "flink": side([32])},
+        "tpch-q1": {"viewmill": side([7]), "duckdb": side([1])},
+        "tpch-q2": {"viewmill": side([2]), "duckdb": side([1])},
+        "debezium-kafka": {"viewmill": side([1]), "flink": side([4.5])},
     }
     (tmp_path / "peers").mkdir()
     (tmp_path / "peers/results.json").write_text(json.dumps({"versions": {}, "cases": cases}))
@@ -130,8 +137,10 @@ def test_the_report_marks_what_is_missed(tmp_path: Path) -> None:
         "| Sum, 1,000 groups | 10 M | 10.0 ±10% (20.0) | 1.67 (3.33) | 6.00 | 5 | 1.5 / 20 | 1.5 / 20 | 10, 30 |",
         "| 4.00† | 5: **missed** | 1.5 / 20 | 1.5 / 20 | 10, 15: **missed** |",
         "| 2,000 ns | 1,000 ns | 2.00 | 1.5: **missed** |",
-        "| 32.0 | 10 |",
-        "| Geometric mean of 2 | | | 4.00 | 5: **missed** |",
+        "| 32.0 | |",
+        "| Geometric mean of 2 | | | 4.00 | 6: **missed** |",
+        "| The worst, q1 | | | | | | 7.00 | 6: **missed** |",
+        "| 4.50 | 5: **missed** |",
     ]:
         assert row in report
     labels = list(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
