@@ -1,17 +1,12 @@
-//! The part of a table's index that is in memory: for each key its [code](crate::key_codes), and a
-//! word that says where its row is.
+//! One [shard](crate::key_shards) of a table's index: for each key its code, and a word that says
+//! where its row is.
 //!
 //! Most tables have one integer for a key, and use most of the numbers up to their greatest. The
 //! words are then a plain vector. Otherwise they are in a hash table, which may have a code twice.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt32Array, UInt64Array};
 use foldhash::quality::RandomState;
-use viewmill_change::{BATCH_ROWS, ChangeBatch, warm};
-
-use crate::key_codes::{Codes, are_own_codes};
 
 /// The word of a bucket that has no key.
 const VACANT: u64 = u64::MAX;
@@ -19,10 +14,10 @@ const VACANT: u64 = u64::MAX;
 const DENSE_SPREAD: u64 = 2;
 const SPARSE_SPREAD: u64 = 4;
 /// So many numbers or buckets may be unused, however few the keys are.
-const FREE_ROOM: usize = 1024;
+const FREE_ROOM: usize = 256;
 /// A hash table is made with this share of its buckets in use, and made again when that share is passed.
-const FIRST_LOAD_PERCENT: usize = 64;
-const MAX_LOAD_PERCENT: usize = 80;
+const FIRST_LOAD_PERCENT: usize = 56;
+const MAX_LOAD_PERCENT: usize = 74;
 
 #[derive(Clone, Copy)]
 #[repr(C, packed(4))]
@@ -87,16 +82,9 @@ pub(crate) struct HotKeys {
     dense: Vec<u64>,
     hashed: Option<Hashed>,
     len: usize,
-    /// The greatest [`Codes::end`] so far, also of the keys that have gone to disk.
-    end: u64,
 }
 
 impl HotKeys {
-    /// Forgets its keys, which are now on disk.
-    pub fn clear(&mut self) {
-        *self = Self { end: self.end, ..Self::default() };
-    }
-
     pub fn len(&self) -> usize {
         self.len
     }
@@ -109,16 +97,12 @@ impl HotKeys {
         self.hashed.as_ref().map_or(&[], |hashed| &hashed.buckets)
     }
 
-    /// Whether each of these `codes` can only be that of one key.
-    pub fn is_exact(&self, codes: &Codes) -> bool {
-        are_own_codes(self.end.max(codes.end))
-    }
-
-    /// Brings the places of `codes` into the cache, so that their misses overlap.
-    pub fn warm(&self, codes: &[u32]) {
+    /// The word that a search for `code` reads first.
+    #[inline]
+    pub fn first_word(&self, code: u32) -> u64 {
         match &self.hashed {
-            Some(it) => warm(&it.buckets, codes.iter().map(|&code| it.home(code)), |it| it.word),
-            None => warm(&self.dense, codes.iter().map(|&code| code as usize), |word| *word),
+            Some(hashed) => hashed.buckets[hashed.home(code)].word,
+            None => self.dense.get(code as usize).copied().unwrap_or(VACANT),
         }
     }
 
@@ -135,13 +119,13 @@ impl HotKeys {
         }
     }
 
-    /// Makes room for so many `more` keys, which are below `end`. It must come before they are set.
-    pub fn reserve(&mut self, more: usize, end: u64) {
-        self.end = self.end.max(end);
+    /// Makes room for so many `more` keys. It must come before they are set. With an `end`, all codes
+    /// are below that, and no two keys share one.
+    pub fn reserve(&mut self, more: usize, end: Option<u64>) {
         let keys = self.len + more;
         let spread = if self.hashed.is_none() { SPARSE_SPREAD } else { DENSE_SPREAD };
-        if self.end <= FREE_ROOM as u64 + spread * keys as u64 && are_own_codes(self.end) {
-            self.dense.resize(self.end as usize, VACANT);
+        if let Some(end) = end.filter(|&end| end <= FREE_ROOM as u64 + spread * keys as u64) {
+            self.dense.resize(end as usize, VACANT);
             let buckets = self.hashed.take().into_iter().flat_map(|hashed| hashed.buckets);
             for Bucket { word, code } in buckets.filter(|it| it.word != VACANT) {
                 self.dense[code as usize] = word;
@@ -153,7 +137,7 @@ impl HotKeys {
 
     /// Gives back the room of deleted keys, if most are.
     pub fn shrink_if_sparse(&mut self) {
-        const MIN_FREE_BYTES: usize = 1 << 20;
+        const MIN_FREE_BYTES: usize = 256 << 10;
         if self.bytes() > MIN_FREE_BYTES + 6 * self.len * size_of::<Bucket>() {
             self.hash_for(self.len);
         }
@@ -200,16 +184,8 @@ impl HotKeys {
         }
     }
 
-    /// Each code, and then its word.
-    pub fn batches(&self) -> impl Iterator<Item = ChangeBatch> {
-        let mut entries = self.entries();
-        std::iter::from_fn(move || {
-            let (codes, words): (Vec<u32>, Vec<u64>) =
-                entries.by_ref().take(BATCH_ROWS).map(|it| (it.code, it.word)).unzip();
-            let rows = codes.len();
-            let columns: [ArrayRef; 2] =
-                [Arc::new(UInt32Array::from(codes)), Arc::new(UInt64Array::from(words))];
-            (rows > 0).then(|| ChangeBatch::each_once(columns.into(), rows))
-        })
+    /// Each code with its word.
+    pub fn words(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.entries().map(|bucket| (bucket.code, bucket.word))
     }
 }

@@ -11,24 +11,13 @@ use viewmill_change::{Result, StateSize};
 use viewmill_spill::{ColdRows, Matches, Memory};
 
 use crate::deaths::Tick;
-use crate::hot_keys::HotKeys;
 use crate::key_codes::Codes;
+use crate::key_shards::{KeyShards, unpacked};
 use crate::segments::Place;
-
-/// A segment has fewer than 2 to this power of rows, so that a place fits in one word.
-pub(crate) const ROW_BITS: u32 = 18;
-
-fn packed((segment, row): Place) -> u64 {
-    segment << ROW_BITS | u64::from(row)
-}
-
-fn unpacked(word: u64) -> Place {
-    (word >> ROW_BITS, word as u32 & ((1 << ROW_BITS) - 1))
-}
 
 #[derive(Default)]
 pub(crate) struct KeyIndex {
-    pub hot: HotKeys,
+    pub hot: KeyShards,
     /// The other codes, each followed by its packed place.
     cold: Option<ColdRows>,
     /// Every death that the index reflects had an earlier tick than this, and its segment lists it.
@@ -58,21 +47,11 @@ impl KeyIndex {
 
     /// Each place that has one of `codes`, after the position of that code.
     pub fn candidates(&self, codes: &Codes) -> Vec<(usize, Place)> {
-        self.hot.warm(&codes.values);
-        let mut found = self.hot_candidates(codes);
+        let mut found = self.hot.candidates(&codes.values);
         let has_all = found.len() == codes.values.len() && self.hot.is_exact(codes);
         if let Some(cold) = self.cold.as_ref().filter(|_| !has_all) {
             let words = words(cold.matches(&column(codes), codes.values.len()));
             found.extend(words.into_iter().map(|(row, word)| (row, unpacked(word))));
-        }
-        found
-    }
-
-    /// As [`Self::candidates`], for codes that have been fetched.
-    pub fn hot_candidates(&self, codes: &Codes) -> Vec<(usize, Place)> {
-        let mut found = Vec::new();
-        for (row, &code) in codes.values.iter().enumerate() {
-            self.hot.each_word(code, |word| found.push((row, unpacked(word))));
         }
         found
     }
@@ -84,27 +63,13 @@ impl KeyIndex {
         let taken = self.cold.as_mut().map(|cold| words(cold.take_matches(&column(codes), rows)));
         self.cold.take_if(|cold| cold.rows() == 0);
         let taken = taken.unwrap_or_default();
-        self.hot.reserve(rows + taken.len(), codes.end);
-        self.hot.warm(&codes.values);
+        let taken_codes = taken.iter().map(|(row, _)| codes.values[*row]);
+        self.hot.reserve(codes.values.iter().copied().chain(taken_codes.clone()), codes.end);
+        let mut hot = self.hot.whole();
+        hot.warm(taken_codes);
         for (row, word) in taken {
-            self.hot.set(codes.values[row], |_| false, word);
+            hot.point(codes.values[row], |_| false, unpacked(word));
         }
-    }
-
-    /// Gives a `place` to the key with `code` whose present one `is_own`, and returns that one. With
-    /// no such key it adds one.
-    #[inline]
-    pub fn point(
-        &mut self,
-        code: u32,
-        is_own: impl Fn(Place) -> bool,
-        place: Place,
-    ) -> Option<Place> {
-        self.hot.set(code, |word| is_own(unpacked(word)), packed(place)).map(unpacked)
-    }
-
-    pub fn remove(&mut self, code: u32, place: Place) {
-        self.hot.remove(code, packed(place));
     }
 
     pub fn size(&self) -> StateSize {

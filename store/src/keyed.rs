@@ -15,7 +15,8 @@ use viewmill_spill::Relief;
 
 use crate::deaths::Tick;
 use crate::gather::{MAX_SMALL_BATCHES, is_small};
-use crate::key_index::{KeyIndex, ROW_BITS};
+use crate::key_index::KeyIndex;
+use crate::key_shards::{ROW_BITS, Share};
 use crate::keyed_rows::KeyedRows;
 use crate::partitions::Part;
 use crate::run::Run;
@@ -182,34 +183,54 @@ impl Keyed {
         let mut index = self.rows.index.write();
         index.fetch(&codes);
         let is_exact = index.hot.is_exact(&codes);
-        let mut present = Vec::new();
-        if !is_exact {
-            present = self.rows.confirm(&keys, &index.hot_candidates(&codes), false)?;
-        }
-        let mut keep = vec![false; records.len()];
-        let (mut dead, mut kept, mut deleted) = (Vec::new(), Vec::new(), Vec::new());
+        let (codes, diffs) = (&codes.values, records.diffs());
         // No segment has the number `tick`, and every version takes it for one newer than its own.
         // Until the records are stored, a place in it is that of the last record with the key.
-        for (row, &code) in codes.values.iter().enumerate() {
-            let is_own = |place: Place| match place {
-                _ if is_exact => true,
-                (segment, earlier) if segment == tick => is_same(row, earlier as usize),
-                _ => present[row] == Some(place),
-            };
-            keep[row] = true;
-            match index.point(code, is_own, (tick, row as u32)) {
-                Some((segment, earlier)) if segment == tick => keep[earlier as usize] = false,
-                before => dead.extend(before),
+        let displace_own = |mut share: Share| -> Result<_> {
+            let rows = share.rows(codes);
+            let mut present = Vec::new();
+            if is_exact {
+                share.warm(rows.iter().map(|&row| codes[row]));
+            } else {
+                present = self.rows.confirm(&keys, &share.candidates(codes, &rows), false)?;
             }
+            let (mut is_last, mut dead) = (vec![false; codes.len()], Vec::new());
+            for &row in &rows {
+                let is_own = |place: Place| match place {
+                    _ if is_exact => true,
+                    (segment, earlier) if segment == tick => is_same(row, earlier as usize),
+                    _ => present[row] == Some(place),
+                };
+                is_last[row] = true;
+                match share.point(codes[row], is_own, (tick, row as u32)) {
+                    Some((segment, earlier)) if segment == tick => {
+                        is_last[earlier as usize] = false
+                    }
+                    before => dead.extend(before.map(|place| (row, place))),
+                }
+            }
+            for &row in rows.iter().filter(|&&row| is_last[row] && diffs[row] <= 0) {
+                share.remove(codes[row], (tick, row as u32));
+            }
+            Ok((is_last, dead))
+        };
+        let (mut keep, mut dead) = (vec![false; codes.len()], Vec::new());
+        for share in index.hot.in_shares(codes.len(), displace_own) {
+            let (is_last, own_dead) = share?;
+            keep.iter_mut().zip(is_last).for_each(|(keep, is_last)| *keep |= is_last);
+            dead.extend(own_dead);
         }
+        // The changes then do not depend on the number of threads.
+        dead.sort_by_key(|(row, _)| *row);
+        let dead = Vec::from_iter(dead.into_iter().map(|(_, place)| place));
+        let mut kept = Vec::with_capacity(codes.len());
         for (row, keep) in keep.iter_mut().enumerate().filter(|(_, keep)| **keep) {
-            *keep = records.diffs()[row] > 0;
-            let entries = if *keep { &mut kept } else { &mut deleted };
-            entries.push((codes.values[row], (tick, row as u32)));
-        }
-        for (code, place) in deleted {
-            index.remove(code, place);
-            index.deleted_before = tick + 1;
+            *keep = diffs[row] > 0;
+            if *keep {
+                kept.push((codes[row], (tick, row as u32)));
+            } else {
+                index.deleted_before = tick + 1;
+            }
         }
         let worn = self.rows.segments.bury(&dead, tick);
         if !dead.is_empty() {
@@ -224,9 +245,14 @@ impl Keyed {
         let is_small = is_small(&rows);
         let mut index = self.rows.index.write();
         let number = self.rows.segments.now();
-        for (&(code, before), row) in entries.iter().zip(0..) {
-            index.point(code, |place| place == before, (number, row));
-        }
+        let codes = Vec::from_iter(entries.iter().map(|(code, _)| *code));
+        index.hot.in_shares(entries.len(), |mut share| {
+            let rows = share.rows(&codes);
+            share.warm(rows.iter().map(|&row| codes[row]));
+            for row in rows {
+                share.point(codes[row], |place| place == entries[row].1, (number, row as u32));
+            }
+        });
         drop(index);
         assert_eq!(self.rows.segments.add(Run::new(rows), part), number);
         if is_small {

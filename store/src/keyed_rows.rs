@@ -87,10 +87,11 @@ impl KeyedRows {
             let (number, rows, keys) = segment?;
             let codes = self.coder.codes(&Vec::from_iter(keys.columns().iter().map(as_key)))?;
             let mut index = self.index.write();
-            index.hot.reserve(rows.len(), codes.end);
-            index.hot.warm(&codes.values);
+            index.hot.reserve(codes.values.iter().copied(), codes.end);
+            let mut hot = index.hot.whole();
+            hot.warm(codes.values.iter().copied());
             for (&code, row) in codes.values.iter().zip(rows) {
-                index.point(code, |_| false, (number, row));
+                hot.point(code, |_| false, (number, row));
             }
             let hot_bytes = index.hot.bytes();
             drop(index);

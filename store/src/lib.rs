@@ -13,6 +13,7 @@ mod gather;
 mod hot_keys;
 mod key_codes;
 mod key_index;
+mod key_shards;
 mod keyed;
 mod keyed_rows;
 mod layer;
