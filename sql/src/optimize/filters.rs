@@ -11,6 +11,7 @@ use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, lit};
 use viewmill_change::types;
 
 use super::joins::{self, Inputs};
+use super::semi_joins;
 use crate::algebra::{
     self, Groups, Output, can_fail, conjuncts, is_over, is_trivial, reads, size, substituted,
     type_of, with_inputs,
@@ -162,5 +163,6 @@ fn one_sided(
     let mut implied = joins::implied(&[&for_left[..], &on].concat(), &both);
     implied.retain(|test| only(&right, test));
     for_right.extend(implied);
-    held_above(joins::keyed(push(left, for_left), push(right, for_right), kind, on), held)
+    let joined = joins::keyed(push(left, for_left), push(right, for_right), kind, on);
+    held_above(semi_joins::sunk(joined), held)
 }
