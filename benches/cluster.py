@@ -28,7 +28,6 @@ HOST = "127.0.0.1"
 # Below those that the system hands out, so none is taken before its process starts.
 PORTS = range(20_000, 30_000)
 LAUNCHER = Path(__file__).parent / "peers" / "launcher.py"
-MACHINES = (4, 16, 64)
 QUICK_SCALE = 0.005
 WORKLOADS = {
     "Sum, 1,000 groups": Workload("sum", Changes(20 * MILLION, 1000)),
@@ -66,24 +65,6 @@ def launched(line: Line, stem: Path) -> Iterator["subprocess.Popen[bytes]"]:
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
-
-
-@dataclass(frozen=True)
-class Costs:
-    """Seconds of processor time for one change, under a view with no sink."""
-
-    # These two are the first process's alone. The second is for a change that goes to another process.
-    decoding: float
-    sending: float
-    # The workers' time: on one process, and on two, where half of what they exchange crosses a socket.
-    local_work: float
-    spread_work: float
-
-    def on_first(self, machines: int) -> float:
-        """The first machine's part, which bounds the cluster's speed."""
-        remote = 1 - 1 / machines
-        work = self.local_work + max(self.spread_work - self.local_work, 0) * 2 * remote
-        return self.decoding + self.sending * remote + work / machines
 
 
 @dataclass
@@ -160,13 +141,12 @@ class Bench:
             "Yes" if 0.4 <= share <= 0.6 else "No",
         )
 
-    def costs(self, workload: Workload) -> Costs:
-        [bare_one], bare_two = (self.above_empty(n, workload, NO_ROWS, self.rounds) for n in (1, 2))
-        [one], two = (self.above_empty(n, workload, workload.query(), self.rounds) for n in (1, 2))
-        decoding, alone = bare_one.cpu, max(bare_two[0].cpu, bare_one.cpu)
-        # Of two processes, the other gets half of the changes.
-        seconds = decoding, 2 * (alone - decoding), one.cpu - decoding, two[0].cpu + two[1].cpu - alone
-        return Costs(*(max(part, 0) / workload.changes.count for part in seconds))
+    def costs(self, title: str, workload: Workload) -> None:
+        """More machines share only what the two processes share, so the first's excess caps a cluster."""
+        [one], [first, second] = (self.above_empty(n, workload, workload.query(), self.rounds) for n in (1, 2))
+        times = (f"{sample.cpu / workload.changes.count * 1e9:,.0f} ns" for sample in (one, first, second))
+        excess = first.cpu - second.cpu
+        print_row(title, *times, f"{one.cpu / excess:.1f}x" if excess > 0 else "Too few changes")
 
 
 def total_cpu(processes: list[Sample]) -> float:
@@ -190,21 +170,6 @@ def print_header(*cells: str) -> None:
     print("|---" * len(cells) + "|")
 
 
-def print_estimates(costs: dict[str, Costs]) -> None:
-    print("\nProcessor time for each change, and the estimated cap with no sink and an ideal network:")
-    print("changes a second for each core of the first machine, and the gain over one machine.\n")
-    print_header("View", "Decoding", "Sending", "Workers", *(f"{machines} machines" for machines in MACHINES))
-    for title, cost in costs.items():
-        times = (f"{seconds * 1e9:,.0f} ns" for seconds in (cost.decoding, cost.sending, cost.spread_work))
-        caps = (
-            f"{1 / cost.on_first(machines) / MILLION:.1f} M/s, {cost.on_first(1) / cost.on_first(machines):.1f}x"
-            if cost.decoding
-            else "Too few changes"
-            for machines in MACHINES
-        )
-        print_row(title, *times, *caps)
-
-
 def main() -> None:
     arguments = begin(__doc__, "dataflow threads, of which each of two processes has half")
     workers = max((arguments.workers or len(os.sched_getaffinity(0))) // 2, 1)
@@ -220,7 +185,10 @@ def main() -> None:
         print_header("Peak memory above an empty run's", "The second process", "Beside", "Share", "Target", "Met")
         for title, full in SHARED.items():
             bench.share(title, full.scaled(scale))
-        print_estimates({title: bench.costs(workload) for title, workload in workloads.items()})
+        print()
+        print_header("Processor time for a change", "One process", "The first of two", "The second", "Estimated cap")
+        for title, workload in workloads.items():
+            bench.costs(title, workload)
     print("the views on two processes and on one are equal", file=sys.stderr)
 
 

@@ -9,8 +9,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{cast, take};
 use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, DecimalType, FieldRef, Fields, Float64Type,
-    TimestampMicrosecondType,
+    DataType, Date32Type, Decimal128Type, FieldRef, Fields, Float64Type, TimestampMicrosecondType,
 };
 use viewmill_change::{Code, Column, Error, Result, convert_or_null, one_nan, text, types};
 use viewmill_change::{is_infinite, is_infinite_day, json};
@@ -260,10 +259,8 @@ fn out_of_range(values: &ArrayRef) -> Vec<usize> {
             micros.unsigned_abs() <= MAX_MICROS || is_infinite(micros)
         })
     } else if let Some(decimals) = values.as_primitive_opt::<Decimal128Type>() {
-        let digits = decimals.precision();
-        rows(decimals, decimals.values(), |it| {
-            Decimal128Type::is_valid_decimal_precision(it, digits)
-        })
+        let end = 10_u128.saturating_pow(decimals.precision().into());
+        rows(decimals, decimals.values(), |digits| digits.unsigned_abs() < end)
     } else {
         Vec::new()
     }

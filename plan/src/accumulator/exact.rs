@@ -33,8 +33,17 @@ fn shifted(value: i128, bits: i32) -> Option<i128> {
 
 impl Exact {
     /// Adds `a * b * 2^exponent`.
-    #[inline]
+    #[inline(always)]
     pub fn add_product(&mut self, a: i128, b: i64, exponent: i32) {
+        match self.narrow.checked_add(a) {
+            Some(sum) if b == 1 && exponent == self.exponent && self.wide.is_none() => {
+                self.narrow = sum
+            }
+            _ => self.add_any_product(a, b, exponent),
+        }
+    }
+
+    fn add_any_product(&mut self, a: i128, b: i64, exponent: i32) {
         let product = match i64::try_from(a) {
             Ok(a) => Some(i128::from(a) * i128::from(b)),
             Err(_) => a.checked_mul(b.into()),

@@ -119,7 +119,15 @@ fn rounded(numerator: i256, denominator: i256) -> Option<i128> {
 
 /// `a * 10^shift / b`, rounded.
 pub(crate) fn divide(a: i128, b: i128, shift: i8) -> Option<i128> {
-    rounded(shifted(a, shift)?, i256::from_i128(b))
+    let narrow = || {
+        let scaled = a.checked_mul(power_of_ten(shift.max(0).into())?)?;
+        let half = (b.unsigned_abs() / 2) as i128;
+        scaled.checked_add(if scaled < 0 { -half } else { half })?.checked_div(b)
+    };
+    match narrow() {
+        Some(digits) => fits(digits).then_some(digits),
+        None => rounded(shifted(a, shift)?, i256::from_i128(b)),
+    }
 }
 
 /// The results of an exact operation, unless one has too many digits.

@@ -66,13 +66,13 @@ impl<E: Entry> Heads<E> {
         self.groups.resize(slot_count, Group { start: 0, tail: NO_TAIL, len: 0, room: 0 });
     }
 
-    /// Brings both ends of each head into the cache.
+    /// Brings both ends and the middle of each head into the cache.
     pub fn warm(&self, slots: &[Slot]) {
         let heads = || slots.iter().map(|&slot| self.groups[slot as usize].head());
-        warm(&self.pool, heads().map(|head| head.start), |(_, count)| *count as u64);
-        warm(&self.pool, heads().map(|head| head.end.saturating_sub(1)), |(_, count)| {
-            *count as u64
-        });
+        let count = |(_, count): &(E, i64)| *count as u64;
+        warm(&self.pool, heads().map(|head| head.start), count);
+        warm(&self.pool, heads().map(|head| head.start.midpoint(head.end)), count);
+        warm(&self.pool, heads().map(|head| head.end.saturating_sub(1)), count);
     }
 
     /// Whether the group has all the entries that it keeps, and `entry` comes after them.
@@ -90,6 +90,7 @@ impl<E: Entry> Heads<E> {
         let full = head.len() == self.capacity;
         if head.last().is_none_or(|last| entry > last.0) {
             return match full || group.tail != NO_TAIL {
+                true if self.kept <= self.capacity => {}
                 true => self.spill(slot, entry, diff),
                 false => self.insert(slot, usize::from(group.len), entry, diff),
             };

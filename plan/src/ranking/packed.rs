@@ -10,7 +10,7 @@ use viewmill_change::{BATCH_BYTES, BATCH_ROWS, KeyTable, Result, Slot, StateSize
 use viewmill_spill::Memory;
 
 use super::entry::{Entry, Long};
-use super::heads::Heads;
+use super::heads::{Heads, MAX_HEAD_ENTRIES};
 use super::words::SIGN;
 use super::{Cut, Span};
 
@@ -46,6 +46,14 @@ impl Found {
         let mut offsets = Vec::with_capacity(groups + 1);
         offsets.push(0);
         Self { counts: Vec::with_capacity(groups), offsets, ..Self::default() }
+    }
+
+    fn reserve<E: Entry>(&mut self, width: Width, entries: usize) {
+        self.counts.reserve(entries);
+        match width {
+            Width::Words(_) => self.words.reserve(entries * E::default().words().len()),
+            Width::Bytes(_) => self.ends.reserve(entries),
+        }
     }
 
     #[inline]
@@ -148,6 +156,10 @@ impl<E: Entry> Groups for (Heads<E>, Width) {
     fn first(&mut self, slots: &[Slot], cut: Cut) -> Found {
         let ((heads, width), mut found) = (self, Found::new(slots.len()));
         heads.warm(slots);
+        // A tail may hold far more entries than are left once they have been added up.
+        let lengths =
+            slots.iter().map(|&slot| heads.len(slot).min(cut.limit).min(MAX_HEAD_ENTRIES));
+        found.reserve::<E>(*width, lengths.sum());
         for &slot in slots {
             heads.read(slot, cut, |entry, count| found.add(*width, entry, count));
             found.end_group();
