@@ -51,6 +51,9 @@ impl Manifests {
         let list = version.place(stores, list)?;
         let listed =
             records::manifest_list(&whole(&list)?).map_err(|cause| unreadable(&list, cause))?;
+        if listed.is_empty() && table.has_files {
+            return Err(unreadable(&list, "it lists no manifest, although its snapshot has files"));
+        }
         let mut known = self.0.lock().clone();
         let mut manifests = HashMap::new();
         for manifest in &listed {
@@ -67,8 +70,13 @@ impl Manifests {
 
 fn read(listed: &Listed, version: &Version, stores: &Stores) -> Result<Entries> {
     let place = version.place(stores, &listed.path)?;
-    let (parts, files) =
-        records::manifest(&whole(&place)?).map_err(|cause| unreadable(&place, cause))?;
+    let bytes = whole(&place)?;
+    // Avro cannot tell a file that is cut between two blocks from a whole one.
+    if (bytes.len() as i64) < listed.size {
+        let cause = format!("it has {} bytes, and was written with {}", bytes.len(), listed.size);
+        return Err(unreadable(&place, cause));
+    }
+    let (parts, files) = records::manifest(&bytes).map_err(|cause| unreadable(&place, cause))?;
     // Version 1 of the format keeps a part that has been dropped, with this transform.
     let is_partitioned = parts.iter().any(|part| part.transform != "void");
     let mut entries = Vec::new();

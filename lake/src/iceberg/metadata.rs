@@ -16,6 +16,8 @@ pub(super) struct Table {
     pub properties: HashMap<String, String>,
     /// That of the current snapshot, if there is one.
     pub manifest_list: Option<String>,
+    /// That snapshot says that it has some data files.
+    pub has_files: bool,
     /// The last few of the earlier metadata files.
     pub earlier_files: Vec<String>,
 }
@@ -92,6 +94,8 @@ struct Spec {
 struct Snapshot {
     snapshot_id: i64,
     manifest_list: Option<String>,
+    #[serde(default)]
+    summary: Value,
 }
 
 #[derive(Deserialize)]
@@ -130,13 +134,20 @@ impl Table {
         };
         let mut specs = written.partition_specs.into_iter().flatten();
         let spec = specs.find(|spec| Some(spec.spec_id) == written.default_spec_id);
-        let manifest_list = match written.current_snapshot_id {
-            None | Some(NO_SNAPSHOT) => None,
+        let current_id = written.current_snapshot_id.filter(|id| *id != NO_SNAPSHOT);
+        if json["refs"]["main"]["snapshot-id"].as_i64().is_some_and(|id| Some(id) != current_id) {
+            return Err("its current snapshot is not that of its branch \"main\"".into());
+        }
+        let mut has_files = false;
+        let manifest_list = match current_id {
+            None => None,
             Some(id) => {
                 let mut snapshots = written.snapshots.into_iter().flatten();
                 let current = snapshots.find(|snapshot| snapshot.snapshot_id == id);
                 let current =
                     current.ok_or(format!("it lacks its current snapshot, which is {id}"))?;
+                let files = current.summary["total-data-files"].as_str();
+                has_files = files.is_some_and(|count| count != "0");
                 Some(current.manifest_list.ok_or(lacks("manifest-list"))?)
             }
         };
@@ -148,6 +159,7 @@ impl Table {
             partitioning: spec.map(|it| it.fields).or(written.partition_spec).unwrap_or_default(),
             properties: written.properties.unwrap_or_default(),
             manifest_list,
+            has_files,
             earlier_files: log.map(|entry| entry.metadata_file).collect(),
         })
     }

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
-use apache_avro::Reader;
 use apache_avro::types::Value;
+use apache_avro::validator::{RecordFieldNameValidator, set_record_field_name_validator};
+use apache_avro::{AvroResult, Reader};
+use viewmill_change::Error;
 
 use super::metadata::Part;
 use super::types::Literal;
@@ -14,6 +16,7 @@ type Result<T> = std::result::Result<T, String>;
 /// A manifest, as a snapshot lists it.
 pub(super) struct Listed {
     pub path: String,
+    pub size: i64,
     pub spec: i32,
     /// That of the commit that added it.
     pub sequence: i64,
@@ -54,16 +57,17 @@ pub(super) fn manifest_list(bytes: &[u8]) -> Result<Vec<Listed>> {
     let listed = |mut record: Record| {
         Ok(Listed {
             path: record.required("manifest_path")?,
+            size: record.required("manifest_length")?,
             spec: record.required("partition_spec_id")?,
             sequence: record.optional("sequence_number")?.unwrap_or(0),
         })
     };
-    records(Reader::new(bytes).map_err(text)?).map(|record| listed(record?)).collect()
+    records(reader(bytes)?).map(|record| listed(record?)).collect()
 }
 
 /// How a manifest's files are partitioned, and those of them that the table has.
 pub(super) fn manifest(bytes: &[u8]) -> Result<(Vec<Part>, Vec<File>)> {
-    let reader = Reader::new(bytes).map_err(text)?;
+    let reader = reader(bytes)?;
     let spec = reader.user_metadata().get("partition-spec").ok_or(lacks("partition-spec"))?;
     let parts: Vec<Part> = serde_json::from_slice(spec).map_err(text)?;
     let mut files = Vec::new();
@@ -144,6 +148,23 @@ fn text(cause: impl ToString) -> String {
 
 fn lacks(name: &str) -> String {
     format!("it lacks \"{name}\"")
+}
+
+/// Some writers put a column's name in a schema as it is, whatever Avro allows.
+struct AnyName;
+
+impl RecordFieldNameValidator for AnyName {
+    fn validate(&self, _: &str) -> AvroResult<()> {
+        Ok(())
+    }
+}
+
+fn reader(bytes: &[u8]) -> Result<Reader<'_, &[u8]>> {
+    // Only the first call has an effect.
+    _ = set_record_field_name_validator(Box::new(AnyName));
+    // The library panics at a record's name that is not valid.
+    let opened = Error::catch(|| Ok(Reader::new(bytes)));
+    opened.map_err(|_| "its Avro schema is not valid")?.map_err(text)
 }
 
 fn records(reader: Reader<'_, &[u8]>) -> impl Iterator<Item = Result<Record>> {
