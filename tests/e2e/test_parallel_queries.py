@@ -39,8 +39,11 @@ QUERIES = [
     "SELECT COUNT(*) FROM {orders} JOIN (SELECT shop FROM shops ORDER BY region, shop LIMIT 9) s USING (shop)",
     "SELECT COUNT(*) FROM {orders} JOIN (SELECT shop, MAX(id) AS id FROM {orders} GROUP BY shop) m USING (id)",
     "SELECT id, amount FROM {orders} WHERE qty > 5 ORDER BY amount DESC, id LIMIT 7 OFFSET 3",
-    "WITH RECURSIVE r(n) AS (SELECT CAST(1 AS BIGINT) UNION ALL SELECT id * 2 FROM r JOIN {orders} ON id = n) "
-    "SELECT n FROM r",
+    """WITH RECURSIVE r(n) AS (SELECT CAST(1 AS BIGINT) UNION ALL SELECT id * 2 FROM r JOIN {orders} ON id = n)
+       SELECT n FROM r""",
+    # Going through every pair of equal keys would take hours.
+    "SELECT COUNT(*) FROM {orders} WHERE id % 3 IN (SELECT id % 2 FROM {orders})",
+    "SELECT COUNT(*) FROM {orders} o WHERE NOT EXISTS (SELECT 1 FROM {orders} p WHERE p.kind = o.kind)",
 ]
 
 
@@ -103,6 +106,14 @@ def test_a_failing_row_in_any_part_fails_the_query(sides, orders):
 def test_a_function_of_the_session_works_over_many_rows(sides):
     server, _ = sides
     assert server.sql("SELECT COUNT(*) FROM orders WHERE id + pg_backend_pid() > pg_backend_pid()") == [(ROWS,)]
+
+
+def test_many_workers_fit_where_one_does(serve, tmp_path):
+    duckdb.execute(f"COPY ({ORDERS}) TO '{tmp_path}/orders.parquet' (ROW_GROUP_SIZE 20000)")
+    table = "CREATE EXTERNAL TABLE filed OPTIONS (format = 'PARQUET', uris = ['orders.parquet'])"
+    server = serve(table, "--workers", "16", "--memory-limit", "128MiB")
+    query = "SELECT COUNT(*) FROM (SELECT id / 2 AS n, SUM(amount), MAX(kind) FROM filed GROUP BY 1) AS groups"
+    assert server.sql(query) == [(ROWS,)]
 
 
 def test_a_cancelled_query_leaves_no_thread_at_work(sides):

@@ -14,6 +14,7 @@ mod series;
 mod spread;
 mod threads;
 mod watching;
+mod whole_rows;
 
 use std::sync::{Arc, LazyLock};
 
@@ -156,14 +157,30 @@ impl Executor {
             })
         });
         let plan = plan.map_err(from_datafusion)?.data;
-        let is_spread =
-            self.threads > 1 && !spread::needs_session(&plan).map_err(from_datafusion)?;
+        let needs_session = spread::needs_session(&plan).map_err(from_datafusion)?;
+        let threads = if needs_session { 1 } else { spread::affordable(self.threads, run.memory) };
         let plan = adapter::adapt(plan, run.watch)?;
+        match self.compute(&plan, run, batch_rows, threads) {
+            // Each thread has groups of its own, so one alone may still fit.
+            Err(error) if error.is(Code::OutOfMemory) && threads > 1 => {
+                run.memory.release();
+                self.compute(&plan, run, batch_rows, 1)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn compute(
+        &self,
+        plan: &LogicalPlan,
+        run: &Run,
+        batch_rows: usize,
+        threads: usize,
+    ) -> Result<Vec<ChangeBatch>> {
         let start = || {
-            let mut operator = operators::operators(&plan, batch_rows)?;
-            if is_spread {
-                operator =
-                    Spreader { threads: self.threads, memory: run.memory }.spread(operator)?;
+            let mut operator = operators::operators(plan, batch_rows)?;
+            if threads > 1 {
+                operator = Spreader { threads, memory: run.memory }.spread(operator)?;
             }
             execute_stream(watching::watch_operators(operator)?, context(batch_rows))
         };

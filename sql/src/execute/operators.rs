@@ -37,6 +37,7 @@ use viewmill_change::ChangeBatch;
 
 use super::chained::Chained;
 use super::hashed_side::with_smaller_side_hashed;
+use super::whole_rows::{Kind, WholeRows};
 use crate::algebra::{self, Groups};
 use crate::relation::Provider;
 use crate::supply::Supplied;
@@ -76,8 +77,7 @@ impl Chooser {
             }
             LogicalPlan::Filter(step) => {
                 let test = self.expression(&step.predicate, step.input.schema())?;
-                let filter = FilterExecBuilder::new(test, self.operator(&step.input)?);
-                Arc::new(filter.with_batch_size(self.batch_rows).build()?)
+                self.filter(test, self.operator(&step.input)?)?
             }
             LogicalPlan::Limit(step) => match (step.get_skip_type()?, step.get_fetch_type()?) {
                 (SkipType::Literal(skip), FetchType::Literal(fetch)) => {
@@ -109,9 +109,19 @@ impl Chooser {
         create_physical_expr(value, input, &self.props, &self.context)
     }
 
+    fn filter(&self, test: Arc<dyn PhysicalExpr>, input: Operator) -> Result<Operator> {
+        Ok(Arc::new(FilterExecBuilder::new(test, input).with_batch_size(self.batch_rows).build()?))
+    }
+
     fn sort(&self, step: &Sort) -> Result<Operator> {
         let schema = step.input.schema();
-        let keys = create_physical_sort_exprs(&step.expr, schema, &self.props, &self.context)?;
+        let mut keys = create_physical_sort_exprs(&step.expr, schema, &self.props, &self.context)?;
+        for key in keys.iter_mut().filter(|_| step.fetch.is_some()) {
+            if key.expr.data_type(schema.as_arrow())?.is_nested() {
+                let kind = Kind::SortBytes(std::mem::take(&mut key.options));
+                key.expr = Arc::new(WholeRows { kind, values: vec![key.expr.clone()] });
+            }
+        }
         let order = LexOrdering::new(keys).expect("a sort with no keys has been left out");
         Ok(Arc::new(SortExec::new(order, self.operator(&step.input)?).with_fetch(step.fetch)))
     }
@@ -184,7 +194,7 @@ impl Chooser {
     }
 
     fn join(&self, step: &Join) -> Result<Operator> {
-        let (left, right) = (self.operator(&step.left)?, self.operator(&step.right)?);
+        let (left, mut right) = (self.operator(&step.left)?, self.operator(&step.right)?);
         let (kind, schemas) = (&step.join_type, [step.left.schema(), step.right.schema()]);
         let test = step.filter.as_ref().map(|test| self.pair_test(step, test)).transpose()?;
         let mut keys = Vec::new();
@@ -192,6 +202,12 @@ impl Chooser {
             keys.push((self.expression(left, schemas[0])?, self.expression(right, schemas[1])?));
         }
         if !keys.is_empty() {
+            if matches!(kind, JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark) {
+                let columns = algebra::columns(schemas[1]);
+                let values = columns.iter().map(|column| self.expression(column, schemas[1]));
+                let values = values.collect::<Result<_>>()?;
+                right = self.filter(Arc::new(WholeRows { kind: Kind::IsFirst, values }), right)?;
+            }
             let (mode, nulls) = (PartitionMode::CollectLeft, step.null_equality);
             let join =
                 HashJoinExec::try_new(left, right, keys, test, kind, None, mode, nulls, false);

@@ -34,6 +34,14 @@ pub(super) fn needs_session(plan: &LogicalPlan) -> Result<bool> {
     plan.exists(|step| Ok(step.expressions().iter().any(|expr| algebra::has(expr, is_of_session))))
 }
 
+/// How many of the `wanted` threads there is memory for.
+pub(super) fn affordable(wanted: usize, memory: &Memory) -> usize {
+    /// Each has pages of the allocator's, its groups, and batches that wait to be read.
+    const THREAD_BYTES: u64 = 64 << 20;
+    let free = memory.limit().map_or(u64::MAX, |limit| limit.saturating_sub(memory.resident()));
+    wanted.min((free / THREAD_BYTES) as usize)
+}
+
 pub(super) struct Spreader<'a> {
     pub threads: usize,
     pub memory: &'a Memory,
