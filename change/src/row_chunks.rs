@@ -5,10 +5,9 @@ use std::collections::HashMap;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::interleave;
 
 use crate::key_table::as_slot;
-use crate::{BATCH_BYTES, BATCH_ROWS, ChangeBatch, Slot};
+use crate::{BATCH_BYTES, BATCH_ROWS, ChangeBatch, Slot, picked};
 
 /// A slot is a chunk's number, and then so many bits of a row in that chunk.
 const ROW_BITS: u32 = 15;
@@ -167,7 +166,7 @@ impl RowChunks {
         let picks = Vec::from_iter(slots.iter().map(pick));
         let column = |at: usize| {
             let arrays = Vec::from_iter(sources.iter().map(|columns| columns[at].as_ref()));
-            interleave(&arrays, &picks).expect("they are about as many bytes as one batch")
+            picked(&arrays, &picks).expect("they are about as many bytes as one batch")
         };
         (0..sources[0].len()).map(column).collect()
     }

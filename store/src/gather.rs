@@ -5,9 +5,10 @@ use std::hash::Hash;
 use std::sync::OnceLock;
 
 use arrow::array::Array;
-use arrow::compute::interleave;
 use hashbrown::HashMap;
-use viewmill_change::{BATCH_BYTES, BATCH_ROWS, ChangeBatch, Result, cut_to_fit, rows_that_fit};
+use viewmill_change::{
+    BATCH_BYTES, BATCH_ROWS, ChangeBatch, Result, cut_to_fit, picked, rows_that_fit,
+};
 
 /// This many small batches are worth joining, and always fit in one.
 pub(crate) const MAX_SMALL_BATCHES: usize = 32;
@@ -103,7 +104,7 @@ fn copy(sources: &[&Block], picks: &[(usize, usize)], columns: &[usize]) -> Resu
         for source in sources {
             arrays.push(source.rows.columns()[column].as_ref());
         }
-        copied.push(interleave(&arrays, picks)?);
+        copied.push(picked(&arrays, picks)?);
     }
     if sources.iter().all(|source| !source.has_counts) {
         return Ok(ChangeBatch::each_once(copied, picks.len()));

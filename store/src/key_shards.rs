@@ -1,7 +1,7 @@
 //! The part of a table's index that is in memory, cut into shards by the last bits of each code. So
 //! several threads can change it at once, each for the keys of its own shards.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array, UInt64Array};
 use viewmill_change::{BATCH_ROWS, ChangeBatch};
@@ -9,12 +9,11 @@ use viewmill_change::{BATCH_ROWS, ChangeBatch};
 use crate::hot_keys::HotKeys;
 use crate::key_codes::{Codes, are_own_codes};
 use crate::segments::Place;
+use crate::threads;
 
 /// A segment has fewer than 2 to this power of rows, so that a place fits in one word.
 pub(crate) const ROW_BITS: u32 = 18;
 const SHARDS: u32 = 4;
-/// A thread is worth starting for this many rows.
-const MIN_THREAD_ROWS: usize = BATCH_ROWS / SHARDS as usize;
 /// An index below this size is in the cache, where a thread would have too little to do.
 const CACHED_BYTES: usize = 2 << 20;
 
@@ -106,23 +105,16 @@ impl KeyShards {
 
     /// Gives `work` each of some shares that make up all of it, on as many threads as pay for so many `rows`.
     pub fn in_shares<T: Send>(&mut self, rows: usize, work: impl Fn(Share) -> T + Sync) -> Vec<T> {
-        static CORES: LazyLock<usize> =
-            LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-        let threads = (rows / MIN_THREAD_ROWS).min(*CORES);
-        if threads <= 1 || self.bytes() < CACHED_BYTES {
+        let threads = threads::for_rows(rows);
+        if threads == 1 || self.bytes() < CACHED_BYTES {
             return vec![work(self.whole())];
         }
         let size = self.shards.len().div_ceil(threads);
         let shares = self.shards.chunks_mut(size).zip((0..).step_by(size));
         let mut shares = shares.map(|(shards, first)| Share { shards, first });
-        std::thread::scope(|scope| {
-            let own = shares.next().expect("there are some shards");
-            let others = Vec::from_iter(shares.map(|share| scope.spawn(|| work(share))));
-            let own = work(own);
-            let others = others.into_iter().map(|other| other.join());
-            let others = others.map(|it| it.unwrap_or_else(|it| std::panic::resume_unwind(it)));
-            [own].into_iter().chain(others).collect()
-        })
+        let (first, work) = (shares.next().expect("there are some shards"), &work);
+        let (own, others) = threads::beside(|| work(first), shares.map(|it| move || work(it)));
+        [own].into_iter().chain(others).collect()
     }
 
     /// Each code, and then its packed place.

@@ -23,6 +23,7 @@ use crate::run::Run;
 use crate::segments::{Eras, Place};
 use crate::shape::Shape;
 use crate::shelf::Shelved;
+use crate::threads;
 
 /// Folding deaths takes a pass over the segments, so it waits for at least this many.
 const MIN_FOLDED_DEATHS: usize = 1 << 16;
@@ -85,12 +86,9 @@ impl Keyed {
     fn spill(&mut self) -> Result<()> {
         let is_indexed = self.rows.is_indexed();
         let KeyedRows { shape, segments, index, .. } = &mut self.rows;
-        // Every write waits meanwhile, so the two are moved side by side.
-        std::thread::scope(|scope| {
-            let rows = scope.spawn(|| segments.park());
-            let keys = if is_indexed { KeyIndex::spill(index, &shape.memory) } else { Ok(()) };
-            rows.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(keys)
-        })
+        let keys = || if is_indexed { KeyIndex::spill(index, &shape.memory) } else { Ok(()) };
+        let (keys, mut rows) = threads::beside(keys, [|| segments.park()]);
+        rows.remove(0).and(keys)
     }
 
     /// Takes back the segments of a checkpoint.
@@ -143,36 +141,57 @@ impl Keyed {
             return Ok([first?, second?].concat());
         }
         let Displacement { keep, kept, dead, mut worn } = self.displace(records)?;
-        let retracted = self.rows.segments.gather(&dead, &self.rows.shape.all)?;
-        let mut changes = Vec::from_iter(retracted.iter().map(ChangeBatch::negated));
-        if !kept.is_empty() {
-            let groups = parts.map_or_else(BTreeMap::new, |parts| by_part(parts, &keep));
-            let columns = records.filter(&BooleanArray::from(keep)).columns().to_vec();
-            let added = ChangeBatch::each_once(columns, kept.len());
-            if groups.len() <= 1 {
-                let part = groups.keys().next().copied().unwrap_or(0);
-                self.add_segment(added.clone(), &kept, part);
-                self.note_crowded(part, &mut worn);
-            } else {
-                for (part, rows) in groups {
-                    let entries = Vec::from_iter(rows.iter().map(|&row| kept[row as usize]));
-                    self.add_segment(added.take(&UInt32Array::from(rows))?, &entries, part);
-                    self.note_crowded(part, &mut worn);
-                }
-            }
-            changes.push(added);
-        }
+        let is_shared = threads::for_rows(2 * dead.len()) > 1;
+        self.unfolded += dead.len();
+        let (segments, shape) = (self.rows.segments.clone(), self.rows.shape.clone());
+        let gather = move || segments.gather(&dead, &shape.all);
+        let store = || self.store(records, parts, (keep, &kept), &mut worn);
+        let (added, retracted) = if is_shared {
+            let (added, mut retracted) = threads::beside(store, [gather]);
+            (added, retracted.remove(0))
+        } else {
+            let retracted = gather();
+            (store(), retracted)
+        };
+        let changes = retracted?.iter().map(ChangeBatch::negated).chain(added?).collect();
         for segments in Vec::from_iter(worn).chunk_by(|a, b| a.0 == b.0) {
             self.rewrite(segments)?;
         }
         self.rows.index.write().hot.shrink_if_sparse();
-        self.unfolded += dead.len();
         if self.unfolded > MIN_FOLDED_DEATHS.max(self.rows.count / 16) {
             self.rows.segments.fold_deaths(&mut self.eras);
             self.unfolded = 0;
         }
         self.relieve();
         Ok(changes)
+    }
+
+    /// Stores the `records` that stay, given their entries, and returns them. It adds to `worn`.
+    fn store(
+        &mut self,
+        records: &ChangeBatch,
+        parts: Option<&[Part]>,
+        (keep, kept): (Vec<bool>, &[Entry]),
+        worn: &mut BTreeSet<(Part, Tick)>,
+    ) -> Result<Option<ChangeBatch>> {
+        if kept.is_empty() {
+            return Ok(None);
+        }
+        let groups = parts.map_or_else(BTreeMap::new, |parts| by_part(parts, &keep));
+        let columns = records.filter(&BooleanArray::from(keep)).columns().to_vec();
+        let added = ChangeBatch::each_once(columns, kept.len());
+        if groups.len() <= 1 {
+            let part = groups.keys().next().copied().unwrap_or(0);
+            self.add_segment(added.clone(), kept, part);
+            self.note_crowded(part, worn);
+        } else {
+            for (part, rows) in groups {
+                let entries = Vec::from_iter(rows.iter().map(|&row| kept[row as usize]));
+                self.add_segment(added.take(&UInt32Array::from(rows))?, &entries, part);
+                self.note_crowded(part, worn);
+            }
+        }
+        Ok(Some(added))
     }
 
     /// Ends the rows that have the keys of `records`. Each key that stays is given a passing place.
@@ -245,14 +264,11 @@ impl Keyed {
         let is_small = is_small(&rows);
         let mut index = self.rows.index.write();
         let number = self.rows.segments.now();
-        let codes = Vec::from_iter(entries.iter().map(|(code, _)| *code));
-        index.hot.in_shares(entries.len(), |mut share| {
-            let rows = share.rows(&codes);
-            share.warm(rows.iter().map(|&row| codes[row]));
-            for row in rows {
-                share.point(codes[row], |place| place == entries[row].1, (number, row as u32));
-            }
-        });
+        let mut hot = index.hot.whole();
+        hot.warm(entries.iter().map(|(code, _)| *code));
+        for (&(code, before), row) in entries.iter().zip(0..) {
+            hot.point(code, |place| place == before, (number, row));
+        }
         drop(index);
         assert_eq!(self.rows.segments.add(Run::new(rows), part), number);
         if is_small {

@@ -32,6 +32,7 @@ mod shape;
 mod shelf;
 mod skipped;
 mod table;
+mod threads;
 mod version;
 
 pub use chain::Chain;
