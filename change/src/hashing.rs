@@ -4,11 +4,11 @@
 use std::hash::{BuildHasher, Hash};
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::buffer::{NullBuffer, ScalarBuffer};
-use arrow::datatypes::{ArrowNativeType, DataType};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::DataType;
 
 use crate::Result;
-use crate::key_table::{converter, encode, is_word, words};
+use crate::key_table::{converter, encode, is_word, natives, words};
 
 /// A hash of each of `rows` keys that is the same in every process of one build.
 pub fn hash_rows(columns: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
@@ -64,12 +64,6 @@ pub fn lasting_hashes(columns: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
             keys.iter().map(|key| hasher.hash_one(key.data())).collect()
         }
     })
-}
-
-/// The values of a column of a fixed width, as numbers of that width.
-pub fn natives<T: ArrowNativeType>(column: &ArrayRef) -> ScalarBuffer<T> {
-    let data = column.to_data();
-    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
 }
 
 struct Mixer<'a, H> {

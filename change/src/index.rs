@@ -13,6 +13,10 @@ pub(crate) const VACANT: Slot = Slot::MAX;
 /// A table or column below this size is in the cache anyway.
 pub(crate) const CACHED_BYTES: usize = 2 << 20;
 
+pub(crate) fn as_slot(number: usize) -> Slot {
+    Slot::try_from(number).expect("a worker holds under 2^32 keys in one table")
+}
+
 /// Reads `values` at `places` in a loop with no branch to mispredict, so that the cache misses
 /// overlap, and the work that follows finds them cached. A place past the end is passed over.
 #[inline]

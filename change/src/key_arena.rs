@@ -5,8 +5,7 @@
 
 use std::ops::Range;
 
-use crate::index::CACHED_BYTES;
-use crate::key_table::as_slot;
+use crate::index::{CACHED_BYTES, as_slot};
 use crate::{Slot, warm};
 
 /// Less than this is not worth giving back.

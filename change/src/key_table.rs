@@ -6,11 +6,10 @@
 
 use arrow::array::{Array, ArrayData, ArrayRef, make_array};
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::row::{RowConverter, Rows, SortField};
 
-use crate::hashing::natives;
-use crate::index::{Index, VACANT};
+use crate::index::{Index, VACANT, as_slot};
 use crate::key_arena::Arena;
 use crate::word_index::WordIndex;
 use crate::{Code, Result, cut_to_fit, types};
@@ -48,10 +47,6 @@ fn warmed_tags(keys: &Rows, arena: &Arena, index: &Index<u32>) -> Vec<u32> {
     tags
 }
 
-pub(crate) fn as_slot(number: usize) -> Slot {
-    Slot::try_from(number).expect("a worker holds under 2^32 keys in one table")
-}
-
 /// Stores `value` in a free slot or a new one.
 fn claim(free: &mut Vec<Slot>, values: &mut Vec<u64>, value: u64) -> Slot {
     if let Some(slot) = free.pop() {
@@ -64,6 +59,12 @@ fn claim(free: &mut Vec<Slot>, values: &mut Vec<u64>, value: u64) -> Slot {
 
 pub(crate) fn is_word(data_type: &DataType) -> bool {
     matches!(data_type.primitive_width(), Some(4 | 8))
+}
+
+/// The values of a column of a fixed width, as numbers of that width.
+pub fn natives<T: ArrowNativeType>(column: &ArrayRef) -> ScalarBuffer<T> {
+    let data = column.to_data();
+    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
 }
 
 pub(crate) fn words(column: &ArrayRef) -> ScalarBuffer<u64> {

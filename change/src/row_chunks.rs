@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::buffer::BooleanBuffer;
 
-use crate::key_table::as_slot;
+use crate::index::as_slot;
 use crate::{BATCH_BYTES, BATCH_ROWS, ChangeBatch, Slot, picked};
 
 /// A slot is a chunk's number, and then so many bits of a row in that chunk.

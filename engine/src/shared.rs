@@ -229,6 +229,20 @@ impl Shared {
         self.published.sizes.load_full()
     }
 
+    /// Has the source of a table that keeps no rows decode every column from now on, as a subscriber
+    /// may read any. It waits for the records that are being read.
+    pub fn decode_all(&self, id: RelationId, watch: Watch) -> Result<()> {
+        let snapshot = self.published.latest();
+        if let Some(feed) = snapshot.feed(id).filter(|feed| feed.database().is_none())
+            && !snapshot.tables[&id].rows.retains()
+            && !self.followed_sources.lock().contains(&id)
+        {
+            let _source = feed.source(watch)?;
+            self.followed_sources.lock().insert(id);
+        }
+        Ok(())
+    }
+
     pub fn check_memory(&self) -> Result<()> {
         self.make_room(0)
     }

@@ -18,7 +18,6 @@ use crate::guard::Guard;
 use crate::lake_state::spread;
 use crate::shared::Shared;
 use crate::snapshot::Snapshot;
-use crate::sources;
 use crate::subscription::{Event, Input, LiveQuery, Screen, Subscription};
 
 /// A plan, its columns, and all that its statement names.
@@ -177,7 +176,7 @@ fn enrol(
     limit: Option<usize>,
 ) -> Result<(Subscription, Arc<Snapshot>)> {
     let watch = || reader.running.check();
-    query.inputs.keys().try_for_each(|id| sources::decode_all(shared, *id, &watch))?;
+    query.inputs.keys().try_for_each(|id| shared.decode_all(*id, &watch))?;
     let published = Arc::downgrade(&shared.published);
     let saved = Box::new(move || published.upgrade().map_or(Ok(()), |published| published.save()));
     let (subscriber, mut subscription) =

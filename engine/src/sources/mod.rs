@@ -24,7 +24,7 @@ pub(crate) use reload::reload;
 
 use crate::condition::Condition;
 use crate::feed::Feed;
-use crate::interrupt::{Deadline, Watch};
+use crate::interrupt::Deadline;
 use crate::shared::Shared;
 use crate::snapshot::Snapshot;
 
@@ -125,19 +125,6 @@ fn read_to_end(
             Err(error) if pace == Pace::Final => return Err(error),
             _ => break,
         }
-    }
-    Ok(())
-}
-
-/// Has the source of a table that keeps no rows decode every column from now on, as a subscriber may
-/// read any. It waits for the records that are being read.
-pub(crate) fn decode_all(shared: &Shared, id: RelationId, watch: Watch) -> Result<()> {
-    let snapshot = shared.published.latest();
-    let feed = snapshot.feed(id).filter(|feed| feed.database().is_none());
-    let Some(feed) = feed.filter(|_| !snapshot.tables[&id].rows.retains()) else { return Ok(()) };
-    if !shared.followed_sources.lock().contains(&id) {
-        let _source = feed.source(watch)?;
-        shared.followed_sources.lock().insert(id);
     }
     Ok(())
 }
