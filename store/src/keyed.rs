@@ -143,15 +143,15 @@ impl Keyed {
         let Displacement { keep, kept, dead, mut worn } = self.displace(records)?;
         let is_shared = threads::for_rows(2 * dead.len()) > 1;
         self.unfolded += dead.len();
-        let (segments, shape) = (self.rows.segments.clone(), self.rows.shape.clone());
-        let gather = move || segments.gather(&dead, &shape.all);
-        let store = || self.store(records, parts, (keep, &kept), &mut worn);
         let (added, retracted) = if is_shared {
-            let (added, mut retracted) = threads::beside(store, [gather]);
+            let (segments, shape) = (self.rows.segments.clone(), self.rows.shape.clone());
+            let store = || self.store(records, parts, (keep, &kept), &mut worn);
+            let (added, mut retracted) =
+                threads::beside(store, [|| segments.gather(&dead, &shape.all)]);
             (added, retracted.remove(0))
         } else {
-            let retracted = gather();
-            (store(), retracted)
+            let retracted = self.rows.segments.gather(&dead, &self.rows.shape.all);
+            (self.store(records, parts, (keep, &kept), &mut worn), retracted)
         };
         let changes = retracted?.iter().map(ChangeBatch::negated).chain(added?).collect();
         for segments in Vec::from_iter(worn).chunk_by(|a, b| a.0 == b.0) {
