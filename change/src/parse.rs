@@ -29,7 +29,7 @@ pub fn parsed(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
             Arc::new(times)
         }
         DataType::Timestamp(TimeUnit::Microsecond, Some(zone))
-            if let Some(times) = timestamps_ending(texts, &["Z", "+00", "+00:00"]) =>
+            if let Some(times) = timestamps(texts, without_utc) =>
         {
             Arc::new(times.with_timezone(zone.clone()))
         }
@@ -139,13 +139,22 @@ fn plain_integers(texts: &StringArray) -> Option<Int64Array> {
 
 /// The texts, if all are like `2025-03-04 05:06:07.891`.
 pub(crate) fn plain_timestamps(texts: &StringArray) -> Option<TimestampMicrosecondArray> {
-    timestamps_ending(texts, &[""])
+    timestamps(texts, |text| Some(text))
 }
 
-/// The same, where each has one of the `endings` after that. Neighbours mostly share their day, which
-/// is most of the work.
-#[inline]
-fn timestamps_ending(texts: &StringArray, endings: &[&str]) -> Option<TimestampMicrosecondArray> {
+/// What comes before the end of `text`, if that says that it is in UTC.
+fn without_utc(text: &str) -> Option<&str> {
+    text.strip_suffix('Z')
+        .or_else(|| text.strip_suffix("+00"))
+        .or_else(|| text.strip_suffix("+00:00"))
+}
+
+/// The texts, if the `local` part of each is a plain timestamp. Neighbours mostly share their day,
+/// which is most of the work.
+fn timestamps(
+    texts: &StringArray,
+    local: impl Fn(&str) -> Option<&str>,
+) -> Option<TimestampMicrosecondArray> {
     let number = |digits: &[u8]| {
         digits.iter().try_fold(0, |sum, digit| {
             digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0'))
@@ -156,8 +165,7 @@ fn timestamps_ending(texts: &StringArray, endings: &[&str]) -> Option<TimestampM
         if texts.is_null(row) {
             return Some(0);
         }
-        let text = endings.iter().find_map(|ending| texts.value(row).strip_suffix(ending))?;
-        let (day, time) = text.split_at_checked(10)?;
+        let (day, time) = local(texts.value(row))?.split_at_checked(10)?;
         if last_day.is_none_or(|(text, _)| text != day) {
             let is_plain = matches!(day.as_bytes(), [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _]);
             last_day = Some((day, Date32Type::parse(day).filter(|_| is_plain)?));

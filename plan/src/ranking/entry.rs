@@ -3,6 +3,8 @@
 //!
 //! No row's bytes are a prefix of another's, so the zeros that pad the last word never decide.
 
+use std::cmp::Ordering;
+
 /// A packed row. Entries sort as their bytes do.
 pub(super) trait Entry: Ord + Clone + Default + Send + Sync + 'static {
     fn from_words(word: impl Fn(usize) -> u64) -> Self;
@@ -77,7 +79,7 @@ where
 const WRITTEN: &str = "whole entries were written";
 
 /// A row of any length. Only one of over `INLINE_BYTES` costs an allocation.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Default)]
 pub(super) struct Long {
     /// The first bytes, and in the last byte their number.
     words: [u64; 5],
@@ -85,6 +87,31 @@ pub(super) struct Long {
 }
 
 const INLINE_BYTES: usize = 39;
+
+impl Ord for Long {
+    /// Most have no rest. On some processors `memcmp` of two empty slices takes a slow fault.
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.words.cmp(&other.words).then_with(|| match (self.rest.len(), other.rest.len()) {
+            (own @ 0, others) | (own, others @ 0) => own.cmp(&others),
+            _ => self.rest.cmp(&other.rest),
+        })
+    }
+}
+
+impl PartialOrd for Long {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Long {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Long {}
 
 impl Entry for Long {
     fn from_words(word: impl Fn(usize) -> u64) -> Self {
